@@ -36,6 +36,11 @@ linters:
           list-mode: lax
           allow: [github.com/trestle-run/trestle/services/auth]
           deny: *services
+        computer:
+          files: ["**/services/computer/**"]
+          list-mode: lax
+          allow: [github.com/trestle-run/trestle/services/computer]
+          deny: *services
         runner:
           files: ["**/services/runner/**", "!**/services/runner/worker/**"]
           list-mode: lax

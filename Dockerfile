@@ -6,7 +6,8 @@
 #   docker run --init --security-opt seccomp=unconfined --security-opt apparmor=unconfined \
 #     --security-opt systempaths=unconfined IMAGE worker ...
 #
-# The services need none of this. See "The worker's container" in docs/operations.md.
+# The computer service needs the first two for Chromium's sandbox, and the other
+# services none. See "The worker's container" in docs/operations.md.
 
 FROM golang:1.26-bookworm AS build
 WORKDIR /src
@@ -19,6 +20,7 @@ RUN --mount=type=cache,target=/root/.cache/go-build go build -trimpath -o /trest
 FROM node:22-bookworm-slim
 RUN apt-get update \
   && apt-get install --yes --no-install-recommends bubblewrap ca-certificates curl git \
+    chromium fonts-dejavu-core openbox xvfb \
   && rm -rf /var/lib/apt/lists/*
 # A new volume takes its owner from the directory that it is first mounted on.
 RUN useradd --uid 10001 --user-group --create-home trestle \

@@ -23,6 +23,7 @@ demo: build
 
 tools: $(SDK)/node_modules/.package-lock.json
 	@tools/install.sh buf golangci-lint grpcurl $(SERVERS)
+	@tools/install-screens.sh
 
 generate: $(VALIDATE)
 	@tools/install.sh buf
@@ -59,6 +60,7 @@ $(LIVE_MODEL): tools/live/fetch_model.py tools/live/requirements.txt
 
 # ONLY names one benchmark, or the beginning of several.
 bench: build
+	@tools/install-screens.sh
 	go run ./bench bin/trestle $(ONLY)
 
 mesh: build

@@ -36,7 +36,10 @@ x-addresses: &addresses
   TRESTLE_RUNNER_ADDR: runner:7421
   TRESTLE_AGENTLOOP_ADDR: agentloop:7421
   TRESTLE_ARTIFACT_ADDR: artifact:7421
+  TRESTLE_COMPUTER_ADDR: computer:7421
   TRESTLE_AUTH_ADDR: auth:7421
+
+x-redis-url: &redis-url redis://:${REDIS_PASSWORD:-change-me-redis}@redis:6379
 
 x-database-url: &database-url postgres://trestle:${POSTGRES_PASSWORD:-change-me-postgres}@postgres:5432/trestle?sslmode=disable
 
@@ -73,7 +76,7 @@ services:
       TRESTLE_AUTH_ADDR: auth:7421
       TRESTLE_ARTIFACT_ADDR: artifact:7421
       TRESTLE_DATABASE_URL: *database-url
-      TRESTLE_REDIS_URL: redis://:${REDIS_PASSWORD:-change-me-redis}@redis:6379
+      TRESTLE_REDIS_URL: *redis-url
       TRESTLE_PUBLIC_URL: https://${GATEWAY_HOST:-localhost}:7420
     networks: [mesh, storage]
     volumes: ["certs-runner:/certs/runner:ro"]
@@ -129,10 +132,20 @@ services:
   computer:
     <<: *service
     command: [serve, computer]
+    deploy: { replicas: 2 }
     environment:
       <<: *served
       TRESTLE_CERTS: /certs/computer
+      TRESTLE_AUTH_ADDR: auth:7421
+      TRESTLE_RUNNER_ADDR: runner:7421
+      TRESTLE_REDIS_URL: *redis-url
+    # What Chromium's own sandbox needs: user namespaces.
+    security_opt: ["no-new-privileges:true", seccomp=unconfined, apparmor=unconfined]
+    networks: [mesh, leases]
     volumes: ["certs-computer:/certs/computer:ro"]
+    depends_on:
+      <<: *after-certs
+      redis: { condition: service_started }
 
   auth:
     <<: *service
@@ -235,7 +248,7 @@ services:
     image: redis:8
     restart: unless-stopped
     command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:-change-me-redis}"]
-    networks: [storage]
+    networks: [storage, leases]
 
   vault:
     image: hashicorp/vault:2.0.1
@@ -288,6 +301,8 @@ networks:
   mesh:
   # Workers, and so runs, have no way into this one.
   storage: { internal: true }
+  # Browsers run beside the computer service, so it reaches Redis and no other store.
+  leases: { internal: true }
 
 volumes:
   postgres:

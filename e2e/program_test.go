@@ -45,7 +45,6 @@ func TestProgramFailures(t *testing.T) {
 			"a stray rejection":  {`void Promise.reject(new Error("stray")); return 1`, "PROGRAM_ERROR", "stray"},
 			"a promise for ever": {`await new Promise(() => {})`, "PROGRAM_ERROR", "never settle"},
 			"output not JSON":    {`return 1n`, "VALIDATION", "JSON"},
-			"a call to come":     {`await (await import("@trestle/sdk")).computer.openDesktop()`, "UNSUPPORTED", "openDesktop()"},
 			"no model":           {`await agent("Go.")`, "MODEL_UNRESOLVED", "TRESTLE_MODEL"},
 			"a broken protocol":  {`fs.writeSync(4, "junk\n")`, "PROGRAM_ERROR", "no message"},
 			"too many crashes":   {`process.exit(7)`, "CRASHED", "code 7"},

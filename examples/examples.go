@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-//go:embed hello fix-the-tests triager
+//go:embed export-report hello fix-the-tests triager
 var files embed.FS
 
 // Names lists the examples.

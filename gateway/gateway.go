@@ -104,6 +104,11 @@ func (g *Gateway) route(services map[string]grpc.ClientConnInterface, door *door
 		}
 		names = append(names, string(m.Parent().FullName()))
 		handler := door.guard(proxy{m, services[m.Service], g.draining})
+		if services[m.Service] == nil {
+			handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				refuse(w, r, fault.New(fault.Unsupported, "this server has no %s service", m.Service).WithHint("start its gateway with --%s-addr", m.Service))
+			})
+		}
 		g.Mux.Handle(m.Path, otelhttp.NewHandler(handler, m.Path, otelhttp.WithServerName(rpc.Gateway),
 			otelhttp.WithSpanNameFormatter(func(path string, _ *http.Request) string { return "gateway " + path })))
 	}

@@ -139,7 +139,8 @@ func (c *checker) checkSettings(p pod) {
 	for _, to := range c.pods {
 		flag := "--" + name(to) + "-addr"
 		calls := slices.Contains(known, flag)
-		c.need(calls == c.allowed(p, to), "%s calls %s: %v, but the network policies say otherwise", name(p), name(to), calls)
+		relays := name(p) == "computer" && name(to) == "computer" // To the replica that a lease names.
+		c.need((calls || relays) == c.allowed(p, to), "%s calls %s: %v, but the network policies say otherwise", name(p), name(to), calls || relays)
 		c.need(!calls || slices.ContainsFunc(c.services, func(s corev1.Service) bool {
 			return given[flag] == fmt.Sprintf("%s:%d", s.Name, servicePort) && s.Spec.ClusterIP == corev1.ClusterIPNone &&
 				selects(&metav1.LabelSelector{MatchLabels: s.Spec.Selector}, to)

@@ -21,6 +21,7 @@ import (
 	"github.com/trestle-run/trestle/services/agentloop"
 	"github.com/trestle-run/trestle/services/artifact"
 	"github.com/trestle-run/trestle/services/auth"
+	"github.com/trestle-run/trestle/services/computer"
 	"github.com/trestle-run/trestle/services/runner"
 	"github.com/trestle-run/trestle/services/runner/worker"
 )
@@ -34,6 +35,7 @@ type Config struct {
 	Agentloop agentloop.Config
 	Auth      auth.Config
 	Artifact  artifact.Config
+	Computer  computer.Config
 	Worker    worker.Config
 }
 
@@ -47,6 +49,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	c.Agentloop.Flags(f)
 	c.Auth.Flags(f)
 	c.Artifact.Flags(f)
+	c.Computer.Flags(f)
 	c.Worker.Flags(f)
 }
 
@@ -65,10 +68,11 @@ type Platform struct {
 
 // callers lists who calls each service.
 var callers = map[string][]string{
-	rpc.Runner:    {rpc.Gateway, rpc.Worker, rpc.Auth, rpc.Artifact, rpc.Agentloop},
-	rpc.Auth:      {rpc.Gateway, rpc.Worker, rpc.Runner, rpc.Artifact, rpc.Agentloop, rpc.Operator},
+	rpc.Runner:    {rpc.Gateway, rpc.Worker, rpc.Auth, rpc.Artifact, rpc.Agentloop, rpc.Computer},
+	rpc.Auth:      {rpc.Gateway, rpc.Worker, rpc.Runner, rpc.Artifact, rpc.Agentloop, rpc.Computer, rpc.Operator},
 	rpc.Artifact:  {rpc.Gateway, rpc.Worker, rpc.Runner},
 	rpc.Agentloop: {rpc.Gateway, rpc.Worker},
+	rpc.Computer:  {rpc.Gateway, rpc.Worker},
 }
 
 // Open starts the services. The gateway listens, but answers only after Serve.
@@ -98,7 +102,7 @@ func Open(ctx context.Context, c Config, log *slog.Logger) (_ *Platform, err err
 			p.onClose(func() { _ = pipe.Close() })
 		}
 	}
-	for _, start := range []func(context.Context) error{p.startAuth, p.startArtifact, p.startAgentloop, p.startRunner, p.signIn} {
+	for _, start := range []func(context.Context) error{p.startAuth, p.startArtifact, p.startAgentloop, p.startComputer, p.startRunner, p.signIn} {
 		if err := start(ctx); err != nil {
 			return nil, err
 		}

@@ -10,10 +10,12 @@ import (
 	"github.com/trestle-run/trestle/internal/access"
 	"github.com/trestle-run/trestle/internal/bus"
 	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/lease"
 	"github.com/trestle-run/trestle/internal/rpc"
 	"github.com/trestle-run/trestle/services/agentloop"
 	"github.com/trestle-run/trestle/services/artifact"
 	"github.com/trestle-run/trestle/services/auth"
+	"github.com/trestle-run/trestle/services/computer"
 	"github.com/trestle-run/trestle/services/runner"
 	"github.com/trestle-run/trestle/services/runner/worker"
 )
@@ -86,6 +88,17 @@ func (p *Platform) startAgentloop(context.Context) error {
 	return err
 }
 
+func (p *Platform) startComputer(context.Context) error {
+	config := p.config.Computer
+	config.WorkDir = p.config.Worker.WorkDir // Which the sandbox hides from runs.
+	service, err := computer.New(config, computer.Backends{Leases: &lease.Memory{}, Runner: p.conn(rpc.Computer, rpc.Runner), Log: p.log})
+	if err == nil {
+		p.serve(rpc.Computer, p.guard(rpc.Computer), service.Register)
+		p.onClose(service.Close)
+	}
+	return err
+}
+
 func (p *Platform) startRunner(ctx context.Context) error {
 	db, err := p.database(rpc.Runner)
 	if err != nil {
@@ -114,6 +127,6 @@ func (p *Platform) NewWorker(ctx context.Context) (*Worker, error) {
 	config.Hide, config.Local, config.Log = []string{p.config.DataDir}, true, p.log
 	return worker.New(ctx, config, worker.Conns{
 		Runner: p.conn(rpc.Worker, rpc.Runner), Agentloop: p.conn(rpc.Worker, rpc.Agentloop),
-		Artifact: p.conn(rpc.Worker, rpc.Artifact), Auth: p.conn(rpc.Worker, rpc.Auth),
+		Artifact: p.conn(rpc.Worker, rpc.Artifact), Auth: p.conn(rpc.Worker, rpc.Auth), Computer: p.conn(rpc.Worker, rpc.Computer),
 	})
 }

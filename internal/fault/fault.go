@@ -33,6 +33,10 @@ const (
 	InputTimeout     = "HUMAN_INPUT_TIMEOUT"
 	ChildFailed      = "CHILD_FAILED"
 	ChildCancelled   = "CHILD_CANCELLED"
+	SessionClosed    = "SESSION_CLOSED"
+	SessionLost      = "SESSION_LOST"
+	SessionBusy      = "SESSION_BUSY"
+	BrowserError     = "BROWSER_ERROR"
 	Crashed          = "CRASHED"
 	Internal         = "INTERNAL"
 )

@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,6 +25,9 @@ type Store interface {
 	Hold(ctx context.Context, key, holder string, life time.Duration) (bool, error)
 	// Holder returns who has the lease, or "".
 	Holder(ctx context.Context, key string) (string, error)
+	// Holders returns who has each lease whose key begins with prefix, in any
+	// order. The prefix must hold none of the characters *?[\.
+	Holders(ctx context.Context, prefix string) ([]string, error)
 	// Release ends the lease, if holder has it.
 	Release(ctx context.Context, key, holder string) error
 }
@@ -73,6 +78,18 @@ func (m *Memory) Holder(_ context.Context, key string) (string, error) {
 	return "", nil
 }
 
+// Holders implements Store.
+func (m *Memory) Holders(_ context.Context, prefix string) (holders []string, _ error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for key, lease := range m.leases {
+		if strings.HasPrefix(key, prefix) {
+			holders = append(holders, lease.holder)
+		}
+	}
+	return holders, nil
+}
+
 // Release implements Store.
 func (m *Memory) Release(_ context.Context, key, holder string) error {
 	m.mu.Lock()
@@ -109,6 +126,26 @@ func (r Redis) Hold(ctx context.Context, key, holder string, life time.Duration)
 func (r Redis) Holder(ctx context.Context, key string) (string, error) {
 	holder, err := r.Client.Get(ctx, keyPrefix+key).Result()
 	return holder, unavailable(err)
+}
+
+// Holders implements Store.
+func (r Redis) Holders(ctx context.Context, prefix string) (holders []string, _ error) {
+	var keys []string
+	scan := r.Client.Scan(ctx, 0, keyPrefix+prefix+"*", 1000).Iterator()
+	for scan.Next(ctx) {
+		keys = append(keys, scan.Val())
+	}
+	if len(keys) == 0 || scan.Err() != nil {
+		return nil, unavailable(scan.Err())
+	}
+	slices.Sort(keys) // A scan may give a key twice.
+	values, err := r.Client.MGet(ctx, slices.Compact(keys)...).Result()
+	for _, value := range values {
+		if holder, held := value.(string); held {
+			holders = append(holders, holder)
+		}
+	}
+	return holders, unavailable(err)
 }
 
 // Release implements Store.

@@ -1,6 +1,7 @@
 package lease_test
 
 import (
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -61,6 +62,19 @@ func testStore(t *testing.T, store lease.Store) {
 		wantHolder(t, store, "a")
 		must(t, store.Release(t.Context(), t.Name(), "a"))
 		hold(t, store, "b", time.Hour, true)
+	})
+	t.Run("holders are listed by prefix", func(t *testing.T) {
+		for _, key := range []string{"org/1", "org/2", "org/3", "organ/4"} {
+			_, err := store.Hold(t.Context(), key, "of "+key, time.Hour)
+			must(t, err)
+		}
+		must(t, store.Release(t.Context(), "org/2", "of org/2"))
+		for prefix, want := range map[string][]string{"org/": {"of org/1", "of org/3"}, "none/": nil} {
+			got, err := store.Holders(t.Context(), prefix)
+			if slices.Sort(got); err != nil || !slices.Equal(got, want) {
+				t.Errorf("Holders(%s) = %q, %v", prefix, got, err)
+			}
+		}
 	})
 	t.Run("a lease expires", func(t *testing.T) {
 		for _, life := range []time.Duration{0, 20 * time.Millisecond} {

@@ -16,6 +16,7 @@ import (
 	_ "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	_ "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	_ "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	_ "github.com/trestle-run/trestle/gen/trestle/computer/v1"
 	_ "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 )
 

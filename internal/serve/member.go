@@ -2,9 +2,11 @@ package serve
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 
@@ -40,6 +42,9 @@ func (p *Peers) Dial(part string) (err error) {
 		return err
 	}
 	for service, addresses := range p.addresses {
+		if service == rpc.Computer && len(*addresses) == 0 { // A mesh may do without it.
+			continue
+		}
 		conn, err := p.identity.Dial(service, *addresses)
 		if err != nil {
 			return err
@@ -126,4 +131,27 @@ func (m *member) postgres(f *pflag.FlagSet) func() (*database.DB, error) {
 		}
 		return db, err
 	}
+}
+
+// redis adds the flag of Redis, and returns what connects to it.
+func (m *member) redis(f *pflag.FlagSet) func() (*redis.Client, error) {
+	address := f.String("redis-url", "", "Redis, as redis://:password@host:6379 or rediss://")
+	return func() (*redis.Client, error) {
+		options, err := redis.ParseURL(*address)
+		if err != nil { // The error may quote the password.
+			return nil, fault.New(fault.Validation, "the Redis address is missing or malformed").WithHint("set --redis-url to redis://:password@host:6379")
+		}
+		options.ContextTimeoutEnabled = true
+		redis.SetLogger(redisLog{m.process})
+		client := redis.NewClient(options)
+		m.onClose(func() { _ = client.Close() })
+		return client, nil
+	}
+}
+
+// redisLog keeps the client's chatter out of a structured log's upper levels.
+type redisLog struct{ *process }
+
+func (l redisLog) Printf(ctx context.Context, format string, args ...any) {
+	l.log.DebugContext(ctx, fmt.Sprintf(format, args...))
 }

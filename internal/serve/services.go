@@ -2,19 +2,18 @@ package serve
 
 import (
 	"context"
-	"fmt"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 
 	"github.com/trestle-run/trestle/gateway"
 	"github.com/trestle-run/trestle/internal/bus"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/lease"
 	"github.com/trestle-run/trestle/internal/rpc"
 	"github.com/trestle-run/trestle/services/agentloop"
 	"github.com/trestle-run/trestle/services/artifact"
 	"github.com/trestle-run/trestle/services/auth"
+	"github.com/trestle-run/trestle/services/computer"
 	"github.com/trestle-run/trestle/services/runner"
 )
 
@@ -33,12 +32,12 @@ var Services = []Service{
 	{rpc.Runner, "Workflows, runs and their events, on PostgreSQL and Redis", serveRunner},
 	{rpc.Agentloop, "The model loop; the only holder of provider keys", serveAgentloop},
 	{rpc.Artifact, "Stored bytes, on S3 and PostgreSQL", serveArtifact},
-	{rpc.Computer, "Reserved for browser sessions; answers health checks only", serveComputer},
+	{rpc.Computer, "Browser and desktop sessions, with leases in Redis", serveComputer},
 	{rpc.Auth, "Orgs, keys, environments and secrets, on PostgreSQL and Vault", serveAuth},
 }
 
 func serveGateway(f *pflag.FlagSet) Part {
-	m := newMember(rpc.Gateway, ":7420", f, rpc.Runner, rpc.Agentloop, rpc.Artifact, rpc.Auth)
+	m := newMember(rpc.Gateway, ":7420", f, rpc.Runner, rpc.Agentloop, rpc.Artifact, rpc.Auth, rpc.Computer)
 	var config gateway.Config
 	config.Flags(f)
 	return m.serve(func(context.Context) (server, error) { return gateway.New(config, m.Conns, m.log) })
@@ -49,19 +48,16 @@ func serveRunner(f *pflag.FlagSet) Part {
 	var config runner.Config
 	config.Flags(f)
 	openDB := m.postgres(f)
-	redisURL := f.String("redis-url", "", "Redis, as redis://:password@host:6379 or rediss://")
+	openRedis := m.redis(f)
 	return m.serve(func(ctx context.Context) (server, error) {
 		db, err := openDB()
 		if err != nil {
 			return nil, err
 		}
-		options, err := redis.ParseURL(*redisURL)
-		if err != nil { // The error may quote the password.
-			return nil, fault.New(fault.Validation, "the Redis address is missing or malformed").WithHint("set --redis-url to redis://:password@host:6379")
+		client, err := openRedis()
+		if err != nil {
+			return nil, err
 		}
-		redis.SetLogger(redisLog{m.process})
-		client := redis.NewClient(options)
-		m.onClose(func() { _ = client.Close() })
 		wakes := bus.NewRedis(client, m.log)
 		m.onClose(wakes.Close)
 		service, err := waitFor(ctx, m.log, func() (*runner.Service, error) {
@@ -73,13 +69,6 @@ func serveRunner(f *pflag.FlagSet) Part {
 		m.onClose(service.Close)
 		return m.grpcServer(service.Guard(), service.Register), nil
 	})
-}
-
-// redisLog keeps the client's chatter out of a structured log's upper levels.
-type redisLog struct{ *process }
-
-func (l redisLog) Printf(ctx context.Context, format string, args ...any) {
-	l.log.DebugContext(ctx, fmt.Sprintf(format, args...))
 }
 
 func serveAgentloop(f *pflag.FlagSet) Part {
@@ -124,9 +113,27 @@ func serveArtifact(f *pflag.FlagSet) Part {
 }
 
 func serveComputer(f *pflag.FlagSet) Part {
-	m := newMember(rpc.Computer, servicePort, f)
+	m := newMember(rpc.Computer, servicePort, f, rpc.Auth, rpc.Runner)
+	var config computer.Config
+	config.Flags(f)
+	f.StringVar(&config.WorkDir, "work-dir", "", "directory for browsers' profiles (default: in the temporary directory)")
+	openRedis := m.redis(f)
 	return m.serve(func(context.Context) (server, error) {
-		return m.grpcServer(m.guard(), func(grpc.ServiceRegistrar) {}), nil
+		client, err := openRedis()
+		if err != nil {
+			return nil, err
+		}
+		service, err := computer.New(config, computer.Backends{
+			Leases: lease.Redis{Client: client}, Runner: m.Conns[rpc.Runner], Log: m.log,
+			Dial: func(address string) (*grpc.ClientConn, error) {
+				return m.identity.Dial(rpc.Computer, []string{address})
+			},
+		})
+		if err != nil {
+			return nil, err
+		}
+		m.onClose(service.Close)
+		return m.grpcServer(m.guard(), service.Register), nil
 	})
 }
 

@@ -22,13 +22,13 @@ func Worker(f *pflag.FlagSet) Part {
 	p := newProcess(rpc.Worker, "", f)
 	var config worker.Config
 	config.Flags(f)
-	peers := NewPeers(f, rpc.Worker, rpc.Runner, rpc.Agentloop, rpc.Artifact, rpc.Auth)
+	peers := NewPeers(f, rpc.Worker, rpc.Runner, rpc.Agentloop, rpc.Artifact, rpc.Auth, rpc.Computer)
 	url := f.String("url", "", "the gateway's `URL`, for a worker outside the mesh")
 	token := f.String("token", "", "the worker token that \"trestle workers token\" made")
 	caFile := f.String("ca-file", "", "`FILE` with the authority of the gateway's certificate, if not a public one")
 
 	connect := func() (worker.Conns, error) {
-		const hint = "outside the mesh set --url and --token; inside it set --certs and the four --*-addr"
+		const hint = "outside the mesh set --url and --token; inside it set --certs and the --*-addr"
 		switch outside := *url != "" || *token != "" || *caFile != ""; {
 		case outside == (peers.certs != ""):
 			return worker.Conns{}, fault.New(fault.Validation, "a worker needs exactly one way to the services").WithHint(hint)
@@ -36,12 +36,12 @@ func Worker(f *pflag.FlagSet) Part {
 			err := peers.Dial(rpc.Worker)
 			config.Hide = []string{filepath.Clean(peers.certs)}
 			c := peers.Conns
-			return worker.Conns{Runner: c[rpc.Runner], Agentloop: c[rpc.Agentloop], Artifact: c[rpc.Artifact], Auth: c[rpc.Auth]}, err
+			return worker.Conns{Runner: c[rpc.Runner], Agentloop: c[rpc.Agentloop], Artifact: c[rpc.Artifact], Auth: c[rpc.Auth], Computer: c[rpc.Computer]}, err
 		case !rpc.IsToken(*token):
 			return worker.Conns{}, fault.New(fault.Validation, "--token is missing or malformed").WithHint("an admin makes one with `trestle workers token`")
 		}
 		conn, err := rpc.DialGateway(*url, *caFile)
-		return worker.Conns{Runner: conn, Agentloop: conn, Artifact: conn, Auth: conn, Token: *token}, err
+		return worker.Conns{Runner: conn, Agentloop: conn, Artifact: conn, Auth: conn, Computer: conn, Token: *token}, err
 	}
 	return p.part(func(ctx context.Context) error {
 		conns, err := connect()

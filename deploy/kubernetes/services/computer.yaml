@@ -2,7 +2,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: { name: computer }
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels: { app.kubernetes.io/component: computer }
   template:
@@ -16,6 +16,12 @@ spec:
             - serve
             - computer
             - --certs=/certs
+            - --auth-addr=auth:7421
+            - --runner-addr=runner:7421
+            - --drain-timeout=10m
+          env:
+            - name: TRESTLE_REDIS_URL
+              valueFrom: { secretKeyRef: { name: redis, key: url } }
           envFrom:
             - configMapRef: { name: telemetry }
           ports:

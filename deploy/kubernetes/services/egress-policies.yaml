@@ -51,6 +51,17 @@ spec:
   egress:
     - ports: [{ port: 5432 }]
 ---
+# Redis. Pages leave through their runs' workers.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: { name: egress-computer }
+spec:
+  podSelector:
+    matchLabels: { app.kubernetes.io/component: computer }
+  policyTypes: [Egress]
+  egress:
+    - ports: [{ port: 6379 }]
+---
 # Model providers and S3.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

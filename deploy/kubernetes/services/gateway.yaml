@@ -19,6 +19,7 @@ spec:
             - --runner-addr=runner:7421
             - --agentloop-addr=agentloop:7421
             - --artifact-addr=artifact:7421
+            - --computer-addr=computer:7421
             - --auth-addr=auth:7421
             - --tls-cert=/public/tls.crt
             - --tls-key=/public/tls.key

@@ -32,7 +32,7 @@ spec:
     - from:
         - podSelector:
             matchExpressions:
-              - { key: app.kubernetes.io/component, operator: In, values: [gateway, agentloop, artifact, auth, worker] }
+              - { key: app.kubernetes.io/component, operator: In, values: [gateway, agentloop, artifact, computer, auth, worker] }
       ports: [{ port: 7421 }]
 ---
 apiVersion: networking.k8s.io/v1
@@ -74,5 +74,19 @@ spec:
     - from:
         - podSelector:
             matchExpressions:
-              - { key: app.kubernetes.io/component, operator: In, values: [gateway, runner, agentloop, artifact, worker] }
+              - { key: app.kubernetes.io/component, operator: In, values: [gateway, runner, agentloop, artifact, computer, worker] }
+      ports: [{ port: 7421 }]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: { name: ingress-computer }
+spec:
+  podSelector:
+    matchLabels: { app.kubernetes.io/component: computer }
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchExpressions:
+              - { key: app.kubernetes.io/component, operator: In, values: [gateway, computer, worker] }
       ports: [{ port: 7421 }]

@@ -14,6 +14,7 @@ resources:
 patches:
   - path: common.patch.yaml
     target: { kind: Deployment }
+  - path: computer.patch.yaml
 configMapGenerator:
   - name: telemetry
     literals:

@@ -5,6 +5,7 @@ import type { Host, StepOutcome } from "../src/host.js";
 import type { AgentOptions, Context, ShellOptions, ShellResult, ToolDef, UsageDimension, UsageSnapshot } from "../src/types.js";
 import { artifactWriter } from "./artifacts.js";
 import { keepAlive, send } from "./channel.js";
+import { computer } from "./computer.js";
 import { messageOf, toJson } from "./outcome.js";
 import type { Call, Reply, ToolCall } from "./protocol.js";
 import { branches, currentScope, inScope } from "./scope.js";
@@ -12,7 +13,6 @@ import { inTurn, stir } from "./turns.js";
 import { waits } from "./waits.js";
 
 const MAX_OPEN_CALLS = 10_000;
-const LATER_OPTIONS = ["session"] as const;
 
 type Step = () => Promise<StepOutcome>;
 
@@ -73,20 +73,8 @@ export async function runTool({ id, callId, name, inputJson, scope }: ToolCall):
   }
 }
 
-function unsupported(what: string): HostError {
-  return new HostError("UNSUPPORTED", `${what} is not supported by this version of Trestle`, {
-    hint: "remove it from the program; it works only under installTestHost() for now",
-  });
-}
-
 async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
   const options = given ?? {};
-  for (const option of LATER_OPTIONS) {
-    const value = options[option];
-    if (Array.isArray(value) ? value.length > 0 : value) {
-      throw unsupported(`the option "${option}" of agent()`);
-    }
-  }
   const tools = [...(options.tools ?? [])];
   const builtins = options.builtins ?? "all";
   const { name, provider, model, schema, cwd, skills, memory } = options;
@@ -100,6 +88,7 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
     humanInput: options.humanInput,
     memory,
     mcp: options.mcp,
+    sessionId: options.session?.id,
     attachments: options.attachments,
     reasoning: typeof options.reasoning === "string" ? { effort: options.reasoning } : options.reasoning,
     schemaJson: schema ? toJson("the schema", schema) : "",
@@ -154,6 +143,7 @@ export function platformHost(context: Context, apiUrl: string): Host {
       shell,
       step,
       ...waits(ask),
+      ...computer(ask, context.signal),
       "secrets.get": async (name) => (await ask({ secret: { name } })).text ?? "",
       "usage.get": usage,
       "auth.idToken": async (audience) => (await ask({ token: { audience } })).text ?? "",
@@ -162,6 +152,6 @@ export function platformHost(context: Context, apiUrl: string): Host {
     },
     branches,
     phase: (name, options) => send({ phase: { name, id: options?.id } }),
-    missing: (name) => unsupported(`${name}()`),
+    missing: (name) => new HostError("UNSUPPORTED", `${name}() is not supported by this version of Trestle`, { hint: "upgrade the worker" }),
   };
 }

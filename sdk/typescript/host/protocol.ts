@@ -69,6 +69,19 @@ export interface AgentCall {
   attachments?: readonly object[];
   reasoning?: { effort?: string; maxTokens?: number; exclude?: boolean };
   memory?: string;
+  sessionId?: string;
+}
+
+export interface SessionCall {
+  id?: string;
+  open?: { kind: string; width?: number; height?: number };
+  close?: object;
+  screenshot?: { fullPage?: boolean };
+  navigate?: string;
+  url?: object;
+  evaluate?: string;
+  consoleSince?: number;
+  networkSince?: number;
 }
 
 export interface ShellCall {
@@ -108,6 +121,7 @@ export type Call =
   | { sleep: { durationMs: number } | { untilMs: number } }
   | { humanInput: { prompt: string; inputJson: string; key?: string; assignees?: readonly string[]; timeoutMs: number } }
   | { workflow: WorkflowCall }
+  | { session: SessionCall }
   | { artifact: ArtifactCall };
 
 export type Finish = { outputJson: string } | { failure: Failure };

@@ -1,4 +1,4 @@
-import { anyString, callable, check, checkOptions, flag, invalid, isObject, list, object, text, texts, type Rule } from "./check.js";
+import { anyString, callable, check, checkOptions, flag, invalid, isObject, list, text, texts, type Rule } from "./check.js";
 import { call } from "./host.js";
 import { checkServers } from "./mcp.js";
 import type { AgentOptions, JsonSchema } from "./types.js";
@@ -33,7 +33,7 @@ const RULES: Record<keyof AgentOptions, Rule> = {
   reasoning: [`${level[0]}, or an object`, (v) => level[1](v) || isObject(v)],
   memory: text,
   mcp: ["a list of MCP servers", Array.isArray],
-  session: object,
+  session: ["what computer.openBrowser() or openDesktop() gave, once awaited", (v) => isObject(v) && text[1](v["id"])],
   humanInput: flag,
   attachments: list,
 };

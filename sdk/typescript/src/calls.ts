@@ -79,14 +79,6 @@ export const auth = Object.freeze({
   apiToken: (): Promise<string> => call("auth.apiToken"),
 });
 
-/** Browser and desktop sessions. Not supported on the platform yet. */
-export const computer = Object.freeze({
-  /** Starts a browser with a fresh profile. */
-  openBrowser: (options?: t.BrowserSessionOptions): Promise<t.BrowserSession> => call("computer.openBrowser", options),
-  /** Opens the whole screen. */
-  openDesktop: (options?: t.DesktopSessionOptions): Promise<t.DesktopSession> => call("computer.openDesktop", options),
-});
-
 /** Facts about the run, for code that is not handed the context. */
 export const runtime = Object.freeze({
   /** The absolute path of the workspace. */

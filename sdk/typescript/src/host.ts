@@ -86,14 +86,16 @@ export async function call<Name extends keyof Calls>(
 // One listener serves all open calls, as Node warns about a signal that has many.
 const open = new WeakMap<AbortSignal, { rejects: Set<(reason: unknown) => void>; listener: () => void }>();
 
-async function untilAborted(signal: AbortSignal, work: () => unknown): Promise<unknown> {
+/** Does `work`, but rejects as soon as the run is cancelled. */
+export async function untilAborted<T>(signal: AbortSignal, work: () => T | Promise<T>): Promise<T> {
+  signal.throwIfAborted();
   const rejects = open.get(signal)?.rejects ?? new Set();
   const listener = open.get(signal)?.listener ?? (() => rejects.forEach((reject) => reject(signal.reason)));
   open.set(signal, { rejects, listener });
   signal.addEventListener("abort", listener);
   let abort: (reason: unknown) => void = () => undefined;
   try {
-    return await new Promise((resolve, reject) => {
+    return await new Promise<T>((resolve, reject) => {
       rejects.add((abort = reject));
       Promise.resolve(work()).then(resolve, reject);
     });

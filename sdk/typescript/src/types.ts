@@ -112,7 +112,7 @@ export interface AgentOptions {
   memory?: string;
   /** MCP servers whose tools the agent may call. */
   mcp?: readonly McpServerRef[];
-  /** Not supported on the platform yet. */
+  /** A browser or a desktop for the agent to drive. One agent drives it at a time. */
   session?: BrowserSession | DesktopSession;
   /** Gives the model the tool `human_input`, to ask a person. */
   humanInput?: boolean;

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/adrg/xdg"
@@ -44,6 +43,8 @@ type Config struct {
 	SearchURL, SearchKey string
 	// MCPTimeout bounds each request to an MCP server.
 	MCPTimeout time.Duration
+	// SessionWait is how long opening a session waits for a computer replica with room.
+	SessionWait time.Duration
 	// Once makes Run return after one attempt.
 	Once bool
 	// SelfHosted makes an empty Pool mean "default".
@@ -96,6 +97,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.StringVar(&c.SearchURL, "search-url", "", "`URL` of a SearXNG's search page, which gives agents web_search")
 	f.StringVar(&c.SearchKey, "search-key", "", "a Brave Search API `KEY`, which gives agents web_search")
 	f.DurationVar(&c.MCPTimeout, "mcp-timeout", time.Minute, "how long an MCP server may take to answer")
+	f.DurationVar(&c.SessionWait, "session-wait", time.Minute, "how long opening a browser or a desktop waits for a computer replica with room")
 	f.BoolVar(&c.Once, "once", false, "take one run, then exit")
 	f.BoolVar(&c.SelfHosted, "self-hosted", false, `serve a self-hosted pool ("default" unless --pool names one)`)
 	f.StringVar(&c.Name, "worker-name", "", "name in the list of workers (default: the host's name)")
@@ -122,8 +124,8 @@ func (c Config) settled() (Config, error) {
 		return c, fault.New(fault.Validation, "--slots is %d, and must be from 1 to %d", c.Slots, maxSlots)
 	case c.MaxWaiting < 1 || c.LongSleep < 0:
 		return c, fault.New(fault.Validation, "--max-waiting must be at least 1, and --long-sleep cannot be negative")
-	case c.MCPTimeout <= 0:
-		return c, fault.New(fault.Validation, "--mcp-timeout must be above 0")
+	case c.MCPTimeout <= 0 || c.SessionWait <= 0:
+		return c, fault.New(fault.Validation, "--mcp-timeout and --session-wait must be above 0")
 	case c.WarmProcesses < 0 || c.WarmProcesses > maxWarm:
 		return c, fault.New(fault.Validation, "--warm-processes is %d, and must be from 0 to %d", c.WarmProcesses, maxWarm)
 	case c.CancelGrace < 0 || c.DrainTimeout < 0 || c.StoragePatience < 0:
@@ -156,19 +158,18 @@ func (c Config) settled() (Config, error) {
 			c.Name = "worker"
 		}
 	}
-	if c.WorkDir == "" {
-		c.WorkDir = filepath.Join(os.TempDir(), "trestle-worker-"+strconv.Itoa(os.Getuid()))
-	}
 	if c.Log == nil {
 		c.Log = slog.Default()
 	}
 	return c, nil
 }
 
-// Conns are a worker's ways to the services. Behind a gateway all four are the
+// Conns are a worker's ways to the services. Behind a gateway all are the
 // same connection.
 type Conns struct {
 	Runner, Agentloop, Artifact, Auth grpc.ClientConnInterface
+	// Computer may be nil, and runs then get no sessions.
+	Computer grpc.ClientConnInterface
 	// Token is the worker token, for announcing and claiming. It is empty inside
 	// the mesh. Every other call carries its attempt's run token.
 	Token string

@@ -16,10 +16,12 @@ import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/netguard"
 	"github.com/trestle-run/trestle/internal/rpc"
 	"github.com/trestle-run/trestle/internal/version"
+	"github.com/trestle-run/trestle/internal/workdir"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/attempt"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/node"
@@ -27,7 +29,6 @@ import (
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/slots"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/tools"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/workdir"
 )
 
 const (
@@ -116,6 +117,9 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 			CheckpointDisk: checkpointDisk,
 			CancelGrace:    config.CancelGrace, LongSleep: config.LongSleep, Log: config.Log,
 		},
+	}
+	if conns.Computer != nil {
+		w.executor.Computer, w.executor.SessionWait = computerv1.NewComputerServiceClient(conns.Computer), config.SessionWait
 	}
 	w.sweeping.Go(dir.Sweep)
 	if err := w.observe(); err != nil {

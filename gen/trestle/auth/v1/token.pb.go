@@ -657,9 +657,9 @@ const file_trestle_auth_v1_token_proto_rawDesc = "" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12%\n" +
 	"\x02id\x18\x02 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x02id\x12\x1d\n" +
 	"\x05actor\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x05actor\"\x1b\n" +
-	"\x19RevokeWorkerTokenResponse2\xfd\x02\n" +
-	"\fTokenService\x12\x81\x01\n" +
-	"\fAuthenticate\x12$.trestle.auth.v1.AuthenticateRequest\x1a%.trestle.auth.v1.AuthenticateResponse\"$\x8a\xb2\x19\x1d\"\x06runner\"\tagentloop\"\bartifact\x90\x02\x01\x12l\n" +
+	"\x19RevokeWorkerTokenResponse2\x87\x03\n" +
+	"\fTokenService\x12\x8b\x01\n" +
+	"\fAuthenticate\x12$.trestle.auth.v1.AuthenticateRequest\x1a%.trestle.auth.v1.AuthenticateResponse\".\x8a\xb2\x19'\"\x06runner\"\tagentloop\"\bartifact\"\bcomputer\x90\x02\x01\x12l\n" +
 	"\fMintRunToken\x12$.trestle.auth.v1.MintRunTokenRequest\x1a%.trestle.auth.v1.MintRunTokenResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02\x12{\n" +
 	"\x11RevokeWorkerToken\x12).trestle.auth.v1.RevokeWorkerTokenRequest\x1a*.trestle.auth.v1.RevokeWorkerTokenResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
 

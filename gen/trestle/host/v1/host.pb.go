@@ -19,6 +19,7 @@ import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	v11 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	v1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
+	v12 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -1199,6 +1200,7 @@ type Call struct {
 	//	*Call_Token
 	//	*Call_Artifact
 	//	*Call_Step
+	//	*Call_Session
 	Kind          isCall_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1345,6 +1347,15 @@ func (x *Call) GetStep() *StepCall {
 	return nil
 }
 
+func (x *Call) GetSession() *SessionCall {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Session); ok {
+			return x.Session
+		}
+	}
+	return nil
+}
+
 type isCall_Kind interface {
 	isCall_Kind()
 }
@@ -1399,6 +1410,11 @@ type Call_Step struct {
 	Step *StepCall `protobuf:"bytes,41,opt,name=step,proto3,oneof"`
 }
 
+type Call_Session struct {
+	// Open or use a browser or a desktop.
+	Session *SessionCall `protobuf:"bytes,50,opt,name=session,proto3,oneof"`
+}
+
 func (*Call_Agent) isCall_Kind() {}
 
 func (*Call_Shell) isCall_Kind() {}
@@ -1418,6 +1434,8 @@ func (*Call_Token) isCall_Kind() {}
 func (*Call_Artifact) isCall_Kind() {}
 
 func (*Call_Step) isCall_Kind() {}
+
+func (*Call_Session) isCall_Kind() {}
 
 // AgentCall is agent(prompt, options). At most 1,000 run at once.
 type AgentCall struct {
@@ -1453,7 +1471,9 @@ type AgentCall struct {
 	// Unset leaves it to the provider.
 	Reasoning *v11.Reasoning `protobuf:"bytes,50,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
 	// Sent with the prompt.
-	Attachments   []*Attachment `protobuf:"bytes,51,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	Attachments []*Attachment `protobuf:"bytes,51,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	// The browser or desktop that it drives; empty for none.
+	SessionId     string `protobuf:"bytes,52,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1600,6 +1620,212 @@ func (x *AgentCall) GetAttachments() []*Attachment {
 	return nil
 }
 
+func (x *AgentCall) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+// SessionCall is computer.openBrowser(), computer.openDesktop() or a method of
+// what they return. The reply's text is as each field says.
+type SessionCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty to open one.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// What is wanted.
+	//
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*SessionCall_Open
+	//	*SessionCall_Close
+	//	*SessionCall_Screenshot
+	//	*SessionCall_Navigate
+	//	*SessionCall_Url
+	//	*SessionCall_Evaluate
+	//	*SessionCall_ConsoleSince
+	//	*SessionCall_NetworkSince
+	Kind          isSessionCall_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionCall) Reset() {
+	*x = SessionCall{}
+	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionCall) ProtoMessage() {}
+
+func (x *SessionCall) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionCall.ProtoReflect.Descriptor instead.
+func (*SessionCall) Descriptor() ([]byte, []int) {
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SessionCall) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *SessionCall) GetKind() isSessionCall_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *SessionCall) GetOpen() *v12.Start {
+	if x != nil {
+		if x, ok := x.Kind.(*SessionCall_Open); ok {
+			return x.Open
+		}
+	}
+	return nil
+}
+
+func (x *SessionCall) GetClose() *v12.Nothing {
+	if x != nil {
+		if x, ok := x.Kind.(*SessionCall_Close); ok {
+			return x.Close
+		}
+	}
+	return nil
+}
+
+func (x *SessionCall) GetScreenshot() *v12.Screenshot {
+	if x != nil {
+		if x, ok := x.Kind.(*SessionCall_Screenshot); ok {
+			return x.Screenshot
+		}
+	}
+	return nil
+}
+
+func (x *SessionCall) GetNavigate() string {
+	if x != nil {
+		if x, ok := x.Kind.(*SessionCall_Navigate); ok {
+			return x.Navigate
+		}
+	}
+	return ""
+}
+
+func (x *SessionCall) GetUrl() *v12.Nothing {
+	if x != nil {
+		if x, ok := x.Kind.(*SessionCall_Url); ok {
+			return x.Url
+		}
+	}
+	return nil
+}
+
+func (x *SessionCall) GetEvaluate() string {
+	if x != nil {
+		if x, ok := x.Kind.(*SessionCall_Evaluate); ok {
+			return x.Evaluate
+		}
+	}
+	return ""
+}
+
+func (x *SessionCall) GetConsoleSince() float64 {
+	if x != nil {
+		if x, ok := x.Kind.(*SessionCall_ConsoleSince); ok {
+			return x.ConsoleSince
+		}
+	}
+	return 0
+}
+
+func (x *SessionCall) GetNetworkSince() float64 {
+	if x != nil {
+		if x, ok := x.Kind.(*SessionCall_NetworkSince); ok {
+			return x.NetworkSince
+		}
+	}
+	return 0
+}
+
+type isSessionCall_Kind interface {
+	isSessionCall_Kind()
+}
+
+type SessionCall_Open struct {
+	// Gives its ID.
+	Open *v12.Start `protobuf:"bytes,2,opt,name=open,proto3,oneof"`
+}
+
+type SessionCall_Close struct {
+	// Never fails.
+	Close *v12.Nothing `protobuf:"bytes,3,opt,name=close,proto3,oneof"`
+}
+
+type SessionCall_Screenshot struct {
+	// Is answered with an artifact.
+	Screenshot *v12.Screenshot `protobuf:"bytes,4,opt,name=screenshot,proto3,oneof"`
+}
+
+type SessionCall_Navigate struct {
+	// An address, as the program wrote it.
+	Navigate string `protobuf:"bytes,5,opt,name=navigate,proto3,oneof"`
+}
+
+type SessionCall_Url struct {
+	// Gives the current tab's.
+	Url *v12.Nothing `protobuf:"bytes,6,opt,name=url,proto3,oneof"`
+}
+
+type SessionCall_Evaluate struct {
+	// Gives the value as JSON.
+	Evaluate string `protobuf:"bytes,7,opt,name=evaluate,proto3,oneof"`
+}
+
+type SessionCall_ConsoleSince struct {
+	// Gives a JSON list of ConsoleEntry.
+	ConsoleSince float64 `protobuf:"fixed64,8,opt,name=console_since,json=consoleSince,proto3,oneof"`
+}
+
+type SessionCall_NetworkSince struct {
+	// Gives a JSON list of NetworkEntry.
+	NetworkSince float64 `protobuf:"fixed64,9,opt,name=network_since,json=networkSince,proto3,oneof"`
+}
+
+func (*SessionCall_Open) isSessionCall_Kind() {}
+
+func (*SessionCall_Close) isSessionCall_Kind() {}
+
+func (*SessionCall_Screenshot) isSessionCall_Kind() {}
+
+func (*SessionCall_Navigate) isSessionCall_Kind() {}
+
+func (*SessionCall_Url) isSessionCall_Kind() {}
+
+func (*SessionCall_Evaluate) isSessionCall_Kind() {}
+
+func (*SessionCall_ConsoleSince) isSessionCall_Kind() {}
+
+func (*SessionCall_NetworkSince) isSessionCall_Kind() {}
+
 // Attachment is an image or a document for an agent. It has either data or a url.
 type Attachment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1617,7 +1843,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1629,7 +1855,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1642,7 +1868,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{14}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Attachment) GetMimeType() string {
@@ -1698,7 +1924,7 @@ type McpServer struct {
 
 func (x *McpServer) Reset() {
 	*x = McpServer{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1936,7 @@ func (x *McpServer) String() string {
 func (*McpServer) ProtoMessage() {}
 
 func (x *McpServer) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1949,7 @@ func (x *McpServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServer.ProtoReflect.Descriptor instead.
 func (*McpServer) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{15}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *McpServer) GetName() string {
@@ -1800,7 +2026,7 @@ type InlineTool struct {
 
 func (x *InlineTool) Reset() {
 	*x = InlineTool{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1812,7 +2038,7 @@ func (x *InlineTool) String() string {
 func (*InlineTool) ProtoMessage() {}
 
 func (x *InlineTool) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1825,7 +2051,7 @@ func (x *InlineTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InlineTool.ProtoReflect.Descriptor instead.
 func (*InlineTool) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{16}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *InlineTool) GetName() string {
@@ -1876,7 +2102,7 @@ type ShellCall struct {
 
 func (x *ShellCall) Reset() {
 	*x = ShellCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1888,7 +2114,7 @@ func (x *ShellCall) String() string {
 func (*ShellCall) ProtoMessage() {}
 
 func (x *ShellCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1901,7 +2127,7 @@ func (x *ShellCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShellCall.ProtoReflect.Descriptor instead.
 func (*ShellCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{17}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ShellCall) GetCommand() string {
@@ -1950,7 +2176,7 @@ type SecretCall struct {
 
 func (x *SecretCall) Reset() {
 	*x = SecretCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1962,7 +2188,7 @@ func (x *SecretCall) String() string {
 func (*SecretCall) ProtoMessage() {}
 
 func (x *SecretCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1975,7 +2201,7 @@ func (x *SecretCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretCall.ProtoReflect.Descriptor instead.
 func (*SecretCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{18}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SecretCall) GetName() string {
@@ -1997,7 +2223,7 @@ type StepCall struct {
 
 func (x *StepCall) Reset() {
 	*x = StepCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2009,7 +2235,7 @@ func (x *StepCall) String() string {
 func (*StepCall) ProtoMessage() {}
 
 func (x *StepCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2022,7 +2248,7 @@ func (x *StepCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepCall.ProtoReflect.Descriptor instead.
 func (*StepCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{19}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *StepCall) GetName() string {
@@ -2043,7 +2269,7 @@ type TokenCall struct {
 
 func (x *TokenCall) Reset() {
 	*x = TokenCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2055,7 +2281,7 @@ func (x *TokenCall) String() string {
 func (*TokenCall) ProtoMessage() {}
 
 func (x *TokenCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2068,7 +2294,7 @@ func (x *TokenCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenCall.ProtoReflect.Descriptor instead.
 func (*TokenCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{20}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TokenCall) GetAudience() string {
@@ -2094,7 +2320,7 @@ type SleepCall struct {
 
 func (x *SleepCall) Reset() {
 	*x = SleepCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2106,7 +2332,7 @@ func (x *SleepCall) String() string {
 func (*SleepCall) ProtoMessage() {}
 
 func (x *SleepCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2119,7 +2345,7 @@ func (x *SleepCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SleepCall.ProtoReflect.Descriptor instead.
 func (*SleepCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{21}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SleepCall) GetKind() isSleepCall_Kind {
@@ -2184,7 +2410,7 @@ type HumanInputCall struct {
 
 func (x *HumanInputCall) Reset() {
 	*x = HumanInputCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2196,7 +2422,7 @@ func (x *HumanInputCall) String() string {
 func (*HumanInputCall) ProtoMessage() {}
 
 func (x *HumanInputCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2209,7 +2435,7 @@ func (x *HumanInputCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HumanInputCall.ProtoReflect.Descriptor instead.
 func (*HumanInputCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{22}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *HumanInputCall) GetPrompt() string {
@@ -2272,7 +2498,7 @@ type WorkflowCall struct {
 
 func (x *WorkflowCall) Reset() {
 	*x = WorkflowCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2284,7 +2510,7 @@ func (x *WorkflowCall) String() string {
 func (*WorkflowCall) ProtoMessage() {}
 
 func (x *WorkflowCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2297,7 +2523,7 @@ func (x *WorkflowCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowCall.ProtoReflect.Descriptor instead.
 func (*WorkflowCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{23}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WorkflowCall) GetMethod() string {
@@ -2365,7 +2591,7 @@ type UsageCall struct {
 
 func (x *UsageCall) Reset() {
 	*x = UsageCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2603,7 @@ func (x *UsageCall) String() string {
 func (*UsageCall) ProtoMessage() {}
 
 func (x *UsageCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2616,7 @@ func (x *UsageCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageCall.ProtoReflect.Descriptor instead.
 func (*UsageCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{24}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{25}
 }
 
 // BodyPart carries a body that may be too large for one line. The parts of one
@@ -2407,7 +2633,7 @@ type BodyPart struct {
 
 func (x *BodyPart) Reset() {
 	*x = BodyPart{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2419,7 +2645,7 @@ func (x *BodyPart) String() string {
 func (*BodyPart) ProtoMessage() {}
 
 func (x *BodyPart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2432,7 +2658,7 @@ func (x *BodyPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BodyPart.ProtoReflect.Descriptor instead.
 func (*BodyPart) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{25}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *BodyPart) GetOffset() uint32 {
@@ -2469,7 +2695,7 @@ type ArtifactCall struct {
 
 func (x *ArtifactCall) Reset() {
 	*x = ArtifactCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2481,7 +2707,7 @@ func (x *ArtifactCall) String() string {
 func (*ArtifactCall) ProtoMessage() {}
 
 func (x *ArtifactCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2494,7 +2720,7 @@ func (x *ArtifactCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactCall.ProtoReflect.Descriptor instead.
 func (*ArtifactCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{26}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ArtifactCall) GetName() string {
@@ -2549,7 +2775,7 @@ type ArtifactRef struct {
 
 func (x *ArtifactRef) Reset() {
 	*x = ArtifactRef{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2561,7 +2787,7 @@ func (x *ArtifactRef) String() string {
 func (*ArtifactRef) ProtoMessage() {}
 
 func (x *ArtifactRef) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2574,7 +2800,7 @@ func (x *ArtifactRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactRef.ProtoReflect.Descriptor instead.
 func (*ArtifactRef) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{27}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ArtifactRef) GetExpiresMs() int64 {
@@ -2621,7 +2847,7 @@ type ToolResult struct {
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2633,7 +2859,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2646,7 +2872,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{28}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ToolResult) GetId() uint32 {
@@ -2686,7 +2912,7 @@ type Finish struct {
 
 func (x *Finish) Reset() {
 	*x = Finish{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2698,7 +2924,7 @@ func (x *Finish) String() string {
 func (*Finish) ProtoMessage() {}
 
 func (x *Finish) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2711,7 +2937,7 @@ func (x *Finish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finish.ProtoReflect.Descriptor instead.
 func (*Finish) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{29}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Finish) GetKind() isFinish_Kind {
@@ -2774,7 +3000,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2786,7 +3012,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2799,7 +3025,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{30}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Failure) GetCode() string {
@@ -2834,7 +3060,7 @@ var File_trestle_host_v1_host_proto protoreflect.FileDescriptor
 
 const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\"\xe4\x01\n" +
+	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\"\xe4\x01\n" +
 	"\rWorkerMessage\x12.\n" +
 	"\x05start\x18\x01 \x01(\v2\x16.trestle.host.v1.StartH\x00R\x05start\x12.\n" +
 	"\x05reply\x18\x02 \x01(\v2\x16.trestle.host.v1.ReplyH\x00R\x05reply\x128\n" +
@@ -2916,7 +3142,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"4\n" +
 	"\x05Phase\x12\x1b\n" +
 	"\x04name\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x04name\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\xf9\x04\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\xb3\x05\n" +
 	"\x04Call\x12\x17\n" +
 	"\x02id\x18\x01 \x01(\rB\a\xbaH\x04*\x02(\x01R\x02id\x12\x1f\n" +
 	"\x05scope\x18( \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05scope\x122\n" +
@@ -2930,8 +3156,9 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\bworkflow\x18\b \x01(\v2\x1d.trestle.host.v1.WorkflowCallH\x00R\bworkflow\x122\n" +
 	"\x05token\x18\t \x01(\v2\x1a.trestle.host.v1.TokenCallH\x00R\x05token\x12;\n" +
 	"\bartifact\x18\x14 \x01(\v2\x1d.trestle.host.v1.ArtifactCallH\x00R\bartifact\x12/\n" +
-	"\x04step\x18) \x01(\v2\x19.trestle.host.v1.StepCallH\x00R\x04stepB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xd0\x05\n" +
+	"\x04step\x18) \x01(\v2\x19.trestle.host.v1.StepCallH\x00R\x04step\x128\n" +
+	"\asession\x182 \x01(\v2\x1c.trestle.host.v1.SessionCallH\x00R\asessionB\r\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xf8\x05\n" +
 	"\tAgentCall\x12$\n" +
 	"\x06prompt\x18\x01 \x01(\tB\f\xbaH\tr\a\x10\x01(\x80\x80\x80\bR\x06prompt\x12\x1c\n" +
 	"\x04name\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xc8\x01R\x04name\x12#\n" +
@@ -2952,8 +3179,23 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x03mcp\x18\x0e \x03(\v2\x1a.trestle.host.v1.McpServerB\b\xbaH\x05\x92\x01\x02\x102R\x03mcp\x12%\n" +
 	"\x06memory\x18\f \x01(\tB\b\xbaH\x05r\x03(\x80\bH\x00R\x06memory\x88\x01\x01\x12=\n" +
 	"\treasoning\x182 \x01(\v2\x1f.trestle.agentloop.v1.ReasoningR\treasoning\x12G\n" +
-	"\vattachments\x183 \x03(\v2\x1b.trestle.host.v1.AttachmentB\b\xbaH\x05\x92\x01\x02\x10dR\vattachmentsB\t\n" +
-	"\a_memory\"\x7f\n" +
+	"\vattachments\x183 \x03(\v2\x1b.trestle.host.v1.AttachmentB\b\xbaH\x05\x92\x01\x02\x10dR\vattachments\x12&\n" +
+	"\n" +
+	"session_id\x184 \x01(\tB\a\xbaH\x04r\x02\x18dR\tsessionIdB\t\n" +
+	"\a_memory\"\x9c\x03\n" +
+	"\vSessionCall\x12\x17\n" +
+	"\x02id\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18dR\x02id\x120\n" +
+	"\x04open\x18\x02 \x01(\v2\x1a.trestle.computer.v1.StartH\x00R\x04open\x124\n" +
+	"\x05close\x18\x03 \x01(\v2\x1c.trestle.computer.v1.NothingH\x00R\x05close\x12A\n" +
+	"\n" +
+	"screenshot\x18\x04 \x01(\v2\x1f.trestle.computer.v1.ScreenshotH\x00R\n" +
+	"screenshot\x12\x1c\n" +
+	"\bnavigate\x18\x05 \x01(\tH\x00R\bnavigate\x120\n" +
+	"\x03url\x18\x06 \x01(\v2\x1c.trestle.computer.v1.NothingH\x00R\x03url\x12\x1c\n" +
+	"\bevaluate\x18\a \x01(\tH\x00R\bevaluate\x12%\n" +
+	"\rconsole_since\x18\b \x01(\x01H\x00R\fconsoleSince\x12%\n" +
+	"\rnetwork_since\x18\t \x01(\x01H\x00R\fnetworkSinceB\r\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x7f\n" +
 	"\n" +
 	"Attachment\x12%\n" +
 	"\tmime_type\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\xc8\x01R\bmimeType\x12\x12\n" +
@@ -3069,7 +3311,7 @@ func file_trestle_host_v1_host_proto_rawDescGZIP() []byte {
 	return file_trestle_host_v1_host_proto_rawDescData
 }
 
-var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_trestle_host_v1_host_proto_goTypes = []any{
 	(*WorkerMessage)(nil),  // 0: trestle.host.v1.WorkerMessage
 	(*Start)(nil),          // 1: trestle.host.v1.Start
@@ -3085,71 +3327,80 @@ var file_trestle_host_v1_host_proto_goTypes = []any{
 	(*Phase)(nil),          // 11: trestle.host.v1.Phase
 	(*Call)(nil),           // 12: trestle.host.v1.Call
 	(*AgentCall)(nil),      // 13: trestle.host.v1.AgentCall
-	(*Attachment)(nil),     // 14: trestle.host.v1.Attachment
-	(*McpServer)(nil),      // 15: trestle.host.v1.McpServer
-	(*InlineTool)(nil),     // 16: trestle.host.v1.InlineTool
-	(*ShellCall)(nil),      // 17: trestle.host.v1.ShellCall
-	(*SecretCall)(nil),     // 18: trestle.host.v1.SecretCall
-	(*StepCall)(nil),       // 19: trestle.host.v1.StepCall
-	(*TokenCall)(nil),      // 20: trestle.host.v1.TokenCall
-	(*SleepCall)(nil),      // 21: trestle.host.v1.SleepCall
-	(*HumanInputCall)(nil), // 22: trestle.host.v1.HumanInputCall
-	(*WorkflowCall)(nil),   // 23: trestle.host.v1.WorkflowCall
-	(*UsageCall)(nil),      // 24: trestle.host.v1.UsageCall
-	(*BodyPart)(nil),       // 25: trestle.host.v1.BodyPart
-	(*ArtifactCall)(nil),   // 26: trestle.host.v1.ArtifactCall
-	(*ArtifactRef)(nil),    // 27: trestle.host.v1.ArtifactRef
-	(*ToolResult)(nil),     // 28: trestle.host.v1.ToolResult
-	(*Finish)(nil),         // 29: trestle.host.v1.Finish
-	(*Failure)(nil),        // 30: trestle.host.v1.Failure
-	nil,                    // 31: trestle.host.v1.Start.EnvEntry
-	nil,                    // 32: trestle.host.v1.McpServer.EnvEntry
-	nil,                    // 33: trestle.host.v1.McpServer.HeadersEntry
-	nil,                    // 34: trestle.host.v1.ShellCall.EnvEntry
-	(*v1.Error)(nil),       // 35: trestle.api.v1.Error
-	(*v11.Reasoning)(nil),  // 36: trestle.agentloop.v1.Reasoning
+	(*SessionCall)(nil),    // 14: trestle.host.v1.SessionCall
+	(*Attachment)(nil),     // 15: trestle.host.v1.Attachment
+	(*McpServer)(nil),      // 16: trestle.host.v1.McpServer
+	(*InlineTool)(nil),     // 17: trestle.host.v1.InlineTool
+	(*ShellCall)(nil),      // 18: trestle.host.v1.ShellCall
+	(*SecretCall)(nil),     // 19: trestle.host.v1.SecretCall
+	(*StepCall)(nil),       // 20: trestle.host.v1.StepCall
+	(*TokenCall)(nil),      // 21: trestle.host.v1.TokenCall
+	(*SleepCall)(nil),      // 22: trestle.host.v1.SleepCall
+	(*HumanInputCall)(nil), // 23: trestle.host.v1.HumanInputCall
+	(*WorkflowCall)(nil),   // 24: trestle.host.v1.WorkflowCall
+	(*UsageCall)(nil),      // 25: trestle.host.v1.UsageCall
+	(*BodyPart)(nil),       // 26: trestle.host.v1.BodyPart
+	(*ArtifactCall)(nil),   // 27: trestle.host.v1.ArtifactCall
+	(*ArtifactRef)(nil),    // 28: trestle.host.v1.ArtifactRef
+	(*ToolResult)(nil),     // 29: trestle.host.v1.ToolResult
+	(*Finish)(nil),         // 30: trestle.host.v1.Finish
+	(*Failure)(nil),        // 31: trestle.host.v1.Failure
+	nil,                    // 32: trestle.host.v1.Start.EnvEntry
+	nil,                    // 33: trestle.host.v1.McpServer.EnvEntry
+	nil,                    // 34: trestle.host.v1.McpServer.HeadersEntry
+	nil,                    // 35: trestle.host.v1.ShellCall.EnvEntry
+	(*v1.Error)(nil),       // 36: trestle.api.v1.Error
+	(*v11.Reasoning)(nil),  // 37: trestle.agentloop.v1.Reasoning
+	(*v12.Start)(nil),      // 38: trestle.computer.v1.Start
+	(*v12.Nothing)(nil),    // 39: trestle.computer.v1.Nothing
+	(*v12.Screenshot)(nil), // 40: trestle.computer.v1.Screenshot
 }
 var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	1,  // 0: trestle.host.v1.WorkerMessage.start:type_name -> trestle.host.v1.Start
 	2,  // 1: trestle.host.v1.WorkerMessage.reply:type_name -> trestle.host.v1.Reply
 	5,  // 2: trestle.host.v1.WorkerMessage.tool_call:type_name -> trestle.host.v1.ToolCall
 	6,  // 3: trestle.host.v1.WorkerMessage.cancel:type_name -> trestle.host.v1.Cancel
-	31, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
-	35, // 5: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
+	32, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
+	36, // 5: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
 	3,  // 6: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
 	4,  // 7: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
-	27, // 8: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
+	28, // 8: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
 	9,  // 9: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
 	10, // 10: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
 	11, // 11: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
 	12, // 12: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
-	28, // 13: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
-	29, // 14: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
-	25, // 15: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
+	29, // 13: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
+	30, // 14: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
+	26, // 15: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
 	8,  // 16: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
 	13, // 17: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
-	17, // 18: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
-	18, // 19: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
-	24, // 20: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
-	21, // 21: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
-	22, // 22: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
-	23, // 23: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
-	20, // 24: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
-	26, // 25: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
-	19, // 26: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
-	16, // 27: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
-	15, // 28: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
-	36, // 29: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
-	14, // 30: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
-	32, // 31: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
-	33, // 32: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
-	34, // 33: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
-	30, // 34: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	18, // 18: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
+	19, // 19: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
+	25, // 20: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
+	22, // 21: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
+	23, // 22: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
+	24, // 23: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
+	21, // 24: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
+	27, // 25: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
+	20, // 26: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
+	14, // 27: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
+	17, // 28: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
+	16, // 29: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
+	37, // 30: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
+	15, // 31: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
+	38, // 32: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
+	39, // 33: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
+	40, // 34: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
+	39, // 35: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
+	33, // 36: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
+	34, // 37: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
+	35, // 38: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
+	31, // 39: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_trestle_host_v1_host_proto_init() }
@@ -3193,13 +3444,24 @@ func file_trestle_host_v1_host_proto_init() {
 		(*Call_Token)(nil),
 		(*Call_Artifact)(nil),
 		(*Call_Step)(nil),
+		(*Call_Session)(nil),
 	}
 	file_trestle_host_v1_host_proto_msgTypes[13].OneofWrappers = []any{}
-	file_trestle_host_v1_host_proto_msgTypes[21].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[14].OneofWrappers = []any{
+		(*SessionCall_Open)(nil),
+		(*SessionCall_Close)(nil),
+		(*SessionCall_Screenshot)(nil),
+		(*SessionCall_Navigate)(nil),
+		(*SessionCall_Url)(nil),
+		(*SessionCall_Evaluate)(nil),
+		(*SessionCall_ConsoleSince)(nil),
+		(*SessionCall_NetworkSince)(nil),
+	}
+	file_trestle_host_v1_host_proto_msgTypes[22].OneofWrappers = []any{
 		(*SleepCall_DurationMs)(nil),
 		(*SleepCall_UntilMs)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[29].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[30].OneofWrappers = []any{
 		(*Finish_OutputJson)(nil),
 		(*Finish_Failure)(nil),
 	}
@@ -3209,7 +3471,7 @@ func file_trestle_host_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_host_v1_host_proto_rawDesc), len(file_trestle_host_v1_host_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   35,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -706,13 +706,13 @@ const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	" \x01(\tR\n" +
 	"workflowId\x12\x1a\n" +
 	"\bworkflow\x18\v \x01(\tR\bworkflow\x12\x19\n" +
-	"\bscope_id\x18\f \x01(\tR\ascopeId2\xb2\x03\n" +
+	"\bscope_id\x18\f \x01(\tR\ascopeId2\xbd\x03\n" +
 	"\x0eAttemptService\x12d\n" +
 	"\n" +
 	"RenewLease\x12$.trestle.runner.v1.RenewLeaseRequest\x1a%.trestle.runner.v1.RenewLeaseResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12g\n" +
 	"\vAwaitCancel\x12%.trestle.runner.v1.AwaitCancelRequest\x1a&.trestle.runner.v1.AwaitCancelResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x01\x12X\n" +
-	"\x06Report\x12 .trestle.runner.v1.ReportRequest\x1a!.trestle.runner.v1.ReportResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12w\n" +
-	"\bGetGrant\x12\".trestle.runner.v1.GetGrantRequest\x1a#.trestle.runner.v1.GetGrantResponse\"\"\x8a\xb2\x19\x1b\"\tagentloop\"\bartifact\"\x04auth\x90\x02\x01B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
+	"\x06Report\x12 .trestle.runner.v1.ReportRequest\x1a!.trestle.runner.v1.ReportResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12\x81\x01\n" +
+	"\bGetGrant\x12\".trestle.runner.v1.GetGrantRequest\x1a#.trestle.runner.v1.GetGrantResponse\",\x8a\xb2\x19%\"\tagentloop\"\bartifact\"\bcomputer\"\x04auth\x90\x02\x01B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
 	file_trestle_runner_v1_attempt_proto_rawDescOnce sync.Once

@@ -27,6 +27,7 @@ import (
 	"github.com/trestle-run/trestle/services/runner/worker/internal/journal"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/mcpclient"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/prompt"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/sessions"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/tools"
 )
 
@@ -38,9 +39,10 @@ type Team struct {
 	Gate gate.Gate
 	Emit func(*runnerv1.Event)
 	// Tools is where built-in tools work, less each agent's Cwd.
-	Tools   tools.Env
-	Package *os.Root
-	MCP     mcpclient.Env
+	Tools    tools.Env
+	Package  *os.Root
+	MCP      mcpclient.Env
+	Sessions *sessions.Sessions
 	// Remember adds a memory directory to what the workspace saves.
 	Remember func(dir string) error
 	Journal  *journal.Journal
@@ -72,16 +74,25 @@ type Agent struct {
 	transcript []*agentloopv1.Message
 	draft      draft
 	usage      *apiv1.Usage
+	// letGo frees its session for another agent.
+	letGo func()
 }
 
 // Hire checks a call's options and returns its agent, whose Answer must then be called.
 // Call it from one goroutine, in the program's order, which numbers the agents.
 func (t *Team) Hire(call *hostv1.AgentCall, scope string, inline Inline) (*Agent, error) {
 	a, err := t.prepare(call, inline)
-	if err == nil {
-		a.enlist(scope)
+	if err != nil {
+		return nil, err
 	}
-	return a, err
+	if a.letGo = func() {}; a.session != nil {
+		if a.letGo, err = a.session.Drive(); err != nil {
+			t.running.Add(-1)
+			return nil, err
+		}
+	}
+	a.enlist(scope)
+	return a, nil
 }
 
 // prepare returns an agent that counts as running, and has no record yet.

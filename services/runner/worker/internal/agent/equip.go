@@ -10,6 +10,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/skill"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/sessions"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/tools"
 )
 
@@ -24,6 +25,7 @@ type equipment struct {
 	builtins []string
 	inline   Inline
 	servers  []*hostv1.McpServer
+	session  *sessions.Session
 	// deferred are the tools that the model is shown only once it has found them.
 	deferred []tools.Tool
 	// replayed says of each inline tool whether its recorded calls are made again.
@@ -44,12 +46,18 @@ func (a *Agent) equip(inline Inline) (e equipment, err error) {
 	if e.env.Cwd, err = tools.CheckCwd(e.env.Root, e.env.Cell.Inside().Workspace, call.GetCwd()); err != nil {
 		return e, err
 	}
-	if e.tools, err = tools.Builtins(e.env, call.GetBuiltinSet(), call.GetBuiltinNames(), tools.Subagent(e.env, a.delegate), tools.RunCode(e.env, toolbox{a})); err != nil {
+	more, driving, err := a.equipSession(&e)
+	if err != nil {
+		return e, err
+	}
+	more = append(more, tools.Subagent(e.env, a.delegate), tools.RunCode(e.env, toolbox{a}))
+	if e.tools, err = tools.Builtins(e.env, call.GetBuiltinSet(), call.GetBuiltinNames(), more...); err != nil {
 		return e, err
 	}
 	for _, tool := range e.tools {
 		e.builtins = append(e.builtins, tool.Name)
 	}
+	e.tools = append(e.tools, driving...)
 	for _, name := range call.GetSkills() {
 		s, err := skill.Load(t.Package.FS(), name)
 		if err != nil {

@@ -29,8 +29,10 @@ const (
 
 // withoutCredentials is what tells one agent call from another.
 func withoutCredentials(call *hostv1.AgentCall) *hostv1.AgentCall {
-	if len(call.GetMcp()) > 0 {
-		call = proto.CloneOf(call)
+	if len(call.GetMcp()) > 0 || call.GetSessionId() != "" {
+		if call = proto.CloneOf(call); call.GetSessionId() != "" {
+			call.SessionId = "any" // It differs in each attempt.
+		}
 		for _, server := range call.GetMcp() {
 			server.Headers, server.Env = nil, nil
 		}

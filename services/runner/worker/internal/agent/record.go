@@ -84,12 +84,24 @@ func (a *Agent) runTools(ctx context.Context, calls []*agentloopv1.ToolCall) []*
 	written := a.beginWriting(ctx, calls, writers, &writing)
 	var group errgroup.Group
 	group.SetLimit(maxTools)
+	var ahead chan struct{} // Is closed when the last call that goes in order has ended.
 	for _, i := range due {
+		var before, ended chan struct{}
+		if tool, _ := a.tool(calls[i].GetName()); tool.InOrder {
+			ended = make(chan struct{})
+			before, ahead = ahead, ended
+		}
 		// The program's tools start in the model's order, which is how they are called again.
 		started := make(chan struct{})
 		begin := sync.OnceFunc(func() { close(started) })
 		group.Go(func() error {
 			defer begin()
+			if ended != nil {
+				defer close(ended)
+			}
+			if before != nil {
+				<-before
+			}
 			if results[i] = a.runTool(ctx, calls[i], begin); slices.Contains(writers, i) {
 				written[i] = proto.CloneOf(results[i])
 				writing.Done()

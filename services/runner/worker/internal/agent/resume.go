@@ -25,6 +25,8 @@ func (a *Agent) enlist(scope string) {
 		Blind: len(call.GetTools())+len(call.GetMcp()) > 0 && !t.Unrecorded})
 	if t.Unrecorded {
 		a.entry.Unrecorded()
+	} else if a.session != nil {
+		a.entry.Spoil(whyAfresh)
 	}
 	a.family = new(family)
 	a.identify(a.entry.Begin().GetAgentNumber())
@@ -42,6 +44,7 @@ func (a *Agent) identify(recorded uint32) {
 // there. Its reply is as from journal.Entry.Do.
 func (a *Agent) Answer(ctx context.Context) (*hostv1.Reply, error) {
 	defer a.team.running.Add(-1)
+	defer a.letGo()
 	defer a.entry.Close()
 	if err := a.rewind(ctx); err != nil {
 		return nil, err

@@ -49,6 +49,9 @@ func (a *Agent) order(task tools.Task) (*hostv1.AgentCall, error) {
 	if order.GetModel() == "" && order.GetProvider() == a.call.GetProvider() {
 		order.Model = a.call.GetModel()
 	}
+	if a.session != nil && a.session.Desktop {
+		order.SessionId = a.session.ID
+	}
 	if task.Memory != "" {
 		order.Memory = &task.Memory
 	}

@@ -18,6 +18,7 @@ import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/netguard"
@@ -58,6 +59,9 @@ type Executor struct {
 	Pool         *node.Pool
 	Packages     *packages.Cache
 	Workspaces   *workspace.Keeper
+	// Computer is nil if the worker knows of no such service.
+	Computer    computerv1.ComputerServiceClient
+	SessionWait time.Duration
 	// CheckpointDisk is nil unless the worker is self-hosted.
 	CheckpointDisk *workspace.Disk
 	CancelGrace    time.Duration

@@ -74,6 +74,8 @@ func (h *host) accept(call *hostv1.Call) work {
 		return h.workflow(call)
 	case *hostv1.Call_Token:
 		return func(ctx context.Context) (*hostv1.Reply, error) { return h.token(ctx, kind.Token) }
+	case *hostv1.Call_Session:
+		return func(ctx context.Context) (*hostv1.Reply, error) { return h.session(ctx, kind.Session) }
 	case *hostv1.Call_Usage:
 		return h.usage
 	case *hostv1.Call_Artifact:

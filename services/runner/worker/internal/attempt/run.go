@@ -21,6 +21,7 @@ import (
 	"github.com/trestle-run/trestle/services/runner/worker/internal/node"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/packages"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sandbox"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/sessions"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/tools"
 )
 
@@ -76,6 +77,10 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 		Environ: func(own map[string]string) []string { return node.Environ(a.process.Env, env.all, own) },
 		Warn:    func(code, text string) { a.reporter.Emit(journal.Notice(code, "%s", text)) },
 	}
+	team.Sessions = &sessions.Sessions{
+		Client: a.Computer, Patience: a.SessionWait, Network: a.network, Workspace: workspace, Cell: a.process.Cell, TempDir: a.process.Dirs.Temp,
+	}
+	defer team.Sessions.Close()
 	a.oversee(d, team)
 	if a.assignment.GetAttempt() > 1 {
 		if err := a.budget.Recall(wanted); err != nil {

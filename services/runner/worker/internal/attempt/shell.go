@@ -38,7 +38,7 @@ func (h *host) shell(ctx context.Context, call *hostv1.ShellCall) (*hostv1.Reply
 	stdout, stderr := &buffer{name: "stdout", limit: limit}, &buffer{name: "stderr", limit: limit}
 	result, err := shell.Run(ctx, h.process.Cell, shell.Request{
 		Role: sandbox.Shell, Script: call.GetCommand(), Dir: path.Join(workspace, cwd),
-		Env:     node.Environ(h.process.Env, h.env.all, call.GetEnv()),
+		Env:     node.Environ(h.process.Env, h.env.all, h.team.Sessions.Display(), call.GetEnv()),
 		Timeout: time.Duration(call.GetTimeoutMs()) * time.Millisecond, Stdout: stdout, Stderr: stderr,
 	})
 	return &hostv1.Reply{Kind: &hostv1.Reply_Shell{Shell: &hostv1.ShellResult{

@@ -34,6 +34,8 @@ func (w *world) DialLocal(_ context.Context, address netip.AddrPort) (net.Conn, 
 	return conn, other.Close()
 }
 
+func (w *world) Listens(port uint16) bool { return port == 3000 }
+
 func (w *world) rules(t *testing.T, level string, allow ...string) *egress.Rules {
 	t.Helper()
 	rules, err := egress.New(descriptor.Egress{Level: level, Allow: allow}, &netguard.Guard{
@@ -95,6 +97,34 @@ func TestDial(t *testing.T) {
 		}
 		if !slices.Equal(got, []string{c.want}) || strings.Contains(c.want, "workflow") && len(w.resolved) > 0 {
 			t.Errorf("%v: got %q, having looked up %q", c, got, w.resolved)
+		}
+	}
+}
+
+func TestDialForBrowser(t *testing.T) {
+	for _, c := range []struct {
+		level, allow, address string
+		named                 bool
+		want                  string
+	}{
+		{"full", "", "localhost:3000", false, "the cell"},
+		{"full", "", "app.localhost:3000", false, "the cell"},
+		{"full", "", "0.0.0.0:3000", false, "the cell"},
+		{"full", "", "127.0.0.1:6379", false, "not a public address"},
+		{"full", "", "127.0.0.1:6379", true, "no server of the run's"},
+		{"full", "", "inner.test:3000", true, "not a public address"},
+		{"full", "", "meta.test:80", true, "not a public address"},
+		{"full", "", "a.test:443", false, "203.0.113.7:443"},
+		{"none", "", "localhost:3000", false, "the cell"},
+		{"none", "", "localhost:6379", true, "no server of the run's"},
+		{"none", "", "a.test:443", true, "out of reach"},
+		{"custom", "localhost:8080", "localhost:8080", false, "127.0.0.1:8080"},
+	} {
+		w := new(world)
+		_, err := w.rules(t, c.level, strings.Fields(c.allow)...).Network(w).DialForBrowser(t.Context(), c.address, c.named)
+		got := strings.Join(w.dialled, " ")
+		if got != c.want && (got != "" || !strings.Contains(err.Error(), c.want)) {
+			t.Errorf("%v: dialled %q, with the error %v", c, got, err)
 		}
 	}
 }

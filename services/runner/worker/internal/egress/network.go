@@ -15,6 +15,7 @@ type dialer = func(ctx context.Context, network, address string) (net.Conn, erro
 // Cell is the part of a sandbox's cell that a Network uses.
 type Cell interface {
 	DialLocal(ctx context.Context, address netip.AddrPort) (net.Conn, error)
+	Listens(port uint16) bool
 }
 
 // Network is how the worker connects on an attempt's behalf. No two attempts

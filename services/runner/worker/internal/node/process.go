@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/workdir"
 	"github.com/trestle-run/trestle/sdk"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sandbox"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/workdir"
 )
 
 const (

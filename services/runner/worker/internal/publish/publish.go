@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"time"
@@ -61,6 +62,19 @@ func (p *Publisher) WriteText(ctx context.Context, name, contentType, text strin
 	}
 	defer body.Close()
 	a, url, _, err = p.store(ctx, File{Name: name, ContentType: contentType}, body)
+	return a, url, err
+}
+
+// WritePNG is Write for a screenshot.
+func (p *Publisher) WritePNG(ctx context.Context, number int32, png []byte) (a *artifactv1.Artifact, url string, err error) {
+	body, err := p.NewSpool()
+	if err != nil {
+		return nil, "", err
+	}
+	defer body.Close()
+	if _, err = body.Write(png); err == nil {
+		a, url, _, err = p.store(ctx, File{Name: fmt.Sprintf("screenshot-%d.png", number), ContentType: "image/png"}, body)
+	}
 	return a, url, err
 }
 

@@ -16,6 +16,7 @@ const (
 	insideTemp       = "/tmp"
 	insideProgram    = "/opt/trestle"
 	insideSupervisor = "/.trestle/supervisor"
+	nobody           = "65534"
 )
 
 type bubblewrap struct {
@@ -80,6 +81,10 @@ func (b *bubblewrap) open(dirs Dirs, l launcher) (*cell, error) {
 		"--bind", dirs.Temp, insideTemp,
 		"--ro-bind", dirs.Program, insideProgram,
 	}, host)
+	// A root with no capabilities misleads programs: tar fails to give files away, and xterm to set its groups.
+	if os.Geteuid() == 0 {
+		l.options = append(l.options, "--uid", nobody, "--gid", nobody)
+	}
 	return &cell{
 		host: dirs, inside: Dirs{Workspace: insideWorkspace, Temp: insideTemp, Program: insideProgram},
 		program: func(cmd Command) (tree, error) { return l.launch(cmd) },

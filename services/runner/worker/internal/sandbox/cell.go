@@ -28,12 +28,16 @@ type tree interface {
 	Process
 	// kill returns when all of them are gone.
 	kill() error
+	// root is the host's number for the process that the others descend from, or 0.
+	root() int
 }
 
 type cell struct {
 	host, inside Dirs
 	// network is nil unless the cell is isolated.
 	network *network
+	// keeper, if not 0, is a process that the trees descend from.
+	keeper int
 	// release, if set, ends what the cell's processes were started through.
 	release func() error
 	// supervise starts a supervisor with control as its descriptor 3.

@@ -77,7 +77,7 @@ func (l *landlock) Open(dirs Dirs) (Cell, error) {
 		return kept{p}, nil
 	}
 	return &cell{
-		host: dirs, inside: dirs, program: start,
+		host: dirs, inside: dirs, program: start, keeper: keeper.root(),
 		supervise: func(control, stderr *os.File) (tree, error) {
 			return start(Command{Args: []string{l.self, supervisorArg}, Dir: "/", Stderr: stderr, ExtraFiles: []*os.File{control}})
 		},
@@ -92,6 +92,7 @@ func (l *landlock) Open(dirs Dirs) (Cell, error) {
 type kept struct{ Process }
 
 func (k kept) kill() error { return k.Signal(syscall.SIGKILL) }
+func (kept) root() int     { return 0 }
 
 // auditArch is how seccomp names the architectures whose calls we know.
 var auditArch = map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}

@@ -21,6 +21,15 @@ type namespace struct {
 	pidfd int // of init; -1 once it is gone
 }
 
+func (n *namespace) root() int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.pidfd < 0 {
+		return 0
+	}
+	return n.init
+}
+
 func (n *namespace) findInit(info *os.File) error {
 	_ = info.SetDeadline(time.Now().Add(patience))
 	var report struct {

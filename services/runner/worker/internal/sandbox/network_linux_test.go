@@ -146,17 +146,10 @@ func TestAnIsolatedCellHasItsOwnLocalhost(t *testing.T) {
 
 func testListeners(t *testing.T, cell sandbox.Cell) {
 	t.Helper()
-	tcp, unix := must(cell.ListenTCP(t.Context(), 0)), must(cell.ListenUnix(".X11-unix/X0"))
-	for _, listener := range []net.Listener{tcp, unix} {
-		defer listener.Close()
-		go http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "worker ") })) //nolint:errcheck // Ends with the listener.
-	}
-	elsewhere := t.TempDir()
-	expect(t, cell, script(sandbox.Agent, fmt.Sprintf(`curl -sS %s; cd %q; curl -sS --unix-socket .X11-unix/X0 x; ln -s %q away`,
-		tcp.Addr(), cell.Inside().Temp, elsewhere)), "worker worker ", 0)
-	if _, err := cell.ListenUnix("away/socket"); err == nil || len(must(os.ReadDir(elsewhere))) > 0 {
-		t.Errorf("ListenUnix followed a link out of the cell: %v", err)
-	}
+	listener := must(cell.ListenTCP(t.Context(), 0))
+	defer listener.Close()
+	go http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "worker") })) //nolint:errcheck // Ends with the listener.
+	expect(t, cell, script(sandbox.Agent, "curl -sS "+listener.Addr().String()), "worker", 0)
 }
 
 func TestOnlyBubblewrapIsolates(t *testing.T) {

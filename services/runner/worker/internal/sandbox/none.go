@@ -60,6 +60,8 @@ type hostSupervisor struct {
 
 func (s hostSupervisor) Signal(signal syscall.Signal) error { return s.process.Signal(signal) }
 
+func (s hostSupervisor) root() int { return s.process.Pid }
+
 // kill only waits: the supervisor kills its commands once its socket is closed.
 func (s hostSupervisor) kill() error {
 	_ = s.Signal(syscall.SIGCONT)

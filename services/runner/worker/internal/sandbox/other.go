@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"os"
 	"runtime"
 
 	"github.com/trestle-run/trestle/internal/fault"
@@ -29,8 +28,6 @@ func (Limits) impose(int) error { return nil }
 // Orphans cannot be adopted here, so only process groups are tracked.
 func becomeSupervisor() error { return nil }
 
-func children() []int { return nil }
-
 // No cell is isolated here.
 type network struct{}
 
@@ -43,5 +40,3 @@ func (*network) listen(context.Context, netip.AddrPort) (net.Listener, error) {
 }
 
 func send(descriptor, int) error { return errors.ErrUnsupported }
-
-func pathOf(dir *os.File) string { return dir.Name() }

@@ -102,9 +102,9 @@ type Cell interface {
 	// ListenTCP offers the cell's processes a port of their 127.0.0.1; 0 picks
 	// one. Unless the cell is isolated, the whole host can connect to it.
 	ListenTCP(ctx context.Context, port uint16) (net.Listener, error)
-	// ListenUnix offers them a socket at a relative path in their Temp, and makes
-	// the directories above it. The caller closes either listener.
-	ListenUnix(name string) (net.Listener, error)
+	// Listens reports whether the cell's processes, and no others, listen on a
+	// port of the host's network.
+	Listens(port uint16) bool
 	// Close kills every process of the cell and returns when they are gone.
 	Close() error
 }

@@ -203,7 +203,7 @@ func (s *supervisor) killAll() {
 		for group := range s.groups {
 			_ = syscall.Kill(-group, syscall.SIGKILL)
 		}
-		for _, pid := range children() {
+		for _, pid := range children("/proc/self") {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
 		s.mu.Unlock()

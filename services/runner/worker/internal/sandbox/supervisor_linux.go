@@ -3,9 +3,6 @@ package sandbox
 import (
 	"errors"
 	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -39,18 +36,4 @@ func send(what descriptor, to int) (err error) {
 	}
 	defer unix.Close(fd)
 	return unix.Sendmsg(to, []byte{0}, unix.UnixRights(fd), nil, 0)
-}
-
-// children lists our child processes, including those that left their group.
-func children() (pids []int) {
-	lists, _ := filepath.Glob("/proc/self/task/*/children")
-	for _, list := range lists {
-		text, _ := os.ReadFile(list)
-		for field := range strings.FieldsSeq(string(text)) {
-			if pid, err := strconv.Atoi(field); err == nil {
-				pids = append(pids, pid)
-			}
-		}
-	}
-	return pids
 }

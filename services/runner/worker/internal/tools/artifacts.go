@@ -16,6 +16,8 @@ const KindArtifact = "artifact"
 type Artifacts interface {
 	// WriteText masks text and stores it.
 	WriteText(ctx context.Context, name, contentType, text string) (a *artifactv1.Artifact, url string, err error)
+	// WritePNG stores a screenshot, with a number in its name.
+	WritePNG(ctx context.Context, number int32, png []byte) (a *artifactv1.Artifact, url string, err error)
 	// Read returns the newest of a name, with up to limit of its first bytes.
 	Read(ctx context.Context, name string, limit int64) (*artifactv1.Artifact, []byte, error)
 }

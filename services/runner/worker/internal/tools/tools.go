@@ -26,6 +26,8 @@ type Tool struct {
 	// Idempotent lets a call that was cut off run again. NoFiles says that a
 	// tool which is not ReadOnly leaves the workspace alone.
 	Idempotent, NoFiles bool
+	// InOrder calls of one reply run one after another.
+	InOrder bool
 	// Looks marks the built-in tools that are ReadOnly, for the loop's guards.
 	Looks bool
 	// Run is safe for concurrent use. Its error is for the model to read,

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/trestle-run/trestle/internal/snapshot"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/workdir"
+	"github.com/trestle-run/trestle/internal/workdir"
 )
 
 // entryCost is charged for each file and directory, so that the limit bounds

@@ -1,11 +1,13 @@
-// Package workdir gives a worker a directory of its own, and clears away those
-// of workers that were killed.
+// Package workdir gives a worker or a computer replica a directory of its own,
+// and clears away those of others that were killed.
 package workdir
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -14,14 +16,16 @@ import (
 
 const prefix = "trestle-"
 
-// Dir is a directory that is locked for as long as its worker lives.
+// Dir is a directory that is locked for as long as its owner lives.
 type Dir struct {
 	Path string
 	lock *os.File
 }
 
-// Open makes a Dir in parent, which other workers may share.
+// Open makes a Dir in parent, which others may share. An empty parent means one
+// of this user's in the temporary directory.
 func Open(parent string) (*Dir, error) {
+	parent = cmp.Or(parent, filepath.Join(os.TempDir(), "trestle-worker-"+strconv.Itoa(os.Getuid())))
 	d, err := open(parent)
 	if err != nil {
 		return nil, fault.New(fault.Validation, "cannot work in %s: %v", parent, err).

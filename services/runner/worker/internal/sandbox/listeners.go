@@ -1,0 +1,62 @@
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+func (c *cell) Listens(port uint16) bool {
+	// All of them, or a run could open the host's port by taking it at another address.
+	others := listeners(port)
+	if len(others) == 0 {
+		return false
+	}
+	c.mu.Lock()
+	pids := []int{c.keeper}
+	for _, t := range c.trees {
+		pids = append(pids, t.root())
+	}
+	c.mu.Unlock()
+	for i := 0; i < len(pids) && len(others) > 0; i++ {
+		dir := fmt.Sprint("/proc/", pids[i])
+		pids = append(pids, children(dir)...)
+		descriptors, _ := filepath.Glob(dir + "/fd/*")
+		for _, descriptor := range descriptors {
+			target, _ := os.Readlink(descriptor)
+			delete(others, target)
+		}
+	}
+	return len(others) == 0
+}
+
+// listeners returns the host's sockets that listen on a port, as /proc names them. Without /proc there are none.
+func listeners(port uint16) map[string]bool {
+	const local, state, inode, listening = 1, 3, 9, "0A"
+	sockets, suffix := map[string]bool{}, fmt.Sprintf(":%04X", port)
+	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
+		text, _ := os.ReadFile(table)
+		for line := range strings.Lines(string(text)) {
+			if f := strings.Fields(line); len(f) > inode && f[state] == listening && strings.HasSuffix(f[local], suffix) {
+				sockets["socket:["+f[inode]+"]"] = true
+			}
+		}
+	}
+	return sockets
+}
+
+// children lists the children of a process in /proc, including those that left their group.
+func children(dir string) (pids []int) {
+	lists, _ := filepath.Glob(dir + "/task/*/children")
+	for _, list := range lists {
+		text, _ := os.ReadFile(list)
+		for field := range strings.FieldsSeq(string(text)) {
+			if pid, err := strconv.Atoi(field); err == nil {
+				pids = append(pids, pid)
+			}
+		}
+	}
+	return pids
+}

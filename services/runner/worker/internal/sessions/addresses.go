@@ -1,0 +1,121 @@
+package sessions
+
+import (
+	"context"
+	"crypto/rand"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"path"
+	"regexp"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/trestle-run/trestle/internal/fault"
+)
+
+const dialTimeout = 20 * time.Second
+
+// addresses is what the program has opened up to a browser by naming it.
+type addresses struct {
+	mu sync.Mutex
+	// named holds the host:port of each page that it went to.
+	named map[string]bool
+	// filesHost serves the workspace, once it has gone to a file. No page can guess it.
+	filesHost string
+	files     *bufconn.Listener
+}
+
+var schemeless = regexp.MustCompile(`^([\w.-]+)(:\d+)?([/?#]|$)`)
+
+// Resolve returns where the browser should go for an address as it was written.
+// Only a program may name a file, and only a program's word opens a port of the
+// worker's own loopback, which it could reach by itself.
+func (s *Session) Resolve(address string, byProgram bool) (string, error) {
+	address = strings.TrimSpace(address)
+	if m := schemeless.FindStringSubmatch(address); m != nil {
+		if _, err := netip.ParseAddr(m[1]); err == nil || !strings.Contains(m[1], ".") {
+			address = "http://" + address
+		} else {
+			address = "https://" + address
+		}
+	}
+	if strings.EqualFold(address, "about:blank") {
+		return "about:blank", nil
+	} else if byProgram && strings.HasPrefix(strings.ToLower(address), "data:") {
+		return address, nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// Browsers take a stray percent sign, and Go does not.
+	u, err := url.Parse(strings.ReplaceAll(address, "%", "%25"))
+	switch {
+	case err == nil && u.Scheme == "file" && byProgram:
+		return s.fileAddress(address)
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
+		return "", fault.New(fault.Validation, "the browser does not go to that address").WithHint("give an http: or https: address, such as https://example.com/")
+	case byProgram:
+		port := u.Port()
+		if port == "" {
+			port = map[string]string{"http": "80", "https": "443"}[u.Scheme]
+		}
+		if s.named == nil {
+			s.named = map[string]bool{}
+		}
+		s.named[net.JoinHostPort(strings.ToLower(u.Hostname()), port)] = true
+	}
+	return address, nil
+}
+
+// fileAddress serves the workspace in place of the replica's disk, which is not the run's.
+func (s *Session) fileAddress(address string) (string, error) {
+	workspace := s.all.Cell.Inside().Workspace
+	u, err := url.Parse(address)
+	if err != nil || !strings.HasPrefix(path.Clean(u.Path)+"/", workspace+"/") {
+		return "", fault.New(fault.Validation, "a file: address must lead into the workspace, %s", workspace).WithHint("make it with pathToFileURL() from node:url")
+	}
+	if s.files == nil {
+		s.filesHost, s.files = strings.ToLower(rand.Text())+".localhost", bufconn.Listen(64<<10)
+		server := &http.Server{Handler: http.FileServerFS(workspaceFS{s.all.Workspace}), ReadHeaderTimeout: time.Minute}
+		go func() { _ = server.Serve(s.files) }() // Ends with Close.
+		context.AfterFunc(s.life, func() { _ = server.Close() })
+	}
+	u.Scheme, u.Host, u.Path, u.RawPath = "http", s.filesHost, strings.TrimPrefix(path.Clean(u.Path), workspace), ""
+	return u.String(), nil
+}
+
+// Shown is the inverse of Resolve.
+func (s *Session) Shown(address string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.files == nil {
+		return address
+	}
+	return strings.ReplaceAll(address, "http://"+s.filesHost, "file://"+s.all.Cell.Inside().Workspace)
+}
+
+// workspaceFS does not wait on a pipe that the run has left.
+type workspaceFS struct{ root *os.Root }
+
+func (w workspaceFS) Open(name string) (fs.File, error) {
+	return w.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
+func (s *Session) dial(address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(s.life, dialTimeout)
+	defer cancel()
+	s.mu.Lock()
+	named, files, isFiles := s.named[address], s.files, address == s.filesHost+":80"
+	s.mu.Unlock()
+	if files != nil && isFiles {
+		return files.DialContext(ctx)
+	}
+	return s.all.Network.DialForBrowser(ctx, address, named)
+}
