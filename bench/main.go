@@ -28,6 +28,8 @@ var benchmarks = []struct {
 	{"waiting-restart", waitingRestart},
 	{"resume-agent", resumeAgent},
 	{"redaction", redaction},
+	{"browser-open", browserOpen},
+	{"browser-snapshot", browserSnapshot},
 }
 
 // bench is what one benchmark works with. Its directory is its own.

@@ -24,7 +24,9 @@ func (c *client) picture(p *played, name string) image.Image {
 	return nil
 }
 
-func (c *client) pictureSize(p *played, name string) string { return c.picture(p, name).Bounds().Size().String() }
+func (c *client) pictureSize(p *played, name string) string {
+	return c.picture(p, name).Bounds().Size().String()
+}
 
 // The terminal reports the mouse, so what it reads shows the pointer's work too.
 const terminal = importComputer + `const desktop = await computer.openDesktop();

@@ -39,7 +39,9 @@ var flags = []string{
 	"--disable-breakpad", "--disable-extensions", "--disable-component-extensions-with-background-pages", "--disable-default-apps",
 	"--disable-auto-reload", "--disable-popup-blocking", "--disable-hang-monitor", "--disable-back-forward-cache", "--disable-search-engine-choice-screen",
 	"--disable-background-timer-throttling", "--disable-backgrounding-occluded-windows", "--disable-renderer-backgrounding",
-	"--disable-features=Translate,MediaRouter,OptimizationHints,AutofillServerCommunication,HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,PaintHolding,Prerender2",
+	"--disable-features=Translate,MediaRouter,OptimizationHints,AutofillServerCommunication,HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,PaintHolding,Prerender2," +
+		// Its own toolbar, which nobody sees, would take half of its start-up.
+		"WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI,PreloadTopChromeWebUI,SpareRendererForSitePerProcess",
 	// It has no network of its own: only a browser context that is given a proxy gets out.
 	"--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic", "--no-proxy-server",
 	"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",

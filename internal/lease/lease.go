@@ -131,12 +131,15 @@ func (r Redis) Holder(ctx context.Context, key string) (string, error) {
 // Holders implements Store.
 func (r Redis) Holders(ctx context.Context, prefix string) (holders []string, _ error) {
 	var keys []string
-	scan := r.Client.Scan(ctx, 0, keyPrefix+prefix+"*", 1000).Iterator()
-	for scan.Next(ctx) {
-		keys = append(keys, scan.Val())
+	for cursor, more := uint64(0), true; more; more = cursor != 0 {
+		page, next, err := r.Client.Scan(ctx, cursor, keyPrefix+prefix+"*", 1000).Result()
+		if err != nil {
+			return nil, unavailable(err)
+		}
+		keys, cursor = append(keys, page...), next
 	}
-	if len(keys) == 0 || scan.Err() != nil {
-		return nil, unavailable(scan.Err())
+	if len(keys) == 0 {
+		return nil, nil
 	}
 	slices.Sort(keys) // A scan may give a key twice.
 	values, err := r.Client.MGet(ctx, slices.Compact(keys)...).Result()

@@ -93,7 +93,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.IntVar(&c.Slots, "slots", max(16, 4*runtime.GOMAXPROCS(0)), "how many runs to execute at once")
 	f.IntVar(&c.MaxWaiting, "max-waiting", 500, "with this many runs waiting in their processes, take only child runs")
 	f.DurationVar(&c.LongSleep, "long-sleep", 30*time.Second, "from this length a sleep saves the workspace and gives up its slot")
-	f.StringSliceVar(&c.FetchAllow, "fetch-allow", nil, "private address `RANGES` that agents' webfetch and http may reach, such as 10.0.0.0/8")
+	f.StringSliceVar(&c.FetchAllow, "fetch-allow", nil, "private address `RANGES` that agents' webfetch and http, and browsers, may reach, such as 10.0.0.0/8")
 	f.StringVar(&c.SearchURL, "search-url", "", "`URL` of a SearXNG's search page, which gives agents web_search")
 	f.StringVar(&c.SearchKey, "search-key", "", "a Brave Search API `KEY`, which gives agents web_search")
 	f.DurationVar(&c.MCPTimeout, "mcp-timeout", time.Minute, "how long an MCP server may take to answer")

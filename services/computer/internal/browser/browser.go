@@ -112,7 +112,8 @@ func (b *Browser) prepare(ctx context.Context) error {
 	if !b.proxy.greeted.Load() {
 		return errors.New("it does not use the proxy that it is given")
 	}
-	return b.Call(ctx, t.session, "Fetch.disable", nil, nil)
+	b.Send(t.session, "Fetch.disable", nil)
+	return b.catchUp(ctx, t)
 }
 
 // Begin gives the browser to a session.

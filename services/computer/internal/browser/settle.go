@@ -79,7 +79,7 @@ func (b *Browser) settle(ctx context.Context, t *tab, lull time.Duration) error 
 	began := time.Now()
 	// A form is submitted a moment after its click. A tab that is leaving does not answer.
 	flush, cancel := context.WithTimeout(ctx, softWait/4)
-	_ = b.Call(flush, t.session, "Runtime.evaluate", args{"expression": "new Promise((r) => setTimeout(r))", "awaitPromise": true}, nil)
+	_ = b.catchUp(flush, t)
 	cancel()
 	for softEnd, idle := began.Add(softWait), false; time.Since(began) < maxSettle; {
 		next, hard, late := b.pending(began, softEnd)

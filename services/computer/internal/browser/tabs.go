@@ -119,8 +119,15 @@ func (b *Browser) openTab(ctx context.Context) (t *tab, err error) {
 	err = b.Call(ctx, "", "Target.createTarget", args{"url": "about:blank", "browserContextId": b.context}, nil)
 	if b.locked(func() { t = b.current }); t == nil && err == nil {
 		err = failure("the browser opened no tab")
+	} else if err == nil {
+		err = b.catchUp(ctx, t) // A renderer that is navigated while it starts may crash.
 	}
 	return t, err
+}
+
+// catchUp returns when a tab's renderer has done what it was sent, and what that put in its queue.
+func (b *Browser) catchUp(ctx context.Context, t *tab) error {
+	return b.Call(ctx, t.session, "Runtime.evaluate", args{"expression": "new Promise((r) => setTimeout(r))", "awaitPromise": true}, nil)
 }
 
 func (b *Browser) changeTab(ctx context.Context, t *tab, change *computerv1.TabChange) (err error) {

@@ -41,24 +41,31 @@ func (d *Desktop) keyboard(ctx context.Context) (*keyboard, error) {
 
 // find returns the keys to hold for a symbol. One that the layout lacks is put on a key that had no meaning.
 func (k *keyboard) find(ctx context.Context, sym xproto.Keysym) ([]xproto.Keycode, error) {
-	for level := range min(2, k.levels) {
-		for i := level; i < len(k.syms); i += k.levels {
-			if code := k.first + xproto.Keycode(i/k.levels); k.syms[i] != sym {
-				continue
-			} else if at := slices.Index(k.borrowed, code); at >= 0 {
-				return k.borrow(ctx, at, sym)
-			} else if level == 0 || sym == xproto.Keysym(keys.Shift.Keysym) {
-				return []xproto.Keycode{code}, nil
-			} else {
-				shift, err := k.find(ctx, xproto.Keysym(keys.Shift.Keysym))
-				return append(shift, code), err
-			}
-		}
+	code, shifted := k.lookUp(sym)
+	if at := slices.Index(k.borrowed, code); at >= 0 {
+		return k.borrow(ctx, at, sym)
+	} else if shifted {
+		shift, _ := k.lookUp(xproto.Keysym(keys.Shift.Keysym))
+		return []xproto.Keycode{shift, code}, nil
+	} else if code != 0 {
+		return []xproto.Keycode{code}, nil
 	}
 	if len(k.borrowed) == 0 {
 		return nil, fault.New(fault.Unsupported, "the display's keyboard has no key for a character, and none to spare")
 	}
 	return k.borrow(ctx, 0, sym)
+}
+
+// lookUp returns the key that has a symbol, or 0.
+func (k *keyboard) lookUp(sym xproto.Keysym) (code xproto.Keycode, shifted bool) {
+	for level := range min(2, k.levels) {
+		for i := level; i < len(k.syms); i += k.levels {
+			if k.syms[i] == sym {
+				return k.first + xproto.Keycode(i/k.levels), level == 1
+			}
+		}
+	}
+	return 0, false
 }
 
 func (k *keyboard) borrow(ctx context.Context, at int, sym xproto.Keysym) ([]xproto.Keycode, error) {

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -162,6 +161,3 @@ func (n *network) dial(ctx context.Context, address netip.AddrPort) (net.Conn, e
 	defer file.Close()
 	return net.FileConn(file)
 }
-
-// pathOf names an open directory, in few enough bytes for a socket's address.
-func pathOf(dir *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(dir.Fd())) }
