@@ -9,16 +9,19 @@ import (
 	"sync"
 )
 
-// Name is what programs import.
-const Name = "@trestle/sdk"
+// Name is what programs import, and DefineName what declarative workflows do.
+const (
+	Name       = "@trestle/sdk"
+	DefineName = Name + "/define"
+)
 
 // HostFile is the file of Runtime that Node is started with.
 const HostFile = "host.mjs"
 
-//go:embed typescript/src/*.ts
+//go:embed typescript/src
 var public embed.FS
 
-//go:embed typescript/host/*.ts
+//go:embed typescript/host
 var host embed.FS
 
 // Source returns the TypeScript sources of the SDK; index.ts is at its root.
@@ -32,7 +35,7 @@ func Source() fs.FS {
 
 // Exports maps each import name to the names that it exports at run time.
 func Exports() map[string][]string {
-	return map[string][]string{Name: library().exports}
+	return map[string][]string{Name: library().exports, DefineName: defineLibrary().exports}
 }
 
 // Runtime returns the files of a program directory, by slash-separated path:
@@ -42,15 +45,22 @@ func Runtime() map[string][]byte {
 	return map[string][]byte{
 		HostFile:              hostProgram().code,
 		dir + "/index.mjs":    library().code,
-		dir + "/package.json": fmt.Appendf(nil, `{"name":%q,"type":"module","exports":"./index.mjs"}`, Name),
+		dir + "/define.mjs":   defineLibrary().code,
+		"interpreted.mjs":     defineHost().code,
+		dir + "/package.json": fmt.Appendf(nil, `{"name":%q,"type":"module","exports":{".":"./index.mjs","./define":"./define.mjs"}}`, Name),
 	}
 }
+
+// Describer returns the module that loads a bundle, and writes its definition to a file.
+func Describer() []byte { return compile("typescript/host/define/describe.ts").code }
 
 // CodeHost returns the module that runs the code of an agent's run_code.
 func CodeHost() string { return string(codeHost().code) }
 
 var (
-	codeHost    = sync.OnceValue(func() module { return compile("typescript/host/code.ts") })
-	library     = sync.OnceValue(func() module { return compile("typescript/src/index.ts") })
-	hostProgram = sync.OnceValue(func() module { return compile("typescript/host/main.ts") })
+	codeHost      = sync.OnceValue(func() module { return compile("typescript/host/code.ts") })
+	library       = sync.OnceValue(func() module { return compile("typescript/src/index.ts") })
+	defineLibrary = sync.OnceValue(func() module { return compile("typescript/src/define/index.ts") })
+	defineHost    = sync.OnceValue(func() module { return compile("typescript/host/define/interpreted.ts") })
+	hostProgram   = sync.OnceValue(func() module { return compile("typescript/host/main.ts") })
 )

@@ -1,11 +1,13 @@
 // Package bundle builds a package directory into an archive.
 //
 // The archive runs with no install, and the same files give the same bytes
-// wherever the directory lies. None of the package's code is run, and nothing
-// is written to its directory.
+// wherever the directory lies. Nothing is written to the directory, and none of
+// its code is run unless it imports the declarative API.
 package bundle
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +17,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/trestle-run/trestle/internal/definition"
 	"github.com/trestle-run/trestle/internal/descriptor"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/pack"
@@ -26,11 +29,14 @@ type Options struct {
 	// SDKExports maps an import path, such as "@trestle/sdk", to the names
 	// that it exports at run time.
 	SDKExports map[string][]string
+	// Node is the command that loads a declarative package; empty means "node".
+	Node string
 }
 
 // Result is a built package.
 type Result struct {
 	Descriptor *descriptor.Descriptor
+	Definition *definition.Definition // nil for a program
 	Archive    []byte
 	Digest     string
 	Files      []string // shipped beside the bundle, sorted
@@ -54,7 +60,20 @@ func Build(dir string, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.descriptorFile != "" && !code.hasDefault {
+	if code.declares {
+		described, err := load(t, code, cmp.Or(opts.Node, "node"))
+		if err == nil && described.Definition != nil {
+			err = p.declare(described)
+		}
+		if err != nil {
+			return nil, err
+		}
+		code.warnings = append(code.warnings, described.Warnings...)
+	}
+	if p.descriptor == nil {
+		return nil, t.noDescriptor()
+	}
+	if p.descriptorFile != "" && !code.hasDefault && p.definition == nil {
 		return nil, fault.New(fault.Validation, "%s has no default export, so there is nothing to run", p.entry).
 			WithHint("add `export default async function run(input, context) { ... }`")
 	}
@@ -63,20 +82,22 @@ func Build(dir string, opts Options) (*Result, error) {
 		return nil, err
 	}
 	skills, err := skill.List(os.DirFS(t.root.real))
-	if err != nil {
+	if err != nil && p.definition == nil { // skills() has warned of those that it skips.
 		return nil, err
 	}
 	archive, err := pack.Write(pack.Package{
-		Descriptor: p.descriptor, Entry: p.entry, Bundle: code.bundle, SourceMap: code.sourceMap, Files: files,
+		Descriptor: p.descriptor, Entry: p.entry, Bundle: code.bundle, SourceMap: code.sourceMap, Files: files, Definition: p.definitionJSON,
 	})
 	if err != nil {
 		return nil, err
 	}
-	result := &Result{Descriptor: p.descriptor, Archive: archive, Digest: pack.Digest(archive), Skills: skills}
+	result := &Result{Descriptor: p.descriptor, Definition: p.definition, Archive: archive, Digest: pack.Digest(archive), Skills: skills}
 	for _, f := range files {
 		result.Files = append(result.Files, f.Path)
 	}
-	result.Warnings = append(code.warnings, strayFolders(result.Files, skills)...)
+	if result.Warnings = code.warnings; p.definition == nil {
+		result.Warnings = append(result.Warnings, strayFolders(result.Files, skills)...)
+	}
 	return result, nil
 }
 
@@ -111,9 +132,13 @@ func openTree(dir string) (*tree, error) {
 
 // A program is a descriptor and the entry that it goes with.
 type program struct {
-	descriptor     *descriptor.Descriptor
-	descriptorFile string // "" for the meta form
+	descriptor     *descriptor.Descriptor // nil until a definition supplies it
+	descriptorFile string                 // "" for the meta form
 	entry          string
+	// A declarative one also has these, with the files that its capabilities need.
+	definition     *definition.Definition
+	definitionJSON json.RawMessage
+	needs          []string
 }
 
 var defaultEntries = []string{
@@ -148,15 +173,18 @@ func (t *tree) findProgram() (program, error) {
 	return p, err
 }
 
-func (t *tree) findMeta() (program, error) {
-	none := fault.New(fault.Validation, "%s has no workflow.jsonc, and no entry with `export const meta`", t.root.real).
+func (t *tree) noDescriptor() error {
+	return fault.New(fault.Validation, "%s has no workflow.jsonc, and no entry with `export const meta` or a definition", t.root.real).
 		WithHint(`add a workflow.jsonc such as {"slug": "my-workflow", "triggers": [{"kind": "manual"}]}, or start with ` + "`trestle init`")
+}
+
+func (t *tree) findMeta() (program, error) {
 	entry, err := t.findEntry("")
 	if err != nil {
 		return program{}, err
 	}
 	if entry == "" {
-		return program{}, none
+		return program{}, t.noDescriptor()
 	}
 	source, err := t.read(entry)
 	if err != nil {
@@ -167,7 +195,7 @@ func (t *tree) findMeta() (program, error) {
 	case err != nil:
 		return program{}, err
 	case !found:
-		return program{}, none
+		return program{entry: entry}, nil
 	case d.Entry != "" && d.Entry != entry:
 		return program{}, fault.New(fault.Validation, "%s: meta.entry is %q, but the file that exports meta is the entry", entry, d.Entry).
 			WithHint("remove entry, or move meta to a workflow.jsonc")

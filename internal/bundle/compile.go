@@ -16,6 +16,7 @@ import (
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/pack"
 	"github.com/trestle-run/trestle/internal/textfile"
+	"github.com/trestle-run/trestle/sdk"
 )
 
 // prelude gives CommonJS code what an ES module lacks. esbuild keeps the name
@@ -29,6 +30,7 @@ const __trestle_dirname = __trestle_filename.slice(0, -"/` + pack.BundleFile + `
 type compiled struct {
 	bundle, sourceMap []byte
 	hasDefault        bool
+	declares          bool     // it imports the declarative API
 	sources           []string // the bundled files that lie in the package
 	warnings          []string
 }
@@ -69,6 +71,7 @@ func compile(t *tree, entry string, opts Options) (*compiled, error) {
 		return nil, fmt.Errorf("read esbuild's metafile: %w", err)
 	}
 	out := &compiled{hasDefault: slices.Contains(meta.Outputs[pack.BundleFile].Exports, "default")}
+	_, out.declares = meta.Inputs[sdkNamespace+":"+sdk.DefineName]
 	for _, file := range built.OutputFiles {
 		switch filepath.Base(file.Path) {
 		case pack.BundleFile:

@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,16 +9,12 @@ import (
 	"github.com/evanw/esbuild/pkg/api"
 
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/sdk"
 )
 
-const (
-	sdkPath      = "@trestle/sdk"
-	sdkAlias     = "@boardwalk-labs/workflow"
-	sdkNamespace = "trestle"
-)
+const sdkNamespace = "trestle"
 
-// notYet are the import paths of declarative agents.
-var notYet = []string{"@trestle/sdk/define", "@nylorun/agents", "@nylorun/agents/define"}
+var aliases = map[string]string{"@boardwalk-labs/workflow": sdk.Name, "@nylorun/agents": sdk.DefineName, "@nylorun/agents/define": sdk.DefineName}
 
 // sdkPlugin leaves the SDK for the platform to supply, whatever node_modules
 // holds. Imports go through a shim that lists the SDK's exports, because
@@ -27,16 +24,13 @@ func sdkPlugin(exports map[string][]string) api.Plugin {
 	return api.Plugin{Name: "sdk", Setup: func(build api.PluginBuild) {
 		filter := api.OnResolveOptions{Filter: `^(@trestle/sdk|@boardwalk-labs/workflow|@nylorun/agents)(/|$)`}
 		build.OnResolve(filter, func(args api.OnResolveArgs) (api.OnResolveResult, error) {
-			name := strings.Replace(args.Path, sdkAlias, sdkPath, 1)
+			name := cmp.Or(aliases[args.Path], args.Path)
 			_, supplied := exports[name]
 			switch {
 			case args.Namespace == sdkNamespace:
 				return api.OnResolveResult{Path: name, External: true}, nil
-			case slices.Contains(notYet, name):
-				return api.OnResolveResult{}, fault.New(fault.Unsupported, "%q (declarative agents and flows) is not supported yet", args.Path).
-					WithHint("call agent() from %q", sdkPath)
 			case !supplied:
-				return api.OnResolveResult{}, fault.New(fault.Validation, "the platform supplies no %q", args.Path).WithHint("import from %q", sdkPath)
+				return api.OnResolveResult{}, fault.New(fault.Validation, "the platform supplies no %q", args.Path).WithHint("import from %q or %q", sdk.Name, sdk.DefineName)
 			}
 			return api.OnResolveResult{Path: name, Namespace: sdkNamespace}, nil
 		})

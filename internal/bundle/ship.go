@@ -21,7 +21,7 @@ func (t *tree) collect(p program, sources []string) ([]pack.File, error) {
 	}
 	// Agents read AGENTS.md by its exact name.
 	docs = slices.DeleteFunc(docs, func(name string) bool { return strings.EqualFold(name, "AGENTS.md") && name != "AGENTS.md" })
-	for _, name := range slices.Concat(docs, sources, []string{p.descriptorFile, p.entry, skill.Dir}) {
+	for _, name := range slices.Concat(docs, sources, p.needs, []string{p.descriptorFile, p.entry, skill.Dir}) {
 		if name == "" || pack.Excluded(name) || !t.exists(name) {
 			continue
 		}

@@ -31,7 +31,7 @@ const tsconfig = `{
     "module": "preserve",
     "skipLibCheck": true,
     "types": ["node"],
-    "paths": { "@trestle/sdk": ["./` + typesDir + `/index.ts"] }
+    "paths": { "@trestle/sdk": ["./` + typesDir + `/index.ts"], "@trestle/sdk/define": ["./` + typesDir + `/define/index.ts"] }
   },
   "include": ["src"]
 }

@@ -105,6 +105,7 @@ func (p *Platform) startRunner(ctx context.Context) error {
 		return err
 	}
 	config := p.config.Runner
+	config.OnlyImage = &p.config.Worker.Image
 	if config.PublicURL == "" {
 		config.PublicURL = p.URL
 	}

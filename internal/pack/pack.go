@@ -27,8 +27,9 @@ const (
 	SourceMapFile = BundleFile + ".map"
 )
 
-// Format is the archive format that Write produces, and the newest that is read.
-const Format = 1
+// Format is the newest archive format. It adds the definition to format 1, in
+// which a program is still written.
+const Format = 2
 
 // Limits on a package.
 const (
@@ -57,12 +58,15 @@ type Package struct {
 	Bundle     []byte
 	SourceMap  []byte
 	Files      []File
+	// Definition is nil for a program.
+	Definition json.RawMessage
 }
 
 type manifest struct {
 	Format     int             `json:"format"`
 	Descriptor json.RawMessage `json:"descriptor"`
 	Entry      string          `json:"entry"`
+	Definition json.RawMessage `json:"definition,omitempty"`
 }
 
 // Write returns the archive of p. The order of p.Files does not matter. Paths
@@ -74,7 +78,11 @@ func Write(p Package) ([]byte, error) {
 	var head bytes.Buffer
 	enc := json.NewEncoder(&head)
 	enc.SetEscapeHTML(false) // keeps the descriptor's canonical text
-	if err := enc.Encode(manifest{Format, p.Descriptor.JSON(), p.Entry}); err != nil {
+	m := manifest{1, p.Descriptor.JSON(), p.Entry, p.Definition}
+	if p.Definition != nil {
+		m.Format = Format
+	}
+	if err := enc.Encode(m); err != nil {
 		return nil, fmt.Errorf("encode the manifest: %w", err)
 	}
 	files := append([]File{{Path: BundleFile, Data: p.Bundle}, {Path: SourceMapFile, Data: p.SourceMap}}, p.Files...)

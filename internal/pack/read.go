@@ -14,12 +14,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/trestle-run/trestle/internal/definition"
 	"github.com/trestle-run/trestle/internal/descriptor"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/textfile"
 )
 
-const maxManifestBytes = descriptor.MaxBytes + 64<<10
+const maxManifestBytes = descriptor.MaxBytes + definition.MaxBytes + 64<<10
 
 // Contents describes a valid archive.
 type Contents struct {
@@ -30,6 +31,8 @@ type Contents struct {
 	Readme string
 	// Files are the shipped paths, sorted, without the manifest and the bundle.
 	Files []string
+	// Definition is valid, or nil for a program.
+	Definition json.RawMessage
 }
 
 // Inspect checks an archive as it streams by. A bad archive gives a VALIDATION
@@ -167,7 +170,16 @@ func readManifest(raw []byte) (*Contents, error) {
 	if err != nil {
 		return nil, fault.New(fault.Validation, "the package's descriptor is not valid:\n%v", err)
 	}
-	return &Contents{Descriptor: d, Entry: m.Entry}, nil
+	if m.Definition != nil {
+		declared, err := definition.Parse(m.Definition)
+		if err == nil {
+			err = declared.Unsupported(d)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return &Contents{Descriptor: d, Entry: m.Entry, Definition: m.Definition}, nil
 }
 
 // A meter fails once more than MaxArchiveBytes have passed through it. It keeps

@@ -19,12 +19,12 @@ const MaxFileBytes = 8 << 20
 // Body returns SKILL.md without its front matter, and the paths of the skill's
 // other files, relative to its folder and sorted.
 func (s Skill) Body(fsys fs.FS) (body string, files []string, err error) {
-	main, err := mainFile(fsys, s.Folder)
+	main, err := mainFile(fsys, s.dir())
 	if err != nil {
 		return "", nil, err
 	}
 	if main == "" {
-		return "", nil, unreadable(Dir+"/"+s.Folder+"/SKILL.md", fs.ErrNotExist)
+		return "", nil, unreadable(s.dir()+"/SKILL.md", fs.ErrNotExist)
 	}
 	doc, err := readDocument(fsys, main)
 	if err != nil {
@@ -50,12 +50,18 @@ func (s Skill) File(fsys fs.FS, name string) (string, error) {
 		return "", fault.New(fault.Validation, "the skill %q has no file %q", s.Name, name).
 			WithHint("ask for one of %s", strings.Join(files, ", "))
 	}
-	return readText(fsys, path.Join(Dir, s.Folder, name))
+	return readText(fsys, path.Join(s.dir(), name))
+}
+
+// IsText reports whether File can read one of the files that Body lists.
+func (s Skill) IsText(fsys fs.FS, name string) bool {
+	_, err := readText(fsys, path.Join(s.dir(), name))
+	return err == nil
 }
 
 // files lists the plain files in the folder. A stored package has no links.
 func (s Skill) files(fsys fs.FS) ([]string, error) {
-	dir := Dir + "/" + s.Folder
+	dir := s.dir()
 	var files []string
 	err := fs.WalkDir(fsys, dir, func(p string, entry fs.DirEntry, err error) error {
 		switch {

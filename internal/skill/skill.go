@@ -7,6 +7,7 @@
 package skill
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"path"
@@ -22,6 +23,7 @@ const Dir = "skills"
 
 // Skill is one entry of the catalog that a model sees.
 type Skill struct {
+	Parent      string // the directory that holds Folder, if that is not Dir
 	Folder      string
 	Name        string // from the front matter, else Folder
 	Description string // one line of at most MaxDescriptionBytes
@@ -114,7 +116,7 @@ func survey(fsys fs.FS) (skills []Skill, failures []error) {
 
 // open loads the skill in folder. found is false if it has no SKILL.md.
 func open(fsys fs.FS, folder string) (s Skill, found bool, err error) {
-	file, err := mainFile(fsys, folder)
+	file, err := mainFile(fsys, Skill{Folder: folder}.dir())
 	if err != nil || file == "" {
 		return Skill{}, err != nil, err
 	}
@@ -132,9 +134,10 @@ func open(fsys fs.FS, folder string) (s Skill, found bool, err error) {
 	return Skill{Folder: folder, Name: doc.name, Description: doc.description}, true, nil
 }
 
-// mainFile returns the path of folder's SKILL.md, in any case, or "".
-func mainFile(fsys fs.FS, folder string) (string, error) {
-	dir := Dir + "/" + folder
+func (s Skill) dir() string { return path.Join(cmp.Or(s.Parent, Dir), s.Folder) }
+
+// mainFile returns the path of dir's SKILL.md, in any case, or "".
+func mainFile(fsys fs.FS, dir string) (string, error) {
 	if !isDir(fsys, dir) {
 		return "", nil
 	}

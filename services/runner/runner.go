@@ -37,6 +37,8 @@ type Config struct {
 	Retention     retention.Policy
 	// CheckpointRetention is how long a failed run's checkpoints wait for a retry.
 	CheckpointRetention time.Duration
+	// OnlyImage is set in embedded mode, to the image of its worker.
+	OnlyImage *string
 }
 
 // Flags binds c to its flags and sets their defaults.
@@ -104,8 +106,11 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 	})
 	server := &api.Server{
 		Store: rows, Bus: b.Bus, Auth: b.Auth, Artifact: b.Artifact, Room: queues.room, Now: time.Now, Log: b.Log,
-		Lease: c.Lease, Poll: c.Poll, PublicURL: c.PublicURL,
+		Lease: c.Lease, Poll: c.Poll, PublicURL: c.PublicURL, OnlyImage: c.OnlyImage,
 	}
+	chores.Go(func() {
+		chore.Repeat(ctx, b.Log, "waking parked runs", min(c.Poll, time.Second), func(ctx context.Context) error { return rows.WakeDue(ctx, time.Now()) })
+	})
 	chores.Go(func() { chore.Repeat(ctx, b.Log, "releasing old saves", max(c.Poll, time.Second), server.ReleaseSaves) })
 	chores.Go(func() {
 		chore.Repeat(ctx, b.Log, "releasing checkpoints", settings.SweepInterval(c.CheckpointRetention), func(ctx context.Context) error {
@@ -156,6 +161,7 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 	runnerv1.RegisterJournalServiceServer(r, s.api)
 	runnerv1.RegisterHeadServiceServer(r, s.api)
 	runnerv1.RegisterWorkspaceServiceServer(r, s.api)
+	runnerv1.RegisterSessionServiceServer(r, s.api)
 }
 
 // Close stops the background work.

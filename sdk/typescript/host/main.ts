@@ -2,13 +2,14 @@
 // runs its program and says how that ended.
 
 import { getEventListeners } from "node:events";
+import { dirname } from "node:path";
 import { pathToFileURL } from "node:url";
 import { HostError } from "@trestle/sdk";
-import { freezeContext, swapHost } from "../src/host.js";
+import { freezeContext, swapHost, untilAborted } from "../src/host.js";
 import type { Context } from "../src/types.js";
 import { exit, keepAlive, listen, send } from "./channel.js";
 import { failureOf, messageOf, outputOf } from "./outcome.js";
-import { platformHost, runTool, settle } from "./platform.js";
+import { abort, ask, platformHost, runTool, settle } from "./platform.js";
 import { capturePrints } from "./print.js";
 import type { Failure, Finish, Start } from "./protocol.js";
 import { mapStacks } from "./stacks.js";
@@ -78,7 +79,14 @@ function withInputHint(failure: Failure, thrown: unknown, run: Run): Failure {
 async function execute(start: Start): Promise<Finish> {
   const context = contextOf(start);
   swapHost(platformHost(context, start.apiUrl ?? ""));
+  // Where skills() and plugin() look.
+  Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: dirname(start.bundle), workspace: start.workspaceDir });
   const program = (await import(pathToFileURL(start.bundle).href)) as { default?: unknown };
+  if (start.declared) {
+    const { offer } = (await import(new URL("interpreted.mjs", import.meta.url).href)) as typeof import("./define/interpreted.js");
+    await untilAborted(signal, () => offer(program, ask));
+    return { outputJson: "" }; // The worker knows the outcome.
+  }
   // With no default export, the module's body was the run.
   if (!("default" in program)) return { outputJson: "" };
   if (typeof program.default !== "function") {
@@ -115,9 +123,11 @@ listen((message) => {
   if (message.start) begin(message.start);
   else if (message.reply) settle(message.reply);
   else if (message.toolCall) void runTool(message.toolCall);
+  else if (message.abort) abort(new HostError("CANCELLED", "the call was cancelled"), message.abort);
   else if (message.cancel) {
     keepAlive(false);
     cancellation.abort(new HostError("CANCELLED", "the run was cancelled"));
+    abort(signal.reason);
   }
 });
 send({ ready: {} });

@@ -16,10 +16,22 @@ const MAX_OPEN_CALLS = 10_000;
 
 type Step = () => Promise<StepOutcome>;
 
-const open = new Map<number, { settle: (reply: Reply) => void; tools: readonly ToolDef[]; step: Step | undefined }>();
+/** Answers any ToolCall of its Call, with JSON text. */
+export type Dispatch = (name: string, inputJson: string, signal: AbortSignal) => Promise<string>;
+
+/** What of the program's the worker may run during a call. */
+interface Offered {
+  tools?: readonly ToolDef[];
+  step?: Step;
+  dispatch?: Dispatch;
+}
+
+const open = new Map<number, Offered & { settle: (reply: Reply) => void }>();
+const dispatched = new Map<number, AbortController>();
 let lastId = 0;
 
-async function ask(call: Call, tools: readonly ToolDef[] = [], step?: Step): Promise<Reply> {
+/** Makes a call, and throws its error. */
+export async function ask(call: Call, offered?: Offered): Promise<Reply> {
   if (open.size >= MAX_OPEN_CALLS) {
     throw new HostError("LIMIT_EXCEEDED", `a program may have ${MAX_OPEN_CALLS} SDK calls open at once`, {
       hint: "work in batches, and wait for each",
@@ -30,7 +42,7 @@ async function ask(call: Call, tools: readonly ToolDef[] = [], step?: Step): Pro
   send({ call: { id, scope: currentScope(), ...call } });
   stir();
   keepAlive(true);
-  const reply = await new Promise<Reply>((settle) => open.set(id, { settle, tools, step }));
+  const reply = await new Promise<Reply>((settle) => open.set(id, { ...offered, settle }));
   if (!reply.error) return reply;
   const { code, message = "", hint } = reply.error;
   const error = new HostError(code, message, hint ? { hint } : undefined);
@@ -53,13 +65,20 @@ export function settle(reply: Reply): void {
 /** Runs an inline tool or a step, and sends the worker what came of it. */
 export async function runTool({ id, callId, name, inputJson, scope }: ToolCall): Promise<void> {
   try {
-    const step = open.get(callId)?.step;
+    const { step, dispatch, tools } = open.get(callId) ?? {};
+    if (dispatch) {
+      const controller = new AbortController();
+      dispatched.set(id, controller);
+      const text = await inScope(scope, () => dispatch(name, inputJson, controller.signal)).finally(() => dispatched.delete(id));
+      send({ toolResult: { id, text } });
+      return;
+    }
     if (step) {
       const { json, threw } = await inScope(scope, step);
       send({ toolResult: { id, text: json, isError: threw } });
       return;
     }
-    const tool = open.get(callId)?.tools.find((candidate) => candidate.name === name);
+    const tool = tools?.find((candidate) => candidate.name === name);
     if (!tool) throw new Error(`the program has no tool named ${name}`);
     const result = (await inScope(scope, () => tool.execute(JSON.parse(inputJson)))) ?? "";
     send({ toolResult: { id, text: typeof result === "string" ? result : toJson("the tool's result", result) } });
@@ -71,6 +90,11 @@ export async function runTool({ id, callId, name, inputJson, scope }: ToolCall):
       send({ toolResult: { id, text: messageOf(tooLarge), isError: true } });
     }
   }
+}
+
+/** Aborts the signal of one dispatched ToolCall, or of all. */
+export function abort(reason: unknown, id?: number): void {
+  for (const [running, controller] of dispatched) if (id === undefined || id === running) controller.abort(reason);
 }
 
 async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
@@ -101,7 +125,7 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
     ...(typeof builtins === "string" ? { builtinSet: builtins } : { builtinNames: builtins }),
     maxIterations: Math.min(Math.max(Math.floor(options.maxIterations ?? 0), 0), 2 ** 31 - 1),
   };
-  const reply = await ask({ agent: call }, tools);
+  const reply = await ask({ agent: call }, { tools });
   return reply.valueJson === undefined ? (reply.text ?? "") : JSON.parse(reply.valueJson);
 }
 
@@ -119,7 +143,7 @@ async function shell(command: string, options?: ShellOptions): Promise<ShellResu
 }
 
 async function step(name: string, fn: Step): Promise<StepOutcome> {
-  const { valueJson = "", thrownJson } = await ask({ step: { name } }, [], fn);
+  const { valueJson = "", thrownJson } = await ask({ step: { name } }, { step: fn });
   return { json: thrownJson ?? valueJson, threw: thrownJson !== undefined };
 }
 

@@ -16,6 +16,7 @@ export interface Start {
   actorJson?: string;
   apiUrl?: string;
   resuming?: boolean;
+  declared?: boolean;
 }
 
 export interface Failure {
@@ -50,6 +51,7 @@ export interface WorkerMessage {
   reply?: Reply;
   toolCall?: ToolCall;
   cancel?: object;
+  abort?: number;
 }
 
 export interface AgentCall {
@@ -122,6 +124,8 @@ export type Call =
   | { humanInput: { prompt: string; inputJson: string; key?: string; assignees?: readonly string[]; timeoutMs: number } }
   | { workflow: WorkflowCall }
   | { session: SessionCall }
+  | { definitionJson: string }
+  | { context: { invocationId: string; method: string; text?: string; valueJson?: string } }
   | { artifact: ArtifactCall };
 
 export type Finish = { outputJson: string } | { failure: Failure };

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { SourceMap, type SourceMapPayload } from "node:module";
 import { pathToFileURL } from "node:url";
 
-const OWN_FILES = [import.meta.url, new URL("node_modules/", import.meta.url).href];
+const OWN_FILES = [import.meta.url, ...["node_modules/", "interpreted.mjs"].map((name) => new URL(name, import.meta.url).href)];
 
 /**
  * Makes every stack name the author's files and lines, less the platform's own

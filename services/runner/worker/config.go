@@ -15,6 +15,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/settings"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/flow"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sandbox"
 )
 
@@ -37,6 +38,8 @@ type Config struct {
 	MaxWaiting int
 	// LongSleep is the least sleep for which an attempt is suspended.
 	LongSleep time.Duration
+	// Flows bounds declarative workflows.
+	Flows flow.Limits
 	// FetchAllow lists the private ranges that agents' web tools may reach.
 	FetchAllow []string
 	// SearchURL and SearchKey set the engine of web_search.
@@ -93,6 +96,10 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.IntVar(&c.Slots, "slots", max(16, 4*runtime.GOMAXPROCS(0)), "how many runs to execute at once")
 	f.IntVar(&c.MaxWaiting, "max-waiting", 500, "with this many runs waiting in their processes, take only child runs")
 	f.DurationVar(&c.LongSleep, "long-sleep", 30*time.Second, "from this length a sleep saves the workspace and gives up its slot")
+	f.DurationVar(&c.Flows.ParkAfter, "park-after", 30*time.Second, "how long a declarative workflow that only waits keeps its process")
+	f.IntVar(&c.Flows.Concurrency, "max-concurrency", 8, "how many of a flow's nodes work at once")
+	f.IntVar(&c.Flows.MapItems, "max-map-items", 1000, "most items of a flow's Map")
+	f.IntVar(&c.Flows.LoopIterations, "max-loop-iterations", 100, "most iterations of a flow's Loop")
 	f.StringSliceVar(&c.FetchAllow, "fetch-allow", nil, "private address `RANGES` that agents' webfetch and http, and browsers, may reach, such as 10.0.0.0/8")
 	f.StringVar(&c.SearchURL, "search-url", "", "`URL` of a SearXNG's search page, which gives agents web_search")
 	f.StringVar(&c.SearchKey, "search-key", "", "a Brave Search API `KEY`, which gives agents web_search")
@@ -124,6 +131,8 @@ func (c Config) settled() (Config, error) {
 		return c, fault.New(fault.Validation, "--slots is %d, and must be from 1 to %d", c.Slots, maxSlots)
 	case c.MaxWaiting < 1 || c.LongSleep < 0:
 		return c, fault.New(fault.Validation, "--max-waiting must be at least 1, and --long-sleep cannot be negative")
+	case min(c.Flows.Concurrency, c.Flows.MapItems, c.Flows.LoopIterations) < 1 || c.Flows.Concurrency > 1000 || c.Flows.ParkAfter < 0:
+		return c, fault.New(fault.Validation, "--max-concurrency must be from 1 to 1000, --max-map-items and --max-loop-iterations at least 1, and --park-after not negative")
 	case c.MCPTimeout <= 0 || c.SessionWait <= 0:
 		return c, fault.New(fault.Validation, "--mcp-timeout and --session-wait must be above 0")
 	case c.WarmProcesses < 0 || c.WarmProcesses > maxWarm:

@@ -26,7 +26,7 @@ const (
 // RunAgentRequest is one message from the worker.
 type RunAgentRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Further kinds of request, such as a hook's, get their answers here.
+	// What the worker says.
 	//
 	// Types that are valid to be assigned to Kind:
 	//
@@ -113,7 +113,7 @@ func (*RunAgentRequest_ToolResults) isRunAgentRequest_Kind() {}
 // Start opens or resumes an agent.
 type Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What the agent is. A resume may add tools, and changes nothing else.
+	// What the agent is. A resume may change its tools and instructions.
 	Spec *AgentSpec `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
 	// The conversation so far, from the user message that holds the prompt. If it
 	// ends in a reply, the loop goes on from that reply: it requests its tools,
@@ -186,7 +186,10 @@ type AgentSpec struct {
 	// If set, these replies answer in place of any model.
 	Script *Script `protobuf:"bytes,7,opt,name=script,proto3" json:"script,omitempty"`
 	// Unset leaves it to the provider.
-	Reasoning     *Reasoning `protobuf:"bytes,8,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	Reasoning *Reasoning `protobuf:"bytes,8,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	// The worker decides between steps. The stream ends after a ToolRequest, and the
+	// answer, though asked to fit the schema, comes back as text, uncorrected.
+	Stepwise      bool `protobuf:"varint,9,opt,name=stepwise,proto3" json:"stepwise,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -275,6 +278,13 @@ func (x *AgentSpec) GetReasoning() *Reasoning {
 		return x.Reasoning
 	}
 	return nil
+}
+
+func (x *AgentSpec) GetStepwise() bool {
+	if x != nil {
+		return x.Stepwise
+	}
+	return false
 }
 
 // Reasoning is how much the model thinks before it replies.
@@ -510,7 +520,7 @@ func (x *ToolResults) GetResults() []*ToolResult {
 // RunAgentResponse is one message from the loop.
 type RunAgentResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Further kinds of request, such as a hook's, go here.
+	// What the loop says.
 	//
 	// Types that are valid to be assigned to Kind:
 	//
@@ -1237,7 +1247,7 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\x04spec\x18\x01 \x01(\v2\x1f.trestle.agentloop.v1.AgentSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12G\n" +
 	"\n" +
 	"transcript\x18\x02 \x03(\v2\x1d.trestle.agentloop.v1.MessageB\b\xbaH\x05\x92\x01\x02\b\x01R\n" +
-	"transcript\"\x8a\x03\n" +
+	"transcript\"\xa6\x03\n" +
 	"\tAgentSpec\x12#\n" +
 	"\bprovider\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18dR\bprovider\x12\x1e\n" +
 	"\x05model\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x05model\x12\"\n" +
@@ -1246,7 +1256,8 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\x12output_schema_json\x18\x05 \x01(\tB\t\xbaH\x06r\x04(\x80\x80@R\x10outputSchemaJson\x12%\n" +
 	"\x0emax_iterations\x18\x06 \x01(\rR\rmaxIterations\x124\n" +
 	"\x06script\x18\a \x01(\v2\x1c.trestle.agentloop.v1.ScriptR\x06script\x12=\n" +
-	"\treasoning\x18\b \x01(\v2\x1f.trestle.agentloop.v1.ReasoningR\treasoning\"\x97\x01\n" +
+	"\treasoning\x18\b \x01(\v2\x1f.trestle.agentloop.v1.ReasoningR\treasoning\x12\x1a\n" +
+	"\bstepwise\x18\t \x01(\bR\bstepwise\"\x97\x01\n" +
 	"\tReasoning\x12F\n" +
 	"\x06effort\x18\x01 \x01(\tB.\xbaH+r)2'^(none|minimal|low|medium|high|xhigh)?$R\x06effort\x12(\n" +
 	"\n" +

@@ -26,14 +26,17 @@ const (
 // its status details. Secrets have been removed from it.
 type Error struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Stable and upper-case, such as NOT_FOUND or PROGRAM_ERROR.
+	// Stable. Upper-case, such as NOT_FOUND or PROGRAM_ERROR, but for those of
+	// declarative workflows, such as tool.denied.
 	Code string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
 	// What went wrong.
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// What to do next, where that is known.
 	Hint string `protobuf:"bytes,3,opt,name=hint,proto3" json:"hint,omitempty"`
 	// For an error that a program threw: its stack, in the author's own lines.
-	Stack         string `protobuf:"bytes,4,opt,name=stack,proto3" json:"stack,omitempty"`
+	Stack string `protobuf:"bytes,4,opt,name=stack,proto3" json:"stack,omitempty"`
+	// For a flow: the node that failed, such as "ship/items[2]/coder".
+	Path          string `protobuf:"bytes,5,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -96,16 +99,24 @@ func (x *Error) GetStack() string {
 	return ""
 }
 
+func (x *Error) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 var File_trestle_api_v1_error_proto protoreflect.FileDescriptor
 
 const file_trestle_api_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x1atrestle/api/v1/error.proto\x12\x0etrestle.api.v1\x1a\x1bbuf/validate/validate.proto\"\x8a\x01\n" +
+	"\x1atrestle/api/v1/error.proto\x12\x0etrestle.api.v1\x1a\x1bbuf/validate/validate.proto\"\xa9\x01\n" +
 	"\x05Error\x12\x1c\n" +
 	"\x04code\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x01R\x04code\x12#\n" +
 	"\amessage\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\amessage\x12\x1d\n" +
 	"\x04hint\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x04hint\x12\x1f\n" +
-	"\x05stack\x18\x04 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05stackB9Z7github.com/trestle-run/trestle/gen/trestle/api/v1;apiv1b\x06proto3"
+	"\x05stack\x18\x04 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05stack\x12\x1d\n" +
+	"\x04path\x18\x05 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x04pathB9Z7github.com/trestle-run/trestle/gen/trestle/api/v1;apiv1b\x06proto3"
 
 var (
 	file_trestle_api_v1_error_proto_rawDescOnce sync.Once

@@ -269,9 +269,11 @@ type DescribePackageResponse struct {
 	// The validated descriptor in canonical form.
 	DescriptorJson string `protobuf:"bytes,1,opt,name=descriptor_json,json=descriptorJson,proto3" json:"descriptor_json,omitempty"`
 	// The root README, or empty.
-	Readme        string `protobuf:"bytes,2,opt,name=readme,proto3" json:"readme,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Readme string `protobuf:"bytes,2,opt,name=readme,proto3" json:"readme,omitempty"`
+	// The validated manifests of a declarative agent or flow; empty for a program.
+	DefinitionJson string `protobuf:"bytes,3,opt,name=definition_json,json=definitionJson,proto3" json:"definition_json,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *DescribePackageResponse) Reset() {
@@ -318,6 +320,13 @@ func (x *DescribePackageResponse) GetReadme() string {
 	return ""
 }
 
+func (x *DescribePackageResponse) GetDefinitionJson() string {
+	if x != nil {
+		return x.DefinitionJson
+	}
+	return ""
+}
+
 var File_trestle_artifact_v1_package_proto protoreflect.FileDescriptor
 
 const file_trestle_artifact_v1_package_proto_rawDesc = "" +
@@ -333,10 +342,11 @@ const file_trestle_artifact_v1_package_proto_rawDesc = "" +
 	"\x05chunk\x18\x01 \x01(\fR\x05chunk\"|\n" +
 	"\x16DescribePackageRequest\x12,\n" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x124\n" +
-	"\x06digest\x18\x02 \x01(\tB\x1c\xbaH\x19r\x172\x15^sha256:[0-9a-f]{64}$R\x06digest\"Z\n" +
+	"\x06digest\x18\x02 \x01(\tB\x1c\xbaH\x19r\x172\x15^sha256:[0-9a-f]{64}$R\x06digest\"\x83\x01\n" +
 	"\x17DescribePackageResponse\x12'\n" +
 	"\x0fdescriptor_json\x18\x01 \x01(\tR\x0edescriptorJson\x12\x16\n" +
-	"\x06readme\x18\x02 \x01(\tR\x06readme2\xfe\x02\n" +
+	"\x06readme\x18\x02 \x01(\tR\x06readme\x12'\n" +
+	"\x0fdefinition_json\x18\x03 \x01(\tR\x0edefinitionJson2\xfe\x02\n" +
 	"\x0ePackageService\x12p\n" +
 	"\rUploadPackage\x12).trestle.artifact.v1.UploadPackageRequest\x1a*.trestle.artifact.v1.UploadPackageResponse\"\x06\x8a\xb2\x19\x02\b\x02(\x01\x12{\n" +
 	"\x0fDownloadPackage\x12+.trestle.artifact.v1.DownloadPackageRequest\x1a,.trestle.artifact.v1.DownloadPackageResponse\"\v\x8a\xb2\x19\x04\b\x01\x18\x01\x90\x02\x010\x01\x12}\n" +

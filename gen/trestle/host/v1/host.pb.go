@@ -45,6 +45,7 @@ type WorkerMessage struct {
 	//	*WorkerMessage_Reply
 	//	*WorkerMessage_ToolCall
 	//	*WorkerMessage_Cancel
+	//	*WorkerMessage_Abort
 	Kind          isWorkerMessage_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -123,6 +124,15 @@ func (x *WorkerMessage) GetCancel() *Cancel {
 	return nil
 }
 
+func (x *WorkerMessage) GetAbort() uint32 {
+	if x != nil {
+		if x, ok := x.Kind.(*WorkerMessage_Abort); ok {
+			return x.Abort
+		}
+	}
+	return 0
+}
+
 type isWorkerMessage_Kind interface {
 	isWorkerMessage_Kind()
 }
@@ -147,6 +157,11 @@ type WorkerMessage_Cancel struct {
 	Cancel *Cancel `protobuf:"bytes,4,opt,name=cancel,proto3,oneof"`
 }
 
+type WorkerMessage_Abort struct {
+	// The ToolCall with this ID is no longer wanted.
+	Abort uint32 `protobuf:"varint,5,opt,name=abort,proto3,oneof"`
+}
+
 func (*WorkerMessage_Start) isWorkerMessage_Kind() {}
 
 func (*WorkerMessage_Reply) isWorkerMessage_Kind() {}
@@ -154,6 +169,8 @@ func (*WorkerMessage_Reply) isWorkerMessage_Kind() {}
 func (*WorkerMessage_ToolCall) isWorkerMessage_Kind() {}
 
 func (*WorkerMessage_Cancel) isWorkerMessage_Kind() {}
+
+func (*WorkerMessage_Abort) isWorkerMessage_Kind() {}
 
 // Start gives a waiting process its attempt.
 type Start struct {
@@ -188,7 +205,9 @@ type Start struct {
 	// The gateway's public address, if the operator has set one.
 	ApiUrl string `protobuf:"bytes,14,opt,name=api_url,json=apiUrl,proto3" json:"api_url,omitempty"`
 	// The run has a journal, so the program must say when it is Quiet.
-	Resuming      bool `protobuf:"varint,40,opt,name=resuming,proto3" json:"resuming,omitempty"`
+	Resuming bool `protobuf:"varint,40,opt,name=resuming,proto3" json:"resuming,omitempty"`
+	// The bundle exports a definition. The program then makes a Call with it.
+	Declared      bool `protobuf:"varint,50,opt,name=declared,proto3" json:"declared,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -324,6 +343,13 @@ func (x *Start) GetApiUrl() string {
 func (x *Start) GetResuming() bool {
 	if x != nil {
 		return x.Resuming
+	}
+	return false
+}
+
+func (x *Start) GetDeclared() bool {
+	if x != nil {
+		return x.Declared
 	}
 	return false
 }
@@ -1201,6 +1227,8 @@ type Call struct {
 	//	*Call_Artifact
 	//	*Call_Step
 	//	*Call_Session
+	//	*Call_DefinitionJson
+	//	*Call_Context
 	Kind          isCall_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1356,6 +1384,24 @@ func (x *Call) GetSession() *SessionCall {
 	return nil
 }
 
+func (x *Call) GetDefinitionJson() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_DefinitionJson); ok {
+			return x.DefinitionJson
+		}
+	}
+	return ""
+}
+
+func (x *Call) GetContext() *ContextCall {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Context); ok {
+			return x.Context
+		}
+	}
+	return nil
+}
+
 type isCall_Kind interface {
 	isCall_Kind()
 }
@@ -1415,6 +1461,17 @@ type Call_Session struct {
 	Session *SessionCall `protobuf:"bytes,50,opt,name=session,proto3,oneof"`
 }
 
+type Call_DefinitionJson struct {
+	// Interpret these manifests, once. The worker calls the program's tools, hooks
+	// and functions with ToolCalls of this Call, and decides the run's outcome.
+	DefinitionJson string `protobuf:"bytes,60,opt,name=definition_json,json=definitionJson,proto3,oneof"`
+}
+
+type Call_Context struct {
+	// A declarative workflow's tool uses its context.
+	Context *ContextCall `protobuf:"bytes,61,opt,name=context,proto3,oneof"`
+}
+
 func (*Call_Agent) isCall_Kind() {}
 
 func (*Call_Shell) isCall_Kind() {}
@@ -1436,6 +1493,10 @@ func (*Call_Artifact) isCall_Kind() {}
 func (*Call_Step) isCall_Kind() {}
 
 func (*Call_Session) isCall_Kind() {}
+
+func (*Call_DefinitionJson) isCall_Kind() {}
+
+func (*Call_Context) isCall_Kind() {}
 
 // AgentCall is agent(prompt, options). At most 1,000 run at once.
 type AgentCall struct {
@@ -1627,6 +1688,79 @@ func (x *AgentCall) GetSessionId() string {
 	return ""
 }
 
+// ContextCall is a method of a tool's ctx that does not pause it.
+type ContextCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ctx's invocationId. Its tool must be running.
+	InvocationId string `protobuf:"bytes,1,opt,name=invocation_id,json=invocationId,proto3" json:"invocation_id,omitempty"`
+	// "progress", "step", or the name of a sandbox's tool.
+	Method string `protobuf:"bytes,2,opt,name=method,proto3" json:"method,omitempty"`
+	// The message, or the step's name.
+	Text string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	// The data, the step's result, or the tool's arguments.
+	ValueJson     string `protobuf:"bytes,4,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ContextCall) Reset() {
+	*x = ContextCall{}
+	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ContextCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ContextCall) ProtoMessage() {}
+
+func (x *ContextCall) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ContextCall.ProtoReflect.Descriptor instead.
+func (*ContextCall) Descriptor() ([]byte, []int) {
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ContextCall) GetInvocationId() string {
+	if x != nil {
+		return x.InvocationId
+	}
+	return ""
+}
+
+func (x *ContextCall) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *ContextCall) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *ContextCall) GetValueJson() string {
+	if x != nil {
+		return x.ValueJson
+	}
+	return ""
+}
+
 // SessionCall is computer.openBrowser(), computer.openDesktop() or a method of
 // what they return. The reply's text is as each field says.
 type SessionCall struct {
@@ -1652,7 +1786,7 @@ type SessionCall struct {
 
 func (x *SessionCall) Reset() {
 	*x = SessionCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1664,7 +1798,7 @@ func (x *SessionCall) String() string {
 func (*SessionCall) ProtoMessage() {}
 
 func (x *SessionCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1677,7 +1811,7 @@ func (x *SessionCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionCall.ProtoReflect.Descriptor instead.
 func (*SessionCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{14}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SessionCall) GetId() string {
@@ -1843,7 +1977,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1855,7 +1989,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1868,7 +2002,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{15}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Attachment) GetMimeType() string {
@@ -1917,14 +2051,16 @@ type McpServer struct {
 	// For the other two.
 	Headers map[string]string `protobuf:"bytes,7,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Tools to hide, by the server's own names.
-	ExcludeTools  []string `protobuf:"bytes,8,rep,name=exclude_tools,json=excludeTools,proto3" json:"exclude_tools,omitempty"`
+	ExcludeTools []string `protobuf:"bytes,8,rep,name=exclude_tools,json=excludeTools,proto3" json:"exclude_tools,omitempty"`
+	// For stdio: where it runs, if not in the workspace.
+	Cwd           string `protobuf:"bytes,9,opt,name=cwd,proto3" json:"cwd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *McpServer) Reset() {
 	*x = McpServer{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1936,7 +2072,7 @@ func (x *McpServer) String() string {
 func (*McpServer) ProtoMessage() {}
 
 func (x *McpServer) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1949,7 +2085,7 @@ func (x *McpServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServer.ProtoReflect.Descriptor instead.
 func (*McpServer) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{16}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *McpServer) GetName() string {
@@ -2008,6 +2144,13 @@ func (x *McpServer) GetExcludeTools() []string {
 	return nil
 }
 
+func (x *McpServer) GetCwd() string {
+	if x != nil {
+		return x.Cwd
+	}
+	return ""
+}
+
 // InlineTool describes a tool that runs in the program.
 type InlineTool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2026,7 +2169,7 @@ type InlineTool struct {
 
 func (x *InlineTool) Reset() {
 	*x = InlineTool{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2038,7 +2181,7 @@ func (x *InlineTool) String() string {
 func (*InlineTool) ProtoMessage() {}
 
 func (x *InlineTool) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2051,7 +2194,7 @@ func (x *InlineTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InlineTool.ProtoReflect.Descriptor instead.
 func (*InlineTool) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{17}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *InlineTool) GetName() string {
@@ -2102,7 +2245,7 @@ type ShellCall struct {
 
 func (x *ShellCall) Reset() {
 	*x = ShellCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2114,7 +2257,7 @@ func (x *ShellCall) String() string {
 func (*ShellCall) ProtoMessage() {}
 
 func (x *ShellCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2127,7 +2270,7 @@ func (x *ShellCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShellCall.ProtoReflect.Descriptor instead.
 func (*ShellCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{18}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ShellCall) GetCommand() string {
@@ -2176,7 +2319,7 @@ type SecretCall struct {
 
 func (x *SecretCall) Reset() {
 	*x = SecretCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2188,7 +2331,7 @@ func (x *SecretCall) String() string {
 func (*SecretCall) ProtoMessage() {}
 
 func (x *SecretCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2201,7 +2344,7 @@ func (x *SecretCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretCall.ProtoReflect.Descriptor instead.
 func (*SecretCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{19}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SecretCall) GetName() string {
@@ -2223,7 +2366,7 @@ type StepCall struct {
 
 func (x *StepCall) Reset() {
 	*x = StepCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2235,7 +2378,7 @@ func (x *StepCall) String() string {
 func (*StepCall) ProtoMessage() {}
 
 func (x *StepCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2248,7 +2391,7 @@ func (x *StepCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepCall.ProtoReflect.Descriptor instead.
 func (*StepCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{20}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *StepCall) GetName() string {
@@ -2269,7 +2412,7 @@ type TokenCall struct {
 
 func (x *TokenCall) Reset() {
 	*x = TokenCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2281,7 +2424,7 @@ func (x *TokenCall) String() string {
 func (*TokenCall) ProtoMessage() {}
 
 func (x *TokenCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2294,7 +2437,7 @@ func (x *TokenCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenCall.ProtoReflect.Descriptor instead.
 func (*TokenCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{21}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TokenCall) GetAudience() string {
@@ -2320,7 +2463,7 @@ type SleepCall struct {
 
 func (x *SleepCall) Reset() {
 	*x = SleepCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2332,7 +2475,7 @@ func (x *SleepCall) String() string {
 func (*SleepCall) ProtoMessage() {}
 
 func (x *SleepCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2345,7 +2488,7 @@ func (x *SleepCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SleepCall.ProtoReflect.Descriptor instead.
 func (*SleepCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{22}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SleepCall) GetKind() isSleepCall_Kind {
@@ -2410,7 +2553,7 @@ type HumanInputCall struct {
 
 func (x *HumanInputCall) Reset() {
 	*x = HumanInputCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2422,7 +2565,7 @@ func (x *HumanInputCall) String() string {
 func (*HumanInputCall) ProtoMessage() {}
 
 func (x *HumanInputCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2435,7 +2578,7 @@ func (x *HumanInputCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HumanInputCall.ProtoReflect.Descriptor instead.
 func (*HumanInputCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{23}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *HumanInputCall) GetPrompt() string {
@@ -2498,7 +2641,7 @@ type WorkflowCall struct {
 
 func (x *WorkflowCall) Reset() {
 	*x = WorkflowCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2510,7 +2653,7 @@ func (x *WorkflowCall) String() string {
 func (*WorkflowCall) ProtoMessage() {}
 
 func (x *WorkflowCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2523,7 +2666,7 @@ func (x *WorkflowCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowCall.ProtoReflect.Descriptor instead.
 func (*WorkflowCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{24}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WorkflowCall) GetMethod() string {
@@ -2591,7 +2734,7 @@ type UsageCall struct {
 
 func (x *UsageCall) Reset() {
 	*x = UsageCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2603,7 +2746,7 @@ func (x *UsageCall) String() string {
 func (*UsageCall) ProtoMessage() {}
 
 func (x *UsageCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2616,7 +2759,7 @@ func (x *UsageCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageCall.ProtoReflect.Descriptor instead.
 func (*UsageCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{25}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{26}
 }
 
 // BodyPart carries a body that may be too large for one line. The parts of one
@@ -2633,7 +2776,7 @@ type BodyPart struct {
 
 func (x *BodyPart) Reset() {
 	*x = BodyPart{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2645,7 +2788,7 @@ func (x *BodyPart) String() string {
 func (*BodyPart) ProtoMessage() {}
 
 func (x *BodyPart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2658,7 +2801,7 @@ func (x *BodyPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BodyPart.ProtoReflect.Descriptor instead.
 func (*BodyPart) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{26}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *BodyPart) GetOffset() uint32 {
@@ -2695,7 +2838,7 @@ type ArtifactCall struct {
 
 func (x *ArtifactCall) Reset() {
 	*x = ArtifactCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2707,7 +2850,7 @@ func (x *ArtifactCall) String() string {
 func (*ArtifactCall) ProtoMessage() {}
 
 func (x *ArtifactCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2720,7 +2863,7 @@ func (x *ArtifactCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactCall.ProtoReflect.Descriptor instead.
 func (*ArtifactCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{27}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ArtifactCall) GetName() string {
@@ -2775,7 +2918,7 @@ type ArtifactRef struct {
 
 func (x *ArtifactRef) Reset() {
 	*x = ArtifactRef{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2787,7 +2930,7 @@ func (x *ArtifactRef) String() string {
 func (*ArtifactRef) ProtoMessage() {}
 
 func (x *ArtifactRef) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2800,7 +2943,7 @@ func (x *ArtifactRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactRef.ProtoReflect.Descriptor instead.
 func (*ArtifactRef) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{28}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ArtifactRef) GetExpiresMs() int64 {
@@ -2847,7 +2990,7 @@ type ToolResult struct {
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2859,7 +3002,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2872,7 +3015,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{29}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ToolResult) GetId() uint32 {
@@ -2912,7 +3055,7 @@ type Finish struct {
 
 func (x *Finish) Reset() {
 	*x = Finish{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2924,7 +3067,7 @@ func (x *Finish) String() string {
 func (*Finish) ProtoMessage() {}
 
 func (x *Finish) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2937,7 +3080,7 @@ func (x *Finish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finish.ProtoReflect.Descriptor instead.
 func (*Finish) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{30}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Finish) GetKind() isFinish_Kind {
@@ -3000,7 +3143,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3012,7 +3155,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3025,7 +3168,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{31}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Failure) GetCode() string {
@@ -3060,13 +3203,14 @@ var File_trestle_host_v1_host_proto protoreflect.FileDescriptor
 
 const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\"\xe4\x01\n" +
+	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\"\xfc\x01\n" +
 	"\rWorkerMessage\x12.\n" +
 	"\x05start\x18\x01 \x01(\v2\x16.trestle.host.v1.StartH\x00R\x05start\x12.\n" +
 	"\x05reply\x18\x02 \x01(\v2\x16.trestle.host.v1.ReplyH\x00R\x05reply\x128\n" +
 	"\ttool_call\x18\x03 \x01(\v2\x19.trestle.host.v1.ToolCallH\x00R\btoolCall\x121\n" +
-	"\x06cancel\x18\x04 \x01(\v2\x17.trestle.host.v1.CancelH\x00R\x06cancelB\x06\n" +
-	"\x04kind\"\xa7\x04\n" +
+	"\x06cancel\x18\x04 \x01(\v2\x17.trestle.host.v1.CancelH\x00R\x06cancel\x12\x16\n" +
+	"\x05abort\x18\x05 \x01(\rH\x00R\x05abortB\x06\n" +
+	"\x04kind\"\xc3\x04\n" +
 	"\x05Start\x12\x16\n" +
 	"\x06bundle\x18\x01 \x01(\tR\x06bundle\x126\n" +
 	"\x03env\x18\x02 \x03(\v2\x1f.trestle.host.v1.Start.EnvEntryB\x03\x80\x01\x01R\x03env\x12\x1d\n" +
@@ -3086,7 +3230,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\n" +
 	"actor_json\x18\r \x01(\tR\tactorJson\x12\x17\n" +
 	"\aapi_url\x18\x0e \x01(\tR\x06apiUrl\x12\x1a\n" +
-	"\bresuming\x18( \x01(\bR\bresuming\x1a6\n" +
+	"\bresuming\x18( \x01(\bR\bresuming\x12\x1a\n" +
+	"\bdeclared\x182 \x01(\bR\bdeclared\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe6\x02\n" +
@@ -3142,7 +3287,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"4\n" +
 	"\x05Phase\x12\x1b\n" +
 	"\x04name\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x04name\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\xb3\x05\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\x98\x06\n" +
 	"\x04Call\x12\x17\n" +
 	"\x02id\x18\x01 \x01(\rB\a\xbaH\x04*\x02(\x01R\x02id\x12\x1f\n" +
 	"\x05scope\x18( \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05scope\x122\n" +
@@ -3157,7 +3302,9 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x05token\x18\t \x01(\v2\x1a.trestle.host.v1.TokenCallH\x00R\x05token\x12;\n" +
 	"\bartifact\x18\x14 \x01(\v2\x1d.trestle.host.v1.ArtifactCallH\x00R\bartifact\x12/\n" +
 	"\x04step\x18) \x01(\v2\x19.trestle.host.v1.StepCallH\x00R\x04step\x128\n" +
-	"\asession\x182 \x01(\v2\x1c.trestle.host.v1.SessionCallH\x00R\asessionB\r\n" +
+	"\asession\x182 \x01(\v2\x1c.trestle.host.v1.SessionCallH\x00R\asession\x12)\n" +
+	"\x0fdefinition_json\x18< \x01(\tH\x00R\x0edefinitionJson\x128\n" +
+	"\acontext\x18= \x01(\v2\x1c.trestle.host.v1.ContextCallH\x00R\acontextB\r\n" +
 	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xf8\x05\n" +
 	"\tAgentCall\x12$\n" +
 	"\x06prompt\x18\x01 \x01(\tB\f\xbaH\tr\a\x10\x01(\x80\x80\x80\bR\x06prompt\x12\x1c\n" +
@@ -3182,7 +3329,14 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\vattachments\x183 \x03(\v2\x1b.trestle.host.v1.AttachmentB\b\xbaH\x05\x92\x01\x02\x10dR\vattachments\x12&\n" +
 	"\n" +
 	"session_id\x184 \x01(\tB\a\xbaH\x04r\x02\x18dR\tsessionIdB\t\n" +
-	"\a_memory\"\x9c\x03\n" +
+	"\a_memory\"\x89\x01\n" +
+	"\vContextCall\x12#\n" +
+	"\rinvocation_id\x18\x01 \x01(\tR\finvocationId\x12\x16\n" +
+	"\x06method\x18\x02 \x01(\tR\x06method\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\x12)\n" +
+	"\n" +
+	"value_json\x18\x04 \x01(\tB\n" +
+	"\xbaH\ar\x05(\x80\x80\xc0\fR\tvalueJson\"\x9c\x03\n" +
 	"\vSessionCall\x12\x17\n" +
 	"\x02id\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18dR\x02id\x120\n" +
 	"\x04open\x18\x02 \x01(\v2\x1a.trestle.computer.v1.StartH\x00R\x04open\x124\n" +
@@ -3201,7 +3355,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\tmime_type\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\xc8\x01R\bmimeType\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\tR\x04data\x12\x10\n" +
 	"\x03url\x18\x03 \x01(\tR\x03url\x12$\n" +
-	"\bfilename\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\xff\x01R\bfilename\"\xf1\x03\n" +
+	"\bfilename\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\xff\x01R\bfilename\"\x83\x04\n" +
 	"\tMcpServer\x12;\n" +
 	"\x04name\x18\x01 \x01(\tB'\xbaH$r\"2 ^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$R\x04name\x127\n" +
 	"\ttransport\x18\x02 \x01(\tB\x19\xbaH\x16r\x142\x12^(stdio|http|sse)$R\ttransport\x12\x18\n" +
@@ -3210,7 +3364,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x03env\x18\x05 \x03(\v2#.trestle.host.v1.McpServer.EnvEntryB\x16\xbaH\x10\x9a\x01\r\"\vr\t2\a^[^=]+$\x80\x01\x01R\x03env\x12\x10\n" +
 	"\x03url\x18\x06 \x01(\tR\x03url\x12F\n" +
 	"\aheaders\x18\a \x03(\v2'.trestle.host.v1.McpServer.HeadersEntryB\x03\x80\x01\x01R\aheaders\x12#\n" +
-	"\rexclude_tools\x18\b \x03(\tR\fexcludeTools\x1a6\n" +
+	"\rexclude_tools\x18\b \x03(\tR\fexcludeTools\x12\x10\n" +
+	"\x03cwd\x18\t \x01(\tR\x03cwd\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
@@ -3311,7 +3466,7 @@ func file_trestle_host_v1_host_proto_rawDescGZIP() []byte {
 	return file_trestle_host_v1_host_proto_rawDescData
 }
 
-var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_trestle_host_v1_host_proto_goTypes = []any{
 	(*WorkerMessage)(nil),  // 0: trestle.host.v1.WorkerMessage
 	(*Start)(nil),          // 1: trestle.host.v1.Start
@@ -3327,80 +3482,82 @@ var file_trestle_host_v1_host_proto_goTypes = []any{
 	(*Phase)(nil),          // 11: trestle.host.v1.Phase
 	(*Call)(nil),           // 12: trestle.host.v1.Call
 	(*AgentCall)(nil),      // 13: trestle.host.v1.AgentCall
-	(*SessionCall)(nil),    // 14: trestle.host.v1.SessionCall
-	(*Attachment)(nil),     // 15: trestle.host.v1.Attachment
-	(*McpServer)(nil),      // 16: trestle.host.v1.McpServer
-	(*InlineTool)(nil),     // 17: trestle.host.v1.InlineTool
-	(*ShellCall)(nil),      // 18: trestle.host.v1.ShellCall
-	(*SecretCall)(nil),     // 19: trestle.host.v1.SecretCall
-	(*StepCall)(nil),       // 20: trestle.host.v1.StepCall
-	(*TokenCall)(nil),      // 21: trestle.host.v1.TokenCall
-	(*SleepCall)(nil),      // 22: trestle.host.v1.SleepCall
-	(*HumanInputCall)(nil), // 23: trestle.host.v1.HumanInputCall
-	(*WorkflowCall)(nil),   // 24: trestle.host.v1.WorkflowCall
-	(*UsageCall)(nil),      // 25: trestle.host.v1.UsageCall
-	(*BodyPart)(nil),       // 26: trestle.host.v1.BodyPart
-	(*ArtifactCall)(nil),   // 27: trestle.host.v1.ArtifactCall
-	(*ArtifactRef)(nil),    // 28: trestle.host.v1.ArtifactRef
-	(*ToolResult)(nil),     // 29: trestle.host.v1.ToolResult
-	(*Finish)(nil),         // 30: trestle.host.v1.Finish
-	(*Failure)(nil),        // 31: trestle.host.v1.Failure
-	nil,                    // 32: trestle.host.v1.Start.EnvEntry
-	nil,                    // 33: trestle.host.v1.McpServer.EnvEntry
-	nil,                    // 34: trestle.host.v1.McpServer.HeadersEntry
-	nil,                    // 35: trestle.host.v1.ShellCall.EnvEntry
-	(*v1.Error)(nil),       // 36: trestle.api.v1.Error
-	(*v11.Reasoning)(nil),  // 37: trestle.agentloop.v1.Reasoning
-	(*v12.Start)(nil),      // 38: trestle.computer.v1.Start
-	(*v12.Nothing)(nil),    // 39: trestle.computer.v1.Nothing
-	(*v12.Screenshot)(nil), // 40: trestle.computer.v1.Screenshot
+	(*ContextCall)(nil),    // 14: trestle.host.v1.ContextCall
+	(*SessionCall)(nil),    // 15: trestle.host.v1.SessionCall
+	(*Attachment)(nil),     // 16: trestle.host.v1.Attachment
+	(*McpServer)(nil),      // 17: trestle.host.v1.McpServer
+	(*InlineTool)(nil),     // 18: trestle.host.v1.InlineTool
+	(*ShellCall)(nil),      // 19: trestle.host.v1.ShellCall
+	(*SecretCall)(nil),     // 20: trestle.host.v1.SecretCall
+	(*StepCall)(nil),       // 21: trestle.host.v1.StepCall
+	(*TokenCall)(nil),      // 22: trestle.host.v1.TokenCall
+	(*SleepCall)(nil),      // 23: trestle.host.v1.SleepCall
+	(*HumanInputCall)(nil), // 24: trestle.host.v1.HumanInputCall
+	(*WorkflowCall)(nil),   // 25: trestle.host.v1.WorkflowCall
+	(*UsageCall)(nil),      // 26: trestle.host.v1.UsageCall
+	(*BodyPart)(nil),       // 27: trestle.host.v1.BodyPart
+	(*ArtifactCall)(nil),   // 28: trestle.host.v1.ArtifactCall
+	(*ArtifactRef)(nil),    // 29: trestle.host.v1.ArtifactRef
+	(*ToolResult)(nil),     // 30: trestle.host.v1.ToolResult
+	(*Finish)(nil),         // 31: trestle.host.v1.Finish
+	(*Failure)(nil),        // 32: trestle.host.v1.Failure
+	nil,                    // 33: trestle.host.v1.Start.EnvEntry
+	nil,                    // 34: trestle.host.v1.McpServer.EnvEntry
+	nil,                    // 35: trestle.host.v1.McpServer.HeadersEntry
+	nil,                    // 36: trestle.host.v1.ShellCall.EnvEntry
+	(*v1.Error)(nil),       // 37: trestle.api.v1.Error
+	(*v11.Reasoning)(nil),  // 38: trestle.agentloop.v1.Reasoning
+	(*v12.Start)(nil),      // 39: trestle.computer.v1.Start
+	(*v12.Nothing)(nil),    // 40: trestle.computer.v1.Nothing
+	(*v12.Screenshot)(nil), // 41: trestle.computer.v1.Screenshot
 }
 var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	1,  // 0: trestle.host.v1.WorkerMessage.start:type_name -> trestle.host.v1.Start
 	2,  // 1: trestle.host.v1.WorkerMessage.reply:type_name -> trestle.host.v1.Reply
 	5,  // 2: trestle.host.v1.WorkerMessage.tool_call:type_name -> trestle.host.v1.ToolCall
 	6,  // 3: trestle.host.v1.WorkerMessage.cancel:type_name -> trestle.host.v1.Cancel
-	32, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
-	36, // 5: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
+	33, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
+	37, // 5: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
 	3,  // 6: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
 	4,  // 7: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
-	28, // 8: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
+	29, // 8: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
 	9,  // 9: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
 	10, // 10: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
 	11, // 11: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
 	12, // 12: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
-	29, // 13: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
-	30, // 14: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
-	26, // 15: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
+	30, // 13: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
+	31, // 14: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
+	27, // 15: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
 	8,  // 16: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
 	13, // 17: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
-	18, // 18: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
-	19, // 19: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
-	25, // 20: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
-	22, // 21: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
-	23, // 22: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
-	24, // 23: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
-	21, // 24: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
-	27, // 25: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
-	20, // 26: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
-	14, // 27: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
-	17, // 28: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
-	16, // 29: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
-	37, // 30: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
-	15, // 31: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
-	38, // 32: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
-	39, // 33: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
-	40, // 34: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
-	39, // 35: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
-	33, // 36: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
-	34, // 37: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
-	35, // 38: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
-	31, // 39: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	19, // 18: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
+	20, // 19: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
+	26, // 20: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
+	23, // 21: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
+	24, // 22: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
+	25, // 23: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
+	22, // 24: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
+	28, // 25: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
+	21, // 26: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
+	15, // 27: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
+	14, // 28: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
+	18, // 29: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
+	17, // 30: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
+	38, // 31: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
+	16, // 32: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
+	39, // 33: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
+	40, // 34: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
+	41, // 35: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
+	40, // 36: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
+	34, // 37: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
+	35, // 38: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
+	36, // 39: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
+	32, // 40: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_trestle_host_v1_host_proto_init() }
@@ -3413,6 +3570,7 @@ func file_trestle_host_v1_host_proto_init() {
 		(*WorkerMessage_Reply)(nil),
 		(*WorkerMessage_ToolCall)(nil),
 		(*WorkerMessage_Cancel)(nil),
+		(*WorkerMessage_Abort)(nil),
 	}
 	file_trestle_host_v1_host_proto_msgTypes[2].OneofWrappers = []any{
 		(*Reply_Error)(nil),
@@ -3445,9 +3603,11 @@ func file_trestle_host_v1_host_proto_init() {
 		(*Call_Artifact)(nil),
 		(*Call_Step)(nil),
 		(*Call_Session)(nil),
+		(*Call_DefinitionJson)(nil),
+		(*Call_Context)(nil),
 	}
 	file_trestle_host_v1_host_proto_msgTypes[13].OneofWrappers = []any{}
-	file_trestle_host_v1_host_proto_msgTypes[14].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[15].OneofWrappers = []any{
 		(*SessionCall_Open)(nil),
 		(*SessionCall_Close)(nil),
 		(*SessionCall_Screenshot)(nil),
@@ -3457,11 +3617,11 @@ func file_trestle_host_v1_host_proto_init() {
 		(*SessionCall_ConsoleSince)(nil),
 		(*SessionCall_NetworkSince)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[22].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[23].OneofWrappers = []any{
 		(*SleepCall_DurationMs)(nil),
 		(*SleepCall_UntilMs)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[30].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[31].OneofWrappers = []any{
 		(*Finish_OutputJson)(nil),
 		(*Finish_Failure)(nil),
 	}
@@ -3471,7 +3631,7 @@ func file_trestle_host_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_host_v1_host_proto_rawDesc), len(file_trestle_host_v1_host_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   36,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -45,6 +45,7 @@ type Record struct {
 	//	*Record_Compaction
 	//	*Record_Subagent
 	//	*Record_CodeCall
+	//	*Record_FactJson
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
 	// For a subagent's record: the ID of the tool call that started it.
 	Within        string `protobuf:"bytes,23,opt,name=within,proto3" json:"within,omitempty"`
@@ -175,6 +176,15 @@ func (x *Record) GetCodeCall() *CodeCall {
 	return nil
 }
 
+func (x *Record) GetFactJson() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_FactJson); ok {
+			return x.FactJson
+		}
+	}
+	return ""
+}
+
 func (x *Record) GetWithin() string {
 	if x != nil {
 		return x.Within
@@ -226,6 +236,11 @@ type Record_CodeCall struct {
 	CodeCall *CodeCall `protobuf:"bytes,22,opt,name=code_call,json=codeCall,proto3,oneof"`
 }
 
+type Record_FactJson struct {
+	// Something that happened in a declarative workflow; docs/architecture.md has the fields.
+	FactJson string `protobuf:"bytes,30,opt,name=fact_json,json=factJson,proto3,oneof"`
+}
+
 func (*Record_Value) isRecord_Kind() {}
 
 func (*Record_End) isRecord_Kind() {}
@@ -241,6 +256,8 @@ func (*Record_Compaction) isRecord_Kind() {}
 func (*Record_Subagent) isRecord_Kind() {}
 
 func (*Record_CodeCall) isRecord_Kind() {}
+
+func (*Record_FactJson) isRecord_Kind() {}
 
 // CodeCall is a tool call that the model did not make itself.
 type CodeCall struct {
@@ -622,7 +639,7 @@ var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
 
 const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1atrestle/host/v1/host.proto\"\xa8\x04\n" +
+	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1atrestle/host/v1/host.proto\"\xc7\x04\n" +
 	"\x06Record\x12/\n" +
 	"\x05begin\x18\x01 \x01(\v2\x19.trestle.journal.v1.BeginR\x05begin\x12>\n" +
 	"\n" +
@@ -637,7 +654,8 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"compaction\x18\x14 \x01(\v2 .trestle.agentloop.v1.CompactionH\x00R\n" +
 	"compaction\x127\n" +
 	"\bsubagent\x18\x15 \x01(\v2\x19.trestle.journal.v1.BeginH\x00R\bsubagent\x12;\n" +
-	"\tcode_call\x18\x16 \x01(\v2\x1c.trestle.journal.v1.CodeCallH\x00R\bcodeCall\x12\x16\n" +
+	"\tcode_call\x18\x16 \x01(\v2\x1c.trestle.journal.v1.CodeCallH\x00R\bcodeCall\x12\x1d\n" +
+	"\tfact_json\x18\x1e \x01(\tH\x00R\bfactJson\x12\x16\n" +
 	"\x06within\x18\x17 \x01(\tR\x06withinB\x06\n" +
 	"\x04kind\"`\n" +
 	"\bCodeCall\x12 \n" +
@@ -734,6 +752,7 @@ func file_trestle_journal_v1_record_proto_init() {
 		(*Record_Compaction)(nil),
 		(*Record_Subagent)(nil),
 		(*Record_CodeCall)(nil),
+		(*Record_FactJson)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -11,6 +11,7 @@ import (
 	v1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -262,7 +263,7 @@ func (x *ReportRequest) GetRecords() []*JournalRecord {
 // Outcome is how an attempt ended.
 type Outcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The first two end the run; the others queue it again.
+	// The first two end the run; the others leave it to a later attempt.
 	//
 	// Types that are valid to be assigned to Kind:
 	//
@@ -270,7 +271,12 @@ type Outcome struct {
 	//	*Outcome_Failure
 	//	*Outcome_Crash
 	//	*Outcome_Released
-	Kind          isOutcome_Kind `protobuf_oneof:"kind"`
+	//	*Outcome_Parked
+	Kind isOutcome_Kind `protobuf_oneof:"kind"`
+	// For a session's turn: what later turns start from, if this one completes.
+	Memory *Memory `protobuf:"bytes,6,opt,name=memory,proto3" json:"memory,omitempty"`
+	// For a session's first turn: the MCP tools that it found.
+	Mcp           *McpSnapshot `protobuf:"bytes,7,opt,name=mcp,proto3" json:"mcp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -348,6 +354,29 @@ func (x *Outcome) GetReleased() *Released {
 	return nil
 }
 
+func (x *Outcome) GetParked() *Parked {
+	if x != nil {
+		if x, ok := x.Kind.(*Outcome_Parked); ok {
+			return x.Parked
+		}
+	}
+	return nil
+}
+
+func (x *Outcome) GetMemory() *Memory {
+	if x != nil {
+		return x.Memory
+	}
+	return nil
+}
+
+func (x *Outcome) GetMcp() *McpSnapshot {
+	if x != nil {
+		return x.Mcp
+	}
+	return nil
+}
+
 type isOutcome_Kind interface {
 	isOutcome_Kind()
 }
@@ -373,6 +402,11 @@ type Outcome_Released struct {
 	Released *Released `protobuf:"bytes,4,opt,name=released,proto3,oneof"`
 }
 
+type Outcome_Parked struct {
+	// A declarative workflow only waits, and its journal holds all of its state.
+	Parked *Parked `protobuf:"bytes,5,opt,name=parked,proto3,oneof"`
+}
+
 func (*Outcome_OutputJson) isOutcome_Kind() {}
 
 func (*Outcome_Failure) isOutcome_Kind() {}
@@ -380,6 +414,64 @@ func (*Outcome_Failure) isOutcome_Kind() {}
 func (*Outcome_Crash) isOutcome_Kind() {}
 
 func (*Outcome_Released) isOutcome_Kind() {}
+
+func (*Outcome_Parked) isOutcome_Kind() {}
+
+// Parked leaves a run waiting with no worker. It is queued again when any of its
+// gates closes or expires, or at its wake time.
+type Parked struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The entries of the gates that it waits at.
+	GateEntries []string `protobuf:"bytes,1,rep,name=gate_entries,json=gateEntries,proto3" json:"gate_entries,omitempty"`
+	// When the first of its sleeps ends, if it has one.
+	WakeTime      *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=wake_time,json=wakeTime,proto3" json:"wake_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parked) Reset() {
+	*x = Parked{}
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parked) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parked) ProtoMessage() {}
+
+func (x *Parked) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parked.ProtoReflect.Descriptor instead.
+func (*Parked) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Parked) GetGateEntries() []string {
+	if x != nil {
+		return x.GateEntries
+	}
+	return nil
+}
+
+func (x *Parked) GetWakeTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.WakeTime
+	}
+	return nil
+}
 
 // Released gives a run back unfinished.
 type Released struct {
@@ -390,7 +482,7 @@ type Released struct {
 
 func (x *Released) Reset() {
 	*x = Released{}
-	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +494,7 @@ func (x *Released) String() string {
 func (*Released) ProtoMessage() {}
 
 func (x *Released) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +507,7 @@ func (x *Released) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Released.ProtoReflect.Descriptor instead.
 func (*Released) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{6}
+	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{7}
 }
 
 // ReportResponse is empty.
@@ -427,7 +519,7 @@ type ReportResponse struct {
 
 func (x *ReportResponse) Reset() {
 	*x = ReportResponse{}
-	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +531,7 @@ func (x *ReportResponse) String() string {
 func (*ReportResponse) ProtoMessage() {}
 
 func (x *ReportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +544,7 @@ func (x *ReportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
 func (*ReportResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{7}
+	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{8}
 }
 
 // GetGrantRequest names the attempt.
@@ -470,7 +562,7 @@ type GetGrantRequest struct {
 
 func (x *GetGrantRequest) Reset() {
 	*x = GetGrantRequest{}
-	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +574,7 @@ func (x *GetGrantRequest) String() string {
 func (*GetGrantRequest) ProtoMessage() {}
 
 func (x *GetGrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +587,7 @@ func (x *GetGrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetGrantRequest.ProtoReflect.Descriptor instead.
 func (*GetGrantRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{8}
+	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetGrantRequest) GetOrgId() string {
@@ -530,7 +622,7 @@ type GetGrantResponse struct {
 
 func (x *GetGrantResponse) Reset() {
 	*x = GetGrantResponse{}
-	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -542,7 +634,7 @@ func (x *GetGrantResponse) String() string {
 func (*GetGrantResponse) ProtoMessage() {}
 
 func (x *GetGrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -555,7 +647,7 @@ func (x *GetGrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetGrantResponse.ProtoReflect.Descriptor instead.
 func (*GetGrantResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{9}
+	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetGrantResponse) GetGrant() *Grant {
@@ -588,7 +680,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +692,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +705,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{10}
+	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Grant) GetPackageDigest() string {
@@ -669,7 +761,7 @@ var File_trestle_runner_v1_attempt_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/runner/v1/attempt.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1ftrestle/runner/v1/journal.proto\"\x13\n" +
+	"\x1ftrestle/runner/v1/attempt.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1ftrestle/runner/v1/journal.proto\x1a\x1ctrestle/runner/v1/turn.proto\"\x13\n" +
 	"\x11RenewLeaseRequest\"\x14\n" +
 	"\x12RenewLeaseResponse\"\x14\n" +
 	"\x12AwaitCancelRequest\"3\n" +
@@ -679,15 +771,21 @@ const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\revents_before\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02(\x00R\feventsBefore\x12;\n" +
 	"\x06events\x18\x02 \x03(\v2\x18.trestle.runner.v1.EventB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x06events\x124\n" +
 	"\aoutcome\x18\x03 \x01(\v2\x1a.trestle.runner.v1.OutcomeR\aoutcome\x12E\n" +
-	"\arecords\x18( \x03(\v2 .trestle.runner.v1.JournalRecordB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\arecords\"\xe4\x01\n" +
+	"\arecords\x18( \x03(\v2 .trestle.runner.v1.JournalRecordB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\arecords\"\xfe\x02\n" +
 	"\aOutcome\x12-\n" +
 	"\voutput_json\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05(\x80\x80\xc0\fH\x00R\n" +
 	"outputJson\x121\n" +
 	"\afailure\x18\x02 \x01(\v2\x15.trestle.api.v1.ErrorH\x00R\afailure\x12-\n" +
 	"\x05crash\x18\x03 \x01(\v2\x15.trestle.api.v1.ErrorH\x00R\x05crash\x129\n" +
-	"\breleased\x18\x04 \x01(\v2\x1b.trestle.runner.v1.ReleasedH\x00R\breleasedB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\n" +
+	"\breleased\x18\x04 \x01(\v2\x1b.trestle.runner.v1.ReleasedH\x00R\breleased\x123\n" +
+	"\x06parked\x18\x05 \x01(\v2\x19.trestle.runner.v1.ParkedH\x00R\x06parked\x121\n" +
+	"\x06memory\x18\x06 \x01(\v2\x19.trestle.runner.v1.MemoryR\x06memory\x120\n" +
+	"\x03mcp\x18\a \x01(\v2\x1e.trestle.runner.v1.McpSnapshotR\x03mcpB\r\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"o\n" +
+	"\x06Parked\x12,\n" +
+	"\fgate_entries\x18\x01 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\vgateEntries\x127\n" +
+	"\twake_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bwakeTime\"\n" +
 	"\n" +
 	"\bReleased\"\x10\n" +
 	"\x0eReportResponse\"\x90\x01\n" +
@@ -726,44 +824,52 @@ func file_trestle_runner_v1_attempt_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_attempt_proto_rawDescData
 }
 
-var file_trestle_runner_v1_attempt_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_trestle_runner_v1_attempt_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_trestle_runner_v1_attempt_proto_goTypes = []any{
-	(*RenewLeaseRequest)(nil),   // 0: trestle.runner.v1.RenewLeaseRequest
-	(*RenewLeaseResponse)(nil),  // 1: trestle.runner.v1.RenewLeaseResponse
-	(*AwaitCancelRequest)(nil),  // 2: trestle.runner.v1.AwaitCancelRequest
-	(*AwaitCancelResponse)(nil), // 3: trestle.runner.v1.AwaitCancelResponse
-	(*ReportRequest)(nil),       // 4: trestle.runner.v1.ReportRequest
-	(*Outcome)(nil),             // 5: trestle.runner.v1.Outcome
-	(*Released)(nil),            // 6: trestle.runner.v1.Released
-	(*ReportResponse)(nil),      // 7: trestle.runner.v1.ReportResponse
-	(*GetGrantRequest)(nil),     // 8: trestle.runner.v1.GetGrantRequest
-	(*GetGrantResponse)(nil),    // 9: trestle.runner.v1.GetGrantResponse
-	(*Grant)(nil),               // 10: trestle.runner.v1.Grant
-	(*Event)(nil),               // 11: trestle.runner.v1.Event
-	(*JournalRecord)(nil),       // 12: trestle.runner.v1.JournalRecord
-	(*v1.Error)(nil),            // 13: trestle.api.v1.Error
+	(*RenewLeaseRequest)(nil),     // 0: trestle.runner.v1.RenewLeaseRequest
+	(*RenewLeaseResponse)(nil),    // 1: trestle.runner.v1.RenewLeaseResponse
+	(*AwaitCancelRequest)(nil),    // 2: trestle.runner.v1.AwaitCancelRequest
+	(*AwaitCancelResponse)(nil),   // 3: trestle.runner.v1.AwaitCancelResponse
+	(*ReportRequest)(nil),         // 4: trestle.runner.v1.ReportRequest
+	(*Outcome)(nil),               // 5: trestle.runner.v1.Outcome
+	(*Parked)(nil),                // 6: trestle.runner.v1.Parked
+	(*Released)(nil),              // 7: trestle.runner.v1.Released
+	(*ReportResponse)(nil),        // 8: trestle.runner.v1.ReportResponse
+	(*GetGrantRequest)(nil),       // 9: trestle.runner.v1.GetGrantRequest
+	(*GetGrantResponse)(nil),      // 10: trestle.runner.v1.GetGrantResponse
+	(*Grant)(nil),                 // 11: trestle.runner.v1.Grant
+	(*Event)(nil),                 // 12: trestle.runner.v1.Event
+	(*JournalRecord)(nil),         // 13: trestle.runner.v1.JournalRecord
+	(*v1.Error)(nil),              // 14: trestle.api.v1.Error
+	(*Memory)(nil),                // 15: trestle.runner.v1.Memory
+	(*McpSnapshot)(nil),           // 16: trestle.runner.v1.McpSnapshot
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
 }
 var file_trestle_runner_v1_attempt_proto_depIdxs = []int32{
-	11, // 0: trestle.runner.v1.ReportRequest.events:type_name -> trestle.runner.v1.Event
+	12, // 0: trestle.runner.v1.ReportRequest.events:type_name -> trestle.runner.v1.Event
 	5,  // 1: trestle.runner.v1.ReportRequest.outcome:type_name -> trestle.runner.v1.Outcome
-	12, // 2: trestle.runner.v1.ReportRequest.records:type_name -> trestle.runner.v1.JournalRecord
-	13, // 3: trestle.runner.v1.Outcome.failure:type_name -> trestle.api.v1.Error
-	13, // 4: trestle.runner.v1.Outcome.crash:type_name -> trestle.api.v1.Error
-	6,  // 5: trestle.runner.v1.Outcome.released:type_name -> trestle.runner.v1.Released
-	10, // 6: trestle.runner.v1.GetGrantResponse.grant:type_name -> trestle.runner.v1.Grant
-	0,  // 7: trestle.runner.v1.AttemptService.RenewLease:input_type -> trestle.runner.v1.RenewLeaseRequest
-	2,  // 8: trestle.runner.v1.AttemptService.AwaitCancel:input_type -> trestle.runner.v1.AwaitCancelRequest
-	4,  // 9: trestle.runner.v1.AttemptService.Report:input_type -> trestle.runner.v1.ReportRequest
-	8,  // 10: trestle.runner.v1.AttemptService.GetGrant:input_type -> trestle.runner.v1.GetGrantRequest
-	1,  // 11: trestle.runner.v1.AttemptService.RenewLease:output_type -> trestle.runner.v1.RenewLeaseResponse
-	3,  // 12: trestle.runner.v1.AttemptService.AwaitCancel:output_type -> trestle.runner.v1.AwaitCancelResponse
-	7,  // 13: trestle.runner.v1.AttemptService.Report:output_type -> trestle.runner.v1.ReportResponse
-	9,  // 14: trestle.runner.v1.AttemptService.GetGrant:output_type -> trestle.runner.v1.GetGrantResponse
-	11, // [11:15] is the sub-list for method output_type
-	7,  // [7:11] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	13, // 2: trestle.runner.v1.ReportRequest.records:type_name -> trestle.runner.v1.JournalRecord
+	14, // 3: trestle.runner.v1.Outcome.failure:type_name -> trestle.api.v1.Error
+	14, // 4: trestle.runner.v1.Outcome.crash:type_name -> trestle.api.v1.Error
+	7,  // 5: trestle.runner.v1.Outcome.released:type_name -> trestle.runner.v1.Released
+	6,  // 6: trestle.runner.v1.Outcome.parked:type_name -> trestle.runner.v1.Parked
+	15, // 7: trestle.runner.v1.Outcome.memory:type_name -> trestle.runner.v1.Memory
+	16, // 8: trestle.runner.v1.Outcome.mcp:type_name -> trestle.runner.v1.McpSnapshot
+	17, // 9: trestle.runner.v1.Parked.wake_time:type_name -> google.protobuf.Timestamp
+	11, // 10: trestle.runner.v1.GetGrantResponse.grant:type_name -> trestle.runner.v1.Grant
+	0,  // 11: trestle.runner.v1.AttemptService.RenewLease:input_type -> trestle.runner.v1.RenewLeaseRequest
+	2,  // 12: trestle.runner.v1.AttemptService.AwaitCancel:input_type -> trestle.runner.v1.AwaitCancelRequest
+	4,  // 13: trestle.runner.v1.AttemptService.Report:input_type -> trestle.runner.v1.ReportRequest
+	9,  // 14: trestle.runner.v1.AttemptService.GetGrant:input_type -> trestle.runner.v1.GetGrantRequest
+	1,  // 15: trestle.runner.v1.AttemptService.RenewLease:output_type -> trestle.runner.v1.RenewLeaseResponse
+	3,  // 16: trestle.runner.v1.AttemptService.AwaitCancel:output_type -> trestle.runner.v1.AwaitCancelResponse
+	8,  // 17: trestle.runner.v1.AttemptService.Report:output_type -> trestle.runner.v1.ReportResponse
+	10, // 18: trestle.runner.v1.AttemptService.GetGrant:output_type -> trestle.runner.v1.GetGrantResponse
+	15, // [15:19] is the sub-list for method output_type
+	11, // [11:15] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_attempt_proto_init() }
@@ -773,11 +879,13 @@ func file_trestle_runner_v1_attempt_proto_init() {
 	}
 	file_trestle_runner_v1_event_proto_init()
 	file_trestle_runner_v1_journal_proto_init()
+	file_trestle_runner_v1_turn_proto_init()
 	file_trestle_runner_v1_attempt_proto_msgTypes[5].OneofWrappers = []any{
 		(*Outcome_OutputJson)(nil),
 		(*Outcome_Failure)(nil),
 		(*Outcome_Crash)(nil),
 		(*Outcome_Released)(nil),
+		(*Outcome_Parked)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -785,7 +893,7 @@ func file_trestle_runner_v1_attempt_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_attempt_proto_rawDesc), len(file_trestle_runner_v1_attempt_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

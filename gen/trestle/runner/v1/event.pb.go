@@ -31,7 +31,7 @@ const (
 	Channel_CHANNEL_UNSPECIFIED Channel = 0
 	// Changes of status, and notices.
 	Channel_CHANNEL_LIFECYCLE Channel = 1
-	// The program's phases.
+	// The program's phases, or a flow's nodes.
 	Channel_CHANNEL_PHASE Channel = 2
 	// The run's output.
 	Channel_CHANNEL_OUTPUT Channel = 3
@@ -119,6 +119,11 @@ type Event struct {
 	//	*Event_HumanInputResolved
 	//	*Event_ChildStarted
 	//	*Event_Phase
+	//	*Event_NodeStarted
+	//	*Event_NodeEnded
+	//	*Event_LoopVerified
+	//	*Event_LoopDecided
+	//	*Event_ToolProgress
 	//	*Event_Output
 	//	*Event_ArtifactWritten
 	//	*Event_ProgramOutput
@@ -307,6 +312,51 @@ func (x *Event) GetPhase() *Phase {
 	if x != nil {
 		if x, ok := x.Kind.(*Event_Phase); ok {
 			return x.Phase
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetNodeStarted() *NodeStarted {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_NodeStarted); ok {
+			return x.NodeStarted
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetNodeEnded() *NodeEnded {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_NodeEnded); ok {
+			return x.NodeEnded
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetLoopVerified() *LoopVerified {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_LoopVerified); ok {
+			return x.LoopVerified
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetLoopDecided() *LoopDecided {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_LoopDecided); ok {
+			return x.LoopDecided
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetToolProgress() *ToolProgress {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ToolProgress); ok {
+			return x.ToolProgress
 		}
 	}
 	return nil
@@ -550,6 +600,31 @@ type Event_Phase struct {
 	Phase *Phase `protobuf:"bytes,200,opt,name=phase,proto3,oneof"`
 }
 
+type Event_NodeStarted struct {
+	// A node of a flow began. It is said again if the node goes on in a later attempt.
+	NodeStarted *NodeStarted `protobuf:"bytes,210,opt,name=node_started,json=nodeStarted,proto3,oneof"`
+}
+
+type Event_NodeEnded struct {
+	// It gave its output, or failed.
+	NodeEnded *NodeEnded `protobuf:"bytes,211,opt,name=node_ended,json=nodeEnded,proto3,oneof"`
+}
+
+type Event_LoopVerified struct {
+	// A Loop's iteration got its verdict.
+	LoopVerified *LoopVerified `protobuf:"bytes,212,opt,name=loop_verified,json=loopVerified,proto3,oneof"`
+}
+
+type Event_LoopDecided struct {
+	// A Loop ends or goes on.
+	LoopDecided *LoopDecided `protobuf:"bytes,213,opt,name=loop_decided,json=loopDecided,proto3,oneof"`
+}
+
+type Event_ToolProgress struct {
+	// A declarative workflow's tool called ctx.progress().
+	ToolProgress *ToolProgress `protobuf:"bytes,214,opt,name=tool_progress,json=toolProgress,proto3,oneof"`
+}
+
 type Event_Output struct {
 	// The program returned a value.
 	Output *Output `protobuf:"bytes,300,opt,name=output,proto3,oneof"`
@@ -672,6 +747,16 @@ func (*Event_HumanInputResolved) isEvent_Kind() {}
 func (*Event_ChildStarted) isEvent_Kind() {}
 
 func (*Event_Phase) isEvent_Kind() {}
+
+func (*Event_NodeStarted) isEvent_Kind() {}
+
+func (*Event_NodeEnded) isEvent_Kind() {}
+
+func (*Event_LoopVerified) isEvent_Kind() {}
+
+func (*Event_LoopDecided) isEvent_Kind() {}
+
+func (*Event_ToolProgress) isEvent_Kind() {}
 
 func (*Event_Output) isEvent_Kind() {}
 
@@ -1210,6 +1295,326 @@ func (x *Phase) GetName() string {
 	return ""
 }
 
+// NodeStarted names a node of a flow.
+type NodeStarted struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "ship/items[2]/coder".
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// "agent", "tool", "chain", "switch", "parallel", "map" or "loop".
+	Kind          string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeStarted) Reset() {
+	*x = NodeStarted{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeStarted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeStarted) ProtoMessage() {}
+
+func (x *NodeStarted) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeStarted.ProtoReflect.Descriptor instead.
+func (*NodeStarted) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *NodeStarted) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *NodeStarted) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+// NodeEnded says how a node ended.
+type NodeEnded struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in NodeStarted.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// Set if it failed, or with CANCELLED if a sibling did.
+	Error         *v1.Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeEnded) Reset() {
+	*x = NodeEnded{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeEnded) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeEnded) ProtoMessage() {}
+
+func (x *NodeEnded) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeEnded.ProtoReflect.Descriptor instead.
+func (*NodeEnded) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *NodeEnded) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *NodeEnded) GetError() *v1.Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+// LoopVerified is a verdict.
+type LoopVerified struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Loop's.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// From 1.
+	Iteration uint32 `protobuf:"varint,2,opt,name=iteration,proto3" json:"iteration,omitempty"`
+	// Whether the output passed.
+	Pass bool `protobuf:"varint,3,opt,name=pass,proto3" json:"pass,omitempty"`
+	// Why it did not.
+	Feedback      string `protobuf:"bytes,4,opt,name=feedback,proto3" json:"feedback,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoopVerified) Reset() {
+	*x = LoopVerified{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoopVerified) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoopVerified) ProtoMessage() {}
+
+func (x *LoopVerified) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoopVerified.ProtoReflect.Descriptor instead.
+func (*LoopVerified) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *LoopVerified) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *LoopVerified) GetIteration() uint32 {
+	if x != nil {
+		return x.Iteration
+	}
+	return 0
+}
+
+func (x *LoopVerified) GetPass() bool {
+	if x != nil {
+		return x.Pass
+	}
+	return false
+}
+
+func (x *LoopVerified) GetFeedback() string {
+	if x != nil {
+		return x.Feedback
+	}
+	return ""
+}
+
+// LoopDecided is what followed from a verdict.
+type LoopDecided struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Loop's.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// From 1.
+	Iteration uint32 `protobuf:"varint,2,opt,name=iteration,proto3" json:"iteration,omitempty"`
+	// Whether another iteration follows.
+	Again         bool `protobuf:"varint,3,opt,name=again,proto3" json:"again,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoopDecided) Reset() {
+	*x = LoopDecided{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoopDecided) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoopDecided) ProtoMessage() {}
+
+func (x *LoopDecided) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoopDecided.ProtoReflect.Descriptor instead.
+func (*LoopDecided) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *LoopDecided) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *LoopDecided) GetIteration() uint32 {
+	if x != nil {
+		return x.Iteration
+	}
+	return 0
+}
+
+func (x *LoopDecided) GetAgain() bool {
+	if x != nil {
+		return x.Again
+	}
+	return false
+}
+
+// ToolProgress is a tool's own report.
+type ToolProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node or the agent that has the tool.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// The call.
+	ToolCallId string `protobuf:"bytes,2,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	// Cut at 1,000 characters.
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// At most 64 KiB. May be empty.
+	DataJson      string `protobuf:"bytes,4,opt,name=data_json,json=dataJson,proto3" json:"data_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolProgress) Reset() {
+	*x = ToolProgress{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolProgress) ProtoMessage() {}
+
+func (x *ToolProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolProgress.ProtoReflect.Descriptor instead.
+func (*ToolProgress) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ToolProgress) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *ToolProgress) GetToolCallId() string {
+	if x != nil {
+		return x.ToolCallId
+	}
+	return ""
+}
+
+func (x *ToolProgress) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *ToolProgress) GetDataJson() string {
+	if x != nil {
+		return x.DataJson
+	}
+	return ""
+}
+
 // Output is what the program returned.
 type Output struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1221,7 +1626,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1233,7 +1638,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1246,7 +1651,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{10}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Output) GetValueJson() string {
@@ -1269,7 +1674,7 @@ type ProgramOutput struct {
 
 func (x *ProgramOutput) Reset() {
 	*x = ProgramOutput{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1281,7 +1686,7 @@ func (x *ProgramOutput) String() string {
 func (*ProgramOutput) ProtoMessage() {}
 
 func (x *ProgramOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1294,7 +1699,7 @@ func (x *ProgramOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProgramOutput.ProtoReflect.Descriptor instead.
 func (*ProgramOutput) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{11}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ProgramOutput) GetStream() string {
@@ -1327,7 +1732,7 @@ type EgressDenied struct {
 
 func (x *EgressDenied) Reset() {
 	*x = EgressDenied{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1339,7 +1744,7 @@ func (x *EgressDenied) String() string {
 func (*EgressDenied) ProtoMessage() {}
 
 func (x *EgressDenied) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1352,7 +1757,7 @@ func (x *EgressDenied) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressDenied.ProtoReflect.Descriptor instead.
 func (*EgressDenied) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{12}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *EgressDenied) GetHost() string {
@@ -1387,13 +1792,15 @@ type TurnStarted struct {
 	ParentAgentId string `protobuf:"bytes,41,opt,name=parent_agent_id,json=parentAgentId,proto3" json:"parent_agent_id,omitempty"`
 	// For a subagent: that agent's tool call.
 	ParentToolCallId string `protobuf:"bytes,42,opt,name=parent_tool_call_id,json=parentToolCallId,proto3" json:"parent_tool_call_id,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// For a declarative agent: where it is in its workflow.
+	Path          string `protobuf:"bytes,50,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TurnStarted) Reset() {
 	*x = TurnStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1405,7 +1812,7 @@ func (x *TurnStarted) String() string {
 func (*TurnStarted) ProtoMessage() {}
 
 func (x *TurnStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1418,7 +1825,7 @@ func (x *TurnStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnStarted.ProtoReflect.Descriptor instead.
 func (*TurnStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{13}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TurnStarted) GetPrompt() string {
@@ -1449,6 +1856,13 @@ func (x *TurnStarted) GetParentToolCallId() string {
 	return ""
 }
 
+func (x *TurnStarted) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 // TurnEnded closes an agent's work on one prompt.
 type TurnEnded struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1464,7 +1878,7 @@ type TurnEnded struct {
 
 func (x *TurnEnded) Reset() {
 	*x = TurnEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1890,7 @@ func (x *TurnEnded) String() string {
 func (*TurnEnded) ProtoMessage() {}
 
 func (x *TurnEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1903,7 @@ func (x *TurnEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnEnded.ProtoReflect.Descriptor instead.
 func (*TurnEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{14}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TurnEnded) GetReason() string {
@@ -1524,7 +1938,7 @@ type TurnReset struct {
 
 func (x *TurnReset) Reset() {
 	*x = TurnReset{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1950,7 @@ func (x *TurnReset) String() string {
 func (*TurnReset) ProtoMessage() {}
 
 func (x *TurnReset) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1963,7 @@ func (x *TurnReset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnReset.ProtoReflect.Descriptor instead.
 func (*TurnReset) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{15}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TurnReset) GetReason() string {
@@ -1576,7 +1990,7 @@ type ModelCallEnded struct {
 
 func (x *ModelCallEnded) Reset() {
 	*x = ModelCallEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +2002,7 @@ func (x *ModelCallEnded) String() string {
 func (*ModelCallEnded) ProtoMessage() {}
 
 func (x *ModelCallEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +2015,7 @@ func (x *ModelCallEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCallEnded.ProtoReflect.Descriptor instead.
 func (*ModelCallEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{16}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ModelCallEnded) GetProvider() string {
@@ -1647,7 +2061,7 @@ type CompactionStarted struct {
 
 func (x *CompactionStarted) Reset() {
 	*x = CompactionStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1659,7 +2073,7 @@ func (x *CompactionStarted) String() string {
 func (*CompactionStarted) ProtoMessage() {}
 
 func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1672,7 +2086,7 @@ func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionStarted.ProtoReflect.Descriptor instead.
 func (*CompactionStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{17}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CompactionStarted) GetTokens() uint32 {
@@ -1711,7 +2125,7 @@ type CompactionEnded struct {
 
 func (x *CompactionEnded) Reset() {
 	*x = CompactionEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +2137,7 @@ func (x *CompactionEnded) String() string {
 func (*CompactionEnded) ProtoMessage() {}
 
 func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +2150,7 @@ func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionEnded.ProtoReflect.Descriptor instead.
 func (*CompactionEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CompactionEnded) GetTokens() uint32 {
@@ -1773,7 +2187,7 @@ type TextBlock struct {
 
 func (x *TextBlock) Reset() {
 	*x = TextBlock{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1785,7 +2199,7 @@ func (x *TextBlock) String() string {
 func (*TextBlock) ProtoMessage() {}
 
 func (x *TextBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1798,7 +2212,7 @@ func (x *TextBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextBlock.ProtoReflect.Descriptor instead.
 func (*TextBlock) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TextBlock) GetBlockId() string {
@@ -1830,7 +2244,7 @@ type ToolCallStart struct {
 
 func (x *ToolCallStart) Reset() {
 	*x = ToolCallStart{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1842,7 +2256,7 @@ func (x *ToolCallStart) String() string {
 func (*ToolCallStart) ProtoMessage() {}
 
 func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1855,7 +2269,7 @@ func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallStart.ProtoReflect.Descriptor instead.
 func (*ToolCallStart) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{20}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ToolCallStart) GetToolCallId() string {
@@ -1892,7 +2306,7 @@ type ToolCallInputDelta struct {
 
 func (x *ToolCallInputDelta) Reset() {
 	*x = ToolCallInputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1904,7 +2318,7 @@ func (x *ToolCallInputDelta) String() string {
 func (*ToolCallInputDelta) ProtoMessage() {}
 
 func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1917,7 +2331,7 @@ func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallInputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{21}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ToolCallInputDelta) GetToolCallId() string {
@@ -1947,7 +2361,7 @@ type ToolCallInputComplete struct {
 
 func (x *ToolCallInputComplete) Reset() {
 	*x = ToolCallInputComplete{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1959,7 +2373,7 @@ func (x *ToolCallInputComplete) String() string {
 func (*ToolCallInputComplete) ProtoMessage() {}
 
 func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1972,7 +2386,7 @@ func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputComplete.ProtoReflect.Descriptor instead.
 func (*ToolCallInputComplete) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{22}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ToolCallInputComplete) GetToolCallId() string {
@@ -2000,7 +2414,7 @@ type ToolCallExecuting struct {
 
 func (x *ToolCallExecuting) Reset() {
 	*x = ToolCallExecuting{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2012,7 +2426,7 @@ func (x *ToolCallExecuting) String() string {
 func (*ToolCallExecuting) ProtoMessage() {}
 
 func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2439,7 @@ func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallExecuting.ProtoReflect.Descriptor instead.
 func (*ToolCallExecuting) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{23}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ToolCallExecuting) GetToolCallId() string {
@@ -2050,7 +2464,7 @@ type ToolOutputDelta struct {
 
 func (x *ToolOutputDelta) Reset() {
 	*x = ToolOutputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2062,7 +2476,7 @@ func (x *ToolOutputDelta) String() string {
 func (*ToolOutputDelta) ProtoMessage() {}
 
 func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2075,7 +2489,7 @@ func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutputDelta.ProtoReflect.Descriptor instead.
 func (*ToolOutputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ToolOutputDelta) GetToolCallId() string {
@@ -2118,7 +2532,7 @@ type ToolCallResult struct {
 
 func (x *ToolCallResult) Reset() {
 	*x = ToolCallResult{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2130,7 +2544,7 @@ func (x *ToolCallResult) String() string {
 func (*ToolCallResult) ProtoMessage() {}
 
 func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2143,7 +2557,7 @@ func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallResult.ProtoReflect.Descriptor instead.
 func (*ToolCallResult) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ToolCallResult) GetToolCallId() string {
@@ -2194,7 +2608,7 @@ type ToolCallError struct {
 
 func (x *ToolCallError) Reset() {
 	*x = ToolCallError{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2206,7 +2620,7 @@ func (x *ToolCallError) String() string {
 func (*ToolCallError) ProtoMessage() {}
 
 func (x *ToolCallError) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2219,7 +2633,7 @@ func (x *ToolCallError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallError.ProtoReflect.Descriptor instead.
 func (*ToolCallError) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ToolCallError) GetToolCallId() string {
@@ -2253,7 +2667,7 @@ type ArtifactWritten struct {
 
 func (x *ArtifactWritten) Reset() {
 	*x = ArtifactWritten{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2265,7 +2679,7 @@ func (x *ArtifactWritten) String() string {
 func (*ArtifactWritten) ProtoMessage() {}
 
 func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2278,7 +2692,7 @@ func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactWritten.ProtoReflect.Descriptor instead.
 func (*ArtifactWritten) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ArtifactWritten) GetId() string {
@@ -2313,7 +2727,7 @@ var File_trestle_runner_v1_event_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\xc0\x13\n" +
+	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\x9e\x16\n" +
 	"\x05Event\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\x12.\n" +
@@ -2332,7 +2746,13 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\x15human_input_requested\x18z \x01(\v2&.trestle.runner.v1.HumanInputRequestedH\x00R\x13humanInputRequested\x12Y\n" +
 	"\x14human_input_resolved\x18{ \x01(\v2%.trestle.runner.v1.HumanInputResolvedH\x00R\x12humanInputResolved\x12F\n" +
 	"\rchild_started\x18| \x01(\v2\x1f.trestle.runner.v1.ChildStartedH\x00R\fchildStarted\x121\n" +
-	"\x05phase\x18\xc8\x01 \x01(\v2\x18.trestle.runner.v1.PhaseH\x00R\x05phase\x124\n" +
+	"\x05phase\x18\xc8\x01 \x01(\v2\x18.trestle.runner.v1.PhaseH\x00R\x05phase\x12D\n" +
+	"\fnode_started\x18\xd2\x01 \x01(\v2\x1e.trestle.runner.v1.NodeStartedH\x00R\vnodeStarted\x12>\n" +
+	"\n" +
+	"node_ended\x18\xd3\x01 \x01(\v2\x1c.trestle.runner.v1.NodeEndedH\x00R\tnodeEnded\x12G\n" +
+	"\rloop_verified\x18\xd4\x01 \x01(\v2\x1f.trestle.runner.v1.LoopVerifiedH\x00R\floopVerified\x12D\n" +
+	"\floop_decided\x18\xd5\x01 \x01(\v2\x1e.trestle.runner.v1.LoopDecidedH\x00R\vloopDecided\x12G\n" +
+	"\rtool_progress\x18\xd6\x01 \x01(\v2\x1f.trestle.runner.v1.ToolProgressH\x00R\ftoolProgress\x124\n" +
 	"\x06output\x18\xac\x02 \x01(\v2\x19.trestle.runner.v1.OutputH\x00R\x06output\x12P\n" +
 	"\x10artifact_written\x18\xad\x02 \x01(\v2\".trestle.runner.v1.ArtifactWrittenH\x00R\x0fartifactWritten\x12J\n" +
 	"\x0eprogram_output\x18\x90\x03 \x01(\v2 .trestle.runner.v1.ProgramOutputH\x00R\rprogramOutput\x12G\n" +
@@ -2388,7 +2808,28 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\bworkflow\x18\x02 \x01(\tR\bworkflow\"+\n" +
 	"\x05Phase\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"'\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"5\n" +
+	"\vNodeStarted\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\"L\n" +
+	"\tNodeEnded\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12+\n" +
+	"\x05error\x18\x02 \x01(\v2\x15.trestle.api.v1.ErrorR\x05error\"p\n" +
+	"\fLoopVerified\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
+	"\titeration\x18\x02 \x01(\rR\titeration\x12\x12\n" +
+	"\x04pass\x18\x03 \x01(\bR\x04pass\x12\x1a\n" +
+	"\bfeedback\x18\x04 \x01(\tR\bfeedback\"U\n" +
+	"\vLoopDecided\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
+	"\titeration\x18\x02 \x01(\rR\titeration\x12\x14\n" +
+	"\x05again\x18\x03 \x01(\bR\x05again\"{\n" +
+	"\fToolProgress\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12 \n" +
+	"\ftool_call_id\x18\x02 \x01(\tR\n" +
+	"toolCallId\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12\x1b\n" +
+	"\tdata_json\x18\x04 \x01(\tR\bdataJson\"'\n" +
 	"\x06Output\x12\x1d\n" +
 	"\n" +
 	"value_json\x18\x01 \x01(\tR\tvalueJson\";\n" +
@@ -2398,12 +2839,13 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\fEgressDenied\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
 	"\x06method\x18\x02 \x01(\tR\x06method\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xa7\x01\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xbb\x01\n" +
 	"\vTurnStarted\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12)\n" +
 	"\x10recorded_replies\x18( \x01(\rR\x0frecordedReplies\x12&\n" +
 	"\x0fparent_agent_id\x18) \x01(\tR\rparentAgentId\x12-\n" +
-	"\x13parent_tool_call_id\x18* \x01(\tR\x10parentToolCallId\"}\n" +
+	"\x13parent_tool_call_id\x18* \x01(\tR\x10parentToolCallId\x12\x12\n" +
+	"\x04path\x182 \x01(\tR\x04path\"}\n" +
 	"\tTurnEnded\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12+\n" +
 	"\x05usage\x18\x02 \x01(\v2\x15.trestle.api.v1.UsageR\x05usage\x12+\n" +
@@ -2485,7 +2927,7 @@ func file_trestle_runner_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_runner_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(Channel)(0),                    // 0: trestle.runner.v1.Channel
 	(*Event)(nil),                   // 1: trestle.runner.v1.Event
@@ -2498,31 +2940,36 @@ var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(*HumanInputResolved)(nil),      // 8: trestle.runner.v1.HumanInputResolved
 	(*ChildStarted)(nil),            // 9: trestle.runner.v1.ChildStarted
 	(*Phase)(nil),                   // 10: trestle.runner.v1.Phase
-	(*Output)(nil),                  // 11: trestle.runner.v1.Output
-	(*ProgramOutput)(nil),           // 12: trestle.runner.v1.ProgramOutput
-	(*EgressDenied)(nil),            // 13: trestle.runner.v1.EgressDenied
-	(*TurnStarted)(nil),             // 14: trestle.runner.v1.TurnStarted
-	(*TurnEnded)(nil),               // 15: trestle.runner.v1.TurnEnded
-	(*TurnReset)(nil),               // 16: trestle.runner.v1.TurnReset
-	(*ModelCallEnded)(nil),          // 17: trestle.runner.v1.ModelCallEnded
-	(*CompactionStarted)(nil),       // 18: trestle.runner.v1.CompactionStarted
-	(*CompactionEnded)(nil),         // 19: trestle.runner.v1.CompactionEnded
-	(*TextBlock)(nil),               // 20: trestle.runner.v1.TextBlock
-	(*ToolCallStart)(nil),           // 21: trestle.runner.v1.ToolCallStart
-	(*ToolCallInputDelta)(nil),      // 22: trestle.runner.v1.ToolCallInputDelta
-	(*ToolCallInputComplete)(nil),   // 23: trestle.runner.v1.ToolCallInputComplete
-	(*ToolCallExecuting)(nil),       // 24: trestle.runner.v1.ToolCallExecuting
-	(*ToolOutputDelta)(nil),         // 25: trestle.runner.v1.ToolOutputDelta
-	(*ToolCallResult)(nil),          // 26: trestle.runner.v1.ToolCallResult
-	(*ToolCallError)(nil),           // 27: trestle.runner.v1.ToolCallError
-	(*ArtifactWritten)(nil),         // 28: trestle.runner.v1.ArtifactWritten
-	(*timestamppb.Timestamp)(nil),   // 29: google.protobuf.Timestamp
-	(RunStatus)(0),                  // 30: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),                // 31: trestle.api.v1.Error
-	(*v1.Usage)(nil),                // 32: trestle.api.v1.Usage
+	(*NodeStarted)(nil),             // 11: trestle.runner.v1.NodeStarted
+	(*NodeEnded)(nil),               // 12: trestle.runner.v1.NodeEnded
+	(*LoopVerified)(nil),            // 13: trestle.runner.v1.LoopVerified
+	(*LoopDecided)(nil),             // 14: trestle.runner.v1.LoopDecided
+	(*ToolProgress)(nil),            // 15: trestle.runner.v1.ToolProgress
+	(*Output)(nil),                  // 16: trestle.runner.v1.Output
+	(*ProgramOutput)(nil),           // 17: trestle.runner.v1.ProgramOutput
+	(*EgressDenied)(nil),            // 18: trestle.runner.v1.EgressDenied
+	(*TurnStarted)(nil),             // 19: trestle.runner.v1.TurnStarted
+	(*TurnEnded)(nil),               // 20: trestle.runner.v1.TurnEnded
+	(*TurnReset)(nil),               // 21: trestle.runner.v1.TurnReset
+	(*ModelCallEnded)(nil),          // 22: trestle.runner.v1.ModelCallEnded
+	(*CompactionStarted)(nil),       // 23: trestle.runner.v1.CompactionStarted
+	(*CompactionEnded)(nil),         // 24: trestle.runner.v1.CompactionEnded
+	(*TextBlock)(nil),               // 25: trestle.runner.v1.TextBlock
+	(*ToolCallStart)(nil),           // 26: trestle.runner.v1.ToolCallStart
+	(*ToolCallInputDelta)(nil),      // 27: trestle.runner.v1.ToolCallInputDelta
+	(*ToolCallInputComplete)(nil),   // 28: trestle.runner.v1.ToolCallInputComplete
+	(*ToolCallExecuting)(nil),       // 29: trestle.runner.v1.ToolCallExecuting
+	(*ToolOutputDelta)(nil),         // 30: trestle.runner.v1.ToolOutputDelta
+	(*ToolCallResult)(nil),          // 31: trestle.runner.v1.ToolCallResult
+	(*ToolCallError)(nil),           // 32: trestle.runner.v1.ToolCallError
+	(*ArtifactWritten)(nil),         // 33: trestle.runner.v1.ArtifactWritten
+	(*timestamppb.Timestamp)(nil),   // 34: google.protobuf.Timestamp
+	(RunStatus)(0),                  // 35: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),                // 36: trestle.api.v1.Error
+	(*v1.Usage)(nil),                // 37: trestle.api.v1.Usage
 }
 var file_trestle_runner_v1_event_proto_depIdxs = []int32{
-	29, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
+	34, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.runner.v1.Event.channel:type_name -> trestle.runner.v1.Channel
 	2,  // 2: trestle.runner.v1.Event.run_status:type_name -> trestle.runner.v1.StatusChanged
 	3,  // 3: trestle.runner.v1.Event.notice:type_name -> trestle.runner.v1.Notice
@@ -2533,40 +2980,46 @@ var file_trestle_runner_v1_event_proto_depIdxs = []int32{
 	8,  // 8: trestle.runner.v1.Event.human_input_resolved:type_name -> trestle.runner.v1.HumanInputResolved
 	9,  // 9: trestle.runner.v1.Event.child_started:type_name -> trestle.runner.v1.ChildStarted
 	10, // 10: trestle.runner.v1.Event.phase:type_name -> trestle.runner.v1.Phase
-	11, // 11: trestle.runner.v1.Event.output:type_name -> trestle.runner.v1.Output
-	28, // 12: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
-	12, // 13: trestle.runner.v1.Event.program_output:type_name -> trestle.runner.v1.ProgramOutput
-	13, // 14: trestle.runner.v1.Event.egress_denied:type_name -> trestle.runner.v1.EgressDenied
-	14, // 15: trestle.runner.v1.Event.turn_started:type_name -> trestle.runner.v1.TurnStarted
-	15, // 16: trestle.runner.v1.Event.turn_ended:type_name -> trestle.runner.v1.TurnEnded
-	16, // 17: trestle.runner.v1.Event.turn_reset:type_name -> trestle.runner.v1.TurnReset
-	17, // 18: trestle.runner.v1.Event.model_call_ended:type_name -> trestle.runner.v1.ModelCallEnded
-	18, // 19: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
-	19, // 20: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
-	20, // 21: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
-	20, // 22: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
-	20, // 23: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
-	20, // 24: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
-	21, // 25: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
-	22, // 26: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
-	23, // 27: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
-	24, // 28: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
-	25, // 29: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
-	26, // 30: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
-	27, // 31: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
-	30, // 32: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
-	31, // 33: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
-	31, // 34: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
-	29, // 35: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
-	32, // 36: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
-	31, // 37: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
-	32, // 38: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
-	31, // 39: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	11, // 11: trestle.runner.v1.Event.node_started:type_name -> trestle.runner.v1.NodeStarted
+	12, // 12: trestle.runner.v1.Event.node_ended:type_name -> trestle.runner.v1.NodeEnded
+	13, // 13: trestle.runner.v1.Event.loop_verified:type_name -> trestle.runner.v1.LoopVerified
+	14, // 14: trestle.runner.v1.Event.loop_decided:type_name -> trestle.runner.v1.LoopDecided
+	15, // 15: trestle.runner.v1.Event.tool_progress:type_name -> trestle.runner.v1.ToolProgress
+	16, // 16: trestle.runner.v1.Event.output:type_name -> trestle.runner.v1.Output
+	33, // 17: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
+	17, // 18: trestle.runner.v1.Event.program_output:type_name -> trestle.runner.v1.ProgramOutput
+	18, // 19: trestle.runner.v1.Event.egress_denied:type_name -> trestle.runner.v1.EgressDenied
+	19, // 20: trestle.runner.v1.Event.turn_started:type_name -> trestle.runner.v1.TurnStarted
+	20, // 21: trestle.runner.v1.Event.turn_ended:type_name -> trestle.runner.v1.TurnEnded
+	21, // 22: trestle.runner.v1.Event.turn_reset:type_name -> trestle.runner.v1.TurnReset
+	22, // 23: trestle.runner.v1.Event.model_call_ended:type_name -> trestle.runner.v1.ModelCallEnded
+	23, // 24: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
+	24, // 25: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
+	25, // 26: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
+	25, // 27: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
+	25, // 28: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
+	25, // 29: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
+	26, // 30: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
+	27, // 31: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
+	28, // 32: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
+	29, // 33: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
+	30, // 34: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
+	31, // 35: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
+	32, // 36: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
+	35, // 37: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
+	36, // 38: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
+	36, // 39: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
+	34, // 40: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
+	36, // 41: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
+	37, // 42: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
+	36, // 43: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
+	37, // 44: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
+	36, // 45: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_event_proto_init() }
@@ -2585,6 +3038,11 @@ func file_trestle_runner_v1_event_proto_init() {
 		(*Event_HumanInputResolved)(nil),
 		(*Event_ChildStarted)(nil),
 		(*Event_Phase)(nil),
+		(*Event_NodeStarted)(nil),
+		(*Event_NodeEnded)(nil),
+		(*Event_LoopVerified)(nil),
+		(*Event_LoopDecided)(nil),
+		(*Event_ToolProgress)(nil),
 		(*Event_Output)(nil),
 		(*Event_ArtifactWritten)(nil),
 		(*Event_ProgramOutput)(nil),
@@ -2613,7 +3071,7 @@ func file_trestle_runner_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_event_proto_rawDesc), len(file_trestle_runner_v1_event_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

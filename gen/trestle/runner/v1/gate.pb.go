@@ -45,7 +45,9 @@ type Gate struct {
 	// When it was opened.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// When it times out, if it does.
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// Set if it waits for an event: an object of the fields that its payload must have.
+	MatchJson     string `protobuf:"bytes,10,opt,name=match_json,json=matchJson,proto3" json:"match_json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -141,6 +143,13 @@ func (x *Gate) GetExpireTime() *timestamppb.Timestamp {
 		return x.ExpireTime
 	}
 	return nil
+}
+
+func (x *Gate) GetMatchJson() string {
+	if x != nil {
+		return x.MatchJson
+	}
+	return ""
 }
 
 // ListGatesRequest narrows the list.
@@ -390,7 +399,11 @@ type AskRequest struct {
 	// From the first time that it is asked. Unset means none.
 	Timeout *durationpb.Duration `protobuf:"bytes,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// Returns at once with the answer, if the entry has one, and opens no gate.
-	Recall        bool `protobuf:"varint,7,opt,name=recall,proto3" json:"recall,omitempty"`
+	Recall bool `protobuf:"varint,7,opt,name=recall,proto3" json:"recall,omitempty"`
+	// As in Gate.
+	MatchJson string `protobuf:"bytes,8,opt,name=match_json,json=matchJson,proto3" json:"match_json,omitempty"`
+	// Returns as soon as the gate is open.
+	NoWait        bool `protobuf:"varint,9,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -474,6 +487,20 @@ func (x *AskRequest) GetRecall() bool {
 	return false
 }
 
+func (x *AskRequest) GetMatchJson() string {
+	if x != nil {
+		return x.MatchJson
+	}
+	return ""
+}
+
+func (x *AskRequest) GetNoWait() bool {
+	if x != nil {
+		return x.NoWait
+	}
+	return false
+}
+
 // AskResponse says how the gate ended. With neither field set, ask again.
 type AskResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -533,7 +560,7 @@ var File_trestle_runner_v1_gate_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctrestle/runner/v1/gate.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\xaa\x02\n" +
+	"\x1ctrestle/runner/v1/gate.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\xc9\x02\n" +
 	"\x04Gate\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x1a\n" +
@@ -546,7 +573,10 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\vcreate_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12;\n" +
 	"\vexpire_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"F\n" +
+	"expireTime\x12\x1d\n" +
+	"\n" +
+	"match_json\x18\n" +
+	" \x01(\tR\tmatchJson\"F\n" +
 	"\x10ListGatesRequest\x122\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x1b\xbaH\x18r\x162\x14^([0-9A-Za-z]{26})?$R\x05runId\"B\n" +
 	"\x11ListGatesResponse\x12-\n" +
@@ -563,7 +593,7 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\t_is_other\"5\n" +
 	"\x12AnswerGateResponse\x12\x1f\n" +
 	"\vanswer_json\x18\x01 \x01(\tR\n" +
-	"answerJson\"\xf2\x02\n" +
+	"answerJson\"\xb5\x03\n" +
 	"\n" +
 	"AskRequest\x12 \n" +
 	"\x05entry\x18\x01 \x01(\tB\n" +
@@ -574,7 +604,10 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"input_json\x18\x04 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x10R\tinputJson\x12e\n" +
 	"\tassignees\x18\x05 \x03(\tBG\xbaHD\x92\x01A\x10d\"=r;29^(role:(owner|admin|member|viewer)|user:[0-9A-Za-z]{26})$R\tassignees\x12D\n" +
 	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationB\x0f\xbaH\f\xaa\x01\t\"\x05\b\x80\xe7\x84\x0f*\x00R\atimeout\x12\x16\n" +
-	"\x06recall\x18\a \x01(\bR\x06recall\"K\n" +
+	"\x06recall\x18\a \x01(\bR\x06recall\x12(\n" +
+	"\n" +
+	"match_json\x18\b \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\tmatchJson\x12\x17\n" +
+	"\ano_wait\x18\t \x01(\bR\x06noWait\"K\n" +
 	"\vAskResponse\x12\x1f\n" +
 	"\vanswer_json\x18\x01 \x01(\tR\n" +
 	"answerJson\x12\x1b\n" +

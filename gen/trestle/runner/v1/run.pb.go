@@ -64,7 +64,9 @@ type Run struct {
 	// The run that started it with workflows.call or workflows.run.
 	ParentRunId string `protobuf:"bytes,20,opt,name=parent_run_id,json=parentRunId,proto3" json:"parent_run_id,omitempty"`
 	// Set while it is queued because this other run holds its lane.
-	BehindRunId   string `protobuf:"bytes,21,opt,name=behind_run_id,json=behindRunId,proto3" json:"behind_run_id,omitempty"`
+	BehindRunId string `protobuf:"bytes,21,opt,name=behind_run_id,json=behindRunId,proto3" json:"behind_run_id,omitempty"`
+	// The session that it is a turn of, if any.
+	SessionId     string `protobuf:"bytes,50,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -228,6 +230,13 @@ func (x *Run) GetParentRunId() string {
 func (x *Run) GetBehindRunId() string {
 	if x != nil {
 		return x.BehindRunId
+	}
+	return ""
+}
+
+func (x *Run) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
 	}
 	return ""
 }
@@ -615,7 +624,9 @@ type ListRunsRequest struct {
 	// The next_page_token of the page before.
 	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// If set, only this run's children.
-	ParentRunId   string `protobuf:"bytes,5,opt,name=parent_run_id,json=parentRunId,proto3" json:"parent_run_id,omitempty"`
+	ParentRunId string `protobuf:"bytes,5,opt,name=parent_run_id,json=parentRunId,proto3" json:"parent_run_id,omitempty"`
+	// Only the turns of this session.
+	SessionId     string `protobuf:"bytes,50,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -681,6 +692,13 @@ func (x *ListRunsRequest) GetPageToken() string {
 func (x *ListRunsRequest) GetParentRunId() string {
 	if x != nil {
 		return x.ParentRunId
+	}
+	return ""
+}
+
+func (x *ListRunsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
 	}
 	return ""
 }
@@ -955,7 +973,7 @@ var File_trestle_runner_v1_run_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\"\xe8\x05\n" +
+	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\"\x87\x06\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusR\x06status\x12\x1a\n" +
@@ -981,7 +999,9 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\bend_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12%\n" +
 	"\x0fretry_of_run_id\x18( \x01(\tR\fretryOfRunId\x12\"\n" +
 	"\rparent_run_id\x18\x14 \x01(\tR\vparentRunId\x12\"\n" +
-	"\rbehind_run_id\x18\x15 \x01(\tR\vbehindRunId\"\xe2\x02\n" +
+	"\rbehind_run_id\x18\x15 \x01(\tR\vbehindRunId\x12\x1d\n" +
+	"\n" +
+	"session_id\x182 \x01(\tR\tsessionId\"\xe2\x02\n" +
 	"\x0fStartRunRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\x12)\n" +
 	"\n" +
@@ -1008,14 +1028,16 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\":\n" +
 	"\x0eGetRunResponse\x12(\n" +
-	"\x03run\x18\x01 \x01(\v2\x16.trestle.runner.v1.RunR\x03run\"\xac\x02\n" +
+	"\x03run\x18\x01 \x01(\v2\x16.trestle.runner.v1.RunR\x03run\"\xe8\x02\n" +
 	"\x0fListRunsRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{0,100}$R\bworkflow\x12>\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06status\x12%\n" +
 	"\tpage_size\x18\x03 \x01(\rB\b\xbaH\x05*\x03\x18\xe8\aR\bpageSize\x127\n" +
 	"\n" +
 	"page_token\x18\x04 \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\tpageToken\x12?\n" +
-	"\rparent_run_id\x18\x05 \x01(\tB\x1b\xbaH\x18r\x162\x14^([0-9A-Za-z]{26})?$R\vparentRunId\"f\n" +
+	"\rparent_run_id\x18\x05 \x01(\tB\x1b\xbaH\x18r\x162\x14^([0-9A-Za-z]{26})?$R\vparentRunId\x12:\n" +
+	"\n" +
+	"session_id\x182 \x01(\tB\x1b\xbaH\x18r\x162\x14^([0-9A-Za-z]{26})?$R\tsessionId\"f\n" +
 	"\x10ListRunsResponse\x12*\n" +
 	"\x04runs\x18\x01 \x03(\v2\x16.trestle.runner.v1.RunR\x04runs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"<\n" +

@@ -510,7 +510,11 @@ type Assignment struct {
 	// Whether the run's journal began as a copy of a failed run's.
 	Retry bool `protobuf:"varint,42,opt,name=retry,proto3" json:"retry,omitempty"`
 	// What the run's workspace starts from.
-	Head          *Head `protobuf:"bytes,21,opt,name=head,proto3" json:"head,omitempty"`
+	Head *Head `protobuf:"bytes,21,opt,name=head,proto3" json:"head,omitempty"`
+	// The package holds a declarative agent or flow, and no program.
+	Declared bool `protobuf:"varint,50,opt,name=declared,proto3" json:"declared,omitempty"`
+	// Set if the run is a turn of a session.
+	Turn          *Turn `protobuf:"bytes,51,opt,name=turn,proto3" json:"turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -713,6 +717,20 @@ func (x *Assignment) GetHead() *Head {
 	return nil
 }
 
+func (x *Assignment) GetDeclared() bool {
+	if x != nil {
+		return x.Declared
+	}
+	return false
+}
+
+func (x *Assignment) GetTurn() *Turn {
+	if x != nil {
+		return x.Turn
+	}
+	return nil
+}
+
 // ListWorkersRequest is empty.
 type ListWorkersRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -883,7 +901,7 @@ var File_trestle_runner_v1_worker_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\n" +
-	"\x1etrestle/runner/v1/worker.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1ctrestle/runner/v1/head.proto\"\xf3\x03\n" +
+	"\x1etrestle/runner/v1/worker.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1ctrestle/runner/v1/head.proto\x1a\x1ctrestle/runner/v1/turn.proto\"\xf3\x03\n" +
 	"\n" +
 	"WorkerInfo\x12%\n" +
 	"\x02id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x02id\x12)\n" +
@@ -918,7 +936,7 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\xe7\x06\n" +
+	"assignment\"\xb0\a\n" +
 	"\n" +
 	"Assignment\x12 \n" +
 	"\trun_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\brunToken\x12/\n" +
@@ -948,7 +966,9 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\x0ejournal_length\x18( \x01(\x03R\rjournalLength\x12)\n" +
 	"\x10checkpoint_shelf\x18) \x01(\tR\x0fcheckpointShelf\x12\x14\n" +
 	"\x05retry\x18* \x01(\bR\x05retry\x12+\n" +
-	"\x04head\x18\x15 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\"\x14\n" +
+	"\x04head\x18\x15 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\x12\x1a\n" +
+	"\bdeclared\x182 \x01(\bR\bdeclared\x12+\n" +
+	"\x04turn\x183 \x01(\v2\x17.trestle.runner.v1.TurnR\x04turn\"\x14\n" +
 	"\x12ListWorkersRequest\"J\n" +
 	"\x13ListWorkersResponse\x123\n" +
 	"\aworkers\x18\x01 \x03(\v2\x19.trestle.runner.v1.WorkerR\aworkers\"?\n" +
@@ -990,6 +1010,7 @@ var file_trestle_runner_v1_worker_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
 	(*v1.Usage)(nil),              // 13: trestle.api.v1.Usage
 	(*Head)(nil),                  // 14: trestle.runner.v1.Head
+	(*Turn)(nil),                  // 15: trestle.runner.v1.Turn
 }
 var file_trestle_runner_v1_worker_proto_depIdxs = []int32{
 	0,  // 0: trestle.runner.v1.Worker.info:type_name -> trestle.runner.v1.WorkerInfo
@@ -1002,20 +1023,21 @@ var file_trestle_runner_v1_worker_proto_depIdxs = []int32{
 	13, // 7: trestle.runner.v1.Assignment.usage:type_name -> trestle.api.v1.Usage
 	12, // 8: trestle.runner.v1.Assignment.compute_time:type_name -> google.protobuf.Duration
 	14, // 9: trestle.runner.v1.Assignment.head:type_name -> trestle.runner.v1.Head
-	1,  // 10: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
-	2,  // 11: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
-	4,  // 12: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
-	7,  // 13: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
-	9,  // 14: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
-	3,  // 15: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
-	5,  // 16: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
-	8,  // 17: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
-	10, // 18: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
-	15, // [15:19] is the sub-list for method output_type
-	11, // [11:15] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	15, // 10: trestle.runner.v1.Assignment.turn:type_name -> trestle.runner.v1.Turn
+	1,  // 11: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
+	2,  // 12: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
+	4,  // 13: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
+	7,  // 14: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
+	9,  // 15: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
+	3,  // 16: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
+	5,  // 17: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
+	8,  // 18: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
+	10, // 19: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
+	16, // [16:20] is the sub-list for method output_type
+	12, // [12:16] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_worker_proto_init() }
@@ -1024,6 +1046,7 @@ func file_trestle_runner_v1_worker_proto_init() {
 		return
 	}
 	file_trestle_runner_v1_head_proto_init()
+	file_trestle_runner_v1_turn_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -42,7 +42,9 @@ type Workflow struct {
 	// When it was first deployed.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// What becomes of its missed cron times.
-	CatchUp       CatchUp `protobuf:"varint,8,opt,name=catch_up,json=catchUp,proto3,enum=trestle.runner.v1.CatchUp" json:"catch_up,omitempty"`
+	CatchUp CatchUp `protobuf:"varint,8,opt,name=catch_up,json=catchUp,proto3,enum=trestle.runner.v1.CatchUp" json:"catch_up,omitempty"`
+	// Its current version is a declarative agent or flow, so it can have sessions.
+	Declared      bool `protobuf:"varint,9,opt,name=declared,proto3" json:"declared,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -131,6 +133,13 @@ func (x *Workflow) GetCatchUp() CatchUp {
 		return x.CatchUp
 	}
 	return CatchUp_CATCH_UP_UNSPECIFIED
+}
+
+func (x *Workflow) GetDeclared() bool {
+	if x != nil {
+		return x.Declared
+	}
+	return false
 }
 
 // Version is one deploy of a workflow. It never changes.
@@ -366,9 +375,11 @@ type GetWorkflowResponse struct {
 	// The newest 100, newest first.
 	Versions []*Version `protobuf:"bytes,4,rep,name=versions,proto3" json:"versions,omitempty"`
 	// The newest 50, with their next times.
-	Schedules     []*Schedule `protobuf:"bytes,5,rep,name=schedules,proto3" json:"schedules,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Schedules []*Schedule `protobuf:"bytes,5,rep,name=schedules,proto3" json:"schedules,omitempty"`
+	// For a declarative one: {"agent": manifest}, or {"workflow": manifest, "agents": {id: manifest}}.
+	DefinitionJson string `protobuf:"bytes,6,opt,name=definition_json,json=definitionJson,proto3" json:"definition_json,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *GetWorkflowResponse) Reset() {
@@ -434,6 +445,13 @@ func (x *GetWorkflowResponse) GetSchedules() []*Schedule {
 		return x.Schedules
 	}
 	return nil
+}
+
+func (x *GetWorkflowResponse) GetDefinitionJson() string {
+	if x != nil {
+		return x.DefinitionJson
+	}
+	return ""
 }
 
 // ListWorkflowsRequest asks for one page.
@@ -734,7 +752,7 @@ var File_trestle_runner_v1_workflow_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\n" +
-	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ftrestle/runner/v1/trigger.proto\"\xaa\x02\n" +
+	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ftrestle/runner/v1/trigger.proto\"\xc6\x02\n" +
 	"\bWorkflow\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04slug\x18\x02 \x01(\tR\x04slug\x12\x14\n" +
@@ -744,7 +762,8 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\aversion\x18\x06 \x01(\v2\x1a.trestle.runner.v1.VersionR\aversion\x12;\n" +
 	"\vcreate_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x125\n" +
-	"\bcatch_up\x18\b \x01(\x0e2\x1a.trestle.runner.v1.CatchUpR\acatchUp\"\x85\x01\n" +
+	"\bcatch_up\x18\b \x01(\x0e2\x1a.trestle.runner.v1.CatchUpR\acatchUp\x12\x1a\n" +
+	"\bdeclared\x18\t \x01(\bR\bdeclared\"\x85\x01\n" +
 	"\aVersion\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12%\n" +
 	"\x0epackage_digest\x18\x02 \x01(\tR\rpackageDigest\x12;\n" +
@@ -757,13 +776,14 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\bworkflow\x18\x01 \x01(\v2\x1b.trestle.runner.v1.WorkflowR\bworkflow\x12\x18\n" +
 	"\achanged\x18\x02 \x01(\bR\achanged\"N\n" +
 	"\x12GetWorkflowRequest\x128\n" +
-	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\"\x82\x02\n" +
+	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\"\xab\x02\n" +
 	"\x13GetWorkflowResponse\x127\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x1b.trestle.runner.v1.WorkflowR\bworkflow\x12'\n" +
 	"\x0fdescriptor_json\x18\x02 \x01(\tR\x0edescriptorJson\x12\x16\n" +
 	"\x06readme\x18\x03 \x01(\tR\x06readme\x126\n" +
 	"\bversions\x18\x04 \x03(\v2\x1a.trestle.runner.v1.VersionR\bversions\x129\n" +
-	"\tschedules\x18\x05 \x03(\v2\x1b.trestle.runner.v1.ScheduleR\tschedules\"z\n" +
+	"\tschedules\x18\x05 \x03(\v2\x1b.trestle.runner.v1.ScheduleR\tschedules\x12'\n" +
+	"\x0fdefinition_json\x18\x06 \x01(\tR\x0edefinitionJson\"z\n" +
 	"\x14ListWorkflowsRequest\x12%\n" +
 	"\tpage_size\x18\x01 \x01(\rB\b\xbaH\x05*\x03\x18\xe8\aR\bpageSize\x12;\n" +
 	"\n" +

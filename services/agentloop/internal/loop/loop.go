@@ -14,8 +14,8 @@ import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/structured"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
-	"github.com/trestle-run/trestle/services/agentloop/internal/structured"
 	"github.com/trestle-run/trestle/services/agentloop/internal/window"
 )
 
@@ -110,7 +110,7 @@ func (a *agent) step(ctx context.Context) (*agentloopv1.Message, error) {
 
 func (a *agent) runTools(ctx context.Context, calls []*agentloopv1.ToolCall) (*agentloopv1.Message, error) {
 	err := a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_ToolRequest{ToolRequest: &agentloopv1.ToolRequest{Calls: calls}}})
-	if err != nil {
+	if err != nil || a.state.stepwise {
 		return nil, err
 	}
 	answer, err := receive(ctx, a.worker)
@@ -174,7 +174,7 @@ func pair(calls []*agentloopv1.ToolCall, m *agentloopv1.Message) *agentloopv1.Me
 
 func readSpec(spec *agentloopv1.AgentSpec) (r rules, err error) {
 	names := map[string]bool{}
-	r.looks = map[string]bool{}
+	r.looks, r.stepwise = map[string]bool{}, spec.GetStepwise()
 	for _, tool := range spec.GetTools() {
 		if names[tool.GetName()] {
 			return r, fault.New(fault.Validation, "two tools are named %q", tool.GetName()).WithHint("rename one")

@@ -7,8 +7,8 @@ import (
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/structured"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
-	"github.com/trestle-run/trestle/services/agentloop/internal/structured"
 )
 
 const (
@@ -23,6 +23,8 @@ const (
 type rules struct {
 	ceiling int
 	schema  *structured.Schema
+	// stepwise leaves it to the worker to go on after tools, and to check the answer.
+	stepwise bool
 	// looks holds the names of the tools that only look.
 	looks map[string]bool
 }
@@ -97,7 +99,7 @@ func (s *state) afterReply(m *agentloopv1.Message) action {
 		}
 		return s.askAgain(ask, fault.New(fault.ProviderError, "the model's reply was empty %d times in a row", maxUnusable).
 			WithHint("tell the agent what to answer with, or use another model"))
-	case s.schema == nil:
+	case s.schema == nil || s.stepwise:
 		return action{answer: &agentloopv1.Answer{Kind: &agentloopv1.Answer_Text{Text: text}}}
 	}
 	s.unusable = 0

@@ -62,5 +62,5 @@ func (s *Server) DescribePackage(ctx context.Context, req *artifactv1.DescribePa
 	} else if err != nil {
 		return nil, err
 	}
-	return &artifactv1.DescribePackageResponse{DescriptorJson: string(contents.Descriptor.JSON()), Readme: contents.Readme}, nil
+	return &artifactv1.DescribePackageResponse{DescriptorJson: string(contents.Descriptor.JSON()), Readme: contents.Readme, DefinitionJson: string(contents.Definition)}, nil
 }

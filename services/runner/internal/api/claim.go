@@ -96,6 +96,10 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 	if err != nil {
 		return nil, err
 	}
+	turn, err := s.Store.Turn(ctx, r)
+	if err != nil {
+		return nil, err
+	}
 	_, span := otel.Tracer("trestle/runner").Start(telemetry.WithTraceparent(ctx, r.Traceparent), "queue",
 		trace.WithTimestamp(time.UnixMicro(r.QueuedAt)),
 		trace.WithAttributes(attribute.String("trestle.run.id", r.ID), attribute.Int("trestle.run.attempt", int(r.Attempt))))
@@ -108,6 +112,7 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 		InputJson: payloads.Input, TriggerJson: r.TriggerJSON, ActorJson: r.ActorJSON, ModelScript: payloads.Script,
 		Usage: r.Usage, ComputeTime: durationpb.New(time.Duration(r.ComputeMicros) * time.Microsecond),
 		Traceparent: r.Traceparent, ApiUrl: s.PublicURL, JournalLength: r.Journal.Length, CheckpointShelf: r.Shelf(), Retry: r.RetryOf != "", Head: head,
+		Declared: v.Declared, Turn: turn,
 	}, nil
 }
 

@@ -36,7 +36,7 @@ func (s *Server) Ask(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.A
 	now := s.Now()
 	question := &runnerv1.Gate{
 		Id: rpc.NewID(), RunId: r.ID, Key: req.GetKey(), Prompt: req.GetPrompt(), InputJson: req.GetInputJson(),
-		Assignees: req.GetAssignees(), CreateTime: timestamppb.New(now),
+		Assignees: req.GetAssignees(), CreateTime: timestamppb.New(now), MatchJson: req.GetMatchJson(),
 	}
 	if req.GetTimeout() != nil {
 		question.ExpireTime = timestamppb.New(now.Add(req.GetTimeout().AsDuration()))
@@ -56,7 +56,7 @@ func (s *Server) Ask(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.A
 			giveUp.Reset(left) // The worker asks again at once, and finds it expired.
 		}
 		resp.AnswerJson, resp.TimedOut = g.Answer, g.ClosedAt != 0 && g.Answer == ""
-		return g.ClosedAt != 0, nil
+		return g.ClosedAt != 0 || req.GetNoWait(), nil
 	})
 }
 
@@ -89,6 +89,9 @@ func (s *Server) AnswerGate(ctx context.Context, req *runnerv1.AnswerGateRequest
 			return strings.EqualFold(assignee, "user:"+key.GetId()) || byRole && int32(key.GetRole()) >= apiv1.Role_value["ROLE_"+strings.ToUpper(role)]
 		}) {
 			return "", fault.New(fault.Forbidden, "this key may not answer %q", g.GetKey()).WithHint("it is for %s", strings.Join(assignees, " or "))
+		}
+		if !matches(g, req.GetValue()) {
+			return "", fault.New(fault.Validation, "the answer is refused, as the tool waits for a JSON object with %s", g.GetMatchJson())
 		}
 		f, err := form.Parse(g.GetInputJson())
 		if err == nil {

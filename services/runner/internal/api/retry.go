@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -24,18 +23,8 @@ func (s *Server) RetryRun(ctx context.Context, req *runnerv1.RetryRunRequest) (*
 	}
 	hash := launch.Hash("retry", failed.ID, fmt.Sprint(req.GetLatest()))
 	r, err := s.retry(ctx, req, failed, hash)
-	if err != nil && req.GetRequestId() != "" {
-		first, lookup := s.Store.RunByRequest(ctx, failed.OrgID, req.GetRequestId())
-		switch {
-		case lookup != nil:
-			return nil, lookup
-		case first != nil && first.RequestHash == hash:
-			r, err = first, nil
-		case first != nil || errors.Is(err, store.ErrRequestTaken):
-			err = fault.New(fault.Conflict, "the request ID %q was used for another run", req.GetRequestId()).WithHint("use a new ID for a new run")
-		}
-	}
-	if err != nil {
+	if r, err = s.orRepeat(ctx, r, err, req.GetRequestId(), hash,
+		fault.New(fault.Conflict, "the request ID %q was used for another run", req.GetRequestId()).WithHint("use a new ID for a new run")); err != nil {
 		return nil, err
 	}
 	shown, err := s.show(ctx, r.ID, req.GetWait())
@@ -46,6 +35,9 @@ func (s *Server) retry(ctx context.Context, req *runnerv1.RetryRunRequest, faile
 	if failed.Status != run.Failed {
 		return nil, fault.New(fault.Conflict, "run %s is %s, and only a failed run can be retried", failed.ID, store.StatusName(failed.Status)).
 			WithHint("`trestle run %s` starts a new one", failed.Slug)
+	}
+	if failed.SessionID != "" {
+		return nil, fault.New(fault.Conflict, "run %s is a turn of a session, which has gone back to where it was before", failed.ID).WithHint("send the message again")
 	}
 	w, v, err := s.current(ctx, failed.WorkflowID)
 	if err != nil {

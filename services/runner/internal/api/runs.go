@@ -45,7 +45,7 @@ func (s *Server) show(ctx context.Context, id string, wait bool) (*runnerv1.Run,
 
 // ListRuns implements RunService.
 func (s *Server) ListRuns(ctx context.Context, req *runnerv1.ListRunsRequest) (*runnerv1.ListRunsResponse, error) {
-	filter := store.RunFilter{OrgID: org(ctx), Status: req.GetStatus(), ParentID: strings.ToUpper(req.GetParentRunId())}
+	filter := store.RunFilter{OrgID: org(ctx), Status: req.GetStatus(), ParentID: strings.ToUpper(req.GetParentRunId()), SessionID: strings.ToUpper(req.GetSessionId())}
 	if req.GetWorkflow() != "" {
 		w, err := s.Store.Workflow(ctx, filter.OrgID, req.GetWorkflow())
 		if err != nil {
@@ -107,8 +107,8 @@ func runProto(r *run.Run) *runnerv1.Run {
 	return &runnerv1.Run{
 		Id: r.ID, Status: r.Status, Workflow: r.Slug, WorkflowId: r.WorkflowID, WorkflowVersion: r.Version,
 		Environment: r.Environment, Error: r.Error, Attempt: r.Attempt, Usage: r.Usage, Scripted: r.Scripted, ParentRunId: r.ParentID,
-		RetryOfRunId: r.RetryOf,
-		CreateTime:   database.Timestamp(r.CreatedAt), StartTime: database.Timestamp(r.StartedAt), EndTime: database.Timestamp(r.EndedAt),
+		RetryOfRunId: r.RetryOf, SessionId: r.SessionID,
+		CreateTime: database.Timestamp(r.CreatedAt), StartTime: database.Timestamp(r.StartedAt), EndTime: database.Timestamp(r.EndedAt),
 	}
 }
 

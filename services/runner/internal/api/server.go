@@ -18,7 +18,7 @@ import (
 )
 
 // Server implements every service of trestle.runner.v1. All fields are required
-// but PublicURL.
+// but PublicURL and OnlyImage.
 type Server struct {
 	runnerv1.UnsafeWorkflowServiceServer
 	runnerv1.UnsafeRunServiceServer
@@ -32,6 +32,7 @@ type Server struct {
 	runnerv1.UnsafeJournalServiceServer
 	runnerv1.UnsafeHeadServiceServer
 	runnerv1.UnsafeWorkspaceServiceServer
+	runnerv1.UnsafeSessionServiceServer
 
 	Store          *store.Store
 	Bus            bus.Bus
@@ -43,6 +44,8 @@ type Server struct {
 
 	Lease, Poll time.Duration
 	PublicURL   string
+	// OnlyImage is set in embedded mode, to the image of its worker.
+	OnlyImage *string
 }
 
 // longPoll is under the deadline of a call and the idle limit of most proxies.

@@ -44,25 +44,29 @@ func (s *Server) StartRun(ctx context.Context, req *runnerv1.StartRunRequest) (*
 	}
 	hash := launch.Hash(w.ID, req.GetEnvironment(), req.GetInputJson(), req.GetModelScript())
 	r, err := s.create(ctx, req, w, v, hash)
-	// Whatever refused the request, a repeat of an accepted one gets its run.
-	if err != nil && req.GetRequestId() != "" {
-		first, lookup := s.Store.RunByRequest(ctx, w.OrgID, req.GetRequestId())
-		switch {
-		case lookup != nil:
-			return nil, lookup
-		case first != nil && first.RequestHash == hash:
-			r, err = first, nil
-		case first != nil || errors.Is(err, store.ErrRequestTaken):
-			err = fault.New(fault.Conflict, "the request ID %q was used for another workflow, input, environment or script", req.GetRequestId()).
-				WithHint("use a new ID for a new run")
-		}
-	}
-	if err != nil {
+	if r, err = s.orRepeat(ctx, r, err, req.GetRequestId(), hash,
+		fault.New(fault.Conflict, "the request ID %q was used for another workflow, input, environment or script", req.GetRequestId()).WithHint("use a new ID for a new run")); err != nil {
 		return nil, err
 	}
 	trace.SpanFromContext(ctx).SetAttributes(attribute.String("trestle.run.id", r.ID), attribute.String("trestle.workflow", r.Slug))
 	shown, err := s.show(ctx, r.ID, req.GetWait())
 	return &runnerv1.StartRunResponse{Run: shown}, err
+}
+
+// orRepeat gives a repeat of an accepted request its run, whatever has refused it this time.
+func (s *Server) orRepeat(ctx context.Context, r *run.Run, refusal error, requestID, hash string, conflict error) (*run.Run, error) {
+	if refusal == nil || requestID == "" {
+		return r, refusal
+	}
+	switch first, err := s.Store.RunByRequest(ctx, org(ctx), requestID); {
+	case err != nil:
+		return nil, err
+	case first != nil && first.RequestHash == hash:
+		return first, nil
+	case first != nil || errors.Is(refusal, store.ErrRequestTaken):
+		return nil, conflict
+	}
+	return nil, refusal
 }
 
 func (s *Server) create(ctx context.Context, req *runnerv1.StartRunRequest, w *store.Workflow, v *store.Version, hash string) (*run.Run, error) {

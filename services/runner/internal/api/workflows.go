@@ -7,6 +7,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/database"
 	"github.com/trestle-run/trestle/internal/descriptor"
+	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/services/runner/internal/retention"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
@@ -25,13 +26,18 @@ func (s *Server) DeployWorkflow(ctx context.Context, req *runnerv1.DeployWorkflo
 	if err := d.Unsupported(); err != nil {
 		return nil, err
 	}
+	declared := described.GetDefinitionJson() != ""
+	if image := d.Container.Image; declared && image != "" && s.OnlyImage != nil && image != *s.OnlyImage {
+		return nil, fault.New(fault.Unsupported, "the sandbox's image %q cannot be used, as this server runs on one machine with no containers", image).
+			WithHint("leave out image, or deploy to a mesh that has a worker started with that --image")
+	}
 	resp := &runnerv1.DeployWorkflowResponse{}
 	w, v, err := s.current(ctx, d.Slug)
 	if err != nil || v.PackageDigest != digest { // Every `trestle run DIR` deploys, and mostly changes nothing.
 		if err := s.audit(ctx, "workflow.deploy", d.Slug+" "+digest); err != nil {
 			return nil, err
 		}
-		if w, resp.Changed, err = s.Store.Deploy(ctx, org(ctx), digest, &d, s.Now()); err != nil {
+		if w, resp.Changed, err = s.Store.Deploy(ctx, org(ctx), store.Version{PackageDigest: digest, Descriptor: &d, Declared: declared}, s.Now()); err != nil {
 			return nil, err
 		}
 		if v, err = s.Store.Version(ctx, w.ID, w.Version); err != nil {
@@ -61,7 +67,7 @@ func (s *Server) GetWorkflow(ctx context.Context, req *runnerv1.GetWorkflowReque
 	if err != nil {
 		return nil, err
 	}
-	resp := &runnerv1.GetWorkflowResponse{Workflow: workflowProto(w, v), DescriptorJson: v.DescriptorJSON, Readme: described.GetReadme()}
+	resp := &runnerv1.GetWorkflowResponse{Workflow: workflowProto(w, v), DescriptorJson: v.DescriptorJSON, Readme: described.GetReadme(), DefinitionJson: described.GetDefinitionJson()}
 	schedules, err := s.ListSchedules(ctx, &runnerv1.ListSchedulesRequest{Workflow: w.ID})
 	if err != nil {
 		return nil, err
@@ -135,7 +141,7 @@ func workflowProto(w *store.Workflow, v *store.Version) *runnerv1.Workflow {
 	}
 	return &runnerv1.Workflow{
 		Id: w.ID, Slug: w.Slug, Title: v.Descriptor.Title, Description: v.Descriptor.Description,
-		Enabled: w.Enabled, CatchUp: catchUp, Version: versionProto(v), CreateTime: database.Timestamp(w.CreatedAt),
+		Enabled: w.Enabled, Declared: v.Declared, CatchUp: catchUp, Version: versionProto(v), CreateTime: database.Timestamp(w.CreatedAt),
 	}
 }
 

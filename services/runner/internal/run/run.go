@@ -39,6 +39,8 @@ type Origin struct {
 	CreatedAt                  int64
 	// Lane is empty if the run may overlap with others.
 	Lane string
+	// SessionID is set for a turn of a session.
+	SessionID string
 	Family
 	Retry
 }
@@ -57,6 +59,9 @@ type Run struct {
 	ComputeMicros                           int64
 	QueuedAt, ClaimedAt, StartedAt, EndedAt int64
 
+	// WakeAt is when a parked run is queued again, unless an answer comes first.
+	WakeAt int64
+
 	Journal Journal
 
 	// Blocked means that another run holds its lane.
@@ -69,7 +74,8 @@ type Run struct {
 	// Only a claim reads it back.
 	HasWorkspace bool
 
-	// NewEvents and NewOutput have yet to be stored.
+	// NewEvents and NewOutput have yet to be stored, and Outcome to be acted on.
+	Outcome   *runnerv1.Outcome
 	NewEvents []*runnerv1.Event
 	NewOutput string
 }
@@ -150,7 +156,7 @@ func (r *Run) Release(now time.Time) {
 
 // Finish ends the living attempt.
 func (r *Run) Finish(outcome *runnerv1.Outcome, now time.Time) {
-	if r.Status == Cancelling {
+	if r.Outcome = outcome; r.Status == Cancelling {
 		r.become(Cancelled, errCancelled.Proto(), now)
 		return
 	}
@@ -162,6 +168,8 @@ func (r *Run) Finish(outcome *runnerv1.Outcome, now time.Time) {
 		r.become(Completed, nil, now)
 	case *runnerv1.Outcome_Failure:
 		r.become(Failed, kind.Failure, now)
+	case *runnerv1.Outcome_Parked:
+		r.park(kind.Parked, now)
 	case *runnerv1.Outcome_Crash:
 		if r.crash() {
 			r.become(Queued, kind.Crash, now)
@@ -175,7 +183,7 @@ func (r *Run) Finish(outcome *runnerv1.Outcome, now time.Time) {
 }
 
 func (r *Run) become(status runnerv1.RunStatus, why *apiv1.Error, now time.Time) {
-	r.Status = status
+	r.Status, r.WakeAt = status, 0
 	switch status {
 	case Queued:
 		r.endAttempt(now)

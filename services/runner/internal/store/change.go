@@ -81,6 +81,11 @@ func (c *change) update(ctx context.Context, org, id string, fn func(*run.Run) e
 	if err := fn(r); err != nil {
 		return nil, err
 	}
+	if r.Outcome != nil && r.Parked() {
+		if err := c.settleParking(ctx, r); err != nil {
+			return nil, err
+		}
+	}
 	if err := c.save(ctx, r); err != nil || !open || !r.Ended() {
 		return r, err
 	}

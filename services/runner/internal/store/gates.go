@@ -107,6 +107,7 @@ func (c *change) closeGate(ctx context.Context, r *run.Run, g *Gate, by string, 
 	r.Record(&runnerv1.Event{Kind: &runnerv1.Event_HumanInputResolved{HumanInputResolved: &runnerv1.HumanInputResolved{
 		RequestId: g.GetId(), Key: g.GetKey(), AnsweredBy: by,
 	}}}, now)
+	r.Wake(now)
 	_, err := c.Exec(ctx, `UPDATE runner_gates SET closed_at = $1, answer = $2, answered_by = $3 WHERE id = $4`, g.ClosedAt, g.Answer, by, g.GetId())
 	return err
 }
@@ -152,6 +153,25 @@ func (s *Store) AnswerGate(ctx context.Context, org, runID, key, by string, now 
 		})
 		return err
 	})
+}
+
+// AnswerAll closes each open gate of a run that has the key and that wants the answer, and counts them.
+func (s *Store) AnswerAll(ctx context.Context, org, runID, key, by, answer string, now time.Time, wants func(*runnerv1.Gate) bool) (count uint32, err error) {
+	err = s.change(ctx, func(c *change) error {
+		_, err := c.update(ctx, org, runID, func(r *run.Run) error {
+			gates, err := database.List(ctx, c.Querier, scanGate, gatesWithRuns+`g.run_id = $2 AND g.name = $4 AND `+takesAnswer, org, runID, now.UnixMicro(), key)
+			count = 0
+			for _, g := range gates {
+				if err == nil && wants(g.Gate) {
+					g.Answer, count = answer, count+1
+					err = c.closeGate(ctx, r, g, by, now)
+				}
+			}
+			return err
+		})
+		return err
+	})
+	return count, err
 }
 
 func (c *change) whyNoGate(ctx context.Context, runID, key string) error {

@@ -15,21 +15,21 @@ import (
 
 const originColumns = `id, org_id, workflow_id, slug, version, placement_id, pool, environment_id, environment,
 	request_id, request_hash, trigger_json, actor_json, traceparent, scripted, created_at, workspace_key,
-	lane, parent_id, root_id, awaited, depth, retry_of, shelf`
+	lane, parent_id, root_id, awaited, depth, retry_of, shelf, session_id`
 
 // originFields points at the fields of originColumns, to read or to write them.
 func originFields(r *run.Run) []any {
 	return []any{
 		&r.ID, &r.OrgID, &r.WorkflowID, &r.Slug, &r.Version, &r.PlacementID, &r.Pool, &r.EnvironmentID, &r.Environment,
 		&r.RequestID, &r.RequestHash, &r.TriggerJSON, &r.ActorJSON, &r.Traceparent, &r.Scripted, &r.CreatedAt, &r.WorkspaceKey,
-		&r.Lane, &r.ParentID, &r.RootID, &r.Awaited, &r.Depth, &r.RetryOf, &r.SharedShelf,
+		&r.Lane, &r.ParentID, &r.RootID, &r.Awaited, &r.Depth, &r.RetryOf, &r.SharedShelf, &r.SessionID,
 	}
 }
 
 const stateColumns = `status, error, attempt, crashes, worker_id, worker_token_id, lease_until, attempt_events, last_cursor, event_bytes,
 	input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd, model_calls, unpriced_calls,
 	compute_micros, queued_at, claimed_at, started_at, ended_at, blocked, children,
-	journal_length, journal_bytes, journal_grew, idle_crashes`
+	journal_length, journal_bytes, journal_grew, idle_crashes, wake_at`
 
 func stateFields(r *run.Run) []any {
 	u := r.Usage
@@ -38,7 +38,7 @@ func stateFields(r *run.Run) []any {
 		&r.AttemptEvents, &r.Cursor, &r.EventBytes,
 		&u.InputTokens, &u.OutputTokens, &u.CacheReadTokens, &u.CacheWriteTokens, &u.CostUsd, &u.ModelCalls, &u.UnpricedCalls,
 		&r.ComputeMicros, &r.QueuedAt, &r.ClaimedAt, &r.StartedAt, &r.EndedAt, &r.Blocked, &r.Children,
-		&r.Journal.Length, &r.Journal.Bytes, &r.Journal.Grew, &r.Journal.IdleCrashes,
+		&r.Journal.Length, &r.Journal.Bytes, &r.Journal.Grew, &r.Journal.IdleCrashes, &r.WakeAt,
 	}
 }
 
@@ -66,6 +66,11 @@ func save(ctx context.Context, tx database.Querier, r *run.Run) error {
 	}
 	if err := putJournal(ctx, tx, r); err != nil {
 		return err
+	}
+	if r.SessionID != "" && r.Ended() {
+		if err := endTurn(ctx, tx, r); err != nil {
+			return err
+		}
 	}
 	return putEvents(ctx, tx, r)
 }

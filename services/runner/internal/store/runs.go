@@ -55,8 +55,8 @@ func (s *Store) RunByRequest(ctx context.Context, org, requestID string) (*run.R
 
 // RunFilter selects runs. Zero fields, other than OrgID, select all.
 type RunFilter struct {
-	OrgID, WorkflowID, ParentID string
-	Status                      runnerv1.RunStatus
+	OrgID, WorkflowID, ParentID, SessionID string
+	Status                                 runnerv1.RunStatus
 }
 
 // Runs lists runs with an ID below before, newest first.
@@ -68,6 +68,10 @@ func (s *Store) Runs(ctx context.Context, f RunFilter, before string, limit int)
 	if f.ParentID != "" {
 		args = append(args, f.ParentID)
 		query += fmt.Sprintf(` AND parent_id = $%d AND parent_id <> ''`, len(args))
+	}
+	if f.SessionID != "" {
+		args = append(args, f.SessionID)
+		query += fmt.Sprintf(` AND session_id = $%d AND session_id <> ''`, len(args))
 	}
 	if f.Status != 0 {
 		query += fmt.Sprintf(` AND status = %d`, f.Status)

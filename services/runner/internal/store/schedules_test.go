@@ -14,9 +14,9 @@ func TestADeployMayMeetItsCronTime(t *testing.T) {
 	onBoth(t, func(t *testing.T, f fixture) {
 		deployed := make(chan error, 1)
 		deploy := func(digest string) {
-			_, _, err := f.Deploy(t.Context(), f.org, digest, &descriptor.Descriptor{
+			_, _, err := f.Deploy(t.Context(), f.org, store.Version{PackageDigest: digest, Descriptor: &descriptor.Descriptor{
 				Slug: "a", CallableBy: descriptor.CallableBy{Mode: descriptor.AnyoneInOrg}, Triggers: []descriptor.Trigger{{Kind: "cron", Expr: "* * * * *"}},
-			}, epoch)
+			}}, epoch)
 			deployed <- err
 		}
 		deploy("sha256:0")

@@ -16,7 +16,9 @@ type Version struct {
 	PackageDigest  string
 	DescriptorJSON string
 	Descriptor     *descriptor.Descriptor
-	CreatedAt      int64
+	// Declared means an agent or a flow, and no program.
+	Declared  bool
+	CreatedAt int64
 }
 
 type versionKey struct {
@@ -24,15 +26,16 @@ type versionKey struct {
 	number     uint32
 }
 
-func addVersion(ctx context.Context, tx database.Querier, w *Workflow, digest string, d *descriptor.Descriptor, now time.Time) error {
+func addVersion(ctx context.Context, tx database.Querier, w *Workflow, v Version, now time.Time) error {
+	d := v.Descriptor
 	w.Version++
 	placement := run.PlacementOf(d)
 	if _, err := tx.Exec(ctx, `INSERT INTO runner_placements (id, org_id, spec) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
 		placement.ID(w.OrgID), w.OrgID, placement.JSON()); err != nil {
 		return err
 	}
-	if _, err := tx.Exec(ctx, `INSERT INTO runner_versions (org_id, workflow_id, number, package_digest, descriptor, created_at)
-		VALUES ($1, $2, $3, $4, $5, $6)`, w.OrgID, w.ID, w.Version, digest, string(d.JSON()), now.UnixMicro()); err != nil {
+	if _, err := tx.Exec(ctx, `INSERT INTO runner_versions (org_id, workflow_id, number, package_digest, descriptor, declared, created_at)
+		VALUES ($1, $2, $3, $4, $5, $6, $7)`, w.OrgID, w.ID, w.Version, v.PackageDigest, string(d.JSON()), v.Declared, now.UnixMicro()); err != nil {
 		return err
 	}
 	_, err := tx.Exec(ctx, `UPDATE runner_workflows SET version = $1 WHERE id = $2`, w.Version, w.ID)
@@ -50,8 +53,8 @@ func (s *Store) version(ctx context.Context, q database.Querier, workflowID stri
 		return v, nil
 	}
 	v := &Version{Number: number}
-	err := q.Row(ctx, `SELECT package_digest, descriptor, created_at FROM runner_versions WHERE workflow_id = $1 AND number = $2`,
-		workflowID, number)(&v.PackageDigest, &v.DescriptorJSON, &v.CreatedAt)
+	err := q.Row(ctx, `SELECT package_digest, descriptor, declared, created_at FROM runner_versions WHERE workflow_id = $1 AND number = $2`,
+		workflowID, number)(&v.PackageDigest, &v.DescriptorJSON, &v.Declared, &v.CreatedAt)
 	if err != nil {
 		return nil, database.OrMissing(err, noWorkflow(workflowID))
 	}

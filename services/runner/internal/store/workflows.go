@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/trestle-run/trestle/internal/database"
-	"github.com/trestle-run/trestle/internal/descriptor"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
 )
@@ -45,7 +44,8 @@ func (s *Store) Workflows(ctx context.Context, org, after string, limit int) ([]
 }
 
 // Deploy makes a package its workflow's current version, unless it is already.
-func (s *Store) Deploy(ctx context.Context, org, digest string, d *descriptor.Descriptor, now time.Time) (w *Workflow, changed bool, err error) {
+func (s *Store) Deploy(ctx context.Context, org string, v Version, now time.Time) (w *Workflow, changed bool, err error) {
+	d, digest := v.Descriptor, v.PackageDigest
 	err = s.db.Tx(ctx, func(tx database.Querier) error {
 		added, err := tx.Exec(ctx, `INSERT INTO runner_workflows (id, org_id, slug, enabled, version, created_at)
 			VALUES ($1, $2, $3, TRUE, 0, $4) ON CONFLICT DO NOTHING`, rpc.NewID(), org, d.Slug, now.UnixMicro())
@@ -68,7 +68,7 @@ func (s *Store) Deploy(ctx context.Context, org, digest string, d *descriptor.De
 		if err := setTriggers(ctx, tx, w, d, now); err != nil {
 			return err
 		}
-		return addVersion(ctx, tx, w, digest, d, now)
+		return addVersion(ctx, tx, w, v, now)
 	})
 	return w, changed, err
 }

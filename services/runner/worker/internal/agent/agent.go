@@ -133,10 +133,7 @@ func (t *Team) Usage() *apiv1.Usage {
 
 // Run drives the agent to its answer.
 func (a *Agent) Run(ctx context.Context) (*agentloopv1.Answer, error) {
-	ctx, span := a.team.Gate.Span(ctx, "invoke_agent", a.name,
-		attribute.String("gen_ai.operation.name", "invoke_agent"),
-		attribute.String("gen_ai.agent.id", a.id), attribute.String("gen_ai.agent.name", a.name),
-		attribute.String("gen_ai.request.model", a.spec.GetModel()))
+	ctx, span := a.trace(ctx)
 	a.emit(&runnerv1.Event{Kind: &runnerv1.Event_TurnStarted{TurnStarted: &runnerv1.TurnStarted{
 		Prompt: a.prompt, RecordedReplies: a.replies, ParentAgentId: a.parent, ParentToolCallId: a.within,
 	}}})
@@ -144,7 +141,11 @@ func (a *Agent) Run(ctx context.Context) (*agentloopv1.Answer, error) {
 	a.takeUp()
 	a.advertise()
 	answer, err := a.converse(ctx, span)
+	return answer, a.end(ctx, span, err)
+}
 
+// end tells the log and the trace how the agent ended, and returns why.
+func (a *Agent) end(ctx context.Context, span gate.Span, err error) error {
 	ended := &runnerv1.TurnEnded{Reason: "complete", Usage: a.usage}
 	if err != nil && ctx.Err() != nil {
 		ended.Reason, err = "cancelled", context.Cause(ctx)
@@ -155,7 +156,14 @@ func (a *Agent) Run(ctx context.Context) (*agentloopv1.Answer, error) {
 		attribute.Int64("gen_ai.usage.output_tokens", a.usage.GetOutputTokens()))
 	span.End(err)
 	a.emit(&runnerv1.Event{Kind: &runnerv1.Event_TurnEnded{TurnEnded: ended}})
-	return answer, err
+	return err
+}
+
+func (a *Agent) trace(ctx context.Context) (context.Context, gate.Span) {
+	return a.team.Gate.Span(ctx, "invoke_agent", a.name,
+		attribute.String("gen_ai.operation.name", "invoke_agent"),
+		attribute.String("gen_ai.agent.id", a.id), attribute.String("gen_ai.agent.name", a.name),
+		attribute.String("gen_ai.request.model", a.spec.GetModel()))
 }
 
 // brief completes the spec and begins the transcript.

@@ -51,7 +51,7 @@ func broken(err error) bool {
 	return errors.Is(err, io.EOF) || fault.Is(err, fault.Unavailable) || fault.Is(err, fault.Cancelled)
 }
 
-// follow serves one stream.
+// follow serves one stream. A stepwise agent that calls tools has no answer.
 func (a *Agent) follow(ctx context.Context, span gate.Span) (*agentloopv1.Answer, error) {
 	streamCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -85,6 +85,10 @@ func (a *Agent) follow(ctx context.Context, span gate.Span) (*agentloopv1.Answer
 		case *agentloopv1.RunAgentResponse_Compacted:
 			return nil, a.compact(ctx, s, kind.Compacted)
 		case *agentloopv1.RunAgentResponse_ToolRequest:
+			if a.spec.GetStepwise() {
+				_, _ = s.Recv() // As below.
+				return nil, nil
+			}
 			if err := a.answerTools(ctx, s, kind.ToolRequest); err != nil {
 				return nil, err
 			}
@@ -106,18 +110,23 @@ func (a *Agent) answerTools(ctx context.Context, s stream, request *agentloopv1.
 	}
 	a.remind(results)
 	// Recorded before they are sent, so that the next stream starts after them.
-	message := &agentloopv1.Message{Role: agentloopv1.Role_ROLE_USER}
-	for _, result := range results {
-		message.Blocks = append(message.Blocks, &agentloopv1.Block{Kind: &agentloopv1.Block_ToolResult{ToolResult: result}})
-	}
-	a.team.Gate.Pass(message)
-	a.transcript = append(a.transcript, message)
+	a.transcript = append(a.transcript, a.resultsMessage(results))
 	if a.advertise() {
 		return io.EOF // A spec is fixed for a stream, so the next one takes over.
 	}
 	return a.send(s, &agentloopv1.RunAgentRequest{Kind: &agentloopv1.RunAgentRequest_ToolResults{
 		ToolResults: &agentloopv1.ToolResults{Results: results},
 	}})
+}
+
+// resultsMessage masks the results in place.
+func (a *Agent) resultsMessage(results []*agentloopv1.ToolResult) *agentloopv1.Message {
+	message := &agentloopv1.Message{Role: agentloopv1.Role_ROLE_USER}
+	for _, result := range results {
+		message.Blocks = append(message.Blocks, &agentloopv1.Block{Kind: &agentloopv1.Block_ToolResult{ToolResult: result}})
+	}
+	a.team.Gate.Pass(message)
+	return message
 }
 
 // send is the only way to agentloop.

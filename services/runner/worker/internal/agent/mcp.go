@@ -49,7 +49,7 @@ func (a *Agent) connect(ctx context.Context) (disconnect func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	size := 0
+	size, own := 0, len(a.tools)
 	for _, tool := range offered {
 		_, taken := a.tool(tool.Name)
 		if _, secret := a.team.Gate.Find(tool.Name); taken || secret {
@@ -57,10 +57,10 @@ func (a *Agent) connect(ctx context.Context) (disconnect func(), err error) {
 			return nil, fault.New(fault.Validation, "the name of the MCP tool %q is taken, or holds a secret", tool.Name).
 				WithHint("rename its server, or list the tool in excludeTools")
 		}
-		a.tools, size = append(a.tools, tool), size+len(tool.Name+tool.Description+tool.InputSchema)
+		a.tools, size = append(a.tools, tool.Tool), size+len(tool.Name+tool.Description+tool.InputSchema)
 	}
 	if _, taken := a.tool(findTools); !taken && len(offered) >= deferFromTools && size >= deferFromChars {
-		a.deferred, a.tools = offered, append(a.tools, a.findTool())
+		a.deferred, a.tools = slices.Clone(a.tools[own:]), append(a.tools, a.findTool())
 	}
 	return disconnect, nil
 }

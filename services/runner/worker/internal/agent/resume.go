@@ -138,12 +138,17 @@ func (a *Agent) takeUp() {
 	// The model saw the files as they were, and its provider has that cached.
 	a.spec.Instructions, a.memory.shown = a.begin.GetInstructions(), ""
 	for _, record := range a.history {
-		if message := record.GetMessage(); message != nil {
-			a.extend(message)
-			a.draft.named += len(message.GetBlocks()) + 1
-		} else {
-			a.transcript = compaction.Apply(a.transcript, record.GetCompaction())
-		}
+		a.recall(record)
+	}
+}
+
+// recall brings a recorded message or compaction into the transcript.
+func (a *Agent) recall(record *journalv1.Record) {
+	if message := record.GetMessage(); message != nil {
+		a.extend(message)
+		a.draft.named += len(message.GetBlocks()) + 1
+	} else if edit := record.GetCompaction(); edit != nil {
+		a.transcript = compaction.Apply(a.transcript, edit)
 	}
 }
 

@@ -22,13 +22,18 @@ const (
 )
 
 func (a *Agent) runTool(ctx context.Context, call *agentloopv1.ToolCall, started func()) *agentloopv1.ToolResult {
+	return a.observe(ctx, call, func(ctx context.Context) (tools.Result, error) { return a.execute(ctx, call, started) })
+}
+
+// observe tells the log and the trace of a call.
+func (a *Agent) observe(ctx context.Context, call *agentloopv1.ToolCall, run func(context.Context) (tools.Result, error)) *agentloopv1.ToolResult {
 	id := call.GetId()
 	ctx, end := a.team.Waits.Begin(ctx, "")
 	defer end()
 	ctx, span := a.team.Gate.Span(ctx, "execute_tool", call.GetName(),
 		attribute.String("gen_ai.operation.name", "execute_tool"), attribute.String("gen_ai.tool.type", "function"),
 		attribute.String("gen_ai.tool.name", call.GetName()), attribute.String("gen_ai.tool.call.id", id))
-	result, err := a.execute(ctx, call, started)
+	result, err := run(ctx)
 	if err != nil {
 		failure, ok := errors.AsType[*fault.Error](cmp.Or(context.Cause(ctx), err))
 		if !ok {
@@ -55,10 +60,16 @@ func (a *Agent) execute(ctx context.Context, call *agentloopv1.ToolCall, started
 		return tools.Result{}, fault.New(fault.NotFound, "there is no tool named %q", call.GetName()).
 			WithHint("the tools are: %s", cmp.Or(strings.Join(names, ", "), "none"))
 	}
+	use := a.beginCall(call)
+	use.Scope, use.Started = a.entry.Scope(a.within, call.GetId()), started
+	return tool.Run(ctx, use)
+}
+
+func (a *Agent) beginCall(call *agentloopv1.ToolCall) tools.Call {
 	a.emit(&runnerv1.Event{Kind: &runnerv1.Event_ToolCallExecuting{ToolCallExecuting: &runnerv1.ToolCallExecuting{ToolCallId: call.GetId()}}})
-	return tool.Run(ctx, tools.Call{ID: call.GetId(), Scope: a.entry.Scope(a.within, call.GetId()), Started: started, InputJSON: call.GetInputJson(), Output: func(stream, text string) {
+	return tools.Call{ID: call.GetId(), InputJSON: call.GetInputJson(), Output: func(stream, text string) {
 		a.emit(&runnerv1.Event{Kind: &runnerv1.Event_ToolOutputDelta{
 			ToolOutputDelta: &runnerv1.ToolOutputDelta{ToolCallId: call.GetId(), Stream: stream, Text: text},
 		}})
-	}})
+	}}
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/trestle-run/trestle/internal/telemetry"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/budget"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/egress"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/flow"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/journal"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/node"
@@ -70,6 +71,7 @@ type Executor struct {
 	MCPTimeout     time.Duration
 	GatewayRoots   func() (*x509.CertPool, error)
 	LongSleep      time.Duration
+	Flows          flow.Limits
 	Log            *slog.Logger
 }
 
@@ -83,6 +85,7 @@ type attempt struct {
 	process    *node.Process
 	// network is the one way by which the worker connects for the run.
 	network *egress.Network
+	rules   *egress.Rules
 	// workspace is set once it has been restored.
 	workspace *workspace.Workspace
 	waits     wait.Tracker
@@ -169,6 +172,8 @@ func (a *attempt) record(ctx context.Context, span gate.Span, outcome *runnerv1.
 		result, err = "crashed", fault.FromProto(outcome.GetCrash())
 	case outcome.GetReleased() != nil:
 		result = "released"
+	case outcome.GetParked() != nil:
+		result = "parked"
 	}
 	as := a.assignment
 	span.Set(attribute.String("trestle.run.id", as.GetRunId()), attribute.String("trestle.org.id", as.GetOrgId()),

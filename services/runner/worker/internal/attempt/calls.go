@@ -80,6 +80,10 @@ func (h *host) accept(call *hostv1.Call) work {
 		return h.usage
 	case *hostv1.Call_Artifact:
 		return h.artifact(call)
+	case *hostv1.Call_DefinitionJson:
+		return h.interpret(call)
+	case *hostv1.Call_Context:
+		return h.toolContext(kind.Context)
 	}
 	return refuse(fault.New(fault.Unsupported, "this worker does not know that call").WithHint("upgrade the worker"))
 }

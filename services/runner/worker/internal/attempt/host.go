@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
@@ -16,6 +17,7 @@ import (
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/agent"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/console"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/flow"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/node"
 )
 
@@ -31,6 +33,9 @@ type host struct {
 	calls          sync.WaitGroup
 	uploads        uploads
 	minted         minted
+	// interpreter is set once a declarative workflow has offered its definition, and decided when that has run.
+	interpreter *flow.Interpreter
+	decided     atomic.Pointer[runnerv1.Outcome]
 
 	mu        sync.Mutex
 	openCalls int
@@ -105,6 +110,9 @@ func (h *host) handle(ctx context.Context, message *hostv1.ProgramMessage) (*run
 	case *hostv1.ProgramMessage_Quiet:
 		h.journal.Quiet(kind.Quiet.GetTurn())
 	case *hostv1.ProgramMessage_Finish:
+		if decided := h.decided.Load(); decided != nil {
+			return decided, nil
+		}
 		return finished(kind.Finish)
 	}
 	return nil, nil

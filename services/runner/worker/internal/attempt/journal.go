@@ -13,7 +13,9 @@ func (a *attempt) loadJournal(ctx context.Context) (err error) {
 	a.journal, err = journal.Load(ctx, a.Journals, a.assignment.GetJournalLength(), a.gate, a.reporter)
 	if err == nil && a.journal.Resuming() {
 		a.journal.Abort, a.journal.Retry = a.kill, a.assignment.GetRetry()
-		a.notice("RESUMING", "The program starts from the top, and what it had finished is answered from its journal.")
+		if !a.assignment.GetDeclared() {
+			a.notice("RESUMING", "The program starts from the top, and what it had finished is answered from its journal.")
+		}
 	}
 	return a.heed(err)
 }

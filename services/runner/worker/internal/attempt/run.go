@@ -54,6 +54,9 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	if err := a.placePackage(wanted); err != nil {
 		return nil, err
 	}
+	if a.assignment.GetTurn().GetOwnWorkspace() {
+		d.Workspace.Persist.All = true
+	}
 	if a.workspace, err = a.Workspaces.Open(wanted, a.assignment, d.Workspace.Persist, a.process.Dirs.Workspace, a.reporter.Emit); err != nil {
 		return nil, err
 	}
@@ -123,7 +126,7 @@ func (a *attempt) takeProcess(ctx context.Context, d *descriptor.Descriptor, env
 	} else if err != nil {
 		return err
 	}
-	a.network = rules.Network(a.process.Cell)
+	a.rules, a.network = rules, rules.Network(a.process.Cell)
 	a.network.Trust(a.assignment.GetApiUrl(), a.GatewayRoots)
 	return nil
 }
@@ -151,7 +154,7 @@ func (a *attempt) start(env *environment) error {
 		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
 		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
 		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
-		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Resuming: a.journal.Resuming(),
+		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Resuming: a.journal.Resuming(), Declared: as.GetDeclared(),
 	}}})
 	if err != nil {
 		return fault.New(fault.Crashed, "the program's process ended before it could start: %v", err)

@@ -59,17 +59,22 @@ func (a *attempt) patiently(ctx context.Context, call func() error) error {
 	}))
 }
 
-// ask returns a gate's answer.
-func (a *attempt) ask(ctx context.Context, req *runnerv1.AskRequest) (string, error) {
+func (a *attempt) askOnce(ctx context.Context, req *runnerv1.AskRequest) (resp *runnerv1.AskResponse, err error) {
 	entry := req.GetEntry()
 	a.gate.Pass(req)
 	req.Entry, ctx = entry, telemetry.Untraced(ctx)
+	err = a.patiently(ctx, func() (err error) {
+		resp, err = a.Gates.Ask(ctx, req)
+		return err
+	})
+	return resp, err
+}
+
+// ask returns a gate's answer.
+func (a *attempt) ask(ctx context.Context, req *runnerv1.AskRequest) (string, error) {
 	for {
-		var resp *runnerv1.AskResponse
-		if err := a.patiently(ctx, func() (err error) {
-			resp, err = a.Gates.Ask(ctx, req)
-			return err
-		}); err != nil || resp.GetAnswerJson() != "" || req.GetRecall() {
+		resp, err := a.askOnce(ctx, req)
+		if err != nil || resp.GetAnswerJson() != "" || req.GetRecall() {
 			return resp.GetAnswerJson(), err
 		}
 		if resp.GetTimedOut() {
@@ -133,14 +138,6 @@ func (h *host) sleep(call *hostv1.Call) work {
 			reason = wait.Sleep
 			h.saveBeforeWait(ctx) // Now, as other work may keep the run from being suspended.
 		}
-		return &hostv1.Reply{}, h.waits.Wait(ctx, reason, deadline, func() error {
-			// In steps, since a timer stands still while a laptop sleeps.
-			for time.Until(deadline) > 0 {
-				if !pause(ctx, min(time.Until(deadline), 10*time.Second)) {
-					return context.Cause(ctx)
-				}
-			}
-			return nil
-		})
+		return &hostv1.Reply{}, h.waits.Wait(ctx, reason, deadline, func() error { return wait.Until(ctx, deadline) })
 	})
 }

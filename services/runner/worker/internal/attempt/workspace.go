@@ -6,7 +6,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 )
 
-// saveWorkspace saves if the outcome ends the run. After a crash or a release,
+// saveWorkspace saves if the outcome ends or parks the run. After a crash or a release,
 // the next attempt starts from the last save.
 func (a *attempt) saveWorkspace(ctx context.Context, outcome *runnerv1.Outcome) {
 	if a.workspace == nil || !a.workspace.Persists() || outcome.GetCrash() != nil || outcome.GetReleased() != nil {

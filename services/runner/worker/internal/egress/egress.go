@@ -30,6 +30,8 @@ type Rules struct {
 	allow []descriptor.Host
 	guard *netguard.Guard
 	emit  func(*runnerv1.Event)
+	// outer is set for a sandbox(), which is held to its run's rules as well.
+	outer *Rules
 
 	mu     sync.Mutex
 	logged map[[2]string]bool
@@ -46,6 +48,17 @@ func New(egress descriptor.Egress, guard *netguard.Guard, emit func(*runnerv1.Ev
 		r.allow = append(r.allow, host)
 	}
 	return r, nil
+}
+
+// ForSandbox returns rules that allow only what both r and egress do, and no private address.
+func (r *Rules) ForSandbox(egress descriptor.Egress) (*Rules, error) {
+	guard := *r.guard
+	guard.Allow = nil
+	inner, err := New(egress, &guard, r.emit)
+	if err == nil {
+		inner.outer = r
+	}
+	return inner, err
 }
 
 // Restricted reports whether the attempt needs a network of its own.
@@ -81,7 +94,7 @@ func (r *Rules) match(host string, port uint16) (allowed, named bool) {
 func (r *Rules) Admits(host string, port uint16) bool {
 	if _, own := loopback(host); own { // The cell has its own, so nothing is refused.
 		allowed, _ := r.match(host, port)
-		return allowed
+		return allowed && r.outer == nil
 	}
 	return r.check(context.Background(), host, port) == nil
 }
@@ -92,11 +105,15 @@ func (r *Rules) Leave(ctx context.Context, host string, port uint16) (net.Conn, 
 }
 
 func (r *Rules) check(ctx context.Context, host string, port uint16) error {
-	if allowed, _ := r.match(host, port); allowed {
+	if allowed, _ := r.match(host, port); allowed && r.outer != nil {
+		return r.outer.check(ctx, host, port)
+	} else if allowed {
 		return nil
 	}
 	reason := `the workflow's egress is "none"`
-	if r.level != "none" {
+	if r.outer != nil {
+		reason = "the sandbox's network does not allow it"
+	} else if r.level != "none" {
 		reason = "the workflow's egress.allow does not list it"
 		if others, _ := r.match(host, 0); others {
 			reason += " with port " + strconv.Itoa(int(port))
@@ -113,7 +130,7 @@ func (r *Rules) connect(ctx context.Context, host string, port uint16, dial dial
 	guard := *r.guard
 	guard.Dial = dial
 	// Not so for a wildcard, under which a stranger may own a name.
-	if _, named := r.match(host, port); named {
+	if _, named := r.match(host, port); named && r.outer == nil {
 		guard.Allow = everywhere
 	}
 	conn, err := guard.DialContext(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))

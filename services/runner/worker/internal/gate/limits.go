@@ -18,15 +18,18 @@ type limit struct {
 }
 
 var limits = map[protoreflect.FullName]limit{
-	"trestle.api.v1.Error.code":             {size: 128, bytes: true},
-	"trestle.api.v1.Error.message":          {size: 64 << 10, bytes: true, note: "…"},
-	"trestle.api.v1.Error.hint":             {size: 64 << 10, bytes: true, note: "…"},
-	"trestle.api.v1.Error.stack":            {size: 64 << 10, bytes: true, note: "…"},
-	"trestle.runner.v1.EgressDenied.host":   {size: 260, note: "…"},
-	"trestle.runner.v1.Phase.id":            {size: 200, note: "…"},
-	"trestle.runner.v1.Phase.name":          {size: 1000, note: "…"},
-	"trestle.runner.v1.ProgramOutput.text":  {size: MaxLineBytes, bytes: true, note: "…"},
-	"trestle.runner.v1.ToolCallResult.text": {size: 32_000, note: "…"},
+	"trestle.api.v1.Error.code":               {size: 128, bytes: true},
+	"trestle.api.v1.Error.message":            {size: 64 << 10, bytes: true, note: "…"},
+	"trestle.api.v1.Error.hint":               {size: 64 << 10, bytes: true, note: "…"},
+	"trestle.api.v1.Error.stack":              {size: 64 << 10, bytes: true, note: "…"},
+	"trestle.api.v1.Error.path":               {size: 64 << 10, bytes: true, note: "…"},
+	"trestle.runner.v1.LoopVerified.feedback": {size: 32_000, note: "…"},
+	"trestle.runner.v1.ToolProgress.message":  {size: 1000, note: "…"},
+	"trestle.runner.v1.EgressDenied.host":     {size: 260, note: "…"},
+	"trestle.runner.v1.Phase.id":              {size: 200, note: "…"},
+	"trestle.runner.v1.Phase.name":            {size: 1000, note: "…"},
+	"trestle.runner.v1.ProgramOutput.text":    {size: MaxLineBytes, bytes: true, note: "…"},
+	"trestle.runner.v1.ToolCallResult.text":   {size: 32_000, note: "…"},
 	// A recorded script matches a prompt by this beginning, so it gets no note.
 	"trestle.runner.v1.TurnStarted.prompt": {size: 32_000},
 	"trestle.agentloop.v1.ToolResult.text": {size: 512 << 10, bytes: true, note: "\n[Cut at 512 KiB.]"},

@@ -59,6 +59,8 @@ type Journal struct {
 	mu     sync.Mutex
 	length int64
 	floor  int64
+	// spoiled says that this attempt has had to give up an entry's records.
+	spoiled bool
 	// past holds the entries that no call has asked for yet, and unasked counts
 	// them by kind and scope.
 	past    map[string][]Recorded

@@ -69,7 +69,7 @@ func (e *Entry) spoil(why string) Stored {
 	_, stored := e.write(&journalv1.Record{
 		Begin: &journalv1.Begin{Kind: e.begin.GetKind(), Scope: e.begin.GetScope()}, Kind: &journalv1.Record_Spoiled{Spoiled: why},
 	}, runnerv1.Omit_OMIT_UNSPECIFIED)
-	e.dead = true
+	e.dead, e.j.spoiled = true, true
 	return stored
 }
 

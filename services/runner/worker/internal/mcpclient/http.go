@@ -13,12 +13,17 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 )
 
-func overHTTP(next http.RoundTripper, ref *hostv1.McpServer) (mcp.Transport, error) {
+func overHTTP(env Env, ref *hostv1.McpServer) (mcp.Transport, error) {
 	origin, err := url.Parse(ref.GetUrl())
 	if err != nil {
 		return nil, err
 	}
-	client := &http.Client{Transport: withHeaders{next, origin, ref.GetHeaders()}}
+	client := &http.Client{Transport: withHeaders{env.HTTP, origin, ref.GetHeaders()}}
+	if env.Declared {
+		client.CheckRedirect = func(*http.Request, []*http.Request) error {
+			return errors.New("it answered with a redirect, which is not followed; put the final address in url")
+		}
+	}
 	if ref.GetTransport() == "sse" {
 		return &mcp.SSEClientTransport{Endpoint: ref.GetUrl(), HTTPClient: client, MaxEventSize: maxMessage}, nil
 	}

@@ -84,14 +84,17 @@ func newEnv(wanted string) mcpclient.Env {
 	return env
 }
 
-func connect(t *testing.T, env mcpclient.Env, ref *hostv1.McpServer) []tools.Tool {
+func connect(t *testing.T, env mcpclient.Env, ref *hostv1.McpServer) (all []tools.Tool) {
 	t.Helper()
 	offered, disconnect, err := mcpclient.Connect(t.Context(), env, []*hostv1.McpServer{ref})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(disconnect)
-	return offered
+	for _, offer := range offered {
+		all = append(all, offer.Tool)
+	}
+	return all
 }
 
 func wantError(t *testing.T, err error, want string) {

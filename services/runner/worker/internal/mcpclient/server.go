@@ -39,6 +39,8 @@ type Env struct {
 	Timeout time.Duration
 	// Warn tells whoever watches the run.
 	Warn func(code, text string)
+	// Declared gives the rules of mcp(): no redirect is followed, and structured content comes first.
+	Declared bool
 }
 
 // server is one connection, which is made again if a remote server forgets or breaks it.
@@ -60,7 +62,7 @@ func (s *server) connect(ctx context.Context) (err error) {
 			return err
 		}
 		transport = s.process.transport()
-	} else if transport, err = overHTTP(s.HTTP, s.ref); err != nil {
+	} else if transport, err = overHTTP(s.Env, s.ref); err != nil {
 		return err
 	}
 	// The SSE transport keeps the context that it connects with.

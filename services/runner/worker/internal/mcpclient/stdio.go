@@ -53,7 +53,7 @@ func start(ctx context.Context, env Env, ref *hostv1.McpServer) (_ *process, err
 			env.Warn("MCP_STRAY_OUTPUT", fmt.Sprintf("The MCP server %q prints lines that are not messages, which are skipped. The first is: %s", ref.GetName(), line))
 		})
 	}
-	cmd := sandbox.Command{Role: sandbox.Shell, Args: append([]string{ref.GetCommand()}, ref.GetArgs()...), Env: env.Environ(ref.GetEnv())}
+	cmd := sandbox.Command{Role: sandbox.Shell, Args: append([]string{ref.GetCommand()}, ref.GetArgs()...), Env: env.Environ(ref.GetEnv()), Dir: ref.GetCwd()}
 	var failures [3]error
 	cmd.Stdin, p.stdin, failures[0] = os.Pipe()
 	p.stdout, cmd.Stdout, failures[1] = os.Pipe()

@@ -26,10 +26,21 @@ const (
 	maxName  = 64
 )
 
+// ToolSkipped is the code of the warning about a tool that cannot be used.
+const ToolSkipped = "MCP_TOOL_SKIPPED"
+
+// Offer is a server's tool.
+type Offer struct {
+	tools.Tool
+	// OwnName is the server's name for it. OutputSchema may be nil.
+	OwnName      string
+	OutputSchema any
+}
+
 // Connect reaches every server and lists its tools. Unless it fails, call disconnect.
-func Connect(ctx context.Context, env Env, refs []*hostv1.McpServer) (all []tools.Tool, disconnect func(), err error) {
+func Connect(ctx context.Context, env Env, refs []*hostv1.McpServer) (all []Offer, disconnect func(), err error) {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	servers, offered := make([]*server, len(refs)), make([][]tools.Tool, len(refs))
+	servers, offered := make([]*server, len(refs)), make([][]Offer, len(refs))
 	disconnect = func() {
 		var closing sync.WaitGroup
 		for _, s := range servers {
@@ -61,7 +72,7 @@ func Connect(ctx context.Context, env Env, refs []*hostv1.McpServer) (all []tool
 	return slices.Concat(offered...), disconnect, nil
 }
 
-func (s *server) list(ctx context.Context) (offered []tools.Tool, err error) {
+func (s *server) list(ctx context.Context) (offered []Offer, err error) {
 	if can := s.session.InitializeResult().Capabilities; can == nil || can.Tools == nil {
 		return nil, errors.New("it offers no tools")
 	}
@@ -86,9 +97,9 @@ func (s *server) list(ctx context.Context) (offered []tools.Tool, err error) {
 			}
 			seen[tool.Name] = true
 			if schema, err := adapt(tool.InputSchema); err != nil {
-				s.Warn("MCP_TOOL_SKIPPED", fmt.Sprintf("The tool %q of the MCP server %q is left out: %v.", tool.Name, s.ref.GetName(), err))
+				s.Warn(ToolSkipped, fmt.Sprintf("The tool %q of the MCP server %q is left out: %v.", tool.Name, s.ref.GetName(), err))
 			} else {
-				offered = append(offered, s.offer(tool, schema))
+				offered = append(offered, Offer{s.offer(tool, schema), tool.Name, tool.OutputSchema})
 			}
 		}
 	}
@@ -182,6 +193,8 @@ func (s *server) offer(tool *mcp.Tool, schema string) tools.Tool {
 				return tools.Result{}, cmp.Or(ctx.Err(), fmt.Errorf("the MCP server %q failed: %w", s.ref.GetName(), err))
 			case result.IsError:
 				return tools.Result{}, errors.New(cmp.Or(resultOf(result, 0).Text, "the tool failed, and did not say why"))
+			case s.Declared && result.StructuredContent != nil:
+				result.Content = nil
 			case len(result.Content) == 0 && result.StructuredContent == nil:
 				// A tool with nothing to say and a broken one look alike, so the model is left to judge.
 				return tools.Result{Text: fmt.Sprintf("[The MCP server %q answered with no content.]", s.ref.GetName())}, nil

@@ -50,6 +50,9 @@ func NewPool(box sandbox.Sandbox, node Installation, dir string, size int) *Pool
 	return p
 }
 
+// Sandbox returns what makes the cells.
+func (p *Pool) Sandbox() sandbox.Sandbox { return p.sandbox }
+
 // StopRefilling is for a worker that expects only one attempt.
 func (p *Pool) StopRefilling() {
 	p.mu.Lock()

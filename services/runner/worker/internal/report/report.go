@@ -40,6 +40,7 @@ type Reporter struct {
 	records int // how many of the queue are records, which end the lingering
 	bytes   int
 	sent    int64
+	muted   bool
 	outcome *runnerv1.Outcome
 	err     error // why delivery stopped
 }
@@ -78,9 +79,16 @@ func (r *Reporter) Emit(e *runnerv1.Event) {
 	for r.open() && (len(r.queue) >= maxQueueEvents || r.bytes >= maxQueueBytes) {
 		r.changed.Wait()
 	}
-	if r.open() {
+	if r.open() && !r.muted {
 		r.push(item{event: e, size: proto.Size(e)})
 	}
+}
+
+// Mute drops all further events.
+func (r *Reporter) Mute() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.muted = true
 }
 
 // Record queues a record at once, and returns what waits until it is stored,

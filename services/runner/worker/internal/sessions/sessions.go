@@ -147,6 +147,13 @@ func (s *Session) connect(ctx context.Context, start *computerv1.Start) (_ *comp
 	return first.GetStarted(), nil
 }
 
+// Any reports whether a session is open.
+func (ss *Sessions) Any() bool {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	return len(ss.open) > 0
+}
+
 // Find returns a session that the program has not closed. It may have been lost.
 func (ss *Sessions) Find(id string) (*Session, error) {
 	ss.mu.Lock()

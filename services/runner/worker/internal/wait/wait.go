@@ -169,6 +169,18 @@ func (t *Tracker) Wait(ctx context.Context, reason Reason, until time.Time, fn f
 	return err
 }
 
+// Until returns at a time of the clock.
+func Until(ctx context.Context, deadline time.Time) error {
+	for time.Until(deadline) > 0 {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(min(time.Until(deadline), 10*time.Second)): // A timer stands still while a laptop sleeps.
+		}
+	}
+	return nil
+}
+
 // Idle returns how long the attempt has only waited.
 func (t *Tracker) Idle() time.Duration {
 	t.mu.Lock()

@@ -46,7 +46,7 @@ func Compile(text string) (*Schema, error) {
 		s.compiled, err = compiler.Compile(location)
 	}
 	if err != nil {
-		return nil, fault.New(fault.Validation, "the agent's schema is not a usable JSON Schema: %.*s", maxComplaint, strings.ReplaceAll(err.Error(), location, "schema")).
+		return nil, fault.New(fault.Validation, "the schema is not a usable JSON Schema: %.*s", maxComplaint, strings.ReplaceAll(err.Error(), location, "schema")).
 			WithHint("fix the schema option; a $ref must point inside the schema")
 	}
 	return s, nil
@@ -65,18 +65,26 @@ func (s *Schema) Instruction() string {
 // for the model as well as for people.
 func (s *Schema) Parse(reply string) (string, error) {
 	text := extract(reply)
+	if err := s.Check(text); err != nil {
+		return "", err
+	}
+	var compact bytes.Buffer
+	err := json.Compact(&compact, []byte(text))
+	return compact.String(), err
+}
+
+// Check says how JSON text does not fit.
+func (s *Schema) Check(text string) error {
 	value, err := decode(text)
 	if err != nil {
-		return "", fmt.Errorf("it is not valid JSON: %w", err)
+		return fmt.Errorf("it is not valid JSON: %w", err)
 	}
 	if err := s.compiled.Validate(value); err != nil {
 		// The first line only names the schema.
 		_, problems, _ := strings.Cut(err.Error(), "\n")
-		return "", fmt.Errorf("it does not fit the schema:\n%.*s", maxComplaint, problems)
+		return fmt.Errorf("it does not fit the schema:\n%.*s", maxComplaint, problems)
 	}
-	var compact bytes.Buffer
-	err = json.Compact(&compact, []byte(text))
-	return compact.String(), err
+	return nil
 }
 
 func decode(text string) (any, error) {

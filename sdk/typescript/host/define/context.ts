@@ -1,0 +1,130 @@
+// A tool's ctx. A pause ends the call: the worker waits, and then calls again
+// with the answers so far.
+
+import { SANDBOX_TOOLS } from "../../src/define/build.js";
+import type { JsonValue } from "../../src/define/manifest.js";
+import type { SandboxTools, ToolExecutionContext } from "../../src/define/types.js";
+import { isObject, isText, unknownKeys } from "../../src/define/values.js";
+import { milliseconds } from "../../src/duration.js";
+import { toJson } from "../outcome.js";
+import type { Call, Reply } from "../protocol.js";
+import { ToolError } from "@trestle/sdk/define";
+
+export type Ask = (call: Call) => Promise<Reply>;
+
+type Resume = NonNullable<ToolExecutionContext["resume"]>;
+
+/** Why a call stops. */
+export interface Pause {
+  kind: Resume["kind"];
+  /** The question, or the event's name. */
+  text?: string;
+  options?: readonly string[];
+  assignees?: readonly string[];
+  match?: object;
+  ms?: number;
+}
+
+/** What the worker says of a call. */
+export interface Invocation {
+  identity: Pick<ToolExecutionContext, "executionId" | "turnId" | "stepId" | "callId" | "invocationId" | "session" | "info" | "agent" | "idempotencyKey" | "redelivery">;
+  hasSandbox: boolean;
+  state: Record<string, JsonValue>;
+  /** The tool's own approval, if it had one. */
+  approval?: Resume;
+  answers?: (Resume & { timedOut?: boolean })[];
+  steps?: Record<string, { value?: unknown }>;
+}
+
+function need(ok: boolean, message: string): void {
+  if (!ok) throw new ToolError("tool.invalid-context-call", message);
+}
+
+function duration(what: string, given: unknown): number {
+  const ms = typeof given === "string" ? milliseconds(given) : given;
+  need(typeof ms === "number" && ms >= 0 && ms <= 365 * 86_400_000, `${what} must be milliseconds, or a duration such as "2h", of at most 365 days`);
+  return Math.ceil(ms as number);
+}
+
+/** A context, what it has written, and a promise of its first new pause. */
+export function contextOf(call: Invocation, signal: AbortSignal, ask: Ask): { ctx: ToolExecutionContext; writes: Map<string, JsonValue>; paused: Promise<Pause> } {
+  const writes = new Map<string, JsonValue>();
+  const state = new Map(Object.entries(call.state));
+  const { answers = [], identity } = call;
+  const steps = new Map(Object.entries(call.steps ?? {}));
+  const [named, running] = [new Set<string>(), new Set<Promise<unknown>>()];
+  let [asked, pausing] = [0, false];
+  let stop: (pause: Pause) => void = () => undefined;
+  const paused = new Promise<Pause>((resolve) => (stop = resolve));
+  const never = new Promise<never>(() => undefined);
+  const send = (method: string, text: string, valueJson?: string): Promise<Reply> =>
+    ask({ context: { invocationId: identity.invocationId, method, text, valueJson } });
+
+  // It never settles, so that no catch block can swallow a pause.
+  async function pause(wanted: Pause): Promise<JsonValue> {
+    const answer = answers[asked++];
+    if (!answer) {
+      if (!pausing) void Promise.allSettled(running).then(() => stop(wanted));
+      pausing = true;
+      return never;
+    }
+    need(answer.kind === wanted.kind, "the tool paused in another order than when it last ran; put what may change in ctx.step()");
+    if (answer.timedOut) throw new ToolError("tool.wait-timeout", `the event "${wanted.text ?? ""}" did not come in time`);
+    return answer.value ?? null;
+  }
+
+  const sandbox = SANDBOX_TOOLS.map((name) => [name, async (input: unknown) => (await send(name, "", toJson("the arguments", input))).text ?? ""] as const);
+  const ctx: ToolExecutionContext = {
+    ...identity,
+    signal,
+    resume: answers.at(-1) ?? call.approval,
+    sandbox: call.hasSandbox ? (Object.fromEntries(sandbox) as unknown as SandboxTools) : undefined,
+    state: {
+      get: (key) => structuredClone(state.get(key)),
+      set(key, value) {
+        const copy = JSON.parse(toJson(`the state "${key}"`, value)) as JsonValue;
+        state.set(key, copy);
+        writes.set(key, copy);
+      },
+      entries: () => structuredClone([...state]),
+    },
+    progress(message, data) {
+      need(typeof message === "string", "the message of ctx.progress() must be a string");
+      const json = data === undefined ? "" : toJson("the data of ctx.progress()", data);
+      need(json.length <= 1 << 16, "the data of ctx.progress() is over 64 KiB");
+      send("progress", message, json).catch(() => undefined); // It fails only once the call has ended.
+    },
+    async ask(prompt, options = {}) {
+      need(isText(prompt) && unknownKeys(options, "options assignees").length === 0, "ctx.ask() takes a prompt, and the options options and assignees");
+      return pause({ kind: "question", text: prompt, ...options });
+    },
+    async approve(prompt) {
+      need(isText(prompt), "ctx.approve() takes a prompt");
+      await pause({ kind: "approval", text: prompt });
+      return true as const;
+    },
+    async sleep(length) {
+      await pause({ kind: "sleep", ms: duration("the argument of ctx.sleep()", length) });
+    },
+    async waitFor(event, options = {}) {
+      const { match = {}, timeout } = options;
+      need(isText(event) && isObject(match) && unknownKeys(options, "match timeout").length === 0, "ctx.waitFor() takes an event's name, and the options match, an object, and timeout");
+      return pause({ kind: "event", text: event, match, ms: timeout === undefined ? 0 : Math.max(1, duration("the timeout of ctx.waitFor()", timeout)) });
+    },
+    async step<T>(name: string, fn: () => T | Promise<T>): Promise<T> {
+      need(isText(name) && !named.has(name), `each ctx.step() of a call needs a name of its own, and "${name}" is none`);
+      named.add(name);
+      const known = steps.get(name);
+      if (known) return known.value as T;
+      if (pausing) return never; // Its result could not be recorded.
+      const work = (async (): Promise<T> => {
+        const json = toJson(`the result of ctx.step("${name}")`, { value: await fn() });
+        await send("step", name, json);
+        return (JSON.parse(json) as { value: T }).value;
+      })();
+      running.add(work);
+      return work;
+    },
+  };
+  return { ctx: Object.freeze(ctx), writes, paused };
+}

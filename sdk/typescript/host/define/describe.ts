@@ -1,0 +1,22 @@
+// What the build runs: `node describe.mjs BUNDLE FILE` writes the bundle's definition to the file.
+
+import { writeFileSync } from "node:fs";
+import { pathToFileURL } from "node:url";
+import type { Package } from "../../src/define/files.js";
+import { failureOf } from "../outcome.js";
+import { mapStacks } from "../stacks.js";
+import { findDefinition, manifestsOf } from "./find.js";
+
+const [bundle = "", file = ""] = process.argv.slice(2);
+const building = { files: [], warnings: [] };
+Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: process.cwd(), building } satisfies Package);
+mapStacks(bundle);
+
+try {
+  const definition = findDefinition((await import(pathToFileURL(bundle).href)) as Record<string, unknown>);
+  writeFileSync(file, JSON.stringify({ definition: definition && manifestsOf(definition), ...building }));
+} catch (thrown) {
+  const { message, hint, stack = "" } = failureOf(thrown);
+  writeFileSync(file, JSON.stringify({ error: { message, hint, stack: stack.match(/\n {4}at .*/g)?.join("") } }));
+}
+process.exit(0); // The entry may have left a timer or a socket open.

@@ -1,0 +1,12 @@
+export { Agent, withInstructions, withoutTools } from "./agent.js";
+export { capability } from "./capability.js";
+export { AgentBuildError, McpError, PluginError, SandboxError, SkillsError, ToolError, WorkflowBuildError, type Diagnostic } from "./errors.js";
+export { Chain, Loop, Map, Parallel, Switch } from "./flows.js";
+export { mcp } from "./mcp.js";
+export { loadPlugin, plugin, type LoadedPlugin } from "./plugin.js";
+export { sandbox } from "./sandbox.js";
+export { skills } from "./skills.js";
+export { tool } from "./tool.js";
+export type * from "./flow-types.js";
+export type * from "./manifest.js";
+export type * from "./types.js";

@@ -1,0 +1,58 @@
+import { statSync } from "node:fs";
+import { basename, join } from "node:path";
+import { SkillsError, type Diagnostic } from "./errors.js";
+import { directory, entries, packagePath, readText, ship, warn, within } from "./files.js";
+import type { Capability } from "./types.js";
+
+type Catalog = NonNullable<Capability["skills"]>;
+
+/** One field of YAML front matter, as its author meant it: a plain one may hold a colon. */
+function field(front: string, name: string): string {
+  const [, first = "", more = ""] = new RegExp(`^["']?${name}["']?[ \\t]*:[ \\t]*(.*)((?:\\n(?:[ \\t].*)?$)*)`, "im").exec(front) ?? [];
+  const oneLine = (text: string): string => text.replace(/\s+/g, " ").trim();
+  if (/^[|>][+\-\d]*[ \t]*(#.*)?$/.test(first)) return oneLine(more);
+  const text = oneLine(first + more);
+  const [, single] = /^'((?:[^']|'')*)'( #.*)?$/.exec(text) ?? [];
+  const [, double] = /^"((?:[^"\\]|\\.)*)"( #.*)?$/.exec(text) ?? [];
+  const unescape = (escape: string): string => (/^\\(u[\da-f]{4}|[nrt])$/i.test(escape) ? (JSON.parse(`"${escape}"`) as string) : escape.slice(1));
+  return oneLine(single?.replaceAll("''", "'") ?? double?.replace(/\\(u[\da-fA-F]{4}|.)/g, unescape) ?? first.replace(/(^|\s)#.*/, "") + more);
+}
+
+function readSkill(folder: string): Catalog[string] | string {
+  const file = entries(folder).find((name) => name.toUpperCase() === "SKILL.MD");
+  if (!file || !within(folder, join(folder, file)) || !statSync(join(folder, file)).isFile()) return "has no SKILL.md of its own";
+  const [, front] = /^\s*---[ \t]*\n([^]*?)^(?:---|\.\.\.)[ \t]*$/m.exec(readText(join(folder, file)).replace(/^(?!\s*---)[^]*/, "")) ?? [];
+  if (front === undefined) return "has a SKILL.md with no front matter";
+  const [name, description] = [field(front, "name"), field(front, "description")];
+  if (!/^[a-z\d]+(-[a-z\d]+)*$/.test(name) || name.length > 64) return "needs a name of at most 64 lower-case letters, digits and single hyphens";
+  if (name !== basename(folder)) return `is named "${name}", which is not its folder's name`;
+  return description && description.length <= 1024 ? { name, description } : "needs a description of 1 to 1,024 characters";
+}
+
+/** Reads the skills in a directory, and has them ship. */
+export function readSkills(dir: string, diagnostics: Diagnostic[]): Catalog {
+  const catalog: Catalog = {};
+  for (const folder of entries(dir).map((name) => join(dir, name))) {
+    if (!within(dir, folder)) {
+      diagnostics.push({ code: "skill.escaping-link", message: `${packagePath(folder)} is a link that leads outside` });
+    } else if (statSync(folder).isDirectory()) {
+      const skill = readSkill(folder);
+      if (typeof skill === "string") diagnostics.push({ code: "skill.invalid", message: `the skill ${packagePath(folder)} ${skill}` });
+      else ship(folder, diagnostics);
+      if (typeof skill !== "string") catalog[skill.name] = skill;
+    }
+  }
+  return catalog;
+}
+
+/** A capability with the skills in a directory of the package, each at `<name>/SKILL.md`. */
+export function skills(dir: string, options?: { id?: string }): Capability & { diagnostics: readonly Diagnostic[] } {
+  const path = directory(dir);
+  if (!path) throw new SkillsError("skills.missing", `the package has no directory ${dir} that can ship; give a path from its root, with no hidden folder`);
+  const diagnostics: Diagnostic[] = [];
+  const catalog = readSkills(path, diagnostics);
+  warn(diagnostics);
+  // The root's own name differs between the build and a run.
+  const id = options?.id ?? (packagePath(path) === "." ? "skills" : basename(path));
+  return Object.freeze({ id, skills: catalog, directory: packagePath(path), diagnostics });
+}

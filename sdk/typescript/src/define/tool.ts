@@ -1,0 +1,46 @@
+import { AgentBuildError, type Diagnostic } from "./errors.js";
+import type { JsonSchema, ToolManifest } from "./manifest.js";
+import { toJsonSchema } from "./schema.js";
+import type { ToolDefinition, ToolOptions, Untyped } from "./types.js";
+import { isObject, unknownKeys } from "./values.js";
+
+/** What a model can call a tool, and so a subagent. */
+export const TOOL_NAME = /^[\w-]{1,64}$/;
+
+/** Defines a tool, for an agent or as a node of a workflow. */
+export function tool<Input = Untyped, Output = unknown>(options: ToolOptions<Input, Output>): ToolDefinition<Input, Output> {
+  const { name, description, approval, effects } = options;
+  const [input, output, run] = [options.input ?? options.inputSchema, options.output ?? options.outputSchema, options.run ?? options.execute];
+  const diagnostics: Diagnostic[] = [];
+  const need = (ok: boolean, code: string, message: string): void => {
+    if (!ok) diagnostics.push({ code, message });
+  };
+  const convert = (schema: unknown, side: "input" | "output"): JsonSchema => {
+    try {
+      return toJsonSchema(schema, side);
+    } catch (error) {
+      need(false, "tool.invalid-schema", `its ${side} schema cannot be used: ${(error as Error).message}`);
+      return {};
+    }
+  };
+  const [inputSchema, outputSchema] = [convert(input, "input"), output === undefined ? undefined : convert(output, "output")];
+  need(typeof name === "string" && TOOL_NAME.test(name), "tool.invalid-name", "its name must be 1 to 64 letters, digits, hyphens and underscores");
+  need(typeof run === "function", "tool.invalid-option", "it needs a function as run");
+  need([undefined, "read", "idempotent", "write"].includes(effects), "tool.invalid-option", 'its effects must be "read", "idempotent" or "write"');
+  for (const key of unknownKeys(options, "name description input inputSchema output outputSchema run execute approval effects")) {
+    need(false, "tool.invalid-option", `it has the unknown option "${key}"`);
+  }
+  if (diagnostics[0]) throw Object.assign(new AgentBuildError(diagnostics, `the tool "${name}"`), { code: diagnostics[0].code });
+  const asks = typeof approval === "function" || approval === undefined ? approval : (): boolean | string => approval;
+  return Object.freeze({ name, description, input, output, inputSchema, outputSchema, effects, approval: approval ? asks : undefined, run, execute: run });
+}
+
+/** Whether `value` came from `tool()`. A slot also has a `run`, but no name. */
+export function isTool(value: unknown): value is ToolDefinition {
+  return isObject(value) && typeof value["run"] === "function" && typeof value["name"] === "string" && isObject(value["inputSchema"]);
+}
+
+/** The tool's part of a manifest. */
+export function toolManifest({ name, description, inputSchema, outputSchema }: ToolDefinition): ToolManifest {
+  return { name, description, inputSchema, outputSchema };
+}

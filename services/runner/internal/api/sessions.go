@@ -1,0 +1,175 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"reflect"
+	"strings"
+
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/access"
+	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/services/runner/internal/launch"
+	"github.com/trestle-run/trestle/services/runner/internal/run"
+	"github.com/trestle-run/trestle/services/runner/internal/store"
+)
+
+// CreateSession implements SessionService.
+func (s *Server) CreateSession(ctx context.Context, req *runnerv1.CreateSessionRequest) (*runnerv1.CreateSessionResponse, error) {
+	if info := req.GetInfoJson(); info != "" && !json.Valid([]byte(info)) {
+		return nil, fault.New(fault.Validation, "the session's info is not JSON")
+	}
+	w, v, err := s.current(ctx, req.GetWorkflow())
+	if err != nil {
+		return nil, err
+	}
+	if !v.Declared {
+		return nil, fault.New(fault.Validation, "%q is a program, and only a declarative agent or flow has sessions", w.Slug).WithHint("start it with `trestle run %s`", w.Slug)
+	}
+	if err := checkCaller(access.From(ctx), v.Descriptor); err != nil {
+		return nil, err
+	}
+	n := &store.Session{ID: rpc.NewID(), OrgID: w.OrgID, WorkflowID: w.ID, Slug: w.Slug, Version: v.Number, CreatedAt: s.Now().UnixMicro(), InfoJSON: req.GetInfoJson()}
+	if n.EnvironmentID, n.Environment, err = s.environment(ctx, req.GetEnvironment()); err != nil {
+		return nil, err
+	}
+	return &runnerv1.CreateSessionResponse{Session: sessionProto(n)}, s.Store.CreateSession(ctx, n)
+}
+
+// SendMessage implements SessionService.
+func (s *Server) SendMessage(ctx context.Context, req *runnerv1.SendMessageRequest) (*runnerv1.SendMessageResponse, error) {
+	payloads := store.Payloads{Input: req.GetValueJson(), Script: req.GetModelScript()}
+	if text, ok := req.GetBody().(*runnerv1.SendMessageRequest_Text); ok {
+		encoded, _ := json.Marshal(text.Text) // Strings always encode.
+		payloads.Input = string(encoded)
+	}
+	if err := checkPayloads(&runnerv1.StartRunRequest{InputJson: payloads.Input, ModelScript: payloads.Script}); err != nil {
+		return nil, err
+	}
+	n, err := s.Store.Session(ctx, org(ctx), strings.ToUpper(req.GetSessionId()))
+	if err != nil {
+		return nil, err
+	}
+	launching := launch.Request{
+		Payloads: payloads, EnvironmentID: n.EnvironmentID, Environment: n.Environment, Actor: userActor(ctx),
+		RequestID: launch.OwnID("turn", n.ID, cmp.Or(req.GetRequestId(), rpc.NewID())), RequestHash: launch.Hash(payloads.Input, payloads.Script),
+	}
+	r, err := s.beginTurn(ctx, n, launching)
+	if r, err = s.orRepeat(ctx, r, err, launching.RequestID, launching.RequestHash,
+		fault.New(fault.Conflict, "the request ID %q was used for another message", req.GetRequestId()).WithHint("use a new ID for a new message")); err != nil {
+		return nil, err
+	}
+	shown, err := s.show(ctx, r.ID, req.GetWait())
+	return &runnerv1.SendMessageResponse{Run: shown}, err
+}
+
+func (s *Server) beginTurn(ctx context.Context, n *store.Session, req launch.Request) (*run.Run, error) {
+	w, newest, err := s.current(ctx, n.WorkflowID)
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(checkCaller(access.From(ctx), newest.Descriptor), s.Room(w.OrgID)); err != nil {
+		return nil, err
+	}
+	req.Workflow = w
+	if req.Version, err = s.Store.Version(ctx, w.ID, n.Version); err != nil {
+		return nil, err
+	}
+	r, err := launch.Prepare(ctx, req, s.Now())
+	if err != nil {
+		return nil, err
+	}
+	if r.SessionID = n.ID; !r.HasWorkspace {
+		r.WorkspaceKey, r.HasWorkspace = n.WorkspaceKey(), true
+	}
+	return r, s.Store.CreateTurn(ctx, r, req.Payloads)
+}
+
+// GetSession implements SessionService.
+func (s *Server) GetSession(ctx context.Context, req *runnerv1.GetSessionRequest) (*runnerv1.GetSessionResponse, error) {
+	n, err := s.Store.Session(ctx, org(ctx), strings.ToUpper(req.GetId()))
+	if err != nil {
+		return nil, err
+	}
+	resp := &runnerv1.GetSessionResponse{Session: sessionProto(n)}
+	if n.LastRunID == "" {
+		return resp, nil
+	}
+	gates, err := s.Store.OpenGates(ctx, n.OrgID, n.LastRunID, s.Now())
+	for _, g := range gates {
+		resp.Pending = append(resp.Pending, g.Gate)
+	}
+	return resp, err
+}
+
+// ListSessions implements SessionService.
+func (s *Server) ListSessions(ctx context.Context, req *runnerv1.ListSessionsRequest) (*runnerv1.ListSessionsResponse, error) {
+	workflowID := ""
+	if req.GetWorkflow() != "" {
+		w, err := s.Store.Workflow(ctx, org(ctx), req.GetWorkflow())
+		if err != nil {
+			return nil, err
+		}
+		workflowID = w.ID
+	}
+	sessions, err := s.Store.Sessions(ctx, org(ctx), workflowID, database.IDsBefore(req.GetPageToken()), database.PageLimit(req.GetPageSize()))
+	resp := &runnerv1.ListSessionsResponse{}
+	sessions, resp.NextPageToken = database.Page(sessions, req.GetPageSize(), func(n *store.Session) string { return n.ID })
+	for _, n := range sessions {
+		resp.Sessions = append(resp.Sessions, sessionProto(n))
+	}
+	return resp, err
+}
+
+// SendEvent implements SessionService.
+func (s *Server) SendEvent(ctx context.Context, req *runnerv1.SendEventRequest) (*runnerv1.SendEventResponse, error) {
+	runID, payload := strings.ToUpper(req.GetId()), cmp.Or(req.GetPayloadJson(), "null")
+	if !json.Valid([]byte(payload)) {
+		return nil, fault.New(fault.Validation, "the event's payload is not JSON")
+	}
+	if n, err := s.Store.Session(ctx, org(ctx), runID); err == nil && n.LastRunID == "" {
+		return &runnerv1.SendEventResponse{}, nil
+	} else if err == nil {
+		runID = n.LastRunID
+	} else if !fault.Is(err, fault.NotFound) {
+		return nil, err
+	}
+	answer, _ := json.Marshal(map[string]string{"value": payload}) // As a text form's.
+	woken, err := s.Store.AnswerAll(ctx, org(ctx), runID, "event:"+req.GetEvent(), access.From(ctx).GetKey().GetId(), string(answer), s.Now(),
+		func(g *runnerv1.Gate) bool { return g.GetMatchJson() != "" && matches(g, payload) })
+	return &runnerv1.SendEventResponse{Woken: woken}, err
+}
+
+// matches reports whether a payload has each field that a gate asks of it.
+func matches(g *runnerv1.Gate, payloadJSON string) bool {
+	var want, got map[string]any
+	_, _ = json.Unmarshal([]byte(g.GetMatchJson()), &want), json.Unmarshal([]byte(payloadJSON), &got) // What is no object has no fields.
+	for name, value := range want {
+		if other, has := got[name]; !has || !reflect.DeepEqual(value, other) {
+			return false
+		}
+	}
+	return true
+}
+
+// DeleteSession implements SessionService.
+func (s *Server) DeleteSession(ctx context.Context, req *runnerv1.DeleteSessionRequest) (*runnerv1.DeleteSessionResponse, error) {
+	n, err := s.Store.Session(ctx, org(ctx), strings.ToUpper(req.GetId()))
+	if err == nil {
+		err = s.audit(ctx, "session.delete", n.Slug+" "+n.ID)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &runnerv1.DeleteSessionResponse{}, s.Store.DeleteSession(ctx, n)
+}
+
+func sessionProto(n *store.Session) *runnerv1.Session {
+	return &runnerv1.Session{
+		Id: n.ID, Workflow: n.Slug, WorkflowVersion: n.Version, Environment: n.Environment, InfoJson: n.InfoJSON, Turns: n.Turns, LastRunId: n.LastRunID,
+		CreateTime: database.Timestamp(n.CreatedAt), McpSnapshotJson: n.MCP.GetSnapshotJson(), McpDiagnosticsJson: n.MCP.GetDiagnosticsJson(),
+	}
+}

@@ -1,0 +1,50 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/services/runner/internal/run"
+)
+
+// settleParking wakes a run whose worker did not hear of an answer before it
+// parked, and otherwise has it wake when the first of its gates expires.
+func (c *change) settleParking(ctx context.Context, r *run.Run) error {
+	open := map[string]bool{}
+	_, err := database.List(ctx, c.Querier, func(scan database.Scan) (entry string, err error) {
+		var expiresAt int64
+		err = scan(&entry, &expiresAt)
+		if open[entry] = true; expiresAt != 0 && (r.WakeAt == 0 || expiresAt < r.WakeAt) {
+			r.WakeAt = expiresAt
+		}
+		return entry, err
+	}, `SELECT entry, expires_at FROM runner_gates WHERE run_id = $1 AND closed_at = 0 AND attempt = $2`, r.ID, r.Attempt)
+	for _, entry := range r.Outcome.GetParked().GetGateEntries() {
+		if !open[entry] {
+			r.Wake(time.Now())
+		}
+	}
+	return err
+}
+
+// WakeDue queues the parked runs whose timers have ended.
+func (s *Store) WakeDue(ctx context.Context, now time.Time) error {
+	for {
+		due, err := database.List(ctx, s.db.Querier, scanRef,
+			`SELECT org_id, id FROM runner_runs WHERE wake_at > 0 AND wake_at <= $1 ORDER BY wake_at LIMIT 1000`, now.UnixMicro())
+		if err != nil || len(due) == 0 {
+			return err
+		}
+		for _, ref := range due {
+			if _, err := s.Update(ctx, ref.OrgID, ref.ID, func(r *run.Run) error {
+				if r.WakeAt > 0 && r.WakeAt <= now.UnixMicro() {
+					r.Wake(now)
+				}
+				return nil
+			}); err != nil {
+				return err
+			}
+		}
+	}
+}

@@ -1,0 +1,36 @@
+package journal
+
+import (
+	"crypto/rand"
+
+	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+)
+
+// Named returns the entry of something that a declarative workflow does, which
+// must be asked for once. Its name says where in the workflow that is, so it
+// needs no place in the order of answers, and is neither given to Do nor closed.
+func (j *Journal) Named(kind string, name ...string) *Entry {
+	e := &Entry{j: j, key: Hash(append(name, kind)...), begin: &journalv1.Begin{Kind: kind, Nonce: rand.Text(), Horizon: j.horizon}}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.claim(e)
+	return e
+}
+
+// Note records a fact, and returns its position, or 0 if it was left out. With
+// failed, a retry of the run gets nothing of the entry.
+func (e *Entry) Note(factJSON string, failed bool) (int64, Stored) {
+	omit := runnerv1.Omit_OMIT_UNSPECIFIED
+	if failed {
+		omit = runnerv1.Omit_OMIT_ENTRY
+	}
+	return e.add(&journalv1.Record{Kind: &journalv1.Record_FactJson{FactJson: factJSON}}, omit)
+}
+
+// Whole reports whether every record of this attempt was kept.
+func (j *Journal) Whole() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return !j.spoiled
+}
