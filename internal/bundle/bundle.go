@@ -60,8 +60,13 @@ func Build(dir string, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	needs := []string{skill.Dir}
 	if code.declares {
-		described, err := load(t, code, cmp.Or(opts.Node, "node"))
+		beside, err := t.collect(p, code.sources)
+		if err != nil {
+			return nil, err
+		}
+		described, err := load(t, code, beside, cmp.Or(opts.Node, "node"))
 		if err == nil && described.Definition != nil {
 			err = p.declare(described)
 		}
@@ -69,6 +74,10 @@ func Build(dir string, opts Options) (*Result, error) {
 			return nil, err
 		}
 		code.warnings = append(code.warnings, described.Warnings...)
+		if p.definition != nil && slices.Contains(described.SkillDirs, skill.Dir) {
+			needs = nil // skills() has chosen among its files.
+		}
+		needs = append(needs, described.Files...)
 	}
 	if p.descriptor == nil {
 		return nil, t.noDescriptor()
@@ -77,7 +86,7 @@ func Build(dir string, opts Options) (*Result, error) {
 		return nil, fault.New(fault.Validation, "%s has no default export, so there is nothing to run", p.entry).
 			WithHint("add `export default async function run(input, context) { ... }`")
 	}
-	files, err := t.collect(p, code.sources)
+	files, err := t.collect(p, slices.Concat(code.sources, needs))
 	if err != nil {
 		return nil, err
 	}
@@ -135,10 +144,9 @@ type program struct {
 	descriptor     *descriptor.Descriptor // nil until a definition supplies it
 	descriptorFile string                 // "" for the meta form
 	entry          string
-	// A declarative one also has these, with the files that its capabilities need.
+	// A declarative one also has these.
 	definition     *definition.Definition
 	definitionJSON json.RawMessage
-	needs          []string
 }
 
 var defaultEntries = []string{

@@ -8,20 +8,21 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/trestle-run/trestle/internal/descriptor"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/pack"
-	"github.com/trestle-run/trestle/internal/skill"
 )
 
-// collect returns the files that ship beside the bundle, sorted.
-func (t *tree) collect(p program, sources []string) ([]pack.File, error) {
+// collect returns the files that ship beside the bundle, sorted: those that
+// the package lists, those at paths, and all from earlier calls.
+func (t *tree) collect(p program, paths []string) ([]pack.File, error) {
 	docs, err := t.rootFiles("README.md", "AGENTS.md")
 	if err != nil {
 		return nil, err
 	}
 	// Agents read AGENTS.md by its exact name.
 	docs = slices.DeleteFunc(docs, func(name string) bool { return strings.EqualFold(name, "AGENTS.md") && name != "AGENTS.md" })
-	for _, name := range slices.Concat(docs, sources, p.needs, []string{p.descriptorFile, p.entry, skill.Dir}) {
+	for _, name := range slices.Concat(docs, paths, []string{p.descriptorFile, p.entry}) {
 		if name == "" || pack.Excluded(name) || !t.exists(name) {
 			continue
 		}
@@ -30,7 +31,7 @@ func (t *tree) collect(p program, sources []string) ([]pack.File, error) {
 		}
 	}
 	var unmatched []string
-	for i, pattern := range p.descriptor.Files {
+	for i, pattern := range cmp.Or(p.descriptor, new(descriptor.Descriptor)).Files {
 		matched, err := t.shipMatches(t.root, strings.Split(pattern, "/"))
 		switch {
 		case err != nil:

@@ -133,16 +133,18 @@ func (a *Agent) Vary(variant *Agent, same func(x, y any) bool) (*Agent, bool) {
 	fixed := func(c Capability) []any { return []any{c.Hooks, c.MCPServers, c.Sandbox} }
 	for i, c := range varied.Capabilities {
 		original := originals[c.ID]
-		added := slices.ContainsFunc(c.Tools, func(t Tool) bool {
-			return !slices.ContainsFunc(original.Tools, func(known Tool) bool { return same(known, t) })
+		tools := slices.DeleteFunc(slices.Clone(original.Tools), func(known Tool) bool {
+			return !slices.ContainsFunc(c.Tools, func(t Tool) bool { return t.Name == known.Name && same(known, t) })
 		})
+		added := len(tools) < len(c.Tools)
 		for name := range c.Skills {
 			added = added || original.Skills[name].Name == ""
 		}
 		if delete(originals, c.ID); added || !same(fixed(original), fixed(c)) {
 			return nil, false
 		}
-		varied.Capabilities[i].MCPServers = original.MCPServers // The variant's have their secrets masked.
+		// The variant's servers, and those of its subagents, have their secrets masked.
+		varied.Capabilities[i].MCPServers, varied.Capabilities[i].Tools = original.MCPServers, tools
 	}
 	dropped := slices.ContainsFunc(slices.Collect(maps.Values(originals)), func(c Capability) bool { return !same(fixed(c), fixed(Capability{})) })
 	return &varied, variant.ID == a.ID && !dropped

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/structured"
@@ -23,7 +24,7 @@ var (
 	toolName   = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 	serverName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
 	skillName  = regexp.MustCompile(`^[a-z0-9]+(-[a-z0-9]+)*$`)
-	pathPart   = regexp.MustCompile(`^[^/\[\][:cntrl:]]{1,200}$`)
+	pathPart   = regexp.MustCompile(`^[^/\[\]\p{Cc}]{1,200}$`)
 )
 
 type checker struct {
@@ -34,8 +35,11 @@ type checker struct {
 }
 
 func (c *checker) add(format string, args ...any) {
-	if len(c.problems) < maxProblems {
-		c.problems = append(c.problems, fmt.Sprintf("%.500s", fmt.Sprintf(format, args...)))
+	if len(c.problems) == maxProblems {
+		return
+	}
+	if problem := printable(fmt.Sprintf("%.500s", fmt.Sprintf(format, args...))); !slices.Contains(c.problems, problem) {
+		c.problems = append(c.problems, problem)
 	}
 }
 
@@ -73,15 +77,20 @@ func (c *checker) schema(owner string, text json.RawMessage) {
 	c.compiled[string(text)] = true
 }
 
+func (c *checker) metadata(owner string, text json.RawMessage) {
+	c.need(text == nil || json.Unmarshal(text, new(struct{})) == nil, "the metadata of %s is no object", owner)
+}
+
 func (c *checker) agent(a, parent *Agent) {
 	if !c.need(a != nil, "an agent is null") {
 		return
 	}
 	owner := fmt.Sprintf("the agent %q", a.ID)
 	c.need(a.Version == 4, "%s has manifestSchemaVersion %d, and only 4 is read", owner, a.Version)
-	c.need(strings.TrimSpace(a.ID) != "" && len(a.ID) <= 200, "an agent's id must have 1 to 200 characters")
+	c.need(strings.TrimSpace(a.ID) != "" && utf8.RuneCountInString(a.ID) <= 200, "an agent's id must have 1 to 200 characters")
 	c.need(a.Capabilities != nil, "%s has no list of capabilities", owner)
 	c.schema(owner, a.OutputSchema)
+	c.metadata(owner, a.Metadata)
 	var ids, skills, servers []string
 	sandboxes := 0
 	for _, capability := range a.Capabilities {
@@ -129,6 +138,7 @@ func (c *checker) capability(agent string, capability Capability) {
 	c.need(capability.Type == "agent" || capability.Type == "agent-plugin", "%s has the type %q", owner, capability.Type)
 	c.need((capability.Hooks == nil || len(capability.Hooks) > 0) && (capability.Skills == nil || len(capability.Skills) > 0) &&
 		(capability.MCPServers == nil || len(capability.MCPServers) > 0), "%s has empty hooks, skills or mcpServers", owner)
+	c.metadata(owner, capability.Metadata)
 	last := -1
 	for _, hook := range capability.Hooks {
 		at := slices.Index(hookOrder, hook)
@@ -136,12 +146,13 @@ func (c *checker) capability(agent string, capability Capability) {
 		last = max(last, at)
 	}
 	for key, s := range capability.Skills {
-		c.need(key == s.Name && skillName.MatchString(key) && len(key) <= 64 && s.Description != "", "%s has the bad skill %q", owner, key)
+		c.need(key == s.Name && skillName.MatchString(key) && len(key) <= 64 &&
+			s.Description != "" && utf8.RuneCountInString(s.Description) <= 1024, "%s has the bad skill %q", owner, key)
 	}
 	for key, s := range capability.MCPServers {
 		u, err := url.Parse(s.URL)
 		local := s.Type == "stdio" && s.Command != "" && s.URL == "" && s.Headers == nil
-		remote := (s.Type == "streamable-http" || s.Type == "sse") && err == nil && (u.Scheme == "http" || u.Scheme == "https") &&
+		remote := (s.Type == "streamable-http" || s.Type == "sse") && err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" &&
 			s.Command+s.Cwd == "" && s.Args == nil && s.Env == nil
 		c.need(key == s.Name && serverName.MatchString(key) && (local || remote), "%s has the bad MCP server %q", owner, key)
 	}
@@ -160,6 +171,10 @@ func (c *checker) flow(d *Definition) {
 		}
 	}
 	c.node(d, f.Root, f.ID, 1)
+}
+
+func (c *checker) part(path, name string) {
+	c.need(pathPart.MatchString(name), "%s has the id or key %q, which cannot be part of a path", path, name)
 }
 
 func (c *checker) node(d *Definition, n *Node, path string, depth int) {
@@ -190,10 +205,15 @@ func (c *checker) node(d *Definition, n *Node, path string, depth int) {
 	default:
 		c.need(len(children) > 0, "%s is empty", path)
 	}
+	if n.Inner().Kind() != "" {
+		c.part(path, n.ID())
+	}
 	var parts, keys []string
 	for _, child := range children {
 		parts, keys = append(parts, child.Part), append(keys, child.Key)
-		c.need(child.Kind() == "" || pathPart.MatchString(child.Part), "%s has the child %q, which cannot be part of a path", path, child.Part)
+		if n.Switch != nil || n.Parallel != nil {
+			c.part(path, child.Key)
+		}
 		c.node(d, child.Node, path+"/"+child.Part, depth+1)
 	}
 	c.unique(path, "children", parts)

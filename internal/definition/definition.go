@@ -7,6 +7,8 @@ package definition
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 
@@ -18,6 +20,8 @@ const (
 	MaxBytes = 4 << 20
 	MaxDepth = 32
 	maxNodes = 10_000
+	// maxNesting is of JSON: three levels for each of MaxDepth, and room for a schema.
+	maxNesting = 200
 )
 
 // Definition is what a package declares: an agent, or a flow with the agents that it names.
@@ -43,11 +47,17 @@ func Parse(text []byte) (*Definition, error) {
 	default:
 		c.flow(d)
 	}
-	return d, c.err()
+	if err := c.err(); err != nil {
+		return nil, err
+	}
+	return d, nil
 }
 
 // ParseAgent is Parse for one agent's manifest.
 func ParseAgent(text []byte) (*Agent, error) {
+	if !json.Valid(text) { // It could close the object around it.
+		return nil, fault.New(fault.Validation, "the manifest is not JSON")
+	}
 	d, err := Parse(append(append([]byte(`{"agent":`), text...), '}'))
 	if err != nil {
 		return nil, err
@@ -56,9 +66,38 @@ func ParseAgent(text []byte) (*Agent, error) {
 }
 
 func strict(text []byte, into any) error {
+	// Each Named copies and scans all that it holds, so depth would multiply the cost.
+	if nesting(text) > maxNesting {
+		return fmt.Errorf("its JSON is nested over %d deep; a workflow may be nested %d deep", maxNesting, MaxDepth)
+	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
-	return decoder.Decode(into)
+	if err := decoder.Decode(into); err != nil {
+		return err
+	}
+	if len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0 {
+		return errors.New("there is text after its end")
+	}
+	return nil
+}
+
+// nesting returns how deep the objects and lists of JSON text go.
+func nesting(text []byte) (deepest int) {
+	depth, quoted := 0, false
+	for i := 0; i < len(text); i++ {
+		switch b := text[i]; {
+		case b == '\\':
+			i++
+		case b == '"':
+			quoted = !quoted
+		case !quoted && (b == '{' || b == '['):
+			depth++
+			deepest = max(deepest, depth)
+		case !quoted && (b == '}' || b == ']'):
+			depth--
+		}
+	}
+	return deepest
 }
 
 // ID is that of the agent or the flow.

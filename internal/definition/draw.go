@@ -57,7 +57,7 @@ func (d *Definition) Tree() string {
 	var out strings.Builder
 	var draw func(it item, lead, below string)
 	draw = func(it item, lead, below string) {
-		fmt.Fprintf(&out, "%s%s (%s)\n", lead, it.label, it.kind)
+		fmt.Fprintf(&out, "%s%s (%s)\n", lead, printable(it.label), it.kind)
 		for i, child := range it.children {
 			if i == len(it.children)-1 {
 				draw(child, below+"└─ ", below+"   ")
@@ -99,6 +99,16 @@ func (d *Definition) Mermaid() string {
 	}
 	draw(d.outline(), "  ")
 	return out.String()
+}
+
+// printable keeps a name from steering a terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
 }
 
 // escape keeps a name from being read as Mermaid or as HTML.

@@ -84,6 +84,28 @@ func TestReadmeIsCutBetweenCharacters(t *testing.T) {
 
 const goodManifest = `{"format":1,"descriptor":` + minimal + `,"entry":"a.ts"}`
 
+const agentManifest = `{"agent":{"manifestSchemaVersion":4,"id":"<a>","capabilities":[]}}`
+
+func declaring(format int, definition string) string {
+	return fmt.Sprintf(`{"format":%d,"descriptor":%s,"entry":"a.ts","definition":%s}`, format, minimal, definition)
+}
+
+func TestDefinitionIsStoredInFormat2(t *testing.T) {
+	_, d := write(t)
+	archive, err := pack.Write(pack.Package{Descriptor: d, Entry: "a.ts", Definition: []byte(agentManifest)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := pack.Inspect(bytes.NewReader(archive)); err != nil || string(got.Definition) != agentManifest {
+		t.Errorf("Inspect = %+v, %v", got, err)
+	}
+	dir := t.TempDir()
+	err = pack.Extract(bytes.NewReader(archive), dir)
+	if stored, _ := os.ReadFile(filepath.Join(dir, pack.ManifestFile)); !bytes.HasPrefix(stored, []byte(`{"format":2,`)) {
+		t.Errorf("stored %s (%v)", stored, err)
+	}
+}
+
 // forge makes an archive that Write would not. Headers may claim any size.
 func forge(manifest string, headers ...tar.Header) []byte {
 	var out bytes.Buffer
@@ -118,7 +140,11 @@ func TestBadArchives(t *testing.T) {
 		{forge(""), "has no .trestle/manifest.json"},
 		{forge("", tar.Header{Name: "a"}), "must start with"},
 		{forge(goodManifest), "has no .bundle.mjs"},
-		{forge(`{"entry":["changed"],"format":2}`), "upgrade Trestle"},
+		{forge(`{"entry":["changed"],"format":3}`), "upgrade Trestle"},
+		{forge(declaring(1, agentManifest)), "a definition needs format 2"},
+		{forge(declaring(2, "null")), "either an agent, or a workflow"},
+		{forge(declaring(2, strings.Replace(agentManifest, ":4", ":3", 1))), "only 4 is read"},
+		{forge(declaring(2, strings.Replace(agentManifest, "[]", `[{"id":"s","type":"agent","sandbox":{"image":"node:22"}}]`, 1))), "container.image"},
 		{forge(`{"format":1,"descriptor":{"slug":"a"},"entry":"a.ts"}`), "triggers: is required"},
 		{forge(strings.Replace(goodManifest, "a.ts", "../a.ts", 1)), "its entry"},
 		{with(tar.Header{Name: "../out"}), `".."`},

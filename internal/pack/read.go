@@ -162,6 +162,8 @@ func readManifest(raw []byte) (*Contents, error) {
 		return nil, invalid("%s: %v", ManifestFile, err)
 	case m.Format < 1 || m.Descriptor == nil:
 		return nil, invalid("%s needs a format and a descriptor", ManifestFile)
+	case m.Format == 1 && m.Definition != nil: // An older Trestle would run it as a program.
+		return nil, invalid("a definition needs format 2")
 	}
 	if err := checkEntry(m.Entry); err != nil {
 		return nil, err

@@ -8,7 +8,7 @@ import { mapStacks } from "../stacks.js";
 import { findDefinition, manifestsOf } from "./find.js";
 
 const [bundle = "", file = ""] = process.argv.slice(2);
-const building = { files: [], warnings: [] };
+const building = { files: [], skillDirs: [], warnings: [] };
 Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: process.cwd(), building } satisfies Package);
 mapStacks(bundle);
 

@@ -1,9 +1,9 @@
-import { buildAgent, built, checkNames, HOOKS } from "./build.js";
+import { buildAgent, built, checkNames, familyOf, HOOKS, isSupplied } from "./build.js";
 import { AgentBuildError, type Diagnostic } from "./errors.js";
 import type { AgentManifest, CapabilityManifest } from "./manifest.js";
 import { isTool } from "./tool.js";
 import type { AgentBuilder, AgentOptions, BuiltAgent, Capability, Implementation } from "./types.js";
-import { frozen, isObject, unknownKeys } from "./values.js";
+import { frozen, isObject, same, unknownKeys } from "./values.js";
 
 /** The capability that holds an agent's own instructions, tools and hooks. */
 const OWN = "agent";
@@ -42,8 +42,10 @@ function builder(options: AgentOptions, parts: Parts): AgentBuilder {
 
 /** Describes an agent. Nothing is checked until it is built. */
 export function Agent(options: AgentOptions): AgentBuilder {
-  const { instructions, tools } = options;
-  const own = instructions?.length || tools?.length ? { id: OWN, instructions, tools } : undefined;
+  const copy = <T>(given: T): T => (Array.isArray(given) ? ([...given] as T) : given);
+  const [instructions, tools] = [copy(options.instructions), copy(options.tools)];
+  // What has the wrong type is kept, for build() to report.
+  const own = [instructions, tools].some((given) => (given ?? []).length !== 0) ? { id: OWN, instructions, tools } : undefined;
   return builder({ ...options }, { capabilities: own ? [own] : [], own, diagnostics: [] });
 }
 
@@ -59,6 +61,7 @@ function checkImplementation(c: CapabilityManifest, given: Implementation | unde
   for (const { name, agent } of c.tools ?? []) {
     if (!agent && !isTool(given?.tools?.[name])) report("tool.missing", `${owner} has no implementation of the tool "${name}"`);
   }
+  if (c.hooks?.some((hook) => !HOOKS.some((known) => same(known, hook)))) report("manifest.unknown-field", `${owner} has a hook at an unknown point`);
   for (const { at, scope } of HOOKS) {
     const declared = c.hooks?.some((hook) => hook.at === at && hook.scope === scope) ?? false;
     if (declared === (typeof given?.[at]?.[scope] === "function")) continue;
@@ -67,20 +70,25 @@ function checkImplementation(c: CapabilityManifest, given: Implementation | unde
   }
 }
 
+const isListOfObjects = (value: unknown): boolean => Array.isArray(value) && value.every((part) => isObject(part) && isListOfObjects(part["tools"] ?? []));
+
 /** Joins a manifest to its functions, which are keyed by capability. A subagent finds its own among them too. */
 Agent.from = (manifest: AgentManifest, implementations: Record<string, Implementation> = {}): BuiltAgent => {
   const diagnostics: Diagnostic[] = [];
   const report = (code: string, message: string): void => void diagnostics.push({ code, message });
   const given: unknown = manifest;
-  if (!isObject(given) || given["manifestSchemaVersion"] !== 4 || !Array.isArray(given["capabilities"])) {
+  if (!isObject(given) || given["manifestSchemaVersion"] !== 4 || !isListOfObjects(given["capabilities"])) {
     report("manifest.unsupported-version", "only a manifest of version 4, with its capabilities, can be read");
     throw new AgentBuildError(diagnostics);
   }
   for (const key of unknownKeys(manifest, MANIFEST_KEYS)) report("manifest.unknown-field", `its manifest has the field "${key}"`);
-  for (const c of manifest.capabilities) checkImplementation(c, implementations[c.id], report);
-  checkNames(manifest, report);
+  const capabilities = manifest.capabilities.map((c) => ({ ...c, tools: c.tools?.filter((t) => !isSupplied(c, t.name)) }));
+  for (const c of capabilities) checkImplementation(c, implementations[c.id], report);
+  const ids = familyOf(manifest).flatMap((member) => member.capabilities.map((c) => c.id));
+  for (const id of Object.keys(implementations).filter((key) => !ids.includes(key))) checkImplementation({ id, type: "agent" }, implementations[id], report);
+  checkNames({ ...manifest, capabilities }, report);
   if (diagnostics.length > 0) throw new AgentBuildError(diagnostics, `the agent "${manifest.id}"`);
-  return built(frozen(manifest), { capabilities: implementations });
+  return built(frozen({ ...manifest, capabilities }), { capabilities: implementations });
 };
 
 /** The manifest with more instructions, for the next iteration of a Loop. */

@@ -40,16 +40,21 @@ export class Assembly {
     this.#kind = kind;
     this.#options = isObject(options) ? options : {};
     for (const name of ["id", ...required.split(" ")]) {
-      if ((this.#options[name] ?? undefined) === undefined) this.report(`${kind}.missing-${name}`, `it needs the option "${name}"`);
+      if (this.option(name) === undefined) this.report(`${kind}.missing-${name}`, `it needs the option "${name}"`);
     }
     for (const key of unknownKeys(this.#options, `id inputSchema outputSchema ${required} ${optional}`)) {
       this.report("workflow.invalid-option", `it has the unknown option "${key}"`);
     }
-    if (this.#options["id"] !== undefined) this.#part(this.#options["id"]);
+    if (this.option("id") !== undefined) this.#part(this.#options["id"]);
   }
 
   get id(): string {
     return this.#options["id"] as string;
+  }
+
+  /** An option, or undefined if it is missing or null. */
+  option(name: string): unknown {
+    return this.#options[name] ?? undefined;
   }
 
   report(code: string, message: string): void {
@@ -63,7 +68,7 @@ export class Assembly {
 
   /** Checks that an option is a function. */
   fn(name: string): typeof FN {
-    const given = this.#options[name] ?? undefined;
+    const given = this.option(name);
     if (given !== undefined && typeof given !== "function") this.report(`${this.#kind}.missing-${name}`, `its "${name}" must be a function`);
     return FN;
   }
@@ -89,7 +94,7 @@ export class Assembly {
       const node = this.#bind({ slot: { id, input: input && FN, run: inner.node } }, { functions: { input } });
       return { node, id: id ?? inner.id, renamed: id !== undefined, agent: inner.agent };
     }
-    if (listed || (given ?? undefined) !== undefined) {
+    if (listed || given !== undefined) {
       this.report("workflow.invalid-runnable", "a child must be an agent, a tool, a workflow or a slot { run, id, input }");
     }
     return { node: { agent: "" }, id: `?${this.#diagnostics.length}` };
@@ -97,7 +102,7 @@ export class Assembly {
 
   /** Takes an object of children, which must not be empty. */
   named(option: string, more: string[] = []): Record<string, NodeManifest> {
-    const given = this.#options[option] ?? undefined;
+    const given = this.option(option);
     const children = Object.entries(isObject(given) ? given : {}).map(([key, child]) => (this.#part(key), [key, this.child(child, true)] as const));
     if (given !== undefined && children.length === 0) this.report(`${this.#kind}.empty-${option}`, `its "${option}" must be an object with at least one`);
     this.siblings([...children.map(([key, child]) => (child.renamed ? child.id : key)), ...more]);

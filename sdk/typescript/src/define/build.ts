@@ -18,6 +18,13 @@ export const HOOKS: readonly HookPoint[] = [
 
 export const SANDBOX_TOOLS = ["bash", "read", "write", "edit", "grep", "glob"] as const;
 
+const SKILL_TOOLS = ["load_skill", "read_skill_resource"];
+
+/** Whether the worker supplies this tool of a capability, which keeps it out of the manifest. */
+export function isSupplied({ sandbox, skills }: Pick<CapabilityManifest, "sandbox" | "skills">, name: string): boolean {
+  return [...(sandbox ? SANDBOX_TOOLS : []), ...(skills ? SKILL_TOOLS : [])].includes(name);
+}
+
 const TASK = { type: "object", properties: { task: { type: "string", minLength: 1 } }, required: ["task"], additionalProperties: false };
 
 /** Whether `value` is an agent, built or not. It builds nothing. */
@@ -63,8 +70,7 @@ function delegation(child: AgentTool, report: Report): ToolManifest[] {
 function describe(given: Capability, report: Report): CapabilityManifest {
   const { id, type = "agent", name, description, metadata, sandbox } = given;
   const some = <T extends object>(collection: T | undefined): T | undefined => (Object.keys(collection ?? {}).length > 0 ? collection : undefined);
-  // A sandbox's tools are the worker's own.
-  const own = (given.tools ?? []).filter((t) => !(sandbox && isTool(t) && SANDBOX_TOOLS.some((stub) => stub === t.name)));
+  const own = (given.tools ?? []).filter((t) => !(isTool(t) && isSupplied(given, t.name)));
   const tools = own.flatMap((t) => {
     if (isAgent(t)) return delegation(t, report);
     if (!isTool(t)) report("tool.invalid", `the capability "${id}" has a tool that came from neither tool() nor Agent()`);
@@ -82,15 +88,17 @@ function describe(given: Capability, report: Report): CapabilityManifest {
   };
 }
 
-/** What is wrong across an agent's capabilities. */
+/** What is wrong with an agent's names, and across its capabilities. */
 export function checkNames(manifest: AgentManifest, report: Report): void {
-  const all = manifest.capabilities;
+  const { id, name, capabilities: all } = manifest;
+  if (!isText(id) || id.length > 200) report("agent.invalid-id", "its id must be a string of 1 to 200 characters");
+  if (name !== undefined && !isText(name)) report("agent.invalid-name", "its name must be a string that is not blank");
   const skills = all.flatMap((c) => Object.keys(c.skills ?? {}));
   const sandboxes = all.filter((c) => c.sandbox);
   const tools = [
     ...all.flatMap((c) => c.tools ?? []).map((t) => t.name),
     ...(sandboxes.length > 0 ? SANDBOX_TOOLS : []),
-    ...(skills.length > 0 ? ["load_skill", "read_skill_resource"] : []),
+    ...(skills.length > 0 ? SKILL_TOOLS : []),
   ];
   for (const id of repeated(all.map((c) => c.id))) report("middleware.duplicate-id", `two capabilities have the id "${id}"`);
   for (const name of repeated(tools)) report("tool.duplicate-name", `two tools are named "${name}"`);
@@ -106,8 +114,7 @@ export function buildAgent(options: AgentOptions, capabilities: readonly Capabil
   const { id, name, description, metadata } = options;
   const diagnostics = [...found];
   const report: Report = (code, message) => diagnostics.push({ code, message });
-  if (!isText(id) || id.length > 200) report("agent.invalid-id", "its id must be a string of 1 to 200 characters");
-  if (name !== undefined && !isText(name)) report("agent.invalid-name", "its name must be a string that is not blank");
+  if (typeof (description ?? "") !== "string" || !isObject(metadata ?? {})) report("agent.invalid-option", "its description must be a string, and its metadata an object");
   for (const key of unknownKeys(options, "id name description instructions tools outputSchema metadata")) {
     report("agent.invalid-option", key === "model" ? "it cannot have a model: the org picks that" : `it has the unknown option "${key}"`);
   }

@@ -1,6 +1,6 @@
 // The package's own files, which capabilities read and which must then ship.
 
-import { readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { isAbsolute, join, relative, resolve, sep } from "node:path";
 import type { Diagnostic } from "./errors.js";
 
@@ -9,8 +9,8 @@ export interface Package {
   root: string;
   /** Set in a run. */
   workspace?: string;
-  /** Set by the build, which is told here of what must ship and of what was skipped. */
-  building?: { files: string[]; warnings: string[] };
+  /** Set by the build, which is told here of what must ship, of where skills were read and of what was skipped. */
+  building?: { files: string[]; skillDirs: string[]; warnings: string[] };
 }
 
 /** The package that is being loaded. */
@@ -38,7 +38,7 @@ export function directory(dir: string): string | undefined {
   const { root, building } = thePackage();
   const path = resolve(root, dir);
   const ships = within(root, path) && !packagePath(path).split("/").some((part) => part !== "." && hidden(part));
-  return statSync(path, { throwIfNoEntry: false })?.isDirectory() && (ships || !building) ? path : undefined;
+  return existsSync(path) && statSync(path).isDirectory() && (ships || !building) ? path : undefined;
 }
 
 const hidden = (name: string): boolean => name.startsWith(".") || name === "node_modules";
@@ -48,11 +48,17 @@ export function entries(dir: string): string[] {
   return readdirSync(dir).filter((name) => !hidden(name)).sort();
 }
 
+/** Says why a link is not followed. */
+export function badLink(path: string): Diagnostic {
+  return { code: "skill.escaping-link", message: `${packagePath(path)} is a link that leads outside, nowhere or in a circle` };
+}
+
 /** Has the files under a directory ship. A link that leads out of it is skipped. */
-export function ship(top: string, diagnostics: Diagnostic[], dir = top): void {
+export function ship(top: string, diagnostics: Diagnostic[], dir = top, above: readonly string[] = []): void {
+  const trail = [...above, dir];
   for (const path of entries(dir).map((name) => join(dir, name))) {
-    if (!within(top, path) || within(path, dir)) diagnostics.push({ code: "skill.escaping-link", message: `${packagePath(path)} is a link that leads outside, or in a circle` });
-    else if (statSync(path).isDirectory()) ship(top, diagnostics, path);
+    if (!within(top, path) || trail.some((visited) => within(path, visited))) diagnostics.push(badLink(path));
+    else if (statSync(path).isDirectory()) ship(top, diagnostics, path, trail);
     else thePackage().building?.files.push(packagePath(path));
   }
 }

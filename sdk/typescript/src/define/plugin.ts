@@ -98,7 +98,7 @@ export function loadPlugin(dir: string): LoadedPlugin {
   ship(root, links);
   diagnostics.push(...links.filter((link) => !diagnostics.some((known) => known.message === link.message)));
   warn(diagnostics);
-  return { root, name, description: description as string | undefined, skills, mcpServers, diagnostics };
+  return { root, name, description: (description ?? undefined) as string | undefined, skills, mcpServers, diagnostics };
 }
 
 /** A capability with a plugin's skills and MCP servers. */

@@ -24,7 +24,7 @@ const RULES = new Map<string, Rule>([
 function check(options: unknown, prefix: string): void {
   if (!isObject(options)) throw new SandboxError("sandbox.invalid-options", "the options of sandbox() must be an object");
   for (const [key, value] of Object.entries(options)) {
-    const [expected, holds] = RULES.get(prefix + key) ?? [];
+    const [expected, holds] = (key.includes(".") ? undefined : RULES.get(prefix + key)) ?? [];
     if (!holds) throw new SandboxError("sandbox.invalid-options", `sandbox() has no option "${prefix}${key}"`);
     if (value !== undefined && !holds(value)) throw new SandboxError("sandbox.invalid-options", `the ${prefix}${key} of sandbox() must be ${expected ?? ""}`);
     if (isObject(value)) check(value, `${key}.`);

@@ -26,7 +26,12 @@ export function toJsonSchema(schema: unknown, side: "input" | "output"): JsonSch
   if (standard?.jsonSchema) return { ...standard.jsonSchema[side]({ target: "draft-07" }) };
   if (standard) throw new Error("it cannot be written as JSON Schema; use Zod 4.2 or later, or plain JSON Schema");
   if (!isObject(schema)) throw new Error("it is neither a Zod schema nor a JSON Schema");
-  return JSON.parse(JSON.stringify(schema)) as JsonSchema;
+  // As JSON, an older Zod schema or a bare shape would admit anything.
+  const plain = (_key: string, part: unknown): unknown => {
+    if (isObject(part) && typeof part["safeParse"] === "function") throw new Error("it must be all JSON Schema, or one schema of Zod 4.2 or later; wrap a shape in z.object()");
+    return part;
+  };
+  return JSON.parse(JSON.stringify(schema, plain)) as JsonSchema;
 }
 
 /** The validated value, or what is wrong with it. */

@@ -1,12 +1,12 @@
 import { statSync } from "node:fs";
-import { basename, join } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { SkillsError, type Diagnostic } from "./errors.js";
-import { directory, entries, packagePath, readText, ship, warn, within } from "./files.js";
+import { badLink, directory, entries, packagePath, readText, ship, thePackage, warn, within } from "./files.js";
 import type { Capability } from "./types.js";
 
 type Catalog = NonNullable<Capability["skills"]>;
 
-/** One field of YAML front matter, as its author meant it: a plain one may hold a colon. */
+/** One field of YAML front matter, as its author meant it: a plain one may hold a colon, or "#12". */
 function field(front: string, name: string): string {
   const [, first = "", more = ""] = new RegExp(`^["']?${name}["']?[ \\t]*:[ \\t]*(.*)((?:\\n(?:[ \\t].*)?$)*)`, "im").exec(front) ?? [];
   const oneLine = (text: string): string => text.replace(/\s+/g, " ").trim();
@@ -14,8 +14,8 @@ function field(front: string, name: string): string {
   const text = oneLine(first + more);
   const [, single] = /^'((?:[^']|'')*)'( #.*)?$/.exec(text) ?? [];
   const [, double] = /^"((?:[^"\\]|\\.)*)"( #.*)?$/.exec(text) ?? [];
-  const unescape = (escape: string): string => (/^\\(u[\da-f]{4}|[nrt])$/i.test(escape) ? (JSON.parse(`"${escape}"`) as string) : escape.slice(1));
-  return oneLine(single?.replaceAll("''", "'") ?? double?.replace(/\\(u[\da-fA-F]{4}|.)/g, unescape) ?? first.replace(/(^|\s)#.*/, "") + more);
+  const unescape = (escape: string): string => (/^\\(u.{4}|[nrt])$/.test(escape) ? (JSON.parse(`"${escape}"`) as string) : escape.slice(1));
+  return oneLine(single?.replaceAll("''", "'") ?? double?.replace(/\\(u[\da-fA-F]{4}|.)/g, unescape) ?? first.replace(/^#.*|\s#(\s.*)?$/, "") + more);
 }
 
 function readSkill(folder: string): Catalog[string] | string {
@@ -23,6 +23,8 @@ function readSkill(folder: string): Catalog[string] | string {
   if (!file || !within(folder, join(folder, file)) || !statSync(join(folder, file)).isFile()) return "has no SKILL.md of its own";
   const [, front] = /^\s*---[ \t]*\n([^]*?)^(?:---|\.\.\.)[ \t]*$/m.exec(readText(join(folder, file)).replace(/^(?!\s*---)[^]*/, "")) ?? [];
   if (front === undefined) return "has a SKILL.md with no front matter";
+  // The worker would refuse to load it.
+  if (/^(name|description)[ \t]*:[^]*^\1[ \t]*:/m.test(front)) return "sets its name or description twice";
   const [name, description] = [field(front, "name"), field(front, "description")];
   if (!/^[a-z\d]+(-[a-z\d]+)*$/.test(name) || name.length > 64) return "needs a name of at most 64 lower-case letters, digits and single hyphens";
   if (name !== basename(folder)) return `is named "${name}", which is not its folder's name`;
@@ -32,9 +34,10 @@ function readSkill(folder: string): Catalog[string] | string {
 /** Reads the skills in a directory, and has them ship. */
 export function readSkills(dir: string, diagnostics: Diagnostic[]): Catalog {
   const catalog: Catalog = {};
+  thePackage().building?.skillDirs.push(packagePath(dir));
   for (const folder of entries(dir).map((name) => join(dir, name))) {
     if (!within(dir, folder)) {
-      diagnostics.push({ code: "skill.escaping-link", message: `${packagePath(folder)} is a link that leads outside` });
+      diagnostics.push(badLink(folder));
     } else if (statSync(folder).isDirectory()) {
       const skill = readSkill(folder);
       if (typeof skill === "string") diagnostics.push({ code: "skill.invalid", message: `the skill ${packagePath(folder)} ${skill}` });
@@ -47,10 +50,12 @@ export function readSkills(dir: string, diagnostics: Diagnostic[]): Catalog {
 
 /** A capability with the skills in a directory of the package, each at `<name>/SKILL.md`. */
 export function skills(dir: string, options?: { id?: string }): Capability & { diagnostics: readonly Diagnostic[] } {
-  const path = directory(dir);
-  if (!path) throw new SkillsError("skills.missing", `the package has no directory ${dir} that can ship; give a path from its root, with no hidden folder`);
+  const { root, workspace } = thePackage();
+  const [path, exists] = [resolve(root, dir), directory(dir) !== undefined];
+  // A directory with no good skill ships no file, so a run does not find it.
+  if (!exists && !workspace) throw new SkillsError("skills.missing", `the package has no directory ${dir} that can ship; give a path from its root, with no hidden folder`);
   const diagnostics: Diagnostic[] = [];
-  const catalog = readSkills(path, diagnostics);
+  const catalog = exists ? readSkills(path, diagnostics) : {};
   warn(diagnostics);
   // The root's own name differs between the build and a run.
   const id = options?.id ?? (packagePath(path) === "." ? "skills" : basename(path));
