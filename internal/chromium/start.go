@@ -42,16 +42,28 @@ var flags = []string{
 	"--disable-features=Translate,MediaRouter,OptimizationHints,AutofillServerCommunication,HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,PaintHolding,Prerender2," +
 		// Its own toolbar, which nobody sees, would take half of its start-up.
 		"WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI,PreloadTopChromeWebUI,SpareRendererForSitePerProcess",
+	// Nobody scrolls to a frame that is missing from the outline.
+	"--blink-settings=lazyLoadEnabled=false",
 	// It has no network of its own: only a browser context that is given a proxy gets out.
 	"--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic", "--no-proxy-server",
 	"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 	"--webrtc-ip-handling-policy=disable_non_proxied_udp", "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
 }
 
+// preferences has a PDF downloaded, as its viewer has no outline.
+const preferences = `{"plugins": {"always_open_pdf_externally": true}}`
+
 // Start returns a Chromium that answers, with all its files in dir. hear gets
 // each event in order, and must not wait for a call.
 func Start(ctx context.Context, path, dir string, hear func(Event)) (*Chromium, error) {
-	args := slices.Concat([]string{path, "--user-data-dir=" + filepath.Join(dir, "profile")}, flags)
+	profile := filepath.Join(dir, "profile")
+	if err := os.MkdirAll(filepath.Join(profile, "Default"), 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(filepath.Join(profile, "Default", "Preferences"), []byte(preferences), 0o600); err != nil {
+		return nil, err
+	}
+	args := slices.Concat([]string{path, "--user-data-dir=" + profile}, flags)
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // It refuses to start as root with one.
 	}

@@ -173,6 +173,8 @@ func (n *session) handle(req *computerv1.Request, body io.Reader) (resp *compute
 		conn, err = d.Dial()
 	case req.GetUpload() != "" && isBrowser:
 		resp.Text, err = b.Upload(req.GetUpload(), req.GetBodySize(), body)
+	case req.GetLook() != nil && !req.GetByAgent() && isBrowser:
+		resp.View, err = b.Tabs(n.ctx)
 	default:
 		n.commands.Lock()
 		defer n.commands.Unlock()

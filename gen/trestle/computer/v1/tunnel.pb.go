@@ -387,7 +387,8 @@ type Request_Evaluate struct {
 }
 
 type Request_Look struct {
-	// Browser: gives a View, which for a program holds only the tabs.
+	// Browser: gives a View, which for a program holds only the tabs. That one
+	// waits for no other command, and leaves a dialog open.
 	Look *Nothing `protobuf:"bytes,32,opt,name=look,proto3,oneof"`
 }
 
@@ -1245,7 +1246,11 @@ type View struct {
 	// Set while the current tab has one open. There are then no nodes.
 	Dialog *Dialog `protobuf:"bytes,3,opt,name=dialog,proto3" json:"dialog,omitempty"`
 	// The current tab's accessibility tree with its frames, in document order.
-	Nodes         []*Node `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Nodes []*Node `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// For finding secrets: the pieces of text that the current tab draws, as they
+	// are before CSS changes their case, and then what its fields hold. It has
+	// what nodes leave out, such as inert text, and ends at 8 MiB.
+	Texts         []string `protobuf:"bytes,5,rep,name=texts,proto3" json:"texts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1304,6 +1309,13 @@ func (x *View) GetDialog() *Dialog {
 func (x *View) GetNodes() []*Node {
 	if x != nil {
 		return x.Nodes
+	}
+	return nil
+}
+
+func (x *View) GetTexts() []string {
+	if x != nil {
+		return x.Texts
 	}
 	return nil
 }
@@ -1764,12 +1776,13 @@ const file_trestle_computer_v1_tunnel_proto_rawDesc = "" +
 	"\x03png\x18\x03 \x01(\fR\x03png\x12-\n" +
 	"\x04view\x18\x04 \x01(\v2\x19.trestle.computer.v1.ViewR\x04view\x12;\n" +
 	"\aconsole\x18\x05 \x03(\v2!.trestle.computer.v1.ConsoleEntryR\aconsole\x12;\n" +
-	"\anetwork\x18\x06 \x03(\v2!.trestle.computer.v1.NetworkEntryR\anetwork\"\xb0\x01\n" +
+	"\anetwork\x18\x06 \x03(\v2!.trestle.computer.v1.NetworkEntryR\anetwork\"\xc6\x01\n" +
 	"\x04View\x12,\n" +
 	"\x04tabs\x18\x01 \x03(\v2\x18.trestle.computer.v1.TabR\x04tabs\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\x123\n" +
 	"\x06dialog\x18\x03 \x01(\v2\x1b.trestle.computer.v1.DialogR\x06dialog\x12/\n" +
-	"\x05nodes\x18\x04 \x03(\v2\x19.trestle.computer.v1.NodeR\x05nodes\"_\n" +
+	"\x05nodes\x18\x04 \x03(\v2\x19.trestle.computer.v1.NodeR\x05nodes\x12\x14\n" +
+	"\x05texts\x18\x05 \x03(\tR\x05texts\"_\n" +
 	"\x03Tab\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x10\n" +
 	"\x03url\x18\x02 \x01(\tR\x03url\x12\x14\n" +

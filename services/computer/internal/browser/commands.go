@@ -3,6 +3,7 @@ package browser
 import (
 	"context"
 	"errors"
+	"regexp"
 	"time"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
@@ -34,8 +35,8 @@ func (b *Browser) Do(ctx context.Context, req *computerv1.Request) (*computerv1.
 	if err == nil {
 		err = b.perform(ctx, t, req, resp)
 	}
-	if (err == nil || errors.Is(err, errDialog)) && (req.GetByAgent() || req.GetLook() != nil) {
-		resp.View, err = b.view(ctx, req.GetByAgent())
+	if (err == nil || errors.Is(err, errDialog)) && req.GetByAgent() {
+		resp.View, err = b.view(ctx, true)
 	}
 	return resp, explain(err)
 }
@@ -133,9 +134,14 @@ func (b *Browser) neverLoaded() error {
 	return failure("the page did not load within %s, and was stopped", b.timeout).WithHint("check that its server answers, or raise --page-timeout")
 }
 
+var leftPage = regexp.MustCompile(`target navigated or closed|context was destroyed|Cannot find context`)
+
 // explain words Chromium's own errors.
 func explain(err error) error {
 	if refusal, ok := errors.AsType[*chromium.Refusal](err); ok {
+		if leftPage.MatchString(refusal.Message) {
+			return failure("the page navigated or closed before it had answered").WithHint("end a script with what leaves the page, and read the next page in another call")
+		}
 		return failure("the browser could not do that: %s", refusal.Message)
 	}
 	switch {

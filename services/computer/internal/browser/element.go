@@ -59,6 +59,8 @@ var (
 	fillScript string
 	//go:embed scripts/choose.js
 	chooseScript string
+	//go:embed scripts/download.js
+	downloadScript string
 )
 
 // verdict is what one of them returns.
@@ -67,8 +69,10 @@ type verdict struct {
 	// Problem continues a sentence that begins with the reference.
 	Problem string
 	X, Y    float64
-	// Download says that a click would begin one, and Done that the script has left nothing to do.
+	// Download says that a click may begin one, and Done that the script has left nothing to do.
 	Download, Done bool
+	// Decorated is a checkbox or a radio button that lies under its own picture.
+	Decorated bool
 }
 
 func (b *Browser) run(ctx context.Context, ref string, e *element, script string, values ...any) (v verdict, err error) {
@@ -102,10 +106,10 @@ func (b *Browser) aim(ctx context.Context, t *tab, ref string) (v verdict, err e
 func (b *Browser) aimOnce(ctx context.Context, ref string, e *element, centre bool) (v verdict, err error) {
 	b.Send(e.frame.session, "DOM.scrollIntoViewIfNeeded", args{"backendNodeId": e.node})
 	v, err = b.run(ctx, ref, e, aimScript, centre)
-	download := v.Download
+	inner := v
 	for owner := e.frame.owner; owner != nil && err == nil; owner = owner.frame.owner {
 		v, err = b.run(ctx, ref, owner, liftScript, v.X, v.Y)
 	}
-	v.Download = download
+	v.Download, v.Decorated = inner.Download, inner.Decorated
 	return v, err
 }

@@ -17,7 +17,7 @@ type params struct {
 	TargetInfo                              targetInfo
 	Frame                                   struct{ ID, UnreachableURL string }
 	Type, URL, Reason, Disposition          string
-	Message, DefaultPrompt                  string
+	Message, DefaultPrompt, Mode, ErrorText string
 	BackendNodeID                           int
 
 	Args                       []remote
@@ -81,9 +81,11 @@ func (b *Browser) hearPage(t *tab, event chromium.Event, p params) {
 			delete(t.loads, p.FrameID)
 		}
 	case "Page.frameNavigated":
-		t.loads[p.Frame.ID]++
+		if t.loads[p.Frame.ID]++; p.Frame.ID == t.id {
+			b.done(newDownload) // A download link that is redirected to another site leads to a page.
+		}
 		if address := p.Frame.UnreachableURL; address != "" && p.Frame.ID == t.id {
-			b.note("The page in tab %d did not load: %s.", t.number, cmp.Or(b.proxy.refusal(address), "see its outline"))
+			b.note("The page in tab %d did not load: %s.", t.number, cmp.Or(b.proxy.refusal(address), loadErrors[t.loadError], "see its outline"))
 		}
 	case "Page.windowOpen":
 		if strings.HasPrefix(p.URL, "http") {
@@ -95,7 +97,7 @@ func (b *Browser) hearPage(t *tab, event chromium.Event, p params) {
 		t.dialog = nil
 	case "Page.fileChooserOpened":
 		select {
-		case t.chooser <- &element{frame: &frame{session: event.Session}, node: p.BackendNodeID}:
+		case t.chooser <- fileChooser{event.Session, p.BackendNodeID, p.Mode == "selectSingle"}:
 		default:
 			b.note("The page asks for a file. Give it one with browser_upload, on the same element.")
 		}
@@ -111,6 +113,8 @@ func (b *Browser) hearPage(t *tab, event chromium.Event, p params) {
 			b.expect(p.RequestID, wait{soft: true})
 		}
 	case "Network.loadingFinished", "Network.loadingFailed":
-		b.done(p.RequestID)
+		if b.done(p.RequestID); top && p.Type == "Document" {
+			t.loadError = p.ErrorText
+		}
 	}
 }

@@ -128,6 +128,13 @@ func (b *Browser) Upload(name string, size int64, body io.Reader) (string, error
 	return filepath.Base(dir), errors.Join(err, file.Close())
 }
 
+// fileChooser is an input that is asking for files.
+type fileChooser struct {
+	session string
+	node    int
+	single  bool
+}
+
 func (b *Browser) attach(ctx context.Context, t *tab, attach *computerv1.Attach) error {
 	paths := make([]string, len(attach.GetFiles()))
 	for i, id := range attach.GetFiles() {
@@ -135,7 +142,7 @@ func (b *Browser) attach(ctx context.Context, t *tab, attach *computerv1.Attach)
 			return fault.New(fault.Validation, "the file has not been uploaded")
 		}
 	}
-	chooser := make(chan *element, 1)
+	chooser := make(chan fileChooser, 1)
 	b.locked(func() { t.chooser = chooser })
 	defer b.locked(func() { t.chooser = nil })
 	if err := b.click(ctx, t, &computerv1.Click{Ref: attach.GetRef()}); err != nil {
@@ -143,7 +150,10 @@ func (b *Browser) attach(ctx context.Context, t *tab, attach *computerv1.Attach)
 	}
 	select {
 	case input := <-chooser:
-		return b.Call(ctx, input.frame.session, "DOM.setFileInputFiles", args{"files": paths, "backendNodeId": input.node}, nil)
+		if input.single && len(paths) > 1 {
+			return failure("%s takes one file, and was given %d", attach.GetRef(), len(paths)).WithHint("upload one at a time")
+		}
+		return b.Call(ctx, input.session, "DOM.setFileInputFiles", args{"files": paths, "backendNodeId": input.node}, nil)
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case <-time.After(softWait):

@@ -4,10 +4,16 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
 	"github.com/trestle-run/trestle/services/computer/internal/keys"
 )
+
+// maxKeyedChars is the longest text that is typed key by key, each of which takes a round trip.
+const maxKeyedChars = 200
 
 func (b *Browser) hover(ctx context.Context, t *tab, ref string) (verdict, error) {
 	at, err := b.aim(ctx, t, ref)
@@ -33,6 +39,21 @@ func (b *Browser) click(ctx context.Context, t *tab, click *computerv1.Click) er
 	if err != nil {
 		return err
 	}
+	e, err := b.find(t, click.GetRef())
+	if err != nil {
+		return err
+	}
+	left := cmp.Or(click.GetButton(), "left") == "left"
+	if left && at.Decorated { // Its picture may take no clicks.
+		if err := b.Call(ctx, e.frame.session, "DOM.focus", args{"backendNodeId": e.node}, nil); err != nil {
+			return err
+		}
+		return b.typeKeys(ctx, t, e, " ")
+	} else if left && at.Download {
+		if _, err := b.run(ctx, click.GetRef(), e, downloadScript, false); err != nil {
+			return err
+		}
+	}
 	event := func(kind string, count int) args {
 		return args{"type": kind, "x": at.X, "y": at.Y, "button": cmp.Or(click.GetButton(), "left"), "clickCount": count}
 	}
@@ -44,11 +65,14 @@ func (b *Browser) click(ctx context.Context, t *tab, click *computerv1.Click) er
 		b.Send(t.session, "Input.dispatchMouseEvent", event("mouseReleased", 1))
 		b.Send(t.session, "Input.dispatchMouseEvent", event("mousePressed", 2))
 	}
-	// Chromium says nothing of a download link until its server has answered.
-	if err = b.last(ctx, t, "Input.dispatchMouseEvent", event("mouseReleased", count)); err == nil && at.Download && cmp.Or(click.GetButton(), "left") == "left" {
+	if err = b.last(ctx, t, "Input.dispatchMouseEvent", event("mouseReleased", count)); err != nil || !left || !at.Download {
+		return err
+	}
+	// Chromium says nothing of a download link until its server has answered. A page that has gone began none.
+	if after, _ := b.run(ctx, click.GetRef(), e, downloadScript, true); after.Download {
 		b.expectDownload(before)
 	}
-	return err
+	return context.Cause(ctx)
 }
 
 func (b *Browser) press(ctx context.Context, t *tab, combination string) error {
@@ -87,6 +111,9 @@ func (b *Browser) fill(ctx context.Context, t *tab, typing *computerv1.Typing) e
 	case err != nil || filled.Done:
 	case typing.GetText() == "":
 		err = b.press(ctx, t, "Delete")
+	// Enter and Tab would leave the field.
+	case utf8.RuneCountInString(typing.GetText()) <= maxKeyedChars && !strings.ContainsFunc(typing.GetText(), unicode.IsControl):
+		err = b.typeKeys(ctx, t, e, typing.GetText())
 	default:
 		// To the frame itself, as the browser may not yet know that it has the focus.
 		err = b.Call(ctx, e.frame.session, "Input.insertText", args{"text": typing.GetText()}, nil)
@@ -95,6 +122,28 @@ func (b *Browser) fill(ctx context.Context, t *tab, typing *computerv1.Typing) e
 		err = b.press(ctx, t, "Enter")
 	}
 	return err
+}
+
+// typeKeys presses a key for each character. The page may move the focus between them.
+func (b *Browser) typeKeys(ctx context.Context, t *tab, e *element, text string) error {
+	for _, r := range text {
+		key, held := keys.Of(r), 0
+		if unicode.IsUpper(r) {
+			held = keys.Shift.Modifier
+		}
+		event := func(kind, text string) args {
+			return args{"type": kind, "text": text, "key": key.Name, "code": key.Code, "windowsVirtualKeyCode": key.KeyCode, "modifiers": held}
+		}
+		b.Send(e.frame.session, "Input.dispatchKeyEvent", event("keyDown", key.Text))
+		err := b.Call(ctx, e.frame.session, "Input.dispatchKeyEvent", event("keyUp", ""), nil)
+		var open bool
+		if b.locked(func() { open = b.targets[e.frame.session] == t }); !open { // The last digit of a code may close its window.
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (b *Browser) choose(ctx context.Context, t *tab, choice *computerv1.Choose) error {

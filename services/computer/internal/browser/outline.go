@@ -52,27 +52,39 @@ var (
 	inline     = []string{"strong", "emphasis", "code", "mark", "time", "Abbr", "subscript", "superscript", "insertion", "deletion"}
 	containers = []string{"generic", "none", "RootWebArea", "paragraph", "LabelText", "LineBreak", "MenuListPopup", "rowgroup", "LayoutTable", "LayoutTableRow"}
 	// Chromium names these after all that they hold.
-	cells  = []string{"cell", "gridcell", "row", "columnheader", "rowheader", "LayoutTableCell"}
+	cells = []string{"cell", "gridcell", "row", "columnheader", "rowheader", "LayoutTableCell"}
+	// A click on any part of these is a click on them.
+	wholes = []string{"button", "link", "checkbox", "radio", "switch", "image"}
 	states = []string{"checked", "pressed", "selected", "expanded", "disabled", "readonly", "required", "invalid", "focused", "level"}
 )
 
 // outliner turns the accessibility trees of a tab's frames into one list.
 type outliner struct {
 	*Browser
-	tab   *tab
-	nodes []*computerv1.Node
+	tab    *tab
+	layout layout
+	// clickables are those of the frame that is being read.
+	clickables *clickables
+	nodes      []*computerv1.Node
 	// of holds the element of each node.
 	of    []*element
 	bytes int
 	// running is set while more text would go on the last line.
 	running bool
+	// owner is the clickable that the last text is in.
+	owner int
 }
 
-func (b *Browser) read(ctx context.Context, t *tab) ([]*computerv1.Node, error) {
-	o := &outliner{Browser: b, tab: t}
+func (b *Browser) read(ctx context.Context, t *tab) (*computerv1.View, error) {
+	l, err := b.layout(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	o := &outliner{Browser: b, tab: t, layout: l}
 	if err := o.frame(ctx, &frame{id: t.id, session: t.session}, 0); err != nil {
 		return nil, err
 	}
+	texts := l.texts(t.id)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if o.full() {
@@ -93,12 +105,15 @@ func (b *Browser) read(ctx context.Context, t *tab) ([]*computerv1.Node, error) 
 		}
 		t.refs[node.GetRef()] = o.of[i]
 	}
-	return o.nodes, nil
+	return &computerv1.View{Nodes: o.nodes, Texts: texts}, nil
 }
 
 func (o *outliner) full() bool { return len(o.nodes) >= maxOutlineNodes || o.bytes > maxOutlineBytes }
 
 func (o *outliner) frame(ctx context.Context, f *frame, depth uint32) error {
+	if err := o.layout.silent[f.session]; err != nil {
+		return err
+	}
 	o.locked(func() { f.load = o.tab.loads[f.id] })
 	var tree struct{ Nodes []*axNode }
 	if err := o.Call(ctx, f.session, "Accessibility.getFullAXTree", args{"frameId": f.id}, &tree); err != nil || len(tree.Nodes) == 0 {
@@ -108,7 +123,11 @@ func (o *outliner) frame(ctx context.Context, f *frame, depth uint32) error {
 	for _, n := range tree.Nodes {
 		byID[n.NodeID] = n
 	}
+	outer := o.clickables
+	o.clickables = findClickables(o.layout.frames[f.id])
 	o.walk(ctx, f, byID, tree.Nodes[0], depth)
+	o.icons(f, o.clickables.within(tree.Nodes[0].BackendDOMNodeID), depth)
+	o.clickables = outer
 	return context.Cause(ctx)
 }
 
@@ -126,6 +145,7 @@ func (o *outliner) walk(ctx context.Context, f *frame, byID map[string]*axNode, 
 	switch plain := n.property("focusable") != "true" && name == ""; {
 	case role == "InlineTextBox" || role == "ListMarker":
 	case role == "StaticText":
+		o.icons(f, o.clickables.before(at.node), depth)
 		o.text(name, at, depth)
 	case plain && slices.Contains(inline, role):
 		children(depth)
@@ -138,12 +158,16 @@ func (o *outliner) walk(ctx context.Context, f *frame, byID map[string]*axNode, 
 		if role == "link" {
 			node.Url = n.property("url")
 		}
+		o.icons(f, o.clickables.before(at.node), depth)
 		o.add(node, at)
 		first := len(o.nodes)
 		if strings.HasPrefix(role, "Iframe") {
 			o.embed(ctx, node, at)
 		} else if n.property("editable") != "plaintext" { // Its value has all that it holds.
 			children(depth + 1)
+		}
+		if inside := o.clickables.within(at.node); !slices.Contains(wholes, role) {
+			o.icons(f, inside, depth+1)
 		}
 		o.running = false
 		o.tidy(node, first, slices.Contains(cells, role))
@@ -157,8 +181,19 @@ func (o *outliner) add(node *computerv1.Node, at *element) {
 	o.running = false
 }
 
+func (o *outliner) icons(f *frame, icons []box, depth uint32) {
+	for _, icon := range icons {
+		if !o.full() {
+			o.add(&computerv1.Node{Depth: depth, Role: "clickable", Name: icon.hint()}, &element{frame: f, node: icon.id})
+		}
+	}
+}
+
 func (o *outliner) text(text string, at *element, depth uint32) {
-	// Joined, as markup in the middle of a secret would hide it from masking.
+	// A sentence is one line whatever its markup, but what takes a click needs its own reference.
+	if owner := o.clickables.around(at.node); owner != o.owner && at.node != 0 {
+		o.running, o.owner = false, owner
+	}
 	if o.running {
 		if o.bytes += len(text); !o.full() {
 			o.nodes[len(o.nodes)-1].Name += text

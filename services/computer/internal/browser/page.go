@@ -17,6 +17,11 @@ const (
 	maxPNG        = 48 << 20
 )
 
+// loadErrors words those of Chromium's errors whose names mislead.
+var loadErrors = map[string]string{
+	"net::ERR_INVALID_AUTH_CREDENTIALS": "the site asks for a user name and a password (HTTP 401); put the right ones in the address, as in https://user:password@host/",
+}
+
 func (b *Browser) navigate(ctx context.Context, t *tab, address string) error {
 	scheme, _, _ := strings.Cut(strings.ToLower(address), ":")
 	if scheme != "http" && scheme != "https" && scheme != "data" && address != "about:blank" {
@@ -37,16 +42,16 @@ func (b *Browser) navigate(ctx context.Context, t *tab, address string) error {
 	case result.ErrorText != "" && result.ErrorText != "net::ERR_HTTP_RESPONSE_CODE_FAILURE" && result.ErrorText != "net::ERR_ABORTED":
 		b.locked(func() { b.expect(t.id, wait{soft: true}) })
 		_ = b.settle(ctx, t, 0) // The error page must not come in the way of the next command.
-		return failure("the page did not load: %s", cmp.Or(b.proxy.refusal(address), result.ErrorText))
+		return failure("the page did not load: %s", cmp.Or(b.proxy.refusal(address), loadErrors[result.ErrorText], result.ErrorText))
 	}
 	return nil
 }
 
 // remote is a value in a page.
 type remote struct {
-	Type, ObjectID, Description string
-	Value                       json.RawMessage
-	Preview                     struct {
+	Type, ObjectID, Description, UnserializableValue string
+	Value                                            json.RawMessage
+	Preview                                          struct {
 		Subtype    string
 		Properties []struct{ Name, Value string }
 	}
@@ -97,7 +102,7 @@ func (r remote) String() (text string) {
 }
 
 var toJSON = fmt.Sprintf(`async function () {
-	const text = JSON.stringify(await this) ?? "null";
+	const text = JSON.stringify(await this, (_, value) => (typeof value === "bigint" ? String(value) : value)) ?? "null";
 	if (text.length > %[1]d) throw "its value is over the limit of %[1]d characters of JSON";
 	return text;
 }`, maxValueChars)
@@ -105,7 +110,7 @@ var toJSON = fmt.Sprintf(`async function () {
 // evaluate returns JSON text. As in a console, await works at the top, and a name may be declared again.
 func (b *Browser) evaluate(ctx context.Context, t *tab, expression string) (text string, err error) {
 	var got evaluated
-	err = b.Call(ctx, t.session, "Runtime.evaluate", args{"expression": expression, "replMode": true, "userGesture": true}, &got)
+	err = b.Call(ctx, t.session, "Runtime.evaluate", args{"expression": b.asLiteral(ctx, t, expression), "replMode": true, "userGesture": true}, &got)
 	if err = cmp.Or(err, got.failure()); err != nil {
 		return "", err
 	}
@@ -115,7 +120,27 @@ func (b *Browser) evaluate(ctx context.Context, t *tab, expression string) (text
 	} else if len(got.Result.Value) > maxValueChars {
 		return "", fault.New(fault.LimitExceeded, "the value is over the limit of %d characters of JSON", maxValueChars)
 	}
+	switch odd := got.Result.UnserializableValue; {
+	case got.Result.Type == "bigint": // A number of JSON's would lose digits.
+		return `"` + strings.TrimSuffix(odd, "n") + `"`, nil
+	case odd == "-0":
+		return "0", nil
+	}
 	return cmp.Or(string(got.Result.Value), "null"), nil
+}
+
+// asLiteral puts what can be an object in parentheses, as it would otherwise be a block.
+func (b *Browser) asLiteral(ctx context.Context, t *tab, expression string) string {
+	if !strings.HasPrefix(strings.TrimSpace(expression), "{") {
+		return expression
+	}
+	literal := "(" + strings.TrimRight(expression, "; \t\r\n") + "\n)"
+	var compiled evaluated
+	err := b.Call(ctx, t.session, "Runtime.compileScript", args{"expression": "async () => " + literal, "sourceURL": "", "persistScript": false}, &compiled)
+	if err != nil || compiled.ExceptionDetails != nil {
+		return expression
+	}
+	return literal
 }
 
 // callOn calls a function with an object as its this, and then lets the object go.

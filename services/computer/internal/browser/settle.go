@@ -129,6 +129,9 @@ func (b *Browser) pending(began, softEnd time.Time) (next time.Time, hard bool, 
 			}
 		case w.loading == b.current && w.loading != nil:
 			late = w.loading
+		case key == newDownload && !w.soft:
+			b.note("No download began within %s.", b.timeout)
+			delete(b.waits, key)
 		default:
 			delete(b.waits, key)
 		}
@@ -144,8 +147,8 @@ func (b *Browser) waitFor(ctx context.Context, w *computerv1.Wait) error {
 	}
 	for deadline := time.Now().Add(timeout); ; {
 		if text != "" {
-			nodes, err := b.outline(ctx)
-			if err != nil || w.GetGone() != slices.ContainsFunc(nodes, func(n *computerv1.Node) bool {
+			page, err := b.outline(ctx)
+			if err != nil || w.GetGone() != slices.ContainsFunc(page.GetNodes(), func(n *computerv1.Node) bool {
 				return strings.Contains(strings.ToLower(n.GetName()+"\n"+n.GetValue()), text)
 			}) {
 				return err

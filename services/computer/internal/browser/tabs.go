@@ -26,8 +26,10 @@ type tab struct {
 	refs    map[string]*element
 	dialog  *computerv1.Dialog
 	crashed bool
-	// chooser gets the input of a file chooser that opens, while an upload waits for one.
-	chooser chan *element
+	// loadError is Chromium's name for why a document last failed.
+	loadError string
+	// chooser gets a file chooser that opens, while an upload waits for one.
+	chooser chan fileChooser
 }
 
 func autoAttach(kind string) args {
@@ -173,6 +175,7 @@ func (b *Browser) dialogOpened(t *tab, dialog *computerv1.Dialog) {
 func (b *Browser) dismiss(t *tab) {
 	b.Send(t.session, "Page.handleJavaScriptDialog", args{"accept": t.dialog.GetType() == "beforeunload"})
 	b.log("warn", fmt.Sprintf("Trestle closed a dialog (%s): %s", t.dialog.GetType(), t.dialog.GetMessage()))
+	b.note("A dialog (%s) was closed, as the program used the browser: %s", t.dialog.GetType(), t.dialog.GetMessage())
 	t.dialog = nil
 }
 

@@ -2,21 +2,14 @@ package sessions
 
 import (
 	"context"
-	"crypto/rand"
-	"io/fs"
 	"net"
-	"net/http"
 	"net/netip"
 	"net/url"
-	"os"
 	"path"
 	"regexp"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
-
-	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/trestle-run/trestle/internal/fault"
 )
@@ -28,9 +21,8 @@ type addresses struct {
 	mu sync.Mutex
 	// named holds the host:port of each page that it went to.
 	named map[string]bool
-	// filesHost serves the workspace, once it has gone to a file. No page can guess it.
-	filesHost string
-	files     *bufconn.Listener
+	// files is nil until it has gone to a file.
+	files *fileServer
 }
 
 var schemeless = regexp.MustCompile(`^([\w.-]+)(:\d+)?([/?#]|$)`)
@@ -59,7 +51,7 @@ func (s *Session) Resolve(address string, byProgram bool) (string, error) {
 	switch {
 	case err == nil && u.Scheme == "file" && byProgram:
 		return s.fileAddress(address)
-	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || !byProgram && s.files.isHost(u.Hostname()):
 		return "", fault.New(fault.Validation, "the browser does not go to that address").WithHint("give an http: or https: address, such as https://example.com/")
 	case byProgram:
 		port := u.Port()
@@ -74,48 +66,41 @@ func (s *Session) Resolve(address string, byProgram bool) (string, error) {
 	return address, nil
 }
 
-// fileAddress serves the workspace in place of the replica's disk, which is not the run's.
+// fileAddress serves a file of the workspace in place of the replica's disk, which is not the run's.
 func (s *Session) fileAddress(address string) (string, error) {
 	workspace := s.all.Cell.Inside().Workspace
 	u, err := url.Parse(address)
-	if err != nil || !strings.HasPrefix(path.Clean(u.Path)+"/", workspace+"/") {
-		return "", fault.New(fault.Validation, "a file: address must lead into the workspace, %s", workspace).WithHint("make it with pathToFileURL() from node:url")
+	if err != nil || !strings.HasPrefix(path.Clean(u.Path), workspace+"/") {
+		return "", fault.New(fault.Validation, "a file: address must lead to a file in the workspace, %s", workspace).WithHint("make it with pathToFileURL() from node:url")
 	}
 	if s.files == nil {
-		s.filesHost, s.files = strings.ToLower(rand.Text())+".localhost", bufconn.Listen(64<<10)
-		server := &http.Server{Handler: http.FileServerFS(workspaceFS{s.all.Workspace}), ReadHeaderTimeout: time.Minute}
-		go func() { _ = server.Serve(s.files) }() // Ends with Close.
-		context.AfterFunc(s.life, func() { _ = server.Close() })
+		s.files = serveFiles(s.life, s.all.Workspace)
 	}
-	u.Scheme, u.Host, u.Path, u.RawPath = "http", s.filesHost, strings.TrimPrefix(path.Clean(u.Path), workspace), ""
+	u.Scheme, u.Host, u.Path, u.RawPath = "http", s.files.host, strings.TrimPrefix(path.Clean(u.Path), workspace), ""
+	s.files.name(u.Path)
 	return u.String(), nil
 }
 
-// Shown is the inverse of Resolve.
-func (s *Session) Shown(address string) string {
+// Shown is the inverse of Resolve, for the addresses in a text.
+func (s *Session) Shown(text string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.files == nil {
-		return address
+		return text
 	}
-	return strings.ReplaceAll(address, "http://"+s.filesHost, "file://"+s.all.Cell.Inside().Workspace)
-}
-
-// workspaceFS does not wait on a pipe that the run has left.
-type workspaceFS struct{ root *os.Root }
-
-func (w workspaceFS) Open(name string) (fs.File, error) {
-	return w.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	workspace := s.all.Cell.Inside().Workspace
+	// A page without a title is called by its address, less the scheme.
+	return strings.ReplaceAll(strings.ReplaceAll(text, "http://"+s.files.host, "file://"+workspace), s.files.host, workspace)
 }
 
 func (s *Session) dial(address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(s.life, dialTimeout)
 	defer cancel()
 	s.mu.Lock()
-	named, files, isFiles := s.named[address], s.files, address == s.filesHost+":80"
+	named, files := s.named[address], s.files
 	s.mu.Unlock()
-	if files != nil && isFiles {
-		return files.DialContext(ctx)
+	if files != nil && address == files.host+":80" {
+		return files.listener.DialContext(ctx)
 	}
 	return s.all.Network.DialForBrowser(ctx, address, named)
 }

@@ -3,6 +3,7 @@ package tools
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -214,10 +215,10 @@ func (b *browser) screenshot(ctx context.Context, args struct{ FullPage bool }, 
 	if err != nil {
 		return Result{}, err
 	}
-	for _, node := range resp.GetView().GetNodes() {
-		if secret, found := b.env.Redactor.Find(node.GetName() + "\n" + node.GetValue()); found {
-			return Result{}, fmt.Errorf("the page shows the secret %s, which cannot be masked in a picture; use browser_snapshot", secret)
-		}
+	if resp.GetView().GetDialog() != nil { // The page cannot be checked for secrets.
+		return Result{}, errors.New("a dialog has opened; read it with browser_snapshot, and answer it with browser_dialog")
+	} else if names := sessions.FindSecrets(b.env.Redactor, resp.GetView()).Names(); len(names) > 0 {
+		return Result{}, fmt.Errorf("the page shows the secret %s, which cannot be masked in a picture; use browser_snapshot", names[0])
 	}
 	return picture(ctx, b.env, b.session, resp.GetPng())
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/sessions"
 )
 
 const (
@@ -47,6 +48,7 @@ func (b *browser) show(ctx context.Context, req *request, page int, find string)
 		}
 		fmt.Fprintf(&out, "%s: %s at %s\n", label, b.quote(tab.GetTitle(), maxAddressChars), b.quote(tab.GetUrl(), maxAddressChars))
 	}
+	sessions.FindSecrets(b.env.Redactor, view).Mask(view.GetNodes())
 	pages := paginate(b.lines(view.GetNodes(), current.GetUrl(), find))
 	if page > len(pages) {
 		out.WriteString("\n[The outline has only " + count(len(pages), "page", "pages") + ".]")
