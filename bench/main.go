@@ -27,6 +27,8 @@ var benchmarks = []struct {
 	{"cron-burst", cronBurst},
 	{"waiting-restart", waitingRestart},
 	{"resume-agent", resumeAgent},
+	{"flow-map", flowMap},
+	{"flow-parked", flowParked},
 	{"redaction", redaction},
 	{"browser-open", browserOpen},
 	{"browser-snapshot", browserSnapshot},

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -48,6 +49,16 @@ func (b *bench) startServer(flags ...string) (s *server, err error) {
 		s.Kill()
 	}
 	return s, err
+}
+
+// timeStart also returns the milliseconds until the API answers.
+func (b *bench) timeStart(flags ...string) (*server, float64, error) {
+	began := time.Now()
+	s, err := b.startServer(flags...)
+	if err == nil {
+		_, err = s.runs(runnerv1.RunStatus_RUN_STATUS_FAILED)
+	}
+	return s, time.Since(began).Seconds() * 1000, err
 }
 
 func (s *server) close() {

@@ -69,15 +69,7 @@ func cronBurst(b *bench) error {
 func waitingRestart(b *bench) error {
 	const count, slots = 200, 16
 	flags := []string{"--drain-timeout", "0s", "--slots", fmt.Sprint(slots)}
-	start := func() (*server, float64, error) {
-		began := time.Now()
-		s, err := b.startServer(flags...)
-		if err == nil {
-			_, err = s.runs(runnerv1.RunStatus_RUN_STATUS_FAILED)
-		}
-		return s, time.Since(began).Seconds() * 1000, err
-	}
-	s, empty, err := start()
+	s, empty, err := b.timeStart(flags...)
 	if err != nil {
 		return err
 	}
@@ -103,7 +95,7 @@ func waitingRestart(b *bench) error {
 	}
 	s.close()
 	began := time.Now()
-	again, loaded, err := start()
+	again, loaded, err := b.timeStart(flags...)
 	if err != nil {
 		return err
 	}

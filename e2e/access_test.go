@@ -72,6 +72,12 @@ var rules = map[string]rule{
 	"ScheduleService/ListSchedules":     {"viewer program", `{}`},
 	"ScheduleService/SetSchedulePaused": {"member", `{"id":"$SCHEDULE"}`},
 	"ScheduleService/DeleteSchedule":    {"member", `{"id":"$SCHEDULE"}`},
+	"SessionService/CreateSession":      {"member", `{"workflow":"$WORKFLOW"}`},
+	"SessionService/SendMessage":        {"member", `{"sessionId":"$SESSION","text":"hi"}`},
+	"SessionService/GetSession":         {"viewer program", `{"id":"$SESSION"}`},
+	"SessionService/ListSessions":       {"viewer program", `{"workflow":"$WORKFLOW"}`},
+	"SessionService/SendEvent":          {"member", `{"id":"$RUN","event":"e"}`},
+	"SessionService/DeleteSession":      {"member", `{"id":"$SESSION"}`},
 	"GateService/ListGates":             {"viewer program", `{"runId":"$RUN"}`},
 	"GateService/AnswerGate":            {"viewer", `{"runId":"$RUN","key":"k","value":"v"}`},
 	"GateService/Ask":                   {"run", `{"entry":"e","prompt":"?"}`},
@@ -201,6 +207,7 @@ func newTenant(t *testing.T, c *client) tenant {
 
 	// The test is the pool's worker.
 	ctx, conn := c.api()
+	n.names["SESSION"] = c.newSession(declared(t, `export default Chain({ id: "SLUG", steps: [node("echo", (x) => x)] });`), "").id
 	workers, info := runnerv1.NewWorkerServiceClient(conn), &runnerv1.WorkerInfo{Id: n.names["SPARE_WORKER"], ContractVersion: 1, Name: "test", Pool: pool, Slots: 1}
 	_, err := workers.Announce(rpc.WithToken(ctx, c.ok("workers", "token")), &runnerv1.AnnounceRequest{Worker: info})
 	must(t, err)

@@ -78,7 +78,7 @@ func TestCheckRunsThePackagesOwnTsc(t *testing.T) {
 	modules, err := filepath.Abs("../sdk/typescript/node_modules")
 	must(t, err)
 	c := alone(t)
-	for _, template := range []string{"hello", "fix-the-tests"} {
+	for _, template := range []string{"hello", "fix-the-tests", "ship-feature", "support-agent"} {
 		dir := t.TempDir()
 		c.ok("init", dir, "--template", template)
 		must(t, os.Symlink(modules, filepath.Join(dir, "node_modules")))

@@ -15,6 +15,8 @@ import (
 type job struct {
 	// body is that of run(input, context), from line 3 of src/index.ts, with fs and the SDK in scope.
 	body string
+	// define, if set, is a declarative workflow in place of the body.
+	define string
 	// source, if set, is all of index.ts, and there is no descriptor.
 	source string
 	// descriptor holds more of its fields, each followed by a comma.
@@ -25,6 +27,8 @@ type job struct {
 	model          fakemodel.Handler
 	// cancelAt is a line on which to cancel the run.
 	cancelAt string
+	// meanwhile is given the run's ID once it has been accepted.
+	meanwhile func(id string)
 }
 
 const jobImports = `import fs from "node:fs"; ` +
@@ -38,6 +42,9 @@ func (j job) write(t *testing.T, m model) string {
 	var files []string
 	for name, text := range j.files {
 		files = append(files, name, text)
+	}
+	if j.define != "" {
+		return newPkg(t, j.descriptor, defineImports+j.define, files...).Dir
 	}
 	return newPkg(t, j.descriptor, m.withModel(jobImports)+"\nexport default async function run(input, context) {\n"+j.body+"\n}\n", files...).Dir
 }
@@ -65,6 +72,9 @@ func (c *client) play(t *testing.T, j job) *played {
 		flags = append(flags, "--environment", environment)
 	}
 	id := c.start(j.write(t, m), flags...)
+	if j.meanwhile != nil {
+		j.meanwhile(id)
+	}
 	if j.cancelAt != "" {
 		eventually(t, "the program prints "+j.cancelAt, func() bool {
 			return strings.Contains((&played{events: c.events(id)}).log(), j.cancelAt)

@@ -1,16 +1,12 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/term"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/cli/progress"
@@ -24,25 +20,15 @@ type asker struct {
 	gates runnerv1.GateServiceClient
 	view  *progress.View
 	runID string
-	// lines is nil without a terminal. It is read only while a question is up,
-	// so that a command in the background is not stopped for reading.
-	lines chan string
-	want  chan struct{}
-	seen  map[string]bool
+	// keys is nil without a terminal.
+	keys *keyboard
+	seen map[string]bool
 }
 
 func (s *session) newAsker(runID string, view *progress.View) *asker {
 	a := &asker{gates: runnerv1.NewGateServiceClient(s.conn), view: view, runID: runID, seen: map[string]bool{}}
-	if term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stderr.Fd())) {
-		a.lines, a.want = make(chan string), make(chan struct{})
-		go func(lines chan<- string) {
-			defer close(lines)
-			for typed := bufio.NewScanner(os.Stdin); ; lines <- typed.Text() {
-				if <-a.want; !typed.Scan() {
-					return
-				}
-			}
-		}(a.lines)
+	if atTerminal() {
+		a.keys = stdin()
 	}
 	return a
 }
@@ -78,7 +64,7 @@ func (a *asker) open(ctx context.Context) []*runnerv1.Gate {
 func (a *asker) ask(ctx context.Context, g *runnerv1.Gate, f form.Form) {
 	defer a.view.Hold()()
 	a.view.Say(question(g, f))
-	for a.lines != nil {
+	for a.keys != nil {
 		a.view.Say(instruction(f))
 		text, ok := a.read(ctx, g)
 		for f.Multiline && ok && !strings.HasSuffix("\n"+text, "\n.") {
@@ -86,7 +72,7 @@ func (a *asker) ask(ctx context.Context, g *runnerv1.Gate, f form.Form) {
 			more, ok = a.read(ctx, g)
 			text += "\n" + more
 		}
-		if !ok && a.lines != nil {
+		if !ok && a.keys != nil {
 			return
 		} else if !ok {
 			break
@@ -106,10 +92,10 @@ func (a *asker) ask(ctx context.Context, g *runnerv1.Gate, f form.Form) {
 func (a *asker) read(ctx context.Context, g *runnerv1.Gate) (string, bool) {
 	for {
 		select {
-		case a.want <- struct{}{}:
-		case line, ok := <-a.lines:
+		case a.keys.want <- struct{}{}:
+		case line, ok := <-a.keys.lines:
 			if !ok {
-				a.lines = nil
+				a.keys = nil
 			}
 			return line, ok
 		case <-ctx.Done():

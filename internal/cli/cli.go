@@ -66,7 +66,7 @@ func newRoot() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Workflows:", []*cobra.Command{initCommand(), checkCommand(), buildCommand(), deployCommand(), workflowsCommand(), workspaceCommand()}},
-		{"Runs:", []*cobra.Command{runCommand(), runsCommand(), cancelCommand(), inputsCommand(), respondCommand(), usageCommand(), artifactsCommand(), sessionsCommand()}},
+		{"Runs:", []*cobra.Command{runCommand(), chatCommand(), runsCommand(), cancelCommand(), inputsCommand(), respondCommand(), usageCommand(), artifactsCommand(), sessionsCommand()}},
 		{"Triggers:", []*cobra.Command{schedulesCommand(), webhooksCommand()}},
 		{"Settings:", []*cobra.Command{secretsCommand(), variablesCommand(), environmentsCommand(), inferenceCommand()}},
 		{"Access:", []*cobra.Command{loginCommand(), logoutCommand(), whoamiCommand(), keysCommand(), workersCommand(), auditCommand()}},

@@ -93,12 +93,12 @@ const (
 	maxCommentedBytes = 1 << 20
 )
 
-// readInput reads the value of --input: JSON, @FILE, or - for standard input.
-func readInput(flag string) (string, error) {
-	text, err := flag, checkText("--input", flag)
+// readInput reads the value of a flag such as --input: JSON, @FILE, or - for standard input.
+func readInput(name, flag string) (string, error) {
+	text, err := flag, checkText(name, flag)
 	if file, ok := strings.CutPrefix(flag, "@"); ok || flag == "-" {
 		if text, err = readText(file, maxInputBytes); err == nil && strings.TrimSpace(text) == "" {
-			err = fault.New(fault.Validation, "--input %s is empty", flag).WithHint("for a run with no input, leave --input out")
+			err = fault.New(fault.Validation, "%s %s is empty", name, flag).WithHint("for none, leave %s out", name)
 		}
 	}
 	if err != nil || strings.TrimSpace(text) == "" {
@@ -113,8 +113,8 @@ func readInput(flag string) (string, error) {
 		err = json.Compact(&compact, raw)
 	}
 	if err != nil {
-		return "", fault.New(fault.Validation, "--input is not JSON: %s", strings.TrimPrefix(err.Error(), "hujson: ")).
-			WithHint(`write --input '{"name": "value"}', or --input @FILE; a lone string needs its double quotes too`)
+		return "", fault.New(fault.Validation, "%s is not JSON: %s", name, strings.TrimPrefix(err.Error(), "hujson: ")).
+			WithHint(`write %s '{"name": "value"}', or %[1]s @FILE; a lone string needs its double quotes too`, name)
 	}
 	return compact.String(), nil
 }

@@ -25,7 +25,7 @@ import (
 
 // build makes the package in dir, and refuses one that could not be deployed.
 func build(dir string) (*bundle.Result, error) {
-	built, err := bundle.Build(dir, bundle.Options{SDKExports: sdk.Exports()})
+	built, err := bundle.Build(dir, bundle.Options{SDKExports: sdk.Exports(), Node: os.Getenv("TRESTLE_NODE")})
 	if err != nil {
 		return nil, err
 	}
@@ -38,11 +38,14 @@ func build(dir string) (*bundle.Result, error) {
 func dirOf(args []string) string { return append(args, ".")[0] }
 
 func checkCommand() *cobra.Command {
-	var skipTypes bool
+	var skipTypes, mermaid bool
 	cmd := command("check [DIR]", "Check a package's descriptor, code, skills and types, offline", func(cmd *cobra.Command, args []string) error {
 		built, err := build(dirOf(args))
 		if err != nil {
 			return err
+		}
+		if mermaid && built.Definition == nil {
+			return fault.New(fault.Validation, "--mermaid draws a declarative agent or flow, and %s is a program", built.Descriptor.Slug)
 		}
 		types := "not checked"
 		if !skipTypes {
@@ -50,9 +53,16 @@ func checkCommand() *cobra.Command {
 				return err
 			}
 		}
-		_, err = fmt.Printf("%s is valid. Files: %d. Skills: %d. Types: %s.\n", built.Descriptor.Slug, len(built.Files), len(built.Skills), types)
+		report := fmt.Sprintf("%s is valid. Files: %d. Skills: %d. Types: %s.\n", built.Descriptor.Slug, len(built.Files), len(built.Skills), types)
+		if mermaid {
+			report = built.Definition.Mermaid()
+		} else if built.Definition != nil {
+			report += show.Text(built.Definition.Tree())
+		}
+		_, err = fmt.Print(report)
 		return err
 	})
+	cmd.Flags().BoolVar(&mermaid, "mermaid", false, "print a declarative agent or flow as a Mermaid diagram, and nothing else")
 	cmd.Flags().BoolVar(&skipTypes, "no-typecheck", false, "do not run the package's own tsc")
 	return cmd
 }

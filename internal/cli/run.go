@@ -51,11 +51,15 @@ func (o *runOptions) anySet() (name string) {
 
 var slugSyntax = regexp.MustCompile(`^[A-Za-z0-9-]+$`)
 
+func namesDir(arg string) bool {
+	info, err := os.Stat(arg)
+	return err == nil && info.IsDir() || !slugSyntax.MatchString(arg)
+}
+
 func runCommand() *cobra.Command {
 	var options runOptions
 	cmd := withJSON(remote("run DIR|SLUG", "Run a workflow and print its output; a directory is deployed first", func(s *session, args []string) error {
-		info, err := os.Stat(args[0])
-		return options.run(s, args[0], err == nil && info.IsDir() || !slugSyntax.MatchString(args[0]))
+		return options.run(s, args[0], namesDir(args[0]))
 	}))
 	options.bind(cmd)
 	return cmd
@@ -63,7 +67,7 @@ func runCommand() *cobra.Command {
 
 func (o *runOptions) request() (req *runnerv1.StartRunRequest, err error) {
 	req = &runnerv1.StartRunRequest{Environment: o.environment, RequestId: o.requestID}
-	if req.InputJson, err = readInput(o.input); err != nil || o.script == "" {
+	if req.InputJson, err = readInput("--input", o.input); err != nil || o.script == "" {
 		return req, err
 	}
 	if req.ModelScript, err = readText(o.script, modelscript.MaxBytes); err == nil {
@@ -83,18 +87,11 @@ func (o *runOptions) run(s *session, what string, isDir bool) error {
 		defer worker.close()
 	}
 	if req.Workflow = what; isDir {
-		built, err := build(what)
+		w, err := s.deployDir(what, o.catchUp)
 		if err != nil {
 			return err
 		}
-		resp, err := s.deploy(built, o.catchUp)
-		if err != nil {
-			return err
-		}
-		req.Workflow, req.WorkflowVersion = resp.GetWorkflow().GetId(), resp.GetWorkflow().GetVersion().GetNumber()
-		if resp.GetChanged() {
-			note("%s", deployed(resp))
-		}
+		req.Workflow, req.WorkflowVersion = w.GetId(), w.GetVersion().GetNumber()
 	}
 	var recording *renameio.PendingFile
 	if o.record != "" { // Before the run, which would be paid for in vain.
@@ -117,6 +114,18 @@ func (o *runOptions) run(s *session, what string, isDir bool) error {
 		return s.reportAccepted(run)
 	}
 	return o.await(s, run, worker, recording)
+}
+
+func (s *session) deployDir(dir string, catchUp runnerv1.CatchUp) (*runnerv1.Workflow, error) {
+	built, err := build(dir)
+	if err != nil {
+		return nil, err
+	}
+	resp, err := s.deploy(built, catchUp)
+	if resp.GetChanged() {
+		note("%s", deployed(resp))
+	}
+	return resp.GetWorkflow(), err
 }
 
 // start outlives Ctrl-C, or there might be a run that nobody knows to cancel.

@@ -2,9 +2,16 @@
 package textfile
 
 import (
+	"io"
+
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
+
+// NewReader is Decode for a stream.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
 
 // Decode drops a byte order mark and decodes UTF-16 that has one.
 func Decode(raw []byte) ([]byte, error) {

@@ -17,9 +17,11 @@ import (
 type story struct {
 	Options
 	status runnerv1.RunStatus
-	phase  string
-	agents []*agent // Those at work, oldest first.
-	usage  apiv1.Usage
+	// resumed is set from the end of a wait to the next status.
+	resumed bool
+	phase   string
+	agents  []*agent // Those at work, oldest first.
+	usage   apiv1.Usage
 }
 
 type agent struct {
@@ -43,6 +45,8 @@ func (s *story) tell(e *runnerv1.Event) string {
 		if wake := kind.Suspended.GetWakeAt(); wake != nil && kind.Suspended.GetReason() == "sleep" {
 			return "Sleeping until " + show.Time(wake)
 		}
+	case *runnerv1.Event_Resumed:
+		s.resumed = true
 	case *runnerv1.Event_HumanInputRequested:
 		if s.Statuses { // Otherwise the command asks it.
 			return fmt.Sprintf("Question %s: %s", kind.HumanInputRequested.GetKey(), kind.HumanInputRequested.GetPrompt())
@@ -60,6 +64,21 @@ func (s *story) tell(e *runnerv1.Event) string {
 	case *runnerv1.Event_Phase:
 		s.phase = show.Line(kind.Phase.GetName())
 		return "== " + s.phase
+	case *runnerv1.Event_NodeStarted:
+		s.phase = show.Line(kind.NodeStarted.GetPath())
+	case *runnerv1.Event_NodeEnded:
+		// A failure is told once, by the run's end.
+		if kind.NodeEnded.GetError() == nil {
+			return "== " + show.Line(kind.NodeEnded.GetPath()) + " is done"
+		}
+	case *runnerv1.Event_LoopVerified:
+		verdict := "passed"
+		if !kind.LoopVerified.GetPass() {
+			verdict = "failed: " + brief(kind.LoopVerified.GetFeedback())
+		}
+		return fmt.Sprintf("== %s: iteration %d %s", show.Line(kind.LoopVerified.GetPath()), kind.LoopVerified.GetIteration(), verdict)
+	case *runnerv1.Event_ToolProgress:
+		return show.Line(kind.ToolProgress.GetPath()) + ": " + brief(kind.ToolProgress.GetMessage())
 	case *runnerv1.Event_Output:
 		if s.Statuses {
 			return "Output: " + kind.Output.GetValueJson()
@@ -92,9 +111,12 @@ func (s *story) tell(e *runnerv1.Event) string {
 }
 
 func (s *story) changed(change *runnerv1.StatusChanged, attempt uint32) string {
-	s.status = change.GetStatus()
+	woken := s.resumed
+	s.status, s.resumed = change.GetStatus(), false
 	var out strings.Builder
 	switch why := change.GetError(); {
+	case s.status == runnerv1.RunStatus_RUN_STATUS_QUEUED && woken:
+		s.agents = nil
 	case s.status == runnerv1.RunStatus_RUN_STATUS_QUEUED && attempt > 0:
 		s.agents, s.phase = nil, ""
 		return fmt.Sprintf("Attempt %d ended, and the run is queued again: %s", attempt, cmp.Or(why.GetMessage(), "its worker is stopping"))

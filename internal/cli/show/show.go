@@ -75,6 +75,9 @@ func Fields(w io.Writer, pairs ...string) error {
 // Error writes a failure with its stack, its causes and its hint.
 func Error(w io.Writer, label string, e *apiv1.Error) {
 	fmt.Fprintf(w, "%s: %s\n", Line(label), Text(e.GetMessage()))
+	if e.GetPath() != "" {
+		fmt.Fprintf(w, "node: %s\n", Line(e.GetPath()))
+	}
 	for line := range strings.Lines(Text(e.GetStack())) {
 		switch line = strings.TrimSpace(line); {
 		case strings.HasPrefix(line, "Caused by: "):
