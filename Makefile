@@ -5,16 +5,22 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: build demo tools generate lint manifests test test-live bench mesh
+.PHONY: build release demo tools generate lint manifests test test-live bench mesh
 
 SERVERS := postgres redis-server vault weed docker-compose bwrap
 SDK := sdk/typescript
 DEMO := examples/fix-the-tests
 LIVE_MODEL := .tools/live/model.gguf
 VALIDATE := .tools/proto/buf/validate/validate.proto
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+VERSION ?= $(shell git describe --tags --always --dirty)
+DIST ?= dist
 
 build:
 	go build -o bin/trestle ./cmd/trestle
+
+release:
+	@tools/release.sh '$(DIST)' '$(VERSION)' $(PLATFORMS)
 
 # Needs only Go and Node, and touches no server or data of the user's.
 demo: build

@@ -3,8 +3,14 @@ package version
 
 import "runtime/debug"
 
-// String returns the module version that the go command stamped, or "(devel)".
+// stamped is set by the linker in a release.
+var stamped string
+
+// String returns the release's version, or else the module's, or "(devel)".
 func String() string {
+	if stamped != "" {
+		return stamped
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version
 	}
