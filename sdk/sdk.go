@@ -15,6 +15,9 @@ const (
 	DefineName = Name + "/define"
 )
 
+// Aliases maps the other names under which the SDK is imported to its own.
+var Aliases = map[string]string{"@boardwalk-labs/workflow": Name, "@nylorun/agents": DefineName, "@nylorun/agents/define": DefineName}
+
 // HostFile is the file of Runtime that Node is started with.
 const HostFile = "host.mjs"
 

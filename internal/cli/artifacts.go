@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
+	"github.com/trestle-run/trestle/internal/cli/progress"
 	"github.com/trestle-run/trestle/internal/cli/show"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
@@ -175,7 +176,9 @@ func (s *session) download(a *artifactv1.Artifact, to io.Writer) error {
 		return err
 	}
 	sum := sha256.New()
-	if _, err := io.Copy(io.MultiWriter(to, sum), rpc.ChunkReader(stream.Recv)); err != nil {
+	received := progress.NewTransfer(os.Stderr, "Downloading "+a.GetName(), a.GetSize())
+	defer received.Close()
+	if _, err := io.Copy(io.MultiWriter(to, sum, received), rpc.ChunkReader(stream.Recv)); err != nil {
 		return err
 	}
 	if fmt.Sprintf("sha256:%x", sum.Sum(nil)) != a.GetDigest() {

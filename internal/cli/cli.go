@@ -65,12 +65,12 @@ func newRoot() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Workflows:", []*cobra.Command{initCommand(), checkCommand(), buildCommand(), deployCommand(), workflowsCommand(), workspaceCommand()}},
+		{"Workflows:", []*cobra.Command{initCommand(), checkCommand(), testCommand(), buildCommand(), deployCommand(), workflowsCommand(), workspaceCommand()}},
 		{"Runs:", []*cobra.Command{runCommand(), chatCommand(), runsCommand(), cancelCommand(), inputsCommand(), respondCommand(), usageCommand(), artifactsCommand(), sessionsCommand()}},
 		{"Triggers:", []*cobra.Command{schedulesCommand(), webhooksCommand()}},
 		{"Settings:", []*cobra.Command{secretsCommand(), variablesCommand(), environmentsCommand(), inferenceCommand()}},
 		{"Access:", []*cobra.Command{loginCommand(), logoutCommand(), whoamiCommand(), keysCommand(), workersCommand(), auditCommand()}},
-		{"Servers:", []*cobra.Command{devCommand(), serveCommand(), workerCommand(), certsCommand(), orgsCommand()}},
+		{"Servers:", []*cobra.Command{devCommand(), doctorCommand(), serveCommand(), workerCommand(), certsCommand(), orgsCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -83,5 +83,6 @@ func newRoot() *cobra.Command {
 			return fault.New(fault.Unsupported, "the command %q is UNSUPPORTED in this version", name).WithHint("`trestle --help` lists the others")
 		}})
 	}
+	completeFlags(root)
 	return root
 }

@@ -16,7 +16,7 @@ import (
 // those in brackets may be left out.
 func command(use, short string, run func(cmd *cobra.Command, args []string) error) *cobra.Command {
 	names := strings.Fields(use)[1:]
-	return &cobra.Command{Use: use, Short: short, RunE: run, Args: func(cmd *cobra.Command, args []string) error {
+	return &cobra.Command{Use: use, Short: short, RunE: run, ValidArgsFunction: completeLocal, Args: func(cmd *cobra.Command, args []string) error {
 		switch {
 		case len(args) > len(names) && cmd.HasSubCommands():
 			return fmt.Errorf("%s has no command %q", cmd.CommandPath(), args[0])
@@ -41,6 +41,7 @@ func remote(use, short string, run func(s *session, args []string) error) *cobra
 		return s.explain(run(s, args))
 	})
 	target.bind(cmd)
+	target.completeRemote(cmd)
 	return cmd
 }
 

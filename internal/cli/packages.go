@@ -17,6 +17,7 @@ import (
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/bundle"
+	"github.com/trestle-run/trestle/internal/cli/progress"
 	"github.com/trestle-run/trestle/internal/cli/show"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
@@ -162,7 +163,9 @@ func (s *session) deploy(built *bundle.Result, catchUp runnerv1.CatchUp) (*runne
 	if err != nil {
 		return nil, err
 	}
-	err = rpc.SendChunks(bytes.NewReader(built.Archive), func(chunk []byte) error { return upload.Send(&artifactv1.UploadPackageRequest{Chunk: chunk}) })
+	sent := progress.NewTransfer(os.Stderr, "Uploading "+built.Descriptor.Slug, int64(len(built.Archive)))
+	defer sent.Close()
+	err = rpc.SendChunks(io.TeeReader(bytes.NewReader(built.Archive), sent), func(chunk []byte) error { return upload.Send(&artifactv1.UploadPackageRequest{Chunk: chunk}) })
 	if err == nil || errors.Is(err, io.EOF) { // EOF: the server has answered early.
 		_, err = upload.CloseAndRecv()
 	}

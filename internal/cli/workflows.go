@@ -42,13 +42,17 @@ func state(w *runnerv1.Workflow) string {
 	return "disabled"
 }
 
+func (s *session) allWorkflows() ([]*runnerv1.Workflow, error) {
+	return paged(math.MaxUint32, func(size uint32, token string) ([]*runnerv1.Workflow, string, error) {
+		resp, err := runnerv1.NewWorkflowServiceClient(s.conn).ListWorkflows(s.ctx, &runnerv1.ListWorkflowsRequest{PageSize: size, PageToken: token})
+		return resp.GetWorkflows(), resp.GetNextPageToken(), err
+	})
+}
+
 func listWorkflowsCommand() *cobra.Command {
 	var quiet bool
 	cmd := withJSON(remote("list [TEXT]", "List the workflows, or those with TEXT in their slug or title", func(s *session, args []string) error {
-		all, err := paged(math.MaxUint32, func(size uint32, token string) ([]*runnerv1.Workflow, string, error) {
-			resp, err := runnerv1.NewWorkflowServiceClient(s.conn).ListWorkflows(s.ctx, &runnerv1.ListWorkflowsRequest{PageSize: size, PageToken: token})
-			return resp.GetWorkflows(), resp.GetNextPageToken(), err
-		})
+		all, err := s.allWorkflows()
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,7 @@ import (
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/cli/progress"
 	"github.com/trestle-run/trestle/internal/cli/show"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/snapshot"
@@ -115,8 +117,25 @@ func (s *session) pull(digest, dir string) error {
 		return err
 	}
 	defer root.Close()
-	_, err = snapshot.Restore(s.ctx, source, m, root, nil) // Nothing is selected, so nothing is deleted.
+	size, _ := m.Size()
+	received := progress.NewTransfer(os.Stderr, "Pulling the workspace", size)
+	defer received.Close()
+	counted := countedSource{source, received, size / int64(max(1, len(m.Packs())))}
+	_, err = snapshot.Restore(s.ctx, counted, m, root, nil) // Nothing is selected, so nothing is deleted.
 	return err
+}
+
+// countedSource takes each pack for an equal share of the files' bytes, since
+// packs are compressed and may hold more than one save's.
+type countedSource struct {
+	snapshot.Source
+	transfer *progress.Transfer
+	share    int64
+}
+
+func (c countedSource) Get(ctx context.Context, digest string) ([]byte, error) {
+	defer c.transfer.Add(c.share)
+	return c.Source.Get(ctx, digest)
 }
 
 func rollbackCommand() *cobra.Command {

@@ -85,9 +85,13 @@ func serveAgentloop(f *pflag.FlagSet) Part {
 	})
 }
 
+func bucketFlag(f *pflag.FlagSet) *string {
+	return f.String("bucket-url", "", "the bucket, as s3://name?region=us-east-1; credentials are the AWS SDK's usual ones")
+}
+
 func serveArtifact(f *pflag.FlagSet) Part {
 	m := newMember(rpc.Artifact, servicePort, f, rpc.Auth, rpc.Runner)
-	address := f.String("bucket-url", "", "the bucket, as s3://name?region=us-east-1; credentials are the AWS SDK's usual ones")
+	address := bucketFlag(f)
 	var config artifact.Config
 	config.Flags(f)
 	openDB := m.postgres(f)

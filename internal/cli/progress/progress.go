@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/term"
-
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/cli/show"
 )
@@ -39,7 +37,7 @@ type View struct {
 // New returns a View that must be closed.
 func New(out *os.File, options Options) *View {
 	v := &View{out: out, story: story{Options: options}, stop: func() {}}
-	if !options.Live || !term.IsTerminal(int(out.Fd())) || os.Getenv("TERM") == "dumb" {
+	if !options.Live || !canRedraw(out) {
 		return v
 	}
 	closed, began := make(chan struct{}), time.Now()
