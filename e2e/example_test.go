@@ -38,12 +38,7 @@ func TestTheDemoRunsOnEachWireAndIsRecorded(t *testing.T) {
 				fakemodel.Call("edit", `{"path":"stats.mjs","old_string":".sort()","new_string":".sort((a, b) => a - b)"}`),
 				fakemodel.Text(`{"cause":"median sorted its numbers as text.","files":["stats.mjs"]}`)))
 			c, script := alone(t), filepath.Join(t.TempDir(), "recorded.jsonc")
-			routed := c
-			for _, pair := range server.Env(wire) {
-				name, value, _ := strings.Cut(pair, "=")
-				routed = routed.with(name, value)
-			}
-			r := routed.run(example(t, "fix-the-tests"), "--record", script)
+			r := c.withPairs(server.Env(wire)).run(example(t, "fix-the-tests"), "--record", script)
 			equal(t, "output", string(r.Output), fixed)
 			if r.Usage.ModelCalls != 4 || r.Usage.InputTokens != 400 || r.Usage.CostUSD <= 0 || strings.Contains(r.Stderr, "scripted") {
 				t.Errorf("usage = %+v, progress:\n%s", r.Usage, r.Stderr)
@@ -75,9 +70,7 @@ func TestInitMakesAWorkflowThatRunsAndNeverOverwrites(t *testing.T) {
 
 func TestCheckRunsThePackagesOwnTsc(t *testing.T) {
 	t.Parallel()
-	modules, err := filepath.Abs("../sdk/typescript/node_modules")
-	must(t, err)
-	c := alone(t)
+	c, modules := alone(t), sdkModules(t)
 	for _, template := range []string{"hello", "fix-the-tests", "ship-feature", "support-agent"} {
 		dir := t.TempDir()
 		c.ok("init", dir, "--template", template)
