@@ -101,7 +101,7 @@ func borrowModuleCache(t *testing.T, version string) {
 				paths = append(paths, info, strings.TrimSuffix(info, ".info"))
 			}
 		}
-		for _, path := range append(paths, filepath.Join(cache, module+"@"+version)) {
+		for _, path := range append(paths, filepath.Join(cache, module+"@"+version), filepath.Join(cache, "cache/download", module, "@v/list")) {
 			must(t, os.RemoveAll(path))
 		}
 	}
