@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -32,11 +33,15 @@ func flowMap(b *bench) error {
 // flowParked takes minutes, as each flow starts Node before it waits.
 func flowParked(b *bench) error {
 	const count, batch = 10_000, 200
-	s, empty, err := b.timeStart("--park-after", "0s")
+	empty, err := b.fastestStart()
 	if err != nil {
 		return err
 	}
-	defer func() { s.close() }()
+	s, err := b.startServer("--park-after", "0s")
+	if err != nil {
+		return err
+	}
+	defer s.close()
 	if err := s.deploy("waiter", "", flowImports+`export default Chain({ id: "waiter", steps: [node({ approval: true })] });`); err != nil {
 		return err
 	}
@@ -53,13 +58,24 @@ func flowParked(b *bench) error {
 	}
 	b.report("Memory with 10,000 waiting flows", now, warm, "MB", "with 200; may add 50", (warm+50)/warm)
 	s.close()
-	again, loaded, err := b.timeStart()
-	if err != nil {
-		return err
+	loaded, err := b.fastestStart()
+	if err == nil {
+		b.report("Restart with them, until the API answers", loaded, empty, "ms", "with none", 2)
 	}
-	s = again
-	b.report("Restart with them, until the API answers", loaded, empty, "ms", "with none", 2)
-	return nil
+	return err
+}
+
+func (b *bench) fastestStart() (float64, error) {
+	var all []float64
+	for range 5 {
+		s, ms, err := b.timeStart()
+		if err != nil {
+			return 0, err
+		}
+		s.close()
+		all = append(all, ms)
+	}
+	return slices.Min(all), nil
 }
 
 // park returns when n more runs wait, and the worker holds none.

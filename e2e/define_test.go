@@ -23,7 +23,7 @@ func TestDeclarativeWorkflows(t *testing.T) {
 			test func(*testing.T, *routed)
 		}{
 			{"tools", declaredTools}, {"hooks", declaredHooks}, {"bad hooks", badHooks}, {"subagents", declaredSubagents}, {"loops", loopsOfAgents},
-			{"sandbox", declaredSandbox}, {"mcp", declaredServers}, {"sessions", sessionsOfTurns}, {"pauses", parkedPauses},
+			{"sandbox", declaredSandbox}, {"mcp", declaredServers}, {"sessions", sessionsOfTurns}, {"pauses", parkedPauses}, {"workspaces", parkedWorkspaces},
 			{"support-agent", supportAgent}, {"ship-feature", shipFeature},
 		} {
 			t.Run(step.name, func(t *testing.T) {
@@ -137,6 +137,9 @@ func loopsOfAgents(t *testing.T, r *routed) {
 	matches(t, second.System, "Rhyme.")
 	equal(t, "loop events", fmt.Sprint(p.count("loop_verified"), p.count("loop_decided")), "2 2")
 	r.play(t, job{define: fmt.Sprintf(loop, `{ ...agent, id: "other" }`)}, say("first"), say(`{"pass":false,"feedback":"dull"}`)).failed("loop.invalid-agent", "keep its id")
+
+	p = r.play(t, job{define: fmt.Sprintf(loop, "agent")}, say("first"), say(`{"pass":false}`), say(`{"pass":true}`)).failed("loop.verify-failed", "feedback")
+	equal(t, "a retry, which asks the verifier again", r.ok("runs", "retry", p.run.GetId()), `"first"`)
 }
 
 func declaredSandbox(t *testing.T, r *routed) {
@@ -259,4 +262,16 @@ func parkedPauses(t *testing.T, r *routed) {
 	r.ok("cancel", turn.GetId())
 	r.awaitStatus(turn.GetId(), "cancelled")
 	equal(t, "open questions", len(s.get().GetPending()), 0)
+}
+
+func parkedWorkspaces(t *testing.T, r *routed) {
+	flow := newPkg(t, `"workspace": {"persist": ["keep"]}`, defineImports+`export default Chain({ id: "c", steps: [
+		node("write", (name) => { fs.mkdirSync("keep", { recursive: true }); fs.writeFileSync("keep/" + name, ""); fs.writeFileSync("own", name); return name; }),
+		node("list", () => [fs.readFileSync("own", "utf8"), ...fs.readdirSync("keep")].join(), { approval: (name) => name === "one" })] });`)
+	id := r.start(flow.Dir, "--input", `"one"`)
+	r.awaitParked(id, "awaiting_input")
+	equal(t, "a run meanwhile", r.output(flow.Slug, "--input", `"two"`), `"two,one,two"`)
+	r.respond(id, "", "approve")
+	equal(t, "the run that woke", string(r.await(id).Output), `"one,one,two"`)
+	equal(t, "a later run", r.output(flow.Slug, "--input", `"zero"`), `"zero,one,two,zero"`)
 }

@@ -25,6 +25,11 @@ func TestFlowsGiveTheirOutputs(t *testing.T) {
 			"eight at once, nested too": {`let now = 0, most = 0, full; const filled = new Promise((done) => full = done), five = () => [1, 2, 3, 4, 5];
 				const work = node("work", async () => { most = Math.max(most, ++now); if (now === 8) full(); await filled; await pause(10); now--; });
 				export default Chain({ id: "wide", steps: [Map({ id: "outer", over: five, each: Map({ id: "inner", over: five, each: work }) }), node("most", () => most)] });`, "", "8"},
+			"a step's writes outlast a pause": {`export default Chain({ id: "c", steps: [node("t", async (_, ctx) => {
+				await ctx.step("outer", () => ctx.step("inner", () => ctx.state.set("k", 1)));
+				const again = await (await import("@trestle/sdk")).step("same", () => 2);
+				await ctx.sleep(1);
+				return [ctx.state.entries(), again]; })] });`, "", `[[["k",1]],2]`},
 			"state, files and finished nodes outlast a crash": {`export default Chain({ id: "again", steps: [
 				node("first", (_, ctx) => { ctx.state.set("at", attempt()); fs.appendFileSync("log", "first;"); }),
 				node("cut", async (_, ctx) => { const key = await ctx.step("key", () => ctx.idempotencyKey); crash();
@@ -49,6 +54,9 @@ func TestFlowsFailWithACodeAndAPath(t *testing.T) {
 		{`node("t", () => secrets.get("KEY"))`, "tool.invalid-output", "holds the secret KEY", ""},
 		{`node("t", async (_, ctx) => ctx.state.set("k", await secrets.get("KEY")))`, "tool.invalid-output", "the state holds the secret KEY", ""},
 		{`node("t", (_, ctx) => ctx.waitFor("never", { timeout: 20 }))`, "tool.wait-timeout", "never", ""},
+		{`node("t", (_, ctx) => ctx.step("s", async () => { await pause(1); await ctx.approve("?"); }))`, "tool.invalid-context-call", "within ctx.step()", ""},
+		{`node("t", (_, ctx) => ctx.ask("?", { options: [1, 2] }))`, "tool.invalid-context-call", "lists of strings", ""},
+		{`Agent({ id: "b" }).before("turn", async () => ({ state: { k: await secrets.get("KEY") } }))`, "agent.failed", "holds the secret KEY", ""},
 		{`Switch({ id: "s", on: () => "x", cases: { y: one } })`, "switch.no-match", `"x"`, ""},
 		{`Switch({ id: "s", on: () => 1, cases: { y: one } })`, "fn.failed", "must return a string", ""},
 		{`Map({ id: "m", over: () => "x", each: one })`, "map.not-a-list", "must return an array", ""},
@@ -98,10 +106,23 @@ func TestAFlowNodeThatWasCutOffAsksAPerson(t *testing.T) {
 func TestARetryOfAFlowGoesOnAtTheNodeThatFailed(t *testing.T) {
 	bothModes(t, func(t *testing.T, c *client) {
 		p := c.play(t, job{define: `export default Chain({ id: "c", steps: [node("first", (_, ctx) => ctx.executionId),
-			node("second", (first, ctx) => { if (first === ctx.executionId) throw new Error("not yet"); return first; })] });`}).failed("tool.execution-failed", "not yet")
+			node("second", async (first, ctx) => {
+				const key = await ctx.step("charge", () => [ctx.idempotencyKey, ctx.executionId]);
+				if (first === ctx.executionId) throw new Error("not yet");
+				return key[0] === ctx.idempotencyKey && key[1] === first && ctx.redelivery && first;
+			})] });`}).failed("tool.execution-failed", "not yet")
 		again := decode[run](t, c.ok("runs", "retry", p.run.GetId(), "--json"))
 		equal(t, "the first run's node", string(c.await(again.ID).Output), `"`+p.run.GetId()+`"`)
 	})
+}
+
+func TestNoToolBeginsOnceABranchHasFailed(t *testing.T) {
+	t.Parallel()
+	p := sharedDev(t).play(t, job{define: `let fails; const failed = new Promise((done) => fails = done);
+		export default Parallel({ id: "p", branches: {
+			a: Chain({ id: "a", steps: [node("wait", () => failed.then(() => pause(25))), node("pay", () => console.log("paid"))] }),
+			b: node("b", () => { fails(); throw new Error("fraud"); }) } });`}).failed("tool.execution-failed", "fraud")
+	equal(t, "log", p.log(), "")
 }
 
 func TestCheckDrawsAFlow(t *testing.T) {

@@ -1,6 +1,7 @@
 // A tool's ctx. A pause ends the call: the worker waits, and then calls again
 // with the answers so far.
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { SANDBOX_TOOLS } from "../../src/define/build.js";
 import type { JsonValue } from "../../src/define/manifest.js";
 import type { SandboxTools, ToolExecutionContext } from "../../src/define/types.js";
@@ -33,8 +34,13 @@ export interface Invocation {
   /** The tool's own approval, if it had one. */
   approval?: Resume;
   answers?: (Resume & { timedOut?: boolean })[];
-  steps?: Record<string, { value?: unknown }>;
+  steps?: Record<string, { value?: unknown; state?: Record<string, JsonValue> }>;
 }
+
+/** Within a ctx.step(): its writes to the state, and those of the steps around it. */
+const stepWrites = new AsyncLocalStorage<Map<string, JsonValue>[]>();
+
+const isTexts = (given: unknown): boolean => given === undefined || (Array.isArray(given) && given.length > 0 && given.every(isText));
 
 function need(ok: boolean, message: string): void {
   if (!ok) throw new ToolError("tool.invalid-context-call", message);
@@ -62,6 +68,7 @@ export function contextOf(call: Invocation, signal: AbortSignal, ask: Ask): { ct
 
   // It never settles, so that no catch block can swallow a pause.
   async function pause(wanted: Pause): Promise<JsonValue> {
+    need(!stepWrites.getStore(), "a tool cannot pause within ctx.step(); pause before or after it");
     const answer = answers[asked++];
     if (!answer) {
       if (!pausing) void Promise.allSettled(running).then(() => stop(wanted));
@@ -84,7 +91,7 @@ export function contextOf(call: Invocation, signal: AbortSignal, ask: Ask): { ct
       set(key, value) {
         const copy = JSON.parse(toJson(`the state "${key}"`, value)) as JsonValue;
         state.set(key, copy);
-        writes.set(key, copy);
+        for (const log of [writes, ...(stepWrites.getStore() ?? [])]) log.set(key, copy);
       },
       entries: () => structuredClone([...state]),
     },
@@ -96,6 +103,7 @@ export function contextOf(call: Invocation, signal: AbortSignal, ask: Ask): { ct
     },
     async ask(prompt, options = {}) {
       need(isText(prompt) && unknownKeys(options, "options assignees").length === 0, "ctx.ask() takes a prompt, and the options options and assignees");
+      need(isTexts(options.options) && isTexts(options.assignees), "the options and the assignees of ctx.ask() must be lists of strings");
       return pause({ kind: "question", text: prompt, ...options });
     },
     async approve(prompt) {
@@ -115,10 +123,13 @@ export function contextOf(call: Invocation, signal: AbortSignal, ask: Ask): { ct
       need(isText(name) && !named.has(name), `each ctx.step() of a call needs a name of its own, and "${name}" is none`);
       named.add(name);
       const known = steps.get(name);
+      for (const [key, value] of Object.entries(known?.state ?? {})) ctx.state.set(key, value);
       if (known) return known.value as T;
-      if (pausing) return never; // Its result could not be recorded.
+      const [outer = [], own] = [stepWrites.getStore(), new Map<string, JsonValue>()];
+      if (pausing && outer.length === 0) return never; // Its result could not be recorded.
       const work = (async (): Promise<T> => {
-        const json = toJson(`the result of ctx.step("${name}")`, { value: await fn() });
+        const value = await stepWrites.run([...outer, own], fn);
+        const json = toJson(`the result of ctx.step("${name}")`, { value, state: Object.fromEntries(own) });
         await send("step", name, json);
         return (JSON.parse(json) as { value: T }).value;
       })();

@@ -21,7 +21,7 @@ func (h *host) interpret(call *hostv1.Call) work {
 		return refuse(err)
 	}
 	h.interpreter = flow.New(flow.Config{
-		Limits: h.Flows, LongSleep: h.LongSleep, Definition: d, Assignment: h.assignment, Team: h.team, Gate: h.askOnce, OnPark: h.reporter.Mute,
+		Limits: h.Flows, LongSleep: h.LongSleep, Definition: d, Assignment: h.assignment, Team: h.team, Gate: h.askOnce, OnPark: h.reporter.Mute, Workspace: h.workspace,
 		Cells: h.Pool.Sandbox(), Dirs: h.process.Dirs, Egress: h.rules, PackageDir: filepath.Join(h.process.Cell.Inside().Program, packageDir),
 		Program: func(ctx context.Context, tool *hostv1.ToolCall) (*hostv1.ToolResult, error) {
 			tool.CallId = call.GetId()

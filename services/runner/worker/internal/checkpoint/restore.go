@@ -71,8 +71,8 @@ func (k *Keeper) above(c *journalv1.Checkpoint) (dirs []string, lost bool) {
 
 // Restore makes c's directories exactly its snapshot, but for those that hold
 // newer work. Even with ErrOverwritten it has done that, and has put back the
-// paths that c created where nothing has taken their place.
-func (k *Keeper) Restore(ctx context.Context, c *journalv1.Checkpoint) error {
+// paths that c created where nothing has taken their place. It leaves spared paths alone.
+func (k *Keeper) Restore(ctx context.Context, c *journalv1.Checkpoint, spared ...string) error {
 	store, done, err := k.Vault.Open()
 	if err != nil {
 		return err
@@ -85,7 +85,7 @@ func (k *Keeper) Restore(ctx context.Context, c *journalv1.Checkpoint) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	newer, lost := k.above(c)
-	p := plan{dirs: c.GetDirectories(), spared: newer, want: m, disk: list(k.Root, c.GetDirectories()), placed: k.placed}
+	p := plan{dirs: c.GetDirectories(), spared: append(newer, spared...), want: m, disk: list(k.Root, c.GetDirectories()), placed: k.placed}
 	if lost {
 		p.created = c.GetCreated()
 	}

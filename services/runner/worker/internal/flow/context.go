@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"maps"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
@@ -39,7 +40,7 @@ func (c *invocation) runInProgram(ctx context.Context) (*response, error) {
 	}
 	in.running.Store(id, c)
 	defer in.running.Delete(id)
-	return in.ask(ctx, "run", c.entry.Scope(), request{address: c.tool.address, Input: c.input, Call: call})
+	return in.ask(ctx, "run", c.entry.Scope(fmt.Sprint(len(c.answers))), request{address: c.tool.address, Input: c.input, Call: call})
 }
 
 func (c *invocation) callID() string { return cmp.Or(c.use.ID, c.entry.id()) }

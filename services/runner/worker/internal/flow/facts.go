@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/journal"
 )
 
@@ -16,6 +17,8 @@ type fact struct {
 	Step    *step   `json:"step,omitempty"`
 	// Outcome ends the entry.
 	Outcome *outcome `json:"outcome,omitempty"`
+	// Failed follows an outcome that a retry of the run leaves out.
+	Failed bool `json:"failed,omitempty"`
 }
 
 // step is the result of a ctx.step().
@@ -79,13 +82,18 @@ func (e *entry) id() string { return journal.Hash(e.Key(), e.Begin().GetNonce())
 
 // note does not wait. Records are stored in order, so waiting for one is waiting for all before it.
 func (e *entry) note(f fact) journal.Stored {
-	_, stored := e.Note(string(encode(f)), false)
+	_, stored := e.Note(string(encode(f)), runnerv1.Omit_OMIT_UNSPECIFIED)
 	return stored
 }
 
-// end records an outcome. With fatal, a retry of the run does the work again.
-func (e *entry) end(o *outcome, fatal bool) {
-	o.position, _ = e.Note(string(encode(fact{Outcome: o})), fatal)
+func (e *entry) end(o *outcome) {
+	o.position, _ = e.Note(string(encode(fact{Outcome: o})), runnerv1.Omit_OMIT_UNSPECIFIED)
+}
+
+// endTurn records an outcome that fails the turn. A retry keeps the entry's key, steps and answers.
+func (e *entry) endTurn(o *outcome) {
+	e.Note(string(encode(fact{Outcome: o})), runnerv1.Omit_OMIT_RECORD)
+	e.note(fact{Failed: true})
 }
 
 // once returns the entry's recorded outcome, or else that of do, which is
@@ -96,7 +104,7 @@ func (e *entry) once(ctx context.Context, do func() (*outcome, error)) (*outcome
 	}
 	o, err := do()
 	if err == nil {
-		e.end(o, false)
+		e.end(o)
 	}
 	return o, err
 }

@@ -17,13 +17,35 @@ const tie = 50 * time.Millisecond
 
 var errSibling = fault.New(fault.Cancelled, "another branch has failed")
 
-type roomKey struct{}
+// share is a branch's part in its fan.
+type share struct {
+	outer  *share
+	leave  func()
+	failed *atomic.Bool
+}
+
+type shareKey struct{}
+
+func shareOf(ctx context.Context) *share {
+	s, _ := ctx.Value(shareKey{}).(*share)
+	return s
+}
 
 // makeRoom lets each enclosing fan start another branch, in place of one that has paused.
 func makeRoom(ctx context.Context) {
-	if leave, ok := ctx.Value(roomKey{}).(func()); ok {
-		leave()
+	for s := shareOf(ctx); s != nil; s = s.outer {
+		s.leave()
 	}
+}
+
+// proceed comes before a tool or a model call, neither of which may begin once another branch has failed.
+func proceed(ctx context.Context) error {
+	for s := shareOf(ctx); s != nil; s = s.outer {
+		if s.failed.Load() {
+			<-ctx.Done()
+		}
+	}
+	return context.Cause(ctx)
 }
 
 // fan runs n branches, in order and width at a time. One that fails cancels the others.
@@ -50,16 +72,17 @@ func (in *Interpreter) fan(ctx context.Context, n, width int, branch func(ctx co
 			break
 		}
 		leave := sync.OnceFunc(func() { <-room })
-		own, end := in.Team.Waits.Begin(context.WithValue(within, roomKey{}, func() { leave(); makeRoom(ctx) }), "")
+		own, end := in.Team.Waits.Begin(context.WithValue(within, shareKey{}, &share{shareOf(ctx), leave, &failed}), "")
 		left.Add(1)
 		in.parking.add(1)
 		branches.Go(func() {
 			defer done()
 			defer end()
 			defer leave()
-			if errs[i] = branch(own, i); errs[i] == nil || failed.Swap(true) && i > 0 {
+			if errs[i] = branch(own, i); errs[i] == nil || failed.Swap(true) {
 				return
 			}
+			in.parking.add(1) // The failure must go on, though the others may only wait.
 			if i > 0 {
 				select {
 				case <-within.Done():
@@ -71,6 +94,8 @@ func (in *Interpreter) fan(ctx context.Context, n, width int, branch func(ctx co
 	}
 	started()
 	done()
-	branches.Wait()
+	if branches.Wait(); failed.Load() {
+		in.parking.add(-1)
+	}
 	return cmp.Or(context.Cause(ctx), cmp.Or(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, errSibling) })...))
 }

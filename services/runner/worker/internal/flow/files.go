@@ -2,43 +2,61 @@ package flow
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/agent"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/journal"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/workspace"
 )
 
 // files keeps the workspace in step with the journal: whatever a recorded tool
 // wrote is in the last checkpoint.
 type files struct {
-	team *agent.Team
+	team      *agent.Team
+	workspace *workspace.Workspace
 	// stranded says that no other worker could restore them.
 	stranded atomic.Bool
 
 	mu     sync.Mutex
 	entry  *journal.Entry
 	watch  *checkpoint.Watch
+	last   *journalv1.Checkpoint
 	warned bool
 }
 
 func (f *files) restore(ctx context.Context) error {
 	f.entry = f.team.Journal.Named(kindFiles)
-	if past := f.entry.Past(); len(past) > 0 {
-		last := past[len(past)-1].GetCheckpoint()
-		if err := f.team.Files.Check(ctx, last); err != nil {
-			return fault.New(fault.RestoreFailed, "the turn cannot go on where it stopped: %v", err).WithHint("start it anew")
+	defer f.rewatch()
+	var spared []string
+	for _, record := range f.entry.Past() {
+		if spared = nil; record.GetCheckpoint() != nil {
+			f.last = record.GetCheckpoint()
+		} else {
+			spared = f.workspace.Selection()
 		}
-		if err := f.team.Files.Restore(ctx, last); err != nil {
-			return err
-		}
-		f.stranded.Store(last.GetDiskId() != "")
 	}
-	f.rewatch()
-	return nil
+	if f.last == nil || slices.Contains(spared, ".") {
+		return nil
+	}
+	if err := f.team.Files.Check(ctx, f.last); err != nil {
+		return fault.New(fault.RestoreFailed, "the turn cannot go on where it stopped: %v", err).WithHint("start it anew")
+	}
+	f.stranded.Store(f.last.GetDiskId() != "")
+	return f.team.Files.Restore(ctx, f.last, spared...)
+}
+
+// handOver saves what persists, and records that with no checkpoint. The next attempt
+// then takes those paths from the newest save, which other runs may have added to.
+func (f *files) handOver(ctx context.Context) {
+	if f.last != nil && f.workspace.Persists() && f.workspace.Save(ctx) == nil {
+		f.entry.Note("{}", runnerv1.Omit_OMIT_UNSPECIFIED)
+	}
 }
 
 func (f *files) rewatch() {
@@ -65,6 +83,7 @@ func (f *files) keep(ctx context.Context) error {
 		f.team.Emit(journal.Notice("FILES_NOT_KEPT", "The workspace cannot be kept, so the turn holds its process while it waits, and would not survive a crash: %s.", c.GetProblem()))
 	}
 	f.stranded.Store(c.GetSnapshot() == "" || c.GetDiskId() != "")
+	f.last = c
 	f.entry.Add(&journalv1.Record{Checkpoint: c, Kind: &journalv1.Record_FactJson{FactJson: "{}"}})
 	return nil
 }

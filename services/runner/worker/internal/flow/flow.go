@@ -22,6 +22,7 @@ import (
 	"github.com/trestle-run/trestle/services/runner/worker/internal/agent"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/egress"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sandbox"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/workspace"
 )
 
 // Limits are the operator's.
@@ -43,7 +44,8 @@ type Config struct {
 	// Gate asks the runner once.
 	Gate func(context.Context, *runnerv1.AskRequest) (*runnerv1.AskResponse, error)
 	// OnPark is called before the waits are given up.
-	OnPark func()
+	OnPark    func()
+	Workspace *workspace.Workspace
 	// Cells, Dirs and Egress make the cell of a sandbox().
 	Cells  sandbox.Sandbox
 	Dirs   sandbox.Dirs
@@ -74,7 +76,7 @@ type Interpreter struct {
 // New returns an Interpreter, whose Run may be called once.
 func New(c Config) *Interpreter {
 	in := &Interpreter{Config: c, seats: make(chan struct{}, c.Concurrency)}
-	in.files.team, in.servers.in = c.Team, in
+	in.files.team, in.files.workspace, in.servers.in = c.Team, c.Workspace, in
 	return in
 }
 
@@ -97,6 +99,7 @@ func (in *Interpreter) Run(ctx context.Context) (*runnerv1.Outcome, error) {
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	case parked != nil:
+		in.files.handOver(ctx)
 		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Parked{Parked: parked}}, nil
 	case f != nil:
 		outcome.Kind = &runnerv1.Outcome_Failure{Failure: f.proto()}

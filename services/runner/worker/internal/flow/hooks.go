@@ -89,6 +89,11 @@ func hooks[T interface{ blocks() *string }](ctx context.Context, t *turn, point 
 		} else if resp.Error != nil {
 			return nil, recode(resp.Error, "configuration.invalid")
 		}
+		var written []struct{ State json.RawMessage }
+		_ = json.Unmarshal(resp.Value, &written) // read refuses what has another shape.
+		if f := t.in.secretIn("the state from a hook", encode(written), "configuration.invalid"); f != nil {
+			return nil, f
+		}
 		resp.Value = t.in.mask(resp.Value)
 		return &resp.outcome, accepting(read)(&resp.outcome)
 	})

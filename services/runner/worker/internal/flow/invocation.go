@@ -73,8 +73,11 @@ func (c *invocation) settle(ctx context.Context) (*outcome, error) {
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	c.clean(o)
-	c.entry.end(o, c.turn == nil && (o.Error != nil || o.Denied != ""))
+	if c.clean(o); c.turn == nil && (o.Error != nil || o.Denied != "") {
+		c.entry.endTurn(o)
+	} else {
+		c.entry.end(o)
+	}
 	return o, nil
 }
 
@@ -101,6 +104,11 @@ func (c *invocation) apply(f fact) {
 	switch {
 	case f.Started:
 		c.running = true
+	case f.Failed:
+		c.running, c.redelivery = false, c.running
+		if n := len(c.answers); n > 0 && c.answers[n-1].TimedOut {
+			c.answers = c.answers[:n-1]
+		}
 	case f.Step != nil:
 		c.steps[f.Step.Name] = f.Step.Result
 	case f.Pause != nil:
@@ -126,7 +134,9 @@ func (c *invocation) record(f fact) journal.Stored {
 
 func (c *invocation) carryOut(ctx context.Context) (*outcome, error) {
 	t, err := c.tool.traits(ctx)
-	if err != nil {
+	if c.running && failureOf(err) != nil {
+		return nil, outcomeUnknown() // Which matters more than that its server is down.
+	} else if err != nil {
 		return nil, err
 	}
 	if len(c.entry.past) == 0 {
@@ -207,7 +217,7 @@ func (c *invocation) cutOff(ctx context.Context, t traits) (*outcome, error) {
 	if c.turn == nil {
 		return nil, c.pause(ctx, &pause{
 			Kind: question, Purpose: forRerun, Options: []string{"retry", "fail"},
-			Text: c.path + " was cut off by a restart, and may or may not have had its effects. Run it again, or fail the turn?",
+			Text: c.path + " was cut off, and may or may not have had its effects. Run it again, or fail the turn?",
 		})
 	}
 	c.in.Team.Emit(journal.Notice("CALL_CUT_OFF", "A call of %s by %s was cut off. It is not run again: the model is told that its outcome is unknown.", c.tool.Name, c.path))
@@ -215,7 +225,7 @@ func (c *invocation) cutOff(ctx context.Context, t traits) (*outcome, error) {
 }
 
 func outcomeUnknown() *failure {
-	return fail("tool.outcome-unknown", "the call was interrupted by a restart, and its outcome is unknown").hint("check what it did, and repeat it if it is still needed")
+	return fail("tool.outcome-unknown", "the call was interrupted, and its outcome is unknown").hint("check what it did, and repeat it if it is still needed")
 }
 
 // runOnce runs the tool up to its end, or its next pause.
@@ -227,7 +237,7 @@ func (c *invocation) runOnce(ctx context.Context, t traits) (resp *response, err
 		}
 		defer leave()
 	}
-	if err := cmp.Or(context.Cause(ctx), c.in.Team.BeforeModel(ctx)); err != nil {
+	if err := cmp.Or(c.in.Team.BeforeModel(ctx), proceed(ctx)); err != nil {
 		return nil, err
 	}
 	if err := c.record(fact{Started: true})(ctx); err != nil {

@@ -24,15 +24,17 @@ func readVerdict(value json.RawMessage) (v verdict, _ *failure) {
 	return v, nil
 }
 
+func checkVerdict(value json.RawMessage) *failure {
+	_, f := readVerdict(value)
+	return f
+}
+
 // verifyTool is a Loop's verify function, which has a tool's context and may be run again.
 func (in *Interpreter) verifyTool(p place) *tool {
 	return &tool{
 		Tool: definition.Tool{Name: "verify"}, address: address{At: p.at[:len(p.at)-2], Fn: "verify"},
 		traits: func(context.Context) (traits, error) { return traits{Effects: "idempotent"}, nil },
-		accept: func(value json.RawMessage) *failure {
-			_, f := readVerdict(value)
-			return f
-		},
+		accept: checkVerdict,
 	}
 }
 

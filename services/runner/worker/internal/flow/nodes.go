@@ -66,7 +66,7 @@ func (in *Interpreter) node(ctx context.Context, n *definition.Node, p place, va
 		return output, err
 	}
 	if in.Team.Emit(&runnerv1.Event{Kind: &runnerv1.Event_NodeEnded{NodeEnded: ended}}); err == nil {
-		e.end(new(outcome), false)
+		e.end(new(outcome))
 	}
 	return output, err
 }
@@ -123,9 +123,11 @@ func (in *Interpreter) agentNode(ctx context.Context, n *definition.Node, p plac
 	if p.variant != nil {
 		s.manifest = p.variant
 	}
-	if !p.verifier {
-		s.thread = in.memory.thread(p.path)
+	if p.verifier {
+		s.accept = checkVerdict
+		return in.turn(ctx, s, value)
 	}
+	s.thread = in.memory.thread(p.path)
 	output, err := in.turn(ctx, s, value)
 	return output, recode(err, "agent.failed")
 }

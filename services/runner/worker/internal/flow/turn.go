@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/definition"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/agent"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/journal"
@@ -23,6 +24,8 @@ type speaker struct {
 	// nothing is recalled after something that had to be done afresh.
 	scope  string
 	thread *thread
+	// accept, if set, checks the output.
+	accept func(json.RawMessage) *failure
 	// parent is the call that started a subagent.
 	parent *invocation
 }
@@ -66,11 +69,16 @@ func (t *turn) run(ctx context.Context, message json.RawMessage) (json.RawMessag
 		e.note(fact{Started: true})
 	}
 	output, err := t.steps(ctx)
+	if err == nil && t.accept != nil {
+		if f := t.accept(output); f != nil {
+			err = t.blameReply(ctx, f)
+		}
+	}
 	if talk.End(ctx, err, e.ended != nil); err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	if t.thread.history = talk.Transcript(); e.ended == nil {
-		e.end(new(outcome), false)
+		e.end(new(outcome))
 	}
 	return output, nil
 }
@@ -144,6 +152,9 @@ func (t *turn) callModel(ctx context.Context) error {
 			return nil, err
 		}
 		defer leave()
+		if err := proceed(ctx); err != nil {
+			return nil, err
+		}
 		return new(outcome), t.talk.Step(ctx, t.reply.Entry, t.instructions(), t.offered())
 	})
 	return t.blameReply(ctx, err)
@@ -152,7 +163,7 @@ func (t *turn) callModel(ctx context.Context) error {
 // blameReply has a retry of the run ask the model again, if its reply was at fault.
 func (t *turn) blameReply(ctx context.Context, err error) error {
 	if failureOf(err) != nil && ctx.Err() == nil {
-		t.reply.Note("{}", true)
+		t.reply.Note("{}", runnerv1.Omit_OMIT_ENTRY)
 	}
 	return err
 }

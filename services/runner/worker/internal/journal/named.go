@@ -18,13 +18,8 @@ func (j *Journal) Named(kind string, name ...string) *Entry {
 	return e
 }
 
-// Note records a fact, and returns its position, or 0 if it was left out. With
-// failed, a retry of the run gets nothing of the entry.
-func (e *Entry) Note(factJSON string, failed bool) (int64, Stored) {
-	omit := runnerv1.Omit_OMIT_UNSPECIFIED
-	if failed {
-		omit = runnerv1.Omit_OMIT_ENTRY
-	}
+// Note records a fact, and returns its position, or 0 if it was left out.
+func (e *Entry) Note(factJSON string, omit runnerv1.Omit) (int64, Stored) {
 	return e.add(&journalv1.Record{Kind: &journalv1.Record_FactJson{FactJson: factJSON}}, omit)
 }
 

@@ -29,7 +29,7 @@ func (w *Workspace) Finish(ctx context.Context) error { return w.save(ctx, true)
 func (w *Workspace) save(ctx context.Context, last bool) (err error) {
 	w.saving.Lock()
 	defer w.saving.Unlock()
-	selection := w.selection()
+	selection := w.Selection()
 	if len(selection) == 0 {
 		return nil
 	}

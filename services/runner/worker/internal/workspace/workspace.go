@@ -89,7 +89,7 @@ func (w *Workspace) restore(ctx context.Context) (err error) {
 	w.tree, w.stored = snapshot.Empty(), nil
 	digest := w.head.GetSnapshot()
 	switch {
-	case digest == "" && !retry, len(w.selection()) == 0 && !retry:
+	case digest == "" && !retry, len(w.Selection()) == 0 && !retry:
 		return nil
 	case digest != "" && w.head.GetDiskId() != w.keeper.Disk.ID():
 		return fault.New(fault.Conflict, "it was saved before the workflow moved between the platform's workers and self-hosted ones").
@@ -174,9 +174,10 @@ func (w *Workspace) memories() []string {
 }
 
 // Persists reports whether there is anything to save.
-func (w *Workspace) Persists() bool { return len(w.selection()) > 0 }
+func (w *Workspace) Persists() bool { return len(w.Selection()) > 0 }
 
-func (w *Workspace) selection() snapshot.Selection {
+// Selection is what is saved.
+func (w *Workspace) Selection() snapshot.Selection {
 	if w.persist.All {
 		return snapshot.Everything
 	}
