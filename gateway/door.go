@@ -43,7 +43,7 @@ func newDoor(perSecond int, auth grpc.ClientConnInterface) *door {
 func (d *door) guard(p proxy) http.Handler {
 	next := p.handler()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		token := rpc.ParseBearer(r.Header.Get("Authorization"))
+		token := tokenOf(r)
 		ctx := rpc.WithToken(r.Context(), token)
 		var refusal *fault.Error
 		switch {

@@ -21,6 +21,7 @@ import (
 	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
 	"google.golang.org/grpc"
 
+	"github.com/trestle-run/trestle/gateway/dashboard"
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	"github.com/trestle-run/trestle/internal/fault"
@@ -53,6 +54,7 @@ type Gateway struct {
 	// Mux takes routes beside the API's.
 	Mux      *http.ServeMux
 	server   *http.Server
+	signIn   signIn
 	draining context.Context
 	drain    context.CancelFunc
 }
@@ -120,6 +122,11 @@ func (g *Gateway) route(services map[string]grpc.ClientConnInterface, door *door
 		g.Mux.Handle("GET "+path, issuer{authv1.NewCredentialServiceClient(services[rpc.Auth]), door})
 	}
 	g.Mux.Handle("/mcp/v1", otelhttp.NewHandler(mcpHandler(services, door), "/mcp/v1", otelhttp.WithServerName(rpc.Gateway)))
+	g.signIn.door = door
+	for _, route := range []string{"POST /sign-in", "DELETE /sign-in"} {
+		g.Mux.Handle(route, http.NewCrossOriginProtection().Handler(&g.signIn))
+	}
+	dashboard.Route(g.Mux)
 	small := connect.WithReadMaxBytes(64 << 10)
 	reflector := grpcreflect.NewStaticReflector(slices.Compact(names)...)
 	g.Mux.Handle(grpcreflect.NewHandlerV1(reflector, small))

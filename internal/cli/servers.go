@@ -71,9 +71,9 @@ func devCommand() *cobra.Command {
 				return err
 			}
 			defer exporters.Flush()
-			return embedded.Dev(cmd.Context(), config, exporters.Metrics, log, func(s embedded.Server) {
-				note("Trestle is ready at %s\nCommands find it by themselves. For other clients, the key is in %s.",
-					s.URL, filepath.Join(config.DataDir, "server.json"))
+			return embedded.Dev(cmd.Context(), config, exporters.Metrics, log, func(url, signInURL string) {
+				note("Trestle is ready at %s\nCommands find it by themselves. For other clients, the key is in %s.\nDashboard: %s",
+					url, filepath.Join(config.DataDir, "server.json"), signInURL)
 			})
 		}
 	})

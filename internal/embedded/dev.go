@@ -64,7 +64,7 @@ func FindDev(dataDir string) (Server, bool) {
 }
 
 // Dev serves with a worker until ctx ends, and calls ready once runs can start.
-func Dev(ctx context.Context, c Config, metrics http.Handler, log *slog.Logger, ready func(Server)) error {
+func Dev(ctx context.Context, c Config, metrics http.Handler, log *slog.Logger, ready func(url, signInURL string)) error {
 	unlock, err := lockServer(ctx, c.DataDir)
 	if err != nil {
 		return err
@@ -96,7 +96,7 @@ func Dev(ctx context.Context, c Config, metrics http.Handler, log *slog.Logger, 
 	case <-w.Online():
 	}
 	p.Serve()
-	ready(server)
+	ready(p.URL, p.URL+p.Gateway.SignInPath(p.Token))
 	return <-stopped
 }
 

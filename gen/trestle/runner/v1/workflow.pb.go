@@ -321,7 +321,11 @@ func (x *DeployWorkflowResponse) GetChanged() bool {
 type GetWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A slug or an ID.
-	Workflow      string `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
+	Workflow string `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
+	// The version whose descriptor, README and definition to give. 0 means the current one.
+	Version uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// Also gives the README as HTML.
+	RenderReadme  bool `protobuf:"varint,3,opt,name=render_readme,json=renderReadme,proto3" json:"render_readme,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -363,6 +367,20 @@ func (x *GetWorkflowRequest) GetWorkflow() string {
 	return ""
 }
 
+func (x *GetWorkflowRequest) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *GetWorkflowRequest) GetRenderReadme() bool {
+	if x != nil {
+		return x.RenderReadme
+	}
+	return false
+}
+
 // GetWorkflowResponse is everything about a workflow.
 type GetWorkflowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -378,8 +396,10 @@ type GetWorkflowResponse struct {
 	Schedules []*Schedule `protobuf:"bytes,5,rep,name=schedules,proto3" json:"schedules,omitempty"`
 	// For a declarative one: {"agent": manifest}, or {"workflow": manifest, "agents": {id: manifest}}.
 	DefinitionJson string `protobuf:"bytes,6,opt,name=definition_json,json=definitionJson,proto3" json:"definition_json,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// If asked for: the first 128 KiB of the README, rendered without its own HTML or script links.
+	ReadmeHtml    string `protobuf:"bytes,7,opt,name=readme_html,json=readmeHtml,proto3" json:"readme_html,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetWorkflowResponse) Reset() {
@@ -450,6 +470,13 @@ func (x *GetWorkflowResponse) GetSchedules() []*Schedule {
 func (x *GetWorkflowResponse) GetDefinitionJson() string {
 	if x != nil {
 		return x.DefinitionJson
+	}
+	return ""
+}
+
+func (x *GetWorkflowResponse) GetReadmeHtml() string {
+	if x != nil {
+		return x.ReadmeHtml
 	}
 	return ""
 }
@@ -774,16 +801,20 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\bcatch_up\x18\x02 \x01(\x0e2\x1a.trestle.runner.v1.CatchUpB\b\xbaH\x05\x82\x01\x02\x10\x01R\acatchUp\"k\n" +
 	"\x16DeployWorkflowResponse\x127\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x1b.trestle.runner.v1.WorkflowR\bworkflow\x12\x18\n" +
-	"\achanged\x18\x02 \x01(\bR\achanged\"N\n" +
+	"\achanged\x18\x02 \x01(\bR\achanged\"\x8d\x01\n" +
 	"\x12GetWorkflowRequest\x128\n" +
-	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\"\xab\x02\n" +
+	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\rR\aversion\x12#\n" +
+	"\rrender_readme\x18\x03 \x01(\bR\frenderReadme\"\xcc\x02\n" +
 	"\x13GetWorkflowResponse\x127\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x1b.trestle.runner.v1.WorkflowR\bworkflow\x12'\n" +
 	"\x0fdescriptor_json\x18\x02 \x01(\tR\x0edescriptorJson\x12\x16\n" +
 	"\x06readme\x18\x03 \x01(\tR\x06readme\x126\n" +
 	"\bversions\x18\x04 \x03(\v2\x1a.trestle.runner.v1.VersionR\bversions\x129\n" +
 	"\tschedules\x18\x05 \x03(\v2\x1b.trestle.runner.v1.ScheduleR\tschedules\x12'\n" +
-	"\x0fdefinition_json\x18\x06 \x01(\tR\x0edefinitionJson\"z\n" +
+	"\x0fdefinition_json\x18\x06 \x01(\tR\x0edefinitionJson\x12\x1f\n" +
+	"\vreadme_html\x18\a \x01(\tR\n" +
+	"readmeHtml\"z\n" +
 	"\x14ListWorkflowsRequest\x12%\n" +
 	"\tpage_size\x18\x01 \x01(\rB\b\xbaH\x05*\x03\x18\xe8\aR\bpageSize\x12;\n" +
 	"\n" +

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
@@ -63,11 +64,21 @@ func (s *Server) GetWorkflow(ctx context.Context, req *runnerv1.GetWorkflowReque
 	if err != nil {
 		return nil, err
 	}
+	resp := &runnerv1.GetWorkflowResponse{Workflow: workflowProto(w, v)}
+	if req.GetVersion() > w.Version {
+		return nil, fault.New(fault.NotFound, "%s has no version %d; its newest is %d", w.Slug, req.GetVersion(), w.Version)
+	}
+	if v, err = s.Store.Version(ctx, w.ID, cmp.Or(req.GetVersion(), w.Version)); err != nil {
+		return nil, err
+	}
 	described, err := s.describe(ctx, v.PackageDigest)
 	if err != nil {
 		return nil, err
 	}
-	resp := &runnerv1.GetWorkflowResponse{Workflow: workflowProto(w, v), DescriptorJson: v.DescriptorJSON, Readme: described.GetReadme(), DefinitionJson: described.GetDefinitionJson()}
+	resp.DescriptorJson, resp.Readme, resp.DefinitionJson = v.DescriptorJSON, described.GetReadme(), described.GetDefinitionJson()
+	if req.GetRenderReadme() {
+		resp.ReadmeHtml = render(resp.GetReadme())
+	}
 	schedules, err := s.ListSchedules(ctx, &runnerv1.ListSchedulesRequest{Workflow: w.ID})
 	if err != nil {
 		return nil, err

@@ -1,0 +1,143 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/trestle-run/trestle/internal/chromium"
+)
+
+// visitor is a person at the dashboard, in a real Chromium.
+type visitor struct {
+	t                   *testing.T
+	browser             *chromium.Chromium
+	tab, url, downloads string
+}
+
+// visit fails its test if a page throws, or does what its policy forbids.
+func visit(t *testing.T, url string) *visitor {
+	path, err := chromium.Find("")
+	must(t, err)
+	dir, err := os.MkdirTemp(scratch, "visitor-")
+	must(t, err)
+	var complaints sync.Map
+	browser, err := chromium.Start(t.Context(), path, dir, func(e chromium.Event) {
+		if e.Method == "Runtime.exceptionThrown" || e.Method == "Log.entryAdded" && strings.Contains(string(e.Params), `"source":"security"`) {
+			complaints.Store(string(e.Params), true)
+		}
+	})
+	must(t, err)
+	t.Cleanup(func() {
+		browser.Close()
+		for complaint := range complaints.Range {
+			t.Errorf("the page complained: %.1000s", complaint)
+		}
+	})
+	v := &visitor{t: t, browser: browser, url: url, downloads: t.TempDir()}
+	var page struct{ TargetID, SessionID string }
+	v.call("Browser.setDownloadBehavior", chromium.Args{"behavior": "allow", "downloadPath": v.downloads}, nil)
+	v.call("Target.createTarget", chromium.Args{"url": "about:blank"}, &page)
+	v.call("Target.attachToTarget", chromium.Args{"targetId": page.TargetID, "flatten": true}, &page)
+	v.tab = page.SessionID
+	v.call("Security.setIgnoreCertificateErrors", chromium.Args{"ignore": true}, nil) // The mesh's own authority.
+	v.call("Runtime.enable", nil, nil)
+	v.call("Log.enable", nil, nil)
+	v.resize(1280, 800)
+	return v
+}
+
+func (v *visitor) call(method string, args chromium.Args, result any) {
+	v.t.Helper()
+	must(v.t, v.browser.Call(bounded(v.t), v.tab, method, args, result))
+}
+
+func (v *visitor) resize(width, height int) {
+	v.call("Emulation.setDeviceMetricsOverride", chromium.Args{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false}, nil)
+}
+
+// eval returns the JSON of an expression's value, or nothing if it throws.
+func (v *visitor) eval(format string, args ...any) string {
+	var got struct {
+		Result struct{ Value json.RawMessage }
+	}
+	_ = v.browser.Call(bounded(v.t), v.tab, "Runtime.evaluate", chromium.Args{"expression": fmt.Sprintf(format, args...), "returnByValue": true, "awaitPromise": true}, &got)
+	return string(got.Result.Value)
+}
+
+func (v *visitor) until(what, format string, args ...any) (value string) {
+	v.t.Helper()
+	for deadline := time.Now().Add(patience / 6); ; time.Sleep(25 * time.Millisecond) {
+		if value = v.eval(format, args...); value != "" && value != "false" && value != "null" {
+			return value
+		} else if time.Now().After(deadline) {
+			v.t.Fatalf("gave up waiting for %s; the page says %.3000s", what, v.eval("document.body.innerText"))
+		}
+	}
+}
+
+func (v *visitor) open(page string, sees ...string) {
+	v.t.Helper()
+	v.call("Page.navigate", chromium.Args{"url": v.url + "/#/" + page}, nil)
+	v.sees(sees...)
+}
+
+func (v *visitor) sees(texts ...string) {
+	v.t.Helper()
+	for _, text := range texts {
+		v.until(text, `!document.querySelector("main").ariaBusy && document.body.innerText.includes(%q)`, text)
+	}
+}
+
+// reach gives the focus to the control that a label begins, as the Tab key would.
+func (v *visitor) reach(label string) {
+	v.t.Helper()
+	v.until(label, `(() => {
+		const all = [...(document.querySelector("dialog") ?? document).querySelectorAll("a, button, summary, label")].filter((e) => e.checkVisibility());
+		const found = all.findLast((e) => e.innerText.trim() === %[1]q) ?? all.find((e) => e.innerText.trim().startsWith(%[1]q)), control = found?.control ?? found;
+		return control?.focus(), !document.querySelector("main").ariaBusy && control?.tabIndex === 0 && document.activeElement === control;
+	})()`, label)
+}
+
+// press uses the keyboard alone.
+func (v *visitor) press(label string) {
+	v.t.Helper()
+	v.reach(label)
+	for _, kind := range []string{"keyDown", "keyUp"} {
+		v.call("Input.dispatchKeyEvent", chromium.Args{"type": kind, "key": "Enter", "windowsVirtualKeyCode": 13, "text": "\r"}, nil)
+	}
+}
+
+func (v *visitor) write(label, text string) {
+	v.t.Helper()
+	v.reach(label)
+	v.eval("document.activeElement.select()")
+	v.call("Input.insertText", chromium.Args{"text": text}, nil)
+}
+
+func (v *visitor) signIn(key string) {
+	v.t.Helper()
+	v.open("", "Sign in")
+	v.write("API key", key)
+	v.press("Sign in")
+	v.sees("Sign out")
+}
+
+// look checks that the page fits a phone. With SCREENSHOTS naming a directory, it saves both sizes there.
+func (v *visitor) look(name string) {
+	v.t.Helper()
+	for _, size := range [][2]int{{390, 800}, {1280, 800}} {
+		v.resize(size[0], size[1])
+		equal(v.t, "the width of "+name, v.eval("document.documentElement.scrollWidth <= innerWidth"), "true")
+		if dir := os.Getenv("SCREENSHOTS"); dir != "" {
+			var shot struct{ Data []byte }
+			v.call("Page.captureScreenshot", nil, &shot)
+			must(v.t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%s-%d.png", name, size[0])), shot.Data, 0o644))
+		}
+	}
+}

@@ -1,0 +1,80 @@
+// Elements are made only here, and a string only ever becomes a text node.
+
+export type Child = Node | string | number | false | null | undefined | readonly Child[];
+
+function flatten(children: readonly Child[]): (Node | string)[] {
+  return children.flatMap((child) => {
+    if (child instanceof Node) return [child];
+    if (typeof child === "string" || typeof child === "number") return [String(child)];
+    return child ? flatten(child) : [];
+  });
+}
+
+/** Replaces what an element holds. */
+export function fill<E extends Element>(element: E, ...children: Child[]): E {
+  element.replaceChildren(...flatten(children));
+  return element;
+}
+
+/** Makes an element with classes and children. */
+export function h<Tag extends keyof HTMLElementTagNameMap>(tag: Tag, className = "", ...children: Child[]): HTMLElementTagNameMap[Tag] {
+  const element = document.createElement(tag);
+  if (className) element.className = className;
+  return fill(element, children);
+}
+
+/** Sets an element's properties. */
+export const set = <E extends HTMLElement>(element: E, properties: Partial<E>): E => Object.assign(element, properties);
+
+/** The address of a page. */
+export function address(parts: string[], query: Record<string, string> = {}): string {
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
+  return `#/${parts.map(encodeURIComponent).join("/")}${given && "?"}${given}`;
+}
+
+export const link = (parts: string[], ...children: Child[]): HTMLAnchorElement => set(h("a", "", children), { href: address(parts) });
+
+/** What a page is given. */
+export interface Route {
+  parts: string[];
+  query: URLSearchParams;
+  /** Ends when the user leaves the page. */
+  signal: AbortSignal;
+  /** Draws the page anew. */
+  reload: () => void;
+}
+
+/** Resolves after a time, or as soon as the signal ends. */
+export function delay(ms: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const end = (): void => {
+      signal.removeEventListener("abort", end);
+      resolve();
+    };
+    signal.addEventListener("abort", end);
+    setTimeout(end, ms);
+  });
+}
+
+/** Repeats some work while the page is in view. A failure waits for the next round. */
+export function poll(signal: AbortSignal, ms: number, work: () => Promise<unknown>): void {
+  void (async () => {
+    for (;;) {
+      await delay(ms, signal);
+      if (signal.aborted) return;
+      if (!document.hidden) await work().catch(() => undefined);
+    }
+  })();
+}
+
+/** An element that is drawn again only when its data has changed, so that focus and selections last. */
+export function region<Data>(draw: (data: Data) => Child): { element: HTMLElement; show: (data: Data) => void } {
+  const element = h("div");
+  let shown: string | undefined;
+  const show = (data: Data): void => {
+    const text = JSON.stringify(data);
+    if (text !== shown) fill(element, draw(data));
+    shown = text;
+  };
+  return { element, show };
+}

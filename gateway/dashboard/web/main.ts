@@ -1,0 +1,89 @@
+// The frame around the pages, and the way to them.
+
+import { call, signedIn, signIn, signOut } from "./api.js";
+import { address, fill, h, link, poll, set, type Child, type Route } from "./dom.js";
+import { words } from "./format.js";
+import { inboxPage, openGates } from "./inbox.js";
+import { runPage } from "./run.js";
+import { runsPage } from "./runs.js";
+import { settingsPage } from "./settings.js";
+import { usagePage } from "./usage.js";
+import { button, code, empty, form, heading, input, problem } from "./widgets.js";
+import { workflowPage, workflowsPage } from "./workflows.js";
+
+const PAGES = new Map<string, (route: Route) => Promise<Child>>([
+  ["workflows", (route) => (route.parts[1] ? workflowPage(route) : workflowsPage(route))],
+  ["runs", (route) => (route.parts[1] ? runPage(route) : runsPage(route))],
+  ["inbox", inboxPage],
+  ["usage", usagePage],
+  ["settings", settingsPage],
+]);
+
+const THEME = "trestle.theme";
+const main = set(h("main"), { tabIndex: -1 });
+const [pages, waiting, who] = [set(h("nav"), { ariaLabel: "Pages" }), h("span", "count"), h("span", "who")];
+let leaving = new AbortController();
+
+function switchTheme(): void {
+  const dark = (localStorage.getItem(THEME) ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) === "dark";
+  localStorage.setItem(THEME, (document.documentElement.style.colorScheme = dark ? "light" : "dark"));
+}
+
+const leave = button("Sign out", () => signOut().finally(show));
+const top = h("header", "top", link([], set(h("img"), { src: "/dashboard/icon.svg", alt: "" }), "Trestle"), pages, h("div", "row", who, button("Theme", switchTheme), leave));
+
+function signInPage(why?: unknown): HTMLElement {
+  const key = input("API key", "key", { type: "password", required: true, autocomplete: "current-password" });
+  return h(
+    "div",
+    "card narrow",
+    heading("Sign in"),
+    why !== undefined && problem(why),
+    form("Sign in", key, (given) => signIn({ key: given["key"] ?? "" }).then(show)),
+    h("p", "quiet", "Make a key with ", code("trestle keys create NAME"), "."),
+  );
+}
+
+async function introduce(signal: AbortSignal): Promise<void> {
+  const countGates = async (): Promise<unknown> => fill(waiting, (await openGates("", signal)).length || "");
+  poll(signal, 5000, countGates);
+  const [{ key, orgName }] = await Promise.all([call<{ key: { role: string }; orgName: string }>("auth.Key/WhoAmI", {}, signal), countGates()]);
+  fill(who, `${orgName ?? ""} · ${words(key?.role)}`);
+}
+
+async function content(signal: AbortSignal): Promise<Child> {
+  const [path = "", query] = location.hash.replace(/^#\/?/, "").split("?");
+  const parts = (path || "workflows").split("/").map(decodeURIComponent);
+  if (parts[0] === "ticket") {
+    history.replaceState(null, "", address([])); // Out of the history.
+    const known = signedIn() && (await call("auth.Key/WhoAmI").catch(() => undefined));
+    const refusal: unknown = known ? undefined : await signIn({ ticket: parts[1] ?? "" }).catch((error: unknown) => error);
+    return refusal ? signInPage(refusal) : content(signal);
+  }
+  const links = [...PAGES.keys()].map((name) => set(link([name], name, name === "inbox" && waiting), { ariaCurrent: name === parts[0] ? "page" : null }));
+  fill(pages, signedIn() && links);
+  leave.hidden = who.hidden = !signedIn();
+  if (!signedIn()) return signInPage();
+  introduce(signal).catch(() => undefined); // The page says what is wrong.
+  const page = PAGES.get(parts[0] ?? "");
+  return page ? page({ parts, query: new URLSearchParams(query), signal, reload: show }) : [heading("Not found"), empty("There is no such page.")];
+}
+
+function show(): void {
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  main.ariaBusy = "true";
+  void content(signal)
+    .catch((error: unknown) => [heading("This page cannot be shown"), problem(error), button("Try again", show)])
+    .then((children) => {
+      if (signal.aborted) return;
+      fill(main, children).focus({ preventScroll: true });
+      main.ariaBusy = null;
+    });
+}
+
+document.documentElement.style.colorScheme = localStorage.getItem(THEME) ?? "";
+leave.hidden = true;
+fill(document.body, top, main);
+addEventListener("hashchange", show);
+show();

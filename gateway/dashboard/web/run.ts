@@ -1,0 +1,132 @@
+// A run's page. Its events stream into a Story; the rest is read again when they tell of a change.
+
+import { ApiError, call, stream } from "./api.js";
+import { conversation } from "./conversation.js";
+import { address, delay, fill, h, link, poll, region, set, type Child, type Route } from "./dom.js";
+import { cost, count, time, tokens, took } from "./format.js";
+import { gateCards, openGates } from "./inbox.js";
+import { artifactsPanel, childrenPanel, graphPanel, resultPanel, screens } from "./run-panels.js";
+import { Story } from "./story.js";
+import { logPanel, timeline, type Panel } from "./timeline.js";
+import type { Run, RunEvent } from "./types.js";
+import { badge, button, code, failure, heading, problem } from "./widgets.js";
+
+const CHANNELS = ["LIFECYCLE", "PHASE", "OUTPUT", "LOG", "AGENT"].map((name) => `CHANNEL_${name}`);
+
+function summary(run: Run): Child {
+  const { id, usage } = run;
+  const retry = (latest: boolean) => async (): Promise<void> => {
+    location.hash = address(["runs", (await call<{ run: Run }>("runner.Run/RetryRun", { id, latest })).run?.id ?? ""]);
+  };
+  const other = (runId?: string): Child => runId && link(["runs", runId], code(runId));
+  const facts: [string, Child][] = [
+    ["Workflow", [link(["workflows", run.workflow], run.workflow), `, version ${run.workflowVersion}`]],
+    ["Environment", run.environment ?? "base"],
+    ["Created", time(run.createTime)],
+    ["Took", took(run)],
+    ["Attempt", (run.attempt ?? 0) > 1 && run.attempt],
+    ["Model calls", usage?.modelCalls && count(usage.modelCalls) + (run.scripted ? ", scripted" : "")],
+    ["Tokens", tokens(usage) > 0 && `${count(usage?.inputTokens)} in, ${count(usage?.outputTokens)} out`],
+    ["Cost", tokens(usage) > 0 && cost(usage)],
+    ["Parent", other(run.parentRunId)],
+    ["Retry of", other(run.retryOfRunId)],
+    ["Queued behind", other(run.behindRunId)],
+    ["Session", run.sessionId && set(h("a", "", "All its turns"), { href: address(["runs"], { session: run.sessionId }) })],
+  ];
+  const actions = [
+    !run.endTime && button("Cancel run", () => call("runner.Run/CancelRun", { id }), "The run stops, and what it is doing is cut off."),
+    run.status === "RUN_STATUS_FAILED" && !run.sessionId && [button("Retry", retry(false)), button("Retry with the newest version", retry(true))],
+  ];
+  return [
+    heading(run.workflow, badge(run.status), h("code", "quiet", id), h("div", "row end", actions)),
+    h("dl", "facts card", facts.map(([name, value]) => value && h("div", "", h("dt", "", name), h("dd", "", value)))),
+    run.queuedReason && h("p", "card gate", `It stays queued: ${run.queuedReason}`),
+    run.error && failure(run.error),
+  ];
+}
+
+/** Reads the events to the run's end, and goes on after a broken connection. */
+async function follow(id: string, story: Story, signal: AbortSignal, heard: (events: RunEvent[]) => void, outage: HTMLElement): Promise<void> {
+  while (!signal.aborted) {
+    try {
+      for await (const { events = [] } of stream<{ events: RunEvent[] }>("runner.Run/StreamEvents", { runId: id, afterCursor: story.cursor, channels: CHANNELS, follow: true }, signal)) {
+        fill(outage);
+        for (const event of events) story.add(event);
+        heard(events);
+        await delay(0, signal); // Lets the page answer between batches.
+      }
+      return;
+    } catch (error) {
+      if (error instanceof ApiError && !["unavailable", "resource_exhausted", "canceled", "deadline_exceeded"].includes(error.code)) throw error;
+      fill(outage, problem("the connection is lost; trying again"));
+      await delay(1000, signal);
+      fill(outage);
+    }
+  }
+}
+
+function tabbed(panels: [string, Panel][], changed: () => void): Panel {
+  let current = panels[0]?.[1];
+  const buttons = panels.map(([name, panel]) =>
+    button(name, () => {
+      current = panel;
+      changed();
+    }),
+  );
+  const draw = (now: number): void => {
+    panels.forEach(([, panel], i) => {
+      panel.element.hidden = panel !== current;
+      buttons[i]?.setAttribute("aria-pressed", String(panel === current));
+    });
+    current?.draw(now);
+  };
+  return { element: h("div", "", h("div", "tabs", buttons), panels.map(([, panel]) => panel.element)), draw };
+}
+
+export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Child> {
+  const read = async (): Promise<Run> => (await call<{ run: Run }>("runner.Run/GetRun", { id }, signal)).run as Run;
+  let run = await read();
+  const [story, head, outage] = [new Story(), region(summary), h("div")];
+  const talk = conversation(story);
+  const spans = timeline(story, talk.choose);
+  const work: Panel = { element: h("div", "work", spans.element, talk.element), draw: (now) => [spans, talk].forEach((panel) => panel.draw(now)) };
+  const [artifacts, children, flow] = [artifactsPanel(id, signal), childrenPanel(id, signal), await graphPanel(run, story, signal)];
+  let [stale, dirty, reading] = [true, true, false];
+
+  const draw = (): void => {
+    dirty = false;
+    head.show({ ...run, inputJson: "", outputJson: "" });
+    panels.draw(run.endTime ? story.now : Math.max(story.now, Date.now()));
+  };
+  const refresh = async (): Promise<void> => {
+    stale = false;
+    const [fresh, open] = await Promise.all([read(), openGates(id, signal), artifacts.load(), children.load()]).catch((error: unknown) => {
+      stale = true;
+      throw error;
+    });
+    [run, dirty] = [fresh, true];
+    gates.show(open);
+  };
+  const gates = gateCards(refresh);
+  const panels = tabbed(
+    [["Timeline", work], ...(flow ? [["Graph", flow] as [string, Panel]] : []), ["Log", logPanel(story)], ["Input and output", resultPanel(() => run)], ["Artifacts", artifacts], ["Children", children]],
+    draw,
+  );
+  const heard = (events: RunEvent[]): void => {
+    dirty = true;
+    stale ||= events.some((e) => e.runStatus ?? e.modelCallEnded ?? e.humanInputRequested ?? e.humanInputResolved ?? e.artifactWritten ?? e.childStarted);
+  };
+  follow(id, story, signal, heard, outage).catch((error: unknown) => fill(outage, problem(error)));
+  poll(signal, 100, async () => {
+    if (dirty) draw();
+    if (stale && !reading) {
+      reading = true;
+      void refresh().catch(() => undefined).then(() => delay(500, signal)).then(() => (reading = false));
+    }
+  });
+  // Bars grow, and children and the queue change, with no event of this run's.
+  poll(signal, 1000, async () => (dirty ||= !run.endTime));
+  poll(signal, 3000, async () => (stale ||= !run.endTime || children.active()));
+  draw();
+  return [head.element, outage, gates.element, screens(id, () => !run.endTime, signal), panels.element];
+}
