@@ -24,7 +24,7 @@ type visitor struct {
 func visit(t *testing.T, url string) *visitor {
 	path, err := chromium.Find("")
 	must(t, err)
-	dir, err := os.MkdirTemp(scratch, "visitor-")
+	dir, err := os.MkdirTemp(scratch, "visitor-") //nolint:usetesting // Its sockets need a short path.
 	must(t, err)
 	var complaints sync.Map
 	browser, err := chromium.Start(t.Context(), path, dir, func(e chromium.Event) {

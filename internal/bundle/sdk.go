@@ -14,8 +14,6 @@ import (
 
 const sdkNamespace = "trestle"
 
-var aliases = map[string]string{"@boardwalk-labs/workflow": sdk.Name, "@nylorun/agents": sdk.DefineName, "@nylorun/agents/define": sdk.DefineName}
-
 // sdkPlugin leaves the SDK for the platform to supply, whatever node_modules
 // holds. Imports go through a shim that lists the SDK's exports, because
 // esbuild would accept any name from a module that is simply external, and
@@ -24,7 +22,7 @@ func sdkPlugin(exports map[string][]string) api.Plugin {
 	return api.Plugin{Name: "sdk", Setup: func(build api.PluginBuild) {
 		filter := api.OnResolveOptions{Filter: `^(@trestle/sdk|@boardwalk-labs/workflow|@nylorun/agents)(/|$)`}
 		build.OnResolve(filter, func(args api.OnResolveArgs) (api.OnResolveResult, error) {
-			name := cmp.Or(aliases[args.Path], args.Path)
+			name := cmp.Or(sdk.Aliases[args.Path], args.Path)
 			_, supplied := exports[name]
 			switch {
 			case args.Namespace == sdkNamespace:

@@ -40,6 +40,8 @@ type outcome struct {
 	position int64
 }
 
+func (o *outcome) completed() bool { return o.Error == nil && o.Denied == "" }
+
 // file is an image or a PDF.
 type file struct {
 	Type string `json:"type"`

@@ -73,7 +73,7 @@ func (c *invocation) settle(ctx context.Context) (*outcome, error) {
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	if c.clean(o); c.turn == nil && (o.Error != nil || o.Denied != "") {
+	if c.clean(o); c.turn == nil && !o.completed() {
 		c.entry.endTurn(o)
 	} else {
 		c.entry.end(o)
@@ -84,7 +84,7 @@ func (c *invocation) settle(ctx context.Context) (*outcome, error) {
 // clean keeps secrets out of an outcome. A model gets them masked; a node's output and state must be whole.
 func (c *invocation) clean(o *outcome) {
 	in := c.in
-	if o.Error == nil && o.Denied == "" {
+	if o.completed() {
 		if o.Value = orNull(o.Value); c.turn != nil {
 			o.Value = in.mask(o.Value)
 		}
@@ -200,7 +200,7 @@ func (c *invocation) check(schema json.RawMessage, checked bool, value json.RawM
 }
 
 func (c *invocation) checkOutput(o *outcome, t traits) error {
-	if o.Error != nil || o.Denied != "" {
+	if !o.completed() {
 		return nil
 	}
 	if c.tool.accept != nil {
