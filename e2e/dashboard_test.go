@@ -18,7 +18,7 @@ func TestTheDashboardFollowsARun(t *testing.T) {
 	bothModes(t, func(t *testing.T, c *client) {
 		stop := newCheckpoint(t)
 		m := newModel(t, fakemodel.Anthropic, fakemodel.Steps(
-			callAll("edit", `{"path":"notes.txt","old_string":"draft","new_string":"final"}`, "wait", "{}"), fakemodel.Text("All done "+markup)))
+			callAll("apply_patch", `{"patch":"*** Begin Patch\n*** Update File: notes.txt\n@@\n-draft\n+final\n*** End Patch"}`, "wait", "{}"), fakemodel.Text("All done "+markup)))
 		flow := newPkg(t, `"workspace": {"persist": true}, "triggers": [{"kind": "manual"}, {"kind": "cron", "expr": "0 9 1 1 *"}]`, m.withModel(fmt.Sprintf(`
 			import fs from "node:fs"; import { agent, artifacts, humanInput, phase } from "@trestle/sdk";
 			export default async (input) => {
@@ -100,7 +100,9 @@ func TestTheDashboardFromItsFirstLink(t *testing.T) {
 	v.write("API key", "trestle_key_WRONG")
 	v.press("Sign in")
 	v.until("a refusal", `!!document.querySelector("[role=alert]")`)
+	v.eval(`localStorage.setItem("trestle.proof", "of an earlier server")`)
 	v.open(ticket, "No workflows yet", "default · owner")
+	v.open("settings/constructor", "no such page")
 	pages := map[string][2]string{
 		"workflows": {"No workflows yet", "ship-feature"}, "runs": {"No runs yet", "awaiting input"}, "inbox": {"Nothing waits", "Release 2 new lines?"},
 		"usage": {"Nothing has run", "ship-feature"}, "settings": {"only the base", "staging"}, "settings/variables": {"no variable", "REGION"},
@@ -188,6 +190,10 @@ func TestTheDashboardFromItsFirstLink(t *testing.T) {
 	must(t, err)
 	must(t, resp.Body.Close())
 	equal(t, "signing in from another site", resp.StatusCode, http.StatusForbidden)
+	c.Dev.Kill()
+	v.sees("may be out of date")
+	must(t, c.Dev.Start())
+	v.until("the page to catch up", `!document.body.innerText.includes("out of date")`)
 	v.press("Sign out")
 	v.sees("API key")
 	v.open(ticket, "has been used")

@@ -56,13 +56,24 @@ export function delay(ms: number, signal: AbortSignal): Promise<void> {
   });
 }
 
+/** Says why the page is behind, while any poll fails. */
+export const outage = set(h("div", "outage"), { role: "status" });
+const failures = new Map<unknown, string>();
+
 /** Repeats some work while the page is in view. A failure waits for the next round. */
 export function poll(signal: AbortSignal, ms: number, work: () => Promise<unknown>): void {
+  const settle = (error?: unknown): void => {
+    if (error instanceof Error && !signal.aborted) failures.set(work, error.message);
+    else if (!failures.delete(work)) return;
+    const [why] = failures.values();
+    fill(outage, why && `This page may be out of date: ${why}`);
+  };
+  signal.addEventListener("abort", settle);
   void (async () => {
     for (;;) {
       await delay(ms, signal);
       if (signal.aborted) return;
-      if (!document.hidden) await work().catch(() => undefined);
+      if (!document.hidden) await work().then(() => settle(), settle);
     }
   })();
 }

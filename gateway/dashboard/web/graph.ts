@@ -47,5 +47,5 @@ export function graph(definitionJson: string, nodes: ReadonlyMap<string, Span>):
     const title = h("div", "", h("strong", "", name), " ", h("span", "quiet", [kind, ...summary].join(" · ")));
     return h("div", `box ${state}`, title, children.length > 0 && h("div", `within ${kind}`, children));
   };
-  return workflow && h("div", "graph", draw(workflow.id, workflow.root, workflow.id));
+  return workflow && draw(workflow.id, workflow.root, workflow.id);
 }

@@ -1,14 +1,14 @@
 // The frame around the pages, and the way to them.
 
 import { call, signedIn, signIn, signOut } from "./api.js";
-import { address, fill, h, link, poll, set, type Child, type Route } from "./dom.js";
+import { address, fill, h, link, outage, poll, set, type Child, type Route } from "./dom.js";
 import { words } from "./format.js";
 import { inboxPage, openGates } from "./inbox.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 import { settingsPage } from "./settings.js";
 import { usagePage } from "./usage.js";
-import { button, code, empty, form, heading, input, problem } from "./widgets.js";
+import { button, code, form, heading, input, noSuchPage, problem } from "./widgets.js";
 import { workflowPage, workflowsPage } from "./workflows.js";
 
 const PAGES = new Map<string, (route: Route) => Promise<Child>>([
@@ -56,9 +56,8 @@ async function content(signal: AbortSignal): Promise<Child> {
   const parts = (path || "workflows").split("/").map(decodeURIComponent);
   if (parts[0] === "ticket") {
     history.replaceState(null, "", address([])); // Out of the history.
-    const known = signedIn() && (await call("auth.Key/WhoAmI").catch(() => undefined));
-    const refusal: unknown = known ? undefined : await signIn({ ticket: parts[1] ?? "" }).catch((error: unknown) => error);
-    return refusal ? signInPage(refusal) : content(signal);
+    const refusal: unknown = await signIn({ ticket: parts[1] ?? "" }).catch((error: unknown) => error);
+    return refusal && !signedIn() ? signInPage(refusal) : content(signal);
   }
   const links = [...PAGES.keys()].map((name) => set(link([name], name, name === "inbox" && waiting), { ariaCurrent: name === parts[0] ? "page" : null }));
   fill(pages, signedIn() && links);
@@ -66,7 +65,7 @@ async function content(signal: AbortSignal): Promise<Child> {
   if (!signedIn()) return signInPage();
   introduce(signal).catch(() => undefined); // The page says what is wrong.
   const page = PAGES.get(parts[0] ?? "");
-  return page ? page({ parts, query: new URLSearchParams(query), signal, reload: show }) : [heading("Not found"), empty("There is no such page.")];
+  return page ? page({ parts, query: new URLSearchParams(query), signal, reload: show }) : [heading("Not found"), noSuchPage()];
 }
 
 function show(): void {
@@ -77,13 +76,16 @@ function show(): void {
     .catch((error: unknown) => [heading("This page cannot be shown"), problem(error), button("Try again", show)])
     .then((children) => {
       if (signal.aborted) return;
-      fill(main, children).focus({ preventScroll: true });
+      const filter = document.activeElement?.closest(".filters select")?.getAttribute("name");
+      fill(main, children);
+      ([...main.querySelectorAll("select")].find((one) => one.name === filter) ?? main).focus({ preventScroll: true });
       main.ariaBusy = null;
     });
 }
 
 document.documentElement.style.colorScheme = localStorage.getItem(THEME) ?? "";
 leave.hidden = true;
-fill(document.body, top, main);
+fill(document.body, top, outage, main);
 addEventListener("hashchange", show);
+addEventListener("storage", ({ key }) => key !== THEME && show()); // Another tab has signed in or out.
 show();

@@ -57,13 +57,13 @@ export async function graphPanel(run: Run, story: Story, signal: AbortSignal): P
   const { definitionJson = "" } = await call<WorkflowDetails>("runner.Workflow/GetWorkflow", { workflow: run.workflowId, version: run.workflowVersion }, signal);
   if (!definitionJson || !graph(definitionJson, story.nodes)) return undefined;
   const { element, show } = region<string>(() => graph(definitionJson, story.nodes));
-  return { element, draw: () => show(story.cursor) };
+  return { element: h("div", "graph", element), draw: () => show(story.cursor) };
 }
 
 /** The screens of the run's open browsers and desktops, for a role that may see them. */
 export function screens(runId: string, live: () => boolean, signal: AbortSignal): HTMLElement {
   const element = h("div", "screens");
-  poll(signal, 2000, async () => {
+  const load = async (): Promise<void> => {
     const { sessions = [] } = live() ? await call<{ sessions: { id: string; kind: string }[] }>("computer.Computer/ListSessions", { runId }, signal) : {};
     const pictures = sessions.slice(0, 4).map(async ({ id, kind }) => {
       const { png } = await call<{ png: string }>("computer.Computer/GetScreen", { id }, signal);
@@ -71,6 +71,7 @@ export function screens(runId: string, live: () => boolean, signal: AbortSignal)
       return image.decode().then(() => image);
     });
     fill(element, await Promise.all(pictures));
-  });
+  };
+  poll(signal, 2000, () => load().catch(() => fill(element))); // A session may close at any time.
   return element;
 }

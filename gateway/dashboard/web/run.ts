@@ -41,6 +41,7 @@ function summary(run: Run): Child {
     heading(run.workflow, badge(run.status), h("code", "quiet", id), h("div", "row end", actions)),
     h("dl", "facts card", facts.map(([name, value]) => value && h("div", "", h("dt", "", name), h("dd", "", value)))),
     run.queuedReason && h("p", "card gate", `It stays queued: ${run.queuedReason}`),
+    run.retryOfRunId && h("p", "quiet", "What the earlier run had finished is kept, and shown on its page only."),
     run.error && failure(run.error),
   ];
 }
@@ -91,7 +92,7 @@ export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Ch
   const spans = timeline(story, talk.choose);
   const work: Panel = { element: h("div", "work", spans.element, talk.element), draw: (now) => [spans, talk].forEach((panel) => panel.draw(now)) };
   const [artifacts, children, flow] = [artifactsPanel(id, signal), childrenPanel(id, signal), await graphPanel(run, story, signal)];
-  let [stale, dirty, reading] = [true, true, false];
+  let [stale, dirty] = [true, true];
 
   const draw = (): void => {
     dirty = false;
@@ -100,12 +101,11 @@ export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Ch
   };
   const refresh = async (): Promise<void> => {
     stale = false;
-    const [fresh, open] = await Promise.all([read(), openGates(id, signal), artifacts.load(), children.load()]).catch((error: unknown) => {
+    const own = read().then((fresh) => ([run, dirty] = [fresh, true]));
+    await Promise.all([own, openGates(id, signal).then(gates.show), artifacts.load(), children.load()]).catch((error: unknown) => {
       stale = true;
       throw error;
     });
-    [run, dirty] = [fresh, true];
-    gates.show(open);
   };
   const gates = gateCards(refresh);
   const panels = tabbed(
@@ -117,13 +117,8 @@ export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Ch
     stale ||= events.some((e) => e.runStatus ?? e.modelCallEnded ?? e.humanInputRequested ?? e.humanInputResolved ?? e.artifactWritten ?? e.childStarted);
   };
   follow(id, story, signal, heard, outage).catch((error: unknown) => fill(outage, problem(error)));
-  poll(signal, 100, async () => {
-    if (dirty) draw();
-    if (stale && !reading) {
-      reading = true;
-      void refresh().catch(() => undefined).then(() => delay(500, signal)).then(() => (reading = false));
-    }
-  });
+  poll(signal, 100, async () => dirty && draw());
+  poll(signal, 300, async () => stale && refresh());
   // Bars grow, and children and the queue change, with no event of this run's.
   poll(signal, 1000, async () => (dirty ||= !run.endTime));
   poll(signal, 3000, async () => (stale ||= !run.endTime || children.active()));

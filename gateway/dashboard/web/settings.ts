@@ -1,7 +1,7 @@
 import { call } from "./api.js";
 import { address, h, type Child, type Route } from "./dom.js";
 import { time, words } from "./format.js";
-import { area, badge, block, button, code, dialog, form, heading, input, problem, select, table, tabs } from "./widgets.js";
+import { area, badge, block, button, code, dialog, form, heading, input, noSuchPage, problem, select, table, tabs } from "./widgets.js";
 
 /** Any of the things that the settings list. */
 type Item = Partial<Record<"id" | "name" | "value" | "createTime" | "updateTime" | "role" | "preset" | "path" | "description" | "source" | "model" | "baseUrl", string>> &
@@ -38,6 +38,11 @@ function sections({ parts, query, signal, reload }: Route): Record<string, () =>
   const create = async (method: string, request: object, what: string): Promise<void> => {
     const { secret, token } = await call<{ secret: string; token: string }>(method, request);
     await reveal(what, secret ?? token).then(reload);
+  };
+  const rotate = async (name = ""): Promise<void> => {
+    const given = input("New secret, if the sender makes it", "secret", { type: "password", autocomplete: "new-password" });
+    if (!(await dialog(h("div", "", h("p", "", `The sender and ${name} must then have the same new secret.`), h("p", "", given)), "Rotate"))) return;
+    await create("auth.Webhook/RotateWebhook", { name, secret: given.querySelector("input")?.value.trim() }, "secret");
   };
   const values = (kind: "Variable" | "Secret") => async (): Promise<Child> => {
     const noun = kind.toLowerCase();
@@ -77,7 +82,7 @@ function sections({ parts, query, signal, reload }: Route): Record<string, () =>
     webhooks: async () => [
       table(["Name", "Verified by", "Address", "", ""], await list("auth.Webhook/ListWebhooks", signal), ({ name, preset, path = "" }) => [
         name, words(preset), code(location.origin + path),
-        button("Rotate", () => create("auth.Webhook/RotateWebhook", { name }, "secret"), "The sender will need the new secret."),
+        button("Rotate", () => rotate(name)),
         remove("auth.Webhook/DeleteWebhook", { name }, `Deliveries to ${name ?? ""} will be refused.`),
       ], "There is no webhook endpoint."),
       adding("Add an endpoint", "Add", [
@@ -103,6 +108,7 @@ function sections({ parts, query, signal, reload }: Route): Record<string, () =>
 
 export async function settingsPage(route: Route): Promise<Child> {
   const [, tab = ""] = route.parts;
-  const content = await sections(route)[tab]?.().catch(problem); // A role may not see them all.
+  const all = sections(route);
+  const content = Object.hasOwn(all, tab) ? await all[tab]?.().catch(problem) : noSuchPage(); // A role may not see them all.
   return [heading("Settings"), tabs(["settings"], ["Environments", "Variables", "Secrets", "Providers", "Webhooks", "Keys", "Workers"], tab), content];
 }

@@ -55,6 +55,8 @@ export class Story {
   now = 0;
   private readonly open = new Set<Span>();
   private readonly gates = new Map<string, Span>();
+  /** The attempt that first entered each phase. */
+  private readonly phases = new Map<string, number | undefined>();
   private phase: Span | undefined;
   private wait: Span | undefined;
 
@@ -100,8 +102,9 @@ export class Story {
     else if (e.phase) {
       this.end(this.phase, "done");
       const { name } = e.phase;
-      const resumed = (e.attempt ?? 1) > 1 && this.spans.some((span) => span.kind === "phase" && span.label === name);
-      this.phase = Object.assign(this.begin("phase", name), { resumed });
+      const first = this.phases.get(name) ?? e.attempt;
+      this.phases.set(name, first);
+      this.phase = Object.assign(this.begin("phase", name), { resumed: first !== e.attempt });
     }
   }
 
@@ -112,6 +115,7 @@ export class Story {
     // Nodes and questions outlast an attempt, and so does an agent that is recorded.
     for (const span of this.open) if (span.kind === "phase" || span.kind === "tool") this.end(span, "stopped");
     for (const agent of this.agents.values()) voidDraft(agent);
+    this.end(this.wait, "stopped");
     this.phase = undefined;
     if (error) {
       this.note(`Attempt ${attempt} ended: ${error.message ?? ""}`, "bad");
@@ -172,19 +176,29 @@ export class Story {
 
   private useTool(agent: Agent, said: Said, e: RunEvent): void {
     const tool = (said.tool ??= { name: e.toolCallStart?.toolName ?? "tool", state: "running" });
+    if (e.toolCallExecuting) agent.draft = agent.said.length; // What has run is no draft.
     if (e.toolCallInputComplete) tool.input = e.toolCallInputComplete.inputJson ?? "";
     else if (e.toolOutputDelta) said.text += e.toolOutputDelta.text ?? "";
     else if (e.toolCallExecuting) tool.span = Object.assign(this.begin("tool", tool.name, agent.span), { agent, resumed: tool.span !== undefined });
     else if (e.toolCallError) Object.assign(tool, { error: e.toolCallError.error, state: "failed" });
     else if (e.toolCallResult) {
-      const { kind, text = "", humanSummary, dataJson = "{}" } = e.toolCallResult;
+      const { text = "", humanSummary, dataJson = "{}" } = e.toolCallResult;
       said.text = text;
-      Object.assign(tool, { state: "done", summary: humanSummary, diff: kind === "file_edit" ? (JSON.parse(dataJson) as { diff?: string }).diff : undefined });
+      Object.assign(tool, { state: "done", summary: humanSummary, diff: diffOf(JSON.parse(dataJson) as Edit) });
       if (tool.span && humanSummary) tool.span.label = `${tool.name} ${humanSummary}`;
     }
     if (tool.state !== "running") this.end(tool.span, tool.state);
   }
 }
+
+/** What a tool that edits tells of one file, or of several. */
+interface Edit {
+  diff?: string;
+  truncated?: boolean;
+  files?: Edit[];
+}
+
+const diffOf = (edit: Edit): string => (edit.files ?? [edit]).map(({ diff, truncated }) => (diff ? diff + (truncated ? "\n@@ The rest is not shown.\n" : "") : "")).join("");
 
 const stateOf = (error: Failure | undefined): State => (!error ? "done" : error.code === "CANCELLED" ? "stopped" : "failed");
 

@@ -29,7 +29,7 @@ export function timeline(story: Story, choose: (agent: Agent) => void): Panel {
     },
     false,
   );
-  const none = h("p", "empty", "No phase, agent or wait so far.");
+  const none = h("p", "empty", "No phase, agent or wait is recorded. The log has the run's notices.");
   const flatten = (spans: Span[], depth: number): void => {
     for (const span of spans) {
       rows.push([span, depth]);

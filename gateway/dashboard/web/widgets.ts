@@ -16,6 +16,8 @@ export function heading(title: string, ...beside: Child[]): HTMLElement {
 
 export const empty = (...text: Child[]): HTMLElement => h("p", "empty", text);
 
+export const noSuchPage = (): HTMLElement => empty("There is no such page.");
+
 export const code = (text: string): HTMLElement => h("code", "", text);
 
 export function problem(error: unknown): HTMLElement {
@@ -126,7 +128,7 @@ export function virtualList(label: string, row: (index: number) => HTMLElement, 
   const rows = h("div", "rows");
   const space = h("div", "space", rows);
   const element = set(h("div", "virtual", space), { tabIndex: 0, role: "region", ariaLabel: label });
-  let [total, atEnd] = [0, follows];
+  let [total, drawnFrom, atEnd] = [0, 0, follows];
   const draw = (): void => {
     const [fits, range] = [Math.ceil(innerHeight / ROW), element.scrollHeight - element.clientHeight];
     const top = range > 0 ? (element.scrollTop / range) * (total * ROW - element.clientHeight) : 0;
@@ -134,7 +136,8 @@ export function virtualList(label: string, row: (index: number) => HTMLElement, 
     const focused = [...rows.children].findIndex((child) => child === document.activeElement);
     rows.style.top = `${element.scrollTop - (top % ROW)}px`;
     fill(rows, Array.from({ length: Math.min(fits, total - first) }, (_, i) => row(first + i)));
-    (rows.children[focused] as HTMLElement | undefined)?.focus({ preventScroll: true });
+    if (focused >= 0) ((rows.children[drawnFrom + focused - first] ?? element) as HTMLElement).focus({ preventScroll: true });
+    drawnFrom = first;
   };
   element.onscroll = () => {
     atEnd = follows && element.scrollTop + element.clientHeight >= element.scrollHeight - ROW;

@@ -5,7 +5,7 @@ import { graph } from "./graph.js";
 import { runList } from "./runs.js";
 import { environments } from "./settings.js";
 import type { Run, Schedule, Workflow, WorkflowDetails } from "./types.js";
-import { area, badge, button, code, empty, form, heading, select, table, tabs } from "./widgets.js";
+import { area, badge, button, code, empty, form, heading, noSuchPage, select, table, tabs } from "./widgets.js";
 import { workspaces } from "./workspaces.js";
 
 export async function workflowsPage({ query, signal }: Route): Promise<Child> {
@@ -68,10 +68,11 @@ export async function workflowPage(route: Route): Promise<Child> {
   const [, slug = "", tab = ""] = route.parts;
   const details = await call<WorkflowDetails>("runner.Workflow/GetWorkflow", { workflow: slug, renderReadme: tab === "" }, route.signal);
   const w = details.workflow as Workflow;
+  const flow = details.definitionJson && graph(details.definitionJson, new Map());
   const parts: Record<string, () => Child | Promise<Child>> = {
     "": async () => [
       h("div", "columns", details.readmeHtml ? readme(details.readmeHtml) : empty("Add a README.md to the package, and it is shown here."), await runForm(w, route.signal)),
-      details.definitionJson && [h("h2", "", "Definition"), graph(details.definitionJson, new Map())],
+      flow && [h("h2", "", "Definition"), h("div", "graph", flow)],
     ],
     runs: () => runList(route, { workflow: w.id }),
     triggers: () => triggers(details, route.reload),
@@ -83,6 +84,6 @@ export async function workflowPage(route: Route): Promise<Child> {
     heading(w.title ?? w.slug, badge(w.enabled ? "enabled" : "disabled"), h("span", "quiet", `version ${w.version.number}`), h("div", "row end", toggle)),
     w.description && h("p", "quiet", w.description),
     tabs(["workflows", slug], ["Overview", "Runs", "Triggers", "Versions", "Workspaces"], tab),
-    await parts[tab]?.(),
+    Object.hasOwn(parts, tab) ? await parts[tab]?.() : noSuchPage(),
   ];
 }

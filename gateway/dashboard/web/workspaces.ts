@@ -15,12 +15,13 @@ interface Save {
 
 interface Workspace {
   environment?: string;
+  environmentId?: string;
   key?: string;
   head?: Save;
 }
 
-async function history(workflow: string, { environment, key }: Workspace, { signal, reload }: Route): Promise<Child> {
-  const scope = { workflow, environment, key };
+async function history(workflow: string, { environment, environmentId, key }: Workspace, { signal, reload }: Route): Promise<Child> {
+  const scope = { workflow, environment: environmentId, key }; // A later environment may have the same name.
   const { history = [], runsInFlight = [] } = await call<{ history: Save[]; runsInFlight: string[] }>("runner.Workspace/GetWorkspace", { scope }, signal);
   const cells = (save: Save): Child[] => [
     save.number,
@@ -44,7 +45,7 @@ export async function workspaces(w: Workflow, route: Route): Promise<Child> {
   const page = route.query.get("page") ?? "";
   const request = { workflow: w.id, pageSize: 50, pageToken: page };
   const { workspaces = [], nextPageToken } = await call<{ workspaces: Workspace[]; nextPageToken: string }>("runner.Workspace/ListWorkspaces", request, route.signal);
-  const addressOf = ({ environment = "", key = "" }: Workspace): string => address(route.parts, { page, environment, key });
+  const addressOf = ({ environmentId: environment = "", key = "" }: Workspace): string => address(route.parts, { page, environment, key });
   const chosen = workspaces.find((one) => addressOf(one) === location.hash) ?? workspaces[0];
   const cells = (one: Workspace): Child[] => [
     set(h("a", "", one.environment ?? "base"), { href: addressOf(one), ariaCurrent: one === chosen ? "true" : null }),
