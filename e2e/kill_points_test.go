@@ -18,9 +18,9 @@ import (
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 )
 
-const chaosRounds, killsPerRound = 5, 3
+const killRounds, killsPerRound = 5, 3
 
-const chaosProgram = `
+const killedProgram = `
 	const at = (point) => fetch(input.url + "/at?" + point);
 	fetch(input.url + "/await-kill").then(() => process.kill(process.pid, "SIGKILL"), () => {});
 	await fetch(input.url + "/attempt");
@@ -41,8 +41,8 @@ const chaosProgram = `
 	const files = fs.readdirSync(".", { recursive: true }).sort().filter((name) => fs.statSync(name).isFile());
 	return { sides, child, review, notes, files: files.map((name) => name + "=" + cat(name)) };`
 
-// chaosCalls is what each agent does. No bash or edit call gives the same files if it counts twice.
-var chaosCalls = map[string][][2]string{
+// killedCalls is what each agent does. No bash or edit call gives the same files if it counts twice.
+var killedCalls = map[string][][2]string{
 	"plan":   {{"bash", "echo planned >> log"}, {"note", `{"text": "one"}`}, {"edit", `{"path": "title", "old_string": "plan", "new_string": "good plan"}`}, {"note", `{"text": "two"}`}},
 	"left":   {{"write", `{"path": "file", "content": "left "}`}, {"bash", "echo 1 >> file"}, {"bash", "mv file moved; echo 2 >> moved"}},
 	"right":  {{"bash", "echo 1 >> file"}, {"read", `{"path": "file"}`}, {"bash", "echo 2 >> file"}},
@@ -66,10 +66,10 @@ type round struct {
 	ran    map[string]int
 }
 
-func chaosPoints() []string {
+func killPoints() []string {
 	points := []string{"sleep", "gate", "answered", "child", "end"}
 	for _, name := range []string{"plan", "left", "right", "review"} {
-		for i, call := range chaosCalls[name] {
+		for i, call := range killedCalls[name] {
 			if points = append(points, fmt.Sprint(name, i+1)); call[0] == "bash" {
 				points = append(points, fmt.Sprint("bash-", name, i))
 			}
@@ -135,10 +135,10 @@ func (r *round) answer(t *testing.T, req fakemodel.Request) fakemodel.Reply {
 	serial := r.issued
 	r.mu.Unlock()
 	r.reach(t, fmt.Sprint(name, done))
-	if done == len(chaosCalls[name]) {
+	if done == len(killedCalls[name]) {
 		return fakemodel.Text(name + "-done")
 	}
-	call := chaosCalls[name][done]
+	call := killedCalls[name][done]
 	if call[0] != "bash" {
 		return fakemodel.Call(call[0], call[1])
 	}
@@ -209,18 +209,18 @@ func TestKillsChangeNothing(t *testing.T) {
 			parts = []string{"worker", "agentloop", "runner", "program"}
 			c.Mesh.Process("worker", 1).Kill()
 		}
-		random, points := rand.New(rand.NewPCG(seed, uint64(len(parts)))), chaosPoints()
+		random, points := rand.New(rand.NewPCG(seed, uint64(len(parts)))), killPoints()
 		child := newPkg(t, "", `export default async ({ url, value }) => { await fetch(url + "/at?child"); return value + "!"; }`)
 		c.ok("deploy", child.Dir)
 
 		undisturbed, kills := "", 0
-		for number := range chaosRounds + 1 {
+		for number := range killRounds + 1 {
 			random.Shuffle(len(points), func(i, j int) { points[i], points[j] = points[j], points[i] })
 			chosen := points[:min(number, 1)*killsPerRound]
 			t.Logf("seed %d, round %d: kills at %v", seed, number, chosen)
 			r := newRound(t, chosen)
 			m := newModel(t, fakemodel.Anthropic, func(req fakemodel.Request) fakemodel.Reply { return r.answer(t, req) })
-			id := c.start(job{body: resumable(chaosProgram)}.write(t, m), "--input", fmt.Sprintf(`{"url": %q, "child": %q}`, r.URL, child.Slug))
+			id := c.start(job{body: resumable(killedProgram)}.write(t, m), "--input", fmt.Sprintf(`{"url": %q, "child": %q}`, r.URL, child.Slug))
 
 			ctx, conn := c.api()
 			var answering sync.WaitGroup
