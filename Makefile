@@ -66,6 +66,7 @@ $(LIVE_MODEL): tools/live/fetch_model.py tools/live/requirements.txt
 
 # ONLY names one benchmark, or the beginning of several.
 bench: build
+	@tools/install.sh $(SERVERS)
 	@tools/install-screens.sh
 	go run ./bench bin/trestle $(ONLY)
 

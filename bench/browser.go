@@ -104,7 +104,7 @@ func browserOpen(b *bench) error {
 	}
 	return b.with(func(s *server) error {
 		took, err := s.figure("open", openProgram, "", "")
-		b.report("Opening a browser session, slowest of 5", took, cold, "ms", "a cold Chromium start", 0.25)
+		measure{"Opening a browser session", took, "ms", "A cold Chromium", cold}.atMost(0.25)
 		return err
 	})
 }
@@ -127,7 +127,7 @@ func browserSnapshot(b *bench) error {
 			fmt.Sprintf(snapshotCode, nodes/5*4))
 		if err := b.with(func(s *server) error {
 			took, err := s.figure("snapshot", snapshotProgram, strconv.Quote(page), script)
-			b.report(fmt.Sprintf("A snapshot of a page of %d elements", nodes), took, dump, "ms", "Chromium's accessibility dump", 2)
+			measure{fmt.Sprintf("A snapshot of a page of %s elements", count(nodes)), took, "ms", "Chromium's accessibility dump", dump}.atMost(2)
 			return err
 		}); err != nil {
 			return err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -24,16 +23,16 @@ func flowMap(b *bench) error {
 			}
 			took = append(took, ms)
 		}
-		b.report("A Map of 1,000 tool nodes, more than an empty one", took[1]-took[0], 2000, "ms", "2 ms a node", 1)
-		b.report("The same, of 10,000", took[2]-took[0], took[1]-took[0], "ms", "1,000", 12)
+		measure{what: "Each of a Map's 1,000 tool nodes", figure: (took[1] - took[0]) / 1000, unit: "ms"}.under(2)
+		measure{"A Map of 10,000", took[2] - took[0], "ms", "Of 1,000", took[1] - took[0]}.atMost(12)
 		return nil
 	}, "--max-map-items", "10000")
 }
 
 // flowParked takes minutes, as each flow starts Node before it waits.
 func flowParked(b *bench) error {
-	const count, batch = 10_000, 200
-	empty, err := b.fastestStart()
+	const flows, batch = 10_000, 200
+	empty, err := b.typicalStart()
 	if err != nil {
 		return err
 	}
@@ -46,7 +45,7 @@ func flowParked(b *bench) error {
 		return err
 	}
 	var warm, now float64
-	for started := 0; started < count; started += batch {
+	for started := 0; started < flows; started += batch {
 		if err := s.park(batch); err != nil {
 			return err
 		}
@@ -56,35 +55,28 @@ func flowParked(b *bench) error {
 			warm = now
 		}
 	}
-	b.report("Memory with 10,000 waiting flows", now, warm, "MB", "with 200; may add 50", (warm+50)/warm)
+	measure{"Memory with 10,000 waiting flows", now, "MB", "With 200", warm}.adds(50)
 	s.close()
-	loaded, err := b.fastestStart()
-	if err == nil {
-		b.report("Restart with them, until the API answers", loaded, empty, "ms", "with none", 2)
-	}
-	return err
-}
-
-func (b *bench) fastestStart() (float64, error) {
-	var all []float64
-	for range 5 {
-		s, ms, err := b.timeStart()
-		if err != nil {
-			return 0, err
+	for _, waiting := range []int{flows, 10 * flows} {
+		if waiting > flows {
+			if err := b.copyRuns(waiting); err != nil {
+				return err
+			}
 		}
-		s.close()
-		all = append(all, ms)
+		loaded, err := b.typicalStart()
+		if err != nil {
+			return err
+		}
+		measure{fmt.Sprintf("A restart with %s of them, until the API answers", count(waiting)), loaded, "ms", "With none", empty}.atMost(2)
 	}
-	return slices.Min(all), nil
+	return nil
 }
 
 // park returns when n more runs wait, and the worker holds none.
 func (s *server) park(n int) error {
 	ctx := rpc.WithToken(s.ctx, s.Token)
-	for range n {
-		if _, err := runnerv1.NewRunServiceClient(s.conn).StartRun(ctx, &runnerv1.StartRunRequest{Workflow: "waiter", InputJson: "1"}); err != nil {
-			return err
-		}
+	if err := s.start("waiter", "1", n); err != nil {
+		return err
 	}
 	return until(func() (bool, error) {
 		time.Sleep(400 * time.Millisecond)

@@ -7,38 +7,49 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
-	"text/tabwriter"
-	"time"
+	"syscall"
 )
 
-var benchmarks = []struct {
+type benchmark struct {
 	name string
 	run  func(*bench) error
-}{
+}
+
+var benchmarks = []benchmark{
+	{"run-latency", runLatency},
+	{"run-rate", runRate},
+	{"run-held", runHeld},
+	{"stored-runs", storedRuns},
+	{"agent-step", agentStep},
+	{"agent-streams", agentStreams},
+	{"claims", claims},
 	{"workspace-time", workspaceTime},
 	{"workspace-scale", workspaceScale},
 	{"workspace-memory", workspaceMemory},
-	{"cron-burst", cronBurst},
+	{"cron-burst", cronBursts},
 	{"waiting-restart", waitingRestart},
-	{"resume-agent", resumeAgent},
+	{"resume-agent", resumeAgents},
 	{"flow-map", flowMap},
 	{"flow-parked", flowParked},
 	{"redaction", redaction},
 	{"browser-open", browserOpen},
 	{"browser-snapshot", browserSnapshot},
+	{"mesh-costs", meshCosts},
 }
 
 // bench is what one benchmark works with. Its directory is its own.
 type bench struct {
 	ctx         context.Context
 	binary, dir string
-	table       *tabwriter.Writer
+	// settings are more variables for the binary.
+	settings map[string]string
 }
 
 func main() {
@@ -59,48 +70,26 @@ func run(binary, only string) error {
 	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	defer table.Flush()
-	fmt.Fprintln(table, "WHAT\tFIGURE\tFLOOR\tRATIO\tTARGET\t")
+	if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return strings.HasPrefix(b.name, only) }) {
+		return fmt.Errorf("no benchmark's name begins with %q; bench/main.go lists them", only)
+	}
+	header()
+	var failures []error
 	for _, benchmark := range benchmarks {
-		if !strings.HasPrefix(benchmark.name, only) {
+		if !strings.HasPrefix(benchmark.name, only) || ctx.Err() != nil {
 			continue
 		}
-		fmt.Fprintln(os.Stderr, "measuring", benchmark.name)
 		dir, err := os.MkdirTemp("", "trestle-bench-")
 		if err != nil {
 			return err
 		}
-		err = benchmark.run(&bench{ctx, binary, dir, table})
+		err = benchmark.run(&bench{ctx: ctx, binary: binary, dir: dir})
 		if _ = os.RemoveAll(dir); err != nil {
-			return fmt.Errorf("%s: %w", benchmark.name, err)
+			row(benchmark.name, "", "", "", "**Failed**")
+			failures = append(failures, fmt.Errorf("%s: %w", benchmark.name, err))
 		}
+		syscall.Sync() // Or the next one pays for this one's writes.
 	}
-	return nil
+	return errors.Join(failures...)
 }
 
-// report prints a figure that should be at most target times its floor.
-func (b *bench) report(what string, figure, floor float64, unit, floorName string, target float64) {
-	verdict := "met"
-	if figure > floor*target {
-		verdict = "MISSED"
-	}
-	fmt.Fprintf(b.table, "%s\t%.1f %s\t%.1f %[3]s (%[5]s)\t%.3g\t%.3g\t%s\n", what, figure, unit, floor, floorName, figure/floor, target, verdict)
-}
-
-// fastest is the least time that do takes, in milliseconds: other work on the
-// machine can only add to it. prepare comes before each time, and is not counted.
-func fastest(times int, prepare, do func() error) (float64, error) {
-	var all []float64
-	for range times {
-		if err := prepare(); err != nil {
-			return 0, err
-		}
-		began := time.Now()
-		if err := do(); err != nil {
-			return 0, err
-		}
-		all = append(all, time.Since(began).Seconds()*1000)
-	}
-	return slices.Min(all), nil
-}

@@ -73,9 +73,14 @@ func (s seeded) log(secrets []string) string {
 }
 
 // redaction times the worker's redactor, which needs no binary.
-func redaction(b *bench) error {
+func redaction(*bench) error { return errors.Join(redactWith(100), redactWith(1000)) }
+
+func redactWith(known int) error {
 	random := seeded{rand.New(rand.NewPCG(1, 2))}
-	secrets := random.secrets()
+	var secrets []string
+	for len(secrets) < known {
+		secrets = append(secrets, random.secrets()...)
+	}
 	r, pairs, seen := redact.New(), []string(nil), map[string]bool{}
 	for _, secret := range secrets {
 		r.Add("KEY", secret)
@@ -89,12 +94,12 @@ func redaction(b *bench) error {
 	if ours, theirs := strings.Count(r.String(log), "[redacted:"), strings.Count(replacer.Replace(log), "[redacted:"); ours == 0 || ours > theirs || ours < theirs*9/10 {
 		return errors.New("the redactor and the replacer do not find the same secrets")
 	}
-	timed := func(do func()) float64 {
+	best := func(do func()) float64 {
 		took, _ := fastest(7, func() error { return nil }, func() error { do(); return nil })
 		return took
 	}
 	streamed := func(text string) float64 {
-		return timed(func() {
+		return best(func() {
 			stream := r.Stream()
 			for i := 0; i < len(text); i += writeBytes {
 				stream.Write(text[i : i+writeBytes])
@@ -103,14 +108,17 @@ func redaction(b *bench) error {
 		})
 	}
 	whole := streamed(log)
-	b.report(fmt.Sprintf("Redacting 32 MiB of logs, %d patterns", len(seen)), whole, timed(func() { replacer.Replace(log) }), "ms", "strings.Replacer", 0.5)
-	b.report("The same", whole, streamed(log[:logBytes/8]), "ms", "4 MiB", 10)
+	measure{fmt.Sprintf("Redacting 32 MiB of logs, %s secrets", count(known)), whole, "ms", "`strings.Replacer`", best(func() { replacer.Replace(log) })}.atMost(0.5)
+	if known > 100 {
+		return nil
+	}
+	measure{"The same", whole, "ms", "4 MiB", streamed(log[:logBytes/8])}.atMost(10)
 	// Each secret, cut just before it would match.
 	var near strings.Builder
 	for near.Len() < logBytes {
 		secret := secrets[random.IntN(len(secrets))]
 		near.WriteString(secret[:min(len(secret)-1, 60)])
 	}
-	b.report("32 MiB of secrets' beginnings", streamed(near.String()[:logBytes]), streamed(near.String()[:logBytes/8]), "ms", "4 MiB", 10)
+	measure{"The worst case: 32 MiB of secrets' beginnings", streamed(near.String()[:logBytes]), "ms", "4 MiB", streamed(near.String()[:logBytes/8])}.atMost(10)
 	return nil
 }

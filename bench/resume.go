@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -13,7 +14,7 @@ import (
 // then took to get back there.
 const resumeProgram = `import fs from "node:fs";
 import { agent, step } from "@trestle/sdk";
-export default async (_, { attempt }) => {
+export default async (files, { attempt }) => {
 	let took;
 	const stop = { name: "stop", description: "", inputSchema: {}, effects: "read", async execute() {
 		const at = await step("at", () => Date.now());
@@ -21,16 +22,18 @@ export default async (_, { attempt }) => {
 		took = Date.now() - at;
 	} };
 	await agent("work", { tools: [stop] });
-	if (attempt !== 2 || fs.readdirSync(".").length !== 100) throw new Error("the agent's files are not back");
+	if (attempt !== 2 || fs.readdirSync(".").length !== files) throw new Error("the agent's files are not back");
 	return took;
 };`
 
-// resumeAgent times a 200-step agent from its program's crash to its next tool call.
-func resumeAgent(b *bench) error {
+func resumeAgents(b *bench) error { return errors.Join(b.resumeAgent(200), b.resumeAgent(2000)) }
+
+// resumeAgent times an agent from its program's crash to its next tool call.
+func (b *bench) resumeAgent(steps int) error {
 	var replies []string
-	for i := range 100 {
+	for i := range steps / 2 {
 		replies = append(replies,
-			fmt.Sprintf(`{"toolCalls": [{"name": "write", "input": {"path": "file-%d", "content": %q}}]}`, i, strings.Repeat(fmt.Sprintln("line of file", i), 250)),
+			fmt.Sprintf(`{"toolCalls": [{"name": "write", "input": {"path": "file-%d", "content": %q}}]}`, i, strings.Repeat(fmt.Sprintln("line of file", i), 25_000/steps*2)),
 			fmt.Sprintf(`{"toolCalls": [{"name": "read", "input": {"path": "file-%d"}}]}`, i))
 	}
 	script := `{"version": 1, "agents": [{"replies": [` + strings.Join(replies, ",") + `, {"toolCalls": [{"name": "stop", "input": {}}]}, {"text": "done"}]}]}`
@@ -41,17 +44,17 @@ func resumeAgent(b *bench) error {
 		var slowest float64
 		for range 3 {
 			resp, err := runnerv1.NewRunServiceClient(s.conn).StartRun(rpc.WithToken(s.ctx, s.Token),
-				&runnerv1.StartRunRequest{Workflow: "resume", ModelScript: script, Wait: true})
+				&runnerv1.StartRunRequest{Workflow: "resume", InputJson: fmt.Sprint(steps / 2), ModelScript: script, Wait: true})
 			if err != nil {
 				return err
 			}
 			var took float64
-			if run := resp.GetRun(); json.Unmarshal([]byte(run.GetOutputJson()), &took) != nil || run.GetUsage().GetModelCalls() != 202 {
+			if run := resp.GetRun(); json.Unmarshal([]byte(run.GetOutputJson()), &took) != nil || int(run.GetUsage().GetModelCalls()) != steps+2 {
 				return fmt.Errorf("the run did not resume: %d model calls, %v", run.GetUsage().GetModelCalls(), run.GetError())
 			}
 			slowest = max(slowest, took)
 		}
-		b.report("A 200-step agent, from a crash to its next tool call, slowest of 3", slowest, 1000, "ms", "the limit", 1)
+		measure{what: fmt.Sprintf("A %s-step agent, from a crash to its next tool call", count(steps)), figure: slowest, unit: "ms"}.under(1000)
 		return nil
 	})
 }

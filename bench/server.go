@@ -29,7 +29,11 @@ type server struct {
 func (b *bench) path(name string) string { return filepath.Join(b.dir, name) }
 
 func (b *bench) env() []string {
-	return []string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.dir, "TRESTLE_DATA_DIR=" + b.path("data"), "TRESTLE_WORK_DIR=" + b.path("work")}
+	env := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.dir, "TRESTLE_DATA_DIR=" + b.path("data"), "TRESTLE_WORK_DIR=" + b.path("work")}
+	for name, value := range b.settings {
+		env = append(env, name+"="+value)
+	}
+	return env
 }
 
 func (b *bench) startServer(flags ...string) (s *server, err error) {
@@ -61,6 +65,30 @@ func (b *bench) timeStart(flags ...string) (*server, float64, error) {
 	return s, time.Since(began).Seconds() * 1000, err
 }
 
+// with calls do with a server, and then stops it.
+func (b *bench) with(do func(*server) error, flags ...string) error {
+	s, err := b.startServer(flags...)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	return do(s)
+}
+
+// typicalStart is the median of five starts.
+func (b *bench) typicalStart() (float64, error) {
+	var all []float64
+	for range 5 {
+		s, ms, err := b.timeStart()
+		if err != nil {
+			return 0, err
+		}
+		s.close()
+		all = append(all, ms)
+	}
+	return percentile(all, 50), nil
+}
+
 func (s *server) close() {
 	_ = s.conn.Close()
 	_ = s.Stop()
@@ -80,9 +108,12 @@ func (s *server) trestle(args ...string) (string, error) {
 
 // deploy makes a workflow of a program. fields are more members of its descriptor.
 func (s *server) deploy(slug, fields, source string) error {
+	if !strings.Contains(fields, `"triggers"`) {
+		fields = `"triggers": [{"kind": "manual"}], ` + fields
+	}
 	dir := s.path(slug)
 	if err := errors.Join(os.MkdirAll(dir+"/src", 0o755), os.WriteFile(dir+"/src/index.ts", []byte(source), 0o644),
-		os.WriteFile(dir+"/workflow.jsonc", fmt.Appendf(nil, `{"slug": %q, "triggers": [{"kind": "manual"}], %s}`, slug, fields), 0o644)); err != nil {
+		os.WriteFile(dir+"/workflow.jsonc", fmt.Appendf(nil, `{"slug": %q, %s}`, slug, fields), 0o644)); err != nil {
 		return err
 	}
 	_, err := s.trestle("deploy", dir)
@@ -97,3 +128,20 @@ func (s *server) run(slug, input string) error {
 	}
 	return err
 }
+
+// start does not wait for the n runs.
+func (s *server) start(slug, input string, n int) error {
+	for range n {
+		if _, err := runnerv1.NewRunServiceClient(s.conn).StartRun(rpc.WithToken(s.ctx, s.Token), &runnerv1.StartRunRequest{Workflow: slug, InputJson: input}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runs lists up to 1,000 of a status, or with 0 of any.
+func (s *server) runs(status runnerv1.RunStatus) ([]*runnerv1.Run, error) {
+	resp, err := runnerv1.NewRunServiceClient(s.conn).ListRuns(rpc.WithToken(s.ctx, s.Token), &runnerv1.ListRunsRequest{Status: status, PageSize: 1000})
+	return resp.GetRuns(), err
+}
+

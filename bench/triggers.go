@@ -9,78 +9,69 @@ import (
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/database"
 )
 
-// runs lists up to 1,000 of a status, or with 0 of any.
-func (s *server) runs(status runnerv1.RunStatus) ([]*runnerv1.Run, error) {
-	resp, err := runnerv1.NewRunServiceClient(s.conn).ListRuns(rpc.WithToken(s.ctx, s.Token), &runnerv1.ListRunsRequest{Status: status, PageSize: 1000})
-	return resp.GetRuns(), err
+func cronBursts(b *bench) error {
+	return errors.Join(b.cronBurst(1000, 10*time.Second), os.RemoveAll(b.path("data")), b.cronBurst(10_000, time.Minute))
 }
 
-// until polls for five minutes at most.
-func until(reached func() (bool, error)) error {
-	for end := time.Now().Add(5 * time.Minute); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
-		if ok, err := reached(); ok || err != nil {
-			return err
-		}
-	}
-	return errors.New("gave up waiting")
-}
-
-// cronBurst has 1,000 triggers due in one second, while the worker runs what they start.
-func cronBurst(b *bench) error {
-	s, err := b.startServer()
+// cronBurst has so many triggers due in one second, while the worker runs what
+// they start. They are deployed in the time before.
+func (b *bench) cronBurst(total int, before time.Duration) error {
+	s, err := b.startServer("--drain-timeout=0s")
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	due := time.Now().Add(20 * time.Second).UTC().Truncate(time.Second)
-	for workflow := range 50 {
-		triggers := make([]string, 20)
-		for i := range triggers {
-			triggers[i] = fmt.Sprintf(`{"kind": "cron", "expr": %q, "input": {"n": %d}}`, due.Format("5 4 15 * * *"), i)
-		}
-		dir := b.path(fmt.Sprint("cron-", workflow))
-		if err := errors.Join(os.Mkdir(dir, 0o755), os.WriteFile(dir+"/index.ts", []byte("export default () => {}"), 0o644),
-			os.WriteFile(dir+"/workflow.json", fmt.Appendf(nil, `{"slug": "cron-%d", "triggers": [%s]}`, workflow, strings.Join(triggers, ",")), 0o644)); err != nil {
-			return err
-		}
-		if _, err := s.trestle("deploy", dir); err != nil {
+	due := time.Now().Add(before).UTC().Truncate(time.Second)
+	triggers := make([]string, 20)
+	for i := range triggers {
+		triggers[i] = fmt.Sprintf(`{"kind": "cron", "expr": %q, "input": {"n": %d}}`, due.Format("5 4 15 * * *"), i)
+	}
+	for workflow := range total / len(triggers) {
+		if err := s.deploy(fmt.Sprint("cron-", workflow), `"triggers": [`+strings.Join(triggers, ",")+`]`, noop); err != nil {
 			return err
 		}
 	}
 	if time.Now().After(due) {
 		return errors.New("the deploys took until after the due time")
 	}
+	db, err := database.OpenSQLite(b.path("data/runner.db"))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
 	time.Sleep(time.Until(due))
 	// Seen from outside, since a run's own time is from before its commit.
 	if err := until(func() (bool, error) {
-		runs, err := s.runs(0)
-		return len(runs) == 1000, err
+		stored, err := database.Column[int](db.Row(b.ctx, `SELECT count(*) FROM runner_runs`))
+		return stored == total, err
 	}); err != nil {
 		return err
 	}
-	b.report("1,000 cron triggers due at once, until the last is queued", time.Since(due).Seconds()*1000, 5000, "ms", "the limit", 1)
+	measure{what: count(total) + " cron triggers due at once, until the last run is queued", figure: time.Since(due).Seconds() * 1000, unit: "ms"}.under(5000)
 	return nil
+}
+
+func (s *server) startSleepers(n int) error {
+	if err := s.deploy("sleeper", "", `import { sleep } from "@trestle/sdk"; export default () => sleep("1h");`); err != nil {
+		return err
+	}
+	return s.start("sleeper", "", n)
 }
 
 // waitingRestart restarts a server on which 200 programs sleep.
 func waitingRestart(b *bench) error {
-	const count, slots = 200, 16
+	const sleepers, slots = 200, 16
 	flags := []string{"--drain-timeout", "0s", "--slots", fmt.Sprint(slots)}
 	s, empty, err := b.timeStart(flags...)
 	if err != nil {
 		return err
 	}
 	defer func() { s.close() }()
-	if err := s.deploy("sleeper", "", `import { sleep } from "@trestle/sdk"; export default () => sleep("1h");`); err != nil {
+	if err := s.startSleepers(sleepers); err != nil {
 		return err
-	}
-	for range count {
-		if _, err := runnerv1.NewRunServiceClient(s.conn).StartRun(rpc.WithToken(s.ctx, s.Token), &runnerv1.StartRunRequest{Workflow: "sleeper"}); err != nil {
-			return err
-		}
 	}
 	most := 0
 	allAsleep := func() (bool, error) {
@@ -94,7 +85,6 @@ func waitingRestart(b *bench) error {
 		return err
 	}
 	s.close()
-	began := time.Now()
 	again, loaded, err := b.timeStart(flags...)
 	if err != nil {
 		return err
@@ -103,7 +93,7 @@ func waitingRestart(b *bench) error {
 	if err := until(allAsleep); err != nil {
 		return err
 	}
-	b.report("Restart with 200 waiting programs, until the API answers", loaded, empty, "ms", "with none", 2)
-	b.report(fmt.Sprintf("Most of them starting at once (all asleep again in %.1f s)", time.Since(began).Seconds()), float64(most), slots, "runs", "slots", 1.5)
+	measure{"A restart with 200 waiting programs, until the API answers", loaded, "ms", "With none", empty}.atMost(2)
+	measure{"The most of them that start at once", float64(most), "runs", "Slots", slots}.atMost(1.5)
 	return nil
 }

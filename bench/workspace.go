@@ -8,8 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -104,16 +102,6 @@ func (s *server) copyTime(t *tree) (float64, error) {
 		func() error { return exec.CommandContext(s.ctx, "cp", "-a", s.path("pulled"), s.path("copy")).Run() })
 }
 
-// with calls do with a server, and then stops it.
-func (b *bench) with(do func(*server) error, flags ...string) error {
-	s, err := b.startServer(flags...)
-	if err != nil {
-		return err
-	}
-	defer s.close()
-	return do(s)
-}
-
 const noCache = "--workspace-cache=0"
 
 func workspaceTime(b *bench) error {
@@ -128,8 +116,8 @@ func workspaceTime(b *bench) error {
 		if err := errors.Join(err1, err2, err3, os.RemoveAll(s.path("pulled"))); err != nil {
 			return err
 		}
-		b.report("Restore and save, same worker", warm, floor, "ms", "cp -a", 0.5)
-		b.report("Uploaded by that save", float64(uploaded)/1e3, 200e3, "kB", "the tree", 0.01)
+		measure{"A workspace's restore and save, on the same worker", warm, "ms", "`cp -a`", floor}.atMost(0.5)
+		measure{"Uploaded by that save", float64(uploaded) / 1e3, "kB", "The tree", 200e3}.atMost(0.01)
 		return nil
 	})
 	if err != nil {
@@ -141,7 +129,7 @@ func workspaceTime(b *bench) error {
 		if err := errors.Join(err1, err2); err != nil {
 			return err
 		}
-		b.report("Restore and save, cold", cold, floor, "ms", "cp -a", 2)
+		measure{"Its restore and save with no cache", cold, "ms", "`cp -a`", floor}.atMost(2)
 		return nil
 	}, noCache)
 }
@@ -154,7 +142,7 @@ func workspaceScale(b *bench) error {
 		if err := errors.Join(err1, err2); err != nil {
 			return err
 		}
-		b.report(what, figure, floor, "ms", "5,000 files", 12)
+		measure{what, figure, "ms", "5,000 files", floor}.atMost(12)
 		return nil
 	}
 	err := b.with(func(s *server) (err error) {
@@ -164,12 +152,12 @@ func workspaceScale(b *bench) error {
 		if many, err = s.plant("many", 50_000, 4000); err != nil {
 			return err
 		}
-		return compare(s, "50,000 files, same worker")
+		return compare(s, "50,000 files of 4 kB, on the same worker")
 	})
 	if err != nil {
 		return err
 	}
-	return b.with(func(s *server) error { return compare(s, "50,000 files, cold") }, noCache)
+	return b.with(func(s *server) error { return compare(s, "The same with no cache") }, noCache)
 }
 
 // workspaceMemory has a worker of its own to measure: the server's serves another pool.
@@ -203,20 +191,9 @@ func workspaceMemory(b *bench) error {
 		}
 		peak, err := megabytes(worker.PID(), "VmHWM")
 		if err == nil {
-			b.report("Worker's peak memory, a 500 MB file saved and restored", peak, idle, "MB", "idle; may add 100", (idle+100)/idle)
+			measure{"A worker's peak memory, saving and restoring a file of 500 MB", peak, "MB", "Idle", idle}.adds(100)
 		}
 		return err
 	}, "--pool=unused")
 }
 
-// megabytes reads a figure that Linux keeps of a process's memory.
-func megabytes(pid int, name string) (float64, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
-		return 0, err
-	}
-	_, rest, _ := strings.Cut(string(status), name+":")
-	rest, _, _ = strings.Cut(rest, "kB")
-	kibibytes, err := strconv.ParseFloat(strings.TrimSpace(rest), 64)
-	return kibibytes * 1024 / 1e6, err
-}
