@@ -83,13 +83,13 @@ var rules = map[string]rule{
 	"GateService/Ask":                   {"run", `{"entry":"e","prompt":"?"}`},
 	"ChildService/StartChild":           {"run", `{"workflow":"$WORKFLOW","key":"k"}`},
 	"ChildService/AwaitChild":           {"run", `{"runId":"$RUN"}`},
-	"ChildService/CreateSchedule":       {"run", `{"workflow":"$WORKFLOW","key":"k","when":{"rate":"1 day"}}`},
+	"ChildService/ScheduleChild":        {"run", `{"workflow":"$WORKFLOW","key":"k","when":{"rate":"1 day"}}`},
 	"UsageService/GetUsage":             {"viewer", `{}`},
 
 	"CredentialService/MintApiToken": {"run", `{}`},
 	"CredentialService/MintIdToken":  {"run", `{"audience":"a"}`},
 	"CredentialService/GetIssuer":    {"gateway", `{}`},
-	"ScheduleService/AddSchedule":    {"member", `{"workflow":"$WORKFLOW","when":{"rate":"1 day"}}`},
+	"ScheduleService/CreateSchedule": {"member", `{"workflow":"$WORKFLOW","when":{"rate":"1 day"}}`},
 
 	"InferenceService/SetProvider":        {"admin", `{"provider":{"name":"access-new","source":"openai_compatible","baseUrl":"http://127.0.0.1"}}`},
 	"InferenceService/ListProviders":      {"viewer", `{}`},
@@ -227,8 +227,8 @@ func newTenant(t *testing.T, c *client) tenant {
 	must(t, err)
 	n.names["ARTIFACT"], err = beginUpload(rpc.WithToken(ctx, n.tokens["run"]), t, conn, headerOf("", "a"))("a")
 	must(t, err)
-	schedule, err := runnerv1.NewChildServiceClient(conn).CreateSchedule(rpc.WithToken(ctx, n.tokens["run"]),
-		&runnerv1.CreateScheduleRequest{Workflow: flow.Slug, Key: "daily", When: &runnerv1.When{Rate: "1 day"}})
+	schedule, err := runnerv1.NewChildServiceClient(conn).ScheduleChild(rpc.WithToken(ctx, n.tokens["run"]),
+		&runnerv1.ScheduleChildRequest{Workflow: flow.Slug, Key: "daily", When: &runnerv1.When{Rate: "1 day"}})
 	must(t, err)
 	n.names["SCHEDULE"], n.names["HOOK"], n.names["SLUG"] = schedule.GetId(), unique("access-hook"), flow.Slug
 	c.ok("webhooks", "create", n.names["HOOK"])

@@ -19,7 +19,7 @@ import (
 )
 
 func headerOf(key, body string) *artifactv1.ArtifactHeader {
-	return &artifactv1.ArtifactHeader{Name: "a", ContentType: "text/plain", Size: int64(len(body)), Digest: digestOf(body), IdempotencyKey: key}
+	return &artifactv1.ArtifactHeader{Name: "a", ContentType: "text/plain", Size: int64(len(body)), Digest: digestOf(body), RequestId: key}
 }
 
 // beginUpload sends a header, as a worker does, and returns what sends the rest.

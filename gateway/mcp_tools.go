@@ -13,7 +13,7 @@ var mcpTools = []mcpTool{
 	{"enable_workflow", "runner.v1.WorkflowService/SetWorkflowEnabled", "Allow new runs of a workflow.", `{"enabled":true}`},
 	{"disable_workflow", "runner.v1.WorkflowService/SetWorkflowEnabled", "Refuse new runs of a workflow, and stop its triggers.", `{"enabled":false}`},
 
-	{"create_schedule", "runner.v1.ScheduleService/AddSchedule",
+	{"create_schedule", "runner.v1.ScheduleService/CreateSchedule",
 		`Schedule a workflow. Set exactly one of when.cron, when.rate (such as "5 minutes") and when.at (an ISO time). inputJson is JSON text.`, ""},
 	{"list_schedules", "runner.v1.ScheduleService/ListSchedules", "List schedules and cron triggers, with their next times.", ""},
 	{"pause_schedule", "runner.v1.ScheduleService/SetSchedulePaused", "Stop a schedule from firing.", `{"paused":true}`},

@@ -82,7 +82,7 @@ async function execute(start: Start): Promise<Finish> {
   // Where skills() and plugin() look.
   Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: dirname(start.bundle), workspace: start.workspaceDir });
   const program = (await import(pathToFileURL(start.bundle).href)) as { default?: unknown };
-  if (start.declared) {
+  if (start.declarative) {
     const { offer } = (await import(new URL("interpreted.mjs", import.meta.url).href)) as typeof import("./define/interpreted.js");
     await untilAborted(signal, () => offer(program, ask));
     return { outputJson: "" }; // The worker knows the outcome.

@@ -16,7 +16,7 @@ export interface Start {
   actorJson?: string;
   apiUrl?: string;
   resuming?: boolean;
-  declared?: boolean;
+  declarative?: boolean;
 }
 
 export interface Failure {

@@ -23,7 +23,7 @@ import (
 	"github.com/trestle-run/trestle/internal/version"
 	"github.com/trestle-run/trestle/internal/workdir"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/attempt"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/node"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/packages"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sandbox"
@@ -130,7 +130,7 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 }
 
 func (w *Worker) observe() error {
-	meter := otel.Meter(gate.Scope)
+	meter := otel.Meter(mask.Scope)
 	size, err := meter.Int64ObservableGauge("trestle.worker.slots", metric.WithDescription("Attempts that the worker can run at once."))
 	if err != nil {
 		return err

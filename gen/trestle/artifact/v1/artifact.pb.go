@@ -308,11 +308,11 @@ type ArtifactHeader struct {
 	// Empty, or a JSON object of at most 16 KiB.
 	MetadataJson string `protobuf:"bytes,5,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
 	// Makes the call safe to repeat, in any attempt of the run: the same header
-	// again gives the first artifact at once, and the same key with another header
+	// again gives the first artifact at once, and the same ID with another header
 	// fails with CONFLICT. One line of at most 200 characters.
-	IdempotencyKey string `protobuf:"bytes,6,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	RequestId     string `protobuf:"bytes,6,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ArtifactHeader) Reset() {
@@ -380,9 +380,9 @@ func (x *ArtifactHeader) GetMetadataJson() string {
 	return ""
 }
 
-func (x *ArtifactHeader) GetIdempotencyKey() string {
+func (x *ArtifactHeader) GetRequestId() string {
 	if x != nil {
-		return x.IdempotencyKey
+		return x.RequestId
 	}
 	return ""
 }
@@ -1141,15 +1141,16 @@ const file_trestle_artifact_v1_artifact_proto_rawDesc = "" +
 	"\x15UploadArtifactRequest\x12=\n" +
 	"\x06header\x18\x01 \x01(\v2#.trestle.artifact.v1.ArtifactHeaderH\x00R\x06header\x12!\n" +
 	"\x05chunk\x18\x02 \x01(\fB\t\xbaH\x06z\x04\x18\x80\x80@H\x00R\x05chunkB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xac\x02\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xa2\x02\n" +
 	"\x0eArtifactHeader\x12\x1e\n" +
 	"\x04name\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05\x10\x01\x18\xff\x01R\x04name\x12+\n" +
 	"\fcontent_type\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\xff\x01R\vcontentType\x12 \n" +
 	"\x04size\x18\x03 \x01(\x03B\f\xbaH\t\"\a\x18\x80\x80\x802(\x00R\x04size\x124\n" +
 	"\x06digest\x18\x04 \x01(\tB\x1c\xbaH\x19r\x172\x15^sha256:[0-9a-f]{64}$R\x06digest\x12.\n" +
-	"\rmetadata_json\x18\x05 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x01R\fmetadataJson\x12E\n" +
-	"\x0fidempotency_key\x18\x06 \x01(\tB\x1c\xbaH\x19r\x172\x15^[^[:cntrl:]]{0,200}$R\x0eidempotencyKey\"\x82\x01\n" +
+	"\rmetadata_json\x18\x05 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x01R\fmetadataJson\x12;\n" +
+	"\n" +
+	"request_id\x18\x06 \x01(\tB\x1c\xbaH\x19r\x172\x15^[^[:cntrl:]]{0,200}$R\trequestId\"\x82\x01\n" +
 	"\x16UploadArtifactResponse\x129\n" +
 	"\bartifact\x18\x01 \x01(\v2\x1d.trestle.artifact.v1.ArtifactR\bartifact\x12-\n" +
 	"\x04link\x18\x02 \x01(\v2\x19.trestle.artifact.v1.LinkR\x04link\"\x82\x02\n" +

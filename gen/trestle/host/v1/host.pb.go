@@ -207,7 +207,7 @@ type Start struct {
 	// The run has a journal, so the program must say when it is Quiet.
 	Resuming bool `protobuf:"varint,40,opt,name=resuming,proto3" json:"resuming,omitempty"`
 	// The bundle exports a definition. The program then makes a Call with it.
-	Declared      bool `protobuf:"varint,50,opt,name=declared,proto3" json:"declared,omitempty"`
+	Declarative   bool `protobuf:"varint,50,opt,name=declarative,proto3" json:"declarative,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -347,9 +347,9 @@ func (x *Start) GetResuming() bool {
 	return false
 }
 
-func (x *Start) GetDeclared() bool {
+func (x *Start) GetDeclarative() bool {
 	if x != nil {
-		return x.Declared
+		return x.Declarative
 	}
 	return false
 }
@@ -3210,7 +3210,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\ttool_call\x18\x03 \x01(\v2\x19.trestle.host.v1.ToolCallH\x00R\btoolCall\x121\n" +
 	"\x06cancel\x18\x04 \x01(\v2\x17.trestle.host.v1.CancelH\x00R\x06cancel\x12\x16\n" +
 	"\x05abort\x18\x05 \x01(\rH\x00R\x05abortB\x06\n" +
-	"\x04kind\"\xc3\x04\n" +
+	"\x04kind\"\xc9\x04\n" +
 	"\x05Start\x12\x16\n" +
 	"\x06bundle\x18\x01 \x01(\tR\x06bundle\x126\n" +
 	"\x03env\x18\x02 \x03(\v2\x1f.trestle.host.v1.Start.EnvEntryB\x03\x80\x01\x01R\x03env\x12\x1d\n" +
@@ -3230,8 +3230,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\n" +
 	"actor_json\x18\r \x01(\tR\tactorJson\x12\x17\n" +
 	"\aapi_url\x18\x0e \x01(\tR\x06apiUrl\x12\x1a\n" +
-	"\bresuming\x18( \x01(\bR\bresuming\x12\x1a\n" +
-	"\bdeclared\x182 \x01(\bR\bdeclared\x1a6\n" +
+	"\bresuming\x18( \x01(\bR\bresuming\x12 \n" +
+	"\vdeclarative\x182 \x01(\bR\vdeclarative\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe6\x02\n" +

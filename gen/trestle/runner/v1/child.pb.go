@@ -252,8 +252,8 @@ func (x *AwaitChildResponse) GetError() *v1.Error {
 	return nil
 }
 
-// CreateScheduleRequest describes the schedule.
-type CreateScheduleRequest struct {
+// ScheduleChildRequest describes the schedule.
+type ScheduleChildRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A slug or an ID.
 	Workflow string `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
@@ -267,20 +267,20 @@ type CreateScheduleRequest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *CreateScheduleRequest) Reset() {
-	*x = CreateScheduleRequest{}
+func (x *ScheduleChildRequest) Reset() {
+	*x = ScheduleChildRequest{}
 	mi := &file_trestle_runner_v1_child_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *CreateScheduleRequest) String() string {
+func (x *ScheduleChildRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*CreateScheduleRequest) ProtoMessage() {}
+func (*ScheduleChildRequest) ProtoMessage() {}
 
-func (x *CreateScheduleRequest) ProtoReflect() protoreflect.Message {
+func (x *ScheduleChildRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_trestle_runner_v1_child_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -292,41 +292,41 @@ func (x *CreateScheduleRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use CreateScheduleRequest.ProtoReflect.Descriptor instead.
-func (*CreateScheduleRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use ScheduleChildRequest.ProtoReflect.Descriptor instead.
+func (*ScheduleChildRequest) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_child_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *CreateScheduleRequest) GetWorkflow() string {
+func (x *ScheduleChildRequest) GetWorkflow() string {
 	if x != nil {
 		return x.Workflow
 	}
 	return ""
 }
 
-func (x *CreateScheduleRequest) GetInputJson() string {
+func (x *ScheduleChildRequest) GetInputJson() string {
 	if x != nil {
 		return x.InputJson
 	}
 	return ""
 }
 
-func (x *CreateScheduleRequest) GetWhen() *When {
+func (x *ScheduleChildRequest) GetWhen() *When {
 	if x != nil {
 		return x.When
 	}
 	return nil
 }
 
-func (x *CreateScheduleRequest) GetKey() string {
+func (x *ScheduleChildRequest) GetKey() string {
 	if x != nil {
 		return x.Key
 	}
 	return ""
 }
 
-// CreateScheduleResponse names the schedule.
-type CreateScheduleResponse struct {
+// ScheduleChildResponse names the schedule.
+type ScheduleChildResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A ULID.
 	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -334,20 +334,20 @@ type CreateScheduleResponse struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *CreateScheduleResponse) Reset() {
-	*x = CreateScheduleResponse{}
+func (x *ScheduleChildResponse) Reset() {
+	*x = ScheduleChildResponse{}
 	mi := &file_trestle_runner_v1_child_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *CreateScheduleResponse) String() string {
+func (x *ScheduleChildResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*CreateScheduleResponse) ProtoMessage() {}
+func (*ScheduleChildResponse) ProtoMessage() {}
 
-func (x *CreateScheduleResponse) ProtoReflect() protoreflect.Message {
+func (x *ScheduleChildResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_trestle_runner_v1_child_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -359,12 +359,12 @@ func (x *CreateScheduleResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use CreateScheduleResponse.ProtoReflect.Descriptor instead.
-func (*CreateScheduleResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use ScheduleChildResponse.ProtoReflect.Descriptor instead.
+func (*ScheduleChildResponse) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_child_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *CreateScheduleResponse) GetId() string {
+func (x *ScheduleChildResponse) GetId() string {
 	if x != nil {
 		return x.Id
 	}
@@ -392,22 +392,22 @@ const file_trestle_runner_v1_child_proto_rawDesc = "" +
 	"\x06status\x18\x01 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusR\x06status\x12\x1f\n" +
 	"\voutput_json\x18\x02 \x01(\tR\n" +
 	"outputJson\x12+\n" +
-	"\x05error\x18\x03 \x01(\v2\x15.trestle.api.v1.ErrorR\x05error\"\xce\x01\n" +
-	"\x15CreateScheduleRequest\x128\n" +
+	"\x05error\x18\x03 \x01(\v2\x15.trestle.api.v1.ErrorR\x05error\"\xcd\x01\n" +
+	"\x14ScheduleChildRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\x12(\n" +
 	"\n" +
 	"input_json\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x10R\tinputJson\x123\n" +
 	"\x04when\x18\x03 \x01(\v2\x17.trestle.runner.v1.WhenB\x06\xbaH\x03\xc8\x01\x01R\x04when\x12\x1c\n" +
 	"\x03key\x18\x04 \x01(\tB\n" +
-	"\xbaH\ar\x05\x10\x01\x18\xe8\aR\x03key\"(\n" +
-	"\x16CreateScheduleResponse\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id2\xcc\x02\n" +
+	"\xbaH\ar\x05\x10\x01\x18\xe8\aR\x03key\"'\n" +
+	"\x15ScheduleChildResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id2\xc9\x02\n" +
 	"\fChildService\x12d\n" +
 	"\n" +
 	"StartChild\x12$.trestle.runner.v1.StartChildRequest\x1a%.trestle.runner.v1.StartChildResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12d\n" +
 	"\n" +
-	"AwaitChild\x12$.trestle.runner.v1.AwaitChildRequest\x1a%.trestle.runner.v1.AwaitChildResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x01\x12p\n" +
-	"\x0eCreateSchedule\x12(.trestle.runner.v1.CreateScheduleRequest\x1a).trestle.runner.v1.CreateScheduleResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
+	"AwaitChild\x12$.trestle.runner.v1.AwaitChildRequest\x1a%.trestle.runner.v1.AwaitChildResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x01\x12m\n" +
+	"\rScheduleChild\x12'.trestle.runner.v1.ScheduleChildRequest\x1a(.trestle.runner.v1.ScheduleChildResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
 	file_trestle_runner_v1_child_proto_rawDescOnce sync.Once
@@ -423,26 +423,26 @@ func file_trestle_runner_v1_child_proto_rawDescGZIP() []byte {
 
 var file_trestle_runner_v1_child_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_trestle_runner_v1_child_proto_goTypes = []any{
-	(*StartChildRequest)(nil),      // 0: trestle.runner.v1.StartChildRequest
-	(*StartChildResponse)(nil),     // 1: trestle.runner.v1.StartChildResponse
-	(*AwaitChildRequest)(nil),      // 2: trestle.runner.v1.AwaitChildRequest
-	(*AwaitChildResponse)(nil),     // 3: trestle.runner.v1.AwaitChildResponse
-	(*CreateScheduleRequest)(nil),  // 4: trestle.runner.v1.CreateScheduleRequest
-	(*CreateScheduleResponse)(nil), // 5: trestle.runner.v1.CreateScheduleResponse
-	(RunStatus)(0),                 // 6: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),               // 7: trestle.api.v1.Error
-	(*When)(nil),                   // 8: trestle.runner.v1.When
+	(*StartChildRequest)(nil),     // 0: trestle.runner.v1.StartChildRequest
+	(*StartChildResponse)(nil),    // 1: trestle.runner.v1.StartChildResponse
+	(*AwaitChildRequest)(nil),     // 2: trestle.runner.v1.AwaitChildRequest
+	(*AwaitChildResponse)(nil),    // 3: trestle.runner.v1.AwaitChildResponse
+	(*ScheduleChildRequest)(nil),  // 4: trestle.runner.v1.ScheduleChildRequest
+	(*ScheduleChildResponse)(nil), // 5: trestle.runner.v1.ScheduleChildResponse
+	(RunStatus)(0),                // 6: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),              // 7: trestle.api.v1.Error
+	(*When)(nil),                  // 8: trestle.runner.v1.When
 }
 var file_trestle_runner_v1_child_proto_depIdxs = []int32{
 	6, // 0: trestle.runner.v1.AwaitChildResponse.status:type_name -> trestle.runner.v1.RunStatus
 	7, // 1: trestle.runner.v1.AwaitChildResponse.error:type_name -> trestle.api.v1.Error
-	8, // 2: trestle.runner.v1.CreateScheduleRequest.when:type_name -> trestle.runner.v1.When
+	8, // 2: trestle.runner.v1.ScheduleChildRequest.when:type_name -> trestle.runner.v1.When
 	0, // 3: trestle.runner.v1.ChildService.StartChild:input_type -> trestle.runner.v1.StartChildRequest
 	2, // 4: trestle.runner.v1.ChildService.AwaitChild:input_type -> trestle.runner.v1.AwaitChildRequest
-	4, // 5: trestle.runner.v1.ChildService.CreateSchedule:input_type -> trestle.runner.v1.CreateScheduleRequest
+	4, // 5: trestle.runner.v1.ChildService.ScheduleChild:input_type -> trestle.runner.v1.ScheduleChildRequest
 	1, // 6: trestle.runner.v1.ChildService.StartChild:output_type -> trestle.runner.v1.StartChildResponse
 	3, // 7: trestle.runner.v1.ChildService.AwaitChild:output_type -> trestle.runner.v1.AwaitChildResponse
-	5, // 8: trestle.runner.v1.ChildService.CreateSchedule:output_type -> trestle.runner.v1.CreateScheduleResponse
+	5, // 8: trestle.runner.v1.ChildService.ScheduleChild:output_type -> trestle.runner.v1.ScheduleChildResponse
 	6, // [6:9] is the sub-list for method output_type
 	3, // [3:6] is the sub-list for method input_type
 	3, // [3:3] is the sub-list for extension type_name

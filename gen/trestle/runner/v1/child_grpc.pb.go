@@ -19,9 +19,9 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ChildService_StartChild_FullMethodName     = "/trestle.runner.v1.ChildService/StartChild"
-	ChildService_AwaitChild_FullMethodName     = "/trestle.runner.v1.ChildService/AwaitChild"
-	ChildService_CreateSchedule_FullMethodName = "/trestle.runner.v1.ChildService/CreateSchedule"
+	ChildService_StartChild_FullMethodName    = "/trestle.runner.v1.ChildService/StartChild"
+	ChildService_AwaitChild_FullMethodName    = "/trestle.runner.v1.ChildService/AwaitChild"
+	ChildService_ScheduleChild_FullMethodName = "/trestle.runner.v1.ChildService/ScheduleChild"
 )
 
 // ChildServiceClient is the client API for ChildService service.
@@ -37,9 +37,9 @@ type ChildServiceClient interface {
 	// AwaitChild answers when one of the run's children has ended, or after 20
 	// seconds.
 	AwaitChild(ctx context.Context, in *AwaitChildRequest, opts ...grpc.CallOption) (*AwaitChildResponse, error)
-	// CreateSchedule makes a schedule that outlives the run, or finds the one that
+	// ScheduleChild makes a schedule that outlives the run, or finds the one that
 	// has the key.
-	CreateSchedule(ctx context.Context, in *CreateScheduleRequest, opts ...grpc.CallOption) (*CreateScheduleResponse, error)
+	ScheduleChild(ctx context.Context, in *ScheduleChildRequest, opts ...grpc.CallOption) (*ScheduleChildResponse, error)
 }
 
 type childServiceClient struct {
@@ -70,10 +70,10 @@ func (c *childServiceClient) AwaitChild(ctx context.Context, in *AwaitChildReque
 	return out, nil
 }
 
-func (c *childServiceClient) CreateSchedule(ctx context.Context, in *CreateScheduleRequest, opts ...grpc.CallOption) (*CreateScheduleResponse, error) {
+func (c *childServiceClient) ScheduleChild(ctx context.Context, in *ScheduleChildRequest, opts ...grpc.CallOption) (*ScheduleChildResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(CreateScheduleResponse)
-	err := c.cc.Invoke(ctx, ChildService_CreateSchedule_FullMethodName, in, out, cOpts...)
+	out := new(ScheduleChildResponse)
+	err := c.cc.Invoke(ctx, ChildService_ScheduleChild_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -93,9 +93,9 @@ type ChildServiceServer interface {
 	// AwaitChild answers when one of the run's children has ended, or after 20
 	// seconds.
 	AwaitChild(context.Context, *AwaitChildRequest) (*AwaitChildResponse, error)
-	// CreateSchedule makes a schedule that outlives the run, or finds the one that
+	// ScheduleChild makes a schedule that outlives the run, or finds the one that
 	// has the key.
-	CreateSchedule(context.Context, *CreateScheduleRequest) (*CreateScheduleResponse, error)
+	ScheduleChild(context.Context, *ScheduleChildRequest) (*ScheduleChildResponse, error)
 	mustEmbedUnimplementedChildServiceServer()
 }
 
@@ -112,8 +112,8 @@ func (UnimplementedChildServiceServer) StartChild(context.Context, *StartChildRe
 func (UnimplementedChildServiceServer) AwaitChild(context.Context, *AwaitChildRequest) (*AwaitChildResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AwaitChild not implemented")
 }
-func (UnimplementedChildServiceServer) CreateSchedule(context.Context, *CreateScheduleRequest) (*CreateScheduleResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method CreateSchedule not implemented")
+func (UnimplementedChildServiceServer) ScheduleChild(context.Context, *ScheduleChildRequest) (*ScheduleChildResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ScheduleChild not implemented")
 }
 func (UnimplementedChildServiceServer) mustEmbedUnimplementedChildServiceServer() {}
 func (UnimplementedChildServiceServer) testEmbeddedByValue()                      {}
@@ -172,20 +172,20 @@ func _ChildService_AwaitChild_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
-func _ChildService_CreateSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(CreateScheduleRequest)
+func _ChildService_ScheduleChild_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ScheduleChildRequest)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
 	if interceptor == nil {
-		return srv.(ChildServiceServer).CreateSchedule(ctx, in)
+		return srv.(ChildServiceServer).ScheduleChild(ctx, in)
 	}
 	info := &grpc.UnaryServerInfo{
 		Server:     srv,
-		FullMethod: ChildService_CreateSchedule_FullMethodName,
+		FullMethod: ChildService_ScheduleChild_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(ChildServiceServer).CreateSchedule(ctx, req.(*CreateScheduleRequest))
+		return srv.(ChildServiceServer).ScheduleChild(ctx, req.(*ScheduleChildRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -206,8 +206,8 @@ var ChildService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _ChildService_AwaitChild_Handler,
 		},
 		{
-			MethodName: "CreateSchedule",
-			Handler:    _ChildService_CreateSchedule_Handler,
+			MethodName: "ScheduleChild",
+			Handler:    _ChildService_ScheduleChild_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -252,8 +252,8 @@ func (x *Schedule) GetNextTimes() []*timestamppb.Timestamp {
 	return nil
 }
 
-// AddScheduleRequest describes the schedule.
-type AddScheduleRequest struct {
+// CreateScheduleRequest describes the schedule.
+type CreateScheduleRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A slug or an ID.
 	Workflow string `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
@@ -267,20 +267,20 @@ type AddScheduleRequest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *AddScheduleRequest) Reset() {
-	*x = AddScheduleRequest{}
+func (x *CreateScheduleRequest) Reset() {
+	*x = CreateScheduleRequest{}
 	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *AddScheduleRequest) String() string {
+func (x *CreateScheduleRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*AddScheduleRequest) ProtoMessage() {}
+func (*CreateScheduleRequest) ProtoMessage() {}
 
-func (x *AddScheduleRequest) ProtoReflect() protoreflect.Message {
+func (x *CreateScheduleRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -292,41 +292,41 @@ func (x *AddScheduleRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use AddScheduleRequest.ProtoReflect.Descriptor instead.
-func (*AddScheduleRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use CreateScheduleRequest.ProtoReflect.Descriptor instead.
+func (*CreateScheduleRequest) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *AddScheduleRequest) GetWorkflow() string {
+func (x *CreateScheduleRequest) GetWorkflow() string {
 	if x != nil {
 		return x.Workflow
 	}
 	return ""
 }
 
-func (x *AddScheduleRequest) GetInputJson() string {
+func (x *CreateScheduleRequest) GetInputJson() string {
 	if x != nil {
 		return x.InputJson
 	}
 	return ""
 }
 
-func (x *AddScheduleRequest) GetWhen() *When {
+func (x *CreateScheduleRequest) GetWhen() *When {
 	if x != nil {
 		return x.When
 	}
 	return nil
 }
 
-func (x *AddScheduleRequest) GetEnvironment() string {
+func (x *CreateScheduleRequest) GetEnvironment() string {
 	if x != nil {
 		return x.Environment
 	}
 	return ""
 }
 
-// AddScheduleResponse names the schedule.
-type AddScheduleResponse struct {
+// CreateScheduleResponse names the schedule.
+type CreateScheduleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A ULID.
 	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -334,20 +334,20 @@ type AddScheduleResponse struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *AddScheduleResponse) Reset() {
-	*x = AddScheduleResponse{}
+func (x *CreateScheduleResponse) Reset() {
+	*x = CreateScheduleResponse{}
 	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *AddScheduleResponse) String() string {
+func (x *CreateScheduleResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*AddScheduleResponse) ProtoMessage() {}
+func (*CreateScheduleResponse) ProtoMessage() {}
 
-func (x *AddScheduleResponse) ProtoReflect() protoreflect.Message {
+func (x *CreateScheduleResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -359,12 +359,12 @@ func (x *AddScheduleResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use AddScheduleResponse.ProtoReflect.Descriptor instead.
-func (*AddScheduleResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use CreateScheduleResponse.ProtoReflect.Descriptor instead.
+func (*CreateScheduleResponse) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *AddScheduleResponse) GetId() string {
+func (x *CreateScheduleResponse) GetId() string {
 	if x != nil {
 		return x.Id
 	}
@@ -903,14 +903,14 @@ const file_trestle_runner_v1_trigger_proto_rawDesc = "" +
 	"\venvironment\x18\x05 \x01(\tR\venvironment\x12\x16\n" +
 	"\x06paused\x18\x06 \x01(\bR\x06paused\x129\n" +
 	"\n" +
-	"next_times\x18\a \x03(\v2\x1a.google.protobuf.TimestampR\tnextTimes\"\xee\x01\n" +
-	"\x12AddScheduleRequest\x128\n" +
+	"next_times\x18\a \x03(\v2\x1a.google.protobuf.TimestampR\tnextTimes\"\xf1\x01\n" +
+	"\x15CreateScheduleRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\x12(\n" +
 	"\n" +
 	"input_json\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x10R\tinputJson\x123\n" +
 	"\x04when\x18\x03 \x01(\v2\x17.trestle.runner.v1.WhenB\x06\xbaH\x03\xc8\x01\x01R\x04when\x12?\n" +
-	"\venvironment\x18\x04 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\"%\n" +
-	"\x13AddScheduleResponse\x12\x0e\n" +
+	"\venvironment\x18\x04 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\"(\n" +
+	"\x16CreateScheduleResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\xb0\x01\n" +
 	"\x14ListSchedulesRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{0,100}$R\bworkflow\x12%\n" +
@@ -950,10 +950,10 @@ const file_trestle_runner_v1_trigger_proto_rawDesc = "" +
 	"\aCatchUp\x12\x18\n" +
 	"\x14CATCH_UP_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rCATCH_UP_SKIP\x10\x01\x12\x11\n" +
-	"\rCATCH_UP_ONCE\x10\x022\xdf\x03\n" +
+	"\rCATCH_UP_ONCE\x10\x022\xe8\x03\n" +
 	"\x0fScheduleService\x12|\n" +
-	"\rListSchedules\x12'.trestle.runner.v1.ListSchedulesRequest\x1a(.trestle.runner.v1.ListSchedulesResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12d\n" +
-	"\vAddSchedule\x12%.trestle.runner.v1.AddScheduleRequest\x1a&.trestle.runner.v1.AddScheduleResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12y\n" +
+	"\rListSchedules\x12'.trestle.runner.v1.ListSchedulesRequest\x1a(.trestle.runner.v1.ListSchedulesResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12m\n" +
+	"\x0eCreateSchedule\x12(.trestle.runner.v1.CreateScheduleRequest\x1a).trestle.runner.v1.CreateScheduleResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12y\n" +
 	"\x11SetSchedulePaused\x12+.trestle.runner.v1.SetSchedulePausedRequest\x1a,.trestle.runner.v1.SetSchedulePausedResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x02\x12m\n" +
 	"\x0eDeleteSchedule\x12(.trestle.runner.v1.DeleteScheduleRequest\x1a).trestle.runner.v1.DeleteScheduleResponse\"\x06\x8a\xb2\x19\x02\b\x022u\n" +
 	"\x0fDeliveryService\x12b\n" +
@@ -977,8 +977,8 @@ var file_trestle_runner_v1_trigger_proto_goTypes = []any{
 	(CatchUp)(0),                      // 0: trestle.runner.v1.CatchUp
 	(*When)(nil),                      // 1: trestle.runner.v1.When
 	(*Schedule)(nil),                  // 2: trestle.runner.v1.Schedule
-	(*AddScheduleRequest)(nil),        // 3: trestle.runner.v1.AddScheduleRequest
-	(*AddScheduleResponse)(nil),       // 4: trestle.runner.v1.AddScheduleResponse
+	(*CreateScheduleRequest)(nil),     // 3: trestle.runner.v1.CreateScheduleRequest
+	(*CreateScheduleResponse)(nil),    // 4: trestle.runner.v1.CreateScheduleResponse
 	(*ListSchedulesRequest)(nil),      // 5: trestle.runner.v1.ListSchedulesRequest
 	(*ListSchedulesResponse)(nil),     // 6: trestle.runner.v1.ListSchedulesResponse
 	(*SetSchedulePausedRequest)(nil),  // 7: trestle.runner.v1.SetSchedulePausedRequest
@@ -995,18 +995,18 @@ var file_trestle_runner_v1_trigger_proto_goTypes = []any{
 var file_trestle_runner_v1_trigger_proto_depIdxs = []int32{
 	1,  // 0: trestle.runner.v1.Schedule.when:type_name -> trestle.runner.v1.When
 	15, // 1: trestle.runner.v1.Schedule.next_times:type_name -> google.protobuf.Timestamp
-	1,  // 2: trestle.runner.v1.AddScheduleRequest.when:type_name -> trestle.runner.v1.When
+	1,  // 2: trestle.runner.v1.CreateScheduleRequest.when:type_name -> trestle.runner.v1.When
 	2,  // 3: trestle.runner.v1.ListSchedulesResponse.schedules:type_name -> trestle.runner.v1.Schedule
 	14, // 4: trestle.runner.v1.DeliverRequest.headers:type_name -> trestle.runner.v1.DeliverRequest.HeadersEntry
 	13, // 5: trestle.runner.v1.DeliverResponse.runs:type_name -> trestle.runner.v1.DeliveredRun
 	16, // 6: trestle.runner.v1.DeliveredRun.status:type_name -> trestle.runner.v1.RunStatus
 	5,  // 7: trestle.runner.v1.ScheduleService.ListSchedules:input_type -> trestle.runner.v1.ListSchedulesRequest
-	3,  // 8: trestle.runner.v1.ScheduleService.AddSchedule:input_type -> trestle.runner.v1.AddScheduleRequest
+	3,  // 8: trestle.runner.v1.ScheduleService.CreateSchedule:input_type -> trestle.runner.v1.CreateScheduleRequest
 	7,  // 9: trestle.runner.v1.ScheduleService.SetSchedulePaused:input_type -> trestle.runner.v1.SetSchedulePausedRequest
 	9,  // 10: trestle.runner.v1.ScheduleService.DeleteSchedule:input_type -> trestle.runner.v1.DeleteScheduleRequest
 	11, // 11: trestle.runner.v1.DeliveryService.Deliver:input_type -> trestle.runner.v1.DeliverRequest
 	6,  // 12: trestle.runner.v1.ScheduleService.ListSchedules:output_type -> trestle.runner.v1.ListSchedulesResponse
-	4,  // 13: trestle.runner.v1.ScheduleService.AddSchedule:output_type -> trestle.runner.v1.AddScheduleResponse
+	4,  // 13: trestle.runner.v1.ScheduleService.CreateSchedule:output_type -> trestle.runner.v1.CreateScheduleResponse
 	8,  // 14: trestle.runner.v1.ScheduleService.SetSchedulePaused:output_type -> trestle.runner.v1.SetSchedulePausedResponse
 	10, // 15: trestle.runner.v1.ScheduleService.DeleteSchedule:output_type -> trestle.runner.v1.DeleteScheduleResponse
 	12, // 16: trestle.runner.v1.DeliveryService.Deliver:output_type -> trestle.runner.v1.DeliverResponse

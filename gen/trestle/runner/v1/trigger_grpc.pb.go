@@ -20,7 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	ScheduleService_ListSchedules_FullMethodName     = "/trestle.runner.v1.ScheduleService/ListSchedules"
-	ScheduleService_AddSchedule_FullMethodName       = "/trestle.runner.v1.ScheduleService/AddSchedule"
+	ScheduleService_CreateSchedule_FullMethodName    = "/trestle.runner.v1.ScheduleService/CreateSchedule"
 	ScheduleService_SetSchedulePaused_FullMethodName = "/trestle.runner.v1.ScheduleService/SetSchedulePaused"
 	ScheduleService_DeleteSchedule_FullMethodName    = "/trestle.runner.v1.ScheduleService/DeleteSchedule"
 )
@@ -34,8 +34,8 @@ const (
 type ScheduleServiceClient interface {
 	// ListSchedules pages through them, newest first.
 	ListSchedules(ctx context.Context, in *ListSchedulesRequest, opts ...grpc.CallOption) (*ListSchedulesResponse, error)
-	// AddSchedule makes one, as workflows.schedule() does for a program.
-	AddSchedule(ctx context.Context, in *AddScheduleRequest, opts ...grpc.CallOption) (*AddScheduleResponse, error)
+	// CreateSchedule makes one, as workflows.schedule() does for a program.
+	CreateSchedule(ctx context.Context, in *CreateScheduleRequest, opts ...grpc.CallOption) (*CreateScheduleResponse, error)
 	// SetSchedulePaused stops or resumes one. Times that pass in between are
 	// skipped, except a one-off's, which fires on resuming.
 	SetSchedulePaused(ctx context.Context, in *SetSchedulePausedRequest, opts ...grpc.CallOption) (*SetSchedulePausedResponse, error)
@@ -61,10 +61,10 @@ func (c *scheduleServiceClient) ListSchedules(ctx context.Context, in *ListSched
 	return out, nil
 }
 
-func (c *scheduleServiceClient) AddSchedule(ctx context.Context, in *AddScheduleRequest, opts ...grpc.CallOption) (*AddScheduleResponse, error) {
+func (c *scheduleServiceClient) CreateSchedule(ctx context.Context, in *CreateScheduleRequest, opts ...grpc.CallOption) (*CreateScheduleResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(AddScheduleResponse)
-	err := c.cc.Invoke(ctx, ScheduleService_AddSchedule_FullMethodName, in, out, cOpts...)
+	out := new(CreateScheduleResponse)
+	err := c.cc.Invoke(ctx, ScheduleService_CreateSchedule_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -100,8 +100,8 @@ func (c *scheduleServiceClient) DeleteSchedule(ctx context.Context, in *DeleteSc
 type ScheduleServiceServer interface {
 	// ListSchedules pages through them, newest first.
 	ListSchedules(context.Context, *ListSchedulesRequest) (*ListSchedulesResponse, error)
-	// AddSchedule makes one, as workflows.schedule() does for a program.
-	AddSchedule(context.Context, *AddScheduleRequest) (*AddScheduleResponse, error)
+	// CreateSchedule makes one, as workflows.schedule() does for a program.
+	CreateSchedule(context.Context, *CreateScheduleRequest) (*CreateScheduleResponse, error)
 	// SetSchedulePaused stops or resumes one. Times that pass in between are
 	// skipped, except a one-off's, which fires on resuming.
 	SetSchedulePaused(context.Context, *SetSchedulePausedRequest) (*SetSchedulePausedResponse, error)
@@ -120,8 +120,8 @@ type UnimplementedScheduleServiceServer struct{}
 func (UnimplementedScheduleServiceServer) ListSchedules(context.Context, *ListSchedulesRequest) (*ListSchedulesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSchedules not implemented")
 }
-func (UnimplementedScheduleServiceServer) AddSchedule(context.Context, *AddScheduleRequest) (*AddScheduleResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method AddSchedule not implemented")
+func (UnimplementedScheduleServiceServer) CreateSchedule(context.Context, *CreateScheduleRequest) (*CreateScheduleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateSchedule not implemented")
 }
 func (UnimplementedScheduleServiceServer) SetSchedulePaused(context.Context, *SetSchedulePausedRequest) (*SetSchedulePausedResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetSchedulePaused not implemented")
@@ -168,20 +168,20 @@ func _ScheduleService_ListSchedules_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
-func _ScheduleService_AddSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(AddScheduleRequest)
+func _ScheduleService_CreateSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateScheduleRequest)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
 	if interceptor == nil {
-		return srv.(ScheduleServiceServer).AddSchedule(ctx, in)
+		return srv.(ScheduleServiceServer).CreateSchedule(ctx, in)
 	}
 	info := &grpc.UnaryServerInfo{
 		Server:     srv,
-		FullMethod: ScheduleService_AddSchedule_FullMethodName,
+		FullMethod: ScheduleService_CreateSchedule_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(ScheduleServiceServer).AddSchedule(ctx, req.(*AddScheduleRequest))
+		return srv.(ScheduleServiceServer).CreateSchedule(ctx, req.(*CreateScheduleRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -234,8 +234,8 @@ var ScheduleService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _ScheduleService_ListSchedules_Handler,
 		},
 		{
-			MethodName: "AddSchedule",
-			Handler:    _ScheduleService_AddSchedule_Handler,
+			MethodName: "CreateSchedule",
+			Handler:    _ScheduleService_CreateSchedule_Handler,
 		},
 		{
 			MethodName: "SetSchedulePaused",

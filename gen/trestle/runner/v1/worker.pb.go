@@ -512,7 +512,7 @@ type Assignment struct {
 	// What the run's workspace starts from.
 	Head *Head `protobuf:"bytes,21,opt,name=head,proto3" json:"head,omitempty"`
 	// The package holds a declarative agent or flow, and no program.
-	Declared bool `protobuf:"varint,50,opt,name=declared,proto3" json:"declared,omitempty"`
+	Declarative bool `protobuf:"varint,50,opt,name=declarative,proto3" json:"declarative,omitempty"`
 	// Set if the run is a turn of a session.
 	Turn          *Turn `protobuf:"bytes,51,opt,name=turn,proto3" json:"turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -717,9 +717,9 @@ func (x *Assignment) GetHead() *Head {
 	return nil
 }
 
-func (x *Assignment) GetDeclared() bool {
+func (x *Assignment) GetDeclarative() bool {
 	if x != nil {
-		return x.Declared
+		return x.Declarative
 	}
 	return false
 }
@@ -936,7 +936,7 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\xb0\a\n" +
+	"assignment\"\xb6\a\n" +
 	"\n" +
 	"Assignment\x12 \n" +
 	"\trun_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\brunToken\x12/\n" +
@@ -966,8 +966,8 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\x0ejournal_length\x18( \x01(\x03R\rjournalLength\x12)\n" +
 	"\x10checkpoint_shelf\x18) \x01(\tR\x0fcheckpointShelf\x12\x14\n" +
 	"\x05retry\x18* \x01(\bR\x05retry\x12+\n" +
-	"\x04head\x18\x15 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\x12\x1a\n" +
-	"\bdeclared\x182 \x01(\bR\bdeclared\x12+\n" +
+	"\x04head\x18\x15 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\x12 \n" +
+	"\vdeclarative\x182 \x01(\bR\vdeclarative\x12+\n" +
 	"\x04turn\x183 \x01(\v2\x17.trestle.runner.v1.TurnR\x04turn\"\x14\n" +
 	"\x12ListWorkersRequest\"J\n" +
 	"\x13ListWorkersResponse\x123\n" +

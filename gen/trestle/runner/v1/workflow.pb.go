@@ -44,7 +44,7 @@ type Workflow struct {
 	// What becomes of its missed cron times.
 	CatchUp CatchUp `protobuf:"varint,8,opt,name=catch_up,json=catchUp,proto3,enum=trestle.runner.v1.CatchUp" json:"catch_up,omitempty"`
 	// Its current version is a declarative agent or flow, so it can have sessions.
-	Declared      bool `protobuf:"varint,9,opt,name=declared,proto3" json:"declared,omitempty"`
+	Declarative   bool `protobuf:"varint,9,opt,name=declarative,proto3" json:"declarative,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -135,9 +135,9 @@ func (x *Workflow) GetCatchUp() CatchUp {
 	return CatchUp_CATCH_UP_UNSPECIFIED
 }
 
-func (x *Workflow) GetDeclared() bool {
+func (x *Workflow) GetDeclarative() bool {
 	if x != nil {
-		return x.Declared
+		return x.Declarative
 	}
 	return false
 }
@@ -779,7 +779,7 @@ var File_trestle_runner_v1_workflow_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\n" +
-	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ftrestle/runner/v1/trigger.proto\"\xc6\x02\n" +
+	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ftrestle/runner/v1/trigger.proto\"\xcc\x02\n" +
 	"\bWorkflow\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04slug\x18\x02 \x01(\tR\x04slug\x12\x14\n" +
@@ -789,8 +789,8 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\aversion\x18\x06 \x01(\v2\x1a.trestle.runner.v1.VersionR\aversion\x12;\n" +
 	"\vcreate_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x125\n" +
-	"\bcatch_up\x18\b \x01(\x0e2\x1a.trestle.runner.v1.CatchUpR\acatchUp\x12\x1a\n" +
-	"\bdeclared\x18\t \x01(\bR\bdeclared\"\x85\x01\n" +
+	"\bcatch_up\x18\b \x01(\x0e2\x1a.trestle.runner.v1.CatchUpR\acatchUp\x12 \n" +
+	"\vdeclarative\x18\t \x01(\bR\vdeclarative\"\x85\x01\n" +
 	"\aVersion\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12%\n" +
 	"\x0epackage_digest\x18\x02 \x01(\tR\rpackageDigest\x12;\n" +

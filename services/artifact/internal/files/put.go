@@ -26,7 +26,7 @@ const (
 	uploadMargin = 10 * time.Minute
 )
 
-// Put stores a file whose size and digest f declares. If f's idempotency key has
+// Put stores a file whose size and digest f declares. If f's request ID has
 // been used, it returns that file and reads nothing. alive is the last check
 // before the file can be read.
 func (s *Store) Put(ctx context.Context, f *File, body io.Reader, alive func(context.Context) error) (_ *File, err error) {
@@ -35,7 +35,7 @@ func (s *Store) Put(ctx context.Context, f *File, body io.Reader, alive func(con
 	var earlier *File
 	err = s.WithRoom(ctx, func() error {
 		return s.locked(ctx, f.Org, func(tx database.Querier) (err error) {
-			if earlier, err = takeKey(ctx, tx, f); earlier != nil || err != nil {
+			if earlier, err = takeRequestID(ctx, tx, f); earlier != nil || err != nil {
 				return err
 			}
 			return s.reserve(ctx, tx, f)
@@ -59,29 +59,29 @@ func (s *Store) Put(ctx context.Context, f *File, body io.Reader, alive func(con
 	return f, s.locked(ctx, f.Org, func(tx database.Querier) error {
 		n, err := tx.Exec(ctx, `UPDATE artifact_files SET state = 'stored', erase_at = 0 WHERE id = $1 AND state = 'uploading'`, f.GetId())
 		if err == nil && n == 0 {
-			return fault.New(fault.Conflict, "another upload took the idempotency key, or the run was deleted")
+			return fault.New(fault.Conflict, "another upload took the request ID, or the run was deleted")
 		}
 		return err
 	})
 }
 
-// takeKey returns the file that has f's key. An unfinished upload loses the key,
+// takeRequestID returns the file that has f's. An unfinished upload loses the ID,
 // and its share of the quota: its replica may have died.
-func takeKey(ctx context.Context, tx database.Querier, f *File) (*File, error) {
-	if f.IdempotencyKey == "" {
+func takeRequestID(ctx context.Context, tx database.Querier, f *File) (*File, error) {
+	if f.RequestID == "" {
 		return nil, nil
 	}
 	const same = `run_id = $2 AND idempotency_key = $3 AND idempotency_key <> '' AND state <> 'dropped'`
-	earlier, err := scanFile(tx.Row(ctx, stored+`org_id = $1 AND `+same, f.Org, f.GetRunId(), f.IdempotencyKey))
+	earlier, err := scanFile(tx.Row(ctx, stored+`org_id = $1 AND `+same, f.Org, f.GetRunId(), f.RequestID))
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
-		_, err = drop(ctx, tx, f.Org, same, f.GetRunId(), f.IdempotencyKey)
+		_, err = drop(ctx, tx, f.Org, same, f.GetRunId(), f.RequestID)
 		return nil, err
 	case err != nil:
 		return nil, err
 	case earlier.GetName() != f.GetName() || earlier.GetContentType() != f.GetContentType() || earlier.GetSize() != f.GetSize() ||
 		earlier.GetDigest() != f.GetDigest() || earlier.GetMetadataJson() != f.GetMetadataJson():
-		return nil, fault.New(fault.Conflict, "the idempotency key was used for a different artifact, %s", earlier.GetId()).WithHint("use a new key")
+		return nil, fault.New(fault.Conflict, "the request ID was used for a different artifact, %s", earlier.GetId()).WithHint("use a new ID")
 	}
 	return earlier, nil
 }
@@ -103,7 +103,7 @@ func (s *Store) reserve(ctx context.Context, tx database.Querier, f *File) error
 	_, err = tx.Exec(ctx, `INSERT INTO artifact_files (`+columns+`, state, erase_at)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, 'uploading', $15)`,
 		f.GetId(), f.Org, f.GetRunId(), f.GetAttempt(), f.WorkflowID, f.GetWorkflow(), f.GetName(), f.GetContentType(), f.GetSize(), f.GetDigest(),
-		f.GetMetadataJson(), f.IdempotencyKey, f.linkKey, createdAt, now.Add(uploadTime+uploadMargin).UnixMicro())
+		f.GetMetadataJson(), f.RequestID, f.linkKey, createdAt, now.Add(uploadTime+uploadMargin).UnixMicro())
 	return err
 }
 

@@ -51,7 +51,7 @@ func (s *Server) UploadArtifact(stream artifactv1.ArtifactService_UploadArtifact
 		}
 		return next, err
 	})
-	f := &File{Org: caller.GetOrgId(), WorkflowID: caller.Grant.GetWorkflowId(), IdempotencyKey: h.GetIdempotencyKey(), Artifact: &artifactv1.Artifact{
+	f := &File{Org: caller.GetOrgId(), WorkflowID: caller.Grant.GetWorkflowId(), RequestID: h.GetRequestId(), Artifact: &artifactv1.Artifact{
 		Name: h.GetName(), ContentType: h.GetContentType(), Size: h.GetSize(), Digest: h.GetDigest(), MetadataJson: h.GetMetadataJson(),
 		RunId: caller.GetAttempt().GetRunId(), Attempt: caller.GetAttempt().GetNumber(), Workflow: caller.Grant.GetWorkflow(),
 	}}

@@ -35,8 +35,8 @@ type Store struct {
 // File is an artifact, with what its readers are not shown.
 type File struct {
 	*artifactv1.Artifact
-	Org, WorkflowID, IdempotencyKey string
-	linkKey                         string
+	Org, WorkflowID, RequestID string
+	linkKey                    string
 }
 
 const (
@@ -47,7 +47,7 @@ const (
 func scanFile(scan database.Scan) (*File, error) {
 	f, createdAt := &File{Artifact: &artifactv1.Artifact{}}, int64(0)
 	err := scan(&f.Id, &f.Org, &f.RunId, &f.Attempt, &f.WorkflowID, &f.Workflow, &f.Name, &f.ContentType, &f.Size, &f.Digest,
-		&f.MetadataJson, &f.IdempotencyKey, &f.linkKey, &createdAt)
+		&f.MetadataJson, &f.RequestID, &f.linkKey, &createdAt)
 	f.CreateTime = database.Timestamp(createdAt)
 	return f, err
 }

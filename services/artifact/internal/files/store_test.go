@@ -53,7 +53,7 @@ func (b *bench) must(err error) {
 }
 
 func (b *bench) put(key string, from io.Reader) error {
-	_, err := b.store.Put(b.Context(), &files.File{Org: "org", IdempotencyKey: key, Artifact: &artifactv1.Artifact{
+	_, err := b.store.Put(b.Context(), &files.File{Org: "org", RequestID: key, Artifact: &artifactv1.Artifact{
 		RunId: "run", Size: int64(len(body)), Digest: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(body))),
 	}}, from, func(context.Context) error { return nil })
 	return err

@@ -155,8 +155,8 @@ func (s *Server) AwaitChild(ctx context.Context, req *runnerv1.AwaitChildRequest
 	})
 }
 
-// CreateSchedule implements ChildService.
-func (s *Server) CreateSchedule(ctx context.Context, req *runnerv1.CreateScheduleRequest) (*runnerv1.CreateScheduleResponse, error) {
+// ScheduleChild implements ChildService.
+func (s *Server) ScheduleChild(ctx context.Context, req *runnerv1.ScheduleChildRequest) (*runnerv1.ScheduleChildResponse, error) {
 	maker, w, _, err := s.callee(ctx, req.GetWorkflow(), req.GetInputJson())
 	if err != nil {
 		return nil, err
@@ -167,7 +167,7 @@ func (s *Server) CreateSchedule(ctx context.Context, req *runnerv1.CreateSchedul
 	}
 	now := s.Now()
 	schedule := &store.Schedule{
-		ID: rpc.NewID(), OrgID: w.OrgID, WorkflowID: w.ID, Fingerprint: launch.Hash(maker.EnvironmentID, req.GetKey()), RunID: maker.ID,
+		ID: rpc.NewID(), OrgID: w.OrgID, WorkflowID: w.ID, Fingerprint: launch.Hash(maker.EnvironmentID, req.GetKey()), MakerID: maker.ID,
 		When: req.GetWhen(), Input: req.GetInputJson(), EnvironmentID: maker.EnvironmentID, Environment: maker.Environment,
 		NextAt: rule.First(now).UnixMicro(),
 	}
@@ -175,6 +175,6 @@ func (s *Server) CreateSchedule(ctx context.Context, req *runnerv1.CreateSchedul
 	if rule.First(now).Sub(now) < time.Minute/2 {
 		schedule.Depth = maker.Depth + 1
 	}
-	id, err := s.Store.AddSchedule(ctx, schedule)
-	return &runnerv1.CreateScheduleResponse{Id: id}, err
+	id, err := s.Store.CreateSchedule(ctx, schedule)
+	return &runnerv1.ScheduleChildResponse{Id: id}, err
 }

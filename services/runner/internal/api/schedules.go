@@ -38,7 +38,7 @@ func (s *Server) ListSchedules(ctx context.Context, req *runnerv1.ListSchedulesR
 			return nil, err
 		}
 		shown := &runnerv1.Schedule{
-			Id: schedule.ID, Workflow: w.Slug, When: schedule.When, MakerId: schedule.RunID, Environment: schedule.Environment, Paused: schedule.Paused,
+			Id: schedule.ID, Workflow: w.Slug, When: schedule.When, MakerId: schedule.MakerID, Environment: schedule.Environment, Paused: schedule.Paused,
 		}
 		if rule, err := clock.Parse(schedule.When); err == nil && w.Enabled && !schedule.Paused {
 			// The stored time is past while no server is up.
@@ -52,8 +52,8 @@ func (s *Server) ListSchedules(ctx context.Context, req *runnerv1.ListSchedulesR
 	return resp, nil
 }
 
-// AddSchedule implements ScheduleService.
-func (s *Server) AddSchedule(ctx context.Context, req *runnerv1.AddScheduleRequest) (*runnerv1.AddScheduleResponse, error) {
+// CreateSchedule implements ScheduleService.
+func (s *Server) CreateSchedule(ctx context.Context, req *runnerv1.CreateScheduleRequest) (*runnerv1.CreateScheduleResponse, error) {
 	caller := access.From(ctx)
 	w, v, err := s.current(ctx, req.GetWorkflow())
 	if err != nil {
@@ -65,7 +65,7 @@ func (s *Server) AddSchedule(ctx context.Context, req *runnerv1.AddScheduleReque
 	}
 	id := rpc.NewID()
 	schedule := &store.Schedule{
-		ID: id, OrgID: w.OrgID, WorkflowID: w.ID, Fingerprint: id, RunID: caller.GetKey().GetId(),
+		ID: id, OrgID: w.OrgID, WorkflowID: w.ID, Fingerprint: id, MakerID: caller.GetKey().GetId(),
 		When: req.GetWhen(), Input: req.GetInputJson(), NextAt: rule.First(s.Now()).UnixMicro(),
 	}
 	if schedule.EnvironmentID, schedule.Environment, err = s.environment(ctx, req.GetEnvironment()); err != nil {
@@ -74,8 +74,8 @@ func (s *Server) AddSchedule(ctx context.Context, req *runnerv1.AddScheduleReque
 	if err := s.audit(ctx, "schedule.create", id); err != nil {
 		return nil, err
 	}
-	_, err = s.Store.AddSchedule(ctx, schedule)
-	return &runnerv1.AddScheduleResponse{Id: id}, err
+	_, err = s.Store.CreateSchedule(ctx, schedule)
+	return &runnerv1.CreateScheduleResponse{Id: id}, err
 }
 
 // madeRule reads the rule of a schedule that is in no descriptor.
@@ -113,7 +113,7 @@ func (s *Server) DeleteSchedule(ctx context.Context, req *runnerv1.DeleteSchedul
 	if err != nil {
 		return nil, err
 	}
-	if schedule.RunID == "" {
+	if schedule.MakerID == "" {
 		return nil, fault.New(fault.Conflict, "the schedule %s is a trigger in its workflow's descriptor", schedule.ID).
 			WithHint("remove it there and deploy, or run `trestle schedules pause %s`", schedule.ID)
 	}

@@ -26,7 +26,7 @@ func (s *Server) CreateSession(ctx context.Context, req *runnerv1.CreateSessionR
 	if err != nil {
 		return nil, err
 	}
-	if !v.Declared {
+	if !v.Declarative {
 		return nil, fault.New(fault.Validation, "%q is a program, and only a declarative agent or flow has sessions", w.Slug).WithHint("start it with `trestle run %s`", w.Slug)
 	}
 	if err := checkCaller(access.From(ctx), v.Descriptor); err != nil {

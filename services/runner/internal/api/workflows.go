@@ -27,8 +27,8 @@ func (s *Server) DeployWorkflow(ctx context.Context, req *runnerv1.DeployWorkflo
 	if err := d.Unsupported(); err != nil {
 		return nil, err
 	}
-	declared := described.GetDefinitionJson() != ""
-	if image := d.Container.Image; declared && image != "" && s.OnlyImage != nil && image != *s.OnlyImage {
+	declarative := described.GetDefinitionJson() != ""
+	if image := d.Container.Image; declarative && image != "" && s.OnlyImage != nil && image != *s.OnlyImage {
 		return nil, fault.New(fault.Unsupported, "the sandbox's image %q cannot be used, as this server runs on one machine with no containers", image).
 			WithHint("leave out image, or deploy to a mesh that has a worker started with that --image")
 	}
@@ -38,7 +38,7 @@ func (s *Server) DeployWorkflow(ctx context.Context, req *runnerv1.DeployWorkflo
 		if err := s.audit(ctx, "workflow.deploy", d.Slug+" "+digest); err != nil {
 			return nil, err
 		}
-		if w, resp.Changed, err = s.Store.Deploy(ctx, org(ctx), store.Version{PackageDigest: digest, Descriptor: &d, Declared: declared}, s.Now()); err != nil {
+		if w, resp.Changed, err = s.Store.Deploy(ctx, org(ctx), store.Version{PackageDigest: digest, Descriptor: &d, Declarative: declarative}, s.Now()); err != nil {
 			return nil, err
 		}
 		if v, err = s.Store.Version(ctx, w.ID, w.Version); err != nil {
@@ -152,7 +152,7 @@ func workflowProto(w *store.Workflow, v *store.Version) *runnerv1.Workflow {
 	}
 	return &runnerv1.Workflow{
 		Id: w.ID, Slug: w.Slug, Title: v.Descriptor.Title, Description: v.Descriptor.Description,
-		Enabled: w.Enabled, Declared: v.Declared, CatchUp: catchUp, Version: versionProto(v), CreateTime: database.Timestamp(w.CreatedAt),
+		Enabled: w.Enabled, Declarative: v.Declarative, CatchUp: catchUp, Version: versionProto(v), CreateTime: database.Timestamp(w.CreatedAt),
 	}
 }
 

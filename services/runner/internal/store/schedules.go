@@ -18,8 +18,8 @@ type Schedule struct {
 	ID, OrgID, WorkflowID string
 	// Fingerprint is unique among the workflow's schedules.
 	Fingerprint string
-	// RunID is its maker, a run or a key; empty for a descriptor's trigger. Depth is its runs'.
-	RunID                      string
+	// MakerID is the run or the key that made it; empty for a descriptor's trigger. Depth is its runs'.
+	MakerID                    string
 	Depth                      uint32
 	When                       *runnerv1.When
 	Input                      string
@@ -32,7 +32,7 @@ const scheduleColumns = `id, org_id, workflow_id, fingerprint, run_id, depth, cr
 
 func (s *Schedule) fields() []any {
 	return []any{
-		&s.ID, &s.OrgID, &s.WorkflowID, &s.Fingerprint, &s.RunID, &s.Depth, &s.When.Cron, &s.When.Rate, &s.When.At, &s.When.Timezone,
+		&s.ID, &s.OrgID, &s.WorkflowID, &s.Fingerprint, &s.MakerID, &s.Depth, &s.When.Cron, &s.When.Rate, &s.When.At, &s.When.Timezone,
 		&s.Input, &s.EnvironmentID, &s.Environment, &s.Paused, &s.NextAt,
 	}
 }
@@ -52,8 +52,8 @@ func putSchedule(ctx context.Context, tx database.Querier, s *Schedule) (string,
 		ON CONFLICT (workflow_id, fingerprint) DO UPDATE SET paused = runner_schedules.paused RETURNING id`, fields...))
 }
 
-// AddSchedule stores a program's schedule, or finds it stored, and returns its ID.
-func (s *Store) AddSchedule(ctx context.Context, schedule *Schedule) (id string, err error) {
+// CreateSchedule stores a schedule that is in no descriptor, or finds it stored, and returns its ID.
+func (s *Store) CreateSchedule(ctx context.Context, schedule *Schedule) (id string, err error) {
 	err = s.db.Tx(ctx, func(tx database.Querier) error {
 		if id, err = putSchedule(ctx, tx, schedule); err != nil {
 			return err

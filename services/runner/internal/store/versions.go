@@ -16,9 +16,9 @@ type Version struct {
 	PackageDigest  string
 	DescriptorJSON string
 	Descriptor     *descriptor.Descriptor
-	// Declared means an agent or a flow, and no program.
-	Declared  bool
-	CreatedAt int64
+	// Declarative means an agent or a flow, and no program.
+	Declarative bool
+	CreatedAt   int64
 }
 
 type versionKey struct {
@@ -35,7 +35,7 @@ func addVersion(ctx context.Context, tx database.Querier, w *Workflow, v Version
 		return err
 	}
 	if _, err := tx.Exec(ctx, `INSERT INTO runner_versions (org_id, workflow_id, number, package_digest, descriptor, declared, created_at)
-		VALUES ($1, $2, $3, $4, $5, $6, $7)`, w.OrgID, w.ID, w.Version, v.PackageDigest, string(d.JSON()), v.Declared, now.UnixMicro()); err != nil {
+		VALUES ($1, $2, $3, $4, $5, $6, $7)`, w.OrgID, w.ID, w.Version, v.PackageDigest, string(d.JSON()), v.Declarative, now.UnixMicro()); err != nil {
 		return err
 	}
 	_, err := tx.Exec(ctx, `UPDATE runner_workflows SET version = $1 WHERE id = $2`, w.Version, w.ID)
@@ -54,7 +54,7 @@ func (s *Store) version(ctx context.Context, q database.Querier, workflowID stri
 	}
 	v := &Version{Number: number}
 	err := q.Row(ctx, `SELECT package_digest, descriptor, declared, created_at FROM runner_versions WHERE workflow_id = $1 AND number = $2`,
-		workflowID, number)(&v.PackageDigest, &v.DescriptorJSON, &v.Declared, &v.CreatedAt)
+		workflowID, number)(&v.PackageDigest, &v.DescriptorJSON, &v.Declarative, &v.CreatedAt)
 	if err != nil {
 		return nil, database.OrMissing(err, noWorkflow(workflowID))
 	}

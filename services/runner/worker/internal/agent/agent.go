@@ -23,8 +23,8 @@ import (
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/modelscript"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/checkpoint"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/journal"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/mcpclient"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/prompt"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sessions"
@@ -36,7 +36,7 @@ const maxRunning = 1000
 // Team is what the agents of one attempt share.
 type Team struct {
 	Loop agentloopv1.AgentServiceClient
-	Gate gate.Gate
+	Mask mask.Mask
 	Emit func(*runnerv1.Event)
 	// Tools is where built-in tools work, less each agent's Cwd.
 	Tools    tools.Env
@@ -106,7 +106,7 @@ func (t *Team) prepare(call *hostv1.AgentCall, inline Inline) (*Agent, error) {
 		return nil, err
 	}
 	a := &Agent{
-		team: t, call: call, name: t.Gate.Text(call.GetName()), prompt: t.Gate.Text(call.GetPrompt()), attached: attached, usage: new(apiv1.Usage),
+		team: t, call: call, name: t.Mask.Text(call.GetName()), prompt: t.Mask.Text(call.GetPrompt()), attached: attached, usage: new(apiv1.Usage),
 		spec: &agentloopv1.AgentSpec{
 			Provider: call.GetProvider(), Model: call.GetModel(), OutputSchemaJson: call.GetSchemaJson(), MaxIterations: call.GetMaxIterations(),
 			Reasoning: call.GetReasoning(),
@@ -145,7 +145,7 @@ func (a *Agent) Run(ctx context.Context) (*agentloopv1.Answer, error) {
 }
 
 // end tells the log and the trace how the agent ended, and returns why.
-func (a *Agent) end(ctx context.Context, span gate.Span, err error) error {
+func (a *Agent) end(ctx context.Context, span mask.Span, err error) error {
 	ended := &runnerv1.TurnEnded{Reason: "complete", Usage: a.usage}
 	if err != nil && ctx.Err() != nil {
 		ended.Reason, err = "cancelled", context.Cause(ctx)
@@ -159,8 +159,8 @@ func (a *Agent) end(ctx context.Context, span gate.Span, err error) error {
 	return err
 }
 
-func (a *Agent) trace(ctx context.Context) (context.Context, gate.Span) {
-	return a.team.Gate.Span(ctx, "invoke_agent", a.name,
+func (a *Agent) trace(ctx context.Context) (context.Context, mask.Span) {
+	return a.team.Mask.Span(ctx, "invoke_agent", a.name,
 		attribute.String("gen_ai.operation.name", "invoke_agent"),
 		attribute.String("gen_ai.agent.id", a.id), attribute.String("gen_ai.agent.name", a.name),
 		attribute.String("gen_ai.request.model", a.spec.GetModel()))
@@ -170,7 +170,7 @@ func (a *Agent) trace(ctx context.Context) (context.Context, gate.Span) {
 func (a *Agent) brief() {
 	in := prompt.Input{
 		HasTools: len(a.tools) > 0, Package: a.team.Package, Workspace: a.env.Root, Cwd: a.env.Cwd,
-		Skills: a.skills, Deferred: a.catalog(), Memory: a.memory.news(), Now: time.Now(), Redactor: a.team.Gate.Redactor,
+		Skills: a.skills, Deferred: a.catalog(), Memory: a.memory.news(), Now: time.Now(), Redactor: a.team.Mask.Redactor,
 	}
 	if len(a.builtins) > 0 {
 		in.Dir, in.Entries = path.Join(a.env.Cell.Inside().Workspace, a.env.Cwd), tools.TopLevel(a.env)

@@ -9,8 +9,8 @@ import (
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/media"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/journal"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/tools"
 )
 
@@ -29,14 +29,14 @@ type Opening struct {
 // calls. It stays out of the log for as long as it only recalls earlier attempts.
 type Conversation struct {
 	a        *Agent
-	span     gate.Span
+	span     mask.Span
 	announce func()
 }
 
 // Converse begins a turn, which End must end. Use the context for all of it.
 func (t *Team) Converse(ctx context.Context, o Opening) (context.Context, *Conversation, error) {
 	a := &Agent{
-		team: t, name: t.Gate.Text(o.Name), prompt: t.Gate.Text(o.Prompt), usage: new(apiv1.Usage), transcript: slices.Clone(o.History),
+		team: t, name: t.Mask.Text(o.Name), prompt: t.Mask.Text(o.Prompt), usage: new(apiv1.Usage), transcript: slices.Clone(o.History),
 		spec: &agentloopv1.AgentSpec{OutputSchemaJson: o.SchemaJSON, Stepwise: true},
 	}
 	if t.Script != nil {
@@ -115,7 +115,7 @@ func (c *Conversation) Replace(text string) {
 func (c *Conversation) Tell(text string) { c.a.extend(c.said(agentloopv1.Role_ROLE_USER, text)) }
 
 func (c *Conversation) said(role agentloopv1.Role, text string) *agentloopv1.Message {
-	return &agentloopv1.Message{Role: role, Blocks: []*agentloopv1.Block{{Kind: &agentloopv1.Block_Text{Text: c.a.team.Gate.Text(text)}}}}
+	return &agentloopv1.Message{Role: role, Blocks: []*agentloopv1.Block{{Kind: &agentloopv1.Block_Text{Text: c.a.team.Mask.Text(text)}}}}
 }
 
 // Answer adds the results of the last reply's calls.

@@ -13,7 +13,7 @@ import (
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/media"
 	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 )
 
 // maxOutage is how long an agent goes on reopening its stream without getting further.
@@ -22,7 +22,7 @@ const maxOutage = 5 * time.Minute
 type stream = agentloopv1.AgentService_RunAgentClient
 
 // converse opens streams until one of them ends the agent.
-func (a *Agent) converse(ctx context.Context, span gate.Span) (answer *agentloopv1.Answer, err error) {
+func (a *Agent) converse(ctx context.Context, span mask.Span) (answer *agentloopv1.Answer, err error) {
 	var stuckAt *agentloopv1.Message
 	var stuckSince time.Time
 	err = rpc.Retry(ctx, func() error {
@@ -52,7 +52,7 @@ func broken(err error) bool {
 }
 
 // follow serves one stream. A stepwise agent that calls tools has no answer.
-func (a *Agent) follow(ctx context.Context, span gate.Span) (*agentloopv1.Answer, error) {
+func (a *Agent) follow(ctx context.Context, span mask.Span) (*agentloopv1.Answer, error) {
 	streamCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s, err := a.team.Loop.RunAgent(streamCtx)
@@ -125,7 +125,7 @@ func (a *Agent) resultsMessage(results []*agentloopv1.ToolResult) *agentloopv1.M
 	for _, result := range results {
 		message.Blocks = append(message.Blocks, &agentloopv1.Block{Kind: &agentloopv1.Block_ToolResult{ToolResult: result}})
 	}
-	a.team.Gate.Pass(message)
+	a.team.Mask.Pass(message)
 	return message
 }
 
@@ -136,7 +136,7 @@ func (a *Agent) send(s stream, request *agentloopv1.RunAgentRequest) error {
 	}
 	media.Shed(a.transcript) // The request shares its results.
 	request = proto.CloneOf(request)
-	a.team.Gate.Pass(request)
+	a.team.Mask.Pass(request)
 	// After io.EOF, Recv tells why the stream ended.
 	if err := s.Send(request); !errors.Is(err, io.EOF) {
 		return err

@@ -58,7 +58,7 @@ func (d *draft) find(index uint32, kind blockKind) *block {
 }
 
 func (a *Agent) open(index uint32, kind blockKind, id string) *block {
-	b := &block{index: index, kind: kind, id: id, masked: a.team.Gate.Stream()}
+	b := &block{index: index, kind: kind, id: id, masked: a.team.Mask.Stream()}
 	a.draft.blocks = append(a.draft.blocks, b)
 	return b
 }

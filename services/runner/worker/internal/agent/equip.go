@@ -68,7 +68,7 @@ func (a *Agent) equip(inline Inline) (e equipment, err error) {
 		}
 	}
 	if len(e.skills) > 0 {
-		e.tools = append(e.tools, tools.Skills(t.Package.FS(), e.skills, t.Gate.Redactor))
+		e.tools = append(e.tools, tools.Skills(t.Package.FS(), e.skills, t.Mask.Redactor))
 	}
 	if call.Memory != nil {
 		if err := t.equipMemory(&e, call.GetMemory()); err != nil {
@@ -92,7 +92,7 @@ func (t *Team) checkInline(e equipment, tool *hostv1.InlineTool) error {
 		return fault.New(fault.Validation, "the agent already has a tool named %q", tool.GetName()).
 			WithHint(`rename yours, or leave the built-in one out with the option "builtins"`)
 	}
-	if secret, found := t.Gate.Find(tool.GetName()); found {
+	if secret, found := t.Mask.Find(tool.GetName()); found {
 		return fault.New(fault.Validation, "the name of a tool holds the secret %s, and the model would see it", secret).
 			WithHint("rename the tool")
 	}

@@ -52,7 +52,7 @@ func (a *Agent) connect(ctx context.Context) (disconnect func(), err error) {
 	size, own := 0, len(a.tools)
 	for _, tool := range offered {
 		_, taken := a.tool(tool.Name)
-		if _, secret := a.team.Gate.Find(tool.Name); taken || secret {
+		if _, secret := a.team.Mask.Find(tool.Name); taken || secret {
 			disconnect()
 			return nil, fault.New(fault.Validation, "the name of the MCP tool %q is taken, or holds a secret", tool.Name).
 				WithHint("rename its server, or list the tool in excludeTools")
@@ -99,7 +99,7 @@ func (a *Agent) findTool() tools.Tool {
 // catalog lists the deferred tools for the prompt.
 func (a *Agent) catalog() (lines []string) {
 	for _, tool := range a.deferred {
-		first, _, _ := strings.Cut(strings.TrimSpace(a.team.Gate.Text(tool.Description)), "\n")
+		first, _, _ := strings.Cut(strings.TrimSpace(a.team.Mask.Text(tool.Description)), "\n")
 		lines = append(lines, fmt.Sprintf("%s: %.200s", tool.Name, first))
 	}
 	return lines

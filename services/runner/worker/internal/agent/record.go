@@ -185,7 +185,7 @@ func (a *Agent) beginWriting(ctx context.Context, calls []*agentloopv1.ToolCall,
 // record needs no wait: the next reply's record is stored after it.
 func (a *Agent) record(files *journalv1.Checkpoint, results ...*agentloopv1.ToolResult) {
 	masked := proto.CloneOf(&journalv1.Results{Results: results})
-	a.team.Gate.Pass(masked)
+	a.team.Mask.Pass(masked)
 	a.add(&journalv1.Record{Checkpoint: files, Kind: &journalv1.Record_Results{Results: masked}})
 }
 
@@ -194,6 +194,6 @@ func (a *Agent) remind(results []*agentloopv1.ToolResult) {
 	last := results[len(results)-1]
 	before := len(last.GetText())
 	if a.memory.remind(results); len(last.GetText()) > before {
-		a.add(&journalv1.Record{Kind: &journalv1.Record_Value{Value: a.team.Gate.Text(last.GetText()[before:])}})
+		a.add(&journalv1.Record{Kind: &journalv1.Record_Value{Value: a.team.Mask.Text(last.GetText()[before:])}})
 	}
 }

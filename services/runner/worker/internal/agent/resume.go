@@ -131,7 +131,7 @@ func (a *Agent) takeUp() {
 		return
 	case a.begin == nil:
 		begin := &journalv1.Begin{AgentNumber: a.number, Instructions: slices.Clone(a.spec.GetInstructions())}
-		a.team.Gate.Pass(begin)
+		a.team.Mask.Pass(begin)
 		a.add(&journalv1.Record{Kind: &journalv1.Record_Subagent{Subagent: begin}})
 		return
 	}

@@ -41,5 +41,5 @@ func (b toolbox) Call(ctx context.Context, outer tools.Call, n int, name, inputJ
 		started()
 	}
 	result := a.runTool(ctx, call, started)
-	return a.team.Gate.Text(result.GetText()), result.GetIsError()
+	return a.team.Mask.Text(result.GetText()), result.GetIsError()
 }

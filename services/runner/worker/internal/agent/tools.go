@@ -30,7 +30,7 @@ func (a *Agent) observe(ctx context.Context, call *agentloopv1.ToolCall, run fun
 	id := call.GetId()
 	ctx, end := a.team.Waits.Begin(ctx, "")
 	defer end()
-	ctx, span := a.team.Gate.Span(ctx, "execute_tool", call.GetName(),
+	ctx, span := a.team.Mask.Span(ctx, "execute_tool", call.GetName(),
 		attribute.String("gen_ai.operation.name", "execute_tool"), attribute.String("gen_ai.tool.type", "function"),
 		attribute.String("gen_ai.tool.name", call.GetName()), attribute.String("gen_ai.tool.call.id", id))
 	result, err := run(ctx)

@@ -21,7 +21,7 @@ const minLinkLife = time.Hour
 
 func (a *attempt) publisher() *publish.Publisher {
 	return &publish.Publisher{
-		Client: a.Artifacts, Gate: a.gate, Emit: a.reporter.Emit,
+		Client: a.Artifacts, Mask: a.mask, Emit: a.reporter.Emit,
 		Dir: filepath.Dir(a.process.Dirs.Workspace), PublicURL: a.assignment.GetApiUrl(),
 	}
 }

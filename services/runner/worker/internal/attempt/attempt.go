@@ -27,8 +27,8 @@ import (
 	"github.com/trestle-run/trestle/services/runner/worker/internal/budget"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/egress"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/flow"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/journal"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/node"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/packages"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/report"
@@ -79,7 +79,7 @@ type attempt struct {
 	*Executor
 	assignment *runnerv1.Assignment
 	began      time.Time
-	gate       gate.Gate
+	mask       mask.Mask
 	reporter   *report.Reporter
 	journal    *journal.Journal
 	process    *node.Process
@@ -97,10 +97,10 @@ type attempt struct {
 // Execute returns when the attempt is over. If release ends first, the program
 // is killed and the run given back.
 func (e *Executor) Execute(release context.Context, assignment *runnerv1.Assignment, slot wait.Slot) {
-	a := &attempt{Executor: e, assignment: assignment, began: time.Now(), gate: gate.New()}
-	a.gate.Add("RUN_TOKEN", assignment.GetRunToken())
+	a := &attempt{Executor: e, assignment: assignment, began: time.Now(), mask: mask.New()}
+	a.mask.Add("RUN_TOKEN", assignment.GetRunToken())
 	ctx := rpc.WithToken(telemetry.WithTraceparent(context.Background(), assignment.GetTraceparent()), assignment.GetRunToken())
-	ctx, span := a.gate.Span(ctx, "attempt", "")
+	ctx, span := a.mask.Span(ctx, "attempt", "")
 
 	leased, drop := context.WithCancelCause(ctx)
 	alive, kill := context.WithCancelCause(leased)
@@ -112,7 +112,7 @@ func (e *Executor) Execute(release context.Context, assignment *runnerv1.Assignm
 		time.AfterFunc(lastReport, func() { drop(errReleased) })
 	})()
 	polls := telemetry.Untraced(leased)
-	a.reporter = report.Start(polls, a.gate, a.sendReport, kill)
+	a.reporter = report.Start(polls, a.mask, a.sendReport, kill)
 	go a.renewLease(polls)
 	go a.awaitCancel(polls)
 
@@ -160,7 +160,7 @@ func outcomeOf(err error) *runnerv1.Outcome {
 }
 
 // record tells the trace and the worker's log how the attempt ended.
-func (a *attempt) record(ctx context.Context, span gate.Span, outcome *runnerv1.Outcome, unreported error) {
+func (a *attempt) record(ctx context.Context, span mask.Span, outcome *runnerv1.Outcome, unreported error) {
 	result, err := "completed", error(nil)
 	switch {
 	case unreported != nil:
@@ -184,5 +184,5 @@ func (a *attempt) record(ctx context.Context, span gate.Span, outcome *runnerv1.
 }
 
 func (a *attempt) warn(ctx context.Context, message string, err error) {
-	a.Log.WarnContext(ctx, message, "run", a.assignment.GetRunId(), "attempt", a.assignment.GetAttempt(), "error", a.gate.Text(fault.From(err).Error()))
+	a.Log.WarnContext(ctx, message, "run", a.assignment.GetRunId(), "attempt", a.assignment.GetAttempt(), "error", a.mask.Text(fault.From(err).Error()))
 }

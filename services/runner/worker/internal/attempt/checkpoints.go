@@ -14,7 +14,7 @@ import (
 func (a *attempt) checkpoints(root *os.Root, env *environment) *checkpoint.Keeper {
 	return checkpoint.New(checkpoint.Config{
 		Root: root, Vault: vault{a}, SpoolDir: filepath.Dir(a.process.Dirs.Workspace),
-		Epoch: a.journal.Checkpoints, Redactor: a.gate.Redactor, Secrets: env.secrets,
+		Epoch: a.journal.Checkpoints, Redactor: a.mask.Redactor, Secrets: env.secrets,
 	})
 }
 

@@ -19,8 +19,8 @@ import (
 func (h *host) workflow(call *hostv1.Call) work {
 	given := call.GetWorkflow()
 	kind := "workflows." + given.GetMethod()
-	if secret, found := h.gate.Holds(given); found {
-		return refuse(fault.New(fault.Validation, "the input of %s(%q) holds the secret %s, and would be stored", kind, h.gate.Text(given.GetSlug()), secret).
+	if secret, found := h.mask.Holds(given); found {
+		return refuse(fault.New(fault.Validation, "the input of %s(%q) holds the secret %s, and would be stored", kind, h.mask.Text(given.GetSlug()), secret).
 			WithHint("grant the secret to that workflow, and have it call secrets.get()"))
 	}
 	identity := &hostv1.WorkflowCall{Slug: given.GetSlug(), IdempotencyKey: given.GetIdempotencyKey()}
@@ -100,9 +100,9 @@ func (h *host) awaitChild(ctx context.Context, slug, id string) (*hostv1.Reply, 
 }
 
 func (h *host) schedule(ctx context.Context, given *hostv1.WorkflowCall, key string) (*hostv1.Reply, error) {
-	var resp *runnerv1.CreateScheduleResponse
+	var resp *runnerv1.ScheduleChildResponse
 	err := h.patiently(ctx, func() (err error) {
-		resp, err = h.Children.CreateSchedule(ctx, &runnerv1.CreateScheduleRequest{
+		resp, err = h.Children.ScheduleChild(ctx, &runnerv1.ScheduleChildRequest{
 			Workflow: given.GetSlug(), InputJson: given.GetInputJson(), Key: key,
 			When: &runnerv1.When{Cron: given.GetCron(), Rate: given.GetRate(), At: given.GetAt(), Timezone: given.GetTimezone()},
 		})

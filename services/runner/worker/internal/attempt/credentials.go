@@ -8,7 +8,7 @@ import (
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 )
 
 const (
@@ -26,7 +26,7 @@ type minted struct {
 	apiAt    time.Time
 }
 
-// token serves auth.idToken() and auth.apiToken(). The gate knows a token
+// token serves auth.idToken() and auth.apiToken(). The mask knows a token
 // before the program does.
 func (h *host) token(ctx context.Context, call *hostv1.TokenCall) (*hostv1.Reply, error) {
 	m, audience := &h.minted, call.GetAudience()
@@ -49,10 +49,10 @@ func (h *host) token(ctx context.Context, call *hostv1.TokenCall) (*hostv1.Reply
 	}); err != nil {
 		return nil, err
 	}
-	name := gate.IDToken
+	name := mask.IDToken
 	if audience == "" {
-		name, m.apiToken, m.apiAt = gate.APIToken, resp.GetToken(), time.Now().Round(0)
+		name, m.apiToken, m.apiAt = mask.APIToken, resp.GetToken(), time.Now().Round(0)
 	}
-	h.gate.Add(name, resp.GetToken())
+	h.mask.Add(name, resp.GetToken())
 	return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: resp.GetToken()}}, nil
 }

@@ -20,7 +20,7 @@ type environment struct {
 	all, public map[string]string
 }
 
-// loadEnvironment also teaches the gate every granted secret, read or not.
+// loadEnvironment also teaches the mask every granted secret, read or not.
 func (a *attempt) loadEnvironment(ctx context.Context, d *descriptor.Descriptor) (*environment, error) {
 	var response *authv1.GetRunEnvironmentResponse
 	err := rpc.Retry(ctx, func() (err error) {
@@ -32,7 +32,7 @@ func (a *attempt) loadEnvironment(ctx context.Context, d *descriptor.Descriptor)
 	}
 	e := &environment{name: a.assignment.GetEnvironment(), granted: d.SecretNames(), secrets: response.GetSecrets(), all: map[string]string{}}
 	for _, name := range slices.Sorted(maps.Keys(e.secrets)) {
-		a.gate.Add(name, e.secrets[name])
+		a.mask.Add(name, e.secrets[name])
 	}
 	maps.Copy(e.all, response.GetVariables())
 	maps.Copy(e.all, d.Env)
@@ -46,7 +46,7 @@ func (a *attempt) loadEnvironment(ctx context.Context, d *descriptor.Descriptor)
 		}
 	}
 	maps.DeleteFunc(e.public, func(_, value string) bool {
-		_, holdsSecret := a.gate.Find(value)
+		_, holdsSecret := a.mask.Find(value)
 		return holdsSecret
 	})
 	return e, nil

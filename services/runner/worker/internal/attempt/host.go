@@ -44,7 +44,7 @@ type host struct {
 }
 
 func newHost(a *attempt, env *environment, team *agent.Team) *host {
-	log := console.New(a.gate, a.reporter.Emit)
+	log := console.New(a.mask, a.reporter.Emit)
 	return &host{
 		attempt: a, env: env, team: team, console: log, stdout: log.Writer("stdout"), stderr: log.Writer("stderr"),
 		shells: make(chan struct{}, maxShells), openTools: map[uint32]chan *hostv1.ToolResult{},

@@ -70,9 +70,9 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 		return nil, err
 	}
 	defer files.Close()
-	team := &agent.Team{Loop: a.Agentloop, Gate: a.gate, Emit: a.reporter.Emit, Package: files, Remember: a.workspace.Remember, Tools: tools.Env{
+	team := &agent.Team{Loop: a.Agentloop, Mask: a.mask, Emit: a.reporter.Emit, Package: files, Remember: a.workspace.Remember, Tools: tools.Env{
 		Root: workspace, Cell: a.process.Cell, Node: a.process.Node, TempDir: a.process.Dirs.Temp,
-		Environ: node.Environ(a.process.Env, env.public), Redactor: a.gate.Redactor, Artifacts: a.publisher(),
+		Environ: node.Environ(a.process.Env, env.public), Redactor: a.mask.Redactor, Artifacts: a.publisher(),
 		Web: &tools.Web{Network: a.network, Search: a.Search},
 	}}
 	team.MCP = mcpclient.Env{
@@ -154,7 +154,7 @@ func (a *attempt) start(env *environment) error {
 		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
 		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
 		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
-		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Resuming: a.journal.Resuming(), Declared: as.GetDeclared(),
+		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Resuming: a.journal.Resuming(), Declarative: as.GetDeclarative(),
 	}}})
 	if err != nil {
 		return fault.New(fault.Crashed, "the program's process ended before it could start: %v", err)

@@ -16,7 +16,7 @@ import (
 const maxStepBytes = 25 << 20
 
 func (h *host) step(call *hostv1.Call) work {
-	label := fmt.Sprintf("step(%q)", h.gate.Text(call.GetStep().GetName()))
+	label := fmt.Sprintf("step(%q)", h.mask.Text(call.GetStep().GetName()))
 	entry := h.journal.Open(journal.Call{Kind: journal.Step, Label: label, Scope: call.GetScope(), Args: call.GetStep()})
 	if entry.Number() > 1 {
 		entry.Close()
@@ -81,7 +81,7 @@ func (h *host) runStep(ctx context.Context, label string, call *hostv1.ToolCall)
 		return &hostv1.Reply{Kind: &hostv1.Reply_ThrownJson{ThrownJson: text}}, nil
 	}
 	reply := &hostv1.Reply{Kind: &hostv1.Reply_ValueJson{ValueJson: text}}
-	if secret, found := h.gate.Holds(reply); found {
+	if secret, found := h.mask.Holds(reply); found {
 		return nil, fault.New(fault.Validation, "the result of %s holds the secret %s, and would be recorded", label, secret).
 			WithHint("leave it out of the result, and call secrets.get() outside the step")
 	}

@@ -61,7 +61,7 @@ func (a *attempt) patiently(ctx context.Context, call func() error) error {
 
 func (a *attempt) askOnce(ctx context.Context, req *runnerv1.AskRequest) (resp *runnerv1.AskResponse, err error) {
 	entry := req.GetEntry()
-	a.gate.Pass(req)
+	a.mask.Pass(req)
 	req.Entry, ctx = entry, telemetry.Untraced(ctx)
 	err = a.patiently(ctx, func() (err error) {
 		resp, err = a.Gates.Ask(ctx, req)

@@ -12,7 +12,7 @@ func (a *attempt) saveWorkspace(ctx context.Context, outcome *runnerv1.Outcome) 
 	if a.workspace == nil || !a.workspace.Persists() || outcome.GetCrash() != nil || outcome.GetReleased() != nil {
 		return
 	}
-	ctx, span := a.gate.Span(ctx, "save_workspace", "")
+	ctx, span := a.mask.Span(ctx, "save_workspace", "")
 	err := a.workspace.Finish(ctx)
 	if span.End(err); err != nil {
 		a.warn(ctx, "could not save a workspace", err)

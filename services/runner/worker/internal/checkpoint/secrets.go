@@ -18,8 +18,8 @@ type scanned struct {
 	names []string
 }
 
-// secretsIn names the secrets in m's files. The gate of a later attempt could
-// not mask one whose value has changed by then. Any gate masks a minted token.
+// secretsIn names the secrets in m's files. A later attempt could
+// not mask one whose value has changed by then. Any attempt masks a minted token.
 func (k *Keeper) secretsIn(m *snapshot.Manifest) (names []string) {
 	if len(k.Secrets) == 0 {
 		return nil

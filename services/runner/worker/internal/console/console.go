@@ -8,7 +8,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/redact"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 )
 
 // MaxLines is how many lines an attempt may log.
@@ -16,7 +16,7 @@ const MaxLines = 10_000
 
 // Console is the log of one attempt. It and its writers are safe for concurrent use.
 type Console struct {
-	gate gate.Gate
+	mask mask.Mask
 	emit func(*runnerv1.Event)
 
 	mu      sync.Mutex
@@ -25,13 +25,13 @@ type Console struct {
 }
 
 // New returns a Console that hands each line to emit.
-func New(g gate.Gate, emit func(*runnerv1.Event)) *Console { return &Console{gate: g, emit: emit} }
+func New(m mask.Mask, emit func(*runnerv1.Event)) *Console { return &Console{mask: m, emit: emit} }
 
 // Writer returns a writer for one source of "stdout" or "stderr".
 func (c *Console) Writer(stream string) io.Writer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	w := &writer{console: c, stream: stream, masked: c.gate.Stream()}
+	w := &writer{console: c, stream: stream, masked: c.mask.Stream()}
 	c.writers = append(c.writers, w)
 	return w
 }
@@ -64,8 +64,8 @@ func (w *writer) Write(data []byte) (int, error) {
 }
 
 func (w *writer) add(text string) {
-	// A little more than a line holds, so that the gate sees that it must cut.
-	const keep = gate.MaxLineBytes + 8
+	// A little more than a line holds, so that the mask sees that it must cut.
+	const keep = mask.MaxLineBytes + 8
 	for piece := range strings.Lines(text) {
 		piece, ended := strings.CutSuffix(piece, "\n")
 		w.line = append(w.line, piece[:min(len(piece), keep-len(w.line))]...)

@@ -8,16 +8,16 @@ import (
 	"pgregory.net/rapid"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 )
 
 func TestLinesDoNotDependOnHowTheyAreWritten(t *testing.T) {
 	const secret = "first-half-4f9a\nsecond-half-77c1"
-	g := gate.New()
+	g := mask.New()
 	g.Add("KEY", secret)
-	long := strings.Repeat("é", gate.MaxLineBytes)
+	long := strings.Repeat("é", mask.MaxLineBytes)
 	printed := "one\r\n\nkey: " + secret + "!\n" + long + "\nlast first-ha"
-	want := []string{"one", "", "key: [redacted:KEY]!", long[:gate.MaxLineBytes-4] + "…", "last first-ha"}
+	want := []string{"one", "", "key: [redacted:KEY]!", long[:mask.MaxLineBytes-4] + "…", "last first-ha"}
 	rapid.Check(t, func(t *rapid.T) {
 		var got []string
 		c := New(g, func(e *runnerv1.Event) {

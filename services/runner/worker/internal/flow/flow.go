@@ -41,8 +41,8 @@ type Config struct {
 	Team       *agent.Team
 	// Program calls one of the program's operations, and aborts it if ctx ends.
 	Program func(context.Context, *hostv1.ToolCall) (*hostv1.ToolResult, error)
-	// Gate asks the runner once.
-	Gate func(context.Context, *runnerv1.AskRequest) (*runnerv1.AskResponse, error)
+	// Ask asks the runner about a gate, once.
+	Ask func(context.Context, *runnerv1.AskRequest) (*runnerv1.AskResponse, error)
 	// OnPark is called before the waits are given up.
 	OnPark    func()
 	Workspace *workspace.Workspace

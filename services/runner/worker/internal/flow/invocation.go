@@ -90,9 +90,9 @@ func (c *invocation) clean(o *outcome) {
 		}
 		o.Error = cmp.Or(in.secretIn("the output of "+c.tool.Name, o.Value, "tool.invalid-output"), in.secretIn("the state", encode(o.State), "tool.invalid-output"))
 	}
-	if o.Denied = in.Team.Gate.Text(o.Denied); o.Error != nil {
+	if o.Denied = in.Team.Mask.Text(o.Denied); o.Error != nil {
 		*o = outcome{Error: &failure{
-			Code: cmp.Or(o.Error.Code, "tool.execution-failed"), Message: in.Team.Gate.Text(o.Error.Message), Hint: o.Error.Hint, Stack: o.Error.Stack,
+			Code: cmp.Or(o.Error.Code, "tool.execution-failed"), Message: in.Team.Mask.Text(o.Error.Message), Hint: o.Error.Hint, Stack: o.Error.Stack,
 		}}
 	}
 }

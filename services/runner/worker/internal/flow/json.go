@@ -46,7 +46,7 @@ func parsed(text string) json.RawMessage {
 }
 
 func (in *Interpreter) mask(value json.RawMessage) json.RawMessage {
-	return json.RawMessage(in.Team.Gate.JSON(string(value)))
+	return json.RawMessage(in.Team.Mask.JSON(string(value)))
 }
 
 // secretIn fails if a value that must be kept whole holds a secret.
@@ -55,7 +55,7 @@ func (in *Interpreter) secretIn(what string, value json.RawMessage, code string)
 	if bytes.Equal(masked, value) {
 		return nil
 	}
-	return fail(code, "%s holds the secret %s, and would be recorded", what, strings.Join(in.Team.Gate.Markers(string(masked)), ", ")).
+	return fail(code, "%s holds the secret %s, and would be recorded", what, strings.Join(in.Team.Mask.Markers(string(masked)), ", ")).
 		hint("leave it out, and call secrets.get() where it is needed")
 }
 

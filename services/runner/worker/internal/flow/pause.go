@@ -108,12 +108,12 @@ func (in *Interpreter) await(ctx context.Context, p *pause, id, key string) (*an
 	// The gate must be open before the turn counts as waiting, or its parking would wake it at once.
 	req := p.request(id, key)
 	req.NoWait = true
-	resp, err := in.Gate(ctx, req)
+	resp, err := in.Ask(ctx, req)
 	open := func() bool { return err == nil && resp.GetAnswerJson() == "" && !resp.GetTimedOut() }
 	if req.NoWait = false; open() {
 		err = in.idle(ctx, wait.Human, waiting{gate: req.GetEntry()}, func() error {
 			for open() {
-				resp, err = in.Gate(ctx, req)
+				resp, err = in.Ask(ctx, req)
 			}
 			return err
 		})

@@ -55,7 +55,7 @@ func (in *Interpreter) ask(ctx context.Context, operation, scope string, req req
 		return nil, node.Violation("a result that is not JSON, or is nested over 10,000 deep")
 	}
 	if f := resp.Error; f != nil {
-		text := in.Team.Gate.Text
+		text := in.Team.Mask.Text
 		f.Code, f.Message, f.Stack = text(f.Code), text(f.Message), text(f.Stack)
 	}
 	return resp, nil

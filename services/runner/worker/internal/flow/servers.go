@@ -142,7 +142,7 @@ func (s *servers) survey(ctx context.Context, members []member) {
 			complain(message)
 		}
 		for _, offer := range links[i].offers {
-			if _, secret := s.in.Team.Gate.Find(offer.Name); secret || slices.Contains(taken[id], offer.Name) || len(taken[id]) >= maxOffered {
+			if _, secret := s.in.Team.Mask.Find(offer.Name); secret || slices.Contains(taken[id], offer.Name) || len(taken[id]) >= maxOffered {
 				complain("The MCP tool " + offer.Name + " is left out: its name is taken or holds a secret, or the agent has 512 tools.")
 				continue
 			}
@@ -178,7 +178,7 @@ func (s *servers) connect(ctx context.Context, server definition.Server) *link {
 			ref.Cwd = path.Join(s.in.PackageDir, server.Cwd)
 		}
 		env, skipped := s.in.Team.MCP, []string(nil)
-		env.Declared, env.Warn = true, func(code, text string) {
+		env.Declarative, env.Warn = true, func(code, text string) {
 			if code == mcpclient.ToolSkipped {
 				skipped = append(skipped, text)
 			} else {

@@ -56,7 +56,7 @@ func (t *turn) run(ctx context.Context, message json.RawMessage) (json.RawMessag
 	if text := textOf(message); string(message) != "null" && strings.TrimSpace(text) != "" {
 		prompt, t.input = text, &text
 	}
-	e := t.next(kindTurn, t.in.Team.Gate.Text(prompt))
+	e := t.next(kindTurn, t.in.Team.Mask.Text(prompt))
 	opening := agent.Opening{Name: t.manifest.ID, Path: t.path, Prompt: prompt, SchemaJSON: string(t.manifest.OutputSchema), History: t.thread.history, Entry: e.Entry}
 	if t.parent != nil {
 		opening.Parent, opening.ParentCall = t.parent.turn.talk, t.parent.use.ID

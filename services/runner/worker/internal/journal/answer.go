@@ -53,7 +53,7 @@ func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.R
 	}
 	omit := runnerv1.Omit_OMIT_UNSPECIFIED
 	if reply.GetError() != nil || reply.GetThrownJson() != "" {
-		e.j.gate.Pass(reply) // So that the program gets the same in every attempt.
+		e.j.mask.Pass(reply) // So that the program gets the same in every attempt.
 		omit = e.omit
 	}
 	e.j.mu.Lock()

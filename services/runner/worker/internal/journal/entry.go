@@ -61,8 +61,8 @@ type Entry struct {
 // it from one goroutine, in the program's order, which numbers equal calls.
 func (j *Journal) Open(call Call) *Entry {
 	args := proto.Clone(call.Args)
-	j.gate.Pass(args)
-	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(args) // The gate has made its texts valid.
+	j.mask.Pass(args)
+	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(args) // The mask has made its texts valid.
 	scope := Hash(call.Scope)
 	e := &Entry{j: j, base: Hash(call.Kind, scope, string(encoded), call.Digest), label: call.Label, omit: runnerv1.Omit_OMIT_ENTRY}
 	if e.label == "" {
@@ -141,7 +141,7 @@ func (e *Entry) Describe(number uint32, instructions []string) {
 	defer e.j.mu.Unlock()
 	e.begin.AgentNumber = number
 	for _, part := range instructions {
-		e.begin.Instructions = append(e.begin.Instructions, e.j.gate.Text(part))
+		e.begin.Instructions = append(e.begin.Instructions, e.j.mask.Text(part))
 	}
 }
 

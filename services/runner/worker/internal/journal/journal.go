@@ -19,7 +19,7 @@ import (
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 )
 
 // format is the version of the records that this worker reads and writes.
@@ -43,7 +43,7 @@ type Recorded struct {
 
 // Journal serves one attempt. It is safe for concurrent use.
 type Journal struct {
-	gate gate.Gate
+	mask mask.Mask
 	log  Log
 	// horizon is the last position that earlier attempts wrote.
 	horizon int64
@@ -73,9 +73,9 @@ type Journal struct {
 }
 
 // Load reads a journal whose last position is length. An empty one costs no call.
-func Load(ctx context.Context, client runnerv1.JournalServiceClient, length int64, g gate.Gate, log Log) (*Journal, error) {
+func Load(ctx context.Context, client runnerv1.JournalServiceClient, length int64, m mask.Mask, log Log) (*Journal, error) {
 	j := &Journal{
-		gate: g, log: log, horizon: length, length: length, turns: turnstile{resuming: length > 0, ranked: map[*place]bool{}},
+		mask: m, log: log, horizon: length, length: length, turns: turnstile{resuming: length > 0, ranked: map[*place]bool{}},
 		past: map[string][]Recorded{}, unasked: map[[2]string]int{}, counts: map[string]int{}, open: map[string]*Entry{}, blind: map[string][]*Entry{},
 	}
 	for after := int64(0); after < length; {

@@ -26,7 +26,7 @@ func (e *Entry) add(record *journalv1.Record, omit runnerv1.Omit) (int64, Stored
 	var why string
 	if !e.Kept() {
 		return 0, nothing
-	} else if name, found := e.j.gate.Holds(record); found {
+	} else if name, found := e.j.mask.Holds(record); found {
 		why = "what it got held the secret " + name + ", which is never recorded"
 	} else if proto.Size(record) > maxRecordBytes-1<<20 {
 		why = "what it got was over the 31 MiB that one record may hold"
@@ -76,7 +76,7 @@ func (e *Entry) spoil(why string) Stored {
 // Abandon ends the attempt, for a call that could only be replayed in part. In
 // the next attempt it executes afresh.
 func (e *Entry) Abandon(ctx context.Context, why error) error {
-	if ctx.Err() == nil && e.Spoil("its files could not be restored ("+e.j.gate.Text(fault.From(why).Message)+")")(ctx) == nil {
+	if ctx.Err() == nil && e.Spoil("its files could not be restored ("+e.j.mask.Text(fault.From(why).Message)+")")(ctx) == nil {
 		e.j.Abort(fault.New(fault.Crashed, "a checkpoint could not be restored: %s", fault.From(why).Message))
 	}
 	return context.Cause(ctx)

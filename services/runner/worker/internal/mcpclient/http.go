@@ -19,7 +19,7 @@ func overHTTP(env Env, ref *hostv1.McpServer) (mcp.Transport, error) {
 		return nil, err
 	}
 	client := &http.Client{Transport: withHeaders{env.HTTP, origin, ref.GetHeaders()}}
-	if env.Declared {
+	if env.Declarative {
 		client.CheckRedirect = func(*http.Request, []*http.Request) error {
 			return errors.New("it answered with a redirect, which is not followed; put the final address in url")
 		}

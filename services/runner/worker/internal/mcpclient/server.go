@@ -39,8 +39,8 @@ type Env struct {
 	Timeout time.Duration
 	// Warn tells whoever watches the run.
 	Warn func(code, text string)
-	// Declared gives the rules of mcp(): no redirect is followed, and structured content comes first.
-	Declared bool
+	// Declarative gives the rules of mcp(): no redirect is followed, and structured content comes first.
+	Declarative bool
 }
 
 // server is one connection, which is made again if a remote server forgets or breaks it.

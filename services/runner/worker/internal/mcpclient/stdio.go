@@ -98,7 +98,7 @@ func (p *process) sift(from io.Reader, messages io.Writer) error {
 			if _, err := io.WriteString(messages, strings.TrimSpace(lines.Text())+"\n"); err != nil {
 				return err
 			}
-		} else if len(lines.Bytes()) <= 2000 && strings.TrimSpace(lines.Text()) != "" { // Never cut: the gate could not know half a secret.
+		} else if len(lines.Bytes()) <= 2000 && strings.TrimSpace(lines.Text()) != "" { // Never cut: the mask could not know half a secret.
 			if messages != nil {
 				p.stray(lines.Text())
 			}

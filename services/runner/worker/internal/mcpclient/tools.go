@@ -193,7 +193,7 @@ func (s *server) offer(tool *mcp.Tool, schema string) tools.Tool {
 				return tools.Result{}, cmp.Or(ctx.Err(), fmt.Errorf("the MCP server %q failed: %w", s.ref.GetName(), err))
 			case result.IsError:
 				return tools.Result{}, errors.New(cmp.Or(resultOf(result, 0).Text, "the tool failed, and did not say why"))
-			case s.Declared && result.StructuredContent != nil:
+			case s.Declarative && result.StructuredContent != nil:
 				result.Content = nil
 			case len(result.Content) == 0 && result.StructuredContent == nil:
 				// A tool with nothing to say and a broken one look alike, so the model is left to judge.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/redact"
 	"github.com/trestle-run/trestle/internal/textfile"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 )
 
 const (
@@ -79,7 +79,7 @@ func (c *collector) add(root *os.Root, file, source, shown string) {
 	room := min(maxFileBytes, maxTotalBytes-c.bytes)
 	c.bytes += min(len(text), room)
 	if len(text) > room {
-		text = gate.Head(text, room) + "\n[The rest of this file was cut.]"
+		text = mask.Head(text, room) + "\n[The rest of this file was cut.]"
 	}
 	c.found = append(c.found, convention{source, shown, text})
 }

@@ -1,5 +1,5 @@
 // Package publish writes and reads the artifacts of one attempt's run. Names,
-// metadata and text pass the gate on their way out; other bytes stay as they are.
+// metadata and text pass the mask on their way out; other bytes stay as they are.
 package publish
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/mediatype"
 	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 )
 
 // patience is how long a call is repeated while the artifact service is away.
@@ -25,7 +25,7 @@ const patience = time.Minute
 // Publisher is safe for concurrent use. Calls need a context with the run token.
 type Publisher struct {
 	Client artifactv1.ArtifactServiceClient
-	Gate   gate.Gate
+	Mask   mask.Mask
 	Emit   func(*runnerv1.Event)
 	// Dir is where bodies wait, out of the run's reach.
 	Dir string
@@ -83,7 +83,7 @@ func (p *Publisher) mask(text io.Reader) (*Spool, error) {
 	if err != nil {
 		return nil, err
 	}
-	stream := p.Gate.Stream()
+	stream := p.Mask.Stream()
 	err = rpc.SendChunks(text, func(chunk []byte) error {
 		_, err := io.WriteString(masked, stream.Write(string(chunk)))
 		return err
@@ -100,8 +100,8 @@ func (p *Publisher) mask(text io.Reader) (*Spool, error) {
 
 func (p *Publisher) store(ctx context.Context, f File, body *Spool) (*artifactv1.Artifact, string, time.Time, error) {
 	header := &artifactv1.ArtifactHeader{Name: f.Name, ContentType: f.ContentType, MetadataJson: f.MetadataJSON}
-	p.Gate.Pass(header)
-	header.Size, header.Digest, header.IdempotencyKey = body.Size(), body.Digest(), cmp.Or(f.Key, rpc.NewID())
+	p.Mask.Pass(header)
+	header.Size, header.Digest, header.RequestId = body.Size(), body.Digest(), cmp.Or(f.Key, rpc.NewID())
 	var stored *artifactv1.UploadArtifactResponse
 	err := retry(ctx, func(ctx context.Context) error {
 		upload, err := p.Client.UploadArtifact(ctx)
@@ -133,7 +133,7 @@ func (p *Publisher) store(ctx context.Context, f File, body *Spool) (*artifactv1
 // first bytes, which the caller must mask.
 func (p *Publisher) Read(ctx context.Context, name string, limit int64) (a *artifactv1.Artifact, head []byte, err error) {
 	err = retry(ctx, func(ctx context.Context) error {
-		found, err := p.Client.ListArtifacts(ctx, &artifactv1.ListArtifactsRequest{Name: p.Gate.Text(name), PageSize: 1})
+		found, err := p.Client.ListArtifacts(ctx, &artifactv1.ListArtifactsRequest{Name: p.Mask.Text(name), PageSize: 1})
 		if err != nil {
 			return err
 		}

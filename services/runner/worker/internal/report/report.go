@@ -12,7 +12,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 )
 
 const (
@@ -29,7 +29,7 @@ type Send func(context.Context, *runnerv1.ReportRequest) error
 
 // Reporter serves one attempt. It is safe for concurrent use.
 type Reporter struct {
-	gate   gate.Gate
+	mask   mask.Mask
 	send   Send
 	urgent chan struct{} // ends the lingering
 	done   chan struct{}
@@ -55,8 +55,8 @@ type item struct {
 
 // Start returns a Reporter that delivers until ctx ends. If it has to stop
 // before the outcome is delivered, it calls failed with the reason.
-func Start(ctx context.Context, g gate.Gate, send Send, failed func(error)) *Reporter {
-	r := &Reporter{gate: g, send: send, urgent: make(chan struct{}, 1), done: make(chan struct{})}
+func Start(ctx context.Context, m mask.Mask, send Send, failed func(error)) *Reporter {
+	r := &Reporter{mask: m, send: send, urgent: make(chan struct{}, 1), done: make(chan struct{})}
 	r.changed = sync.NewCond(&r.mu)
 	go func() {
 		defer close(r.done)
@@ -73,7 +73,7 @@ func Start(ctx context.Context, g gate.Gate, send Send, failed func(error)) *Rep
 // comes after the outcome, or after delivery has stopped, is dropped.
 func (r *Reporter) Emit(e *runnerv1.Event) {
 	e.Time = timestamppb.Now()
-	r.gate.Pass(e)
+	r.mask.Pass(e)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.open() && (len(r.queue) >= maxQueueEvents || r.bytes >= maxQueueBytes) {
@@ -126,7 +126,7 @@ func (r *Reporter) hurry() {
 
 // Finish takes the outcome and returns once it is delivered, after every event.
 func (r *Reporter) Finish(outcome *runnerv1.Outcome) error {
-	r.gate.Pass(outcome)
+	r.mask.Pass(outcome)
 	r.mu.Lock()
 	r.outcome = outcome
 	r.changed.Broadcast()
@@ -140,7 +140,7 @@ func (r *Reporter) Finish(outcome *runnerv1.Outcome) error {
 
 // Abandon reports only an outcome, after Finish has failed.
 func (r *Reporter) Abandon(ctx context.Context, outcome *runnerv1.Outcome) error {
-	r.gate.Pass(outcome)
+	r.mask.Pass(outcome)
 	return rpc.Retry(ctx, func() error {
 		return r.send(ctx, &runnerv1.ReportRequest{EventsBefore: r.sent, Outcome: outcome})
 	})

@@ -13,7 +13,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 )
 
 func notice(text string) *runnerv1.Event {
@@ -26,7 +26,7 @@ func output(json string) *runnerv1.Outcome {
 
 func TestAShortRunIsOneMaskedReport(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := gate.New()
+		g := mask.New()
 		g.Add("KEY", "swordfish")
 		var got []*runnerv1.ReportRequest
 		r := Start(t.Context(), g, func(_ context.Context, request *runnerv1.ReportRequest) error {
@@ -53,7 +53,7 @@ func TestEveryEventArrivesOnceWhateverIsLost(t *testing.T) {
 		var ended, oversize bool
 		var err error
 		synctest.Test(t, func(t *testing.T) {
-			r := Start(t.Context(), gate.New(), func(_ context.Context, request *runnerv1.ReportRequest) error {
+			r := Start(t.Context(), mask.New(), func(_ context.Context, request *runnerv1.ReportRequest) error {
 				lost := "nothing"
 				if len(losses) > 0 {
 					lost, losses = losses[0], losses[1:]
@@ -94,7 +94,7 @@ func TestAFullQueueWaitsUntilDeliveryStops(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		answer := make(chan error)
 		var failure error
-		r := Start(t.Context(), gate.New(), func(context.Context, *runnerv1.ReportRequest) error { return <-answer }, func(err error) { failure = err })
+		r := Start(t.Context(), mask.New(), func(context.Context, *runnerv1.ReportRequest) error { return <-answer }, func(err error) { failure = err })
 		var emitted atomic.Int64
 		go func() {
 			for range 3 * maxQueueEvents {

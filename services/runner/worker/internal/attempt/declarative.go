@@ -13,7 +13,7 @@ import (
 // interpret runs the definition that the program offers. That is the stored one
 // with the run's variables filled in, such as the token of an MCP server.
 func (h *host) interpret(call *hostv1.Call) work {
-	if !h.assignment.GetDeclared() || h.interpreter != nil {
+	if !h.assignment.GetDeclarative() || h.interpreter != nil {
 		return refuse(fault.New(fault.Validation, "only a declarative workflow may offer a definition, and only once"))
 	}
 	d, err := definition.Parse([]byte(call.GetDefinitionJson()))
@@ -21,7 +21,7 @@ func (h *host) interpret(call *hostv1.Call) work {
 		return refuse(err)
 	}
 	h.interpreter = flow.New(flow.Config{
-		Limits: h.Flows, LongSleep: h.LongSleep, Definition: d, Assignment: h.assignment, Team: h.team, Gate: h.askOnce, OnPark: h.reporter.Mute, Workspace: h.workspace,
+		Limits: h.Flows, LongSleep: h.LongSleep, Definition: d, Assignment: h.assignment, Team: h.team, Ask: h.askOnce, OnPark: h.reporter.Mute, Workspace: h.workspace,
 		Cells: h.Pool.Sandbox(), Dirs: h.process.Dirs, Egress: h.rules, PackageDir: filepath.Join(h.process.Cell.Inside().Program, packageDir),
 		Program: func(ctx context.Context, tool *hostv1.ToolCall) (*hostv1.ToolResult, error) {
 			tool.CallId = call.GetId()

@@ -1,15 +1,15 @@
-package gate_test
+package mask_test
 
 import (
 	"strings"
 	"testing"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/services/runner/worker/internal/gate"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
 )
 
 func TestMediaKeepsItsBytes(t *testing.T) {
-	g := gate.New()
+	g := mask.New()
 	g.Add("KEY", "hunter22")
 	file := &agentloopv1.Media{MimeType: "image/png", Data: []byte("\x89PNG hunter22 \xff"), Filename: "hunter22.png"}
 	result := &agentloopv1.ToolResult{Media: []*agentloopv1.Media{file}}

@@ -1,4 +1,4 @@
-package gate
+package mask
 
 import (
 	"context"
@@ -16,19 +16,19 @@ const Scope = "github.com/trestle-run/trestle/services/runner/worker"
 
 const maxAttributeBytes = 256
 
-// Span is a span whose name and attributes pass the gate.
+// Span is a span whose name and attributes pass the mask.
 type Span struct {
-	gate Gate
+	mask Mask
 	span trace.Span
 }
 
 // Span starts a span under ctx, named for a fixed operation and what it acts on, if anything.
-func (g Gate) Span(ctx context.Context, operation, subject string, attributes ...attribute.KeyValue) (context.Context, Span) {
+func (k Mask) Span(ctx context.Context, operation, subject string, attributes ...attribute.KeyValue) (context.Context, Span) {
 	ctx, span := otel.Tracer(Scope).Start(ctx, operation)
 	if subject != "" && span.IsRecording() {
-		span.SetName(operation + " " + Head(g.Text(subject), maxAttributeBytes))
+		span.SetName(operation + " " + Head(k.Text(subject), maxAttributeBytes))
 	}
-	s := Span{g, span}
+	s := Span{k, span}
 	s.Set(attributes...)
 	return ctx, s
 }
@@ -42,7 +42,7 @@ func (s Span) Set(attributes ...attribute.KeyValue) {
 		if a.Value.Type() != attribute.STRING {
 			s.span.SetAttributes(a)
 		} else if text := a.Value.AsString(); text != "" {
-			s.span.SetAttributes(a.Key.String(Head(s.gate.Text(text), maxAttributeBytes)))
+			s.span.SetAttributes(a.Key.String(Head(s.mask.Text(text), maxAttributeBytes)))
 		}
 	}
 }

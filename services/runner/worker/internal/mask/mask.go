@@ -1,10 +1,10 @@
-// Package gate is the one place where text leaves an attempt. Whatever goes to
+// Package mask is the one way by which text leaves an attempt. Whatever goes to
 // agentloop, the event log, a span or the worker's log is masked here first,
 // and only then cut to its limit.
 //
 // Messages are walked by reflection, so a new field is masked unless it is
 // added to the list of those that are not.
-package gate
+package mask
 
 import (
 	"strings"
@@ -46,8 +46,8 @@ var verbatim = map[protoreflect.FullName]bool{
 	"trestle.agentloop.v1.ToolSpec.name": true,
 }
 
-// Gate knows the secrets of one attempt. It is safe for concurrent use.
-type Gate struct{ *redact.Redactor }
+// Mask knows the secrets of one attempt. It is safe for concurrent use.
+type Mask struct{ *redact.Redactor }
 
 // The names in the markers of minted tokens.
 const (
@@ -55,22 +55,22 @@ const (
 	APIToken = "API_TOKEN"
 )
 
-// New returns a Gate that knows no secret yet, but knows a minted token when it sees one.
-func New() Gate {
-	g := Gate{redact.New()}
-	g.AddPrefix(IDToken, access.IDTokenPrefix)
-	g.AddPrefix(APIToken, access.APITokenPrefix)
-	return g
+// New returns a Mask that knows no secret yet, but knows a minted token when it sees one.
+func New() Mask {
+	k := Mask{redact.New()}
+	k.AddPrefix(IDToken, access.IDTokenPrefix)
+	k.AddPrefix(APIToken, access.APITokenPrefix)
+	return k
 }
 
 // Text returns s masked, as valid UTF-8.
-func (g Gate) Text(s string) string { return valid(g.String(s)) }
+func (k Mask) Text(s string) string { return valid(k.String(s)) }
 
 // Pass masks and cuts every text of m, in place. A model's own replies stay as
 // they are: it wrote them, and its provider may have signed them.
-func (g Gate) Pass(m proto.Message) { g.message(m.ProtoReflect()) }
+func (k Mask) Pass(m proto.Message) { k.message(m.ProtoReflect()) }
 
-func (g Gate) message(m protoreflect.Message) {
+func (k Mask) message(m protoreflect.Message) {
 	if said, ok := m.Interface().(*agentloopv1.Message); ok && said.GetRole() == agentloopv1.Role_ROLE_ASSISTANT {
 		return
 	}
@@ -79,34 +79,34 @@ func (g Gate) message(m protoreflect.Message) {
 		case verbatim[field.FullName()]:
 		case field.IsList():
 			for list, i := value.List(), 0; i < list.Len(); i++ {
-				list.Set(i, g.value(field, list.Get(i)))
+				list.Set(i, k.value(field, list.Get(i)))
 			}
 		case field.IsMap():
 			masked := m.NewField(field)
 			value.Map().Range(func(key protoreflect.MapKey, entry protoreflect.Value) bool {
-				masked.Map().Set(g.value(field.MapKey(), key.Value()).MapKey(), g.value(field.MapValue(), entry))
+				masked.Map().Set(k.value(field.MapKey(), key.Value()).MapKey(), k.value(field.MapValue(), entry))
 				return true
 			})
 			m.Set(field, masked)
 		default:
-			m.Set(field, g.value(field, value))
+			m.Set(field, k.value(field, value))
 		}
 		return true
 	})
 }
 
-func (g Gate) value(field protoreflect.FieldDescriptor, value protoreflect.Value) protoreflect.Value {
+func (k Mask) value(field protoreflect.FieldDescriptor, value protoreflect.Value) protoreflect.Value {
 	switch field.Kind() {
 	case protoreflect.MessageKind:
-		g.message(value.Message())
+		k.message(value.Message())
 	case protoreflect.BytesKind:
-		return protoreflect.ValueOfBytes([]byte(g.String(string(value.Bytes()))))
+		return protoreflect.ValueOfBytes([]byte(k.String(string(value.Bytes()))))
 	case protoreflect.StringKind:
-		mask := g.String
+		hide := k.String
 		if strings.HasSuffix(string(field.Name()), "_json") {
-			mask = g.JSON
+			hide = k.JSON
 		}
-		text := valid(mask(value.String()))
+		text := valid(hide(value.String()))
 		if limit, ok := limits[field.FullName()]; ok {
 			text = limit.cut(text)
 		}

@@ -1,4 +1,4 @@
-package gate
+package mask
 
 import (
 	"strings"
@@ -20,7 +20,7 @@ var ours = map[protoreflect.FullName]bool{
 
 // Holds names a secret in m, for what must be kept whole or not at all. Unlike
 // Pass, it looks into a model's replies.
-func (g Gate) Holds(m proto.Message) (name string, found bool) {
+func (k Mask) Holds(m proto.Message) (name string, found bool) {
 	_ = protorange.Range(m.ProtoReflect(), func(at protopath.Values) error {
 		text, isText := at.Index(-1).Value.Interface().(string)
 		if !isText {
@@ -35,10 +35,10 @@ func (g Gate) Holds(m proto.Message) (name string, found bool) {
 				return nil
 			}
 		}
-		if name, found = g.Find(text); !found && strings.HasSuffix(string(field.Name()), "_json") {
+		if name, found = k.Find(text); !found && strings.HasSuffix(string(field.Name()), "_json") {
 			// Escapes can hide a secret from Find.
-			if masked := g.JSON(text); masked != text {
-				name, found = g.Markers(masked)[0], true
+			if masked := k.JSON(text); masked != text {
+				name, found = k.Markers(masked)[0], true
 			}
 		}
 		if found {

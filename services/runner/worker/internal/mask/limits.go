@@ -1,4 +1,4 @@
-package gate
+package mask
 
 import (
 	"unicode/utf8"

@@ -1,4 +1,4 @@
-package gate
+package mask
 
 import (
 	"encoding/json"
@@ -19,7 +19,7 @@ import (
 
 const secret = "QZ-hunter2-swordfish"
 
-func knowing(value string) Gate {
+func knowing(value string) Mask {
 	g := New()
 	g.Add("KEY", value)
 	return g
