@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/trestle-run/trestle/internal/cron"
 )
@@ -75,6 +76,13 @@ func FuzzParse(f *testing.F) {
 			if *set == 0 || *set&^allowed != 0 {
 				t.Fatalf("Parse(%q) has the field %s", expr, values(*set))
 			}
+		}
+		from := time.Date(2026, time.March, 29, 0, 30, 0, 0, time.UTC)
+		next := s.Next(from)
+		day, weekday := s.Day.Has(next.Day()), s.Weekday.Has(int(next.Weekday()))
+		if !next.After(from) || !s.Second.Has(next.Second()) || !s.Minute.Has(next.Minute()) || !s.Hour.Has(next.Hour()) ||
+			!s.Month.Has(int(next.Month())) || !day && !weekday || day != weekday && !s.EitherDay {
+			t.Fatalf("%q is next due at %v", expr, next)
 		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/jsonsize"
 )
 
 // Limits on a definition.
@@ -67,7 +68,7 @@ func ParseAgent(text []byte) (*Agent, error) {
 
 func strict(text []byte, into any) error {
 	// Each Named copies and scans all that it holds, so depth would multiply the cost.
-	if nesting(text) > maxNesting {
+	if jsonsize.Of(text).Depth > maxNesting {
 		return fmt.Errorf("its JSON is nested over %d deep; a workflow may be nested %d deep", maxNesting, MaxDepth)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
@@ -79,25 +80,6 @@ func strict(text []byte, into any) error {
 		return errors.New("there is text after its end")
 	}
 	return nil
-}
-
-// nesting returns how deep the objects and lists of JSON text go.
-func nesting(text []byte) (deepest int) {
-	depth, quoted := 0, false
-	for i := 0; i < len(text); i++ {
-		switch b := text[i]; {
-		case b == '\\':
-			i++
-		case b == '"':
-			quoted = !quoted
-		case !quoted && (b == '{' || b == '['):
-			depth++
-			deepest = max(deepest, depth)
-		case !quoted && (b == '}' || b == ']'):
-			depth--
-		}
-	}
-	return deepest
 }
 
 // ID is that of the agent or the flow.

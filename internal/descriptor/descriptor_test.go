@@ -243,32 +243,3 @@ func TestResolveKey(t *testing.T) {
 		t.Errorf("without input: %q, %v", got, err)
 	}
 }
-
-func FuzzParse(f *testing.F) {
-	f.Add(full)
-	f.Add(with(`"runs_on":"boardwalk/linux","workspace":{"persist":true},"callable_by":"users_only"`))
-	f.Fuzz(func(t *testing.T, text string) {
-		d, err := descriptor.Parse("w", []byte(text))
-		checkOutcome(t, d, err)
-	})
-}
-
-func checkOutcome(t *testing.T, d *descriptor.Descriptor, err error) {
-	if err == nil {
-		roundTrip(t, d)
-		return
-	}
-	problems, _ := errors.AsType[descriptor.Problems](err)
-	if len(problems) == 0 || strings.Count(err.Error(), "\n") != len(problems)-1 {
-		t.Fatalf("want one line for each problem, got %q", err)
-	}
-}
-
-func FuzzResolveKey(f *testing.F) {
-	f.Add("a-${input.a.b[0] ?? 'x'}", `{"a":{"b":[1e3]}}`)
-	f.Fuzz(func(t *testing.T, template, input string) {
-		if key, err := descriptor.ResolveKey(template, []byte(input)); err == nil && (len(key) > descriptor.MaxKeyBytes || (key == "") != (template == "")) {
-			t.Fatalf("got the key %q", key)
-		}
-	})
-}

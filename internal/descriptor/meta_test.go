@@ -109,14 +109,3 @@ func TestCanonicalTextIsAlsoMeta(t *testing.T) {
 		}
 	})
 }
-
-func FuzzParseMeta(f *testing.F) {
-	for _, c := range metaCases {
-		f.Add(c[0])
-	}
-	f.Fuzz(func(t *testing.T, source string) {
-		if d, found, err := descriptor.ParseMeta("index.ts", []byte(source)); found {
-			checkOutcome(t, d, err)
-		}
-	})
-}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tailscale/hujson"
 
+	"github.com/trestle-run/trestle/internal/jsonsize"
 	"github.com/trestle-run/trestle/internal/textfile"
 )
 
@@ -96,43 +97,15 @@ func (r *report) checkEncoding() bool {
 
 // checkShape bounds depth and size before the recursive parser sees the text.
 func (r *report) checkShape() bool {
-	text, depth, values := r.text, 0, 0
-	skipTo := func(from int, end string) int {
-		if n := bytes.Index(text[from:], []byte(end)); n >= 0 {
-			return from + n + len(end) - 1
-		}
-		return len(text)
+	switch size := jsonsize.Of(r.text); {
+	case size.Depth > maxDepth:
+		r.at(size.DeepestAt, "", "is nested more than %d deep", maxDepth)
+	case size.Values > maxValues:
+		r.tooLarge()
+	default:
+		return true
 	}
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '"':
-			for i++; i < len(text) && text[i] != '"'; i++ {
-				if text[i] == '\\' {
-					i++
-				}
-			}
-		case bytes.HasPrefix(text[i:], []byte("//")):
-			i = skipTo(i, "\n")
-		case bytes.HasPrefix(text[i:], []byte("/*")):
-			i = skipTo(i+2, "*/")
-		case c == '{' || c == '[':
-			depth++
-			values++
-		case c == '}' || c == ']':
-			depth--
-		case c == ',':
-			values++
-		}
-		if depth > maxDepth {
-			r.at(i, "", "is nested more than %d deep", maxDepth)
-			return false
-		}
-		if values > maxValues {
-			r.tooLarge()
-			return false
-		}
-	}
-	return true
+	return false
 }
 
 // syntaxError restates an error of hujson, whose position is only in its text.

@@ -48,8 +48,8 @@ func Parse(text string) (f Form, err error) {
 		problem = "multiline, placeholder and required are only for text"
 	case f.Kind != Multiselect && (f.Min != nil || f.Max != nil):
 		problem = "min and max are only for multiselect"
-	case f.Kind != Text && (len(f.Options) == 0 || len(f.Options) > maxOptions || slices.Contains(f.Options, "")):
-		problem = "it needs 1 to 1,000 options, none of them empty"
+	case f.Kind != Text && (len(f.Options) == 0 || len(f.Options) > maxOptions || slices.ContainsFunc(f.Options, blank)):
+		problem = "it needs 1 to 1,000 options, none of them blank"
 	case f.least() < 0 || f.least() > f.most():
 		problem = "no answer could have from min to max values"
 	default:
@@ -58,6 +58,8 @@ func Parse(text string) (f Form, err error) {
 	return f, fault.New(fault.Validation, "the question's input is not a valid form: %s", problem).
 		WithHint(`write it like {kind: "text"} or {kind: "choice", options: ["yes", "no"]}`)
 }
+
+func blank(text string) bool { return strings.TrimSpace(text) == "" }
 
 // TakesOther reports whether an answer may be off the list.
 func (f Form) TakesOther() bool { return f.AllowOther == nil || *f.AllowOther }
@@ -70,7 +72,7 @@ func (f Form) least() int {
 }
 
 func (f Form) most() int {
-	most := len(f.Options)
+	most := len(slices.Compact(slices.Sorted(slices.Values(f.Options))))
 	if f.TakesOther() {
 		most++
 	}
@@ -102,11 +104,11 @@ func (f Form) Check(answer *runnerv1.AnswerGateRequest) (string, error) {
 	switch value := answer.GetValue(); {
 	case f.Kind == Multiselect:
 		result, err = f.checkMany(answer)
-	case f.Kind == Choice && answer.Value == nil && len(answer.GetValues()) == 0 && strings.TrimSpace(answer.GetOther()) != "":
+	case f.Kind == Choice && answer.Value == nil && len(answer.GetValues()) == 0 && !blank(answer.GetOther()):
 		result, err = f.checkOne(&runnerv1.AnswerGateRequest{Value: &answer.Other, IsOther: new(true)})
 	case answer.Value == nil || len(answer.GetValues()) > 0 || answer.GetOther() != "":
 		err = f.refuse("it takes one value")
-	case strings.TrimSpace(value) == "" && (f.Required || f.Kind == Choice):
+	case blank(value) && (f.Required || f.Kind == Choice):
 		err = f.refuse("it must not be blank")
 	case f.Kind == Text:
 		result = map[string]string{"value": value}
@@ -151,7 +153,7 @@ func (f Form) checkMany(answer *runnerv1.AnswerGateRequest) (any, error) {
 			picked = append(picked, value)
 		}
 	}
-	others = slices.DeleteFunc(append(others, answer.GetOther()), func(s string) bool { return strings.TrimSpace(s) == "" })
+	others = slices.DeleteFunc(append(others, answer.GetOther()), blank)
 	switch count := len(picked) + len(others); {
 	case len(others) > 0 && (!f.TakesOther() || answer.IsOther != nil && !answer.GetIsOther()):
 		return nil, f.refuse("%.200q is not an option", others[0])

@@ -7,13 +7,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/scanner"
 	"unicode/utf8"
 
 	"github.com/tailscale/hujson"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/jsonsize"
 	"github.com/trestle-run/trestle/internal/textfile"
 )
 
@@ -22,6 +22,7 @@ const MaxBytes = 8 << 20
 
 const (
 	maxDepth    = 200
+	maxValues   = 500_000
 	maxProblems = 20
 )
 
@@ -35,8 +36,10 @@ func Parse(file string, raw []byte) (*File, error) {
 	if err != nil || !utf8.Valid(text) {
 		return nil, fault.New(fault.Validation, "%s is not UTF-8 text", file).WithHint("save it as UTF-8")
 	}
-	if line := tooDeep(text); line > 0 {
-		return nil, fault.New(fault.LimitExceeded, "%s:%d: nested more than %d deep", file, line, maxDepth)
+	if size := jsonsize.Of(text); size.Depth > maxDepth {
+		return nil, fault.New(fault.LimitExceeded, "%s:%d: nested more than %d deep", file, lineAt(text, size.DeepestAt), maxDepth)
+	} else if size.Values > maxValues {
+		return nil, fault.New(fault.LimitExceeded, "%s: a script may have at most %d values", file, maxValues)
 	}
 	// The line break ends a comment on the last line.
 	root, err := hujson.Parse(append(text, '\n'))
@@ -60,25 +63,6 @@ func Parse(file string, raw []byte) (*File, error) {
 		return nil, fault.New(fault.Validation, "%s", strings.Join(p.problems, "\n"))
 	}
 	return f, nil
-}
-
-// tooDeep returns the line at which text passes maxDepth, or 0. The parser is
-// recursive and has no limit of its own.
-func tooDeep(text []byte) int {
-	var s scanner.Scanner
-	s.Init(bytes.NewReader(text))
-	s.Mode, s.Error = scanner.ScanStrings|scanner.ScanComments, func(*scanner.Scanner, string) {}
-	for depth := 0; depth <= maxDepth; {
-		switch s.Scan() {
-		case scanner.EOF:
-			return 0
-		case '[', '{':
-			depth++
-		case ']', '}':
-			depth--
-		}
-	}
-	return s.Line
 }
 
 type parser struct {
@@ -136,10 +120,11 @@ func (p *parser) call(v *hujson.Value) *agentloopv1.ToolCall {
 
 func (p *parser) fail(at *hujson.Value, format string, args ...any) {
 	if len(p.problems) < maxProblems {
-		line := 1 + bytes.Count(p.text[:at.StartOffset], []byte("\n"))
-		p.problems = append(p.problems, fmt.Sprintf("%s:%d: %s", p.file, line, fmt.Sprintf(format, args...)))
+		p.problems = append(p.problems, fmt.Sprintf("%s:%d: %s", p.file, lineAt(p.text, at.StartOffset), fmt.Sprintf(format, args...)))
 	}
 }
+
+func lineAt(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
 
 // object returns v's members, or nil if it is no object.
 func (p *parser) object(v *hujson.Value, what string, keys ...string) fields {

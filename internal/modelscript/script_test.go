@@ -67,6 +67,7 @@ func TestBadFiles(t *testing.T) {
 		reply(`{"toolCalls":{}}`):                          `s.jsonc:2: "toolCalls" must be a list`,
 		reply("{\"toolCalls\":[{\n\"input\":\"a\"}]}"):     "s.jsonc:2: \"name\" is missing\ns.jsonc:3: \"input\" must be an object",
 		reply(`{"text":"` + "\xff" + `"}`):                 "not UTF-8",
+		"[" + strings.Repeat("0,", 1<<20):                  "at most 500000 values",
 		strings.Repeat("[", modelscript.MaxBytes):          "s.jsonc:1: nested more than 200 deep",
 		strings.Repeat(" ", modelscript.MaxBytes+1) + "{}": "at most 8 MiB",
 	} {

@@ -1,7 +1,10 @@
 package redact_test
 
 import (
+	"encoding/base64"
+	"encoding/hex"
 	"encoding/json"
+	"net/url"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -68,6 +71,28 @@ func FuzzRedactor(f *testing.F) {
 		// Masking a secret that holds a marker cannot be idempotent.
 		if !strings.Contains(a+b, "redacted:") {
 			checkInvariants(t, r, []string{a, b}, text, func() int { return int(size) + 1 })
+		}
+	})
+}
+
+// An encoding of text that holds a secret is masked, wherever in it the secret lies.
+func FuzzEncodings(f *testing.F) {
+	f.Add("correct horse/battery", "user:", "\n")
+	f.Add("pä\"ss\\word<&>+=", "", "x")
+	f.Fuzz(func(t *testing.T, secret, before, after string) {
+		if len(secret) < 12 || len(secret) > 200 || !utf8.ValidString(before) || !utf8.ValidString(secret) || !utf8.ValidString(after) ||
+			utf8.RuneCountInString(secret) < redact.MinLength || strings.Contains(before+secret+after, "redacted") {
+			return
+		}
+		r, text := knowing("A", secret), before+secret+after
+		quoted, _ := json.Marshal(text)
+		for _, encoded := range []string{
+			base64.StdEncoding.EncodeToString([]byte(text)), base64.RawURLEncoding.EncodeToString([]byte(text)),
+			hex.EncodeToString([]byte(text)), url.QueryEscape(text), string(quoted),
+		} {
+			if got := r.String(encoded); !strings.Contains(got, "[redacted:A]") {
+				t.Fatalf("%q is not masked in %q", secret, got)
+			}
 		}
 	})
 }

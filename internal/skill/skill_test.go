@@ -1,13 +1,16 @@
 package skill_test
 
 import (
+	"bytes"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
 	"unicode/utf8"
 
+	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/trestle-run/trestle/internal/fault"
@@ -128,11 +131,42 @@ func FuzzLoad(f *testing.F) {
 		f.Add("---\n" + c[0] + "\n---\nBody")
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		s, err := skill.Load(files("skills/a/SKILL.md", text), "a")
+		fsys := files("skills/a/SKILL.md", text)
+		s, err := skill.Load(fsys, "a")
 		if err != nil {
 			refused(t, err, "skills/a/SKILL.md: ")
-		} else if line := s.Name + s.Description; s.Name == "" || len(s.Description) > skill.MaxDescriptionBytes || !utf8.ValidString(line) || strings.Contains(line, "\n") {
+			return
+		}
+		if line := s.Name + s.Description; s.Name == "" || len(s.Description) > skill.MaxDescriptionBytes || !utf8.ValidString(line) || strings.Contains(line, "\n") {
 			t.Fatalf("got %q", s)
+		}
+		if !utf8.ValidString(text) || strings.ContainsAny(text, "\r\uFEFF") {
+			return
+		}
+		if body, _, err := s.Body(fsys); err != nil || !strings.HasSuffix(text, body) {
+			t.Fatalf("the body is %q, %v", body, err)
+		}
+		if saved, err := skill.Load(files("skills/a/SKILL.md", "\uFEFF"+strings.ReplaceAll(text, "\n", "\r\n")), "a"); saved != s {
+			t.Fatalf("as Windows saves it: %q, %v; want %q", saved, err, s)
+		}
+	})
+}
+
+// Front matter that a YAML library wrote means what it was given.
+func FuzzFrontMatter(f *testing.F) {
+	f.Add("Tides", "Use when: it turns #1\n\n  name: or not", "other")
+	f.Add("007", "[WIP] 'a' \"b\"", "a\ndescription: b\n---")
+	f.Fuzz(func(t *testing.T, name, description, other string) {
+		oneLine := func(text string) string { return strings.Join(strings.Fields(text), " ") }
+		want := skill.Skill{Folder: "a", Name: oneLine(name), Description: oneLine(description)}
+		fields, read := map[string]string{"name": name, "description": description, "license": other}, map[string]string{}
+		front, err := yaml.Marshal(fields)
+		if err != nil || yaml.Unmarshal(front, read) != nil || !maps.Equal(read, fields) || bytes.Contains(front, []byte("!!binary")) ||
+			want.Name == "" || want.Description == "" || len(front) > skill.MaxDescriptionBytes {
+			return
+		}
+		if got, err := skill.Load(files("skills/a/SKILL.md", "---\n"+string(front)+"---\nBody"), "a"); got != want {
+			t.Fatalf("%q gave %q, %v; want %q", front, got, err, want)
 		}
 	})
 }

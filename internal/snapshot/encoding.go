@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
@@ -78,7 +79,7 @@ var errMalformed = fault.New(fault.Validation, "the snapshot's manifest is malfo
 func Decode(data []byte) (*Manifest, error) {
 	wire := &artifactv1.Manifest{}
 	plain, err := manifestDecoder().DecodeAll(data, nil)
-	if err != nil || proto.Unmarshal(plain, wire) != nil || len(wire.GetPacks()) > maxPacks {
+	if err != nil || !withinCounts(plain) || proto.Unmarshal(plain, wire) != nil {
 		return nil, errMalformed
 	}
 	if wire.GetVersion() != version {
@@ -108,6 +109,35 @@ func Decode(data []byte) (*Manifest, error) {
 		m.Entries[i] = e
 	}
 	return m, m.check()
+}
+
+// withinCounts counts a manifest's messages before they are decoded, since an
+// empty one takes two bytes to store and over a hundred to hold.
+func withinCounts(manifest []byte) bool {
+	const packsField, entriesField, chunksField = 2, 3, 7
+	var packs, entries, chunks int
+	eachMessage(manifest, packsField, func([]byte) { packs++ })
+	eachMessage(manifest, entriesField, func(entry []byte) {
+		entries++
+		eachMessage(entry, chunksField, func([]byte) { chunks++ })
+	})
+	return packs <= maxPacks && entries <= MaxEntries && chunks <= maxChunks
+}
+
+// eachMessage stops at malformed data, as the decoder will.
+func eachMessage(data []byte, field protowire.Number, visit func([]byte)) {
+	for len(data) > 0 {
+		number, kind, size := protowire.ConsumeField(data)
+		if size < 0 {
+			return
+		}
+		if number == field && kind == protowire.BytesType {
+			_, _, tag := protowire.ConsumeTag(data)
+			message, _ := protowire.ConsumeBytes(data[tag:])
+			visit(message)
+		}
+		data = data[size:]
+	}
 }
 
 // Damaged is the error for stored bytes that do not match their digest.

@@ -24,6 +24,7 @@ const (
 
 	maxPathBytes     = 4095
 	maxChunkBytes    = 2 << 20
+	maxChunks        = MaxEntries + MaxBytes/minChunkBytes // Only a file's last chunk is smaller.
 	maxPackBytes     = 8 << 20
 	maxPacks         = 10_000
 	maxManifestBytes = 32 << 20

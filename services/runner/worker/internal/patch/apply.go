@@ -16,7 +16,9 @@ func (f File) Apply(ctx context.Context, text string) (string, error) {
 		ending = "\r\n"
 	}
 	unended := text != "" && !strings.HasSuffix(text, "\n")
-	if unended {
+	if unended && strings.HasSuffix(text, "\r") {
+		text += "\r\n" // So that its own CR is not taken off with the ending.
+	} else if unended {
 		text += ending
 	}
 	lines := slices.Collect(strings.Lines(text))
@@ -27,7 +29,7 @@ func (f File) Apply(ctx context.Context, text string) (string, error) {
 		}
 	}
 	if text = strings.Join(lines, ""); unended {
-		text = strings.TrimSuffix(text, ending)
+		text = strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r")
 	}
 	return text, nil
 }
@@ -98,6 +100,9 @@ func (h Hunk) find(ctx context.Context, lines []string) (place, error) {
 				at.line = i
 				found = append(found, at)
 			}
+		}
+		if err := ctx.Err(); err != nil { // A search that was cut short may have missed a second place.
+			return place{}, fmt.Errorf("was not placed: %w", err)
 		}
 		if len(found) > 0 {
 			return h.choose(found, anchors, len(lines)-len(old))

@@ -22,7 +22,7 @@ const (
 type File struct {
 	Action       Action
 	Path, MoveTo string
-	// Hunks of an added file hold only "+" lines.
+	// Hunks of an added file hold only "+" lines and empty ones.
 	Hunks []Hunk
 }
 
@@ -68,13 +68,13 @@ func Parse(text string) (files []File, err error) {
 func (f *File) take(line string) bool {
 	path, moves := strings.CutPrefix(line, "*** Move to:")
 	switch updating := f.Action == Update; {
-	case moves && updating && len(f.Hunks) == 0:
+	case moves && updating && len(f.Hunks) == 0 && f.MoveTo == "" && strings.TrimSpace(path) != "":
 		f.MoveTo = strings.TrimSpace(path)
 	case strings.HasPrefix(line, "@@") && updating:
 		f.Hunks = append(f.Hunks, Hunk{Anchor: strings.TrimSpace(line[2:])})
 	case strings.TrimSpace(line) == "*** End of File" && updating && len(f.Hunks) > 0:
 		f.Hunks[len(f.Hunks)-1].AtEnd = true
-	case updating && (line == "" || strings.ContainsAny(line[:1], " -+")), f.Action == Add && strings.HasPrefix(line, "+"):
+	case updating && (line == "" || strings.ContainsAny(line[:1], " -+")), f.Action == Add && (line == "" || line[0] == '+'):
 		if len(f.Hunks) == 0 {
 			f.Hunks = []Hunk{{}}
 		}
@@ -95,8 +95,11 @@ func (f File) Context() string { return f.side(" -") }
 func (f File) side(marks string) string {
 	var text strings.Builder
 	for _, h := range f.Hunks {
-		for _, line := range h.Lines {
-			if line != "" && strings.Contains(marks, line[:1]) {
+		for _, line := range h.tidy().Lines {
+			if f.Action == Add && line == " " {
+				line = "+" // Models leave the mark off a new file's blank lines.
+			}
+			if strings.Contains(marks, line[:1]) {
 				text.WriteString(line[1:] + "\n")
 			}
 		}

@@ -9,9 +9,9 @@ func patchOf(body string) args {
 func TestApplyPatchChangesSeveralFiles(t *testing.T) {
 	b := newBench(t, files{"old.sh": "a\nb\n", "gone": "x", "dos": "\uFEFFone\r\ntwo  \r\nthree"})
 	check(b.env.Root.Chmod("old.sh", 0o755))
-	b.run("apply_patch", patchOf("*** Add File: d/new\n+n\n+\n*** Add File: empty\n*** Delete File: gone\n"+
+	b.run("apply_patch", patchOf("*** Add File: d/new\n+n\n\n+m\n+\n\n*** Add File: empty\n*** Delete File: gone\n"+
 		"*** Update File: old.sh\n*** Move to: bin/new.sh\n@@\n a\n-b\n+c\n\n*** Update File: dos\n@@\n two\n-three\n+3\n+4"))
-	b.holds("d/new", "n\n\n")
+	b.holds("d/new", "n\n\nm\n\n")
 	b.holds("empty", "")
 	b.holds("bin/new.sh", "a\nc\n")
 	b.holds("dos", "\uFEFFone\r\ntwo  \r\n3\r\n4")
@@ -46,6 +46,7 @@ func TestABadPatchChangesNothing(t *testing.T) {
 		"*** Update File: twice\n-z":                                 `does not match the file, from "z"`,
 		"*** Add File: twice\n+y":                                    "exists already",
 		"*** Update File: twice\n*** Move to: env":                   "cannot move it to env",
+		"*** Update File: twice\n*** Move to:":                       "line 6 of the patch",
 		"*** Delete File: ../out":                                    "outside",
 		"*** Delete File: link":                                      "is a link",
 		"*** Delete File: missing":                                   "does not exist",
