@@ -55,7 +55,7 @@ type Config struct {
 
 // Flags binds c to its flags and sets their defaults.
 func (c *Config) Flags(f *pflag.FlagSet) {
-	f.DurationVar(&c.KeyLife, "signing-key-lifetime", 30*24*time.Hour, "how often the key of ID tokens is replaced")
+	f.DurationVar(&c.KeyLife, "id-token-key-lifetime", 30*24*time.Hour, "how often the key of ID tokens is replaced")
 }
 
 // Service is the auth service.
@@ -64,10 +64,10 @@ type Service struct {
 	runner grpc.ClientConnInterface
 }
 
-// New migrates the service's tables and loads its signing key.
+// New migrates the service's tables and loads the key of run tokens.
 func New(ctx context.Context, c Config, db *database.DB, secrets SecretStore, runner grpc.ClientConnInterface) (*Service, error) {
 	if c.KeyLife < issuer.MinKeyLife {
-		return nil, fault.New(fault.Validation, "--signing-key-lifetime must be at least %s", issuer.MinKeyLife)
+		return nil, fault.New(fault.Validation, "--id-token-key-lifetime must be at least %s", issuer.MinKeyLife)
 	}
 	if err := db.Migrate(ctx, rpc.Auth, migrations.FS); err != nil {
 		return nil, err

@@ -46,9 +46,9 @@ type Provider struct {
 	ContextWindow uint32 `protobuf:"varint,7,opt,name=context_window,json=contextWindow,proto3" json:"context_window,omitempty"`
 	// Whether it is the org's default route. In SetProvider, false keeps things as they are.
 	IsDefault bool `protobuf:"varint,8,opt,name=is_default,json=isDefault,proto3" json:"is_default,omitempty"`
-	// Whether it has a key. Output only.
+	// Whether it has a key. SetProvider refuses it.
 	HasKey bool `protobuf:"varint,9,opt,name=has_key,json=hasKey,proto3" json:"has_key,omitempty"`
-	// When it was last set. Output only.
+	// When it was last set. SetProvider refuses it.
 	UpdateTime    *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

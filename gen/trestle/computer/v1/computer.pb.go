@@ -261,7 +261,7 @@ type Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required.
 	Kind SessionKind `protobuf:"varint,1,opt,name=kind,proto3,enum=trestle.computer.v1.SessionKind" json:"kind,omitempty"`
-	// Of a browser's viewport. 0, or more than 1280, means 1280.
+	// Of a browser's viewport. 0, or more than 1280, means 1280. A desktop takes none.
 	Width uint32 `protobuf:"varint,2,opt,name=width,proto3" json:"width,omitempty"`
 	// Likewise, with 800.
 	Height        uint32 `protobuf:"varint,3,opt,name=height,proto3" json:"height,omitempty"`

@@ -274,7 +274,7 @@ type Outcome struct {
 	//	*Outcome_Parked
 	Kind isOutcome_Kind `protobuf_oneof:"kind"`
 	// For a session's turn: what later turns start from, if this one completes.
-	Memory *Memory `protobuf:"bytes,6,opt,name=memory,proto3" json:"memory,omitempty"`
+	SessionState *SessionState `protobuf:"bytes,6,opt,name=session_state,json=sessionState,proto3" json:"session_state,omitempty"`
 	// For a session's first turn: the MCP tools that it found.
 	Mcp           *McpSnapshot `protobuf:"bytes,7,opt,name=mcp,proto3" json:"mcp,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -363,9 +363,9 @@ func (x *Outcome) GetParked() *Parked {
 	return nil
 }
 
-func (x *Outcome) GetMemory() *Memory {
+func (x *Outcome) GetSessionState() *SessionState {
 	if x != nil {
-		return x.Memory
+		return x.SessionState
 	}
 	return nil
 }
@@ -771,7 +771,7 @@ const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\revents_before\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02(\x00R\feventsBefore\x12;\n" +
 	"\x06events\x18\x02 \x03(\v2\x18.trestle.runner.v1.EventB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x06events\x124\n" +
 	"\aoutcome\x18\x03 \x01(\v2\x1a.trestle.runner.v1.OutcomeR\aoutcome\x12E\n" +
-	"\arecords\x18( \x03(\v2 .trestle.runner.v1.JournalRecordB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\arecords\"\xfe\x02\n" +
+	"\arecords\x18( \x03(\v2 .trestle.runner.v1.JournalRecordB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\arecords\"\x91\x03\n" +
 	"\aOutcome\x12-\n" +
 	"\voutput_json\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05(\x80\x80\xc0\fH\x00R\n" +
@@ -779,8 +779,8 @@ const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\afailure\x18\x02 \x01(\v2\x15.trestle.api.v1.ErrorH\x00R\afailure\x12-\n" +
 	"\x05crash\x18\x03 \x01(\v2\x15.trestle.api.v1.ErrorH\x00R\x05crash\x129\n" +
 	"\breleased\x18\x04 \x01(\v2\x1b.trestle.runner.v1.ReleasedH\x00R\breleased\x123\n" +
-	"\x06parked\x18\x05 \x01(\v2\x19.trestle.runner.v1.ParkedH\x00R\x06parked\x121\n" +
-	"\x06memory\x18\x06 \x01(\v2\x19.trestle.runner.v1.MemoryR\x06memory\x120\n" +
+	"\x06parked\x18\x05 \x01(\v2\x19.trestle.runner.v1.ParkedH\x00R\x06parked\x12D\n" +
+	"\rsession_state\x18\x06 \x01(\v2\x1f.trestle.runner.v1.SessionStateR\fsessionState\x120\n" +
 	"\x03mcp\x18\a \x01(\v2\x1e.trestle.runner.v1.McpSnapshotR\x03mcpB\r\n" +
 	"\x04kind\x12\x05\xbaH\x02\b\x01\"o\n" +
 	"\x06Parked\x12,\n" +
@@ -841,7 +841,7 @@ var file_trestle_runner_v1_attempt_proto_goTypes = []any{
 	(*Event)(nil),                 // 12: trestle.runner.v1.Event
 	(*JournalRecord)(nil),         // 13: trestle.runner.v1.JournalRecord
 	(*v1.Error)(nil),              // 14: trestle.api.v1.Error
-	(*Memory)(nil),                // 15: trestle.runner.v1.Memory
+	(*SessionState)(nil),          // 15: trestle.runner.v1.SessionState
 	(*McpSnapshot)(nil),           // 16: trestle.runner.v1.McpSnapshot
 	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
 }
@@ -853,7 +853,7 @@ var file_trestle_runner_v1_attempt_proto_depIdxs = []int32{
 	14, // 4: trestle.runner.v1.Outcome.crash:type_name -> trestle.api.v1.Error
 	7,  // 5: trestle.runner.v1.Outcome.released:type_name -> trestle.runner.v1.Released
 	6,  // 6: trestle.runner.v1.Outcome.parked:type_name -> trestle.runner.v1.Parked
-	15, // 7: trestle.runner.v1.Outcome.memory:type_name -> trestle.runner.v1.Memory
+	15, // 7: trestle.runner.v1.Outcome.session_state:type_name -> trestle.runner.v1.SessionState
 	16, // 8: trestle.runner.v1.Outcome.mcp:type_name -> trestle.runner.v1.McpSnapshot
 	17, // 9: trestle.runner.v1.Parked.wake_time:type_name -> google.protobuf.Timestamp
 	11, // 10: trestle.runner.v1.GetGrantResponse.grant:type_name -> trestle.runner.v1.Grant

@@ -375,7 +375,7 @@ var File_trestle_runner_v1_child_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_child_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtrestle/runner/v1/child.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1etrestle/runner/v1/status.proto\x1a\x1ftrestle/runner/v1/trigger.proto\"\xb0\x01\n" +
+	"\x1dtrestle/runner/v1/child.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a trestle/runner/v1/schedule.proto\x1a\x1etrestle/runner/v1/status.proto\"\xb0\x01\n" +
 	"\x11StartChildRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\x12)\n" +
 	"\n" +
@@ -455,8 +455,8 @@ func file_trestle_runner_v1_child_proto_init() {
 	if File_trestle_runner_v1_child_proto != nil {
 		return
 	}
+	file_trestle_runner_v1_schedule_proto_init()
 	file_trestle_runner_v1_status_proto_init()
-	file_trestle_runner_v1_trigger_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -255,7 +255,8 @@ type AnswerGateRequest struct {
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// For text and choice. At most 1 MiB.
 	Value *string `protobuf:"bytes,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
-	// For choice. False refuses a value that is not an option.
+	// False refuses a value that is not an option; not for text. True is for choice
+	// alone, and takes the value as it is even if it is an option.
 	IsOther *bool `protobuf:"varint,4,opt,name=is_other,json=isOther,proto3,oneof" json:"is_other,omitempty"`
 	// For multiselect.
 	Values []string `protobuf:"bytes,5,rep,name=values,proto3" json:"values,omitempty"`

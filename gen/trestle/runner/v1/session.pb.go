@@ -278,7 +278,7 @@ type SendMessageRequest struct {
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Answer only when the turn has ended.
 	Wait bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
-	// As in StartRunRequest, for this turn.
+	// As in StartRunRequest, for this turn. The whole request may have 4 MiB.
 	ModelScript   string `protobuf:"bytes,6,opt,name=model_script,json=modelScript,proto3" json:"model_script,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -30,7 +30,7 @@ type Turn struct {
 	// Empty for none.
 	InfoJson string `protobuf:"bytes,2,opt,name=info_json,json=infoJson,proto3" json:"info_json,omitempty"`
 	// As the last completed turn left it.
-	Memory *Memory `protobuf:"bytes,3,opt,name=memory,proto3" json:"memory,omitempty"`
+	State *SessionState `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	// Unset in the first turn.
 	Mcp *McpSnapshot `protobuf:"bytes,4,opt,name=mcp,proto3" json:"mcp,omitempty"`
 	// The workspace is the session's own, and is saved whole.
@@ -83,9 +83,9 @@ func (x *Turn) GetInfoJson() string {
 	return ""
 }
 
-func (x *Turn) GetMemory() *Memory {
+func (x *Turn) GetState() *SessionState {
 	if x != nil {
-		return x.Memory
+		return x.State
 	}
 	return nil
 }
@@ -104,8 +104,8 @@ func (x *Turn) GetOwnWorkspace() bool {
 	return false
 }
 
-// Memory is the stored form of a session's history and state; at most 24 MiB.
-type Memory struct {
+// SessionState is what a session keeps between its turns; at most 24 MiB.
+type SessionState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 1.
 	Format uint32 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -115,20 +115,20 @@ type Memory struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Memory) Reset() {
-	*x = Memory{}
+func (x *SessionState) Reset() {
+	*x = SessionState{}
 	mi := &file_trestle_runner_v1_turn_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Memory) String() string {
+func (x *SessionState) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Memory) ProtoMessage() {}
+func (*SessionState) ProtoMessage() {}
 
-func (x *Memory) ProtoReflect() protoreflect.Message {
+func (x *SessionState) ProtoReflect() protoreflect.Message {
 	mi := &file_trestle_runner_v1_turn_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -140,19 +140,19 @@ func (x *Memory) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Memory.ProtoReflect.Descriptor instead.
-func (*Memory) Descriptor() ([]byte, []int) {
+// Deprecated: Use SessionState.ProtoReflect.Descriptor instead.
+func (*SessionState) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_turn_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *Memory) GetFormat() uint32 {
+func (x *SessionState) GetFormat() uint32 {
 	if x != nil {
 		return x.Format
 	}
 	return 0
 }
 
-func (x *Memory) GetThreads() []*Thread {
+func (x *SessionState) GetThreads() []*Thread {
 	if x != nil {
 		return x.Threads
 	}
@@ -282,15 +282,15 @@ var File_trestle_runner_v1_turn_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_turn_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctrestle/runner/v1/turn.proto\x12\x11trestle.runner.v1\x1a%trestle/agentloop/v1/transcript.proto\"\xcc\x01\n" +
+	"\x1ctrestle/runner/v1/turn.proto\x12\x11trestle.runner.v1\x1a%trestle/agentloop/v1/transcript.proto\"\xd0\x01\n" +
 	"\x04Turn\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
-	"\tinfo_json\x18\x02 \x01(\tR\binfoJson\x121\n" +
-	"\x06memory\x18\x03 \x01(\v2\x19.trestle.runner.v1.MemoryR\x06memory\x120\n" +
+	"\tinfo_json\x18\x02 \x01(\tR\binfoJson\x125\n" +
+	"\x05state\x18\x03 \x01(\v2\x1f.trestle.runner.v1.SessionStateR\x05state\x120\n" +
 	"\x03mcp\x18\x04 \x01(\v2\x1e.trestle.runner.v1.McpSnapshotR\x03mcp\x12#\n" +
-	"\rown_workspace\x18\x05 \x01(\bR\fownWorkspace\"U\n" +
-	"\x06Memory\x12\x16\n" +
+	"\rown_workspace\x18\x05 \x01(\bR\fownWorkspace\"[\n" +
+	"\fSessionState\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x123\n" +
 	"\athreads\x18\x02 \x03(\v2\x19.trestle.runner.v1.ThreadR\athreads\"t\n" +
 	"\x06Thread\x12\x12\n" +
@@ -316,16 +316,16 @@ func file_trestle_runner_v1_turn_proto_rawDescGZIP() []byte {
 
 var file_trestle_runner_v1_turn_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_trestle_runner_v1_turn_proto_goTypes = []any{
-	(*Turn)(nil),        // 0: trestle.runner.v1.Turn
-	(*Memory)(nil),      // 1: trestle.runner.v1.Memory
-	(*Thread)(nil),      // 2: trestle.runner.v1.Thread
-	(*McpSnapshot)(nil), // 3: trestle.runner.v1.McpSnapshot
-	(*v1.Message)(nil),  // 4: trestle.agentloop.v1.Message
+	(*Turn)(nil),         // 0: trestle.runner.v1.Turn
+	(*SessionState)(nil), // 1: trestle.runner.v1.SessionState
+	(*Thread)(nil),       // 2: trestle.runner.v1.Thread
+	(*McpSnapshot)(nil),  // 3: trestle.runner.v1.McpSnapshot
+	(*v1.Message)(nil),   // 4: trestle.agentloop.v1.Message
 }
 var file_trestle_runner_v1_turn_proto_depIdxs = []int32{
-	1, // 0: trestle.runner.v1.Turn.memory:type_name -> trestle.runner.v1.Memory
+	1, // 0: trestle.runner.v1.Turn.state:type_name -> trestle.runner.v1.SessionState
 	3, // 1: trestle.runner.v1.Turn.mcp:type_name -> trestle.runner.v1.McpSnapshot
-	2, // 2: trestle.runner.v1.Memory.threads:type_name -> trestle.runner.v1.Thread
+	2, // 2: trestle.runner.v1.SessionState.threads:type_name -> trestle.runner.v1.Thread
 	4, // 3: trestle.runner.v1.Thread.history:type_name -> trestle.agentloop.v1.Message
 	4, // [4:4] is the sub-list for method output_type
 	4, // [4:4] is the sub-list for method input_type

@@ -24,7 +24,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Workflow is a deployed program.
+// Workflow is a deployed program, or a declarative agent or flow.
 type Workflow struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A ULID.
@@ -386,9 +386,9 @@ type GetWorkflowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Always set.
 	Workflow *Workflow `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
-	// The current descriptor in canonical form.
+	// That version's descriptor in canonical form.
 	DescriptorJson string `protobuf:"bytes,2,opt,name=descriptor_json,json=descriptorJson,proto3" json:"descriptor_json,omitempty"`
-	// The current package's README, or empty.
+	// That version's README, or empty.
 	Readme string `protobuf:"bytes,3,opt,name=readme,proto3" json:"readme,omitempty"`
 	// The newest 100, newest first.
 	Versions []*Version `protobuf:"bytes,4,rep,name=versions,proto3" json:"versions,omitempty"`
@@ -779,7 +779,7 @@ var File_trestle_runner_v1_workflow_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\n" +
-	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ftrestle/runner/v1/trigger.proto\"\xcc\x02\n" +
+	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a trestle/runner/v1/schedule.proto\"\xcc\x02\n" +
 	"\bWorkflow\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04slug\x18\x02 \x01(\tR\x04slug\x12\x14\n" +
@@ -901,7 +901,7 @@ func file_trestle_runner_v1_workflow_proto_init() {
 	if File_trestle_runner_v1_workflow_proto != nil {
 		return
 	}
-	file_trestle_runner_v1_trigger_proto_init()
+	file_trestle_runner_v1_schedule_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -19,7 +19,7 @@ import (
 const apiTokenLife = time.Hour
 
 func (s *Server) sealed(claims string) string {
-	mac := hmac.New(sha256.New, s.signingKey)
+	mac := hmac.New(sha256.New, s.runTokenKey)
 	mac.Write([]byte(claims))
 	return fmt.Sprintf("%s_%x", claims, mac.Sum(nil))
 }

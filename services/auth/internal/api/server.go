@@ -39,9 +39,9 @@ type Server struct {
 	Issuer   *issuer.Issuer
 	Attempts runnerv1.AttemptServiceClient
 
-	db         *database.DB
-	secrets    secretstore.Store
-	signingKey []byte
+	db          *database.DB
+	secrets     secretstore.Store
+	runTokenKey []byte
 }
 
 // New loads the key that signs run tokens, making it if no replica has yet.
@@ -50,7 +50,7 @@ func New(ctx context.Context, db *database.DB, secrets secretstore.Store) (*Serv
 	if err != nil {
 		return nil, err
 	}
-	return &Server{db: db, secrets: secrets, signingKey: []byte(key)}, nil
+	return &Server{db: db, secrets: secrets, runTokenKey: []byte(key)}, nil
 }
 
 // change runs fn and audits it in one transaction. It holds the org's row, so

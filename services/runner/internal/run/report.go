@@ -18,8 +18,8 @@ const (
 	maxEventBytes = 1 << 30
 	// One event must fit a message of a stream beside a batch of others.
 	maxOneEventBytes = 32 << 20
-	// A session's memory must fit an assignment beside its input.
-	maxMemoryBytes = 24 << 20
+	// A session's state must fit an assignment beside its input.
+	maxStateBytes = 24 << 20
 )
 
 // CheckReport refuses what no worker may say, whatever the state of its run.
@@ -40,8 +40,8 @@ func CheckReport(report *runnerv1.ReportRequest) error {
 	if parked := report.GetOutcome().GetParked(); parked != nil && len(parked.GetGateEntries()) == 0 && parked.GetWakeTime() == nil {
 		return fault.New(fault.Validation, "outcome.parked waits for nothing")
 	}
-	if outcome := report.GetOutcome(); proto.Size(outcome.GetMemory())+proto.Size(outcome.GetMcp()) > maxMemoryBytes {
-		return fault.New(fault.LimitExceeded, "the session's history and state are over the limit of %d MiB", maxMemoryBytes>>20).WithHint("start a new session")
+	if outcome := report.GetOutcome(); proto.Size(outcome.GetSessionState())+proto.Size(outcome.GetMcp()) > maxStateBytes {
+		return fault.New(fault.LimitExceeded, "the session's history and state are over the limit of %d MiB", maxStateBytes>>20).WithHint("start a new session")
 	}
 	return nil
 }

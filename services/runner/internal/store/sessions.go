@@ -11,7 +11,7 @@ import (
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
-// Session is a conversation, less its memory. At most one of its turns is open,
+// Session is a conversation, less its state. At most one of its turns is open,
 // and what a turn leaves commits with its end.
 type Session struct {
 	ID, OrgID, WorkflowID, Slug string
@@ -73,12 +73,12 @@ func (s *Store) Turn(ctx context.Context, r *run.Run) (*runnerv1.Turn, error) {
 	if err != nil {
 		return nil, err
 	}
-	turn := &runnerv1.Turn{SessionId: n.ID, InfoJson: n.InfoJSON, Mcp: n.MCP, Memory: new(runnerv1.Memory), OwnWorkspace: r.WorkspaceKey == n.WorkspaceKey()}
-	memory, err := database.Column[[]byte](s.db.Row(ctx, `SELECT memory FROM runner_sessions WHERE id = $1`, n.ID))
+	turn := &runnerv1.Turn{SessionId: n.ID, InfoJson: n.InfoJSON, Mcp: n.MCP, State: new(runnerv1.SessionState), OwnWorkspace: r.WorkspaceKey == n.WorkspaceKey()}
+	state, err := database.Column[[]byte](s.db.Row(ctx, `SELECT memory FROM runner_sessions WHERE id = $1`, n.ID))
 	if err != nil {
 		return nil, err
 	}
-	return turn, proto.Unmarshal(memory, turn.GetMemory())
+	return turn, proto.Unmarshal(state, turn.GetState())
 }
 
 // lockIdle locks a session that has no open turn.
@@ -105,21 +105,21 @@ func (s *Store) CreateTurn(ctx context.Context, r *run.Run, p Payloads) error {
 	})
 }
 
-// endTurn frees an ended run's session, and keeps its memory only if it completed.
+// endTurn frees an ended run's session, and keeps its state only if it completed.
 func endTurn(ctx context.Context, tx database.Querier, r *run.Run) (err error) {
-	var mcp, memory any
+	var mcp, state any
 	if snapshot := r.Outcome.GetMcp(); snapshot != nil {
 		if mcp, err = proto.Marshal(snapshot); err != nil {
 			return err
 		}
 	}
-	if left := r.Outcome.GetMemory(); left != nil && r.Status == run.Completed {
-		if memory, err = proto.Marshal(left); err != nil {
+	if left := r.Outcome.GetSessionState(); left != nil && r.Status == run.Completed {
+		if state, err = proto.Marshal(left); err != nil {
 			return err
 		}
 	}
 	_, err = tx.Exec(ctx, `UPDATE runner_sessions SET busy = FALSE, mcp = coalesce(mcp, $1), memory = coalesce($2, memory)
-		WHERE id = $3 AND last_run_id = $4`, mcp, memory, r.SessionID, r.ID)
+		WHERE id = $3 AND last_run_id = $4`, mcp, state, r.SessionID, r.ID)
 	return err
 }
 

@@ -13,28 +13,28 @@ import (
 
 func (a *attempt) checkpoints(root *os.Root, env *environment) *checkpoint.Keeper {
 	return checkpoint.New(checkpoint.Config{
-		Root: root, Vault: vault{a}, SpoolDir: filepath.Dir(a.process.Dirs.Workspace),
+		Root: root, Storage: storage{a}, SpoolDir: filepath.Dir(a.process.Dirs.Workspace),
 		Epoch: a.journal.Checkpoints, Redactor: a.mask.Redactor, Secrets: env.secrets,
 	})
 }
 
-// vault is the artifact service, or a self-hosted worker's own disk.
-type vault struct{ *attempt }
+// storage is the artifact service, or a self-hosted worker's own disk.
+type storage struct{ *attempt }
 
-func (v vault) DiskID() string { return v.CheckpointDisk.ID() }
+func (s storage) DiskID() string { return s.CheckpointDisk.ID() }
 
-func (v vault) Open() (snapshot.Store, func(), error) {
-	if v.CheckpointDisk == nil {
-		return v.Workspaces.Remote, func() {}, nil
+func (s storage) Open() (snapshot.Store, func(), error) {
+	if s.CheckpointDisk == nil {
+		return s.Workspaces.Remote, func() {}, nil
 	}
-	return v.CheckpointDisk.Shelf(v.assignment.GetOrgId(), v.assignment.GetCheckpointShelf())
+	return s.CheckpointDisk.Shelf(s.assignment.GetOrgId(), s.assignment.GetCheckpointShelf())
 }
 
-func (v vault) Hold(ctx context.Context, digest string) error {
-	trying, stop := context.WithTimeout(ctx, v.Workspaces.Patience)
+func (s storage) Hold(ctx context.Context, digest string) error {
+	trying, stop := context.WithTimeout(ctx, s.Workspaces.Patience)
 	defer stop()
-	return v.heed(rpc.Retry(trying, func() error {
-		_, err := v.Journals.HoldCheckpoint(ctx, &runnerv1.HoldCheckpointRequest{Snapshot: digest, OnDisk: v.CheckpointDisk != nil})
+	return s.heed(rpc.Retry(trying, func() error {
+		_, err := s.Journals.HoldCheckpoint(ctx, &runnerv1.HoldCheckpointRequest{Snapshot: digest, OnDisk: s.CheckpointDisk != nil})
 		return err
 	}))
 }

@@ -18,8 +18,8 @@ import (
 	"github.com/trestle-run/trestle/internal/snapshot"
 )
 
-// Vault is where a run's snapshots are kept.
-type Vault interface {
+// Storage is where a run's snapshots are kept.
+type Storage interface {
 	// Open returns the store, from which nothing is cleaned up until done is called.
 	Open() (store snapshot.Store, done func(), err error)
 	// Hold keeps a stored snapshot for as long as the run's journal may need it.
@@ -30,8 +30,8 @@ type Vault interface {
 
 // Config is what one attempt's checkpoints need.
 type Config struct {
-	Root  *os.Root
-	Vault Vault
+	Root    *os.Root
+	Storage Storage
 	// SpoolDir is out of the run's reach.
 	SpoolDir string
 	// Epoch is the highest number that earlier attempts gave out.

@@ -20,36 +20,36 @@ import (
 	"github.com/trestle-run/trestle/services/runner/worker/internal/checkpoint"
 )
 
-type vault struct{ objects sync.Map }
+type storage struct{ objects sync.Map }
 
-func (v *vault) Open() (snapshot.Store, func(), error) { return v, func() {}, nil }
-func (*vault) Hold(context.Context, string) error      { return nil }
-func (*vault) DiskID() string                          { return "" }
-func (*vault) CheckRoom(context.Context, int64) error  { return nil }
+func (v *storage) Open() (snapshot.Store, func(), error) { return v, func() {}, nil }
+func (*storage) Hold(context.Context, string) error      { return nil }
+func (*storage) DiskID() string                          { return "" }
+func (*storage) CheckRoom(context.Context, int64) error  { return nil }
 
-func (v *vault) PutManifest(ctx context.Context, digest string, data []byte) error {
+func (v *storage) PutManifest(ctx context.Context, digest string, data []byte) error {
 	return v.PutPack(ctx, digest, data)
 }
 
-func (v *vault) PutPack(_ context.Context, digest string, data []byte) error {
+func (v *storage) PutPack(_ context.Context, digest string, data []byte) error {
 	v.objects.Store(digest, string(data))
 	return nil
 }
 
-func (v *vault) Get(_ context.Context, digest string) ([]byte, error) {
+func (v *storage) Get(_ context.Context, digest string) ([]byte, error) {
 	if data, ok := v.objects.Load(digest); ok {
 		return []byte(data.(string)), nil
 	}
 	return nil, fs.ErrNotExist
 }
 
-func attempt(t *testing.T, v *vault, epoch int64) (*checkpoint.Keeper, *os.Root) {
+func attempt(t *testing.T, v *storage, epoch int64) (*checkpoint.Keeper, *os.Root) {
 	root, err := os.OpenRoot(t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { root.Close() })
-	return checkpoint.New(checkpoint.Config{Root: root, Vault: v, SpoolDir: t.TempDir(), Epoch: epoch, Redactor: redact.New()}), root
+	return checkpoint.New(checkpoint.Config{Root: root, Storage: v, SpoolDir: t.TempDir(), Epoch: epoch, Redactor: redact.New()}), root
 }
 
 // scribble keeps sizes and times alike, as unpacking an archive does.
@@ -80,7 +80,7 @@ func contents(root *os.Root) map[string]string {
 
 func TestTheHighestCheckpointWinsInWhateverOrderTheyAreRestored(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
-		v := new(vault)
+		v := new(storage)
 		first, before := attempt(t, v, 0)
 		var taken []*journalv1.Checkpoint
 		for i := range rapid.IntRange(1, 4).Draw(rt, "calls") {
@@ -110,7 +110,7 @@ func TestTheHighestCheckpointWinsInWhateverOrderTheyAreRestored(t *testing.T) {
 }
 
 func TestARestoreReplacesOnlyWhatDiffers(t *testing.T) {
-	v := new(vault)
+	v := new(storage)
 	first, before := attempt(t, v, 0)
 	watch := first.Watch(".")
 	take := func(files int, content string) *journalv1.Checkpoint {

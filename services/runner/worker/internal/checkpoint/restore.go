@@ -21,7 +21,7 @@ func (k *Keeper) Check(ctx context.Context, c *journalv1.Checkpoint) error {
 	if c.GetSnapshot() == "" {
 		return fmt.Errorf("its files could not be kept (%s)", c.GetProblem())
 	}
-	if c.GetDiskId() != k.Vault.DiskID() {
+	if c.GetDiskId() != k.Storage.DiskID() {
 		return errors.New("its files are on another worker's disk")
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.GetSecrets())) {
@@ -29,7 +29,7 @@ func (k *Keeper) Check(ctx context.Context, c *journalv1.Checkpoint) error {
 			return fmt.Errorf("its files hold a former value of the secret %s, which could no longer be masked", name)
 		}
 	}
-	store, done, err := k.Vault.Open()
+	store, done, err := k.Storage.Open()
 	if err == nil {
 		defer done()
 		_, err = snapshot.Load(ctx, store, c.GetSnapshot())
@@ -73,7 +73,7 @@ func (k *Keeper) above(c *journalv1.Checkpoint) (dirs []string, lost bool) {
 // newer work. Even with ErrOverwritten it has done that, and has put back the
 // paths that c created where nothing has taken their place. It leaves spared paths alone.
 func (k *Keeper) Restore(ctx context.Context, c *journalv1.Checkpoint, spared ...string) error {
-	store, done, err := k.Vault.Open()
+	store, done, err := k.Storage.Open()
 	if err != nil {
 		return err
 	}

@@ -103,7 +103,7 @@ func (w *Watch) store(ctx context.Context, c *journalv1.Checkpoint) error {
 	}
 	defer capture.Close()
 	if capture.Manifest != w.manifest {
-		store, done, err := k.Vault.Open()
+		store, done, err := k.Storage.Open()
 		if err != nil {
 			return err
 		}
@@ -115,7 +115,7 @@ func (w *Watch) store(ctx context.Context, c *journalv1.Checkpoint) error {
 		if err != nil {
 			return err
 		}
-		if err := k.Vault.Hold(ctx, digest); err != nil {
+		if err := k.Storage.Hold(ctx, digest); err != nil {
 			return err
 		}
 		w.held, w.manifest = digest, capture.Manifest
@@ -123,7 +123,7 @@ func (w *Watch) store(ctx context.Context, c *journalv1.Checkpoint) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.bases[key], k.bases[""] = capture.Tree, capture.Tree
-	c.Snapshot, c.DiskId, c.Secrets = w.held, k.Vault.DiskID(), map[string]string{}
+	c.Snapshot, c.DiskId, c.Secrets = w.held, k.Storage.DiskID(), map[string]string{}
 	for _, name := range secrets {
 		c.Secrets[name] = k.fingerprint(w.held, name)
 	}

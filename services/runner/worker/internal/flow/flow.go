@@ -59,7 +59,7 @@ type Interpreter struct {
 	Config
 	// alive ends with the attempt, and not with a branch.
 	alive   context.Context
-	memory  memory
+	session sessionState
 	files   files
 	box     *box
 	servers servers
@@ -106,7 +106,7 @@ func (in *Interpreter) Run(ctx context.Context) (*runnerv1.Outcome, error) {
 	case err != nil:
 		return nil, err
 	case in.Assignment.GetTurn() != nil:
-		outcome.Memory = in.memory.stored()
+		outcome.SessionState = in.session.stored()
 	}
 	if in.Assignment.GetTurn() != nil {
 		outcome.Mcp = in.servers.found
@@ -117,7 +117,7 @@ func (in *Interpreter) Run(ctx context.Context) (*runnerv1.Outcome, error) {
 var errParked = errors.New("the turn waits without a process")
 
 func (in *Interpreter) walk(ctx context.Context) (_ json.RawMessage, err error) {
-	if err := cmp.Or(in.memory.load(in.Assignment.GetTurn().GetMemory()), in.files.restore(ctx)); err != nil {
+	if err := cmp.Or(in.session.load(in.Assignment.GetTurn().GetState()), in.files.restore(ctx)); err != nil {
 		return nil, err
 	}
 	if in.box, err = in.newBox(ctx); err != nil {
@@ -128,7 +128,7 @@ func (in *Interpreter) walk(ctx context.Context) (_ json.RawMessage, err error) 
 	}
 	d, input := in.Definition, orNull(json.RawMessage(in.Assignment.GetInputJson()))
 	if d.Agent != nil {
-		return in.turn(ctx, speaker{manifest: d.Agent, path: d.Agent.ID, thread: in.memory.thread(d.Agent.ID)}, input)
+		return in.turn(ctx, speaker{manifest: d.Agent, path: d.Agent.ID, thread: in.session.thread(d.Agent.ID)}, input)
 	}
 	return in.node(ctx, d.Flow.Root, place{path: d.Flow.ID, at: []any{}, input: input}, input)
 }

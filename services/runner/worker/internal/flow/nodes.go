@@ -127,13 +127,13 @@ func (in *Interpreter) agentNode(ctx context.Context, n *definition.Node, p plac
 		s.accept = checkVerdict
 		return in.turn(ctx, s, value)
 	}
-	s.thread = in.memory.thread(p.path)
+	s.thread = in.session.thread(p.path)
 	output, err := in.turn(ctx, s, value)
 	return output, recode(err, "agent.failed")
 }
 
 func (in *Interpreter) toolNode(ctx context.Context, t *tool, p place, value json.RawMessage) (json.RawMessage, error) {
-	own := in.memory.thread("")
+	own := in.session.thread("")
 	c := &invocation{in: in, tool: t, entry: in.open(kindTool, p.scope, string(in.mask(value))), input: value, path: p.path, stepID: p.scope, thread: own}
 	o, err := c.settle(ctx)
 	switch {

@@ -2,7 +2,7 @@
 // versions:
 // - protoc-gen-go-grpc v1.6.2
 // - protoc             (unknown)
-// source: trestle/runner/v1/trigger.proto
+// source: trestle/runner/v1/schedule.proto
 
 package runnerv1
 
@@ -247,115 +247,5 @@ var ScheduleService_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams:  []grpc.StreamDesc{},
-	Metadata: "trestle/runner/v1/trigger.proto",
-}
-
-const (
-	DeliveryService_Deliver_FullMethodName = "/trestle.runner.v1.DeliveryService/Deliver"
-)
-
-// DeliveryServiceClient is the client API for DeliveryService service.
-//
-// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
-//
-// DeliveryService takes what is posted to the gateway's /hooks/.
-type DeliveryServiceClient interface {
-	// Deliver verifies a request, and starts every enabled workflow that names its
-	// endpoint. A repeated delivery gets the runs of the first.
-	Deliver(ctx context.Context, in *DeliverRequest, opts ...grpc.CallOption) (*DeliverResponse, error)
-}
-
-type deliveryServiceClient struct {
-	cc grpc.ClientConnInterface
-}
-
-func NewDeliveryServiceClient(cc grpc.ClientConnInterface) DeliveryServiceClient {
-	return &deliveryServiceClient{cc}
-}
-
-func (c *deliveryServiceClient) Deliver(ctx context.Context, in *DeliverRequest, opts ...grpc.CallOption) (*DeliverResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(DeliverResponse)
-	err := c.cc.Invoke(ctx, DeliveryService_Deliver_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
-// DeliveryServiceServer is the server API for DeliveryService service.
-// All implementations must embed UnimplementedDeliveryServiceServer
-// for forward compatibility.
-//
-// DeliveryService takes what is posted to the gateway's /hooks/.
-type DeliveryServiceServer interface {
-	// Deliver verifies a request, and starts every enabled workflow that names its
-	// endpoint. A repeated delivery gets the runs of the first.
-	Deliver(context.Context, *DeliverRequest) (*DeliverResponse, error)
-	mustEmbedUnimplementedDeliveryServiceServer()
-}
-
-// UnimplementedDeliveryServiceServer must be embedded to have
-// forward compatible implementations.
-//
-// NOTE: this should be embedded by value instead of pointer to avoid a nil
-// pointer dereference when methods are called.
-type UnimplementedDeliveryServiceServer struct{}
-
-func (UnimplementedDeliveryServiceServer) Deliver(context.Context, *DeliverRequest) (*DeliverResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method Deliver not implemented")
-}
-func (UnimplementedDeliveryServiceServer) mustEmbedUnimplementedDeliveryServiceServer() {}
-func (UnimplementedDeliveryServiceServer) testEmbeddedByValue()                         {}
-
-// UnsafeDeliveryServiceServer may be embedded to opt out of forward compatibility for this service.
-// Use of this interface is not recommended, as added methods to DeliveryServiceServer will
-// result in compilation errors.
-type UnsafeDeliveryServiceServer interface {
-	mustEmbedUnimplementedDeliveryServiceServer()
-}
-
-func RegisterDeliveryServiceServer(s grpc.ServiceRegistrar, srv DeliveryServiceServer) {
-	// If the following call panics, it indicates UnimplementedDeliveryServiceServer was
-	// embedded by pointer and is nil.  This will cause panics if an
-	// unimplemented method is ever invoked, so we test this at initialization
-	// time to prevent it from happening at runtime later due to I/O.
-	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
-		t.testEmbeddedByValue()
-	}
-	s.RegisterService(&DeliveryService_ServiceDesc, srv)
-}
-
-func _DeliveryService_Deliver_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(DeliverRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(DeliveryServiceServer).Deliver(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: DeliveryService_Deliver_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(DeliveryServiceServer).Deliver(ctx, req.(*DeliverRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
-// DeliveryService_ServiceDesc is the grpc.ServiceDesc for DeliveryService service.
-// It's only intended for direct use with grpc.RegisterService,
-// and not to be introspected or modified (even as a copy)
-var DeliveryService_ServiceDesc = grpc.ServiceDesc{
-	ServiceName: "trestle.runner.v1.DeliveryService",
-	HandlerType: (*DeliveryServiceServer)(nil),
-	Methods: []grpc.MethodDesc{
-		{
-			MethodName: "Deliver",
-			Handler:    _DeliveryService_Deliver_Handler,
-		},
-	},
-	Streams:  []grpc.StreamDesc{},
-	Metadata: "trestle/runner/v1/trigger.proto",
+	Metadata: "trestle/runner/v1/schedule.proto",
 }

@@ -12,10 +12,10 @@ import (
 	"github.com/trestle-run/trestle/internal/fault"
 )
 
-const memoryFormat = 1
+const stateFormat = 1
 
-// memory is a session's history and state. The runner keeps it only if the turn completes.
-type memory struct {
+// sessionState is what a session keeps between turns. The runner keeps it only if the turn completes.
+type sessionState struct {
 	mu      sync.Mutex
 	threads map[string]*thread
 }
@@ -34,12 +34,12 @@ func newThread() *thread {
 	return &thread{state: map[string]json.RawMessage{}, written: map[string]int64{}}
 }
 
-func (m *memory) load(stored *runnerv1.Memory) error {
-	if m.threads = map[string]*thread{}; stored.GetFormat() > memoryFormat {
+func (ss *sessionState) load(stored *runnerv1.SessionState) error {
+	if ss.threads = map[string]*thread{}; stored.GetFormat() > stateFormat {
 		return fault.New(fault.Unsupported, "a newer worker wrote this session").WithHint("upgrade this worker")
 	}
 	for _, s := range stored.GetThreads() {
-		t := m.thread(s.GetPath())
+		t := ss.thread(s.GetPath())
 		t.history = s.GetHistory()
 		if err := json.Unmarshal([]byte(cmp.Or(s.GetStateJson(), "{}")), &t.state); err != nil {
 			return err
@@ -48,19 +48,19 @@ func (m *memory) load(stored *runnerv1.Memory) error {
 	return nil
 }
 
-func (m *memory) thread(path string) *thread {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.threads[path] == nil {
-		m.threads[path] = newThread()
+func (ss *sessionState) thread(path string) *thread {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	if ss.threads[path] == nil {
+		ss.threads[path] = newThread()
 	}
-	return m.threads[path]
+	return ss.threads[path]
 }
 
-func (m *memory) stored() *runnerv1.Memory {
-	stored := &runnerv1.Memory{Format: memoryFormat}
-	for _, path := range slices.Sorted(maps.Keys(m.threads)) {
-		t := m.threads[path]
+func (ss *sessionState) stored() *runnerv1.SessionState {
+	stored := &runnerv1.SessionState{Format: stateFormat}
+	for _, path := range slices.Sorted(maps.Keys(ss.threads)) {
+		t := ss.threads[path]
 		stored.Threads = append(stored.Threads, &runnerv1.Thread{Path: path, History: t.history, StateJson: string(t.read())})
 	}
 	return stored

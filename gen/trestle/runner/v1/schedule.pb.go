@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        (unknown)
-// source: trestle/runner/v1/trigger.proto
+// source: trestle/runner/v1/schedule.proto
 
 package runnerv1
 
@@ -61,11 +61,11 @@ func (x CatchUp) String() string {
 }
 
 func (CatchUp) Descriptor() protoreflect.EnumDescriptor {
-	return file_trestle_runner_v1_trigger_proto_enumTypes[0].Descriptor()
+	return file_trestle_runner_v1_schedule_proto_enumTypes[0].Descriptor()
 }
 
 func (CatchUp) Type() protoreflect.EnumType {
-	return &file_trestle_runner_v1_trigger_proto_enumTypes[0]
+	return &file_trestle_runner_v1_schedule_proto_enumTypes[0]
 }
 
 func (x CatchUp) Number() protoreflect.EnumNumber {
@@ -74,7 +74,7 @@ func (x CatchUp) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CatchUp.Descriptor instead.
 func (CatchUp) EnumDescriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{0}
+	return file_trestle_runner_v1_schedule_proto_rawDescGZIP(), []int{0}
 }
 
 // When is a rule for times. Exactly one of cron, rate and at is set.
@@ -94,7 +94,7 @@ type When struct {
 
 func (x *When) Reset() {
 	*x = When{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[0]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -106,7 +106,7 @@ func (x *When) String() string {
 func (*When) ProtoMessage() {}
 
 func (x *When) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[0]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -119,7 +119,7 @@ func (x *When) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use When.ProtoReflect.Descriptor instead.
 func (*When) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{0}
+	return file_trestle_runner_v1_schedule_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *When) GetCron() string {
@@ -175,7 +175,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[1]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -187,7 +187,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[1]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -200,7 +200,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{1}
+	return file_trestle_runner_v1_schedule_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Schedule) GetId() string {
@@ -269,7 +269,7 @@ type CreateScheduleRequest struct {
 
 func (x *CreateScheduleRequest) Reset() {
 	*x = CreateScheduleRequest{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[2]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +281,7 @@ func (x *CreateScheduleRequest) String() string {
 func (*CreateScheduleRequest) ProtoMessage() {}
 
 func (x *CreateScheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[2]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +294,7 @@ func (x *CreateScheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateScheduleRequest.ProtoReflect.Descriptor instead.
 func (*CreateScheduleRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{2}
+	return file_trestle_runner_v1_schedule_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *CreateScheduleRequest) GetWorkflow() string {
@@ -336,7 +336,7 @@ type CreateScheduleResponse struct {
 
 func (x *CreateScheduleResponse) Reset() {
 	*x = CreateScheduleResponse{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +348,7 @@ func (x *CreateScheduleResponse) String() string {
 func (*CreateScheduleResponse) ProtoMessage() {}
 
 func (x *CreateScheduleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +361,7 @@ func (x *CreateScheduleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateScheduleResponse.ProtoReflect.Descriptor instead.
 func (*CreateScheduleResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{3}
+	return file_trestle_runner_v1_schedule_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *CreateScheduleResponse) GetId() string {
@@ -386,7 +386,7 @@ type ListSchedulesRequest struct {
 
 func (x *ListSchedulesRequest) Reset() {
 	*x = ListSchedulesRequest{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -398,7 +398,7 @@ func (x *ListSchedulesRequest) String() string {
 func (*ListSchedulesRequest) ProtoMessage() {}
 
 func (x *ListSchedulesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -411,7 +411,7 @@ func (x *ListSchedulesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSchedulesRequest.ProtoReflect.Descriptor instead.
 func (*ListSchedulesRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{4}
+	return file_trestle_runner_v1_schedule_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ListSchedulesRequest) GetWorkflow() string {
@@ -448,7 +448,7 @@ type ListSchedulesResponse struct {
 
 func (x *ListSchedulesResponse) Reset() {
 	*x = ListSchedulesResponse{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -460,7 +460,7 @@ func (x *ListSchedulesResponse) String() string {
 func (*ListSchedulesResponse) ProtoMessage() {}
 
 func (x *ListSchedulesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -473,7 +473,7 @@ func (x *ListSchedulesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSchedulesResponse.ProtoReflect.Descriptor instead.
 func (*ListSchedulesResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{5}
+	return file_trestle_runner_v1_schedule_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListSchedulesResponse) GetSchedules() []*Schedule {
@@ -503,7 +503,7 @@ type SetSchedulePausedRequest struct {
 
 func (x *SetSchedulePausedRequest) Reset() {
 	*x = SetSchedulePausedRequest{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -515,7 +515,7 @@ func (x *SetSchedulePausedRequest) String() string {
 func (*SetSchedulePausedRequest) ProtoMessage() {}
 
 func (x *SetSchedulePausedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -528,7 +528,7 @@ func (x *SetSchedulePausedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSchedulePausedRequest.ProtoReflect.Descriptor instead.
 func (*SetSchedulePausedRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{6}
+	return file_trestle_runner_v1_schedule_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SetSchedulePausedRequest) GetId() string {
@@ -554,7 +554,7 @@ type SetSchedulePausedResponse struct {
 
 func (x *SetSchedulePausedResponse) Reset() {
 	*x = SetSchedulePausedResponse{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -566,7 +566,7 @@ func (x *SetSchedulePausedResponse) String() string {
 func (*SetSchedulePausedResponse) ProtoMessage() {}
 
 func (x *SetSchedulePausedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -579,7 +579,7 @@ func (x *SetSchedulePausedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSchedulePausedResponse.ProtoReflect.Descriptor instead.
 func (*SetSchedulePausedResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{7}
+	return file_trestle_runner_v1_schedule_proto_rawDescGZIP(), []int{7}
 }
 
 // DeleteScheduleRequest names the schedule.
@@ -593,7 +593,7 @@ type DeleteScheduleRequest struct {
 
 func (x *DeleteScheduleRequest) Reset() {
 	*x = DeleteScheduleRequest{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -605,7 +605,7 @@ func (x *DeleteScheduleRequest) String() string {
 func (*DeleteScheduleRequest) ProtoMessage() {}
 
 func (x *DeleteScheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -618,7 +618,7 @@ func (x *DeleteScheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteScheduleRequest.ProtoReflect.Descriptor instead.
 func (*DeleteScheduleRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{8}
+	return file_trestle_runner_v1_schedule_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DeleteScheduleRequest) GetId() string {
@@ -637,7 +637,7 @@ type DeleteScheduleResponse struct {
 
 func (x *DeleteScheduleResponse) Reset() {
 	*x = DeleteScheduleResponse{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +649,7 @@ func (x *DeleteScheduleResponse) String() string {
 func (*DeleteScheduleResponse) ProtoMessage() {}
 
 func (x *DeleteScheduleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_schedule_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,234 +662,14 @@ func (x *DeleteScheduleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteScheduleResponse.ProtoReflect.Descriptor instead.
 func (*DeleteScheduleResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{9}
+	return file_trestle_runner_v1_schedule_proto_rawDescGZIP(), []int{9}
 }
 
-// DeliverRequest is a POST as it arrived.
-type DeliverRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The org's name.
-	Org string `protobuf:"bytes,1,opt,name=org,proto3" json:"org,omitempty"`
-	// The endpoint's name.
-	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The URL's path.
-	Path string `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
-	// The URL's query, still encoded.
-	Query string `protobuf:"bytes,4,opt,name=query,proto3" json:"query,omitempty"`
-	// By lower-case name.
-	Headers map[string]string `protobuf:"bytes,5,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Untouched, at most 25 MiB.
-	Body []byte `protobuf:"bytes,6,opt,name=body,proto3" json:"body,omitempty"`
-	// Stands for the delivery's own ID if it has none, so that this call can be
-	// repeated.
-	RequestId     string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
+var File_trestle_runner_v1_schedule_proto protoreflect.FileDescriptor
 
-func (x *DeliverRequest) Reset() {
-	*x = DeliverRequest{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *DeliverRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*DeliverRequest) ProtoMessage() {}
-
-func (x *DeliverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use DeliverRequest.ProtoReflect.Descriptor instead.
-func (*DeliverRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *DeliverRequest) GetOrg() string {
-	if x != nil {
-		return x.Org
-	}
-	return ""
-}
-
-func (x *DeliverRequest) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *DeliverRequest) GetPath() string {
-	if x != nil {
-		return x.Path
-	}
-	return ""
-}
-
-func (x *DeliverRequest) GetQuery() string {
-	if x != nil {
-		return x.Query
-	}
-	return ""
-}
-
-func (x *DeliverRequest) GetHeaders() map[string]string {
-	if x != nil {
-		return x.Headers
-	}
-	return nil
-}
-
-func (x *DeliverRequest) GetBody() []byte {
-	if x != nil {
-		return x.Body
-	}
-	return nil
-}
-
-func (x *DeliverRequest) GetRequestId() string {
-	if x != nil {
-		return x.RequestId
-	}
-	return ""
-}
-
-// DeliverResponse is what the delivery started.
-type DeliverResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// By workflow.
-	Runs []*DeliveredRun `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
-	// If set, the sender was only checking the endpoint, and wants this back.
-	Challenge     string `protobuf:"bytes,2,opt,name=challenge,proto3" json:"challenge,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *DeliverResponse) Reset() {
-	*x = DeliverResponse{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[11]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *DeliverResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*DeliverResponse) ProtoMessage() {}
-
-func (x *DeliverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[11]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use DeliverResponse.ProtoReflect.Descriptor instead.
-func (*DeliverResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{11}
-}
-
-func (x *DeliverResponse) GetRuns() []*DeliveredRun {
-	if x != nil {
-		return x.Runs
-	}
-	return nil
-}
-
-func (x *DeliverResponse) GetChallenge() string {
-	if x != nil {
-		return x.Challenge
-	}
-	return ""
-}
-
-// DeliveredRun is one run of a delivery.
-type DeliveredRun struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The run.
-	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Where it stands.
-	Status RunStatus `protobuf:"varint,2,opt,name=status,proto3,enum=trestle.runner.v1.RunStatus" json:"status,omitempty"`
-	// Its workflow's slug.
-	Workflow      string `protobuf:"bytes,3,opt,name=workflow,proto3" json:"workflow,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *DeliveredRun) Reset() {
-	*x = DeliveredRun{}
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[12]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *DeliveredRun) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*DeliveredRun) ProtoMessage() {}
-
-func (x *DeliveredRun) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_trigger_proto_msgTypes[12]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use DeliveredRun.ProtoReflect.Descriptor instead.
-func (*DeliveredRun) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_trigger_proto_rawDescGZIP(), []int{12}
-}
-
-func (x *DeliveredRun) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *DeliveredRun) GetStatus() RunStatus {
-	if x != nil {
-		return x.Status
-	}
-	return RunStatus_RUN_STATUS_UNSPECIFIED
-}
-
-func (x *DeliveredRun) GetWorkflow() string {
-	if x != nil {
-		return x.Workflow
-	}
-	return ""
-}
-
-var File_trestle_runner_v1_trigger_proto protoreflect.FileDescriptor
-
-const file_trestle_runner_v1_trigger_proto_rawDesc = "" +
+const file_trestle_runner_v1_schedule_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/runner/v1/trigger.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1etrestle/runner/v1/status.proto\"~\n" +
+	" trestle/runner/v1/schedule.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"~\n" +
 	"\x04When\x12\x1b\n" +
 	"\x04cron\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18xR\x04cron\x12\x1b\n" +
 	"\x04rate\x18\x02 \x01(\tB\a\xbaH\x04r\x02\x18xR\x04rate\x12\x17\n" +
@@ -926,27 +706,7 @@ const file_trestle_runner_v1_trigger_proto_rawDesc = "" +
 	"\x19SetSchedulePausedResponse\"A\n" +
 	"\x15DeleteScheduleRequest\x12(\n" +
 	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\"\x18\n" +
-	"\x16DeleteScheduleResponse\"\xb3\x02\n" +
-	"\x0eDeliverRequest\x12\x10\n" +
-	"\x03org\x18\x01 \x01(\tR\x03org\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04path\x18\x03 \x01(\tR\x04path\x12\x14\n" +
-	"\x05query\x18\x04 \x01(\tR\x05query\x12M\n" +
-	"\aheaders\x18\x05 \x03(\v2..trestle.runner.v1.DeliverRequest.HeadersEntryB\x03\x80\x01\x01R\aheaders\x12\x1e\n" +
-	"\x04body\x18\x06 \x01(\fB\n" +
-	"\xbaH\az\x05\x18\x80\x80\xc0\fR\x04body\x12&\n" +
-	"\n" +
-	"request_id\x18\a \x01(\tB\a\xbaH\x04r\x02\x10\x01R\trequestId\x1a:\n" +
-	"\fHeadersEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
-	"\x0fDeliverResponse\x123\n" +
-	"\x04runs\x18\x01 \x03(\v2\x1f.trestle.runner.v1.DeliveredRunR\x04runs\x12\x1c\n" +
-	"\tchallenge\x18\x02 \x01(\tR\tchallenge\"p\n" +
-	"\fDeliveredRun\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
-	"\x06status\x18\x02 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusR\x06status\x12\x1a\n" +
-	"\bworkflow\x18\x03 \x01(\tR\bworkflow*I\n" +
+	"\x16DeleteScheduleResponse*I\n" +
 	"\aCatchUp\x12\x18\n" +
 	"\x14CATCH_UP_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rCATCH_UP_SKIP\x10\x01\x12\x11\n" +
@@ -955,25 +715,23 @@ const file_trestle_runner_v1_trigger_proto_rawDesc = "" +
 	"\rListSchedules\x12'.trestle.runner.v1.ListSchedulesRequest\x1a(.trestle.runner.v1.ListSchedulesResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12m\n" +
 	"\x0eCreateSchedule\x12(.trestle.runner.v1.CreateScheduleRequest\x1a).trestle.runner.v1.CreateScheduleResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12y\n" +
 	"\x11SetSchedulePaused\x12+.trestle.runner.v1.SetSchedulePausedRequest\x1a,.trestle.runner.v1.SetSchedulePausedResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x02\x12m\n" +
-	"\x0eDeleteSchedule\x12(.trestle.runner.v1.DeleteScheduleRequest\x1a).trestle.runner.v1.DeleteScheduleResponse\"\x06\x8a\xb2\x19\x02\b\x022u\n" +
-	"\x0fDeliveryService\x12b\n" +
-	"\aDeliver\x12!.trestle.runner.v1.DeliverRequest\x1a\".trestle.runner.v1.DeliverResponse\"\x10\x8a\xb2\x19\t\"\agateway\x90\x02\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
+	"\x0eDeleteSchedule\x12(.trestle.runner.v1.DeleteScheduleRequest\x1a).trestle.runner.v1.DeleteScheduleResponse\"\x06\x8a\xb2\x19\x02\b\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
-	file_trestle_runner_v1_trigger_proto_rawDescOnce sync.Once
-	file_trestle_runner_v1_trigger_proto_rawDescData []byte
+	file_trestle_runner_v1_schedule_proto_rawDescOnce sync.Once
+	file_trestle_runner_v1_schedule_proto_rawDescData []byte
 )
 
-func file_trestle_runner_v1_trigger_proto_rawDescGZIP() []byte {
-	file_trestle_runner_v1_trigger_proto_rawDescOnce.Do(func() {
-		file_trestle_runner_v1_trigger_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_trigger_proto_rawDesc), len(file_trestle_runner_v1_trigger_proto_rawDesc)))
+func file_trestle_runner_v1_schedule_proto_rawDescGZIP() []byte {
+	file_trestle_runner_v1_schedule_proto_rawDescOnce.Do(func() {
+		file_trestle_runner_v1_schedule_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_schedule_proto_rawDesc), len(file_trestle_runner_v1_schedule_proto_rawDesc)))
 	})
-	return file_trestle_runner_v1_trigger_proto_rawDescData
+	return file_trestle_runner_v1_schedule_proto_rawDescData
 }
 
-var file_trestle_runner_v1_trigger_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_runner_v1_trigger_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
-var file_trestle_runner_v1_trigger_proto_goTypes = []any{
+var file_trestle_runner_v1_schedule_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_trestle_runner_v1_schedule_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_trestle_runner_v1_schedule_proto_goTypes = []any{
 	(CatchUp)(0),                      // 0: trestle.runner.v1.CatchUp
 	(*When)(nil),                      // 1: trestle.runner.v1.When
 	(*Schedule)(nil),                  // 2: trestle.runner.v1.Schedule
@@ -985,60 +743,49 @@ var file_trestle_runner_v1_trigger_proto_goTypes = []any{
 	(*SetSchedulePausedResponse)(nil), // 8: trestle.runner.v1.SetSchedulePausedResponse
 	(*DeleteScheduleRequest)(nil),     // 9: trestle.runner.v1.DeleteScheduleRequest
 	(*DeleteScheduleResponse)(nil),    // 10: trestle.runner.v1.DeleteScheduleResponse
-	(*DeliverRequest)(nil),            // 11: trestle.runner.v1.DeliverRequest
-	(*DeliverResponse)(nil),           // 12: trestle.runner.v1.DeliverResponse
-	(*DeliveredRun)(nil),              // 13: trestle.runner.v1.DeliveredRun
-	nil,                               // 14: trestle.runner.v1.DeliverRequest.HeadersEntry
-	(*timestamppb.Timestamp)(nil),     // 15: google.protobuf.Timestamp
-	(RunStatus)(0),                    // 16: trestle.runner.v1.RunStatus
+	(*timestamppb.Timestamp)(nil),     // 11: google.protobuf.Timestamp
 }
-var file_trestle_runner_v1_trigger_proto_depIdxs = []int32{
+var file_trestle_runner_v1_schedule_proto_depIdxs = []int32{
 	1,  // 0: trestle.runner.v1.Schedule.when:type_name -> trestle.runner.v1.When
-	15, // 1: trestle.runner.v1.Schedule.next_times:type_name -> google.protobuf.Timestamp
+	11, // 1: trestle.runner.v1.Schedule.next_times:type_name -> google.protobuf.Timestamp
 	1,  // 2: trestle.runner.v1.CreateScheduleRequest.when:type_name -> trestle.runner.v1.When
 	2,  // 3: trestle.runner.v1.ListSchedulesResponse.schedules:type_name -> trestle.runner.v1.Schedule
-	14, // 4: trestle.runner.v1.DeliverRequest.headers:type_name -> trestle.runner.v1.DeliverRequest.HeadersEntry
-	13, // 5: trestle.runner.v1.DeliverResponse.runs:type_name -> trestle.runner.v1.DeliveredRun
-	16, // 6: trestle.runner.v1.DeliveredRun.status:type_name -> trestle.runner.v1.RunStatus
-	5,  // 7: trestle.runner.v1.ScheduleService.ListSchedules:input_type -> trestle.runner.v1.ListSchedulesRequest
-	3,  // 8: trestle.runner.v1.ScheduleService.CreateSchedule:input_type -> trestle.runner.v1.CreateScheduleRequest
-	7,  // 9: trestle.runner.v1.ScheduleService.SetSchedulePaused:input_type -> trestle.runner.v1.SetSchedulePausedRequest
-	9,  // 10: trestle.runner.v1.ScheduleService.DeleteSchedule:input_type -> trestle.runner.v1.DeleteScheduleRequest
-	11, // 11: trestle.runner.v1.DeliveryService.Deliver:input_type -> trestle.runner.v1.DeliverRequest
-	6,  // 12: trestle.runner.v1.ScheduleService.ListSchedules:output_type -> trestle.runner.v1.ListSchedulesResponse
-	4,  // 13: trestle.runner.v1.ScheduleService.CreateSchedule:output_type -> trestle.runner.v1.CreateScheduleResponse
-	8,  // 14: trestle.runner.v1.ScheduleService.SetSchedulePaused:output_type -> trestle.runner.v1.SetSchedulePausedResponse
-	10, // 15: trestle.runner.v1.ScheduleService.DeleteSchedule:output_type -> trestle.runner.v1.DeleteScheduleResponse
-	12, // 16: trestle.runner.v1.DeliveryService.Deliver:output_type -> trestle.runner.v1.DeliverResponse
-	12, // [12:17] is the sub-list for method output_type
-	7,  // [7:12] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	5,  // 4: trestle.runner.v1.ScheduleService.ListSchedules:input_type -> trestle.runner.v1.ListSchedulesRequest
+	3,  // 5: trestle.runner.v1.ScheduleService.CreateSchedule:input_type -> trestle.runner.v1.CreateScheduleRequest
+	7,  // 6: trestle.runner.v1.ScheduleService.SetSchedulePaused:input_type -> trestle.runner.v1.SetSchedulePausedRequest
+	9,  // 7: trestle.runner.v1.ScheduleService.DeleteSchedule:input_type -> trestle.runner.v1.DeleteScheduleRequest
+	6,  // 8: trestle.runner.v1.ScheduleService.ListSchedules:output_type -> trestle.runner.v1.ListSchedulesResponse
+	4,  // 9: trestle.runner.v1.ScheduleService.CreateSchedule:output_type -> trestle.runner.v1.CreateScheduleResponse
+	8,  // 10: trestle.runner.v1.ScheduleService.SetSchedulePaused:output_type -> trestle.runner.v1.SetSchedulePausedResponse
+	10, // 11: trestle.runner.v1.ScheduleService.DeleteSchedule:output_type -> trestle.runner.v1.DeleteScheduleResponse
+	8,  // [8:12] is the sub-list for method output_type
+	4,  // [4:8] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
-func init() { file_trestle_runner_v1_trigger_proto_init() }
-func file_trestle_runner_v1_trigger_proto_init() {
-	if File_trestle_runner_v1_trigger_proto != nil {
+func init() { file_trestle_runner_v1_schedule_proto_init() }
+func file_trestle_runner_v1_schedule_proto_init() {
+	if File_trestle_runner_v1_schedule_proto != nil {
 		return
 	}
-	file_trestle_runner_v1_status_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_trigger_proto_rawDesc), len(file_trestle_runner_v1_trigger_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_schedule_proto_rawDesc), len(file_trestle_runner_v1_schedule_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   10,
 			NumExtensions: 0,
-			NumServices:   2,
+			NumServices:   1,
 		},
-		GoTypes:           file_trestle_runner_v1_trigger_proto_goTypes,
-		DependencyIndexes: file_trestle_runner_v1_trigger_proto_depIdxs,
-		EnumInfos:         file_trestle_runner_v1_trigger_proto_enumTypes,
-		MessageInfos:      file_trestle_runner_v1_trigger_proto_msgTypes,
+		GoTypes:           file_trestle_runner_v1_schedule_proto_goTypes,
+		DependencyIndexes: file_trestle_runner_v1_schedule_proto_depIdxs,
+		EnumInfos:         file_trestle_runner_v1_schedule_proto_enumTypes,
+		MessageInfos:      file_trestle_runner_v1_schedule_proto_msgTypes,
 	}.Build()
-	File_trestle_runner_v1_trigger_proto = out.File
-	file_trestle_runner_v1_trigger_proto_goTypes = nil
-	file_trestle_runner_v1_trigger_proto_depIdxs = nil
+	File_trestle_runner_v1_schedule_proto = out.File
+	file_trestle_runner_v1_schedule_proto_goTypes = nil
+	file_trestle_runner_v1_schedule_proto_depIdxs = nil
 }
