@@ -5,39 +5,101 @@ package artifact
 
 import (
 	"context"
-	"fmt"
-	"net/url"
+	"log/slog"
+	"sync"
+	"time"
 
+	"github.com/spf13/pflag"
 	"gocloud.dev/blob"
-	"gocloud.dev/blob/fileblob"
-	_ "gocloud.dev/blob/s3blob" // Registers s3://.
+	"google.golang.org/grpc"
 
+	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
+	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/chore"
+	"github.com/trestle-run/trestle/internal/database"
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/settings"
+	"github.com/trestle-run/trestle/services/artifact/internal/files"
+	"github.com/trestle-run/trestle/services/artifact/internal/migrations"
+	"github.com/trestle-run/trestle/services/artifact/internal/objects"
+	"github.com/trestle-run/trestle/services/artifact/internal/packages"
+	"github.com/trestle-run/trestle/services/artifact/internal/quota"
+	"github.com/trestle-run/trestle/services/artifact/internal/snapshots"
 )
 
-// OpenDirectory returns a bucket in a directory, which it creates if need be.
-func OpenDirectory(dir string) (*blob.Bucket, error) {
-	return fileblob.OpenBucket(dir, &fileblob.Options{
-		CreateDir: true, DirFileMode: 0o700, Metadata: fileblob.MetadataDontWrite,
-		NoTempDir: true, // A rename from another file system would fail.
-	})
+// Config is the artifact service's settings.
+type Config struct {
+	Quota                      settings.Bytes
+	UploadGrace, SweepInterval time.Duration
+	// Retention and LinkLifetime are of the files that runs publish.
+	Retention, LinkLifetime time.Duration
 }
 
-// OpenS3 returns the bucket at an s3:// URL, with the AWS SDK's usual credentials.
-func OpenS3(ctx context.Context, address string) (*blob.Bucket, error) {
-	u, err := url.Parse(address)
-	if err != nil || u.Scheme != "s3" || u.Host == "" {
-		return nil, fault.New(fault.Validation, "the bucket's address is missing or malformed").
-			WithHint("set --bucket-url to s3://name?region=us-east-1, adding &endpoint=URL&use_path_style=true outside AWS")
+// Flags binds c to its flags and sets their defaults.
+func (c *Config) Flags(f *pflag.FlagSet) {
+	settings.PeriodVar(f, &c.Retention, "artifact-retention", 0, "delete an artifact this long after it was written, such as 30d (default: never)")
+	settings.PeriodVar(f, &c.LinkLifetime, "artifact-link-lifetime", 24*time.Hour, "how long a link to an artifact works, from 1s to 7d")
+	c.Quota = 100 << 30
+	f.Var(&c.Quota, "storage-quota", "most bytes that one org may store")
+	f.DurationVar(&c.UploadGrace, "upload-grace", time.Hour, "how long the bytes of an unfinished save are kept")
+	f.DurationVar(&c.SweepInterval, "sweep-interval", time.Minute, "how often bytes that nothing needs are deleted")
+}
+
+// Backends are what the artifact service stands on.
+type Backends struct {
+	DB           *database.DB
+	Bucket       *blob.Bucket
+	Log          *slog.Logger
+	Auth, Runner grpc.ClientConnInterface
+}
+
+// Service is one replica of the artifact service.
+type Service struct {
+	bucket  *blob.Bucket
+	objects *objects.Store
+	files   *files.Server
+	stop    context.CancelFunc
+	chores  sync.WaitGroup
+}
+
+// New migrates the service's tables and starts its background work.
+func New(ctx context.Context, c Config, b Backends) (*Service, error) {
+	if c.UploadGrace < time.Second || c.SweepInterval < 10*time.Millisecond {
+		return nil, fault.New(fault.Validation, "--upload-grace must be at least 1s, and --sweep-interval 10ms")
 	}
-	// We check digests ourselves, and the SDK would log each answer that has no checksum.
-	if query := u.Query(); !query.Has("response_checksum_validation") {
-		query.Set("response_checksum_validation", "when_required")
-		u.RawQuery = query.Encode()
+	if c.LinkLifetime < time.Second || c.LinkLifetime > 7*24*time.Hour {
+		return nil, fault.New(fault.Validation, "--artifact-link-lifetime must be from 1s to 7d")
 	}
-	bucket, err := blob.OpenBucket(ctx, u.String())
-	if err != nil {
-		return nil, fmt.Errorf("--bucket-url: %w", err)
+	if err := b.DB.Migrate(ctx, rpc.Artifact, migrations.FS); err != nil {
+		return nil, err
 	}
-	return bucket, nil
+	s := &Service{
+		bucket:  b.Bucket,
+		objects: &objects.Store{DB: b.DB, Bucket: b.Bucket, Quota: quota.Quota(c.Quota), Grace: c.UploadGrace, Now: time.Now},
+	}
+	s.files = &files.Server{
+		Store:    &files.Store{DB: b.DB, Bucket: b.Bucket, Quota: s.objects.Quota, WithRoom: s.objects.WithRoom, Retention: c.Retention, Now: time.Now},
+		Attempts: runnerv1.NewAttemptServiceClient(b.Runner), Audit: authv1.NewAuditServiceClient(b.Auth), LinkLifetime: c.LinkLifetime,
+	}
+	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.chores.Go(func() { chore.Repeat(ctx, b.Log, "sweeping snapshots", c.SweepInterval, s.objects.Sweep) })
+	s.chores.Go(func() {
+		chore.Repeat(ctx, b.Log, "sweeping artifacts", min(c.SweepInterval, settings.SweepInterval(c.Retention)), s.files.Store.Sweep)
+	})
+	return s, nil
+}
+
+// Register adds the service's RPCs to a server.
+func (s *Service) Register(r grpc.ServiceRegistrar) {
+	artifactv1.RegisterPackageServiceServer(r, packages.NewServer(s.bucket))
+	artifactv1.RegisterArtifactServiceServer(r, s.files)
+	artifactv1.RegisterSnapshotServiceServer(r, &snapshots.Server{Store: s.objects})
+}
+
+// Close stops the background work.
+func (s *Service) Close() {
+	s.stop()
+	s.chores.Wait()
 }

@@ -8,14 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"time"
-
-	"gocloud.dev/blob"
 
 	"github.com/trestle-run/trestle/internal/database"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
+	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )
 
 const (
@@ -34,7 +33,7 @@ func (s *Store) Put(ctx context.Context, f *File, body io.Reader, alive func(con
 	defer cancel()
 	var earlier *File
 	err = s.WithRoom(ctx, func() error {
-		return s.locked(ctx, f.Org, func(tx database.Querier) (err error) {
+		return quota.Locked(ctx, s.DB, f.Org, func(tx database.Querier) (err error) {
 			if earlier, err = takeRequestID(ctx, tx, f); earlier != nil || err != nil {
 				return err
 			}
@@ -56,7 +55,7 @@ func (s *Store) Put(ctx context.Context, f *File, body io.Reader, alive func(con
 	if err := alive(ctx); err != nil {
 		return nil, err
 	}
-	return f, s.locked(ctx, f.Org, func(tx database.Querier) error {
+	return f, quota.Locked(ctx, s.DB, f.Org, func(tx database.Querier) error {
 		n, err := tx.Exec(ctx, `UPDATE artifact_files SET state = 'stored', erase_at = 0 WHERE id = $1 AND state = 'uploading'`, f.GetId())
 		if err == nil && n == 0 {
 			return fault.New(fault.Conflict, "another upload took the request ID, or the run was deleted")
@@ -108,35 +107,14 @@ func (s *Store) reserve(ctx context.Context, tx database.Querier, f *File) error
 }
 
 func (s *Store) write(ctx context.Context, f *File, body io.Reader) error {
-	ctx, abort := context.WithCancel(ctx)
-	defer abort()
-	var file *os.File // Set if the bucket is a directory, which would not flush it.
-	w, err := s.Bucket.NewWriter(ctx, key(f.Org, f.GetId()), &blob.WriterOptions{
-		ContentType: "application/octet-stream", MaxConcurrency: 1, // Each part in flight is held in memory.
-		BeforeWrite: func(as func(any) bool) error { as(&file); return nil },
-	})
-	if err != nil {
-		return unavailable(err)
-	}
-	sum, size := sha256.New(), int64(0)
-	err = rpc.SendChunks(io.LimitReader(body, f.GetSize()+1), func(chunk []byte) error {
-		sum.Write(chunk)
-		size += int64(len(chunk))
-		_, err := w.Write(chunk)
-		return unavailable(err)
-	})
-	if err == nil && (size != f.GetSize() || fmt.Sprintf("sha256:%x", sum.Sum(nil)) != f.GetDigest()) {
-		err = fault.New(fault.Validation, "the bytes do not match the size and digest in the header").WithHint("send the file again")
-	}
-	if err == nil && file != nil {
-		err = unavailable(file.Sync())
-	}
-	if err != nil {
-		abort()
-		_ = w.Close() // It can only report the abort.
+	return blobs.Write(ctx, s.Bucket, key(f.Org, f.GetId()), func(w io.Writer) error {
+		sum := sha256.New()
+		size, err := io.Copy(io.MultiWriter(w, sum), io.LimitReader(body, f.GetSize()+1))
+		if err == nil && (size != f.GetSize() || fmt.Sprintf("sha256:%x", sum.Sum(nil)) != f.GetDigest()) {
+			return fault.New(fault.Validation, "the bytes do not match the size and digest in the header").WithHint("send the file again")
+		}
 		return err
-	}
-	return unavailable(w.Close())
+	})
 }
 
 // abandon gives up a failed upload now, which the sweep would do later. It spares
@@ -144,7 +122,7 @@ func (s *Store) write(ctx context.Context, f *File, body io.Reader) error {
 func (s *Store) abandon(ctx context.Context, f *File) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	_ = s.locked(ctx, f.Org, func(tx database.Querier) error {
+	_ = quota.Locked(ctx, s.DB, f.Org, func(tx database.Querier) error {
 		if _, err := drop(ctx, tx, f.Org, `id = $2 AND state = 'uploading'`, f.GetId()); err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 )
 
 // Send passes a file's bytes to send. It holds back the last of them until the
@@ -24,7 +25,7 @@ func (s *Store) Send(ctx context.Context, f *File, send func(chunk []byte) error
 		}
 		return damaged
 	} else if err != nil {
-		return unavailable(err)
+		return blobs.Unavailable(err)
 	}
 	defer r.Close()
 	if r.Size() != f.GetSize() {
@@ -56,5 +57,5 @@ func (b bucketReader) Read(p []byte) (int, error) {
 	if err == io.EOF {
 		return n, err
 	}
-	return n, unavailable(err)
+	return n, blobs.Unavailable(err)
 }

@@ -58,23 +58,6 @@ func missing(id string) error {
 	return fault.New(fault.NotFound, "there is no artifact %s", id).WithHint("`trestle artifacts list` lists them; it may have been deleted")
 }
 
-func unavailable(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%w: %w", fault.New(fault.Unavailable, "the artifact store is unavailable").
-		WithHint("try again; the artifact service's log has the cause"), err)
-}
-
-func (s *Store) locked(ctx context.Context, org string, do func(database.Querier) error) error {
-	return s.DB.Tx(ctx, func(tx database.Querier) error {
-		if _, err := quota.Lock(ctx, tx, org); err != nil {
-			return err
-		}
-		return do(tx)
-	})
-}
-
 // Get finds an artifact of an org.
 func (s *Store) Get(ctx context.Context, org, id string) (*File, error) {
 	f, err := scanFile(s.DB.Row(ctx, stored+`org_id = $1 AND id = $2`, org, id))

@@ -2,15 +2,11 @@ package files
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"strings"
 
-	"gocloud.dev/blob"
-	"gocloud.dev/gcerrors"
-
 	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )
 
@@ -38,7 +34,7 @@ func drop(ctx context.Context, tx database.Querier, org, where string, args ...a
 
 func (s *Store) dropAll(ctx context.Context, org, where string, args ...any) (err error) {
 	for n := batch; n == batch && err == nil; {
-		err = s.locked(ctx, org, func(tx database.Querier) (err error) {
+		err = quota.Locked(ctx, s.DB, org, func(tx database.Querier) (err error) {
 			n, err = drop(ctx, tx, org, where, args...)
 			return err
 		})
@@ -112,32 +108,12 @@ func (s *Store) eraseBatch(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	for _, r := range due {
-		if err := s.erase(ctx, key(r.org, r.id), r.eraseAt != atOnce); err != nil {
-			return 0, unavailable(err)
+		if err := blobs.Erase(ctx, s.Bucket, key(r.org, r.id), r.eraseAt != atOnce); err != nil {
+			return 0, err
 		}
 		if _, err := s.DB.Write(ctx, `DELETE FROM artifact_files WHERE id = $1`, r.id); err != nil {
 			return 0, err
 		}
 	}
 	return len(due), nil
-}
-
-func (s *Store) erase(ctx context.Context, key string, cutOff bool) error {
-	keys := []string{key}
-	// In a directory, a write that was cut off leaves a file named after the key.
-	for list := s.Bucket.List(&blob.ListOptions{Prefix: key}); cutOff; {
-		found, err := list.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
-		}
-		keys = append(keys, found.Key)
-	}
-	for _, key := range keys {
-		if err := s.Bucket.Delete(ctx, key); err != nil && gcerrors.Code(err) != gcerrors.NotFound {
-			return err
-		}
-	}
-	return nil
 }

@@ -8,10 +8,8 @@ package objects
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
@@ -22,6 +20,7 @@ import (
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
 	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )
 
@@ -55,15 +54,6 @@ func missing(what string) error {
 	return fault.New(fault.NotFound, "%s is not stored", what).WithHint("it may have been cleaned up since a reset")
 }
 
-func (s *Store) locked(ctx context.Context, org string, do func(database.Querier) error) error {
-	return s.DB.Tx(ctx, func(tx database.Querier) error {
-		if _, err := quota.Lock(ctx, tx, org); err != nil {
-			return err
-		}
-		return do(tx)
-	})
-}
-
 // PutPack stores a pack. Storing it again repairs a damaged copy.
 func (s *Store) PutPack(ctx context.Context, by Caller, digest string, data []byte) error {
 	return s.put(ctx, by, kindPack, digest, data, nil)
@@ -85,7 +75,7 @@ func (s *Store) put(ctx context.Context, by Caller, kind, digest string, data []
 	var id string
 	org := by.Org
 	err := s.WithRoom(ctx, func() error {
-		return s.locked(ctx, org, func(tx database.Querier) (err error) {
+		return quota.Locked(ctx, s.DB, org, func(tx database.Querier) (err error) {
 			id, err = s.reserve(ctx, tx, by, kind, digest, int64(len(data)))
 			if err != nil || len(packs) == 0 {
 				return err
@@ -96,8 +86,11 @@ func (s *Store) put(ctx context.Context, by Caller, kind, digest string, data []
 	if err != nil {
 		return err
 	}
-	if err := s.write(ctx, key(org, id), data); err != nil {
-		return unavailable(err)
+	if err := blobs.Write(ctx, s.Bucket, key(org, id), func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	}); err != nil {
+		return err
 	}
 	n, err := s.DB.Write(ctx, `UPDATE artifact_objects SET written = TRUE WHERE id = $1 AND NOT doomed`, id)
 	if err == nil && n == 0 {
@@ -144,25 +137,6 @@ func link(ctx context.Context, tx database.Querier, by Caller, id string, packs 
 	return err
 }
 
-func (s *Store) write(ctx context.Context, key string, data []byte) error {
-	ctx, abort := context.WithCancel(ctx)
-	defer abort()
-	var file *os.File // Set if the bucket is a directory, which would not flush it.
-	w, err := s.Bucket.NewWriter(ctx, key, &blob.WriterOptions{
-		ContentType: "application/octet-stream", BeforeWrite: func(as func(any) bool) error { as(&file); return nil },
-	})
-	if err != nil {
-		return err
-	}
-	if _, err = w.Write(data); err == nil && file != nil {
-		err = file.Sync()
-	}
-	if err != nil {
-		abort()
-	}
-	return errors.Join(err, w.Close())
-}
-
 // Get reads an object. The snapshot package checks what it uses of it.
 func (s *Store) Get(ctx context.Context, by Caller, digest string) ([]byte, error) {
 	find := func() (string, error) {
@@ -175,7 +149,7 @@ func (s *Store) Get(ctx context.Context, by Caller, digest string) ([]byte, erro
 	}
 	data, err := s.read(ctx, key(by.Org, id))
 	if gcerrors.Code(err) != gcerrors.NotFound {
-		return data, unavailable(err)
+		return data, blobs.Unavailable(err)
 	}
 	if _, err := find(); err != nil { // A sweep came between.
 		return nil, err
@@ -192,12 +166,4 @@ func (s *Store) read(ctx context.Context, key string) ([]byte, error) {
 	data := make([]byte, min(r.Size(), rpc.MaxMessageBytes)) // Growing it would cost a tenth of a restore.
 	_, err = io.ReadFull(r, data)
 	return data, err
-}
-
-func unavailable(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%w: %w", fault.New(fault.Unavailable, "the snapshot store is unavailable").
-		WithHint("try again; the artifact service's log has the cause"), err)
 }

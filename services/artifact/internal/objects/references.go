@@ -5,11 +5,12 @@ import (
 	"strings"
 
 	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )
 
 // Hold makes the reference called name hold a snapshot, in place of any other.
 func (s *Store) Hold(ctx context.Context, org, name, digest string) error {
-	return s.locked(ctx, org, func(tx database.Querier) error {
+	return quota.Locked(ctx, s.DB, org, func(tx database.Querier) error {
 		id, err := database.Column[string](tx.Row(ctx, `SELECT id`+readable+`kind = 'manifest' AND digest = $2`, org, digest))
 		if err != nil {
 			return database.OrMissing(err, missing("the snapshot "+digest))
@@ -25,7 +26,7 @@ func (s *Store) Hold(ctx context.Context, org, name, digest string) error {
 // Release deletes references. A name that ends in a slash stands for all that
 // begin with it.
 func (s *Store) Release(ctx context.Context, org string, names []string) error {
-	return s.locked(ctx, org, func(tx database.Querier) error {
+	return quota.Locked(ctx, s.DB, org, func(tx database.Querier) error {
 		for _, name := range names {
 			match := `name = $2`
 			if strings.HasSuffix(name, "/") {

@@ -3,11 +3,9 @@ package objects
 import (
 	"context"
 
-	"gocloud.dev/blob"
-	"gocloud.dev/gcerrors"
-
 	"github.com/trestle-run/trestle/internal/database"
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )
 
@@ -39,7 +37,7 @@ func (s *Store) Sweep(ctx context.Context) error {
 
 func (s *Store) sweep(ctx context.Context, org string, ids []string, now int64) error {
 	doomed := map[string]bool{} // Whether each was written.
-	err := s.locked(ctx, org, func(tx database.Querier) error {
+	err := quota.Locked(ctx, s.DB, org, func(tx database.Querier) error {
 		for _, id := range ids {
 			var bytes int64
 			var written, already, held bool
@@ -66,11 +64,11 @@ func (s *Store) sweep(ctx context.Context, org string, ids []string, now int64) 
 		return err
 	}
 	for id, written := range doomed {
-		if err := s.erase(ctx, key(org, id), written); err != nil {
-			return unavailable(err)
+		if err := blobs.Erase(ctx, s.Bucket, key(org, id), !written); err != nil {
+			return err
 		}
 	}
-	return s.locked(ctx, org, func(tx database.Querier) error {
+	return quota.Locked(ctx, s.DB, org, func(tx database.Querier) error {
 		for id := range doomed {
 			if _, err := tx.Exec(ctx, `DELETE FROM artifact_objects WHERE id = $1`, id); err != nil {
 				return err
@@ -92,30 +90,6 @@ func doom(ctx context.Context, tx database.Querier, org, id string, bytes int64)
 		}
 	}
 	return quota.Refund(ctx, tx, org, bytes)
-}
-
-func (s *Store) erase(ctx context.Context, key string, written bool) error {
-	keys := []string{key}
-	// In a directory, a write that was cut off leaves a file named after the key.
-	// Listing one fails if any file in it goes meanwhile.
-	for tries := 10; !written; tries-- {
-		found, _, err := s.Bucket.ListPage(ctx, blob.FirstPageToken, 100, &blob.ListOptions{Prefix: key})
-		if gcerrors.Code(err) == gcerrors.NotFound && tries > 0 {
-			continue
-		} else if err != nil {
-			return err
-		}
-		for _, object := range found {
-			keys = append(keys, object.Key)
-		}
-		break
-	}
-	for _, key := range keys {
-		if err := s.Bucket.Delete(ctx, key); err != nil && gcerrors.Code(err) != gcerrors.NotFound {
-			return err
-		}
-	}
-	return nil
 }
 
 // WithRoom calls charge, and if the quota refuses it, again after a sweep: what

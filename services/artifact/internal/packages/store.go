@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
 	"hash"
 	"io"
 	"os"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/pack"
+	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 )
 
 // Store keeps archives in a bucket.
@@ -52,8 +52,10 @@ func (s Store) Put(ctx context.Context, org string, archive io.Reader) (digest s
 		return "", err
 	}
 	digest = digestOf(sum)
-	err = s.Bucket.Upload(ctx, key(org, digest), io.NewSectionReader(spool, 0, size), &blob.WriterOptions{ContentType: "application/gzip"})
-	return digest, unavailable(err)
+	return digest, blobs.Write(ctx, s.Bucket, key(org, digest), func(w io.Writer) error {
+		_, err := io.Copy(w, io.NewSectionReader(spool, 0, size))
+		return err
+	})
 }
 
 // Open reads an archive. The reader fails in place of io.EOF if the bytes do
@@ -63,7 +65,7 @@ func (s Store) Open(ctx context.Context, org, digest string) (io.ReadCloser, err
 	if gcerrors.Code(err) == gcerrors.NotFound {
 		return nil, fault.New(fault.PackageMissing, "the package %s is not stored", digest).WithHint("upload it, as `trestle deploy` does")
 	} else if err != nil {
-		return nil, unavailable(err)
+		return nil, blobs.Unavailable(err)
 	}
 	return &verified{r, sha256.New(), digest}, nil
 }
@@ -78,18 +80,10 @@ func (v *verified) Read(p []byte) (int, error) {
 	n, err := v.ReadCloser.Read(p)
 	v.sum.Write(p[:n])
 	if err != io.EOF {
-		return n, unavailable(err)
+		return n, blobs.Unavailable(err)
 	}
 	if digestOf(v.sum) != v.digest {
 		return n, fault.New(fault.PackageMissing, "the stored package %s is damaged", v.digest).WithHint("deploy it again")
 	}
 	return n, io.EOF
-}
-
-func unavailable(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%w: %w", fault.New(fault.Unavailable, "the package store is unavailable").
-		WithHint("try again; the artifact service's log has the cause"), err)
 }

@@ -15,10 +15,14 @@ import (
 // Quota is the most bytes that one org may store.
 type Quota int64
 
-// Lock holds the org's row until tx ends, and returns the bytes that it stores.
-// Take it before any other row's lock.
-func Lock(ctx context.Context, tx database.Querier, org string) (int64, error) {
-	return add(ctx, tx, org, 0)
+// Locked runs do in a transaction that holds the org's row before any other.
+func Locked(ctx context.Context, db *database.DB, org string, do func(database.Querier) error) error {
+	return db.Tx(ctx, func(tx database.Querier) error {
+		if _, err := add(ctx, tx, org, 0); err != nil {
+			return err
+		}
+		return do(tx)
+	})
 }
 
 func add(ctx context.Context, tx database.Querier, org string, bytes int64) (int64, error) {
