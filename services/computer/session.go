@@ -55,8 +55,8 @@ func (s *Service) OpenSession(stream computerv1.ComputerService_OpenSessionServe
 		return err
 	}
 	start := first.GetStart()
-	if start == nil {
-		return fault.New(fault.Validation, "a session's stream must begin with start")
+	if err := checkStart(start); err != nil {
+		return err
 	}
 	if err := s.admit(); err != nil {
 		return err
@@ -166,6 +166,9 @@ func (n *session) handle(req *computerv1.Request, body io.Reader) (resp *compute
 	resp = new(computerv1.Response)
 	b, isBrowser := n.machine.driver.(*browser.Browser)
 	d, isDesktop := n.machine.driver.(*desktop.Desktop)
+	if err := checkRequest(req, isDesktop); err != nil {
+		return nil, nil, err
+	}
 	switch {
 	case req.GetRenew() != nil:
 		n.renew()

@@ -15,6 +15,8 @@ import (
 	"github.com/trestle-run/trestle/internal/fault"
 )
 
+const podTokenFile = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+
 // VaultConfig says where Vault is and how to log in: with a token, an AppRole
 // or a Kubernetes service account.
 type VaultConfig struct {
@@ -39,8 +41,7 @@ func (c *VaultConfig) Flags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.SecretID, "vault-secret-id", "", "the AppRole's secret ID")
 	flags.StringVar(&c.SecretIDFile, "vault-secret-id-file", "", "file with the AppRole's secret ID, read at each login")
 	flags.StringVar(&c.KubernetesRole, "vault-kubernetes-role", "", "log in to this role with the pod's service account")
-	flags.StringVar(&c.KubernetesTokenFile, "vault-kubernetes-token-file",
-		"/var/run/secrets/kubernetes.io/serviceaccount/token", "the service account's token, read at each login")
+	flags.StringVar(&c.KubernetesTokenFile, "vault-kubernetes-token-file", podTokenFile, "the service account's token, read at each login")
 	flags.StringVar(&c.LoginMount, "vault-login-mount", "", `path of the login method (default "approle" or "kubernetes")`)
 }
 
@@ -62,6 +63,8 @@ func (c *VaultConfig) check() error {
 			WithHint("set one of --vault-token, --vault-role-id and --vault-kubernetes-role")
 	case count(c.SecretID, c.SecretIDFile) != count(c.RoleID):
 		return fault.New(fault.Validation, "--vault-role-id goes with exactly one of --vault-secret-id and --vault-secret-id-file")
+	case c.KubernetesRole == "" && cmp.Or(c.KubernetesTokenFile, podTokenFile) != podTokenFile:
+		return fault.New(fault.Validation, "--vault-kubernetes-token-file has no meaning without --vault-kubernetes-role").WithHint("remove it")
 	case count(c.Token, c.LoginMount) == 2:
 		return fault.New(fault.Validation, "--vault-login-mount has no meaning with --vault-token").WithHint("remove it")
 	}

@@ -104,6 +104,7 @@ func TestVaultSettingsAreRefusedByName(t *testing.T) {
 		addr + "--vault-role-id=r":                                                "--vault-secret-id",
 		addr + "--vault-token=t --vault-secret-id=s":                              "--vault-role-id",
 		addr + "--vault-role-id=r --vault-secret-id=s --vault-secret-id-file=f":   "exactly one of",
+		addr + "--vault-token=t --vault-kubernetes-token-file=f":                  "--vault-kubernetes-token-file",
 		addr + "--vault-token=t --vault-login-mount=m":                            "--vault-login-mount",
 		addr + "--vault-token=t --vault-ca-file=" + t.TempDir() + "/not-here.crt": "--vault-ca-file",
 	} {

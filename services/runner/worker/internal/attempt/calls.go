@@ -23,6 +23,9 @@ func (h *host) begin(ctx context.Context, call *hostv1.Call, invalid error) erro
 	if h.countCalls(1) > maxOpenCalls {
 		return node.Violation("more calls than may be open at once")
 	}
+	if invalid == nil {
+		invalid = checkOptions(call)
+	}
 	do := refuse(invalid)
 	if invalid == nil {
 		do = h.accept(call)

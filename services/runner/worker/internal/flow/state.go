@@ -14,6 +14,8 @@ import (
 
 const stateFormat = 1
 
+var errNewerSession = fault.New(fault.Unsupported, "a newer worker wrote this session").WithHint("upgrade this worker")
+
 // sessionState is what a session keeps between turns. The runner keeps it only if the turn completes.
 type sessionState struct {
 	mu      sync.Mutex
@@ -36,7 +38,7 @@ func newThread() *thread {
 
 func (ss *sessionState) load(stored *runnerv1.SessionState) error {
 	if ss.threads = map[string]*thread{}; stored.GetFormat() > stateFormat {
-		return fault.New(fault.Unsupported, "a newer worker wrote this session").WithHint("upgrade this worker")
+		return errNewerSession
 	}
 	for _, s := range stored.GetThreads() {
 		t := ss.thread(s.GetPath())
