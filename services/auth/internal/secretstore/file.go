@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 
+	"github.com/trestle-run/trestle/internal/durable"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/textfile"
 )
@@ -79,7 +79,7 @@ func (f *File) storedKey(keyFile string) (string, error) {
 	raw := make([]byte, 32)
 	_, _ = rand.Read(raw) // Never fails.
 	key := hex.EncodeToString(raw)
-	return key, replace(keyFile, []byte(key+"\n"))
+	return key, durable.WriteFile(keyFile, []byte(key+"\n"))
 }
 
 // readCredential reads a file that holds one key, however it was saved.
@@ -161,7 +161,7 @@ func (f *File) update(ctx context.Context, change func(map[string]string)) error
 		if err != nil {
 			return err
 		}
-		return replace(f.path, raw)
+		return durable.WriteFile(f.path, raw)
 	})
 }
 
@@ -172,18 +172,4 @@ func (f *File) locked(ctx context.Context, fn func() error) error {
 	}
 	defer lock.Close()
 	return fn()
-}
-
-// replace syncs the directory too, so that an acknowledged write survives a
-// power cut.
-func replace(file string, data []byte) error {
-	if err := renameio.WriteFile(file, data, 0o600, renameio.WithTempDir(filepath.Dir(file))); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(file))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
 }

@@ -8,7 +8,6 @@ import (
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/access"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
@@ -16,8 +15,7 @@ func shelfReferences(shelf string) string { return "checkpoints/" + shelf + "/" 
 
 // HoldCheckpoint implements JournalService.
 func (s *Server) HoldCheckpoint(ctx context.Context, req *runnerv1.HoldCheckpointRequest) (*runnerv1.HoldCheckpointResponse, error) {
-	attempt := access.From(ctx).GetAttempt()
-	r, err := s.living(ctx, org(ctx), attempt.GetRunId(), attempt.GetNumber())
+	r, err := s.self(ctx)
 	if err == nil {
 		err = s.Store.AddCheckpoint(ctx, r, req.GetSnapshot()) // First, so that no reference is ever forgotten.
 	}
@@ -28,7 +26,7 @@ func (s *Server) HoldCheckpoint(ctx context.Context, req *runnerv1.HoldCheckpoin
 		OrgId: r.OrgID, Name: shelfReferences(r.Shelf()) + strings.TrimPrefix(req.GetSnapshot(), "sha256:"), Snapshot: req.GetSnapshot(),
 	})
 	// If the run has ended meanwhile, its shelf may have been released too early.
-	if _, over := s.living(ctx, r.OrgID, r.ID, attempt.GetNumber()); over != nil {
+	if _, over := s.self(ctx); over != nil {
 		err = errors.Join(over, s.Store.AddCheckpoint(context.WithoutCancel(ctx), r, req.GetSnapshot()))
 	}
 	return &runnerv1.HoldCheckpointResponse{}, err

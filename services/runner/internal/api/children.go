@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/descriptor"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
@@ -17,17 +15,11 @@ import (
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
-// self is the run whose living attempt made the call.
-func (s *Server) self(ctx context.Context) (*run.Run, error) {
-	attempt := access.From(ctx).GetAttempt()
-	return s.living(ctx, org(ctx), attempt.GetRunId(), attempt.GetNumber())
-}
-
 // callee returns the calling run, and a workflow that it may start with an input.
 func (s *Server) callee(ctx context.Context, name, input string) (*run.Run, *store.Workflow, *store.Version, error) {
 	parent, err := s.self(ctx)
 	if err == nil {
-		err = checkPayloads(&runnerv1.StartRunRequest{InputJson: input})
+		err = checkInput(input)
 	}
 	if err != nil {
 		return nil, nil, nil, err
@@ -37,14 +29,6 @@ func (s *Server) callee(ctx context.Context, name, input string) (*run.Run, *sto
 		return nil, nil, nil, err
 	}
 	return parent, w, v, checkWorkflowCaller(parent.Slug, v.Descriptor)
-}
-
-func checkWorkflowCaller(slug string, d *descriptor.Descriptor) error {
-	if by := d.CallableBy; by.Mode == descriptor.UsersOnly || by.Mode == descriptor.ListedRoles ||
-		by.Mode == descriptor.ListedWorkflows && !slices.Contains(by.Workflows, slug) {
-		return fault.New(fault.Forbidden, "the workflow %q may not start %q", slug, d.Slug).WithHint("see callable_by in the descriptor of %q", d.Slug)
-	}
-	return nil
 }
 
 // startAsProgram is StartRun with a program's token, which makes a child run.

@@ -29,8 +29,7 @@ func (s *Server) firstHead(ctx context.Context, r *run.Run) (*runnerv1.Head, err
 }
 
 func (s *Server) callersWorkspace(ctx context.Context) (*run.Workspace, error) {
-	attempt := access.From(ctx).GetAttempt()
-	r, err := s.living(ctx, org(ctx), attempt.GetRunId(), attempt.GetNumber())
+	r, err := s.self(ctx)
 	if err != nil {
 		return nil, err
 	}

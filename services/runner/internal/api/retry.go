@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 
-	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/access"
 	"github.com/trestle-run/trestle/internal/fault"
@@ -57,12 +56,8 @@ func (s *Server) retry(ctx context.Context, req *runnerv1.RetryRunRequest, faile
 		return nil, err
 	}
 	launching := launch.Request{Workflow: w, Version: v, Payloads: payloads, RequestID: req.GetRequestId(), RequestHash: hash, Actor: userActor(ctx)}
-	if failed.Environment != "" {
-		found, err := authv1.NewEnvironmentServiceClient(s.Auth).ResolveEnvironment(ctx, &authv1.ResolveEnvironmentRequest{OrgId: w.OrgID, Name: failed.Environment})
-		if err != nil {
-			return nil, err
-		}
-		launching.EnvironmentID, launching.Environment = found.GetEnvironment().GetId(), found.GetEnvironment().GetName()
+	if launching.EnvironmentID, launching.Environment, err = s.environment(ctx, failed.Environment); err != nil {
+		return nil, err
 	}
 	r, err := launch.Prepare(ctx, launching, s.Now())
 	if err != nil {

@@ -60,7 +60,7 @@ func (s *Server) CreateSchedule(ctx context.Context, req *runnerv1.CreateSchedul
 		return nil, err
 	}
 	rule, err := madeRule(req.GetWhen())
-	if err := cmp.Or(checkCaller(caller, v.Descriptor), checkPayloads(&runnerv1.StartRunRequest{InputJson: req.GetInputJson()}), err); err != nil {
+	if err := cmp.Or(checkCaller(caller, v.Descriptor), checkInput(req.GetInputJson()), err); err != nil {
 		return nil, err
 	}
 	id := rpc.NewID()

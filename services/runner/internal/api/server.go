@@ -14,6 +14,7 @@ import (
 	"github.com/trestle-run/trestle/internal/access"
 	"github.com/trestle-run/trestle/internal/bus"
 	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
@@ -76,6 +77,12 @@ func (s *Server) await(ctx context.Context, topic string, giveUp <-chan time.Tim
 }
 
 func org(ctx context.Context) string { return access.From(ctx).GetOrgId() }
+
+// self is the run whose living attempt made the call.
+func (s *Server) self(ctx context.Context) (*run.Run, error) {
+	attempt := access.From(ctx).GetAttempt()
+	return s.living(ctx, org(ctx), attempt.GetRunId(), attempt.GetNumber())
+}
 
 // audit comes before the change that it describes, so none goes unrecorded.
 func (s *Server) audit(ctx context.Context, action, target string) error {

@@ -46,7 +46,7 @@ func (s *Server) SendMessage(ctx context.Context, req *runnerv1.SendMessageReque
 		encoded, _ := json.Marshal(text.Text) // Strings always encode.
 		payloads.Input = string(encoded)
 	}
-	if err := checkPayloads(&runnerv1.StartRunRequest{InputJson: payloads.Input, ModelScript: payloads.Script}); err != nil {
+	if err := cmp.Or(checkInput(payloads.Input), checkScript(payloads.Script)); err != nil {
 		return nil, err
 	}
 	n, err := s.Store.Session(ctx, org(ctx), strings.ToUpper(req.GetSessionId()))

@@ -1,10 +1,10 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
@@ -12,7 +12,6 @@ import (
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/descriptor"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/modelscript"
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
@@ -22,7 +21,7 @@ import (
 
 // StartRun implements RunService.
 func (s *Server) StartRun(ctx context.Context, req *runnerv1.StartRunRequest) (*runnerv1.StartRunResponse, error) {
-	if err := checkPayloads(req); err != nil {
+	if err := cmp.Or(checkInput(req.GetInputJson()), checkScript(req.GetModelScript())); err != nil {
 		return nil, err
 	}
 	w, v, err := s.current(ctx, req.GetWorkflow())
@@ -104,30 +103,20 @@ func userActor(ctx context.Context) launch.Object {
 	return launch.Object{"type": "user", "user_id": access.From(ctx).GetKey().GetId()}
 }
 
-func checkPayloads(req *runnerv1.StartRunRequest) error {
-	if input := req.GetInputJson(); input != "" {
-		if err := json.Unmarshal([]byte(input), new(json.RawMessage)); err != nil {
-			return fault.New(fault.Validation, "the input is not JSON: %v", err).
-				WithHint(`write it like {"name": "value"}; a lone string needs its double quotes too`)
-		}
+func checkInput(input string) error {
+	if input == "" {
+		return nil
 	}
-	if script := req.GetModelScript(); script != "" {
-		_, err := modelscript.Parse("model_script", []byte(script))
-		return err
+	if err := json.Unmarshal([]byte(input), new(json.RawMessage)); err != nil {
+		return fault.New(fault.Validation, "the input is not JSON: %v", err).
+			WithHint(`write it like {"name": "value"}; a lone string needs its double quotes too`)
 	}
 	return nil
 }
 
-func checkCaller(caller access.Caller, d *descriptor.Descriptor) error {
-	if program := caller.GetProgram(); program != nil {
-		return checkWorkflowCaller(program.GetWorkflow(), d)
+func checkScript(script string) (err error) {
+	if script != "" {
+		_, err = modelscript.Parse("model_script", []byte(script))
 	}
-	role := access.RoleName(caller.GetKey().GetRole())
-	switch by := d.CallableBy; {
-	case by.Mode == descriptor.WorkflowsOnly, by.Mode == descriptor.ListedWorkflows:
-		return fault.New(fault.Forbidden, "only other workflows may start %q", d.Slug).WithHint("see callable_by in its descriptor")
-	case by.Mode == descriptor.ListedRoles && !slices.Contains(by.Roles, role):
-		return fault.New(fault.Forbidden, "a key with the role %s may not start %q", role, d.Slug).WithHint("its callable_by lists %v", by.Roles)
-	}
-	return nil
+	return err
 }

@@ -9,7 +9,7 @@ import (
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/services/runner/internal/run"
+	"github.com/trestle-run/trestle/internal/usage"
 )
 
 // GetUsage implements UsageService.
@@ -35,7 +35,7 @@ func (s *Server) GetUsage(ctx context.Context, req *runnerv1.GetUsageRequest) (*
 		for _, sum := range []*runnerv1.UsageSum{resp.Total, resp.Days[index], bySlug[row.Slug]} {
 			sum.Runs += row.Runs
 			sum.ComputeSeconds += float64(row.ComputeMicros) / 1e6
-			run.AddUsage(sum.Usage, row.Usage)
+			usage.Add(sum.Usage, row.Usage)
 		}
 	}
 	resp.Workflows = slices.SortedFunc(maps.Values(bySlug), func(a, b *runnerv1.UsageSum) int {

@@ -7,9 +7,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/usage"
 )
 
 // Limits on one run's log.
@@ -68,7 +68,7 @@ func (r *Run) Report(report *runnerv1.ReportRequest, now time.Time) error {
 			r.Finish(&runnerv1.Outcome{Kind: &runnerv1.Outcome_Failure{Failure: errLogFull.Proto()}}, now)
 			return nil
 		case e.GetRunStatus() == nil:
-			AddUsage(r.Usage, e.GetModelCallEnded().GetUsage())
+			usage.Add(r.Usage, e.GetModelCallEnded().GetUsage())
 			r.emit(e, now)
 		default:
 			r.shift(e, now)
@@ -82,19 +82,6 @@ func (r *Run) Report(report *runnerv1.ReportRequest, now time.Time) error {
 
 var errLogFull = fault.New(fault.LimitExceeded, "the run's log passed a limit: 1,000,000 events, 1 GiB in all, or 32 MiB in one event").
 	WithHint("split the work over several runs")
-
-// AddUsage adds what some calls consumed to a sum.
-func AddUsage(sum, call *apiv1.Usage) {
-	sum.InputTokens += call.GetInputTokens()
-	sum.OutputTokens += call.GetOutputTokens()
-	sum.CacheReadTokens += call.GetCacheReadTokens()
-	sum.CacheWriteTokens += call.GetCacheWriteTokens()
-	sum.ModelCalls += call.GetModelCalls()
-	sum.UnpricedCalls += call.GetUnpricedCalls()
-	if cost := call.GetCostUsd(); cost > 0 && cost < 1e9 { // Not NaN or infinite, which SQLite cannot hold.
-		sum.CostUsd += cost
-	}
-}
 
 func channel(e *runnerv1.Event) runnerv1.Channel {
 	m := e.ProtoReflect()

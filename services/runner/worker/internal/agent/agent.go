@@ -22,6 +22,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/modelscript"
+	"github.com/trestle-run/trestle/internal/usage"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/journal"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/mask"
@@ -187,19 +188,12 @@ func (a *Agent) emit(e *runnerv1.Event) {
 }
 
 func (a *Agent) spend(reply *agentloopv1.Reply) {
-	usage := reply.GetUsage()
-	if usage.GetUnpricedCalls() > 0 {
+	used := reply.GetUsage()
+	if used.GetUnpricedCalls() > 0 {
 		defer a.team.Unpriced(reply.GetModel())
 	}
 	a.team.mu.Lock()
 	defer a.team.mu.Unlock()
-	for _, sum := range []*apiv1.Usage{a.usage, &a.team.usage} {
-		sum.InputTokens += usage.GetInputTokens()
-		sum.OutputTokens += usage.GetOutputTokens()
-		sum.CacheReadTokens += usage.GetCacheReadTokens()
-		sum.CacheWriteTokens += usage.GetCacheWriteTokens()
-		sum.CostUsd += usage.GetCostUsd()
-		sum.ModelCalls += usage.GetModelCalls()
-		sum.UnpricedCalls += usage.GetUnpricedCalls()
-	}
+	usage.Add(a.usage, used)
+	usage.Add(&a.team.usage, used)
 }

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"path/filepath"
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -32,18 +33,38 @@ func newKeeper(config Config, conns Conns, disk *workspace.Disk, dir string) *wo
 	}
 }
 
+// openCheckpointDisk is openDisk for checkpoints.
+func openCheckpointDisk(config Config) (*workspace.Disk, error) {
+	config.StateDir = filepath.Join(config.StateDir, "checkpoints")
+	return openDisk(config)
+}
+
 // cleanDisk deletes, until ctx ends, the snapshots that no history has any more.
 func (w *Worker) cleanDisk(ctx context.Context) {
 	keeper := w.executor.Workspaces
-	if keeper.Disk == nil {
+	w.clean(ctx, "cleaning up workspaces", keeper.Disk, func(ctx context.Context, org, scope string) ([]string, error) {
+		response, err := keeper.Heads.ListKeptSnapshots(ctx, &runnerv1.ListKeptSnapshotsRequest{OrgId: org, ScopeId: scope})
+		return response.GetSnapshots(), err
+	})
+}
+
+// cleanCheckpoints does the same for those that no journal needs any more.
+func (w *Worker) cleanCheckpoints(ctx context.Context) {
+	w.clean(ctx, "cleaning up checkpoints", w.executor.CheckpointDisk, func(ctx context.Context, org, shelf string) ([]string, error) {
+		response, err := w.executor.Journals.ListCheckpoints(ctx, &runnerv1.ListCheckpointsRequest{OrgId: org, Shelf: shelf})
+		return response.GetSnapshots(), err
+	})
+}
+
+func (w *Worker) clean(ctx context.Context, name string, disk *workspace.Disk, kept func(ctx context.Context, org, scope string) ([]string, error)) {
+	if disk == nil {
 		return
 	}
-	chore.Repeat(ctx, w.config.Log, "cleaning up workspaces", cleanInterval, func(ctx context.Context) error {
-		return keeper.Disk.Clean(ctx, func(org, scope string) ([]string, error) {
+	chore.Repeat(ctx, w.config.Log, name, cleanInterval, func(ctx context.Context) error {
+		return disk.Clean(ctx, func(org, scope string) ([]string, error) {
 			ctx, cancel := context.WithTimeout(ctx, cleanTimeout)
 			defer cancel()
-			response, err := keeper.Heads.ListKeptSnapshots(ctx, &runnerv1.ListKeptSnapshotsRequest{OrgId: org, ScopeId: scope})
-			return response.GetSnapshots(), err
+			return kept(ctx, org, scope)
 		})
 	})
 }
