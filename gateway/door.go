@@ -50,7 +50,6 @@ func (d *door) guard(p proxy) http.Handler {
 		case !rpc.IsToken(token):
 			refusal = access.ErrNoToken
 		case !d.pace(ctx, p, token):
-			w.Header().Set("Retry-After", "1")
 			refusal = fault.New(fault.RateLimit, "this token has made over %d calls in a second", d.perSecond).
 				WithHint("slow down, or raise the gateway's --rate-limit")
 		case r.Header.Get("Content-Type") == "application/x-www-form-urlencoded": // curl's default, which Connect refuses without a word.
@@ -127,6 +126,9 @@ func public(err error) error {
 		st = fault.New(fault.Unavailable, "a service behind the gateway is unavailable").WithHint("try again").GRPCStatus()
 	}
 	out := connect.NewError(connect.Code(st.Code()), errors.New(st.Message()))
+	if fault.Is(err, fault.RateLimit) {
+		out.Meta().Set("Retry-After", "1") // A header, or for gRPC a trailer. Rates are counted by the second.
+	}
 	for _, detail := range st.Proto().GetDetails() {
 		if d, err := connect.NewErrorDetail(detail); err == nil {
 			out.AddDetail(d)

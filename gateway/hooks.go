@@ -61,7 +61,6 @@ func (h hooks) deliver(w http.ResponseWriter, r *http.Request) (*runnerv1.Delive
 		return nil, fault.New(fault.NotFound, "that is not the path of a webhook").WithHint("`trestle webhooks` lists them")
 	}
 	if !h.door.allow("hook " + req.GetOrg() + "/" + req.GetName()) {
-		w.Header().Set("Retry-After", "1")
 		return nil, fault.New(fault.RateLimit, "this webhook has had over %d deliveries in a second", h.door.perSecond)
 	}
 	for name, values := range r.Header {

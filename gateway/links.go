@@ -35,7 +35,6 @@ func (l links) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if !l.door.allow("link " + req.GetSignature()) {
-		header.Set("Retry-After", "1")
 		refuse(w, r, fault.New(fault.RateLimit, "this link was followed over %d times in a second", l.door.perSecond).WithHint("slow down"))
 		return
 	}
