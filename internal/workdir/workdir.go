@@ -25,7 +25,7 @@ type Dir struct {
 // Open makes a Dir in parent, which others may share. An empty parent means one
 // of this user's in the temporary directory.
 func Open(parent string) (*Dir, error) {
-	parent = cmp.Or(parent, filepath.Join(os.TempDir(), "trestle-worker-"+strconv.Itoa(os.Getuid())))
+	parent = orDefault(parent)
 	d, err := open(parent)
 	if err != nil {
 		return nil, fault.New(fault.Validation, "cannot work in %s: %v", parent, err).
@@ -34,20 +34,29 @@ func Open(parent string) (*Dir, error) {
 	return d, nil
 }
 
+func orDefault(parent string) string {
+	return cmp.Or(parent, filepath.Join(os.TempDir(), "trestle-worker-"+strconv.Itoa(os.Getuid())))
+}
+
+// resolve refuses a parent that someone else made first, in a shared temporary directory.
+func resolve(parent string) (string, error) {
+	if info, err := os.Lstat(parent); err != nil {
+		return "", err
+	} else if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != os.Getuid() && owner != 0 {
+		return "", fault.New(fault.Forbidden, "it belongs to another user")
+	}
+	parent, err := filepath.Abs(parent)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(parent)
+}
+
 func open(parent string) (*Dir, error) {
 	if err := os.MkdirAll(parent, 0o700); err != nil {
 		return nil, err
 	}
-	// In a shared temporary directory, someone else may have made it first.
-	if info, err := os.Lstat(parent); err != nil {
-		return nil, err
-	} else if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != os.Getuid() && owner != 0 {
-		return nil, fault.New(fault.Forbidden, "it belongs to another user")
-	}
-	parent, err := filepath.Abs(parent)
-	if err == nil {
-		parent, err = filepath.EvalSymlinks(parent)
-	}
+	parent, err := resolve(parent)
 	if err != nil {
 		return nil, err
 	}
@@ -75,9 +84,12 @@ func lock(dir string) (*os.File, error) {
 	return file, nil
 }
 
-// Sweep removes the directories beside d that no worker holds.
-func (d *Dir) Sweep() {
-	parent := filepath.Dir(d.Path)
+// Sweep removes the directories that were opened in parent and that nobody holds.
+func Sweep(parent string) {
+	parent, err := resolve(orDefault(parent))
+	if err != nil {
+		return
+	}
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), prefix) || !strings.HasSuffix(entry.Name(), ".worker") {

@@ -18,7 +18,7 @@ func TestSweepTakesOnlyWhatDeadWorkersLeft(t *testing.T) {
 	if err := errors.Join(os.MkdirAll(sealed+"/inner", 0o755), os.Chmod(sealed, 0), os.Mkdir(other, 0o755), dead.lock.Close()); err != nil {
 		t.Fatal(err)
 	}
-	live.Sweep()
+	Sweep(filepath.Dir(live.Path))
 	for path, want := range map[string]bool{live.Path: true, other: true, dead.Path: false} {
 		if _, err := os.Stat(path); (err == nil) != want {
 			t.Errorf("%s: %v", path, err)

@@ -47,7 +47,7 @@ type Backends struct {
 	Log  *slog.Logger
 }
 
-// Service is one replica. It starts nothing until a session is opened.
+// Service is one replica. It starts no process until a session is opened.
 type Service struct {
 	computerv1.UnimplementedComputerServiceServer
 	Backends
@@ -71,7 +71,7 @@ func New(c Config, b Backends) (*Service, error) {
 	}
 	s := &Service{Backends: b, config: c, attempts: runnerv1.NewAttemptServiceClient(b.Runner), sessions: map[string]*session{}}
 	s.life, s.stop = context.WithCancel(context.Background())
-	s.machines = &machines{config: c, life: s.life}
+	s.machines = newMachines(s.life, c)
 	return s, nil
 }
 

@@ -47,6 +47,13 @@ type machines struct {
 	spare chan *machine
 }
 
+// newMachines clears away what a killed replica left, without waiting for a first session.
+func newMachines(life context.Context, c Config) *machines {
+	ms := &machines{config: c, life: life}
+	ms.spares.Go(func() { workdir.Sweep(c.WorkDir) })
+	return ms
+}
+
 func (ms *machines) newDir() (string, error) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
@@ -56,7 +63,6 @@ func (ms *machines) newDir() (string, error) {
 			return "", err
 		}
 		ms.dir = dir
-		ms.spares.Go(dir.Sweep)
 	}
 	return os.MkdirTemp(ms.dir.Path, "session-")
 }

@@ -62,8 +62,9 @@ type Backends struct {
 
 // Service is one replica of the runner.
 type Service struct {
-	api  *api.Server
-	stop func()
+	api    *api.Server
+	leases *reaper.Reaper
+	stop   func()
 }
 
 // New migrates the runner's tables and starts its background work.
@@ -119,7 +120,7 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 	})
 	startTriggers(ctx, &chores, c, b, rows, queues.room, sender)
 	return &Service{
-		api: server,
+		api: server, leases: leases,
 		stop: func() {
 			cancel()
 			chores.Wait()
@@ -152,7 +153,7 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 	runnerv1.RegisterWorkflowServiceServer(r, s.api)
 	runnerv1.RegisterRunServiceServer(r, s.api)
 	runnerv1.RegisterWorkerServiceServer(r, s.api)
-	runnerv1.RegisterAttemptServiceServer(r, s.api)
+	runnerv1.RegisterAttemptServiceServer(r, renewals{s.api, s.leases})
 	runnerv1.RegisterScheduleServiceServer(r, s.api)
 	runnerv1.RegisterDeliveryServiceServer(r, s.api)
 	runnerv1.RegisterGateServiceServer(r, s.api)

@@ -120,7 +120,7 @@ func (w *Worker) claim(ctx context.Context, runID string, start func(*runnerv1.A
 
 // next waits for an assignment. It returns none once ctx has ended.
 func (w *Worker) next(ctx context.Context, runID string) (*runnerv1.Assignment, error) {
-	for wait := time.Duration(0); pause(ctx, wait); {
+	for wait := time.Duration(0); pause(ctx, wait) && w.awaitDiskRoom(ctx); {
 		asked := time.Now()
 		poll, cancel := context.WithTimeout(ctx, claimTimeout)
 		_, waiting := w.slots.Count()

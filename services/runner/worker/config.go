@@ -70,6 +70,8 @@ type Config struct {
 	StateDir string
 	// WorkspaceCache bounds the saved workspaces that are kept in WorkDir.
 	WorkspaceCache settings.Bytes
+	// MinFreeDisk is the room in WorkDir below which the worker takes no run.
+	MinFreeDisk settings.Bytes
 	// StoragePatience is how long a restore or a save outlasts an outage.
 	StoragePatience time.Duration
 	// WarmProcesses is how many Node processes are kept waiting.
@@ -118,6 +120,8 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.StringVar(&c.StateDir, "state-dir", filepath.Join(xdg.StateHome, "trestle", "workspaces"), "directory in which a self-hosted worker keeps workspaces")
 	c.WorkspaceCache = 2 << 30
 	f.Var(&c.WorkspaceCache, "workspace-cache", "most bytes of saved workspaces to keep ready for their next runs")
+	c.MinFreeDisk = 64 << 20
+	f.Var(&c.MinFreeDisk, "min-free-disk", "with less room than this in --work-dir, empty the caches, and take no run until there is more")
 	f.DurationVar(&c.StoragePatience, "storage-patience", time.Minute, "how long a workspace's restore or save waits out an outage")
 	f.IntVar(&c.WarmProcesses, "warm-processes", 4, "how many Node processes to keep started and waiting")
 	f.DurationVar(&c.CancelGrace, "cancel-grace", 10*time.Second, "how long a cancelled program may take to end before it is killed")

@@ -118,10 +118,11 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 			CancelGrace:    config.CancelGrace, LongSleep: config.LongSleep, Flows: config.Flows, Log: config.Log,
 		},
 	}
+	w.executor.DiskHasRoom = w.makeDiskRoom
 	if conns.Computer != nil {
 		w.executor.Computer, w.executor.SessionWait = computerv1.NewComputerServiceClient(conns.Computer), config.SessionWait
 	}
-	w.sweeping.Go(dir.Sweep)
+	w.sweeping.Go(func() { workdir.Sweep(config.WorkDir) })
 	if err := w.observe(); err != nil {
 		w.Close()
 		return nil, err

@@ -8,6 +8,7 @@ package reaper
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/trestle-run/trestle/services/runner/internal/run"
@@ -24,7 +25,12 @@ type Reaper struct {
 	Log   *slog.Logger
 
 	wellSince, lastWell time.Time
+	renewalFailed       atomic.Bool
 }
+
+// RenewalFailed counts as an outage. A database that is full or read-only still
+// answers the reaper's own questions.
+func (p *Reaper) RenewalFailed() { p.renewalFailed.Store(true) }
 
 // Interval is how often Tick must be called.
 func (p *Reaper) Interval() time.Duration { return p.Lease / 10 }
@@ -38,7 +44,7 @@ func (p *Reaper) Tick(ctx context.Context) error {
 	}
 	// Wall time, since the monotonic clock stops while a laptop sleeps.
 	now := p.Now().Round(0)
-	if now.Sub(p.lastWell) > p.Lease/2 {
+	if p.renewalFailed.Swap(false) || now.Sub(p.lastWell) > p.Lease/2 {
 		p.wellSince = now
 	}
 	if p.lastWell = now; now.Sub(p.wellSince) < p.Lease {

@@ -144,6 +144,8 @@ func TestLeasesAreReapedOnlyAfterAWholePeriodOfHealth(t *testing.T) {
 		tick("in an outage", 1, false)
 		outage = nil
 		tick("after an outage", 10, false)
+		p.RenewalFailed()
+		tick("after a failed renewal", 10, false)
 		tick("after a whole period", 1, true)
 		if err := f.Renew(t.Context(), f.org, id, 1, now); !errors.Is(err, run.ErrAttemptEnded) {
 			t.Errorf("the reaped attempt's renewal: %v", err)

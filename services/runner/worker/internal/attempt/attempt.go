@@ -42,6 +42,7 @@ const lastReport = 3 * time.Second
 
 var (
 	errReleased  = fault.New(fault.Cancelled, "the worker is stopping")
+	errDiskFull  = fault.New(fault.Cancelled, "the worker's disk is full")
 	errCancelled = fault.New(fault.Cancelled, "the run was cancelled")
 	errOver      = fault.New(fault.Cancelled, "the program has ended")
 )
@@ -60,6 +61,8 @@ type Executor struct {
 	Pool         *node.Pool
 	Packages     *packages.Cache
 	Workspaces   *workspace.Keeper
+	// DiskHasRoom is asked as an attempt begins, since its claim may have waited long.
+	DiskHasRoom func() bool
 	// Computer is nil if the worker knows of no such service.
 	Computer    computerv1.ComputerServiceClient
 	SessionWait time.Duration
@@ -151,7 +154,7 @@ func (a *attempt) sendReport(ctx context.Context, request *runnerv1.ReportReques
 func outcomeOf(err error) *runnerv1.Outcome {
 	failure := fault.From(err)
 	switch {
-	case errors.Is(err, errReleased):
+	case errors.Is(err, errReleased), errors.Is(err, errDiskFull):
 		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Released{Released: &runnerv1.Released{}}}
 	case failure.Code == fault.Internal || failure.Code == fault.Unavailable || failure.Code == fault.Crashed:
 		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Crash{Crash: failure.Proto()}}

@@ -31,6 +31,9 @@ const packageDir = "package"
 // run prepares the program and serves it. alive ends when the program must die,
 // and wanted as soon as the run is cancelled.
 func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) {
+	if !a.DiskHasRoom() {
+		return nil, errDiskFull
+	}
 	d, err := descriptor.Parse("the descriptor", []byte(a.assignment.GetDescriptorJson()))
 	if err == nil {
 		err = d.Unsupported()

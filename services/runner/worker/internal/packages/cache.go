@@ -98,13 +98,22 @@ func (c *Cache) acquire(key Key) *entry {
 func (c *Cache) release(used *entry) {
 	c.mu.Lock()
 	used.users--
+	c.mu.Unlock()
+	c.shrink(c.maxBytes)
+}
+
+// Empty removes every package that is not being placed.
+func (c *Cache) Empty() { c.shrink(0) }
+
+func (c *Cache) shrink(limit int64) {
+	c.mu.Lock()
 	var total int64
 	for _, e := range c.entries {
 		total += e.bytes
 	}
 	var evicted []string
 	c.entries = slices.DeleteFunc(c.entries, func(e *entry) bool {
-		if e.users > 0 || (total <= c.maxBytes && e.bytes > 0) {
+		if e.users > 0 || (total <= limit && e.bytes > 0) {
 			return false
 		}
 		total, evicted = total-e.bytes, append(evicted, e.dir)

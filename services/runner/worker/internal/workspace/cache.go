@@ -103,5 +103,16 @@ func (c *Cache) discard(k *kept) {
 	}
 }
 
+// Empty returns once all that was kept is off the disk.
+func (c *Cache) Empty() {
+	c.mu.Lock()
+	all := c.kept
+	c.kept, c.used = nil, 0
+	c.mu.Unlock()
+	for _, k := range all {
+		_ = workdir.Remove(k.dir) // Else it goes with the worker's directory.
+	}
+}
+
 // Close waits for removals, once no attempt is left.
 func (c *Cache) Close() { c.removing.Wait() }

@@ -7,9 +7,11 @@ package workspace
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -79,6 +81,10 @@ func (k *Keeper) Open(ctx context.Context, as *runnerv1.Assignment, persist desc
 	why := fault.From(err)
 	if ctx.Err() != nil || why.Code == fault.AttemptEnded || why.Code == fault.Unauthorized {
 		return nil, err
+	}
+	if errors.Is(err, syscall.ENOSPC) { // Another worker may have room.
+		return nil, fault.New(fault.Crashed, "the worker's disk has no room for the workspace: %s", why.Message).
+			WithHint("free some space in its --work-dir, or raise --min-free-disk to the workspace's size")
 	}
 	return nil, fault.New(fault.RestoreFailed, "the workspace could not be restored, so the program was not started: %s", why.Message).WithHint("%s", why.Hint)
 }

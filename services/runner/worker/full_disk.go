@@ -1,0 +1,45 @@
+package worker
+
+import (
+	"context"
+	"syscall"
+)
+
+// minFreeFiles is well over what an attempt creates before its program starts.
+const minFreeFiles = 1000
+
+// diskIsFull is false for a file system that does not count its blocks or files.
+func (w *Worker) diskIsFull() bool {
+	var fs syscall.Statfs_t
+	if syscall.Statfs(w.dir.Path, &fs) != nil {
+		return false // The attempt will say what is wrong.
+	}
+	return fs.Blocks > 0 && fs.Bavail*uint64(fs.Bsize) < uint64(w.config.MinFreeDisk) || fs.Files > 0 && fs.Ffree < minFreeFiles
+}
+
+// makeDiskRoom reports whether a run has room to start, giving up the caches if need be.
+func (w *Worker) makeDiskRoom() bool {
+	if !w.diskIsFull() {
+		return true
+	}
+	w.executor.Workspaces.Cache.Empty()
+	w.executor.Packages.Empty()
+	return !w.diskIsFull()
+}
+
+// awaitDiskRoom keeps a worker that would crash every run from taking any. It
+// reports whether there was room before ctx ended.
+func (w *Worker) awaitDiskRoom(ctx context.Context) bool {
+	if w.makeDiskRoom() {
+		return true
+	}
+	w.config.Log.Warn("the disk is nearly full, so this worker takes no runs; free some space, move --work-dir or lower --min-free-disk",
+		"dir", w.dir.Path, "min_free_disk", w.config.MinFreeDisk.String(), "min_free_files", minFreeFiles)
+	for pause(ctx, retryPause) {
+		if w.makeDiskRoom() {
+			w.config.Log.Info("the disk has room again")
+			return true
+		}
+	}
+	return false
+}
