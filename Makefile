@@ -5,7 +5,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: build release demo tools generate lint manifests test test-live bench mesh
+.PHONY: build release demo tools generate lint manifests test test-live bench chaos mesh
 
 SERVERS := postgres redis-server vault weed docker-compose bwrap
 SDK := sdk/typescript
@@ -15,6 +15,8 @@ VALIDATE := .tools/proto/buf/validate/validate.proto
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty)
 DIST ?= dist
+SEED ?= 1
+RUNS ?= 1000
 
 build:
 	go build -o bin/trestle ./cmd/trestle
@@ -69,6 +71,12 @@ bench: build
 	@tools/install.sh $(SERVERS)
 	@tools/install-screens.sh
 	go run ./bench bin/trestle $(ONLY)
+
+# SEED picks the runs and the faults. `make test` has a short form.
+chaos:
+	@tools/install.sh $(SERVERS)
+	@tools/install-screens.sh
+	cd e2e && TRESTLE_TEST_SEED='$(SEED)' TRESTLE_TEST_RUNS='$(RUNS)' go test -count=1 -timeout 1h -run '^TestChaos$$' -v
 
 mesh: build
 	@tools/install.sh $(SERVERS)
