@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"maps"
 	"os"
 	"os/exec"
@@ -15,6 +14,7 @@ import (
 	"github.com/trestle-run/trestle/internal/definition"
 	"github.com/trestle-run/trestle/internal/descriptor"
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/filetree"
 	"github.com/trestle-run/trestle/internal/pack"
 	"github.com/trestle-run/trestle/sdk"
 )
@@ -44,11 +44,8 @@ func load(t *tree, code *compiled, beside []pack.File, node string) (*descriptio
 	for _, f := range beside {
 		files[home+f.Path] = f.Data
 	}
-	for name, data := range files {
-		file := filepath.Join(dir, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, data, 0o600)); err != nil {
-			return nil, err
-		}
+	if err := filetree.Write(dir, files); err != nil {
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), describeTimeout)
 	defer cancel()

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"io"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -11,41 +9,10 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/cli/progress"
-	"github.com/trestle-run/trestle/internal/embedded"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
 	"github.com/trestle-run/trestle/internal/telemetry"
 )
-
-// ownWorker is the worker of a command that has no server. A nil one does nothing.
-type ownWorker struct {
-	get func() (*embedded.Worker, error)
-}
-
-func (s *session) startWorker() *ownWorker {
-	// Ctrl-C cancels the run, which takes a living worker. The key stays behind.
-	w := &ownWorker{sync.OnceValues(func() (*embedded.Worker, error) { return s.own.NewWorker(context.WithoutCancel(s.cmd.Context())) })}
-	go func() { _ = w.ready() }()
-	return w
-}
-
-func (w *ownWorker) ready() (err error) {
-	if w != nil {
-		_, err = w.get()
-	}
-	return err
-}
-
-func (w *ownWorker) close() {
-	if worker, err := w.get(); err == nil {
-		worker.Close()
-	}
-}
-
-var allChannels = []runnerv1.Channel{
-	runnerv1.Channel_CHANNEL_LIFECYCLE, runnerv1.Channel_CHANNEL_PHASE, runnerv1.Channel_CHANNEL_OUTPUT,
-	runnerv1.Channel_CHANNEL_LOG, runnerv1.Channel_CHANNEL_AGENT,
-}
 
 // attend stays with a run until it ends, and cancels it on Ctrl-C.
 func (s *session) attend(run *runnerv1.Run, own *ownWorker, view *progress.View, each func(*runnerv1.Event)) (*runnerv1.Run, error) {
@@ -158,43 +125,6 @@ func (s *session) watchQueue(ctx context.Context, id string, say, stuck func(rea
 		}
 		if err == nil && run.GetStatus() != runnerv1.RunStatus_RUN_STATUS_QUEUED {
 			return
-		}
-	}
-}
-
-// reconnectFor is how long a stream that has broken is tried again.
-const reconnectFor = 2 * time.Minute
-
-// stream passes on a run's events, each once, across restarts of the server.
-func (s *session) stream(ctx context.Context, req *runnerv1.StreamEventsRequest, each func(*runnerv1.Event), say func(string)) error {
-	var brokeAt time.Time
-	for {
-		opened := time.Now()
-		events, err := runnerv1.NewRunServiceClient(s.conn).StreamEvents(ctx, req)
-		for err == nil {
-			var batch *runnerv1.StreamEventsResponse
-			batch, err = events.Recv()
-			for _, e := range batch.GetEvents() {
-				req.AfterCursor, brokeAt = e.GetCursor(), time.Time{}
-				each(e)
-			}
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if !fault.Is(err, fault.Unavailable) {
-			return err
-		}
-		if brokeAt.IsZero() || time.Since(opened) > 15*time.Second {
-			brokeAt = time.Now()
-			say("The connection broke; trying again. The run goes on.")
-		} else if time.Since(brokeAt) > reconnectFor {
-			return fault.From(err).WithHint("the run goes on; follow it with `trestle runs %s --follow`", req.GetRunId())
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(250 * time.Millisecond):
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -12,7 +11,6 @@ import (
 	"github.com/trestle-run/trestle/internal/cli/progress"
 	"github.com/trestle-run/trestle/internal/cli/show"
 	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
 )
 
 type chat struct {
@@ -93,23 +91,14 @@ func (c *chat) open(s *session, args []string) (*runnerv1.Session, error) {
 }
 
 func (c *chat) turn(s *session, req *runnerv1.SendMessageRequest) (*runnerv1.Run, error) {
-	var worker *ownWorker
-	if s.own != nil {
-		worker = s.startWorker()
-		defer worker.close()
-	}
-	if err := worker.ready(); err != nil {
-		return nil, err
-	}
-	// It outlives Ctrl-C, or there might be a turn that nobody knows to cancel.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), rpc.DefaultDeadline)
-	defer cancel()
-	resp, err := runnerv1.NewSessionServiceClient(s.conn).SendMessage(ctx, req)
+	worker := s.startWorker(true)
+	defer worker.close()
+	run, err := begin(s, worker, runnerv1.NewSessionServiceClient(s.conn).SendMessage, req)
 	if err != nil {
 		return nil, err
 	}
 	view := progress.New(os.Stderr, progress.Options{Verbose: c.verbose, Live: true})
-	run, err := s.attend(resp.GetRun(), worker, view, view.Add)
+	run, err = s.attend(run, worker, view, view.Add)
 	if view.Close(); err != nil {
 		return nil, err
 	}

@@ -126,3 +126,17 @@ func paged[T any](limit uint32, page func(size uint32, token string) ([]T, strin
 		}
 	}
 }
+
+// done notes a success, and passes on a failure.
+func done(err error, format string, args ...any) error {
+	if err == nil {
+		note(format, args...)
+	}
+	return err
+}
+
+func showOnce(what, token string) error {
+	note("%s, which is shown only this once:", what)
+	_, err := fmt.Println(token)
+	return err
+}

@@ -3,7 +3,6 @@ package cli
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -18,6 +17,7 @@ import (
 	"github.com/trestle-run/trestle/examples"
 	"github.com/trestle-run/trestle/internal/descriptor"
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/filetree"
 	"github.com/trestle-run/trestle/sdk"
 )
 
@@ -70,7 +70,7 @@ func initCommand() *cobra.Command {
 				return fault.New(fault.Conflict, "%s exists already, and nothing was written", filepath.Join(dir, name)).WithHint("name a new directory")
 			}
 		}
-		return done(writeTree(dir, files), "Created a workflow in %s. Its README says what it does; run it with `trestle run %s`.", dir, dir)
+		return done(filetree.Write(dir, files), "Created a workflow in %s. Its README says what it does; run it with `trestle run %s`.", dir, dir)
 	})
 	cmd.Flags().StringVar(&template, "template", "hello", "one of "+strings.Join(examples.Names(), ", "))
 	cmd.Flags().BoolVar(&refresh, "refresh", false, "only replace a package's copies of the SDK's types and the descriptor's schema, in .trestle")
@@ -81,16 +81,6 @@ func initCommand() *cobra.Command {
 func exists(dir, name string) bool {
 	_, err := os.Lstat(filepath.Join(dir, name))
 	return err == nil
-}
-
-func writeTree(dir string, files map[string][]byte) error {
-	for name, data := range files {
-		file := filepath.Join(dir, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o777), os.WriteFile(file, data, 0o666)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func readTree(files map[string][]byte, prefix string, tree fs.FS) error {
@@ -116,7 +106,7 @@ func refreshEditorFiles(dir string) error {
 		err = os.RemoveAll(filepath.Join(dir, typesDir))
 	}
 	if err == nil {
-		err = writeTree(dir, files)
+		err = filetree.Write(dir, files)
 	}
 	return done(err, "Wrote this version's %s and %s in %s.", typesDir, schemaFile, dir)
 }

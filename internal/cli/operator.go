@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -73,10 +72,4 @@ func orgsCommand() *cobra.Command {
 		return result(cmd, resp, func() error { return showOnce("A new owner key of "+args[0], resp.GetToken()) })
 	})
 	return group("orgs", "Manage the mesh's orgs, with the operator's certificate", list, create, key)
-}
-
-func showOnce(what, token string) error {
-	note("%s, which is shown only this once:", what)
-	_, err := fmt.Println(token)
-	return err
 }

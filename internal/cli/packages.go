@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,13 +12,9 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
-	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
-	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/bundle"
-	"github.com/trestle-run/trestle/internal/cli/progress"
 	"github.com/trestle-run/trestle/internal/cli/show"
 	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
 	"github.com/trestle-run/trestle/sdk"
 )
 
@@ -102,91 +96,4 @@ func buildCommand() *cobra.Command {
 	})
 	cmd.Flags().StringVarP(&out, "out", "o", "", "the archive's `FILE` (default: <slug>.tgz)")
 	return cmd
-}
-
-func deployCommand() *cobra.Command {
-	var dryRun, andRun bool
-	var catchUp string
-	var options runOptions
-	cmd := withJSON(remote("deploy [DIR]", "Make a package its workflow's current version", func(s *session, args []string) (err error) {
-		if catchUp != "" {
-			if options.catchUp, err = show.ParseEnum[runnerv1.CatchUp]("--catch-up", catchUp); err != nil {
-				return err
-			}
-		}
-		if andRun {
-			return options.run(s, dirOf(args), true)
-		}
-		if name := options.anySet(); name != "" {
-			return fault.New(fault.Validation, "--%s is for a run", name).WithHint("add --run")
-		}
-		built, err := build(dirOf(args))
-		if err != nil {
-			return err
-		}
-		deploy, would := s.deploy, ""
-		if dryRun {
-			deploy, would = s.plan, " (dry run: nothing was changed)"
-		}
-		resp, err := deploy(built, options.catchUp)
-		if err != nil {
-			return err
-		}
-		return result(s.cmd, resp, func() error {
-			_, err := fmt.Println(deployed(resp) + would)
-			return err
-		})
-	}))
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what a deploy would do")
-	cmd.Flags().BoolVar(&andRun, "run", false, "then run it")
-	cmd.Flags().StringVar(&catchUp, "catch-up", "", "what cron times missed in downtime start: skip for nothing, once for one run (default: as before, at first skip)")
-	cmd.MarkFlagsMutuallyExclusive("dry-run", "run")
-	options.bind(cmd)
-	return cmd
-}
-
-func deployed(resp *runnerv1.DeployWorkflowResponse) string {
-	slug, version := resp.GetWorkflow().GetSlug(), resp.GetWorkflow().GetVersion().GetNumber()
-	if resp.GetChanged() {
-		return fmt.Sprintf("Deployed %s, version %d", slug, version)
-	}
-	return fmt.Sprintf("%s is unchanged at version %d", slug, version)
-}
-
-// deploy uploads the archive only if the server lacks it.
-func (s *session) deploy(built *bundle.Result, catchUp runnerv1.CatchUp) (*runnerv1.DeployWorkflowResponse, error) {
-	workflows, req := runnerv1.NewWorkflowServiceClient(s.conn), &runnerv1.DeployWorkflowRequest{PackageDigest: built.Digest, CatchUp: catchUp}
-	if resp, err := workflows.DeployWorkflow(s.ctx, req); !fault.Is(err, fault.PackageMissing) {
-		return resp, err
-	}
-	upload, err := artifactv1.NewPackageServiceClient(s.conn).UploadPackage(s.ctx)
-	if err != nil {
-		return nil, err
-	}
-	sent := progress.NewTransfer(os.Stderr, "Uploading "+built.Descriptor.Slug, int64(len(built.Archive)))
-	defer sent.Close()
-	err = rpc.SendChunks(io.TeeReader(bytes.NewReader(built.Archive), sent), func(chunk []byte) error { return upload.Send(&artifactv1.UploadPackageRequest{Chunk: chunk}) })
-	if err == nil || errors.Is(err, io.EOF) { // EOF: the server has answered early.
-		_, err = upload.CloseAndRecv()
-	}
-	if err != nil {
-		return nil, err
-	}
-	return workflows.DeployWorkflow(s.ctx, req)
-}
-
-// plan gives the answer that deploy would.
-func (s *session) plan(built *bundle.Result, catchUp runnerv1.CatchUp) (*runnerv1.DeployWorkflowResponse, error) {
-	resp, err := runnerv1.NewWorkflowServiceClient(s.conn).GetWorkflow(s.ctx, &runnerv1.GetWorkflowRequest{Workflow: built.Descriptor.Slug})
-	if err != nil && !fault.Is(err, fault.NotFound) {
-		return nil, err
-	}
-	w := cmp.Or(resp.GetWorkflow(), &runnerv1.Workflow{Slug: built.Descriptor.Slug, Enabled: true})
-	w.CatchUp = cmp.Or(catchUp, w.GetCatchUp(), runnerv1.CatchUp_CATCH_UP_SKIP)
-	changed := w.GetVersion().GetPackageDigest() != built.Digest
-	if changed {
-		w.Title, w.Description = built.Descriptor.Title, built.Descriptor.Description
-		w.Version = &runnerv1.Version{Number: w.GetVersion().GetNumber() + 1, PackageDigest: built.Digest}
-	}
-	return &runnerv1.DeployWorkflowResponse{Workflow: w, Changed: changed}, nil
 }

@@ -1,38 +1,26 @@
 package cli
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/rpc"
 )
 
 func retryCommand() *cobra.Command {
 	var o runOptions
 	req := new(runnerv1.RetryRunRequest)
 	cmd := withJSON(remote("retry RUN", "Start a new run that keeps a failed run's finished work, and print its output", func(s *session, args []string) error {
-		var worker *ownWorker
-		if s.own != nil && !o.noWait {
-			worker = s.startWorker()
-			defer worker.close()
-		}
-		if err := worker.ready(); err != nil {
-			return err
-		}
-		// It outlives Ctrl-C, as the start of any run does.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), rpc.DefaultDeadline)
-		defer cancel()
+		worker := s.startWorker(!o.noWait)
+		defer worker.close()
 		req.Id = args[0]
-		resp, err := runnerv1.NewRunServiceClient(s.conn).RetryRun(ctx, req)
+		run, err := begin(s, worker, runnerv1.NewRunServiceClient(s.conn).RetryRun, req)
 		if err != nil {
 			return err
 		}
 		if o.noWait {
-			return s.reportAccepted(resp.GetRun())
+			return s.reportAccepted(run)
 		}
-		return o.await(s, resp.GetRun(), worker, nil)
+		return o.await(s, run, worker, nil)
 	}))
 	f := cmd.Flags()
 	f.BoolVar(&req.Latest, "latest", false, "run the workflow's current version, not the one that failed")

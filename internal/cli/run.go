@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"google.golang.org/grpc"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/cli/progress"
@@ -81,11 +83,8 @@ func (o *runOptions) run(s *session, what string, isDir bool) error {
 	if err != nil {
 		return err
 	}
-	var worker *ownWorker
-	if s.own != nil && !o.noWait {
-		worker = s.startWorker() // Node starts while the package builds.
-		defer worker.close()
-	}
+	worker := s.startWorker(!o.noWait) // Node starts while the package builds.
+	defer worker.close()
 	if req.Workflow = what; isDir {
 		w, err := s.deployDir(what, o.catchUp)
 		if err != nil {
@@ -103,10 +102,7 @@ func (o *runOptions) run(s *session, what string, isDir bool) error {
 		}
 		defer func() { _ = recording.Cleanup() }()
 	}
-	if err := worker.ready(); err != nil {
-		return err
-	}
-	run, err := s.start(req)
+	run, err := begin(s, worker, runnerv1.NewRunServiceClient(s.conn).StartRun, req)
 	if err != nil {
 		return err
 	}
@@ -116,26 +112,17 @@ func (o *runOptions) run(s *session, what string, isDir bool) error {
 	return o.await(s, run, worker, recording)
 }
 
-func (s *session) deployDir(dir string, catchUp runnerv1.CatchUp) (*runnerv1.Workflow, error) {
-	built, err := build(dir)
-	if err != nil {
-		return nil, err
-	}
-	resp, err := s.deploy(built, catchUp)
-	if resp.GetChanged() {
-		note("%s", deployed(resp))
-	}
-	return resp.GetWorkflow(), err
-}
-
-// start outlives Ctrl-C, or there might be a run that nobody knows to cancel.
-func (s *session) start(req *runnerv1.StartRunRequest) (*runnerv1.Run, error) {
-	if err := s.ctx.Err(); err != nil {
+// begin makes a call that starts a run, once the worker is ready. The call
+// outlives Ctrl-C, or there might be a run that nobody knows to cancel.
+func begin[Req any, Resp interface{ GetRun() *runnerv1.Run }](
+	s *session, worker *ownWorker, call func(context.Context, Req, ...grpc.CallOption) (Resp, error), req Req,
+) (*runnerv1.Run, error) {
+	if err := cmp.Or(worker.ready(), s.ctx.Err()); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), rpc.DefaultDeadline)
 	defer cancel()
-	resp, err := runnerv1.NewRunServiceClient(s.conn).StartRun(ctx, req)
+	resp, err := call(ctx, req)
 	return resp.GetRun(), err
 }
 

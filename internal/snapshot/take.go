@@ -30,6 +30,10 @@ type Capture struct {
 	packer *packer
 }
 
+// Like returns a base for Take that trusts no file to be as m has it, but whose
+// stored bytes need not be stored again.
+func Like(m *Manifest) *Tree { return &Tree{Manifest: m, stamps: make([]stamp, len(m.Entries))} }
+
 // Take reads what has changed in a selection since base, which is the last Tree
 // of root, into a file in spoolDir. It is safe while programs run, though a file
 // that is being written may be caught halfway. If nothing differs, the result

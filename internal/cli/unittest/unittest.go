@@ -5,7 +5,6 @@ package unittest
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"github.com/evanw/esbuild/pkg/api"
 
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/filetree"
 	"github.com/trestle-run/trestle/internal/pack"
 	"github.com/trestle-run/trestle/sdk"
 )
@@ -63,13 +63,7 @@ func Build(root, out string) (bundles []string, err error) {
 		problems := api.FormatMessages(built.Errors, api.FormatMessagesOptions{Kind: api.ErrorMessage})
 		return nil, fault.New(fault.Validation, "the tests do not build:\n%s", strings.TrimSpace(strings.Join(problems, "")))
 	}
-	for name, code := range sdk.Runtime() {
-		file := filepath.Join(out, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, code, 0o600)); err != nil {
-			return nil, err
-		}
-	}
-	return bundles, nil
+	return bundles, filetree.Write(out, sdk.Runtime())
 }
 
 func quote(text string) string {
