@@ -171,6 +171,7 @@ func TestMistakesAtTheCommandLineNameTheFix(t *testing.T) {
 		`not the address of a Trestle server`: {"runs", "--url", "localhost", "--token", "x"},
 		`trestle certs`:                       {"serve", "runner", "--admin-listen", ""},
 		`--url and --token`:                   {"worker"},
+		`exactly one way(?s).*-addr`:          {"worker", "--url", "http://127.0.0.1:1", "--token", "x", "--runner-addr", "127.0.0.1:1"},
 	} {
 		matches(t, c.fails(args...), want)
 	}

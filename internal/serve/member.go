@@ -36,6 +36,16 @@ func NewPeers(f *pflag.FlagSet, part string, calls ...string) *Peers {
 	return p
 }
 
+// given reports whether any of p's flags is set.
+func (p *Peers) given() bool {
+	for _, addresses := range p.addresses {
+		if len(*addresses) > 0 {
+			return true
+		}
+	}
+	return p.certs != ""
+}
+
 // Dial connects, for the life of the process.
 func (p *Peers) Dial(part string) (err error) {
 	if p.identity, err = rpc.LoadIdentity(p.certs, part); err != nil {

@@ -30,7 +30,7 @@ func Worker(f *pflag.FlagSet) Part {
 	connect := func() (worker.Conns, error) {
 		const hint = "outside the mesh set --url and --token; inside it set --certs and the --*-addr"
 		switch outside := *url != "" || *token != "" || *caFile != ""; {
-		case outside == (peers.certs != ""):
+		case outside == peers.given():
 			return worker.Conns{}, fault.New(fault.Validation, "a worker needs exactly one way to the services").WithHint(hint)
 		case !outside:
 			err := peers.Dial(rpc.Worker)

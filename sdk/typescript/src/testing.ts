@@ -44,6 +44,22 @@ const RULES: Record<keyof TestHostStubs, Rule> = {
   computer: object,
 };
 
+const GROUPS = {
+  artifacts: { write: callable },
+  workflows: { call: callable, run: callable, schedule: callable },
+  auth: { idToken: callable, apiToken: callable },
+  computer: { openBrowser: callable, openDesktop: callable },
+} satisfies { [Group in keyof TestHostStubs]: Record<keyof NonNullable<TestHostStubs[Group]>, Rule> };
+
+function checkStubs(stubs: TestHostStubs): void {
+  checkOptions("installTestHost()", stubs, RULES);
+  for (const [group, rules] of Object.entries(GROUPS)) {
+    // A group may keep data for its stubs, which get it as `this`.
+    const stubbed = Object.entries(stubs[group as keyof typeof GROUPS] ?? {}).filter(([name, value]) => name in rules || typeof value === "function");
+    checkOptions(`installTestHost({ ${group} })`, Object.fromEntries(stubbed), rules);
+  }
+}
+
 function fromMap(secrets: Record<string, string>): Calls["secrets.get"] {
   return (name) => {
     const value = Object.hasOwn(secrets, name) ? secrets[name] : undefined;
@@ -80,7 +96,7 @@ function callsOf(stubs: TestHostStubs): Host["calls"] {
  * `step` runs its function, `phase` does nothing and `usage.get` gives zeros.
  */
 export function installTestHost(stubs: TestHostStubs = {}): TestHost {
-  checkOptions("installTestHost()", stubs, RULES);
+  checkStubs(stubs);
   const controller = new AbortController();
   const makeContext = (overrides?: Partial<Context>): Context =>
     freezeContext({

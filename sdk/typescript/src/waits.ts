@@ -6,7 +6,8 @@ import type * as t from "./types.js";
 function isSleepArg(arg: unknown): boolean {
   if (typeof arg === "string") return milliseconds(arg) !== undefined;
   if (!isObject(arg)) return Number.isFinite(arg);
-  const { until, durationMs } = arg;
+  const { until, durationMs, ...rest } = arg;
+  if (Object.keys(rest).length > 0) return false;
   if (until === undefined) return Number.isFinite(durationMs);
   return durationMs === undefined && (typeof until === "string" || until instanceof Date) && !Number.isNaN(new Date(until).getTime());
 }

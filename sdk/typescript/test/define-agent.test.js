@@ -88,7 +88,8 @@ test("build() lists all that is wrong", () => {
 test("a capability's model warns, and goes no further", (t) => {
   const warn = t.mock.method(console, "warn", noop);
   assert.deepEqual(base.use(capability({ id: "c", model: "m" })).manifest.capabilities, [{ id: "c", type: "agent" }]);
-  assert.match(warn.mock.calls[0].arguments[0], /"c" is deprecated/);
+  assert.deepEqual(base.use({ id: "d", model: "m" }).manifest.capabilities, [{ id: "d", type: "agent" }]);
+  assert.deepEqual(warn.mock.calls.map((call) => /"(.)" is deprecated/.exec(call.arguments[0])[1]), ["c", "d"]);
 });
 
 const { manifest } = Agent({ id: "a", tools: [aTool("t"), anAgent("sub")] }).before("turn", noop).use({ id: "c", skills: catalog });

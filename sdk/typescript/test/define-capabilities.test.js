@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { mcp, McpError, sandbox, SandboxError, ToolError } from "../dist/define/index.js";
+import { mcp, McpError, sandbox, SandboxError, skills, SkillsError, ToolError } from "../dist/define/index.js";
 import { thrown } from "./define-helpers.js";
 
 const local = { name: "s", type: "stdio", command: "x", args: ["-v"], env: { A: "1" }, cwd: "bin" };
@@ -44,4 +44,10 @@ test("sandbox() names the option that it refuses", () => {
       assert.ok(code === "sandbox.invalid-options" && message.includes(words), `${JSON.stringify(options)}: ${message}`);
     }
   }
+});
+
+test("the argument that names a capability takes only an id", () => {
+  assert.match(thrown(() => mcp({ s: local }, { excludeTools: [] }), McpError).message, /no option "excludeTools"/);
+  assert.match(thrown(() => sandbox({}, { idle: "1m" }), SandboxError).message, /no option "idle"/);
+  assert.match(thrown(() => skills("skills", "mine"), SkillsError).message, /must be an object/);
 });

@@ -69,6 +69,7 @@ function delegation(child: AgentTool, report: Report): ToolManifest[] {
 
 function describe(given: Capability, report: Report): CapabilityManifest {
   const { id, type = "agent", name, description, metadata, sandbox } = given;
+  if ("model" in given && given.model !== undefined) console.warn(`The model of the capability "${id}" is deprecated and has no effect: the org picks the model.`);
   const some = <T extends object>(collection: T | undefined): T | undefined => (Object.keys(collection ?? {}).length > 0 ? collection : undefined);
   const own = (given.tools ?? []).filter((t) => !(isTool(t) && isSupplied(given, t.name)));
   const tools = own.flatMap((t) => {

@@ -30,7 +30,5 @@ export function capability(options: Capability & { model?: unknown }): Capabilit
   // A bad id is left for build(), which lists it with all else.
   const diagnostics = checkCapability(options).filter((d) => d.code !== "middleware.invalid-id");
   if (diagnostics.length > 0) throw new AgentBuildError(diagnostics, "the capability");
-  const { model, ...rest } = options;
-  if (model !== undefined) console.warn(`The model of the capability "${options.id}" is deprecated and has no effect: the org picks the model.`);
-  return Object.freeze(rest);
+  return Object.freeze({ ...options });
 }

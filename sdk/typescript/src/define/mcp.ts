@@ -1,7 +1,7 @@
 import { McpError } from "./errors.js";
 import type { McpServer } from "./manifest.js";
 import type { Capability } from "./types.js";
-import { frozen, isObject, isText, unknownKeys } from "./values.js";
+import { frozen, isObject, isText, namingProblem, unknownKeys } from "./values.js";
 
 const strings = (value: unknown): boolean => Object.values(value ?? {}).every((part) => typeof part === "string");
 
@@ -23,6 +23,8 @@ export function serverProblem(server: unknown): string | undefined {
 
 /** A capability with the tools of MCP servers, each named `<server>__<tool>`. */
 export function mcp(servers: Record<string, McpServer>, options?: { id?: string }): Capability {
+  const misnamed = namingProblem("mcp()", options);
+  if (misnamed) throw new McpError("mcp.invalid-options", misnamed);
   const entries = Object.entries(isObject(servers) ? servers : {});
   if (entries.length === 0) throw new McpError("mcp.empty", "mcp() needs an object with at least one server");
   for (const [key, server] of entries) {

@@ -1,11 +1,10 @@
+import type { Rule } from "../check.js";
 import { SANDBOX_TOOLS } from "./build.js";
 import { SandboxError, ToolError } from "./errors.js";
 import type { SandboxOptions } from "./manifest.js";
 import { tool } from "./tool.js";
 import type { Capability } from "./types.js";
-import { frozen, isObject } from "./values.js";
-
-type Rule = [expected: string, holds: (value: unknown) => boolean];
+import { frozen, isObject, namingProblem } from "./values.js";
 
 const like = (pattern: RegExp) => (value: unknown) => typeof value === "string" && pattern.test(value);
 const isHost = like(/^(\*\.)?([a-z\d]([a-z\d-]*[a-z\d])?\.)+[a-z]([a-z\d-]*[a-z\d])?$/i);
@@ -34,6 +33,8 @@ function check(options: unknown, prefix: string): void {
 /** A capability with the tools bash, read, write, edit, grep and glob. */
 export function sandbox(options: SandboxOptions = {}, naming?: { id?: string }): Capability {
   check(options, "");
+  const misnamed = namingProblem("sandbox()", naming);
+  if (misnamed) throw new SandboxError("sandbox.invalid-options", misnamed);
   const tools = SANDBOX_TOOLS.map((name) =>
     tool({
       name,

@@ -3,6 +3,7 @@ import { basename, join, resolve } from "node:path";
 import { SkillsError, type Diagnostic } from "./errors.js";
 import { badLink, directory, entries, packagePath, readText, ship, thePackage, warn, within } from "./files.js";
 import type { Capability } from "./types.js";
+import { namingProblem } from "./values.js";
 
 type Catalog = NonNullable<Capability["skills"]>;
 
@@ -50,6 +51,8 @@ export function readSkills(dir: string, diagnostics: Diagnostic[]): Catalog {
 
 /** A capability with the skills in a directory of the package, each at `<name>/SKILL.md`. */
 export function skills(dir: string, options?: { id?: string }): Capability & { diagnostics: readonly Diagnostic[] } {
+  const misnamed = namingProblem("skills()", options);
+  if (misnamed) throw new SkillsError("skills.invalid-options", misnamed);
   const { root, workspace } = thePackage();
   const [path, exists] = [resolve(root, dir), directory(dir) !== undefined];
   // A directory with no good skill ships no file, so a run does not find it.

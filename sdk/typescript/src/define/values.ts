@@ -1,6 +1,8 @@
 // Small checks of what authors pass, who may not be using TypeScript.
 
-export { isObject } from "../check.js";
+import { isObject } from "../check.js";
+
+export { isObject };
 
 /** Whether `value` is a string that is not blank. */
 export function isText(value: unknown): value is string {
@@ -11,6 +13,13 @@ export function isText(value: unknown): value is string {
 export function unknownKeys(object: object, known: string): string[] {
   const names = known.split(" ");
   return Object.entries(object).flatMap(([key, value]) => (value === undefined || names.includes(key) ? [] : [key]));
+}
+
+/** What is wrong with the `{ id }` that names a built-in capability, if anything. */
+export function namingProblem(owner: string, naming: unknown): string | undefined {
+  const given = naming ?? {};
+  if (!isObject(given)) return `the second argument of ${owner} must be an object, { id }`;
+  return unknownKeys(given, "id").map((key) => `the second argument of ${owner} has no option "${key}"; it takes only id`)[0];
 }
 
 /** The names that occur more than once. */
