@@ -36,8 +36,10 @@ func readDocument(fsys fs.FS, file string) (document, error) {
 }
 
 var (
-	opening = regexp.MustCompile(`\A\s*---[ \t]*(?:\n|\z)`)
+	opening = regexp.MustCompile(`\A[\s\x{FEFF}]*---[ \t]*(?:\n|\z)`)
 	closing = regexp.MustCompile(`(?m)^(?:---|\.\.\.)[ \t]*$`)
+	// Front matter under a comment or a code fence, or whose dashes an editor has changed.
+	astray = regexp.MustCompile(`(?i)\A(?:\s|<!--(?s:.*?)-->|\x60{3}\w*)*\p{Pd}+[ \t]*\n\s*(?:name|description)[ \t]*:`)
 )
 
 func parse(text string) (document, error) {
@@ -49,7 +51,7 @@ func parse(text string) (document, error) {
 		rest := text[len(start):]
 		end := closing.FindStringIndex(rest)
 		if end == nil {
-			return document{}, errors.New(`the front matter is not closed; end it with a line of "---"`)
+			return document{}, errors.New(`the front matter is not closed; end it with a line of "---" that is not indented`)
 		}
 		if end[0] > maxFrontMatterBytes {
 			return document{}, fmt.Errorf("the front matter is over %d KiB; move text into the body", maxFrontMatterBytes>>10)
@@ -61,6 +63,8 @@ func parse(text string) (document, error) {
 			return document{}, err
 		}
 		doc = document{oneLine(name), oneLine(description), rest[end[1]:]}
+	} else if astray.MatchString(text) {
+		return document{}, errors.New(`the front matter would be read as prose; make the first line "---", with three plain hyphens, and remove what is above it`)
 	}
 	if len(doc.name) > maxNameBytes {
 		return document{}, fmt.Errorf("the name is over %d bytes; shorten it", maxNameBytes)

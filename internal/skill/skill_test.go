@@ -59,7 +59,7 @@ func TestFrontMatterAsEditorsSaveIt(t *testing.T) {
 		text := "---\n" + c[0] + "\n---\n\n" + body
 		crlf := strings.ReplaceAll(text, "\n", "\r\n")
 		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
-		for _, saved := range []string{text, crlf, utf16, "\uFEFF" + text, "\n" + strings.Replace(text, "---\n", "--- \t\n", 2)} {
+		for _, saved := range []string{text, crlf, utf16, "\uFEFF" + text, "\uFEFF\uFEFF" + text, "\n" + strings.Replace(text, "---\n", "--- \t\n", 2)} {
 			fsys := files("skills/tide/SKILL.md", saved)
 			s, err := skill.Load(fsys, "tide")
 			gotBody, _, _ := s.Body(fsys)
@@ -68,6 +68,16 @@ func TestFrontMatterAsEditorsSaveIt(t *testing.T) {
 				break
 			}
 		}
+	}
+}
+
+func TestFrontMatterOutOfPlaceIsNotTakenForProse(t *testing.T) {
+	for _, top := range []string{"—", "----", "<!-- A\nlicence -->\n---", "```markdown\n---"} {
+		_, err := skill.Load(files("skills/a/SKILL.md", top+"\nname: a\ndescription: Tides.\n---\nBody"), "a")
+		refused(t, err, `make the first line "---"`)
+	}
+	if s, err := skill.Load(files("skills/a/SKILL.md", "Write this:\n```\n---\nname: b\n---\n```"), "a"); s.Description != "Write this:" {
+		t.Errorf("a skill that quotes front matter gave %q, %v", s, err)
 	}
 }
 

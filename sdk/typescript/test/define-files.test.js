@@ -45,6 +45,7 @@ test("front matter is read however it is written and saved", (t) => {
     [String.raw`"Say \"h\u00e9\"\nin C:\\Temp"`, String.raw`Say "hé" in C:\Temp`],
     [String.raw`"A stray \T"`, "A stray T"],
     [">-\n  One\n\n  two\nlicense: MIT", "One two"],
+    ["Wrapped by\nan editor: twice\nover\nlicense: MIT", "Wrapped by an editor: twice over"],
     ["One\n  two\nmetadata:\n  name: other", "One two"],
   ]) {
     for (const save of SAVED) {
@@ -62,6 +63,7 @@ test("a bad skill is skipped, with the reason", (t) => {
     ["a/SKILL.md", `Title\n${skill("a")}`, /no front matter/],
     ["a/SKILL.md", "---\nname: a\n", /no front matter/],
     ["a/SKILL.md", skill("a", "One.\ndescription: Two."), /twice/],
+    ["a/SKILL.md", Buffer.from(skill("a", "Marée"), "latin1"), /UTF-8/],
     ["a/SKILL.md", skill("b"), /not its folder's name/],
     ...["A", "a--b", long].map((name) => [`${name}/SKILL.md`, skill(name), /needs a name/]),
     ...["", "x".repeat(1025)].map((description) => ["a/SKILL.md", skill("a", description), /needs a description/]),

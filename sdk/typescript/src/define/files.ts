@@ -68,9 +68,9 @@ export function warn(diagnostics: readonly Diagnostic[]): void {
   thePackage().building?.warnings.push(...diagnostics.map((d) => `${d.message}, so it is skipped (${d.code})`));
 }
 
-/** A file's text, as an editor may have saved it. */
+/** A file's text, as an editor may have saved it. Throws if it is neither UTF-8, nor UTF-16 with a mark. */
 export function readText(path: string): string {
   const bytes = readFileSync(path);
   const encoding = { ff: "utf-16le", fe: "utf-16be" }[bytes.toString("hex", 0, 1)];
-  return new TextDecoder(encoding).decode(bytes).replace(/\r\n?/g, "\n");
+  return new TextDecoder(encoding, { fatal: true }).decode(bytes).replace(/\r\n?/g, "\n");
 }

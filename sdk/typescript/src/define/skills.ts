@@ -7,9 +7,9 @@ import { namingProblem } from "./values.js";
 
 type Catalog = NonNullable<Capability["skills"]>;
 
-/** One field of YAML front matter, as its author meant it: a plain one may hold a colon, or "#12". */
+/** One field of YAML front matter, as its author meant it: a plain one may hold a colon or "#12", and wrap with no indent. */
 function field(front: string, name: string): string {
-  const [, first = "", more = ""] = new RegExp(`^["']?${name}["']?[ \\t]*:[ \\t]*(.*)((?:\\n(?:[ \\t].*)?$)*)`, "im").exec(front) ?? [];
+  const [, first = "", more = ""] = new RegExp(`^["']?${name}["']?[ \\t]*:[ \\t]*(.*)((?:\\n(?!#|[^\\s:]+[ \\t]*:).*)*)`, "im").exec(front) ?? [];
   const oneLine = (text: string): string => text.replace(/\s+/g, " ").trim();
   if (/^[|>][+\-\d]*[ \t]*(#.*)?$/.test(first)) return oneLine(more);
   const text = oneLine(first + more);
@@ -22,8 +22,14 @@ function field(front: string, name: string): string {
 function readSkill(folder: string): Catalog[string] | string {
   const file = entries(folder).find((name) => name.toUpperCase() === "SKILL.MD");
   if (!file || !within(folder, join(folder, file)) || !statSync(join(folder, file)).isFile()) return "has no SKILL.md of its own";
-  const [, front] = /^\s*---[ \t]*\n([^]*?)^(?:---|\.\.\.)[ \t]*$/m.exec(readText(join(folder, file)).replace(/^(?!\s*---)[^]*/, "")) ?? [];
-  if (front === undefined) return "has a SKILL.md with no front matter";
+  let text: string;
+  try {
+    text = readText(join(folder, file));
+  } catch (error) {
+    return `has a SKILL.md that cannot be read as UTF-8 (${(error as Error).message})`;
+  }
+  const [, front] = /^\s*---[ \t]*\n([^]*?)^(?:---|\.\.\.)[ \t]*$/m.exec(text.replace(/^(?!\s*---)[^]*/, "")) ?? [];
+  if (front === undefined) return "has a SKILL.md with no front matter between two lines of --- at its top";
   // The worker would refuse to load it.
   if (/^(name|description)[ \t]*:[^]*^\1[ \t]*:/m.test(front)) return "sets its name or description twice";
   const [name, description] = [field(front, "name"), field(front, "description")];
