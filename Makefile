@@ -5,7 +5,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: build release demo tools generate lint manifests test test-live bench chaos mesh
+.PHONY: build release demo tools generate lint manifests test test-live fuzz bench chaos mesh
 
 SERVERS := postgres redis-server vault weed docker-compose bwrap
 SDK := sdk/typescript
@@ -15,6 +15,7 @@ VALIDATE := .tools/proto/buf/validate/validate.proto
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty)
 DIST ?= dist
+FUZZTIME ?= 20s
 SEED ?= 1
 RUNS ?= 1000
 
@@ -65,6 +66,10 @@ $(LIVE_MODEL): tools/live/fetch_model.py tools/live/requirements.txt
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement tools/live/requirements.txt
 	$(@D)/bin/python tools/live/fetch_model.py $@
+
+# ONLY is a pattern of packages and targets.
+fuzz:
+	@tools/fuzz.sh '$(FUZZTIME)' '$(ONLY)'
 
 # ONLY names one benchmark, or the beginning of several.
 bench: build
