@@ -102,6 +102,8 @@ func (f Form) Check(answer *runnerv1.AnswerGateRequest) (string, error) {
 	var result any
 	var err error
 	switch value := answer.GetValue(); {
+	case f.Kind == Text && answer.IsOther != nil, f.Kind == Multiselect && answer.GetIsOther():
+		err = f.refuse("isOther is for a choice, and this is a %s question", f.Kind)
 	case f.Kind == Multiselect:
 		result, err = f.checkMany(answer)
 	case f.Kind == Choice && answer.Value == nil && len(answer.GetValues()) == 0 && !blank(answer.GetOther()):

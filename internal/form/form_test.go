@@ -23,6 +23,8 @@ func TestAnswers(t *testing.T) {
 		{choice + `}`, `{"value":"maybe"}`, `{"value":"maybe","isOther":true}`},
 		{choice + `}`, `{"value":"maybe","isOther":false}`, "not an option"},
 		{choice + `,"allowOther":false}`, `{"value":"maybe"}`, "not an option"},
+		{`{"kind":"text"}`, `{"value":"a","isOther":false}`, "isOther is for a choice"},
+		{many + `}`, `{"values":["a"],"isOther":true}`, "isOther is for a choice"},
 		{many + `}`, `{}`, `{"values":[]}`},
 		{many + `}`, `{"values":["b","A","b","z"]}`, `{"values":["b","a"],"other":"z"}`},
 		{many + `}`, `{"values":["y"],"other":"z"}`, "only one value"},

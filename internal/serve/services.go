@@ -10,6 +10,7 @@ import (
 	"github.com/trestle-run/trestle/internal/bus"
 	"github.com/trestle-run/trestle/internal/lease"
 	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/settings"
 	"github.com/trestle-run/trestle/services/agentloop"
 	"github.com/trestle-run/trestle/services/artifact"
 	"github.com/trestle-run/trestle/services/auth"
@@ -147,7 +148,7 @@ func serveAuth(f *pflag.FlagSet) Part {
 	vault.Flags(f)
 	var config auth.Config
 	config.Flags(f)
-	f.StringVar(&config.PublicURL, "public-url", "", "the gateway's URL, which is the issuer of ID tokens")
+	settings.URLVar(f, &config.PublicURL, "public-url", "the gateway's URL, which is the issuer of ID tokens")
 	openDB := m.postgres(f)
 	return m.serve(func(ctx context.Context) (server, error) {
 		db, err := openDB()

@@ -6,7 +6,6 @@ package auth
 import (
 	"context"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -77,7 +76,7 @@ func New(ctx context.Context, c Config, db *database.DB, secrets SecretStore, ru
 		return nil, err
 	}
 	server.Attempts = runnerv1.NewAttemptServiceClient(runner)
-	server.Issuer = &issuer.Issuer{URL: strings.TrimRight(c.PublicURL, "/"), KeyLife: c.KeyLife, DB: db, Signer: secrets, Now: time.Now}
+	server.Issuer = &issuer.Issuer{URL: c.PublicURL, KeyLife: c.KeyLife, DB: db, Signer: secrets, Now: time.Now}
 	return &Service{api: server, runner: runner}, nil
 }
 

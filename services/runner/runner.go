@@ -48,7 +48,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.DurationVar(&c.Lease, "lease", 10*time.Second, "how long a silent worker keeps a run")
 	f.DurationVar(&c.Poll, "poll-interval", 2*time.Second, "how often a waiting call looks at the database if nothing wakes it")
 	f.Int64Var(&c.MaxQueuedRuns, "max-queued-runs", 1_000_000, "most runs that one org may have queued")
-	f.StringVar(&c.PublicURL, "public-url", "", "the gateway's URL as programs should call it")
+	settings.URLVar(f, &c.PublicURL, "public-url", "the gateway's URL as programs should call it")
 	c.Triggers.Flags(f)
 }
 

@@ -25,6 +25,11 @@ const (
 	maxWarm     = 1000
 )
 
+var (
+	defaultSlots    = max(16, 4*runtime.GOMAXPROCS(0))
+	defaultStateDir = filepath.Join(xdg.StateHome, "trestle", "workspaces")
+)
+
 // Config is a worker's settings. Flags gives every field that has a flag its
 // default.
 type Config struct {
@@ -95,7 +100,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.StringVar(&c.Pool, "pool", "", "self-hosted pool to serve; empty takes the runs that name no pool")
 	f.StringSliceVar(&c.Labels, "labels", nil, "labels of this worker; it takes a run only if it has all of the run's")
 	f.StringVar(&c.Image, "image", "", "container image that this worker runs in, for runs that name one")
-	f.IntVar(&c.Slots, "slots", max(16, 4*runtime.GOMAXPROCS(0)), "how many runs to execute at once")
+	f.IntVar(&c.Slots, "slots", defaultSlots, "how many runs to execute at once")
 	f.IntVar(&c.MaxWaiting, "max-waiting", 500, "with this many runs waiting in their processes, take only child runs")
 	f.DurationVar(&c.LongSleep, "long-sleep", 30*time.Second, "from this length a sleep saves the workspace and gives up its slot")
 	f.DurationVar(&c.Flows.ParkAfter, "park-after", 30*time.Second, "how long a declarative workflow that only waits keeps its process")
@@ -117,7 +122,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.Var(&c.MaxProcessMemory, "max-process-memory", "most memory of each of a run's processes (0: no limit)")
 	f.Var(&c.MaxFileSize, "max-file-size", "largest file that a run's processes may write (0: 64GiB)")
 	f.StringVar(&c.WorkDir, "work-dir", "", "directory for runs' files and cached packages (default: in the temporary directory)")
-	f.StringVar(&c.StateDir, "state-dir", filepath.Join(xdg.StateHome, "trestle", "workspaces"), "directory in which a self-hosted worker keeps workspaces")
+	f.StringVar(&c.StateDir, "state-dir", defaultStateDir, "directory in which a self-hosted worker keeps workspaces")
 	c.WorkspaceCache = 2 << 30
 	f.Var(&c.WorkspaceCache, "workspace-cache", "most bytes of saved workspaces to keep ready for their next runs")
 	c.MinFreeDisk = 64 << 20
@@ -133,6 +138,11 @@ func (c Config) settled() (Config, error) {
 	switch {
 	case c.Slots < 1 || c.Slots > maxSlots:
 		return c, fault.New(fault.Validation, "--slots is %d, and must be from 1 to %d", c.Slots, maxSlots)
+	case c.Once && c.Slots != 1 && c.Slots != defaultSlots:
+		return c, fault.New(fault.Validation, "--slots has no meaning with --once, which takes one run").WithHint("remove one of them")
+	case c.Pool == "" && !c.SelfHosted && c.StateDir != defaultStateDir:
+		return c, fault.New(fault.Validation, "--state-dir has no meaning without a pool, as the artifact service then keeps the workspaces").
+			WithHint("remove it, or add --pool or --self-hosted")
 	case c.MaxWaiting < 1 || c.LongSleep < 0:
 		return c, fault.New(fault.Validation, "--max-waiting must be at least 1, and --long-sleep cannot be negative")
 	case min(c.Flows.Concurrency, c.Flows.MapItems, c.Flows.LoopIterations) < 1 || c.Flows.Concurrency > 1000 || c.Flows.ParkAfter < 0:

@@ -126,7 +126,7 @@ func (p *Publisher) store(ctx context.Context, f File, body *Spool) (*artifactv1
 	p.Emit(&runnerv1.Event{Kind: &runnerv1.Event_ArtifactWritten{ArtifactWritten: &runnerv1.ArtifactWritten{
 		Id: a.GetId(), Name: a.GetName(), ContentType: a.GetContentType(), Size: a.GetSize(),
 	}}})
-	return a, strings.TrimRight(p.PublicURL, "/") + stored.GetLink().GetPath(), stored.GetLink().GetExpireTime().AsTime(), nil
+	return a, p.PublicURL + stored.GetLink().GetPath(), stored.GetLink().GetExpireTime().AsTime(), nil
 }
 
 // Read returns the run's newest artifact of a name, and at most limit of its
