@@ -30,3 +30,14 @@ func RepeatOn(ctx context.Context, log *slog.Logger, name string, wake <-chan st
 		}
 	}
 }
+
+// Pause reports whether d passed before ctx ended.
+func Pause(ctx context.Context, d time.Duration) bool {
+	if d > 0 {
+		select {
+		case <-ctx.Done():
+		case <-time.After(d):
+		}
+	}
+	return ctx.Err() == nil
+}

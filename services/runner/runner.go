@@ -100,10 +100,10 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 			return c.Retention.Sweep(ctx, rows, b.Artifact, time.Now())
 		})
 	})
-	chores.Go(func() { repeat(ctx, b.Log, "watching leases", leases.Interval(), leases.Tick) })
-	chores.Go(func() { repeat(ctx, b.Log, "counting queued runs", max(c.Poll, time.Second), queues.count) })
+	chores.Go(func() { repeatLater(ctx, b.Log, "watching leases", leases.Interval(), leases.Tick) })
+	chores.Go(func() { repeatLater(ctx, b.Log, "counting queued runs", max(c.Poll, time.Second), queues.count) })
 	chores.Go(func() {
-		repeat(ctx, b.Log, "forgetting workers", time.Minute, func(ctx context.Context) error { return rows.ForgetIdleWorkers(ctx, time.Now()) })
+		repeatLater(ctx, b.Log, "forgetting workers", time.Minute, func(ctx context.Context) error { return rows.ForgetIdleWorkers(ctx, time.Now()) })
 	})
 	server := &api.Server{
 		Store: rows, Bus: b.Bus, Auth: b.Auth, Artifact: b.Artifact, Room: queues.room, Now: time.Now, Log: b.Log,
@@ -129,19 +129,10 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 	}, nil
 }
 
-// repeat logs only the first of a chore's failures in a row.
-func repeat(ctx context.Context, log *slog.Logger, name string, every time.Duration, chore func(context.Context) error) {
-	for failing := false; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(every):
-		}
-		err := chore(ctx)
-		if err != nil && !failing && ctx.Err() == nil {
-			log.Warn(name+" failed, and will be tried again", "error", err)
-		}
-		failing = err != nil
+// repeatLater is chore.Repeat for work that a starting process can do without.
+func repeatLater(ctx context.Context, log *slog.Logger, name string, every time.Duration, do func(context.Context) error) {
+	if chore.Pause(ctx, every) {
+		chore.Repeat(ctx, log, name, every, do)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/chore"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
 	"github.com/trestle-run/trestle/internal/telemetry"
@@ -74,7 +75,7 @@ func refused(err error) bool {
 // announce keeps the worker online until ctx ends, and then says that it is leaving.
 func (w *Worker) announce(ctx context.Context) error {
 	online, failing := false, false
-	for wait := time.Duration(0); pause(ctx, wait); {
+	for wait := time.Duration(0); chore.Pause(ctx, wait); {
 		response, err := w.runner.Announce(ctx, &runnerv1.AnnounceRequest{Worker: w.info})
 		switch {
 		case refused(err):
@@ -120,7 +121,7 @@ func (w *Worker) claim(ctx context.Context, runID string, start func(*runnerv1.A
 
 // next waits for an assignment. It returns none once ctx has ended.
 func (w *Worker) next(ctx context.Context, runID string) (*runnerv1.Assignment, error) {
-	for wait := time.Duration(0); pause(ctx, wait) && w.awaitDiskRoom(ctx); {
+	for wait := time.Duration(0); chore.Pause(ctx, wait) && w.awaitDiskRoom(ctx); {
 		asked := time.Now()
 		poll, cancel := context.WithTimeout(ctx, claimTimeout)
 		_, waiting := w.slots.Count()
@@ -139,15 +140,4 @@ func (w *Worker) next(ctx context.Context, runID string) (*runnerv1.Assignment, 
 		}
 	}
 	return nil, nil
-}
-
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(d):
-		}
-	}
-	return ctx.Err() == nil
 }

@@ -3,6 +3,8 @@ package worker
 import (
 	"context"
 	"syscall"
+
+	"github.com/trestle-run/trestle/internal/chore"
 )
 
 // minFreeFiles is well over what an attempt creates before its program starts.
@@ -35,7 +37,7 @@ func (w *Worker) awaitDiskRoom(ctx context.Context) bool {
 	}
 	w.config.Log.Warn("the disk is nearly full, so this worker takes no runs; free some space, move --work-dir or lower --min-free-disk",
 		"dir", w.dir.Path, "min_free_disk", w.config.MinFreeDisk.String(), "min_free_files", minFreeFiles)
-	for pause(ctx, retryPause) {
+	for chore.Pause(ctx, retryPause) {
 		if w.makeDiskRoom() {
 			w.config.Log.Info("the disk has room again")
 			return true

@@ -108,7 +108,7 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 			Gates:          runnerv1.NewGateServiceClient(conns.Runner),
 			Children:       runnerv1.NewChildServiceClient(conns.Runner),
 			Agentloop:      agentloopv1.NewAgentServiceClient(conns.Agentloop),
-			Artifact:       artifactv1.NewPackageServiceClient(conns.Artifact),
+			Archives:       artifactv1.NewPackageServiceClient(conns.Artifact),
 			Artifacts:      artifactv1.NewArtifactServiceClient(conns.Artifact),
 			Environments:   authv1.NewEnvironmentServiceClient(conns.Auth),
 			Pool:           node.NewPool(box, installed, dir.Path, config.WarmProcesses),

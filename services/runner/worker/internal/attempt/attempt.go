@@ -55,7 +55,7 @@ type Executor struct {
 	Gates        runnerv1.GateServiceClient
 	Children     runnerv1.ChildServiceClient
 	Agentloop    agentloopv1.AgentServiceClient
-	Artifact     artifactv1.PackageServiceClient
+	Archives     artifactv1.PackageServiceClient
 	Artifacts    artifactv1.ArtifactServiceClient
 	Environments authv1.EnvironmentServiceClient
 	Pool         *node.Pool

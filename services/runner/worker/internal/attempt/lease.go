@@ -5,6 +5,7 @@ import (
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/chore"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
 )
@@ -32,7 +33,7 @@ func (a *attempt) heed(err error) error {
 
 func (a *attempt) renewLease(ctx context.Context) {
 	every := max(a.assignment.GetLease().AsDuration()/4, 10*time.Millisecond)
-	for pause(ctx, every) {
+	for chore.Pause(ctx, every) {
 		err := rpc.Retry(ctx, func() error {
 			// A replica that hangs must leave time to ask another.
 			ctx, cancel := context.WithTimeout(ctx, max(every, time.Second))
@@ -49,7 +50,7 @@ func (a *attempt) renewLease(ctx context.Context) {
 }
 
 func (a *attempt) awaitCancel(ctx context.Context) {
-	for wait := firstPoll; pause(ctx, wait); {
+	for wait := firstPoll; chore.Pause(ctx, wait); {
 		poll, cancel := context.WithTimeout(ctx, pollTimeout)
 		response, err := a.Attempts.AwaitCancel(poll, &runnerv1.AwaitCancelRequest{})
 		cancel()
@@ -60,20 +61,10 @@ func (a *attempt) awaitCancel(ctx context.Context) {
 		}
 		if response.GetCancelled() {
 			a.cancel(errCancelled)
-			if pause(ctx, a.CancelGrace) {
+			if chore.Pause(ctx, a.CancelGrace) {
 				a.kill(errCancelled)
 			}
 			return
 		}
-	}
-}
-
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

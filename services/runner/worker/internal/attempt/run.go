@@ -137,7 +137,7 @@ func (a *attempt) takeProcess(ctx context.Context, d *descriptor.Descriptor, env
 func (a *attempt) placePackage(ctx context.Context) error {
 	key := packages.Key{Org: a.assignment.GetOrgId(), Digest: a.assignment.GetPackageDigest()}
 	download := func(ctx context.Context) (io.Reader, error) {
-		stream, err := a.Artifact.DownloadPackage(ctx, &artifactv1.DownloadPackageRequest{Digest: key.Digest})
+		stream, err := a.Archives.DownloadPackage(ctx, &artifactv1.DownloadPackageRequest{Digest: key.Digest})
 		if err != nil {
 			return nil, err
 		}
