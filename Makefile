@@ -5,13 +5,14 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: build release demo tools generate lint manifests test test-live fuzz bench chaos mesh
+.PHONY: build release demo tools generate baseline lint manifests test test-live fuzz bench chaos mesh
 
 SERVERS := postgres redis-server vault weed docker-compose bwrap
 SDK := sdk/typescript
 DEMO := examples/fix-the-tests
 LIVE_MODEL := .tools/live/model.gguf
 VALIDATE := .tools/proto/buf/validate/validate.proto
+BASELINE := proto/baseline.binpb.gz
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty)
 DIST ?= dist
@@ -39,9 +40,15 @@ generate: $(VALIDATE)
 	buf format -w proto
 	buf generate
 
+# A file and not a tag, as a checkout may have no history. Renew it at a release.
+baseline: $(VALIDATE)
+	@tools/install.sh buf
+	buf build proto --exclude-source-info --output $(BASELINE)
+
 lint: $(VALIDATE) $(SDK)/node_modules/.package-lock.json
 	@tools/install.sh buf golangci-lint
 	buf lint
+	buf breaking proto --exclude-imports --against $(BASELINE) || { echo 'proto/ breaks released clients; see Compatibility in docs/api.md' >&2; exit 1; }
 	buf format --diff --exit-code proto
 	@fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; buf generate --output "$$fresh"; \
 	diff -ru gen "$$fresh/gen" || { echo 'gen/ is out of date; run `make generate`' >&2; exit 1; }
