@@ -16,7 +16,7 @@ const readerProgram = `import fs from "node:fs";
 import { agent } from "@trestle/sdk";
 export default (files) => {
 	for (let i = 0; i < files; i++) fs.writeFileSync("file-" + i, ("a line of file " + i + "\n").repeat(10));
-	return agent("hi");
+	return agent("hi", { maxIterations: files + 10 });
 };`
 
 // reader is a model that answers at once: it reads some files, one a step, and ends.
