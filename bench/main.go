@@ -92,4 +92,3 @@ func run(binary, only string) error {
 	}
 	return errors.Join(failures...)
 }
-

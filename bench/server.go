@@ -144,4 +144,3 @@ func (s *server) runs(status runnerv1.RunStatus) ([]*runnerv1.Run, error) {
 	resp, err := runnerv1.NewRunServiceClient(s.conn).ListRuns(rpc.WithToken(s.ctx, s.Token), &runnerv1.ListRunsRequest{Status: status, PageSize: 1000})
 	return resp.GetRuns(), err
 }
-

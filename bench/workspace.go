@@ -196,4 +196,3 @@ func workspaceMemory(b *bench) error {
 		return err
 	}, "--pool=unused")
 }
-

@@ -20,6 +20,7 @@ import (
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
 	"google.golang.org/protobuf/types/known/timestamppb"
+	"modernc.org/sqlite"
 
 	"github.com/trestle-run/trestle/internal/fault"
 )
@@ -42,13 +43,14 @@ func OpenSQLite(file string) (*DB, error) {
 		return nil, err
 	}
 	dsn := (&url.URL{Scheme: "file", OmitHost: true, Path: file}).String() + "?_pragma=busy_timeout(20000)&_pragma=foreign_keys(1)"
+	_, _ = sqlite.Fdatasync(true) // As durable as fsync, and quicker. macOS has none.
 	// FULL: an acknowledged write survives a power cut too.
-	write, err := sql.Open("sqlite", dsn+"&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate")
+	write, err := openPrepared(dsn + "&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate")
 	if err != nil {
 		return nil, err
 	}
 	write.SetMaxOpenConns(1) // Writers queue here, not in SQLite's sleeping busy handler.
-	read, err := sql.Open("sqlite", dsn+"&_pragma=query_only(1)")
+	read, err := openPrepared(dsn + "&_pragma=query_only(1)")
 	if err != nil {
 		return nil, errors.Join(err, write.Close())
 	}
@@ -124,6 +126,9 @@ func (db *DB) lock(ctx context.Context) (unlock func(), err error) {
 
 // Tx runs fn in a transaction, which commits if fn returns nil.
 func (db *DB) Tx(ctx context.Context, fn func(Querier) error) error {
+	if db.file == "" {
+		return pipelined(ctx, db.write, fn)
+	}
 	tx, err := db.write.BeginTx(ctx, nil)
 	if err != nil {
 		return classify(err)

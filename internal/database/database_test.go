@@ -1,14 +1,17 @@
 package database_test
 
 import (
+	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"math"
 	"path/filepath"
 	"reflect"
 	"slices"
 	"testing"
 	"testing/fstest"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -90,17 +93,85 @@ func testDatabase(t *testing.T, create func(*testing.T) opener) {
 	t.Parallel()
 	for name, test := range map[string]func(*testing.T, opener){
 		"replicas that start together migrate once": testMigrateTogether,
-		"versions":                              testVersions,
-		"values come back as they went in":      testValues,
-		"text that PostgreSQL cannot hold":      testBadText,
-		"a transaction is all or nothing":       testTransaction,
-		"constraints hold, and are not retried": testConstraints,
-		"locked rows lose no update":            testForUpdate,
-		"each row is claimed once":              testSkipLocked,
-		"pages give every row once, in order":   testPages,
+		"versions":                                    testVersions,
+		"values come back as they went in":            testValues,
+		"text that PostgreSQL cannot hold":            testBadText,
+		"a transaction is all or nothing":             testTransaction,
+		"posted statements keep their order":          testPosted,
+		"a transaction that is cut off holds no lock": testCutOff,
+		"statements can be nested, and many":          testStatements,
+		"constraints hold, and are not retried":       testConstraints,
+		"locked rows lose no update":                  testForUpdate,
+		"each row is claimed once":                    testSkipLocked,
+		"pages give every row once, in order":         testPages,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, create(t)) })
 	}
+}
+
+func testPosted(t *testing.T, open opener) {
+	db, ctx := migrated(t, open()), t.Context()
+	const insert = "INSERT INTO items (id) VALUES ($1)"
+	must(t, db.Tx(ctx, func(tx database.Querier) error {
+		must(t, tx.Post(ctx, insert, "a"))
+		must(t, tx.Row(ctx, "SELECT id FROM items")(new(string)))
+		return tx.Post(ctx, insert, "b")
+	}))
+	for _, bad := range []string{"a", "\x00"} {
+		if db.Tx(ctx, func(tx database.Querier) error {
+			return errors.Join(tx.Post(ctx, insert, "c"), tx.Post(ctx, insert, bad))
+		}) == nil {
+			t.Errorf("%q was accepted", bad)
+		}
+	}
+	wantIDs(t, db, "a", "b")
+}
+
+func testCutOff(t *testing.T, open opener) {
+	db := migrated(t, open(), "a")
+	ctx, cancel := context.WithCancel(t.Context())
+	if db.Tx(ctx, func(tx database.Querier) error {
+		_, err := tx.Exec(ctx, "DELETE FROM items")
+		cancel()
+		return err
+	}) == nil {
+		t.Error("it committed")
+	}
+	// Sooner than the server would end an idle transaction.
+	ctx, cancel = context.WithTimeout(t.Context(), 4*time.Second)
+	defer cancel()
+	if n, err := open().Write(ctx, "UPDATE items SET n = 1"); n != 1 || err != nil {
+		t.Errorf("changed %d rows: %v", n, err)
+	}
+}
+
+func testStatements(t *testing.T, open opener) {
+	db, ctx := migrated(t, open(), "a", "b"), t.Context()
+	const query = "SELECT id FROM items ORDER BY id"
+	tx := db.Querier
+	read := func() error {
+		ids, err := database.List(ctx, tx, func(scan database.Scan) (string, error) {
+			for i := range 150 { // More than are kept, so the open one is dropped.
+				inner := []string{query, fmt.Sprintf("SELECT 'a' WHERE %d > 0", i)}[min(i, 1)]
+				if id, err := database.Column[string](tx.Row(ctx, inner)); id != "a" {
+					return "", fmt.Errorf("got %q: %w", id, err)
+				}
+			}
+			return database.Column[string](scan)
+		}, query)
+		if !slices.Equal(ids, []string{"a", "b"}) {
+			t.Errorf("ids = %q", ids)
+		}
+		return err
+	}
+	if db.ForUpdate() != "" { // A PostgreSQL connection has one query open at a time.
+		must(t, read())
+		return
+	}
+	must(t, db.Tx(ctx, func(q database.Querier) error {
+		tx = q
+		return errors.Join(read(), read())
+	}))
 }
 
 func testMigrateTogether(t *testing.T, open opener) {

@@ -50,6 +50,13 @@ func Shed(transcript []*agentloopv1.Message) {
 	}
 }
 
+// InResults reports whether new messages give Shed anything to do.
+func InResults(messages []*agentloopv1.Message) bool {
+	return slices.ContainsFunc(messages, func(m *agentloopv1.Message) bool {
+		return slices.ContainsFunc(m.GetBlocks(), func(b *agentloopv1.Block) bool { return len(b.GetToolResult().GetMedia()) > 0 })
+	})
+}
+
 // WasShed reports whether Shed has emptied the result's files.
 func WasShed(result *agentloopv1.ToolResult) bool {
 	files := result.GetMedia()

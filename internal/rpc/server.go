@@ -22,6 +22,10 @@ import (
 	"github.com/trestle-run/trestle/internal/fault"
 )
 
+// streamWorkers keep their grown stacks between calls. A call that finds them
+// all busy gets a goroutine of its own.
+const streamWorkers = 16
+
 // Admit decides whether a call may be served, and returns its context.
 type Admit func(ctx context.Context, m Method) (context.Context, error)
 
@@ -41,6 +45,7 @@ func NewServer(admit Admit, log *slog.Logger, options ...grpc.ServerOption) *Ser
 	s := &Server{health: health.NewServer(), admit: admit, log: log, draining: make(chan struct{})}
 	s.drain = sync.OnceFunc(func() { close(s.draining) })
 	s.Server = grpc.NewServer(append(options,
+		grpc.NumStreamWorkers(streamWorkers),
 		grpc.MaxRecvMsgSize(MaxMessageBytes),
 		grpc.StatsHandler(codesOnly{otelgrpc.NewServerHandler(otelgrpc.WithFilter(notHealthCheck))}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),

@@ -27,6 +27,9 @@ type past struct {
 	transcript []*agentloopv1.Message
 	// before holds the standing before each message.
 	before []standing
+	// size covers the first so many messages, so that a step counts only its own.
+	size    window.Size
+	counted int
 	// fixed estimates the spec's tokens, and scale corrects estimates by the provider's last count.
 	fixed, scale float64
 }
@@ -42,6 +45,16 @@ func (p *past) remember(m *agentloopv1.Message, before standing) {
 	if message.FromModel(m) || p.scale == 0 {
 		p.scale = max(1, float64(m.GetTokenScale()))
 	}
+}
+
+// nextEstimate is estimate for the whole transcript.
+func (p *past) nextEstimate() float64 {
+	if media.InResults(p.transcript[p.counted:]) {
+		media.Shed(p.transcript)
+		p.size, p.counted = window.Size{}, 0
+	}
+	p.size, p.counted = p.size.Plus(p.transcript[p.counted:]...), len(p.transcript)
+	return p.fixed + p.size.Tokens()
 }
 
 // estimate returns the tokens of a request, before scaling.

@@ -93,7 +93,7 @@ func (a *agent) step(ctx context.Context) (*agentloopv1.Message, error) {
 	case next.calls != nil:
 		return a.runTools(ctx, next.calls)
 	}
-	estimate := a.estimate(a.transcript)
+	estimate := a.nextEstimate()
 	if a.overBudget(estimate) {
 		return nil, a.compact(ctx, estimate)
 	}

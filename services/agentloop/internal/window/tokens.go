@@ -37,22 +37,30 @@ func SpecTokens(spec *agentloopv1.AgentSpec) float64 {
 }
 
 // Tokens estimates messages whose old media have been shed.
-func Tokens(messages []*agentloopv1.Message) float64 {
-	var prose, data, files int
+func Tokens(messages []*agentloopv1.Message) float64 { return Size{}.Plus(messages...).Tokens() }
+
+// Size is what some messages hold.
+type Size struct{ prose, data, files int }
+
+// Plus counts more messages, whose old media have been shed.
+func (s Size) Plus(messages ...*agentloopv1.Message) Size {
 	for _, m := range messages {
 		for _, b := range m.GetBlocks() {
 			call, result := b.GetToolCall(), b.GetToolResult()
-			prose += len(b.GetText()) + len(b.GetReasoning())
-			data += len(call.GetName()) + len(call.GetInputJson()) + len(result.GetText())
+			s.prose += len(b.GetText()) + len(b.GetReasoning())
+			s.data += len(call.GetName()) + len(call.GetInputJson()) + len(result.GetText())
 			if b.GetMedia() != nil {
-				files++
+				s.files++
 			} else if !media.WasShed(result) {
-				files += len(result.GetMedia())
+				s.files += len(result.GetMedia())
 			}
 		}
 	}
-	return tokens(prose, data, files)
+	return s
 }
+
+// Tokens estimates the messages.
+func (s Size) Tokens() float64 { return tokens(s.prose, s.data, s.files) }
 
 func tokens(prose, data, files int) float64 {
 	return float64(prose)/proseBytesPerToken + float64(data)/dataBytesPerToken + float64(files*tokensPerFile)

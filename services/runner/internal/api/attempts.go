@@ -39,7 +39,10 @@ func (s *Server) Report(ctx context.Context, req *runnerv1.ReportRequest) (*runn
 			return invalid
 		}
 		now := s.Now()
-		r.LeaseUntil = now.Add(s.Lease).UnixMicro() // A report is a sign of life too.
+		// A report is a sign of life too. The lease has an index, so it moves in strides.
+		if r.LeaseUntil < now.Add(s.Lease*7/8).UnixMicro() {
+			r.LeaseUntil = now.Add(s.Lease).UnixMicro()
+		}
 		return r.Report(req, now)
 	})
 	return &runnerv1.ReportResponse{}, orEnded(err)

@@ -77,7 +77,7 @@ func (c *change) update(ctx context.Context, org, id string, fn func(*run.Run) e
 	if err != nil {
 		return nil, database.OrMissing(err, noRun(id))
 	}
-	open := !r.Ended()
+	was, open := stateOf(r), !r.Ended()
 	if err := fn(r); err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func (c *change) update(ctx context.Context, org, id string, fn func(*run.Run) e
 			return nil, err
 		}
 	}
-	if err := c.save(ctx, r); err != nil || !open || !r.Ended() {
+	if err := c.save(ctx, r, was); err != nil || !open || !r.Ended() {
 		return r, err
 	}
 	if err := c.leaveLane(ctx, r); err != nil {
@@ -95,7 +95,7 @@ func (c *change) update(ctx context.Context, org, id string, fn func(*run.Run) e
 	return r, c.follow(ctx, r)
 }
 
-func (c *change) save(ctx context.Context, r *run.Run) error {
+func (c *change) save(ctx context.Context, r *run.Run, was state) error {
 	c.runs = append(c.runs, r)
-	return save(ctx, c.Querier, r)
+	return save(ctx, c.Querier, r, was)
 }

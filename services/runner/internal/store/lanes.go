@@ -50,8 +50,9 @@ func (c *change) supersede(ctx context.Context, by *run.Run, holder string, now 
 		return false, err
 	}
 	for _, r := range append(older, idle...) {
+		was := stateOf(r)
 		r.Supersede(by.ID, now)
-		if err := c.save(ctx, r); err != nil {
+		if err := c.save(ctx, r, was); err != nil {
 			return false, err
 		}
 		if err := c.follow(ctx, r); err != nil {

@@ -7,6 +7,7 @@ package store
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -49,7 +50,7 @@ func QueueTopic(pool string) string { return fmt.Sprintf("queue:%q", pool) }
 func marks(from, n int) string {
 	all := make([]string, n)
 	for i := range all {
-		all[i] = fmt.Sprint("$", from+i)
+		all[i] = "$" + strconv.Itoa(from+i)
 	}
 	return strings.Join(all, ", ")
 }

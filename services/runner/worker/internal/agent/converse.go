@@ -134,7 +134,9 @@ func (a *Agent) send(s stream, request *agentloopv1.RunAgentRequest) error {
 	if err := a.team.BeforeModel(s.Context()); err != nil {
 		return err
 	}
-	media.Shed(a.transcript) // The request shares its results.
+	if request.GetStart() != nil || media.InResults(a.transcript[len(a.transcript)-1:]) {
+		media.Shed(a.transcript) // The request shares its results.
+	}
 	request = proto.CloneOf(request)
 	a.team.Mask.Pass(request)
 	// After io.EOF, Recv tells why the stream ended.

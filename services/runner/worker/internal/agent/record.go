@@ -87,7 +87,8 @@ func (a *Agent) runTools(ctx context.Context, calls []*agentloopv1.ToolCall) []*
 	var ahead chan struct{} // Is closed when the last call that goes in order has ended.
 	for _, i := range due {
 		var before, ended chan struct{}
-		if tool, _ := a.tool(calls[i].GetName()); tool.InOrder {
+		tool, _ := a.tool(calls[i].GetName())
+		if tool.InOrder {
 			ended = make(chan struct{})
 			before, ahead = ahead, ended
 		}
@@ -105,6 +106,8 @@ func (a *Agent) runTools(ctx context.Context, calls []*agentloopv1.ToolCall) []*
 			if results[i] = a.runTool(ctx, calls[i], begin); slices.Contains(writers, i) {
 				written[i] = proto.CloneOf(results[i])
 				writing.Done()
+			} else if ctx.Err() == nil && tool.ReadOnly {
+				a.entry.AddSoon(a.resultsRecord(nil, results[i]))
 			} else if ctx.Err() == nil {
 				a.record(nil, results[i])
 			}
@@ -184,9 +187,13 @@ func (a *Agent) beginWriting(ctx context.Context, calls []*agentloopv1.ToolCall,
 
 // record needs no wait: the next reply's record is stored after it.
 func (a *Agent) record(files *journalv1.Checkpoint, results ...*agentloopv1.ToolResult) {
+	a.entry.Add(a.resultsRecord(files, results...))
+}
+
+func (a *Agent) resultsRecord(files *journalv1.Checkpoint, results ...*agentloopv1.ToolResult) *journalv1.Record {
 	masked := proto.CloneOf(&journalv1.Results{Results: results})
 	a.team.Mask.Pass(masked)
-	a.add(&journalv1.Record{Checkpoint: files, Kind: &journalv1.Record_Results{Results: masked}})
+	return &journalv1.Record{Within: a.within, Checkpoint: files, Kind: &journalv1.Record_Results{Results: masked}}
 }
 
 // remind adds the memory's news to a turn's results, and records it beside them.

@@ -59,7 +59,7 @@ func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.R
 	e.j.mu.Lock()
 	end := &journalv1.End{Reply: reply, Floor: max(e.floor, e.j.floor)}
 	e.j.mu.Unlock()
-	position, stored := e.add(&journalv1.Record{Kind: &journalv1.Record_End{End: end}, Checkpoint: e.checkpoint}, omit)
+	position, stored := e.add(&journalv1.Record{Kind: &journalv1.Record_End{End: end}, Checkpoint: e.checkpoint}, omit, true)
 	if err := stored(ctx); err != nil {
 		return nil, err
 	}

@@ -28,8 +28,9 @@ const format = 1
 // Log is where records and events go. Neither call may wait for the runner.
 type Log interface {
 	Emit(*runnerv1.Event)
-	// Record queues a record, and returns what waits until it is stored.
-	Record(*runnerv1.JournalRecord) Stored
+	// Record queues a record, and returns what waits until it is stored. One
+	// that is not urgent may wait a moment, to share a commit with the next.
+	Record(record *runnerv1.JournalRecord, urgent bool) Stored
 }
 
 // Stored waits until a record is stored.

@@ -20,7 +20,7 @@ func (j *Journal) Named(kind string, name ...string) *Entry {
 
 // Note records a fact, and returns its position, or 0 if it was left out.
 func (e *Entry) Note(factJSON string, omit runnerv1.Omit) (int64, Stored) {
-	return e.add(&journalv1.Record{Kind: &journalv1.Record_FactJson{FactJson: factJSON}}, omit)
+	return e.add(&journalv1.Record{Kind: &journalv1.Record_FactJson{FactJson: factJSON}}, omit, true)
 }
 
 // Whole reports whether every record of this attempt was kept.

@@ -17,12 +17,17 @@ func nothing(context.Context) error { return nil }
 // Add records a step of the call. One that is too large or holds a secret
 // spoils the entry instead.
 func (e *Entry) Add(record *journalv1.Record) Stored {
-	_, stored := e.add(record, runnerv1.Omit_OMIT_UNSPECIFIED)
+	_, stored := e.add(record, runnerv1.Omit_OMIT_UNSPECIFIED, true)
 	return stored
 }
 
+// AddSoon is Add for a step that costs nothing to take again.
+func (e *Entry) AddSoon(record *journalv1.Record) {
+	e.add(record, runnerv1.Omit_OMIT_UNSPECIFIED, false)
+}
+
 // add also returns the record's position, or 0 if it was left out.
-func (e *Entry) add(record *journalv1.Record, omit runnerv1.Omit) (int64, Stored) {
+func (e *Entry) add(record *journalv1.Record, omit runnerv1.Omit, urgent bool) (int64, Stored) {
 	var why string
 	if !e.Kept() {
 		return 0, nothing
@@ -36,11 +41,11 @@ func (e *Entry) add(record *journalv1.Record, omit runnerv1.Omit) (int64, Stored
 	if why != "" {
 		return 0, e.spoil(why)
 	}
-	return e.write(record, omit)
+	return e.write(record, omit, urgent)
 }
 
 // write needs the journal's lock, which keeps the log in the order of positions.
-func (e *Entry) write(record *journalv1.Record, omit runnerv1.Omit) (int64, Stored) {
+func (e *Entry) write(record *journalv1.Record, omit runnerv1.Omit, urgent bool) (int64, Stored) {
 	if e.dead {
 		return 0, nothing
 	}
@@ -55,7 +60,7 @@ func (e *Entry) write(record *journalv1.Record, omit runnerv1.Omit) (int64, Stor
 	if record.GetEnd() != nil {
 		e.j.turns.rank(&e.place, rankOf(e.j.length))
 	}
-	return e.j.length, e.j.log.Record(&runnerv1.JournalRecord{Position: e.j.length, Key: e.key, Format: format, Body: body, Omit: omit})
+	return e.j.length, e.j.log.Record(&runnerv1.JournalRecord{Position: e.j.length, Key: e.key, Format: format, Body: body, Omit: omit}, urgent)
 }
 
 // Spoil makes later attempts execute the call afresh, and say why.
@@ -68,7 +73,7 @@ func (e *Entry) Spoil(why string) Stored {
 func (e *Entry) spoil(why string) Stored {
 	_, stored := e.write(&journalv1.Record{
 		Begin: &journalv1.Begin{Kind: e.begin.GetKind(), Scope: e.begin.GetScope()}, Kind: &journalv1.Record_Spoiled{Spoiled: why},
-	}, runnerv1.Omit_OMIT_UNSPECIFIED)
+	}, runnerv1.Omit_OMIT_UNSPECIFIED, true)
 	e.dead, e.j.spoiled = true, true
 	return stored
 }

@@ -37,7 +37,7 @@ type Reporter struct {
 	mu      sync.Mutex
 	changed *sync.Cond
 	queue   []item
-	records int // how many of the queue are records, which end the lingering
+	pressed int // how many of the queue are urgent, which ends the lingering
 	bytes   int
 	sent    int64
 	muted   bool
@@ -50,6 +50,7 @@ type item struct {
 	event  *runnerv1.Event
 	record *runnerv1.JournalRecord
 	size   int
+	urgent bool
 	stored chan struct{}
 }
 
@@ -92,15 +93,16 @@ func (r *Reporter) Mute() {
 }
 
 // Record queues a record at once, and returns what waits until it is stored,
-// which is no sooner than the events before it.
-func (r *Reporter) Record(record *runnerv1.JournalRecord) func(context.Context) error {
+// which is no sooner than the events before it. Unless urgent, it lingers as they do.
+func (r *Reporter) Record(record *runnerv1.JournalRecord, urgent bool) func(context.Context) error {
 	stored := make(chan struct{})
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.open() {
-		r.records++
-		r.push(item{record: record, size: proto.Size(record), stored: stored})
-		r.hurry()
+		if r.push(item{record: record, size: proto.Size(record), urgent: urgent, stored: stored}); urgent {
+			r.pressed++
+			r.hurry()
+		}
 	}
 	return func(ctx context.Context) error {
 		select {
@@ -182,7 +184,7 @@ func (r *Reporter) next() (*runnerv1.ReportRequest, []item, error) {
 	for r.open() && len(r.queue) == 0 {
 		r.changed.Wait()
 	}
-	if r.open() && r.records == 0 && len(r.queue) < maxBatchEvents && r.bytes < maxBatchBytes {
+	if r.open() && r.pressed == 0 && len(r.queue) < maxBatchEvents && r.bytes < maxBatchBytes {
 		r.mu.Unlock()
 		select {
 		case <-r.urgent:
@@ -193,6 +195,9 @@ func (r *Reporter) next() (*runnerv1.ReportRequest, []item, error) {
 	request, count, size := &runnerv1.ReportRequest{EventsBefore: r.sent}, 0, 0
 	for ; count < min(len(r.queue), maxBatchEvents) && size < maxBatchBytes; count++ {
 		it := r.queue[count]
+		if it.urgent {
+			r.pressed--
+		}
 		if size += it.size; it.record != nil {
 			request.Records = append(request.Records, it.record)
 		} else {
@@ -200,7 +205,10 @@ func (r *Reporter) next() (*runnerv1.ReportRequest, []item, error) {
 		}
 	}
 	items := r.queue[:count]
-	r.records -= len(request.Records)
+	select { // Or the next batch would leave early, and the record behind it wait for a second commit.
+	case <-r.urgent:
+	default:
+	}
 	r.queue, r.bytes = r.queue[count:], r.bytes-size
 	if len(r.queue) == 0 {
 		r.queue, request.Outcome = nil, r.outcome
