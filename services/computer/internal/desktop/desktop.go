@@ -43,7 +43,7 @@ type Desktop struct {
 	server, manager *daemon.Process
 	x               *xgb.Conn
 	root            xproto.Window
-	// borrowed lists the keys that had no meaning, least lately used first.
+	// borrowed lists the spare keys, least lately used first.
 	borrowed []xproto.Keycode
 }
 

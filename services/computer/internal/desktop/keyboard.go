@@ -32,14 +32,18 @@ func (d *Desktop) keyboard(ctx context.Context) (*keyboard, error) {
 	}
 	k := &keyboard{Desktop: d, first: setup.MinKeycode, levels: int(mapping.KeysymsPerKeycode), syms: mapping.Keysyms}
 	for i := k.levels; i < len(k.syms); i += k.levels {
-		if code := k.first + xproto.Keycode(i/k.levels); slices.Max(k.syms[i:i+k.levels]) == 0 && !slices.Contains(d.borrowed, code) {
+		if code := k.first + xproto.Keycode(i/k.levels); !slices.ContainsFunc(k.syms[i:i+k.levels], needed) && !slices.Contains(d.borrowed, code) {
 			d.borrowed = append(d.borrowed, code)
 		}
 	}
 	return k, nil
 }
 
-// find returns the keys to hold for a symbol. One that the layout lacks is put on a key that had no meaning.
+// needed is false for no symbol and for the vendors' ones, such as the volume.
+// Borrowing their keys too means that few texts need a key twice.
+func needed(sym xproto.Keysym) bool { return sym != 0 && sym < 1<<28 }
+
+// find returns the keys to hold for a symbol. One that the layout lacks is put on a spare key.
 func (k *keyboard) find(ctx context.Context, sym xproto.Keysym) ([]xproto.Keycode, error) {
 	code, shifted := k.lookUp(sym)
 	if at := slices.Index(k.borrowed, code); at >= 0 {
