@@ -119,7 +119,7 @@ type clickArgs struct {
 
 func clickElement(_ context.Context, args clickArgs) (*request, error) {
 	return &request{Kind: &computerv1.Request_Click{Click: &computerv1.Click{
-		Ref: bare(args.Ref), At: &computerv1.Point{X: args.X, Y: args.Y}, Button: args.Button, Double: args.Clicks == 2,
+		Ref: bare(args.Ref), Button: args.Button, Double: args.Clicks == 2,
 	}}}, nil
 }
 

@@ -48,7 +48,7 @@ func Desktop(env Env, s *sessions.Session) []Tool {
 			return picture(ctx, env, s, resp.GetPng())
 		}),
 		gesture(env, s, "click", "Click a point of the desktop.",
-			object(xySchema+`,"button":{"type":"string","enum":["left","right","middle"]},"clicks":{"type":"integer","enum":[1,2]}`, "x", "y"), clickElement),
+			object(xySchema+`,"button":{"type":"string","enum":["left","right","middle"]},"clicks":{"type":"integer","enum":[1,2]}`, "x", "y"), clickPoint),
 		gesture(env, s, "type", "Type into the window that has the focus.",
 			object(`"text":{"type":"string"},"submit":{"type":"boolean","description":"Then press Enter"}`, "text"), typeText),
 		gesture(env, s, "key", "Press a key, such as Enter, Escape or Control+l.", keysSchema, pressKeys),
@@ -56,6 +56,12 @@ func Desktop(env Env, s *sessions.Session) []Tool {
 			object(`"dx":`+delta+`,"dy":`+delta+`,`+xySchema), scroll),
 		gesture(env, s, "drag", "Drag with the left button.", object(`"from":`+point+`,"to":`+point, "from", "to"), drag),
 	}
+}
+
+func clickPoint(_ context.Context, args clickArgs) (*request, error) {
+	return &request{Kind: &computerv1.Request_Click{Click: &computerv1.Click{
+		At: &computerv1.Point{X: args.X, Y: args.Y}, Button: args.Button, Double: args.Clicks == 2,
+	}}}, nil
 }
 
 type scrollArgs struct {
