@@ -12,9 +12,14 @@ import (
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/jsonsize"
 )
 
-const maxLineBytes = 64 << 20
+const (
+	maxLineBytes = 64 << 20
+	// An empty message takes three bytes to send and over a hundred to hold.
+	maxLineValues = 100_000
+)
 
 // Channel speaks trestle.host.v1 with a program.
 type Channel struct {
@@ -55,6 +60,9 @@ func (c *Channel) Receive() (*hostv1.ProgramMessage, error) {
 		} else if !errors.Is(err, bufio.ErrBufferFull) {
 			return nil, io.EOF
 		}
+	}
+	if len(line) > maxLineValues && jsonsize.Of(line).Values > maxLineValues {
+		return nil, Violation("a message of over 100,000 values")
 	}
 	message := new(hostv1.ProgramMessage)
 	// The parser's error is left out, as it may quote part of a secret.

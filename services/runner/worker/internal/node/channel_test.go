@@ -45,3 +45,17 @@ func FuzzReceive(f *testing.F) {
 		}
 	})
 }
+
+func TestALineOfCountlessValuesIsNotDecoded(t *testing.T) {
+	receive := func(line string) error {
+		_, err := node.NewChannel(strings.NewReader(line+"\n"), io.Discard).Receive()
+		return err
+	}
+	countless := strings.Repeat("{},", 1<<20) + "{}"
+	if err := receive(`{"call":{"id":1,"agent":{"tools":[` + countless + `]}}}`); !fault.Is(err, fault.ProgramError) || !strings.Contains(err.Error(), "100,000 values") {
+		t.Errorf("got %v", err)
+	}
+	if err := receive(`{"finish":{"outputJson":"[` + countless + `]"}}`); err != nil {
+		t.Errorf("the same values as text: %v", err)
+	}
+}
