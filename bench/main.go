@@ -64,7 +64,7 @@ func main() {
 }
 
 func run(binary, only string) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	binary, err := filepath.Abs(binary)
 	if err != nil {

@@ -7,9 +7,6 @@ import (
 	"cmp"
 	"strings"
 
-	sdk "github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/option"
-
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 )
@@ -33,18 +30,6 @@ func New(e provider.Endpoint) provider.Provider {
 func NewGoogle(e provider.Endpoint) provider.Provider {
 	e.BaseURL = cmp.Or(e.BaseURL, "https://generativelanguage.googleapis.com/v1beta/openai/")
 	return &Provider{client: connect(e), imitation: true, google: true}
-}
-
-func connect(e provider.Endpoint, more ...option.RequestOption) *sdk.Client {
-	// sdk.NewClient would add credentials and headers from variables.
-	options := []option.RequestOption{option.WithEnvironmentProduction(), option.WithHTTPClient(e.Client), option.WithMaxRetries(0)}
-	if e.Key != "" {
-		options = append(options, option.WithAPIKey(e.Key))
-	}
-	if e.BaseURL != "" {
-		options = append(options, option.WithBaseURL(e.BaseURL))
-	}
-	return &sdk.Client{Options: append(options, more...)}
 }
 
 // appendElement adds v to the JSON array that is open at the end of list.

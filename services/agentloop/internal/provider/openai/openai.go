@@ -5,11 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"strings"
-
-	sdk "github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/packages/ssestream"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
@@ -18,7 +14,7 @@ import (
 
 // Provider is a Chat Completions endpoint.
 type Provider struct {
-	client *sdk.Client
+	client *client
 	// imitation is a server other than OpenAI's.
 	imitation bool
 	google    bool
@@ -204,8 +200,7 @@ func (c *conversation) Call(ctx context.Context, draft *provider.Draft) (provide
 	if native {
 		body = append(body, c.format...)
 	}
-	var res *http.Response
-	err := c.client.Post(ctx, "chat/completions", append(body, '}'), &res)
+	events, err := c.client.post(ctx, "chat/completions", append(body, '}'))
 	if native && provider.MayRejectSchema(err) {
 		c.format = ""
 		return c.Call(ctx, draft)
@@ -213,6 +208,6 @@ func (c *conversation) Call(ctx context.Context, draft *provider.Draft) (provide
 	if err != nil {
 		return provider.Result{}, err
 	}
-	defer res.Body.Close()
-	return read(ssestream.NewDecoder(res), draft)
+	defer events.Close()
+	return read(events, draft)
 }

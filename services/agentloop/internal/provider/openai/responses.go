@@ -8,9 +8,6 @@ import (
 	"net/http"
 	"strings"
 
-	sdk "github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/packages/ssestream"
-
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
@@ -18,7 +15,7 @@ import (
 
 // responses is an endpoint of the Responses API. Nothing is stored there: each
 // request holds the whole conversation, with its reasoning encrypted.
-type responses struct{ client *sdk.Client }
+type responses struct{ client *client }
 
 type object = map[string]any
 
@@ -68,7 +65,7 @@ func (p responses) Open(agent provider.Agent) provider.Conversation {
 
 // itemList is a conversation as input items.
 type itemList struct {
-	client   *sdk.Client
+	client   *client
 	hasTools bool
 	format   string // asks for native structured output, until it is turned down
 	effort   string
@@ -158,8 +155,7 @@ func (c *itemList) Call(ctx context.Context, draft *provider.Draft) (provider.Re
 	} else if c.effort != "" {
 		body = fmt.Appendf(body, `,"reasoning":{"effort":%q}`, c.effort)
 	}
-	var res *http.Response
-	err := c.client.Post(ctx, "responses", append(append(body, c.format...), '}'), &res)
+	events, err := c.client.post(ctx, "responses", append(append(body, c.format...), '}'))
 	// Only verified organizations get summaries.
 	if f, ok := errors.AsType[*provider.Failure](err); ok && c.summary && f.Status == http.StatusBadRequest && strings.Contains(f.Message, "summar") {
 		c.summary = false
@@ -172,6 +168,6 @@ func (c *itemList) Call(ctx context.Context, draft *provider.Draft) (provider.Re
 	if err != nil {
 		return provider.Result{}, err
 	}
-	defer res.Body.Close()
-	return readItems(ssestream.NewDecoder(res), draft)
+	defer events.Close()
+	return readItems(events, draft)
 }
