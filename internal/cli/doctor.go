@@ -116,7 +116,7 @@ func (s *session) describeServer(dataDir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	found := "none is running; the databases, secrets and files in " + dataDir + " open"
+	found := "none is running, so each command starts its own; the data in " + dataDir + " is usable"
 	if s.own == nil {
 		if !slices.ContainsFunc(workers.GetWorkers(), (*runnerv1.Worker).GetOnline) {
 			return "", doctor.Warn(fault.New(fault.Unavailable, "%s has no worker online, so runs stay queued", s.url).WithHint("start one with `trestle worker`"))

@@ -70,7 +70,7 @@ func initCommand() *cobra.Command {
 				return fault.New(fault.Conflict, "%s exists already, and nothing was written", filepath.Join(dir, name)).WithHint("name a new directory")
 			}
 		}
-		return done(filetree.Write(dir, files), "Created a workflow in %s. Its README says what it does; run it with `trestle run %s`.", dir, dir)
+		return done(filetree.Write(dir, files), "Created a workflow in %s. See %s for what it does and how to run it.", dir, filepath.Join(dir, "README.md"))
 	})
 	cmd.Flags().StringVar(&template, "template", "hello", "one of "+strings.Join(examples.Names(), ", "))
 	cmd.Flags().BoolVar(&refresh, "refresh", false, "only replace a package's copies of the SDK's types and the descriptor's schema, in .trestle")
