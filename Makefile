@@ -60,9 +60,10 @@ lint: $(VALIDATE) $(SDK)/node_modules/.package-lock.json
 manifests: build
 	cd deploy/check && GOWORK=off go test -count=1 .
 
+# More tests at once than a small machine has cores, since many wait for a lease or a timer.
 test: tools lint manifests
 	cd $(SDK) && npm test
-	go test -count=1 -timeout 20m work
+	go test -count=1 -parallel 4 -timeout 20m work
 
 # Not in CI: it needs Python and Hugging Face, and fetches about 500 MB.
 test-live: $(LIVE_MODEL)
