@@ -84,16 +84,23 @@ func (l *load) startSome(n int) {
 			}
 			l.random.Shuffle(len(l.deck), func(i, j int) { l.deck[i], l.deck[j] = l.deck[j], l.deck[i] })
 		}
-		l.begin(l.deck[0])
+		l.begin(l.deck[0], l.random.IntN(chaosLanes))
 		l.deck = l.deck[1:]
 	}
+}
+
+// contend starts two runs in one lane, which the deck seldom does.
+func (l *load) contend() {
+	lane := l.random.IntN(chaosLanes)
+	l.begin(workloadNamed("ledger"), lane)
+	l.begin(workloadNamed("ledger"), lane)
 }
 
 // underWay starts a run of each workload, and returns once all have begun their work.
 func (l *load) underWay(names ...string) {
 	var cues []*driven
 	for _, name := range names {
-		cues = append(cues, l.begin(workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.name == name })]))
+		cues = append(cues, l.begin(workloadNamed(name), l.random.IntN(chaosLanes)))
 	}
 	for _, d := range cues {
 		select {
@@ -123,9 +130,9 @@ func (l *load) stuck() {
 	l.t.Fatalf("gave up waiting for %d runs", l.open.Load())
 }
 
-func (l *load) begin(w workload) *driven {
+func (l *load) begin(w workload, lane int) *driven {
 	l.started++
-	d := &driven{workload: w, n: l.started, lane: l.random.IntN(chaosLanes), harsh: l.harsh, underWay: make(chan struct{}), done: make(chan struct{})}
+	d := &driven{workload: w, n: l.started, lane: lane, harsh: l.harsh, underWay: make(chan struct{}), done: make(chan struct{})}
 	l.all = append(l.all, d)
 	l.open.Add(1)
 	l.users.Go(func() {

@@ -79,7 +79,8 @@ func TestChaos(t *testing.T) {
 // round starts n runs: half of them before the faults strike, and half while they last.
 func (l *load) round(faults []chaosFault, n int) {
 	first := l.started
-	l.startSome(n/2 - len(faults))
+	l.contend()
+	l.startSome(n/2 - len(faults) - (l.started - first))
 	var cues []string
 	var longest time.Duration
 	for _, f := range faults {

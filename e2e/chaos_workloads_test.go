@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -56,7 +57,7 @@ var workloads = []workload{
 	{"sleep", 7, job{body: `const began = await step("began", Date.now); await sleep(1000); return [input.n, Date.now() - began >= 990];`}, "[N,true]"},
 	{"gate", 8, job{body: `begin(); return (await humanInput({ key: "go", prompt: "?", input: { kind: "text" } })).value;`}, `"answer N"`},
 	{"parent", 7, job{body: `begin(); return Promise.all([1, 2].map((i) => workflows.call(input.child, { n: input.n })));`}, "[N,N]"},
-	{"ledger", 12, job{
+	{"ledger", 6, job{
 		descriptor: `"concurrency": {"mode": "serial", "key": "${input.lane}"}, "workspace": {"persist": true, "key": "${input.lane}"},`,
 		body: fmt.Sprintf(`begin(); const from = Date.now(), saw = fs.readdirSync(".").map(Number);
 			for (const n of saw) if (fs.readFileSync("" + n, "utf8") !== filler(n, %[1]d)) throw new Error("the file of run " + n + " is damaged");
@@ -76,6 +77,10 @@ var workloads = []workload{
 	{"browser", 1, job{body: `const browser = await computer.openBrowser(); begin();
 		await new Promise((done) => setTimeout(done, 500));
 		return Number(await browser.eval(input.n + " + 0"));`}, "N"},
+}
+
+func workloadNamed(name string) workload {
+	return workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.name == name })]
 }
 
 // deploy returns the workload's slug.
