@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
-
-	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
 )
 
 // smallDisk is a tmpfs that only one `trestle dev` has.
@@ -49,11 +47,11 @@ func (d smallDisk) clear() { must(d.t, os.Remove(d.ballast)) }
 
 func TestAFullDataDirectoryRefusesWritesAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	const lease = 2 * time.Second
+	const lease = 3 * time.Second
 	c, disk := onSmallDisk(t, "data", map[string]string{"TRESTLE_LEASE": lease.String()})
-	stop := newCheckpoint(t)
+	stop, hookKey := newCheckpoint(t), c.ok("webhooks", "create", "full")
 	earlier := decode[artifactRef](t, c.output(publisher(t, "", `return artifacts.write("a", "text/plain", "kept")`).Dir))
-	flow := publisher(t, `"workspace": {"persist": true}`, fmt.Sprintf(`const fs = await import("node:fs");
+	flow := publisher(t, `"triggers": [{"kind": "manual"}, {"kind": "webhook", "name": "full"}], "workspace": {"persist": true}`, fmt.Sprintf(`const fs = await import("node:fs");
 		if (input) return fs.statSync("file").size;
 		await fetch(%q);
 		fs.writeFileSync("file", "x".repeat(1 << 20));
@@ -63,17 +61,15 @@ func TestAFullDataDirectoryRefusesWritesAndLosesNothing(t *testing.T) {
 
 	disk.fill()
 	stop.Open()
-	ctx, conn := c.api()
-	runs := runnerv1.NewRunServiceClient(conn)
 	// It is larger than any room that the database has set aside.
-	_, err := runs.StartRun(ctx, &runnerv1.StartRunRequest{Workflow: flow.Slug, InputJson: `"` + strings.Repeat("x", 8<<20) + `"`})
-	if !fault.Is(err, fault.Unavailable) {
-		t.Fatalf("a new run on a full disk: %v", err)
-	}
-	matches(t, err.Error()+c.Dev.Log(), "the server's log has the cause", "disk is full")
+	refusal := c.deliver("/hooks/full", `"`+strings.Repeat("x", 8<<20)+`"`, "Authorization", "Bearer "+hookKey)
+	matches(t, refusal, "the server's log has the cause.* 503$")
+	matches(t, c.Dev.Log(), "disk is full")
 	equal(t, "an earlier artifact", c.follow(earlier.URL).Body, "kept")
-	time.Sleep(2 * lease) // The length of the outage is the point.
+	time.Sleep(lease + time.Second) // The length of the outage is the point.
 	equal(t, "the run's status", c.show(id).Status, "running")
+	// Once there is room, the worker's renewal might win the race with a runner that had been trying.
+	equal(t, "the runner tried to end the lease", regexp.MustCompile("watching leases failed.*disk is full").MatchString(c.Dev.Log()), false)
 
 	disk.clear()
 	r := c.await(id)
