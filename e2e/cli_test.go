@@ -169,6 +169,7 @@ func TestMistakesAtTheCommandLineNameTheFix(t *testing.T) {
 		`--follow is for one run`:             {"runs", "--follow"},
 		`no/such/dir`:                         {"run", "no/such/dir"},
 		`not the address of a Trestle server`: {"runs", "--url", "localhost", "--token", "x"},
+		`--ca-file .* not encrypted`:          {"runs", "--url", "http://127.0.0.1:1", "--ca-file", "ca.pem"},
 		`trestle certs`:                       {"serve", "runner", "--admin-listen", ""},
 		`--url and --token`:                   {"worker"},
 		`exactly one way(?s).*-addr`:          {"worker", "--url", "http://127.0.0.1:1", "--token", "x", "--runner-addr", "127.0.0.1:1"},

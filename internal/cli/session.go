@@ -48,6 +48,9 @@ func (t *target) settle() (err error) {
 		return err
 	}
 	t.given.URL = strings.TrimRight(t.given.URL, "/")
+	if t.given.CAFile != "" && strings.HasPrefix(strings.ToLower(t.given.URL), "http://") {
+		return fault.New(fault.Validation, "--ca-file (TRESTLE_CA_FILE) is set, but %s is not encrypted", t.given.URL).WithHint("use https://, or leave the file out")
+	}
 	t.dataDir, err = filepath.Abs(t.dataDir)
 	return err
 }

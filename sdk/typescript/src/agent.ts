@@ -59,6 +59,11 @@ function checkTools(tools: readonly unknown[]): void {
     check(`tools[${i}].inputSchema`, tool["inputSchema"], schema);
     check(`tools[${i}].execute`, tool["execute"], callable);
     check(`tools[${i}].effects`, tool["effects"] ?? "idempotent", effects);
+    // A tool may keep state of its own, so only what reads as an option is refused.
+    for (const name of ["approval", "needsApproval", "effect", "output", "outputSchema", "timeoutMs"]) {
+      if (tool[name] === undefined) continue;
+      throw invalid(`tools[${i}] has no option "${name}"`, "its options are name, description, inputSchema, execute and effects; to ask first, call humanInput() in execute");
+    }
     if (names.has(tool["name"])) throw invalid(`two tools are named "${tool["name"] as string}"`, "rename one of them");
     names.add(tool["name"]);
   }

@@ -55,6 +55,24 @@ test("front matter is read however it is written and saved", (t) => {
   }
 });
 
+test("no front matter makes skills() throw, or changes with how it is saved", (t) => {
+  const pieces = ["description:", "name: tide", "x", "é", " ", "\t", "\n", "\n  ", ":", "#", "'", '"', "\\", "\\u", "00e9", "|", ">-", "---", "..."];
+  let seed = 1;
+  const pick = (n) => (seed = (seed * 48271) % 2147483647) % n;
+  const { root } = project(t, { "s/tide/SKILL.md": "" });
+  let read = 0;
+  for (let i = 0; i < 300; i++) {
+    const text = skill("tide", Array.from({ length: pick(12) }, () => pieces[pick(pieces.length)]).join(""));
+    const [clean, ...others] = [(same) => same, ...SAVED].map((save) => {
+      writeFileSync(join(root, "s/tide/SKILL.md"), save(text));
+      return skills("s").skills;
+    });
+    for (const other of others) assert.deepEqual(other, clean, JSON.stringify(text));
+    if (clean.tide) assert.match(clean.tide.description, /^\S(.*\S)?$/, `${++read} ${JSON.stringify(text)}`);
+  }
+  assert.ok(read > 100, `only ${read} were read`);
+});
+
 test("a bad skill is skipped, with the reason", (t) => {
   const long = "x".repeat(65);
   for (const [file, text, reason] of [

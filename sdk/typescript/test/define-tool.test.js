@@ -32,6 +32,7 @@ test("tool() throws at once", () => {
     ...unusable.map((input) => ["tool.invalid-schema", () => aTool("t", { input })]),
     ["tool.invalid-schema", () => aTool("t", { output: { city: z.string() } })],
     ["tool.invalid-name", () => aTool("a.b")],
+    ["tool.invalid-option", () => tool({ ...aTool("t"), execute: () => 1 })],
     ["tool.invalid-option tool.invalid-option tool.invalid-option", () => aTool("t", { run: undefined, effects: "pure", handler: noop })],
   ]);
   assert.equal(thrown(() => aTool("t", { input: [] }), AgentBuildError).code, "tool.invalid-schema");

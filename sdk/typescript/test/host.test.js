@@ -43,6 +43,7 @@ test("bad arguments are refused before a stub sees them", async (t) => {
     [() => sdk.agent("hi", { skill: ["a"] }), /no option "skill"/],
     [() => sdk.agent("hi", { tools: ["read"] }), /tools\[0\]/],
     [() => sdk.agent("hi", { tools: [tool, tool] }), /two tools/],
+    [() => sdk.agent("hi", { tools: [{ ...tool, approval: true }] }), /no option "approval"/],
     [() => sdk.agent("hi", { builtins: "some" }), /builtins/],
     [() => sdk.shell("ls", { timeoutMs: -1 }), /timeoutMs/],
     [() => sdk.workflows.schedule("a", null, { cron: "* * * * *", rate: "1 hour" }), /exactly one/],

@@ -26,13 +26,16 @@ export function tool<Input = Untyped, Output = unknown>(options: ToolOptions<Inp
   const [inputSchema, outputSchema] = [convert(input, "input"), output === undefined ? undefined : convert(output, "output")];
   need(typeof name === "string" && TOOL_NAME.test(name), "tool.invalid-name", "its name must be 1 to 64 letters, digits, hyphens and underscores");
   need(typeof run === "function", "tool.invalid-option", "it needs a function as run");
+  need((options.execute ?? run) === run, "tool.invalid-option", "it has both run and execute; keep run");
   need([undefined, "read", "idempotent", "write"].includes(effects), "tool.invalid-option", 'its effects must be "read", "idempotent" or "write"');
   for (const key of unknownKeys(options, "name description input inputSchema output outputSchema run execute approval effects")) {
     need(false, "tool.invalid-option", `it has the unknown option "${key}"`);
   }
   if (diagnostics[0]) throw Object.assign(new AgentBuildError(diagnostics, `the tool "${name}"`), { code: diagnostics[0].code });
   const asks = typeof approval === "function" || approval === undefined ? approval : (): boolean | string => approval;
-  return Object.freeze({ name, description, input, output, inputSchema, outputSchema, effects, approval: approval ? asks : undefined, run, execute: run });
+  const defined = { name, description, input, output, inputSchema, outputSchema, effects, approval: approval ? asks : undefined, run, execute: run };
+  // Left out of a spread, so that a copy can be given another run.
+  return Object.freeze(Object.defineProperty(defined, "execute", { enumerable: false }));
 }
 
 /** Whether `value` came from `tool()`. A slot also has a `run`, but no name. */

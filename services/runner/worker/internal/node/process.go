@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/filetree"
 	"github.com/trestle-run/trestle/internal/workdir"
 	"github.com/trestle-run/trestle/sdk"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sandbox"
@@ -86,12 +87,7 @@ func (p *Pool) start(ctx context.Context, env map[string]string, way sandbox.Way
 }
 
 func layOut(dirs sandbox.Dirs) error {
-	err := errors.Join(os.Mkdir(dirs.Workspace, 0o755), os.Mkdir(dirs.Temp, 0o755))
-	for name, data := range sdk.Runtime() {
-		file := filepath.Join(dirs.Program, name)
-		err = errors.Join(err, os.MkdirAll(filepath.Dir(file), 0o755), os.WriteFile(file, data, 0o644))
-	}
-	return err
+	return errors.Join(os.Mkdir(dirs.Workspace, 0o755), os.Mkdir(dirs.Temp, 0o755), filetree.Write(dirs.Program, sdk.Runtime()))
 }
 
 func (p *Process) launch(ctx context.Context, node string, env []string) error {
