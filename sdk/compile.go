@@ -14,17 +14,19 @@ type module struct {
 	exports []string
 }
 
-// compile bundles an embedded entry. The sources are part of the binary and a
+func compile(entry string) module { return compileAs(api.FormatESModule, entry) }
+
+// compileAs bundles an embedded entry. The sources are part of the binary and a
 // test compiles them, so a failure is a broken build and panics.
-func compile(entry string) module {
+func compileAs(format api.Format, entry string) module {
 	result := api.Build(api.BuildOptions{
 		EntryPoints:   []string{entry},
 		Bundle:        true,
-		Format:        api.FormatESModule,
+		Format:        format,
 		Platform:      api.PlatformNode,
 		Engines:       []api.Engine{{Name: api.EngineNode, Version: "20"}},
 		AbsWorkingDir: "/",
-		TsconfigRaw:   "{}",
+		TsconfigRaw:   `{"compilerOptions": {"alwaysStrict": true}}`,
 		Outfile:       "out.mjs",
 		Metafile:      true,
 		Plugins:       []api.Plugin{{Name: "embedded", Setup: readEmbedded}},

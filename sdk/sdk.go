@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io/fs"
 	"sync"
+
+	"github.com/evanw/esbuild/pkg/api"
 )
 
 // Name is what programs import, and DefineName what declarative workflows do.
@@ -19,7 +21,13 @@ const (
 var Aliases = map[string]string{"@boardwalk-labs/workflow": Name, "@nylorun/agents": DefineName, "@nylorun/agents/define": DefineName}
 
 // HostFile is the file of Runtime that Node is started with.
-const HostFile = "host.mjs"
+const HostFile = "host.cjs"
+
+// rehearsal is what a waiting process practises on. It begins as every bundle does.
+const rehearsal = `import { createRequire } from "node:module";
+import { fileURLToPath } from "node:url";
+createRequire(import.meta.url);
+export default () => fileURLToPath(import.meta.url);`
 
 //go:embed typescript/src
 var public embed.FS
@@ -49,6 +57,7 @@ func Runtime() map[string][]byte {
 		HostFile:              hostProgram().code,
 		dir + "/index.mjs":    library().code,
 		dir + "/define.mjs":   defineLibrary().code,
+		"rehearsal.mjs":       []byte(rehearsal),
 		"interpreted.mjs":     defineHost().code,
 		dir + "/package.json": fmt.Appendf(nil, `{"name":%q,"type":"module","exports":{".":"./index.mjs","./define":"./define.mjs"}}`, Name),
 	}
@@ -65,5 +74,5 @@ var (
 	library       = sync.OnceValue(func() module { return compile("typescript/src/index.ts") })
 	defineLibrary = sync.OnceValue(func() module { return compile("typescript/src/define/index.ts") })
 	defineHost    = sync.OnceValue(func() module { return compile("typescript/host/define/interpreted.ts") })
-	hostProgram   = sync.OnceValue(func() module { return compile("typescript/host/main.ts") })
+	hostProgram   = sync.OnceValue(func() module { return compileAs(api.FormatCommonJS, "typescript/host/main.ts") })
 )

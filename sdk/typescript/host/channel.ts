@@ -2,7 +2,7 @@
 
 import { writeSync } from "node:fs";
 import { Socket } from "node:net";
-import { HostError } from "@trestle/sdk";
+import { HostError } from "../src/errors.js";
 import type { ProgramMessage, WorkerMessage } from "./protocol.js";
 
 const IN = 3;

@@ -1,10 +1,10 @@
-// What a waiting Node process runs: it loads the SDK, waits for one attempt,
-// runs its program and says how that ended.
+// What a waiting Node process runs: it waits for one attempt, runs its program
+// and says how that ended. It ships as CommonJS, which Node starts sooner.
 
 import { getEventListeners } from "node:events";
-import { dirname } from "node:path";
+import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { HostError } from "@trestle/sdk";
+import { HostError } from "../src/errors.js";
 import { freezeContext, swapHost, untilAborted } from "../src/host.js";
 import type { Context } from "../src/types.js";
 import { exit, keepAlive, listen, send } from "./channel.js";
@@ -17,6 +17,8 @@ import { setResuming } from "./turns.js";
 
 type Run = (input: unknown, context: Context) => unknown;
 
+const LAST_WAIT_MS = 1000;
+
 const cancellation = new AbortController();
 const { signal } = cancellation;
 const later = setImmediate;
@@ -27,6 +29,8 @@ function finish(result: Finish): never {
   } catch (tooLarge) {
     send({ finish: { failure: { code: "PROGRAM_ERROR", message: `the program's error is too large: ${messageOf(tooLarge)}` } } });
   }
+  // The worker kills this process once it has reported the result, which an exit would delay.
+  if (process.listenerCount("exit") === 0) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, LAST_WAIT_MS);
   return exit(0);
 }
 
@@ -83,7 +87,7 @@ async function execute(start: Start): Promise<Finish> {
   Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: dirname(start.bundle), workspace: start.workspaceDir });
   const program = (await import(pathToFileURL(start.bundle).href)) as { default?: unknown };
   if (start.declarative) {
-    const { offer } = (await import(new URL("interpreted.mjs", import.meta.url).href)) as typeof import("./define/interpreted.js");
+    const { offer } = (await import(pathToFileURL(join(__dirname, "interpreted.mjs")).href)) as typeof import("./define/interpreted.js");
     await untilAborted(signal, () => offer(program, ask));
     return { outputJson: "" }; // The worker knows the outcome.
   }
@@ -103,11 +107,22 @@ async function execute(start: Start): Promise<Finish> {
   }
 }
 
+/** Runs a program that does nothing, so that V8 has compiled the way of the real one. */
+async function rehearse(): Promise<void> {
+  const bundle = join(__dirname, "rehearsal.mjs");
+  mapStacks(bundle, __filename);
+  keepAlive(false);
+  keepAlive(true);
+  // The attempt may begin at any await, so all that it overwrites is set before the first.
+  await execute({ bundle, runId: "", workflowId: "", orgId: "", workflowVersion: 0, attempt: 0, workspaceDir: "" });
+  await import("@trestle/sdk");
+  await new Promise(later);
+}
+
 function begin(start: Start): void {
   Object.assign(process.env, start.env);
-  mapStacks(start.bundle);
+  mapStacks(start.bundle, __filename);
   setResuming(start.resuming ?? false);
-  failForStrayErrors();
   keepAlive(false);
   execute(start).then(
     // One turn of the loop lets Node report a rejection that nothing handled.
@@ -117,10 +132,10 @@ function begin(start: Start): void {
 }
 
 capturePrints();
-// The first dynamic import loads more of Node, which is better done while waiting.
-await import("@trestle/sdk");
+failForStrayErrors();
 listen((message) => {
   if (message.start) begin(message.start);
+  else if (message.rehearse) void rehearse();
   else if (message.reply) settle(message.reply);
   else if (message.toolCall) void runTool(message.toolCall);
   else if (message.abort) abort(new HostError("CANCELLED", "the call was cancelled"), message.abort);

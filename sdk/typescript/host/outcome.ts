@@ -1,7 +1,7 @@
 // Turns what a program returns or throws into what the worker is told.
 
 import { inspect, types } from "node:util";
-import { HostError } from "@trestle/sdk";
+import { HostError } from "../src/errors.js";
 import type { Failure } from "./protocol.js";
 
 const MAX_OUTPUT_BYTES = 25 << 20;

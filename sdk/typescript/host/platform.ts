@@ -1,6 +1,6 @@
 // The host behind the SDK in a real run: it passes calls to the worker.
 
-import { HostError } from "@trestle/sdk";
+import { HostError } from "../src/errors.js";
 import type { Host, StepOutcome } from "../src/host.js";
 import type { AgentOptions, Context, ShellOptions, ShellResult, ToolDef, UsageDimension, UsageSnapshot } from "../src/types.js";
 import { artifactWriter } from "./artifacts.js";

@@ -52,6 +52,7 @@ export interface WorkerMessage {
   toolCall?: ToolCall;
   cancel?: object;
   abort?: number;
+  rehearse?: boolean;
 }
 
 export interface AgentCall {

@@ -2,16 +2,20 @@ import { readFileSync } from "node:fs";
 import { SourceMap, type SourceMapPayload } from "node:module";
 import { pathToFileURL } from "node:url";
 
-const OWN_FILES = [import.meta.url, ...["node_modules/", "interpreted.mjs"].map((name) => new URL(name, import.meta.url).href)];
-
 /**
- * Makes every stack name the author's files and lines, less the platform's own
- * frames. The map is read on first use: --enable-source-maps would parse it in
- * every run.
+ * Makes every stack name the author's files and lines, less the frames of `host`
+ * and the SDK beside it. The map is read on first use: --enable-source-maps
+ * would parse it in every run.
  */
-export function mapStacks(bundle: string): void {
+export function mapStacks(bundle: string, host: string): void {
   const url = pathToFileURL(bundle).href;
+  let own: string[] | undefined;
   let map: SourceMap | null | undefined;
+
+  const isAuthors = (site: NodeJS.CallSite): boolean => {
+    own ??= ["node:internal/", host, ...["", "node_modules/", "interpreted.mjs"].map((name) => new URL(name, pathToFileURL(host)).href)];
+    return !own.some((start) => site.getFileName()?.startsWith(start));
+  };
 
   const describe = (site: NodeJS.CallSite): string => {
     const frame = (site as { toString(): string }).toString();
@@ -28,11 +32,6 @@ export function mapStacks(bundle: string): void {
   Error.stackTraceLimit = 30;
   Error.prepareStackTrace = (error, sites) =>
     [Error.prototype.toString.call(error), ...sites.filter(isAuthors).map(describe)].join("\n    at ");
-}
-
-function isAuthors(site: NodeJS.CallSite): boolean {
-  const file = site.getFileName() ?? "";
-  return !file.startsWith("node:internal/") && !OWN_FILES.some((own) => file.startsWith(own));
 }
 
 function readMap(file: string): SourceMap | null {

@@ -1,6 +1,6 @@
 // The calls with which a program waits: for time, for a person, for another run.
 
-import { HostError } from "@trestle/sdk";
+import { HostError } from "../src/errors.js";
 import { milliseconds } from "../src/duration.js";
 import type { Calls } from "../src/host.js";
 import type { HumanInputResult, ScheduleOptions } from "../src/types.js";

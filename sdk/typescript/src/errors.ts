@@ -4,6 +4,8 @@ export interface HostErrorData {
   [key: string]: unknown;
 }
 
+const BRAND = Symbol.for("trestle.error.v1");
+
 /** The failure of an SDK call. Left uncaught, its code becomes the run's. */
 export class HostError extends Error {
   override readonly name = "HostError";
@@ -14,6 +16,18 @@ export class HostError extends Error {
     super(message);
     this.code = code;
     this.data = data;
+  }
+
+  // The host and each entry of the SDK have a copy of this class, and their errors must pass for each other's.
+  static {
+    Object.defineProperty(this.prototype, BRAND, { value: true });
+    const isCopy = (value: unknown): boolean => typeof value === "object" && value !== null && BRAND in value;
+    const { prototype } = this;
+    Object.defineProperty(this, Symbol.hasInstance, {
+      value(this: { prototype: object }, value: unknown): boolean {
+        return this.prototype === prototype ? isCopy(value) : Object.prototype.isPrototypeOf.call(this.prototype, value as object);
+      },
+    });
   }
 }
 

@@ -46,6 +46,7 @@ type WorkerMessage struct {
 	//	*WorkerMessage_ToolCall
 	//	*WorkerMessage_Cancel
 	//	*WorkerMessage_Abort
+	//	*WorkerMessage_Rehearse
 	Kind          isWorkerMessage_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -133,12 +134,21 @@ func (x *WorkerMessage) GetAbort() uint32 {
 	return 0
 }
 
+func (x *WorkerMessage) GetRehearse() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*WorkerMessage_Rehearse); ok {
+			return x.Rehearse
+		}
+	}
+	return false
+}
+
 type isWorkerMessage_Kind interface {
 	isWorkerMessage_Kind()
 }
 
 type WorkerMessage_Start struct {
-	// The first message, and only the first.
+	// Comes once, and after nothing but rehearse.
 	Start *Start `protobuf:"bytes,1,opt,name=start,proto3,oneof"`
 }
 
@@ -162,6 +172,11 @@ type WorkerMessage_Abort struct {
 	Abort uint32 `protobuf:"varint,5,opt,name=abort,proto3,oneof"`
 }
 
+type WorkerMessage_Rehearse struct {
+	// No attempt has come yet, so there is time to do what is slow the first time.
+	Rehearse bool `protobuf:"varint,6,opt,name=rehearse,proto3,oneof"`
+}
+
 func (*WorkerMessage_Start) isWorkerMessage_Kind() {}
 
 func (*WorkerMessage_Reply) isWorkerMessage_Kind() {}
@@ -171,6 +186,8 @@ func (*WorkerMessage_ToolCall) isWorkerMessage_Kind() {}
 func (*WorkerMessage_Cancel) isWorkerMessage_Kind() {}
 
 func (*WorkerMessage_Abort) isWorkerMessage_Kind() {}
+
+func (*WorkerMessage_Rehearse) isWorkerMessage_Kind() {}
 
 // Start gives a waiting process its attempt.
 type Start struct {
@@ -3203,13 +3220,14 @@ var File_trestle_host_v1_host_proto protoreflect.FileDescriptor
 
 const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\"\xfc\x01\n" +
+	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\"\x9a\x02\n" +
 	"\rWorkerMessage\x12.\n" +
 	"\x05start\x18\x01 \x01(\v2\x16.trestle.host.v1.StartH\x00R\x05start\x12.\n" +
 	"\x05reply\x18\x02 \x01(\v2\x16.trestle.host.v1.ReplyH\x00R\x05reply\x128\n" +
 	"\ttool_call\x18\x03 \x01(\v2\x19.trestle.host.v1.ToolCallH\x00R\btoolCall\x121\n" +
 	"\x06cancel\x18\x04 \x01(\v2\x17.trestle.host.v1.CancelH\x00R\x06cancel\x12\x16\n" +
-	"\x05abort\x18\x05 \x01(\rH\x00R\x05abortB\x06\n" +
+	"\x05abort\x18\x05 \x01(\rH\x00R\x05abort\x12\x1c\n" +
+	"\brehearse\x18\x06 \x01(\bH\x00R\brehearseB\x06\n" +
 	"\x04kind\"\xc9\x04\n" +
 	"\x05Start\x12\x16\n" +
 	"\x06bundle\x18\x01 \x01(\tR\x06bundle\x126\n" +
@@ -3571,6 +3589,7 @@ func file_trestle_host_v1_host_proto_init() {
 		(*WorkerMessage_ToolCall)(nil),
 		(*WorkerMessage_Cancel)(nil),
 		(*WorkerMessage_Abort)(nil),
+		(*WorkerMessage_Rehearse)(nil),
 	}
 	file_trestle_host_v1_host_proto_msgTypes[2].OneofWrappers = []any{
 		(*Reply_Error)(nil),

@@ -1,7 +1,7 @@
 // What the build runs: `node describe.mjs BUNDLE FILE` writes the bundle's definition to the file.
 
 import { writeFileSync } from "node:fs";
-import { pathToFileURL } from "node:url";
+import { fileURLToPath, pathToFileURL } from "node:url";
 import type { Package } from "../../src/define/files.js";
 import { failureOf } from "../outcome.js";
 import { mapStacks } from "../stacks.js";
@@ -10,7 +10,7 @@ import { findDefinition, manifestsOf } from "./find.js";
 const [bundle = "", file = ""] = process.argv.slice(2);
 const building = { files: [], skillDirs: [], warnings: [] };
 Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: process.cwd(), building } satisfies Package);
-mapStacks(bundle);
+mapStacks(bundle, fileURLToPath(import.meta.url));
 
 try {
   const definition = findDefinition((await import(pathToFileURL(bundle).href)) as Record<string, unknown>);

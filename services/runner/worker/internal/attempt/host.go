@@ -52,7 +52,7 @@ func newHost(a *attempt, env *environment, team *agent.Team) *host {
 }
 
 // serve answers the program until it ends, and returns when its processes are
-// gone and its last events are queued.
+// stopped and its last events are queued.
 func (h *host) serve(wanted context.Context) (*runnerv1.Outcome, error) {
 	h.process.CopyOutput(h.console.Writer("stdout"), h.console.Writer("stderr"))
 	calls, endCalls := context.WithCancelCause(wanted)
@@ -65,7 +65,7 @@ func (h *host) serve(wanted context.Context) (*runnerv1.Outcome, error) {
 	defer func() {
 		stop()
 		endCalls(errOver)
-		_ = h.process.Kill()
+		h.process.Stop()
 		h.calls.Wait()
 		h.uploads.discard()
 		h.process.AwaitOutput()

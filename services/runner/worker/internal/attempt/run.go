@@ -34,13 +34,9 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	if !a.DiskHasRoom() {
 		return nil, errDiskFull
 	}
-	d, err := descriptor.Parse("the descriptor", []byte(a.assignment.GetDescriptorJson()))
-	if err == nil {
-		err = d.Unsupported()
-	}
+	d, err := readDescriptor(a.assignment.GetDescriptorJson())
 	if err != nil {
-		return nil, fault.New(fault.Unsupported, "this worker cannot run the workflow: %s", fault.From(err).Message).
-			WithHint("upgrade the worker to the server's version")
+		return nil, err
 	}
 	env, err := a.loadEnvironment(wanted, d)
 	if err != nil {
@@ -53,7 +49,7 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 		return nil, err
 	}
 	defer a.network.Close()
-	defer a.process.Kill() //nolint:errcheck // Close reports it.
+	defer a.process.Stop()
 	if err := a.placePackage(wanted); err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ func (a *attempt) saveWorkspace(ctx context.Context, outcome *runnerv1.Outcome) 
 	if a.workspace == nil || !a.workspace.Persists() || outcome.GetCrash() != nil || outcome.GetReleased() != nil {
 		return
 	}
+	_ = a.process.Kill() // A write may still be under way. Close reports a failure.
 	ctx, span := a.mask.Span(ctx, "save_workspace", "")
 	err := a.workspace.Finish(ctx)
 	if span.End(err); err != nil {

@@ -11,8 +11,12 @@ import (
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sandbox"
 )
 
-// refillDelay lets a short run finish before its successor's start competes with it.
-const refillDelay = 20 * time.Millisecond
+const (
+	// refillDelay lets a short run finish before its successor's start competes with it.
+	refillDelay = 20 * time.Millisecond
+	// rehearsalDelay spares a busy worker the rehearsal, which adds more work than it moves.
+	rehearsalDelay = 20 * time.Millisecond
+)
 
 // readAtStart are the variables that Node ignores once it runs.
 var readAtStart = []string{
@@ -78,6 +82,7 @@ func (p *Pool) fill(ctx context.Context, s *spare) {
 			// cold, and so learns the reason.
 			s.process, _ = p.start(ctx, nil, nil)
 			close(s.started)
+			p.rehearseSoon(s)
 		} else {
 			select {
 			case <-ctx.Done():
@@ -89,6 +94,16 @@ func (p *Pool) fill(ctx context.Context, s *spare) {
 			return
 		}
 	}
+}
+
+func (p *Pool) rehearseSoon(s *spare) {
+	time.AfterFunc(rehearsalDelay, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if s.process != nil && slices.Contains(p.waiting, s) {
+			_ = s.process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Rehearse{Rehearse: true}}) // Take passes over the dead.
+		}
+	})
 }
 
 // Take returns a process for a run with the given variables: one that waits, if

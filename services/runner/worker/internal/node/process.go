@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/trestle-run/trestle/internal/fault"
@@ -23,7 +24,9 @@ const (
 	startTimeout = time.Minute
 	// lastOutput bounds the wait for a pipe that an unconfined stray process holds open.
 	lastOutput = 500 * time.Millisecond
-	systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	// maxPipeBytes is the most that Linux lets a pipe hold, unless root says otherwise.
+	maxPipeBytes = 1 << 20
+	systemPath   = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
 
 // Process is a Node process in a cell of its own.
@@ -148,11 +151,30 @@ func Environ(layers ...map[string]string) []string {
 // CopyOutput passes on what is written straight to descriptors 1 and 2, by
 // child processes and by Node when it dies.
 func (p *Process) CopyOutput(stdout, stderr io.Writer) {
-	p.copying.Go(func() { _, _ = io.Copy(stdout, p.stdout) })
-	p.copying.Go(func() { _, _ = io.Copy(stderr, p.stderr) })
+	p.copying.Go(func() { drain(stdout, p.stdout) })
+	p.copying.Go(func() { drain(stderr, p.stderr) })
 }
 
-// AwaitOutput returns, after Kill, when CopyOutput has passed on everything.
+// drain copies until the pipe ends or its deadline passes, and then what it still holds.
+func drain(to io.Writer, pipe *os.File) {
+	_, err := io.Copy(to, pipe)
+	raw, _ := pipe.SyscallConn()
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return
+	}
+	_ = raw.Control(func(fd uintptr) {
+		buffer := make([]byte, 4096)
+		for range maxPipeBytes / len(buffer) {
+			n, _ := syscall.Read(int(fd), buffer)
+			if n <= 0 {
+				return
+			}
+			_, _ = to.Write(buffer[:n])
+		}
+	})
+}
+
+// AwaitOutput returns, after Kill or Stop, when CopyOutput has passed on everything.
 func (p *Process) AwaitOutput() { p.copying.Wait() }
 
 // ExitCode waits a moment for a process whose channel has ended. ok is false if it lives on.
@@ -170,10 +192,23 @@ func (p *Process) Kill() (err error) {
 	if p.Cell != nil {
 		err = p.Cell.Close()
 	}
-	for _, file := range p.files {
-		_ = file.SetDeadline(time.Now().Add(lastOutput))
-	}
+	p.hangUp(lastOutput)
 	return err
+}
+
+// Stop is Kill, unless the cell can be halted.
+func (p *Process) Stop() {
+	if p.Cell.Halt() {
+		p.hangUp(0)
+	} else {
+		_ = p.Kill() // Close reports it.
+	}
+}
+
+func (p *Process) hangUp(after time.Duration) {
+	for _, file := range p.files {
+		_ = file.SetDeadline(time.Now().Add(after))
+	}
 }
 
 // Close kills the processes and removes their files.

@@ -2,6 +2,8 @@ package sandbox_test
 
 import (
 	"errors"
+	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -43,4 +45,65 @@ func TestNewSaysWhatToFix(t *testing.T) {
 	check(bubblewrap, fault.Unavailable, "not installed")
 	put(t, bin+"/bwrap", "#!/bin/sh\necho 'bwrap: No permissions to create a namespace' >&2; exit 1\n")
 	check(bubblewrap, fault.Unavailable, "No permissions")
+}
+
+func TestASystemFileIsTheHostsAndReadOnlyUnlessHidden(t *testing.T) {
+	const look = `cat /etc/passwd 2>/dev/null; [ -f /etc/passwd -a -w /etc/passwd -o -w /etc ] || echo kept`
+	host := string(must(os.ReadFile("/etc/passwd")))
+	for name, tc := range map[string]struct {
+		config sandbox.Config
+		want   string
+	}{
+		"plain":   {bubblewrap, host},
+		"exposed": {sandbox.Config{Kind: sandbox.Bubblewrap, ReadOnly: []string{"/etc/passwd"}}, host},
+		"hidden":  {sandbox.Config{Kind: sandbox.Bubblewrap, Hide: []string{"/etc/passwd"}}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cell, _ := open(t, tc.config)
+			for _, role := range roles {
+				expect(t, cell, script(role, look), tc.want+"kept\n", 0)
+			}
+		})
+	}
+}
+
+func TestOnlyAProgramInNobodysWayIsHalted(t *testing.T) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	for name, tc := range map[string]struct {
+		first       string
+		shell, want bool
+	}{
+		"alone":          {want: true},
+		"with a child":   {first: "sleep 600 &"},
+		"with an orphan": {first: "(sleep 600 &);"},
+		"with a socket":  {first: fmt.Sprintf("exec 9<>/dev/tcp/127.0.0.1/%d;", listener.Addr().(*net.TCPAddr).Port)},
+		"beside a shell": {shell: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cell, _ := open(t, bubblewrap)
+			cmd := script(sandbox.Program, tc.first+" echo ready; read -r; echo went on")
+			stdin, typed := pipe(t)
+			cmd.Stdin = stdin
+			p, out := start(t, cell, cmd)
+			if awaitReady(t, out); tc.shell {
+				expect(t, cell, script(sandbox.Shell, "true"), "", 0)
+			}
+			if got := cell.Halt(); got != tc.want {
+				t.Fatalf("Halt() = %v", got)
+			}
+			must(typed.WriteString("\n"))
+			if !tc.want {
+				finish(t, p, out, "went on\n", 0)
+				return
+			}
+			if _, err := cell.Start(t.Context(), script(sandbox.Shell, "true")); !errors.Is(err, sandbox.ErrClosed) {
+				t.Errorf("Start() in a halted cell: %v", err)
+			}
+			if err := cell.Close(); err != nil {
+				t.Fatal(err)
+			}
+			finish(t, p, out, "", 137)
+		})
+	}
 }

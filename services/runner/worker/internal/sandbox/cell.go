@@ -19,8 +19,8 @@ var ErrClosed = errors.New("the run's sandbox is closed")
 
 const (
 	maxExtraFiles = 16
-	// maxFiles leaves room for a command's standard files, and for our own.
-	maxFiles = 2 * maxExtraFiles
+	// maxFiles leaves room for a command's standard files, and for our own and those of /etc.
+	maxFiles = 128
 )
 
 // tree is a process that the worker started itself, with all its descendants.
@@ -47,6 +47,7 @@ type cell struct {
 
 	mu     sync.Mutex
 	closed bool
+	halted bool
 	boxes  [Agent + 1]*box
 	trees  []tree
 }
@@ -106,6 +107,17 @@ func (c *cell) box(role Role) (*box, error) {
 		c.boxes[role], c.trees = b, append(c.trees, b)
 	}
 	return c.boxes[role], nil
+}
+
+func (c *cell) Halt() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closed && len(c.trees) == 1 && c.boxes == [Agent + 1]*box{} {
+		lone, ok := c.trees[0].(interface{ haltIfLone() bool })
+		c.halted = ok && lone.haltIfLone()
+		c.closed = c.halted
+	}
+	return c.halted
 }
 
 func (c *cell) Close() error {

@@ -23,13 +23,20 @@ func (c *cell) Listens(port uint16) bool {
 	for i := 0; i < len(pids) && len(others) > 0; i++ {
 		dir := fmt.Sprint("/proc/", pids[i])
 		pids = append(pids, children(dir)...)
-		descriptors, _ := filepath.Glob(dir + "/fd/*")
-		for _, descriptor := range descriptors {
-			target, _ := os.Readlink(descriptor)
-			delete(others, target)
+		for _, name := range openFiles(dir) {
+			delete(others, name)
 		}
 	}
 	return len(others) == 0
+}
+
+// openFiles names what a process in /proc has open.
+func openFiles(dir string) []string {
+	names, _ := filepath.Glob(dir + "/fd/*")
+	for i, descriptor := range names {
+		names[i], _ = os.Readlink(descriptor)
+	}
+	return names
 }
 
 // listeners returns the host's sockets that listen on a port, as /proc names them. Without /proc there are none.
@@ -51,11 +58,16 @@ func listeners(port uint16) map[string]bool {
 func children(dir string) (pids []int) {
 	lists, _ := filepath.Glob(dir + "/task/*/children")
 	for _, list := range lists {
-		text, _ := os.ReadFile(list)
-		for field := range strings.FieldsSeq(string(text)) {
-			if pid, err := strconv.Atoi(field); err == nil {
-				pids = append(pids, pid)
-			}
+		pids = append(pids, readPIDs(list)...)
+	}
+	return pids
+}
+
+func readPIDs(file string) (pids []int) {
+	text, _ := os.ReadFile(file)
+	for field := range strings.FieldsSeq(string(text)) {
+		if pid, err := strconv.Atoi(field); err == nil {
+			pids = append(pids, pid)
 		}
 	}
 	return pids

@@ -30,15 +30,19 @@ var shownPaths = sync.OnceValue(func() []string {
 	return slices.Concat(systemPaths, java, python)
 })
 
+// maxCopyBytes bounds a file of which each sandbox holds a copy in memory.
+const maxCopyBytes = 256 << 10
+
 // mount shows the host's real path at a path inside, or without one, covers that path.
 type mount struct {
 	real, at string
 	file     bool
 }
 
-// hostMounts returns the bwrap options for the read-only part of a sandbox.
-func hostMounts(config Config) ([]string, error) {
-	var options, seal []string
+// hostMounts returns the bwrap options for the read-only part of a sandbox, and
+// the files that are left to copy in, which costs far less than mounting them.
+func hostMounts(config Config) (options []string, copies []mount, err error) {
+	var seal []string
 	var mounts []mount
 	for _, path := range shownPaths() {
 		switch found, err := filepath.EvalSymlinks(path); {
@@ -49,11 +53,18 @@ func hostMounts(config Config) ([]string, error) {
 			mounts = append(mounts, mount{real: found, at: path})
 		}
 	}
-	mounts, err := expose(mounts, config.ReadOnly)
-	if err != nil {
-		return nil, err
+	system := len(mounts)
+	if mounts, err = expose(mounts, config.ReadOnly); err != nil {
+		return nil, nil, err
 	}
 	mounts = append(mounts, covers(mounts, config.Hide)...)
+	for _, m := range mounts[:system] {
+		overlaid := slices.ContainsFunc(mounts[system:], func(other mount) bool { return within(m.at, other.at) })
+		if info, err := os.Stat(m.real); err == nil && info.Mode().IsRegular() && info.Size() <= maxCopyBytes && !overlaid {
+			copies = append(copies, m)
+		}
+	}
+	mounts = slices.DeleteFunc(mounts, func(m mount) bool { return slices.Contains(copies, m) })
 	slices.SortStableFunc(mounts, func(a, b mount) int { return len(a.at) - len(b.at) })
 
 	tmpfs := func(at string) {
@@ -80,7 +91,7 @@ func hostMounts(config Config) ([]string, error) {
 			tmpfs(m.at)
 		}
 	}
-	return append(options, seal...), nil
+	return append(options, seal...), copies, nil
 }
 
 // expose adds each path under its real name and, if that differs, its given one.

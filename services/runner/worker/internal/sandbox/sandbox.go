@@ -105,6 +105,10 @@ type Cell interface {
 	// Listens reports whether the cell's processes, and no others, listen on a
 	// port of the host's network.
 	Listens(port uint16) bool
+	// Halt freezes for good a Program that is alone in the cell and has no socket,
+	// and reports whether it did. Such a process is in nobody's way, so the
+	// milliseconds that its end takes can be left to Close.
+	Halt() bool
 	// Close kills every process of the cell and returns when they are gone.
 	Close() error
 }
