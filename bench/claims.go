@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"syscall"
 
 	"github.com/trestle-run/trestle/internal/database"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
@@ -9,7 +10,7 @@ import (
 )
 
 const (
-	claimers, claimRounds, claimsPerRound = 8, 5, 1500
+	claimers, claimRounds, claimsPerRound = 8, 15, 600
 
 	bareQueue = `CREATE TABLE bare (id BIGINT PRIMARY KEY, status INTEGER NOT NULL, lease_until TIMESTAMPTZ);
 		INSERT INTO bare SELECT n, 1 FROM generate_series(1, %d) n;
@@ -27,54 +28,50 @@ func claims(b *bench) error {
 	if err := durable(server); err != nil {
 		return err
 	}
-	var shallow float64
-	for _, depth := range []int{10_000, 100_000, 1_000_000} {
-		ours, bare, err := b.claimRates(server, depth)
+	depths := []int{10_000, 100_000, 1_000_000}
+	var loops []func() error // Ours and the bare one, for each depth.
+	for _, depth := range depths {
+		url, err := server.CreateDatabase(fmt.Sprint("queue_", depth))
 		if err != nil {
 			return err
 		}
-		if shallow == 0 {
-			shallow = ours
-			continue
+		db, err := database.OpenPostgres(url, claimers)
+		if err != nil {
+			return err
 		}
-		measure{fmt.Sprintf("PostgreSQL: claims, with %s runs queued", count(depth)), ours, "a second", "Bare `SKIP LOCKED`", bare}.atLeast(0.5)
-		measure{"The same", ours, "a second", "With 10,000 queued", shallow}.atLeast(0.8)
-	}
-	return nil
-}
-
-// claimRates gives the medians of rounds in which the two take turns.
-func (b *bench) claimRates(server *servers.PostgresServer, depth int) (ours, bare float64, err error) {
-	url, err := server.CreateDatabase(fmt.Sprint("queue_", depth))
-	if err != nil {
-		return 0, 0, err
-	}
-	db, err := database.OpenPostgres(url, claimers)
-	if err != nil {
-		return 0, 0, err
-	}
-	defer db.Close()
-	queue, err := claimbench.Fill(b.ctx, db, depth)
-	if err != nil {
-		return 0, 0, err
-	}
-	for _, statement := range []string{fmt.Sprintf(bareQueue, depth), "VACUUM ANALYZE", "CHECKPOINT"} {
-		if _, err := db.Write(b.ctx, statement); err != nil {
-			return 0, 0, err
+		defer db.Close()
+		queue, err := b.fillQueues(db, depth)
+		if err != nil {
+			return err
 		}
+		loops = append(loops, func() error { return queue.Claim(b.ctx) }, func() error { return db.Row(b.ctx, bareClaim)(new(int64)) })
 	}
-	var rates [2][]float64
+	syscall.Sync()
+	// All take turns, as a machine's speed drifts.
+	rates := make([][]float64, len(loops))
 	for range claimRounds {
-		for i, claim := range []func() error{
-			func() error { return queue.Claim(b.ctx) },
-			func() error { return db.Row(b.ctx, bareClaim)(new(int64)) },
-		} {
+		for i, claim := range loops {
 			got, err := rate(claimers, upTo(claimsPerRound), claim)
 			if err != nil {
-				return 0, 0, err
+				return err
 			}
 			rates[i] = append(rates[i], got)
 		}
 	}
-	return percentile(rates[0], 50), percentile(rates[1], 50), nil
+	for i := 1; i < len(depths); i++ {
+		ours := percentile(rates[2*i], 50)
+		measure{fmt.Sprintf("PostgreSQL: claims, with %s runs queued", count(depths[i])), ours, "a second", "Bare `SKIP LOCKED`", percentile(rates[2*i+1], 50)}.atLeast(0.5)
+		measure{"The same", ours, "a second", "With 10,000 queued", percentile(rates[0], 50)}.atLeast(0.8)
+	}
+	return nil
+}
+
+func (b *bench) fillQueues(db *database.DB, depth int) (*claimbench.Queue, error) {
+	queue, err := claimbench.Fill(b.ctx, db, depth)
+	for _, statement := range []string{fmt.Sprintf(bareQueue, depth), "VACUUM ANALYZE", "CHECKPOINT"} {
+		if err == nil {
+			_, err = db.Write(b.ctx, statement)
+		}
+	}
+	return queue, err
 }

@@ -21,7 +21,7 @@ export default async (files, { attempt }) => {
 		if (attempt === 1) process.exit(1);
 		took = Date.now() - at;
 	} };
-	await agent("work", { tools: [stop] });
+	await agent("work", { tools: [stop], maxIterations: 2 * files + 10 });
 	if (attempt !== 2 || fs.readdirSync(".").length !== files) throw new Error("the agent's files are not back");
 	return took;
 };`
