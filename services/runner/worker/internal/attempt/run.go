@@ -70,7 +70,7 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	}
 	defer files.Close()
 	team := &agent.Team{Loop: a.Agentloop, Mask: a.mask, Emit: a.reporter.Emit, Package: files, Remember: a.workspace.Remember, Tools: tools.Env{
-		Root: workspace, Cell: a.process.Cell, Node: a.process.Node, TempDir: a.process.Dirs.Temp,
+		Root: workspace, Locks: new(tools.Locks), Cell: a.process.Cell, Node: a.process.Node, TempDir: a.process.Dirs.Temp,
 		Environ: node.Environ(a.process.Env, env.public), Redactor: a.mask.Redactor, Artifacts: a.publisher(),
 		Web: &tools.Web{Network: a.network, Search: a.Search},
 	}}

@@ -39,9 +39,9 @@ func (f *folder) applyPatch(ctx context.Context, args struct{ Patch string }) (R
 	if err != nil {
 		return Result{}, err
 	}
-	for i := range fileLocks { // All of them, in order, so that two patches cannot deadlock.
-		fileLocks[i].Lock()
-		defer fileLocks[i].Unlock()
+	for i := range f.env.Locks { // All of them, in order, so that two patches cannot deadlock.
+		f.env.Locks[i].Lock()
+		defer f.env.Locks[i].Unlock()
 	}
 	var plan []*revision
 	for _, file := range files {

@@ -54,7 +54,7 @@ func newBench(t *testing.T, content files) *bench {
 	}
 	dirs := sandbox.Dirs{Workspace: t.TempDir(), Temp: t.TempDir(), Program: t.TempDir()}
 	b := &bench{t, tools.Env{
-		Root: must(os.OpenRoot(dirs.Workspace)), Cwd: ".", TempDir: dirs.Temp, Environ: []string{"PATH=/usr/bin:/bin"},
+		Root: must(os.OpenRoot(dirs.Workspace)), Locks: new(tools.Locks), Cwd: ".", TempDir: dirs.Temp, Environ: []string{"PATH=/usr/bin:/bin"},
 		Cell: must(must(sandbox.New(t.Context(), sandbox.Config{Kind: kind})).Open(dirs)), Redactor: redact.New(), Web: &tools.Web{},
 	}}
 	t.Cleanup(func() { b.env.Cell.Close(); b.env.Root.Close() })

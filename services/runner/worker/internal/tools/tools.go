@@ -75,7 +75,8 @@ const (
 // Env is where one agent's tools work. Every field is required.
 type Env struct {
 	// Root is the workspace.
-	Root *os.Root
+	Root  *os.Root
+	Locks *Locks
 	// Cwd is relative to Root, as CheckCwd returns it.
 	Cwd  string
 	Cell sandbox.Cell

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/agnivade/levenshtein"
 )
 
 const (
@@ -93,7 +95,7 @@ func (f *folder) nearMatches(name string) []string {
 	var near []string
 	consider := func(name string, penalty int) {
 		base := strings.ToLower(path.Base(name))
-		d := distance(want, base)
+		d := levenshtein.ComputeDistance(want, base)
 		if stem(base) != "" && stem(base) == stem(want) {
 			d = min(d, 1)
 		}
@@ -115,23 +117,4 @@ func (f *folder) nearMatches(name string) []string {
 	})
 	slices.SortStableFunc(near, func(a, b string) int { return scores[a] - scores[b] })
 	return near[:min(len(near), 3)]
-}
-
-// distance counts the bytes to insert, delete or change to turn a into b.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

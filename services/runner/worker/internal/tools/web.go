@@ -73,6 +73,10 @@ func fetch(ctx context.Context, env Env, args webArgs, asPage bool) (Result, err
 	for name, value := range args.Headers {
 		req.Header.Set(name, value)
 	}
+	// The egress rules judge the url's host, so a request may name no other.
+	if host := req.Header.Get("Host"); host != "" && !strings.EqualFold(host, req.URL.Host) {
+		return Result{}, errors.New("the header Host cannot differ from the url's host; leave it out")
+	}
 	resp, err := (&http.Client{Timeout: webTimeout, Transport: env.Web.Network.ForModel()}).Do(req)
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return Result{}, fmt.Errorf("%s failed: %w", failure.URL, failure.Err)

@@ -68,6 +68,8 @@ func TestWebTools(t *testing.T) {
 	b.ends("webfetch", args{"url": site + "/big"}, "x\n[Cut here; the response goes on.]")
 	b.fails("webfetch", args{"url": site + "/away"}, "inner.test is not a public address, and the operator's --fetch-allow")
 	b.fails("http", args{"url": "http://inner.test/"}, "not a public address")
+	b.fails("http", args{"url": site, "headers": args{"host": "other.test"}}, "the header Host cannot differ")
+	b.ends("http", args{"url": site, "headers": args{"Host": "public.test", "x-a": "1"}}, "GET 1 ")
 	b.fails("webfetch", args{"url": "file:///x"}, "must start with http")
 }
 
