@@ -27,5 +27,5 @@ func NewAzure(e provider.Endpoint) provider.Provider {
 func (a azure) Open(agent provider.Agent) provider.Conversation {
 	// The model is an author's text: it must not lead the key to another path.
 	a.client.base += "deployments/" + url.PathEscape(provider.Segment(agent.Model)) + "/"
-	return (&Provider{client: &a.client}).Open(agent)
+	return (&chat{client: &a.client}).Open(agent)
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 )
 
-// Provider is a Chat Completions endpoint.
-type Provider struct {
+// chat is a Chat Completions endpoint.
+type chat struct {
 	client *client
 	// imitation is a server other than OpenAI's.
 	imitation bool
@@ -64,7 +64,7 @@ type keptFields struct {
 }
 
 // Open implements provider.Provider.
-func (p *Provider) Open(agent provider.Agent) provider.Conversation {
+func (p *chat) Open(agent provider.Agent) provider.Conversation {
 	head := struct {
 		Model               string          `json:"model"`
 		Stream              bool            `json:"stream"`
@@ -84,7 +84,7 @@ func (p *Provider) Open(agent provider.Agent) provider.Conversation {
 			Name: t.GetName(), Description: t.GetDescription(), Parameters: json.RawMessage(t.GetInputSchemaJson()),
 		}})
 	}
-	c := &conversation{Provider: p, hasTools: len(head.Tools) > 0, theirIDs: map[string]string{}}
+	c := &conversation{chat: p, hasTools: len(head.Tools) > 0, theirIDs: map[string]string{}}
 	c.prefix = append(provider.OpenObject(head), `,"messages":[`...)
 	// Many chat templates allow only one system message.
 	if system := strings.Join(agent.Instructions, "\n\n"); !message.Blank(system) {
@@ -97,7 +97,7 @@ func (p *Provider) Open(agent provider.Agent) provider.Conversation {
 }
 
 type conversation struct {
-	*Provider
+	*chat
 	hasTools bool
 	format   string // asks for native structured output, until it is turned down
 	// thinks is set by the first reasoning_content, which such a server then

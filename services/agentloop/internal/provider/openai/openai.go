@@ -23,13 +23,13 @@ func New(e provider.Endpoint) provider.Provider {
 	if e.API == Responses || (e.API == "" && e.BaseURL == "") {
 		return responses{connect(e)}
 	}
-	return &Provider{client: connect(e), imitation: e.BaseURL != "" && !strings.HasPrefix(e.BaseURL, "https://api.openai.com/")}
+	return &chat{client: connect(e), imitation: e.BaseURL != "" && !strings.HasPrefix(e.BaseURL, "https://api.openai.com/")}
 }
 
 // NewGoogle returns a provider for Gemini's Chat Completions endpoint.
 func NewGoogle(e provider.Endpoint) provider.Provider {
 	e.BaseURL = cmp.Or(e.BaseURL, "https://generativelanguage.googleapis.com/v1beta/openai/")
-	return &Provider{client: connect(e), imitation: true, google: true}
+	return &chat{client: connect(e), imitation: true, google: true}
 }
 
 // appendElement adds v to the JSON array that is open at the end of list.
