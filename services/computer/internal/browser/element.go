@@ -2,11 +2,7 @@ package browser
 
 import (
 	"context"
-	_ "embed"
-	"errors"
 	"time"
-
-	"github.com/trestle-run/trestle/internal/chromium"
 )
 
 // frame is one document of a frame.
@@ -47,46 +43,6 @@ func (b *Browser) find(t *tab, ref string) (*element, error) {
 		}
 	}
 	return nil, stale(ref)
-}
-
-// The functions that run in a page, with an element as this.
-var (
-	//go:embed scripts/aim.js
-	aimScript string
-	//go:embed scripts/lift.js
-	liftScript string
-	//go:embed scripts/fill.js
-	fillScript string
-	//go:embed scripts/choose.js
-	chooseScript string
-	//go:embed scripts/download.js
-	downloadScript string
-)
-
-// verdict is what one of them returns.
-type verdict struct {
-	Gone bool
-	// Problem continues a sentence that begins with the reference.
-	Problem string
-	X, Y    float64
-	// Download says that a click may begin one, and Done that the script has left nothing to do.
-	Download, Done bool
-	// Decorated is a checkbox or a radio button that lies under its own picture.
-	Decorated bool
-}
-
-func (b *Browser) run(ctx context.Context, ref string, e *element, script string, values ...any) (v verdict, err error) {
-	var resolved struct{ Object remote }
-	err = b.Call(ctx, e.frame.session, "DOM.resolveNode", args{"backendNodeId": e.node}, &resolved)
-	if err == nil {
-		err = b.callOn(ctx, e.frame.session, resolved.Object.ObjectID, script, &v, values...)
-	}
-	if _, refused := errors.AsType[*chromium.Refusal](err); refused || v.Gone {
-		return v, stale(ref)
-	} else if v.Problem != "" {
-		return v, failure("%s %s", ref, v.Problem)
-	}
-	return v, err
 }
 
 // aim scrolls to an element, and returns a point in the tab's viewport at which
