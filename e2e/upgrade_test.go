@@ -1,0 +1,108 @@
+package e2e
+
+import (
+	"archive/zip"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/testkit/fakemodel"
+)
+
+// Each archive here is a data directory as a release left it, and never changes.
+const releases = "testdata/releases"
+
+const (
+	storedProgram = `import fs from "node:fs";
+import { agent, artifacts, humanInput, secrets, step } from "@trestle/sdk";
+export default async (ask, { attempt }) => {
+	if (!ask) {
+		fs.mkdirSync("notes");
+		fs.writeFileSync("notes/first", "saved");
+		return (await artifacts.write("report.txt", "text/plain", "published")).name;
+	}
+	const first = await step("first", () => attempt);
+	const said = await agent("work", { name: "worker" });
+	const { value } = await humanInput({ key: "go", prompt: "Go on?", input: { kind: "text" } });
+	return [first, said, value, fs.readFileSync("draft", "utf8"), fs.readFileSync("notes/first", "utf8"), [...await secrets.get("KEY")].reverse().join(""), process.env.TONE];
+};`
+	storedDescriptor = `{"slug": "program", "triggers": [{"kind": "manual"}], "workspace": {"persist": ["notes"]}, "permissions": {"secrets": [{"name": "KEY"}]}}`
+	storedImports    = `import { Agent, Chain, tool } from "@trestle/sdk/define"; const talker = Agent({ id: "talker", instructions: "Talk." });`
+	storedFlow       = storedImports + `export default Chain({ id: "flow", steps: [talker, tool({ name: "ship", input: {}, approval: true, run: (text) => text + " shipped" })] });`
+)
+
+// storedSite starts a server on dir, with a model that gives these replies.
+func storedSite(t *testing.T, dir string, replies ...fakemodel.Reply) (*client, *fakemodel.Server) {
+	model := fakemodel.New(t, fakemodel.Sequence(replies...))
+	return own(t, func(_ string, extra map[string]string) (*site, error) { return startDev(dir, extra) }, map[string]string{
+		"ANTHROPIC_BASE_URL": model.URL, "TRESTLE_MODEL": "anthropic/stored", "TRESTLE_PARK_AFTER": "0s", "TRESTLE_DRAIN_TIMEOUT": "0s",
+	}), model
+}
+
+// storeRelease leaves work of every stored kind, some of it half done, in an archive.
+func storeRelease(t *testing.T, archive string) {
+	c, _ := storedSite(t, t.TempDir(), fakemodel.Text("noted"), fakemodel.Text("plan"), fakemodel.Call("write", `{"path": "draft", "content": "checkpointed"}`), fakemodel.Text("done"))
+	c.ok("secrets", "set", "KEY", "--value", "not-a-real-key")
+	c.ok("variables", "set", "TONE", "calm")
+	c.newSession(writeFiles(t, "index.ts", storedImports+"export default talker;"), "").say("remember")
+	c.awaitParked(c.start(writeFiles(t, "index.ts", storedFlow), "--input", `"plan it"`), "awaiting_input")
+	c.output(writeFiles(t, "workflow.jsonc", storedDescriptor, "src/index.ts", storedProgram))
+	c.awaitGate(c.start("program", "--input", "true"), "go")
+	must(t, c.Dev.Stop())
+
+	file, err := os.OpenFile(archive, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	must(t, err)
+	out := zip.NewWriter(file)
+	must(t, errors.Join(out.AddFS(os.DirFS(c.Dev.DataDir)), out.Close(), file.Close()))
+}
+
+// openRelease finishes that work, and pays for none of it again.
+func openRelease(t *testing.T, archive string) {
+	files, err := zip.OpenReader(archive)
+	must(t, err)
+	defer files.Close()
+	dir := t.TempDir()
+	must(t, os.CopyFS(filepath.Join(dir, "data"), files))
+	c, model := storedSite(t, dir, fakemodel.Text("again"))
+
+	waiting := func(workflow string) string {
+		runs := decode[[]run](t, c.ok("runs", "--workflow", workflow, "--json"))
+		return runs[0].ID
+	}
+	program, flow := waiting("program"), waiting("flow")
+	c.respond(program, "go", "yes")
+	equal(t, "the program's output", string(c.await(program).Output), `[1,"done","yes","checkpointed","saved","yek-laer-a-ton","calm"]`)
+	c.respond(flow, "", "approve")
+	equal(t, "the flow's output", string(c.await(flow).Output), `"plan shipped"`)
+	equal(t, "model calls", len(model.Requests()), 0)
+	matches(t, c.ok("runs", program, "--logs", "--verbose"), "draft")
+
+	published := decode[[]struct{ ID string }](t, c.ok("artifacts", "list", "--json"))
+	equal(t, "the artifact", c.ok("artifacts", "get", published[0].ID, "--out", "-"), "published")
+
+	ctx, conn := c.api()
+	turn := decode[[]struct{ SessionID string }](t, c.ok("runs", "--workflow", "talker", "--json"))[0]
+	(&conversation{c, runnerv1.NewSessionServiceClient(conn), ctx, turn.SessionID}).say("go on")
+	matches(t, fmt.Sprint(model.Requests()[0].Messages), `(?s)remember.*noted.*go on`)
+}
+
+func TestReleasedDataOpens(t *testing.T) {
+	t.Parallel()
+	archives, _ := filepath.Glob(filepath.Join(releases, "*.zip"))
+	for _, archive := range archives {
+		t.Run(strings.TrimSuffix(filepath.Base(archive), ".zip"), func(t *testing.T) { openRelease(t, archive) })
+	}
+	t.Run("this build", func(t *testing.T) {
+		archive := cmp.Or(os.Getenv("TRESTLE_TEST_ARCHIVE"), filepath.Join(t.TempDir(), "data.zip"))
+		storeRelease(t, archive)
+		openRelease(t, archive)
+	})
+	if len(archives) == 0 {
+		t.Errorf("%s has no release's data", releases)
+	}
+}
