@@ -83,12 +83,12 @@ func run(binary, only string) error {
 		if err != nil {
 			return err
 		}
+		syscall.Sync() // Or it pays for the writes of the build, or of the one before.
 		err = benchmark.run(&bench{ctx: ctx, binary: binary, dir: dir})
 		if _ = os.RemoveAll(dir); err != nil {
 			row(benchmark.name, "", "", "", "**Failed**")
 			failures = append(failures, fmt.Errorf("%s: %w", benchmark.name, err))
 		}
-		syscall.Sync() // Or the next one pays for this one's writes.
 	}
 	return errors.Join(failures...)
 }
