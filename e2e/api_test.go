@@ -34,8 +34,13 @@ func (c *client) tool(name string, args ...string) string {
 // curl posts JSON, and returns the body with the status after it.
 func (c *client) curl(method, body string) string {
 	c.t.Helper()
+	return c.curlAs("application/json", method, body)
+}
+
+func (c *client) curlAs(kind, method, body string) string {
+	c.t.Helper()
 	args := []string{"-sS", "--noproxy", "*", "-w", " %{http_code}", c.URL + "/" + method, "-d", body,
-		"-H", "Authorization: Bearer " + c.Env["TRESTLE_TOKEN"], "-H", "Content-Type: application/json"}
+		"-H", "Authorization: Bearer " + c.Env["TRESTLE_TOKEN"], "-H", "Content-Type: " + kind}
 	if c.CAFile != "" {
 		args = append(args, "--cacert", c.CAFile)
 	}
@@ -106,6 +111,8 @@ func TestTheAPIRefusesABadRequestByName(t *testing.T) {
 		} {
 			matches(t, c.curl(startRun, body), want)
 		}
+		matches(t, c.curl("trestle.runner.v1.RunService/StreamEvents", "{}"), `StreamEvents is a stream.*grpcurl.* 400$`)
+		matches(t, c.curlAs("text/plain", startRun, "{}"), `add the header .Content-Type: application/json.* 400$`)
 		matches(t, c.with("TRESTLE_TOKEN", "").curl(startRun, with(`"wait":true`)), `has no token.* 401$`)
 		c.ok("workflows", "disable", flow.Slug)
 		matches(t, c.curl(startRun, with(`"wait":true`)), `is disabled.* 409$`)

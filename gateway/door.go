@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -46,14 +47,14 @@ func (d *door) guard(p proxy) http.Handler {
 		token := tokenOf(r)
 		ctx := rpc.WithToken(r.Context(), token)
 		var refusal *fault.Error
-		switch {
+		switch wrongType := p.checkType(r); {
 		case !rpc.IsToken(token):
 			refusal = access.ErrNoToken
 		case !d.pace(ctx, p, token):
 			refusal = fault.New(fault.RateLimit, "this token has made over %d calls in a second", d.perSecond).
 				WithHint("slow down, or raise the gateway's --rate-limit")
-		case r.Header.Get("Content-Type") == "application/x-www-form-urlencoded": // curl's default, which Connect refuses without a word.
-			refusal = fault.New(fault.Validation, "the request is sent as a form").WithHint("add the header `Content-Type: application/json`")
+		case wrongType != nil:
+			refusal = wrongType
 		case p.readLimit() > smallRequest:
 			refusal = d.vet(ctx, token)
 		}
@@ -66,6 +67,19 @@ func (d *door) guard(p proxy) http.Handler {
 		}
 		refuse(w, r, refusal)
 	})
+}
+
+// checkType refuses what Connect would refuse without a word, such as curl's default type.
+func (p proxy) checkType(r *http.Request) *fault.Error {
+	kind := strings.ToLower(r.Header.Get("Content-Type"))
+	is := func(subtype string) bool { return strings.HasPrefix(kind, "application/"+subtype) }
+	switch streams := p.IsStreamingClient() || p.IsStreamingServer(); {
+	case r.Method != http.MethodPost, is("grpc"), streams && is("connect+"), !streams && (is("json") || is("proto")):
+		return nil
+	case streams:
+		return fault.New(fault.Validation, "%s is a stream, which a plain request cannot carry", p.Name()).WithHint("use a gRPC or Connect client, such as grpcurl")
+	}
+	return fault.New(fault.Validation, "the request is sent as a form, or as another type that the API does not read").WithHint("add the header `Content-Type: application/json`")
 }
 
 // pace holds a worker's call until its turn, since a refusal would fail its run.
