@@ -146,8 +146,10 @@ func TestAnEnvironmentLiesOverTheBase(t *testing.T) {
 func TestInputIsReadAsPeopleSaveIt(t *testing.T) {
 	t.Parallel()
 	c, flow := sharedDev(t), newPkg(t, "", echo)
-	saved := filepath.Join(writeFiles(t, "in.json", "\uFEFF{\r\n  \"b\": 1, // first\r\n  \"a\": [2,],\r\n} // end"), "in.json")
-	equal(t, "output", c.output(flow.Dir, "--input", "@"+saved), `{"b":1,"a":[2]}`)
+	for _, ending := range []string{"\r\n", "\r"} {
+		saved := filepath.Join(writeFiles(t, "in.json", strings.ReplaceAll("\uFEFF{\n  \"b\": 1, // first\n  \"a\": [2,],\n} // end", "\n", ending)), "in.json")
+		equal(t, "output", c.output(flow.Dir, "--input", "@"+saved), `{"b":1,"a":[2]}`)
+	}
 	matches(t, c.fails("run", flow.Slug, "--input", "{name: 1}"), "--input is not JSON: line 1", "hint:")
 }
 

@@ -106,7 +106,7 @@ func readInput(name, flag string) (string, error) {
 	}
 	raw := []byte(text + "\n") // Which ends a last comment.
 	if len(raw) <= maxCommentedBytes {
-		raw, err = hujson.Standardize(raw)
+		raw, err = hujson.Standardize(textfile.LF(raw))
 	}
 	var compact bytes.Buffer
 	if err == nil {

@@ -78,8 +78,7 @@ func (r *report) decode(raw []byte) bool {
 		r.at(0, "", "cannot be read as text (%v); save it as UTF-8", err)
 		return false
 	}
-	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	r.text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+	r.text = textfile.LF(text)
 	return true
 }
 

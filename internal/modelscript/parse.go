@@ -36,6 +36,7 @@ func Parse(file string, raw []byte) (*File, error) {
 	if err != nil || !utf8.Valid(text) {
 		return nil, fault.New(fault.Validation, "%s is not UTF-8 text", file).WithHint("save it as UTF-8")
 	}
+	text = textfile.LF(text)
 	if size := jsonsize.Of(text); size.Depth > maxDepth {
 		return nil, fault.New(fault.LimitExceeded, "%s:%d: nested more than %d deep", file, lineAt(text, size.DeepestAt), maxDepth)
 	} else if size.Values > maxValues {

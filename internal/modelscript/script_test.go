@@ -33,7 +33,7 @@ func TestTake(t *testing.T) {
 			{"name": "edit", "input": {"z": 1.50, /* kept */ "a": ["<"],}}, {"name": "ls"}]}]},
 	]} // end`
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
-	for _, saved := range []string{text, "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n"), utf16} {
+	for _, saved := range []string{text, "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"), utf16} {
 		f, err := modelscript.Parse("s.jsonc", []byte(saved))
 		if err != nil {
 			t.Fatal(err)

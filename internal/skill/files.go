@@ -98,7 +98,7 @@ func readText(fsys fs.FS, file string) (string, error) {
 	if err != nil || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 		return "", fault.New(fault.Validation, "%s: is binary, or text that is not UTF-8", file).WithHint("if it is text, save it as UTF-8")
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), nil
+	return string(textfile.LF(text)), nil
 }
 
 func unreadable(file string, err error) error {

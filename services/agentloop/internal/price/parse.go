@@ -31,6 +31,7 @@ func parse(file string, raw []byte) (map[string]Rate, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
+	text = textfile.LF(text)
 	// The line break ends a comment on the last line.
 	root, err := hujson.Parse(append(text, '\n'))
 	if err != nil {

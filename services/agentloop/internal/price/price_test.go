@@ -26,7 +26,7 @@ func TestOverlay(t *testing.T) {
 		"openai/org/local": {"input": 0, "output": 5e-1, "cacheRead": 3, "cacheWrite": 4, "contextWindow": 8192,},
 	}} // end`
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
-	for _, saved := range []string{text, "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n"), utf16} {
+	for _, saved := range []string{text, "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"), utf16} {
 		table, err := load(t, saved)
 		if err != nil {
 			t.Fatal(err)
