@@ -3,7 +3,9 @@ package e2e
 import (
 	"fmt"
 	"io"
+	"log"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -181,5 +183,15 @@ func TestAProgramSharesABrowserWithItsAgent(t *testing.T) {
 			match(await problem(b.eval("location.reload(); await new Promise(() => {})")), /^BROWSER_ERROR the page navigated or closed before/);
 			return "ok";`
 		c.play(t, j).returned(`"ok"`)
+	})
+}
+
+func TestABrowserChecksASitesCertificate(t *testing.T) {
+	bothModes(t, func(t *testing.T, c *client) {
+		server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the untrusted site got a request") }))
+		server.Config.ErrorLog = log.New(io.Discard, "", 0)
+		server.StartTLS()
+		defer server.Close()
+		c.play(t, browse(t, server.URL, "")).failed("BROWSER_ERROR", "ERR_CERT_AUTHORITY_INVALID")
 	})
 }
