@@ -1,20 +1,42 @@
 package check
 
 import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
+	"testing/fstest"
 )
 
 func TestManifests(t *testing.T) {
 	for _, overlay := range []string{"worker-deployment", "worker-jobs"} {
-		for _, problem := range problems(render(t, overlay)) {
+		for _, problem := range problems(render(t, "../kubernetes/"+overlay)) {
 			t.Errorf("%s: %s", overlay, problem)
 		}
 	}
 }
 
+func TestTheManualsOverlay(t *testing.T) {
+	page, err := os.ReadFile("../../docs/operations.md")
+	snippet := regexp.MustCompile("```yaml\n([^`]*)```").FindSubmatch(page)
+	if snippet == nil {
+		t.Fatal("the page has no overlay", err)
+	}
+	dir := t.TempDir()
+	for _, files := range []fs.FS{os.DirFS("../kubernetes"), fstest.MapFS{"site/kustomization.yaml": {Data: snippet[1]}}} {
+		if err := os.CopyFS(dir, files); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, problem := range problems(render(t, filepath.Join(dir, "site"))) {
+		t.Error(problem)
+	}
+}
+
 func TestMistakesAreCaught(t *testing.T) {
-	rendered := render(t, "worker-jobs")
+	rendered := render(t, "../kubernetes/worker-jobs")
 	for _, c := range []struct{ right, wrong, want string }{
 		{"minReadySeconds:", "minreadyseconds:", "unknown field"},
 		{"procMount:", "procMounts:", "unknown field"},

@@ -19,9 +19,9 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func render(t *testing.T, overlay string) string {
+func render(t *testing.T, dir string) string {
 	t.Helper()
-	resources, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), "../kubernetes/"+overlay)
+	resources, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), dir)
 	if err != nil {
 		t.Fatal(err)
 	}

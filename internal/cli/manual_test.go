@@ -10,10 +10,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/spf13/cobra"
 
 	"github.com/trestle-run/trestle/internal/descriptor"
+	"github.com/trestle-run/trestle/internal/modelscript"
+	"github.com/trestle-run/trestle/internal/skill"
 )
 
 // These tests hold the manual to the product. They are here for the command tree.
@@ -129,6 +132,39 @@ func TestManualTypeChecks(t *testing.T) {
 	}
 }
 
+// A Go snippet is the body of a function that has a connection and a token.
+func TestManualGoCompiles(t *testing.T) {
+	t.Parallel()
+	const around = `package client
+import (
+	"context"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+)
+func _(ctx context.Context, conn *grpc.ClientConn, token string) (any, error) {
+%s
+	return resp, err
+}`
+	for _, p := range manual(t, "go") {
+		file := filepath.Join(t.TempDir(), "client.go")
+		if err := os.WriteFile(file, fmt.Appendf(nil, around, p.text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if out, err := exec.CommandContext(t.Context(), "go", "build", file).CombinedOutput(); err != nil {
+			t.Errorf("%v: %v\n%s", p, err, out)
+		}
+	}
+}
+
+func TestManualSkills(t *testing.T) {
+	for _, p := range manual(t, "markdown") {
+		if _, err := skill.Load(fstest.MapFS{"skills/review/SKILL.md": {Data: []byte(p.text)}}, "review"); err != nil {
+			t.Errorf("%v: %v", p, err)
+		}
+	}
+}
+
 func TestManualDescriptors(t *testing.T) {
 	for _, p := range manual(t, "jsonc", "json") {
 		text := p.text
@@ -138,7 +174,12 @@ func TestManualDescriptors(t *testing.T) {
 				t.Errorf("%v: not JSON", p)
 			}
 			continue
-		case strings.Contains(text, `"version":`): // A script or a price file, which only agentloop reads.
+		case strings.Contains(text, `"models":`): // A price file, which agentloop's own tests read.
+			continue
+		case strings.Contains(text, `"version":`):
+			if _, err := modelscript.Parse("model.script.jsonc", []byte(text)); err != nil {
+				t.Errorf("%v: %v", p, err)
+			}
 			continue
 		case strings.HasPrefix(text, `"triggers"`):
 			text = `{"slug": "a", ` + text + "}"

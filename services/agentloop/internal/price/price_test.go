@@ -3,6 +3,7 @@ package price_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -18,6 +19,17 @@ func load(t *testing.T, text string) (*price.Table, error) {
 		t.Fatal(err)
 	}
 	return price.Load(file)
+}
+
+func TestTheManualsFileLoads(t *testing.T) {
+	page, err := os.ReadFile("../../../../docs/models.md")
+	snippet := regexp.MustCompile("```jsonc\n([^`]*\"models\":[^`]*)```").FindSubmatch(page)
+	if snippet == nil {
+		t.Fatal("the page has no price file", err)
+	}
+	if _, err := load(t, string(snippet[1])); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestOverlay(t *testing.T) {
