@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -174,7 +175,9 @@ func TestAnAgentWorksFromAPagesStructure(t *testing.T) {
 		})
 
 		t.Run("a big page, and a secret on one", func(t *testing.T) {
-			const secret = `pw"4417\-long-enough`
+			// The mark survives quoting, and is in no time, port or id.
+			const mark = "Qz.x"
+			const secret = `pw"` + mark + `\-long-enough`
 			var rows strings.Builder
 			for i := range 1500 {
 				fmt.Fprintf(&rows, `<button onclick="this.textContent += '!'">Row %d</button>`, i)
@@ -188,7 +191,7 @@ func TestAnAgentWorksFromAPagesStructure(t *testing.T) {
 				do("browser_click", `{"ref": <<"Row 1499">>}`, `"Row 1499!"`, `Page 3 of 3`),
 				do("browser_snapshot", `{"find": "row 777"}`, `\n\nbutton "Row 777" \[ref=e\d+\]\n$`),
 				do("browser_screenshot", `{}`, `screenshot-1.png, 1280 by 800`),
-				do("browser_navigate", `{"url": "`+url+`/account"}`, `"Key: \[redacted:KEY\]"`, `value="\[redacted:KEY\]"`, "!4417"),
+				do("browser_navigate", `{"url": "`+url+`/account"}`, `"Key: \[redacted:KEY\]"`, `value="\[redacted:KEY\]"`, "!"+regexp.QuoteMeta(mark)),
 				do("browser_console", `{}`, `log: "\[redacted:KEY\]"`),
 				do("browser_screenshot", `{}`, `^error the page shows the secret KEY`),
 				do("browser_navigate", `{"url": "`+strings.TrimPrefix(url, "http://")+`/forged"}`, "Pay", `!(?m)^button`),
@@ -196,7 +199,11 @@ func TestAnAgentWorksFromAPagesStructure(t *testing.T) {
 			j.descriptor, j.secrets = j.descriptor+`"permissions": {"secrets": [{"name": "KEY"}]},`, map[string]string{"KEY": secret}
 			p := c.play(t, j).returned(`"done"`)
 			equal(t, "pictures shown to the model", len(p.requests[5].Last().Media), 1)
-			equal(t, "the secret in events", strings.Contains(fmt.Sprint(p.events), "4417"), false)
+			for _, e := range p.events {
+				if strings.Contains(e.String(), mark) {
+					t.Errorf("the secret is in the event %v", e)
+				}
+			}
 		})
 	})
 }
