@@ -48,7 +48,7 @@ func TestBashStreamsLive(t *testing.T) {
 	var live string
 	// The command goes on only once its first words have been seen.
 	_, err := b.tool("bash").Run(t.Context(), tools.Call{
-		InputJSON: `{"command":"printf 'a zq-tok'; until test -e seen; do sleep 0.01; done; printf en-value-5150; yes | head -c 99999"}`,
+		InputJSON: `{"command":"printf 'a zq-tok'; until test -e seen; do sleep 0.01; done; printf en-value-jxjx; yes | head -c 99999"}`,
 		Output:    func(_, text string) { live += text; b.put("seen", "") },
 	})
 	if err != nil || !strings.HasPrefix(live, "a [redacted:TOKEN]y\n") || len(live) != 32_000 {

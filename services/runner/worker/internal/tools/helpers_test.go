@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	token = "zq-token-value-5150"
+	token = "zq-token-value-jxjx"
 	key   = "zq-first-line\nzq2\nzq-third-line"
 )
 
@@ -92,7 +92,7 @@ func (b *bench) call(tool tools.Tool, input args) (tools.Result, error) {
 	} else if result.Kind == "" || result.Summary == "" || strings.Contains(result.Summary, "\n") || !json.Valid([]byte(result.DataJSON)) {
 		b.Errorf("bad event fields: %q %q %q", result.Kind, result.Summary, result.DataJSON)
 	}
-	if strings.Contains(all, "zq") || strings.Contains(all, "5150") || strings.Contains(all, "\x00") || !utf8.ValidString(all) {
+	if strings.Contains(all, "zq") || strings.Contains(all, "jxjx") || strings.Contains(all, "\x00") || !utf8.ValidString(all) {
 		b.Errorf("%s gave part of a secret, or broken text: %.300q", tool.Name, all)
 	}
 	return result, err
