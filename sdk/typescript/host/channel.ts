@@ -1,20 +1,28 @@
 // The two descriptors that lead to the worker.
+//
+// Node's sockets take a tenth of its start to load. So the first message is
+// awaited with a plain read, and a socket is made only once one is needed.
 
-import { writeSync } from "node:fs";
-import { Socket } from "node:net";
+import { AsyncResource } from "node:async_hooks";
+import { readSync, writeSync } from "node:fs";
+import type { Socket } from "node:net";
 import { HostError } from "../src/errors.js";
 import type { ProgramMessage, WorkerMessage } from "./protocol.js";
 
 const IN = 3;
 const OUT = 4;
 const MAX_LINE_BYTES = 64 << 20;
+/** How long a program that makes no call may run before we listen for its cancellation. */
+const DEAF_MS = 250;
 
 // Taken before the program can replace them, as test doubles and shims do.
 const { parse, stringify } = JSON;
 const write = writeSync;
 export const exit = process.exit.bind(process);
 
-const incoming = new Socket({ fd: IN, readable: true, writable: false });
+let incoming: Socket | undefined;
+let handle: (message: WorkerMessage) => void;
+let parts: Buffer[] = [];
 
 // A proto string cannot hold half of a surrogate pair.
 function wellFormed(_key: string, value: unknown): unknown {
@@ -36,24 +44,46 @@ export function send(message: ProgramMessage): void {
   }
 }
 
-/** Hands each message to `handle`, and exits when the worker hangs up. */
-export function listen(handle: (message: WorkerMessage) => void): void {
-  let parts: Buffer[] = [];
-  incoming.on("data", (chunk: Buffer) => {
-    for (let end = chunk.indexOf(10); end >= 0; end = chunk.indexOf(10)) {
-      const line = Buffer.concat([...parts, chunk.subarray(0, end)]).toString();
-      parts = [];
-      chunk = chunk.subarray(end + 1);
-      handle(parse(line) as WorkerMessage);
-    }
-    if (chunk.length > 0) parts.push(chunk);
-  });
-  incoming.on("close", () => exit(1));
-  incoming.on("error", () => exit(1));
+function receive(chunk: Buffer): void {
+  for (let end = chunk.indexOf(10); end >= 0; end = chunk.indexOf(10)) {
+    const line = Buffer.concat([...parts, chunk.subarray(0, end)]).toString();
+    parts = [];
+    chunk = chunk.subarray(end + 1);
+    handle(parse(line) as WorkerMessage);
+  }
+  if (chunk.length > 0) parts.push(chunk);
+}
+
+// Messages must not arrive in the async context of whichever call came first.
+const outside = new AsyncResource("TrestleChannel");
+
+function connect(): Socket {
+  return (incoming ??= outside.runInAsyncScope(() => {
+    // eslint-disable-next-line @typescript-eslint/no-require-imports -- An import would load it at the start.
+    const net = require("node:net") as typeof import("node:net");
+    return new net.Socket({ fd: IN, readable: true, writable: false })
+      .on("data", receive)
+      .on("close", () => exit(1))
+      .on("error", () => exit(1))
+      .unref();
+  }));
+}
+
+/** Waits for the first message, and hands each to `handler`. It exits when the worker hangs up. */
+export function listen(handler: (message: WorkerMessage) => void): void {
+  handle = handler;
+  for (let whole = false; !whole; ) {
+    const buffer = Buffer.allocUnsafe(64 << 10);
+    const chunk = buffer.subarray(0, readSync(IN, buffer));
+    if (chunk.length === 0) exit(1);
+    whole = chunk.includes(10);
+    receive(chunk);
+  }
+  setTimeout(connect, DEAF_MS).unref();
 }
 
 /** Says whether waiting for the worker is a reason for Node to stay alive. */
 export function keepAlive(wanted: boolean): void {
-  if (wanted) incoming.ref();
-  else incoming.unref();
+  if (wanted) connect().ref();
+  else incoming?.unref();
 }

@@ -111,8 +111,8 @@ async function execute(start: Start): Promise<Finish> {
 async function rehearse(): Promise<void> {
   const bundle = join(__dirname, "rehearsal.mjs");
   mapStacks(bundle, __filename);
-  keepAlive(false);
-  keepAlive(true);
+  for (const wanted of [true, false, true]) keepAlive(wanted);
+  for (const stream of [process.stdout, process.stderr]) stream.write("");
   // The attempt may begin at any await, so all that it overwrites is set before the first.
   await execute({ bundle, runId: "", workflowId: "", orgId: "", workflowVersion: 0, attempt: 0, workspaceDir: "" });
   await import("@trestle/sdk");
@@ -133,6 +133,7 @@ function begin(start: Start): void {
 
 capturePrints();
 failForStrayErrors();
+send({ ready: {} });
 listen((message) => {
   if (message.start) begin(message.start);
   else if (message.rehearse) void rehearse();
@@ -145,4 +146,3 @@ listen((message) => {
     abort(signal.reason);
   }
 });
-send({ ready: {} });
