@@ -119,6 +119,18 @@ func TestBundleRunsWithNoInstall(t *testing.T) {
 	}
 }
 
+func TestThePreludeComesOnlyWhereItIsUsed(t *testing.T) {
+	for value, want := range map[string]bool{
+		`"function"`: false, `typeof require("node:fs").stat`: true, `typeof __dirname.at`: true, `typeof __filename.at`: true, `typeof eval("req" + "uire")`: true,
+	} {
+		result := build(t, files{"src/index.ts": "export default () => " + value})
+		code, _ := os.ReadFile(filepath.Join(unpack(t, result), pack.BundleFile))
+		if got, has := run(t, result), bytes.Contains(code, []byte("node:module")); got != `"function"` || has != want {
+			t.Errorf("%s gave %s from:\n%s", value, got, code)
+		}
+	}
+}
+
 func TestSameBytesAnywhere(t *testing.T) {
 	link := filepath.Join(t.TempDir(), "link")
 	if err := os.Symlink(project(t, rich), link); err != nil {
