@@ -72,7 +72,7 @@ func beyondSpares(p *mesh.Process) (left []string) {
 		left = append(left, own...)
 	}
 	dirs, _ := filepath.Glob(p.Dir + "/tmp/*/*.worker/*")
-	dirs = slices.DeleteFunc(dirs, regexp.MustCompile(`/(package|kept)-\d+$`).MatchString)
+	dirs = slices.DeleteFunc(dirs, regexp.MustCompile(`/((package|kept)-\d+|runtime)$`).MatchString)
 	if len(dirs) > spares {
 		left = append(left, dirs...)
 	}

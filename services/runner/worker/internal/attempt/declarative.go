@@ -2,7 +2,6 @@ package attempt
 
 import (
 	"context"
-	"path/filepath"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/definition"
@@ -22,7 +21,7 @@ func (h *host) interpret(call *hostv1.Call) work {
 	}
 	h.interpreter = flow.New(flow.Config{
 		Limits: h.Flows, LongSleep: h.LongSleep, Definition: d, Assignment: h.assignment, Team: h.team, Ask: h.askOnce, OnPark: h.reporter.Mute, Workspace: h.workspace,
-		Cells: h.Pool.Sandbox(), Dirs: h.process.Dirs, Egress: h.rules, PackageDir: filepath.Join(h.process.Cell.Inside().Program, packageDir),
+		Cells: h.Pool.Sandbox(), Dirs: h.process.Dirs, Egress: h.rules, PackageDir: h.process.Cell.Inside().Package,
 		Program: func(ctx context.Context, tool *hostv1.ToolCall) (*hostv1.ToolResult, error) {
 			tool.CallId = call.GetId()
 			result, err := h.callProgram(ctx, tool)()

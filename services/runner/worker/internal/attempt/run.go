@@ -25,9 +25,6 @@ import (
 	"github.com/trestle-run/trestle/services/runner/worker/internal/tools"
 )
 
-// packageDir is where a package lies in the program's directory.
-const packageDir = "package"
-
 // run prepares the program and serves it. alive ends when the program must die,
 // and wanted as soon as the run is cancelled.
 func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) {
@@ -64,7 +61,7 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 		return nil, err
 	}
 	defer workspace.Close()
-	files, err := os.OpenRoot(filepath.Join(a.process.Dirs.Program, packageDir))
+	files, err := os.OpenRoot(a.process.Dirs.Package)
 	if err != nil {
 		return nil, err
 	}
@@ -140,7 +137,7 @@ func (a *attempt) placePackage(ctx context.Context) error {
 		return rpc.ChunkReader(stream.Recv), nil
 	}
 	return a.heed(rpc.Retry(ctx, func() error {
-		return a.Packages.Place(ctx, key, download, filepath.Join(a.process.Dirs.Program, packageDir))
+		return a.Packages.Place(ctx, key, download, a.process.Dirs.Package)
 	}))
 }
 
@@ -148,7 +145,7 @@ func (a *attempt) placePackage(ctx context.Context) error {
 func (a *attempt) start(env *environment) error {
 	as, inside := a.assignment, a.process.Cell.Inside()
 	err := a.process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: &hostv1.Start{
-		Bundle: filepath.Join(inside.Program, packageDir, pack.BundleFile), WorkspaceDir: inside.Workspace,
+		Bundle: filepath.Join(inside.Package, pack.BundleFile), WorkspaceDir: inside.Workspace,
 		Env: env.all, InputJson: as.GetInputJson(), ApiUrl: as.GetApiUrl(),
 		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
 		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),

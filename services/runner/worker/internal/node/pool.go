@@ -32,6 +32,7 @@ type Pool struct {
 	taken   chan struct{}
 	stop    context.CancelFunc
 	filling sync.WaitGroup
+	sharing sync.Mutex // held to check and write the shared runtime
 
 	mu      sync.Mutex
 	size    int

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/filetree"
 	"github.com/trestle-run/trestle/internal/workdir"
 	"github.com/trestle-run/trestle/sdk"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sandbox"
@@ -54,15 +53,13 @@ func (p *Pool) start(ctx context.Context, env map[string]string, way sandbox.Way
 	if err != nil {
 		return nil, err
 	}
-	process := &Process{Node: p.node.Path, dir: dir, exited: make(chan struct{}), Dirs: sandbox.Dirs{
-		Workspace: filepath.Join(dir, "workspace"), Temp: filepath.Join(dir, "tmp"), Program: filepath.Join(dir, "program"),
-	}}
+	process := &Process{Node: p.node.Path, dir: dir, exited: make(chan struct{})}
 	defer func() {
 		if err != nil {
 			_ = process.Close()
 		}
 	}()
-	if err := layOut(process.Dirs); err != nil {
+	if process.Dirs, err = p.layOut(dir); err != nil {
 		return nil, err
 	}
 	if way == nil {
@@ -87,10 +84,6 @@ func (p *Pool) start(ctx context.Context, env map[string]string, way sandbox.Way
 		return nil, err
 	}
 	return process, process.awaitReady(ctx)
-}
-
-func layOut(dirs sandbox.Dirs) error {
-	return errors.Join(os.Mkdir(dirs.Workspace, 0o755), os.Mkdir(dirs.Temp, 0o755), filetree.Write(dirs.Program, sdk.Runtime()))
 }
 
 func (p *Process) launch(ctx context.Context, node string, env []string) error {

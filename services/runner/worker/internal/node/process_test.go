@@ -17,48 +17,107 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// finished returns a process that has run a program, and what that returned.
-func finished(t *testing.T, source string, first ...*hostv1.WorkerMessage) (*node.Process, string) {
+func check(t *testing.T, err error) {
 	t.Helper()
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
+	if err != nil {
+		t.Fatal(err)
 	}
+}
+
+func newPool(t *testing.T) *node.Pool {
+	t.Helper()
 	installed, err := node.Find(t.Context(), "node")
-	check(err)
+	check(t, err)
 	box, err := sandbox.New(t.Context(), sandbox.Config{Kind: sandbox.Bubblewrap, ReadOnly: installed.Needs})
-	check(err)
+	check(t, err)
 	pool := node.NewPool(box, installed, t.TempDir(), 0)
 	t.Cleanup(pool.Close)
+	return pool
+}
+
+// started returns a process that has been told to run a program, after some other messages.
+func started(t *testing.T, pool *node.Pool, source, input string, first ...*hostv1.WorkerMessage) *node.Process {
+	t.Helper()
 	p, err := pool.Take(t.Context(), nil, nil)
-	check(err)
-	t.Cleanup(func() { check(p.Close()) })
-	check(os.WriteFile(filepath.Join(p.Dirs.Program, "program.mjs"), []byte(source), 0o644))
-	start := &hostv1.Start{Bundle: filepath.Join(p.Cell.Inside().Program, "program.mjs"), RunId: "real"}
+	check(t, err)
+	t.Cleanup(func() { check(t, p.Close()) })
+	check(t, os.WriteFile(filepath.Join(p.Dirs.Package, "program.mjs"), []byte(source), 0o644))
+	start := &hostv1.Start{Bundle: filepath.Join(p.Cell.Inside().Package, "program.mjs"), RunId: "real", InputJson: input}
 	for _, message := range append(first, &hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: start}}) {
-		check(p.Send(message))
+		check(t, p.Send(message))
 	}
+	return p
+}
+
+func next(t *testing.T, p *node.Process) *hostv1.ProgramMessage {
+	t.Helper()
 	message, err := p.Receive()
-	check(err)
-	if message.GetFinish().GetOutputJson() == "" {
-		t.Fatalf("the program said %v", message)
+	check(t, err)
+	return message
+}
+
+func returns(t *testing.T, p *node.Process, want string) {
+	t.Helper()
+	if message := next(t, p); message.GetFinish().GetOutputJson() != want {
+		t.Fatalf("the program said %v, want the output %s", message, want)
 	}
-	return p, message.GetFinish().GetOutputJson()
 }
 
 func TestAnAttemptMayBeginDuringTheRehearsal(t *testing.T) {
-	_, got := finished(t, `import { runtime } from "@trestle/sdk";
-		export default async () => { await import("./rehearsal.mjs"); return runtime.runId };`,
-		&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Rehearse{Rehearse: true}})
-	if got != `"real"` {
-		t.Errorf("the program saw the run %s", got)
+	returns(t, started(t, newPool(t), `import { runtime } from "@trestle/sdk";
+		export default async () => { await import("../rehearsal.mjs"); return runtime.runId };`, "",
+		&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Rehearse{Rehearse: true}}), `"real"`)
+}
+
+func TestAFirstMessageMayTakeManyReads(t *testing.T) {
+	returns(t, started(t, newPool(t), `export default (text) => text === "é".repeat(1e6)`, `"`+strings.Repeat("é", 1e6)+`"`), "true")
+}
+
+func TestAProgramThatMakesNoCallHearsOfItsCancellation(t *testing.T) {
+	p := started(t, newPool(t), `export default (_, { signal }) => new Promise((done) => {
+		setTimeout(done, 60e3, "deaf"); signal.onabort = () => done("heard"); console.log("ready");
+	})`, "")
+	if message := next(t, p); string(message.GetPrint().GetData()) != "ready\n" {
+		t.Fatalf("the program said %v", message)
+	}
+	check(t, p.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Cancel{Cancel: &hostv1.Cancel{}}}))
+	returns(t, p, `"heard"`)
+}
+
+func TestMessagesArriveOutsideTheFirstCallsContext(t *testing.T) {
+	p := started(t, newPool(t), `import { AsyncLocalStorage } from "node:async_hooks"; import { sleep } from "@trestle/sdk";
+		const own = new AsyncLocalStorage();
+		export default (_, { signal }) => new Promise((done) => {
+			signal.onabort = () => done(own.getStore() ?? "outside");
+			own.run("inside", () => sleep(60e3).catch(() => {}));
+		})`, "")
+	next(t, p)
+	check(t, p.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Cancel{Cancel: &hostv1.Cancel{}}}))
+	returns(t, p, `"outside"`)
+}
+
+func TestRunsShareTheRuntimeAndNothingElse(t *testing.T) {
+	const source = `import fs from "node:fs"; import "@trestle/sdk";
+		const tried = (change) => { try { change(); } catch (error) { return error.code; } };
+		const here = (path) => new URL(path, import.meta.url);
+		export default () => [fs.readdirSync(here(".")), tried(() => fs.chmodSync(here("../host.cjs"), 0)), tried(() => fs.writeFileSync(here("new"), ""))].join()`
+	const want = `"program.mjs,EROFS,EROFS"`
+	pool := newPool(t)
+	first := started(t, pool, source, "")
+	returns(t, first, want)
+	check(t, os.WriteFile(filepath.Join(first.Dirs.Package, "private"), nil, 0o644))
+	// As a cleaner of temporary files and a full disk would.
+	check(t, os.RemoveAll(filepath.Join(first.Dirs.Program, "node_modules")))
+	check(t, os.Truncate(filepath.Join(first.Dirs.Program, "host.cjs"), 10))
+	second := started(t, pool, source, "")
+	if returns(t, second, want); second.Dirs.Program != first.Dirs.Program {
+		t.Errorf("the runtimes are %s and %s", first.Dirs.Program, second.Dirs.Program)
 	}
 }
 
 func TestAHaltedProcessLosesNoOutput(t *testing.T) {
-	p, _ := finished(t, `import fs from "node:fs"; export default () => fs.writeSync(1, "x".repeat(30000));`)
+	p := started(t, newPool(t), `import fs from "node:fs"; export default () => fs.writeSync(1, "x".repeat(30000));`, "")
+	returns(t, p, "30000")
 	p.Stop()
 	var stdout strings.Builder
 	p.CopyOutput(&stdout, io.Discard)

@@ -55,7 +55,8 @@ func New(dir string, maxBytes int64, link bool) *Cache {
 	return &Cache{dir: dir, maxBytes: maxBytes, link: link}
 }
 
-// Place puts a package's files in the directory to, which it creates.
+// Place puts a package's files in the directory to. A sandbox may have that
+// mounted already, so it is never replaced.
 func (c *Cache) Place(ctx context.Context, key Key, download Download, to string) error {
 	e := c.acquire(key)
 	defer c.release(e)
@@ -69,8 +70,8 @@ func (c *Cache) Place(ctx context.Context, key Key, download Download, to string
 	if e.dir != "" && c.copy(e, to) == nil {
 		return nil
 	}
-	if err := os.RemoveAll(to); err != nil {
-		return err
+	for _, name := range e.files {
+		_ = os.Remove(filepath.Join(to, name)) // Not all were placed.
 	}
 	size, err := c.fill(ctx, e, download)
 	c.mu.Lock()

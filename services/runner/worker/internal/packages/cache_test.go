@@ -47,11 +47,17 @@ func (s *stored) download(context.Context) (io.Reader, error) {
 
 func (s *stored) place(t *testing.T, c *Cache, org string) string {
 	t.Helper()
-	to := filepath.Join(t.TempDir(), "package")
+	to := t.TempDir()
+	mounted, err := os.OpenRoot(to) // As a sandbox has it.
+	if err != nil {
+		t.Error(err)
+		return to
+	}
+	defer mounted.Close()
 	if err := c.Place(t.Context(), Key{org, pack.Digest(s.archive)}, s.download, to); err != nil {
 		t.Error(err)
 	}
-	got, _ := os.ReadFile(filepath.Join(to, pack.BundleFile))
+	got, _ := mounted.ReadFile(pack.BundleFile)
 	if info, err := os.Stat(filepath.Join(to, "bin/tool")); string(got) != s.name || err != nil || info.Mode()&0o100 == 0 {
 		t.Errorf("the bundle is %q, want %q; the tool: %v, %v", got, s.name, info, err)
 	}

@@ -82,12 +82,17 @@ func (b *bubblewrap) open(dirs Dirs, l launcher) (*cell, error) {
 		"--bind", dirs.Temp, insideTemp,
 		"--ro-bind", dirs.Program, insideProgram,
 	}, host)
+	inside := Dirs{Workspace: insideWorkspace, Temp: insideTemp, Program: insideProgram}
+	if dirs.Package != "" {
+		inside.Package = insideProgram + "/" + PackageDir
+		l.options = append(l.options, "--ro-bind", dirs.Package, inside.Package)
+	}
 	// A root with no capabilities misleads programs: tar fails to give files away, and xterm to set its groups.
 	if os.Geteuid() == 0 {
 		l.options = append(l.options, "--uid", nobody, "--gid", nobody)
 	}
 	return &cell{
-		host: dirs, inside: Dirs{Workspace: insideWorkspace, Temp: insideTemp, Program: insideProgram},
+		host: dirs, inside: inside,
 		program: func(cmd Command) (tree, error) { return l.launch(cmd) },
 		supervise: func(control, stderr *os.File) (tree, error) {
 			return l.launch(Command{Args: []string{insideSupervisor, supervisorArg}, Dir: "/", Stderr: stderr, ExtraFiles: []*os.File{control}},

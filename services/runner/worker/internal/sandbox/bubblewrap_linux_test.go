@@ -67,6 +67,19 @@ func TestASystemFileIsTheHostsAndReadOnlyUnlessHidden(t *testing.T) {
 	}
 }
 
+func TestASmallSystemDirectoryIsTheHostsUnlessHidden(t *testing.T) {
+	const dir = "/etc/ld.so.conf.d"
+	files := must(filepath.Glob(dir + "/*"))
+	var all string
+	for _, file := range files {
+		all += string(must(os.ReadFile(file)))
+	}
+	for hidden, want := range map[string]string{"/nothing": all, dir: "", files[0]: all[len(must(os.ReadFile(files[0]))):]} {
+		cell, _ := open(t, sandbox.Config{Kind: sandbox.Bubblewrap, Hide: []string{hidden}})
+		expect(t, cell, script(sandbox.Program, "cat "+dir+"/* 2>/dev/null; [ -w "+dir+" ] || echo kept"), want+"kept\n", 0)
+	}
+}
+
 func TestOnlyAProgramInNobodysWayIsHalted(t *testing.T) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()

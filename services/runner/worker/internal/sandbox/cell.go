@@ -156,7 +156,11 @@ func (cmd Command) check() error {
 
 // absolute returns d with absolute paths, once each is seen to be a directory.
 func (d Dirs) absolute() (Dirs, error) {
-	for _, dir := range []*string{&d.Workspace, &d.Temp, &d.Program} {
+	dirs := []*string{&d.Workspace, &d.Temp, &d.Program}
+	if d.Package != "" {
+		dirs = append(dirs, &d.Package)
+	}
+	for _, dir := range dirs {
 		if info, err := os.Stat(*dir); err != nil || !info.IsDir() {
 			return d, fault.New(fault.Internal, "cannot open a sandbox: %q is not a directory", *dir)
 		}

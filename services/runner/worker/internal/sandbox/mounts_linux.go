@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -30,8 +31,12 @@ var shownPaths = sync.OnceValue(func() []string {
 	return slices.Concat(systemPaths, java, python)
 })
 
-// maxCopyBytes bounds a file of which each sandbox holds a copy in memory.
-const maxCopyBytes = 256 << 10
+const (
+	// maxCopyBytes bounds a file of which each sandbox holds a copy in memory.
+	maxCopyBytes = 256 << 10
+	// maxCopyFiles bounds a directory that is copied. A mount costs as much as seven copies.
+	maxCopyFiles = 4
+)
 
 // mount shows the host's real path at a path inside, or without one, covers that path.
 type mount struct {
@@ -58,13 +63,15 @@ func hostMounts(config Config) (options []string, copies []mount, err error) {
 		return nil, nil, err
 	}
 	mounts = append(mounts, covers(mounts, config.Hide)...)
-	for _, m := range mounts[:system] {
-		overlaid := slices.ContainsFunc(mounts[system:], func(other mount) bool { return within(m.at, other.at) })
-		if info, err := os.Stat(m.real); err == nil && info.Mode().IsRegular() && info.Size() <= maxCopyBytes && !overlaid {
-			copies = append(copies, m)
+	own := slices.Clone(mounts[system:])
+	mounts = append(slices.DeleteFunc(mounts[:system], func(m mount) bool {
+		if slices.ContainsFunc(own, func(other mount) bool { return within(m.at, other.at) || within(other.at, m.at) }) {
+			return false
 		}
-	}
-	mounts = slices.DeleteFunc(mounts, func(m mount) bool { return slices.Contains(copies, m) })
+		files := smallFiles(m)
+		copies = append(copies, files...)
+		return len(files) > 0
+	}), own...)
 	slices.SortStableFunc(mounts, func(a, b mount) int { return len(a.at) - len(b.at) })
 
 	tmpfs := func(at string) {
@@ -92,6 +99,35 @@ func hostMounts(config Config) (options []string, copies []mount, err error) {
 		}
 	}
 	return append(options, seal...), copies, nil
+}
+
+// smallFiles returns the files that can stand for m: itself, or all that it holds.
+func smallFiles(m mount) []mount {
+	small := func(info fs.FileInfo) bool { return info.Mode().IsRegular() && info.Size() <= maxCopyBytes }
+	switch info, err := os.Stat(m.real); {
+	case err == nil && small(info):
+		return []mount{m}
+	case err != nil || !info.IsDir() || !within(m.at, "/etc"):
+		return nil
+	}
+	dir, err := os.Open(m.real)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	entries, _ := dir.ReadDir(maxCopyFiles + 1)
+	if len(entries) > maxCopyFiles {
+		return nil
+	}
+	var files []mount
+	for _, entry := range entries {
+		// A copy cannot be executed.
+		if info, err := entry.Info(); err != nil || !small(info) || info.Mode()&0o111 != 0 {
+			return nil
+		}
+		files = append(files, mount{real: filepath.Join(m.real, entry.Name()), at: filepath.Join(m.at, entry.Name())})
+	}
+	return files
 }
 
 // expose adds each path under its real name and, if that differs, its given one.

@@ -16,7 +16,7 @@ func probe(ctx context.Context, s Sandbox, name, hint string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	c, err := s.Open(Dirs{dir, dir, dir})
+	c, err := s.Open(Dirs{Workspace: dir, Temp: dir, Program: dir})
 	if err != nil {
 		return err
 	}

@@ -40,7 +40,13 @@ type Dirs struct {
 	Workspace string // writable
 	Temp      string // writable
 	Program   string // read-only
+	// Package, if set, is read-only too, and is seen as Program's PackageDir. Only
+	// under bubblewrap may it lie elsewhere, so that runs can share a Program.
+	Package string
 }
+
+// PackageDir is the name of Dirs.Package in Dirs.Program.
+const PackageDir = "package"
 
 // Role says on whose behalf a command runs.
 type Role int
