@@ -65,7 +65,11 @@ func startDev(dir string, extra map[string]string) (*site, error) {
 }
 
 func startMesh(dir string, extra map[string]string) (*site, error) {
-	m, err := mesh.Start(binary, dir, withProviders(extra))
+	return restoreMesh("", dir, extra)
+}
+
+func restoreMesh(backup, dir string, extra map[string]string) (*site, error) {
+	m, err := mesh.StartFrom(backup, binary, dir, withProviders(extra))
 	if err != nil {
 		return nil, err
 	}

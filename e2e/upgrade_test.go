@@ -14,8 +14,9 @@ import (
 	"github.com/trestle-run/trestle/internal/testkit/fakemodel"
 )
 
-// Each archive here is a data directory as a release left it, and never changes.
-const releases = "testdata/releases"
+// Each archive here is what a release stored, and never changes: NAME.zip is a
+// data directory, and NAME.mesh.zip a backup of the mesh.
+const releases, meshSuffix = "testdata/releases", ".mesh.zip"
 
 const (
 	storedProgram = `import fs from "node:fs";
@@ -36,29 +37,39 @@ export default async (ask, { attempt }) => {
 	storedFlow       = storedImports + `export default Chain({ id: "flow", steps: [talker, tool({ name: "ship", input: {}, approval: true, run: (text) => text + " shipped" })] });`
 )
 
-// storedSite starts a server on dir, with a model that gives these replies.
-func storedSite(t *testing.T, dir string, replies ...fakemodel.Reply) (*client, *fakemodel.Server) {
+// storedSite starts a site whose model gives these replies.
+func storedSite(t *testing.T, start starter, replies ...fakemodel.Reply) (*client, *fakemodel.Server) {
 	model := fakemodel.New(t, fakemodel.Sequence(replies...))
-	return own(t, func(_ string, extra map[string]string) (*site, error) { return startDev(dir, extra) }, map[string]string{
+	return own(t, start, map[string]string{
 		"ANTHROPIC_BASE_URL": model.URL, "TRESTLE_MODEL": "anthropic/stored", "TRESTLE_PARK_AFTER": "0s", "TRESTLE_DRAIN_TIMEOUT": "0s",
 	}), model
 }
 
 // storeRelease leaves work of every stored kind, some of it half done, in an archive.
 func storeRelease(t *testing.T, archive string) {
-	c, _ := storedSite(t, t.TempDir(), fakemodel.Text("noted"), fakemodel.Text("plan"), fakemodel.Call("write", `{"path": "draft", "content": "checkpointed"}`), fakemodel.Text("done"))
+	start := startDev
+	if strings.HasSuffix(archive, meshSuffix) {
+		start = startMesh
+	}
+	c, _ := storedSite(t, start, fakemodel.Text("noted"), fakemodel.Text("plan"), fakemodel.Call("write", `{"path": "draft", "content": "checkpointed"}`), fakemodel.Text("done"))
 	c.ok("secrets", "set", "KEY", "--value", "not-a-real-key")
 	c.ok("variables", "set", "TONE", "calm")
 	c.newSession(writeFiles(t, "index.ts", storedImports+"export default talker;"), "").say("remember")
 	c.awaitParked(c.start(writeFiles(t, "index.ts", storedFlow), "--input", `"plan it"`), "awaiting_input")
 	c.output(writeFiles(t, "workflow.jsonc", storedDescriptor, "src/index.ts", storedProgram))
 	c.awaitGate(c.start("program", "--input", "true"), "go")
-	must(t, c.Dev.Stop())
+	data := t.TempDir()
+	if c.Mesh != nil {
+		must(t, c.Mesh.Backup(t.Context(), data))
+	} else {
+		must(t, c.Dev.Stop())
+		data = c.Dev.DataDir
+	}
 
 	file, err := os.OpenFile(archive, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	must(t, err)
 	out := zip.NewWriter(file)
-	must(t, errors.Join(out.AddFS(os.DirFS(c.Dev.DataDir)), out.Close(), file.Close()))
+	must(t, errors.Join(out.AddFS(os.DirFS(data)), out.Close(), file.Close()))
 }
 
 // openRelease finishes that work, and pays for none of it again.
@@ -66,9 +77,14 @@ func openRelease(t *testing.T, archive string) {
 	files, err := zip.OpenReader(archive)
 	must(t, err)
 	defer files.Close()
-	dir := t.TempDir()
-	must(t, os.CopyFS(filepath.Join(dir, "data"), files))
-	c, model := storedSite(t, dir, fakemodel.Text("again"))
+	c, model := storedSite(t, func(dir string, extra map[string]string) (*site, error) {
+		data := filepath.Join(dir, "data")
+		must(t, os.CopyFS(data, files))
+		if strings.HasSuffix(archive, meshSuffix) {
+			return restoreMesh(data, dir, extra)
+		}
+		return startDev(dir, extra)
+	}, fakemodel.Text("again"))
 
 	waiting := func(workflow string) string {
 		runs := decode[[]run](t, c.ok("runs", "--workflow", workflow, "--json"))
@@ -97,12 +113,14 @@ func TestReleasedDataOpens(t *testing.T) {
 	for _, archive := range archives {
 		t.Run(strings.TrimSuffix(filepath.Base(archive), ".zip"), func(t *testing.T) { openRelease(t, archive) })
 	}
-	t.Run("this build", func(t *testing.T) {
-		archive := cmp.Or(os.Getenv("TRESTLE_TEST_ARCHIVE"), filepath.Join(t.TempDir(), "data.zip"))
-		storeRelease(t, archive)
-		openRelease(t, archive)
-	})
-	if len(archives) == 0 {
-		t.Errorf("%s has no release's data", releases)
+	for mode, suffix := range map[string]string{"dev": ".zip", "mesh": meshSuffix} {
+		t.Run("this build/"+mode, func(t *testing.T) {
+			archive := cmp.Or(os.Getenv("TRESTLE_TEST_ARCHIVE"), filepath.Join(t.TempDir(), "data")) + suffix
+			storeRelease(t, archive)
+			openRelease(t, archive)
+		})
+	}
+	if meshes, _ := filepath.Glob(filepath.Join(releases, "*"+meshSuffix)); len(meshes) == 0 || len(archives) != 2*len(meshes) {
+		t.Errorf("each release needs an archive for each mode, and there are %q", archives)
 	}
 }

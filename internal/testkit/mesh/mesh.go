@@ -6,6 +6,7 @@
 package mesh
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"os"
@@ -15,6 +16,9 @@ import (
 
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 )
+
+// ownerKey is where the volumes hold the first owner key.
+const ownerKey = "owner/key"
 
 // Mesh is a running mesh.
 type Mesh struct {
@@ -51,7 +55,12 @@ type Process struct {
 // Start brings up a mesh that keeps its files in dir, and returns once all of it
 // is ready. extraEnv overrides the variables of every Trestle process. The working
 // directory must be within the repository.
-func Start(binary, dir string, extraEnv map[string]string) (_ *Mesh, err error) {
+func Start(binary, dir string, extraEnv map[string]string) (*Mesh, error) {
+	return StartFrom("", binary, dir, extraEnv)
+}
+
+// StartFrom is Start with the data that Backup wrote to a directory.
+func StartFrom(backup, binary, dir string, extraEnv map[string]string) (_ *Mesh, err error) {
 	root, err := repository()
 	if err != nil {
 		return nil, err
@@ -85,10 +94,15 @@ func Start(binary, dir string, extraEnv map[string]string) (_ *Mesh, err error) 
 			return nil, fmt.Errorf("docker-compose.yml: %w", err)
 		}
 	}
+	if backup != "" {
+		if err := m.restore(context.Background(), backup); err != nil {
+			return nil, err
+		}
+	}
 	if err := m.startServices(); err != nil {
 		return nil, err
 	}
-	key, err := os.ReadFile(filepath.Join(volumes, "owner/key"))
+	key, err := os.ReadFile(filepath.Join(volumes, ownerKey))
 	m.Token, m.URL = strings.TrimSpace(string(key)), "https://"+m.Process("gateway", 0).Addr
 	m.CertsDir, m.CAFile = filepath.Join(volumes, "certs"), filepath.Join(volumes, "certs/public/ca.crt")
 	return m, err

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -77,6 +78,15 @@ func (s *PostgresServer) URL(database string) string {
 // CreateDatabase makes an empty database and returns its URL.
 func (s *PostgresServer) CreateDatabase(name string) (string, error) {
 	return s.URL(name), s.exec(context.Background(), "CREATE DATABASE "+pgx.Identifier{name}.Sanitize())
+}
+
+// Run runs one of PostgreSQL's own programs, such as pg_dump.
+func (s *PostgresServer) Run(ctx context.Context, program string, args ...string) error {
+	output, err := exec.CommandContext(ctx, filepath.Join(filepath.Dir(s.Args[0]), program), args...).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%s: %w\n%s", program, err, output)
+	}
+	return nil
 }
 
 func (s *PostgresServer) exec(ctx context.Context, statement string) error {

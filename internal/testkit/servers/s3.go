@@ -12,6 +12,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	signer "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"gocloud.dev/blob"
+	"gocloud.dev/blob/s3blob"
 )
 
 // Bucket is the bucket that an S3Server starts with.
@@ -68,6 +71,14 @@ func StartS3(dir string) (*S3Server, error) {
 // BucketURL is Bucket's address, in the form of --bucket-url.
 func (s *S3Server) BucketURL() string {
 	return "s3://" + Bucket + "?region=" + region + "&endpoint=" + s.URL + "&use_path_style=true"
+}
+
+// Open returns a client of a bucket.
+func (s *S3Server) Open(ctx context.Context, name string) (*blob.Bucket, error) {
+	keys := aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+		return aws.Credentials{AccessKeyID: s.AccessKey, SecretAccessKey: s.SecretKey}, nil
+	})
+	return s3blob.OpenBucket(ctx, s3.New(s3.Options{Region: region, BaseEndpoint: &s.URL, UsePathStyle: true, Credentials: keys}), name, nil)
 }
 
 // ClientEnv gives the AWS SDK this server's credentials, and no others to look for.
