@@ -12,8 +12,8 @@ import type { ProgramMessage, WorkerMessage } from "./protocol.js";
 const IN = 3;
 const OUT = 4;
 const MAX_LINE_BYTES = 64 << 20;
-/** How long a program that makes no call may run before we listen for its cancellation. */
-const DEAF_MS = 250;
+/** How long a program that needs no message may run before we watch for the worker's death. */
+const UNWATCHED_MS = 1000;
 
 // Taken before the program can replace them, as test doubles and shims do.
 const { parse, stringify } = JSON;
@@ -69,17 +69,32 @@ function connect(): Socket {
   }));
 }
 
+function readOnce(): Buffer {
+  const buffer = Buffer.allocUnsafe(64 << 10);
+  const size = readSync(IN, buffer);
+  return size > 0 ? buffer.subarray(0, size) : exit(1);
+}
+
 /** Waits for the first message, and hands each to `handler`. It exits when the worker hangs up. */
 export function listen(handler: (message: WorkerMessage) => void): void {
   handle = handler;
   for (let whole = false; !whole; ) {
-    const buffer = Buffer.allocUnsafe(64 << 10);
-    const chunk = buffer.subarray(0, readSync(IN, buffer));
-    if (chunk.length === 0) exit(1);
+    const chunk = readOnce();
     whole = chunk.includes(10);
     receive(chunk);
   }
-  setTimeout(connect, DEAF_MS).unref();
+  setTimeout(connect, UNWATCHED_MS).unref();
+}
+
+/** Starts to hear the worker, and handles at once what it has said meanwhile. */
+export function catchUp(): void {
+  if (incoming) return;
+  connect();
+  try {
+    receive(readOnce());
+  } catch {
+    // It has said nothing: a socket's descriptor does not wait.
+  }
 }
 
 /** Says whether waiting for the worker is a reason for Node to stay alive. */

@@ -7,7 +7,7 @@ import { pathToFileURL } from "node:url";
 import { HostError } from "../src/errors.js";
 import { freezeContext, swapHost, untilAborted } from "../src/host.js";
 import type { Context } from "../src/types.js";
-import { exit, keepAlive, listen, send } from "./channel.js";
+import { catchUp, exit, keepAlive, listen, send } from "./channel.js";
 import { failureOf, messageOf, outputOf } from "./outcome.js";
 import { abort, ask, platformHost, runTool, settle } from "./platform.js";
 import { capturePrints } from "./print.js";
@@ -35,7 +35,7 @@ function finish(result: Finish): never {
 }
 
 function contextOf(start: Start): Context {
-  return freezeContext({
+  const fields = freezeContext({
     runId: start.runId,
     workflowId: start.workflowId,
     orgId: start.orgId,
@@ -46,6 +46,13 @@ function contextOf(start: Start): Context {
     signal,
     trigger: JSON.parse(start.triggerJson ?? "{}") as Context["trigger"],
     actor: JSON.parse(start.actorJson ?? "{}") as Context["actor"],
+  });
+  return Object.freeze({
+    ...fields,
+    get signal() {
+      catchUp();
+      return signal;
+    },
   });
 }
 
@@ -82,13 +89,13 @@ function withInputHint(failure: Failure, thrown: unknown, run: Run): Failure {
 
 async function execute(start: Start): Promise<Finish> {
   const context = contextOf(start);
-  swapHost(platformHost(context, start.apiUrl ?? ""));
+  swapHost(platformHost(context, signal, start.apiUrl ?? ""));
   // Where skills() and plugin() look.
   Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: dirname(start.bundle), workspace: start.workspaceDir });
   const program = (await import(pathToFileURL(start.bundle).href)) as { default?: unknown };
   if (start.declarative) {
     const { offer } = (await import(pathToFileURL(join(__dirname, "interpreted.mjs")).href)) as typeof import("./define/interpreted.js");
-    await untilAborted(signal, () => offer(program, ask));
+    await untilAborted(context.signal, () => offer(program, ask));
     return { outputJson: "" }; // The worker knows the outcome.
   }
   // With no default export, the module's body was the run.

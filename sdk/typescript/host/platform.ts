@@ -158,7 +158,7 @@ async function usage(): Promise<UsageSnapshot> {
 }
 
 /** The host of one attempt. */
-export function platformHost(context: Context, apiUrl: string): Host {
+export function platformHost(context: Context, signal: AbortSignal, apiUrl: string): Host {
   return {
     context,
     apiUrl,
@@ -167,12 +167,12 @@ export function platformHost(context: Context, apiUrl: string): Host {
       shell,
       step,
       ...waits(ask),
-      ...computer(ask, context.signal),
+      ...computer(ask, signal),
       "secrets.get": async (name) => (await ask({ secret: { name } })).text ?? "",
       "usage.get": usage,
       "auth.idToken": async (audience) => (await ask({ token: { audience } })).text ?? "",
       "auth.apiToken": async () => (await ask({ token: {} })).text ?? "",
-      "artifacts.write": artifactWriter(ask, context.signal),
+      "artifacts.write": artifactWriter(ask, signal),
     },
     branches,
     phase: (name, options) => send({ phase: { name, id: options?.id } }),

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -32,7 +33,7 @@ type Pool struct {
 	taken   chan struct{}
 	stop    context.CancelFunc
 	filling sync.WaitGroup
-	sharing sync.Mutex // held to check and write the shared runtime
+	shared  runtimeDir
 
 	mu      sync.Mutex
 	size    int
@@ -48,6 +49,7 @@ type spare struct {
 func NewPool(box sandbox.Sandbox, node Installation, dir string, size int) *Pool {
 	ctx, stop := context.WithCancel(context.Background())
 	p := &Pool{sandbox: box, node: node, dir: dir, size: size, taken: make(chan struct{}, 1), stop: stop}
+	p.shared.path = filepath.Join(dir, "runtime")
 	first := p.reserve()
 	p.filling.Go(func() { p.fill(ctx, first) })
 	// The rules compile on first use, which should not be in a run.
@@ -122,10 +124,12 @@ func (p *Pool) Take(ctx context.Context, env map[string]string, way sandbox.Way)
 		}
 		select {
 		case <-s.process.exited:
-			_ = s.process.Close()
 		default:
-			return s.process, nil
+			if s.process.intact() {
+				return s.process, nil
+			}
 		}
+		_ = s.process.Close()
 	}
 	process, err := p.start(ctx, early, way)
 	if err != nil {

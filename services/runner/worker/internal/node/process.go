@@ -40,6 +40,8 @@ type Process struct {
 	Node string
 
 	dir            string
+	runtime        *runtimeDir
+	generation     int // of runtime, at the start
 	stdout, stderr *os.File
 	files          []*os.File // the worker's ends of all pipes
 	copying        sync.WaitGroup
@@ -59,7 +61,7 @@ func (p *Pool) start(ctx context.Context, env map[string]string, way sandbox.Way
 			_ = process.Close()
 		}
 	}()
-	if process.Dirs, err = p.layOut(dir); err != nil {
+	if err := p.layOut(process); err != nil {
 		return nil, err
 	}
 	if way == nil {
