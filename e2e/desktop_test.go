@@ -29,9 +29,10 @@ func (c *client) pictureSize(p *played, name string) string {
 }
 
 // The terminal reports the mouse, so what it reads shows the pointer's work too.
+// It is up once its window is shown, and it has answered a query sent after that setting.
 const terminal = importComputer + `const desktop = await computer.openDesktop();
-	fs.writeFileSync("inner.sh", "printf '\\033[?1002h\\033[?1006h'; echo > up; cat > typed; echo > down");
-	await shell("mkfifo up down; xterm -u8 -bg '#ff8000' -geometry 80x24+0+0 -e sh inner.sh >/dev/null 2>&1 & read < up");`
+	fs.writeFileSync("inner.sh", "stty -icanon -echo; printf '\\033[?1002h\\033[?1006h\\033[5n'; head -c 4 >/dev/null; stty icanon echo; echo > up; cat > typed; echo > down");
+	await shell("mkfifo up down; xterm -wf -u8 -bg '#ff8000' -geometry 80x24+0+0 -e sh inner.sh >/dev/null 2>&1 & read < up");`
 
 func TestAnAgentTypesIntoARealProgram(t *testing.T) {
 	bothModes(t, func(t *testing.T, c *client) {

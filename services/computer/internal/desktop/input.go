@@ -21,7 +21,9 @@ const (
 	dragStepTime = 15 * time.Millisecond
 )
 
-var buttons = map[string]byte{"": 1, "left": 1, "middle": 2, "right": 3}
+const left = 1
+
+var buttons = map[string]byte{"": left, "left": left, "middle": 2, "right": 3}
 
 // Do carries out a command.
 func (d *Desktop) Do(ctx context.Context, req *computerv1.Request) (resp *computerv1.Response, err error) {
@@ -31,7 +33,7 @@ func (d *Desktop) Do(ctx context.Context, req *computerv1.Request) (resp *comput
 		resp.Png, err = d.Screen(ctx)
 		return resp, err
 	case *computerv1.Request_Click:
-		err = d.click(kind.Click)
+		err = d.click(ctx, kind.Click)
 	case *computerv1.Request_Scroll:
 		err = d.scroll(kind.Scroll)
 	case *computerv1.Request_Drag:
@@ -78,13 +80,19 @@ func (d *Desktop) tap(button byte, times int32) {
 	}
 }
 
-func (d *Desktop) click(click *computerv1.Click) error {
+func (d *Desktop) click(ctx context.Context, click *computerv1.Click) error {
 	if err := onScreen(click.GetAt()); err != nil {
 		return err
 	}
 	d.move(click.GetAt().GetX(), click.GetAt().GetY())
-	if d.tap(buttons[click.GetButton()], 1); click.GetDouble() {
-		d.tap(buttons[click.GetButton()], 1)
+	button := buttons[click.GetButton()]
+	if button == left {
+		if err := d.focus(ctx); err != nil {
+			return err
+		}
+	}
+	if d.tap(button, 1); click.GetDouble() {
+		d.tap(button, 1)
 	}
 	return nil
 }
@@ -110,8 +118,11 @@ func (d *Desktop) drag(ctx context.Context, drag *computerv1.Drag) (err error) {
 		return err
 	}
 	d.move(from.GetX(), from.GetY())
-	d.fake(xproto.ButtonPress, 1)
-	defer d.fake(xproto.ButtonRelease, 1)
+	if err := d.focus(ctx); err != nil {
+		return err
+	}
+	d.fake(xproto.ButtonPress, left)
+	defer d.fake(xproto.ButtonRelease, left)
 	// In steps, as programs tell a drag from a click by the motion between.
 	for step := int32(1); step <= dragSteps && err == nil; step++ {
 		d.move(from.GetX()+(to.GetX()-from.GetX())*step/dragSteps, from.GetY()+(to.GetY()-from.GetY())*step/dragSteps)

@@ -11,8 +11,9 @@
       <action name="NextWindow"><finalactions><action name="Focus"/><action name="Raise"/></finalactions></action>
     </keybind>
   </keyboard>
+  <!-- Nothing for the context Client: see focus.go. -->
   <mouse>
-    <context name="Client Titlebar Close Maximize">
+    <context name="Titlebar Close Maximize">
       <mousebind button="Left" action="Press"><action name="Focus"/><action name="Raise"/></mousebind>
     </context>
     <context name="Titlebar">
