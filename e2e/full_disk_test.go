@@ -114,7 +114,7 @@ func TestAWorkerWithAFullDiskFailsNoQueuedRun(t *testing.T) {
 	// Once the cache has given way, there is room for a run and none for this workspace.
 	disk.fill()
 	c.output(newPkg(t, "", echo).Dir, "--input", "1")
-	must(t, os.Truncate(disk.ballast, 24<<20))
+	must(t, os.WriteFile(disk.ballast, make([]byte, 24<<20), 0o600))
 	r := c.run(keeper.Slug)
 	matches(t, r.Error.Code+" "+r.Error.Message, "^CRASHED .*no room for the workspace")
 	disk.clear()
