@@ -12,8 +12,6 @@ import type { ProgramMessage, WorkerMessage } from "./protocol.js";
 const IN = 3;
 const OUT = 4;
 const MAX_LINE_BYTES = 64 << 20;
-/** How long a program that needs no message may run before we watch for the worker's death. */
-const UNWATCHED_MS = 1000;
 
 // Taken before the program can replace them, as test doubles and shims do.
 const { parse, stringify } = JSON;
@@ -75,7 +73,7 @@ function readOnce(): Buffer {
   return size > 0 ? buffer.subarray(0, size) : exit(1);
 }
 
-/** Waits for the first message, and hands each to `handler`. It exits when the worker hangs up. */
+/** Waits for the first message, and hands each to `handler`. */
 export function listen(handler: (message: WorkerMessage) => void): void {
   handle = handler;
   for (let whole = false; !whole; ) {
@@ -83,7 +81,6 @@ export function listen(handler: (message: WorkerMessage) => void): void {
     whole = chunk.includes(10);
     receive(chunk);
   }
-  setTimeout(connect, UNWATCHED_MS).unref();
 }
 
 /** Starts to hear the worker, and handles at once what it has said meanwhile. */

@@ -1,41 +1,12 @@
 package sandbox
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/trestle-run/trestle/internal/fault"
-)
-
-// systemPaths are what ordinary tools need, where the host has them. The rest
-// of /etc stays out, as keys and password hashes are kept there.
-var systemPaths = []string{
-	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store",
-	"/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d",
-	"/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/os-release",
-	"/etc/hosts", "/etc/host.conf", "/etc/resolv.conf", "/etc/gai.conf", "/etc/services", "/etc/protocols",
-	"/etc/localtime", "/etc/timezone", "/etc/mime.types", "/etc/fonts",
-	"/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf", "/etc/ca-certificates", "/etc/crypto-policies",
-	"/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf",
-	"/etc/maven/m2.conf", "/etc/maven/logging",
-}
-
-// shownPaths adds the settings of the runtimes that are installed, whose names hold their versions.
-var shownPaths = sync.OnceValue(func() []string {
-	java, _ := filepath.Glob("/etc/java*")
-	python, _ := filepath.Glob("/etc/python3*")
-	return slices.Concat(systemPaths, java, python)
-})
-
-const (
-	// maxCopyBytes bounds a file of which each sandbox holds a copy in memory.
-	maxCopyBytes = 256 << 10
-	// maxCopyFiles bounds a directory that is copied. A mount costs as much as seven copies.
-	maxCopyFiles = 4
 )
 
 // mount shows the host's real path at a path inside, or without one, covers that path.
@@ -48,17 +19,8 @@ type mount struct {
 // the files that are left to copy in, which costs far less than mounting them.
 func hostMounts(config Config) (options []string, copies []mount, err error) {
 	var seal []string
-	var mounts []mount
-	for _, path := range shownPaths() {
-		switch found, err := filepath.EvalSymlinks(path); {
-		case err != nil:
-		case filepath.Dir(path) == "/" && found != path && within(found, "/usr"):
-			options = append(options, "--symlink", found, path)
-		default:
-			mounts = append(mounts, mount{real: found, at: path})
-		}
-	}
-	system := len(mounts)
+	host := readSystem()
+	options, mounts, system := slices.Clone(host.links), slices.Clone(host.mounts), len(host.mounts)
 	if mounts, err = expose(mounts, config.ReadOnly); err != nil {
 		return nil, nil, err
 	}
@@ -68,7 +30,7 @@ func hostMounts(config Config) (options []string, copies []mount, err error) {
 		if slices.ContainsFunc(own, func(other mount) bool { return within(m.at, other.at) || within(other.at, m.at) }) {
 			return false
 		}
-		files := smallFiles(m)
+		files := host.files[m]
 		copies = append(copies, files...)
 		return len(files) > 0
 	}), own...)
@@ -99,35 +61,6 @@ func hostMounts(config Config) (options []string, copies []mount, err error) {
 		}
 	}
 	return append(options, seal...), copies, nil
-}
-
-// smallFiles returns the files that can stand for m: itself, or all that it holds.
-func smallFiles(m mount) []mount {
-	small := func(info fs.FileInfo) bool { return info.Mode().IsRegular() && info.Size() <= maxCopyBytes }
-	switch info, err := os.Stat(m.real); {
-	case err == nil && small(info):
-		return []mount{m}
-	case err != nil || !info.IsDir() || !within(m.at, "/etc"):
-		return nil
-	}
-	dir, err := os.Open(m.real)
-	if err != nil {
-		return nil
-	}
-	defer dir.Close()
-	entries, _ := dir.ReadDir(maxCopyFiles + 1)
-	if len(entries) > maxCopyFiles {
-		return nil
-	}
-	var files []mount
-	for _, entry := range entries {
-		// A copy cannot be executed.
-		if info, err := entry.Info(); err != nil || !small(info) || info.Mode()&0o111 != 0 {
-			return nil
-		}
-		files = append(files, mount{real: filepath.Join(m.real, entry.Name()), at: filepath.Join(m.at, entry.Name())})
-	}
-	return files
 }
 
 // expose adds each path under its real name and, if that differs, its given one.
