@@ -109,7 +109,7 @@ func (d *driven) excused() bool {
 
 // wrongEnd says what is wrong with the run's result, if anything.
 func (d *driven) wrongEnd(children int) string {
-	p, output := &played{events: d.events}, d.run.GetOutputJson()
+	p, output := &played{events: slices.DeleteFunc(slices.Clone(d.events), asksToRetry)}, d.run.GetOutputJson()
 	want := strings.ReplaceAll(d.output, "N", strconv.Itoa(d.n))
 	switch {
 	case d.excused(), d.name == "cancel" && d.run.GetStatus() == runnerv1.RunStatus_RUN_STATUS_CANCELLED:

@@ -192,12 +192,20 @@ func (l *load) drive(d *driven) error {
 	})
 }
 
+// asksToRetry reports whether a flow asks what to do about a tool that a fault cut off.
+func asksToRetry(e *runnerv1.Event) bool {
+	return strings.Contains(e.GetHumanInputRequested().GetPrompt(), "was cut off")
+}
+
 // react answers a question, or cancels a run that is there to be cancelled.
 func (l *load) react(d *driven, e *runnerv1.Event) error {
 	err := rpc.Retry(l.ctx, func() (err error) {
 		if asked := e.GetHumanInputRequested(); asked != nil {
-			_, err = runnerv1.NewGateServiceClient(l.conn).AnswerGate(l.ctx,
-				&runnerv1.AnswerGateRequest{RunId: d.id, Key: asked.GetRequestId(), Value: new(fmt.Sprint("answer ", d.n))})
+			answer := fmt.Sprint("answer ", d.n)
+			if asksToRetry(e) {
+				answer = "retry"
+			}
+			_, err = runnerv1.NewGateServiceClient(l.conn).AnswerGate(l.ctx, &runnerv1.AnswerGateRequest{RunId: d.id, Key: asked.GetRequestId(), Value: &answer})
 		} else if d.name == "cancel" && e.GetProgramOutput() != nil {
 			_, err = l.runs.CancelRun(l.ctx, &runnerv1.CancelRunRequest{Id: d.id})
 		}
