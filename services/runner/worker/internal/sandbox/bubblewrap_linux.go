@@ -68,7 +68,7 @@ func (b *bubblewrap) open(dirs Dirs, l launcher) (*cell, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The host is read anew for each run: a path to hide may have appeared since the last.
+	// For each run: a path to hide may have appeared since the last.
 	host, copies, err := hostMounts(b.config)
 	if err != nil {
 		return nil, err

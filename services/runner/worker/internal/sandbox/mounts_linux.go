@@ -20,20 +20,21 @@ type mount struct {
 func hostMounts(config Config) (options []string, copies []mount, err error) {
 	var seal []string
 	host := readSystem()
-	options, mounts, system := slices.Clone(host.links), slices.Clone(host.mounts), len(host.mounts)
-	if mounts, err = expose(mounts, config.ReadOnly); err != nil {
+	shown, err := expose(slices.Clone(host.mounts), config.ReadOnly)
+	if err != nil {
 		return nil, nil, err
 	}
-	mounts = append(mounts, covers(mounts, config.Hide)...)
-	own := slices.Clone(mounts[system:])
-	mounts = append(slices.DeleteFunc(mounts[:system], func(m mount) bool {
-		if slices.ContainsFunc(own, func(other mount) bool { return within(m.at, other.at) || within(other.at, m.at) }) {
-			return false
+	own := slices.Concat(shown[len(host.mounts):], covers(shown, config.Hide))
+	var mounts []mount
+	for _, m := range host.mounts {
+		overlaid := slices.ContainsFunc(own, func(other mount) bool { return within(m.at, other.at) || within(other.at, m.at) })
+		if files := host.files[m]; len(files) > 0 && !overlaid {
+			copies = append(copies, files...)
+		} else {
+			mounts = append(mounts, m)
 		}
-		files := host.files[m]
-		copies = append(copies, files...)
-		return len(files) > 0
-	}), own...)
+	}
+	options, mounts = slices.Clone(host.links), append(mounts, own...)
 	slices.SortStableFunc(mounts, func(a, b mount) int { return len(a.at) - len(b.at) })
 
 	tmpfs := func(at string) {
