@@ -245,7 +245,9 @@ func TestEgressBindsTheBrowser(t *testing.T) {
 			const server = http.createServer((q, s) => q.url === "/away" ? s.writeHead(302, { location: to }).end() : s.setHeader("content-type", "text/html").end(
 				"<title>Own</title><img src=" + to + "><iframe src=" + to + "></iframe><a href=/away>Away</a><script>const to = " + JSON.stringify(to) +
 				"; Promise.allSettled([fetch(to), fetch(to.replace('http', 'https')), new Promise((r) => new WebSocket(to.replace('http', 'ws')).onerror = r)]).then(() => document.body.append('Tried'))</script>"));
-			server.listen(0, "127.0.0.1", () => console.log("localhost:" + server.address().port));`
+			// In a network of its own it may draw the other's port.
+			const listen = () => server.listen(0, "127.0.0.1", () => to.endsWith(":" + server.address().port) ? server.close(listen) : console.log("localhost:" + server.address().port));
+			listen();`
 		for level, reason := range map[string]string{"full": "not a public address", "none": "no server of the run's listens"} {
 			t.Run(level, func(t *testing.T) {
 				p := c.play(t, job{descriptor: fmt.Sprintf(`"egress": {"level": %q},`, level), body: importComputer + fmt.Sprintf(`
