@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"image/png"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -37,14 +38,22 @@ func (s *site) profiles() []string {
 	return append(dev, replicas...)
 }
 
-// killScreens kills those of the site's own browser processes that match.
+// killScreens kills those of the site's own browser processes that match, and waits until they are dead.
 func (s *site) killScreens(t *testing.T, match func(line string) bool) {
-	for pid, line := range s.screens() {
-		if match(line) {
-			must(t, syscall.Kill(pid, syscall.SIGKILL))
-		}
+	victims := s.screens()
+	maps.DeleteFunc(victims, func(_ int, line string) bool { return !match(line) })
+	if len(victims) == 0 {
+		t.Fatal("no process matches")
+	}
+	for pid := range victims {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
+	}
+	for pid := range victims {
+		eventually(t, "a killed process is reaped", func() bool { return syscall.Kill(pid, 0) != nil })
 	}
 }
+
+func isRenderer(line string) bool { return strings.Contains(line, "--type=renderer") }
 
 type openSession struct{ ID, Replica string }
 
@@ -139,14 +148,35 @@ func TestSessionsEndClearly(t *testing.T) {
 		step("a crashed page, and a crashed Chromium", func(t *testing.T, c *client) {
 			const body = `const b = await computer.openBrowser({ startUrl: "data:text/html,one" }); await wait();
 				return [await problem(b.title()), await problem(b.navigate("data:text/html,two")), await problem(b.title())].join("|");`
-			_, resume := c.parked(body)
-			c.killScreens(t, func(line string) bool { return strings.Contains(line, "--type=renderer") })
+			run, resume := c.parked(body)
+			c.killScreens(t, isRenderer)
+			ctx, conn := c.api()
+			_, err := computerv1.NewComputerServiceClient(conn).GetScreen(ctx, &computerv1.GetScreenRequest{Id: c.sessions(run)[0].ID})
+			matches(t, fmt.Sprint(err), "the page crashed")
 			matches(t, resume(), `^"BROWSER_ERROR the page crashed.*\|none\|none"$`)
 			_, resume = c.parked(body)
 			c.killScreens(t, func(line string) bool {
 				return strings.Contains(line, "--remote-debugging-pipe") && !strings.Contains(line, "--type=")
 			})
 			matches(t, resume(), `^"(SESSION_LOST Chromium crashed[^|]*\|?){3}$`)
+		})
+
+		step("a page that crashes during a command", func(t *testing.T, c *client) {
+			url, mux := servePages(t, "/{$}", `<title>Fine</title>`, "/stuck", `<script src="/hold"></script>`)
+			held := make(chan struct{}, 10)
+			mux.HandleFunc("/hold", func(_ http.ResponseWriter, r *http.Request) {
+				held <- struct{}{}
+				<-r.Context().Done()
+			})
+			for _, command := range []string{`b.eval("fetch('/hold')")`, `b.navigate(input + "/stuck")`} {
+				p := c.play(t, job{input: strconv.Quote(url), body: importComputer + `const b = await computer.openBrowser({ startUrl: input });
+					return [await problem(` + command + `), await problem(b.title())].join("|");`,
+					meanwhile: func(string) {
+						receive(t, "the page's request", held)
+						c.killScreens(t, isRenderer)
+					}})
+				matches(t, p.run.GetOutputJson(), `^"(BROWSER_ERROR the page crashed[^|]*\|?){2}$`)
+			}
 		})
 
 		step("a killed worker leaves nothing", func(t *testing.T, c *client) {

@@ -55,7 +55,7 @@ type Browser struct {
 	lastTab, lastRef uint32
 	notes            []string
 	waits            map[string]wait
-	// interrupt ends an agent's command when a dialog opens, and unattended is set during a program's.
+	// interrupt ends the command that is under way, and unattended is set if that is a program's.
 	interrupt  context.CancelCauseFunc
 	unattended bool
 	logs
@@ -162,5 +162,8 @@ func (b *Browser) Screen(ctx context.Context) ([]byte, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, 5*time.Second, fault.New(fault.Conflict, "the page is busy").WithHint("try again"))
 	defer cancel()
 	png, err := b.screenshot(ctx, t, &computerv1.Screenshot{})
+	if err != nil && b.hasCrashed(t) {
+		return nil, errCrashed
+	}
 	return png, explain(err)
 }

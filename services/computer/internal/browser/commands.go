@@ -38,6 +38,9 @@ func (b *Browser) Do(ctx context.Context, req *computerv1.Request) (*computerv1.
 	if (err == nil || errors.Is(err, errDialog)) && req.GetByAgent() {
 		resp.View, err = b.view(ctx, true)
 	}
+	if errors.Is(context.Cause(ctx), errCrashed) { // Whatever the call that was under way made of it.
+		return nil, errCrashed
+	}
 	return resp, explain(err)
 }
 
@@ -53,16 +56,14 @@ func (b *Browser) attend(req *computerv1.Request, interrupt context.CancelCauseF
 		}
 	case t != nil && req.GetDialog() == nil && req.GetLook() == nil:
 		return failure("the page has a dialog open (%s)", t.dialog.GetType()).WithHint("read it with browser_snapshot, and answer it with browser_dialog")
-	default:
-		b.interrupt = interrupt
 	}
+	b.interrupt = interrupt
 	return nil
 }
 
 func (b *Browser) perform(ctx context.Context, t *tab, req *computerv1.Request, resp *computerv1.Response) error {
 	_, navigating := req.GetKind().(*computerv1.Request_Navigate)
-	var crashed bool
-	if b.locked(func() { crashed = t.crashed }); crashed && !navigating && req.GetTab() == nil {
+	if b.hasCrashed(t) && !navigating && req.GetTab() == nil {
 		return errCrashed
 	}
 	switch {

@@ -105,8 +105,7 @@ func (b *Browser) hearPage(t *tab, event chromium.Event, p params) {
 		t.crashed = t.crashed && !top
 	case "Inspector.targetCrashed":
 		if top {
-			t.crashed = true
-			b.done(t.id)
+			b.pageCrashed(t)
 		}
 	case "Network.requestWillBeSent":
 		if p.Type == "XHR" || p.Type == "Fetch" {

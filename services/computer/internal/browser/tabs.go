@@ -155,6 +155,19 @@ func (b *Browser) changeTab(ctx context.Context, t *tab, change *computerv1.TabC
 	return nil
 }
 
+func (b *Browser) pageCrashed(t *tab) {
+	t.crashed = true
+	if b.done(t.id); t == b.current && b.interrupt != nil {
+		b.interrupt(errCrashed)
+	}
+}
+
+func (b *Browser) hasCrashed(t *tab) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return t.crashed
+}
+
 // asking returns a tab that has a dialog open. It may hold up the others too.
 func (b *Browser) asking() *tab {
 	if i := slices.IndexFunc(b.tabs, func(t *tab) bool { return t.dialog != nil }); i >= 0 {

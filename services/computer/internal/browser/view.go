@@ -66,8 +66,7 @@ func (b *Browser) outline(ctx context.Context) (page *computerv1.View, err error
 		if t, err = b.tab(ctx); err != nil {
 			break
 		}
-		var crashed bool
-		if b.locked(func() { crashed = t.crashed }); crashed {
+		if b.hasCrashed(t) {
 			return nil, errCrashed
 		}
 		err = b.bounded(ctx, t, func(ctx context.Context) (err error) {
