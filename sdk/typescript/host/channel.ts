@@ -89,8 +89,9 @@ export function catchUp(): void {
   connect();
   try {
     receive(readOnce());
-  } catch {
-    // It has said nothing: a socket's descriptor does not wait.
+  } catch (error) {
+    // EAGAIN means that it has said nothing: a socket's descriptor does not wait.
+    if ((error as NodeJS.ErrnoException).code !== "EAGAIN") throw error;
   }
 }
 
