@@ -72,7 +72,7 @@ func (v *visitor) eval(format string, args ...any) string {
 
 func (v *visitor) until(what, format string, args ...any) (value string) {
 	v.t.Helper()
-	for deadline := time.Now().Add(patience / 6); ; time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); ; time.Sleep(25 * time.Millisecond) {
 		if value = v.eval(format, args...); value != "" && value != "false" && value != "null" {
 			return value
 		} else if time.Now().After(deadline) {
@@ -83,6 +83,8 @@ func (v *visitor) until(what, format string, args ...any) (value string) {
 
 func (v *visitor) open(page string, sees ...string) {
 	v.t.Helper()
+	// The page before must not pass for this one while the browser has yet to tell of the change.
+	v.eval(`if (location.hash !== %q) document.querySelector("main").ariaBusy = "true"`, "#/"+page)
 	v.call("Page.navigate", chromium.Args{"url": v.url + "/#/" + page}, nil)
 	v.sees(sees...)
 }

@@ -1,4 +1,4 @@
-import { fill, h, set, type Child } from "./dom.js";
+import { fill, h, refill, set, type Child } from "./dom.js";
 import { cost, count, pretty, tokens } from "./format.js";
 import type { Agent, Said, Story } from "./story.js";
 import type { Panel } from "./timeline.js";
@@ -61,7 +61,7 @@ export function conversation(story: Story): Panel & { choose: (agent: Agent) => 
       const [part, changes] = before.get(said) ?? [h("div", `said ${said.kind}`), -1];
       if (changes !== said.changes) {
         const open = part.querySelector("details")?.open ?? false;
-        set(fill(part, content(said)), { hidden: said.voided ?? false }).querySelector("details")?.toggleAttribute("open", open);
+        set(refill(part, content(said)), { hidden: said.voided ?? false }).querySelector("details")?.toggleAttribute("open", open);
       }
       drawn.set(said, [part, said.changes]);
     }

@@ -16,6 +16,20 @@ export function fill<E extends Element>(element: E, ...children: Child[]): E {
   return element;
 }
 
+// A control is known by what it says and where it leads, so that Enter never does something else.
+const identity = (control: Element): string => (control.matches("a, button") ? `${control.textContent} ${control.getAttribute("href")}` : control.tagName);
+
+/** Like `fill`, but the keyboard's focus passes to the same control of the new content. */
+export function refill<E extends Element>(element: E, ...children: Child[]): E {
+  const focused = document.activeElement;
+  if (!focused || !element.contains(focused)) return fill(element, children);
+  const alike = (): HTMLElement[] => [...element.querySelectorAll<HTMLElement>(focused.tagName)].filter((one) => identity(one) === identity(focused));
+  const place = alike().findIndex((one) => one === focused);
+  fill(element, children);
+  alike()[place]?.focus({ preventScroll: true });
+  return element;
+}
+
 /** Makes an element with classes and children. */
 export function h<Tag extends keyof HTMLElementTagNameMap>(tag: Tag, className = "", ...children: Child[]): HTMLElementTagNameMap[Tag] {
   const element = document.createElement(tag);
@@ -78,13 +92,13 @@ export function poll(signal: AbortSignal, ms: number, work: () => Promise<unknow
   })();
 }
 
-/** An element that is drawn again only when its data has changed, so that focus and selections last. */
+/** An element that is drawn again only when its data has changed, so that selections last. */
 export function region<Data>(draw: (data: Data) => Child): { element: HTMLElement; show: (data: Data) => void } {
   const element = h("div");
   let shown: string | undefined;
   const show = (data: Data): void => {
     const text = JSON.stringify(data);
-    if (text !== shown) fill(element, draw(data));
+    if (text !== shown) refill(element, draw(data));
     shown = text;
   };
   return { element, show };
