@@ -109,18 +109,21 @@ func badHooks(t *testing.T, r *routed) {
 
 func declaredSubagents(t *testing.T, r *routed) {
 	requests := r.answer(cast{
-		"go":   {callAll("kid", `{"task":"who"}`, "kid", `{"task":"ask"}`, "kid", `{"task":"fail"}`, "kid", `{"task":""}`), say("end")},
+		"go":   {callAll("kid", `{"task":"who"}`, "kid", `{"task":"ask"}`, "kid", `{"task":"fail"}`, "kid", `{"task":""}`, "kid", `{"task":"mute"}`, "kid", `{"task":"hush"}`), say("end")},
 		"who":  {fakemodel.Call("who", "{}")},
 		"ask":  {fakemodel.Call("ask", "{}")},
 		"fail": {say("my last words")},
+		"mute": {say(" "), say(" "), say(" ")},
+		"hush": {say("erase me")},
 	}.answer)
 	r.client.play(t, job{input: `"go"`, define: `const kid = Agent({ id: "kid", description: "Helps.", tools: [
 			fn("who", (_, ctx) => [ctx.agent.path, typeof ctx.agent.delegationId, ctx.state.entries().length]), fn("ask", (_, ctx) => ctx.ask("?")) ] })
-			.after("turn", ({ text }) => text.startsWith("my") ? { block: "stop" } : {});
+			.after("turn", ({ text }) => text.startsWith("my") ? { block: "stop" } : text === "erase me" ? { text: "" } : {});
 		export default Agent({ id: "boss", tools: [kid] }).before("turn", () => ({ state: { own: 1 } }));`}).returned(`"end"`)
 	all := requests()
 	matches(t, (&played{t: t, requests: all}).results(len(all)-1),
-		`^saw \["boss/kid","string",0\] \| .*delegation.interaction-unsupported.* \| .*delegation.failed.*stop.*my last words.* \| .*tool.invalid-arguments`)
+		`^saw \["boss/kid","string",0\] \| .*delegation.interaction-unsupported.* \| .*delegation.failed.*stop.*my last words.* \| .*tool.invalid-arguments.*`+
+			` \| .*delegation.failed.*was empty 3 times.* \| .*delegation.empty-output`)
 }
 
 func loopsOfAgents(t *testing.T, r *routed) {

@@ -47,7 +47,13 @@ test("sandbox() names the option that it refuses", () => {
 });
 
 test("the argument that names a capability takes only an id", () => {
-  assert.match(thrown(() => mcp({ s: local }, { excludeTools: [] }), McpError).message, /no option "excludeTools"/);
-  assert.match(thrown(() => sandbox({}, { idle: "1m" }), SandboxError).message, /no option "idle"/);
-  assert.match(thrown(() => skills("skills", "mine"), SkillsError).message, /must be an object/);
+  for (const [make, kind, code, words] of [
+    [() => mcp({ s: local }, { excludeTools: [] }), McpError, "mcp.invalid-options", /no option "excludeTools"/],
+    [() => sandbox({}, { idle: "1m" }), SandboxError, "sandbox.invalid-options", /no option "idle"/],
+    [() => skills("skills", "mine"), SkillsError, "skills.invalid-options", /must be an object/],
+  ]) {
+    const error = thrown(make, kind);
+    assert.equal(error.code, code);
+    assert.match(error.message, words);
+  }
 });
