@@ -100,3 +100,13 @@ func TestAWorkerWithAWrongTokenSaysSo(t *testing.T) {
 		matches(t, c.fails("worker", "--self-hosted", "--work-dir", t.TempDir(), "--token", "trestle_worker_WRONG"), "unknown or has been revoked")
 	})
 }
+
+func TestASelfHostedParentGivesAChildALargeInput(t *testing.T) {
+	t.Parallel()
+	c, pool := sharedDev(t), unique("pool")
+	child := newPkg(t, "", program(`return input.length;`))
+	c.ok("deploy", child.Dir)
+	c.selfHosted("--pool", pool)
+	parent := newPkg(t, inPool(pool), program(`return workflows.call("`+child.Slug+`", "x".repeat(5 << 20));`))
+	equal(t, "what the child got", c.output(parent.Dir), "5242880")
+}

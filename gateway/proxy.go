@@ -31,7 +31,7 @@ const smallRequest = 4 << 20
 func (p proxy) readLimit() int {
 	switch p.Path {
 	case runnerv1.RunService_StartRun_FullMethodName, runnerv1.AttemptService_Report_FullMethodName,
-		agentloopv1.AgentService_RunAgent_FullMethodName,
+		runnerv1.ChildService_StartChild_FullMethodName, agentloopv1.AgentService_RunAgent_FullMethodName,
 		artifactv1.SnapshotService_PutPack_FullMethodName, artifactv1.SnapshotService_PutManifest_FullMethodName:
 		return rpc.MaxMessageBytes
 	}
