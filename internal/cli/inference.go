@@ -46,7 +46,8 @@ func inferenceCommand() *cobra.Command {
 func addProviderCommand() *cobra.Command {
 	var p authv1.Provider
 	var key string
-	cmd := remote("add NAME", "Add or replace a provider; its key comes from standard input unless --api-key gives it", func(s *session, args []string) (err error) {
+	var removeKey bool
+	cmd := remote("add NAME", "Add or change a provider; its key comes from standard input unless --api-key gives it", func(s *session, args []string) (err error) {
 		p.Name, p.Source, p.BaseUrl = strings.ToLower(args[0]), strings.ToLower(p.GetSource()), strings.TrimSpace(p.GetBaseUrl())
 		p.Region = strings.ToLower(p.GetRegion())
 		if p.GetSource() == "" && slices.Contains(inference.Sources, p.GetName()) {
@@ -55,17 +56,25 @@ func addProviderCommand() *cobra.Command {
 		if err := cmp.Or(checkText("--api-key", key), inference.Check(&p, "yet to be read")); err != nil {
 			return err
 		}
-		if key == "-" || !s.cmd.Flags().Changed("api-key") && p.GetSource() != inference.Compatible {
-			if key, err = readHidden(s.ctx, "API key"); err != nil {
+		promised := key == "-"
+		if promised || !s.cmd.Flags().Changed("api-key") && !removeKey && p.GetSource() != inference.Compatible {
+			if key, err = readHidden(s.ctx, "API key (none keeps the stored one)"); err != nil {
 				return err
 			}
-			if strings.TrimSpace(key) == "" {
-				return fault.New(fault.Validation, "standard input held no API key").WithHint("pipe it in, or give --api-key")
-			}
 		}
-		resp, err := authv1.NewInferenceServiceClient(s.conn).SetProvider(s.ctx, &authv1.SetProviderRequest{Provider: &p, ApiKey: key})
-		if err == nil && !resp.GetProvider().GetHasKey() {
+		key = strings.TrimSpace(key)
+		if promised && key == "" {
+			return fault.New(fault.Validation, "standard input held no API key").WithHint("pipe it in, or give --api-key")
+		}
+		req := &authv1.SetProviderRequest{Provider: &p, ApiKey: key, RemoveKey: removeKey}
+		resp, err := authv1.NewInferenceServiceClient(s.conn).SetProvider(s.ctx, req)
+		switch {
+		case err != nil:
+			return err
+		case !resp.GetProvider().GetHasKey():
 			note("It has no key. If its server wants one, add it again with `--api-key -`.")
+		case key == "":
+			note("No key was given, so it keeps the stored one.")
 		}
 		if resp.GetProvider().GetIsDefault() {
 			return done(err, "Set %s. Agents that name no provider use it.", p.GetName())
@@ -78,6 +87,8 @@ func addProviderCommand() *cobra.Command {
 	f.StringVar(&p.Region, "region", "", "the AWS `REGION`, for bedrock")
 	f.StringVar(&p.ApiVersion, "api-version", "", "a dated `VERSION`, for azure_openai (default: the v1 API)")
 	f.StringVar(&key, "api-key", "", "the `KEY`, which other users of this machine can then see; - reads standard input")
+	f.BoolVar(&removeKey, "remove-key", false, "delete its stored key, for an openai_compatible server that wants none")
+	cmd.MarkFlagsMutuallyExclusive("api-key", "remove-key")
 	f.StringVar(&p.Model, "model", "", "the `MODEL` for agents that name none")
 	f.Uint32Var(&p.ContextWindow, "context-window", 0, "its models' context window, in `TOKENS`")
 	f.BoolVar(&p.IsDefault, "default", false, "use it for agents that name no provider; needs --model")

@@ -87,6 +87,9 @@ func variablesCommand() *cobra.Command {
 				return err
 			}
 			return listing(s.cmd, resp.GetVariables(), "No variables. `trestle variables set NAME VALUE` adds one.", "NAME VALUE", func(v *authv1.Variable) []string {
+				if v.GetValueWithheld() {
+					return []string{v.GetName(), "(hidden from viewers)"}
+				}
 				return []string{v.GetName(), v.GetValue()}
 			})
 		}))

@@ -14,6 +14,7 @@ import (
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/access"
+	"github.com/trestle-run/trestle/internal/chore"
 	"github.com/trestle-run/trestle/internal/database"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
@@ -21,6 +22,7 @@ import (
 	"github.com/trestle-run/trestle/services/auth/internal/issuer"
 	"github.com/trestle-run/trestle/services/auth/internal/migrations"
 	"github.com/trestle-run/trestle/services/auth/internal/secretstore"
+	"github.com/trestle-run/trestle/services/auth/internal/values"
 )
 
 // SecretStore holds secret values and the key that signs run tokens.
@@ -63,7 +65,11 @@ type Service struct {
 	runner grpc.ClientConnInterface
 }
 
-// New migrates the service's tables and loads the key of run tokens.
+// sweepInterval is how soon a value that could not be deleted is tried again.
+const sweepInterval = 5 * time.Second
+
+// New migrates the service's tables and loads the key of run tokens. Until ctx
+// ends, it deletes from the secret store the values that are no longer used.
 func New(ctx context.Context, c Config, db *database.DB, secrets SecretStore, runner grpc.ClientConnInterface) (*Service, error) {
 	if c.KeyLife < issuer.MinKeyLife {
 		return nil, fault.New(fault.Validation, "--id-token-key-lifetime must be at least %s", issuer.MinKeyLife)
@@ -71,12 +77,14 @@ func New(ctx context.Context, c Config, db *database.DB, secrets SecretStore, ru
 	if err := db.Migrate(ctx, rpc.Auth, migrations.FS); err != nil {
 		return nil, err
 	}
-	server, err := api.New(ctx, db, secrets)
+	store := &values.Store{DB: db, Backend: secrets, Now: time.Now}
+	server, err := api.New(ctx, db, store)
 	if err != nil {
 		return nil, err
 	}
 	server.Attempts = runnerv1.NewAttemptServiceClient(runner)
 	server.Issuer = &issuer.Issuer{URL: c.PublicURL, KeyLife: c.KeyLife, DB: db, Signer: secrets, Now: time.Now}
+	go chore.Repeat(ctx, slog.Default(), "deleting unused secret values", sweepInterval, store.Sweep)
 	return &Service{api: server, runner: runner}, nil
 }
 

@@ -159,9 +159,12 @@ type SetProviderRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required.
 	Provider *Provider `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
-	// At most 16 KiB. Only openai_compatible may have none. For bedrock, a Bedrock
-	// API key, or "ACCESS_KEY_ID:SECRET_ACCESS_KEY" with ":SESSION_TOKEN" if there is one.
-	ApiKey        string `protobuf:"bytes,2,opt,name=api_key,json=apiKey,proto3" json:"api_key,omitempty"`
+	// At most 16 KiB. Empty keeps the stored key. For bedrock, a Bedrock API key,
+	// or "ACCESS_KEY_ID:SECRET_ACCESS_KEY" with ":SESSION_TOKEN" if there is one.
+	ApiKey string `protobuf:"bytes,2,opt,name=api_key,json=apiKey,proto3" json:"api_key,omitempty"`
+	// Deletes the stored key. Only openai_compatible may have none. Refused
+	// together with api_key.
+	RemoveKey     bool `protobuf:"varint,3,opt,name=remove_key,json=removeKey,proto3" json:"remove_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -208,6 +211,13 @@ func (x *SetProviderRequest) GetApiKey() string {
 		return x.ApiKey
 	}
 	return ""
+}
+
+func (x *SetProviderRequest) GetRemoveKey() bool {
+	if x != nil {
+		return x.RemoveKey
+	}
+	return false
 }
 
 // SetProviderResponse holds the provider.
@@ -644,10 +654,12 @@ const file_trestle_auth_v1_inference_proto_rawDesc = "" +
 	"\ahas_key\x18\t \x01(\bR\x06hasKey\x12;\n" +
 	"\vupdate_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"updateTime\"z\n" +
+	"updateTime\"\x99\x01\n" +
 	"\x12SetProviderRequest\x12=\n" +
 	"\bprovider\x18\x01 \x01(\v2\x19.trestle.auth.v1.ProviderB\x06\xbaH\x03\xc8\x01\x01R\bprovider\x12%\n" +
-	"\aapi_key\x18\x02 \x01(\tB\f\xbaH\x06r\x04(\x80\x80\x01\x80\x01\x01R\x06apiKey\"L\n" +
+	"\aapi_key\x18\x02 \x01(\tB\f\xbaH\x06r\x04(\x80\x80\x01\x80\x01\x01R\x06apiKey\x12\x1d\n" +
+	"\n" +
+	"remove_key\x18\x03 \x01(\bR\tremoveKey\"L\n" +
 	"\x13SetProviderResponse\x125\n" +
 	"\bprovider\x18\x01 \x01(\v2\x19.trestle.auth.v1.ProviderR\bprovider\"\x16\n" +
 	"\x14ListProvidersRequest\"P\n" +

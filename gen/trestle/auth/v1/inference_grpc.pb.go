@@ -34,7 +34,9 @@ const (
 // 100. Their keys are write-only here: agentloop alone reads them. A change
 // holds for every agent that starts or resumes afterwards.
 type InferenceServiceClient interface {
-	// SetProvider creates one, or replaces it whole, key included.
+	// SetProvider creates one, or replaces its settings. Without api_key it keeps
+	// the stored key, and then fails with VALIDATION_FAILED if the source, base
+	// URL or region differs: a key goes only to the address it was given for.
 	SetProvider(ctx context.Context, in *SetProviderRequest, opts ...grpc.CallOption) (*SetProviderResponse, error)
 	// ListProviders lists them, without their keys.
 	ListProviders(ctx context.Context, in *ListProvidersRequest, opts ...grpc.CallOption) (*ListProvidersResponse, error)
@@ -112,7 +114,9 @@ func (c *inferenceServiceClient) ResolveProvider(ctx context.Context, in *Resolv
 // 100. Their keys are write-only here: agentloop alone reads them. A change
 // holds for every agent that starts or resumes afterwards.
 type InferenceServiceServer interface {
-	// SetProvider creates one, or replaces it whole, key included.
+	// SetProvider creates one, or replaces its settings. Without api_key it keeps
+	// the stored key, and then fails with VALIDATION_FAILED if the source, base
+	// URL or region differs: a key goes only to the address it was given for.
 	SetProvider(context.Context, *SetProviderRequest) (*SetProviderResponse, error)
 	// ListProviders lists them, without their keys.
 	ListProviders(context.Context, *ListProvidersRequest) (*ListProvidersResponse, error)

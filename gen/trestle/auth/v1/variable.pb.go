@@ -29,10 +29,12 @@ type Variable struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name in process.env.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Its value.
+	// Its value, unless that is withheld.
 	Value string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
 	// When it was last set.
-	UpdateTime    *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	// Whether value is left empty because the caller may see only names.
+	ValueWithheld bool `protobuf:"varint,4,opt,name=value_withheld,json=valueWithheld,proto3" json:"value_withheld,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -86,6 +88,13 @@ func (x *Variable) GetUpdateTime() *timestamppb.Timestamp {
 		return x.UpdateTime
 	}
 	return nil
+}
+
+func (x *Variable) GetValueWithheld() bool {
+	if x != nil {
+		return x.ValueWithheld
+	}
+	return false
 }
 
 // SetVariableRequest holds the new value.
@@ -377,12 +386,13 @@ var File_trestle_auth_v1_variable_proto protoreflect.FileDescriptor
 
 const file_trestle_auth_v1_variable_proto_rawDesc = "" +
 	"\n" +
-	"\x1etrestle/auth/v1/variable.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"q\n" +
+	"\x1etrestle/auth/v1/variable.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\x98\x01\n" +
 	"\bVariable\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12;\n" +
 	"\vupdate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"updateTime\"\xb5\x01\n" +
+	"updateTime\x12%\n" +
+	"\x0evalue_withheld\x18\x04 \x01(\bR\rvalueWithheld\"\xb5\x01\n" +
 	"\x12SetVariableRequest\x12?\n" +
 	"\venvironment\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\x129\n" +
 	"\x04name\x18\x02 \x01(\tB%\xbaH\"r 2\x1e^[A-Za-z_][A-Za-z0-9_]{0,119}$R\x04name\x12#\n" +

@@ -33,7 +33,8 @@ const (
 type VariableServiceClient interface {
 	// SetVariable creates or replaces one, for attempts that start afterwards.
 	SetVariable(ctx context.Context, in *SetVariableRequest, opts ...grpc.CallOption) (*SetVariableResponse, error)
-	// ListVariables lists those of one environment, or of the base.
+	// ListVariables lists those of one environment, or of the base. Their values
+	// need the role member, which could read them through a run anyway.
 	ListVariables(ctx context.Context, in *ListVariablesRequest, opts ...grpc.CallOption) (*ListVariablesResponse, error)
 	// DeleteVariable deletes one, or fails with NOT_FOUND.
 	DeleteVariable(ctx context.Context, in *DeleteVariableRequest, opts ...grpc.CallOption) (*DeleteVariableResponse, error)
@@ -86,7 +87,8 @@ func (c *variableServiceClient) DeleteVariable(ctx context.Context, in *DeleteVa
 type VariableServiceServer interface {
 	// SetVariable creates or replaces one, for attempts that start afterwards.
 	SetVariable(context.Context, *SetVariableRequest) (*SetVariableResponse, error)
-	// ListVariables lists those of one environment, or of the base.
+	// ListVariables lists those of one environment, or of the base. Their values
+	// need the role member, which could read them through a run anyway.
 	ListVariables(context.Context, *ListVariablesRequest) (*ListVariablesResponse, error)
 	// DeleteVariable deletes one, or fails with NOT_FOUND.
 	DeleteVariable(context.Context, *DeleteVariableRequest) (*DeleteVariableResponse, error)

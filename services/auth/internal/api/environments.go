@@ -61,30 +61,28 @@ func (s *Server) ResolveEnvironment(ctx context.Context, req *authv1.ResolveEnvi
 	return &authv1.ResolveEnvironmentResponse{Environment: env}, err
 }
 
-// DeleteEnvironment implements EnvironmentService. The values go first, so a
-// call that fails half way can be repeated and leaves none behind.
+// DeleteEnvironment implements EnvironmentService.
 func (s *Server) DeleteEnvironment(ctx context.Context, req *authv1.DeleteEnvironmentRequest) (*authv1.DeleteEnvironmentResponse, error) {
-	var where place
-	var secrets []setting
-	err := s.change(ctx, "environment.delete", req.GetName(), func(tx database.Querier, _ string) (err error) {
-		if where, err = findPlace(ctx, tx, req.GetName()); err == nil {
-			secrets, err = where.list(ctx, tx, secretKind)
+	defer s.sweep(ctx)
+	err := s.change(ctx, "environment.delete", req.GetName(), func(tx database.Querier, org string) error {
+		where, err := findPlace(ctx, tx, req.GetName())
+		if err != nil {
+			return err
 		}
+		secrets, err := where.list(ctx, tx, secretKind)
+		if err != nil {
+			return err
+		}
+		for _, secret := range secrets {
+			if err := s.secrets.Remove(ctx, tx, where.secretPath(secret.name)); err != nil {
+				return err
+			}
+		}
+		if _, err := tx.Exec(ctx, `DELETE FROM auth_settings WHERE org_id = $1 AND environment_id = $2`, org, where.environmentID); err != nil {
+			return err
+		}
+		_, err = tx.Exec(ctx, `DELETE FROM auth_environments WHERE org_id = $1 AND id = $2`, org, where.environmentID)
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	for _, secret := range secrets {
-		if err := s.secrets.Delete(ctx, where.secretPath(secret.name)); err != nil {
-			return nil, err
-		}
-	}
-	return &authv1.DeleteEnvironmentResponse{}, s.db.Tx(ctx, func(tx database.Querier) error {
-		_, err := tx.Exec(ctx, `DELETE FROM auth_settings WHERE org_id = $1 AND environment_id = $2`, where.org, where.environmentID)
-		if err == nil {
-			_, err = tx.Exec(ctx, `DELETE FROM auth_environments WHERE org_id = $1 AND id = $2`, where.org, where.environmentID)
-		}
-		return err
-	})
+	return &authv1.DeleteEnvironmentResponse{}, err
 }

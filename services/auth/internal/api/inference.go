@@ -12,12 +12,13 @@ import (
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/inference"
 	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/services/auth/internal/values"
 )
 
 const maxProviders = 100
 
-// A provider's key is stored before its row and deleted after it, under an ID
-// of its own. So a key never goes to any address but the one it was given with.
+// provider is a provider's row. Each key is named by an ID of its own, so one
+// that is read after its row cannot be a later key, meant for another address.
 type provider struct {
 	*authv1.Provider
 	org, keyID string
@@ -42,11 +43,11 @@ func findProvider(ctx context.Context, q database.Querier, org, name string) (pr
 	return p, database.OrMissing(err, fault.New(fault.NotFound, "the org has no provider %q", name).WithHint("`trestle inference` lists them"))
 }
 
-func (s *Server) dropKey(ctx context.Context, p provider) error {
+func (s *Server) removeKey(ctx context.Context, tx database.Querier, p provider) error {
 	if p.keyID == "" {
 		return nil
 	}
-	return s.secrets.Delete(ctx, p.keyPath())
+	return s.secrets.Remove(ctx, tx, p.keyPath())
 }
 
 func makeDefault(ctx context.Context, tx database.Querier, org string, p *authv1.Provider) error {
@@ -59,47 +60,83 @@ func makeDefault(ctx context.Context, tx database.Querier, org string, p *authv1
 
 // SetProvider implements InferenceService.
 func (s *Server) SetProvider(ctx context.Context, req *authv1.SetProviderRequest) (*authv1.SetProviderResponse, error) {
-	made, key := provider{Provider: req.GetProvider(), org: access.From(ctx).GetOrgId()}, strings.TrimSpace(req.GetApiKey())
-	if err := inference.Check(made.Provider, key); err != nil {
-		return nil, err
+	wanted, key := req.GetProvider(), strings.TrimSpace(req.GetApiKey())
+	if key != "" && req.GetRemoveKey() {
+		return nil, fault.New(fault.Validation, "the request both gives a key and removes it").WithHint("give api_key or remove_key")
 	}
-	if key != "" {
-		made.keyID = rpc.NewID()
-		if err := s.secrets.Put(ctx, made.keyPath(), key); err != nil {
-			return nil, err
-		}
-	}
-	var old, stored provider
-	err := s.change(ctx, "provider.set", made.GetName(), func(tx database.Querier, org string) (err error) {
-		if err := checkRoom(ctx, tx, maxProviders, "providers", `SELECT count(*) FROM auth_providers WHERE org_id = $1 AND name <> $2`, org, made.GetName()); err != nil {
-			return err
-		}
-		if old, err = findProvider(ctx, tx, org, made.GetName()); err != nil && !fault.Is(err, fault.NotFound) {
-			return err
-		}
-		if _, err := tx.Exec(ctx, `
-			INSERT INTO auth_providers (org_id, name, key_id, source, base_url, region, api_version, model, context_window, is_default, updated_at)
-			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, FALSE, $10)
-			ON CONFLICT (org_id, name) DO UPDATE SET key_id = $3, source = $4, base_url = $5, region = $6, api_version = $7, model = $8, context_window = $9, updated_at = $10`,
-			org, made.GetName(), made.keyID, made.GetSource(), made.GetBaseUrl(), made.GetRegion(), made.GetApiVersion(), made.GetModel(),
-			int64(made.GetContextWindow()), time.Now().UnixMicro()); err != nil {
-			return err
-		}
-		if made.GetIsDefault() || old.GetIsDefault() {
-			if err := makeDefault(ctx, tx, org, made.Provider); err != nil {
+	resp := &authv1.SetProviderResponse{}
+	set := func(newKey values.Staged) error {
+		return s.change(ctx, "provider.set", wanted.GetName(), func(tx database.Querier, org string) error {
+			old, err := findProvider(ctx, tx, org, wanted.GetName())
+			if err != nil && !fault.Is(err, fault.NotFound) {
 				return err
 			}
-		}
-		stored, err = findProvider(ctx, tx, org, made.GetName())
-		return err
-	})
-	if fault.Is(err, fault.Validation) || fault.Is(err, fault.LimitExceeded) {
-		_ = s.dropKey(ctx, made) // If it stays, nothing names it.
+			next := provider{Provider: wanted, org: org}
+			if key == "" && !req.GetRemoveKey() && old.keyID != "" {
+				next.keyID = old.keyID
+				err = checkKeptKey(old.Provider, wanted)
+			} else if err = inference.Check(wanted, key); err == nil {
+				err = s.removeKey(ctx, tx, old)
+			}
+			if err != nil {
+				return err
+			}
+			if key != "" {
+				next.keyID = rpc.NewID()
+				if err := s.secrets.Set(ctx, tx, next.keyPath(), newKey); err != nil {
+					return err
+				}
+			}
+			resp.Provider, err = next.save(ctx, tx, wanted.GetIsDefault() || old.GetIsDefault())
+			return err
+		})
 	}
+	if key != "" {
+		return resp, s.withValue(ctx, key, set)
+	}
+	defer s.sweep(ctx)
+	return resp, set(values.Staged{})
+}
+
+// checkKeptKey checks new settings for a stored key. Whoever can change a
+// provider cannot read its key, and so must not be able to send it elsewhere.
+// The whole URL counts, since a shared host may give each customer a path.
+func checkKeptKey(old, wanted *authv1.Provider) error {
+	if err := inference.Check(wanted, "the stored key"); err != nil {
+		return err
+	}
+	sameURL := strings.TrimRight(old.GetBaseUrl(), "/") == strings.TrimRight(wanted.GetBaseUrl(), "/")
+	if sameURL && old.GetSource() == wanted.GetSource() && old.GetRegion() == wanted.GetRegion() {
+		return nil
+	}
+	return fault.New(fault.Validation, "the stored key of %s was given for another source, base URL or region", old.GetName()).
+		WithHint("give the key again, or remove it if the new address needs none")
+}
+
+// save creates or replaces p's row, and returns the provider as stored.
+func (p provider) save(ctx context.Context, tx database.Querier, isDefault bool) (*authv1.Provider, error) {
+	err := checkRoom(ctx, tx, maxProviders, "providers",
+		`SELECT count(*) FROM auth_providers WHERE org_id = $1 AND name <> $2`, p.org, p.GetName())
 	if err != nil {
 		return nil, err
 	}
-	return &authv1.SetProviderResponse{Provider: stored.Provider}, s.dropKey(ctx, old)
+	_, err = tx.Exec(ctx, `
+		INSERT INTO auth_providers (org_id, name, key_id, source, base_url, region, api_version, model, context_window, is_default, updated_at)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, FALSE, $10)
+		ON CONFLICT (org_id, name) DO UPDATE
+		SET key_id = $3, source = $4, base_url = $5, region = $6, api_version = $7, model = $8, context_window = $9, updated_at = $10`,
+		p.org, p.GetName(), p.keyID, p.GetSource(), p.GetBaseUrl(), p.GetRegion(), p.GetApiVersion(), p.GetModel(),
+		int64(p.GetContextWindow()), time.Now().UnixMicro())
+	if err != nil {
+		return nil, err
+	}
+	if isDefault {
+		if err := makeDefault(ctx, tx, p.org, p.Provider); err != nil {
+			return nil, err
+		}
+	}
+	stored, err := findProvider(ctx, tx, p.org, p.GetName())
+	return stored.Provider, err
 }
 
 // ListProviders implements InferenceService.
@@ -127,16 +164,17 @@ func (s *Server) SetDefaultProvider(ctx context.Context, req *authv1.SetDefaultP
 
 // DeleteProvider implements InferenceService.
 func (s *Server) DeleteProvider(ctx context.Context, req *authv1.DeleteProviderRequest) (*authv1.DeleteProviderResponse, error) {
-	var p provider
-	if err := s.change(ctx, "provider.delete", req.GetName(), func(tx database.Querier, org string) (err error) {
-		if p, err = findProvider(ctx, tx, org, req.GetName()); err == nil {
-			_, err = tx.Exec(ctx, `DELETE FROM auth_providers WHERE org_id = $1 AND name = $2`, org, req.GetName())
+	defer s.sweep(ctx)
+	return &authv1.DeleteProviderResponse{}, s.change(ctx, "provider.delete", req.GetName(), func(tx database.Querier, org string) error {
+		p, err := findProvider(ctx, tx, org, req.GetName())
+		if err != nil {
+			return err
 		}
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	return &authv1.DeleteProviderResponse{}, s.dropKey(ctx, p)
+		if _, err := tx.Exec(ctx, `DELETE FROM auth_providers WHERE org_id = $1 AND name = $2`, org, req.GetName()); err != nil {
+			return err
+		}
+		return s.removeKey(ctx, tx, p)
+	})
 }
 
 // ResolveProvider implements InferenceService.

@@ -5,25 +5,22 @@ import (
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/services/auth/internal/values"
 )
-
-// A secret is a row and a value in the secret store, which share no
-// transaction. Each change is audited, then made in the store, then in the row,
-// so repeating a call that failed half way completes it.
 
 // SetSecret implements SecretService.
 func (s *Server) SetSecret(ctx context.Context, req *authv1.SetSecretRequest) (*authv1.SetSecretResponse, error) {
-	where, err := s.changeSetting(ctx, "secret.set", req.GetEnvironment(), req.GetName(), func(tx database.Querier, where place) error {
-		return where.checkRoom(ctx, tx, secretKind, req.GetName())
-	})
-	if err != nil {
-		return nil, err
-	}
-	if err := s.secrets.Put(ctx, where.secretPath(req.GetName()), req.GetValue()); err != nil {
-		return nil, err
-	}
-	return &authv1.SetSecretResponse{}, s.db.Tx(ctx, func(tx database.Querier) error {
-		return where.put(ctx, tx, secretKind, req.GetName(), "")
+	name := req.GetName()
+	return &authv1.SetSecretResponse{}, s.withValue(ctx, req.GetValue(), func(value values.Staged) error {
+		return s.changeSetting(ctx, "secret.set", req.GetEnvironment(), name, func(tx database.Querier, where place) error {
+			if err := where.checkRoom(ctx, tx, secretKind, name); err != nil {
+				return err
+			}
+			if err := s.secrets.Set(ctx, tx, where.secretPath(name), value); err != nil {
+				return err
+			}
+			return where.put(ctx, tx, secretKind, name, "")
+		})
 	})
 }
 
@@ -39,16 +36,16 @@ func (s *Server) ListSecrets(ctx context.Context, req *authv1.ListSecretsRequest
 
 // DeleteSecret implements SecretService.
 func (s *Server) DeleteSecret(ctx context.Context, req *authv1.DeleteSecretRequest) (*authv1.DeleteSecretResponse, error) {
-	where, err := s.changeSetting(ctx, "secret.delete", req.GetEnvironment(), req.GetName(), func(tx database.Querier, where place) error {
-		return where.checkExists(ctx, tx, secretKind, req.GetName())
+	defer s.sweep(ctx)
+	name := req.GetName()
+	err := s.changeSetting(ctx, "secret.delete", req.GetEnvironment(), name, func(tx database.Querier, where place) error {
+		if err := where.checkExists(ctx, tx, secretKind, name); err != nil {
+			return err
+		}
+		if err := s.secrets.Remove(ctx, tx, where.secretPath(name)); err != nil {
+			return err
+		}
+		return where.remove(ctx, tx, secretKind, name)
 	})
-	if err != nil {
-		return nil, err
-	}
-	if err := s.secrets.Delete(ctx, where.secretPath(req.GetName())); err != nil {
-		return nil, err
-	}
-	return &authv1.DeleteSecretResponse{}, s.db.Tx(ctx, func(tx database.Querier) error {
-		return where.remove(ctx, tx, secretKind, req.GetName())
-	})
+	return &authv1.DeleteSecretResponse{}, err
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/trestle-run/trestle/internal/database"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/services/auth/internal/issuer"
-	"github.com/trestle-run/trestle/services/auth/internal/secretstore"
+	"github.com/trestle-run/trestle/services/auth/internal/values"
 )
 
 // Limits per org, and for settings per environment.
@@ -40,13 +40,13 @@ type Server struct {
 	Attempts runnerv1.AttemptServiceClient
 
 	db          *database.DB
-	secrets     secretstore.Store
+	secrets     *values.Store
 	runTokenKey []byte
 }
 
 // New loads the key that signs run tokens, making it if no replica has yet.
-func New(ctx context.Context, db *database.DB, secrets secretstore.Store) (*Server, error) {
-	key, err := secrets.Ensure(ctx, "keys/run-token", rand.Text()+rand.Text())
+func New(ctx context.Context, db *database.DB, secrets *values.Store) (*Server, error) {
+	key, err := secrets.Backend.Ensure(ctx, "keys/run-token", rand.Text()+rand.Text())
 	if err != nil {
 		return nil, err
 	}

@@ -82,15 +82,14 @@ func (p place) remove(ctx context.Context, tx database.Querier, kind, name strin
 }
 
 // changeSetting is change for one setting of the named environment.
-func (s *Server) changeSetting(ctx context.Context, action, environment, name string, fn func(database.Querier, place) error) (place, error) {
-	var where place
-	err := s.change(ctx, action, target(environment, name), func(tx database.Querier, _ string) (err error) {
-		if where, err = findPlace(ctx, tx, environment); err != nil {
+func (s *Server) changeSetting(ctx context.Context, action, environment, name string, fn func(database.Querier, place) error) error {
+	return s.change(ctx, action, target(environment, name), func(tx database.Querier, _ string) error {
+		where, err := findPlace(ctx, tx, environment)
+		if err != nil {
 			return err
 		}
 		return fn(tx, where)
 	})
-	return where, err
 }
 
 func (s *Server) listSettings(ctx context.Context, environment, kind string) ([]setting, error) {

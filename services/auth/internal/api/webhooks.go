@@ -12,13 +12,13 @@ import (
 	"github.com/trestle-run/trestle/internal/database"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/services/auth/internal/values"
 	"github.com/trestle-run/trestle/services/auth/internal/webhook"
 )
 
 const maxWebhooks = 1000
 
-// An endpoint's secret is stored before its row and deleted after it, under an
-// ID that no later endpoint has.
+// endpoint is a webhook's row. Its secret is named by an ID that no later endpoint has.
 type endpoint struct {
 	*authv1.Webhook
 	org, id string
@@ -64,28 +64,28 @@ func (s *Server) CreateWebhook(ctx context.Context, req *authv1.CreateWebhookReq
 	if err != nil {
 		return nil, err
 	}
-	made := endpoint{org: access.From(ctx).GetOrgId(), id: rpc.NewID()}
-	if err := s.secrets.Put(ctx, made.secretPath(), secret); err != nil {
-		return nil, err
-	}
 	var stored endpoint
-	err = s.change(ctx, "webhook.create", req.GetName(), func(tx database.Querier, org string) error {
-		if err := checkRoom(ctx, tx, maxWebhooks, "webhooks", `SELECT count(*) FROM auth_webhooks WHERE org_id = $1`, org); err != nil {
-			return err
-		}
-		if _, err := tx.Exec(ctx, `INSERT INTO auth_webhooks (org_id, name, id, preset, header, description, created_at)
-			VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`,
-			org, req.GetName(), made.id, int32(preset), strings.ToLower(req.GetHeader()), req.GetDescription(), time.Now().UnixMicro()); err != nil {
-			return err
-		}
-		if stored, err = findEndpoint(ctx, tx, req.GetName()); err != nil || stored.id == made.id {
-			return err
-		}
-		return fault.New(fault.Conflict, "the webhook %q exists already", req.GetName()).WithHint("`trestle webhooks rotate %s` gives it a new secret", req.GetName())
+	err = s.withValue(ctx, secret, func(value values.Staged) error {
+		return s.change(ctx, "webhook.create", req.GetName(), func(tx database.Querier, org string) error {
+			if err := checkRoom(ctx, tx, maxWebhooks, "webhooks", `SELECT count(*) FROM auth_webhooks WHERE org_id = $1`, org); err != nil {
+				return err
+			}
+			added, err := tx.Exec(ctx, `INSERT INTO auth_webhooks (org_id, name, id, preset, header, description, created_at)
+				VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`,
+				org, req.GetName(), rpc.NewID(), int32(preset), strings.ToLower(req.GetHeader()), req.GetDescription(), time.Now().UnixMicro())
+			if err != nil {
+				return err
+			}
+			if added == 0 {
+				return fault.New(fault.Conflict, "the webhook %q exists already", req.GetName()).
+					WithHint("`trestle webhooks rotate %s` gives it a new secret", req.GetName())
+			}
+			if stored, err = findEndpoint(ctx, tx, req.GetName()); err != nil {
+				return err
+			}
+			return s.secrets.Set(ctx, tx, stored.secretPath(), value)
+		})
 	})
-	if fault.Is(err, fault.Conflict) || fault.Is(err, fault.LimitExceeded) {
-		_ = s.secrets.Delete(ctx, made.secretPath()) // If it stays, nothing names it.
-	}
 	return &authv1.CreateWebhookResponse{Webhook: stored.Webhook, Secret: secret}, err
 }
 
@@ -101,31 +101,42 @@ func (s *Server) ListWebhooks(ctx context.Context, _ *authv1.ListWebhooksRequest
 
 // RotateWebhook implements WebhookService.
 func (s *Server) RotateWebhook(ctx context.Context, req *authv1.RotateWebhookRequest) (*authv1.RotateWebhookResponse, error) {
-	var e endpoint
-	resp := &authv1.RotateWebhookResponse{}
-	if err := s.change(ctx, "webhook.rotate", req.GetName(), func(tx database.Querier, _ string) (err error) {
-		if e, err = findEndpoint(ctx, tx, req.GetName()); err == nil {
-			resp.Secret, err = secretFor(e.GetPreset(), req.GetSecret())
-		}
-		return err
-	}); err != nil {
+	e, err := findEndpoint(ctx, s.db.Querier, req.GetName())
+	if err != nil {
 		return nil, err
 	}
-	return resp, s.secrets.Put(ctx, e.secretPath(), resp.GetSecret())
+	secret, err := secretFor(e.GetPreset(), req.GetSecret())
+	if err != nil {
+		return nil, err
+	}
+	return &authv1.RotateWebhookResponse{Secret: secret}, s.withValue(ctx, secret, func(value values.Staged) error {
+		return s.change(ctx, "webhook.rotate", req.GetName(), func(tx database.Querier, _ string) error {
+			current, err := findEndpoint(ctx, tx, req.GetName())
+			if err != nil {
+				return err
+			}
+			if current.id != e.id {
+				return fault.New(fault.Conflict, "the webhook %q has just been made anew", req.GetName()).
+					WithHint("rotate it again if it still needs a new secret")
+			}
+			return s.secrets.Set(ctx, tx, e.secretPath(), value)
+		})
+	})
 }
 
 // DeleteWebhook implements WebhookService.
 func (s *Server) DeleteWebhook(ctx context.Context, req *authv1.DeleteWebhookRequest) (*authv1.DeleteWebhookResponse, error) {
-	var e endpoint
-	if err := s.change(ctx, "webhook.delete", req.GetName(), func(tx database.Querier, org string) (err error) {
-		if e, err = findEndpoint(ctx, tx, req.GetName()); err == nil {
-			_, err = tx.Exec(ctx, `DELETE FROM auth_webhooks WHERE org_id = $1 AND name = $2`, org, req.GetName())
+	defer s.sweep(ctx)
+	return &authv1.DeleteWebhookResponse{}, s.change(ctx, "webhook.delete", req.GetName(), func(tx database.Querier, org string) error {
+		e, err := findEndpoint(ctx, tx, req.GetName())
+		if err != nil {
+			return err
 		}
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	return &authv1.DeleteWebhookResponse{}, s.secrets.Delete(ctx, e.secretPath())
+		if _, err := tx.Exec(ctx, `DELETE FROM auth_webhooks WHERE org_id = $1 AND name = $2`, org, req.GetName()); err != nil {
+			return err
+		}
+		return s.secrets.Remove(ctx, tx, e.secretPath())
+	})
 }
 
 var errNotGenuine = fault.New(fault.Unauthorized, "the delivery could not be verified").WithHint("check the endpoint's path, preset and secret")
@@ -149,7 +160,7 @@ func (s *Server) VerifyDelivery(ctx context.Context, req *authv1.VerifyDeliveryR
 }
 
 func (s *Server) notificationKey(ctx context.Context, org string) (string, error) {
-	return s.secrets.Ensure(ctx, path.Join("webhooks", org, "signing"), webhook.NewSecret())
+	return s.secrets.Backend.Ensure(ctx, path.Join("webhooks", org, "signing"), webhook.NewSecret())
 }
 
 // GetSigningKey implements WebhookService.

@@ -1,0 +1,142 @@
+// Package values makes secret values change together with the database's rows,
+// although the secret store takes part in no transaction.
+//
+// Every value is written once, to a location of its own, and a row points its
+// name at that location. From before it is written until it is deleted, a
+// location is either pointed at or listed in an outbox, which Sweep empties. So
+// no failure leaves a value behind, and a late delete cannot hit a newer value
+// of the same name.
+package values
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"path"
+	"time"
+
+	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/services/auth/internal/secretstore"
+)
+
+const (
+	// stagingTime is how long a value may wait to be named. It is far longer
+	// than a write that we gave up on could still take to reach the store.
+	stagingTime = 10 * time.Minute
+	// condemned is the delete_after of a location that Set no longer accepts.
+	condemned = 0
+)
+
+// Store holds values by name. Callers must not change one name in two
+// transactions at once.
+type Store struct {
+	DB      *database.DB
+	Backend secretstore.Store
+	Now     func() time.Time
+}
+
+// Staged is a value that is in the secret store and has no name yet.
+type Staged struct{ location string }
+
+// Stage writes a value, which is deleted again unless Set names it.
+func (s *Store) Stage(ctx context.Context, org, value string) (Staged, error) {
+	staged := Staged{path.Join("values", org, rpc.NewID())}
+	_, err := s.DB.Write(ctx, `INSERT INTO auth_value_outbox (location, delete_after) VALUES ($1, $2)`,
+		staged.location, s.Now().Add(stagingTime).UnixMicro())
+	if err != nil {
+		return Staged{}, err
+	}
+	return staged, s.Backend.Put(ctx, staged.location, value)
+}
+
+// Abandon lets the next Sweep delete a staged value. It does nothing if Set has
+// committed, so it is safe after a commit whose outcome is unknown.
+func (s *Store) Abandon(ctx context.Context, staged Staged) error {
+	_, err := s.DB.Write(ctx, `UPDATE auth_value_outbox SET delete_after = $2 WHERE location = $1`, staged.location, condemned)
+	return err
+}
+
+// Set gives a staged value its name, and removes the value that had the name.
+func (s *Store) Set(ctx context.Context, tx database.Querier, name string, staged Staged) error {
+	taken, err := tx.Exec(ctx, `DELETE FROM auth_value_outbox WHERE location = $1 AND delete_after <> $2`, staged.location, condemned)
+	if err != nil {
+		return err
+	}
+	if taken == 0 {
+		return fault.New(fault.Unavailable, "storing the value took over %s, and nothing has changed", stagingTime).WithHint("try again")
+	}
+	if err := s.Remove(ctx, tx, name); err != nil {
+		return err
+	}
+	_, err = tx.Exec(ctx, `INSERT INTO auth_values (name, location) VALUES ($1, $2)`, name, staged.location)
+	return err
+}
+
+// Remove moves a name's value to the outbox. A name without one is no error.
+func (s *Store) Remove(ctx context.Context, tx database.Querier, name string) error {
+	location, err := locate(ctx, tx, name)
+	if err != nil {
+		return err
+	}
+	if _, err := tx.Exec(ctx, `DELETE FROM auth_values WHERE name = $1`, name); err != nil {
+		return err
+	}
+	_, err = tx.Exec(ctx, `INSERT INTO auth_value_outbox (location, delete_after) VALUES ($1, $2) ON CONFLICT DO NOTHING`, location, condemned)
+	return err
+}
+
+// Get returns a name's value, and whether it has one. A value that is replaced
+// meanwhile gives the old or the new one.
+func (s *Store) Get(ctx context.Context, name string) (value string, found bool, err error) {
+	for tried := ""; ; {
+		location, err := locate(ctx, s.DB.Querier, name)
+		if err != nil || location == tried {
+			return "", false, err
+		}
+		if value, found, err = s.Backend.Get(ctx, location); found || err != nil {
+			return value, found, err
+		}
+		tried = location
+	}
+}
+
+// locate falls back on the name itself, where the first release put its values.
+func locate(ctx context.Context, q database.Querier, name string) (string, error) {
+	location, err := database.Column[string](q.Row(ctx, `SELECT location FROM auth_values WHERE name = $1`, name))
+	if errors.Is(err, sql.ErrNoRows) {
+		return name, nil
+	}
+	return location, err
+}
+
+// Sweep deletes what is due in the outbox. Any number of replicas may run it.
+func (s *Store) Sweep(ctx context.Context) error {
+	for {
+		due, err := database.List(ctx, s.DB.Querier, database.Column[string],
+			`SELECT location FROM auth_value_outbox WHERE delete_after <= $1 LIMIT 100`, s.Now().UnixMicro())
+		if err != nil || len(due) == 0 {
+			return err
+		}
+		for _, location := range due {
+			if err := s.delete(ctx, location); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// delete condemns a location first, so that it is either named or deleted and
+// never both, whatever the replicas' clocks say.
+func (s *Store) delete(ctx context.Context, location string) error {
+	listed, err := s.DB.Write(ctx, `UPDATE auth_value_outbox SET delete_after = $2 WHERE location = $1`, location, condemned)
+	if err != nil || listed == 0 {
+		return err
+	}
+	if err := s.Backend.Delete(ctx, location); err != nil {
+		return err
+	}
+	_, err = s.DB.Write(ctx, `DELETE FROM auth_value_outbox WHERE location = $1`, location)
+	return err
+}
