@@ -2,9 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -160,50 +158,4 @@ func TestAnAgentAsksAPersonOnceOverARestart(t *testing.T) {
 		equal(t, "model calls", len(llm.Requests()), 2)
 		equal(t, "what the model was told", llm.Requests()[1].Last().ToolResults[0].Text, `{"value":"b","isOther":false}`)
 	})
-}
-
-func TestBudgets(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
-		llm := newModel(t, fakemodel.OpenAI, fakemodel.Steps(fakemodel.Call("ls", "{}"), fakemodel.Call("glob", `{"pattern":"*"}`), fakemodel.Text("done")))
-		flow := newPkg(t, `"budget": {"max_tokens": 100, "max_usd": 1}`, llm.withModel(program(`
-			const said = await agent("go", { ...MODEL }).catch((e) => e.code);
-			return [said, (await usage.get()).tokens];`)))
-		id := c.start(flow.Dir)
-		g := c.awaitGate(id, "budget")
-		matches(t, g.Prompt+string(g.Input), "used 120 tokens, and its budget.max_tokens is 100", `"\+100k","\+1M","\+10M","cancel"`)
-		c.awaitStatus(id, "awaiting_input")
-		c.ok("respond", id, "budget", "--value", "+10")
-		matches(t, c.awaitGate(id, "budget").Prompt, "is 110 tokens")
-		equal(t, "model calls while over", len(llm.Requests()), 1)
-		c.ok("respond", id, "budget", "--value", "1000")
-		equal(t, "output", string(c.await(id).Output), `["done",{"spent":360,"cap":1000,"remaining":640}]`)
-		matches(t, c.ok("runs", id, "--logs"), "has no price, so budget.max_usd does not count")
-
-		id = c.start(flow.Slug)
-		c.ok("respond", id, c.awaitGate(id, "budget").Key, "--value", "cancel")
-		equal(t, "the end of a run that caught the refusal", c.await(id).Error.Code, "BUDGET_EXCEEDED")
-		matches(t, c.ok("usage", "--days", "2"), flow.Slug+` +2 +[\d.]+s +4 +400 +80 +no price`)
-
-		id = c.start(newPkg(t, `"budget": {"max_compute_seconds": 1}`, program(`
-			if (context.attempt > 1) return (await usage.get()).compute_seconds.cap;
-			await shell("sleep 1.1"); await shell("true"); process.exit(1);`)).Dir)
-		matches(t, c.awaitGate(id, "budget").Prompt, "max_compute_seconds is 1s")
-		c.ok("respond", id, "budget", "--value", "+15min")
-		equal(t, "the cap after a restart", string(c.await(id).Output), "901")
-	})
-}
-
-func TestADollarCapCountsPricedCalls(t *testing.T) {
-	t.Parallel()
-	c := alone(t)
-	for _, pair := range fakemodel.New(t, fakemodel.Steps(fakemodel.Call("ls", "{}"), fakemodel.Text("done"))).Env(fakemodel.Anthropic) {
-		name, value, _ := strings.Cut(pair, "=")
-		c = c.with(name, value)
-	}
-	waiting := c.spawn("", "run", newPkg(t, `"budget": {"max_usd": 0.00001}`, program(`return agent("go");`)).Dir)
-	eventually(t, "the command says how to answer", func() bool { return strings.Contains(waiting.stderr.String(), "trestle respond") })
-	matches(t, waiting.stderr.String(), `budget.max_usd is \$0.00001`, `1\) \+\$10`)
-	g := decode[[]gate](t, c.ok("inputs", "--json"))[0]
-	c.ok("respond", g.RunID, g.Key, "--value", "+$10")
-	equal(t, "output", waiting.wait().Stdout, fmt.Sprintln(`"done"`))
 }

@@ -189,7 +189,9 @@ type AgentSpec struct {
 	Reasoning *Reasoning `protobuf:"bytes,8,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
 	// The worker decides between steps. The stream ends after a ToolRequest, and the
 	// answer, though asked to fit the schema, comes back as text, uncorrected.
-	Stepwise      bool `protobuf:"varint,9,opt,name=stepwise,proto3" json:"stepwise,omitempty"`
+	Stepwise bool `protobuf:"varint,9,opt,name=stepwise,proto3" json:"stepwise,omitempty"`
+	// Set for a run whose budget counts model calls.
+	Metering      *Metering `protobuf:"bytes,10,opt,name=metering,proto3" json:"metering,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -287,6 +289,125 @@ func (x *AgentSpec) GetStepwise() bool {
 	return false
 }
 
+func (x *AgentSpec) GetMetering() *Metering {
+	if x != nil {
+		return x.Metering
+	}
+	return nil
+}
+
+// Metering lets the worker count every call against a budget. A call for which
+// the provider reports no usage is estimated, and the stream ends after each
+// feedback, so that no call follows another without the worker's leave.
+type Metering struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A model with no price is not called: the stream ends with unpriced_model.
+	RequirePrice bool `protobuf:"varint,1,opt,name=require_price,json=requirePrice,proto3" json:"require_price,omitempty"`
+	// By "provider/model". They count only for a model that no price table lists.
+	Prices        map[string]*ModelPrice `protobuf:"bytes,2,rep,name=prices,proto3" json:"prices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Metering) Reset() {
+	*x = Metering{}
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Metering) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Metering) ProtoMessage() {}
+
+func (x *Metering) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Metering.ProtoReflect.Descriptor instead.
+func (*Metering) Descriptor() ([]byte, []int) {
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Metering) GetRequirePrice() bool {
+	if x != nil {
+		return x.RequirePrice
+	}
+	return false
+}
+
+func (x *Metering) GetPrices() map[string]*ModelPrice {
+	if x != nil {
+		return x.Prices
+	}
+	return nil
+}
+
+// ModelPrice is in US dollars per million tokens.
+type ModelPrice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of input tokens, whether cached or not.
+	Input float64 `protobuf:"fixed64,1,opt,name=input,proto3" json:"input,omitempty"`
+	// Of output tokens.
+	Output        float64 `protobuf:"fixed64,2,opt,name=output,proto3" json:"output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelPrice) Reset() {
+	*x = ModelPrice{}
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelPrice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelPrice) ProtoMessage() {}
+
+func (x *ModelPrice) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelPrice.ProtoReflect.Descriptor instead.
+func (*ModelPrice) Descriptor() ([]byte, []int) {
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ModelPrice) GetInput() float64 {
+	if x != nil {
+		return x.Input
+	}
+	return 0
+}
+
+func (x *ModelPrice) GetOutput() float64 {
+	if x != nil {
+		return x.Output
+	}
+	return 0
+}
+
 // Reasoning is how much the model thinks before it replies.
 type Reasoning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -302,7 +423,7 @@ type Reasoning struct {
 
 func (x *Reasoning) Reset() {
 	*x = Reasoning{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[3]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -314,7 +435,7 @@ func (x *Reasoning) String() string {
 func (*Reasoning) ProtoMessage() {}
 
 func (x *Reasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[3]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -327,7 +448,7 @@ func (x *Reasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reasoning.ProtoReflect.Descriptor instead.
 func (*Reasoning) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Reasoning) GetEffort() string {
@@ -368,7 +489,7 @@ type ToolSpec struct {
 
 func (x *ToolSpec) Reset() {
 	*x = ToolSpec{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[4]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -380,7 +501,7 @@ func (x *ToolSpec) String() string {
 func (*ToolSpec) ProtoMessage() {}
 
 func (x *ToolSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[4]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -393,7 +514,7 @@ func (x *ToolSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolSpec.ProtoReflect.Descriptor instead.
 func (*ToolSpec) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ToolSpec) GetName() string {
@@ -435,7 +556,7 @@ type Script struct {
 
 func (x *Script) Reset() {
 	*x = Script{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[5]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -447,7 +568,7 @@ func (x *Script) String() string {
 func (*Script) ProtoMessage() {}
 
 func (x *Script) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[5]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -460,7 +581,7 @@ func (x *Script) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Script.ProtoReflect.Descriptor instead.
 func (*Script) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Script) GetReplies() []*Message {
@@ -482,7 +603,7 @@ type ToolResults struct {
 
 func (x *ToolResults) Reset() {
 	*x = ToolResults{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[6]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +615,7 @@ func (x *ToolResults) String() string {
 func (*ToolResults) ProtoMessage() {}
 
 func (x *ToolResults) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[6]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +628,7 @@ func (x *ToolResults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResults.ProtoReflect.Descriptor instead.
 func (*ToolResults) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ToolResults) GetResults() []*ToolResult {
@@ -532,6 +653,7 @@ type RunAgentResponse struct {
 	//	*RunAgentResponse_Answer
 	//	*RunAgentResponse_Compacting
 	//	*RunAgentResponse_Compacted
+	//	*RunAgentResponse_UnpricedModel
 	Kind          isRunAgentResponse_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -539,7 +661,7 @@ type RunAgentResponse struct {
 
 func (x *RunAgentResponse) Reset() {
 	*x = RunAgentResponse{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[7]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +673,7 @@ func (x *RunAgentResponse) String() string {
 func (*RunAgentResponse) ProtoMessage() {}
 
 func (x *RunAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[7]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +686,7 @@ func (x *RunAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunAgentResponse.ProtoReflect.Descriptor instead.
 func (*RunAgentResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RunAgentResponse) GetKind() isRunAgentResponse_Kind {
@@ -646,6 +768,15 @@ func (x *RunAgentResponse) GetCompacted() *Compacted {
 	return nil
 }
 
+func (x *RunAgentResponse) GetUnpricedModel() string {
+	if x != nil {
+		if x, ok := x.Kind.(*RunAgentResponse_UnpricedModel); ok {
+			return x.UnpricedModel
+		}
+	}
+	return ""
+}
+
 type isRunAgentResponse_Kind interface {
 	isRunAgentResponse_Kind()
 }
@@ -690,6 +821,11 @@ type RunAgentResponse_Compacted struct {
 	Compacted *Compacted `protobuf:"bytes,8,opt,name=compacted,proto3,oneof"`
 }
 
+type RunAgentResponse_UnpricedModel struct {
+	// The stream ends, as this "provider/model" needs a price in the spec's metering.
+	UnpricedModel string `protobuf:"bytes,9,opt,name=unpriced_model,json=unpricedModel,proto3,oneof"`
+}
+
 func (*RunAgentResponse_Delta) isRunAgentResponse_Kind() {}
 
 func (*RunAgentResponse_Retry) isRunAgentResponse_Kind() {}
@@ -706,6 +842,8 @@ func (*RunAgentResponse_Compacting) isRunAgentResponse_Kind() {}
 
 func (*RunAgentResponse_Compacted) isRunAgentResponse_Kind() {}
 
+func (*RunAgentResponse_UnpricedModel) isRunAgentResponse_Kind() {}
+
 // Compacting says why a compaction begins. Tokens are estimates.
 type Compacting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -721,7 +859,7 @@ type Compacting struct {
 
 func (x *Compacting) Reset() {
 	*x = Compacting{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[8]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +871,7 @@ func (x *Compacting) String() string {
 func (*Compacting) ProtoMessage() {}
 
 func (x *Compacting) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[8]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +884,7 @@ func (x *Compacting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacting.ProtoReflect.Descriptor instead.
 func (*Compacting) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Compacting) GetTokens() uint32 {
@@ -789,7 +927,7 @@ type Compacted struct {
 
 func (x *Compacted) Reset() {
 	*x = Compacted{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[9]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +939,7 @@ func (x *Compacted) String() string {
 func (*Compacted) ProtoMessage() {}
 
 func (x *Compacted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[9]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +952,7 @@ func (x *Compacted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacted.ProtoReflect.Descriptor instead.
 func (*Compacted) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Compacted) GetEdit() *Compaction {
@@ -872,7 +1010,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[10]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -884,7 +1022,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[10]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -897,7 +1035,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Delta) GetBlock() uint32 {
@@ -993,7 +1131,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[11]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1005,7 +1143,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[11]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,7 +1156,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Retry) GetReason() string {
@@ -1045,7 +1183,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1195,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1208,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Reply) GetMessage() *Message {
@@ -1112,7 +1250,7 @@ type ToolRequest struct {
 
 func (x *ToolRequest) Reset() {
 	*x = ToolRequest{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1124,7 +1262,7 @@ func (x *ToolRequest) String() string {
 func (*ToolRequest) ProtoMessage() {}
 
 func (x *ToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,7 +1275,7 @@ func (x *ToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRequest.ProtoReflect.Descriptor instead.
 func (*ToolRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ToolRequest) GetCalls() []*ToolCall {
@@ -1163,7 +1301,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1313,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1326,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Answer) GetKind() isAnswer_Kind {
@@ -1247,7 +1385,7 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\x04spec\x18\x01 \x01(\v2\x1f.trestle.agentloop.v1.AgentSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12G\n" +
 	"\n" +
 	"transcript\x18\x02 \x03(\v2\x1d.trestle.agentloop.v1.MessageB\b\xbaH\x05\x92\x01\x02\b\x01R\n" +
-	"transcript\"\xa6\x03\n" +
+	"transcript\"\xe2\x03\n" +
 	"\tAgentSpec\x12#\n" +
 	"\bprovider\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18dR\bprovider\x12\x1e\n" +
 	"\x05model\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x05model\x12\"\n" +
@@ -1257,7 +1395,19 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\x0emax_iterations\x18\x06 \x01(\rR\rmaxIterations\x124\n" +
 	"\x06script\x18\a \x01(\v2\x1c.trestle.agentloop.v1.ScriptR\x06script\x12=\n" +
 	"\treasoning\x18\b \x01(\v2\x1f.trestle.agentloop.v1.ReasoningR\treasoning\x12\x1a\n" +
-	"\bstepwise\x18\t \x01(\bR\bstepwise\"\x97\x01\n" +
+	"\bstepwise\x18\t \x01(\bR\bstepwise\x12:\n" +
+	"\bmetering\x18\n" +
+	" \x01(\v2\x1e.trestle.agentloop.v1.MeteringR\bmetering\"\xd0\x01\n" +
+	"\bMetering\x12#\n" +
+	"\rrequire_price\x18\x01 \x01(\bR\frequirePrice\x12B\n" +
+	"\x06prices\x18\x02 \x03(\v2*.trestle.agentloop.v1.Metering.PricesEntryR\x06prices\x1a[\n" +
+	"\vPricesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x126\n" +
+	"\x05value\x18\x02 \x01(\v2 .trestle.agentloop.v1.ModelPriceR\x05value:\x028\x01\"Z\n" +
+	"\n" +
+	"ModelPrice\x12$\n" +
+	"\x05input\x18\x01 \x01(\x01B\x0e\xbaH\v\x12\t)\x00\x00\x00\x00\x00\x00\x00\x00R\x05input\x12&\n" +
+	"\x06output\x18\x02 \x01(\x01B\x0e\xbaH\v\x12\t)\x00\x00\x00\x00\x00\x00\x00\x00R\x06output\"\x97\x01\n" +
 	"\tReasoning\x12F\n" +
 	"\x06effort\x18\x01 \x01(\tB.\xbaH+r)2'^(none|minimal|low|medium|high|xhigh)?$R\x06effort\x12(\n" +
 	"\n" +
@@ -1271,7 +1421,7 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\x06Script\x127\n" +
 	"\areplies\x18\x01 \x03(\v2\x1d.trestle.agentloop.v1.MessageR\areplies\"S\n" +
 	"\vToolResults\x12D\n" +
-	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultB\b\xbaH\x05\x92\x01\x02\b\x01R\aresults\"\xfb\x03\n" +
+	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultB\b\xbaH\x05\x92\x01\x02\b\x01R\aresults\"\xa4\x04\n" +
 	"\x10RunAgentResponse\x123\n" +
 	"\x05delta\x18\x01 \x01(\v2\x1b.trestle.agentloop.v1.DeltaH\x00R\x05delta\x123\n" +
 	"\x05retry\x18\x02 \x01(\v2\x1b.trestle.agentloop.v1.RetryH\x00R\x05retry\x123\n" +
@@ -1282,7 +1432,8 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"compacting\x18\a \x01(\v2 .trestle.agentloop.v1.CompactingH\x00R\n" +
 	"compacting\x12?\n" +
-	"\tcompacted\x18\b \x01(\v2\x1f.trestle.agentloop.v1.CompactedH\x00R\tcompactedB\x06\n" +
+	"\tcompacted\x18\b \x01(\v2\x1f.trestle.agentloop.v1.CompactedH\x00R\tcompacted\x12'\n" +
+	"\x0eunpriced_model\x18\t \x01(\tH\x00R\runpricedModelB\x06\n" +
 	"\x04kind\"c\n" +
 	"\n" +
 	"Compacting\x12\x16\n" +
@@ -1332,60 +1483,66 @@ func file_trestle_agentloop_v1_agent_proto_rawDescGZIP() []byte {
 	return file_trestle_agentloop_v1_agent_proto_rawDescData
 }
 
-var file_trestle_agentloop_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_trestle_agentloop_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_trestle_agentloop_v1_agent_proto_goTypes = []any{
 	(*RunAgentRequest)(nil),  // 0: trestle.agentloop.v1.RunAgentRequest
 	(*Start)(nil),            // 1: trestle.agentloop.v1.Start
 	(*AgentSpec)(nil),        // 2: trestle.agentloop.v1.AgentSpec
-	(*Reasoning)(nil),        // 3: trestle.agentloop.v1.Reasoning
-	(*ToolSpec)(nil),         // 4: trestle.agentloop.v1.ToolSpec
-	(*Script)(nil),           // 5: trestle.agentloop.v1.Script
-	(*ToolResults)(nil),      // 6: trestle.agentloop.v1.ToolResults
-	(*RunAgentResponse)(nil), // 7: trestle.agentloop.v1.RunAgentResponse
-	(*Compacting)(nil),       // 8: trestle.agentloop.v1.Compacting
-	(*Compacted)(nil),        // 9: trestle.agentloop.v1.Compacted
-	(*Delta)(nil),            // 10: trestle.agentloop.v1.Delta
-	(*Retry)(nil),            // 11: trestle.agentloop.v1.Retry
-	(*Reply)(nil),            // 12: trestle.agentloop.v1.Reply
-	(*ToolRequest)(nil),      // 13: trestle.agentloop.v1.ToolRequest
-	(*Answer)(nil),           // 14: trestle.agentloop.v1.Answer
-	(*Message)(nil),          // 15: trestle.agentloop.v1.Message
-	(*ToolResult)(nil),       // 16: trestle.agentloop.v1.ToolResult
-	(*Compaction)(nil),       // 17: trestle.agentloop.v1.Compaction
-	(*ToolCall)(nil),         // 18: trestle.agentloop.v1.ToolCall
-	(*v1.Usage)(nil),         // 19: trestle.api.v1.Usage
+	(*Metering)(nil),         // 3: trestle.agentloop.v1.Metering
+	(*ModelPrice)(nil),       // 4: trestle.agentloop.v1.ModelPrice
+	(*Reasoning)(nil),        // 5: trestle.agentloop.v1.Reasoning
+	(*ToolSpec)(nil),         // 6: trestle.agentloop.v1.ToolSpec
+	(*Script)(nil),           // 7: trestle.agentloop.v1.Script
+	(*ToolResults)(nil),      // 8: trestle.agentloop.v1.ToolResults
+	(*RunAgentResponse)(nil), // 9: trestle.agentloop.v1.RunAgentResponse
+	(*Compacting)(nil),       // 10: trestle.agentloop.v1.Compacting
+	(*Compacted)(nil),        // 11: trestle.agentloop.v1.Compacted
+	(*Delta)(nil),            // 12: trestle.agentloop.v1.Delta
+	(*Retry)(nil),            // 13: trestle.agentloop.v1.Retry
+	(*Reply)(nil),            // 14: trestle.agentloop.v1.Reply
+	(*ToolRequest)(nil),      // 15: trestle.agentloop.v1.ToolRequest
+	(*Answer)(nil),           // 16: trestle.agentloop.v1.Answer
+	nil,                      // 17: trestle.agentloop.v1.Metering.PricesEntry
+	(*Message)(nil),          // 18: trestle.agentloop.v1.Message
+	(*ToolResult)(nil),       // 19: trestle.agentloop.v1.ToolResult
+	(*Compaction)(nil),       // 20: trestle.agentloop.v1.Compaction
+	(*ToolCall)(nil),         // 21: trestle.agentloop.v1.ToolCall
+	(*v1.Usage)(nil),         // 22: trestle.api.v1.Usage
 }
 var file_trestle_agentloop_v1_agent_proto_depIdxs = []int32{
 	1,  // 0: trestle.agentloop.v1.RunAgentRequest.start:type_name -> trestle.agentloop.v1.Start
-	6,  // 1: trestle.agentloop.v1.RunAgentRequest.tool_results:type_name -> trestle.agentloop.v1.ToolResults
+	8,  // 1: trestle.agentloop.v1.RunAgentRequest.tool_results:type_name -> trestle.agentloop.v1.ToolResults
 	2,  // 2: trestle.agentloop.v1.Start.spec:type_name -> trestle.agentloop.v1.AgentSpec
-	15, // 3: trestle.agentloop.v1.Start.transcript:type_name -> trestle.agentloop.v1.Message
-	4,  // 4: trestle.agentloop.v1.AgentSpec.tools:type_name -> trestle.agentloop.v1.ToolSpec
-	5,  // 5: trestle.agentloop.v1.AgentSpec.script:type_name -> trestle.agentloop.v1.Script
-	3,  // 6: trestle.agentloop.v1.AgentSpec.reasoning:type_name -> trestle.agentloop.v1.Reasoning
-	15, // 7: trestle.agentloop.v1.Script.replies:type_name -> trestle.agentloop.v1.Message
-	16, // 8: trestle.agentloop.v1.ToolResults.results:type_name -> trestle.agentloop.v1.ToolResult
-	10, // 9: trestle.agentloop.v1.RunAgentResponse.delta:type_name -> trestle.agentloop.v1.Delta
-	11, // 10: trestle.agentloop.v1.RunAgentResponse.retry:type_name -> trestle.agentloop.v1.Retry
-	12, // 11: trestle.agentloop.v1.RunAgentResponse.reply:type_name -> trestle.agentloop.v1.Reply
-	15, // 12: trestle.agentloop.v1.RunAgentResponse.feedback:type_name -> trestle.agentloop.v1.Message
-	13, // 13: trestle.agentloop.v1.RunAgentResponse.tool_request:type_name -> trestle.agentloop.v1.ToolRequest
-	14, // 14: trestle.agentloop.v1.RunAgentResponse.answer:type_name -> trestle.agentloop.v1.Answer
-	8,  // 15: trestle.agentloop.v1.RunAgentResponse.compacting:type_name -> trestle.agentloop.v1.Compacting
-	9,  // 16: trestle.agentloop.v1.RunAgentResponse.compacted:type_name -> trestle.agentloop.v1.Compacted
-	17, // 17: trestle.agentloop.v1.Compacted.edit:type_name -> trestle.agentloop.v1.Compaction
-	12, // 18: trestle.agentloop.v1.Compacted.call:type_name -> trestle.agentloop.v1.Reply
-	18, // 19: trestle.agentloop.v1.Delta.tool_call:type_name -> trestle.agentloop.v1.ToolCall
-	15, // 20: trestle.agentloop.v1.Reply.message:type_name -> trestle.agentloop.v1.Message
-	19, // 21: trestle.agentloop.v1.Reply.usage:type_name -> trestle.api.v1.Usage
-	18, // 22: trestle.agentloop.v1.ToolRequest.calls:type_name -> trestle.agentloop.v1.ToolCall
-	0,  // 23: trestle.agentloop.v1.AgentService.RunAgent:input_type -> trestle.agentloop.v1.RunAgentRequest
-	7,  // 24: trestle.agentloop.v1.AgentService.RunAgent:output_type -> trestle.agentloop.v1.RunAgentResponse
-	24, // [24:25] is the sub-list for method output_type
-	23, // [23:24] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	18, // 3: trestle.agentloop.v1.Start.transcript:type_name -> trestle.agentloop.v1.Message
+	6,  // 4: trestle.agentloop.v1.AgentSpec.tools:type_name -> trestle.agentloop.v1.ToolSpec
+	7,  // 5: trestle.agentloop.v1.AgentSpec.script:type_name -> trestle.agentloop.v1.Script
+	5,  // 6: trestle.agentloop.v1.AgentSpec.reasoning:type_name -> trestle.agentloop.v1.Reasoning
+	3,  // 7: trestle.agentloop.v1.AgentSpec.metering:type_name -> trestle.agentloop.v1.Metering
+	17, // 8: trestle.agentloop.v1.Metering.prices:type_name -> trestle.agentloop.v1.Metering.PricesEntry
+	18, // 9: trestle.agentloop.v1.Script.replies:type_name -> trestle.agentloop.v1.Message
+	19, // 10: trestle.agentloop.v1.ToolResults.results:type_name -> trestle.agentloop.v1.ToolResult
+	12, // 11: trestle.agentloop.v1.RunAgentResponse.delta:type_name -> trestle.agentloop.v1.Delta
+	13, // 12: trestle.agentloop.v1.RunAgentResponse.retry:type_name -> trestle.agentloop.v1.Retry
+	14, // 13: trestle.agentloop.v1.RunAgentResponse.reply:type_name -> trestle.agentloop.v1.Reply
+	18, // 14: trestle.agentloop.v1.RunAgentResponse.feedback:type_name -> trestle.agentloop.v1.Message
+	15, // 15: trestle.agentloop.v1.RunAgentResponse.tool_request:type_name -> trestle.agentloop.v1.ToolRequest
+	16, // 16: trestle.agentloop.v1.RunAgentResponse.answer:type_name -> trestle.agentloop.v1.Answer
+	10, // 17: trestle.agentloop.v1.RunAgentResponse.compacting:type_name -> trestle.agentloop.v1.Compacting
+	11, // 18: trestle.agentloop.v1.RunAgentResponse.compacted:type_name -> trestle.agentloop.v1.Compacted
+	20, // 19: trestle.agentloop.v1.Compacted.edit:type_name -> trestle.agentloop.v1.Compaction
+	14, // 20: trestle.agentloop.v1.Compacted.call:type_name -> trestle.agentloop.v1.Reply
+	21, // 21: trestle.agentloop.v1.Delta.tool_call:type_name -> trestle.agentloop.v1.ToolCall
+	18, // 22: trestle.agentloop.v1.Reply.message:type_name -> trestle.agentloop.v1.Message
+	22, // 23: trestle.agentloop.v1.Reply.usage:type_name -> trestle.api.v1.Usage
+	21, // 24: trestle.agentloop.v1.ToolRequest.calls:type_name -> trestle.agentloop.v1.ToolCall
+	4,  // 25: trestle.agentloop.v1.Metering.PricesEntry.value:type_name -> trestle.agentloop.v1.ModelPrice
+	0,  // 26: trestle.agentloop.v1.AgentService.RunAgent:input_type -> trestle.agentloop.v1.RunAgentRequest
+	9,  // 27: trestle.agentloop.v1.AgentService.RunAgent:output_type -> trestle.agentloop.v1.RunAgentResponse
+	27, // [27:28] is the sub-list for method output_type
+	26, // [26:27] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_trestle_agentloop_v1_agent_proto_init() }
@@ -1398,7 +1555,7 @@ func file_trestle_agentloop_v1_agent_proto_init() {
 		(*RunAgentRequest_Start)(nil),
 		(*RunAgentRequest_ToolResults)(nil),
 	}
-	file_trestle_agentloop_v1_agent_proto_msgTypes[7].OneofWrappers = []any{
+	file_trestle_agentloop_v1_agent_proto_msgTypes[9].OneofWrappers = []any{
 		(*RunAgentResponse_Delta)(nil),
 		(*RunAgentResponse_Retry)(nil),
 		(*RunAgentResponse_Reply)(nil),
@@ -1407,14 +1564,15 @@ func file_trestle_agentloop_v1_agent_proto_init() {
 		(*RunAgentResponse_Answer)(nil),
 		(*RunAgentResponse_Compacting)(nil),
 		(*RunAgentResponse_Compacted)(nil),
+		(*RunAgentResponse_UnpricedModel)(nil),
 	}
-	file_trestle_agentloop_v1_agent_proto_msgTypes[10].OneofWrappers = []any{
+	file_trestle_agentloop_v1_agent_proto_msgTypes[12].OneofWrappers = []any{
 		(*Delta_Text)(nil),
 		(*Delta_Reasoning)(nil),
 		(*Delta_ToolCall)(nil),
 		(*Delta_ToolInput)(nil),
 	}
-	file_trestle_agentloop_v1_agent_proto_msgTypes[14].OneofWrappers = []any{
+	file_trestle_agentloop_v1_agent_proto_msgTypes[16].OneofWrappers = []any{
 		(*Answer_Text)(nil),
 		(*Answer_ValueJson)(nil),
 	}
@@ -1424,7 +1582,7 @@ func file_trestle_agentloop_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_agentloop_v1_agent_proto_rawDesc), len(file_trestle_agentloop_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -860,7 +860,7 @@ type Notice struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A sentence or two.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	// Stable, for programs, such as RESUMING or UNPRICED_MODEL. May be empty.
+	// Stable, for programs, such as RESUMING or RUNS_ANEW. May be empty.
 	Code          string `protobuf:"bytes,40,opt,name=code,proto3" json:"code,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

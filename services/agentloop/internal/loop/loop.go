@@ -31,6 +31,10 @@ type Model interface {
 	Room() (tokens int, summarizes bool)
 	// Ask makes one call outside the conversation, without tools or reasoning.
 	Ask(ctx context.Context, instructions, prompt string) (*agentloopv1.Reply, error)
+	// Unpriced returns the model's name if its calls cost an unknown amount.
+	Unpriced() string
+	// Estimate charges a reply for so many tokens, if its provider reported none.
+	Estimate(reply *agentloopv1.Reply, input, output float64)
 }
 
 type agent struct {
@@ -38,6 +42,8 @@ type agent struct {
 	model  Model
 	state  state
 	window window.Window
+	// metering is nil unless a budget counts the calls.
+	metering *agentloopv1.Metering
 	// last is the newest message, as the model was given it.
 	last *agentloopv1.Message
 	past
@@ -54,7 +60,7 @@ func Run(ctx context.Context, worker Worker, open func(*agentloopv1.AgentSpec) (
 	if len(start.GetTranscript()) == 0 {
 		return fault.New(fault.Validation, "the stream must begin with start and a transcript")
 	}
-	a := &agent{worker: worker}
+	a := &agent{worker: worker, metering: start.GetSpec().GetMetering()}
 	if a.state.rules, err = readSpec(start.GetSpec()); err != nil {
 		return err
 	}
@@ -80,7 +86,7 @@ func Run(ctx context.Context, worker Worker, open func(*agentloopv1.AgentSpec) (
 }
 
 // step does what the state calls for, and returns the message that came of it.
-// After a compaction there is none, and the stream ends.
+// There is none if the stream ends there, as after a compaction.
 func (a *agent) step(ctx context.Context) (*agentloopv1.Message, error) {
 	switch next := a.state.next; {
 	case next.failure != nil:
@@ -89,9 +95,16 @@ func (a *agent) step(ctx context.Context) (*agentloopv1.Message, error) {
 		return nil, rpc.ErrDraining
 	case next.feedback != "":
 		m := message.User(next.feedback)
-		return m, a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_Feedback{Feedback: m}})
+		err := a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_Feedback{Feedback: m}})
+		if a.metering != nil {
+			return nil, err
+		}
+		return m, err
 	case next.calls != nil:
 		return a.runTools(ctx, next.calls)
+	case a.metering.GetRequirePrice() && a.model.Unpriced() != "":
+		unpriced := &agentloopv1.RunAgentResponse_UnpricedModel{UnpricedModel: a.model.Unpriced()}
+		return nil, a.worker.Send(&agentloopv1.RunAgentResponse{Kind: unpriced})
 	}
 	estimate := a.nextEstimate()
 	if a.overBudget(estimate) {
@@ -105,7 +118,15 @@ func (a *agent) step(ctx context.Context) (*agentloopv1.Message, error) {
 		return nil, err
 	}
 	reply.Message.TokenScale = window.Scale(reply.GetUsage().GetInputTokens(), estimate)
+	a.meter(reply, estimate)
 	return reply.GetMessage(), a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_Reply{Reply: reply}})
+}
+
+// meter makes sure that a budget can count a reply. input is the estimate of its request.
+func (a *agent) meter(reply *agentloopv1.Reply, input float64) {
+	if a.metering != nil {
+		a.model.Estimate(reply, input*a.scale, window.Tokens([]*agentloopv1.Message{reply.GetMessage()}))
+	}
 }
 
 func (a *agent) runTools(ctx context.Context, calls []*agentloopv1.ToolCall) (*agentloopv1.Message, error) {

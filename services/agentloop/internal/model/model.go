@@ -74,6 +74,23 @@ func (m *Model) Room() (tokens int, summarizes bool) {
 	return m.window, m.route.name != scripted.Name
 }
 
+func (m *Model) fullName() string { return m.route.name + "/" + m.name }
+
+// Unpriced returns "provider/model" if its calls cost an unknown amount, and else "".
+func (m *Model) Unpriced() string {
+	if m.priced || m.route.name == scripted.Name {
+		return ""
+	}
+	return m.fullName()
+}
+
+// Estimate charges a reply for so many tokens, if its provider reported none.
+func (m *Model) Estimate(reply *agentloopv1.Reply, input, output float64) {
+	if used := reply.GetUsage(); used.GetUnpricedCalls() > 0 && used.GetInputTokens()+used.GetOutputTokens() == 0 {
+		reply.Usage = m.charge(&apiv1.Usage{InputTokens: int64(input) + 1, OutputTokens: int64(output) + 1})
+	}
+}
+
 // Ask makes one call in a conversation of its own, of which nothing is streamed.
 func (m *Model) Ask(ctx context.Context, instructions, prompt string) (*agentloopv1.Reply, error) {
 	aside := *m

@@ -101,6 +101,10 @@ func (r *Router) Open(ctx context.Context, spec *agentloopv1.AgentSpec) (*Model,
 			return nil, err
 		}
 		m.rate, m.priced = r.settings.Prices.Find(m.route.name, m.name)
+		if given := spec.GetMetering().GetPrices()[m.fullName()]; given != nil && !m.priced {
+			input := given.GetInput()
+			m.rate, m.priced = price.Rate{Input: input, Output: given.GetOutput(), CacheRead: input, CacheWrite: input}, true
+		}
 		m.window = cmp.Or(m.route.window, m.rate.Window, r.settings.Window)
 	}
 	m.agent = provider.Agent{

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -79,7 +80,7 @@ func (s *Server) ListGates(ctx context.Context, req *runnerv1.ListGatesRequest) 
 // AnswerGate implements GateService.
 func (s *Server) AnswerGate(ctx context.Context, req *runnerv1.AnswerGateRequest) (*runnerv1.AnswerGateResponse, error) {
 	key, resp := access.From(ctx).GetKey(), &runnerv1.AnswerGateResponse{}
-	return resp, s.Store.AnswerGate(ctx, org(ctx), strings.ToUpper(req.GetRunId()), req.GetKey(), key.GetId(), s.Now(), func(g *runnerv1.Gate) (string, error) {
+	return resp, s.Store.AnswerGate(ctx, org(ctx), strings.ToUpper(req.GetRunId()), req.GetKey(), key.GetId(), s.Now(), func(g *store.Gate) (string, error) {
 		assignees := g.GetAssignees()
 		if len(assignees) == 0 {
 			assignees = []string{"role:member"}
@@ -90,12 +91,15 @@ func (s *Server) AnswerGate(ctx context.Context, req *runnerv1.AnswerGateRequest
 		}) {
 			return "", fault.New(fault.Forbidden, "this key may not answer %q", g.GetKey()).WithHint("it is for %s", strings.Join(assignees, " or "))
 		}
-		if !matches(g, req.GetValue()) {
+		if !matches(g.Gate, req.GetValue()) {
 			return "", fault.New(fault.Validation, "the answer is refused, as the tool waits for a JSON object with %s", g.GetMatchJson())
 		}
 		f, err := form.Parse(g.GetInputJson())
 		if err == nil {
 			resp.AnswerJson, err = f.Check(req)
+		}
+		if budget, ok := form.BudgetOf(g.Entry); ok && err == nil {
+			_, err = budget.Read(cmp.Or(req.GetValue(), req.GetOther()))
 		}
 		return resp.GetAnswerJson(), err
 	})

@@ -21,6 +21,8 @@ const maxGates = 10_000
 // lock, together with the event that says so.
 type Gate struct {
 	*runnerv1.Gate
+	// Entry names it in every attempt of its run.
+	Entry               string
 	Attempt             uint32
 	ExpiresAt, ClosedAt int64
 	// Answer is empty if it timed out.
@@ -33,12 +35,12 @@ func (g *Gate) Expired(now time.Time) bool { return g.ExpiresAt != 0 && g.Expire
 // GateTopic is published when one of a run's gates has closed.
 func GateTopic(runID string) string { return "gate:" + runID }
 
-const selectGate = `SELECT g.question, g.attempt, g.expires_at, g.closed_at, g.answer FROM runner_gates g `
+const selectGate = `SELECT g.question, g.entry, g.attempt, g.expires_at, g.closed_at, g.answer FROM runner_gates g `
 
 func scanGate(scan database.Scan) (*Gate, error) {
 	g := &Gate{Gate: &runnerv1.Gate{}}
 	var question []byte
-	if err := scan(&question, &g.Attempt, &g.ExpiresAt, &g.ClosedAt, &g.Answer); err != nil {
+	if err := scan(&question, &g.Entry, &g.Attempt, &g.ExpiresAt, &g.ClosedAt, &g.Answer); err != nil {
 		return nil, err
 	}
 	return g, proto.Unmarshal(question, g.Gate)
@@ -136,7 +138,7 @@ func (s *Store) OpenGates(ctx context.Context, org, runID string, now time.Time)
 
 // AnswerGate closes a run's oldest open gate that has the key or the ID, with
 // the answer that check makes of it.
-func (s *Store) AnswerGate(ctx context.Context, org, runID, key, by string, now time.Time, check func(*runnerv1.Gate) (string, error)) error {
+func (s *Store) AnswerGate(ctx context.Context, org, runID, key, by string, now time.Time, check func(*Gate) (string, error)) error {
 	return s.change(ctx, func(c *change) error {
 		_, err := c.update(ctx, org, runID, func(r *run.Run) error {
 			g, err := scanGate(c.Row(ctx, gatesWithRuns+`g.run_id = $2 AND (g.name = $4 OR g.id = $4) AND `+takesAnswer+` ORDER BY g.id LIMIT 1`,
@@ -146,7 +148,7 @@ func (s *Store) AnswerGate(ctx context.Context, org, runID, key, by string, now 
 			} else if err != nil {
 				return err
 			}
-			if g.Answer, err = check(g.Gate); err != nil {
+			if g.Answer, err = check(g); err != nil {
 				return err
 			}
 			return c.closeGate(ctx, r, g, by, now)

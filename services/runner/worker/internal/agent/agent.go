@@ -189,9 +189,6 @@ func (a *Agent) emit(e *runnerv1.Event) {
 
 func (a *Agent) spend(reply *agentloopv1.Reply) {
 	used := reply.GetUsage()
-	if used.GetUnpricedCalls() > 0 {
-		defer a.team.Unpriced(reply.GetModel())
-	}
 	a.team.mu.Lock()
 	defer a.team.mu.Unlock()
 	usage.Add(a.usage, used)

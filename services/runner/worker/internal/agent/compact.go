@@ -2,16 +2,12 @@ package agent
 
 import (
 	"context"
-	"errors"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/compaction"
 )
-
-// errCompacted ends a stream in good order. The next gets the shorter transcript.
-var errCompacted = errors.New("the transcript was compacted")
 
 // extend adds a message to the transcript, and keeps what must outlast it there.
 func (a *Agent) extend(message *agentloopv1.Message) {
@@ -49,5 +45,5 @@ func (a *Agent) compact(ctx context.Context, s stream, done *agentloopv1.Compact
 	if err := a.stored(ctx); err != nil {
 		return err
 	}
-	return errCompacted
+	return errReopen
 }

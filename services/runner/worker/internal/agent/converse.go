@@ -19,6 +19,12 @@ import (
 // maxOutage is how long an agent goes on reopening its stream without getting further.
 const maxOutage = 5 * time.Minute
 
+// errReopen ends a stream in good order, and has the next one go on from the transcript.
+var errReopen = errors.New("the stream has ended")
+
+// ErrBudgetDue is why a Step stops when the budget needs an answer. Call it again after that.
+var ErrBudgetDue = errors.New("the budget has a question")
+
 type stream = agentloopv1.AgentService_RunAgentClient
 
 // converse opens streams until one of them ends the agent.
@@ -26,7 +32,7 @@ func (a *Agent) converse(ctx context.Context, span mask.Span) (answer *agentloop
 	var stuckAt *agentloopv1.Message
 	var stuckSince time.Time
 	err = rpc.Retry(ctx, func() error {
-		for err = errCompacted; errors.Is(err, errCompacted); {
+		for err = errReopen; errors.Is(err, errReopen); {
 			answer, err = a.follow(ctx, span)
 		}
 		if ctx.Err() != nil || !broken(err) {
@@ -80,6 +86,14 @@ func (a *Agent) follow(ctx context.Context, span mask.Span) (*agentloopv1.Answer
 			span.Set(attribute.String("gen_ai.provider.name", kind.Reply.GetProvider()), attribute.String("gen_ai.request.model", kind.Reply.GetModel()))
 		case *agentloopv1.RunAgentResponse_Feedback:
 			a.hear(ctx, kind.Feedback)
+			if a.spec.GetMetering() != nil {
+				_, _ = s.Recv() // As below.
+				return nil, errReopen
+			}
+		case *agentloopv1.RunAgentResponse_UnpricedModel:
+			a.team.Budget.NeedPrice(kind.UnpricedModel)
+			_, _ = s.Recv() // As below.
+			return nil, errReopen
 		case *agentloopv1.RunAgentResponse_Compacting:
 			a.compacting(kind.Compacting)
 		case *agentloopv1.RunAgentResponse_Compacted:
@@ -131,8 +145,15 @@ func (a *Agent) resultsMessage(results []*agentloopv1.ToolResult) *agentloopv1.M
 
 // send is the only way to agentloop.
 func (a *Agent) send(s stream, request *agentloopv1.RunAgentRequest) error {
-	if err := a.team.BeforeModel(s.Context()); err != nil {
-		return err
+	if !a.spec.GetStepwise() {
+		if err := a.team.Budget.Check(s.Context()); err != nil {
+			return err
+		}
+	} else if !a.team.Budget.Allows() {
+		return ErrBudgetDue // The caller waits, in a way that lets its turn be parked.
+	}
+	if request.GetStart() != nil {
+		a.spec.Metering = a.team.Budget.Metering()
 	}
 	if request.GetStart() != nil || media.InResults(a.transcript[len(a.transcript)-1:]) {
 		media.Shed(a.transcript) // The request shares its results.

@@ -8,6 +8,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/form"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/budget"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/journal"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/tools"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/wait"
@@ -15,11 +16,8 @@ import (
 
 // Oversight is how people and budgets reach a team. Every field is required.
 type Oversight struct {
-	Waits *wait.Tracker
-	// BeforeModel returns when another model call may be made.
-	BeforeModel func(context.Context) error
-	// Unpriced is told of each reply from a model that has no price.
-	Unpriced func(model string)
+	Waits  *wait.Tracker
+	Budget *budget.Budget
 	// Ask returns a gate's answer.
 	Ask func(context.Context, *runnerv1.AskRequest) (answerJSON string, err error)
 }

@@ -96,6 +96,8 @@ type attempt struct {
 	workspace *workspace.Workspace
 	waits     wait.Tracker
 	budget    budget.Budget
+	compute   computeClock
+	cells     cells
 	// cancel ends the program's calls, and kill the program too.
 	kill, cancel context.CancelCauseFunc
 }

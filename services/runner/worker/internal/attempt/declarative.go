@@ -20,8 +20,12 @@ func (h *host) interpret(call *hostv1.Call) work {
 		return refuse(err)
 	}
 	h.interpreter = flow.New(flow.Config{
-		Limits: h.Flows, LongSleep: h.LongSleep, Definition: d, Assignment: h.assignment, Team: h.team, Ask: h.askOnce, OnPark: h.reporter.Mute, Workspace: h.workspace,
-		Cells: h.Pool.Sandbox(), Dirs: h.process.Dirs, Egress: h.rules, PackageDir: h.process.Cell.Inside().Package,
+		Limits: h.Flows, LongSleep: h.LongSleep, Definition: d, Assignment: h.assignment, Team: h.team, Ask: h.askOnce, Workspace: h.workspace,
+		Cells: &h.cells, Dirs: h.process.Dirs, Egress: h.rules, PackageDir: h.process.Cell.Inside().Package,
+		OnPark: func() {
+			h.reporter.Mute()
+			h.compute.stop() // A paused program could not hear that its turn has ended.
+		},
 		Program: func(ctx context.Context, tool *hostv1.ToolCall) (*hostv1.ToolResult, error) {
 			tool.CallId = call.GetId()
 			result, err := h.callProgram(ctx, tool)()

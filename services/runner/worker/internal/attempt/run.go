@@ -103,6 +103,9 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 			Text: "Model replies are scripted: no model is called. The tools really run.",
 		}}})
 	}
+	a.cells.Sandbox = a.Pool.Sandbox()
+	a.cells.add(a.process.Cell)
+	defer a.watchCompute(wanted)()
 	return newHost(a, env, team).serve(wanted)
 }
 

@@ -3,7 +3,6 @@ package attempt
 import (
 	"context"
 	"encoding/json"
-	"sync"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -24,28 +23,8 @@ const maxSleep = 365 * 24 * time.Hour
 // oversee puts an attempt and its agents under its budget, and lets them wait.
 func (a *attempt) oversee(d *descriptor.Descriptor, team *agent.Team) {
 	a.waits.Emit, a.waits.Save = a.reporter.Emit, a.saveBeforeWait
-	a.budget.Set(d.Budget)
-	a.budget.Ask = a.ask
-	a.budget.Wait = func(ctx context.Context, fn func() error) error {
-		return a.waits.Wait(ctx, wait.Human, time.Time{}, fn)
-	}
-	a.budget.Spent = func() *hostv1.Spending {
-		before, now := a.assignment.GetUsage(), team.Usage()
-		return &hostv1.Spending{
-			Usd:            before.GetCostUsd() + now.GetCostUsd(),
-			Tokens:         float64(before.GetInputTokens() + before.GetOutputTokens() + now.GetInputTokens() + now.GetOutputTokens()),
-			ComputeSeconds: (a.assignment.GetComputeTime().AsDuration() + time.Since(a.began) - a.waits.Idle()).Seconds(),
-		}
-	}
-	var warned sync.Map
-	team.Oversight = agent.Oversight{Waits: &a.waits, BeforeModel: a.budget.Check, Ask: a.askPerson, Unpriced: func(model string) {
-		if _, said := warned.LoadOrStore(model, true); !said && d.Budget.MaxUSD > 0 {
-			a.reporter.Emit(&runnerv1.Event{Kind: &runnerv1.Event_Notice{Notice: &runnerv1.Notice{
-				Code: "UNPRICED_MODEL",
-				Text: "The model " + model + " has no price, so budget.max_usd does not count its calls. Set budget.max_tokens, or add a price with --prices.",
-			}}})
-		}
-	}}
+	a.setBudget(d.Budget, team)
+	team.Oversight = agent.Oversight{Waits: &a.waits, Budget: &a.budget, Ask: a.askPerson}
 }
 
 // patiently repeats a call to the runner through outages and full queues.
@@ -74,7 +53,7 @@ func (a *attempt) askOnce(ctx context.Context, req *runnerv1.AskRequest) (resp *
 func (a *attempt) ask(ctx context.Context, req *runnerv1.AskRequest) (string, error) {
 	for {
 		resp, err := a.askOnce(ctx, req)
-		if err != nil || resp.GetAnswerJson() != "" || req.GetRecall() {
+		if err != nil || resp.GetAnswerJson() != "" {
 			return resp.GetAnswerJson(), err
 		}
 		if resp.GetTimedOut() {

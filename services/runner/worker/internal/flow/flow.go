@@ -22,6 +22,7 @@ import (
 	"github.com/trestle-run/trestle/services/runner/worker/internal/agent"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/egress"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sandbox"
+	"github.com/trestle-run/trestle/services/runner/worker/internal/wait"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/workspace"
 )
 
@@ -138,14 +139,29 @@ func (in *Interpreter) canPark() bool {
 	return in.Team.Journal.Whole() && !in.files.stranded.Load() && !in.Team.Sessions.Any()
 }
 
-// seat waits until the flow may do one more thing at once.
+// seat waits until the flow may do one more thing at once, and its budget allows that.
+// No seat is held while a person is asked, so that all branches come to wait, and the turn can be parked.
 func (in *Interpreter) seat(ctx context.Context) (leave func(), err error) {
-	select {
-	case in.seats <- struct{}{}:
-		return func() { <-in.seats }, nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	for {
+		select {
+		case in.seats <- struct{}{}:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+		if in.Team.Budget.Allows() {
+			return func() { <-in.seats }, nil
+		}
+		<-in.seats
+		if err := in.checkBudget(ctx); err != nil {
+			return nil, err
+		}
 	}
+}
+
+func (in *Interpreter) checkBudget(ctx context.Context) error {
+	return in.Team.Budget.CheckWith(ctx, func(ctx context.Context, entry string, fn func() error) error {
+		return in.idle(ctx, wait.Human, waiting{gate: entry}, fn)
+	})
 }
 
 func (in *Interpreter) info() json.RawMessage {

@@ -236,8 +236,10 @@ func (c *invocation) runOnce(ctx context.Context, t traits) (resp *response, err
 			return nil, err
 		}
 		defer leave()
+	} else if err := c.in.checkBudget(ctx); err != nil {
+		return nil, err
 	}
-	if err := cmp.Or(c.in.Team.BeforeModel(ctx), proceed(ctx)); err != nil {
+	if err := proceed(ctx); err != nil {
 		return nil, err
 	}
 	if err := c.record(fact{Started: true})(ctx); err != nil {

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -68,6 +69,8 @@ func (p *parking) park(idle int) {
 			p.parked.WakeTime = timestamppb.New(w.until)
 		}
 	}
+	slices.Sort(p.parked.GateEntries)
+	p.parked.GateEntries = slices.Compact(p.parked.GateEntries) // Branches share a budget's gate.
 	p.stop()
 }
 

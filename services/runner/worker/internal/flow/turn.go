@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
@@ -147,17 +148,25 @@ func (t *turn) callModel(ctx context.Context) error {
 	t.reply = t.next(kindModel)
 	t.talk.Recall(t.reply.Entry)
 	_, err := t.reply.once(ctx, func() (*outcome, error) {
-		leave, err := t.in.seat(ctx)
-		if err != nil {
-			return nil, err
+		for {
+			if err := t.askModel(ctx); !errors.Is(err, agent.ErrBudgetDue) {
+				return new(outcome), err
+			}
 		}
-		defer leave()
-		if err := proceed(ctx); err != nil {
-			return nil, err
-		}
-		return new(outcome), t.talk.Step(ctx, t.reply.Entry, t.instructions(), t.offered())
 	})
 	return t.blameReply(ctx, err)
+}
+
+func (t *turn) askModel(ctx context.Context) error {
+	leave, err := t.in.seat(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	if err := proceed(ctx); err != nil {
+		return err
+	}
+	return t.talk.Step(ctx, t.reply.Entry, t.instructions(), t.offered())
 }
 
 // blameReply has a retry of the run ask the model again, if its reply was at fault.

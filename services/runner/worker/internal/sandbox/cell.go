@@ -44,6 +44,7 @@ type cell struct {
 	supervise func(control, stderr *os.File) (tree, error)
 	// program starts a Program without a box; if nil, it gets one like the other roles.
 	program func(Command) (tree, error)
+	pause   pauseState
 
 	mu     sync.Mutex
 	closed bool
@@ -58,6 +59,11 @@ func (c *cell) Start(ctx context.Context, cmd Command) (Process, error) {
 	if err := cmp.Or(ctx.Err(), cmd.check()); err != nil {
 		return nil, err
 	}
+	end, err := c.pause.beginStart(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer end()
 	cmd.Dir = cmp.Or(cmd.Dir, c.inside.Workspace)
 	if cmd.Role == Program && c.program != nil {
 		return c.startProgram(cmd)

@@ -24,6 +24,8 @@ func testContract(t *testing.T, config sandbox.Config) {
 		t.Run(name, func(t *testing.T) { testRole(t, config, name, role) })
 	}
 
+	t.Run("a pause stops every role, and what has left its group", func(t *testing.T) { testPause(t, config) })
+
 	t.Run("a background process lasts until a later command ends it", func(t *testing.T) {
 		cell, _ := open(t, config)
 		p, out := start(t, cell, script(sandbox.Agent, `sleep 300 & echo $! >pid`))

@@ -74,7 +74,7 @@ func (l *landlock) Open(dirs Dirs) (Cell, error) {
 		if err != nil {
 			return nil, err
 		}
-		return kept{p}, nil
+		return kept{p.(*boxed)}, nil
 	}
 	return &cell{
 		host: dirs, inside: dirs, program: start, keeper: keeper.root(),
@@ -89,10 +89,10 @@ func (l *landlock) Open(dirs Dirs) (Cell, error) {
 }
 
 // kept is a process whose strays end with its keeper.
-type kept struct{ Process }
+type kept struct{ *boxed }
 
 func (k kept) kill() error { return k.Signal(syscall.SIGKILL) }
-func (kept) root() int     { return 0 }
+func (k kept) root() int   { return k.group }
 
 // auditArch is how seccomp names the architectures whose calls we know.
 var auditArch = map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}

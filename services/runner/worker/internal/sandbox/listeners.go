@@ -14,16 +14,8 @@ func (c *cell) Listens(port uint16) bool {
 	if len(others) == 0 {
 		return false
 	}
-	c.mu.Lock()
-	pids := []int{c.keeper}
-	for _, t := range c.trees {
-		pids = append(pids, t.root())
-	}
-	c.mu.Unlock()
-	for i := 0; i < len(pids) && len(others) > 0; i++ {
-		dir := fmt.Sprint("/proc/", pids[i])
-		pids = append(pids, children(dir)...)
-		for _, name := range openFiles(dir) {
+	for _, pid := range c.processes() {
+		for _, name := range openFiles(fmt.Sprint("/proc/", pid)) {
 			delete(others, name)
 		}
 	}

@@ -60,7 +60,14 @@ type hostSupervisor struct {
 
 func (s hostSupervisor) Signal(signal syscall.Signal) error { return s.process.Signal(signal) }
 
-func (s hostSupervisor) root() int { return s.process.Pid }
+func (s hostSupervisor) root() int {
+	select {
+	case <-s.done:
+		return 0 // Its number may be a stranger's by now.
+	default:
+		return s.process.Pid
+	}
+}
 
 // kill only waits: the supervisor kills its commands once its socket is closed.
 func (s hostSupervisor) kill() error {

@@ -13,6 +13,7 @@ import (
 	"os"
 	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/trestle-run/trestle/internal/fault"
 )
@@ -111,6 +112,13 @@ type Cell interface {
 	// Listens reports whether the cell's processes, and no others, listen on a
 	// port of the host's network.
 	Listens(port uint16) bool
+	// Pause stops every process, and holds back Start, until resume is called,
+	// which must happen before the next Pause. A paused cell can be closed.
+	Pause() (resume func())
+	// PausedFor returns how long the cell has been paused in all, which timeouts leave out.
+	PausedFor() time.Duration
+	// ProcessorTime returns what the cell's processes have used. It is 0 without /proc.
+	ProcessorTime() time.Duration
 	// Halt freezes for good a Program that is alone in the cell and has no socket,
 	// and reports whether it did. Such a process is in nobody's way, so the
 	// milliseconds that its end takes can be left to Close.

@@ -123,6 +123,10 @@ func (s *supervisor) serve(conn net.Conn, fds []int) {
 			if err := send(req.Make, fds[0]); err != nil {
 				r.Error = err.Error()
 			}
+		} else if req.Group == everyGroup {
+			for group := range s.groups {
+				_ = syscall.Kill(-group, req.Signal) // It may have no member left.
+			}
 		} else if _, ours := s.groups[req.Group]; ours {
 			if err := syscall.Kill(-req.Group, req.Signal); errors.Is(err, syscall.EINVAL) {
 				r.Error = fmt.Sprintf("there is no signal %d", req.Signal)

@@ -27,6 +27,9 @@ type request struct {
 	Signal   syscall.Signal
 }
 
+// everyGroup, as a request's Group, stands for the groups of all commands.
+const everyGroup = -1
+
 // descriptor is something that only a process in a cell's network can make.
 type descriptor int
 

@@ -38,7 +38,7 @@ type Request struct {
 	Dir string
 	// Env is the whole environment.
 	Env []string
-	// Timeout is no limit when zero.
+	// Timeout is no limit when zero. It does not run while the cell is paused.
 	Timeout time.Duration
 	// Stdout and Stderr are never called at once, or after Run returns. Nil discards.
 	Stdout, Stderr io.Writer
@@ -71,7 +71,7 @@ func Run(ctx context.Context, cell sandbox.Cell, req Request) (Result, error) {
 		out.drain()
 		return Result{}, err
 	}
-	result, err := wait(ctx, process, req.Timeout, out.failed)
+	result, err := wait(ctx, cell, process, req.Timeout, out.failed)
 	out.drain()
 	if out.err != nil {
 		// The writer may have failed only now, with the group's last words.
@@ -107,7 +107,7 @@ func start(ctx context.Context, cell sandbox.Cell, req Request, out *output) (_ 
 	return cell.Start(ctx, cmd)
 }
 
-func wait(ctx context.Context, process sandbox.Process, timeout time.Duration, failed <-chan struct{}) (Result, error) {
+func wait(ctx context.Context, cell sandbox.Cell, process sandbox.Process, timeout time.Duration, failed <-chan struct{}) (Result, error) {
 	var code int
 	var waitErr error
 	exited := make(chan struct{})
@@ -115,6 +115,7 @@ func wait(ctx context.Context, process sandbox.Process, timeout time.Duration, f
 		defer close(exited)
 		code, waitErr = process.Wait()
 	}()
+	deadline, pausedBefore := time.Now().Add(timeout), cell.PausedFor()
 	var expired <-chan time.Time
 	if timeout > 0 {
 		expired = time.After(timeout)
@@ -129,6 +130,10 @@ func wait(ctx context.Context, process sandbox.Process, timeout time.Duration, f
 			}
 			return Result{ExitCode: code, TimedOut: timedOut}, waitErr
 		case <-expired:
+			if left := time.Until(deadline) + cell.PausedFor() - pausedBefore; left > 0 {
+				expired = time.After(max(left, 20*time.Millisecond))
+				continue
+			}
 			timedOut = true
 			_ = process.Signal(syscall.SIGTERM)
 			// Not stopped when the shell exits: its children may ignore TERM.

@@ -26,7 +26,7 @@ var names = map[Reason]struct {
 func (t *Tracker) look(begin bool) (reason Reason, wakeAt *timestamppb.Timestamp) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.busy > 0 {
+	if t.working() {
 		return 0, nil
 	}
 	for n := range t.waits {
@@ -50,7 +50,12 @@ func (t *Tracker) watch(ctx context.Context) {
 		if reason, _ := t.look(false); reason == 0 {
 			continue
 		}
-		t.Save(ctx)
+		t.mu.Lock()
+		midway := t.busy > 0 // Work that is on hold may have written half of a file.
+		t.mu.Unlock()
+		if !midway {
+			t.Save(ctx)
+		}
 		if reason, wakeAt := t.look(true); reason != 0 && !t.suspend(ctx, reason, wakeAt) {
 			return
 		}

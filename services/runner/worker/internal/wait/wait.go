@@ -42,6 +42,7 @@ type Tracker struct {
 
 	mu        sync.Mutex
 	busy      int // Leaves that are no wait.
+	holds     int // Open calls of Hold, during which nothing counts as busy.
 	waits     map[*node]struct{}
 	scopes    map[string]*node
 	idleSince time.Time
@@ -60,6 +61,7 @@ type node struct {
 	closed   bool
 	reason   Reason
 	until    time.Time
+	hold     bool
 }
 
 func (n *node) busy() int {
@@ -83,6 +85,9 @@ func (t *Tracker) link(n *node, open bool) {
 	if n.closed = !open; n.closed {
 		step = -1
 	}
+	if n.hold {
+		t.holds += step
+	}
 	if n.parent != nil {
 		n.parent.children += step
 	}
@@ -92,7 +97,7 @@ func (t *Tracker) link(n *node, open bool) {
 	} else {
 		delete(t.waits, n)
 	}
-	switch idle := t.busy == 0 && len(t.waits) > 0; {
+	switch idle := !t.working() && len(t.waits) > 0; {
 	case idle && t.idleSince.IsZero():
 		t.idleSince = time.Now()
 	case !idle && !t.idleSince.IsZero():
@@ -103,6 +108,9 @@ func (t *Tracker) link(n *node, open bool) {
 	default:
 	}
 }
+
+// working needs the lock.
+func (t *Tracker) working() bool { return t.busy > 0 && t.holds == 0 }
 
 // Begin opens some work. It lies within the work that encloses the program's
 // scope, if there is any, and else within that of ctx.
@@ -142,7 +150,18 @@ func (t *Tracker) Enclose(ctx context.Context, scope string) (end func()) {
 // Wait runs fn as a wait within the work of ctx, and returns once the attempt
 // has a slot again. until is a sleep's end.
 func (t *Tracker) Wait(ctx context.Context, reason Reason, until time.Time, fn func() error) error {
-	n := &node{parent: nodeOf(ctx), closed: true, reason: reason, until: until}
+	return t.wait(ctx, &node{parent: nodeOf(ctx), closed: true, reason: reason, until: until}, fn)
+}
+
+// Hold runs fn as a wait for a person that suspends the attempt whatever else is
+// open. The caller must have paused that work.
+func (t *Tracker) Hold(ctx context.Context, fn func() error) error {
+	ctx, end := t.Begin(ctx, "") // Which is busy once fn returns, and so ends the suspension.
+	defer end()
+	return t.wait(ctx, &node{parent: nodeOf(ctx), closed: true, reason: Human, hold: true}, fn)
+}
+
+func (t *Tracker) wait(ctx context.Context, n *node, fn func() error) error {
 	t.mu.Lock()
 	if t.waits == nil { // A run that never waits pays for none of this.
 		t.waits, t.changed = map[*node]struct{}{}, make(chan struct{}, 1)
