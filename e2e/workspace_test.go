@@ -144,22 +144,33 @@ func TestOverlappingRunsMergeFileByFile(t *testing.T) {
 	})
 }
 
-func TestAResetNamesRunsInFlightAndCanDiscardThem(t *testing.T) {
+func TestNoRunUndoesAResetOrARollback(t *testing.T) {
 	bothModes(t, func(t *testing.T, c *client) {
 		slug := c.newScribe(`"workspace": {"persist": true}`)
-		c.sh(slug, "echo x > old")
-		id, finish := c.hold(slug, "true")
-		matches(t, c.try("workspace", "reset", slug, "--yes").Stderr, "write their files back.*"+id)
-		c.sh(slug, "echo y > between")
-		finish()
-		equal(t, "files", c.sh(slug, "cat between old"), "y x")
+		c.sh(slug, "touch first")
+		c.sh(slug, "touch second")
+		for _, step := range []struct{ command, leaves string }{{"rollback " + slug + " 1", "first"}, {"reset " + slug + " --yes", ""}} {
+			command := strings.Fields("workspace " + step.command)
+			before := c.ok("workspace", "history", slug)
+			id, finish := c.hold(slug, "touch unwanted")
+			matches(t, c.fails(command...), "nothing was changed.*"+id, "--discard-in-flight")
+			equal(t, "the history after a refusal", c.ok("workspace", "history", slug), before)
 
-		id, finish = c.hold(slug, "touch new")
+			matches(t, c.try(append(command, "--discard-in-flight")...).Stderr, "will save nothing: "+id)
+			equal(t, "files for a later run", c.sh(slug, "ls; touch later"), step.leaves)
+			equal(t, "status", finish().Status, "completed")
+			matches(t, c.try("runs", id, "--logs").Stdout, `not saved \(error\).*reset or rolled back`)
+			equal(t, "files", c.sh(slug, "ls"), strings.TrimSpace(step.leaves+" later"))
+		}
+
+		// A run's later attempts are discarded too, as they get its files back from checkpoints.
+		stop := newCheckpoint(t)
+		id := c.start(slug, "--input", fmt.Sprintf(`{"sh": "touch unwanted", "stop": %q, "die": true}`, stop.URL))
+		receive(t, "the run's checkpoint", stop.Reached)
 		c.ok("workspace", "reset", slug, "--yes", "--discard-in-flight")
-		equal(t, "status", finish().Status, "completed")
-		matches(t, c.try("runs", id, "--logs").Stdout, `not saved \(error\).*--discard-in-flight`)
-		equal(t, "files", c.sh(slug, "touch later; ls"), "later")
-		equal(t, "files", c.sh(slug, "ls"), "later")
+		stop.Open()
+		equal(t, "attempts", c.await(id).Attempt, 2)
+		equal(t, "files", c.sh(slug, "ls"), "")
 	})
 }
 

@@ -127,25 +127,29 @@ func resetCommand() *cobra.Command {
 			return done(nil, "Nothing to reset: %v.", empty) // Asking for what is already so has not failed.
 		}
 		if !yes {
-			noteInFlight(inFlight, discard)
+			hint := "add --yes to go ahead"
+			if len(inFlight) > 0 {
+				note("These runs are at work in it: %s", strings.Join(inFlight, ", "))
+				hint += ", once those runs have ended or with --discard-in-flight"
+			}
 			return fault.New(fault.Validation, "this would delete what %s keeps in %s (size %s, files %d, saves %d)", scope.GetWorkflow(), scopeName(w),
-				storedSize(w.GetHead().GetBytes()), w.GetHead().GetFiles(), len(now.GetHistory())).WithHint("add --yes to go ahead")
+				storedSize(w.GetHead().GetBytes()), w.GetHead().GetFiles(), len(now.GetHistory())).WithHint("%s", hint)
 		}
 		resp, err := s.workspaces().ResetWorkspace(s.ctx, &runnerv1.ResetWorkspaceRequest{Scope: scope, DiscardInFlight: discard})
-		noteInFlight(resp.GetRunsInFlight(), discard)
+		noteDiscarded(resp.GetRunsInFlight())
 		return done(err, "Reset %s in %s.", scope.GetWorkflow(), scopeName(w))
 	})
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "go ahead")
-	cmd.Flags().BoolVar(&discard, "discard-in-flight", false, "refuse the saves of the runs that are at work now")
+	addDiscardFlag(cmd, &discard)
 	return cmd
 }
 
-func noteInFlight(runs []string, discard bool) {
-	switch {
-	case len(runs) == 0:
-	case discard:
-		note("These runs are in flight, and go on, but save nothing after the reset: %s", strings.Join(runs, ", "))
-	default:
-		note("These runs are in flight, and write their files back after a reset without --discard-in-flight: %s", strings.Join(runs, ", "))
+func addDiscardFlag(cmd *cobra.Command, discard *bool) {
+	cmd.Flags().BoolVar(discard, "discard-in-flight", false, "go ahead though runs are at work, and discard what they would save")
+}
+
+func noteDiscarded(runs []string) {
+	if len(runs) > 0 {
+		note("These runs go on, but will save nothing: %s", strings.Join(runs, ", "))
 	}
 }

@@ -139,20 +139,21 @@ func (c countedSource) Get(ctx context.Context, digest string) ([]byte, error) {
 }
 
 func rollbackCommand() *cobra.Command {
-	return withJSON(inWorkspace("rollback WORKFLOW SAVE", "Start the next run from an earlier save", func(s *session, scope *runnerv1.WorkspaceScope, args []string) error {
+	var discard bool
+	cmd := withJSON(inWorkspace("rollback WORKFLOW SAVE", "Start the next run from an earlier save", func(s *session, scope *runnerv1.WorkspaceScope, args []string) error {
 		number, err := saveNumber(args[0])
 		if err != nil {
 			return err
 		}
-		resp, err := s.workspaces().RollbackWorkspace(s.ctx, &runnerv1.RollbackWorkspaceRequest{Scope: scope, Number: number})
+		resp, err := s.workspaces().RollbackWorkspace(s.ctx, &runnerv1.RollbackWorkspaceRequest{Scope: scope, Number: number, DiscardInFlight: discard})
 		if err != nil {
 			return err
 		}
-		if runs := resp.GetRunsInFlight(); len(runs) > 0 {
-			note("These runs are in flight, and their changes will land on top: %s", strings.Join(runs, ", "))
-		}
+		noteDiscarded(resp.GetRunsInFlight())
 		return result(s.cmd, resp, func() error {
 			return done(nil, "Save %d now has the files of save %d.", resp.GetHead().GetNumber(), number)
 		})
 	}))
+	addDiscardFlag(cmd, &discard)
+	return cmd
 }

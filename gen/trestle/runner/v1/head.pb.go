@@ -30,7 +30,7 @@ type Head struct {
 	ScopeId string `protobuf:"bytes,1,opt,name=scope_id,json=scopeId,proto3" json:"scope_id,omitempty"`
 	// Rises with each save and each reset.
 	Number int64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
-	// How often the scope has been reset.
+	// How often the scope has been reset or rolled back.
 	Resets int64 `protobuf:"varint,3,opt,name=resets,proto3" json:"resets,omitempty"`
 	// Empty if the scope holds nothing.
 	Snapshot string `protobuf:"bytes,4,opt,name=snapshot,proto3" json:"snapshot,omitempty"`

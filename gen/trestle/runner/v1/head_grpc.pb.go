@@ -34,8 +34,8 @@ type HeadServiceClient interface {
 	// GetHead reads the head as it is now.
 	GetHead(ctx context.Context, in *GetHeadRequest, opts ...grpc.CallOption) (*GetHeadResponse, error)
 	// MoveHead makes a stored snapshot the head, unless the head has moved since
-	// the worker read it. It fails with CONFLICT if a reset has discarded the
-	// attempt's saves, or if the scope's files are kept somewhere else.
+	// the worker read it. It fails with CONFLICT if a reset or a rollback has
+	// discarded the run's saves, or if the scope's files are kept somewhere else.
 	MoveHead(ctx context.Context, in *MoveHeadRequest, opts ...grpc.CallOption) (*MoveHeadResponse, error)
 	// ListKeptSnapshots tells a self-hosted worker what its disk must go on
 	// keeping. It fails with FORBIDDEN for an org that the worker does not serve.
@@ -90,8 +90,8 @@ type HeadServiceServer interface {
 	// GetHead reads the head as it is now.
 	GetHead(context.Context, *GetHeadRequest) (*GetHeadResponse, error)
 	// MoveHead makes a stored snapshot the head, unless the head has moved since
-	// the worker read it. It fails with CONFLICT if a reset has discarded the
-	// attempt's saves, or if the scope's files are kept somewhere else.
+	// the worker read it. It fails with CONFLICT if a reset or a rollback has
+	// discarded the run's saves, or if the scope's files are kept somewhere else.
 	MoveHead(context.Context, *MoveHeadRequest) (*MoveHeadResponse, error)
 	// ListKeptSnapshots tells a self-hosted worker what its disk must go on
 	// keeping. It fails with FORBIDDEN for an org that the worker does not serve.

@@ -453,7 +453,7 @@ type GetWorkspaceResponse struct {
 	Workspace *Workspace `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// Its last 20 saves, newest first.
 	History []*WorkspaceSave `protobuf:"bytes,2,rep,name=history,proto3" json:"history,omitempty"`
-	// The runs that are at work in it; at most 100.
+	// The runs that are in flight in it; at most 100.
 	RunsInFlight  []string `protobuf:"bytes,3,rep,name=runs_in_flight,json=runsInFlight,proto3" json:"runs_in_flight,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -626,9 +626,11 @@ type RollbackWorkspaceRequest struct {
 	// Required.
 	Scope *WorkspaceScope `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
 	// Required.
-	Number        int64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Number int64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	// As in ResetWorkspaceRequest.
+	DiscardInFlight bool `protobuf:"varint,3,opt,name=discard_in_flight,json=discardInFlight,proto3" json:"discard_in_flight,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *RollbackWorkspaceRequest) Reset() {
@@ -675,12 +677,19 @@ func (x *RollbackWorkspaceRequest) GetNumber() int64 {
 	return 0
 }
 
+func (x *RollbackWorkspaceRequest) GetDiscardInFlight() bool {
+	if x != nil {
+		return x.DiscardInFlight
+	}
+	return false
+}
+
 // RollbackWorkspaceResponse holds the new head.
 type RollbackWorkspaceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Always set.
 	Head *WorkspaceSave `protobuf:"bytes,1,opt,name=head,proto3" json:"head,omitempty"`
-	// Runs whose changes will land on top of it; at most 100.
+	// The runs whose saves are discarded; at most 100.
 	RunsInFlight  []string `protobuf:"bytes,2,rep,name=runs_in_flight,json=runsInFlight,proto3" json:"runs_in_flight,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -735,8 +744,8 @@ type ResetWorkspaceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required.
 	Scope *WorkspaceScope `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
-	// Refuse the saves of the runs in flight. Without it, each of them writes all
-	// that it persists back into the scope.
+	// Go ahead though runs are in flight. They go on, and none of their attempts
+	// saves anything from now on.
 	DiscardInFlight bool `protobuf:"varint,2,opt,name=discard_in_flight,json=discardInFlight,proto3" json:"discard_in_flight,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -786,7 +795,7 @@ func (x *ResetWorkspaceRequest) GetDiscardInFlight() bool {
 	return false
 }
 
-// ResetWorkspaceResponse names the runs that the reset did not stop.
+// ResetWorkspaceResponse names the runs whose saves are discarded.
 type ResetWorkspaceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 100.
@@ -880,10 +889,11 @@ const file_trestle_runner_v1_workspace_proto_rawDesc = "" +
 	"\x04from\x18\x02 \x01(\x03B\a\xbaH\x04\"\x02(\x00R\x04from\x12\x17\n" +
 	"\x02to\x18\x03 \x01(\x03B\a\xbaH\x04\"\x02(\x00R\x02to\"R\n" +
 	"\x15DiffWorkspaceResponse\x129\n" +
-	"\achanges\x18\x01 \x03(\v2\x1f.trestle.artifact.v1.FileChangeR\achanges\"|\n" +
+	"\achanges\x18\x01 \x03(\v2\x1f.trestle.artifact.v1.FileChangeR\achanges\"\xa8\x01\n" +
 	"\x18RollbackWorkspaceRequest\x12?\n" +
 	"\x05scope\x18\x01 \x01(\v2!.trestle.runner.v1.WorkspaceScopeB\x06\xbaH\x03\xc8\x01\x01R\x05scope\x12\x1f\n" +
-	"\x06number\x18\x02 \x01(\x03B\a\xbaH\x04\"\x02(\x01R\x06number\"w\n" +
+	"\x06number\x18\x02 \x01(\x03B\a\xbaH\x04\"\x02(\x01R\x06number\x12*\n" +
+	"\x11discard_in_flight\x18\x03 \x01(\bR\x0fdiscardInFlight\"w\n" +
 	"\x19RollbackWorkspaceResponse\x124\n" +
 	"\x04head\x18\x01 \x01(\v2 .trestle.runner.v1.WorkspaceSaveR\x04head\x12$\n" +
 	"\x0eruns_in_flight\x18\x02 \x03(\tR\frunsInFlight\"\x84\x01\n" +

@@ -32,6 +32,11 @@ const (
 //
 // WorkspaceService shows and changes what a workflow keeps between its runs. To
 // read a save's files, give its snapshot to SnapshotService.DownloadSnapshot.
+//
+// A run is in flight from its first claim to its end, also while it waits with no
+// worker. It holds files of its own, and saving them could undo a reset or a
+// rollback. So both fail with CONFLICT, and change nothing, while the scope has
+// such a run, unless the request discards its saves.
 type WorkspaceServiceClient interface {
 	// ListWorkspaces lists a workflow's scopes that hold a save, or that a
 	// self-hosted worker has taken.
@@ -111,6 +116,11 @@ func (c *workspaceServiceClient) ResetWorkspace(ctx context.Context, in *ResetWo
 //
 // WorkspaceService shows and changes what a workflow keeps between its runs. To
 // read a save's files, give its snapshot to SnapshotService.DownloadSnapshot.
+//
+// A run is in flight from its first claim to its end, also while it waits with no
+// worker. It holds files of its own, and saving them could undo a reset or a
+// rollback. So both fail with CONFLICT, and change nothing, while the scope has
+// such a run, unless the request discards its saves.
 type WorkspaceServiceServer interface {
 	// ListWorkspaces lists a workflow's scopes that hold a save, or that a
 	// self-hosted worker has taken.

@@ -28,17 +28,13 @@ func (s *Server) firstHead(ctx context.Context, r *run.Run) (*runnerv1.Head, err
 	return w.Head(), nil
 }
 
-func (s *Server) callersWorkspace(ctx context.Context) (*run.Workspace, error) {
+// GetHead implements HeadService.
+func (s *Server) GetHead(ctx context.Context, _ *runnerv1.GetHeadRequest) (*runnerv1.GetHeadResponse, error) {
 	r, err := s.self(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return s.Store.Workspace(ctx, r.Scope())
-}
-
-// GetHead implements HeadService.
-func (s *Server) GetHead(ctx context.Context, _ *runnerv1.GetHeadRequest) (*runnerv1.GetHeadResponse, error) {
-	w, err := s.callersWorkspace(ctx)
+	w, err := s.Store.Workspace(ctx, r.Scope())
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +48,14 @@ func (s *Server) MoveHead(ctx context.Context, req *runnerv1.MoveHeadRequest) (*
 			return nil, fault.New(fault.Validation, "the memory directory %q %v", dir, err)
 		}
 	}
-	w, err := s.callersWorkspace(ctx)
+	r, err := s.self(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Store.CheckMaySave(ctx, r); err != nil {
+		return nil, err
+	}
+	w, err := s.Store.Workspace(ctx, r.Scope())
 	if err == nil {
 		err = w.Admit(req)
 	}

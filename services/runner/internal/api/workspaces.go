@@ -146,7 +146,7 @@ func (s *Server) RollbackWorkspace(ctx context.Context, req *runnerv1.RollbackWo
 	if err != nil {
 		return nil, err
 	}
-	if err := s.audit(ctx, "workspace.rollback", auditTarget(req.GetScope())); err != nil {
+	if err := s.auditRewind(ctx, "workspace.rollback", req, seen.Scope); err != nil {
 		return nil, err
 	}
 	save := history[i]
@@ -155,18 +155,9 @@ func (s *Server) RollbackWorkspace(ctx context.Context, req *runnerv1.RollbackWo
 	if err != nil {
 		return nil, err
 	}
-	w, err := s.Store.LandSave(ctx, id, seen.Scope, store.Attempt{}, func(w *run.Workspace) (bool, error) {
-		if w.Resets != seen.Resets || w.Number-store.HistoryLength >= save.GetRollbackOf() {
-			return false, fault.New(fault.Conflict, "save %d has just left the history", save.GetRollbackOf()).WithHint("choose another")
-		}
-		return true, nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	save.Number = w.Number
-	inFlight, err := s.Store.InFlight(ctx, w.Scope)
-	return &runnerv1.RollbackWorkspaceResponse{Head: save, RunsInFlight: inFlight}, err
+	number, discarded, err := s.Store.RollBackWorkspace(ctx, seen.Scope, id, save.GetRollbackOf(), req.GetDiscardInFlight())
+	save.Number = number
+	return &runnerv1.RollbackWorkspaceResponse{Head: save, RunsInFlight: discarded}, err
 }
 
 // ResetWorkspace implements WorkspaceService.
@@ -175,13 +166,32 @@ func (s *Server) ResetWorkspace(ctx context.Context, req *runnerv1.ResetWorkspac
 	if err != nil {
 		return nil, err
 	}
-	if err := s.audit(ctx, "workspace.reset", auditTarget(req.GetScope())); err != nil {
+	if err := s.auditRewind(ctx, "workspace.reset", req, w.Scope); err != nil {
 		return nil, err
 	}
-	if err := s.Store.ResetWorkspace(ctx, w.Scope, req.GetDiscardInFlight()); err != nil {
+	discarded, err := s.Store.ResetWorkspace(ctx, w.Scope, req.GetDiscardInFlight())
+	if err != nil {
 		return nil, err
 	}
 	_ = s.ReleaseSaves(ctx) // Frees the quota at once; if it fails, the chore does it.
-	inFlight, err := s.Store.InFlight(ctx, w.Scope)
-	return &runnerv1.ResetWorkspaceResponse{RunsInFlight: inFlight}, err
+	return &runnerv1.ResetWorkspaceResponse{RunsInFlight: discarded}, nil
+}
+
+// rewindRequest asks for a reset or a rollback.
+type rewindRequest interface {
+	GetScope() *runnerv1.WorkspaceScope
+	GetDiscardInFlight() bool
+}
+
+// auditRewind records a reset or a rollback that is about to happen. It first
+// refuses one that the store would refuse, so that the log does not list it.
+func (s *Server) auditRewind(ctx context.Context, action string, req rewindRequest, scope run.Scope) error {
+	inFlight, err := s.Store.InFlight(ctx, scope)
+	if err != nil {
+		return err
+	}
+	if len(inFlight) > 0 && !req.GetDiscardInFlight() {
+		return store.InFlightError(inFlight)
+	}
+	return s.audit(ctx, action, auditTarget(req.GetScope()))
 }

@@ -33,8 +33,8 @@ type Workspace struct {
 	Number   int64
 	Snapshot string
 	Memory   []string
-	// An attempt that began with fewer than DiscardBefore resets may not save.
-	Resets, DiscardBefore int64
+	// Resets counts resets and rollbacks. An attempt that began with fewer may not save.
+	Resets int64
 	// DiskID and Worker name the self-hosted worker that keeps the files.
 	DiskID, Worker string
 }
@@ -44,11 +44,14 @@ func (w *Workspace) Head() *runnerv1.Head {
 	return &runnerv1.Head{ScopeId: w.ID(), Number: w.Number, Resets: w.Resets, Snapshot: w.Snapshot, Memory: w.Memory, DiskId: w.DiskID}
 }
 
+// ErrSaveDiscarded refuses a save that would undo a reset or a rollback.
+var ErrSaveDiscarded = fault.New(fault.Conflict, "the workspace was reset or rolled back while this run was at work, which discarded its saves")
+
 // Admit refuses a save that no retry would land.
 func (w *Workspace) Admit(save *runnerv1.MoveHeadRequest) error {
 	switch {
-	case save.GetResets() < w.DiscardBefore:
-		return fault.New(fault.Conflict, "the workspace was reset with --discard-in-flight while this run was at work")
+	case save.GetResets() < w.Resets:
+		return ErrSaveDiscarded
 	case w.DiskID != save.GetDiskId() && (w.Snapshot != "" || w.DiskID != "" && save.GetDiskId() != ""):
 		return fault.New(fault.Conflict, "while this run was at work, another one saved the workspace in a place that this worker cannot reach").
 			WithHint("later runs go to that place; `trestle workspace show` names it")
@@ -57,9 +60,6 @@ func (w *Workspace) Admit(save *runnerv1.MoveHeadRequest) error {
 }
 
 // Reset empties the scope, and frees it from its worker.
-func (w *Workspace) Reset(discardInFlight bool) {
-	*w = Workspace{Scope: w.Scope, Number: w.Number + 1, Resets: w.Resets + 1, DiscardBefore: w.DiscardBefore}
-	if discardInFlight {
-		w.DiscardBefore = w.Resets
-	}
+func (w *Workspace) Reset() {
+	*w = Workspace{Scope: w.Scope, Number: w.Number + 1, Resets: w.Resets + 1}
 }

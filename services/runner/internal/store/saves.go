@@ -39,7 +39,7 @@ func (s *Store) BeginSave(ctx context.Context, org string, save *runnerv1.Worksp
 	return id, err
 }
 
-// Attempt names the attempt that makes a save. It is empty for a rollback.
+// Attempt names the attempt that makes a save.
 type Attempt struct {
 	RunID  string
 	Number uint32
@@ -49,11 +49,10 @@ type Attempt struct {
 // accept, which may change the scope, agrees. Otherwise the save is given up.
 func (s *Store) LandSave(ctx context.Context, id string, scope run.Scope, by Attempt, accept func(*run.Workspace) (bool, error)) (w *run.Workspace, err error) {
 	err = s.db.Tx(ctx, func(tx database.Querier) error {
-		if by.RunID != "" {
-			if _, err := database.Column[int](tx.Row(ctx, `SELECT 1 FROM runner_runs WHERE id = $1 AND org_id = $2 AND attempt = $3 AND lease_until <> 0`+
-				s.db.ForShare(), by.RunID, scope.OrgID, by.Number)); err != nil {
-				return database.OrMissing(err, run.ErrAttemptEnded)
-			}
+		_, err := database.Column[int](tx.Row(ctx, `SELECT 1 FROM runner_runs WHERE id = $1 AND org_id = $2 AND attempt = $3 AND lease_until <> 0`+
+			s.db.ForShare(), by.RunID, scope.OrgID, by.Number))
+		if err != nil {
+			return database.OrMissing(err, run.ErrAttemptEnded)
 		}
 		w, err = s.changeWorkspace(ctx, tx, scope, func(w *run.Workspace) error {
 			if ok, err := accept(w); err != nil {
@@ -62,16 +61,22 @@ func (s *Store) LandSave(ctx context.Context, id string, scope run.Scope, by Att
 				_, err := tx.Exec(ctx, `UPDATE runner_saves SET pending_until = 0 WHERE id = $1`, id)
 				return err
 			}
-			w.Number++
-			if err := tx.Row(ctx, `UPDATE runner_saves SET workspace_id = $2, number = $3, pending_until = 0 WHERE id = $1 AND pending_until > 0 RETURNING snapshot`,
-				id, scope.ID(), w.Number)(&w.Snapshot); err != nil {
-				return database.OrMissing(err, fault.New(fault.Unavailable, "the save took too long to land").WithHint("try again"))
-			}
-			return trimHistory(ctx, tx, w, HistoryLength)
+			return makeHead(ctx, tx, w, id)
 		})
 		return err
 	})
 	return w, err
+}
+
+// makeHead puts a begun save at the top of a locked scope's history.
+func makeHead(ctx context.Context, tx database.Querier, w *run.Workspace, saveID string) error {
+	w.Number++
+	err := tx.Row(ctx, `UPDATE runner_saves SET workspace_id = $2, number = $3, pending_until = 0
+		WHERE id = $1 AND pending_until > 0 RETURNING snapshot`, saveID, w.ID(), w.Number)(&w.Snapshot)
+	if err != nil {
+		return database.OrMissing(err, fault.New(fault.Unavailable, "the save took too long to land").WithHint("try again"))
+	}
+	return trimHistory(ctx, tx, w, HistoryLength)
 }
 
 func trimHistory(ctx context.Context, tx database.Querier, w *run.Workspace, keep int64) error {

@@ -14,7 +14,7 @@ import (
 
 const (
 	selectWorkspace = `SELECT org_id, workflow_id, environment_id, workspace_key, environment,
-		number, snapshot, memory, resets, discard_before, disk_id, worker FROM runner_workspaces `
+		number, snapshot, memory, resets, disk_id, worker FROM runner_workspaces `
 	// diskOfRun is the disk of a run's scope: empty for none, and NULL if the scope is not stored.
 	diskOfRun = `(SELECT w.disk_id FROM runner_workspaces w WHERE w.workflow_id = runner_runs.workflow_id
 		AND w.environment_id = runner_runs.environment_id AND w.workspace_key = runner_runs.workspace_key)`
@@ -24,7 +24,7 @@ func scanWorkspace(scan database.Scan) (*run.Workspace, error) {
 	w := &run.Workspace{}
 	var memory string
 	err := scan(&w.OrgID, &w.WorkflowID, &w.EnvironmentID, &w.Key, &w.Environment,
-		&w.Number, &w.Snapshot, &memory, &w.Resets, &w.DiscardBefore, &w.DiskID, &w.Worker)
+		&w.Number, &w.Snapshot, &memory, &w.Resets, &w.DiskID, &w.Worker)
 	if memory != "" {
 		w.Memory = strings.Split(memory, "\n")
 	}
@@ -55,13 +55,6 @@ func (s *Store) EnvironmentCalled(ctx context.Context, scope run.Scope, name str
 	return id, database.OrMissing(err, nil)
 }
 
-// InFlight lists some of the runs that have an attempt at work in a scope.
-func (s *Store) InFlight(ctx context.Context, scope run.Scope) ([]string, error) {
-	return database.List(ctx, s.db.Querier, database.Column[string], `SELECT id FROM runner_runs WHERE lease_until > 0
-		AND org_id = $1 AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4 ORDER BY id LIMIT 100`,
-		scope.OrgID, scope.WorkflowID, scope.EnvironmentID, scope.Key)
-}
-
 func addWorkspace(ctx context.Context, tx database.Querier, scope run.Scope) error {
 	_, err := tx.Exec(ctx, `INSERT INTO runner_workspaces (id, org_id, workflow_id, environment_id, workspace_key, environment)
 		VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING`, scope.ID(), scope.OrgID, scope.WorkflowID, scope.EnvironmentID, scope.Key, scope.Environment)
@@ -80,20 +73,9 @@ func (s *Store) changeWorkspace(ctx context.Context, tx database.Querier, scope 
 	if err := change(w); err != nil {
 		return nil, err
 	}
-	_, err = tx.Exec(ctx, `UPDATE runner_workspaces SET (number, snapshot, memory, resets, discard_before, disk_id, worker) = ($2, $3, $4, $5, $6, $7, $8) WHERE id = $1`,
-		scope.ID(), w.Number, w.Snapshot, strings.Join(w.Memory, "\n"), w.Resets, w.DiscardBefore, w.DiskID, w.Worker)
+	_, err = tx.Exec(ctx, `UPDATE runner_workspaces SET (number, snapshot, memory, resets, disk_id, worker) = ($2, $3, $4, $5, $6, $7) WHERE id = $1`,
+		scope.ID(), w.Number, w.Snapshot, strings.Join(w.Memory, "\n"), w.Resets, w.DiskID, w.Worker)
 	return w, err
-}
-
-// ResetWorkspace empties a scope and its history.
-func (s *Store) ResetWorkspace(ctx context.Context, scope run.Scope, discardInFlight bool) error {
-	return s.db.Tx(ctx, func(tx database.Querier) error {
-		_, err := s.changeWorkspace(ctx, tx, scope, func(w *run.Workspace) error {
-			w.Reset(discardInFlight)
-			return trimHistory(ctx, tx, w, 0)
-		})
-		return err
-	})
 }
 
 // takeWorkspace gives the scope of a run that is being claimed to a self-hosted

@@ -78,7 +78,7 @@ func (w *Workspace) try(ctx context.Context, store snapshot.Store, root *os.Root
 		if landed, err := w.land(ctx, store, capture.Manifest); err != nil {
 			return err
 		} else if landed {
-			w.tree, w.treeResets = capture.Tree, w.head.GetResets()
+			w.tree = capture.Tree
 			w.note("A workspace keeps only files, directories and links, and follows no link. Not saved: ", capture.Skipped)
 			return nil
 		}
@@ -95,9 +95,6 @@ func (w *Workspace) land(ctx context.Context, store snapshot.Store, mine *snapsh
 		}
 	}
 	base, next := w.tree.Manifest, mine
-	if w.treeResets != w.head.GetResets() { // After a reset, all of it is written back.
-		base = &snapshot.Manifest{}
-	}
 	var overwritten []string
 	if base != w.stored && !snapshot.Equal(base, w.stored) {
 		next, overwritten = snapshot.Merge(base, mine, w.stored)

@@ -49,17 +49,15 @@ type Workspace struct {
 	scope   string
 	persist descriptor.Persist
 	emit    func(*runnerv1.Event)
-	// resets is how often the scope had been reset when the attempt began.
+	// resets is how often the scope had been reset or rolled back when the attempt began.
 	resets int64
 
 	mu     sync.Mutex
 	memory []string // sorted
 
 	saving sync.Mutex
-	// tree is what the directory held at the last restore or save, in the scope
-	// as it was after treeResets resets.
-	tree       *snapshot.Tree
-	treeResets int64
+	// tree is what the directory held at the last restore or save.
+	tree *snapshot.Tree
 	// head is the latest that is known, and stored its manifest, or nil if that
 	// has yet to be read. It is tree's own unless another run has saved.
 	head   *runnerv1.Head
@@ -91,7 +89,7 @@ func (k *Keeper) Open(ctx context.Context, as *runnerv1.Assignment, persist desc
 
 func (w *Workspace) restore(ctx context.Context) (err error) {
 	retry := w.tree != nil
-	w.memory, w.resets, w.treeResets = slices.Clone(w.head.GetMemory()), w.head.GetResets(), w.head.GetResets()
+	w.memory, w.resets = slices.Clone(w.head.GetMemory()), w.head.GetResets()
 	w.tree, w.stored = snapshot.Empty(), nil
 	digest := w.head.GetSnapshot()
 	switch {

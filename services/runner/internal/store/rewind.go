@@ -1,0 +1,103 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/services/runner/internal/run"
+)
+
+// fromRunsInFlight selects the runs of the scope $1 to $4 that have started and
+// not ended. One that waits with no worker counts, as its checkpoints bring its
+// files back. The statuses are listed so that their index is used.
+var fromRunsInFlight = fmt.Sprintf(`FROM runner_runs WHERE org_id = $1 AND status IN (%d, %d, %d, %d, %d, %d, %d)
+	AND started_at > 0 AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`,
+	run.Queued, run.Pending, run.Running, run.Cancelling, runnerv1.RunStatus_RUN_STATUS_SLEEPING,
+	runnerv1.RunStatus_RUN_STATUS_AWAITING_INPUT, runnerv1.RunStatus_RUN_STATUS_WAITING_FOR_CHILD)
+
+// InFlight lists up to 100 of the runs that could still save older files into a scope.
+func (s *Store) InFlight(ctx context.Context, scope run.Scope) ([]string, error) {
+	return inFlight(ctx, s.db.Querier, scope)
+}
+
+func inFlight(ctx context.Context, q database.Querier, scope run.Scope) ([]string, error) {
+	return database.List(ctx, q, database.Column[string], `SELECT id `+fromRunsInFlight+` ORDER BY id LIMIT 100`,
+		scope.OrgID, scope.WorkflowID, scope.EnvironmentID, scope.Key)
+}
+
+// InFlightError refuses a reset or a rollback that these runs could undo.
+func InFlightError(runs []string) error {
+	const mostNamed = 10
+	names := strings.Join(runs[:min(mostNamed, len(runs))], ", ")
+	if len(runs) > mostNamed {
+		names += " and more"
+	}
+	return fault.New(fault.Conflict, "nothing was changed, as runs are at work in this workspace and could undo it when they save: %s", names).
+		WithHint("try again when they have ended, or discard their saves with --discard-in-flight (in the API, discardInFlight)")
+}
+
+// ResetWorkspace empties a scope and its history. It returns the runs whose saves it discards.
+func (s *Store) ResetWorkspace(ctx context.Context, scope run.Scope, discard bool) ([]string, error) {
+	return s.rewind(ctx, scope, discard, func(tx database.Querier, w *run.Workspace) error {
+		w.Reset()
+		return trimHistory(ctx, tx, w, 0)
+	})
+}
+
+// RollBackWorkspace makes a begun save, which is a copy of the save numbered of,
+// the scope's head. It returns the head's number and the runs whose saves it discards.
+func (s *Store) RollBackWorkspace(ctx context.Context, scope run.Scope, saveID string, of int64, discard bool) (int64, []string, error) {
+	var head int64
+	discarded, err := s.rewind(ctx, scope, discard, func(tx database.Querier, w *run.Workspace) error {
+		_, err := database.Column[int](tx.Row(ctx, `SELECT 1 FROM runner_saves WHERE workspace_id = $1 AND number = $2`, w.ID(), of))
+		if err != nil {
+			return database.OrMissing(err, fault.New(fault.Conflict, "save %d has just left the history", of).WithHint("choose another"))
+		}
+		w.Resets++
+		err = makeHead(ctx, tx, w, saveID)
+		head = w.Number
+		return err
+	})
+	return head, discarded, err
+}
+
+// rewind applies a reset or a rollback so that no run can undo it. With runs in
+// flight it refuses, or else stores the start of the latest in discard_started_by,
+// for CheckMaySave. change must raise w.Resets, which stops a save that is past
+// that check, and the save of a run whose claim has yet to commit.
+func (s *Store) rewind(ctx context.Context, scope run.Scope, discard bool, change func(database.Querier, *run.Workspace) error) ([]string, error) {
+	var runs []string
+	err := s.db.Tx(ctx, func(tx database.Querier) error {
+		_, err := s.changeWorkspace(ctx, tx, scope, func(w *run.Workspace) (err error) {
+			if runs, err = inFlight(ctx, tx, scope); err != nil {
+				return err
+			}
+			if len(runs) > 0 && !discard {
+				return InFlightError(runs)
+			}
+			_, err = tx.Exec(ctx, `UPDATE runner_workspaces SET discard_started_by = (SELECT coalesce(max(started_at), 0) `+fromRunsInFlight+`)
+				WHERE id = $5`, scope.OrgID, scope.WorkflowID, scope.EnvironmentID, scope.Key, scope.ID())
+			if err != nil {
+				return err
+			}
+			return change(tx, w)
+		})
+		return err
+	})
+	return runs, err
+}
+
+// CheckMaySave refuses a run whose saves a reset or a rollback has discarded. It
+// goes by the run's start, so that it holds for the run's later attempts too.
+func (s *Store) CheckMaySave(ctx context.Context, r *run.Run) error {
+	_, err := database.Column[int](s.db.Row(ctx, `SELECT 1 FROM runner_workspaces WHERE id = $1 AND discard_started_by >= $2`,
+		r.Scope().ID(), r.StartedAt))
+	if err != nil {
+		return database.OrMissing(err, nil)
+	}
+	return run.ErrSaveDiscarded
+}
