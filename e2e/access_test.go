@@ -80,6 +80,7 @@ var rules = map[string]rule{
 	"SessionService/DeleteSession":      {"member", `{"id":"$SESSION"}`},
 	"GateService/ListGates":             {"viewer program", `{"runId":"$RUN"}`},
 	"GateService/AnswerGate":            {"viewer", `{"runId":"$RUN","key":"k","value":"v"}`},
+	"GateService/GetAnswer":             {"viewer", `{"runId":"$RUN","gateId":"$RUN"}`},
 	"GateService/Ask":                   {"run", `{"entry":"e","prompt":"?"}`},
 	"ChildService/StartChild":           {"run", `{"workflow":"$WORKFLOW","key":"k"}`},
 	"ChildService/AwaitChild":           {"run", `{"runId":"$RUN"}`},

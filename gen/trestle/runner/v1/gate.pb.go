@@ -384,6 +384,134 @@ func (x *AnswerGateResponse) GetAnswerJson() string {
 	return ""
 }
 
+// GetAnswerRequest names a gate.
+type GetAnswerRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// Required. The gate's ID.
+	GateId        string `protobuf:"bytes,2,opt,name=gate_id,json=gateId,proto3" json:"gate_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetAnswerRequest) Reset() {
+	*x = GetAnswerRequest{}
+	mi := &file_trestle_runner_v1_gate_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetAnswerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetAnswerRequest) ProtoMessage() {}
+
+func (x *GetAnswerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_gate_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetAnswerRequest.ProtoReflect.Descriptor instead.
+func (*GetAnswerRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_gate_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GetAnswerRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *GetAnswerRequest) GetGateId() string {
+	if x != nil {
+		return x.GateId
+	}
+	return ""
+}
+
+// GetAnswerResponse is empty if the gate is open, or its run no longer asks it.
+type GetAnswerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the program got, as in AnswerGateResponse.
+	AnswerJson string `protobuf:"bytes,1,opt,name=answer_json,json=answerJson,proto3" json:"answer_json,omitempty"`
+	// The ID of the API key that answered.
+	AnsweredBy string `protobuf:"bytes,2,opt,name=answered_by,json=answeredBy,proto3" json:"answered_by,omitempty"`
+	// When it was answered.
+	AnswerTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=answer_time,json=answerTime,proto3" json:"answer_time,omitempty"`
+	// Nobody answered in time.
+	TimedOut      bool `protobuf:"varint,4,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetAnswerResponse) Reset() {
+	*x = GetAnswerResponse{}
+	mi := &file_trestle_runner_v1_gate_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetAnswerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetAnswerResponse) ProtoMessage() {}
+
+func (x *GetAnswerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_gate_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetAnswerResponse.ProtoReflect.Descriptor instead.
+func (*GetAnswerResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_gate_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *GetAnswerResponse) GetAnswerJson() string {
+	if x != nil {
+		return x.AnswerJson
+	}
+	return ""
+}
+
+func (x *GetAnswerResponse) GetAnsweredBy() string {
+	if x != nil {
+		return x.AnsweredBy
+	}
+	return ""
+}
+
+func (x *GetAnswerResponse) GetAnswerTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.AnswerTime
+	}
+	return nil
+}
+
+func (x *GetAnswerResponse) GetTimedOut() bool {
+	if x != nil {
+		return x.TimedOut
+	}
+	return false
+}
+
 // AskRequest describes the gate.
 type AskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -411,7 +539,7 @@ type AskRequest struct {
 
 func (x *AskRequest) Reset() {
 	*x = AskRequest{}
-	mi := &file_trestle_runner_v1_gate_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_gate_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -423,7 +551,7 @@ func (x *AskRequest) String() string {
 func (*AskRequest) ProtoMessage() {}
 
 func (x *AskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_gate_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_gate_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -436,7 +564,7 @@ func (x *AskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AskRequest.ProtoReflect.Descriptor instead.
 func (*AskRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_gate_proto_rawDescGZIP(), []int{5}
+	return file_trestle_runner_v1_gate_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AskRequest) GetEntry() string {
@@ -515,7 +643,7 @@ type AskResponse struct {
 
 func (x *AskResponse) Reset() {
 	*x = AskResponse{}
-	mi := &file_trestle_runner_v1_gate_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_gate_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +655,7 @@ func (x *AskResponse) String() string {
 func (*AskResponse) ProtoMessage() {}
 
 func (x *AskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_gate_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_gate_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +668,7 @@ func (x *AskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AskResponse.ProtoReflect.Descriptor instead.
 func (*AskResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_gate_proto_rawDescGZIP(), []int{6}
+	return file_trestle_runner_v1_gate_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AskResponse) GetAnswerJson() string {
@@ -594,7 +722,18 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\t_is_other\"5\n" +
 	"\x12AnswerGateResponse\x12\x1f\n" +
 	"\vanswer_json\x18\x01 \x01(\tR\n" +
-	"answerJson\"\xb5\x03\n" +
+	"answerJson\"v\n" +
+	"\x10GetAnswerRequest\x12/\n" +
+	"\x06run_id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x05runId\x121\n" +
+	"\agate_id\x18\x02 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x06gateId\"\xaf\x01\n" +
+	"\x11GetAnswerResponse\x12\x1f\n" +
+	"\vanswer_json\x18\x01 \x01(\tR\n" +
+	"answerJson\x12\x1f\n" +
+	"\vanswered_by\x18\x02 \x01(\tR\n" +
+	"answeredBy\x12;\n" +
+	"\vanswer_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"answerTime\x12\x1b\n" +
+	"\ttimed_out\x18\x04 \x01(\bR\btimedOut\"\xb5\x03\n" +
 	"\n" +
 	"AskRequest\x12 \n" +
 	"\x05entry\x18\x01 \x01(\tB\n" +
@@ -612,11 +751,12 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\vAskResponse\x12\x1f\n" +
 	"\vanswer_json\x18\x01 \x01(\tR\n" +
 	"answerJson\x12\x1b\n" +
-	"\ttimed_out\x18\x02 \x01(\bR\btimedOut2\xb3\x02\n" +
+	"\ttimed_out\x18\x02 \x01(\bR\btimedOut2\x96\x03\n" +
 	"\vGateService\x12p\n" +
 	"\tListGates\x12#.trestle.runner.v1.ListGatesRequest\x1a$.trestle.runner.v1.ListGatesResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12a\n" +
 	"\n" +
-	"AnswerGate\x12$.trestle.runner.v1.AnswerGateRequest\x1a%.trestle.runner.v1.AnswerGateResponse\"\x06\x8a\xb2\x19\x02\b\x01\x12O\n" +
+	"AnswerGate\x12$.trestle.runner.v1.AnswerGateRequest\x1a%.trestle.runner.v1.AnswerGateResponse\"\x06\x8a\xb2\x19\x02\b\x01\x12a\n" +
+	"\tGetAnswer\x12#.trestle.runner.v1.GetAnswerRequest\x1a$.trestle.runner.v1.GetAnswerResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12O\n" +
 	"\x03Ask\x12\x1d.trestle.runner.v1.AskRequest\x1a\x1e.trestle.runner.v1.AskResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
@@ -631,34 +771,39 @@ func file_trestle_runner_v1_gate_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_gate_proto_rawDescData
 }
 
-var file_trestle_runner_v1_gate_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_trestle_runner_v1_gate_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_trestle_runner_v1_gate_proto_goTypes = []any{
 	(*Gate)(nil),                  // 0: trestle.runner.v1.Gate
 	(*ListGatesRequest)(nil),      // 1: trestle.runner.v1.ListGatesRequest
 	(*ListGatesResponse)(nil),     // 2: trestle.runner.v1.ListGatesResponse
 	(*AnswerGateRequest)(nil),     // 3: trestle.runner.v1.AnswerGateRequest
 	(*AnswerGateResponse)(nil),    // 4: trestle.runner.v1.AnswerGateResponse
-	(*AskRequest)(nil),            // 5: trestle.runner.v1.AskRequest
-	(*AskResponse)(nil),           // 6: trestle.runner.v1.AskResponse
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
+	(*GetAnswerRequest)(nil),      // 5: trestle.runner.v1.GetAnswerRequest
+	(*GetAnswerResponse)(nil),     // 6: trestle.runner.v1.GetAnswerResponse
+	(*AskRequest)(nil),            // 7: trestle.runner.v1.AskRequest
+	(*AskResponse)(nil),           // 8: trestle.runner.v1.AskResponse
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
 }
 var file_trestle_runner_v1_gate_proto_depIdxs = []int32{
-	7, // 0: trestle.runner.v1.Gate.create_time:type_name -> google.protobuf.Timestamp
-	7, // 1: trestle.runner.v1.Gate.expire_time:type_name -> google.protobuf.Timestamp
-	0, // 2: trestle.runner.v1.ListGatesResponse.gates:type_name -> trestle.runner.v1.Gate
-	8, // 3: trestle.runner.v1.AskRequest.timeout:type_name -> google.protobuf.Duration
-	1, // 4: trestle.runner.v1.GateService.ListGates:input_type -> trestle.runner.v1.ListGatesRequest
-	3, // 5: trestle.runner.v1.GateService.AnswerGate:input_type -> trestle.runner.v1.AnswerGateRequest
-	5, // 6: trestle.runner.v1.GateService.Ask:input_type -> trestle.runner.v1.AskRequest
-	2, // 7: trestle.runner.v1.GateService.ListGates:output_type -> trestle.runner.v1.ListGatesResponse
-	4, // 8: trestle.runner.v1.GateService.AnswerGate:output_type -> trestle.runner.v1.AnswerGateResponse
-	6, // 9: trestle.runner.v1.GateService.Ask:output_type -> trestle.runner.v1.AskResponse
-	7, // [7:10] is the sub-list for method output_type
-	4, // [4:7] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	9,  // 0: trestle.runner.v1.Gate.create_time:type_name -> google.protobuf.Timestamp
+	9,  // 1: trestle.runner.v1.Gate.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 2: trestle.runner.v1.ListGatesResponse.gates:type_name -> trestle.runner.v1.Gate
+	9,  // 3: trestle.runner.v1.GetAnswerResponse.answer_time:type_name -> google.protobuf.Timestamp
+	10, // 4: trestle.runner.v1.AskRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 5: trestle.runner.v1.GateService.ListGates:input_type -> trestle.runner.v1.ListGatesRequest
+	3,  // 6: trestle.runner.v1.GateService.AnswerGate:input_type -> trestle.runner.v1.AnswerGateRequest
+	5,  // 7: trestle.runner.v1.GateService.GetAnswer:input_type -> trestle.runner.v1.GetAnswerRequest
+	7,  // 8: trestle.runner.v1.GateService.Ask:input_type -> trestle.runner.v1.AskRequest
+	2,  // 9: trestle.runner.v1.GateService.ListGates:output_type -> trestle.runner.v1.ListGatesResponse
+	4,  // 10: trestle.runner.v1.GateService.AnswerGate:output_type -> trestle.runner.v1.AnswerGateResponse
+	6,  // 11: trestle.runner.v1.GateService.GetAnswer:output_type -> trestle.runner.v1.GetAnswerResponse
+	8,  // 12: trestle.runner.v1.GateService.Ask:output_type -> trestle.runner.v1.AskResponse
+	9,  // [9:13] is the sub-list for method output_type
+	5,  // [5:9] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_gate_proto_init() }
@@ -673,7 +818,7 @@ func file_trestle_runner_v1_gate_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_gate_proto_rawDesc), len(file_trestle_runner_v1_gate_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	GateService_ListGates_FullMethodName  = "/trestle.runner.v1.GateService/ListGates"
 	GateService_AnswerGate_FullMethodName = "/trestle.runner.v1.GateService/AnswerGate"
+	GateService_GetAnswer_FullMethodName  = "/trestle.runner.v1.GateService/GetAnswer"
 	GateService_Ask_FullMethodName        = "/trestle.runner.v1.GateService/Ask"
 )
 
@@ -36,6 +37,8 @@ type GateServiceClient interface {
 	// leaves the gate open; any after the first valid one fails with CONFLICT. A
 	// gate with no assignees needs the role member.
 	AnswerGate(ctx context.Context, in *AnswerGateRequest, opts ...grpc.CallOption) (*AnswerGateResponse, error)
+	// GetAnswer reads how a gate ended, for as long as its run is kept.
+	GetAnswer(ctx context.Context, in *GetAnswerRequest, opts ...grpc.CallOption) (*GetAnswerResponse, error)
 	// Ask opens a gate, unless the run has one for the entry already, and waits up
 	// to 20 seconds for its end. A run opens at most 10,000.
 	Ask(ctx context.Context, in *AskRequest, opts ...grpc.CallOption) (*AskResponse, error)
@@ -69,6 +72,16 @@ func (c *gateServiceClient) AnswerGate(ctx context.Context, in *AnswerGateReques
 	return out, nil
 }
 
+func (c *gateServiceClient) GetAnswer(ctx context.Context, in *GetAnswerRequest, opts ...grpc.CallOption) (*GetAnswerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetAnswerResponse)
+	err := c.cc.Invoke(ctx, GateService_GetAnswer_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *gateServiceClient) Ask(ctx context.Context, in *AskRequest, opts ...grpc.CallOption) (*AskResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AskResponse)
@@ -91,6 +104,8 @@ type GateServiceServer interface {
 	// leaves the gate open; any after the first valid one fails with CONFLICT. A
 	// gate with no assignees needs the role member.
 	AnswerGate(context.Context, *AnswerGateRequest) (*AnswerGateResponse, error)
+	// GetAnswer reads how a gate ended, for as long as its run is kept.
+	GetAnswer(context.Context, *GetAnswerRequest) (*GetAnswerResponse, error)
 	// Ask opens a gate, unless the run has one for the entry already, and waits up
 	// to 20 seconds for its end. A run opens at most 10,000.
 	Ask(context.Context, *AskRequest) (*AskResponse, error)
@@ -109,6 +124,9 @@ func (UnimplementedGateServiceServer) ListGates(context.Context, *ListGatesReque
 }
 func (UnimplementedGateServiceServer) AnswerGate(context.Context, *AnswerGateRequest) (*AnswerGateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AnswerGate not implemented")
+}
+func (UnimplementedGateServiceServer) GetAnswer(context.Context, *GetAnswerRequest) (*GetAnswerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetAnswer not implemented")
 }
 func (UnimplementedGateServiceServer) Ask(context.Context, *AskRequest) (*AskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Ask not implemented")
@@ -170,6 +188,24 @@ func _GateService_AnswerGate_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _GateService_GetAnswer_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetAnswerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GateServiceServer).GetAnswer(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GateService_GetAnswer_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GateServiceServer).GetAnswer(ctx, req.(*GetAnswerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _GateService_Ask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AskRequest)
 	if err := dec(in); err != nil {
@@ -202,6 +238,10 @@ var GateService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AnswerGate",
 			Handler:    _GateService_AnswerGate_Handler,
+		},
+		{
+			MethodName: "GetAnswer",
+			Handler:    _GateService_GetAnswer_Handler,
 		},
 		{
 			MethodName: "Ask",
