@@ -1,32 +1,29 @@
 package gateway
 
 import (
-	"crypto/aes"
-	"crypto/cipher"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
 	"sync"
-	"time"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	"github.com/trestle-run/trestle/internal/access"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
 )
 
 const (
-	// proofHeader carries what opens the cookie.
+	// proofHeader carries the half of a sign-in's token that is not in the cookie.
 	proofHeader  = "Trestle-Proof"
-	signInLasts  = 30 * 24 * time.Hour
 	maxSignInAsk = 4 << 10
 )
 
-// signIn keeps a browser's API key in a cookie that scripts cannot read, sealed
-// with a proof that only the dashboard's origin holds. So the cookie is of no use
+// signIn trades a browser's API key for a sign-in, which the auth service stores.
+// Half of its token goes in a cookie that scripts cannot read. The other half is
+// the proof, which only the dashboard's origin holds. So the cookie is of no use
 // to another site, nor to another port of this host, which browsers send it to.
 type signIn struct {
 	door *door
@@ -46,35 +43,83 @@ func cookieName(r *http.Request) string {
 	return fmt.Sprintf("trestle_%.4x", sha256.Sum256([]byte(r.Host)))
 }
 
-func sealer(proof string) cipher.AEAD {
-	key := sha256.Sum256([]byte(proof))
-	block, _ := aes.NewCipher(key[:])              // The size is right.
-	aead, _ := cipher.NewGCMWithRandomNonce(block) // It is AES.
-	return aead
-}
-
 func (s *signIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	cookie := &http.Cookie{
-		Name: cookieName(r), Path: "/", HttpOnly: true, SameSite: http.SameSiteStrictMode, MaxAge: -1,
-		Secure: r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https:"), // A proxy may have ended TLS.
+	w.Header().Set("Cache-Control", "no-store")
+	serve := s.begin
+	if r.Method == http.MethodDelete {
+		serve = s.end
 	}
-	if w.Header().Set("Cache-Control", "no-store"); r.Method == http.MethodDelete {
-		http.SetCookie(w, cookie)
-		return
+	err := serve(w, r)
+	if fault.Is(err, fault.Unavailable) { // gRPC's own text names addresses inside the mesh.
+		err = fault.New(fault.Unavailable, "a service behind the gateway is unavailable").WithHint("try again")
 	}
-	token, err := s.check(w, r)
 	if err != nil {
 		refuse(w, r, fault.From(err))
-		return
 	}
-	proof := rand.Text()
-	cookie.Value, cookie.MaxAge = base64.RawURLEncoding.EncodeToString(sealer(proof).Seal(nil, nil, []byte(token), nil)), int(signInLasts.Seconds())
-	http.SetCookie(w, cookie)
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(map[string]string{"proof": proof}) // Fails only if the client has gone.
 }
 
-func (s *signIn) check(w http.ResponseWriter, r *http.Request) (string, error) {
+// begin signs a browser in. If that fails, the sign-in that it has stays good.
+func (s *signIn) begin(w http.ResponseWriter, r *http.Request) error {
+	key, err := s.givenKey(w, r)
+	if err != nil {
+		return err
+	}
+	if !s.door.allow(key) {
+		return errSignInRate
+	}
+	made, err := s.door.keys.SignIn(rpc.WithToken(r.Context(), key), &authv1.SignInRequest{})
+	if err != nil {
+		return err
+	}
+	_ = s.revoke(r) // The earlier sign-in loses its cookie now. If this fails, it still expires.
+	secret := strings.TrimPrefix(made.GetToken(), access.SignInPrefix)
+	cookie := newCookie(r)
+	cookie.Value, cookie.Expires = secret[:len(secret)/2], made.GetExpireTime().AsTime()
+	http.SetCookie(w, cookie)
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(map[string]string{"proof": secret[len(secret)/2:]}) // Fails only if the client has gone.
+	return nil
+}
+
+// end signs a browser out. The cookie stays until the server has ended the
+// sign-in, since the browser could not try again without it.
+func (s *signIn) end(w http.ResponseWriter, r *http.Request) error {
+	if err := s.revoke(r); err != nil {
+		return err
+	}
+	cookie := newCookie(r)
+	cookie.MaxAge = -1
+	http.SetCookie(w, cookie)
+	return nil
+}
+
+// revoke ends the request's sign-in, if it has one that is still good.
+func (s *signIn) revoke(r *http.Request) error {
+	token := signInToken(r)
+	if !rpc.IsToken(token) {
+		return nil
+	}
+	if !s.door.allow(token) {
+		return errSignInRate
+	}
+	_, err := s.door.keys.SignOut(rpc.WithToken(r.Context(), token), &authv1.SignOutRequest{})
+	if fault.Is(err, fault.Unauthorized) {
+		return nil
+	}
+	return err
+}
+
+var errSignInRate = fault.New(fault.RateLimit, "this key has made too many calls").WithHint("try again in a second")
+
+func newCookie(r *http.Request) *http.Cookie {
+	return &http.Cookie{
+		Name: cookieName(r), Path: "/", HttpOnly: true, SameSite: http.SameSiteStrictMode,
+		Secure: r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https:"), // A proxy may have ended TLS.
+	}
+}
+
+// givenKey returns the key in the request, or the one that its ticket stands for.
+func (s *signIn) givenKey(w http.ResponseWriter, r *http.Request) (string, error) {
 	var given struct{ Key, Ticket string }
 	if json.NewDecoder(http.MaxBytesReader(w, r.Body, maxSignInAsk)).Decode(&given) != nil {
 		return "", fault.New(fault.Validation, `the request must be {"key": "…"}`)
@@ -87,24 +132,24 @@ func (s *signIn) check(w http.ResponseWriter, r *http.Request) (string, error) {
 	key := strings.TrimSpace(given.Key)
 	if !rpc.IsToken(key) {
 		return "", fault.New(fault.Unauthorized, "that is not an API key").WithHint("make one with `trestle keys create NAME`")
-	} else if !s.door.allow(key) {
-		return "", fault.New(fault.RateLimit, "this key has made too many calls").WithHint("try again in a second")
 	}
-	_, err := s.door.keys.WhoAmI(rpc.WithToken(r.Context(), key), &authv1.WhoAmIRequest{})
-	if fault.Is(err, fault.Unavailable) {
-		err = fault.New(fault.Unavailable, "a service behind the gateway is unavailable").WithHint("try again")
-	}
-	return key, err
+	return key, nil
 }
 
-// tokenOf returns the bearer token, or else that of a browser which has signed in.
-func tokenOf(r *http.Request) string {
+// signInToken joins the halves of a browser's token. It is empty if one is missing.
+func signInToken(r *http.Request) string {
 	proof := r.Header.Get(proofHeader)
 	cookie, err := r.Cookie(cookieName(r))
 	if proof == "" || err != nil {
-		return rpc.ParseBearer(r.Header.Get("Authorization"))
+		return ""
 	}
-	sealed, _ := base64.RawURLEncoding.DecodeString(cookie.Value) // What is damaged does not open.
-	token, _ := sealer(proof).Open(nil, nil, sealed, nil)
-	return string(token)
+	return access.SignInPrefix + cookie.Value + proof
+}
+
+// tokenOf returns the token of a browser that has signed in, or else the bearer token.
+func tokenOf(r *http.Request) string {
+	if token := signInToken(r); token != "" {
+		return token
+	}
+	return rpc.ParseBearer(r.Header.Get("Authorization"))
 }

@@ -501,6 +501,98 @@ func (x *ListKeysResponse) GetKeys() []*Key {
 	return nil
 }
 
+// GetKeyNameRequest names the key.
+type GetKeyNameRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetKeyNameRequest) Reset() {
+	*x = GetKeyNameRequest{}
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetKeyNameRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetKeyNameRequest) ProtoMessage() {}
+
+func (x *GetKeyNameRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetKeyNameRequest.ProtoReflect.Descriptor instead.
+func (*GetKeyNameRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_key_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *GetKeyNameRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// GetKeyNameResponse holds the name.
+type GetKeyNameResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Key.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetKeyNameResponse) Reset() {
+	*x = GetKeyNameResponse{}
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetKeyNameResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetKeyNameResponse) ProtoMessage() {}
+
+func (x *GetKeyNameResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetKeyNameResponse.ProtoReflect.Descriptor instead.
+func (*GetKeyNameResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_key_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *GetKeyNameResponse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // RevokeKeyRequest names the key.
 type RevokeKeyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -512,7 +604,7 @@ type RevokeKeyRequest struct {
 
 func (x *RevokeKeyRequest) Reset() {
 	*x = RevokeKeyRequest{}
-	mi := &file_trestle_auth_v1_key_proto_msgTypes[9]
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -524,7 +616,7 @@ func (x *RevokeKeyRequest) String() string {
 func (*RevokeKeyRequest) ProtoMessage() {}
 
 func (x *RevokeKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_key_proto_msgTypes[9]
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -537,7 +629,7 @@ func (x *RevokeKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeKeyRequest.ProtoReflect.Descriptor instead.
 func (*RevokeKeyRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_key_proto_rawDescGZIP(), []int{9}
+	return file_trestle_auth_v1_key_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RevokeKeyRequest) GetId() string {
@@ -556,7 +648,7 @@ type RevokeKeyResponse struct {
 
 func (x *RevokeKeyResponse) Reset() {
 	*x = RevokeKeyResponse{}
-	mi := &file_trestle_auth_v1_key_proto_msgTypes[10]
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +660,7 @@ func (x *RevokeKeyResponse) String() string {
 func (*RevokeKeyResponse) ProtoMessage() {}
 
 func (x *RevokeKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_key_proto_msgTypes[10]
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +673,173 @@ func (x *RevokeKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeKeyResponse.ProtoReflect.Descriptor instead.
 func (*RevokeKeyResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_key_proto_rawDescGZIP(), []int{10}
+	return file_trestle_auth_v1_key_proto_rawDescGZIP(), []int{12}
+}
+
+// SignInRequest is empty.
+type SignInRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignInRequest) Reset() {
+	*x = SignInRequest{}
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignInRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignInRequest) ProtoMessage() {}
+
+func (x *SignInRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignInRequest.ProtoReflect.Descriptor instead.
+func (*SignInRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_key_proto_rawDescGZIP(), []int{13}
+}
+
+// SignInResponse holds the only copy of the sign-in's token.
+type SignInResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A bearer token with the key's identity and role.
+	Token string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// From this time on, the token is refused.
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignInResponse) Reset() {
+	*x = SignInResponse{}
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignInResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignInResponse) ProtoMessage() {}
+
+func (x *SignInResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignInResponse.ProtoReflect.Descriptor instead.
+func (*SignInResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_key_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SignInResponse) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *SignInResponse) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
+// SignOutRequest is empty.
+type SignOutRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignOutRequest) Reset() {
+	*x = SignOutRequest{}
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignOutRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignOutRequest) ProtoMessage() {}
+
+func (x *SignOutRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignOutRequest.ProtoReflect.Descriptor instead.
+func (*SignOutRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_key_proto_rawDescGZIP(), []int{15}
+}
+
+// SignOutResponse is empty.
+type SignOutResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignOutResponse) Reset() {
+	*x = SignOutResponse{}
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignOutResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignOutResponse) ProtoMessage() {}
+
+func (x *SignOutResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_key_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignOutResponse.ProtoReflect.Descriptor instead.
+func (*SignOutResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_key_proto_rawDescGZIP(), []int{16}
 }
 
 var File_trestle_auth_v1_key_proto protoreflect.FileDescriptor
@@ -615,17 +873,32 @@ const file_trestle_auth_v1_key_proto_rawDesc = "" +
 	"\x05token\x18\x02 \x01(\tB\x03\x80\x01\x01R\x05token\"\x11\n" +
 	"\x0fListKeysRequest\"<\n" +
 	"\x10ListKeysResponse\x12(\n" +
-	"\x04keys\x18\x01 \x03(\v2\x14.trestle.auth.v1.KeyR\x04keys\"<\n" +
+	"\x04keys\x18\x01 \x03(\v2\x14.trestle.auth.v1.KeyR\x04keys\"=\n" +
+	"\x11GetKeyNameRequest\x12(\n" +
+	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\"(\n" +
+	"\x12GetKeyNameResponse\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"<\n" +
 	"\x10RevokeKeyRequest\x12(\n" +
 	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\"\x13\n" +
-	"\x11RevokeKeyResponse2\xea\x03\n" +
+	"\x11RevokeKeyResponse\"\x0f\n" +
+	"\rSignInRequest\"h\n" +
+	"\x0eSignInResponse\x12\x19\n" +
+	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\x12;\n" +
+	"\vexpire_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\"\x10\n" +
+	"\x0eSignOutRequest\"\x11\n" +
+	"\x0fSignOutResponse2\xf5\x05\n" +
 	"\n" +
 	"KeyService\x12T\n" +
 	"\x06WhoAmI\x12\x1e.trestle.auth.v1.WhoAmIRequest\x1a\x1f.trestle.auth.v1.WhoAmIResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12Z\n" +
 	"\tCreateKey\x12!.trestle.auth.v1.CreateKeyRequest\x1a\".trestle.auth.v1.CreateKeyResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12r\n" +
 	"\x11CreateWorkerToken\x12).trestle.auth.v1.CreateWorkerTokenRequest\x1a*.trestle.auth.v1.CreateWorkerTokenResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12Z\n" +
-	"\bListKeys\x12 .trestle.auth.v1.ListKeysRequest\x1a!.trestle.auth.v1.ListKeysResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x01\x12Z\n" +
-	"\tRevokeKey\x12!.trestle.auth.v1.RevokeKeyRequest\x1a\".trestle.auth.v1.RevokeKeyResponse\"\x06\x8a\xb2\x19\x02\b\x03B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
+	"\bListKeys\x12 .trestle.auth.v1.ListKeysRequest\x1a!.trestle.auth.v1.ListKeysResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x01\x12`\n" +
+	"\n" +
+	"GetKeyName\x12\".trestle.auth.v1.GetKeyNameRequest\x1a#.trestle.auth.v1.GetKeyNameResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12Z\n" +
+	"\tRevokeKey\x12!.trestle.auth.v1.RevokeKeyRequest\x1a\".trestle.auth.v1.RevokeKeyResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12Q\n" +
+	"\x06SignIn\x12\x1e.trestle.auth.v1.SignInRequest\x1a\x1f.trestle.auth.v1.SignInResponse\"\x06\x8a\xb2\x19\x02\b\x01\x12T\n" +
+	"\aSignOut\x12\x1f.trestle.auth.v1.SignOutRequest\x1a .trestle.auth.v1.SignOutResponse\"\x06\x8a\xb2\x19\x02\b\x01B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
 
 var (
 	file_trestle_auth_v1_key_proto_rawDescOnce sync.Once
@@ -639,7 +912,7 @@ func file_trestle_auth_v1_key_proto_rawDescGZIP() []byte {
 	return file_trestle_auth_v1_key_proto_rawDescData
 }
 
-var file_trestle_auth_v1_key_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_trestle_auth_v1_key_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_trestle_auth_v1_key_proto_goTypes = []any{
 	(*Key)(nil),                       // 0: trestle.auth.v1.Key
 	(*WhoAmIRequest)(nil),             // 1: trestle.auth.v1.WhoAmIRequest
@@ -650,34 +923,47 @@ var file_trestle_auth_v1_key_proto_goTypes = []any{
 	(*CreateWorkerTokenResponse)(nil), // 6: trestle.auth.v1.CreateWorkerTokenResponse
 	(*ListKeysRequest)(nil),           // 7: trestle.auth.v1.ListKeysRequest
 	(*ListKeysResponse)(nil),          // 8: trestle.auth.v1.ListKeysResponse
-	(*RevokeKeyRequest)(nil),          // 9: trestle.auth.v1.RevokeKeyRequest
-	(*RevokeKeyResponse)(nil),         // 10: trestle.auth.v1.RevokeKeyResponse
-	(v1.Role)(0),                      // 11: trestle.api.v1.Role
-	(*timestamppb.Timestamp)(nil),     // 12: google.protobuf.Timestamp
+	(*GetKeyNameRequest)(nil),         // 9: trestle.auth.v1.GetKeyNameRequest
+	(*GetKeyNameResponse)(nil),        // 10: trestle.auth.v1.GetKeyNameResponse
+	(*RevokeKeyRequest)(nil),          // 11: trestle.auth.v1.RevokeKeyRequest
+	(*RevokeKeyResponse)(nil),         // 12: trestle.auth.v1.RevokeKeyResponse
+	(*SignInRequest)(nil),             // 13: trestle.auth.v1.SignInRequest
+	(*SignInResponse)(nil),            // 14: trestle.auth.v1.SignInResponse
+	(*SignOutRequest)(nil),            // 15: trestle.auth.v1.SignOutRequest
+	(*SignOutResponse)(nil),           // 16: trestle.auth.v1.SignOutResponse
+	(v1.Role)(0),                      // 17: trestle.api.v1.Role
+	(*timestamppb.Timestamp)(nil),     // 18: google.protobuf.Timestamp
 }
 var file_trestle_auth_v1_key_proto_depIdxs = []int32{
-	11, // 0: trestle.auth.v1.Key.role:type_name -> trestle.api.v1.Role
-	12, // 1: trestle.auth.v1.Key.create_time:type_name -> google.protobuf.Timestamp
+	17, // 0: trestle.auth.v1.Key.role:type_name -> trestle.api.v1.Role
+	18, // 1: trestle.auth.v1.Key.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 2: trestle.auth.v1.WhoAmIResponse.key:type_name -> trestle.auth.v1.Key
-	11, // 3: trestle.auth.v1.CreateKeyRequest.role:type_name -> trestle.api.v1.Role
+	17, // 3: trestle.auth.v1.CreateKeyRequest.role:type_name -> trestle.api.v1.Role
 	0,  // 4: trestle.auth.v1.CreateKeyResponse.key:type_name -> trestle.auth.v1.Key
 	0,  // 5: trestle.auth.v1.CreateWorkerTokenResponse.key:type_name -> trestle.auth.v1.Key
 	0,  // 6: trestle.auth.v1.ListKeysResponse.keys:type_name -> trestle.auth.v1.Key
-	1,  // 7: trestle.auth.v1.KeyService.WhoAmI:input_type -> trestle.auth.v1.WhoAmIRequest
-	3,  // 8: trestle.auth.v1.KeyService.CreateKey:input_type -> trestle.auth.v1.CreateKeyRequest
-	5,  // 9: trestle.auth.v1.KeyService.CreateWorkerToken:input_type -> trestle.auth.v1.CreateWorkerTokenRequest
-	7,  // 10: trestle.auth.v1.KeyService.ListKeys:input_type -> trestle.auth.v1.ListKeysRequest
-	9,  // 11: trestle.auth.v1.KeyService.RevokeKey:input_type -> trestle.auth.v1.RevokeKeyRequest
-	2,  // 12: trestle.auth.v1.KeyService.WhoAmI:output_type -> trestle.auth.v1.WhoAmIResponse
-	4,  // 13: trestle.auth.v1.KeyService.CreateKey:output_type -> trestle.auth.v1.CreateKeyResponse
-	6,  // 14: trestle.auth.v1.KeyService.CreateWorkerToken:output_type -> trestle.auth.v1.CreateWorkerTokenResponse
-	8,  // 15: trestle.auth.v1.KeyService.ListKeys:output_type -> trestle.auth.v1.ListKeysResponse
-	10, // 16: trestle.auth.v1.KeyService.RevokeKey:output_type -> trestle.auth.v1.RevokeKeyResponse
-	12, // [12:17] is the sub-list for method output_type
-	7,  // [7:12] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	18, // 7: trestle.auth.v1.SignInResponse.expire_time:type_name -> google.protobuf.Timestamp
+	1,  // 8: trestle.auth.v1.KeyService.WhoAmI:input_type -> trestle.auth.v1.WhoAmIRequest
+	3,  // 9: trestle.auth.v1.KeyService.CreateKey:input_type -> trestle.auth.v1.CreateKeyRequest
+	5,  // 10: trestle.auth.v1.KeyService.CreateWorkerToken:input_type -> trestle.auth.v1.CreateWorkerTokenRequest
+	7,  // 11: trestle.auth.v1.KeyService.ListKeys:input_type -> trestle.auth.v1.ListKeysRequest
+	9,  // 12: trestle.auth.v1.KeyService.GetKeyName:input_type -> trestle.auth.v1.GetKeyNameRequest
+	11, // 13: trestle.auth.v1.KeyService.RevokeKey:input_type -> trestle.auth.v1.RevokeKeyRequest
+	13, // 14: trestle.auth.v1.KeyService.SignIn:input_type -> trestle.auth.v1.SignInRequest
+	15, // 15: trestle.auth.v1.KeyService.SignOut:input_type -> trestle.auth.v1.SignOutRequest
+	2,  // 16: trestle.auth.v1.KeyService.WhoAmI:output_type -> trestle.auth.v1.WhoAmIResponse
+	4,  // 17: trestle.auth.v1.KeyService.CreateKey:output_type -> trestle.auth.v1.CreateKeyResponse
+	6,  // 18: trestle.auth.v1.KeyService.CreateWorkerToken:output_type -> trestle.auth.v1.CreateWorkerTokenResponse
+	8,  // 19: trestle.auth.v1.KeyService.ListKeys:output_type -> trestle.auth.v1.ListKeysResponse
+	10, // 20: trestle.auth.v1.KeyService.GetKeyName:output_type -> trestle.auth.v1.GetKeyNameResponse
+	12, // 21: trestle.auth.v1.KeyService.RevokeKey:output_type -> trestle.auth.v1.RevokeKeyResponse
+	14, // 22: trestle.auth.v1.KeyService.SignIn:output_type -> trestle.auth.v1.SignInResponse
+	16, // 23: trestle.auth.v1.KeyService.SignOut:output_type -> trestle.auth.v1.SignOutResponse
+	16, // [16:24] is the sub-list for method output_type
+	8,  // [8:16] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_trestle_auth_v1_key_proto_init() }
@@ -691,7 +977,7 @@ func file_trestle_auth_v1_key_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_key_proto_rawDesc), len(file_trestle_auth_v1_key_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,7 +23,10 @@ const (
 	KeyService_CreateKey_FullMethodName         = "/trestle.auth.v1.KeyService/CreateKey"
 	KeyService_CreateWorkerToken_FullMethodName = "/trestle.auth.v1.KeyService/CreateWorkerToken"
 	KeyService_ListKeys_FullMethodName          = "/trestle.auth.v1.KeyService/ListKeys"
+	KeyService_GetKeyName_FullMethodName        = "/trestle.auth.v1.KeyService/GetKeyName"
 	KeyService_RevokeKey_FullMethodName         = "/trestle.auth.v1.KeyService/RevokeKey"
+	KeyService_SignIn_FullMethodName            = "/trestle.auth.v1.KeyService/SignIn"
+	KeyService_SignOut_FullMethodName           = "/trestle.auth.v1.KeyService/SignOut"
 )
 
 // KeyServiceClient is the client API for KeyService service.
@@ -43,9 +46,20 @@ type KeyServiceClient interface {
 	CreateWorkerToken(ctx context.Context, in *CreateWorkerTokenRequest, opts ...grpc.CallOption) (*CreateWorkerTokenResponse, error)
 	// ListKeys lists the keys and worker tokens in force, oldest first.
 	ListKeys(ctx context.Context, in *ListKeysRequest, opts ...grpc.CallOption) (*ListKeysResponse, error)
-	// RevokeKey ends a key or worker token from the next call on. It refuses a
-	// key with a higher role than the caller's, and the last owner key.
+	// GetKeyName gives the name of one of the org's keys, so that a page can say
+	// who did something. It fails with NOT_FOUND once the key has been revoked.
+	GetKeyName(ctx context.Context, in *GetKeyNameRequest, opts ...grpc.CallOption) (*GetKeyNameResponse, error)
+	// RevokeKey ends a key with its sign-ins, or a worker token, from the next
+	// call on. It refuses a key with a higher role than the caller's, and the last
+	// owner key.
 	RevokeKey(ctx context.Context, in *RevokeKeyRequest, opts ...grpc.CallOption) (*RevokeKeyResponse, error)
+	// SignIn makes a token that stands for the calling key for 30 days, so that a
+	// browser need not hold the key. A key has at most 100 sign-ins, and one more
+	// ends the oldest. A sign-in's own token is refused with FORBIDDEN.
+	SignIn(ctx context.Context, in *SignInRequest, opts ...grpc.CallOption) (*SignInResponse, error)
+	// SignOut ends the sign-in whose token calls it, from the next call on. It
+	// fails with VALIDATION for an API key.
+	SignOut(ctx context.Context, in *SignOutRequest, opts ...grpc.CallOption) (*SignOutResponse, error)
 }
 
 type keyServiceClient struct {
@@ -96,10 +110,40 @@ func (c *keyServiceClient) ListKeys(ctx context.Context, in *ListKeysRequest, op
 	return out, nil
 }
 
+func (c *keyServiceClient) GetKeyName(ctx context.Context, in *GetKeyNameRequest, opts ...grpc.CallOption) (*GetKeyNameResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetKeyNameResponse)
+	err := c.cc.Invoke(ctx, KeyService_GetKeyName_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *keyServiceClient) RevokeKey(ctx context.Context, in *RevokeKeyRequest, opts ...grpc.CallOption) (*RevokeKeyResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RevokeKeyResponse)
 	err := c.cc.Invoke(ctx, KeyService_RevokeKey_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *keyServiceClient) SignIn(ctx context.Context, in *SignInRequest, opts ...grpc.CallOption) (*SignInResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SignInResponse)
+	err := c.cc.Invoke(ctx, KeyService_SignIn_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *keyServiceClient) SignOut(ctx context.Context, in *SignOutRequest, opts ...grpc.CallOption) (*SignOutResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SignOutResponse)
+	err := c.cc.Invoke(ctx, KeyService_SignOut_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -123,9 +167,20 @@ type KeyServiceServer interface {
 	CreateWorkerToken(context.Context, *CreateWorkerTokenRequest) (*CreateWorkerTokenResponse, error)
 	// ListKeys lists the keys and worker tokens in force, oldest first.
 	ListKeys(context.Context, *ListKeysRequest) (*ListKeysResponse, error)
-	// RevokeKey ends a key or worker token from the next call on. It refuses a
-	// key with a higher role than the caller's, and the last owner key.
+	// GetKeyName gives the name of one of the org's keys, so that a page can say
+	// who did something. It fails with NOT_FOUND once the key has been revoked.
+	GetKeyName(context.Context, *GetKeyNameRequest) (*GetKeyNameResponse, error)
+	// RevokeKey ends a key with its sign-ins, or a worker token, from the next
+	// call on. It refuses a key with a higher role than the caller's, and the last
+	// owner key.
 	RevokeKey(context.Context, *RevokeKeyRequest) (*RevokeKeyResponse, error)
+	// SignIn makes a token that stands for the calling key for 30 days, so that a
+	// browser need not hold the key. A key has at most 100 sign-ins, and one more
+	// ends the oldest. A sign-in's own token is refused with FORBIDDEN.
+	SignIn(context.Context, *SignInRequest) (*SignInResponse, error)
+	// SignOut ends the sign-in whose token calls it, from the next call on. It
+	// fails with VALIDATION for an API key.
+	SignOut(context.Context, *SignOutRequest) (*SignOutResponse, error)
 	mustEmbedUnimplementedKeyServiceServer()
 }
 
@@ -148,8 +203,17 @@ func (UnimplementedKeyServiceServer) CreateWorkerToken(context.Context, *CreateW
 func (UnimplementedKeyServiceServer) ListKeys(context.Context, *ListKeysRequest) (*ListKeysResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListKeys not implemented")
 }
+func (UnimplementedKeyServiceServer) GetKeyName(context.Context, *GetKeyNameRequest) (*GetKeyNameResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetKeyName not implemented")
+}
 func (UnimplementedKeyServiceServer) RevokeKey(context.Context, *RevokeKeyRequest) (*RevokeKeyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeKey not implemented")
+}
+func (UnimplementedKeyServiceServer) SignIn(context.Context, *SignInRequest) (*SignInResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SignIn not implemented")
+}
+func (UnimplementedKeyServiceServer) SignOut(context.Context, *SignOutRequest) (*SignOutResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SignOut not implemented")
 }
 func (UnimplementedKeyServiceServer) mustEmbedUnimplementedKeyServiceServer() {}
 func (UnimplementedKeyServiceServer) testEmbeddedByValue()                    {}
@@ -244,6 +308,24 @@ func _KeyService_ListKeys_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _KeyService_GetKeyName_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetKeyNameRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KeyServiceServer).GetKeyName(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KeyService_GetKeyName_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KeyServiceServer).GetKeyName(ctx, req.(*GetKeyNameRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _KeyService_RevokeKey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RevokeKeyRequest)
 	if err := dec(in); err != nil {
@@ -258,6 +340,42 @@ func _KeyService_RevokeKey_Handler(srv interface{}, ctx context.Context, dec fun
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(KeyServiceServer).RevokeKey(ctx, req.(*RevokeKeyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KeyService_SignIn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SignInRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KeyServiceServer).SignIn(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KeyService_SignIn_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KeyServiceServer).SignIn(ctx, req.(*SignInRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KeyService_SignOut_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SignOutRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KeyServiceServer).SignOut(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KeyService_SignOut_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KeyServiceServer).SignOut(ctx, req.(*SignOutRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -286,8 +404,20 @@ var KeyService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _KeyService_ListKeys_Handler,
 		},
 		{
+			MethodName: "GetKeyName",
+			Handler:    _KeyService_GetKeyName_Handler,
+		},
+		{
 			MethodName: "RevokeKey",
 			Handler:    _KeyService_RevokeKey_Handler,
+		},
+		{
+			MethodName: "SignIn",
+			Handler:    _KeyService_SignIn_Handler,
+		},
+		{
+			MethodName: "SignOut",
+			Handler:    _KeyService_SignOut_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

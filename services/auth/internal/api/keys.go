@@ -107,13 +107,24 @@ func (s *Server) ListKeys(ctx context.Context, _ *authv1.ListKeysRequest) (*auth
 	return &authv1.ListKeysResponse{Keys: keys}, err
 }
 
+// GetKeyName implements KeyService.
+func (s *Server) GetKeyName(ctx context.Context, req *authv1.GetKeyNameRequest) (*authv1.GetKeyNameResponse, error) {
+	id := strings.ToUpper(req.GetId())
+	key, err := scanKey(s.db.Row(ctx, selectKey+` AND id = $2`, access.From(ctx).GetOrgId(), id))
+	return &authv1.GetKeyNameResponse{Name: key.GetName()}, database.OrMissing(err, errNoKey(id))
+}
+
+func errNoKey(id string) error {
+	return fault.New(fault.NotFound, "there is no key %s", id).WithHint("`trestle keys` lists them")
+}
+
 // RevokeKey implements KeyService.
 func (s *Server) RevokeKey(ctx context.Context, req *authv1.RevokeKeyRequest) (*authv1.RevokeKeyResponse, error) {
 	id := strings.ToUpper(req.GetId())
 	return &authv1.RevokeKeyResponse{}, s.change(ctx, "key.revoke", id, func(tx database.Querier, org string) error {
 		key, err := scanKey(tx.Row(ctx, `DELETE FROM auth_keys WHERE org_id = $1 AND id = $2 RETURNING id, name, role, created_at`, org, id))
 		if err != nil {
-			return database.OrMissing(err, fault.New(fault.NotFound, "there is no key %s", id).WithHint("`trestle keys` lists them"))
+			return database.OrMissing(err, errNoKey(id))
 		}
 		if err := checkRank(ctx, key.GetRole()); err != nil {
 			return err

@@ -40,6 +40,9 @@ func (s *Server) Holder(ctx context.Context, token string) (*authv1.Principal, e
 	if strings.HasPrefix(token, access.APITokenPrefix) {
 		return s.programHolder(ctx, token)
 	}
+	if strings.HasPrefix(token, access.SignInPrefix) {
+		return s.signInHolder(ctx, token)
+	}
 	var principal authv1.Principal
 	var key authv1.KeyHolder
 	err := s.db.Row(ctx, `SELECT org_id, id, role FROM auth_keys WHERE hash = $1`, hash(token))(&principal.OrgId, &key.Id, &key.Role)
