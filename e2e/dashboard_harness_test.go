@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -40,9 +41,18 @@ func visit(t *testing.T, url string) *visitor {
 		}
 	})
 	v := &visitor{t: t, browser: browser, url: url, downloads: t.TempDir()}
-	var page struct{ TargetID, SessionID string }
 	v.call("Browser.setDownloadBehavior", chromium.Args{"behavior": "allow", "downloadPath": v.downloads}, nil)
-	v.call("Target.createTarget", chromium.Args{"url": "about:blank"}, &page)
+	return v.newTab(t)
+}
+
+// newTab opens a tab of the same browser until t ends. It has its own window, so that all stay in view.
+func (v *visitor) newTab(t *testing.T) *visitor {
+	v = &visitor{t: t, browser: v.browser, url: v.url, downloads: v.downloads}
+	var page struct{ TargetID, SessionID string }
+	v.call("Target.createTarget", chromium.Args{"url": "about:blank", "newWindow": true}, &page)
+	t.Cleanup(func() { // It fails only if the browser has closed already.
+		_ = v.browser.Call(context.WithoutCancel(t.Context()), "", "Target.closeTarget", chromium.Args{"targetId": page.TargetID}, nil)
+	})
 	v.call("Target.attachToTarget", chromium.Args{"targetId": page.TargetID, "flatten": true}, &page)
 	v.tab = page.SessionID
 	v.call("Security.setIgnoreCertificateErrors", chromium.Args{"ignore": true}, nil) // The mesh's own authority.
@@ -113,6 +123,37 @@ func (v *visitor) press(label string) {
 	for _, kind := range []string{"keyDown", "keyUp"} {
 		v.call("Input.dispatchKeyEvent", chromium.Args{"type": kind, "key": "Enter", "windowsVirtualKeyCode": 13, "text": "\r"}, nil)
 	}
+}
+
+type point struct{ X, Y float64 }
+
+// locate scrolls to the nth control with a label, from 0, and returns its middle.
+func (v *visitor) locate(label string, nth int) point {
+	v.t.Helper()
+	return decode[point](v.t, v.until(label, `(() => {
+		const found = [...document.querySelectorAll("button, label")].filter((e) => e.innerText.trim() === %q)[%d];
+		if (!found || document.querySelector("main").ariaBusy) return null;
+		found.scrollIntoView({ block: "nearest" });
+		const { x, y, width, height } = found.getBoundingClientRect();
+		return { x: x + width / 2, y: y + height / 2 };
+	})()`, label, nth))
+}
+
+// click uses the mouse. The second click of a double click has the count 2.
+func (v *visitor) click(at point, count int) {
+	v.t.Helper()
+	for _, kind := range []string{"mousePressed", "mouseReleased"} {
+		v.call("Input.dispatchMouseEvent", chromium.Args{"type": kind, "x": at.X, "y": at.Y, "button": "left", "clickCount": count}, nil)
+	}
+}
+
+// holdBack delays the page's calls of a method until release, as a slow network would.
+func (v *visitor) holdBack(method string) (release func()) {
+	v.eval(`{
+		const real = fetch, released = new Promise((resolve) => (window.release = resolve));
+		window.fetch = (path, ...rest) => (path.endsWith(%q) ? released.then(() => real(path, ...rest)) : real(path, ...rest));
+	}`, "/"+method)
+	return func() { v.eval("release()") }
 }
 
 func (v *visitor) write(label, text string) {

@@ -112,6 +112,7 @@ func TestTheDashboardFromItsFirstLink(t *testing.T) {
 	v.until("a refusal", `!!document.querySelector("[role=alert]")`)
 	v.eval(`localStorage.setItem("trestle.proof", "of an earlier server")`)
 	v.open(ticket, "No workflows yet", "default · owner")
+	v.open(ticket, "No workflows yet", "default · owner") // The used link signs nobody out.
 	v.open("settings/constructor", "no such page")
 	pages := map[string][2]string{
 		"workflows": {"No workflows yet", "ship-feature"}, "runs": {"No runs yet", "awaiting input"}, "inbox": {"Nothing waits", "Release 2 new lines?"},

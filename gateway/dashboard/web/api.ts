@@ -12,26 +12,40 @@ export class ApiError extends Error {
   }
 }
 
+/** Connect's code for Trestle's CONFLICT. */
+export const CONFLICT = "aborted";
+
+export const refusedWith = (error: unknown, code: string): boolean => error instanceof ApiError && error.code === code;
+
 interface Refusal {
   code?: string;
   message?: string;
 }
 
-function errorOf({ code = "unavailable", message = "the server did not answer" }: Refusal): ApiError {
-  if (code === "unauthenticated" && signedIn()) {
-    localStorage.removeItem(PROOF);
-    dispatchEvent(new Event("hashchange"));
-  }
-  return new ApiError(code, message);
-}
+const errorOf = ({ code = "unavailable", message = "the server did not answer" }: Refusal): ApiError => new ApiError(code, message);
 
-async function post(path: string, type: string, body: BodyInit, signal?: AbortSignal): Promise<Response> {
+async function send(path: string, type: string, request: RequestInit): Promise<Response> {
   const headers = { "Content-Type": type, "Trestle-Proof": localStorage.getItem(PROOF) ?? "" };
-  const response = await fetch(path, { method: "POST", headers, body, signal: signal ?? null }).catch((error: unknown) => {
-    throw signal?.aborted ? error : new ApiError("unavailable", "the server cannot be reached; check that it is running");
+  const response = await fetch(path, { ...request, headers }).catch((error: unknown) => {
+    throw request.signal?.aborted ? error : new ApiError("unavailable", "the server cannot be reached; check that it is running");
   });
   if (!response.ok) throw errorOf((await response.json().catch(() => ({}))) as Refusal);
   return response;
+}
+
+/** Sends a call of the API. If the server no longer knows the sign-in, the browser forgets it too. */
+async function post(path: string, type: string, body: BodyInit, signal?: AbortSignal): Promise<Response> {
+  const proof = localStorage.getItem(PROOF);
+  try {
+    return await send(path, type, { method: "POST", body, signal: signal ?? null });
+  } catch (error) {
+    // A sign-in that was made meanwhile is not the one that was refused.
+    if (refusedWith(error, "unauthenticated") && proof !== null && proof === localStorage.getItem(PROOF)) {
+      localStorage.removeItem(PROOF);
+      dispatchEvent(new Event("hashchange"));
+    }
+    throw error;
+  }
 }
 
 const pathOf = (method: string): string => `/trestle.${method.replace(".", ".v1.").replace("/", "Service/")}`;
@@ -39,6 +53,26 @@ const pathOf = (method: string): string => `/trestle.${method.replace(".", ".v1.
 /** Calls a method, named like "runner.Run/GetRun". Fields that are empty may be missing from the answer. */
 export async function call<Answer = object>(method: string, request: object = {}, signal?: AbortSignal): Promise<Partial<Answer>> {
   return (await (await post(pathOf(method), "application/json", JSON.stringify(request), signal)).json()) as Partial<Answer>;
+}
+
+/** Calls a method whose answer holds one list. */
+export async function list<Item>(method: string, request: object, signal: AbortSignal): Promise<Item[]> {
+  return Object.values(await call<Record<string, Item[]>>(method, request, signal))[0] ?? [];
+}
+
+/**
+ * Returns a `call` of a method that takes a request ID. The same request again
+ * gets the same ID, so it acts once even if the first answer was lost.
+ */
+export function idempotent<Answer>(method: string): (request: object) => Promise<Partial<Answer>> {
+  const ids = new Map<string, string>();
+  return (request) => {
+    const text = JSON.stringify(request);
+    // `randomUUID` is missing over plain HTTP.
+    const requestId = ids.get(text) ?? `dashboard:${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+    ids.set(text, requestId);
+    return call<Answer>(method, { ...request, requestId });
+  };
 }
 
 /** Yields the messages of a server's stream. Each comes after a flag byte and its length. */
@@ -70,12 +104,16 @@ export async function* stream<Message>(method: string, request: object, signal: 
 
 export const signedIn = (): boolean => localStorage.getItem(PROOF) !== null;
 
+/** If this fails, the sign-in that the browser has stays good. */
 export async function signIn(given: { key: string } | { ticket: string }): Promise<void> {
-  const { proof } = (await (await post("/sign-in", "application/json", JSON.stringify(given))).json()) as { proof: string };
-  localStorage.setItem(PROOF, proof);
+  const response = await send("/sign-in", "application/json", { method: "POST", body: JSON.stringify(given) });
+  localStorage.setItem(PROOF, ((await response.json()) as { proof: string }).proof);
 }
 
+/** The proof is kept until the server has ended the sign-in, since trying again needs it. */
 export async function signOut(): Promise<void> {
+  await send("/sign-in", "application/json", { method: "DELETE" }).catch((error: unknown) => {
+    throw error instanceof ApiError ? new ApiError(error.code, `you are still signed in, as ${error.message}`) : error;
+  });
   localStorage.removeItem(PROOF);
-  await fetch("/sign-in", { method: "DELETE" });
 }

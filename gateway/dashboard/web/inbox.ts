@@ -1,50 +1,26 @@
 import { call } from "./api.js";
-import { h, link, poll, set, type Child, type Route } from "./dom.js";
-import { time } from "./format.js";
+import { h, poll, type Child, type Route } from "./dom.js";
+import { gateCard, type GateCard } from "./gate-card.js";
 import type { Gate } from "./types.js";
-import { area, empty, form, heading, input } from "./widgets.js";
-
-interface Form {
-  kind: "text" | "choice" | "multiselect";
-  multiline?: boolean;
-  placeholder?: string;
-  required?: boolean;
-  options?: string[];
-  allowOther?: boolean;
-  otherLabel?: string;
-}
+import { empty, heading } from "./widgets.js";
 
 export async function openGates(runId: string, signal: AbortSignal): Promise<Gate[]> {
   return (await call<{ gates: Gate[] }>("runner.Gate/ListGates", { runId }, signal)).gates ?? [];
 }
 
-function controls(asked: Form, answer: (fields: object) => Promise<void>): Child {
-  const { kind, options = [], placeholder = "", required = false } = asked;
-  const other = asked.allowOther !== false && input(asked.otherLabel ?? "Something else", "other", { required: kind === "choice" });
-  if (kind === "text") return form("Answer", (asked.multiline ? area : input)("Your answer", "value", { placeholder, required }), ({ value }) => answer({ value }));
-  if (kind === "multiselect") {
-    const boxes = options.map((value) => h("label", "check", set(h("input"), { type: "checkbox", name: "values", value }), value));
-    return form("Answer", [h("div", "row", boxes), other], ({ other = "" }, data) => answer({ values: data.getAll("values"), other }));
-  }
-  const buttons = options.map((value, i) => set(h("button", i === 0 ? "primary" : "", value), { name: "value", value }));
-  return [form("", h("div", "row", buttons), ({ value }) => answer({ value })), other && form("Answer", other, ({ other }) => answer({ other }))];
-}
-
-/** Cards for open questions. One that stays open keeps what has been typed in it. */
-export function gateCards(answered: () => Promise<void>): { element: HTMLElement; show: (gates: Gate[]) => void } {
-  const [element, cards] = [h("div"), new Map<string, HTMLElement>()];
-  const card = (gate: Gate): HTMLElement =>
-    h(
-      "section",
-      "card gate",
-      h("p", "quiet", link(["runs", gate.runId], gate.workflow), ` asks “${gate.key}” since `, time(gate.createTime), gate.expireTime && [", until ", time(gate.expireTime)], gate.assignees && `, for ${gate.assignees.join(" or ")}`),
-      h("p", "text", gate.prompt),
-      controls(JSON.parse(gate.inputJson) as Form, (fields) => call("runner.Gate/AnswerGate", { runId: gate.runId, key: gate.id, ...fields }).then(answered)),
-    );
-  const show = (gates: Gate[]): void => {
-    const open = new Set(gates.map((gate) => gate.id));
-    for (const [id, shown] of cards) if (!open.has(id) && cards.delete(id)) shown.remove();
-    for (const gate of gates) if (!cards.has(gate.id)) cards.set(gate.id, element.appendChild(card(gate)));
+/** Cards for questions. A new one goes last, and a closed one stays until the user leaves the page. */
+export function gateCards(answered: () => Promise<void>, signal: AbortSignal): { element: HTMLElement; show: (open: Gate[]) => Promise<void> } {
+  const element = h("div");
+  const cards = new Map<string, GateCard>();
+  const show = async (open: Gate[]): Promise<void> => {
+    for (const gate of open) {
+      const card = cards.get(gate.id) ?? gateCard(gate, answered, signal);
+      if (!cards.has(gate.id)) element.append(card.element);
+      cards.set(gate.id, card);
+      card.reopen();
+    }
+    const openIds = new Set(open.map((gate) => gate.id));
+    await Promise.all([...cards].filter(([id]) => !openIds.has(id)).map(([, card]) => card.close()));
   };
   return { element, show };
 }
@@ -53,11 +29,11 @@ export async function inboxPage({ signal }: Route): Promise<Child> {
   const none = empty("Nothing waits for an answer.");
   const load = async (): Promise<void> => {
     const gates = await openGates("", signal);
-    cards.show(gates);
     none.hidden = gates.length > 0;
+    await cards.show(gates);
   };
-  const cards = gateCards(load);
+  const cards = gateCards(load, signal);
   await load();
   poll(signal, 2000, load);
-  return [heading("Inbox"), none, cards.element];
+  return [heading("Inbox"), cards.element, none];
 }

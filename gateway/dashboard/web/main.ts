@@ -2,6 +2,7 @@
 
 import { call, signedIn, signIn, signOut } from "./api.js";
 import { address, fill, h, link, outage, poll, set, type Child, type Route } from "./dom.js";
+import { ignoreDoubleClicks } from "./double-click.js";
 import { words } from "./format.js";
 import { inboxPage, openGates } from "./inbox.js";
 import { runPage } from "./run.js";
@@ -29,7 +30,7 @@ function switchTheme(): void {
   localStorage.setItem(THEME, (document.documentElement.style.colorScheme = dark ? "light" : "dark"));
 }
 
-const leave = button("Sign out", () => signOut().finally(show));
+const leave = button("Sign out", () => signOut().then(show));
 const top = h("header", "top", link([], set(h("img"), { src: "/dashboard/icon.svg", alt: "" }), "Trestle"), pages, h("div", "row", who, button("Theme", switchTheme), leave));
 
 function signInPage(why?: unknown): HTMLElement {
@@ -85,6 +86,7 @@ function show(): void {
 
 document.documentElement.style.colorScheme = localStorage.getItem(THEME) ?? "";
 leave.hidden = true;
+ignoreDoubleClicks();
 fill(document.body, top, outage, main);
 addEventListener("hashchange", show);
 addEventListener("storage", ({ key }) => key !== THEME && show()); // Another tab has signed in or out.

@@ -1,23 +1,31 @@
-// A run's page. Its events stream into a Story; the rest is read again when they tell of a change.
+// A run's page. Its events are read into a Story; the rest is read again when they tell of a change.
 
-import { ApiError, call, stream } from "./api.js";
+import { call, idempotent, stream } from "./api.js";
 import { conversation } from "./conversation.js";
-import { address, delay, fill, h, link, poll, region, set, type Child, type Route } from "./dom.js";
+import { address, delay, h, link, poll, region, set, type Child, type Route } from "./dom.js";
 import { cost, count, time, tokens, took } from "./format.js";
 import { gateCards, openGates } from "./inbox.js";
 import { artifactsPanel, childrenPanel, graphPanel, resultPanel, screens } from "./run-panels.js";
 import { Story } from "./story.js";
 import { logPanel, timeline, type Panel } from "./timeline.js";
 import type { Run, RunEvent } from "./types.js";
-import { badge, button, code, failure, heading, problem } from "./widgets.js";
+import { badge, button, code, failure, heading } from "./widgets.js";
 
 const CHANNELS = ["LIFECYCLE", "PHASE", "OUTPUT", "LOG", "AGENT"].map((name) => `CHANNEL_${name}`);
 
+/** The run's title and buttons. `wasLive` is whether the page opened before the run ended. */
+function header(run: Run, wasLive: boolean, retry: (latest: boolean) => Promise<void>): Child {
+  const cancel = button("Cancel run", () => call("runner.Run/CancelRun", { id: run.id }), "The run stops, and what it is doing is cut off.");
+  const actions = [
+    run.status === "RUN_STATUS_FAILED" && !run.sessionId && [button("Retry", () => retry(false)), button("Retry with the newest version", () => retry(true))],
+    // It keeps its place when the run ends, or a click meant for it could retry.
+    wasLive && set(cancel, { disabled: run.endTime !== undefined }),
+  ];
+  return heading(run.workflow, badge(run.status), h("code", "quiet", run.id), h("div", "row end", actions));
+}
+
 function summary(run: Run): Child {
-  const { id, usage } = run;
-  const retry = (latest: boolean) => async (): Promise<void> => {
-    location.hash = address(["runs", (await call<{ run: Run }>("runner.Run/RetryRun", { id, latest })).run?.id ?? ""]);
-  };
+  const { usage } = run;
   const other = (runId?: string): Child => runId && link(["runs", runId], code(runId));
   const facts: [string, Child][] = [
     ["Workflow", [link(["workflows", run.workflow], run.workflow), `, version ${run.workflowVersion}`]],
@@ -33,12 +41,7 @@ function summary(run: Run): Child {
     ["Queued behind", other(run.behindRunId)],
     ["Session", run.sessionId && set(h("a", "", "All its turns"), { href: address(["runs"], { session: run.sessionId }) })],
   ];
-  const actions = [
-    !run.endTime && button("Cancel run", () => call("runner.Run/CancelRun", { id }), "The run stops, and what it is doing is cut off."),
-    run.status === "RUN_STATUS_FAILED" && !run.sessionId && [button("Retry", retry(false)), button("Retry with the newest version", retry(true))],
-  ];
   return [
-    heading(run.workflow, badge(run.status), h("code", "quiet", id), h("div", "row end", actions)),
     h("dl", "facts card", facts.map(([name, value]) => value && h("div", "", h("dt", "", name), h("dd", "", value)))),
     run.queuedReason && h("p", "card gate", `It stays queued: ${run.queuedReason}`),
     run.retryOfRunId && h("p", "quiet", "What the earlier run had finished is kept, and shown on its page only."),
@@ -46,23 +49,16 @@ function summary(run: Run): Child {
   ];
 }
 
-/** Reads the events to the run's end, and goes on after a broken connection. */
-async function follow(id: string, story: Story, signal: AbortSignal, heard: (events: RunEvent[]) => void, outage: HTMLElement): Promise<void> {
-  while (!signal.aborted) {
-    try {
-      for await (const { events = [] } of stream<{ events: RunEvent[] }>("runner.Run/StreamEvents", { runId: id, afterCursor: story.cursor, channels: CHANNELS, follow: true }, signal)) {
-        fill(outage);
-        for (const event of events) story.add(event);
-        heard(events);
-        await delay(0, signal); // Lets the page answer between batches.
-      }
-      return;
-    } catch (error) {
-      if (error instanceof ApiError && !["unavailable", "resource_exhausted", "canceled", "deadline_exceeded"].includes(error.code)) throw error;
-      fill(outage, problem("the connection is lost; trying again"));
-      await delay(1000, signal);
-      fill(outage);
-    }
+/**
+ * Reads the events that the story lacks. It does not wait for more: over HTTP/1.1
+ * a browser has six connections for all its tabs, and each wait would hold one.
+ */
+async function catchUp(id: string, story: Story, signal: AbortSignal, heard: (events: RunEvent[]) => void): Promise<void> {
+  const request = { runId: id, afterCursor: story.cursor, channels: CHANNELS };
+  for await (const { events = [] } of stream<{ events: RunEvent[] }>("runner.Run/StreamEvents", request, signal)) {
+    for (const event of events) story.add(event);
+    heard(events);
+    await delay(0, signal); // Lets the page answer between batches.
   }
 }
 
@@ -87,7 +83,13 @@ function tabbed(panels: [string, Panel][], changed: () => void): Panel {
 export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Child> {
   const read = async (): Promise<Run> => (await call<{ run: Run }>("runner.Run/GetRun", { id }, signal)).run as Run;
   let run = await read();
-  const [story, head, outage] = [new Story(), region(summary), h("div")];
+  const retryRun = idempotent<{ run: Run }>("runner.Run/RetryRun");
+  const retry = async (latest: boolean): Promise<void> => {
+    location.hash = address(["runs", (await retryRun({ id, latest })).run?.id ?? ""]);
+  };
+  const wasLive = !run.endTime;
+  const head = region<string>(() => header(run, wasLive, retry));
+  const [story, facts] = [new Story(), region(summary)];
   const talk = conversation(story);
   const spans = timeline(story, talk.choose);
   const work: Panel = { element: h("div", "work", spans.element, talk.element), draw: (now) => [spans, talk].forEach((panel) => panel.draw(now)) };
@@ -96,7 +98,8 @@ export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Ch
 
   const draw = (): void => {
     dirty = false;
-    head.show({ ...run, inputJson: "", outputJson: "" });
+    head.show(run.status);
+    facts.show({ ...run, inputJson: "", outputJson: "" });
     panels.draw(run.endTime ? story.now : Math.max(story.now, Date.now()));
   };
   const refresh = async (): Promise<void> => {
@@ -107,7 +110,7 @@ export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Ch
       throw error;
     });
   };
-  const gates = gateCards(refresh);
+  const gates = gateCards(refresh, signal);
   const panels = tabbed(
     [["Timeline", work], ...(flow ? [["Graph", flow] as [string, Panel]] : []), ["Log", logPanel(story)], ["Input and output", resultPanel(() => run)], ["Artifacts", artifacts], ["Children", children]],
     draw,
@@ -116,12 +119,20 @@ export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Ch
     dirty = true;
     stale ||= events.some((e) => e.runStatus ?? e.modelCallEnded ?? e.humanInputRequested ?? e.humanInputResolved ?? e.artifactWritten ?? e.childStarted);
   };
-  follow(id, story, signal, heard, outage).catch((error: unknown) => fill(outage, problem(error)));
+  let hasAllEvents = false;
+  const readEvents = async (): Promise<void> => {
+    const hadEnded = run.endTime !== undefined;
+    await catchUp(id, story, signal, heard);
+    hasAllEvents = hadEnded;
+  };
+  const keepReading = (): void => poll(signal, 250, async () => hasAllEvents || readEvents());
+  readEvents().then(keepReading, keepReading); // The poll reports a failure that lasts.
   poll(signal, 100, async () => dirty && draw());
   poll(signal, 300, async () => stale && refresh());
   // Bars grow, and children and the queue change, with no event of this run's.
   poll(signal, 1000, async () => (dirty ||= !run.endTime));
   poll(signal, 3000, async () => (stale ||= !run.endTime || children.active()));
   draw();
-  return [head.element, outage, gates.element, screens(id, () => !run.endTime, signal), panels.element];
+  // Questions come before the facts, which grow and would move their buttons.
+  return [head.element, gates.element, facts.element, screens(id, () => !run.endTime, signal), panels.element];
 }

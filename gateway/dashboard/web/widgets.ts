@@ -51,39 +51,46 @@ export function table<Row>(titles: string[], rows: readonly Row[] | undefined, c
   return h("div", "table", h("table", "", head, h("tbody", "", rows.map((row) => h("tr", "", cells(row).map((cell) => h("td", "", cell)))))));
 }
 
-/** Links to the parts of a page. The first is the default. */
-export function tabs(base: string[], names: string[], current = ""): HTMLElement {
+/** Links to the parts of a page. The first is the default. `queries` has the query of each part that takes one. */
+export function tabs(base: string[], names: string[], current = "", queries: Record<string, Record<string, string>> = {}): HTMLElement {
   const links = names.map((name, i) => {
     const part = i === 0 ? "" : name.toLowerCase();
-    return set(h("a", "", name), { href: address(part ? [...base, part] : base), ariaCurrent: part === current ? "page" : null });
+    return set(h("a", "", name), { href: address(part ? [...base, part] : base, queries[part]), ariaCurrent: part === current ? "page" : null });
   });
   return set(h("nav", "tabs", links), { ariaLabel: "Parts of this page" });
 }
 
-/** Shows a dialog, and resolves to whether its action was chosen. */
+/** Shows a dialog, and resolves to whether its action was chosen. Leaving the page declines the action. */
 export function dialog(content: Child, action?: string): Promise<boolean> {
   const element = h("dialog");
   const choice = (label: string, value: string): HTMLElement => set(h("button", value && "danger", label), { onclick: () => element.close(value) });
+  const decline = (): void => element.close("");
+  if (action) addEventListener("hashchange", decline);
   document.body.append(fill(element, content, h("div", "row", choice(action ? "Go back" : "Close", ""), action && choice(action, "yes"))));
   element.showModal();
   return new Promise((resolve) => {
     element.onclose = () => {
+      removeEventListener("hashchange", decline);
       element.remove();
       resolve(element.returnValue === "yes");
     };
   });
 }
 
+/** Whether a control is at work, or lies on a page that is being replaced. */
+const isBusy = (control: Element): boolean => control.closest("[aria-busy]") !== null;
+
 /** A button. With a warning, it asks first. */
 export function button(label: string, act: () => unknown, warning?: string): HTMLButtonElement {
   const element = set(h("button", "", label), { type: "button" });
   element.onclick = async () => {
-    if (element.ariaBusy || (warning && !(await dialog(h("p", "", warning), label)))) return;
+    if (isBusy(element) || (warning && !(await dialog(h("p", "", warning), label)))) return;
     element.ariaBusy = "true"; // A disabled button would lose the focus.
     try {
       await act();
     } catch (error) {
-      void dialog(problem(error));
+      const leftThePage = error instanceof DOMException && error.name === "AbortError";
+      if (!leftThePage) void dialog(problem(error));
     }
     element.ariaBusy = null;
   };
@@ -94,6 +101,8 @@ export const field = (label: string, control: HTMLElement): HTMLElement => h("la
 
 export const input = (label: string, name: string, more: Partial<HTMLInputElement> = {}): HTMLElement =>
   field(label, set(h("input"), { name, autocomplete: "off", spellcheck: false, ...more }));
+
+export const nameInput = (more: Partial<HTMLInputElement> = {}): HTMLElement => input("Name", "name", { required: true, ...more });
 
 export const area = (label: string, name: string, more: Partial<HTMLTextAreaElement> = {}): HTMLElement =>
   field(label, set(h("textarea"), { name, rows: 3, autocomplete: "off", spellcheck: false, ...more }));
@@ -110,13 +119,22 @@ export function form(action: string, fields: Child, submit: (values: Record<stri
   const element = h("form", "", fields, action && h("button", "primary", action), said);
   element.onsubmit = async (event) => {
     event.preventDefault();
-    if (element.ariaBusy) return;
+    if (isBusy(element)) return;
     element.ariaBusy = "true";
     const data = new FormData(element, event.submitter);
     fill(said, await submit(Object.fromEntries(data) as Record<string, string>, data).then(() => "", problem));
     element.ariaBusy = null;
   };
   return element;
+}
+
+/** A form under a title, whose one-line fields lose the spaces that pasting leaves around them. */
+export function formCard(title: string, action: string, fields: Child, submit: (values: Record<string, string>) => Promise<unknown>): HTMLElement {
+  const element: HTMLFormElement = form(action, fields, (values) => {
+    for (const { name } of element.querySelectorAll("input")) if (values[name]) values[name] = values[name].trim();
+    return submit(values);
+  });
+  return h("section", "card", h("h2", "", title), element);
 }
 
 const ROW = 26;

@@ -1,10 +1,10 @@
-import { call } from "./api.js";
+import { call, idempotent } from "./api.js";
 import { address, h, link, set, type Child, type Route } from "./dom.js";
 import { time } from "./format.js";
 import { graph } from "./graph.js";
 import { runList } from "./runs.js";
-import { environments } from "./settings.js";
 import type { Run, Schedule, Workflow, WorkflowDetails } from "./types.js";
+import { environments } from "./values.js";
 import { area, badge, button, code, empty, form, heading, noSuchPage, select, table, tabs } from "./widgets.js";
 import { workspaces } from "./workspaces.js";
 
@@ -42,8 +42,9 @@ function readme(html: string): HTMLElement {
 
 async function runForm(w: Workflow, signal: AbortSignal): Promise<HTMLElement> {
   const fields = [area("Input, as JSON", "input", { placeholder: '{"name": "value"}', rows: 5 }), select("Environment", "environment", await environments(signal))];
+  const startRun = idempotent<{ run: Run }>("runner.Run/StartRun");
   const start = form("Run", fields, async ({ input = "", environment }) => {
-    const { run } = await call<{ run: Run }>("runner.Run/StartRun", { workflow: w.id, inputJson: input.trim(), environment });
+    const { run } = await startRun({ workflow: w.id, inputJson: input.trim(), environment });
     location.hash = address(["runs", run?.id ?? ""]);
   });
   return h("aside", "card", h("h2", "", "Start a run"), w.enabled ? start : h("p", "quiet", "Enable the workflow to run it."));

@@ -1,8 +1,8 @@
-import { call } from "./api.js";
+import { call, CONFLICT, refusedWith } from "./api.js";
 import { address, h, link, set, type Child, type Route } from "./dom.js";
 import { bytes, count, time } from "./format.js";
 import type { Workflow } from "./types.js";
-import { button, code, table } from "./widgets.js";
+import { button, code, dialog, table } from "./widgets.js";
 
 interface Save {
   number: string;
@@ -20,22 +20,65 @@ interface Workspace {
   head?: Save;
 }
 
-async function history(workflow: string, { environment, environmentId, key }: Workspace, { signal, reload }: Route): Promise<Child> {
-  const scope = { workflow, environment: environmentId, key }; // A later environment may have the same name.
-  const { history = [], runsInFlight = [] } = await call<{ history: Save[]; runsInFlight: string[] }>("runner.Workspace/GetWorkspace", { scope }, signal);
+interface Details {
+  history: Save[];
+  runsInFlight: string[];
+}
+
+const MOST_NAMED = 5;
+
+const nameOf = (w: Workflow, { environment = "the base", key }: Workspace): string =>
+  `the workspace of ${w.slug} in ${environment}${key ? ` with the key “${key}”` : ""}`;
+
+function inFlightWarning(runs: string[]): HTMLElement {
+  const named = runs.slice(0, MOST_NAMED).map((id) => h("li", "", code(id)));
+  return h(
+    "div",
+    "problem",
+    h("p", "", "These runs are at work in it, and would undo this when they save:"),
+    h("ul", "", named, runs.length > MOST_NAMED && h("li", "", "and more")),
+    h("p", "", "Wait until they have ended, or discard their saves. They then go on, but save nothing."),
+  );
+}
+
+async function history(w: Workflow, workspace: Workspace, { signal, reload }: Route): Promise<Child> {
+  const scope = { workflow: w.id, environment: workspace.environmentId, key: workspace.key }; // A later environment may have the same name.
+  const read = (): Promise<Partial<Details>> => call<Details>("runner.Workspace/GetWorkspace", { scope }, signal);
+  const name = nameOf(w, workspace);
+
+  /** Asks, and then resets or rolls back. Saves are discarded only if the question said so. */
+  const rewind = async (action: string, question: string, method: string, request: object = {}): Promise<void> => {
+    let { runsInFlight = [] } = await read();
+    for (;;) {
+      const discardInFlight = runsInFlight.length > 0;
+      const content = [h("p", "", question), discardInFlight && inFlightWarning(runsInFlight)];
+      if (!(await dialog(content, discardInFlight ? `${action} and discard their saves` : action))) return;
+      try {
+        return await call(method, { scope, ...request, discardInFlight }).then(reload);
+      } catch (error) {
+        if (discardInFlight || !refusedWith(error, CONFLICT)) throw error;
+        ({ runsInFlight = [] } = await read()); // A run may have begun while the dialog was open.
+        if (runsInFlight.length === 0) throw error;
+      }
+    }
+  };
+  const reset = (): Promise<void> =>
+    rewind("Reset", `Reset ${name}? This deletes its files and all its history, for good.`, "runner.Workspace/ResetWorkspace");
+  const rollBack = (number: string): Promise<void> =>
+    rewind("Roll back", `Roll back ${name}? Later runs will start from save ${number}.`, "runner.Workspace/RollbackWorkspace", { number });
+
+  const { history = [] } = await read();
   const cells = (save: Save): Child[] => [
     save.number,
     time(save.saveTime),
     count(save.files),
     bytes(save.bytes),
     save.runId ? link(["runs", save.runId], code(save.runId)) : save.rollbackOf && `Rollback to ${save.rollbackOf}`,
-    save !== history[0] &&
-      button("Roll back", () => call("runner.Workspace/RollbackWorkspace", { scope, number: save.number }).then(reload), `Later runs will start from save ${save.number}.`),
+    save !== history[0] && button("Roll back", () => rollBack(save.number)),
   ];
-  const inFlight = runsInFlight.length > 0 ? ` What the ${runsInFlight.length} runs at work would save is discarded too.` : "";
-  const reset = (): Promise<void> => call("runner.Workspace/ResetWorkspace", { scope, discardInFlight: inFlight !== "" }).then(reload);
+  const title = h("h2", "", `History in ${workspace.environment ?? "base"}`, workspace.key && `, for ${workspace.key}`);
   return [
-    h("header", "heading", h("h2", "", `History in ${environment ?? "base"}`, key && `, for ${key}`), h("div", "row end", button("Reset", reset, `This deletes the workspace's files and all its history, for good.${inFlight}`))),
+    h("header", "heading", title, h("div", "row end", button("Reset", reset))),
     table(["Save", "Time", "Files", "Size", "By", ""], history, cells, "Nothing is saved."),
   ];
 }
@@ -45,8 +88,10 @@ export async function workspaces(w: Workflow, route: Route): Promise<Child> {
   const page = route.query.get("page") ?? "";
   const request = { workflow: w.id, pageSize: 50, pageToken: page };
   const { workspaces = [], nextPageToken } = await call<{ workspaces: Workspace[]; nextPageToken: string }>("runner.Workspace/ListWorkspaces", request, route.signal);
-  const addressOf = ({ environmentId: environment = "", key = "" }: Workspace): string => address(route.parts, { page, environment, key });
-  const chosen = workspaces.find((one) => addressOf(one) === location.hash) ?? workspaces[0];
+  const addressOf = ({ environmentId: environment = "base", key = "" }: Workspace): string => address(route.parts, { page, environment, key });
+  const { environment, key = "" } = Object.fromEntries(route.query);
+  // If the workspace in the address has been reset, no other takes its place under the same button.
+  const chosen = environment ? workspaces.find((one) => addressOf(one) === address(route.parts, { page, environment, key })) : workspaces[0];
   const cells = (one: Workspace): Child[] => [
     set(h("a", "", one.environment ?? "base"), { href: addressOf(one), ariaCurrent: one === chosen ? "true" : null }),
     one.key,
@@ -57,6 +102,6 @@ export async function workspaces(w: Workflow, route: Route): Promise<Child> {
   return [
     table(["Environment", "Key", "Files", "Size", "Saved"], workspaces, cells, ["No run has saved files. To keep some, set ", code("workspace.persist"), " in the descriptor."]),
     nextPageToken && set(h("a", "", "More"), { href: address(route.parts, { page: nextPageToken }) }),
-    chosen && (await history(w.id, chosen, route)),
+    chosen && (await history(w, chosen, route)),
   ];
 }
