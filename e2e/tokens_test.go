@@ -35,7 +35,7 @@ func TestAnIDTokenIsAcceptedAsACloudWould(t *testing.T) {
 		must(t, err)
 		verified, err := provider.VerifierContext(ctx, &oidc.Config{ClientID: "sts.example.com"}).Verify(ctx, token)
 		must(t, err)
-		matches(t, verified.Subject, `^org:\w{26}:workflow:\w{26}:run:`+id+`$`)
+		matches(t, verified.Subject, `^org:\w{26}:workflow:`+c.show(id).Workflow+`:env:@base$`)
 		equal(t, "its life", verified.Expiry.Sub(verified.IssuedAt).Minutes(), 15)
 		matches(t, c.ok("audit", "--limit", "5000"), "run:"+id+" +id_token.mint +sts.example.com")
 		refused := c.run(newPkg(t, "", `import { auth } from "@trestle/sdk"; export default () => auth.idToken("a")`).Dir).Error
@@ -61,6 +61,27 @@ func TestAnIDTokenIsAcceptedAsACloudWould(t *testing.T) {
 			equal(t, fmt.Sprintf("Vault's login as %s (%v)", workflow, err), err == nil, accepted)
 		}
 	})
+}
+
+func TestAnIDTokensSubjectNamesItsEnvironmentAndNotItsRun(t *testing.T) {
+	t.Parallel()
+	c, environment := sharedDev(t), unique("staging")
+	c.ok("environments", "create", environment)
+	flow := newPkg(t, `"permissions": {"id_token": "write"}`, `import { auth } from "@trestle/sdk";
+		export default async (_, { runId }) => {
+			const claims = JSON.parse(Buffer.from((await auth.idToken("a")).split(".")[1], "base64url").toString());
+			return [claims.sub, claims.environment, claims.run_id === runId].join(" ");
+		}`)
+	c.ok("deploy", flow.Dir)
+	prefix := `"org:` + decode[struct{ OrgID string }](t, c.ok("whoami", "--json")).OrgID + ":workflow:" + flow.Slug + ":env:"
+	equal(t, "in the base", c.output(flow.Slug), prefix+`@base @base true"`)
+	equal(t, "in an environment", c.output(flow.Slug, "-e", environment), prefix+environment+" "+environment+` true"`)
+
+	// No name can spell the base, or hold the subject's separator.
+	for _, name := range []string{"@base", "a:env:b"} {
+		matches(t, c.fails("environments", "create", name), "name")
+		matches(t, c.fails("deploy", writeFiles(t, "workflow.jsonc", `{"slug": "`+name+`", "triggers": [{"kind": "manual"}]}`, "index.ts", echo)), "slug")
+	}
 }
 
 func TestAnAPITokenHasItsRunsPermissionsAndDiesWithIt(t *testing.T) {

@@ -35,7 +35,9 @@ func (i issuer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			"issuer": resp.GetUrl(), "jwks_uri": resp.GetUrl() + keySetPath,
 			"response_types_supported": []string{"id_token"}, "subject_types_supported": []string{"public"},
 			"id_token_signing_alg_values_supported": []string{"RS256"},
-			"claims_supported":                      []string{"iss", "sub", "aud", "iat", "exp", "jti", "org_id", "workflow", "workflow_id", "run_id", "environment_id"},
+			"claims_supported": []string{
+				"iss", "sub", "aud", "iat", "exp", "jti", "org_id", "workflow", "workflow_id", "environment", "environment_id", "run_id",
+			},
 		}
 	}
 	w.Header().Set("Content-Type", "application/json")

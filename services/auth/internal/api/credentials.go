@@ -62,16 +62,38 @@ func (s *Server) MintIdToken(ctx context.Context, req *authv1.MintIdTokenRequest
 	if s.Issuer.URL == "" {
 		return nil, errNoIssuer
 	}
+	environment, err := s.environmentClaim(ctx, org, grant.GetEnvironmentId())
+	if err != nil {
+		return nil, err
+	}
 	if err := s.db.Tx(ctx, func(tx database.Querier) error {
 		return audit(ctx, tx, org, caller.Actor(), "id_token.mint", req.GetAudience())
 	}); err != nil {
 		return nil, err
 	}
+	// Clouds match the subject whole, so it is the same in every run. No slug or
+	// name can hold a colon, so none can make up another's subject.
+	subject := "org:" + org + ":workflow:" + grant.GetWorkflow() + ":env:" + environment
 	token, err := s.Issuer.Mint(ctx, map[string]any{
-		"aud": req.GetAudience(), "sub": "org:" + org + ":workflow:" + grant.GetWorkflowId() + ":run:" + runID,
-		"org_id": org, "workflow": grant.GetWorkflow(), "workflow_id": grant.GetWorkflowId(), "run_id": runID, "environment_id": grant.GetEnvironmentId(),
+		"aud": req.GetAudience(), "sub": subject, "org_id": org, "run_id": runID,
+		"workflow": grant.GetWorkflow(), "workflow_id": grant.GetWorkflowId(),
+		"environment": environment, "environment_id": grant.GetEnvironmentId(),
 	})
 	return &authv1.MintIdTokenResponse{Token: token}, err
+}
+
+// baseClaim stands for the base in an ID token. No environment's name can hold an "@".
+const baseClaim = "@base"
+
+// environmentClaim goes by the ID, so that a run of a deleted environment cannot
+// speak for a later one of the same name.
+func (s *Server) environmentClaim(ctx context.Context, org, id string) (string, error) {
+	if id == "" {
+		return baseClaim, nil
+	}
+	env, err := scanEnvironment(s.db.Row(ctx, selectEnvironment+` AND id = $2`, org, id))
+	return env.GetName(), database.OrMissing(err, fault.New(fault.NotFound, "the run's environment has been deleted").
+		WithHint("start a new run in one that `trestle environments` lists"))
 }
 
 // GetIssuer implements CredentialService.
