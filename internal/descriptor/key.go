@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"math/big"
 	"regexp"
 	"strconv"
 	"strings"
@@ -105,10 +106,15 @@ func lookUp(value any, path string) any {
 	return value
 }
 
-// plainNumber gives 7, 7.0 and 7e0 one spelling, and leaves integers exact.
+// A longer exponent would cost time and memory to write out.
+var plainDecimal = regexp.MustCompile(`^-?\d+(\.\d+|(\.\d+)?[eE][-+]?\d{1,3})$`)
+
+// plainNumber gives 7, 7.0 and 7e0 one spelling, and rounds nothing.
 func plainNumber(n json.Number) string {
-	if f, err := n.Float64(); err == nil && strings.ContainsAny(string(n), ".eE") {
-		return strconv.FormatFloat(f, 'f', -1, 64)
+	if len(n) > MaxKeyBytes || !plainDecimal.MatchString(string(n)) {
+		return string(n)
 	}
-	return string(n)
+	exact, _ := new(big.Rat).SetString(string(n)) // It matches the pattern.
+	places, _ := exact.FloatPrec()
+	return exact.FloatString(places)
 }
