@@ -152,7 +152,7 @@ func TestAWebhookTakesFormsAndShowsAKeyThatFails(t *testing.T) {
 		c.ok("deploy", flow.Dir)
 		c.deliver(path, "repo=a+b&n=1", bearer...)
 		equal(t, "a form", string(c.nthRun(flow.Slug, 1).Output), `{"n":"1","repo":"a b"}`)
-		matches(t, c.deliver(path, `{"repo": `, bearer...), "neither JSON.* 400$")
+		matches(t, c.deliver(path, `{"repo": `, bearer...), "not valid JSON.* 400$")
 		matches(t, c.deliver(path, "", bearer...), `"status":"failed".* 202$`)
 		matches(t, c.nthRun(flow.Slug, 2).Error.Message, "input.repo, which is missing")
 		matches(t, c.fails("run", flow.Slug), "input.repo, which is missing")

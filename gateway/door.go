@@ -3,18 +3,14 @@ package gateway
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"connectrpc.com/connect"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	"github.com/trestle-run/trestle/internal/access"
@@ -117,36 +113,4 @@ func (d *door) caller(token string) *caller {
 		d.callers.Add(key, c)
 	}
 	return c
-}
-
-var errorWriter = connect.NewErrorWriter()
-
-// refuse answers in the request's own protocol.
-func refuse(w http.ResponseWriter, r *http.Request, err *fault.Error) {
-	_ = errorWriter.Write(w, r, public(err)) // Fails only if the client has gone.
-}
-
-// public turns a failure into Connect's form, with Trestle's Error as a detail.
-func public(err error) error {
-	if err == nil {
-		return nil
-	}
-	if own, ok := errors.AsType[*connect.Error](err); ok {
-		return own
-	}
-	st := status.Convert(err)
-	if len(st.Details()) == 0 && st.Code() == codes.Unavailable {
-		// gRPC's own text names addresses inside the mesh.
-		st = fault.New(fault.Unavailable, "a service behind the gateway is unavailable").WithHint("try again").GRPCStatus()
-	}
-	out := connect.NewError(connect.Code(st.Code()), errors.New(st.Message()))
-	if fault.Is(err, fault.RateLimit) {
-		out.Meta().Set("Retry-After", "1") // A header, or for gRPC a trailer. Rates are counted by the second.
-	}
-	for _, detail := range st.Proto().GetDetails() {
-		if d, err := connect.NewErrorDetail(detail); err == nil {
-			out.AddDetail(d)
-		}
-	}
-	return out
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/trestle-run/trestle/gateway/dashboard"
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
 )
@@ -115,23 +116,28 @@ func (g *Gateway) route(services map[string]grpc.ClientConnInterface, door *door
 			otelhttp.WithSpanNameFormatter(func(path string, _ *http.Request) string { return "gateway " + path })))
 	}
 	g.Mux.Handle("GET /artifacts/{id}", links{artifactv1.NewArtifactServiceClient(services[rpc.Artifact]), door})
+	webhooks := hooks{
+		authv1.NewWebhookServiceClient(services[rpc.Auth]), runnerv1.NewDeliveryServiceClient(services[rpc.Runner]), door, newHookBodies(),
+	}
 	for _, route := range []string{"POST /hooks/{name}", "POST /hooks/{org}/{name}"} {
-		g.Mux.Handle(route, otelhttp.NewHandler(hooks{services[rpc.Runner], door}, route, otelhttp.WithServerName(rpc.Gateway)))
+		g.Mux.Handle(route, otelhttp.NewHandler(webhooks, route, otelhttp.WithServerName(rpc.Gateway)))
 	}
 	for _, path := range []string{discoveryPath, keySetPath} {
 		g.Mux.Handle("GET "+path, issuer{authv1.NewCredentialServiceClient(services[rpc.Auth]), door})
 	}
-	g.Mux.Handle("/mcp/v1", otelhttp.NewHandler(mcpHandler(services, door), "/mcp/v1", otelhttp.WithServerName(rpc.Gateway)))
+	g.Mux.Handle("/mcp/v1", otelhttp.NewHandler(limitBody(smallRequest, mcpHandler(services, door)), "/mcp/v1", otelhttp.WithServerName(rpc.Gateway)))
 	g.signIn.door = door
 	for _, route := range []string{"POST /sign-in", "DELETE /sign-in"} {
 		g.Mux.Handle(route, http.NewCrossOriginProtection().Handler(&g.signIn))
 	}
 	dashboard.Route(g.Mux)
-	small := connect.WithReadMaxBytes(64 << 10)
+	const tinyRequest = 64 << 10
+	small := connect.WithReadMaxBytes(tinyRequest)
 	reflector := grpcreflect.NewStaticReflector(slices.Compact(names)...)
 	g.Mux.Handle(grpcreflect.NewHandlerV1(reflector, small))
 	g.Mux.Handle(grpcreflect.NewHandlerV1Alpha(reflector, small))
-	g.Mux.Handle(grpchealth.NewHandler(grpchealth.NewStaticChecker(), small))
+	healthPath, health := grpchealth.NewHandler(grpchealth.NewStaticChecker(), limitGzip(tinyRequest))
+	g.Mux.Handle(healthPath, limitBody(tinyRequest, health))
 	g.Mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	g.Mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, fault.New(fault.NotFound, "this server has nothing at %.200q", r.URL.Path).

@@ -3,75 +3,85 @@ package gateway
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
-	"io"
 	"net/http"
 	"regexp"
 	"strings"
-	"time"
 
-	"connectrpc.com/connect"
-	"google.golang.org/grpc"
-
+	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
 )
 
-const (
-	maxHookBytes = 25 << 20
-	hookReadTime = time.Minute
-)
-
 var hookName = regexp.MustCompile(`^[A-Za-z0-9-]{1,100}$`)
 
-// hooks hands what is posted to /hooks/ to the runner, byte for byte.
+// hooks hands what is posted to /hooks/ to the runner, byte for byte. It reads a
+// body only if the headers could be those of a genuine delivery.
 type hooks struct {
-	runner grpc.ClientConnInterface
-	door   *door
+	webhooks   authv1.WebhookServiceClient
+	deliveries runnerv1.DeliveryServiceClient
+	door       *door
+	bodies     *hookBodies
 }
 
 func (h hooks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	resp, err := h.deliver(w, r)
-	if err != nil {
+	if err := h.deliver(w, r); err != nil {
 		r.Header.Set("Content-Type", "application/json") // So that a form is refused in JSON too.
-		_ = errorWriter.Write(w, r, public(err))
-		return
+		writeError(w, r, err)
 	}
-	w.Header().Set("Content-Type", "application/json")
-	if resp.GetChallenge() != "" {
-		_ = json.NewEncoder(w).Encode(map[string]string{"challenge": resp.GetChallenge()})
-		return
+}
+
+func (h hooks) deliver(w http.ResponseWriter, r *http.Request) error {
+	org, name := cmp.Or(r.PathValue("org"), "default"), r.PathValue("name")
+	if !hookName.MatchString(org) || !hookName.MatchString(name) {
+		return fault.New(fault.NotFound, "that is not the path of a webhook").WithHint("`trestle webhooks` lists them")
 	}
+	endpoint := org + "/" + name
+	if !h.door.allow("hook " + endpoint) {
+		return fault.New(fault.RateLimit, "this webhook has had over %d deliveries in a second", h.door.perSecond)
+	}
+	if r.ContentLength > maxHookBytes {
+		return errHookTooLarge
+	}
+	headers := map[string]string{}
+	for header, values := range r.Header {
+		headers[strings.ToLower(header)] = strings.ToValidUTF8(strings.Join(values, ", "), "\uFFFD")
+	}
+	screened, err := h.webhooks.ScreenDelivery(r.Context(), &authv1.ScreenDeliveryRequest{Org: org, Name: name, Headers: headers})
+	if err != nil {
+		return err
+	}
+	var resp *runnerv1.DeliverResponse
+	err = h.bodies.with(w, r, endpoint, func(body []byte) (err error) {
+		resp, err = h.deliveries.Deliver(r.Context(), &runnerv1.DeliverRequest{
+			Org: org, Name: name, Path: r.URL.Path, Query: strings.ToValidUTF8(r.URL.RawQuery, "\uFFFD"),
+			Headers: headers, Body: body, RequestId: rpc.NewID(),
+		})
+		return err
+	})
+	if err == nil {
+		acknowledge(w, screened.GetPreset(), resp)
+	}
+	return err
+}
+
+// acknowledge answers a delivery in the way that its sender expects.
+func acknowledge(w http.ResponseWriter, preset authv1.Preset, resp *runnerv1.DeliverResponse) {
 	runs := []map[string]string{}
 	for _, run := range resp.GetRuns() {
 		status := strings.ToLower(strings.TrimPrefix(run.GetStatus().String(), "RUN_STATUS_"))
 		runs = append(runs, map[string]string{"id": run.GetId(), "status": status, "workflow": run.GetWorkflow()})
 	}
-	w.WriteHeader(http.StatusAccepted)
-	_ = json.NewEncoder(w).Encode(map[string]any{"runs": runs})
-}
-
-func (h hooks) deliver(w http.ResponseWriter, r *http.Request) (*runnerv1.DeliverResponse, error) {
-	req := &runnerv1.DeliverRequest{
-		Org: cmp.Or(r.PathValue("org"), "default"), Name: r.PathValue("name"), Path: r.URL.Path, Query: strings.ToValidUTF8(r.URL.RawQuery, "\uFFFD"),
-		Headers: map[string]string{}, RequestId: rpc.NewID(),
+	status, answer := http.StatusOK, map[string]any{"runs": runs}
+	switch {
+	case resp.GetChallenge() != "":
+		answer = map[string]any{"challenge": resp.GetChallenge()}
+	case preset == authv1.Preset_PRESET_SLACK:
+		return // Slack would show a body to the person who typed a command.
+	case !resp.GetPing() && preset != authv1.Preset_PRESET_LINEAR: // Linear takes all but 200 for a failure.
+		status = http.StatusAccepted
 	}
-	if !hookName.MatchString(req.GetOrg()) || !hookName.MatchString(req.GetName()) {
-		return nil, fault.New(fault.NotFound, "that is not the path of a webhook").WithHint("`trestle webhooks` lists them")
-	}
-	if !h.door.allow("hook " + req.GetOrg() + "/" + req.GetName()) {
-		return nil, fault.New(fault.RateLimit, "this webhook has had over %d deliveries in a second", h.door.perSecond)
-	}
-	for name, values := range r.Header {
-		req.Headers[strings.ToLower(name)] = strings.ToValidUTF8(strings.Join(values, ", "), "\uFFFD")
-	}
-	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(hookReadTime)) // Every protocol of ours has one.
-	var err error
-	if req.Body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, maxHookBytes)); errors.As(err, new(*http.MaxBytesError)) {
-		return nil, fault.New(fault.LimitExceeded, "the body is over 25 MiB").WithHint("send a link to the data instead")
-	} else if err != nil {
-		return nil, connect.NewError(connect.CodeInvalidArgument, err)
-	}
-	return runnerv1.NewDeliveryServiceClient(h.runner).Deliver(r.Context(), req)
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(answer) // Fails only if the client has gone.
 }

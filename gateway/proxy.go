@@ -39,11 +39,19 @@ func (p proxy) readLimit() int {
 }
 
 func (p proxy) handler() http.Handler {
+	limit := p.readLimit()
+	if p.IsStreamingClient() { // Only each message has a limit, and stream sees the failure.
+		return p.connectHandler(connect.WithReadMaxBytes(limit))
+	}
+	return limitBody(limit, p.connectHandler(limitGzip(limit)))
+}
+
+func (p proxy) connectHandler(limit connect.HandlerOption) http.Handler {
 	options := connect.WithHandlerOptions(
 		connect.WithCodec(binaryCodec{}),
 		connect.WithCodec(jsonCodec{"json", p.MethodDescriptor}),
 		connect.WithCodec(jsonCodec{"json; charset=utf-8", p.MethodDescriptor}),
-		connect.WithReadMaxBytes(p.readLimit()),
+		limit,
 		connect.WithCompressMinBytes(4<<10))
 	switch {
 	case p.IsStreamingClient() && p.IsStreamingServer():

@@ -34,6 +34,17 @@ function finish(result: Finish): never {
   return exit(0);
 }
 
+function triggerOf({ triggerJson, requestBody, inputJson }: Start): Context["trigger"] {
+  const trigger = JSON.parse(triggerJson ?? "{}") as Context["trigger"];
+  if (!trigger.request) return trigger;
+  const body = (): Buffer => (requestBody ? Buffer.from(requestBody, "base64") : Buffer.from(inputJson ?? ""));
+  Object.defineProperties(trigger.request, {
+    rawBody: { get: () => body().toString() },
+    rawBytes: { get: () => new Uint8Array(body()) },
+  });
+  return trigger;
+}
+
 function contextOf(start: Start): Context {
   const fields = freezeContext({
     runId: start.runId,
@@ -44,7 +55,7 @@ function contextOf(start: Start): Context {
     attempt: start.attempt,
     workspaceDir: start.workspaceDir,
     signal,
-    trigger: JSON.parse(start.triggerJson ?? "{}") as Context["trigger"],
+    trigger: triggerOf(start),
     actor: JSON.parse(start.actorJson ?? "{}") as Context["actor"],
   });
   return Object.freeze({

@@ -13,6 +13,8 @@ export interface Start {
   attempt: number;
   workspaceDir: string;
   triggerJson?: string;
+  /** In base64. Left out if the body is inputJson. */
+  requestBody?: string;
   actorJson?: string;
   apiUrl?: string;
   resuming?: boolean;

@@ -15,6 +15,10 @@ export interface TriggerInfo {
     readonly path: string;
     readonly query: Readonly<Record<string, string>>;
     readonly headers: Readonly<Record<string, string>>;
+    /** The body as it was sent, read as UTF-8. It is not enumerable, so a logged request leaves it out. */
+    readonly rawBody?: string;
+    /** A copy of the body's bytes. It is not enumerable either. */
+    readonly rawBytes?: Uint8Array;
   };
 }
 

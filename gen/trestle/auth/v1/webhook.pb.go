@@ -687,6 +687,116 @@ func (x *GetSigningKeyResponse) GetKey() string {
 	return ""
 }
 
+// ScreenDeliveryRequest is a request without its body.
+type ScreenDeliveryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The org's name.
+	Org string `protobuf:"bytes,1,opt,name=org,proto3" json:"org,omitempty"`
+	// The endpoint's name.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// By lower-case name.
+	Headers       map[string]string `protobuf:"bytes,3,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScreenDeliveryRequest) Reset() {
+	*x = ScreenDeliveryRequest{}
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScreenDeliveryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScreenDeliveryRequest) ProtoMessage() {}
+
+func (x *ScreenDeliveryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScreenDeliveryRequest.ProtoReflect.Descriptor instead.
+func (*ScreenDeliveryRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ScreenDeliveryRequest) GetOrg() string {
+	if x != nil {
+		return x.Org
+	}
+	return ""
+}
+
+func (x *ScreenDeliveryRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ScreenDeliveryRequest) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+// ScreenDeliveryResponse describes the endpoint.
+type ScreenDeliveryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Says what kind of answer its sender expects.
+	Preset        Preset `protobuf:"varint,1,opt,name=preset,proto3,enum=trestle.auth.v1.Preset" json:"preset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScreenDeliveryResponse) Reset() {
+	*x = ScreenDeliveryResponse{}
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScreenDeliveryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScreenDeliveryResponse) ProtoMessage() {}
+
+func (x *ScreenDeliveryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScreenDeliveryResponse.ProtoReflect.Descriptor instead.
+func (*ScreenDeliveryResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ScreenDeliveryResponse) GetPreset() Preset {
+	if x != nil {
+		return x.Preset
+	}
+	return Preset_PRESET_UNSPECIFIED
+}
+
 // VerifyDeliveryRequest is a request as it arrived.
 type VerifyDeliveryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -704,7 +814,7 @@ type VerifyDeliveryRequest struct {
 
 func (x *VerifyDeliveryRequest) Reset() {
 	*x = VerifyDeliveryRequest{}
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[11]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +826,7 @@ func (x *VerifyDeliveryRequest) String() string {
 func (*VerifyDeliveryRequest) ProtoMessage() {}
 
 func (x *VerifyDeliveryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[11]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +839,7 @@ func (x *VerifyDeliveryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyDeliveryRequest.ProtoReflect.Descriptor instead.
 func (*VerifyDeliveryRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{11}
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *VerifyDeliveryRequest) GetOrg() string {
@@ -770,14 +880,19 @@ type VerifyDeliveryResponse struct {
 	// The headers that may hold the proof, which no run should see.
 	ProofHeaders []string `protobuf:"bytes,3,rep,name=proof_headers,json=proofHeaders,proto3" json:"proof_headers,omitempty"`
 	// If set, the sender is only checking the endpoint, and wants this back.
-	Challenge     string `protobuf:"bytes,4,opt,name=challenge,proto3" json:"challenge,omitempty"`
+	Challenge string `protobuf:"bytes,4,opt,name=challenge,proto3" json:"challenge,omitempty"`
+	// The sender is only checking the endpoint, so nothing is to be started.
+	Ping bool `protobuf:"varint,5,opt,name=ping,proto3" json:"ping,omitempty"`
+	// If the body is a form, this field of it holds the event as JSON. Empty if
+	// the sender does not wrap its events.
+	PayloadField  string `protobuf:"bytes,6,opt,name=payload_field,json=payloadField,proto3" json:"payload_field,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VerifyDeliveryResponse) Reset() {
 	*x = VerifyDeliveryResponse{}
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[12]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -789,7 +904,7 @@ func (x *VerifyDeliveryResponse) String() string {
 func (*VerifyDeliveryResponse) ProtoMessage() {}
 
 func (x *VerifyDeliveryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[12]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -802,7 +917,7 @@ func (x *VerifyDeliveryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyDeliveryResponse.ProtoReflect.Descriptor instead.
 func (*VerifyDeliveryResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{12}
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *VerifyDeliveryResponse) GetOrgId() string {
@@ -833,6 +948,20 @@ func (x *VerifyDeliveryResponse) GetChallenge() string {
 	return ""
 }
 
+func (x *VerifyDeliveryResponse) GetPing() bool {
+	if x != nil {
+		return x.Ping
+	}
+	return false
+}
+
+func (x *VerifyDeliveryResponse) GetPayloadField() string {
+	if x != nil {
+		return x.PayloadField
+	}
+	return ""
+}
+
 // SignNotificationRequest is the message to sign.
 type SignNotificationRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -848,7 +977,7 @@ type SignNotificationRequest struct {
 
 func (x *SignNotificationRequest) Reset() {
 	*x = SignNotificationRequest{}
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[13]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -860,7 +989,7 @@ func (x *SignNotificationRequest) String() string {
 func (*SignNotificationRequest) ProtoMessage() {}
 
 func (x *SignNotificationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[13]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -873,7 +1002,7 @@ func (x *SignNotificationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignNotificationRequest.ProtoReflect.Descriptor instead.
 func (*SignNotificationRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{13}
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SignNotificationRequest) GetOrgId() string {
@@ -908,7 +1037,7 @@ type SignNotificationResponse struct {
 
 func (x *SignNotificationResponse) Reset() {
 	*x = SignNotificationResponse{}
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[14]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -920,7 +1049,7 @@ func (x *SignNotificationResponse) String() string {
 func (*SignNotificationResponse) ProtoMessage() {}
 
 func (x *SignNotificationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[14]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -933,7 +1062,7 @@ func (x *SignNotificationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignNotificationResponse.ProtoReflect.Descriptor instead.
 func (*SignNotificationResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{14}
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SignNotificationResponse) GetHeaders() map[string]string {
@@ -978,7 +1107,16 @@ const file_trestle_auth_v1_webhook_proto_rawDesc = "" +
 	"\x15DeleteWebhookResponse\"\x16\n" +
 	"\x14GetSigningKeyRequest\".\n" +
 	"\x15GetSigningKeyResponse\x12\x15\n" +
-	"\x03key\x18\x01 \x01(\tB\x03\x80\x01\x01R\x03key\"\xe1\x01\n" +
+	"\x03key\x18\x01 \x01(\tB\x03\x80\x01\x01R\x03key\"\xcd\x01\n" +
+	"\x15ScreenDeliveryRequest\x12\x10\n" +
+	"\x03org\x18\x01 \x01(\tR\x03org\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12R\n" +
+	"\aheaders\x18\x03 \x03(\v23.trestle.auth.v1.ScreenDeliveryRequest.HeadersEntryB\x03\x80\x01\x01R\aheaders\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"I\n" +
+	"\x16ScreenDeliveryResponse\x12/\n" +
+	"\x06preset\x18\x01 \x01(\x0e2\x17.trestle.auth.v1.PresetR\x06preset\"\xe1\x01\n" +
 	"\x15VerifyDeliveryRequest\x12\x10\n" +
 	"\x03org\x18\x01 \x01(\tR\x03org\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12R\n" +
@@ -986,13 +1124,15 @@ const file_trestle_auth_v1_webhook_proto_rawDesc = "" +
 	"\x04body\x18\x04 \x01(\fR\x04body\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x93\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcc\x01\n" +
 	"\x16VerifyDeliveryResponse\x12\x15\n" +
 	"\x06org_id\x18\x01 \x01(\tR\x05orgId\x12\x1f\n" +
 	"\vdelivery_id\x18\x02 \x01(\tR\n" +
 	"deliveryId\x12#\n" +
 	"\rproof_headers\x18\x03 \x03(\tR\fproofHeaders\x12\x1c\n" +
-	"\tchallenge\x18\x04 \x01(\tR\tchallenge\"k\n" +
+	"\tchallenge\x18\x04 \x01(\tR\tchallenge\x12\x12\n" +
+	"\x04ping\x18\x05 \x01(\bR\x04ping\x12#\n" +
+	"\rpayload_field\x18\x06 \x01(\tR\fpayloadField\"k\n" +
 	"\x17SignNotificationRequest\x12,\n" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
@@ -1014,13 +1154,14 @@ const file_trestle_auth_v1_webhook_proto_rawDesc = "" +
 	"\rPRESET_SENTRY\x10\b\x12\x14\n" +
 	"\x10PRESET_PAGERDUTY\x10\t\x12\x1c\n" +
 	"\x18PRESET_STANDARD_WEBHOOKS\x10\n" +
-	"2\x86\x06\n" +
+	"2\xfb\x06\n" +
 	"\x0eWebhookService\x12f\n" +
 	"\rCreateWebhook\x12%.trestle.auth.v1.CreateWebhookRequest\x1a&.trestle.auth.v1.CreateWebhookResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12f\n" +
 	"\fListWebhooks\x12$.trestle.auth.v1.ListWebhooksRequest\x1a%.trestle.auth.v1.ListWebhooksResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12f\n" +
 	"\rRotateWebhook\x12%.trestle.auth.v1.RotateWebhookRequest\x1a&.trestle.auth.v1.RotateWebhookResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12f\n" +
 	"\rDeleteWebhook\x12%.trestle.auth.v1.DeleteWebhookRequest\x1a&.trestle.auth.v1.DeleteWebhookResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12f\n" +
-	"\rGetSigningKey\x12%.trestle.auth.v1.GetSigningKeyRequest\x1a&.trestle.auth.v1.GetSigningKeyResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12r\n" +
+	"\rGetSigningKey\x12%.trestle.auth.v1.GetSigningKeyRequest\x1a&.trestle.auth.v1.GetSigningKeyResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12s\n" +
+	"\x0eScreenDelivery\x12&.trestle.auth.v1.ScreenDeliveryRequest\x1a'.trestle.auth.v1.ScreenDeliveryResponse\"\x10\x8a\xb2\x19\t\"\agateway\x90\x02\x01\x12r\n" +
 	"\x0eVerifyDelivery\x12&.trestle.auth.v1.VerifyDeliveryRequest\x1a'.trestle.auth.v1.VerifyDeliveryResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x01\x12x\n" +
 	"\x10SignNotification\x12(.trestle.auth.v1.SignNotificationRequest\x1a).trestle.auth.v1.SignNotificationResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
 
@@ -1037,7 +1178,7 @@ func file_trestle_auth_v1_webhook_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_auth_v1_webhook_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_auth_v1_webhook_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_trestle_auth_v1_webhook_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_trestle_auth_v1_webhook_proto_goTypes = []any{
 	(Preset)(0),                      // 0: trestle.auth.v1.Preset
 	(*Webhook)(nil),                  // 1: trestle.auth.v1.Webhook
@@ -1051,41 +1192,48 @@ var file_trestle_auth_v1_webhook_proto_goTypes = []any{
 	(*DeleteWebhookResponse)(nil),    // 9: trestle.auth.v1.DeleteWebhookResponse
 	(*GetSigningKeyRequest)(nil),     // 10: trestle.auth.v1.GetSigningKeyRequest
 	(*GetSigningKeyResponse)(nil),    // 11: trestle.auth.v1.GetSigningKeyResponse
-	(*VerifyDeliveryRequest)(nil),    // 12: trestle.auth.v1.VerifyDeliveryRequest
-	(*VerifyDeliveryResponse)(nil),   // 13: trestle.auth.v1.VerifyDeliveryResponse
-	(*SignNotificationRequest)(nil),  // 14: trestle.auth.v1.SignNotificationRequest
-	(*SignNotificationResponse)(nil), // 15: trestle.auth.v1.SignNotificationResponse
-	nil,                              // 16: trestle.auth.v1.VerifyDeliveryRequest.HeadersEntry
-	nil,                              // 17: trestle.auth.v1.SignNotificationResponse.HeadersEntry
-	(*timestamppb.Timestamp)(nil),    // 18: google.protobuf.Timestamp
+	(*ScreenDeliveryRequest)(nil),    // 12: trestle.auth.v1.ScreenDeliveryRequest
+	(*ScreenDeliveryResponse)(nil),   // 13: trestle.auth.v1.ScreenDeliveryResponse
+	(*VerifyDeliveryRequest)(nil),    // 14: trestle.auth.v1.VerifyDeliveryRequest
+	(*VerifyDeliveryResponse)(nil),   // 15: trestle.auth.v1.VerifyDeliveryResponse
+	(*SignNotificationRequest)(nil),  // 16: trestle.auth.v1.SignNotificationRequest
+	(*SignNotificationResponse)(nil), // 17: trestle.auth.v1.SignNotificationResponse
+	nil,                              // 18: trestle.auth.v1.ScreenDeliveryRequest.HeadersEntry
+	nil,                              // 19: trestle.auth.v1.VerifyDeliveryRequest.HeadersEntry
+	nil,                              // 20: trestle.auth.v1.SignNotificationResponse.HeadersEntry
+	(*timestamppb.Timestamp)(nil),    // 21: google.protobuf.Timestamp
 }
 var file_trestle_auth_v1_webhook_proto_depIdxs = []int32{
 	0,  // 0: trestle.auth.v1.Webhook.preset:type_name -> trestle.auth.v1.Preset
-	18, // 1: trestle.auth.v1.Webhook.create_time:type_name -> google.protobuf.Timestamp
+	21, // 1: trestle.auth.v1.Webhook.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 2: trestle.auth.v1.CreateWebhookRequest.preset:type_name -> trestle.auth.v1.Preset
 	1,  // 3: trestle.auth.v1.CreateWebhookResponse.webhook:type_name -> trestle.auth.v1.Webhook
 	1,  // 4: trestle.auth.v1.ListWebhooksResponse.webhooks:type_name -> trestle.auth.v1.Webhook
-	16, // 5: trestle.auth.v1.VerifyDeliveryRequest.headers:type_name -> trestle.auth.v1.VerifyDeliveryRequest.HeadersEntry
-	17, // 6: trestle.auth.v1.SignNotificationResponse.headers:type_name -> trestle.auth.v1.SignNotificationResponse.HeadersEntry
-	2,  // 7: trestle.auth.v1.WebhookService.CreateWebhook:input_type -> trestle.auth.v1.CreateWebhookRequest
-	4,  // 8: trestle.auth.v1.WebhookService.ListWebhooks:input_type -> trestle.auth.v1.ListWebhooksRequest
-	6,  // 9: trestle.auth.v1.WebhookService.RotateWebhook:input_type -> trestle.auth.v1.RotateWebhookRequest
-	8,  // 10: trestle.auth.v1.WebhookService.DeleteWebhook:input_type -> trestle.auth.v1.DeleteWebhookRequest
-	10, // 11: trestle.auth.v1.WebhookService.GetSigningKey:input_type -> trestle.auth.v1.GetSigningKeyRequest
-	12, // 12: trestle.auth.v1.WebhookService.VerifyDelivery:input_type -> trestle.auth.v1.VerifyDeliveryRequest
-	14, // 13: trestle.auth.v1.WebhookService.SignNotification:input_type -> trestle.auth.v1.SignNotificationRequest
-	3,  // 14: trestle.auth.v1.WebhookService.CreateWebhook:output_type -> trestle.auth.v1.CreateWebhookResponse
-	5,  // 15: trestle.auth.v1.WebhookService.ListWebhooks:output_type -> trestle.auth.v1.ListWebhooksResponse
-	7,  // 16: trestle.auth.v1.WebhookService.RotateWebhook:output_type -> trestle.auth.v1.RotateWebhookResponse
-	9,  // 17: trestle.auth.v1.WebhookService.DeleteWebhook:output_type -> trestle.auth.v1.DeleteWebhookResponse
-	11, // 18: trestle.auth.v1.WebhookService.GetSigningKey:output_type -> trestle.auth.v1.GetSigningKeyResponse
-	13, // 19: trestle.auth.v1.WebhookService.VerifyDelivery:output_type -> trestle.auth.v1.VerifyDeliveryResponse
-	15, // 20: trestle.auth.v1.WebhookService.SignNotification:output_type -> trestle.auth.v1.SignNotificationResponse
-	14, // [14:21] is the sub-list for method output_type
-	7,  // [7:14] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	18, // 5: trestle.auth.v1.ScreenDeliveryRequest.headers:type_name -> trestle.auth.v1.ScreenDeliveryRequest.HeadersEntry
+	0,  // 6: trestle.auth.v1.ScreenDeliveryResponse.preset:type_name -> trestle.auth.v1.Preset
+	19, // 7: trestle.auth.v1.VerifyDeliveryRequest.headers:type_name -> trestle.auth.v1.VerifyDeliveryRequest.HeadersEntry
+	20, // 8: trestle.auth.v1.SignNotificationResponse.headers:type_name -> trestle.auth.v1.SignNotificationResponse.HeadersEntry
+	2,  // 9: trestle.auth.v1.WebhookService.CreateWebhook:input_type -> trestle.auth.v1.CreateWebhookRequest
+	4,  // 10: trestle.auth.v1.WebhookService.ListWebhooks:input_type -> trestle.auth.v1.ListWebhooksRequest
+	6,  // 11: trestle.auth.v1.WebhookService.RotateWebhook:input_type -> trestle.auth.v1.RotateWebhookRequest
+	8,  // 12: trestle.auth.v1.WebhookService.DeleteWebhook:input_type -> trestle.auth.v1.DeleteWebhookRequest
+	10, // 13: trestle.auth.v1.WebhookService.GetSigningKey:input_type -> trestle.auth.v1.GetSigningKeyRequest
+	12, // 14: trestle.auth.v1.WebhookService.ScreenDelivery:input_type -> trestle.auth.v1.ScreenDeliveryRequest
+	14, // 15: trestle.auth.v1.WebhookService.VerifyDelivery:input_type -> trestle.auth.v1.VerifyDeliveryRequest
+	16, // 16: trestle.auth.v1.WebhookService.SignNotification:input_type -> trestle.auth.v1.SignNotificationRequest
+	3,  // 17: trestle.auth.v1.WebhookService.CreateWebhook:output_type -> trestle.auth.v1.CreateWebhookResponse
+	5,  // 18: trestle.auth.v1.WebhookService.ListWebhooks:output_type -> trestle.auth.v1.ListWebhooksResponse
+	7,  // 19: trestle.auth.v1.WebhookService.RotateWebhook:output_type -> trestle.auth.v1.RotateWebhookResponse
+	9,  // 20: trestle.auth.v1.WebhookService.DeleteWebhook:output_type -> trestle.auth.v1.DeleteWebhookResponse
+	11, // 21: trestle.auth.v1.WebhookService.GetSigningKey:output_type -> trestle.auth.v1.GetSigningKeyResponse
+	13, // 22: trestle.auth.v1.WebhookService.ScreenDelivery:output_type -> trestle.auth.v1.ScreenDeliveryResponse
+	15, // 23: trestle.auth.v1.WebhookService.VerifyDelivery:output_type -> trestle.auth.v1.VerifyDeliveryResponse
+	17, // 24: trestle.auth.v1.WebhookService.SignNotification:output_type -> trestle.auth.v1.SignNotificationResponse
+	17, // [17:25] is the sub-list for method output_type
+	9,  // [9:17] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_trestle_auth_v1_webhook_proto_init() }
@@ -1099,7 +1247,7 @@ func file_trestle_auth_v1_webhook_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_webhook_proto_rawDesc), len(file_trestle_auth_v1_webhook_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	WebhookService_RotateWebhook_FullMethodName    = "/trestle.auth.v1.WebhookService/RotateWebhook"
 	WebhookService_DeleteWebhook_FullMethodName    = "/trestle.auth.v1.WebhookService/DeleteWebhook"
 	WebhookService_GetSigningKey_FullMethodName    = "/trestle.auth.v1.WebhookService/GetSigningKey"
+	WebhookService_ScreenDelivery_FullMethodName   = "/trestle.auth.v1.WebhookService/ScreenDelivery"
 	WebhookService_VerifyDelivery_FullMethodName   = "/trestle.auth.v1.WebhookService/VerifyDelivery"
 	WebhookService_SignNotification_FullMethodName = "/trestle.auth.v1.WebhookService/SignNotification"
 )
@@ -47,6 +48,9 @@ type WebhookServiceClient interface {
 	// GetSigningKey gives the key with which receivers check the org's
 	// notifications. Each read is audited.
 	GetSigningKey(ctx context.Context, in *GetSigningKeyRequest, opts ...grpc.CallOption) (*GetSigningKeyResponse, error)
+	// ScreenDelivery checks all that can be checked before a request's body is
+	// read. It fails as VerifyDelivery would, and success proves nothing.
+	ScreenDelivery(ctx context.Context, in *ScreenDeliveryRequest, opts ...grpc.CallOption) (*ScreenDeliveryResponse, error)
 	// VerifyDelivery checks a request against its endpoint. It fails with the same
 	// UNAUTHORIZED whether the org, the endpoint or the proof is wrong.
 	VerifyDelivery(ctx context.Context, in *VerifyDeliveryRequest, opts ...grpc.CallOption) (*VerifyDeliveryResponse, error)
@@ -112,6 +116,16 @@ func (c *webhookServiceClient) GetSigningKey(ctx context.Context, in *GetSigning
 	return out, nil
 }
 
+func (c *webhookServiceClient) ScreenDelivery(ctx context.Context, in *ScreenDeliveryRequest, opts ...grpc.CallOption) (*ScreenDeliveryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ScreenDeliveryResponse)
+	err := c.cc.Invoke(ctx, WebhookService_ScreenDelivery_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *webhookServiceClient) VerifyDelivery(ctx context.Context, in *VerifyDeliveryRequest, opts ...grpc.CallOption) (*VerifyDeliveryResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(VerifyDeliveryResponse)
@@ -151,6 +165,9 @@ type WebhookServiceServer interface {
 	// GetSigningKey gives the key with which receivers check the org's
 	// notifications. Each read is audited.
 	GetSigningKey(context.Context, *GetSigningKeyRequest) (*GetSigningKeyResponse, error)
+	// ScreenDelivery checks all that can be checked before a request's body is
+	// read. It fails as VerifyDelivery would, and success proves nothing.
+	ScreenDelivery(context.Context, *ScreenDeliveryRequest) (*ScreenDeliveryResponse, error)
 	// VerifyDelivery checks a request against its endpoint. It fails with the same
 	// UNAUTHORIZED whether the org, the endpoint or the proof is wrong.
 	VerifyDelivery(context.Context, *VerifyDeliveryRequest) (*VerifyDeliveryResponse, error)
@@ -180,6 +197,9 @@ func (UnimplementedWebhookServiceServer) DeleteWebhook(context.Context, *DeleteW
 }
 func (UnimplementedWebhookServiceServer) GetSigningKey(context.Context, *GetSigningKeyRequest) (*GetSigningKeyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSigningKey not implemented")
+}
+func (UnimplementedWebhookServiceServer) ScreenDelivery(context.Context, *ScreenDeliveryRequest) (*ScreenDeliveryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ScreenDelivery not implemented")
 }
 func (UnimplementedWebhookServiceServer) VerifyDelivery(context.Context, *VerifyDeliveryRequest) (*VerifyDeliveryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method VerifyDelivery not implemented")
@@ -298,6 +318,24 @@ func _WebhookService_GetSigningKey_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WebhookService_ScreenDelivery_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ScreenDeliveryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WebhookServiceServer).ScreenDelivery(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WebhookService_ScreenDelivery_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WebhookServiceServer).ScreenDelivery(ctx, req.(*ScreenDeliveryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _WebhookService_VerifyDelivery_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(VerifyDeliveryRequest)
 	if err := dec(in); err != nil {
@@ -360,6 +398,10 @@ var WebhookService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetSigningKey",
 			Handler:    _WebhookService_GetSigningKey_Handler,
+		},
+		{
+			MethodName: "ScreenDelivery",
+			Handler:    _WebhookService_ScreenDelivery_Handler,
 		},
 		{
 			MethodName: "VerifyDelivery",

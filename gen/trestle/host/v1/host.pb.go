@@ -217,6 +217,9 @@ type Start struct {
 	WorkspaceDir string `protobuf:"bytes,11,opt,name=workspace_dir,json=workspaceDir,proto3" json:"workspace_dir,omitempty"`
 	// The program's context.trigger, as JSON text.
 	TriggerJson string `protobuf:"bytes,12,opt,name=trigger_json,json=triggerJson,proto3" json:"trigger_json,omitempty"`
+	// The body of the webhook delivery that started the run. Empty if there was
+	// none, or if it is input_json byte for byte.
+	RequestBody []byte `protobuf:"bytes,60,opt,name=request_body,json=requestBody,proto3" json:"request_body,omitempty"`
 	// The program's context.actor, as JSON text.
 	ActorJson string `protobuf:"bytes,13,opt,name=actor_json,json=actorJson,proto3" json:"actor_json,omitempty"`
 	// The gateway's public address, if the operator has set one.
@@ -341,6 +344,13 @@ func (x *Start) GetTriggerJson() string {
 		return x.TriggerJson
 	}
 	return ""
+}
+
+func (x *Start) GetRequestBody() []byte {
+	if x != nil {
+		return x.RequestBody
+	}
+	return nil
 }
 
 func (x *Start) GetActorJson() string {
@@ -3228,7 +3238,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x06cancel\x18\x04 \x01(\v2\x17.trestle.host.v1.CancelH\x00R\x06cancel\x12\x16\n" +
 	"\x05abort\x18\x05 \x01(\rH\x00R\x05abort\x12\x1c\n" +
 	"\brehearse\x18\x06 \x01(\bH\x00R\brehearseB\x06\n" +
-	"\x04kind\"\xc9\x04\n" +
+	"\x04kind\"\xec\x04\n" +
 	"\x05Start\x12\x16\n" +
 	"\x06bundle\x18\x01 \x01(\tR\x06bundle\x126\n" +
 	"\x03env\x18\x02 \x03(\v2\x1f.trestle.host.v1.Start.EnvEntryB\x03\x80\x01\x01R\x03env\x12\x1d\n" +
@@ -3244,7 +3254,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\aattempt\x18\n" +
 	" \x01(\rR\aattempt\x12#\n" +
 	"\rworkspace_dir\x18\v \x01(\tR\fworkspaceDir\x12!\n" +
-	"\ftrigger_json\x18\f \x01(\tR\vtriggerJson\x12\x1d\n" +
+	"\ftrigger_json\x18\f \x01(\tR\vtriggerJson\x12!\n" +
+	"\frequest_body\x18< \x01(\fR\vrequestBody\x12\x1d\n" +
 	"\n" +
 	"actor_json\x18\r \x01(\tR\tactorJson\x12\x17\n" +
 	"\aapi_url\x18\x0e \x01(\tR\x06apiUrl\x12\x1a\n" +

@@ -130,7 +130,9 @@ type DeliverResponse struct {
 	// By workflow.
 	Runs []*DeliveredRun `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
 	// If set, the sender was only checking the endpoint, and wants this back.
-	Challenge     string `protobuf:"bytes,2,opt,name=challenge,proto3" json:"challenge,omitempty"`
+	Challenge string `protobuf:"bytes,2,opt,name=challenge,proto3" json:"challenge,omitempty"`
+	// The sender was only checking the endpoint, and nothing was started.
+	Ping          bool `protobuf:"varint,3,opt,name=ping,proto3" json:"ping,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -177,6 +179,13 @@ func (x *DeliverResponse) GetChallenge() string {
 		return x.Challenge
 	}
 	return ""
+}
+
+func (x *DeliverResponse) GetPing() bool {
+	if x != nil {
+		return x.Ping
+	}
+	return false
 }
 
 // DeliveredRun is one run of a delivery.
@@ -260,10 +269,11 @@ const file_trestle_runner_v1_delivery_proto_rawDesc = "" +
 	"request_id\x18\a \x01(\tB\a\xbaH\x04r\x02\x10\x01R\trequestId\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"x\n" +
 	"\x0fDeliverResponse\x123\n" +
 	"\x04runs\x18\x01 \x03(\v2\x1f.trestle.runner.v1.DeliveredRunR\x04runs\x12\x1c\n" +
-	"\tchallenge\x18\x02 \x01(\tR\tchallenge\"p\n" +
+	"\tchallenge\x18\x02 \x01(\tR\tchallenge\x12\x12\n" +
+	"\x04ping\x18\x03 \x01(\bR\x04ping\"p\n" +
 	"\fDeliveredRun\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusR\x06status\x12\x1a\n" +

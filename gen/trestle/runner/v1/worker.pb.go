@@ -491,6 +491,9 @@ type Assignment struct {
 	InputJson string `protobuf:"bytes,13,opt,name=input_json,json=inputJson,proto3" json:"input_json,omitempty"`
 	// The program's context.trigger, as JSON text.
 	TriggerJson string `protobuf:"bytes,14,opt,name=trigger_json,json=triggerJson,proto3" json:"trigger_json,omitempty"`
+	// The body of the webhook delivery that started the run. Empty if there was
+	// none, or if it is input_json byte for byte.
+	RequestBody []byte `protobuf:"bytes,60,opt,name=request_body,json=requestBody,proto3" json:"request_body,omitempty"`
 	// The program's context.actor, as JSON text.
 	ActorJson string `protobuf:"bytes,15,opt,name=actor_json,json=actorJson,proto3" json:"actor_json,omitempty"`
 	// The text of the model script, if the run has one.
@@ -645,6 +648,13 @@ func (x *Assignment) GetTriggerJson() string {
 		return x.TriggerJson
 	}
 	return ""
+}
+
+func (x *Assignment) GetRequestBody() []byte {
+	if x != nil {
+		return x.RequestBody
+	}
+	return nil
 }
 
 func (x *Assignment) GetActorJson() string {
@@ -936,7 +946,7 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\xb6\a\n" +
+	"assignment\"\xd9\a\n" +
 	"\n" +
 	"Assignment\x12 \n" +
 	"\trun_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\brunToken\x12/\n" +
@@ -955,7 +965,8 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\venvironment\x18\f \x01(\tR\venvironment\x12\x1d\n" +
 	"\n" +
 	"input_json\x18\r \x01(\tR\tinputJson\x12!\n" +
-	"\ftrigger_json\x18\x0e \x01(\tR\vtriggerJson\x12\x1d\n" +
+	"\ftrigger_json\x18\x0e \x01(\tR\vtriggerJson\x12!\n" +
+	"\frequest_body\x18< \x01(\fR\vrequestBody\x12\x1d\n" +
 	"\n" +
 	"actor_json\x18\x0f \x01(\tR\tactorJson\x12!\n" +
 	"\fmodel_script\x18\x10 \x01(\tR\vmodelScript\x12+\n" +

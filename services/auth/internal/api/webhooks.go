@@ -141,21 +141,39 @@ func (s *Server) DeleteWebhook(ctx context.Context, req *authv1.DeleteWebhookReq
 
 var errNotGenuine = fault.New(fault.Unauthorized, "the delivery could not be verified").WithHint("check the endpoint's path, preset and secret")
 
-// VerifyDelivery implements WebhookService.
-func (s *Server) VerifyDelivery(ctx context.Context, req *authv1.VerifyDeliveryRequest) (*authv1.VerifyDeliveryResponse, error) {
-	e, err := scanEndpoint(s.db.Row(ctx, selectEndpoint+`o.name = $1 AND w.name = $2`, req.GetOrg(), req.GetName()))
+// verifier finds an endpoint by the names in its path, and returns its org's ID too.
+func (s *Server) verifier(ctx context.Context, orgName, name string) (webhook.Endpoint, string, error) {
+	e, err := scanEndpoint(s.db.Row(ctx, selectEndpoint+`o.name = $1 AND w.name = $2`, orgName, name))
 	if err != nil {
-		return nil, database.OrMissing(err, errNotGenuine)
+		return webhook.Endpoint{}, "", database.OrMissing(err, errNotGenuine)
 	}
 	secret, _, err := s.secrets.Get(ctx, e.secretPath())
+	return webhook.Endpoint{Preset: e.GetPreset(), Header: e.GetHeader(), Secret: secret}, e.org, err
+}
+
+// ScreenDelivery implements WebhookService.
+func (s *Server) ScreenDelivery(ctx context.Context, req *authv1.ScreenDeliveryRequest) (*authv1.ScreenDeliveryResponse, error) {
+	e, _, err := s.verifier(ctx, req.GetOrg(), req.GetName())
 	if err != nil {
 		return nil, err
 	}
-	verified := webhook.Endpoint{Preset: e.GetPreset(), Header: e.GetHeader(), Secret: secret}.Verify(req.GetHeaders(), req.GetBody(), time.Now())
+	if !e.Screen(req.GetHeaders(), time.Now()) {
+		return nil, errNotGenuine
+	}
+	return &authv1.ScreenDeliveryResponse{Preset: e.Preset}, nil
+}
+
+// VerifyDelivery implements WebhookService.
+func (s *Server) VerifyDelivery(ctx context.Context, req *authv1.VerifyDeliveryRequest) (*authv1.VerifyDeliveryResponse, error) {
+	e, org, err := s.verifier(ctx, req.GetOrg(), req.GetName())
+	if err != nil {
+		return nil, err
+	}
+	verified := e.Verify(req.GetHeaders(), req.GetBody(), time.Now())
 	if verified == nil {
 		return nil, errNotGenuine
 	}
-	verified.OrgId = e.org
+	verified.OrgId = org
 	return verified, nil
 }
 

@@ -3,6 +3,7 @@
 package webhook
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/hmac"
 	"crypto/rand"
@@ -11,6 +12,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,6 +75,18 @@ func recent(stamp string, now time.Time) bool {
 
 // Verify returns nil unless the delivery is genuine. It leaves the org unset.
 func (e Endpoint) Verify(headers map[string]string, body []byte, now time.Time) *authv1.VerifyDeliveryResponse {
+	return e.verify(headers, body, now, same)
+}
+
+// Screen reports whether a delivery could be genuine, judging by its headers
+// alone: a token must be right, and a signature recent and of the right length.
+func (e Endpoint) Screen(headers map[string]string, now time.Time) bool {
+	return e.verify(headers, nil, now, func(got, want string) bool { return len(got) == len(want) }) != nil
+}
+
+func (e Endpoint) verify(
+	headers map[string]string, body []byte, now time.Time, sameSignature func(got, want string) bool,
+) *authv1.VerifyDeliveryResponse {
 	v := &authv1.VerifyDeliveryResponse{}
 	// proof reads the first of some headers, and keeps them all from the run.
 	proof := func(names ...string) (value string) {
@@ -85,7 +99,9 @@ func (e Endpoint) Verify(headers map[string]string, body []byte, now time.Time) 
 	// signed looks, in a list with commas, for a label and the HMAC in hex.
 	signed := func(list, label, prefix string) bool {
 		want := label + hex.EncodeToString(mac([]byte(e.Secret), prefix, body))
-		return slices.ContainsFunc(strings.Split(list, ","), func(got string) bool { return same(strings.ToLower(strings.TrimSpace(got)), want) })
+		return slices.ContainsFunc(strings.Split(list, ","), func(got string) bool {
+			return sameSignature(strings.ToLower(strings.TrimSpace(got)), want)
+		})
 	}
 	ok, id := false, cmp.Or(headers["idempotency-key"], headers["x-trestle-delivery"])
 	switch e.Preset {
@@ -98,20 +114,24 @@ func (e Endpoint) Verify(headers map[string]string, body []byte, now time.Time) 
 	case authv1.Preset_PRESET_GITHUB:
 		ok, id = signed(proof("x-hub-signature-256"), "sha256=", ""), headers["x-github-delivery"]
 		proof("x-hub-signature")
+		v.Ping, v.PayloadField = headers["x-github-event"] == "ping", "payload"
 	case authv1.Preset_PRESET_STRIPE:
 		list := proof("stripe-signature")
 		_, stamp, _ := strings.Cut(","+list, ",t=")
 		stamp, _, _ = strings.Cut(stamp, ",")
 		if ok = signed(list, "v1=", stamp+".") && recent(stamp, now); ok {
-			id = peek(body).ID
+			event := peek(body)
+			id, v.Ping = event.ID, event.Type == "v2.core.event_destination.ping"
 		}
 	case authv1.Preset_PRESET_SLACK:
 		stamp := headers["x-slack-request-timestamp"]
 		if ok = signed(proof("x-slack-signature"), "v0=", "v0:"+stamp+":") && recent(stamp, now); ok {
 			event := peek(body)
-			if id = cmp.Or(event.EventID, headers["x-slack-signature"]); event.Type == "url_verification" {
+			id, v.PayloadField = cmp.Or(event.EventID, headers["x-slack-signature"]), "payload"
+			if event.Type == "url_verification" {
 				v.Challenge = event.Challenge
 			}
+			v.Ping = v.Challenge != "" || isSSLCheck(body)
 		}
 	case authv1.Preset_PRESET_LINEAR:
 		ok, id = signed(proof("linear-signature"), "", ""), headers["linear-delivery"]
@@ -119,7 +139,8 @@ func (e Endpoint) Verify(headers map[string]string, body []byte, now time.Time) 
 		ok, id = signed(proof("sentry-hook-signature"), "", ""), headers["request-id"]
 	case authv1.Preset_PRESET_PAGERDUTY:
 		if ok = signed(proof("x-pagerduty-signature"), "v1=", ""); ok {
-			id = cmp.Or(peek(body).Event.ID, headers["x-webhook-id"])
+			event := peek(body).Event
+			id, v.Ping = cmp.Or(event.ID, headers["x-webhook-id"]), event.Type == "pagey.ping"
 		}
 	case authv1.Preset_PRESET_STANDARD_WEBHOOKS:
 		key, err := StandardKey(e.Secret)
@@ -127,7 +148,9 @@ func (e Endpoint) Verify(headers map[string]string, body []byte, now time.Time) 
 		stamp := cmp.Or(headers["webhook-timestamp"], headers["svix-timestamp"])
 		want := standardProof(key, id, stamp, body)
 		ok = err == nil && recent(stamp, now) &&
-			slices.ContainsFunc(strings.Fields(proof("webhook-signature", "svix-signature")), func(got string) bool { return same(got, want) })
+			slices.ContainsFunc(strings.Fields(proof("webhook-signature", "svix-signature")), func(got string) bool {
+				return sameSignature(got, want)
+			})
 	}
 	if v.DeliveryId = id; !ok || e.Secret == "" {
 		return nil
@@ -138,7 +161,19 @@ func (e Endpoint) Verify(headers map[string]string, body []byte, now time.Time) 
 type envelope struct {
 	ID, Type, Challenge string
 	EventID             string `json:"event_id"`
-	Event               struct{ ID string }
+	Event               struct {
+		ID   string
+		Type string `json:"event_type"`
+	}
+}
+
+// isSSLCheck recognises the form with which Slack checks a command's certificate.
+func isSSLCheck(body []byte) bool {
+	if bytes.HasPrefix(body, []byte("{")) {
+		return false // A message's text could look like a form's field.
+	}
+	form, _ := url.ParseQuery(string(body)) // It keeps the pairs that it can read.
+	return form.Get("ssl_check") == "1"
 }
 
 func peek(body []byte) (e envelope) {

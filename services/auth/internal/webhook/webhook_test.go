@@ -63,6 +63,9 @@ func TestEveryPreset(t *testing.T) {
 		if refused := e.Verify(c.headers, []byte(body), now.Add(301*time.Second)) == nil; refused != c.old {
 			t.Errorf("%v: an old request: refused = %v", preset, refused)
 		}
+		if !e.Screen(c.headers, now) || e.Screen(nil, now) || e.Screen(c.headers, now.Add(301*time.Second)) == c.old {
+			t.Errorf("%v: Screen misjudges a genuine delivery, one with no proof, or an old one", preset)
+		}
 		shown := maps.Clone(c.headers)
 		for _, name := range v.GetProofHeaders() {
 			delete(shown, name)

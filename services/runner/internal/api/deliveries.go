@@ -1,20 +1,16 @@
 package api
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"maps"
-	"mime"
 	"net/url"
-	"unicode/utf8"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/textfile"
+	"github.com/trestle-run/trestle/services/runner/internal/delivery"
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
@@ -24,13 +20,17 @@ func (s *Server) Deliver(ctx context.Context, req *runnerv1.DeliverRequest) (*ru
 	verified, err := authv1.NewWebhookServiceClient(s.Auth).VerifyDelivery(ctx, &authv1.VerifyDeliveryRequest{
 		Org: req.GetOrg(), Name: req.GetName(), Headers: req.GetHeaders(), Body: req.GetBody(),
 	})
-	resp := &runnerv1.DeliverResponse{Challenge: verified.GetChallenge()}
-	if err != nil || resp.GetChallenge() != "" {
+	resp := &runnerv1.DeliverResponse{Challenge: verified.GetChallenge(), Ping: verified.GetPing()}
+	if err != nil || resp.GetPing() {
 		return resp, err
 	}
-	input, err := deliveredInput(req)
+	input, err := delivery.Input(req.GetHeaders(), req.GetBody(), verified.GetPayloadField())
 	if err != nil {
 		return nil, err
+	}
+	payloads := store.Payloads{Input: input}
+	if string(req.GetBody()) != input {
+		payloads.RequestBody = string(req.GetBody())
 	}
 	org, headers := verified.GetOrgId(), map[string]string{}
 	maps.Copy(headers, req.GetHeaders())
@@ -49,11 +49,11 @@ func (s *Server) Deliver(ctx context.Context, req *runnerv1.DeliverRequest) (*ru
 			return nil, err
 		}
 		launching := launch.Request{
-			Workflow: w, Version: v, Payloads: store.Payloads{Input: input},
+			Workflow: w, Version: v, Payloads: payloads,
 			RequestID: launch.OwnID("webhook", req.GetName(), cmp.Or(verified.GetDeliveryId(), req.GetRequestId()), id),
 			Actor:     launch.Object{"type": "webhook", "source": req.GetName()},
 			Trigger: launch.Object{"kind": "webhook", "firedAt": now.UnixMilli(), "source": req.GetName(), "request": launch.Object{
-				"method": "POST", "path": req.GetPath(), "query": flatten(query), "headers": headers,
+				"method": "POST", "path": req.GetPath(), "query": delivery.Flatten(query), "headers": headers,
 			}},
 		}
 		r := launch.Triggered(ctx, launching, now)
@@ -67,36 +67,4 @@ func (s *Server) Deliver(ctx context.Context, req *runnerv1.DeliverRequest) (*ru
 		}
 	}
 	return resp, nil
-}
-
-const maxInputBytes = 25 << 20
-
-// deliveredInput takes JSON whatever its label, as `curl -d` calls it a form.
-func deliveredInput(req *runnerv1.DeliverRequest) (string, error) {
-	text, err := textfile.Decode(req.GetBody())
-	if text = bytes.TrimSpace(text); err == nil && (len(text) == 0 || json.Valid(text) && utf8.Valid(text)) {
-		return string(text), nil
-	}
-	if kind, _, _ := mime.ParseMediaType(req.GetHeaders()["content-type"]); err == nil && kind == "application/x-www-form-urlencoded" {
-		if fields, err := url.ParseQuery(string(text)); err == nil && text[0] != '{' {
-			input, err := json.Marshal(flatten(fields))
-			if len(input) > maxInputBytes {
-				return "", fault.New(fault.LimitExceeded, "the form is over 25 MiB as JSON")
-			}
-			return string(input), err
-		}
-	}
-	return "", fault.New(fault.Validation, "the body is neither JSON in UTF-8 nor a form").
-		WithHint("send application/json or application/x-www-form-urlencoded")
-}
-
-// flatten gives a list only for a name that is repeated.
-func flatten(values url.Values) launch.Object {
-	flat := launch.Object{}
-	for name, all := range values {
-		if flat[name] = all; len(all) == 1 {
-			flat[name] = all[0]
-		}
-	}
-	return flat
 }

@@ -59,6 +59,9 @@ func (c *change) insert(ctx context.Context, r *run.Run, p Payloads) error {
 	if err := putPayload(ctx, c.Querier, r, input, p.Input); err != nil {
 		return err
 	}
+	if err := putPayload(ctx, c.Querier, r, requestBody, p.RequestBody); err != nil {
+		return err
+	}
 	if err := putPayload(ctx, c.Querier, r, script, p.Script); err != nil {
 		return err
 	}

@@ -18,12 +18,19 @@ import (
 )
 
 // Payloads are a run's large values. Each may be empty.
-type Payloads struct{ Input, Script, Output string }
+type Payloads struct {
+	Input, Script, Output string
+	// RequestBody is that of the webhook delivery which started the run, unless
+	// it is the same as Input.
+	RequestBody string
+}
 
 const (
 	input  = "input"
 	script = "script"
 	output = "output"
+
+	requestBody = "request_body"
 )
 
 // ErrRequestTaken means that another run has the request ID.
@@ -146,7 +153,7 @@ func putPayload(ctx context.Context, tx database.Querier, r *run.Run, kind, body
 // Payloads reads a run's large values.
 func (s *Store) Payloads(ctx context.Context, r *run.Run) (Payloads, error) {
 	var p Payloads
-	fields := map[string]*string{input: &p.Input, script: &p.Script, output: &p.Output}
+	fields := map[string]*string{input: &p.Input, script: &p.Script, output: &p.Output, requestBody: &p.RequestBody}
 	_, err := database.List(ctx, s.db.Querier, func(scan database.Scan) (kind string, err error) {
 		var body []byte
 		if err = scan(&kind, &body); fields[kind] != nil {

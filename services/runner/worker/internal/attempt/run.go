@@ -149,7 +149,7 @@ func (a *attempt) start(env *environment) error {
 	as, inside := a.assignment, a.process.Cell.Inside()
 	err := a.process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: &hostv1.Start{
 		Bundle: filepath.Join(inside.Package, pack.BundleFile), WorkspaceDir: inside.Workspace,
-		Env: env.all, InputJson: as.GetInputJson(), ApiUrl: as.GetApiUrl(),
+		Env: env.all, InputJson: as.GetInputJson(), RequestBody: as.GetRequestBody(), ApiUrl: as.GetApiUrl(),
 		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
 		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
 		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
