@@ -62,6 +62,14 @@ func TestARunWaitsForAWorkerThatFitsAndSaysSo(t *testing.T) {
 	})
 }
 
+func TestASpareWorkerForOneRunExits(t *testing.T) {
+	t.Parallel()
+	spare, _ := sharedDev(t).selfHosted("--pool", unique("pool"), "--once", "--idle-timeout", "1s")
+	out := spare.wait()
+	equal(t, "its exit code", out.Code, 0)
+	matches(t, out.Stderr, "no run came")
+}
+
 func TestWithNoServerARunForAnotherWorkerSaysSo(t *testing.T) {
 	t.Parallel()
 	matches(t, alone(t).fails("run", newPkg(t, inPool("gpu"), echo).Dir), `stays queued: .*--pool "gpu"`, "trestle dev")

@@ -51,6 +51,11 @@ func TestMistakesAreCaught(t *testing.T) {
 		{"- gateway\n", "- computer\n", "network policies"},
 		{"/readyz", "/ready", "no probe"},
 		{"--once", "--slots=1", "end after one run"},
+		{"type: metrics-api", "type: prometheus", "ask a runner itself"},
+		{"metadata.name: keda", "metadata.name: other", "keep KEDA from the runner"},
+		{"169.254.170.23/32", "169.254.170.24/32", "artifact reaches Pod Identity at 169.254.170.23: false"},
+		{"169.254.0.0/16", "169.254.169.0/24", "worker reaches Pod Identity"},
+		{`TRESTLE_DATABASE_CONNS: "12"`, `TRESTLE_DATABASE_CONNS: "20"`, "may open 124 connections"},
 	} {
 		if got := strings.Join(problems(strings.ReplaceAll(rendered, c.right, c.wrong)), "\n"); !strings.Contains(got, c.want) {
 			t.Errorf("%q gave %q, want %q", c.wrong, got, c.want)

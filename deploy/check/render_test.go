@@ -105,6 +105,10 @@ type scaling struct {
 			Query            string `json:"query"`
 			Threshold        string `json:"threshold"`
 			IgnoreNullValues string `json:"ignoreNullValues"`
+			URL              string `json:"url"`
+			Format           string `json:"format"`
+			ValueLocation    string `json:"valueLocation"`
+			TargetValue      string `json:"targetValue"`
 		} `json:"metadata"`
 	} `json:"triggers"`
 }

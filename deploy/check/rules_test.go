@@ -60,12 +60,15 @@ func problems(rendered string) []string {
 		job := s.Spec.JobTargetRef.Template
 		c.pods = append(c.pods, job)
 		c.need(slices.Contains(job.Spec.Containers[0].Args, "--once") && job.Spec.RestartPolicy == corev1.RestartPolicyNever, "a Job must end after one run")
+		c.checkJobTrigger(s)
 	}
 	c.need(len(c.scaledObjects)+len(c.scaledJobs) == 1, "workers must be scaled in exactly one way")
 	for _, p := range c.pods {
 		c.checkPod(p)
 		c.checkSettings(p)
+		c.checkPodIdentity(p)
 	}
+	c.checkConnections()
 	return c.problems
 }
 

@@ -9,6 +9,7 @@ spec:
     metadata:
       labels: { app.kubernetes.io/component: agentloop }
     spec:
+      serviceAccountName: agentloop
       automountServiceAccountToken: false
       containers:
         - name: trestle
@@ -43,3 +44,8 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels: { app.kubernetes.io/component: agentloop }
+---
+# Bind this to a cloud role for Bedrock. A role of the default account would be the workers' too.
+apiVersion: v1
+kind: ServiceAccount
+metadata: { name: agentloop }

@@ -62,7 +62,7 @@ spec:
   egress:
     - ports: [{ port: 6379 }]
 ---
-# Model providers and S3.
+# Model providers and S3, and the agent of EKS Pod Identity, which gives their credentials.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: { name: egress-https }
@@ -73,6 +73,10 @@ spec:
   policyTypes: [Egress]
   egress:
     - ports: [{ port: 443 }]
+    - to:
+        - ipBlock: { cidr: 169.254.170.23/32 }
+        - ipBlock: { cidr: "fd00:ec2::23/128" }
+      ports: [{ port: 80 }]
 ---
 # Runs reach the internet, but no private network and no cloud metadata.
 apiVersion: networking.k8s.io/v1

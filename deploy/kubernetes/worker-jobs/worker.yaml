@@ -8,12 +8,14 @@ spec:
   # A claimed run has left the queue, so only Jobs that are still starting count against it.
   scalingStrategy: { strategy: accurate, pendingPodConditions: [Ready] }
   triggers:
-    - type: prometheus
+    # Any runner counts the whole queue when it is asked. Prometheus would repeat one
+    # count until its next scrape, and each poll would start Jobs for the same runs.
+    - type: metrics-api
       metadata:
-        serverAddress: http://prometheus.monitoring:9090
-        query: max(trestle_queue_depth{pool=""}) # Every runner reports the whole queue.
-        threshold: "1"
-        ignoreNullValues: "false"
+        url: http://runner.trestle:7429/metrics
+        format: prometheus
+        valueLocation: trestle_queue_depth{pool=""}
+        targetValue: "1"
   jobTargetRef:
     backoffLimit: 0 # The runner queues a dead worker's run again.
     template:
@@ -34,6 +36,7 @@ spec:
             args:
               - worker
               - --once
+              - --idle-timeout=30s
               - --drain-timeout=5m
               - --admin-listen=:7429
               - --certs=/certs
@@ -68,3 +71,16 @@ spec:
         volumes:
           - { name: certs, secret: { secretName: certs-worker } }
           - { name: tmp, emptyDir: {} }
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: { name: ingress-keda }
+spec:
+  podSelector:
+    matchLabels: { app.kubernetes.io/component: runner }
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels: { kubernetes.io/metadata.name: keda }
+      ports: [{ port: 7429 }]

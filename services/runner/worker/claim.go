@@ -119,9 +119,17 @@ func (w *Worker) claim(ctx context.Context, runID string, start func(*runnerv1.A
 	return nil
 }
 
-// next waits for an assignment. It returns none once ctx has ended.
+// next waits for an assignment. It returns none once ctx has ended, or a worker
+// for one run has been idle for its timeout.
 func (w *Worker) next(ctx context.Context, runID string) (*runnerv1.Assignment, error) {
-	for wait := time.Duration(0); chore.Pause(ctx, wait) && w.awaitDiskRoom(ctx); {
+	// The timeout ends no claim that is under way, whose run would be lost for a lease.
+	waiting := ctx
+	if w.config.Once && w.config.IdleTimeout > 0 {
+		var cancel context.CancelFunc
+		waiting, cancel = context.WithTimeout(ctx, w.config.IdleTimeout)
+		defer cancel()
+	}
+	for wait := time.Duration(0); chore.Pause(waiting, wait) && w.awaitDiskRoom(waiting); {
 		asked := time.Now()
 		poll, cancel := context.WithTimeout(ctx, claimTimeout)
 		_, waiting := w.slots.Count()
@@ -138,6 +146,9 @@ func (w *Worker) next(ctx context.Context, runID string) (*runnerv1.Assignment, 
 			w.config.Log.Warn("could not claim a run; trying again", "error", fault.From(err).Error())
 			wait = 4 * retryPause
 		}
+	}
+	if ctx.Err() == nil {
+		w.config.Log.Info("no run came within --idle-timeout; exiting")
 	}
 	return nil, nil
 }

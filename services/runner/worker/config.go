@@ -55,6 +55,8 @@ type Config struct {
 	SessionWait time.Duration
 	// Once makes Run return after one attempt.
 	Once bool
+	// IdleTimeout is how long Run waits for that attempt; 0 is for ever.
+	IdleTimeout time.Duration
 	// SelfHosted makes an empty Pool mean "default".
 	SelfHosted bool
 	// Name is for people; empty means the host's name.
@@ -95,6 +97,8 @@ type Config struct {
 	Log *slog.Logger
 }
 
+const defaultIdleTimeout = 5 * time.Minute
+
 // Flags binds c to its flags and sets their defaults.
 func (c *Config) Flags(f *pflag.FlagSet) {
 	f.StringVar(&c.Pool, "pool", "", "self-hosted pool to serve; empty takes the runs that name no pool")
@@ -113,6 +117,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.DurationVar(&c.MCPTimeout, "mcp-timeout", time.Minute, "how long an MCP server may take to answer")
 	f.DurationVar(&c.SessionWait, "session-wait", time.Minute, "how long opening a browser or a desktop waits for a computer replica with room")
 	f.BoolVar(&c.Once, "once", false, "take one run, then exit")
+	f.DurationVar(&c.IdleTimeout, "idle-timeout", defaultIdleTimeout, "with --once, exit if no run has come for this long (0: wait for ever)")
 	f.BoolVar(&c.SelfHosted, "self-hosted", false, `serve a self-hosted pool ("default" unless --pool names one)`)
 	f.StringVar(&c.Name, "worker-name", "", "name in the list of workers (default: the host's name)")
 	f.StringVar(&c.Node, "node", "node", "Node.js to run programs with, version 20 or later")
@@ -140,6 +145,8 @@ func (c Config) settled() (Config, error) {
 		return c, fault.New(fault.Validation, "--slots is %d, and must be from 1 to %d", c.Slots, maxSlots)
 	case c.Once && c.Slots != 1 && c.Slots != defaultSlots:
 		return c, fault.New(fault.Validation, "--slots has no meaning with --once, which takes one run").WithHint("remove one of them")
+	case !c.Once && c.IdleTimeout != 0 && c.IdleTimeout != defaultIdleTimeout:
+		return c, fault.New(fault.Validation, "--idle-timeout has no meaning without --once").WithHint("remove it, or add --once")
 	case c.Pool == "" && !c.SelfHosted && c.StateDir != defaultStateDir:
 		return c, fault.New(fault.Validation, "--state-dir has no meaning without a pool, as the artifact service then keeps the workspaces").
 			WithHint("remove it, or add --pool or --self-hosted")
@@ -151,8 +158,8 @@ func (c Config) settled() (Config, error) {
 		return c, fault.New(fault.Validation, "--mcp-timeout and --session-wait must be above 0")
 	case c.WarmProcesses < 0 || c.WarmProcesses > maxWarm:
 		return c, fault.New(fault.Validation, "--warm-processes is %d, and must be from 0 to %d", c.WarmProcesses, maxWarm)
-	case c.CancelGrace < 0 || c.DrainTimeout < 0 || c.StoragePatience < 0:
-		return c, fault.New(fault.Validation, "--cancel-grace, --drain-timeout and --storage-patience cannot be negative")
+	case c.CancelGrace < 0 || c.DrainTimeout < 0 || c.StoragePatience < 0 || c.IdleTimeout < 0:
+		return c, fault.New(fault.Validation, "--cancel-grace, --drain-timeout, --idle-timeout and --storage-patience cannot be negative")
 	case c.MaxProcesses != 0 && c.MaxProcesses < 64 || c.MaxProcessMemory != 0 && c.MaxProcessMemory < 512<<20 || c.MaxFileSize != 0 && c.MaxFileSize < 1<<20:
 		return c, fault.New(fault.Validation, "--max-processes must be at least 64, --max-process-memory 512MiB and --max-file-size 1MiB")
 	case !slices.Contains([]string{sandboxAuto, sandbox.Bubblewrap, sandbox.Landlock, sandbox.None}, c.Sandbox):

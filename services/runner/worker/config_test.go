@@ -11,6 +11,7 @@ func TestASettingThatWouldBeIgnoredIsRefusedByName(t *testing.T) {
 	for args, want := range map[string]string{
 		"--once --slots=3":            "--slots",
 		"--state-dir=d":               "--state-dir",
+		"--idle-timeout=1s":           "--idle-timeout",
 		"--once":                      "",
 		"--state-dir=d --self-hosted": "",
 	} {
