@@ -24,7 +24,7 @@ RUN apt-get update \
   && rm -rf /var/lib/apt/lists/*
 # A new volume takes its owner from the directory that it is first mounted on.
 RUN useradd --uid 10001 --user-group --create-home trestle \
-  && install -d -o trestle -g trestle /owner /certs \
+  && install -d -o trestle -g trestle /owner /certs /passwords/postgres /passwords/redis /passwords/vault /passwords/s3 \
   && cd /certs \
   && install -d -o trestle -g trestle gateway runner agentloop artifact computer auth worker operator public
 COPY --from=build /trestle /usr/local/bin/trestle

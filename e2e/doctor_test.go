@@ -92,9 +92,9 @@ func TestDoctorChecksAMeshsBackEnds(t *testing.T) {
 
 	const wrong = "not-the-password"
 	found := c.with(
-		"TRESTLE_DATABASE_URL", strings.Replace(c.Env["TRESTLE_DATABASE_URL"], c.Mesh.Postgres.Password, wrong, 1),
-		"TRESTLE_REDIS_URL", strings.Replace(c.Env["TRESTLE_REDIS_URL"], c.Mesh.Redis.Password, wrong, 1),
-		"TRESTLE_VAULT_TRANSIT_MOUNT", "elsewhere", "AWS_SECRET_ACCESS_KEY", wrong,
+		"TRESTLE_DATABASE_URL", strings.Replace(c.Mesh.DatabaseURL, c.Mesh.Postgres.Password, wrong, 1),
+		"TRESTLE_REDIS_URL", strings.Replace(c.Mesh.Redis.URL, c.Mesh.Redis.Password, wrong, 1), "TRESTLE_REDIS_PASSWORD_FILE", "",
+		"TRESTLE_VAULT_TRANSIT_MOUNT", "elsewhere", "AWS_ACCESS_KEY_ID", c.Mesh.S3.AccessKey, "AWS_SECRET_ACCESS_KEY", wrong,
 	).doctor(1, backEnds...)
 	for name, want := range map[string]string{
 		"postgres": "password authentication failed.*--database-url", "redis": "WRONGPASS.*--redis-url",

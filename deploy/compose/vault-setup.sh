@@ -1,7 +1,8 @@
 #!/bin/sh
-# Gives the auth service its engines, and an AppRole whose secret ID is
-# VAULT_PASSWORD. It can be run again, and then only the new password works.
+# Gives the auth service its engines, and an AppRole whose secret ID is in
+# VAULT_PASSWORD_FILE. It can be run again, and then only the new password works.
 set -eu
+password=$(cat "$VAULT_PASSWORD_FILE")
 
 vault read sys/mounts/secret >/dev/null 2>&1 || vault secrets enable -path=secret kv-v2
 vault read sys/mounts/transit >/dev/null 2>&1 || vault secrets enable transit
@@ -13,4 +14,4 @@ vault policy write trestle "$(dirname "$0")/vault-policy.hcl"
 role=auth/approle/role/trestle
 vault delete $role
 vault write $role role_id=trestle token_policies=trestle token_ttl=1h token_max_ttl=24h
-printf %s "$VAULT_PASSWORD" | vault write $role/custom-secret-id secret_id=- >/dev/null
+printf %s "$password" | vault write $role/custom-secret-id secret_id=- >/dev/null

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -143,13 +145,24 @@ func (m *member) postgres(f *pflag.FlagSet) func() (*database.DB, error) {
 	}
 }
 
-// redis adds the flag of Redis, and returns what connects to it.
+// redis adds the flags of Redis, and returns what connects to it.
 func (m *member) redis(f *pflag.FlagSet) func() (*redis.Client, error) {
 	address := f.String("redis-url", "", "Redis, as redis://:password@host:6379 or rediss://")
+	passwordFile := f.String("redis-password-file", "", "`FILE` that holds Redis's password, in place of one in --redis-url")
 	return func() (*redis.Client, error) {
 		options, err := redis.ParseURL(*address)
 		if err != nil { // The error may quote the password.
 			return nil, fault.New(fault.Validation, "the Redis address is missing or malformed").WithHint("set --redis-url to redis://:password@host:6379")
+		}
+		if *passwordFile != "" {
+			if options.Password != "" {
+				return nil, fault.New(fault.Validation, "--redis-url has a password, and so has --redis-password-file").WithHint("remove one of them")
+			}
+			password, err := os.ReadFile(*passwordFile)
+			if err != nil {
+				return nil, fault.New(fault.Validation, "--redis-password-file: %v", err)
+			}
+			options.Password = strings.TrimSpace(string(password))
 		}
 		options.ContextTimeoutEnabled = true
 		redis.SetLogger(redisLog{m.process})

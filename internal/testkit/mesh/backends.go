@@ -36,10 +36,14 @@ func (m *Mesh) startBackEnds(root string) (passwords []string, err error) {
 		if m.Vault, err = servers.StartVault(filepath.Join(m.dir, "vault")); err != nil {
 			return err
 		}
+		passwordFile := filepath.Join(m.Vault.Dir, "password")
+		if err := os.WriteFile(passwordFile, []byte(vaultPassword), 0o600); err != nil {
+			return err
+		}
 		setup := exec.Command("sh", filepath.Join(root, "deploy/compose/vault-setup.sh"))
 		setup.Env = append([]string{
 			"PATH=" + os.Getenv("PATH"), "HOME=" + m.Vault.Dir,
-			"VAULT_ADDR=" + m.Vault.URL, "VAULT_TOKEN=" + m.Vault.RootToken, "VAULT_PASSWORD=" + vaultPassword,
+			"VAULT_ADDR=" + m.Vault.URL, "VAULT_TOKEN=" + m.Vault.RootToken, "VAULT_PASSWORD_FILE=" + passwordFile,
 		}, m.Vault.Env...)
 		if output, err := setup.CombinedOutput(); err != nil {
 			return fmt.Errorf("vault-setup.sh: %w\n%s", err, output)

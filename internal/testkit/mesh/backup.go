@@ -97,8 +97,10 @@ func (m *Mesh) restore(ctx context.Context, dir string) error {
 			return err
 		}
 	}
-	if _, err := m.runJob("bucket"); err != nil {
-		return err
+	for _, job := range []string{"passwords", "bucket"} {
+		if _, err := m.runJob(job); err != nil {
+			return err
+		}
 	}
 	bucket, err := m.S3.Open(ctx, bucketName)
 	if err != nil {

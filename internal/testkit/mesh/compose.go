@@ -16,6 +16,7 @@ import (
 type service struct {
 	// Build is set for the services that run in Trestle's own image.
 	Build *struct{}
+	Image string
 	// Entrypoint is nil where it is the image's, which is trestle.
 	Entrypoint, Command []string
 	Environment         map[string]*string
@@ -24,7 +25,7 @@ type service struct {
 	Deploy    struct{ Replicas int }
 	DependsOn map[string]struct{} `json:"depends_on"`
 	Networks  map[string]*struct{}
-	Volumes   []struct{ Target string }
+	Volumes   []struct{ Type, Source, Target string }
 	Ports     []struct {
 		Published string
 		Target    json.Number

@@ -123,8 +123,12 @@ func (l *layout) address(from, host, port string) (string, error) {
 }
 
 func (l *layout) path(name, path string) (string, error) {
+	within := func(path, dir string) bool { return strings.HasPrefix(path+"/", dir+"/") }
 	for _, volume := range l.services[name].Volumes {
-		if strings.HasPrefix(path+"/", volume.Target+"/") {
+		switch {
+		case volume.Type == "bind" && within(path, volume.Target):
+			return volume.Source + strings.TrimPrefix(path, volume.Target), nil
+		case volume.Type != "bind" && (within(path, volume.Target) || within(volume.Target, path)):
 			return filepath.Join(l.volumes, path), nil
 		}
 	}

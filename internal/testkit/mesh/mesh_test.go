@@ -10,10 +10,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/trestle-run/trestle/internal/settings"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 )
 
 const root = "../../.."
+
+// fixedByLayout are the flags whose defaults the image and the Compose file depend on.
+var fixedByLayout = regexp.MustCompile(
+	`^(vault-.*|drain-.*|ca-file|chromium|expose|idle-timeout|node|once|pool|sandbox|self-hosted|state-dir|token|url|work-dir|worker-name)$`)
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -57,6 +62,18 @@ func TestMesh(t *testing.T) {
 				rest, ours := strings.CutPrefix(variable, "TRESTLE_")
 				if ours && !strings.Contains(help, "  --"+strings.ToLower(strings.ReplaceAll(rest, "_", "-"))+" ") {
 					t.Errorf("%s has no setting %s", name, variable)
+				}
+			}
+		}
+	})
+	t.Run("every setting that the layout does not fix is passed on", func(t *testing.T) {
+		for name, s := range m.layout.services {
+			if s.Build == nil || s.Restart == "" {
+				continue
+			}
+			for _, flag := range regexp.MustCompile(`(?m)^ +--([a-z-]+)`).FindAllStringSubmatch(cli(t, "", append(s.Command, "--help")...), -1) {
+				if _, passed := s.Environment[settings.Variable(flag[1])]; !passed && !fixedByLayout.MatchString(flag[1]) {
+					t.Errorf("%s is not given --%s", name, flag[1])
 				}
 			}
 		}

@@ -54,6 +54,9 @@ func (m *Mesh) prepare(name string, s *service) error {
 		return nil
 	}
 	for _, volume := range s.Volumes {
+		if volume.Type == "bind" {
+			continue
+		}
 		if err := os.MkdirAll(filepath.Join(m.layout.volumes, volume.Target), 0o700); err != nil {
 			return err
 		}

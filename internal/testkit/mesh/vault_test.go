@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -45,7 +46,9 @@ func TestComposeVaultKeepsSecretsOverARestart(t *testing.T) {
 	}
 	start := func(password string) {
 		starts++
-		server.Env = []string{"VAULT_ADDR=http://" + address, "VAULT_LISTEN=" + address, "VAULT_PASSWORD=" + password, "DBUS_SESSION_BUS_ADDRESS=disabled:"}
+		file := filepath.Join(t.TempDir(), "password")
+		must(t, os.WriteFile(file, []byte(password+"\n"), 0o600))
+		server.Env = []string{"VAULT_ADDR=http://" + address, "VAULT_LISTEN=" + address, "VAULT_PASSWORD_FILE=" + file, "DBUS_SESSION_BUS_ADDRESS=disabled:"}
 		must(t, server.Start())
 		must(t, login(password))
 	}
