@@ -108,6 +108,8 @@ var rules = map[string]rule{
 	"WorkspaceService/RollbackWorkspace": {"member", `{"scope":{"workflow":"$WORKFLOW"},"number":1}`},
 	"WorkspaceService/ResetWorkspace":    {"member", `{"scope":{"workflow":"$WORKFLOW"}}`},
 
+	"EnvironmentService/GetNotificationSecret": {"runner", `{}`},
+
 	"AuditService/ListAuditEntries":         {"admin", `{}`},
 	"AuditService/RecordAuditEntry":         {"runner artifact", `{}`},
 	"EnvironmentService/CreateEnvironment":  {"admin", `{"name":"access-new"}`},
@@ -154,6 +156,8 @@ var rules = map[string]rule{
 	"WorkerService/ListWorkers":          {"viewer", `{}`},
 	"WorkerService/RemoveWorker":         {"admin", `{"id":"$SPARE_WORKER"}`},
 	"WorkflowService/DeployWorkflow":     {"member", `{"packageDigest":"$DIGEST"}`},
+	"WorkflowService/CreateVersion":      {"member", `{"packageDigest":"$DIGEST"}`},
+	"WorkflowService/CloseEnvironment":   {"auth", `{}`},
 	"WorkflowService/GetWorkflow":        {"viewer program", `{"workflow":"$WORKFLOW"}`},
 	"WorkflowService/ListWorkflows":      {"viewer program", `{}`},
 	"WorkflowService/SetWorkflowEnabled": {"member", `{"workflow":"$WORKFLOW","enabled":true}`},

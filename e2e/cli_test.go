@@ -58,6 +58,18 @@ func TestARunKeepsTheVersionThatItStartedWith(t *testing.T) {
 	matches(t, c.ok("whoami"), `Server: +none`)
 }
 
+func TestJSONNeverShowsAnUnreadInputAsNull(t *testing.T) {
+	t.Parallel()
+	c, flow := sharedDev(t), newPkg(t, inPool(unique("empty")), echo)
+	id := c.start(flow.Dir, "--input", `{"a": 1}`)
+	matches(t, c.ok("runs", id, "--json"), `"input":\{"a":1\}`)
+	for _, printed := range []string{c.ok("runs", "--workflow", flow.Slug, "--json"), c.ok("cancel", id, "--json")} {
+		if matches(t, printed, id); strings.Contains(printed, `"input"`) || strings.Contains(printed, `"output"`) {
+			t.Errorf("a field that was not read has a value: %s", printed)
+		}
+	}
+}
+
 func TestBuildIsReproducible(t *testing.T) {
 	t.Parallel()
 	c, flow := alone(t), newPkg(t, "", echo)

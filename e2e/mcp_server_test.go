@@ -46,9 +46,13 @@ func TestTheMCPServerDoesWhatItsKeyMay(t *testing.T) {
 		c.awaitGate(runID, "k")
 		matches(t, call("list_inputs", `{"runId":%q}`, runID), `^false .*Who\?`)
 		matches(t, call("respond_input", `{"runId":%q,"key":"k","value":"me"}`, runID), "^false ")
-		equal(t, "output", string(c.await(runID).Output), `{"value":"me"}`)
+		matches(t, call("get_run", `{"id":%q,"wait":true}`, runID), `^false .*RUN_STATUS_COMPLETED.*\{\\"value\\":\\"me\\"\}`)
 		matches(t, call("get_run_events", `{"runId":%q,"channels":["CHANNEL_OUTPUT"]}`, runID), `^false .*valueJson`)
 		equal(t, "events after the last", call("get_run_events", `{"runId":%q,"afterCursor":999}`, runID), "false {}")
+
+		quick := newPkg(t, "", echo)
+		c.ok("deploy", quick.Dir)
+		matches(t, call("trigger_run", `{"workflow":%q,"inputJson":"7","wait":true}`, quick.Slug), `^false .*"outputJson":\s*"7"`)
 
 		schedule := id(call("create_schedule", `{"workflow":%q,"when":{"rate":"2 days"}}`, flow.Slug))
 		call("pause_schedule", `{"id":%q}`, schedule)

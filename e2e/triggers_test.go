@@ -177,7 +177,7 @@ func TestARunsEndTriggersOthersUpToADepth(t *testing.T) {
 		matches(t, c.ok("runs", c.nthRun(always.Slug, 3).ID, "--logs"), "Model replies are scripted")
 
 		slug := unique("circle")
-		c.run(writeFiles(t, "workflow.jsonc", `{"slug": "`+slug+`", `+after(slug, "")+`}`, "index.ts", "export default () => 1"))
+		c.ok("deploy", "--run", writeFiles(t, "workflow.jsonc", `{"slug": "`+slug+`", `+after(slug, "")+`}`, "index.ts", "export default () => 1"))
 		equal(t, "the chain's last run", c.nthRun(slug, 18).Error.Code, "LIMIT_EXCEEDED")
 		equal(t, "runs of the chain", len(c.runsOf(slug)), 18)
 	})

@@ -56,7 +56,7 @@ func storeRelease(t *testing.T, archive string) {
 	c.ok("variables", "set", "TONE", "calm")
 	c.newSession(writeFiles(t, "index.ts", storedImports+"export default talker;"), "").say("remember")
 	c.awaitParked(c.start(writeFiles(t, "index.ts", storedFlow), "--input", `"plan it"`), "awaiting_input")
-	c.output(writeFiles(t, "workflow.jsonc", storedDescriptor, "src/index.ts", storedProgram))
+	c.ok("deploy", "--run", writeFiles(t, "workflow.jsonc", storedDescriptor, "src/index.ts", storedProgram))
 	c.awaitGate(c.start("program", "--input", "true"), "go")
 	data := t.TempDir()
 	if c.Mesh != nil {
@@ -97,6 +97,9 @@ func openRelease(t *testing.T, archive string) {
 	equal(t, "the flow's output", string(c.await(flow).Output), `"plan shipped"`)
 	equal(t, "model calls", len(model.Requests()), 0)
 	matches(t, c.ok("runs", program, "--logs", "--verbose"), "draft")
+
+	edit := writeFiles(t, "workflow.jsonc", storedDescriptor, "src/index.ts", "export default () => 1")
+	matches(t, c.run(edit).Stderr, "Version 1 stays released")
 
 	published := decode[[]struct{ ID string }](t, c.ok("artifacts", "list", "--json"))
 	equal(t, "the artifact", c.ok("artifacts", "get", published[0].ID, "--out", "-"), "published")

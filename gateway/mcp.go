@@ -9,14 +9,17 @@ import (
 	"maps"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/dynamicpb"
 
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/access"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
@@ -65,8 +68,7 @@ func (t mcpTool) addTo(server *mcp.Server, services map[string]grpc.ClientConnIn
 		Name: t.name, Description: t.description, InputSchema: schema,
 		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: level == descriptorpb.MethodOptions_NO_SIDE_EFFECTS, IdempotentHint: m.Safe},
 	}, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		ctx, cancel := context.WithTimeout(rpc.WithToken(ctx, rpc.ParseBearer(req.Extra.Header.Get("Authorization"))), rpc.DefaultDeadline)
-		defer cancel()
+		ctx = rpc.WithToken(ctx, rpc.ParseBearer(req.Extra.Header.Get("Authorization")))
 		text, err := callAsTool(ctx, services[m.Service], m, req.Params.Arguments, fixed)
 		if err != nil {
 			text = public(err).Error()
@@ -75,7 +77,6 @@ func (t mcpTool) addTo(server *mcp.Server, services map[string]grpc.ClientConnIn
 	})
 }
 
-// callAsTool returns the first answer, which of a stream is the first batch.
 func callAsTool(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Method, arguments json.RawMessage, fixed map[string]json.RawMessage) (string, error) {
 	var fields map[string]json.RawMessage
 	if len(arguments) > 0 && json.Unmarshal(arguments, &fields) != nil {
@@ -93,16 +94,57 @@ func callAsTool(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Method
 	if err := protojson.Unmarshal(text, request); err != nil {
 		return "", fault.New(fault.Validation, "%v", err)
 	}
+	// The wait comes apart from the call, so that one which runs out still gives the run's ID.
+	wait := m.Input().Fields().ByName("wait")
+	waits := wait != nil && request.Get(wait).Bool()
+	if waits {
+		request.Clear(wait)
+	}
+	if err := firstAnswer(ctx, conn, m, request, answer); err != nil {
+		return "", err
+	}
+	var shown proto.Message = answer
+	if waits {
+		run := answer.Get(m.Output().Fields().ByName("run")).Message()
+		shown = awaitRun(ctx, conn, run.Get(run.Descriptor().Fields().ByName("id")).String(), answer)
+	}
+	text, err := protojson.Marshal(shown)
+	return string(text), err
+}
+
+// firstAnswer makes a call. Of a stream it reads the first batch.
+func firstAnswer(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Method, request, answer proto.Message) error {
+	ctx, cancel := context.WithTimeout(ctx, rpc.DefaultDeadline)
+	defer cancel()
 	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: m.IsStreamingServer()}, m.Path)
 	if err != nil {
-		return "", err
+		return err
 	}
 	_, _ = stream.SendMsg(request), stream.CloseSend() // RecvMsg has any failure.
-	if err := stream.RecvMsg(answer); err != nil && !errors.Is(err, io.EOF) {
-		return "", err
+	if err := stream.RecvMsg(answer); !errors.Is(err, io.EOF) {
+		return err
 	}
-	text, err = protojson.Marshal(answer)
-	return string(text), err
+	return nil
+}
+
+// toolWait is under the minute that MCP clients usually give a call.
+const toolWait = 50 * time.Second
+
+// awaitRun gives a run once it has ended, or else as it stands. It cannot fail,
+// since a caller that saw an error would start the run again.
+func awaitRun(ctx context.Context, runner grpc.ClientConnInterface, id string, known proto.Message) proto.Message {
+	runs := runnerv1.NewRunServiceClient(runner)
+	waiting, cancel := context.WithTimeout(ctx, toolWait)
+	defer cancel()
+	if ended, err := runs.GetRun(waiting, &runnerv1.GetRunRequest{Id: id, Wait: true}); err == nil {
+		return ended
+	}
+	reading, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if now, err := runs.GetRun(reading, &runnerv1.GetRunRequest{Id: id}); err == nil {
+		return now
+	}
+	return known
 }
 
 func schemaOf(message protoreflect.MessageDescriptor) map[string]any {

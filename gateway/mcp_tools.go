@@ -7,6 +7,8 @@ type mcpTool struct {
 	fixed string
 }
 
+const aboutWait = "With wait, it answers when the run has ended, or after 50 seconds with the run as it stands; get_run can then wait again."
+
 var mcpTools = []mcpTool{
 	{"list_workflows", "runner.v1.WorkflowService/ListWorkflows", "List the org's workflows.", ""},
 	{"get_workflow", "runner.v1.WorkflowService/GetWorkflow", "Read a workflow, by its slug or ID, with its descriptor, README, versions and schedules.", ""},
@@ -20,9 +22,10 @@ var mcpTools = []mcpTool{
 	{"resume_schedule", "runner.v1.ScheduleService/SetSchedulePaused", "Let a paused schedule fire again.", `{"paused":false}`},
 	{"delete_schedule", "runner.v1.ScheduleService/DeleteSchedule", "Delete a schedule that is not in a descriptor.", ""},
 
-	{"trigger_run", "runner.v1.RunService/StartRun", "Start a run of a workflow, without waiting for it. inputJson is JSON text.", `{"wait":false,"modelScript":""}`},
+	{"trigger_run", "runner.v1.RunService/StartRun",
+		"Start a run of a workflow. inputJson is JSON text. " + aboutWait, `{"modelScript":""}`},
 	{"list_runs", "runner.v1.RunService/ListRuns", "List runs, newest first.", ""},
-	{"get_run", "runner.v1.RunService/GetRun", "Read a run's status, input, output, error and usage.", `{"wait":false}`},
+	{"get_run", "runner.v1.RunService/GetRun", "Read a run's status, input, output, error and usage. " + aboutWait, ""},
 	{"get_run_events", "runner.v1.RunService/StreamEvents",
 		"Read a run's next events, up to 500. For more, call again with afterCursor set to the last one's cursor.", `{"follow":false}`},
 	{"cancel_run", "runner.v1.RunService/CancelRun", "Cancel a run.", ""},
@@ -32,7 +35,7 @@ var mcpTools = []mcpTool{
 
 	{"list_environments", "auth.v1.EnvironmentService/ListEnvironments", "List the environments.", ""},
 	{"create_environment", "auth.v1.EnvironmentService/CreateEnvironment", "Make an environment.", ""},
-	{"delete_environment", "auth.v1.EnvironmentService/DeleteEnvironment", "Delete an environment with its variables and secrets.", ""},
+	{"delete_environment", "auth.v1.EnvironmentService/DeleteEnvironment", "Delete an environment with its variables, secrets and schedules, once its runs have ended.", ""},
 	{"list_variables", "auth.v1.VariableService/ListVariables", "List the variables of an environment, or with none, of the base.", ""},
 	{"set_variable", "auth.v1.VariableService/SetVariable", "Set a variable. It is no place for a secret.", ""},
 	{"delete_variable", "auth.v1.VariableService/DeleteVariable", "Delete a variable.", ""},

@@ -78,15 +78,13 @@ func (c *chat) open(s *session, args []string) (*runnerv1.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	req := &runnerv1.CreateSessionRequest{Workflow: args[0], Environment: c.environment, InfoJson: info}
-	if namesDir(args[0]) {
-		w, err := s.deployDir(args[0], c.catchUp)
-		if err != nil {
-			return nil, err
-		}
-		req.Workflow = w.GetId()
+	what, err := s.findRunnable(args[0], c.environment)
+	if err != nil {
+		return nil, err
 	}
-	resp, err := sessions.CreateSession(s.ctx, req)
+	resp, err := sessions.CreateSession(s.ctx, &runnerv1.CreateSessionRequest{
+		Workflow: what.workflow, WorkflowVersion: what.version, Environment: c.environment, InfoJson: info,
+	})
 	return resp.GetSession(), err
 }
 

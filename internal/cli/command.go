@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/trestle-run/trestle/internal/cli/show"
 	"github.com/trestle-run/trestle/internal/fault"
@@ -82,11 +83,11 @@ func note(format string, args ...any) {
 
 // listing prints items as a JSON array or as a table whose columns are the
 // words of header. With no items it notes none.
-func listing[T proto.Message](cmd *cobra.Command, items []T, none, header string, row func(T) []string) error {
+func listing[T proto.Message](cmd *cobra.Command, items []T, none, header string, row func(T) []string, unread ...protoreflect.Name) error {
 	if wantsJSON(cmd) {
 		encoded := make([]string, len(items))
 		for i, item := range items {
-			encoded[i] = show.JSON(item)
+			encoded[i] = show.JSON(item, unread...)
 		}
 		_, err := fmt.Printf("[%s]\n", strings.Join(encoded, ","))
 		return err
@@ -103,11 +104,11 @@ func listing[T proto.Message](cmd *cobra.Command, items []T, none, header string
 }
 
 // result prints a message as JSON if asked, and otherwise calls plain.
-func result(cmd *cobra.Command, m proto.Message, plain func() error) error {
+func result(cmd *cobra.Command, m proto.Message, plain func() error, unread ...protoreflect.Name) error {
 	if !wantsJSON(cmd) {
 		return plain()
 	}
-	_, err := fmt.Println(show.JSON(m))
+	_, err := fmt.Println(show.JSON(m, unread...))
 	return err
 }
 

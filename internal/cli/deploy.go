@@ -3,12 +3,14 @@ package cli
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -23,14 +25,14 @@ func deployCommand() *cobra.Command {
 	var dryRun, andRun bool
 	var catchUp string
 	var options runOptions
-	cmd := withJSON(remote("deploy [DIR]", "Make a package its workflow's current version", func(s *session, args []string) (err error) {
+	cmd := withJSON(remote("deploy [DIR]", "Release a package: its slug and its triggers then run it", func(s *session, args []string) (err error) {
 		if catchUp != "" {
 			if options.catchUp, err = show.ParseEnum[runnerv1.CatchUp]("--catch-up", catchUp); err != nil {
 				return err
 			}
 		}
 		if andRun {
-			return options.run(s, dirOf(args), true)
+			return options.run(s, func() (runnable, error) { return s.deployDir(dirOf(args), options.catchUp) })
 		}
 		if name := options.anySet(); name != "" {
 			return fault.New(fault.Validation, "--%s is for a run", name).WithHint("add --run")
@@ -68,10 +70,16 @@ func deployed(resp *runnerv1.DeployWorkflowResponse) string {
 	return fmt.Sprintf("%s is unchanged at version %d", slug, version)
 }
 
-// deploy uploads the archive only if the server lacks it.
 func (s *session) deploy(built *bundle.Result, catchUp runnerv1.CatchUp) (*runnerv1.DeployWorkflowResponse, error) {
-	workflows, req := runnerv1.NewWorkflowServiceClient(s.conn), &runnerv1.DeployWorkflowRequest{PackageDigest: built.Digest, CatchUp: catchUp}
-	if resp, err := workflows.DeployWorkflow(s.ctx, req); !fault.Is(err, fault.PackageMissing) {
+	req := &runnerv1.DeployWorkflowRequest{PackageDigest: built.Digest, CatchUp: catchUp}
+	return withPackage(s, built, runnerv1.NewWorkflowServiceClient(s.conn).DeployWorkflow, req)
+}
+
+// withPackage makes a call that names a package, and uploads that only if the server lacks it.
+func withPackage[Req, Resp any](
+	s *session, built *bundle.Result, call func(context.Context, Req, ...grpc.CallOption) (*Resp, error), req Req,
+) (*Resp, error) {
+	if resp, err := call(s.ctx, req); !fault.Is(err, fault.PackageMissing) {
 		return resp, err
 	}
 	upload, err := artifactv1.NewPackageServiceClient(s.conn).UploadPackage(s.ctx)
@@ -80,14 +88,16 @@ func (s *session) deploy(built *bundle.Result, catchUp runnerv1.CatchUp) (*runne
 	}
 	sent := progress.NewTransfer(os.Stderr, "Uploading "+built.Descriptor.Slug, int64(len(built.Archive)))
 	defer sent.Close()
-	err = rpc.SendChunks(io.TeeReader(bytes.NewReader(built.Archive), sent), func(chunk []byte) error { return upload.Send(&artifactv1.UploadPackageRequest{Chunk: chunk}) })
+	err = rpc.SendChunks(io.TeeReader(bytes.NewReader(built.Archive), sent), func(chunk []byte) error {
+		return upload.Send(&artifactv1.UploadPackageRequest{Chunk: chunk})
+	})
 	if err == nil || errors.Is(err, io.EOF) { // EOF: the server has answered early.
 		_, err = upload.CloseAndRecv()
 	}
 	if err != nil {
 		return nil, err
 	}
-	return workflows.DeployWorkflow(s.ctx, req)
+	return call(s.ctx, req)
 }
 
 // plan gives the answer that deploy would.
@@ -98,22 +108,28 @@ func (s *session) plan(built *bundle.Result, catchUp runnerv1.CatchUp) (*runnerv
 	}
 	w := cmp.Or(resp.GetWorkflow(), &runnerv1.Workflow{Slug: built.Descriptor.Slug, Enabled: true})
 	w.CatchUp = cmp.Or(catchUp, w.GetCatchUp(), runnerv1.CatchUp_CATCH_UP_SKIP)
-	changed := w.GetVersion().GetPackageDigest() != built.Digest
+	changed := w.GetReleaseTime() == nil || w.GetVersion().GetPackageDigest() != built.Digest
 	if changed {
 		w.Title, w.Description = built.Descriptor.Title, built.Descriptor.Description
-		w.Version = &runnerv1.Version{Number: w.GetVersion().GetNumber() + 1, PackageDigest: built.Digest}
+		w.Version = &runnerv1.Version{Number: 1, PackageDigest: built.Digest}
+		if versions := resp.GetVersions(); len(versions) > 0 && versions[0].GetPackageDigest() == built.Digest {
+			w.Version = versions[0]
+		} else if len(versions) > 0 {
+			w.Version.Number += versions[0].GetNumber()
+		}
 	}
 	return &runnerv1.DeployWorkflowResponse{Workflow: w, Changed: changed}, nil
 }
 
-func (s *session) deployDir(dir string, catchUp runnerv1.CatchUp) (*runnerv1.Workflow, error) {
+// deployDir deploys a directory, for a run of it.
+func (s *session) deployDir(dir string, catchUp runnerv1.CatchUp) (runnable, error) {
 	built, err := build(dir)
 	if err != nil {
-		return nil, err
+		return runnable{}, err
 	}
 	resp, err := s.deploy(built, catchUp)
 	if resp.GetChanged() {
 		note("%s", deployed(resp))
 	}
-	return resp.GetWorkflow(), err
+	return runnable{resp.GetWorkflow().GetId(), resp.GetWorkflow().GetVersion().GetNumber()}, err
 }

@@ -23,7 +23,7 @@ func retryCommand() *cobra.Command {
 		return o.await(s, run, worker, nil)
 	}))
 	f := cmd.Flags()
-	f.BoolVar(&req.Latest, "latest", false, "run the workflow's current version, not the one that failed")
+	f.BoolVar(&req.Latest, "latest", false, "run the workflow's released version, not the one that failed")
 	f.StringVar(&req.RequestId, "request-id", "", "start at most one run with this `ID`, however often the command is repeated")
 	f.BoolVar(&o.noWait, "no-wait", false, "print the run's ID once it is accepted")
 	f.BoolVarP(&o.verbose, "verbose", "v", false, "also show what agents say and what tools return")

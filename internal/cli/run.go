@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"regexp"
 
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
@@ -51,17 +50,10 @@ func (o *runOptions) anySet() (name string) {
 	return name
 }
 
-var slugSyntax = regexp.MustCompile(`^[A-Za-z0-9-]+$`)
-
-func namesDir(arg string) bool {
-	info, err := os.Stat(arg)
-	return err == nil && info.IsDir() || !slugSyntax.MatchString(arg)
-}
-
 func runCommand() *cobra.Command {
 	var options runOptions
-	cmd := withJSON(remote("run DIR|SLUG", "Run a workflow and print its output; a directory is deployed first", func(s *session, args []string) error {
-		return options.run(s, args[0], namesDir(args[0]))
+	cmd := withJSON(remote("run DIR|SLUG", "Run a workflow and print its output; running a directory releases nothing", func(s *session, args []string) error {
+		return options.run(s, func() (runnable, error) { return s.findRunnable(args[0], options.environment) })
 	}))
 	options.bind(cmd)
 	return cmd
@@ -78,20 +70,18 @@ func (o *runOptions) request() (req *runnerv1.StartRunRequest, err error) {
 	return req, err
 }
 
-func (o *runOptions) run(s *session, what string, isDir bool) error {
+func (o *runOptions) run(s *session, find func() (runnable, error)) error {
 	req, err := o.request()
 	if err != nil {
 		return err
 	}
 	worker := s.startWorker(!o.noWait) // Node starts while the package builds.
 	defer worker.close()
-	if req.Workflow = what; isDir {
-		w, err := s.deployDir(what, o.catchUp)
-		if err != nil {
-			return err
-		}
-		req.Workflow, req.WorkflowVersion = w.GetId(), w.GetVersion().GetNumber()
+	what, err := find()
+	if err != nil {
+		return err
 	}
+	req.Workflow, req.WorkflowVersion = what.workflow, what.version
 	var recording *renameio.PendingFile
 	if o.record != "" { // Before the run, which would be paid for in vain.
 		if info, err := os.Stat(o.record); err == nil && !info.Mode().IsRegular() {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/cli/progress"
@@ -24,6 +25,8 @@ type runsOptions struct {
 var (
 	listFlags  = []string{"workflow", "status", "limit"}
 	eventFlags = []string{"logs", "follow", "verbose", "stream", "json-stream"}
+	// payloadFields can be 25 MiB each, so a run has them only when it is read alone.
+	payloadFields = []protoreflect.Name{"input_json", "output_json"}
 )
 
 func runsCommand() *cobra.Command {
@@ -78,7 +81,7 @@ func (o *runsOptions) list(s *session) (err error) {
 			status += " (no worker)"
 		}
 		return []string{r.GetId(), r.GetWorkflow(), status, show.Time(r.GetCreateTime()), show.Span(r.GetStartTime(), r.GetEndTime()), show.Cost(r.GetUsage())}
-	})
+	}, payloadFields...)
 }
 
 func showRun(s *session, id string) error {
@@ -147,6 +150,6 @@ func cancelCommand() *cobra.Command {
 		}
 		return result(s.cmd, resp.GetRun(), func() error {
 			return done(nil, "Run %s is %s.", resp.GetRun().GetId(), show.Enum(resp.GetRun().GetStatus()))
-		})
+		}, payloadFields...)
 	}))
 }

@@ -125,9 +125,9 @@ func environmentsCommand() *cobra.Command {
 		_, err := authv1.NewEnvironmentServiceClient(s.conn).CreateEnvironment(s.ctx, &authv1.CreateEnvironmentRequest{Name: args[0]})
 		return done(err, "Created %s.", args[0])
 	})
-	remove := destructive(remote("delete NAME", "Delete an environment with its variables and secrets", func(s *session, args []string) error {
+	remove := destructive(remote("delete NAME", "Delete an environment with its variables, secrets and schedules", func(s *session, args []string) error {
 		_, err := authv1.NewEnvironmentServiceClient(s.conn).DeleteEnvironment(s.ctx, &authv1.DeleteEnvironmentRequest{Name: args[0]})
 		return done(err, "Deleted %s.", args[0])
-	}), "delete the environment %s with its variables and secrets")
+	}), "delete the environment %s with its variables, secrets and schedules")
 	return group("environments", "Manage environments", list, create, remove)
 }

@@ -42,6 +42,13 @@ func state(w *runnerv1.Workflow) string {
 	return "disabled"
 }
 
+func deployTime(w *runnerv1.Workflow) string {
+	if w.GetReleaseTime() == nil {
+		return "never"
+	}
+	return show.Time(w.GetReleaseTime())
+}
+
 func (s *session) allWorkflows() ([]*runnerv1.Workflow, error) {
 	return paged(math.MaxUint32, func(size uint32, token string) ([]*runnerv1.Workflow, string, error) {
 		resp, err := runnerv1.NewWorkflowServiceClient(s.conn).ListWorkflows(s.ctx, &runnerv1.ListWorkflowsRequest{PageSize: size, PageToken: token})
@@ -70,7 +77,7 @@ func listWorkflowsCommand() *cobra.Command {
 			return nil
 		}
 		return listing(s.cmd, all, none, "SLUG TITLE VERSION STATE DEPLOYED", func(w *runnerv1.Workflow) []string {
-			return []string{w.GetSlug(), w.GetTitle(), fmt.Sprint(w.GetVersion().GetNumber()), state(w), show.Time(w.GetVersion().GetCreateTime())}
+			return []string{w.GetSlug(), w.GetTitle(), fmt.Sprint(w.GetVersion().GetNumber()), state(w), deployTime(w)}
 		})
 	}))
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the slugs")
@@ -91,7 +98,7 @@ func showWorkflowCommand() *cobra.Command {
 		}
 		return result(s.cmd, resp, func() error {
 			fields := []string{"Workflow", w.GetSlug() + " (" + w.GetId() + ")", "Title", w.GetTitle(), "About", w.GetDescription(), "State", state(w),
-				"Version", fmt.Sprintf("%d, deployed %s", v.GetNumber(), show.Time(v.GetCreateTime())), "Package", v.GetPackageDigest()}
+				"Version", fmt.Sprintf("%d, deployed %s", v.GetNumber(), deployTime(w)), "Package", v.GetPackageDigest()}
 			for _, schedule := range resp.GetSchedules() {
 				fields = append(fields, "Schedule", rule(schedule)+"; next: "+nextTimes(schedule, 3))
 			}

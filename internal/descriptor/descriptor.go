@@ -1,4 +1,4 @@
-// Package descriptor reads workflow.jsonc, and the older `export const meta`.
+// Package descriptor reads workflow.jsonc and `export const meta`.
 //
 // A descriptor that parses is valid and has its defaults filled in. One that
 // does not is answered with all of its problems, each with its position. No
@@ -94,14 +94,6 @@ type Egress struct {
 	Allow []string `json:"allow,omitempty"`
 }
 
-// Notification reports the end of a run.
-type Notification struct {
-	On       string `json:"on"`
-	Channel  string `json:"channel"`
-	Target   string `json:"target"`
-	Template string `json:"template,omitempty"`
-}
-
 // JSON returns the canonical text of d, which Parse reads back to an equal value.
 func (d *Descriptor) JSON() []byte { return marshal(d) }
 
@@ -117,7 +109,7 @@ func (d *Descriptor) SecretNames() []string {
 
 var secretReference = regexp.MustCompile(`^\$\{\{\s*secrets\.([^\s{}]+)\s*\}\}$`)
 
-// EnvSecret returns NAME if an env value is wholly "${{ secrets.NAME }}".
+// EnvSecret returns NAME if an env value or a target is wholly "${{ secrets.NAME }}".
 func EnvSecret(value string) (name string, ok bool) {
 	if m := secretReference.FindStringSubmatch(value); m != nil {
 		return m[1], true

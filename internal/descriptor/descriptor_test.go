@@ -150,7 +150,7 @@ func TestEachMistakeIsOneProblem(t *testing.T) {
 		{with(`"budget":{"max_tokens":1e30}`), "must be at most 9007199254740991"},
 		{with(`"budget":{"max_usd":1e999999999}`), "too large"},
 		{with(`"budget":{"max_duration_seconds":1}`), "max_compute_seconds"},
-		{with(`"concurrency":{"mode":"serial_by_key","key":"a"}`), `did you mean "serial"?`},
+		{with(`"concurrency":{"mode":"serial_by_key","key":"a"}`), `is now written "serial"`},
 		{with(`"concurrency":{"mode":"unlimited","key":"a"}`), "concurrency.key: needs the mode"},
 		{with(`"workspace":{"key":"${input}"}`), "workspace.key: cannot read"},
 		{with(`"workspace":{"persist":"logs"}`), "must be a boolean or a list"},

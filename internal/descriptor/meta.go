@@ -24,25 +24,8 @@ func ParseMeta(file string, source []byte) (d *Descriptor, found bool, err error
 	if !m.declaration(root) {
 		return nil, true, r.err()
 	}
-	r.modernise(root)
 	d, err = r.finish(root)
 	return d, true, err
-}
-
-// modernise maps the spellings that only this form still accepts.
-func (r *report) modernise(root *node) {
-	if old := root.get("budget", "max_duration_seconds"); old != nil {
-		const current = "max_compute_seconds"
-		if budget := old.parent; budget.get(current) == nil {
-			old.key, budget.byKey[current] = current, old
-		}
-	}
-	if mode := root.get("concurrency", "mode"); mode.is("serial_by_key") {
-		mode.scalar = "serial"
-		if mode.parent.get("key") == nil {
-			r.atValue(mode, `"serial_by_key" needs a "key" beside it`)
-		}
-	}
 }
 
 type token struct {

@@ -27,8 +27,8 @@ var metaCases = [][2]string{
 	{"function A() { return <p>don't {a}</p> }\nexport const meta = " + literal, with("")},
 	{"export const meta = { slug: `tide-log`, 'triggers': [{ kind: 'manual' as const },], description: `a\n\\`\\u{1F30A}\\uD83C\\uDF0A\\x41\\\nb\\t\\\\n` }",
 		with(`"description":"a\n` + "`" + `🌊🌊Ab\t\\n"`)},
-	{`export const meta = { slug: "tide-log", triggers: [{ kind: "manual" }], budget: { max_usd: .5, max_tokens: 1_000, max_duration_seconds: 0x10 },
-		concurrency: { mode: "serial_by_key", key: "${input.a}" } }`,
+	{`export const meta = { slug: "tide-log", triggers: [{ kind: "manual" }], budget: { max_usd: .5, max_tokens: 1_000, max_compute_seconds: 0x10 },
+		concurrency: { mode: "serial", key: "${input.a}" } }`,
 		with(`"budget":{"max_usd":0.5,"max_tokens":1000,"max_compute_seconds":16},"concurrency":{"mode":"serial","key":"${input.a}"}`)},
 }
 
@@ -89,7 +89,8 @@ index.ts:11:3: recordng: unknown field; did you mean "recording"?`
 		"{ slug: 'a' title: 'b' }": "expected a comma",
 		"{ slug: 'a'":              `expected "}"`,
 		strings.Repeat("[", 1000):  "nested more than 64",
-		"{ slug: 'a', triggers: [{ kind: 'manual' }], concurrency: { mode: 'serial_by_key' } }": `needs a "key"`,
+		"{ slug: 'a', triggers: [{ kind: 'manual' }], concurrency: { mode: 'serial_by_key', key: 'k' } }": `is now written "serial"`,
+		"{ slug: 'a', triggers: [{ kind: 'manual' }], budget: { max_duration_seconds: 5 } }":              `now called "max_compute_seconds"`,
 	} {
 		if _, _, err := descriptor.ParseMeta("index.ts", []byte("export const meta = "+value)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80s: got %v, want %q", value, err, want)

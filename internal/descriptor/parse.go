@@ -25,7 +25,16 @@ const (
 // Parse reads a workflow.jsonc or workflow.json. Its error is always Problems,
 // which name file.
 func Parse(file string, raw []byte) (*Descriptor, error) {
-	r := &report{file: file}
+	return (&report{file: file}).parse(raw)
+}
+
+// ParseStored is Parse for the descriptor of a built package, which a rule that
+// is newer than the package must not shut out.
+func ParseStored(file string, raw []byte) (*Descriptor, error) {
+	return (&report{file: file, stored: true}).parse(raw)
+}
+
+func (r *report) parse(raw []byte) (*Descriptor, error) {
 	if len(raw) > MaxBytes {
 		r.tooLarge()
 		return nil, r.err()

@@ -49,6 +49,8 @@ type report struct {
 	file  string
 	text  []byte
 	found []finding
+	// stored is set for the descriptor of a built package.
+	stored bool
 }
 
 type finding struct {

@@ -3,7 +3,6 @@ package descriptor
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 	"unicode"
@@ -40,13 +39,6 @@ func CheckPath(p string) error {
 	return nil
 }
 
-func checkURL(text string) error {
-	if u, err := url.Parse(text); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return errors.New(`must be a URL that starts with "https://" or "http://"`)
-	}
-	return nil
-}
-
 // checkRules covers what the schema cannot say, or cannot say well. Values of
 // the wrong type are skipped: the schema has reported those.
 func (r *report) checkRules(root *node) {
@@ -66,7 +58,7 @@ func (r *report) checkRules(root *node) {
 	}
 	for _, n := range root.get("notifications").members('[') {
 		if n.get("channel").is("webhook") {
-			check(n.get("target"), checkURL)
+			check(n.get("target"), r.checkTarget)
 		}
 	}
 	for _, trigger := range root.get("triggers").members('[') {

@@ -164,6 +164,9 @@ func (r *report) unknownKey(n *node, known []string) {
 }
 
 func notOneOf(n *node, want []any) string {
+	if n.path() == "concurrency.mode" && n.is("serial_by_key") {
+		return `"serial_by_key" is now written "serial", with the same "key" beside it`
+	}
 	names := make([]string, len(want))
 	for i, name := range want {
 		names[i] = fmt.Sprint(name)

@@ -168,7 +168,7 @@ func readManifest(raw []byte) (*Contents, error) {
 	if err := checkEntry(m.Entry); err != nil {
 		return nil, err
 	}
-	d, err := descriptor.Parse("descriptor", m.Descriptor)
+	d, err := descriptor.ParseStored("descriptor", m.Descriptor)
 	if err != nil {
 		return nil, fault.New(fault.Validation, "the package's descriptor is not valid:\n%v", err)
 	}

@@ -83,6 +83,7 @@ func New(ctx context.Context, c Config, db *database.DB, secrets SecretStore, ru
 		return nil, err
 	}
 	server.Attempts = runnerv1.NewAttemptServiceClient(runner)
+	server.Workflows = runnerv1.NewWorkflowServiceClient(runner)
 	server.Issuer = &issuer.Issuer{URL: c.PublicURL, KeyLife: c.KeyLife, DB: db, Signer: secrets, Now: time.Now}
 	go chore.Repeat(ctx, slog.Default(), "deleting unused secret values", sweepInterval, store.Sweep)
 	return &Service{api: server, runner: runner}, nil

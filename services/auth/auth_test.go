@@ -67,7 +67,7 @@ func start(t *testing.T) *service {
 	t.Cleanup(must(closeVault, err))
 	db := must(database.OpenSQLite(filepath.Join(t.TempDir(), "auth.db")))
 	t.Cleanup(func() { _ = db.Close() })
-	made := must(auth.New(t.Context(), auth.Config{KeyLife: 24 * time.Hour}, db, secrets, nil))
+	made := must(auth.New(t.Context(), auth.Config{KeyLife: 24 * time.Hour}, db, secrets, idleRunner{}))
 	server := rpc.NewServer(made.Guard(), log)
 	made.Register(server)
 	t.Cleanup(server.Stop)
@@ -209,3 +209,8 @@ func TestAProviderKeepsItsKeyAtItsOwnAddress(t *testing.T) {
 		}
 	}
 }
+
+// idleRunner has no runs, so it lets every environment close.
+type idleRunner struct{ grpc.ClientConnInterface }
+
+func (idleRunner) Invoke(context.Context, string, any, any, ...grpc.CallOption) error { return nil }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -16,17 +17,21 @@ import (
 // JSON is a message as scripts want it, on one line. Unlike the wire's JSON, it
 // has every field, short enum names, real numbers, and JSON text in place:
 // output_json becomes "output". A oneof's name holds the name of its set field.
-func JSON(m proto.Message) string {
+// The fields that are named as unread are left out, since null would say that they have no value.
+func JSON(m proto.Message, unread ...protoreflect.Name) string {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(object{m.ProtoReflect()}); err != nil {
+	if err := encoder.Encode(object{m.ProtoReflect(), unread}); err != nil {
 		return "null" // Only for a cost that is not a number.
 	}
 	return strings.TrimSpace(out.String())
 }
 
-type object struct{ protoreflect.Message }
+type object struct {
+	protoreflect.Message
+	unread []protoreflect.Name
+}
 
 func (o object) MarshalJSON() ([]byte, error) {
 	var out bytes.Buffer
@@ -35,6 +40,9 @@ func (o object) MarshalJSON() ([]byte, error) {
 	separator := "{"
 	for i, fields := 0, o.Descriptor().Fields(); i < fields.Len(); i++ {
 		field := fields.Get(i)
+		if slices.Contains(o.unread, field.Name()) {
+			continue
+		}
 		if oneof := field.ContainingOneof(); oneof != nil && !o.Has(field) {
 			continue
 		} else if oneof != nil && !oneof.IsSynthetic() {
@@ -87,7 +95,7 @@ func single(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
 		if t, ok := v.Interface().(*timestamppb.Timestamp); ok {
 			return t.AsTime()
 		}
-		return object{v}
+		return object{Message: v}
 	default:
 		return v
 	}

@@ -34,8 +34,9 @@ type PackageServiceClient interface {
 	// UploadPackage stores the archive that `trestle build` writes, once it has
 	// checked all of it. Uploading the same bytes again changes nothing.
 	UploadPackage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadPackageRequest, UploadPackageResponse], error)
-	// DownloadPackage streams an archive. A run may read only its own. If the
-	// stored bytes do not match the digest, the stream ends in an error.
+	// DownloadPackage streams an archive. A run may read only its own, and a
+	// viewer none that spells out a notification's target. If the stored bytes do
+	// not match the digest, the stream ends in an error.
 	DownloadPackage(ctx context.Context, in *DownloadPackageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadPackageResponse], error)
 	// DescribePackage reads what a deploy needs from a stored archive.
 	DescribePackage(ctx context.Context, in *DescribePackageRequest, opts ...grpc.CallOption) (*DescribePackageResponse, error)
@@ -101,8 +102,9 @@ type PackageServiceServer interface {
 	// UploadPackage stores the archive that `trestle build` writes, once it has
 	// checked all of it. Uploading the same bytes again changes nothing.
 	UploadPackage(grpc.ClientStreamingServer[UploadPackageRequest, UploadPackageResponse]) error
-	// DownloadPackage streams an archive. A run may read only its own. If the
-	// stored bytes do not match the digest, the stream ends in an error.
+	// DownloadPackage streams an archive. A run may read only its own, and a
+	// viewer none that spells out a notification's target. If the stored bytes do
+	// not match the digest, the stream ends in an error.
 	DownloadPackage(*DownloadPackageRequest, grpc.ServerStreamingServer[DownloadPackageResponse]) error
 	// DescribePackage reads what a deploy needs from a stored archive.
 	DescribePackage(context.Context, *DescribePackageRequest) (*DescribePackageResponse, error)

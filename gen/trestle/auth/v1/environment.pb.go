@@ -539,6 +539,125 @@ func (x *GetRunEnvironmentResponse) GetSecrets() map[string]string {
 	return nil
 }
 
+// GetNotificationSecretRequest names a run that has ended, and a secret.
+type GetNotificationSecretRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run's org.
+	OrgId string `protobuf:"bytes,1,opt,name=org_id,json=orgId,proto3" json:"org_id,omitempty"`
+	// The run's environment; empty for the base.
+	EnvironmentId string `protobuf:"bytes,2,opt,name=environment_id,json=environmentId,proto3" json:"environment_id,omitempty"`
+	// For the audit log.
+	RunId string `protobuf:"bytes,3,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// The secret's name.
+	Name          string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetNotificationSecretRequest) Reset() {
+	*x = GetNotificationSecretRequest{}
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetNotificationSecretRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetNotificationSecretRequest) ProtoMessage() {}
+
+func (x *GetNotificationSecretRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetNotificationSecretRequest.ProtoReflect.Descriptor instead.
+func (*GetNotificationSecretRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *GetNotificationSecretRequest) GetOrgId() string {
+	if x != nil {
+		return x.OrgId
+	}
+	return ""
+}
+
+func (x *GetNotificationSecretRequest) GetEnvironmentId() string {
+	if x != nil {
+		return x.EnvironmentId
+	}
+	return ""
+}
+
+func (x *GetNotificationSecretRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *GetNotificationSecretRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// GetNotificationSecretResponse holds the value.
+type GetNotificationSecretResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Never empty.
+	Value         string `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetNotificationSecretResponse) Reset() {
+	*x = GetNotificationSecretResponse{}
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetNotificationSecretResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetNotificationSecretResponse) ProtoMessage() {}
+
+func (x *GetNotificationSecretResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetNotificationSecretResponse.ProtoReflect.Descriptor instead.
+func (*GetNotificationSecretResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *GetNotificationSecretResponse) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
 var File_trestle_auth_v1_environment_proto protoreflect.FileDescriptor
 
 const file_trestle_auth_v1_environment_proto_rawDesc = "" +
@@ -573,13 +692,21 @@ const file_trestle_auth_v1_environment_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\xe7\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb5\x01\n" +
+	"\x1cGetNotificationSecretRequest\x12,\n" +
+	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12%\n" +
+	"\x0eenvironment_id\x18\x02 \x01(\tR\renvironmentId\x12,\n" +
+	"\x06run_id\x18\x03 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05runId\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\":\n" +
+	"\x1dGetNotificationSecretResponse\x12\x19\n" +
+	"\x05value\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05value2\xf1\x05\n" +
 	"\x12EnvironmentService\x12r\n" +
 	"\x11CreateEnvironment\x12).trestle.auth.v1.CreateEnvironmentRequest\x1a*.trestle.auth.v1.CreateEnvironmentResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12r\n" +
 	"\x10ListEnvironments\x12(.trestle.auth.v1.ListEnvironmentsRequest\x1a).trestle.auth.v1.ListEnvironmentsResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12r\n" +
 	"\x11DeleteEnvironment\x12).trestle.auth.v1.DeleteEnvironmentRequest\x1a*.trestle.auth.v1.DeleteEnvironmentResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12~\n" +
 	"\x12ResolveEnvironment\x12*.trestle.auth.v1.ResolveEnvironmentRequest\x1a+.trestle.auth.v1.ResolveEnvironmentResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x01\x12u\n" +
-	"\x11GetRunEnvironment\x12).trestle.auth.v1.GetRunEnvironmentRequest\x1a*.trestle.auth.v1.GetRunEnvironmentResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
+	"\x11GetRunEnvironment\x12).trestle.auth.v1.GetRunEnvironmentRequest\x1a*.trestle.auth.v1.GetRunEnvironmentResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12\x87\x01\n" +
+	"\x15GetNotificationSecret\x12-.trestle.auth.v1.GetNotificationSecretRequest\x1a..trestle.auth.v1.GetNotificationSecretResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
 
 var (
 	file_trestle_auth_v1_environment_proto_rawDescOnce sync.Once
@@ -593,42 +720,46 @@ func file_trestle_auth_v1_environment_proto_rawDescGZIP() []byte {
 	return file_trestle_auth_v1_environment_proto_rawDescData
 }
 
-var file_trestle_auth_v1_environment_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_trestle_auth_v1_environment_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_trestle_auth_v1_environment_proto_goTypes = []any{
-	(*Environment)(nil),                // 0: trestle.auth.v1.Environment
-	(*CreateEnvironmentRequest)(nil),   // 1: trestle.auth.v1.CreateEnvironmentRequest
-	(*CreateEnvironmentResponse)(nil),  // 2: trestle.auth.v1.CreateEnvironmentResponse
-	(*ListEnvironmentsRequest)(nil),    // 3: trestle.auth.v1.ListEnvironmentsRequest
-	(*ListEnvironmentsResponse)(nil),   // 4: trestle.auth.v1.ListEnvironmentsResponse
-	(*DeleteEnvironmentRequest)(nil),   // 5: trestle.auth.v1.DeleteEnvironmentRequest
-	(*DeleteEnvironmentResponse)(nil),  // 6: trestle.auth.v1.DeleteEnvironmentResponse
-	(*ResolveEnvironmentRequest)(nil),  // 7: trestle.auth.v1.ResolveEnvironmentRequest
-	(*ResolveEnvironmentResponse)(nil), // 8: trestle.auth.v1.ResolveEnvironmentResponse
-	(*GetRunEnvironmentRequest)(nil),   // 9: trestle.auth.v1.GetRunEnvironmentRequest
-	(*GetRunEnvironmentResponse)(nil),  // 10: trestle.auth.v1.GetRunEnvironmentResponse
-	nil,                                // 11: trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
-	nil,                                // 12: trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
-	(*timestamppb.Timestamp)(nil),      // 13: google.protobuf.Timestamp
+	(*Environment)(nil),                   // 0: trestle.auth.v1.Environment
+	(*CreateEnvironmentRequest)(nil),      // 1: trestle.auth.v1.CreateEnvironmentRequest
+	(*CreateEnvironmentResponse)(nil),     // 2: trestle.auth.v1.CreateEnvironmentResponse
+	(*ListEnvironmentsRequest)(nil),       // 3: trestle.auth.v1.ListEnvironmentsRequest
+	(*ListEnvironmentsResponse)(nil),      // 4: trestle.auth.v1.ListEnvironmentsResponse
+	(*DeleteEnvironmentRequest)(nil),      // 5: trestle.auth.v1.DeleteEnvironmentRequest
+	(*DeleteEnvironmentResponse)(nil),     // 6: trestle.auth.v1.DeleteEnvironmentResponse
+	(*ResolveEnvironmentRequest)(nil),     // 7: trestle.auth.v1.ResolveEnvironmentRequest
+	(*ResolveEnvironmentResponse)(nil),    // 8: trestle.auth.v1.ResolveEnvironmentResponse
+	(*GetRunEnvironmentRequest)(nil),      // 9: trestle.auth.v1.GetRunEnvironmentRequest
+	(*GetRunEnvironmentResponse)(nil),     // 10: trestle.auth.v1.GetRunEnvironmentResponse
+	(*GetNotificationSecretRequest)(nil),  // 11: trestle.auth.v1.GetNotificationSecretRequest
+	(*GetNotificationSecretResponse)(nil), // 12: trestle.auth.v1.GetNotificationSecretResponse
+	nil,                                   // 13: trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
+	nil,                                   // 14: trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
+	(*timestamppb.Timestamp)(nil),         // 15: google.protobuf.Timestamp
 }
 var file_trestle_auth_v1_environment_proto_depIdxs = []int32{
-	13, // 0: trestle.auth.v1.Environment.create_time:type_name -> google.protobuf.Timestamp
+	15, // 0: trestle.auth.v1.Environment.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.auth.v1.CreateEnvironmentResponse.environment:type_name -> trestle.auth.v1.Environment
 	0,  // 2: trestle.auth.v1.ListEnvironmentsResponse.environments:type_name -> trestle.auth.v1.Environment
 	0,  // 3: trestle.auth.v1.ResolveEnvironmentResponse.environment:type_name -> trestle.auth.v1.Environment
-	11, // 4: trestle.auth.v1.GetRunEnvironmentResponse.variables:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
-	12, // 5: trestle.auth.v1.GetRunEnvironmentResponse.secrets:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
+	13, // 4: trestle.auth.v1.GetRunEnvironmentResponse.variables:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
+	14, // 5: trestle.auth.v1.GetRunEnvironmentResponse.secrets:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
 	1,  // 6: trestle.auth.v1.EnvironmentService.CreateEnvironment:input_type -> trestle.auth.v1.CreateEnvironmentRequest
 	3,  // 7: trestle.auth.v1.EnvironmentService.ListEnvironments:input_type -> trestle.auth.v1.ListEnvironmentsRequest
 	5,  // 8: trestle.auth.v1.EnvironmentService.DeleteEnvironment:input_type -> trestle.auth.v1.DeleteEnvironmentRequest
 	7,  // 9: trestle.auth.v1.EnvironmentService.ResolveEnvironment:input_type -> trestle.auth.v1.ResolveEnvironmentRequest
 	9,  // 10: trestle.auth.v1.EnvironmentService.GetRunEnvironment:input_type -> trestle.auth.v1.GetRunEnvironmentRequest
-	2,  // 11: trestle.auth.v1.EnvironmentService.CreateEnvironment:output_type -> trestle.auth.v1.CreateEnvironmentResponse
-	4,  // 12: trestle.auth.v1.EnvironmentService.ListEnvironments:output_type -> trestle.auth.v1.ListEnvironmentsResponse
-	6,  // 13: trestle.auth.v1.EnvironmentService.DeleteEnvironment:output_type -> trestle.auth.v1.DeleteEnvironmentResponse
-	8,  // 14: trestle.auth.v1.EnvironmentService.ResolveEnvironment:output_type -> trestle.auth.v1.ResolveEnvironmentResponse
-	10, // 15: trestle.auth.v1.EnvironmentService.GetRunEnvironment:output_type -> trestle.auth.v1.GetRunEnvironmentResponse
-	11, // [11:16] is the sub-list for method output_type
-	6,  // [6:11] is the sub-list for method input_type
+	11, // 11: trestle.auth.v1.EnvironmentService.GetNotificationSecret:input_type -> trestle.auth.v1.GetNotificationSecretRequest
+	2,  // 12: trestle.auth.v1.EnvironmentService.CreateEnvironment:output_type -> trestle.auth.v1.CreateEnvironmentResponse
+	4,  // 13: trestle.auth.v1.EnvironmentService.ListEnvironments:output_type -> trestle.auth.v1.ListEnvironmentsResponse
+	6,  // 14: trestle.auth.v1.EnvironmentService.DeleteEnvironment:output_type -> trestle.auth.v1.DeleteEnvironmentResponse
+	8,  // 15: trestle.auth.v1.EnvironmentService.ResolveEnvironment:output_type -> trestle.auth.v1.ResolveEnvironmentResponse
+	10, // 16: trestle.auth.v1.EnvironmentService.GetRunEnvironment:output_type -> trestle.auth.v1.GetRunEnvironmentResponse
+	12, // 17: trestle.auth.v1.EnvironmentService.GetNotificationSecret:output_type -> trestle.auth.v1.GetNotificationSecretResponse
+	12, // [12:18] is the sub-list for method output_type
+	6,  // [6:12] is the sub-list for method input_type
 	6,  // [6:6] is the sub-list for extension type_name
 	6,  // [6:6] is the sub-list for extension extendee
 	0,  // [0:6] is the sub-list for field type_name
@@ -645,7 +776,7 @@ func file_trestle_auth_v1_environment_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_environment_proto_rawDesc), len(file_trestle_auth_v1_environment_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,11 +19,12 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	EnvironmentService_CreateEnvironment_FullMethodName  = "/trestle.auth.v1.EnvironmentService/CreateEnvironment"
-	EnvironmentService_ListEnvironments_FullMethodName   = "/trestle.auth.v1.EnvironmentService/ListEnvironments"
-	EnvironmentService_DeleteEnvironment_FullMethodName  = "/trestle.auth.v1.EnvironmentService/DeleteEnvironment"
-	EnvironmentService_ResolveEnvironment_FullMethodName = "/trestle.auth.v1.EnvironmentService/ResolveEnvironment"
-	EnvironmentService_GetRunEnvironment_FullMethodName  = "/trestle.auth.v1.EnvironmentService/GetRunEnvironment"
+	EnvironmentService_CreateEnvironment_FullMethodName     = "/trestle.auth.v1.EnvironmentService/CreateEnvironment"
+	EnvironmentService_ListEnvironments_FullMethodName      = "/trestle.auth.v1.EnvironmentService/ListEnvironments"
+	EnvironmentService_DeleteEnvironment_FullMethodName     = "/trestle.auth.v1.EnvironmentService/DeleteEnvironment"
+	EnvironmentService_ResolveEnvironment_FullMethodName    = "/trestle.auth.v1.EnvironmentService/ResolveEnvironment"
+	EnvironmentService_GetRunEnvironment_FullMethodName     = "/trestle.auth.v1.EnvironmentService/GetRunEnvironment"
+	EnvironmentService_GetNotificationSecret_FullMethodName = "/trestle.auth.v1.EnvironmentService/GetNotificationSecret"
 )
 
 // EnvironmentServiceClient is the client API for EnvironmentService service.
@@ -37,14 +38,18 @@ type EnvironmentServiceClient interface {
 	CreateEnvironment(ctx context.Context, in *CreateEnvironmentRequest, opts ...grpc.CallOption) (*CreateEnvironmentResponse, error)
 	// ListEnvironments lists them by name.
 	ListEnvironments(ctx context.Context, in *ListEnvironmentsRequest, opts ...grpc.CallOption) (*ListEnvironmentsResponse, error)
-	// DeleteEnvironment deletes one with its variables and secrets. Its queued
-	// runs fail; they do not fall back to the base.
+	// DeleteEnvironment deletes one with its variables, secrets and schedules. It
+	// fails with CONFLICT while one of its runs has not ended.
 	DeleteEnvironment(ctx context.Context, in *DeleteEnvironmentRequest, opts ...grpc.CallOption) (*DeleteEnvironmentResponse, error)
 	// ResolveEnvironment finds one by name, for a run that is being started.
 	ResolveEnvironment(ctx context.Context, in *ResolveEnvironmentRequest, opts ...grpc.CallOption) (*ResolveEnvironmentResponse, error)
 	// GetRunEnvironment gives an attempt its variables and the secrets that its
 	// descriptor grants. Each secret read is audited first.
 	GetRunEnvironment(ctx context.Context, in *GetRunEnvironmentRequest, opts ...grpc.CallOption) (*GetRunEnvironmentResponse, error)
+	// GetNotificationSecret reads the secret that a notification has as its
+	// target, from the run's environment or else the base. The read is audited
+	// first. It fails with SECRET_MISSING if the secret has no value.
+	GetNotificationSecret(ctx context.Context, in *GetNotificationSecretRequest, opts ...grpc.CallOption) (*GetNotificationSecretResponse, error)
 }
 
 type environmentServiceClient struct {
@@ -105,6 +110,16 @@ func (c *environmentServiceClient) GetRunEnvironment(ctx context.Context, in *Ge
 	return out, nil
 }
 
+func (c *environmentServiceClient) GetNotificationSecret(ctx context.Context, in *GetNotificationSecretRequest, opts ...grpc.CallOption) (*GetNotificationSecretResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetNotificationSecretResponse)
+	err := c.cc.Invoke(ctx, EnvironmentService_GetNotificationSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // EnvironmentServiceServer is the server API for EnvironmentService service.
 // All implementations must embed UnimplementedEnvironmentServiceServer
 // for forward compatibility.
@@ -116,14 +131,18 @@ type EnvironmentServiceServer interface {
 	CreateEnvironment(context.Context, *CreateEnvironmentRequest) (*CreateEnvironmentResponse, error)
 	// ListEnvironments lists them by name.
 	ListEnvironments(context.Context, *ListEnvironmentsRequest) (*ListEnvironmentsResponse, error)
-	// DeleteEnvironment deletes one with its variables and secrets. Its queued
-	// runs fail; they do not fall back to the base.
+	// DeleteEnvironment deletes one with its variables, secrets and schedules. It
+	// fails with CONFLICT while one of its runs has not ended.
 	DeleteEnvironment(context.Context, *DeleteEnvironmentRequest) (*DeleteEnvironmentResponse, error)
 	// ResolveEnvironment finds one by name, for a run that is being started.
 	ResolveEnvironment(context.Context, *ResolveEnvironmentRequest) (*ResolveEnvironmentResponse, error)
 	// GetRunEnvironment gives an attempt its variables and the secrets that its
 	// descriptor grants. Each secret read is audited first.
 	GetRunEnvironment(context.Context, *GetRunEnvironmentRequest) (*GetRunEnvironmentResponse, error)
+	// GetNotificationSecret reads the secret that a notification has as its
+	// target, from the run's environment or else the base. The read is audited
+	// first. It fails with SECRET_MISSING if the secret has no value.
+	GetNotificationSecret(context.Context, *GetNotificationSecretRequest) (*GetNotificationSecretResponse, error)
 	mustEmbedUnimplementedEnvironmentServiceServer()
 }
 
@@ -148,6 +167,9 @@ func (UnimplementedEnvironmentServiceServer) ResolveEnvironment(context.Context,
 }
 func (UnimplementedEnvironmentServiceServer) GetRunEnvironment(context.Context, *GetRunEnvironmentRequest) (*GetRunEnvironmentResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetRunEnvironment not implemented")
+}
+func (UnimplementedEnvironmentServiceServer) GetNotificationSecret(context.Context, *GetNotificationSecretRequest) (*GetNotificationSecretResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetNotificationSecret not implemented")
 }
 func (UnimplementedEnvironmentServiceServer) mustEmbedUnimplementedEnvironmentServiceServer() {}
 func (UnimplementedEnvironmentServiceServer) testEmbeddedByValue()                            {}
@@ -260,6 +282,24 @@ func _EnvironmentService_GetRunEnvironment_Handler(srv interface{}, ctx context.
 	return interceptor(ctx, in, info, handler)
 }
 
+func _EnvironmentService_GetNotificationSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetNotificationSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EnvironmentServiceServer).GetNotificationSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: EnvironmentService_GetNotificationSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EnvironmentServiceServer).GetNotificationSecret(ctx, req.(*GetNotificationSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // EnvironmentService_ServiceDesc is the grpc.ServiceDesc for EnvironmentService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -286,6 +326,10 @@ var EnvironmentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetRunEnvironment",
 			Handler:    _EnvironmentService_GetRunEnvironment_Handler,
+		},
+		{
+			MethodName: "GetNotificationSecret",
+			Handler:    _EnvironmentService_GetNotificationSecret_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -39,7 +39,7 @@ type Run struct {
 	WorkflowVersion uint32 `protobuf:"varint,5,opt,name=workflow_version,json=workflowVersion,proto3" json:"workflow_version,omitempty"`
 	// The environment's name; empty for the base.
 	Environment string `protobuf:"bytes,6,opt,name=environment,proto3" json:"environment,omitempty"`
-	// JSON text; empty if none was given.
+	// JSON text; empty if none was given. ListRuns and CancelRun leave it out, and output_json too.
 	InputJson string `protobuf:"bytes,7,opt,name=input_json,json=inputJson,proto3" json:"input_json,omitempty"`
 	// JSON text, once completed; "null" if the program returned nothing.
 	OutputJson string `protobuf:"bytes,8,opt,name=output_json,json=outputJson,proto3" json:"output_json,omitempty"`
@@ -397,7 +397,8 @@ type RetryRunRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Run the workflow's current version, in place of the one that failed.
+	// Run the workflow's current version, in place of the one that failed. It
+	// fails with CONFLICT if that would go back to an older version.
 	Latest bool `protobuf:"varint,2,opt,name=latest,proto3" json:"latest,omitempty"`
 	// Makes the call safe to repeat, as in StartRunRequest.
 	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`

@@ -159,9 +159,11 @@ type CreateSessionRequest struct {
 	// Empty means the org's base.
 	Environment string `protobuf:"bytes,2,opt,name=environment,proto3" json:"environment,omitempty"`
 	// JSON text of at most 64 KiB, such as who the user is.
-	InfoJson      string `protobuf:"bytes,3,opt,name=info_json,json=infoJson,proto3" json:"info_json,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	InfoJson string `protobuf:"bytes,3,opt,name=info_json,json=infoJson,proto3" json:"info_json,omitempty"`
+	// The version to talk to, as in StartRunRequest; 0 means the current one.
+	WorkflowVersion uint32 `protobuf:"varint,4,opt,name=workflow_version,json=workflowVersion,proto3" json:"workflow_version,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *CreateSessionRequest) Reset() {
@@ -213,6 +215,13 @@ func (x *CreateSessionRequest) GetInfoJson() string {
 		return x.InfoJson
 	}
 	return ""
+}
+
+func (x *CreateSessionRequest) GetWorkflowVersion() uint32 {
+	if x != nil {
+		return x.WorkflowVersion
+	}
+	return 0
 }
 
 // CreateSessionResponse holds the new session.
@@ -861,11 +870,12 @@ const file_trestle_runner_v1_session_proto_rawDesc = "" +
 	"createTime\x12*\n" +
 	"\x11mcp_snapshot_json\x18\t \x01(\tR\x0fmcpSnapshotJson\x120\n" +
 	"\x14mcp_diagnostics_json\x18\n" +
-	" \x01(\tR\x12mcpDiagnosticsJson\"\xb9\x01\n" +
+	" \x01(\tR\x12mcpDiagnosticsJson\"\xe4\x01\n" +
 	"\x14CreateSessionRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\x12?\n" +
 	"\venvironment\x18\x02 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\x12&\n" +
-	"\tinfo_json\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\binfoJson\"M\n" +
+	"\tinfo_json\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\binfoJson\x12)\n" +
+	"\x10workflow_version\x18\x04 \x01(\rR\x0fworkflowVersion\"M\n" +
 	"\x15CreateSessionResponse\x124\n" +
 	"\asession\x18\x01 \x01(\v2\x1a.trestle.runner.v1.SessionR\asession\"\x87\x02\n" +
 	"\x12SendMessageRequest\x127\n" +

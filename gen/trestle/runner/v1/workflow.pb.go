@@ -37,14 +37,18 @@ type Workflow struct {
 	Description string `protobuf:"bytes,4,opt,name=description,proto3" json:"description,omitempty"`
 	// Whether new runs are accepted.
 	Enabled bool `protobuf:"varint,5,opt,name=enabled,proto3" json:"enabled,omitempty"`
-	// The version that new runs pin.
+	// The current version, which new runs pin: the one that was released last, or
+	// until there is a release, the newest.
 	Version *Version `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
-	// When it was first deployed.
+	// When its first version was made.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// What becomes of its missed cron times.
 	CatchUp CatchUp `protobuf:"varint,8,opt,name=catch_up,json=catchUp,proto3,enum=trestle.runner.v1.CatchUp" json:"catch_up,omitempty"`
 	// Its current version is a declarative agent or flow, so it can have sessions.
-	Declarative   bool `protobuf:"varint,9,opt,name=declarative,proto3" json:"declarative,omitempty"`
+	Declarative bool `protobuf:"varint,9,opt,name=declarative,proto3" json:"declarative,omitempty"`
+	// When its current version was released. Unset if nobody has deployed it, and
+	// then none of its triggers fires.
+	ReleaseTime   *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=release_time,json=releaseTime,proto3" json:"release_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -142,14 +146,21 @@ func (x *Workflow) GetDeclarative() bool {
 	return false
 }
 
-// Version is one deploy of a workflow. It never changes.
+func (x *Workflow) GetReleaseTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReleaseTime
+	}
+	return nil
+}
+
+// Version is one package of a workflow. It never changes.
 type Version struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From 1.
 	Number uint32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	// Names the archive in the PackageService.
 	PackageDigest string `protobuf:"bytes,2,opt,name=package_digest,json=packageDigest,proto3" json:"package_digest,omitempty"`
-	// When it was deployed.
+	// When it was made.
 	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -267,7 +278,7 @@ type DeployWorkflowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Always set.
 	Workflow *Workflow `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
-	// False if the package was the current version already.
+	// False if the package was the released version already.
 	Changed       bool `protobuf:"varint,2,opt,name=changed,proto3" json:"changed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -317,6 +328,107 @@ func (x *DeployWorkflowResponse) GetChanged() bool {
 	return false
 }
 
+// CreateVersionRequest names an uploaded package.
+type CreateVersionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. Fails with PACKAGE_MISSING until the archive has been uploaded.
+	PackageDigest string `protobuf:"bytes,1,opt,name=package_digest,json=packageDigest,proto3" json:"package_digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateVersionRequest) Reset() {
+	*x = CreateVersionRequest{}
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateVersionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateVersionRequest) ProtoMessage() {}
+
+func (x *CreateVersionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateVersionRequest.ProtoReflect.Descriptor instead.
+func (*CreateVersionRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *CreateVersionRequest) GetPackageDigest() string {
+	if x != nil {
+		return x.PackageDigest
+	}
+	return ""
+}
+
+// CreateVersionResponse is the package's version.
+type CreateVersionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Always set.
+	Workflow *Workflow `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
+	// Always set.
+	Version       *Version `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateVersionResponse) Reset() {
+	*x = CreateVersionResponse{}
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateVersionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateVersionResponse) ProtoMessage() {}
+
+func (x *CreateVersionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateVersionResponse.ProtoReflect.Descriptor instead.
+func (*CreateVersionResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *CreateVersionResponse) GetWorkflow() *Workflow {
+	if x != nil {
+		return x.Workflow
+	}
+	return nil
+}
+
+func (x *CreateVersionResponse) GetVersion() *Version {
+	if x != nil {
+		return x.Version
+	}
+	return nil
+}
+
 // GetWorkflowRequest names the workflow.
 type GetWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -332,7 +444,7 @@ type GetWorkflowRequest struct {
 
 func (x *GetWorkflowRequest) Reset() {
 	*x = GetWorkflowRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -344,7 +456,7 @@ func (x *GetWorkflowRequest) String() string {
 func (*GetWorkflowRequest) ProtoMessage() {}
 
 func (x *GetWorkflowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -357,7 +469,7 @@ func (x *GetWorkflowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWorkflowRequest.ProtoReflect.Descriptor instead.
 func (*GetWorkflowRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{4}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetWorkflowRequest) GetWorkflow() string {
@@ -386,11 +498,12 @@ type GetWorkflowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Always set.
 	Workflow *Workflow `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
-	// That version's descriptor in canonical form.
+	// That version's descriptor in canonical form. For a viewer or a run's token, a
+	// notification's target is only its host, unless it names a secret.
 	DescriptorJson string `protobuf:"bytes,2,opt,name=descriptor_json,json=descriptorJson,proto3" json:"descriptor_json,omitempty"`
 	// That version's README, or empty.
 	Readme string `protobuf:"bytes,3,opt,name=readme,proto3" json:"readme,omitempty"`
-	// The newest 100, newest first.
+	// The newest 100 and the current one, newest first.
 	Versions []*Version `protobuf:"bytes,4,rep,name=versions,proto3" json:"versions,omitempty"`
 	// The newest 50, with their next times.
 	Schedules []*Schedule `protobuf:"bytes,5,rep,name=schedules,proto3" json:"schedules,omitempty"`
@@ -404,7 +517,7 @@ type GetWorkflowResponse struct {
 
 func (x *GetWorkflowResponse) Reset() {
 	*x = GetWorkflowResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -416,7 +529,7 @@ func (x *GetWorkflowResponse) String() string {
 func (*GetWorkflowResponse) ProtoMessage() {}
 
 func (x *GetWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -429,7 +542,7 @@ func (x *GetWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*GetWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{5}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetWorkflowResponse) GetWorkflow() *Workflow {
@@ -494,7 +607,7 @@ type ListWorkflowsRequest struct {
 
 func (x *ListWorkflowsRequest) Reset() {
 	*x = ListWorkflowsRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -506,7 +619,7 @@ func (x *ListWorkflowsRequest) String() string {
 func (*ListWorkflowsRequest) ProtoMessage() {}
 
 func (x *ListWorkflowsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -519,7 +632,7 @@ func (x *ListWorkflowsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWorkflowsRequest.ProtoReflect.Descriptor instead.
 func (*ListWorkflowsRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{6}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListWorkflowsRequest) GetPageSize() uint32 {
@@ -549,7 +662,7 @@ type ListWorkflowsResponse struct {
 
 func (x *ListWorkflowsResponse) Reset() {
 	*x = ListWorkflowsResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -561,7 +674,7 @@ func (x *ListWorkflowsResponse) String() string {
 func (*ListWorkflowsResponse) ProtoMessage() {}
 
 func (x *ListWorkflowsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -574,7 +687,7 @@ func (x *ListWorkflowsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWorkflowsResponse.ProtoReflect.Descriptor instead.
 func (*ListWorkflowsResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{7}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListWorkflowsResponse) GetWorkflows() []*Workflow {
@@ -604,7 +717,7 @@ type SetWorkflowEnabledRequest struct {
 
 func (x *SetWorkflowEnabledRequest) Reset() {
 	*x = SetWorkflowEnabledRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -616,7 +729,7 @@ func (x *SetWorkflowEnabledRequest) String() string {
 func (*SetWorkflowEnabledRequest) ProtoMessage() {}
 
 func (x *SetWorkflowEnabledRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -629,7 +742,7 @@ func (x *SetWorkflowEnabledRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetWorkflowEnabledRequest.ProtoReflect.Descriptor instead.
 func (*SetWorkflowEnabledRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{8}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SetWorkflowEnabledRequest) GetWorkflow() string {
@@ -657,7 +770,7 @@ type SetWorkflowEnabledResponse struct {
 
 func (x *SetWorkflowEnabledResponse) Reset() {
 	*x = SetWorkflowEnabledResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +782,7 @@ func (x *SetWorkflowEnabledResponse) String() string {
 func (*SetWorkflowEnabledResponse) ProtoMessage() {}
 
 func (x *SetWorkflowEnabledResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +795,7 @@ func (x *SetWorkflowEnabledResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetWorkflowEnabledResponse.ProtoReflect.Descriptor instead.
 func (*SetWorkflowEnabledResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{9}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SetWorkflowEnabledResponse) GetWorkflow() *Workflow {
@@ -703,7 +816,7 @@ type DeleteWorkflowRequest struct {
 
 func (x *DeleteWorkflowRequest) Reset() {
 	*x = DeleteWorkflowRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -715,7 +828,7 @@ func (x *DeleteWorkflowRequest) String() string {
 func (*DeleteWorkflowRequest) ProtoMessage() {}
 
 func (x *DeleteWorkflowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -728,7 +841,7 @@ func (x *DeleteWorkflowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteWorkflowRequest.ProtoReflect.Descriptor instead.
 func (*DeleteWorkflowRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{10}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteWorkflowRequest) GetWorkflow() string {
@@ -747,7 +860,7 @@ type DeleteWorkflowResponse struct {
 
 func (x *DeleteWorkflowResponse) Reset() {
 	*x = DeleteWorkflowResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +872,7 @@ func (x *DeleteWorkflowResponse) String() string {
 func (*DeleteWorkflowResponse) ProtoMessage() {}
 
 func (x *DeleteWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,14 +885,115 @@ func (x *DeleteWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*DeleteWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{11}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{13}
+}
+
+// CloseEnvironmentRequest names the environment.
+type CloseEnvironmentRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its org.
+	OrgId string `protobuf:"bytes,1,opt,name=org_id,json=orgId,proto3" json:"org_id,omitempty"`
+	// Required.
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// For the refusal's message.
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseEnvironmentRequest) Reset() {
+	*x = CloseEnvironmentRequest{}
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseEnvironmentRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseEnvironmentRequest) ProtoMessage() {}
+
+func (x *CloseEnvironmentRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseEnvironmentRequest.ProtoReflect.Descriptor instead.
+func (*CloseEnvironmentRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *CloseEnvironmentRequest) GetOrgId() string {
+	if x != nil {
+		return x.OrgId
+	}
+	return ""
+}
+
+func (x *CloseEnvironmentRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *CloseEnvironmentRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// CloseEnvironmentResponse is empty.
+type CloseEnvironmentResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseEnvironmentResponse) Reset() {
+	*x = CloseEnvironmentResponse{}
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseEnvironmentResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseEnvironmentResponse) ProtoMessage() {}
+
+func (x *CloseEnvironmentResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseEnvironmentResponse.ProtoReflect.Descriptor instead.
+func (*CloseEnvironmentResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{15}
 }
 
 var File_trestle_runner_v1_workflow_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\n" +
-	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a trestle/runner/v1/schedule.proto\"\xcc\x02\n" +
+	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a trestle/runner/v1/schedule.proto\"\x8b\x03\n" +
 	"\bWorkflow\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04slug\x18\x02 \x01(\tR\x04slug\x12\x14\n" +
@@ -790,7 +1004,9 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\vcreate_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x125\n" +
 	"\bcatch_up\x18\b \x01(\x0e2\x1a.trestle.runner.v1.CatchUpR\acatchUp\x12 \n" +
-	"\vdeclarative\x18\t \x01(\bR\vdeclarative\"\x85\x01\n" +
+	"\vdeclarative\x18\t \x01(\bR\vdeclarative\x12=\n" +
+	"\frelease_time\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\vreleaseTime\"\x85\x01\n" +
 	"\aVersion\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12%\n" +
 	"\x0epackage_digest\x18\x02 \x01(\tR\rpackageDigest\x12;\n" +
@@ -801,7 +1017,12 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\bcatch_up\x18\x02 \x01(\x0e2\x1a.trestle.runner.v1.CatchUpB\b\xbaH\x05\x82\x01\x02\x10\x01R\acatchUp\"k\n" +
 	"\x16DeployWorkflowResponse\x127\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x1b.trestle.runner.v1.WorkflowR\bworkflow\x12\x18\n" +
-	"\achanged\x18\x02 \x01(\bR\achanged\"\x8d\x01\n" +
+	"\achanged\x18\x02 \x01(\bR\achanged\"[\n" +
+	"\x14CreateVersionRequest\x12C\n" +
+	"\x0epackage_digest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^sha256:[0-9a-f]{64}$R\rpackageDigest\"\x86\x01\n" +
+	"\x15CreateVersionResponse\x127\n" +
+	"\bworkflow\x18\x01 \x01(\v2\x1b.trestle.runner.v1.WorkflowR\bworkflow\x124\n" +
+	"\aversion\x18\x02 \x01(\v2\x1a.trestle.runner.v1.VersionR\aversion\"\x8d\x01\n" +
 	"\x12GetWorkflowRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12#\n" +
@@ -829,13 +1050,20 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\bworkflow\x18\x01 \x01(\v2\x1b.trestle.runner.v1.WorkflowR\bworkflow\"Q\n" +
 	"\x15DeleteWorkflowRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\"\x18\n" +
-	"\x16DeleteWorkflowResponse2\xf7\x04\n" +
+	"\x16DeleteWorkflowResponse\"\x82\x01\n" +
+	"\x17CloseEnvironmentRequest\x12,\n" +
+	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12%\n" +
+	"\x02id\x18\x02 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x02id\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\x1a\n" +
+	"\x18CloseEnvironmentResponse2\xe2\x06\n" +
 	"\x0fWorkflowService\x12p\n" +
-	"\x0eDeployWorkflow\x12(.trestle.runner.v1.DeployWorkflowRequest\x1a).trestle.runner.v1.DeployWorkflowResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x02\x12v\n" +
+	"\x0eDeployWorkflow\x12(.trestle.runner.v1.DeployWorkflowRequest\x1a).trestle.runner.v1.DeployWorkflowResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x02\x12m\n" +
+	"\rCreateVersion\x12'.trestle.runner.v1.CreateVersionRequest\x1a(.trestle.runner.v1.CreateVersionResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x02\x12v\n" +
 	"\vGetWorkflow\x12%.trestle.runner.v1.GetWorkflowRequest\x1a&.trestle.runner.v1.GetWorkflowResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12|\n" +
 	"\rListWorkflows\x12'.trestle.runner.v1.ListWorkflowsRequest\x1a(.trestle.runner.v1.ListWorkflowsResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12\x8c\x01\n" +
 	"\x12SetWorkflowEnabled\x12,.trestle.runner.v1.SetWorkflowEnabledRequest\x1a-.trestle.runner.v1.SetWorkflowEnabledResponse\"\x19\x8a\xb2\x19\x12\b\x02*\x0econtents:write\x90\x02\x02\x12m\n" +
-	"\x0eDeleteWorkflow\x12(.trestle.runner.v1.DeleteWorkflowRequest\x1a).trestle.runner.v1.DeleteWorkflowResponse\"\x06\x8a\xb2\x19\x02\b\x03B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
+	"\x0eDeleteWorkflow\x12(.trestle.runner.v1.DeleteWorkflowRequest\x1a).trestle.runner.v1.DeleteWorkflowResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12z\n" +
+	"\x10CloseEnvironment\x12*.trestle.runner.v1.CloseEnvironmentRequest\x1a+.trestle.runner.v1.CloseEnvironmentResponse\"\r\x8a\xb2\x19\x06\"\x04auth\x90\x02\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
 	file_trestle_runner_v1_workflow_proto_rawDescOnce sync.Once
@@ -849,51 +1077,62 @@ func file_trestle_runner_v1_workflow_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_workflow_proto_rawDescData
 }
 
-var file_trestle_runner_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_trestle_runner_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_trestle_runner_v1_workflow_proto_goTypes = []any{
 	(*Workflow)(nil),                   // 0: trestle.runner.v1.Workflow
 	(*Version)(nil),                    // 1: trestle.runner.v1.Version
 	(*DeployWorkflowRequest)(nil),      // 2: trestle.runner.v1.DeployWorkflowRequest
 	(*DeployWorkflowResponse)(nil),     // 3: trestle.runner.v1.DeployWorkflowResponse
-	(*GetWorkflowRequest)(nil),         // 4: trestle.runner.v1.GetWorkflowRequest
-	(*GetWorkflowResponse)(nil),        // 5: trestle.runner.v1.GetWorkflowResponse
-	(*ListWorkflowsRequest)(nil),       // 6: trestle.runner.v1.ListWorkflowsRequest
-	(*ListWorkflowsResponse)(nil),      // 7: trestle.runner.v1.ListWorkflowsResponse
-	(*SetWorkflowEnabledRequest)(nil),  // 8: trestle.runner.v1.SetWorkflowEnabledRequest
-	(*SetWorkflowEnabledResponse)(nil), // 9: trestle.runner.v1.SetWorkflowEnabledResponse
-	(*DeleteWorkflowRequest)(nil),      // 10: trestle.runner.v1.DeleteWorkflowRequest
-	(*DeleteWorkflowResponse)(nil),     // 11: trestle.runner.v1.DeleteWorkflowResponse
-	(*timestamppb.Timestamp)(nil),      // 12: google.protobuf.Timestamp
-	(CatchUp)(0),                       // 13: trestle.runner.v1.CatchUp
-	(*Schedule)(nil),                   // 14: trestle.runner.v1.Schedule
+	(*CreateVersionRequest)(nil),       // 4: trestle.runner.v1.CreateVersionRequest
+	(*CreateVersionResponse)(nil),      // 5: trestle.runner.v1.CreateVersionResponse
+	(*GetWorkflowRequest)(nil),         // 6: trestle.runner.v1.GetWorkflowRequest
+	(*GetWorkflowResponse)(nil),        // 7: trestle.runner.v1.GetWorkflowResponse
+	(*ListWorkflowsRequest)(nil),       // 8: trestle.runner.v1.ListWorkflowsRequest
+	(*ListWorkflowsResponse)(nil),      // 9: trestle.runner.v1.ListWorkflowsResponse
+	(*SetWorkflowEnabledRequest)(nil),  // 10: trestle.runner.v1.SetWorkflowEnabledRequest
+	(*SetWorkflowEnabledResponse)(nil), // 11: trestle.runner.v1.SetWorkflowEnabledResponse
+	(*DeleteWorkflowRequest)(nil),      // 12: trestle.runner.v1.DeleteWorkflowRequest
+	(*DeleteWorkflowResponse)(nil),     // 13: trestle.runner.v1.DeleteWorkflowResponse
+	(*CloseEnvironmentRequest)(nil),    // 14: trestle.runner.v1.CloseEnvironmentRequest
+	(*CloseEnvironmentResponse)(nil),   // 15: trestle.runner.v1.CloseEnvironmentResponse
+	(*timestamppb.Timestamp)(nil),      // 16: google.protobuf.Timestamp
+	(CatchUp)(0),                       // 17: trestle.runner.v1.CatchUp
+	(*Schedule)(nil),                   // 18: trestle.runner.v1.Schedule
 }
 var file_trestle_runner_v1_workflow_proto_depIdxs = []int32{
 	1,  // 0: trestle.runner.v1.Workflow.version:type_name -> trestle.runner.v1.Version
-	12, // 1: trestle.runner.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
-	13, // 2: trestle.runner.v1.Workflow.catch_up:type_name -> trestle.runner.v1.CatchUp
-	12, // 3: trestle.runner.v1.Version.create_time:type_name -> google.protobuf.Timestamp
-	13, // 4: trestle.runner.v1.DeployWorkflowRequest.catch_up:type_name -> trestle.runner.v1.CatchUp
-	0,  // 5: trestle.runner.v1.DeployWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
-	0,  // 6: trestle.runner.v1.GetWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
-	1,  // 7: trestle.runner.v1.GetWorkflowResponse.versions:type_name -> trestle.runner.v1.Version
-	14, // 8: trestle.runner.v1.GetWorkflowResponse.schedules:type_name -> trestle.runner.v1.Schedule
-	0,  // 9: trestle.runner.v1.ListWorkflowsResponse.workflows:type_name -> trestle.runner.v1.Workflow
-	0,  // 10: trestle.runner.v1.SetWorkflowEnabledResponse.workflow:type_name -> trestle.runner.v1.Workflow
-	2,  // 11: trestle.runner.v1.WorkflowService.DeployWorkflow:input_type -> trestle.runner.v1.DeployWorkflowRequest
-	4,  // 12: trestle.runner.v1.WorkflowService.GetWorkflow:input_type -> trestle.runner.v1.GetWorkflowRequest
-	6,  // 13: trestle.runner.v1.WorkflowService.ListWorkflows:input_type -> trestle.runner.v1.ListWorkflowsRequest
-	8,  // 14: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:input_type -> trestle.runner.v1.SetWorkflowEnabledRequest
-	10, // 15: trestle.runner.v1.WorkflowService.DeleteWorkflow:input_type -> trestle.runner.v1.DeleteWorkflowRequest
-	3,  // 16: trestle.runner.v1.WorkflowService.DeployWorkflow:output_type -> trestle.runner.v1.DeployWorkflowResponse
-	5,  // 17: trestle.runner.v1.WorkflowService.GetWorkflow:output_type -> trestle.runner.v1.GetWorkflowResponse
-	7,  // 18: trestle.runner.v1.WorkflowService.ListWorkflows:output_type -> trestle.runner.v1.ListWorkflowsResponse
-	9,  // 19: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:output_type -> trestle.runner.v1.SetWorkflowEnabledResponse
-	11, // 20: trestle.runner.v1.WorkflowService.DeleteWorkflow:output_type -> trestle.runner.v1.DeleteWorkflowResponse
-	16, // [16:21] is the sub-list for method output_type
-	11, // [11:16] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	16, // 1: trestle.runner.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
+	17, // 2: trestle.runner.v1.Workflow.catch_up:type_name -> trestle.runner.v1.CatchUp
+	16, // 3: trestle.runner.v1.Workflow.release_time:type_name -> google.protobuf.Timestamp
+	16, // 4: trestle.runner.v1.Version.create_time:type_name -> google.protobuf.Timestamp
+	17, // 5: trestle.runner.v1.DeployWorkflowRequest.catch_up:type_name -> trestle.runner.v1.CatchUp
+	0,  // 6: trestle.runner.v1.DeployWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	0,  // 7: trestle.runner.v1.CreateVersionResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	1,  // 8: trestle.runner.v1.CreateVersionResponse.version:type_name -> trestle.runner.v1.Version
+	0,  // 9: trestle.runner.v1.GetWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	1,  // 10: trestle.runner.v1.GetWorkflowResponse.versions:type_name -> trestle.runner.v1.Version
+	18, // 11: trestle.runner.v1.GetWorkflowResponse.schedules:type_name -> trestle.runner.v1.Schedule
+	0,  // 12: trestle.runner.v1.ListWorkflowsResponse.workflows:type_name -> trestle.runner.v1.Workflow
+	0,  // 13: trestle.runner.v1.SetWorkflowEnabledResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	2,  // 14: trestle.runner.v1.WorkflowService.DeployWorkflow:input_type -> trestle.runner.v1.DeployWorkflowRequest
+	4,  // 15: trestle.runner.v1.WorkflowService.CreateVersion:input_type -> trestle.runner.v1.CreateVersionRequest
+	6,  // 16: trestle.runner.v1.WorkflowService.GetWorkflow:input_type -> trestle.runner.v1.GetWorkflowRequest
+	8,  // 17: trestle.runner.v1.WorkflowService.ListWorkflows:input_type -> trestle.runner.v1.ListWorkflowsRequest
+	10, // 18: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:input_type -> trestle.runner.v1.SetWorkflowEnabledRequest
+	12, // 19: trestle.runner.v1.WorkflowService.DeleteWorkflow:input_type -> trestle.runner.v1.DeleteWorkflowRequest
+	14, // 20: trestle.runner.v1.WorkflowService.CloseEnvironment:input_type -> trestle.runner.v1.CloseEnvironmentRequest
+	3,  // 21: trestle.runner.v1.WorkflowService.DeployWorkflow:output_type -> trestle.runner.v1.DeployWorkflowResponse
+	5,  // 22: trestle.runner.v1.WorkflowService.CreateVersion:output_type -> trestle.runner.v1.CreateVersionResponse
+	7,  // 23: trestle.runner.v1.WorkflowService.GetWorkflow:output_type -> trestle.runner.v1.GetWorkflowResponse
+	9,  // 24: trestle.runner.v1.WorkflowService.ListWorkflows:output_type -> trestle.runner.v1.ListWorkflowsResponse
+	11, // 25: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:output_type -> trestle.runner.v1.SetWorkflowEnabledResponse
+	13, // 26: trestle.runner.v1.WorkflowService.DeleteWorkflow:output_type -> trestle.runner.v1.DeleteWorkflowResponse
+	15, // 27: trestle.runner.v1.WorkflowService.CloseEnvironment:output_type -> trestle.runner.v1.CloseEnvironmentResponse
+	21, // [21:28] is the sub-list for method output_type
+	14, // [14:21] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_workflow_proto_init() }
@@ -908,7 +1147,7 @@ func file_trestle_runner_v1_workflow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_workflow_proto_rawDesc), len(file_trestle_runner_v1_workflow_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

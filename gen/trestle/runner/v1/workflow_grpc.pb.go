@@ -20,10 +20,12 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	WorkflowService_DeployWorkflow_FullMethodName     = "/trestle.runner.v1.WorkflowService/DeployWorkflow"
+	WorkflowService_CreateVersion_FullMethodName      = "/trestle.runner.v1.WorkflowService/CreateVersion"
 	WorkflowService_GetWorkflow_FullMethodName        = "/trestle.runner.v1.WorkflowService/GetWorkflow"
 	WorkflowService_ListWorkflows_FullMethodName      = "/trestle.runner.v1.WorkflowService/ListWorkflows"
 	WorkflowService_SetWorkflowEnabled_FullMethodName = "/trestle.runner.v1.WorkflowService/SetWorkflowEnabled"
 	WorkflowService_DeleteWorkflow_FullMethodName     = "/trestle.runner.v1.WorkflowService/DeleteWorkflow"
+	WorkflowService_CloseEnvironment_FullMethodName   = "/trestle.runner.v1.WorkflowService/CloseEnvironment"
 )
 
 // WorkflowServiceClient is the client API for WorkflowService service.
@@ -33,10 +35,14 @@ const (
 // WorkflowService manages an org's workflows, of which it has at most 10,000,
 // and their versions.
 type WorkflowServiceClient interface {
-	// DeployWorkflow makes a package the current version of the workflow that its
-	// descriptor names, creating the workflow if need be. The current package
-	// makes no new version. A deploy that fails changes nothing.
+	// DeployWorkflow releases a package: it becomes the current version of the
+	// workflow that its descriptor names, and its triggers fire. The workflow is
+	// made if need be. The package of the released or the newest version makes no
+	// new one. A deploy that fails changes nothing.
 	DeployWorkflow(ctx context.Context, in *DeployWorkflowRequest, opts ...grpc.CallOption) (*DeployWorkflowResponse, error)
+	// CreateVersion is DeployWorkflow without the release: it makes a version for
+	// StartRun or CreateSession to name, and changes no release and no trigger.
+	CreateVersion(ctx context.Context, in *CreateVersionRequest, opts ...grpc.CallOption) (*CreateVersionResponse, error)
 	// GetWorkflow reads a workflow with its README and versions.
 	GetWorkflow(ctx context.Context, in *GetWorkflowRequest, opts ...grpc.CallOption) (*GetWorkflowResponse, error)
 	// ListWorkflows pages through the workflows by slug.
@@ -45,8 +51,12 @@ type WorkflowServiceClient interface {
 	// runs go on.
 	SetWorkflowEnabled(ctx context.Context, in *SetWorkflowEnabledRequest, opts ...grpc.CallOption) (*SetWorkflowEnabledResponse, error)
 	// DeleteWorkflow deletes a workflow with its versions and runs. It fails with
-	// CONFLICT while one of the runs has not ended.
+	// CONFLICT while one of the runs has not ended. What they spent stays in usage.
 	DeleteWorkflow(ctx context.Context, in *DeleteWorkflowRequest, opts ...grpc.CallOption) (*DeleteWorkflowResponse, error)
+	// CloseEnvironment comes before an environment's deletion. It refuses new runs
+	// there for good, and deletes the schedules. It fails with CONFLICT, and changes
+	// nothing, while one of the environment's runs has not ended.
+	CloseEnvironment(ctx context.Context, in *CloseEnvironmentRequest, opts ...grpc.CallOption) (*CloseEnvironmentResponse, error)
 }
 
 type workflowServiceClient struct {
@@ -61,6 +71,16 @@ func (c *workflowServiceClient) DeployWorkflow(ctx context.Context, in *DeployWo
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeployWorkflowResponse)
 	err := c.cc.Invoke(ctx, WorkflowService_DeployWorkflow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workflowServiceClient) CreateVersion(ctx context.Context, in *CreateVersionRequest, opts ...grpc.CallOption) (*CreateVersionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateVersionResponse)
+	err := c.cc.Invoke(ctx, WorkflowService_CreateVersion_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -107,6 +127,16 @@ func (c *workflowServiceClient) DeleteWorkflow(ctx context.Context, in *DeleteWo
 	return out, nil
 }
 
+func (c *workflowServiceClient) CloseEnvironment(ctx context.Context, in *CloseEnvironmentRequest, opts ...grpc.CallOption) (*CloseEnvironmentResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CloseEnvironmentResponse)
+	err := c.cc.Invoke(ctx, WorkflowService_CloseEnvironment_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // WorkflowServiceServer is the server API for WorkflowService service.
 // All implementations must embed UnimplementedWorkflowServiceServer
 // for forward compatibility.
@@ -114,10 +144,14 @@ func (c *workflowServiceClient) DeleteWorkflow(ctx context.Context, in *DeleteWo
 // WorkflowService manages an org's workflows, of which it has at most 10,000,
 // and their versions.
 type WorkflowServiceServer interface {
-	// DeployWorkflow makes a package the current version of the workflow that its
-	// descriptor names, creating the workflow if need be. The current package
-	// makes no new version. A deploy that fails changes nothing.
+	// DeployWorkflow releases a package: it becomes the current version of the
+	// workflow that its descriptor names, and its triggers fire. The workflow is
+	// made if need be. The package of the released or the newest version makes no
+	// new one. A deploy that fails changes nothing.
 	DeployWorkflow(context.Context, *DeployWorkflowRequest) (*DeployWorkflowResponse, error)
+	// CreateVersion is DeployWorkflow without the release: it makes a version for
+	// StartRun or CreateSession to name, and changes no release and no trigger.
+	CreateVersion(context.Context, *CreateVersionRequest) (*CreateVersionResponse, error)
 	// GetWorkflow reads a workflow with its README and versions.
 	GetWorkflow(context.Context, *GetWorkflowRequest) (*GetWorkflowResponse, error)
 	// ListWorkflows pages through the workflows by slug.
@@ -126,8 +160,12 @@ type WorkflowServiceServer interface {
 	// runs go on.
 	SetWorkflowEnabled(context.Context, *SetWorkflowEnabledRequest) (*SetWorkflowEnabledResponse, error)
 	// DeleteWorkflow deletes a workflow with its versions and runs. It fails with
-	// CONFLICT while one of the runs has not ended.
+	// CONFLICT while one of the runs has not ended. What they spent stays in usage.
 	DeleteWorkflow(context.Context, *DeleteWorkflowRequest) (*DeleteWorkflowResponse, error)
+	// CloseEnvironment comes before an environment's deletion. It refuses new runs
+	// there for good, and deletes the schedules. It fails with CONFLICT, and changes
+	// nothing, while one of the environment's runs has not ended.
+	CloseEnvironment(context.Context, *CloseEnvironmentRequest) (*CloseEnvironmentResponse, error)
 	mustEmbedUnimplementedWorkflowServiceServer()
 }
 
@@ -141,6 +179,9 @@ type UnimplementedWorkflowServiceServer struct{}
 func (UnimplementedWorkflowServiceServer) DeployWorkflow(context.Context, *DeployWorkflowRequest) (*DeployWorkflowResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeployWorkflow not implemented")
 }
+func (UnimplementedWorkflowServiceServer) CreateVersion(context.Context, *CreateVersionRequest) (*CreateVersionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateVersion not implemented")
+}
 func (UnimplementedWorkflowServiceServer) GetWorkflow(context.Context, *GetWorkflowRequest) (*GetWorkflowResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetWorkflow not implemented")
 }
@@ -152,6 +193,9 @@ func (UnimplementedWorkflowServiceServer) SetWorkflowEnabled(context.Context, *S
 }
 func (UnimplementedWorkflowServiceServer) DeleteWorkflow(context.Context, *DeleteWorkflowRequest) (*DeleteWorkflowResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteWorkflow not implemented")
+}
+func (UnimplementedWorkflowServiceServer) CloseEnvironment(context.Context, *CloseEnvironmentRequest) (*CloseEnvironmentResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CloseEnvironment not implemented")
 }
 func (UnimplementedWorkflowServiceServer) mustEmbedUnimplementedWorkflowServiceServer() {}
 func (UnimplementedWorkflowServiceServer) testEmbeddedByValue()                         {}
@@ -188,6 +232,24 @@ func _WorkflowService_DeployWorkflow_Handler(srv interface{}, ctx context.Contex
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(WorkflowServiceServer).DeployWorkflow(ctx, req.(*DeployWorkflowRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkflowService_CreateVersion_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateVersionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkflowServiceServer).CreateVersion(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkflowService_CreateVersion_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkflowServiceServer).CreateVersion(ctx, req.(*CreateVersionRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -264,6 +326,24 @@ func _WorkflowService_DeleteWorkflow_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WorkflowService_CloseEnvironment_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CloseEnvironmentRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkflowServiceServer).CloseEnvironment(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkflowService_CloseEnvironment_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkflowServiceServer).CloseEnvironment(ctx, req.(*CloseEnvironmentRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // WorkflowService_ServiceDesc is the grpc.ServiceDesc for WorkflowService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -274,6 +354,10 @@ var WorkflowService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeployWorkflow",
 			Handler:    _WorkflowService_DeployWorkflow_Handler,
+		},
+		{
+			MethodName: "CreateVersion",
+			Handler:    _WorkflowService_CreateVersion_Handler,
 		},
 		{
 			MethodName: "GetWorkflow",
@@ -290,6 +374,10 @@ var WorkflowService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteWorkflow",
 			Handler:    _WorkflowService_DeleteWorkflow_Handler,
+		},
+		{
+			MethodName: "CloseEnvironment",
+			Handler:    _WorkflowService_CloseEnvironment_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

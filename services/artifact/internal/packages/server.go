@@ -6,6 +6,7 @@ import (
 
 	"gocloud.dev/blob"
 
+	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	"github.com/trestle-run/trestle/internal/access"
 	"github.com/trestle-run/trestle/internal/fault"
@@ -38,6 +39,16 @@ func (s *Server) DownloadPackage(req *artifactv1.DownloadPackageRequest, stream 
 	if caller.GetAttempt() != nil && caller.Grant.GetPackageDigest() != req.GetDigest() {
 		return fault.New(fault.Forbidden, "a run may read only its own package")
 	}
+	if caller.GetKey().GetRole() == apiv1.Role_ROLE_VIEWER {
+		contents, err := s.inspect(stream.Context(), caller.GetOrgId(), req.GetDigest())
+		if err != nil {
+			return err
+		}
+		if contents.Descriptor.HasCredentials() {
+			return fault.New(fault.Forbidden, "this package holds a notification's target, which a viewer may not read").
+				WithHint("use a member's key, or have the target written as ${{ secrets.NAME }}")
+		}
+	}
 	archive, err := s.store.Open(stream.Context(), caller.GetOrgId(), req.GetDigest())
 	if err != nil {
 		return err
@@ -50,7 +61,15 @@ func (s *Server) DownloadPackage(req *artifactv1.DownloadPackageRequest, stream 
 
 // DescribePackage implements PackageService.
 func (s *Server) DescribePackage(ctx context.Context, req *artifactv1.DescribePackageRequest) (*artifactv1.DescribePackageResponse, error) {
-	archive, err := s.store.Open(ctx, req.GetOrgId(), req.GetDigest())
+	contents, err := s.inspect(ctx, req.GetOrgId(), req.GetDigest())
+	if err != nil {
+		return nil, err
+	}
+	return &artifactv1.DescribePackageResponse{DescriptorJson: string(contents.Descriptor.JSON()), Readme: contents.Readme, DefinitionJson: string(contents.Definition)}, nil
+}
+
+func (s *Server) inspect(ctx context.Context, org, digest string) (*pack.Contents, error) {
+	archive, err := s.store.Open(ctx, org, digest)
 	if err != nil {
 		return nil, err
 	}
@@ -59,8 +78,6 @@ func (s *Server) DescribePackage(ctx context.Context, req *artifactv1.DescribePa
 	// Damage comes first: it explains a bad archive, and the client can mend it.
 	if _, damage := io.Copy(io.Discard, archive); damage != nil {
 		return nil, damage
-	} else if err != nil {
-		return nil, err
 	}
-	return &artifactv1.DescribePackageResponse{DescriptorJson: string(contents.Descriptor.JSON()), Readme: contents.Readme, DefinitionJson: string(contents.Definition)}, nil
+	return contents, err
 }

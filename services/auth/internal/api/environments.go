@@ -5,6 +5,7 @@ import (
 	"time"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/access"
 	"github.com/trestle-run/trestle/internal/database"
 	"github.com/trestle-run/trestle/internal/fault"
@@ -63,12 +64,17 @@ func (s *Server) ResolveEnvironment(ctx context.Context, req *authv1.ResolveEnvi
 
 // DeleteEnvironment implements EnvironmentService.
 func (s *Server) DeleteEnvironment(ctx context.Context, req *authv1.DeleteEnvironmentRequest) (*authv1.DeleteEnvironmentResponse, error) {
+	where, err := findPlace(ctx, s.db.Querier, req.GetName())
+	if err != nil {
+		return nil, err
+	}
+	// Before the transaction, which would hold up the auth calls of the runs that this waits for.
+	closing := &runnerv1.CloseEnvironmentRequest{OrgId: where.org, Id: where.environmentID, Name: req.GetName()}
+	if _, err := s.Workflows.CloseEnvironment(ctx, closing); err != nil {
+		return nil, err
+	}
 	defer s.sweep(ctx)
-	err := s.change(ctx, "environment.delete", req.GetName(), func(tx database.Querier, org string) error {
-		where, err := findPlace(ctx, tx, req.GetName())
-		if err != nil {
-			return err
-		}
+	err = s.change(ctx, "environment.delete", req.GetName(), func(tx database.Querier, org string) error {
 		secrets, err := where.list(ctx, tx, secretKind)
 		if err != nil {
 			return err

@@ -13,14 +13,9 @@ import (
 // GetRunEnvironment implements EnvironmentService.
 func (s *Server) GetRunEnvironment(ctx context.Context, _ *authv1.GetRunEnvironmentRequest) (*authv1.GetRunEnvironmentResponse, error) {
 	caller := access.From(ctx)
-	layers := []place{{org: caller.GetOrgId()}}
-	if id := caller.Grant.GetEnvironmentId(); id != "" {
-		env, err := scanEnvironment(s.db.Row(ctx, selectEnvironment+` AND id = $2`, caller.GetOrgId(), id))
-		if err != nil {
-			return nil, database.OrMissing(err, fault.New(fault.NotFound, "the run's environment has been deleted").
-				WithHint("start a new run in one that `trestle environments` lists"))
-		}
-		layers = append(layers, place{caller.GetOrgId(), id, env.GetName()})
+	layers, err := s.layers(ctx, caller.GetOrgId(), caller.Grant.GetEnvironmentId())
+	if err != nil {
+		return nil, err
 	}
 	resp := &authv1.GetRunEnvironmentResponse{Variables: map[string]string{}}
 	for _, layer := range layers {
@@ -32,15 +27,43 @@ func (s *Server) GetRunEnvironment(ctx context.Context, _ *authv1.GetRunEnvironm
 			resp.Variables[v.name] = v.value
 		}
 	}
-	var err error
 	if len(caller.Grant.GetSecrets()) > 0 {
-		resp.Secrets, err = s.readSecrets(ctx, caller, layers)
+		resp.Secrets, err = s.readSecrets(ctx, caller.Actor(), caller.Grant.GetSecrets(), layers)
 	}
 	return resp, err
 }
 
+// GetNotificationSecret implements EnvironmentService.
+func (s *Server) GetNotificationSecret(ctx context.Context, req *authv1.GetNotificationSecretRequest) (*authv1.GetNotificationSecretResponse, error) {
+	layers, err := s.layers(ctx, req.GetOrgId(), req.GetEnvironmentId())
+	if err != nil {
+		return nil, err
+	}
+	values, err := s.readSecrets(ctx, "notification:"+req.GetRunId(), []string{req.GetName()}, layers)
+	if err != nil {
+		return nil, err
+	}
+	if values[req.GetName()] == "" {
+		return nil, fault.New(fault.SecretMissing, "the secret %s has no value", req.GetName()).WithHint("set it with `trestle secrets set %s`", req.GetName())
+	}
+	return &authv1.GetNotificationSecretResponse{Value: values[req.GetName()]}, nil
+}
+
+// layers returns the base, and then a run's environment if it has one.
+func (s *Server) layers(ctx context.Context, org, environmentID string) ([]place, error) {
+	if environmentID == "" {
+		return []place{{org: org}}, nil
+	}
+	env, err := scanEnvironment(s.db.Row(ctx, selectEnvironment+` AND id = $2`, org, environmentID))
+	if err != nil {
+		return nil, database.OrMissing(err, fault.New(fault.NotFound, "the run's environment has been deleted").
+			WithHint("start a new run in one that `trestle environments` lists"))
+	}
+	return []place{{org: org}, {org, environmentID, env.GetName()}}, nil
+}
+
 // readSecrets is the only reader of secret values, and audits before it reads.
-func (s *Server) readSecrets(ctx context.Context, caller access.Caller, layers []place) (map[string]string, error) {
+func (s *Server) readSecrets(ctx context.Context, actor string, names []string, layers []place) (map[string]string, error) {
 	found := map[string]place{}
 	err := s.db.Tx(ctx, func(tx database.Querier) error {
 		for _, layer := range slices.Backward(layers) {
@@ -49,11 +72,11 @@ func (s *Server) readSecrets(ctx context.Context, caller access.Caller, layers [
 				return err
 			}
 			for _, secret := range secrets {
-				if _, hidden := found[secret.name]; hidden || !slices.Contains(caller.Grant.GetSecrets(), secret.name) {
+				if _, hidden := found[secret.name]; hidden || !slices.Contains(names, secret.name) {
 					continue
 				}
 				found[secret.name] = layer
-				if err := audit(ctx, tx, layer.org, caller.Actor(), "secret.read", target(layer.environment, secret.name)); err != nil {
+				if err := audit(ctx, tx, layer.org, actor, "secret.read", target(layer.environment, secret.name)); err != nil {
 					return err
 				}
 			}

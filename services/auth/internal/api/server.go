@@ -38,6 +38,8 @@ type Server struct {
 	// Both must be set before the first call.
 	Issuer   *issuer.Issuer
 	Attempts runnerv1.AttemptServiceClient
+	// Workflows closes an environment before it is deleted.
+	Workflows runnerv1.WorkflowServiceClient
 
 	db          *database.DB
 	secrets     *values.Store

@@ -25,6 +25,10 @@ func (s *Server) callee(ctx context.Context, name, input string) (*run.Run, *sto
 		return nil, nil, nil, err
 	}
 	w, v, err := s.current(ctx, name)
+	// A version that is being tried calls itself, and not the older one that is released.
+	if err == nil && w.ID == parent.WorkflowID && parent.Version > v.Number {
+		v, err = s.Store.Version(ctx, w.ID, parent.Version)
+	}
 	if err != nil {
 		return nil, nil, nil, err
 	}

@@ -42,9 +42,13 @@ func (s *Server) retry(ctx context.Context, req *runnerv1.RetryRunRequest, faile
 	if err != nil {
 		return nil, err
 	}
-	// Who may start the workflow is for its newest version to say.
+	// Who may start the workflow is for its current version to say.
 	if err := cmp.Or(checkCaller(access.From(ctx), v.Descriptor), s.Room(w.OrgID)); err != nil {
 		return nil, err
+	}
+	if req.GetLatest() && v.Number < failed.Version {
+		return nil, fault.New(fault.Conflict, "run %s ran version %d, which is newer than the released version %d", failed.ID, failed.Version, v.Number).
+			WithHint("deploy the version to retry on, or leave out --latest")
 	}
 	if !req.GetLatest() {
 		if v, err = s.Store.Version(ctx, w.ID, failed.Version); err != nil {

@@ -22,15 +22,12 @@ func (s *Server) CreateSession(ctx context.Context, req *runnerv1.CreateSessionR
 	if info := req.GetInfoJson(); info != "" && !json.Valid([]byte(info)) {
 		return nil, fault.New(fault.Validation, "the session's info is not JSON")
 	}
-	w, v, err := s.current(ctx, req.GetWorkflow())
+	w, v, err := s.callable(ctx, req.GetWorkflow(), req.GetWorkflowVersion())
 	if err != nil {
 		return nil, err
 	}
 	if !v.Declarative {
 		return nil, fault.New(fault.Validation, "%q is a program, and only a declarative agent or flow has sessions", w.Slug).WithHint("start it with `trestle run %s`", w.Slug)
-	}
-	if err := checkCaller(access.From(ctx), v.Descriptor); err != nil {
-		return nil, err
 	}
 	n := &store.Session{ID: rpc.NewID(), OrgID: w.OrgID, WorkflowID: w.ID, Slug: w.Slug, Version: v.Number, CreatedAt: s.Now().UnixMicro(), InfoJSON: req.GetInfoJson()}
 	if n.EnvironmentID, n.Environment, err = s.environment(ctx, req.GetEnvironment()); err != nil {
@@ -67,11 +64,11 @@ func (s *Server) SendMessage(ctx context.Context, req *runnerv1.SendMessageReque
 }
 
 func (s *Server) beginTurn(ctx context.Context, n *store.Session, req launch.Request) (*run.Run, error) {
-	w, newest, err := s.current(ctx, n.WorkflowID)
+	w, current, err := s.current(ctx, n.WorkflowID)
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(checkCaller(access.From(ctx), newest.Descriptor), s.Room(w.OrgID)); err != nil {
+	if err := cmp.Or(checkCaller(access.From(ctx), current.Descriptor), s.Room(w.OrgID)); err != nil {
 		return nil, err
 	}
 	req.Workflow = w

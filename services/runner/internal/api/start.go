@@ -24,22 +24,9 @@ func (s *Server) StartRun(ctx context.Context, req *runnerv1.StartRunRequest) (*
 	if err := cmp.Or(checkInput(req.GetInputJson()), checkScript(req.GetModelScript())); err != nil {
 		return nil, err
 	}
-	w, v, err := s.current(ctx, req.GetWorkflow())
+	w, v, err := s.callable(ctx, req.GetWorkflow(), req.GetWorkflowVersion())
 	if err != nil {
 		return nil, err
-	}
-	if err := checkCaller(access.From(ctx), v.Descriptor); err != nil {
-		return nil, err
-	}
-	if number := req.GetWorkflowVersion(); number > w.Version {
-		return nil, fault.New(fault.NotFound, "the workflow %q has no version %d", w.Slug, number).WithHint("its newest is %d", w.Version)
-	} else if number != 0 {
-		if v, err = s.Store.Version(ctx, w.ID, number); err != nil {
-			return nil, err
-		}
-		if err := checkCaller(access.From(ctx), v.Descriptor); err != nil {
-			return nil, err
-		}
 	}
 	hash := launch.Hash(w.ID, req.GetEnvironment(), req.GetInputJson(), req.GetModelScript())
 	r, err := s.create(ctx, req, w, v, hash)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strconv"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	"github.com/trestle-run/trestle/internal/descriptor"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/telemetry"
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
@@ -165,5 +167,30 @@ func (w *Worker) notify(ctx context.Context, r *run.Run, index string) error {
 	if err != nil {
 		return err
 	}
-	return w.Sender.Post(ctx, n.Target, signed.GetHeaders(), body)
+	target, err := w.target(ctx, r, n)
+	if err != nil {
+		return err
+	}
+	return w.Sender.Post(ctx, target, signed.GetHeaders(), body)
+}
+
+// target is a notification's URL. A secret is read for each try, so one that is
+// set or mended late still serves.
+func (w *Worker) target(ctx context.Context, r *run.Run, n descriptor.Notification) (string, error) {
+	name, isSecret := descriptor.EnvSecret(n.Target)
+	if !isSecret {
+		return n.Target, nil
+	}
+	secret, err := authv1.NewEnvironmentServiceClient(w.Auth).GetNotificationSecret(ctx,
+		&authv1.GetNotificationSecretRequest{OrgId: r.OrgID, EnvironmentId: r.EnvironmentID, RunId: r.ID, Name: name})
+	if fault.Is(err, fault.NotFound) {
+		return "", fmt.Errorf("its environment has been deleted; %w", notify.ErrFinal)
+	} else if err != nil {
+		return "", err
+	}
+	target := strings.TrimSpace(secret.GetValue())
+	if err := descriptor.CheckURL(target); err != nil {
+		return "", fmt.Errorf("the secret %s %w", name, err)
+	}
+	return target, nil
 }

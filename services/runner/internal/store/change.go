@@ -35,7 +35,7 @@ func (s *Store) change(ctx context.Context, fn func(*change) error) error {
 	return nil
 }
 
-// insert stores a new run, unless its workflow has been disabled or deleted.
+// insert stores a new run, unless its workflow has been disabled or deleted, or its environment closed.
 func (c *change) insert(ctx context.Context, r *run.Run, p Payloads) error {
 	enabled, err := database.Column[bool](c.Row(ctx, `SELECT enabled FROM runner_workflows WHERE id = $1`+c.s.db.ForShare(), r.WorkflowID))
 	if err != nil {
@@ -43,6 +43,9 @@ func (c *change) insert(ctx context.Context, r *run.Run, p Payloads) error {
 	}
 	if !enabled {
 		return fault.New(fault.WorkflowDisabled, "the workflow %q is disabled", r.Slug).WithHint("`trestle workflows enable %s` allows new runs", r.Slug)
+	}
+	if err := c.holdEnvironment(ctx, r); err != nil {
+		return err
 	}
 	n, err := c.Exec(ctx, insertRun, append(originFields(r), stateFields(r)...)...)
 	if err != nil {

@@ -37,15 +37,17 @@ func (c *change) joinLane(ctx context.Context, r *run.Run, now time.Time) error 
 }
 
 // supersede cancels the lane's runs that have not started, and reports whether
-// the holder was one.
+// the holder was one. A run in another environment is no newer form of the same
+// work, so it is left.
 func (c *change) supersede(ctx context.Context, by *run.Run, holder string, now time.Time) (free bool, err error) {
 	older, err := database.List(ctx, c.Querier, scanRun,
-		selectRun+`WHERE status = 1 AND blocked AND org_id = $1 AND lane = $2`+c.s.db.ForUpdate(), by.OrgID, by.Lane)
+		selectRun+`WHERE status = 1 AND blocked AND org_id = $1 AND lane = $2 AND environment_id = $3`+c.s.db.ForUpdate(), by.OrgID, by.Lane, by.EnvironmentID)
 	if err != nil {
 		return false, err
 	}
 	// A holder that is locked is being claimed, or is ending and waits for this lane.
-	idle, err := database.List(ctx, c.Querier, scanRun, selectRun+`WHERE id = $1 AND status = 1 AND attempt = 0`+c.s.db.SkipLocked(), holder)
+	idle, err := database.List(ctx, c.Querier, scanRun,
+		selectRun+`WHERE id = $1 AND status = 1 AND attempt = 0 AND environment_id = $2`+c.s.db.SkipLocked(), holder, by.EnvironmentID)
 	if err != nil {
 		return false, err
 	}

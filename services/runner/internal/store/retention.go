@@ -26,7 +26,7 @@ func (s *Store) ExpireRuns(ctx context.Context, cutoff time.Time) error {
 		if _, more, err := deleteEvents(ctx, tx, r.ID, ""); more || err != nil {
 			return err
 		}
-		if _, err := tx.Exec(ctx, `DELETE FROM runner_runs WHERE id = $1`, r.ID); err != nil {
+		if _, err := deleteRuns(ctx, tx, `id = $1`, r.ID); err != nil {
 			return err
 		}
 		return recordDeletion(ctx, tx, r.OrgID, deletedRun, r.ID)

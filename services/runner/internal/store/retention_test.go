@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -52,5 +53,10 @@ func TestRetentionSparesARunThatIsStillNeeded(t *testing.T) {
 		wantLeft("notifier")
 		must(0, f.FinishFollowup(ctx, must(f.TakeFollowups(ctx, store.Notify, 1, later, later))[0]))
 		wantLeft("")
+
+		days := must(f.Usage(ctx, f.org, epoch.Truncate(24*time.Hour)))
+		if len(days) != 4 || slices.ContainsFunc(days, func(d store.DayUsage) bool { return d.Runs != 1 }) {
+			t.Errorf("usage has %v, want one run of each of the four workflows", days)
+		}
 	})
 }

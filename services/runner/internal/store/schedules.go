@@ -116,13 +116,16 @@ func (c *change) fire(ctx context.Context, schedule *Schedule, decide Firing) er
 	if err != nil {
 		return database.OrMissing(err, nil) // It stays due.
 	}
-	v, err := c.s.version(ctx, c.Querier, w.ID, w.Version)
+	v, err := c.s.version(ctx, c.Querier, w.ID, w.Current())
 	if err != nil {
 		return err
 	}
 	runs, next := decide(schedule, w, v)
 	for _, r := range runs {
-		if err := c.insert(ctx, r, Payloads{Input: schedule.Input}); err != nil && !errors.Is(err, ErrRequestTaken) {
+		err := c.insert(ctx, r, Payloads{Input: schedule.Input})
+		if fault.Is(err, fault.NotFound) { // Its environment has been deleted.
+			next = time.Time{}
+		} else if err != nil && !errors.Is(err, ErrRequestTaken) {
 			return err
 		}
 	}

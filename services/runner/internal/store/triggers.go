@@ -76,16 +76,6 @@ func (s *Store) Attached(ctx context.Context, org, endpoint string) ([]string, e
 		`SELECT workflow_id FROM runner_subscriptions WHERE org_id = $1 AND event = 'webhook' AND source = $2 ORDER BY workflow_id`, org, endpoint)
 }
 
-// Current returns a workflow, by its slug or ID, with its current version.
-func (s *Store) Current(ctx context.Context, org, name string) (*Workflow, *Version, error) {
-	w, err := s.Workflow(ctx, org, name)
-	if err != nil {
-		return nil, nil, err
-	}
-	v, err := s.Version(ctx, w.ID, w.Version)
-	return w, v, err
-}
-
 // SetCatchUp says whether a workflow's missed cron times start a run.
 func (s *Store) SetCatchUp(ctx context.Context, w *Workflow, once bool) error {
 	_, err := s.db.Write(ctx, `UPDATE runner_workflows SET catch_up = $1 WHERE id = $2`, once, w.ID)

@@ -10,7 +10,7 @@ import (
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
-// Version is one deploy of a workflow. It never changes, so it is cached and shared.
+// Version is one package of a workflow. It never changes, so it is cached and shared.
 type Version struct {
 	Number         uint32
 	PackageDigest  string
@@ -26,20 +26,48 @@ type versionKey struct {
 	number     uint32
 }
 
-func addVersion(ctx context.Context, tx database.Querier, w *Workflow, v Version, now time.Time) error {
+// CreateVersion makes a package a version of its workflow, and releases nothing.
+func (s *Store) CreateVersion(ctx context.Context, org string, v Version, now time.Time) (w *Workflow, number uint32, err error) {
+	err = s.db.Tx(ctx, func(tx database.Querier) error {
+		if w, err = s.lockWorkflow(ctx, tx, org, v.Descriptor.Slug, now); err != nil {
+			return err
+		}
+		number, err = ensureVersion(ctx, tx, w, v, now)
+		return err
+	})
+	return w, number, err
+}
+
+// VersionOf returns the number that a package has as the workflow's released or
+// newest version, or 0. An older one does not count, so releases only go up.
+func (s *Store) VersionOf(ctx context.Context, w *Workflow, digest string) (uint32, error) {
+	return versionOf(ctx, s.db.Querier, w, digest)
+}
+
+func versionOf(ctx context.Context, q database.Querier, w *Workflow, digest string) (uint32, error) {
+	return database.Column[uint32](q.Row(ctx,
+		`SELECT coalesce(min(number), 0) FROM runner_versions WHERE workflow_id = $1 AND number IN ($2, $3) AND package_digest = $4`,
+		w.ID, w.Released, w.Newest, digest))
+}
+
+// ensureVersion returns a package's number in a locked workflow, and adds it if it has none.
+func ensureVersion(ctx context.Context, tx database.Querier, w *Workflow, v Version, now time.Time) (uint32, error) {
+	if number, err := versionOf(ctx, tx, w, v.PackageDigest); number != 0 || err != nil {
+		return number, err
+	}
 	d := v.Descriptor
-	w.Version++
+	w.Newest++
 	placement := run.PlacementOf(d)
 	if _, err := tx.Exec(ctx, `INSERT INTO runner_placements (id, org_id, spec) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
 		placement.ID(w.OrgID), w.OrgID, placement.JSON()); err != nil {
-		return err
+		return 0, err
 	}
 	if _, err := tx.Exec(ctx, `INSERT INTO runner_versions (org_id, workflow_id, number, package_digest, descriptor, declared, created_at)
-		VALUES ($1, $2, $3, $4, $5, $6, $7)`, w.OrgID, w.ID, w.Version, v.PackageDigest, string(d.JSON()), v.Declarative, now.UnixMicro()); err != nil {
-		return err
+		VALUES ($1, $2, $3, $4, $5, $6, $7)`, w.OrgID, w.ID, w.Newest, v.PackageDigest, string(d.JSON()), v.Declarative, now.UnixMicro()); err != nil {
+		return 0, err
 	}
-	_, err := tx.Exec(ctx, `UPDATE runner_workflows SET version = $1 WHERE id = $2`, w.Version, w.ID)
-	return err
+	_, err := tx.Exec(ctx, `UPDATE runner_workflows SET version = $1 WHERE id = $2`, w.Newest, w.ID)
+	return w.Newest, err
 }
 
 // Version reads a version of a workflow that the caller has already been shown.
@@ -66,10 +94,11 @@ func (s *Store) version(ctx context.Context, q database.Querier, workflowID stri
 	return v, nil
 }
 
-// Versions lists a workflow's newest 100, without their descriptors.
+// Versions lists a workflow's newest 100 and its release, without their descriptors.
 func (s *Store) Versions(ctx context.Context, w *Workflow) ([]*Version, error) {
 	return database.List(ctx, s.db.Querier, func(scan database.Scan) (*Version, error) {
 		v := &Version{}
 		return v, scan(&v.Number, &v.PackageDigest, &v.CreatedAt)
-	}, `SELECT number, package_digest, created_at FROM runner_versions WHERE workflow_id = $1 ORDER BY number DESC LIMIT 100`, w.ID)
+	}, `SELECT number, package_digest, created_at FROM runner_versions
+		WHERE workflow_id = $1 AND (number > $2 OR number = $3) ORDER BY number DESC`, w.ID, int64(w.Newest)-100, w.Released)
 }

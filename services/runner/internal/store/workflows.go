@@ -1,7 +1,9 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
@@ -12,19 +14,30 @@ import (
 
 const maxWorkflows = 10_000
 
-// Workflow is a deployed program.
+// Workflow is a program, or a declarative agent or flow, with its versions.
 type Workflow struct {
 	ID, OrgID, Slug  string
 	Enabled, CatchUp bool
-	Version          uint32
-	CreatedAt        int64
+	// Newest is its highest version, and Released the base's release, or 0 if it has none.
+	Newest, Released      uint32
+	CreatedAt, ReleasedAt int64
 }
 
-const selectWorkflow = `SELECT id, org_id, slug, enabled, catch_up, version, created_at FROM runner_workflows WHERE org_id = $1 AND `
+// Current is the version that a new run gets unless it names one. Until a
+// workflow's first release that is its newest, so that its slug can be run.
+func (w *Workflow) Current() uint32 { return cmp.Or(w.Released, w.Newest) }
+
+// Subqueries in place of a join, so that a locking clause can follow.
+const (
+	baseRelease    = ` FROM runner_releases WHERE workflow_id = runner_workflows.id AND environment_id = ''`
+	selectWorkflow = `SELECT id, org_id, slug, enabled, catch_up, version, created_at,
+		coalesce((SELECT version` + baseRelease + `), 0), coalesce((SELECT released_at` + baseRelease + `), 0)
+		FROM runner_workflows WHERE org_id = $1 AND `
+)
 
 func scanWorkflow(scan database.Scan) (*Workflow, error) {
 	w := &Workflow{}
-	return w, scan(&w.ID, &w.OrgID, &w.Slug, &w.Enabled, &w.CatchUp, &w.Version, &w.CreatedAt)
+	return w, scan(&w.ID, &w.OrgID, &w.Slug, &w.Enabled, &w.CatchUp, &w.Newest, &w.CreatedAt, &w.Released, &w.ReleasedAt)
 }
 
 func noWorkflow(name string) error {
@@ -43,34 +56,24 @@ func (s *Store) Workflows(ctx context.Context, org, after string, limit int) ([]
 	return database.List(ctx, s.db.Querier, scanWorkflow, selectWorkflow+`slug > $2 ORDER BY slug LIMIT $3`, org, after, limit)
 }
 
-// Deploy makes a package its workflow's current version, unless it is already.
-func (s *Store) Deploy(ctx context.Context, org string, v Version, now time.Time) (w *Workflow, changed bool, err error) {
-	d, digest := v.Descriptor, v.PackageDigest
-	err = s.db.Tx(ctx, func(tx database.Querier) error {
-		added, err := tx.Exec(ctx, `INSERT INTO runner_workflows (id, org_id, slug, enabled, version, created_at)
-			VALUES ($1, $2, $3, TRUE, 0, $4) ON CONFLICT DO NOTHING`, rpc.NewID(), org, d.Slug, now.UnixMicro())
-		if err != nil {
-			return err
+// lockWorkflow locks the workflow that has a slug, and makes it if there is none.
+func (s *Store) lockWorkflow(ctx context.Context, tx database.Querier, org, slug string, now time.Time) (*Workflow, error) {
+	added, err := tx.Exec(ctx, `INSERT INTO runner_workflows (id, org_id, slug, enabled, version, created_at)
+		VALUES ($1, $2, $3, TRUE, 0, $4) ON CONFLICT DO NOTHING`, rpc.NewID(), org, slug, now.UnixMicro())
+	if err != nil {
+		return nil, err
+	}
+	if added > 0 {
+		if err := checkRoom(ctx, tx, maxWorkflows, "workflows", `SELECT count(*) FROM runner_workflows WHERE org_id = $1`, org); err != nil {
+			return nil, err
 		}
-		if added > 0 {
-			if err := checkRoom(ctx, tx, maxWorkflows, "workflows", `SELECT count(*) FROM runner_workflows WHERE org_id = $1`, org); err != nil {
-				return err
-			}
-		}
-		if w, err = scanWorkflow(tx.Row(ctx, selectWorkflow+`slug = $2`+s.db.ForUpdate(), org, d.Slug)); err != nil {
-			return err
-		}
-		same, err := database.Column[int](tx.Row(ctx,
-			`SELECT count(*) FROM runner_versions WHERE workflow_id = $1 AND number = $2 AND package_digest = $3`, w.ID, w.Version, digest))
-		if changed = same == 0; err != nil || !changed {
-			return err
-		}
-		if err := setTriggers(ctx, tx, w, d, now); err != nil {
-			return err
-		}
-		return addVersion(ctx, tx, w, v, now)
-	})
-	return w, changed, err
+	}
+	// The lock has a statement of its own, since one that waits for it reads other tables as they were before.
+	id, err := database.Column[string](tx.Row(ctx, `SELECT id FROM runner_workflows WHERE org_id = $1 AND slug = $2`+s.db.ForUpdate(), org, slug))
+	if err != nil {
+		return nil, err
+	}
+	return scanWorkflow(tx.Row(ctx, selectWorkflow+`id = $2`, org, id))
 }
 
 // checkRoom refuses a row that has just taken the query's count past a limit.
@@ -101,7 +104,7 @@ func (s *Store) DeleteWorkflow(ctx context.Context, w *Workflow) error {
 			if err := checkIdle(ctx, tx, w); err != nil {
 				return err
 			}
-			n, err := tx.Exec(ctx, `DELETE FROM runner_runs WHERE id IN (SELECT id FROM runner_runs WHERE workflow_id = $1 LIMIT 200)`, w.ID)
+			n, err := deleteRuns(ctx, tx, `id IN (SELECT id FROM runner_runs WHERE workflow_id = $1 LIMIT 200)`, w.ID)
 			if done = n == 0; err == nil && done {
 				_, err = tx.Exec(ctx, `DELETE FROM runner_workflows WHERE id = $1`, w.ID)
 			}
@@ -123,10 +126,15 @@ func (s *Store) CheckIdle(ctx context.Context, w *Workflow) error {
 }
 
 func checkIdle(ctx context.Context, q database.Querier, w *Workflow) error {
+	return refuseIfOpen(ctx, q, fmt.Sprintf("the workflow %q", w.Slug), w.OrgID, "workflow_id", w.ID)
+}
+
+// refuseIfOpen refuses to delete something while a run whose column names it has not ended.
+func refuseIfOpen(ctx context.Context, q database.Querier, what, org, column, id string) error {
 	open, err := database.Column[string](q.Row(ctx,
-		`SELECT id FROM runner_runs WHERE org_id = $1 AND status IN (1, 2, 3, 4, 8, 9, 10) AND workflow_id = $2 LIMIT 1`, w.OrgID, w.ID))
+		`SELECT id FROM runner_runs WHERE org_id = $1 AND status IN (1, 2, 3, 4, 8, 9, 10) AND `+column+` = $2 LIMIT 1`, org, id))
 	if err != nil {
 		return database.OrMissing(err, nil)
 	}
-	return fault.New(fault.Conflict, "the workflow %q has a run that has not ended", w.Slug).WithHint("wait for it, or run `trestle cancel %s`", open)
+	return fault.New(fault.Conflict, "%s has a run that has not ended", what).WithHint("wait for it, or run `trestle cancel %s`", open)
 }

@@ -14,7 +14,7 @@ func readDescriptor(text string) (*descriptor.Descriptor, error) {
 	if known, ok := descriptors.Get(text); ok {
 		return &known, nil
 	}
-	d, err := descriptor.Parse("the descriptor", []byte(text))
+	d, err := descriptor.ParseStored("the descriptor", []byte(text))
 	if err == nil {
 		err = d.Unsupported()
 	}
