@@ -38,7 +38,9 @@ func TestAViewerSeesOnlyTheNamesOfVariables(t *testing.T) {
 	c, environment := sharedDev(t), unique("viewed")
 	c.ok("environments", "create", environment)
 	c.ok("variables", "set", "DATABASE", "postgres://inner", "-e", environment)
-	token := func(role string) string { return strings.TrimSpace(c.ok("keys", "create", unique(role), "--role", role)) }
+	token := func(role string) string {
+		return strings.TrimSpace(c.ok("keys", "create", unique(role), "--role", role))
+	}
 	member, viewer := c.with("TRESTLE_TOKEN", token("member")), c.with("TRESTLE_TOKEN", token("viewer"))
 
 	matches(t, member.ok("variables", "-e", environment), `DATABASE +postgres://inner`)
