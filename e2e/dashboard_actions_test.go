@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -26,9 +28,10 @@ func TestTheDashboardDoesOnlyWhatWasMeant(t *testing.T) {
 		{"no run undoes a reset or a rollback", rewindsAreNotUndone},
 		{"a dialog ends with its page", dialogEndsWithItsPage},
 		{"many tabs hold back no call", manyTabsHoldBackNoCall},
+		{"a trial is not shown as released", trialIsNotShownAsReleased},
 		{"a viewer sees only the names of variables", viewerSeesOnlyNames}, // It leaves the browser a viewer.
 	} {
-		t.Run(part.name, func(t *testing.T) { part.test(t, c.site.client(t), v.newTab(t)) })
+		t.Run(part.name, func(t *testing.T) { part.test(t, c.client(t), v.newTab(t)) })
 	}
 }
 
@@ -128,7 +131,9 @@ func secretReader(t *testing.T, c *client, name string) (read func(flags ...stri
 	flow := newPkg(t, fmt.Sprintf(`"permissions": {"secrets": [{"name": %q}]}`, name), fmt.Sprintf(`import { secrets } from "@trestle/sdk";
 		export default async () => [...await secrets.get(%q)];`, name))
 	c.ok("deploy", flow.Dir)
-	return func(flags ...string) string { return strings.Join(decode[[]string](t, c.output(flow.Slug, flags...)), "") }
+	return func(flags ...string) string {
+		return strings.Join(decode[[]string](t, c.output(flow.Slug, flags...)), "")
+	}
 }
 
 func environmentChoiceStays(t *testing.T, c *client, v *visitor) {
@@ -170,7 +175,13 @@ func environmentChoiceStays(t *testing.T, c *client, v *visitor) {
 	v.sees("There is no secret set in prod.")
 	equal(t, "the secret that prod gets", token("--environment", "prod"), "of the base")
 
-	v.open("settings/secrets?environment=gone", "There is no environment gone")
+	v.press("Environments")
+	v.press("Delete")
+	v.sees("This deletes prod, with its variables, secrets and schedules.")
+	v.press("Delete")
+	v.sees("only the base")
+	v.press("Secrets")
+	v.sees("There is no environment prod")
 	equal(t, "forms for an environment that is gone", v.eval(`document.forms.length`), "0")
 }
 
@@ -280,6 +291,20 @@ func manyTabsHoldBackNoCall(t *testing.T, c *client, v *visitor) {
 	v.sees("is cut off")
 	v.press("Cancel run")
 	v.sees("cancelled")
+}
+
+func trialIsNotShownAsReleased(t *testing.T, c *client, v *visitor) {
+	flow := newPkg(t, "", "export default () => 1;")
+	c.output(flow.Dir)
+	v.open("workflows/"+flow.Slug+"/versions", "Nobody has deployed it", "1 current")
+	v.look("versions-unreleased")
+
+	c.ok("deploy", flow.Dir)
+	must(t, os.WriteFile(filepath.Join(flow.Dir, "src/index.ts"), []byte("export default () => 2;"), 0o644))
+	c.output(flow.Dir)
+	v.open("workflows", flow.Slug)
+	v.open("workflows/"+flow.Slug+"/versions", "version 1")
+	equal(t, "the versions", v.eval(`[...document.querySelectorAll("td:first-child")].map((e) => e.innerText.trim())`), `["2","1 released"]`)
 }
 
 func viewerSeesOnlyNames(t *testing.T, c *client, v *visitor) {

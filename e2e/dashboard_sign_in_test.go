@@ -12,7 +12,9 @@ import (
 
 // copySignIn copies what the browser holds, and returns the HTTP status of a call with that copy.
 func (v *visitor) copySignIn(c *client) (status func() int) {
-	var held struct{ Cookies []struct{ Name, Value string } }
+	var held struct {
+		Cookies []struct{ Name, Value string }
+	}
 	v.call("Network.getCookies", nil, &held)
 	proof := decode[string](v.t, v.eval(`localStorage.getItem("trestle.proof")`))
 	return func() int {

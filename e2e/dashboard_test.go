@@ -77,7 +77,7 @@ func TestTheDashboardFollowsARun(t *testing.T) {
 		v.sees("paused")
 		must(t, os.WriteFile(filepath.Join(flow.Dir, "src/index.ts"), []byte(`import fs from "node:fs"; export default () => fs.writeFileSync("notes.txt", "spoiled");`), 0o644))
 		c.output(flow.Dir)
-		v.open("workflows/"+flow.Slug+"/versions", "Deployed", "sha256:")
+		v.open("workflows/"+flow.Slug+"/versions", "1 released", "sha256:")
 		v.look("versions")
 		v.open("workflows/"+flow.Slug+"/workspaces", "History in base", "7 B")
 		v.look("workspaces")

@@ -89,5 +89,6 @@ leave.hidden = true;
 ignoreDoubleClicks();
 fill(document.body, top, outage, main);
 addEventListener("hashchange", show);
-addEventListener("storage", ({ key }) => key !== THEME && show()); // Another tab has signed in or out.
+// Another tab has signed in or out, perhaps to another org. As on leaving the page, open dialogs end.
+addEventListener("storage", ({ key }) => key !== THEME && dispatchEvent(new Event("hashchange")));
 show();

@@ -17,7 +17,7 @@ const CHANNELS = ["LIFECYCLE", "PHASE", "OUTPUT", "LOG", "AGENT"].map((name) => 
 function header(run: Run, wasLive: boolean, retry: (latest: boolean) => Promise<void>): Child {
   const cancel = button("Cancel run", () => call("runner.Run/CancelRun", { id: run.id }), "The run stops, and what it is doing is cut off.");
   const actions = [
-    run.status === "RUN_STATUS_FAILED" && !run.sessionId && [button("Retry", () => retry(false)), button("Retry with the newest version", () => retry(true))],
+    run.status === "RUN_STATUS_FAILED" && !run.sessionId && [button("Retry", () => retry(false)), button("Retry with the current version", () => retry(true))],
     // It keeps its place when the run ends, or a click meant for it could retry.
     wasLive && set(cancel, { disabled: run.endTime !== undefined }),
   ];

@@ -17,6 +17,9 @@ interface Worker {
 
 const choices = (prefix: string, names: string): [string, string][] => names.split(" ").map((name) => [prefix + name, words(name)]);
 
+const environmentWarning = (name = ""): string =>
+  `This deletes ${name}, with its variables, secrets and schedules. It is refused while a run in ${name} has not ended.`;
+
 async function reveal(what: string, secret = ""): Promise<void> {
   await dialog([h("p", "", `Copy the ${what} now. It is not shown again.`), block(secret)]);
 }
@@ -37,7 +40,7 @@ function sections(route: Route): Record<string, () => Promise<Child>> {
   return {
     "": async () => [
       table(["Name", "Created", ""], await list<Item>("auth.Environment/ListEnvironments", {}, signal), ({ name, createTime }) => [
-        name, time(createTime), remove("auth.Environment/DeleteEnvironment", { name }, `This deletes ${name ?? ""}, with its variables and secrets.`),
+        name, time(createTime), remove("auth.Environment/DeleteEnvironment", { name }, environmentWarning(name)),
       ], "There is only the base. An environment lays its own variables and secrets over that."),
       formCard("Add an environment", "Add", nameInput(), (given) => change("auth.Environment/CreateEnvironment", given)),
     ],

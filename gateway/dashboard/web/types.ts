@@ -51,7 +51,9 @@ export interface Workflow {
   title?: string;
   description?: string;
   enabled?: boolean;
+  /** The one that was released last or, until there is a release, the newest. */
   version: Version;
+  releaseTime?: string;
 }
 
 export interface Schedule {

@@ -3,7 +3,7 @@ import { words } from "./format.js";
 import type { Failure } from "./types.js";
 
 const TONES: Record<string, string> = {
-  completed: "good", enabled: "good", online: "good", failed: "bad", running: "busy", pending: "busy",
+  completed: "good", enabled: "good", released: "good", online: "good", failed: "bad", running: "busy", pending: "busy",
   "awaiting input": "wait", sleeping: "wait", "waiting for child": "wait", paused: "wait",
 };
 

@@ -3,7 +3,7 @@ import { address, h, link, set, type Child, type Route } from "./dom.js";
 import { time } from "./format.js";
 import { graph } from "./graph.js";
 import { runList } from "./runs.js";
-import type { Run, Schedule, Workflow, WorkflowDetails } from "./types.js";
+import type { Run, Schedule, Version, Workflow, WorkflowDetails } from "./types.js";
 import { environments } from "./values.js";
 import { area, badge, button, code, empty, form, heading, noSuchPage, select, table, tabs } from "./widgets.js";
 import { workspaces } from "./workspaces.js";
@@ -16,7 +16,7 @@ export async function workflowsPage({ query, signal }: Route): Promise<Child> {
     h("span", "prose", w.description ?? w.title),
     badge(w.enabled ? "enabled" : "disabled"),
     w.version.number,
-    time(w.version.createTime),
+    w.releaseTime ? time(w.releaseTime) : h("span", "quiet", "never"),
   ];
   return [
     heading("Workflows"),
@@ -65,6 +65,15 @@ function triggers({ descriptorJson = "{}", schedules }: Partial<WorkflowDetails>
   ];
 }
 
+function versions(w: Workflow, all: Version[] | undefined): Child {
+  const cells = ({ number, createTime, packageDigest }: Version): Child[] => [
+    [number, " ", number === w.version.number && badge(w.releaseTime ? "released" : "current")],
+    time(createTime),
+    code(packageDigest),
+  ];
+  return table(["Version", "Made", "Package"], all, cells, "It has no version.");
+}
+
 export async function workflowPage(route: Route): Promise<Child> {
   const [, slug = "", tab = ""] = route.parts;
   const details = await call<WorkflowDetails>("runner.Workflow/GetWorkflow", { workflow: slug, renderReadme: tab === "" }, route.signal);
@@ -77,13 +86,14 @@ export async function workflowPage(route: Route): Promise<Child> {
     ],
     runs: () => runList(route, { workflow: w.id }),
     triggers: () => triggers(details, route.reload),
-    versions: () => table(["Version", "Deployed", "Package"], details.versions, (v) => [v.number, time(v.createTime), code(v.packageDigest)], "It has no version."),
+    versions: () => versions(w, details.versions),
     workspaces: () => workspaces(w, route),
   };
   const toggle = button(w.enabled ? "Disable" : "Enable", () => call("runner.Workflow/SetWorkflowEnabled", { workflow: w.id, enabled: !w.enabled }).then(route.reload));
   return [
     heading(w.title ?? w.slug, badge(w.enabled ? "enabled" : "disabled"), h("span", "quiet", `version ${w.version.number}`), h("div", "row end", toggle)),
     w.description && h("p", "quiet", w.description),
+    !w.releaseTime && h("p", "quiet", "Nobody has deployed it, so none of its triggers fires. ", code("trestle deploy"), " releases it."),
     tabs(["workflows", slug], ["Overview", "Runs", "Triggers", "Versions", "Workspaces"], tab),
     Object.hasOwn(parts, tab) ? await parts[tab]?.() : noSuchPage(),
   ];

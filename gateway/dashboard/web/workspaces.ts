@@ -54,7 +54,8 @@ async function history(w: Workflow, workspace: Workspace, { signal, reload }: Ro
       const content = [h("p", "", question), discardInFlight && inFlightWarning(runsInFlight)];
       if (!(await dialog(content, discardInFlight ? `${action} and discard their saves` : action))) return;
       try {
-        return await call(method, { scope, ...request, discardInFlight }).then(reload);
+        await call(method, { scope, ...request, discardInFlight }).then(reload);
+        return;
       } catch (error) {
         if (discardInFlight || !refusedWith(error, CONFLICT)) throw error;
         ({ runsInFlight = [] } = await read()); // A run may have begun while the dialog was open.
