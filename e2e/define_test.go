@@ -24,7 +24,8 @@ func TestDeclarativeWorkflows(t *testing.T) {
 		}{
 			{"tools", declaredTools}, {"hooks", declaredHooks}, {"bad hooks", badHooks}, {"subagents", declaredSubagents}, {"loops", loopsOfAgents},
 			{"sandbox", declaredSandbox}, {"mcp", declaredServers}, {"sessions", sessionsOfTurns}, {"pauses", parkedPauses}, {"workspaces", parkedWorkspaces},
-			{"budgets", flowsAtTheirBudgets}, {"support-agent", supportAgent}, {"ship-feature", shipFeature},
+			{"budgets", flowsAtTheirBudgets}, {"retried hooks", retriedHooks},
+			{"support-agent", supportAgent}, {"ship-feature", shipFeature},
 		} {
 			t.Run(step.name, func(t *testing.T) {
 				r.client = r.site.client(t)

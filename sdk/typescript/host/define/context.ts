@@ -24,6 +24,8 @@ export interface Pause {
   assignees?: readonly string[];
   match?: object;
   ms?: number;
+  /** How many of the answers so far still stand. */
+  keepAnswers?: number;
 }
 
 /** What the worker says of a call. */
@@ -34,6 +36,8 @@ export interface Invocation {
   /** The tool's own approval, if it had one. */
   approval?: Resume;
   answers?: (Resume & { timedOut?: boolean })[];
+  /** For each answer that another version of the workflow got, what it had asked. */
+  inheritedPrompts?: (string | null)[];
   steps?: Record<string, { value?: unknown; state?: Record<string, JsonValue> }>;
 }
 
@@ -69,9 +73,13 @@ export function contextOf(call: Invocation, signal: AbortSignal, ask: Ask): { ct
   // It never settles, so that no catch block can swallow a pause.
   async function pause(wanted: Pause): Promise<JsonValue> {
     need(!stepWrites.getStore(), "a tool cannot pause within ctx.step(); pause before or after it");
-    const answer = answers[asked++];
-    if (!answer) {
-      if (!pausing) void Promise.allSettled(running).then(() => stop(wanted));
+    const position = asked++;
+    const answer = answers[position];
+    const inherited = call.inheritedPrompts?.[position] ?? undefined;
+    // A yes to one question must not pass for a yes to the one that a retry's version asks in its place.
+    const isStale = inherited !== undefined && (inherited !== (wanted.text ?? "") || answer?.kind !== wanted.kind);
+    if (!answer || isStale || pausing) {
+      if (!pausing) void Promise.allSettled(running).then(() => stop(isStale ? { ...wanted, keepAnswers: position } : wanted));
       pausing = true;
       return never;
     }

@@ -18,11 +18,11 @@ const maxCalls = 64
 
 // useTools runs the calls of a reply, and gives the model their results. ruling
 // says why a call is denied, or else what a person must be asked first.
-func (t *turn) useTools(ctx context.Context, calls []*agentloopv1.ToolCall, ruling func(*agentloopv1.ToolCall) (denial, prompt string)) error {
+func (t *turn) useTools(ctx context.Context, calls []*agentloopv1.ToolCall, invocations []*invocation, ruling func(*agentloopv1.ToolCall) (denial, prompt string)) error {
 	denials, outcomes := make([]string, len(calls)), make([]*outcome, len(calls))
 	var asked []int
 	for i, call := range calls {
-		if denial, prompt := ruling(call); denial == "" && prompt != "" {
+		if denial, prompt := ruling(call); denial == "" && prompt != "" && invocations[i].entry.ended == nil {
 			asked = append(asked, i)
 		} else {
 			denials[i] = denial
@@ -35,9 +35,10 @@ func (t *turn) useTools(ctx context.Context, calls []*agentloopv1.ToolCall, ruli
 	}); err != nil {
 		return err
 	}
-	invocations := make([]*invocation, len(calls))
 	for i, call := range calls {
-		invocations[i] = t.prepare(call, denials[i])
+		if denials[i] != "" {
+			invocations[i].tool = refusing(call, outcome{Denied: denials[i]})
+		}
 	}
 	if err := t.in.fan(ctx, len(calls), maxCalls, func(ctx context.Context, i int) (err error) {
 		outcomes[i], err = t.use(ctx, calls[i], invocations[i])
@@ -57,7 +58,7 @@ func (t *turn) useTools(ctx context.Context, calls []*agentloopv1.ToolCall, ruli
 
 // consent asks a person about a call, for a hook. It returns why the call is denied, if it is.
 func (t *turn) consent(ctx context.Context, call *agentloopv1.ToolCall, prompt string) (string, error) {
-	c := t.prepare(call, "", "consent")
+	c := t.prepare(call, "consent")
 	o, err := c.entry.once(ctx, func() (*outcome, error) {
 		for _, f := range c.entry.past {
 			c.apply(f)
@@ -79,7 +80,15 @@ func (t *turn) consent(ctx context.Context, call *agentloopv1.ToolCall, prompt s
 	return o.Denied, nil
 }
 
-func (t *turn) prepare(call *agentloopv1.ToolCall, denial string, purpose ...string) *invocation {
+func (t *turn) prepareAll(calls []*agentloopv1.ToolCall) []*invocation {
+	invocations := make([]*invocation, len(calls))
+	for i, call := range calls {
+		invocations[i] = t.prepare(call)
+	}
+	return invocations
+}
+
+func (t *turn) prepare(call *agentloopv1.ToolCall, purpose ...string) *invocation {
 	c := &invocation{
 		in: t.in, turn: t, path: t.path, stepID: t.reply.id(), thread: t.thread, input: json.RawMessage(call.GetInputJson()),
 		entry: t.in.open(kindTool, append(purpose, t.scope, call.GetId())...),
@@ -88,8 +97,6 @@ func (t *turn) prepare(call *agentloopv1.ToolCall, denial string, purpose ...str
 	i := slices.IndexFunc(shown, func(known *tool) bool { return known.Name == call.GetName() })
 	var refusal outcome
 	switch {
-	case denial != "":
-		refusal.Denied = denial
 	case i < 0:
 		names := []string{}
 		for _, known := range shown {
@@ -102,8 +109,13 @@ func (t *turn) prepare(call *agentloopv1.ToolCall, denial string, purpose ...str
 		c.tool = shown[i]
 		return c
 	}
-	c.tool = native(call.GetName(), "read", func(context.Context, *invocation) (*outcome, error) { return &refusal, nil })
+	c.tool = refusing(call, refusal)
 	return c
+}
+
+// refusing stands in for the tool of a call that must not run.
+func refusing(call *agentloopv1.ToolCall, refusal outcome) *tool {
+	return native(call.GetName(), "read", func(context.Context, *invocation) (*outcome, error) { return &refusal, nil })
 }
 
 // use settles a call, in sight of the log unless an earlier attempt has.

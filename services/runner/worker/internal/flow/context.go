@@ -33,7 +33,8 @@ func (c *invocation) runInProgram(ctx context.Context) (*response, error) {
 		identity["redelivery"] = true
 	}
 	c.mu.Lock()
-	call := object{"identity": identity, "hasSandbox": in.box != nil, "state": c.thread.read(), "steps": maps.Clone(c.steps), "answers": append([]*answer{}, c.answers...)}
+	call := object{"identity": identity, "hasSandbox": in.box != nil, "state": c.thread.read(), "steps": maps.Clone(c.steps), "answers": append([]answered{}, c.answers...)}
+	call["inheritedPrompts"] = c.inheritedPrompts()
 	c.mu.Unlock()
 	if c.approval != nil {
 		call["approval"] = c.approval

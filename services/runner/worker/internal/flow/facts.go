@@ -36,6 +36,8 @@ type outcome struct {
 	Error  *failure                   `json:"error,omitempty"`
 	// Agent is the manifest that a decide gave.
 	Agent json.RawMessage `json:"agent,omitempty"`
+	// Version is that of the workflow whose hooks gave it.
+	Version uint32 `json:"version,omitempty"`
 	// position orders the writes to a state.
 	position int64
 }

@@ -25,10 +25,12 @@ type patch struct {
 // stepDecision is what a hook after a step returns.
 type stepDecision struct {
 	Text, Retry *string
-	Deny        []struct{ ID, Reason string }
+	Deny        []denial
 	Approve     []struct{ ID, Prompt string }
 	blocking
 }
+
+type denial struct{ ID, Reason string }
 
 // turnDecision is what a hook after a turn returns.
 type turnDecision struct {
@@ -55,22 +57,24 @@ func hooks[T interface{ blocks() *string }](ctx context.Context, t *turn, point 
 		}
 	}
 	if ids == nil {
+		t.hooksVersion = t.in.Assignment.GetWorkflowVersion()
 		return merged, nil
 	}
 	read := func(o *outcome) (merged T, err error) {
 		var values []json.RawMessage
-		if json.Unmarshal(o.Value, &values) != nil || len(values) != len(ids) {
+		if json.Unmarshal(o.Value, &values) != nil || len(values) != len(ids) && !t.in.inherited(o.Version) {
 			return merged, invalid(ids[0], "has no result")
 		}
 		var block *string
 		for i, value := range values {
 			var result T
+			id := ids[min(i, len(ids)-1)] // Another version may have had more hooks.
 			decoder := json.NewDecoder(bytes.NewReader(value))
 			decoder.DisallowUnknownFields()
 			if wrong := decoder.Decode(&result); wrong != nil {
-				err = cmp.Or(err, invalid(ids[i], "returned %.300s, which is not what one may return %s a %s", value, point.At, point.Scope))
+				err = cmp.Or(err, invalid(id, "returned %.300s, which is not what one may return %s a %s", value, point.At, point.Scope))
 			}
-			block, err = cmp.Or(result.blocks(), block), cmp.Or(err, merge(&merged, result, ids[i]))
+			block, err = cmp.Or(result.blocks(), block), cmp.Or(err, merge(&merged, result, id))
 		}
 		if block != nil {
 			return merged, fail("dynamics.blocked", "%s", *block)
@@ -94,12 +98,13 @@ func hooks[T interface{ blocks() *string }](ctx context.Context, t *turn, point 
 		if f := t.in.secretIn("the state from a hook", encode(written), "configuration.invalid"); f != nil {
 			return nil, f
 		}
-		resp.Value = t.in.mask(resp.Value)
+		resp.Value, resp.Version = t.in.mask(resp.Value), t.in.Assignment.GetWorkflowVersion()
 		return &resp.outcome, accepting(read)(&resp.outcome)
 	})
 	if err != nil {
 		return merged, err
 	}
+	t.hooksVersion = o.Version
 	return read(o)
 }
 

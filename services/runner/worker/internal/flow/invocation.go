@@ -42,15 +42,23 @@ type invocation struct {
 	use   tools.Call
 	shown tools.Result
 
-	approval *answer
-	answers  []*answer
-	pauses   int
+	// requested is the last pause for the tool's own approval, and approval its answer.
+	requested *pause
+	approval  *answer
+	answers   []answered
+	pauses    int
 	// paused is set while an answer is due, and running from a start to the next pause.
 	paused              *pause
 	running, redelivery bool
 
 	mu    sync.Mutex
 	steps map[string]json.RawMessage
+}
+
+// answered is the answer to a pause that the tool's code asked for.
+type answered struct {
+	*answer
+	to *pause
 }
 
 // errInteraction ends a subagent.
@@ -112,7 +120,16 @@ func (c *invocation) apply(f fact) {
 	case f.Step != nil:
 		c.steps[f.Step.Name] = f.Step.Result
 	case f.Pause != nil:
-		c.paused, c.running, c.redelivery = f.Pause, false, false
+		if f.Pause.Purpose == forApproval {
+			// It may have run before it needed one.
+			c.requested, c.approval, c.redelivery = f.Pause, nil, c.redelivery || c.running
+		} else {
+			c.redelivery = false
+		}
+		if keep := f.Pause.KeepAnswers; keep != nil {
+			c.answers = c.answers[:min(max(*keep, 0), len(c.answers))]
+		}
+		c.paused, c.running = f.Pause, false
 		c.pauses++
 	case f.Answer != nil:
 		switch c.paused.Purpose {
@@ -121,7 +138,7 @@ func (c *invocation) apply(f fact) {
 		case forRerun:
 			c.redelivery = true
 		default:
-			c.answers = append(c.answers, f.Answer)
+			c.answers = append(c.answers, answered{f.Answer, c.paused})
 		}
 		c.paused = nil
 	}
@@ -139,21 +156,24 @@ func (c *invocation) carryOut(ctx context.Context) (*outcome, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if len(c.entry.past) == 0 {
-		if err := c.admit(ctx, t); err != nil {
-			return nil, err
-		}
-	}
 	if c.running {
 		if o, err := c.cutOff(ctx, t); o != nil || err != nil {
 			return o, err
 		}
 	}
-	for {
+	for admitted := false; ; {
+		// Whatever earlier attempts did, the tool does not run in this one until it is admitted.
+		if !admitted && (c.paused == nil || c.paused.Purpose == forApproval) {
+			if err := c.admit(ctx, t); err != nil {
+				return nil, err
+			}
+			admitted = true
+		}
 		if c.paused != nil {
 			if o, err := c.resume(ctx); o != nil || err != nil {
 				return o, err
 			}
+			continue
 		}
 		resp, err := c.runOnce(ctx, t)
 		switch {
@@ -166,24 +186,6 @@ func (c *invocation) carryOut(ctx context.Context) (*outcome, error) {
 			return nil, err
 		}
 	}
-}
-
-// admit checks the input, and pauses for an approval if the tool wants one.
-func (c *invocation) admit(ctx context.Context, t traits) error {
-	if err := c.check(c.tool.InputSchema, t.ChecksInput, c.input, "tool.invalid-arguments", "input"); err != nil || !t.Asks {
-		return err
-	}
-	resp, err := c.in.ask(ctx, "approval", c.entry.Scope("approval"), request{address: c.tool.address, Input: c.input})
-	switch {
-	case err != nil:
-		return err
-	case resp.Error != nil:
-		return resp.Error
-	case resp.Pause != nil:
-		resp.Pause.Purpose = forApproval
-		return c.pause(ctx, resp.Pause)
-	}
-	return nil
 }
 
 func (c *invocation) check(schema json.RawMessage, checked bool, value json.RawMessage, code, what string) error {

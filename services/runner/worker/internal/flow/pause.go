@@ -43,6 +43,11 @@ type pause struct {
 	// Ms is a sleep's length or an event's timeout, and Until the sleep's end.
 	Ms    int64     `json:"ms,omitempty"`
 	Until time.Time `json:"until,omitzero"`
+	// Version is that of the workflow which paused, and Tool the one that wanted its approval.
+	Version uint32 `json:"version,omitempty"`
+	Tool    string `json:"tool,omitempty"`
+	// KeepAnswers, if set, is how many of the call's answers so far still stand.
+	KeepAnswers *int `json:"keepAnswers,omitempty"`
 }
 
 // answer is what a tool sees as ctx.resume.
@@ -64,6 +69,7 @@ func (c *invocation) pause(ctx context.Context, p *pause) error {
 	if p.Kind == sleep {
 		p.Until = time.Now().Add(time.Duration(p.Ms) * time.Millisecond).UTC()
 	}
+	p.Version = c.in.Assignment.GetWorkflowVersion()
 	masked := new(pause)
 	if err := json.Unmarshal(c.in.mask(encode(p)), masked); err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
@@ -44,6 +45,8 @@ type turn struct {
 	patch patch
 	// reply is the entry of the last model call.
 	reply *entry
+	// hooksVersion is the version of the workflow that gave the last hooks' results.
+	hooksVersion uint32
 	// stepRetries and turnRetries count what the hooks after each have asked for.
 	stepRetries, turnRetries int
 }
@@ -134,14 +137,20 @@ func (t *turn) step(ctx context.Context, step int) (json.RawMessage, error) {
 		return nil, nil
 	case d.Retry != nil:
 		t.stepRetries++
-		return nil, t.useTools(ctx, calls, func(*agentloopv1.ToolCall) (string, string) { return cmp.Or(*d.Retry, "try again"), "" })
+		return nil, t.useTools(ctx, calls, t.prepareAll(calls), func(*agentloopv1.ToolCall) (string, string) { return cmp.Or(*d.Retry, "try again"), "" })
 	case d.Text != nil:
 		t.talk.Replace(*d.Text)
 		return t.conclude(ctx, *d.Text)
 	case len(calls) == 0:
 		return t.conclude(ctx, text)
 	}
-	return nil, t.useTools(ctx, calls, d.about)
+	invocations := t.prepareAll(calls)
+	if t.in.inherited(t.hooksVersion) && slices.ContainsFunc(invocations, func(c *invocation) bool { return c.entry.ended == nil }) {
+		if d, err = t.reconsider(ctx, d, step, text, calls); err != nil {
+			return nil, err
+		}
+	}
+	return nil, t.useTools(ctx, calls, invocations, d.about)
 }
 
 func (t *turn) callModel(ctx context.Context) error {
