@@ -44,7 +44,7 @@ func TestProgramFailures(t *testing.T) {
 			"missing input":      {`return input.name`, "PROGRAM_ERROR", "--input"},
 			"a stray rejection":  {`void Promise.reject(new Error("stray")); return 1`, "PROGRAM_ERROR", "stray"},
 			"a promise for ever": {`await new Promise(() => {})`, "PROGRAM_ERROR", "never settle"},
-			"output not JSON":    {`return 1n`, "VALIDATION", "JSON"},
+			"output not JSON":    {`return () => 1`, "VALIDATION", "JSON"},
 			"no model":           {`await agent("Go.")`, "MODEL_UNRESOLVED", "TRESTLE_MODEL"},
 			"a broken protocol":  {`fs.writeSync(4, "junk\n")`, "PROGRAM_ERROR", "no message"},
 			"too many crashes":   {`process.exit(7)`, "CRASHED", "code 7"},

@@ -65,7 +65,7 @@ func TestStepsAreRecorded(t *testing.T) {
 			attempts         uint32
 		}{
 			"a name used twice":     {`for (const n of [1, 2]) await step("send", () => n);`, "VALIDATION", `step("send") has already been called`, 1},
-			"a result with no JSON": {`await step("big", () => 1n);`, "VALIDATION", "cannot be written as JSON", 1},
+			"a result with no JSON": {`await step("big", () => Symbol());`, "VALIDATION", "cannot be written as JSON", 1},
 			"a secret in a result":  {`await step("leak", async () => ({ url: "https://x/" + await secrets.get("KEY") }));`, "VALIDATION", "holds the secret KEY", 1},
 			"three idle crashes":    {`await step("once", () => 1); process.exit(9);`, "CRASHED", "4 times", 4},
 			"ten crashes in all":    {`await step("n" + context.attempt, () => 1); process.exit(9);`, "CRASHED", "10 times", 10},

@@ -37,6 +37,9 @@ func TestReasoning(t *testing.T) {
 		r = serve(t, wire, always(fakemodel.Reply{Status: 400, Error: "xhigh is not supported"}))
 		reasoner("xhigh", 0).fails(t, r, fault.ProviderError, "xhigh is not supported")
 		reasoner("utmost", 0).fails(t, r, fault.Validation, "reasoning.effort")
+		if wire != fakemodel.Anthropic && wire != fakemodel.Bedrock {
+			reasoner("", 2000).fails(t, r, fault.Validation, "no use for reasoning.maxTokens")
+		}
 		equal(t, "calls", len(r.Requests()), 1)
 	})
 }

@@ -1,8 +1,8 @@
 // artifacts.write() in a real run. A body may not fit one line, so it goes ahead of its call in parts.
 
 import type { Calls } from "../src/host.js";
+import { toJson } from "../src/json.js";
 import { send } from "./channel.js";
-import { toJson } from "./outcome.js";
 import type { Call, Reply } from "./protocol.js";
 
 const PART_BYTES = 768 << 10;

@@ -6,6 +6,7 @@ import { once } from "node:events";
 import { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { inspect } from "node:util";
+import { toJson } from "../src/json.js";
 
 type Tool = (args?: unknown) => Promise<string>;
 type Body = (tools: Record<string, unknown>) => Promise<unknown>;
@@ -24,7 +25,7 @@ let lastId = 0;
 
 async function call(name: string, args: unknown = {}): Promise<string> {
   const id = ++lastId;
-  calls.write(JSON.stringify({ id, name, inputJson: JSON.stringify(args) }) + "\n");
+  calls.write(JSON.stringify({ id, name, inputJson: toJson("the arguments", args) }) + "\n");
   results.ref();
   const { text, isError } = await new Promise<Result>((settle) => open.set(id, settle));
   open.delete(id);
@@ -55,7 +56,7 @@ try {
   const AsyncFunction = call.constructor as new (parameter: string, body: string) => Body;
   const tools = Object.fromEntries(names.map((name): [string, Tool] => [name, (args) => call(name, args)]));
   const value = await new AsyncFunction("tools", code)({ ...tools, call });
-  exit(0, typeof value === "string" ? value : JSON.stringify(value));
+  exit(0, typeof value === "string" || value === undefined ? value : toJson("the result", value));
 } catch (error) {
   fail(error);
 }

@@ -1,6 +1,6 @@
 // The handles of browser and desktop sessions.
 
-import { check, checkOptions, flag, invalid, text, type Rule } from "../src/check.js";
+import { check, checkArity, checkOptions, flag, text, type Rule } from "../src/check.js";
 import { untilAborted, type Calls } from "../src/host.js";
 import type { ArtifactRef, BrowserSession, DesktopSession } from "../src/types.js";
 import type { Call, Reply, SessionCall } from "./protocol.js";
@@ -23,6 +23,7 @@ export function computer(ask: (call: Call) => Promise<Reply>, signal: AbortSigna
         return { id: artifact?.id ?? "", name: artifact?.name ?? "", url: artifact?.url ?? "" };
       },
       async close() {
+        checkArity("close()", arguments, 0);
         // A cancelled run closes its sessions itself, and its clean-up should go on.
         await send(id, { close: {} }).catch((error: unknown) => {
           if (!signal.aborted) throw error;
@@ -44,20 +45,37 @@ export function computer(ask: (call: Call) => Promise<Reply>, signal: AbortSigna
     return {
       ...screen,
       async navigate(url) {
+        checkArity("navigate()", arguments, 1);
         check("the address of navigate()", url, text);
         const script = /^\s*javascript:(.*)/is.exec(url)?.[1];
         if (script === undefined) await send(id, { navigate: url });
         else await evaluate(`${script.replace(/(%[\da-f]{2})+/gi, decodeURIComponent)}\n;null`);
       },
-      url: async () => (await send(id, { url: {} })).text ?? "",
-      title: () => evaluate("document.title"),
+      async url() {
+        checkArity("url()", arguments, 0);
+        return (await send(id, { url: {} })).text ?? "";
+      },
+      async title() {
+        checkArity("title()", arguments, 0);
+        return evaluate("document.title");
+      },
       async screenshot(options) {
+        checkArity("screenshot()", arguments, 1);
         checkOptions("screenshot()", options, { fullPage: flag });
         return screen.screenshot(options);
       },
-      console: async (options) => (await list<Entry & { level: string; text?: string }>("console", options)).map((entry) => ({ text: "", ...entry })),
-      network: (options) => list("network", options),
-      eval: evaluate,
+      async console(options) {
+        checkArity("console()", arguments, 1);
+        return (await list<Entry & { level: string; text?: string }>("console", options)).map((entry) => ({ text: "", ...entry }));
+      },
+      async network(options) {
+        checkArity("network()", arguments, 1);
+        return list("network", options);
+      },
+      async eval(expression) {
+        checkArity("eval()", arguments, 1, "put values into the expression with JSON.stringify()");
+        return evaluate(expression);
+      },
     };
   }
 
@@ -75,8 +93,10 @@ export function computer(ask: (call: Call) => Promise<Reply>, signal: AbortSigna
     },
     async "computer.openDesktop"() {
       const screen = desktop(await open({ kind: "SESSION_KIND_DESKTOP" }));
-      const screenshot = (...given: unknown[]): Promise<ArtifactRef> =>
-        given[0] === undefined ? screen.screenshot() : Promise.reject(invalid("a desktop's screenshot() takes no options"));
+      const screenshot = async (...given: unknown[]): Promise<ArtifactRef> => {
+        checkArity("a desktop's screenshot()", given, 0);
+        return screen.screenshot();
+      };
       return Object.freeze({ ...screen, screenshot });
     },
   };

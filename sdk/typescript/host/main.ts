@@ -6,6 +6,7 @@ import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { HostError } from "../src/errors.js";
 import { freezeContext, swapHost, untilAborted } from "../src/host.js";
+import { fromJson } from "../src/json.js";
 import type { Context } from "../src/types.js";
 import { catchUp, exit, keepAlive, listen, send } from "./channel.js";
 import { failureOf, messageOf, outputOf } from "./outcome.js";
@@ -118,7 +119,7 @@ async function execute(start: Start): Promise<Finish> {
   }
   const run = program.default as Run;
   try {
-    return { outputJson: outputOf(await run(JSON.parse(start.inputJson ?? "null"), context)) };
+    return { outputJson: outputOf(await run(fromJson(start.inputJson ?? "null"), context)) };
   } catch (thrown) {
     const failure = failureOf(thrown);
     return { failure: start.inputJson ? failure : withInputHint(failure, thrown, run) };

@@ -2,24 +2,11 @@
 
 import { inspect, types } from "node:util";
 import { HostError } from "../src/errors.js";
+import { toJson } from "../src/json.js";
 import type { Failure } from "./protocol.js";
 
 const MAX_OUTPUT_BYTES = 25 << 20;
 const MAX_CAUSES = 5;
-
-/** `value` as JSON text. `what` names it if it has no such form. */
-export function toJson(what: string, value: unknown): string {
-  let problem = `it is a ${typeof value}`;
-  try {
-    const json = JSON.stringify(value) as string | undefined;
-    if (json !== undefined) return json;
-  } catch (error) {
-    problem = messageOf(error);
-  }
-  throw new HostError("VALIDATION", `${what} cannot be written as JSON: ${problem}`, {
-    hint: "use only objects, arrays, strings, numbers, booleans and null",
-  });
-}
 
 /** A program's return value as JSON text; empty for nothing. */
 export function outputOf(value: unknown): string {

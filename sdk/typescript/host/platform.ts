@@ -2,11 +2,12 @@
 
 import { HostError } from "../src/errors.js";
 import type { Host, StepOutcome } from "../src/host.js";
+import { fromJson, toJson } from "../src/json.js";
 import type { AgentOptions, Context, ShellOptions, ShellResult, ToolDef, UsageDimension, UsageSnapshot } from "../src/types.js";
 import { artifactWriter } from "./artifacts.js";
 import { keepAlive, send } from "./channel.js";
 import { computer } from "./computer.js";
-import { messageOf, toJson } from "./outcome.js";
+import { messageOf } from "./outcome.js";
 import type { Call, Reply, ToolCall } from "./protocol.js";
 import { branches, currentScope, inScope } from "./scope.js";
 import { inTurn, stir } from "./turns.js";
@@ -80,7 +81,7 @@ export async function runTool({ id, callId, name, inputJson, scope }: ToolCall):
     }
     const tool = tools?.find((candidate) => candidate.name === name);
     if (!tool) throw new Error(`the program has no tool named ${name}`);
-    const result = (await inScope(scope, () => tool.execute(JSON.parse(inputJson)))) ?? "";
+    const result = (await inScope(scope, () => tool.execute(fromJson(inputJson)))) ?? "";
     send({ toolResult: { id, text: typeof result === "string" ? result : toJson("the tool's result", result) } });
   } catch (error) {
     const text = messageOf(error);
@@ -123,10 +124,10 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
       inputSchemaJson: toJson(`the inputSchema of ${tool.name}`, { type: "object", ...tool.inputSchema }),
     })),
     ...(typeof builtins === "string" ? { builtinSet: builtins } : { builtinNames: builtins }),
-    maxIterations: Math.min(Math.max(Math.floor(options.maxIterations ?? 0), 0), 2 ** 31 - 1),
+    maxIterations: Math.min(options.maxIterations ?? 0, 2 ** 31 - 1),
   };
   const reply = await ask({ agent: call }, { tools });
-  return reply.valueJson === undefined ? (reply.text ?? "") : JSON.parse(reply.valueJson);
+  return reply.valueJson === undefined ? (reply.text ?? "") : fromJson(reply.valueJson);
 }
 
 async function shell(command: string, options?: ShellOptions): Promise<ShellResult> {

@@ -3,8 +3,8 @@
 import { HostError } from "../src/errors.js";
 import { milliseconds } from "../src/duration.js";
 import type { Calls } from "../src/host.js";
+import { fromJson, toJson } from "../src/json.js";
 import type { HumanInputResult, ScheduleOptions } from "../src/types.js";
-import { toJson } from "./outcome.js";
 import type { Call, Reply } from "./protocol.js";
 
 type Waits = Pick<Calls, "sleep" | "humanInput" | "workflows.call" | "workflows.run" | "workflows.schedule">;
@@ -32,7 +32,7 @@ export function waits(ask: (call: Call) => Promise<Reply>): Waits {
         throw error;
       }
     },
-    "workflows.call": async (...args) => JSON.parse((await workflow("call", ...args)).valueJson ?? "null") as unknown,
+    "workflows.call": async (...args) => fromJson((await workflow("call", ...args)).valueJson ?? "null"),
     "workflows.run": async (...args) => (await workflow("run", ...args)).text ?? "",
     "workflows.schedule": async (...args) => (await workflow("schedule", ...args)).text ?? "",
   };

@@ -1,4 +1,4 @@
-import { anyString, callable, check, checkOptions, flag, invalid, isObject, list, text, texts, type Rule } from "./check.js";
+import { anyString, callable, check, checkArity, checkOptions, flag, invalid, isObject, list, text, texts, type Rule } from "./check.js";
 import { call } from "./host.js";
 import { checkServers } from "./mcp.js";
 import type { AgentOptions, JsonSchema } from "./types.js";
@@ -29,7 +29,7 @@ const RULES: Record<keyof AgentOptions, Rule> = {
   ],
   cwd: anyString,
   skills: texts,
-  maxIterations: ["a number", (v) => typeof v === "number" && !Number.isNaN(v)],
+  maxIterations: ["a whole number from 1", (v) => typeof v === "number" && v >= 1 && Math.floor(v) === v],
   reasoning: [`${level[0]}, or an object`, (v) => level[1](v) || isObject(v)],
   memory: text,
   mcp: ["a list of MCP servers", Array.isArray],
@@ -45,6 +45,18 @@ const toolName: Rule = [
 
 const effects: Rule = ['"read", "idempotent" or "write"', (v) => v === "read" || v === "idempotent" || v === "write"];
 
+const TOOL_FIELDS = ["name", "description", "inputSchema", "execute", "effects"];
+const READS_AS_OPTION = /^(\w*approval|effect|output|outputSchema|timeout(Ms)?|retry|(max)?retries)$/i;
+
+/** The fields of a tool that nothing would read. One whose code can reach its own fields may keep state in them. */
+function unreadFields(tool: Record<string, unknown>): string[] {
+  const keepsState = Object.getPrototypeOf(Object.getPrototypeOf(tool) ?? tool) !== null || /\bthis\b/.test(String(tool["execute"]));
+  // tool() of the declarative SDK gives its function and its schema under two names.
+  const known = tool["run"] === tool["execute"] ? [...TOOL_FIELDS, "run", "input"] : TOOL_FIELDS;
+  const fields = [...Object.keys(tool), "approval", "needsApproval"]; // Which a class may have as methods.
+  return fields.filter((name) => (keepsState ? READS_AS_OPTION.test(name) : !known.includes(name)));
+}
+
 function checkTools(tools: readonly unknown[]): void {
   const names = new Set<unknown>();
   for (const [i, tool] of tools.entries()) {
@@ -59,8 +71,7 @@ function checkTools(tools: readonly unknown[]): void {
     check(`tools[${i}].inputSchema`, tool["inputSchema"], schema);
     check(`tools[${i}].execute`, tool["execute"], callable);
     check(`tools[${i}].effects`, tool["effects"] ?? "idempotent", effects);
-    // A tool may keep state of its own, so only what reads as an option is refused.
-    for (const name of ["approval", "needsApproval", "effect", "output", "outputSchema", "timeoutMs"]) {
+    for (const name of unreadFields(tool)) {
       if (tool[name] === undefined) continue;
       throw invalid(`tools[${i}] has no option "${name}"`, "its options are name, description, inputSchema, execute and effects; to ask first, call humanInput() in execute");
     }
@@ -84,9 +95,13 @@ export function agent<T = unknown>(prompt: string, options: AgentOptions & { sch
 /** Runs a model with tools until it answers, and resolves to that text. */
 export function agent(prompt: string, options?: AgentOptions): Promise<string>;
 export async function agent(prompt: string, options?: AgentOptions): Promise<unknown> {
+  checkArity("agent()", arguments, 2);
   check("the prompt of agent()", prompt, text);
   checkOptions("agent()", options, RULES);
-  if (isObject(options?.reasoning)) checkOptions("reasoning", options.reasoning, REASONING);
+  if (isObject(options?.reasoning)) {
+    checkOptions("reasoning", options.reasoning, REASONING);
+    if (options.reasoning.effort && options.reasoning.maxTokens) throw invalid('reasoning takes "effort" or "maxTokens", not both', "leave out one of them");
+  }
   checkAttachments(options?.attachments ?? []);
   checkTools(options?.tools ?? []);
   checkServers(options?.mcp ?? []);

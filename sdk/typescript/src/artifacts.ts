@@ -1,6 +1,7 @@
-import { check, invalid, isObject, object, text, type Rule } from "./check.js";
+import { check, checkArity, invalid, object, text, type Rule } from "./check.js";
 import { HostError } from "./errors.js";
 import { call } from "./host.js";
+import { toJson } from "./json.js";
 import type { ArtifactRef } from "./types.js";
 
 const MAX_BYTES = 100 << 20;
@@ -24,13 +25,8 @@ function sizeOf(body: string | Uint8Array): number {
 function checkMetadata(metadata: unknown): void {
   if (metadata === undefined || metadata === null) return;
   check("the metadata of an artifact", metadata, object);
-  let json = "null";
-  try {
-    json = JSON.stringify(metadata);
-  } catch {
-    // Refused below.
-  }
-  if (!json || !isObject(JSON.parse(json))) throw invalid("the metadata of an artifact cannot be written as a JSON object");
+  const json = toJson("the metadata of an artifact", metadata);
+  if (!json.startsWith("{")) throw invalid("the metadata of an artifact cannot be written as a JSON object");
   if (sizeOf(json) > MAX_METADATA_BYTES) {
     throw new HostError("LIMIT_EXCEEDED", "the metadata of an artifact may be 16 KiB of JSON", { hint: "put the rest in its body" });
   }
@@ -40,6 +36,7 @@ function checkMetadata(metadata: unknown): void {
 export const artifacts = Object.freeze({
   /** Publishes a file of up to 100 MiB. Anyone who has the `url` can read it until that expires. */
   async write(name: string, contentType: string, body: string | Uint8Array, metadata?: Record<string, unknown>): Promise<ArtifactRef> {
+    checkArity("artifacts.write()", arguments, 4);
     check("the name of an artifact", name, NAME);
     check("the contentType of an artifact", contentType, MEDIA_TYPE);
     check("the body of an artifact", body, BODY);

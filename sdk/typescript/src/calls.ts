@@ -1,4 +1,4 @@
-import { anyString, callable, check, checkOptions, isObject, text, type Rule } from "./check.js";
+import { anyString, callable, check, checkArity, checkOptions, isObject, text, type Rule } from "./check.js";
 import { isRunFatal } from "./errors.js";
 import { branchRunner, call, currentHost } from "./host.js";
 import type * as t from "./types.js";
@@ -12,6 +12,7 @@ const SHELL_RULES: Record<keyof t.ShellOptions, Rule> = {
 
 /** Runs a command with bash in the workspace. An exit code other than 0 is a result, not an error. */
 export async function shell(command: string, options?: t.ShellOptions): Promise<t.ShellResult> {
+  checkArity("shell()", arguments, 2);
   check("the command of shell()", command, anyString);
   checkOptions("shell()", options, SHELL_RULES);
   return call("shell", command, options);
@@ -19,6 +20,7 @@ export async function shell(command: string, options?: t.ShellOptions): Promise<
 
 /** Marks the start of a phase on the run's timeline. */
 export function phase(name: string, options?: t.PhaseOptions): void {
+  checkArity("phase()", arguments, 2);
   check("the name of phase()", name, text);
   checkOptions("phase()", options, { id: text });
   currentHost("phase()").phase(name, options);
@@ -31,6 +33,7 @@ export function phase(name: string, options?: t.PhaseOptions): void {
 export async function parallel<Tasks extends readonly (() => unknown)[] | []>(
   tasks: Tasks,
 ): Promise<{ -readonly [I in keyof Tasks]: Awaited<ReturnType<Tasks[I]>> | null }> {
+  checkArity("parallel()", arguments, 1, "it starts every function at once; to run fewer, call it with one batch at a time");
   const all: readonly (() => unknown)[] = tasks;
   check("the argument of parallel()", all, [
     "a list of functions, such as [() => agent(a), () => agent(b)]",
@@ -57,6 +60,7 @@ export async function parallel<Tasks extends readonly (() => unknown)[] | []>(
 export const secrets = Object.freeze({
   /** The value in the run's environment, or else in the org's base. */
   async get(name: string): Promise<string> {
+    checkArity("secrets.get()", arguments, 1);
     check("the name of a secret", name, text);
     return call("secrets.get", name);
   },
@@ -65,18 +69,25 @@ export const secrets = Object.freeze({
 /** What the run has spent. */
 export const usage = Object.freeze({
   /** The totals so far, over all attempts. */
-  get: (): Promise<t.UsageSnapshot> => call("usage.get"),
+  async get(): Promise<t.UsageSnapshot> {
+    checkArity("usage.get()", arguments, 0);
+    return call("usage.get");
+  },
 });
 
 /** Tokens that stand for the run. They are masked like secrets. */
 export const auth = Object.freeze({
   /** An OIDC token for `audience`. */
-  idToken: async (audience: string): Promise<string> => {
+  async idToken(audience: string): Promise<string> {
+    checkArity("auth.idToken()", arguments, 1);
     check("the audience of auth.idToken()", audience, text);
     return call("auth.idToken", audience);
   },
   /** A bearer token for Trestle's own API. */
-  apiToken: (): Promise<string> => call("auth.apiToken"),
+  async apiToken(): Promise<string> {
+    checkArity("auth.apiToken()", arguments, 0);
+    return call("auth.apiToken");
+  },
 });
 
 /** Facts about the run, for code that is not handed the context. */
@@ -98,6 +109,4 @@ export const runtime = Object.freeze({
   get apiUrl(): string {
     return currentHost("runtime").apiUrl;
   },
-  apiToken: auth.apiToken,
-  idToken: auth.idToken,
 });

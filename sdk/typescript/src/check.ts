@@ -36,3 +36,27 @@ export function checkOptions(owner: string, options: unknown, rules: Record<stri
     if (value !== undefined && value !== null) check(`the option "${name}" of ${owner}`, value, rule);
   }
 }
+
+/** Whether a function was called by Array's map() or its kin, which add an index and the array. */
+function isCallback([item, index, all, ...rest]: unknown[]): boolean {
+  if (rest.length > 0) return false;
+  return Array.isArray(all) ? typeof index === "number" && Object.is(all[index], item) : all instanceof Set && Object.is(index, item);
+}
+
+/** Names the first argument that a call would leave unread, if it has one. It reads `count` of them. */
+export function extraArgument(owner: string, given: ArrayLike<unknown>, count: number): string | undefined {
+  const all = Array.from(given);
+  const position = all.findIndex((value, i) => i >= count && value !== undefined && value !== null);
+  if (position < 0 || isCallback(all)) return undefined;
+  const takes = `takes ${count === 0 ? "no arguments" : count === 1 ? "one argument" : `${count} arguments`}`;
+  const extra = all[position];
+  const names = isObject(extra) ? Object.keys(extra) : [];
+  if (names.length > 0) return `${owner} has no option ${names.map((name) => `"${name}"`).join(" or ")}: it ${takes}`;
+  return `${owner} ${takes}, and would ignore argument ${position + 1}`;
+}
+
+/** Throws if a call has more than `count` arguments. */
+export function checkArity(owner: string, given: ArrayLike<unknown>, count: number, hint = "leave it out"): void {
+  const problem = extraArgument(owner, given, count);
+  if (problem !== undefined) throw invalid(problem, hint);
+}

@@ -1,4 +1,4 @@
-import { checkOptions, isObject, text, type Rule } from "./check.js";
+import { checkArity, checkOptions, isObject, text, type Rule } from "./check.js";
 import { call } from "./host.js";
 import type * as t from "./types.js";
 
@@ -18,11 +18,13 @@ const DESKTOP: Record<keyof t.DesktopSessionOptions, Rule> = {
 export const computer = Object.freeze({
   /** Starts a browser with a fresh profile. */
   async openBrowser(options?: t.BrowserSessionOptions): Promise<t.BrowserSession> {
+    checkArity("computer.openBrowser()", arguments, 1);
     checkOptions("computer.openBrowser()", options, BROWSER);
     return call("computer.openBrowser", options);
   },
   /** Opens a screen, on which the programs that `shell()` starts appear. */
   async openDesktop(options?: t.DesktopSessionOptions): Promise<t.DesktopSession> {
+    checkArity("computer.openDesktop()", arguments, 1);
     checkOptions("computer.openDesktop()", options, DESKTOP);
     return call("computer.openDesktop", options);
   },

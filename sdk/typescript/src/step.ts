@@ -1,22 +1,14 @@
-import { callable, check, invalid, text } from "./check.js";
+import { callable, check, checkArity, text } from "./check.js";
 import { HostError } from "./errors.js";
 import { call, type StepOutcome } from "./host.js";
+import { fromJson, toJson } from "./json.js";
 import { describeThrown, rebuildThrown, type Thrown } from "./thrown.js";
 
 const MAX_BYTES = 25 << 20;
 
 function resultOf(name: string, value: unknown): string {
   if (value === undefined) return "";
-  let json: string | undefined;
-  let problem = `it is a ${typeof value}`;
-  try {
-    json = JSON.stringify(value);
-  } catch (error) {
-    problem = error instanceof Error ? error.message : "its toJSON threw";
-  }
-  if (json === undefined) {
-    throw invalid(`the result of step("${name}") cannot be written as JSON: ${problem}`, "return only objects, arrays, strings, numbers, booleans and null");
-  }
+  const json = toJson(`the result of step("${name}")`, value);
   if (json.length <= MAX_BYTES) return json;
   throw new HostError("LIMIT_EXCEEDED", `the result of step("${name}") is over the limit of 25 MiB of JSON`, {
     hint: "write it to a file in the workspace, and return the path",
@@ -29,15 +21,16 @@ function resultOf(name: string, value: unknown): string {
  * may be used once in each step, tool call or branch of `parallel()`.
  */
 export async function step<T>(name: string, fn: () => T | Promise<T>): Promise<T> {
+  checkArity("step()", arguments, 2, "to try again or to set a time limit, write that within the function");
   check("the name of step()", name, text);
   check("the second argument of step()", fn, callable);
   const { json, threw } = await call("step", name, async (): Promise<StepOutcome> => {
     try {
       return { json: resultOf(name, await fn()), threw: false };
     } catch (thrown) {
-      return { json: JSON.stringify(describeThrown(thrown)), threw: true };
+      return { json: toJson("what a step threw", describeThrown(thrown)), threw: true };
     }
   });
   if (threw) throw rebuildThrown(JSON.parse(json) as Thrown);
-  return (json === "" ? undefined : JSON.parse(json)) as T;
+  return (json === "" ? undefined : fromJson(json)) as T;
 }

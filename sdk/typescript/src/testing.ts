@@ -1,4 +1,4 @@
-import { callable, checkOptions, isObject, object, type Rule } from "./check.js";
+import { callable, checkArity, checkOptions, isObject, object, type Rule } from "./check.js";
 import { HostError } from "./errors.js";
 import { freezeContext, swapHost, type Calls, type Host } from "./host.js";
 import type { Context, PhaseOptions, UsageDimension } from "./types.js";
@@ -96,6 +96,7 @@ function callsOf(stubs: TestHostStubs): Host["calls"] {
  * `step` runs its function, `phase` does nothing and `usage.get` gives zeros.
  */
 export function installTestHost(stubs: TestHostStubs = {}): TestHost {
+  checkArity("installTestHost()", arguments, 1);
   checkStubs(stubs);
   const controller = new AbortController();
   const makeContext = (overrides?: Partial<Context>): Context =>

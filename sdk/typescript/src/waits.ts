@@ -1,4 +1,4 @@
-import { anyString, check, checkOptions, invalid, isObject, object, text, texts, type Rule } from "./check.js";
+import { anyString, check, checkArity, checkOptions, invalid, isObject, object, text, texts, type Rule } from "./check.js";
 import { milliseconds } from "./duration.js";
 import { call } from "./host.js";
 import type * as t from "./types.js";
@@ -6,14 +6,16 @@ import type * as t from "./types.js";
 function isSleepArg(arg: unknown): boolean {
   if (typeof arg === "string") return milliseconds(arg) !== undefined;
   if (!isObject(arg)) return Number.isFinite(arg);
-  const { until, durationMs, ...rest } = arg;
-  if (Object.keys(rest).length > 0) return false;
+  const { until, durationMs } = arg;
   if (until === undefined) return Number.isFinite(durationMs);
   return durationMs === undefined && (typeof until === "string" || until instanceof Date) && !Number.isNaN(new Date(until).getTime());
 }
 
 /** Waits, for up to 365 days. After a restart it ends at its first deadline. */
 export async function sleep(duration: t.SleepArg): Promise<void> {
+  checkArity("sleep()", arguments, 1);
+  const unknown = Object.keys(isObject(duration) ? duration : {}).find((name) => name !== "until" && name !== "durationMs");
+  if (unknown !== undefined) throw new TypeError(`sleep() has no option "${unknown}"`);
   if (!isSleepArg(duration)) {
     throw new TypeError('sleep() takes milliseconds, a duration such as "1.5h", {durationMs} or {until}');
   }
@@ -38,10 +40,12 @@ const INPUT_RULES: Record<keyof t.HumanInputOptions, Rule> = {
 export async function humanInput<const Spec extends t.HumanInputSpec>(
   options: t.HumanInputOptions<Spec>,
 ): Promise<t.HumanInputResult<Spec>> {
+  checkArity("humanInput()", arguments, 1);
   check("the argument of humanInput()", options, object);
   checkOptions("humanInput()", options, INPUT_RULES);
   check("the prompt of humanInput()", options.prompt, text);
   check("the input of humanInput()", options.input, ['a form, such as { kind: "text" }', isObject]);
+  if (isObject(options.onTimeout)) checkOptions("onTimeout", options.onTimeout, { value: ["any value", () => true] });
   if (isObject(options.onTimeout) && !options.timeout) throw invalid("onTimeout needs a timeout", 'add one, such as timeout: "48h"');
   return (await call("humanInput", options)) as t.HumanInputResult<Spec>;
 }
@@ -63,16 +67,19 @@ function checkCall(owner: string, slug: string, options: unknown, rules: Record<
 export const workflows = Object.freeze({
   /** Runs one and resolves to its output. It is cancelled if this run ends first. */
   async call<T = unknown>(slug: string, input?: unknown, options?: t.CallOptions): Promise<T> {
+    checkArity("workflows.call()", arguments, 3);
     checkCall("workflows.call()", slug, options);
     return (await call("workflows.call", slug, input, options)) as T;
   },
   /** Starts one and resolves to the run's ID. It outlives this run. */
   async run(slug: string, input?: unknown, options?: t.CallOptions): Promise<string> {
+    checkArity("workflows.run()", arguments, 3);
     checkCall("workflows.run()", slug, options);
     return call("workflows.run", slug, input, options);
   },
   /** Schedules one and resolves to the schedule's ID. */
   async schedule(slug: string, input: unknown, options: t.ScheduleOptions): Promise<string> {
+    checkArity("workflows.schedule()", arguments, 3);
     check("the options of workflows.schedule()", options, object);
     checkCall("workflows.schedule()", slug, options, SCHEDULE_RULES);
     if ([options.cron, options.rate, options.at].filter(Boolean).length !== 1) {

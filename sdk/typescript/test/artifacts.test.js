@@ -17,7 +17,7 @@ test("a test host refuses the artifacts that a run would, and hands the others t
     [2, new Uint8Array(100 * 2 ** 20 + 1), "LIMIT_EXCEEDED"],
     [2, "€".repeat(34 * 2 ** 20), "LIMIT_EXCEEDED"],
     [3, [], "VALIDATION"],
-    [3, { n: 1n }, "VALIDATION"],
+    [3, { n: new Map([[{}, 1]]) }, "VALIDATION"],
     [3, { a: "a".repeat(16384) }, "LIMIT_EXCEEDED"],
   ]) {
     await assert.rejects(artifacts.write(...good.with(at, value)), { code });

@@ -53,6 +53,7 @@ test("build() lists all that is wrong", () => {
     ["agent.invalid-id", () => Agent({ id: "x".repeat(201) })],
     ["agent.invalid-name", () => Agent({ id: "a", name: " " })],
     ["agent.invalid-option", () => Agent({ id: "a", model: "m" })],
+    ["capability.invalid-option", () => base.use({ id: "c", model: "m" })],
     ["agent.invalid-option", () => Agent({ id: "a", metadata: [] })],
     ["agent.invalid-schema", () => Agent({ id: "a", outputSchema: z.date() })],
     ["capability.invalid-option", () => Agent({ id: "a", instructions: { text: "Hi." } })],
@@ -83,13 +84,6 @@ test("build() lists all that is wrong", () => {
   ];
   assertDiagnostics(AgentBuildError, rows.map(([codes, make]) => [codes, () => make().build()]));
   assert.equal(thrown(() => Agent({}).manifest, AgentBuildError).code, "agent.build-failed");
-});
-
-test("a capability's model warns, and goes no further", (t) => {
-  const warn = t.mock.method(console, "warn", noop);
-  assert.deepEqual(base.use(capability({ id: "c", model: "m" })).manifest.capabilities, [{ id: "c", type: "agent" }]);
-  assert.deepEqual(base.use({ id: "d", model: "m" }).manifest.capabilities, [{ id: "d", type: "agent" }]);
-  assert.deepEqual(warn.mock.calls.map((call) => /"(.)" is deprecated/.exec(call.arguments[0])[1]), ["c", "d"]);
 });
 
 const { manifest } = Agent({ id: "a", tools: [aTool("t"), anAgent("sub")] }).before("turn", noop).use({ id: "c", skills: catalog });

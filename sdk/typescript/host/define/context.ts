@@ -2,12 +2,13 @@
 // with the answers so far.
 
 import { AsyncLocalStorage } from "node:async_hooks";
+import { extraArgument } from "../../src/check.js";
 import { SANDBOX_TOOLS } from "../../src/define/build.js";
 import type { JsonValue } from "../../src/define/manifest.js";
 import type { SandboxTools, ToolExecutionContext } from "../../src/define/types.js";
 import { isObject, isText, unknownKeys } from "../../src/define/values.js";
 import { milliseconds } from "../../src/duration.js";
-import { toJson } from "../outcome.js";
+import { copyOf, fromJson, toJson } from "../../src/json.js";
 import type { Call, Reply } from "../protocol.js";
 import { ToolError } from "@trestle/sdk/define";
 
@@ -50,6 +51,16 @@ function need(ok: boolean, message: string): void {
   if (!ok) throw new ToolError("tool.invalid-context-call", message);
 }
 
+function needArity(owner: string, given: ArrayLike<unknown>, count: number): void {
+  const problem = extraArgument(owner, given, count);
+  need(problem === undefined, problem ?? "");
+}
+
+function needOptions(owner: string, options: unknown, known: string): void {
+  need(isObject(options), `the options of ${owner} must be an object`);
+  for (const name of unknownKeys(options as object, known)) need(false, `${owner} has no option "${name}"; it takes ${known.replace(" ", " and ")}`);
+}
+
 function duration(what: string, given: unknown): number {
   const ms = typeof given === "string" ? milliseconds(given) : given;
   need(typeof ms === "number" && ms >= 0 && ms <= 365 * 86_400_000, `${what} must be milliseconds, or a duration such as "2h", of at most 365 days`);
@@ -88,46 +99,67 @@ export function contextOf(call: Invocation, signal: AbortSignal, ask: Ask): { ct
     return answer.value ?? null;
   }
 
-  const sandbox = SANDBOX_TOOLS.map((name) => [name, async (input: unknown) => (await send(name, "", toJson("the arguments", input))).text ?? ""] as const);
+  const sandbox = SANDBOX_TOOLS.map((name) => {
+    const use = async (...given: unknown[]): Promise<string> => {
+      needArity(`ctx.sandbox.${name}()`, given, 1);
+      return (await send(name, "", toJson("the arguments", given[0]))).text ?? "";
+    };
+    return [name, use] as const;
+  });
   const ctx: ToolExecutionContext = {
     ...identity,
     signal,
     resume: answers.at(-1) ?? call.approval,
     sandbox: call.hasSandbox ? (Object.fromEntries(sandbox) as unknown as SandboxTools) : undefined,
     state: {
-      get: (key) => structuredClone(state.get(key)),
+      get(key) {
+        needArity("ctx.state.get()", arguments, 1);
+        return copyOf(state.get(key));
+      },
       set(key, value) {
-        const copy = JSON.parse(toJson(`the state "${key}"`, value)) as JsonValue;
+        needArity("ctx.state.set()", arguments, 2);
+        const copy = fromJson(toJson(`the state "${key}"`, value)) as JsonValue;
         state.set(key, copy);
         for (const log of [writes, ...(stepWrites.getStore() ?? [])]) log.set(key, copy);
       },
-      entries: () => structuredClone([...state]),
+      entries() {
+        needArity("ctx.state.entries()", arguments, 0);
+        return copyOf([...state]);
+      },
     },
     progress(message, data) {
+      needArity("ctx.progress()", arguments, 2);
       need(typeof message === "string", "the message of ctx.progress() must be a string");
       const json = data === undefined ? "" : toJson("the data of ctx.progress()", data);
       need(json.length <= 1 << 16, "the data of ctx.progress() is over 64 KiB");
       send("progress", message, json).catch(() => undefined); // It fails only once the call has ended.
     },
     async ask(prompt, options = {}) {
-      need(isText(prompt) && unknownKeys(options, "options assignees").length === 0, "ctx.ask() takes a prompt, and the options options and assignees");
+      needArity("ctx.ask()", arguments, 2);
+      needOptions("ctx.ask()", options, "options assignees");
+      need(isText(prompt), "ctx.ask() takes a prompt");
       need(isTexts(options.options) && isTexts(options.assignees), "the options and the assignees of ctx.ask() must be lists of strings");
       return pause({ kind: "question", text: prompt, ...options });
     },
     async approve(prompt) {
+      needArity("ctx.approve()", arguments, 1);
       need(isText(prompt), "ctx.approve() takes a prompt");
       await pause({ kind: "approval", text: prompt });
       return true as const;
     },
     async sleep(length) {
+      needArity("ctx.sleep()", arguments, 1);
       await pause({ kind: "sleep", ms: duration("the argument of ctx.sleep()", length) });
     },
     async waitFor(event, options = {}) {
+      needArity("ctx.waitFor()", arguments, 2);
+      needOptions("ctx.waitFor()", options, "match timeout");
       const { match = {}, timeout } = options;
-      need(isText(event) && isObject(match) && unknownKeys(options, "match timeout").length === 0, "ctx.waitFor() takes an event's name, and the options match, an object, and timeout");
+      need(isText(event) && isObject(match), "ctx.waitFor() takes an event's name, and an object as match");
       return pause({ kind: "event", text: event, match, ms: timeout === undefined ? 0 : Math.max(1, duration("the timeout of ctx.waitFor()", timeout)) });
     },
     async step<T>(name: string, fn: () => T | Promise<T>): Promise<T> {
+      needArity("ctx.step()", arguments, 2);
       need(isText(name) && !named.has(name), `each ctx.step() of a call needs a name of its own, and "${name}" is none`);
       named.add(name);
       const known = steps.get(name);
@@ -139,7 +171,7 @@ export function contextOf(call: Invocation, signal: AbortSignal, ask: Ask): { ct
         const value = await stepWrites.run([...outer, own], fn);
         const json = toJson(`the result of ctx.step("${name}")`, { value, state: Object.fromEntries(own) });
         await send("step", name, json);
-        return (JSON.parse(json) as { value: T }).value;
+        return (fromJson(json) as { value: T }).value;
       })();
       running.add(work);
       return work;

@@ -9,7 +9,8 @@ import { validate, validates } from "../../src/define/schema.js";
 import { isTool } from "../../src/define/tool.js";
 import type { AgentBinding, ToolDefinition, ToolExecutionContext } from "../../src/define/types.js";
 import { isObject } from "../../src/define/values.js";
-import { failureOf, toJson } from "../outcome.js";
+import { copyOf, fromJson, toJson } from "../../src/json.js";
+import { failureOf } from "../outcome.js";
 import type { Dispatch } from "../platform.js";
 import type { Call, Reply } from "../protocol.js";
 import { contextOf, type Ask, type Invocation, type Pause } from "./context.js";
@@ -97,6 +98,14 @@ function operations(definition: Definition, ask: Ask): Record<string, (request: 
       const directories = Object.entries(capabilities).map(([id, c]) => [id, c.directory] as const);
       return { value: { checksOutput: validates(outputSchema), directories: Object.fromEntries(directories) } };
     },
+    async builderTraits(request) {
+      const { inputSchema: input, outputSchema: output } = nodeAt(definition, request.at)?.functions ?? {};
+      const plain = (schema: unknown): unknown => (validates(schema) ? undefined : (schema ?? undefined));
+      return { value: { checksInput: validates(input), checksOutput: validates(output), inputSchema: plain(input), outputSchema: plain(output) } };
+    },
+    async checkBuilder({ at, fn = "", input }) {
+      return { value: (await validate(nodeAt(definition, at)?.functions?.[fn], input)).problem };
+    },
     async checkAnswer(request) {
       return { value: await checked(agentAt(definition, request)?.outputSchema, request.input, "output.invalid") };
     },
@@ -125,7 +134,7 @@ function operations(definition: Definition, ask: Ask): Record<string, (request: 
         request.capabilities.map(async (id) => {
           const hook = capabilities[id]?.[request.hook.at]?.[request.hook.scope] as ((args: unknown) => unknown) | undefined;
           if (!hook) throw new Error(`the program has no implementation of a hook of "${id}"`);
-          return (await hook(structuredClone(request.input))) ?? {};
+          return (await hook(copyOf(request.input))) ?? {};
         }),
       );
       return { value: results.map((result) => (result.status === "fulfilled" ? result.value : { block: failureOf(result.reason).message })) };
@@ -140,7 +149,7 @@ export function offer(entry: Record<string, unknown>, ask: (call: Call, offered?
   const table = operations(definition, ask);
   const dispatch: Dispatch = async (name, inputJson, signal) => {
     try {
-      return toJson("the result", await table[name]?.(JSON.parse(inputJson) as Request, signal));
+      return toJson("the result", await table[name]?.(fromJson(inputJson) as Request, signal));
     } catch (thrown) {
       const { message, stack } = failureOf(thrown);
       return JSON.stringify({ error: { code: thrown instanceof ToolError ? thrown.code : undefined, message, stack } } satisfies Answer);

@@ -1,7 +1,8 @@
+import { checkArity } from "../check.js";
 import { buildAgent, built, checkNames, familyOf, HOOKS, isSupplied } from "./build.js";
 import { AgentBuildError, type Diagnostic } from "./errors.js";
 import type { AgentManifest, CapabilityManifest } from "./manifest.js";
-import { isTool } from "./tool.js";
+import { isTool, toolProblems } from "./tool.js";
 import type { AgentBuilder, AgentOptions, BuiltAgent, Capability, Implementation } from "./types.js";
 import { frozen, isObject, same, unknownKeys } from "./values.js";
 
@@ -31,10 +32,22 @@ function builder(options: AgentOptions, parts: Parts): AgentBuilder {
     get manifest() {
       return build().manifest;
     },
-    use: (capability) => builder(options, { ...parts, capabilities: [...parts.capabilities, capability] }),
-    before: (scope, hook) => builder(options, withHook(parts, "before", scope, hook)),
-    after: (scope, hook) => builder(options, withHook(parts, "after", scope, hook)),
-    build,
+    use(capability) {
+      checkArity("use()", arguments, 1, "call it once for each capability");
+      return builder(options, { ...parts, capabilities: [...parts.capabilities, capability] });
+    },
+    before(scope, hook) {
+      checkArity("before()", arguments, 2);
+      return builder(options, withHook(parts, "before", scope, hook));
+    },
+    after(scope, hook) {
+      checkArity("after()", arguments, 2);
+      return builder(options, withHook(parts, "after", scope, hook));
+    },
+    build() {
+      checkArity("build()", arguments, 0);
+      return build();
+    },
     getBinding: () => build().getBinding(),
     toJSON: () => build().manifest,
   });
@@ -42,6 +55,7 @@ function builder(options: AgentOptions, parts: Parts): AgentBuilder {
 
 /** Describes an agent. Nothing is checked until it is built. */
 export function Agent(options: AgentOptions): AgentBuilder {
+  checkArity("Agent()", arguments, 1);
   const copy = <T>(given: T): T => (Array.isArray(given) ? ([...given] as T) : given);
   const [instructions, tools] = [copy(options.instructions), copy(options.tools)];
   // What has the wrong type is kept, for build() to report.
@@ -55,6 +69,8 @@ const CAPABILITY_KEYS = "id type name description metadata instructions tools sk
 function checkImplementation(c: CapabilityManifest, given: Implementation | undefined, report: (code: string, message: string) => void): void {
   const owner = `the capability "${c.id}"`;
   for (const key of unknownKeys(c, CAPABILITY_KEYS)) report("manifest.unknown-field", `${owner} has the field "${key}"`);
+  for (const key of unknownKeys(given ?? {}, "tools before after directory")) report("capability.invalid-option", `the implementation of ${owner} has the field "${key}"`);
+  for (const problem of Object.values(given?.tools ?? {}).filter(isTool).flatMap(toolProblems)) report("tool.invalid-option", problem);
   for (const key of ["hooks", "skills", "mcpServers"] as const) {
     if (c[key] && Object.keys(c[key]).length === 0) report("manifest.empty-field", `${owner} has empty ${key}`);
   }
@@ -73,7 +89,8 @@ function checkImplementation(c: CapabilityManifest, given: Implementation | unde
 const isListOfObjects = (value: unknown): boolean => Array.isArray(value) && value.every((part) => isObject(part) && isListOfObjects(part["tools"] ?? []));
 
 /** Joins a manifest to its functions, which are keyed by capability. A subagent finds its own among them too. */
-Agent.from = (manifest: AgentManifest, implementations: Record<string, Implementation> = {}): BuiltAgent => {
+Agent.from = function (manifest: AgentManifest, implementations: Record<string, Implementation> = {}): BuiltAgent {
+  checkArity("Agent.from()", arguments, 2);
   const diagnostics: Diagnostic[] = [];
   const report = (code: string, message: string): void => void diagnostics.push({ code, message });
   const given: unknown = manifest;
@@ -93,6 +110,7 @@ Agent.from = (manifest: AgentManifest, implementations: Record<string, Implement
 
 /** The manifest with more instructions, for the next iteration of a Loop. */
 export function withInstructions(manifest: AgentManifest, text: string | readonly string[]): AgentManifest {
+  checkArity("withInstructions()", arguments, 2);
   const all = manifest.capabilities;
   const capabilities = all.some((c) => c.id === OWN) ? all : [{ id: OWN, type: "agent" } satisfies CapabilityManifest, ...all];
   const extend = (c: CapabilityManifest): CapabilityManifest => (c.id === OWN ? { ...c, instructions: [c.instructions ?? [], text].flat() } : c);
@@ -101,6 +119,7 @@ export function withInstructions(manifest: AgentManifest, text: string | readonl
 
 /** The manifest without some of its tools, for the next iteration of a Loop. */
 export function withoutTools(manifest: AgentManifest, names: readonly string[]): AgentManifest {
+  checkArity("withoutTools()", arguments, 2);
   const unknown = names.filter((name) => !manifest.capabilities.some((c) => c.tools?.some((t) => t.name === name)));
   if (unknown.length > 0) throw new Error(`the manifest of "${manifest.id}" lists no tool named ${unknown.join(" or ")}`);
   return frozen({ ...manifest, capabilities: manifest.capabilities.map((c) => ({ ...c, tools: c.tools?.filter((t) => !names.includes(t.name)) })) });

@@ -4,7 +4,8 @@ import { isAgent, sandboxesOf } from "./build.js";
 import { WorkflowBuildError, type Diagnostic } from "./errors.js";
 import type { BuiltWorkflow, NodeBinding, Slot } from "./flow-types.js";
 import type { NodeManifest, WorkflowManifest } from "./manifest.js";
-import { isTool, toolManifest } from "./tool.js";
+import { toJsonSchema, validates } from "./schema.js";
+import { isTool, toolManifest, toolProblems } from "./tool.js";
 import type { AgentTool } from "./types.js";
 import { isObject, repeated, same, unknownKeys } from "./values.js";
 
@@ -46,6 +47,13 @@ export class Assembly {
       this.report("workflow.invalid-option", `it has the unknown option "${key}"`);
     }
     if (this.option("id") !== undefined) this.#part(this.#options["id"]);
+    for (const name of ["inputSchema", "outputSchema"]) {
+      try {
+        if (!validates(this.option(name))) toJsonSchema(this.option(name) ?? {}, "input");
+      } catch (error) {
+        this.report("workflow.invalid-option", `its ${name} cannot be used: ${(error as Error).message}`);
+      }
+    }
   }
 
   get id(): string {
@@ -86,8 +94,12 @@ export class Assembly {
       agents.forEach((agent) => this.#addAgent(agent));
       return { node: given.manifest.root, id: given.id };
     }
-    if (isTool(given)) return { node: this.#bind({ tool: toolManifest(given) }, { tool: given }), id: given.name };
-    if (isObject(given) && given["run"] && unknownKeys(given, "run id input").length === 0 && typeof (given["input"] ?? isObject) === "function") {
+    if (isTool(given)) {
+      for (const problem of toolProblems(given)) this.report("tool.invalid-option", problem);
+      return { node: this.#bind({ tool: toolManifest(given) }, { tool: given }), id: given.name };
+    }
+    if (isObject(given) && given["run"] && typeof (given["input"] ?? isObject) === "function") {
+      for (const key of unknownKeys(given, "run id input")) this.report("workflow.invalid-runnable", `a slot has the unknown option "${key}"; it takes run, id and input`);
       const { run, id, input } = given as unknown as Slot;
       const inner = this.child(run, true);
       if (id !== undefined) this.#part(id);

@@ -4,7 +4,7 @@ import { checkCapability } from "./capability.js";
 import { AgentBuildError, type Diagnostic } from "./errors.js";
 import type { AgentManifest, CapabilityManifest, HookPoint, JsonSchema, SandboxOptions, ToolManifest } from "./manifest.js";
 import { toJsonSchema } from "./schema.js";
-import { isTool, TOOL_NAME, toolManifest } from "./tool.js";
+import { isTool, TOOL_NAME, toolManifest, toolProblems } from "./tool.js";
 import type { AgentBinding, AgentOptions, AgentTool, BuiltAgent, Capability, Implementation } from "./types.js";
 import { frozen, isObject, isText, repeated, same, unknownKeys } from "./values.js";
 
@@ -69,13 +69,13 @@ function delegation(child: AgentTool, report: Report): ToolManifest[] {
 
 function describe(given: Capability, report: Report): CapabilityManifest {
   const { id, type = "agent", name, description, metadata, sandbox } = given;
-  if ("model" in given && given.model !== undefined) console.warn(`The model of the capability "${id}" is deprecated and has no effect: the org picks the model.`);
   const some = <T extends object>(collection: T | undefined): T | undefined => (Object.keys(collection ?? {}).length > 0 ? collection : undefined);
   const own = (given.tools ?? []).filter((t) => !(isTool(t) && isSupplied(given, t.name)));
   const tools = own.flatMap((t) => {
     if (isAgent(t)) return delegation(t, report);
     if (!isTool(t)) report("tool.invalid", `the capability "${id}" has a tool that came from neither tool() nor Agent()`);
     else if (t.inputSchema["type"] !== "object") report("tool.invalid-schema", `the input of the tool "${t.name}" must be an object for an agent to call it`);
+    if (isTool(t)) for (const problem of toolProblems(t)) report("tool.invalid-option", problem);
     return isTool(t) ? [toolManifest(t)] : [];
   });
   return {

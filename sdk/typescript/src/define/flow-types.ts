@@ -41,7 +41,7 @@ export interface Slot<Input = Untyped> {
 /** What a builder can run. */
 export type Child<Input = Untyped> = AgentTool | ToolDefinition | BuiltWorkflow | Slot<Input>;
 
-/** What every builder takes. The schemas only type the code. */
+/** What every builder takes. The schemas type the code, and a value that does not fit fails the turn. */
 export interface BuilderOptions<Input, Output> {
   id: string;
   inputSchema?: Schema<Input>;

@@ -1,3 +1,4 @@
+import { checkArity } from "../check.js";
 import { Assembly, FN } from "./assembly.js";
 import type { BuilderOptions, BuiltWorkflow, Child, LoopOptions } from "./flow-types.js";
 import { admitsVerdict } from "./schema.js";
@@ -5,6 +6,7 @@ import type { Awaitable, Untyped } from "./types.js";
 
 /** Runs steps in order. Each gets the output of the one before. */
 export function Chain<Input = Untyped, Output = unknown>(options: BuilderOptions<Input, Output> & { steps: readonly Child<NoInfer<Input>>[] }): BuiltWorkflow {
+  checkArity("Chain()", arguments, 1);
   const a = new Assembly("chain", options, "steps");
   const given = a.option("steps");
   const steps = (Array.isArray(given) ? given : []).map((step) => a.child(step, true));
@@ -21,6 +23,7 @@ export function Switch<Input = Untyped, Output = unknown>(
     default?: Child<NoInfer<Input>>;
   },
 ): BuiltWorkflow {
+  checkArity("Switch()", arguments, 1);
   const a = new Assembly("switch", options, "on cases", "default");
   const fallback = a.option("default") === undefined ? undefined : a.child(a.option("default"));
   const cases = a.named("cases", fallback ? [fallback.renamed ? fallback.id : "default"] : []);
@@ -32,6 +35,7 @@ export function Switch<Input = Untyped, Output = unknown>(
 export function Parallel<Input = Untyped, Output = unknown>(
   options: BuilderOptions<Input, Output> & { branches: Record<string, Child<NoInfer<Input>>> },
 ): BuiltWorkflow {
+  checkArity("Parallel()", arguments, 1);
   const a = new Assembly("parallel", options, "branches");
   return a.finish({ parallel: { id: a.id, branches: a.named("branches") } });
 }
@@ -40,12 +44,14 @@ export function Parallel<Input = Untyped, Output = unknown>(
 export function Map<Input = Untyped, Output = unknown>(
   options: BuilderOptions<Input, Output> & { over: (input: NoInfer<Input>) => Awaitable<readonly unknown[]>; each: Child<NoInfer<Input>> },
 ): BuiltWorkflow {
+  checkArity("Map()", arguments, 1);
   const a = new Assembly("map", options, "over each");
   return a.finish({ map: { id: a.id, over: a.fn("over"), each: a.child(a.option("each")).node } });
 }
 
 /** Runs, verifies and decides, until `decide` gives an output. */
 export function Loop<Input = Untyped, Output = unknown>(options: LoopOptions<Input, Output>): BuiltWorkflow {
+  checkArity("Loop()", arguments, 1);
   const a = new Assembly("loop", options, "run verify decide");
   const run = a.child(a.option("run"));
   const given = a.option("verify");

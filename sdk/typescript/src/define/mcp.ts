@@ -1,3 +1,4 @@
+import { checkArity } from "../check.js";
 import { McpError } from "./errors.js";
 import type { McpServer } from "./manifest.js";
 import type { Capability } from "./types.js";
@@ -23,6 +24,7 @@ export function serverProblem(server: unknown): string | undefined {
 
 /** A capability with the tools of MCP servers, each named `<server>__<tool>`. */
 export function mcp(servers: Record<string, McpServer>, options?: { id?: string }): Capability {
+  checkArity("mcp()", arguments, 2);
   const misnamed = namingProblem("mcp()", options);
   if (misnamed) throw new McpError("mcp.invalid-options", misnamed);
   const entries = Object.entries(isObject(servers) ? servers : {});

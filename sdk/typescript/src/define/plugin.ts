@@ -1,5 +1,6 @@
 import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
+import { checkArity } from "../check.js";
 import { PluginError, type Diagnostic } from "./errors.js";
 import { directory, packagePath, readText, ship, thePackage, warn, within } from "./files.js";
 import type { McpServer } from "./manifest.js";
@@ -80,6 +81,7 @@ function readServers(root: string, plugin: string, diagnostics: Diagnostic[]): R
 
 /** Reads a plugin in the package: its plugin.json, and any skills/ and mcp.json beside that. */
 export function loadPlugin(dir: string): LoadedPlugin {
+  checkArity("loadPlugin()", arguments, 1);
   const root = directory(dir);
   if (!root) throw new PluginError("plugin.missing", `the package has no directory ${dir} that can ship; give a path from its root, with no hidden folder`);
   const manifest = readJson(root, "plugin.json");
@@ -103,6 +105,7 @@ export function loadPlugin(dir: string): LoadedPlugin {
 
 /** A capability with a plugin's skills and MCP servers. */
 export function plugin(dir: string): Capability & { diagnostics: readonly Diagnostic[] } {
+  checkArity("plugin()", arguments, 1);
   const { root, name, ...rest } = loadPlugin(dir);
   return Object.freeze({ id: name, type: "agent-plugin", name, ...rest, directory: packagePath(join(root, "skills")) });
 }

@@ -1,4 +1,4 @@
-import type { Rule } from "../check.js";
+import { checkArity, type Rule } from "../check.js";
 import { SANDBOX_TOOLS } from "./build.js";
 import { SandboxError, ToolError } from "./errors.js";
 import type { SandboxOptions } from "./manifest.js";
@@ -32,6 +32,7 @@ function check(options: unknown, prefix: string): void {
 
 /** A capability with the tools bash, read, write, edit, grep and glob. */
 export function sandbox(options: SandboxOptions = {}, naming?: { id?: string }): Capability {
+  checkArity("sandbox()", arguments, 2);
   check(options, "");
   const misnamed = namingProblem("sandbox()", naming);
   if (misnamed) throw new SandboxError("sandbox.invalid-options", misnamed);

@@ -1,5 +1,6 @@
 import { statSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
+import { checkArity } from "../check.js";
 import { SkillsError, type Diagnostic } from "./errors.js";
 import { badLink, directory, entries, packagePath, readText, ship, thePackage, warn, within } from "./files.js";
 import type { Capability } from "./types.js";
@@ -57,6 +58,7 @@ export function readSkills(dir: string, diagnostics: Diagnostic[]): Catalog {
 
 /** A capability with the skills in a directory of the package, each at `<name>/SKILL.md`. */
 export function skills(dir: string, options?: { id?: string }): Capability & { diagnostics: readonly Diagnostic[] } {
+  checkArity("skills()", arguments, 2);
   const misnamed = namingProblem("skills()", options);
   if (misnamed) throw new SkillsError("skills.invalid-options", misnamed);
   const { root, workspace } = thePackage();

@@ -1,6 +1,7 @@
 // Small checks of what authors pass, who may not be using TypeScript.
 
 import { isObject } from "../check.js";
+import { toJson } from "../json.js";
 
 export { isObject };
 
@@ -29,7 +30,7 @@ export function repeated(names: readonly string[]): string[] {
 
 /** A deeply frozen copy made through JSON. */
 export function frozen<T>(value: T): T {
-  return JSON.parse(JSON.stringify(value), (_key, part: unknown) => Object.freeze(part)) as T;
+  return JSON.parse(toJson("the definition", value), (_key, part: unknown) => Object.freeze(part)) as T;
 }
 
 /** Whether two values give the same JSON, whatever the order of their keys. */

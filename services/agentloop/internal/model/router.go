@@ -13,6 +13,7 @@ import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	"github.com/trestle-run/trestle/internal/access"
+	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/inference"
 	"github.com/trestle-run/trestle/internal/netguard"
 	"github.com/trestle-run/trestle/internal/redact"
@@ -99,6 +100,10 @@ func (r *Router) Open(ctx context.Context, spec *agentloopv1.AgentSpec) (*Model,
 		var err error
 		if m.route, m.name, err = r.resolve(ctx, spec.GetProvider(), spec.GetModel()); err != nil {
 			return nil, err
+		}
+		if asked := spec.GetReasoning(); asked.GetMaxTokens() > 0 && asked.GetEffort() == "" && openai.Is(m.route.provider) {
+			return nil, fault.New(fault.Validation, "the provider %s has no use for reasoning.maxTokens, as its API takes no budget", m.route.name).
+				WithHint(`give an effort instead, such as reasoning: "low"`)
 		}
 		m.rate, m.priced = r.settings.Prices.Find(m.route.name, m.name)
 		if given := spec.GetMetering().GetPrices()[m.fullName()]; given != nil && !m.priced {

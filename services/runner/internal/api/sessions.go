@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"reflect"
 	"strings"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -142,10 +141,9 @@ func (s *Server) SendEvent(ctx context.Context, req *runnerv1.SendEventRequest) 
 
 // matches reports whether a payload has each field that a gate asks of it.
 func matches(g *runnerv1.Gate, payloadJSON string) bool {
-	var want, got map[string]any
-	_, _ = json.Unmarshal([]byte(g.GetMatchJson()), &want), json.Unmarshal([]byte(payloadJSON), &got) // What is no object has no fields.
+	want, got := fieldsOf(g.GetMatchJson()), fieldsOf(payloadJSON)
 	for name, value := range want {
-		if other, has := got[name]; !has || !reflect.DeepEqual(value, other) {
+		if other, has := got[name]; !has || !sameJSON(value, other) {
 			return false
 		}
 	}

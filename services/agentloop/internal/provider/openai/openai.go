@@ -32,6 +32,15 @@ func NewGoogle(e provider.Endpoint) provider.Provider {
 	return &chat{client: connect(e), imitation: true, google: true}
 }
 
+// Is reports whether p speaks one of this package's APIs.
+func Is(p provider.Provider) bool {
+	switch p.(type) {
+	case responses, *chat, azure:
+		return true
+	}
+	return false
+}
+
 // appendElement adds v to the JSON array that is open at the end of list.
 func appendElement(list []byte, v any) []byte {
 	if list[len(list)-1] != '[' {

@@ -10,6 +10,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/jsonsize"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/tools"
 )
 
@@ -55,8 +56,8 @@ func (in *Interpreter) Context(call *hostv1.ContextCall) func(context.Context) (
 	value := call.GetValueJson()
 	if !ok {
 		return refuse(fault.New(fault.Validation, "the tool has ended or paused, and its ctx with it").WithHint("await what uses ctx before the tool returns"))
-	} else if value != "" && !json.Valid([]byte(value)) {
-		return refuse(fault.New(fault.Validation, "the value is not JSON, or is nested over 10,000 deep"))
+	} else if value != "" && !json.Valid([]byte(value)) || jsonsize.Of([]byte(value)).Depth > maxValueDepth+1 {
+		return refuse(fault.New(fault.Validation, "the value is not JSON, or is nested over 9,990 deep"))
 	}
 	c := running.(*invocation)
 	switch call.GetMethod() {

@@ -19,6 +19,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/definition"
+	"github.com/trestle-run/trestle/internal/jsonsize"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/agent"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/egress"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/sandbox"
@@ -128,6 +129,9 @@ func (in *Interpreter) walk(ctx context.Context) (_ json.RawMessage, err error) 
 		return nil, err
 	}
 	d, input := in.Definition, orNull(json.RawMessage(in.Assignment.GetInputJson()))
+	if jsonsize.Of(input).Depth > maxValueDepth {
+		return nil, tooDeep("the input is")
+	}
 	if d.Agent != nil {
 		return in.turn(ctx, speaker{manifest: d.Agent, path: d.Agent.ID, thread: in.session.thread(d.Agent.ID)}, input)
 	}

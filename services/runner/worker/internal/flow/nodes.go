@@ -12,6 +12,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/definition"
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/jsonsize"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/journal"
 )
 
@@ -81,16 +82,8 @@ func (in *Interpreter) enter(ctx context.Context, n *definition.Node, p place, v
 		return in.toolNode(ctx, in.programTool(*n.Tool, address{At: p.at}), p, value)
 	case definition.KindFunction:
 		return in.toolNode(ctx, in.verifyTool(p), p, value)
-	case definition.KindChain:
-		return in.chain(ctx, n, p, value)
-	case definition.KindSwitch:
-		return in.choose(ctx, n, p, value)
-	case definition.KindParallel:
-		return in.parallel(ctx, n, p, value)
-	case definition.KindMap:
-		return in.each(ctx, n, p, value)
 	}
-	return in.loop(ctx, n, p, value)
+	return in.builder(ctx, n, p, value)
 }
 
 // call runs one of a builder's or a slot's own functions.
@@ -242,5 +235,9 @@ func joined(open string, parts [][]byte, end string, err error) (json.RawMessage
 		return nil, fail(fault.LimitExceeded, "the outputs are %d bytes of JSON together, and the limit is 25 MiB", size).
 			hint("write them to files in the workspace, and return the paths")
 	}
-	return slices.Concat([]byte(open), bytes.Join(parts, []byte(",")), []byte(end)), nil
+	all := slices.Concat([]byte(open), bytes.Join(parts, []byte(",")), []byte(end))
+	if jsonsize.Of(all).Depth > maxValueDepth {
+		return nil, tooDeep("the outputs together are")
+	}
+	return all, nil
 }

@@ -7,11 +7,19 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/definition"
 	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/jsonsize"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/node"
 )
 
 // maxValueBytes leaves room in a record for what surrounds a value.
 const maxValueBytes = 25 << 20
+
+// maxValueDepth does the same within the 10,000 levels that encoding/json reads and writes.
+const maxValueDepth = 9_990
+
+func tooDeep(subject string) *failure {
+	return fail(fault.LimitExceeded, "%s nested over 9,990 deep", subject).hint("make the value flatter")
+}
 
 // address is how the program finds a node, an agent, or a tool of an agent.
 type address struct {
@@ -51,8 +59,10 @@ func (in *Interpreter) ask(ctx context.Context, operation, scope string, req req
 	case len(result.GetText()) > maxValueBytes:
 		resp.Error = fail(fault.LimitExceeded, "the result is %d bytes of JSON, and the limit is 25 MiB", len(result.GetText())).
 			hint("write it to a file in the workspace, and return the path")
+	case jsonsize.Of([]byte(result.GetText())).Depth > maxValueDepth+1: // The value lies in an object.
+		resp.Error = tooDeep("the result is")
 	case json.Unmarshal([]byte(result.GetText()), resp) != nil:
-		return nil, node.Violation("a result that is not JSON, or is nested over 10,000 deep")
+		return nil, node.Violation("a result that is not JSON")
 	}
 	if f := resp.Error; f != nil {
 		text := in.Team.Mask.Text
@@ -84,13 +94,15 @@ func (in *Interpreter) function(ctx context.Context, operation, scope string, re
 	})
 }
 
-// traits is what the manifest does not say of a tool or an agent.
+// traits is what the manifest does not say of a tool, an agent or a builder.
 type traits struct {
 	Effects string
 	// Asks says that the tool has an approval.
 	Asks bool
 	// These say that the program has a validator, which is then used in place of the JSON Schema.
 	ChecksInput, ChecksOutput bool
+	// These are a builder's, if they are plain JSON Schema.
+	InputSchema, OutputSchema json.RawMessage
 	// Directories holds, by capability, where its skills lie in the package.
 	Directories map[string]string
 }

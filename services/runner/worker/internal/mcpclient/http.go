@@ -13,12 +13,12 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 )
 
-func overHTTP(env Env, ref *hostv1.McpServer) (mcp.Transport, error) {
+func overHTTP(env Env, ref *hostv1.McpServer, agreed *atomic.Pointer[string]) (mcp.Transport, error) {
 	origin, err := url.Parse(ref.GetUrl())
 	if err != nil {
 		return nil, err
 	}
-	client := &http.Client{Transport: withHeaders{env.HTTP, origin, ref.GetHeaders()}}
+	client := &http.Client{Transport: withHeaders{env.HTTP, origin, ref.GetHeaders(), agreed}}
 	if env.Declarative {
 		client.CheckRedirect = func(*http.Request, []*http.Request) error {
 			return errors.New("it answered with a redirect, which is not followed; put the final address in url")
@@ -35,6 +35,8 @@ type withHeaders struct {
 	next    http.RoundTripper
 	origin  *url.URL
 	headers map[string]string
+	// agreed is the protocol's version, once the server has named it.
+	agreed *atomic.Pointer[string]
 }
 
 // takenKey is for a flag in a call's context, which is set once the server may have acted on it.
@@ -50,6 +52,9 @@ func (t withHeaders) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, errors.New("it points to another host, " + req.URL.Host + "; name that one in url")
 	}
 	req = req.Clone(req.Context())
+	if version := t.agreed.Load(); version != nil {
+		req.Header.Set("Mcp-Protocol-Version", *version)
+	}
 	for name, value := range t.headers {
 		req.Header.Set(name, value)
 	}

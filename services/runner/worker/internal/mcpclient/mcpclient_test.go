@@ -117,6 +117,20 @@ func endless(kind, start, piece string) answer {
 	}
 }
 
+func TestStructuredContentKeepsItsNumbersAndItsOrder(t *testing.T) {
+	const content = `{"z":7391054826631904257,"a":1.10}`
+	ref := serve(t, map[string]answer{"tools/call": func(w http.ResponseWriter, r *http.Request, id, params string) {
+		if version := r.Header.Get("Mcp-Protocol-Version"); version != "2025-03-26" {
+			t.Errorf("the call names the version %q, and not the server's", version)
+		}
+		result(`{"content":[],"structuredContent":`+content+`}`)(w, r, id, params)
+	}})
+	got, err := connect(t, newEnv(""), ref)[0].Run(t.Context(), tools.Call{InputJSON: "{}"})
+	if err != nil || got.Text != content {
+		t.Errorf("Run() = %q, %v; want %s", got.Text, err, content)
+	}
+}
+
 func TestAServerThatCannotBeUsedIsNamed(t *testing.T) {
 	for name, c := range map[string]struct {
 		method string

@@ -1,7 +1,6 @@
 package mcpclient
 
 import (
-	"encoding/json"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -38,9 +37,8 @@ func resultOf(answer *mcp.CallToolResult, files int) (result tools.Result) {
 		}
 		parts = append(parts, part)
 	}
-	if len(parts) == 0 && answer.StructuredContent != nil {
-		text, _ := json.Marshal(answer.StructuredContent) // It was just decoded.
-		parts = []string{string(text)}
+	if text, ok := answer.StructuredContent.(string); ok && len(parts) == 0 { // As verbatim has left it.
+		parts = []string{text}
 	}
 	result.Text = strings.ReplaceAll(strings.Join(parts, "\n"), "\x00", "\uFFFD")
 	return result

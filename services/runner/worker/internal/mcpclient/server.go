@@ -57,19 +57,20 @@ type server struct {
 
 func (s *server) connect(ctx context.Context) (err error) {
 	var transport mcp.Transport
+	agreed := new(atomic.Pointer[string])
 	if s.ref.GetTransport() == "stdio" {
 		if s.process, err = start(ctx, s.Env, s.ref); err != nil {
 			return err
 		}
 		transport = s.process.transport()
-	} else if transport, err = overHTTP(s.Env, s.ref); err != nil {
+	} else if transport, err = overHTTP(s.Env, s.ref, agreed); err != nil {
 		return err
 	}
 	// The SSE transport keeps the context that it connects with.
 	life, abandon := context.WithCancelCause(s.life)
 	defer context.AfterFunc(ctx, func() { abandon(context.Cause(ctx)) })()
 	client := mcp.NewClient(&mcp.Implementation{Name: "trestle", Version: version.String()}, &mcp.ClientOptions{Capabilities: &mcp.ClientCapabilities{}})
-	session, err := client.Connect(life, transport, &mcp.ClientSessionOptions{ProtocolVersion: protocol})
+	session, err := client.Connect(life, verbatim{transport, agreed}, &mcp.ClientSessionOptions{ProtocolVersion: protocol})
 	if err == nil {
 		s.session = session
 	}

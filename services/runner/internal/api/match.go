@@ -1,0 +1,46 @@
+package api
+
+import (
+	"encoding/json"
+	"maps"
+	"math/big"
+	"slices"
+	"strings"
+)
+
+// fieldsOf decodes a JSON object without rounding its numbers. What is no object has no fields.
+func fieldsOf(text string) (fields map[string]any) {
+	if json.Valid([]byte(text)) {
+		decoder := json.NewDecoder(strings.NewReader(text))
+		decoder.UseNumber()
+		_ = decoder.Decode(&fields)
+	}
+	return fields
+}
+
+// sameJSON compares values from fieldsOf. 1 and 1.0 are the same, and two long IDs that differ are not.
+func sameJSON(a, b any) bool {
+	switch a := a.(type) {
+	case map[string]any:
+		b, ok := b.(map[string]any)
+		return ok && maps.EqualFunc(a, b, sameJSON)
+	case []any:
+		b, ok := b.([]any)
+		return ok && slices.EqualFunc(a, b, sameJSON)
+	case json.Number:
+		b, ok := b.(json.Number)
+		return ok && sameNumber(a, b)
+	}
+	return a == b
+}
+
+func sameNumber(a, b json.Number) bool {
+	// A longer number is slow to parse, and is compared as text.
+	const maxLength, bits = 100, 512
+	if a == b || max(len(a), len(b)) > maxLength {
+		return a == b
+	}
+	x, _, errA := big.ParseFloat(string(a), 10, bits, big.ToNearestEven)
+	y, _, errB := big.ParseFloat(string(b), 10, bits, big.ToNearestEven)
+	return errA == nil && errB == nil && x.Cmp(y) == 0
+}
