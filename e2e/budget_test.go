@@ -152,4 +152,15 @@ func flowsAtTheirBudgets(t *testing.T, r *routed) {
 	r.respond(id, "budget", "+$1")
 	equal(t, "the items and the attempt", string(r.await(id).Output), "[12,3]")
 	equal(t, "model calls", len(requests()), 12)
+
+	// A command in a sandbox() is paused too, and so does not end though its time is long past.
+	requests = r.answer(fakemodel.Steps(fakemodel.Call("bash", `{"command": "for i in $(seq 20); do sleep 0.1; done; echo whole"}`), fakemodel.Text("done")))
+	id = r.start(newPkg(t, `"budget": {"max_compute_seconds": 2}`, defineImports+`export default Agent({ id: "a" }).use(sandbox());`).Dir)
+	r.awaitGate(id, "budget")
+	time.Sleep(1500 * time.Millisecond) // That nothing happens has no signal.
+	equal(t, "results of tools during the pause", (&played{events: r.events(id)}).count("tool_call_result"), 0)
+	r.respond(id, "budget", "+1min")
+	done := r.await(id)
+	equal(t, "the output and the attempt", fmt.Sprint(string(done.Output), done.Attempt), `"done"1`)
+	matches(t, requests()[1].Last().ToolResults[0].Text, "whole")
 }

@@ -20,12 +20,37 @@ import (
 // The fields that are named as unread are left out, since null would say that they have no value.
 func JSON(m proto.Message, unread ...protoreflect.Name) string {
 	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(object{m.ProtoReflect(), unread}); err != nil {
+	if err := write(&out, object{m.ProtoReflect(), unread}); err != nil {
 		return "null" // Only for a cost that is not a number.
 	}
-	return strings.TrimSpace(out.String())
+	return out.String()
+}
+
+// write gives encoding/json only the leaves. It would count our own levels
+// against its limit on depth, which a run's output may have reached already.
+func write(out *bytes.Buffer, value any) error {
+	switch value := value.(type) {
+	case object:
+		return value.write(out)
+	case []any:
+		out.WriteByte('[')
+		for i, item := range value {
+			if i > 0 {
+				out.WriteByte(',')
+			}
+			if err := write(out, item); err != nil {
+				return err
+			}
+		}
+		return out.WriteByte(']')
+	}
+	encoder := json.NewEncoder(out)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	out.Truncate(out.Len() - len("\n"))
+	return nil
 }
 
 type object struct {
@@ -33,11 +58,9 @@ type object struct {
 	unread []protoreflect.Name
 }
 
-func (o object) MarshalJSON() ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	separator := "{"
+func (o object) write(out *bytes.Buffer) error {
+	out.WriteByte('{')
+	separator := ""
 	for i, fields := 0, o.Descriptor().Fields(); i < fields.Len(); i++ {
 		field := fields.Get(i)
 		if slices.Contains(o.unread, field.Name()) {
@@ -46,20 +69,17 @@ func (o object) MarshalJSON() ([]byte, error) {
 		if oneof := field.ContainingOneof(); oneof != nil && !o.Has(field) {
 			continue
 		} else if oneof != nil && !oneof.IsSynthetic() {
-			fmt.Fprintf(&out, "%s%q:%q", separator, oneof.Name(), field.Name())
+			fmt.Fprintf(out, "%s%q:%q", separator, oneof.Name(), field.Name())
 			separator = ","
 		}
 		name, value := o.member(field)
-		fmt.Fprintf(&out, "%s%q:", separator, name)
-		if err := encoder.Encode(value); err != nil {
-			return nil, err
+		fmt.Fprintf(out, "%s%q:", separator, name)
+		if err := write(out, value); err != nil {
+			return err
 		}
 		separator = ","
 	}
-	if out.Len() == 0 {
-		return []byte("{}"), nil
-	}
-	return append(out.Bytes(), '}'), nil
+	return out.WriteByte('}')
 }
 
 func (o object) member(field protoreflect.FieldDescriptor) (string, any) {

@@ -1,4 +1,4 @@
-import { anyString, callable, check, checkArity, checkOptions, isObject, text, type Rule } from "./check.js";
+import { anyString, callable, check, checkArity, checkOptions, invalid, isObject, text, type Rule } from "./check.js";
 import { isRunFatal } from "./errors.js";
 import { branchRunner, call, currentHost } from "./host.js";
 import type * as t from "./types.js";
@@ -90,8 +90,13 @@ export const auth = Object.freeze({
   },
 });
 
+function movedToAuth(name: string): () => Promise<never> {
+  return () => Promise.reject(invalid(`runtime.${name}() is now auth.${name}()`, "import auth from the SDK, and call that"));
+}
+
 /** Facts about the run, for code that is not handed the context. */
 export const runtime = Object.freeze({
+  ...({ idToken: movedToAuth("idToken"), apiToken: movedToAuth("apiToken") } as object),
   /** The absolute path of the workspace. */
   get workspaceDir(): string {
     return currentHost("runtime").context.workspaceDir;

@@ -29,6 +29,7 @@ test("no option is passed over", async (t) => {
   const node = define.tool({ name: "n", input: { type: "object" }, run: noop });
   const rows = [
     [() => sdk.parallel([noop], { concurrency: 10 }), /parallel\(\) has no option "concurrency"/],
+    [() => sdk.runtime.idToken("cloud"), /is now auth.idToken\(\)/],
     [() => sdk.parallel([noop], 10), /would ignore argument 2/],
     [() => sdk.step("s", noop, { retries: 3 }), /step\(\) has no option "retries"/],
     [() => sdk.secrets.get("A", "default"), /would ignore argument 2/],

@@ -80,7 +80,7 @@ func (s *server) connect(ctx context.Context) (err error) {
 // request bounds do, and explains its failure.
 func (s *server) request(ctx context.Context, do func(context.Context) error) error {
 	late := fmt.Errorf("it did not answer within %s", s.Timeout)
-	bounded, cancel := context.WithTimeoutCause(ctx, s.Timeout, late)
+	bounded, cancel := s.withTimeout(ctx, late)
 	defer cancel()
 	err := do(bounded)
 	switch {
@@ -93,6 +93,14 @@ func (s *server) request(ctx context.Context, do func(context.Context) error) er
 		return s.process.explain(err)
 	}
 	return err
+}
+
+// withTimeout does not count against a local server the time for which its run is paused.
+func (s *server) withTimeout(ctx context.Context, cause error) (context.Context, context.CancelFunc) {
+	if s.ref.GetTransport() == "stdio" {
+		return sandbox.WithTimeout(ctx, s.Cell, s.Timeout, cause)
+	}
+	return context.WithTimeoutCause(ctx, s.Timeout, cause)
 }
 
 func (s *server) call(ctx context.Context, params *mcp.CallToolParams) (result *mcp.CallToolResult, err error) {

@@ -70,6 +70,24 @@ func (c *cell) PausedFor() time.Duration {
 	return c.pause.total
 }
 
+// WithTimeout is context.WithTimeoutCause on a clock that stands still while the cell is paused.
+func WithTimeout(ctx context.Context, cell Cell, timeout time.Duration, cause error) (context.Context, context.CancelFunc) {
+	const soonestLook = 20 * time.Millisecond
+	ctx, cancel := context.WithCancelCause(ctx)
+	deadline, pausedBefore := time.Now().Add(timeout), cell.PausedFor()
+	go func() {
+		for left := timeout; left > 0; left = time.Until(deadline) + cell.PausedFor() - pausedBefore {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(max(left, soonestLook)):
+			}
+		}
+		cancel(cause)
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
 // signalAll spares the supervisors, which must go on answering the worker.
 func (c *cell) signalAll(signal syscall.Signal) {
 	c.mu.Lock()

@@ -25,6 +25,8 @@ func testPause(t *testing.T, config sandbox.Config) {
 	written := func(name string) int64 { return must(os.Stat(filepath.Join(dirs.Workspace, name))).Size() }
 
 	resume := cell.Pause()
+	timer, stop := sandbox.WithTimeout(t.Context(), cell, 100*time.Millisecond, nil)
+	defer stop()
 	time.Sleep(50 * time.Millisecond) // For the signals to arrive.
 	before := map[string]int64{}
 	for name := range roles {
@@ -44,7 +46,12 @@ func testPause(t *testing.T, config sandbox.Config) {
 		}
 	}
 
+	if timer.Err() != nil {
+		t.Error("a timeout ran out during the pause")
+	}
+
 	resume()
+	<-timer.Done()
 	if paused := cell.PausedFor(); paused < 200*time.Millisecond {
 		t.Errorf("PausedFor() = %s", paused)
 	}

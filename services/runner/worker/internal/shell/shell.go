@@ -115,10 +115,11 @@ func wait(ctx context.Context, cell sandbox.Cell, process sandbox.Process, timeo
 		defer close(exited)
 		code, waitErr = process.Wait()
 	}()
-	deadline, pausedBefore := time.Now().Add(timeout), cell.PausedFor()
-	var expired <-chan time.Time
+	var expired <-chan struct{}
 	if timeout > 0 {
-		expired = time.After(timeout)
+		timer, stop := sandbox.WithTimeout(context.Background(), cell, timeout, nil)
+		defer stop()
+		expired = timer.Done()
 	}
 	const terminated, killed = 128 + int(syscall.SIGTERM), 128 + int(syscall.SIGKILL)
 	for timedOut := false; ; {
@@ -130,11 +131,7 @@ func wait(ctx context.Context, cell sandbox.Cell, process sandbox.Process, timeo
 			}
 			return Result{ExitCode: code, TimedOut: timedOut}, waitErr
 		case <-expired:
-			if left := time.Until(deadline) + cell.PausedFor() - pausedBefore; left > 0 {
-				expired = time.After(max(left, 20*time.Millisecond))
-				continue
-			}
-			timedOut = true
+			timedOut, expired = true, nil
 			_ = process.Signal(syscall.SIGTERM)
 			// Not stopped when the shell exits: its children may ignore TERM.
 			time.AfterFunc(grace, func() { _ = process.Signal(syscall.SIGKILL) })
