@@ -96,6 +96,11 @@ func TestASleepKeepsItsDeadlineOverRestarts(t *testing.T) {
 	if len(deadlines) != 2 || !deadlines[0].Equal(deadlines[1]) {
 		t.Errorf("deadlines = %v", deadlines)
 	}
+
+	// This server's long sleep is short, so it also shows that short ones add up.
+	id = c.start(newPkg(t, `"budget": {"max_compute_seconds": 1}`, program(`for (;;) await sleep(900);`)).Dir)
+	c.respond(id, "budget", "cancel")
+	equal(t, "the end of an endless loop of short sleeps", c.await(id).Error.Code, "BUDGET_EXCEEDED")
 }
 
 func TestGates(t *testing.T) {

@@ -37,13 +37,19 @@ func (a *attempt) setBudget(caps descriptor.Budget, team *agent.Team) {
 	a.budget.Cancelled = func(refusal error) { time.AfterFunc(a.CancelGrace, func() { a.kill(refusal) }) }
 	a.budget.Spent = func() *hostv1.Spending {
 		before, now := a.assignment.GetUsage(), team.Usage()
-		compute := a.assignment.GetComputeTime().AsDuration() + time.Since(a.began) - a.waits.Idle()
+		compute := a.assignment.GetComputeTime().AsDuration() + time.Since(a.began) - a.freeTime()
 		return &hostv1.Spending{
 			Usd:            before.GetCostUsd() + now.GetCostUsd(),
 			Tokens:         float64(before.GetInputTokens() + before.GetOutputTokens() + now.GetInputTokens() + now.GetOutputTokens()),
 			ComputeSeconds: (compute + time.Duration(a.compute.whileWaiting.Load())).Seconds(),
 		}
 	}
+}
+
+// freeTime is how long the attempt has waited at no cost. Short sleeps keep their slot, so
+// they are free only until they add up to a long one, or an endless loop of them would never end.
+func (a *attempt) freeTime() time.Duration {
+	return a.waits.Idle() - max(0, a.waits.Napped()-a.LongSleep)
 }
 
 // watchCompute pauses the run whenever it reaches its compute cap, whatever it
@@ -104,7 +110,7 @@ type useSample struct {
 }
 
 func (a *attempt) sampleUse() useSample {
-	return useSample{at: time.Now(), idle: a.waits.Idle(), processor: a.cells.processorTime()}
+	return useSample{at: time.Now(), idle: a.freeTime(), processor: a.cells.processorTime()}
 }
 
 // usedWhileWaiting is the processor time since an earlier sample that the time

@@ -45,8 +45,9 @@ type Tracker struct {
 	holds     int // Open calls of Hold, during which nothing counts as busy.
 	waits     map[*node]struct{}
 	scopes    map[string]*node
-	idleSince time.Time
-	idleFor   time.Duration
+	longWaits int // Waits that are no Nap.
+	// idle runs while the attempt only waits, and napping while those waits are all naps.
+	idle, napping stopwatch
 	// resumed is set from the start of a suspension, and closed at its end.
 	resumed chan struct{}
 
@@ -97,12 +98,12 @@ func (t *Tracker) link(n *node, open bool) {
 	} else {
 		delete(t.waits, n)
 	}
-	switch idle := !t.working() && len(t.waits) > 0; {
-	case idle && t.idleSince.IsZero():
-		t.idleSince = time.Now()
-	case !idle && !t.idleSince.IsZero():
-		t.idleFor, t.idleSince = t.idleFor+time.Since(t.idleSince), time.Time{}
+	if n.reason > Nap {
+		t.longWaits += step
 	}
+	idle := !t.working() && len(t.waits) > 0
+	t.idle.set(idle)
+	t.napping.set(idle && t.longWaits == 0)
 	select {
 	case t.changed <- struct{}{}:
 	default:
@@ -204,10 +205,36 @@ func Until(ctx context.Context, deadline time.Time) error {
 func (t *Tracker) Idle() time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.idleSince.IsZero() {
-		return t.idleFor
+	return t.idle.read()
+}
+
+// Napped returns the part of Idle in which the attempt kept its slot, as all its waits were naps.
+func (t *Tracker) Napped() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.napping.read()
+}
+
+// stopwatch adds up the times for which it runs.
+type stopwatch struct {
+	since time.Time
+	total time.Duration
+}
+
+func (s *stopwatch) set(running bool) {
+	switch {
+	case running && s.since.IsZero():
+		s.since = time.Now()
+	case !running:
+		s.total, s.since = s.read(), time.Time{}
 	}
-	return t.idleFor + time.Since(t.idleSince)
+}
+
+func (s *stopwatch) read() time.Duration {
+	if s.since.IsZero() {
+		return s.total
+	}
+	return s.total + time.Since(s.since)
 }
 
 // Close must follow the end of every Wait.
