@@ -6,6 +6,7 @@
 import { invalid } from "./check.js";
 
 const MAX_DEPTH = 10_000;
+const BATCH = 4096;
 
 type Holder = Record<string | number, unknown>;
 
@@ -100,11 +101,15 @@ function encode(root: unknown): string {
     return keys ? "{" : "[";
   }
 
-  let json = begin({ "": root }, "");
-  if (json === undefined) throw new Error(`it is ${root === undefined ? "undefined" : `a ${typeof root}`}`);
+  const first = begin({ "": root }, "");
+  if (first === undefined) throw new Error(`it is ${root === undefined ? "undefined" : `a ${typeof root}`}`);
+  // Pieces are joined in batches, since a string built by += takes many times its size in memory.
+  const batches: string[] = [];
+  const pieces = [first];
   for (let frame = frames.at(-1); frame; frame = frames.at(-1)) {
+    if (pieces.length >= BATCH) batches.push(pieces.splice(0).join(""));
     if (frame.next === frame.length) {
-      json += frame.keys ? "}" : "]";
+      pieces.push(frame.keys ? "}" : "]");
       ancestors.delete(frames.pop()?.given);
       continue;
     }
@@ -112,10 +117,10 @@ function encode(root: unknown): string {
     frame.next++;
     const text = begin(frame.holder, key);
     if (frame.keys && text === undefined) continue;
-    json += frame.separator + (frame.keys ? `${JSON.stringify(key)}:` : "") + (text ?? "null");
+    pieces.push(frame.separator + (frame.keys ? `${JSON.stringify(key)}:` : "") + (text ?? "null"));
     frame.separator = ",";
   }
-  return json;
+  return [...batches, ...pieces].join("");
 }
 
 /**
