@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/big"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -18,7 +19,8 @@ func fieldsOf(text string) (fields map[string]any) {
 	return fields
 }
 
-// sameJSON compares values from fieldsOf. 1 and 1.0 are the same, and two long IDs that differ are not.
+// sameJSON compares a wanted value with a payload's, both from fieldsOf. 1 and 1.0
+// are the same, and two long IDs that differ are not.
 func sameJSON(a, b any) bool {
 	switch a := a.(type) {
 	case map[string]any:
@@ -39,6 +41,12 @@ func sameNumber(a, b json.Number) bool {
 	const maxLength, bits = 100, 512
 	if a == b || max(len(a), len(b)) > maxLength {
 		return a == b
+	}
+	// A long ID that a program has copied is rounded as JavaScript prints it, and
+	// must still match the ID that it came from.
+	if wanted, _ := a.Float64(); strconv.FormatFloat(wanted, 'f', -1, 64) == string(a) {
+		got, _ := b.Float64()
+		return got == wanted
 	}
 	x, _, errA := big.ParseFloat(string(a), 10, bits, big.ToNearestEven)
 	y, _, errB := big.ParseFloat(string(b), 10, bits, big.ToNearestEven)

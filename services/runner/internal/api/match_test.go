@@ -20,3 +20,10 @@ func TestAnEventMatchesByItsExactNumbers(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIDThatJavaScriptRoundedStillMatchesItsEvent(t *testing.T) {
+	gate := &runnerv1.Gate{MatchJson: `{"id": 7391054826631904000}`}
+	if !matches(gate, `{"id": 7391054826631904257}`) || matches(gate, `{"id": 7391054826631909257}`) {
+		t.Error("the gate must match the numbers that round to its own, and no other")
+	}
+}
