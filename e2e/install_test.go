@@ -58,7 +58,7 @@ func TestTheReleaseArchiveRunsAnExample(t *testing.T) {
 	dist, name := t.TempDir(), "trestle_v1.2.3_"+runtime.GOOS+"_"+runtime.GOARCH
 	tool(t, "..", nil, "make", "release", "VERSION=v1.2.3", "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH, "DIST="+dist, "TRIMPATH=false")
 	equal(t, "checksums", tool(t, dist, []string{"LC_ALL=C"}, "sha256sum", "--check", "trestle_v1.2.3_checksums.txt"), name+".tar.gz: OK")
-	matches(t, tool(t, dist, nil, "tar", "-xvzf", name+".tar.gz"), "/LICENSE", "/docs/install.md")
+	matches(t, tool(t, dist, nil, "tar", "-xvzf", name+".tar.gz"), "/LICENSE", "/CHANGELOG.md", "/docs/install.md")
 	worksAnywhere(t, filepath.Join(dist, name, "trestle"), "v1.2.3")
 
 	refusal, _ := exec.Command("make", "-C", "..", "release", "VERSION=v1.2.3", "PLATFORMS=windows/amd64", "DIST="+dist).CombinedOutput()

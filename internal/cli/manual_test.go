@@ -69,7 +69,7 @@ func readPage(t *testing.T, file string) (passages []passage) {
 // manual returns every page's passages in the given languages.
 func manual(t *testing.T, languages ...string) (passages []passage) {
 	t.Helper()
-	for _, pattern := range []string{"README.md", "docs/*.md", "examples/*/README.md", "sdk/typescript/README.md"} {
+	for _, pattern := range []string{"README.md", "CHANGELOG.md", "docs/*.md", "examples/*/README.md", "sdk/typescript/README.md"} {
 		for _, file := range glob(t, pattern) {
 			passages = append(passages, readPage(t, file)...)
 		}
