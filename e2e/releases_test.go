@@ -41,6 +41,8 @@ func TestRunningADirectoryLeavesTheReleaseAlone(t *testing.T) {
 
 		p.write(`"triggers": [{"kind": "cron", "expr": "0 0 1 1 *"}]`, program(`return input ? workflows.call(context.workflowId, null) : "edited";`))
 		matches(t, c.fails("run", p.slug, "-e", staging), "both a directory here and a deployed workflow", `write \./`+p.slug)
+		matches(t, c.fails("deploy", dir, "-e", staging), "a deploy releases to every environment", "trestle run ./DIR")
+		matches(t, c.fails("deploy", dir, "--run", "-e", "misspelt"), `no environment "misspelt"`)
 		tried := c.run(dir, "-e", staging, "--input", "true")
 		equal(t, "what the edit gets when it calls itself", string(tried.Output), `"edited"`)
 		matches(t, tried.Stderr, "version 2 of "+p.slug+". Version 1 stays released")
@@ -78,6 +80,24 @@ func TestAWorkflowThatNobodyDeployedHasItsSlugAndNoTriggers(t *testing.T) {
 
 	p.write(`"triggers": [{"kind": "manual"}]`, `export default () => { throw new Error("a draft"); }`)
 	matches(t, c.fails("runs", "retry", c.run("./"+p.slug).ID, "--latest"), "version 3, which is newer than the released version 2")
+}
+
+func TestAVersionThatIsTriedDropsNoneOfTheReleasesFiles(t *testing.T) {
+	t.Parallel()
+	c := sharedDev(t)
+	p, away := project{c, unique("keeper")}, c.elsewhere()
+	keeping := func(paths string) {
+		p.write(`"triggers": [{"kind": "manual"}], "workspace": {"persist": `+paths+`}`, scribe)
+	}
+	keeping(`["a", "b"]`)
+	c.ok("deploy", p.slug)
+	away.sh(p.slug, "touch a b")
+	keeping(`["a", "c"]`)
+	c.sh("./"+p.slug, "touch c")
+	equal(t, "the files of the release's next run", away.sh(p.slug, "ls"), "a b c")
+	c.ok("deploy", p.slug)
+	away.sh(p.slug, "true")
+	equal(t, "the files once it is released", away.sh(p.slug, "ls"), "a")
 }
 
 func TestChatWithADirectoryLeavesTheReleaseAlone(t *testing.T) {

@@ -174,6 +174,23 @@ func TestNoRunUndoesAResetOrARollback(t *testing.T) {
 	})
 }
 
+func TestNoRetryUndoesAReset(t *testing.T) {
+	bothModes(t, func(t *testing.T, c *client) {
+		flow := newPkg(t, `"workspace": {"persist": true}`, program(`if (!input) return fs.readdirSync(".");
+			await step("write", () => fs.writeFileSync(input, ""));
+			throw new Error("as asked");`))
+		retry := func(id string) outcome { return c.try("runs", "retry", id, "--json") }
+		before := c.run(flow.Dir, "--input", `"unwanted"`).ID
+		c.ok("workspace", "reset", flow.Slug, "--yes")
+		matches(t, retry(before).Stderr, "reset or rolled back since run "+before, "starts a new run")
+		equal(t, "files", c.output(flow.Slug), "[]")
+
+		after := c.run(flow.Slug, "--input", `"wanted"`).ID
+		equal(t, "the retry of a later run", decode[run](t, retry(after).Stdout).Error.Message, "as asked")
+		equal(t, "files", c.output(flow.Slug), `["wanted"]`)
+	})
+}
+
 func TestHistoryDiffPullAndRollback(t *testing.T) {
 	bothModes(t, func(t *testing.T, c *client) {
 		slug := c.newScribe(`"workspace": {"persist": true}`)

@@ -32,7 +32,11 @@ func deployCommand() *cobra.Command {
 			}
 		}
 		if andRun {
-			return options.run(s, func() (runnable, error) { return s.deployDir(dirOf(args), options.catchUp) })
+			return options.run(s, func() (runnable, error) { return s.deployDir(dirOf(args), options.environment, options.catchUp) })
+		}
+		if options.environment != "" {
+			return fault.New(fault.Validation, "--environment is for a run, and a deploy releases to every environment").
+				WithHint("to try the package in %[1]s alone, use `trestle run ./DIR --environment %[1]s`", options.environment)
 		}
 		if name := options.anySet(); name != "" {
 			return fault.New(fault.Validation, "--%s is for a run", name).WithHint("add --run")
@@ -122,13 +126,15 @@ func (s *session) plan(built *bundle.Result, catchUp runnerv1.CatchUp) (*runnerv
 }
 
 // deployDir deploys a directory, for a run of it.
-func (s *session) deployDir(dir string, catchUp runnerv1.CatchUp) (runnable, error) {
-	built, err := build(dir)
+func (s *session) deployDir(dir, environment string, catchUp runnerv1.CatchUp) (runnable, error) {
+	built, err := s.buildFor(dir, environment)
 	if err != nil {
 		return runnable{}, err
 	}
 	resp, err := s.deploy(built, catchUp)
-	if resp.GetChanged() {
+	if resp.GetChanged() && environment != "" {
+		note("%s, in every environment; only this run is in %s.", deployed(resp), environment)
+	} else if resp.GetChanged() {
 		note("%s", deployed(resp))
 	}
 	return runnable{resp.GetWorkflow().GetId(), resp.GetWorkflow().GetVersion().GetNumber()}, err

@@ -5,7 +5,9 @@ import (
 	"regexp"
 	"slices"
 
+	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/bundle"
 	"github.com/trestle-run/trestle/internal/descriptor"
 	"github.com/trestle-run/trestle/internal/fault"
 )
@@ -21,7 +23,7 @@ var slugSyntax = regexp.MustCompile(`^[A-Za-z0-9-]+$`)
 // findRunnable reads the DIR|SLUG of a command that runs something in an environment.
 func (s *session) findRunnable(word, environment string) (runnable, error) {
 	if !slugSyntax.MatchString(word) {
-		return s.tryDir(word)
+		return s.tryDir(word, environment)
 	}
 	if info, err := os.Stat(word); err != nil || !info.IsDir() {
 		return runnable{workflow: word}, nil //nolint:nilerr // What is no directory is a slug.
@@ -37,12 +39,23 @@ func (s *session) findRunnable(word, environment string) (runnable, error) {
 		}
 		note("Taking the directory ./%s. For the deployed workflow of that name, write %s.", word, w.GetId())
 	}
-	return s.tryDir(word)
+	return s.tryDir(word, environment)
+}
+
+// buildFor builds a directory for a run. It looks for the environment first, so
+// that a misspelt one stores nothing.
+func (s *session) buildFor(dir, environment string) (*bundle.Result, error) {
+	if environment != "" {
+		if _, err := authv1.NewSecretServiceClient(s.conn).ListSecrets(s.ctx, &authv1.ListSecretsRequest{Environment: environment}); err != nil {
+			return nil, err
+		}
+	}
+	return build(dir)
 }
 
 // tryDir makes a directory a version of its workflow, and releases nothing.
-func (s *session) tryDir(dir string) (runnable, error) {
-	built, err := build(dir)
+func (s *session) tryDir(dir, environment string) (runnable, error) {
+	built, err := s.buildFor(dir, environment)
 	if err != nil {
 		return runnable{}, err
 	}

@@ -44,7 +44,7 @@ func secretsCommand() *cobra.Command {
 		if line := strings.TrimSpace(value); err == nil && line != value && !strings.Contains(line, "\n") {
 			note("warning: the value begins or ends with white space, which is kept")
 		}
-		return done(err, "Set %s. A workflow gets it by listing it in permissions.secrets.", args[0])
+		return done(err, "Set %s. A program gets it if its workflow lists it in permissions.secrets.", args[0])
 	})
 	set.Flags().StringVar(&source.value, "value", "", "the value, which other users of this machine can then see")
 	set.Flags().StringVar(&source.file, "from-file", "", "read the value from a `FILE`")

@@ -1,12 +1,25 @@
 package descriptor
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"slices"
+)
 
 // Persist is the part of the workspace that is saved: all of it, some paths,
 // or (the zero value) nothing. In JSON it is a boolean or a list.
 type Persist struct {
 	All   bool
 	Paths []string
+}
+
+// Union keeps what either keeps, and everything if that is more than a descriptor may list.
+func (p Persist) Union(other Persist) Persist {
+	const maxPaths = 50 // As in the schema.
+	paths := slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.Paths, other.Paths))))
+	if p.All || other.All || len(paths) > maxPaths {
+		return Persist{All: true}
+	}
+	return Persist{Paths: paths}
 }
 
 // MarshalJSON implements json.Marshaler.

@@ -96,6 +96,10 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 	if err != nil {
 		return nil, err
 	}
+	descriptorJSON, err := s.descriptorFor(ctx, r, v, head)
+	if err != nil {
+		return nil, err
+	}
 	turn, err := s.Store.Turn(ctx, r)
 	if err != nil {
 		return nil, err
@@ -107,7 +111,7 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 	return &runnerv1.Assignment{
 		RunToken: token, Lease: durationpb.New(s.Lease), OrgId: r.OrgID, RunId: r.ID, Attempt: r.Attempt,
 		WorkflowId: r.WorkflowID, Workflow: r.Slug, WorkflowVersion: r.Version,
-		PackageDigest: v.PackageDigest, DescriptorJson: v.DescriptorJSON,
+		PackageDigest: v.PackageDigest, DescriptorJson: descriptorJSON,
 		EnvironmentId: r.EnvironmentID, Environment: r.Environment,
 		InputJson: payloads.Input, TriggerJson: r.TriggerJSON, ActorJson: r.ActorJSON, ModelScript: payloads.Script,
 		Usage: r.Usage, ComputeTime: durationpb.New(time.Duration(r.ComputeMicros) * time.Microsecond),

@@ -28,6 +28,22 @@ func (s *Server) firstHead(ctx context.Context, r *run.Run) (*runnerv1.Head, err
 	return w.Head(), nil
 }
 
+// descriptorFor is a run's descriptor. A save drops what it does not list, so a
+// version that is not the current one also keeps all that the current one keeps.
+func (s *Server) descriptorFor(ctx context.Context, r *run.Run, v *store.Version, head *runnerv1.Head) (string, error) {
+	own := v.Descriptor.Workspace.Persist
+	if head.GetSnapshot() == "" || own.All || len(own.Paths)+len(head.GetMemory()) == 0 {
+		return v.DescriptorJSON, nil
+	}
+	_, current, err := s.Store.Current(ctx, r.OrgID, r.WorkflowID)
+	if err != nil || current.Number == v.Number {
+		return v.DescriptorJSON, err
+	}
+	widened := *v.Descriptor
+	widened.Workspace.Persist = own.Union(current.Descriptor.Workspace.Persist)
+	return string(widened.JSON()), nil
+}
+
 // GetHead implements HeadService.
 func (s *Server) GetHead(ctx context.Context, _ *runnerv1.GetHeadRequest) (*runnerv1.GetHeadResponse, error) {
 	r, err := s.self(ctx)

@@ -68,5 +68,5 @@ func (s *Server) retry(ctx context.Context, req *runnerv1.RetryRunRequest, faile
 		return nil, err
 	}
 	r.Follow(failed)
-	return r, s.Store.CreateRetry(ctx, r, payloads)
+	return r, s.Store.CreateRetry(ctx, r, failed, payloads)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // CreateRetry is Create with a copy of the failed run's journal, less its failures.
-func (s *Store) CreateRetry(ctx context.Context, r *run.Run, p Payloads) error {
+func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads) error {
 	return s.change(ctx, func(c *change) error {
 		if err := c.insert(ctx, r, p); err != nil {
 			return err
@@ -21,11 +21,15 @@ func (s *Store) CreateRetry(ctx context.Context, r *run.Run, p Payloads) error {
 			WHERE run_id = $2 AND omit = 0 AND NOT EXISTS (
 				SELECT 1 FROM runner_journal f WHERE f.run_id = j.run_id AND f.entry_key = j.entry_key AND f.position > j.position AND f.omit = %d)`,
 			runnerv1.Omit_OMIT_ENTRY), r.ID, r.RetryOf)
-		if err == nil {
-			_, err = c.Exec(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf)
-				SELECT org_id, CAST($1 AS TEXT), snapshot, shelf FROM runner_checkpoints WHERE run_id = $2`, r.ID, r.RetryOf)
+		if err != nil {
+			return err
 		}
-		return err
+		checkpoints, err := c.Exec(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf)
+			SELECT org_id, CAST($1 AS TEXT), snapshot, shelf FROM runner_checkpoints WHERE run_id = $2`, r.ID, r.RetryOf)
+		if err != nil || checkpoints == 0 || r.Scope().ID() != failed.Scope().ID() {
+			return err
+		}
+		return c.checkMayRetry(ctx, failed)
 	})
 }
 

@@ -22,8 +22,11 @@ func (c *change) holdEnvironment(ctx context.Context, r *run.Run) error {
 	if err != nil || !closed {
 		return err
 	}
-	return fault.New(fault.NotFound, "the environment %q has been deleted", r.Environment).
-		WithHint("use another; if `trestle environments` still lists it, delete it again to finish")
+	if r.SessionID != "" {
+		return fault.New(fault.NotFound, "the environment %q that this conversation began in has been deleted", r.Environment).
+			WithHint("start a new conversation")
+	}
+	return fault.New(fault.NotFound, "the environment %q is being deleted, or has been", r.Environment).WithHint("use another")
 }
 
 // CloseEnvironment refuses an environment's new runs from now on, and deletes its

@@ -12,12 +12,27 @@ import (
 )
 
 // fromRunsInFlight selects the runs of the scope $1 to $4 that have started and
-// not ended. One that waits with no worker counts, as its checkpoints bring its
-// files back. The statuses are listed so that their index is used.
+// not ended. One that waits with no worker counts, and so does a queued retry, as
+// checkpoints bring their files back. The statuses are listed so that their index is used.
 var fromRunsInFlight = fmt.Sprintf(`FROM runner_runs WHERE org_id = $1 AND status IN (%d, %d, %d, %d, %d, %d, %d)
-	AND started_at > 0 AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`,
+	AND (started_at > 0 OR retry_of <> '') AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`,
 	run.Queued, run.Pending, run.Running, run.Cancelling, runnerv1.RunStatus_RUN_STATUS_SLEEPING,
 	runnerv1.RunStatus_RUN_STATUS_AWAITING_INPUT, runnerv1.RunStatus_RUN_STATUS_WAITING_FOR_CHILD)
+
+// fromRetriableRuns selects that scope's failed runs whose files a retry would bring back.
+var fromRetriableRuns = fmt.Sprintf(`FROM runner_runs WHERE id IN (SELECT run_id FROM runner_checkpoints WHERE org_id = $1)
+	AND status = %d AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`, run.Failed)
+
+// selectFilesSince is filesSince in SQL.
+const selectFilesSince = `SELECT CASE WHEN retry_of = '' THEN started_at ELSE created_at END AS since `
+
+// filesSince is when a run got its first files. A retry has the failed run's from its creation.
+func filesSince(r *run.Run) int64 {
+	if r.RetryOf != "" {
+		return r.CreatedAt
+	}
+	return r.StartedAt
+}
 
 // InFlight lists up to 100 of the runs that could still save older files into a scope.
 func (s *Store) InFlight(ctx context.Context, scope run.Scope) ([]string, error) {
@@ -66,9 +81,10 @@ func (s *Store) RollBackWorkspace(ctx context.Context, scope run.Scope, saveID s
 }
 
 // rewind applies a reset or a rollback so that no run can undo it. With runs in
-// flight it refuses, or else stores the start of the latest in discard_started_by,
-// for CheckMaySave. change must raise w.Resets, which stops a save that is past
-// that check, and the save of a run whose claim has yet to commit.
+// flight it refuses unless told to discard their saves. It stores the latest start
+// of any run that has older files in discard_started_by, for CheckMaySave and
+// checkMayRetry. change must raise w.Resets, which stops a save that is past that
+// check, and the save of a run whose claim has yet to commit.
 func (s *Store) rewind(ctx context.Context, scope run.Scope, discard bool, change func(database.Querier, *run.Workspace) error) ([]string, error) {
 	var runs []string
 	err := s.db.Tx(ctx, func(tx database.Querier) error {
@@ -79,8 +95,9 @@ func (s *Store) rewind(ctx context.Context, scope run.Scope, discard bool, chang
 			if len(runs) > 0 && !discard {
 				return InFlightError(runs)
 			}
-			_, err = tx.Exec(ctx, `UPDATE runner_workspaces SET discard_started_by = (SELECT coalesce(max(started_at), 0) `+fromRunsInFlight+`)
-				WHERE id = $5`, scope.OrgID, scope.WorkflowID, scope.EnvironmentID, scope.Key, scope.ID())
+			_, err = tx.Exec(ctx, `UPDATE runner_workspaces SET discard_started_by = (SELECT coalesce(max(since), 0) FROM (
+					`+selectFilesSince+fromRunsInFlight+` UNION ALL `+selectFilesSince+fromRetriableRuns+`
+				) AS runs) WHERE id = $5`, scope.OrgID, scope.WorkflowID, scope.EnvironmentID, scope.Key, scope.ID())
 			if err != nil {
 				return err
 			}
@@ -95,9 +112,21 @@ func (s *Store) rewind(ctx context.Context, scope run.Scope, discard bool, chang
 // goes by the run's start, so that it holds for the run's later attempts too.
 func (s *Store) CheckMaySave(ctx context.Context, r *run.Run) error {
 	_, err := database.Column[int](s.db.Row(ctx, `SELECT 1 FROM runner_workspaces WHERE id = $1 AND discard_started_by >= $2`,
-		r.Scope().ID(), r.StartedAt))
+		r.Scope().ID(), filesSince(r)))
 	if err != nil {
 		return database.OrMissing(err, nil)
 	}
 	return run.ErrSaveDiscarded
+}
+
+// checkMayRetry refuses a retry that would bring back files from before a reset or
+// a rollback. Its lock makes a later one wait, and so see the retry as in flight.
+func (c *change) checkMayRetry(ctx context.Context, failed *run.Run) error {
+	discardedBy, err := database.Column[int64](c.Row(ctx,
+		`SELECT discard_started_by FROM runner_workspaces WHERE id = $1`+c.s.db.ForShare(), failed.Scope().ID()))
+	if err != nil || discardedBy < filesSince(failed) {
+		return database.OrMissing(err, nil)
+	}
+	return fault.New(fault.Conflict, "the workspace has been reset or rolled back since run %s began, and a retry would bring its files back", failed.ID).
+		WithHint("`trestle run %s` starts a new run; `trestle runs %s` shows this one's input", failed.Slug, failed.ID)
 }
