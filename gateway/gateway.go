@@ -119,8 +119,9 @@ func (g *Gateway) route(services map[string]grpc.ClientConnInterface, door *door
 	webhooks := hooks{
 		authv1.NewWebhookServiceClient(services[rpc.Auth]), runnerv1.NewDeliveryServiceClient(services[rpc.Runner]), door, newHookBodies(),
 	}
-	for _, route := range []string{"POST /hooks/{name}", "POST /hooks/{org}/{name}"} {
-		g.Mux.Handle(route, otelhttp.NewHandler(webhooks, route, otelhttp.WithServerName(rpc.Gateway)))
+	for _, path := range []string{"/hooks/{name}", "/hooks/{org}/{name}"} {
+		g.Mux.Handle("POST "+path, otelhttp.NewHandler(webhooks, "POST "+path, otelhttp.WithServerName(rpc.Gateway)))
+		g.Mux.HandleFunc(path, refuseHookMethod)
 	}
 	for _, path := range []string{discoveryPath, keySetPath} {
 		g.Mux.Handle("GET "+path, issuer{authv1.NewCredentialServiceClient(services[rpc.Auth]), door})

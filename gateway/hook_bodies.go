@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/trestle-run/trestle/internal/fault"
@@ -25,6 +24,9 @@ const (
 	endpointHookBytes = 32 << 20
 	totalHookBytes    = 96 << 20
 	hookWaitTime      = 30 * time.Second
+	// The same for bodies of unknown length, which count by what has arrived.
+	endpointGrowingBytes = 16 << 20
+	totalGrowingBytes    = 32 << 20
 )
 
 var (
@@ -35,69 +37,78 @@ var (
 // hookBodies bounds the memory that deliveries take, here and in the services
 // behind. A signature can be checked only once its whole body is in memory, so
 // anyone who knows an endpoint's path can make us hold one.
+//
+// A body either reserves its whole size, or grows a step at a time in a pool
+// apart. Nobody waits for the growing pool, and whoever has a whole reservation
+// waits for nothing, so bodies that have partly arrived cannot deadlock.
 type hookBodies struct {
-	total     *semaphore.Weighted
-	endpoints *lru.Cache[string, *semaphore.Weighted]
+	whole, growing *bytePool
 }
 
 func newHookBodies() *hookBodies {
-	endpoints, _ := lru.New[string, *semaphore.Weighted](10_000) // Fails only for a size below 1.
-	return &hookBodies{semaphore.NewWeighted(totalHookBytes), endpoints}
+	return &hookBodies{
+		whole:   newBytePool(endpointHookBytes, totalHookBytes),
+		growing: newBytePool(endpointGrowingBytes, totalGrowingBytes),
+	}
 }
 
 // with reads a request's body, and counts it as in flight until use returns.
 func (b *hookBodies) with(w http.ResponseWriter, r *http.Request, endpoint string, use func(body []byte) error) error {
 	var body bytes.Buffer
 	from := http.MaxBytesReader(w, r.Body, maxHookBytes)
-	read := func(limit int64) error {
+	startClock := func() {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(hookReadTime)) // Every protocol of ours has one.
-		_, err := body.ReadFrom(io.LimitReader(from, limit+1))
+	}
+	// readUpTo reads one byte past size, to learn whether the body ends there.
+	readUpTo := func(size int64) (ended bool, err error) {
+		_, err = body.ReadFrom(io.LimitReader(from, size+1-int64(body.Len())))
 		if errors.As(err, new(*http.MaxBytesError)) {
-			return errHookTooLarge
+			return false, errHookTooLarge
 		}
 		if err != nil {
-			return fault.New(fault.Validation, "the body did not arrive whole within %s", hookReadTime).WithHint("send it again")
+			return false, fault.New(fault.Validation, "the body did not arrive whole within %s", hookReadTime).WithHint("send it again")
 		}
-		return nil
+		return int64(body.Len()) <= size, nil
 	}
-	if err := read(smallHookBytes); err != nil {
+	growing, whole := b.growing.reservation(endpoint), b.whole.reservation(endpoint)
+	defer growing.release()
+	defer whole.release()
+
+	startClock()
+	ended, err := readUpTo(smallHookBytes)
+	for err == nil && !ended && r.ContentLength < 0 && growing.tryAdd(smallHookBytes) {
+		ended, err = readUpTo(smallHookBytes + growing.size)
+	}
+	if err != nil {
 		return err
 	}
-	if body.Len() <= smallHookBytes {
+	if ended {
 		return use(body.Bytes())
 	}
+
 	size := r.ContentLength
 	if size < 0 {
 		size = maxHookBytes
 	}
-	for _, room := range []*semaphore.Weighted{b.endpoint(endpoint), b.total} {
-		if !reserve(r, room, size) {
-			return errHooksBusy
-		}
-		defer room.Release(size)
+	if !reserve(r, whole, size) {
+		return errHooksBusy
 	}
+	growing.release()
 	body.Grow(int(max(r.ContentLength, 0)))
-	if err := read(size); err != nil {
+	startClock()
+	if _, err := readUpTo(size); err != nil {
 		return err
 	}
 	return use(body.Bytes())
 }
 
-func (b *hookBodies) endpoint(name string) *semaphore.Weighted {
-	fresh := semaphore.NewWeighted(endpointHookBytes)
-	if known, found, _ := b.endpoints.PeekOrAdd(name, fresh); found {
-		return known
-	}
-	return fresh
-}
-
 // reserve waits its turn only over HTTP/1, since many senders never try again.
 // Over HTTP/2 an unread body would stall every other request on its connection.
-func reserve(r *http.Request, room *semaphore.Weighted, size int64) bool {
+func reserve(r *http.Request, room *reservation, size int64) bool {
 	if r.ProtoMajor > 1 {
-		return room.TryAcquire(size)
+		return room.tryAdd(size)
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), hookWaitTime)
 	defer cancel()
-	return room.Acquire(ctx, size) == nil
+	return room.add(size, func(limit *semaphore.Weighted) bool { return limit.Acquire(ctx, size) == nil })
 }

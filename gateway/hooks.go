@@ -65,6 +65,20 @@ func (h hooks) deliver(w http.ResponseWriter, r *http.Request) error {
 	return err
 }
 
+// refuseHookMethod looks up no endpoint, so it tells nobody which ones exist.
+func refuseHookMethod(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Allow", http.MethodPost)
+	r.Header.Set("Content-Type", "application/json")
+	refuse(methodNotAllowed{w}, r, fault.New(fault.Unsupported, "a webhook takes only POST, not %.20s", r.Method).
+		WithHint("give this address to the sender, or POST to it with the endpoint's secret"))
+}
+
+// methodNotAllowed answers with 405, for which Connect has no code.
+type methodNotAllowed struct{ http.ResponseWriter }
+
+func (w methodNotAllowed) WriteHeader(int)             { w.ResponseWriter.WriteHeader(http.StatusMethodNotAllowed) }
+func (w methodNotAllowed) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
 // acknowledge answers a delivery in the way that its sender expects.
 func acknowledge(w http.ResponseWriter, preset authv1.Preset, resp *runnerv1.DeliverResponse) {
 	runs := []map[string]string{}
