@@ -14,7 +14,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/net/html/charset"
 
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/textfile"
@@ -27,61 +27,63 @@ const (
 )
 
 var (
-	// curl calls whatever it posts a form, so a body must look like one too.
-	formStart   = regexp.MustCompile(`^[^<{\["=][^=]*=`)
-	xmlEncoding = regexp.MustCompile(`^<\?xml[^>]*\sencoding\s*=\s*["']([\w.:-]+)`)
+	// Some senders put a charset in Content-Encoding, so only these count.
+	compression = regexp.MustCompile(`(?i)\b(gzip|deflate|br|zstd|compress|bzip2|xz|lz4|snappy)\b`)
+	// curl calls whatever it posts a form. Markup is none, and nor is text in which
+	// a field's name would have a raw space or a stray percent sign.
+	notAForm = regexp.MustCompile(`^<|(^|&)[^=&]*(\s|%[[:xdigit:]]?([^[:xdigit:]]|$))`)
+	// Go refuses a semicolon and a stray percent sign, which browsers take as they are.
+	formSymbol = regexp.MustCompile(`;|%([[:xdigit:]]{2})?`)
 )
 
 // Input returns JSON as it is, a form as an object, other text as a string, and
 // nothing for other bytes. If a form has payloadField, the JSON in that field is
 // the input. The names of the headers are in lower case.
 func Input(headers map[string]string, body []byte, payloadField string) (string, error) {
-	if coding := headers["content-encoding"]; coding != "" && !strings.EqualFold(coding, "identity") {
+	contentType := headers["content-type"]
+	kind, params, _ := mime.ParseMediaType(contentType) // Without a type, the body speaks for itself.
+	text, err := textfile.Decode(body)
+	if err != nil {
+		return "", err
+	}
+	if coding := headers["content-encoding"]; compression.MatchString(coding) && !isText(text) {
 		return "", fault.New(fault.Validation, "the body has the Content-Encoding %.50q", coding).WithHint("send it uncompressed")
 	}
-	kind, params, _ := mime.ParseMediaType(headers["content-type"]) // Without a type, the body speaks for itself.
-	if kind == "multipart/form-data" {
+	if params["charset"] != "" || kind == "" || kind == formType || strings.HasPrefix(kind, "text/") || strings.HasSuffix(kind, "xml") {
+		text = toUTF8(text, contentType)
+	}
+	trimmed := bytes.TrimSpace(text)
+	switch {
+	case isText(text) && (len(trimmed) == 0 || json.Valid(trimmed)):
+		return string(trimmed), checkSize(len(trimmed))
+	case kind == "application/json", strings.HasSuffix(kind, "+json"), kind == formType && bytes.HasPrefix(trimmed, []byte("{")):
+		return "", notJSON("the body", text)
+	case kind == "multipart/form-data":
 		fields, err := multipartFields(body, params["boundary"])
 		if err != nil {
 			return "", fault.New(fault.Validation, "the multipart form cannot be read: %v", err).
 				WithHint("check the boundary in its Content-Type, and that it has at most %d parts", maxFields)
 		}
 		return encode(Flatten(fields))
-	}
-	charset := params["charset"]
-	if declared := xmlEncoding.FindSubmatch(body); charset == "" && declared != nil {
-		charset = string(declared[1])
-	}
-	text, isText := decode(body, charset)
-	trimmed := bytes.TrimSpace(text)
-	switch {
-	case isText && (len(trimmed) == 0 || json.Valid(trimmed)):
-		return string(trimmed), checkSize(len(trimmed))
-	case kind == "application/json", strings.HasSuffix(kind, "+json"), kind == formType && bytes.HasPrefix(trimmed, []byte("{")):
-		return "", notJSON("the body", text)
-	case !isText:
+	case !isText(text):
 		return "", nil
-	case kind == formType && formStart.Match(trimmed):
-		return formInput(string(trimmed), charset, payloadField)
+	case kind == formType && !notAForm.Match(trimmed):
+		return formInput(string(trimmed), contentType, payloadField)
 	}
 	return encode(string(text))
 }
 
-// decode returns text as UTF-8, and whether it is text at all. A byte order mark
-// goes before the charset, and so does UTF-8, which senders often mislabel.
-func decode(raw []byte, charset string) ([]byte, bool) {
-	isText := func(text []byte, err error) bool {
-		return err == nil && utf8.Valid(text) && bytes.IndexByte(text, 0) < 0
+func isText(text []byte) bool { return utf8.Valid(text) && bytes.IndexByte(text, 0) < 0 }
+
+// toUTF8 decodes text as a browser does. It leaves alone what is UTF-8 already,
+// which the library, judging by the first 1,024 bytes, could take for Latin-1.
+func toUTF8(raw []byte, contentType string) []byte {
+	if isText(raw) {
+		return raw
 	}
-	if text, err := textfile.Decode(raw); isText(text, err) {
-		return text, true
-	}
-	encoding, err := htmlindex.Get(charset)
-	if err != nil {
-		return raw, false
-	}
-	text, err := encoding.NewDecoder().Bytes(raw)
-	return text, isText(text, err)
+	encoding, _, _ := charset.DetermineEncoding(raw, contentType)
+	text, _ := encoding.NewDecoder().Bytes(raw) // A decoder replaces what it cannot read, and never fails.
+	return text
 }
 
 func notJSON(what string, text []byte) error {
@@ -93,17 +95,22 @@ func notJSON(what string, text []byte) error {
 		WithHint("correct it, or send it with another Content-Type, such as text/plain")
 }
 
-func formInput(text, charset, payloadField string) (string, error) {
-	// Go refuses a bare semicolon, which in a form is an ordinary character.
-	fields, err := url.ParseQuery(strings.ReplaceAll(text, ";", "%3B"))
+func formInput(text, contentType, payloadField string) (string, error) {
+	fields, err := url.ParseQuery(formSymbol.ReplaceAllStringFunc(text, func(symbol string) string {
+		if len(symbol) == 1 {
+			return url.QueryEscape(symbol)
+		}
+		return symbol
+	}))
 	if err != nil {
 		return "", fault.New(fault.Validation, "the form cannot be read: %v", err).
-			WithHint("percent-encode its fields, or send it with another Content-Type, such as text/plain")
+			WithHint("send at most %d fields, or use another Content-Type, such as text/plain", maxFields)
 	}
 	for _, values := range fields {
 		for i, value := range values {
-			decoded, _ := decode([]byte(value), charset)
-			values[i] = string(decoded)
+			if !utf8.ValidString(value) {
+				values[i] = string(toUTF8([]byte(value), contentType))
+			}
 		}
 	}
 	if payloadField == "" || !fields.Has(payloadField) {
@@ -134,9 +141,7 @@ func multipartFields(body []byte, boundary string) (url.Values, error) {
 		if err != nil {
 			return nil, err
 		}
-		_, params, _ := mime.ParseMediaType(part.Header.Get("Content-Type")) // Most fields have none.
-		text, _ := decode(value, params["charset"])
-		fields.Add(part.FormName(), string(text))
+		fields.Add(part.FormName(), string(toUTF8(value, part.Header.Get("Content-Type"))))
 	}
 	return nil, errors.New("it has too many parts")
 }

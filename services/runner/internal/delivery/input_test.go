@@ -28,6 +28,17 @@ func TestEveryKindOfBody(t *testing.T) {
 		{form, "command=%2Fship", "payload", `{"command":"/ship"}`},
 		{form, `<order id="1"/>`, "", `"<order id=\"1\"/>"`},
 		{form, "100% done", "", `"100% done"`},
+		{form, "disk usage = 95% on host", "", `"disk usage = 95% on host"`},
+		{form, "see https://x.example/?a=b now", "", `"see https://x.example/?a=b now"`},
+		{form, "95%", "", `"95%"`},
+		{form, "<order/>", "", `"<order/>"`},
+		{form, "disk=95% full&host=a b", "", `{"disk":"95% full","host":"a b"}`},
+		{form, "flag", "", `{"flag":""}`},
+		{form, "a%5B0%5D=%C3%A9%00&first+name=", "", `{"a[0]":"é\u0000","first name":""}`},
+		{"text/plain", "caf\xe9 cr\xe8me", "", `"café crème"`},
+		{"text/plain", "café", "", `"café"`},
+		{"text/plain", strings.Repeat("a", 2000) + "é.", "", `"` + strings.Repeat("a", 2000) + `é."`},
+		{multipart, `{"a":1}`, "", `{"a":1}`},
 		{"application/xml", "<order/>\n", "", `"<order/>\n"`},
 		{"text/xml", "<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe9</a>", "", `"<?xml version='1.0' encoding='ISO-8859-1'?><a>é</a>"`},
 		{"Text/Plain; charset=Shift_JIS", "\x93\xfa", "", `"日"`},
@@ -45,12 +56,25 @@ func TestEveryKindOfBody(t *testing.T) {
 	}
 }
 
+func TestOnlyACompressedBodyIsRefusedForItsEncoding(t *testing.T) {
+	for _, c := range []struct{ kind, encoding, body, want string }{
+		{"application/json", "UTF-8", `{"a":1}`, `{"a":1}`},
+		{"application/json", "gzip", `{"a":1}`, `{"a":1}`}, // A proxy has unpacked it.
+		{"text/plain", "ISO-8859-1", "\xe9t\xe9", `"été"`},
+	} {
+		got, err := delivery.Input(map[string]string{"content-type": c.kind, "content-encoding": c.encoding}, []byte(c.body), "")
+		if got != c.want || err != nil {
+			t.Errorf("%s %q = %s, %v; want %s", c.encoding, c.body, got, err, c.want)
+		}
+	}
+}
+
 func TestABrokenBodyIsRefusedWithItsCause(t *testing.T) {
 	for _, c := range []struct{ kind, encoding, body, want string }{
 		{"application/json", "", `{"a": `, "not valid JSON: unexpected end"},
 		{"application/vnd.api+json", "", "\"\xe9\"", "not UTF-8"},
 		{form, "", `{"a": `, "not valid JSON"},
-		{form, "", "a=100%", "percent-encode"},
+		{form, "", strings.Repeat("a=1&", 10_001), "the form cannot be read"},
 		{form, "", "payload=%7B", "the form's payload is not valid JSON"},
 		{multipart, "", parts[:60], "multipart form cannot be read"},
 		{multipart, "", "no parts", "multipart form cannot be read"},
