@@ -36,8 +36,10 @@ function finish(result: Finish): never {
 }
 
 function triggerOf({ triggerJson, requestBody, inputJson }: Start): Context["trigger"] {
-  const trigger = JSON.parse(triggerJson ?? "{}") as Context["trigger"];
-  if (!trigger.request) return trigger;
+  const trigger = JSON.parse(triggerJson ?? "{}") as Context["trigger"] & { request?: { bodyIsInput?: boolean } };
+  // Not every run has its body stored, and its input must not pass for one.
+  if (!trigger.request || !(requestBody || trigger.request.bodyIsInput)) return trigger;
+  delete trigger.request.bodyIsInput;
   const body = (): Buffer => (requestBody ? Buffer.from(requestBody, "base64") : Buffer.from(inputJson ?? ""));
   Object.defineProperties(trigger.request, {
     rawBody: { get: () => body().toString() },
@@ -107,7 +109,7 @@ async function execute(start: Start): Promise<Finish> {
   const program = (await import(pathToFileURL(start.bundle).href)) as { default?: unknown };
   if (start.declarative) {
     const { offer } = (await import(pathToFileURL(join(__dirname, "interpreted.mjs")).href)) as typeof import("./define/interpreted.js");
-    await untilAborted(context.signal, () => offer(program, ask));
+    await untilAborted(context.signal, () => offer(program, context.trigger, ask));
     return { outputJson: "" }; // The worker knows the outcome.
   }
   // With no default export, the module's body was the run.

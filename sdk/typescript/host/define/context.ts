@@ -9,6 +9,7 @@ import type { SandboxTools, ToolExecutionContext } from "../../src/define/types.
 import { isObject, isText, unknownKeys } from "../../src/define/values.js";
 import { milliseconds } from "../../src/duration.js";
 import { copyOf, fromJson, toJson } from "../../src/json.js";
+import type { TriggerInfo } from "../../src/types.js";
 import type { Call, Reply } from "../protocol.js";
 import { ToolError } from "@trestle/sdk/define";
 
@@ -68,7 +69,12 @@ function duration(what: string, given: unknown): number {
 }
 
 /** A context, what it has written, and a promise of its first new pause. */
-export function contextOf(call: Invocation, signal: AbortSignal, ask: Ask): { ctx: ToolExecutionContext; writes: Map<string, JsonValue>; paused: Promise<Pause> } {
+export function contextOf(
+  call: Invocation,
+  trigger: TriggerInfo,
+  signal: AbortSignal,
+  ask: Ask,
+): { ctx: ToolExecutionContext; writes: Map<string, JsonValue>; paused: Promise<Pause> } {
   const writes = new Map<string, JsonValue>();
   const state = new Map(Object.entries(call.state));
   const { answers = [], identity } = call;
@@ -108,6 +114,7 @@ export function contextOf(call: Invocation, signal: AbortSignal, ask: Ask): { ct
   });
   const ctx: ToolExecutionContext = {
     ...identity,
+    trigger,
     signal,
     resume: answers.at(-1) ?? call.approval,
     sandbox: call.hasSandbox ? (Object.fromEntries(sandbox) as unknown as SandboxTools) : undefined,

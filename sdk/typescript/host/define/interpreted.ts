@@ -10,6 +10,7 @@ import { isTool } from "../../src/define/tool.js";
 import type { AgentBinding, ToolDefinition, ToolExecutionContext } from "../../src/define/types.js";
 import { isObject } from "../../src/define/values.js";
 import { copyOf, fromJson, toJson } from "../../src/json.js";
+import type { TriggerInfo } from "../../src/types.js";
 import { failureOf } from "../outcome.js";
 import type { Dispatch } from "../platform.js";
 import type { Call, Reply } from "../protocol.js";
@@ -86,7 +87,7 @@ async function runTool(tool: ToolDefinition, input: unknown, ctx: ToolExecutionC
   return { value: await checked(tool.output, output, "tool.invalid-output") };
 }
 
-function operations(definition: Definition, ask: Ask): Record<string, (request: Request, signal: AbortSignal) => Promise<Answer>> {
+function operations(definition: Definition, trigger: TriggerInfo, ask: Ask): Record<string, (request: Request, signal: AbortSignal) => Promise<Answer>> {
   return {
     // What stays out of the manifest.
     async toolTraits(request) {
@@ -115,7 +116,7 @@ function operations(definition: Definition, ask: Ask): Record<string, (request: 
       return asks ? { pause: { kind: "approval", text: typeof asks === "string" ? asks : `Approve ${tool.name}?` } } : {};
     },
     async run(request, signal) {
-      const { ctx, writes, paused } = contextOf(request.call, signal, ask);
+      const { ctx, writes, paused } = contextOf(request.call, trigger, signal, ask);
       const work = async (): Promise<Answer> =>
         request.fn ? { value: await functionAt(definition, request)(request.input, ctx) } : runTool(toolAt(definition, request), request.input, ctx);
       const answer = await Promise.race([work(), paused.then((pause): Answer => ({ pause }))]);
@@ -143,10 +144,10 @@ function operations(definition: Definition, ask: Ask): Record<string, (request: 
 }
 
 /** Has the worker run the entry's definition, and resolves when that has ended. */
-export function offer(entry: Record<string, unknown>, ask: (call: Call, offered?: { dispatch: Dispatch }) => Promise<Reply>): Promise<unknown> {
+export function offer(entry: Record<string, unknown>, trigger: TriggerInfo, ask: (call: Call, offered?: { dispatch: Dispatch }) => Promise<Reply>): Promise<unknown> {
   const definition = findDefinition(entry);
   if (!definition) throw new Error("the entry exported a definition when it was built, and exports none now");
-  const table = operations(definition, ask);
+  const table = operations(definition, trigger, ask);
   const dispatch: Dispatch = async (name, inputJson, signal) => {
     try {
       return toJson("the result", await table[name]?.(fromJson(inputJson) as Request, signal));

@@ -1,3 +1,4 @@
+import type { TriggerInfo } from "../types.js";
 import type { AgentManifest, CapabilityManifest, JsonSchema, JsonValue } from "./manifest.js";
 
 /** A value that no schema has typed. */
@@ -44,6 +45,8 @@ export interface ToolExecutionContext {
   /** What the session was created with. */
   readonly info?: Untyped;
   readonly agent?: AgentRef;
+  /** What started the run. For a webhook, `request` has the headers and the raw body. */
+  readonly trigger: TriggerInfo;
   /** The same whenever this call runs again. */
   readonly idempotencyKey: string;
   /** True if an earlier run of this call was cut off. */

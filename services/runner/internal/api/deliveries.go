@@ -28,16 +28,19 @@ func (s *Server) Deliver(ctx context.Context, req *runnerv1.DeliverRequest) (*ru
 	if err != nil {
 		return nil, err
 	}
-	payloads := store.Payloads{Input: input}
-	if string(req.GetBody()) != input {
-		payloads.RequestBody = string(req.GetBody())
-	}
 	org, headers := verified.GetOrgId(), map[string]string{}
 	maps.Copy(headers, req.GetHeaders())
 	for _, name := range append(verified.GetProofHeaders(), "authorization", "cookie", "proxy-authorization") {
 		delete(headers, name)
 	}
 	query, _ := url.ParseQuery(req.GetQuery()) // It keeps the pairs that it can read.
+	request := launch.Object{"method": "POST", "path": req.GetPath(), "query": delivery.Flatten(query), "headers": headers}
+	payloads := store.Payloads{Input: input}
+	if string(req.GetBody()) == input {
+		request["bodyIsInput"] = true // Stored once. The program's host reads this mark and removes it.
+	} else {
+		payloads.RequestBody = string(req.GetBody())
+	}
 	now := s.Now()
 	attached, err := s.Store.Attached(ctx, org, req.GetName())
 	if err := cmp.Or(err, s.Room(org)); err != nil {
@@ -52,9 +55,7 @@ func (s *Server) Deliver(ctx context.Context, req *runnerv1.DeliverRequest) (*ru
 			Workflow: w, Version: v, Payloads: payloads,
 			RequestID: launch.OwnID("webhook", req.GetName(), cmp.Or(verified.GetDeliveryId(), req.GetRequestId()), id),
 			Actor:     launch.Object{"type": "webhook", "source": req.GetName()},
-			Trigger: launch.Object{"kind": "webhook", "firedAt": now.UnixMilli(), "source": req.GetName(), "request": launch.Object{
-				"method": "POST", "path": req.GetPath(), "query": delivery.Flatten(query), "headers": headers,
-			}},
+			Trigger:   launch.Object{"kind": "webhook", "firedAt": now.UnixMilli(), "source": req.GetName(), "request": request},
 		}
 		r := launch.Triggered(ctx, launching, now)
 		if err = s.Store.Create(ctx, r, launching.Payloads); errors.Is(err, store.ErrRequestTaken) {
