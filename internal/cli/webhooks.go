@@ -8,6 +8,7 @@ import (
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	"github.com/trestle-run/trestle/internal/cli/show"
+	"github.com/trestle-run/trestle/internal/fault"
 )
 
 func webhooksCommand() *cobra.Command {
@@ -25,11 +26,15 @@ func webhooksCommand() *cobra.Command {
 	}
 	var preset, secret string
 	req := &authv1.CreateWebhookRequest{}
-	readSecret := func(s *session) (string, error) {
+	readSecret := func(s *session) (given string, err error) {
+		given = secret
 		if secret == "-" {
-			return readHidden(s.ctx, "Secret")
+			given, err = readHidden(s.ctx, "Secret")
 		}
-		return secret, nil
+		if err == nil && given == "" && s.cmd.Flags().Changed("secret") {
+			return "", fault.New(fault.Validation, "--secret is empty").WithHint("give the sender's secret, or leave the flag out to have one made")
+		}
+		return given, err
 	}
 	create := withJSON(remote("create NAME", "Make an endpoint and print its secret", func(s *session, args []string) (err error) {
 		if req.Preset, err = show.ParseEnum[authv1.Preset]("--preset", strings.ReplaceAll(preset, "-", "_")); err != nil {
@@ -61,7 +66,7 @@ func webhooksCommand() *cobra.Command {
 		return result(s.cmd, resp, func() error { return showMade(given, args[0], resp.GetSecret()) })
 	}))
 	for _, cmd := range []*cobra.Command{create, rotate} {
-		cmd.Flags().StringVar(&secret, "secret", "", "the sender's own secret, or - to read it from standard input (default: a new one)")
+		cmd.Flags().StringVar(&secret, "secret", "", "the sender's own secret, or - to read it from standard input (default: a new one, where the sender can take it)")
 	}
 	remove := destructive(remote("delete NAME", "Delete an endpoint", func(s *session, args []string) error {
 		_, err := authv1.NewWebhookServiceClient(s.conn).DeleteWebhook(s.ctx, &authv1.DeleteWebhookRequest{Name: args[0]})

@@ -162,12 +162,15 @@ func TestDeletedValuesLeaveVaultAfterAnOutage(t *testing.T) {
 	}
 }
 
-func TestReplacedValuesLeaveVault(t *testing.T) {
+func TestReplacedValuesStayInVaultUntilTheirOwnerIsDeleted(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	hooks := authv1.NewWebhookServiceClient(s.conn)
 	must(hooks.CreateWebhook(s.ctx, &authv1.CreateWebhookRequest{Name: "pushes", Secret: "value-of-webhook-0"}))
+	environments := authv1.NewEnvironmentServiceClient(s.conn)
+	must(environments.CreateEnvironment(s.ctx, &authv1.CreateEnvironmentRequest{Name: "staging"}))
 	for _, n := range []string{"1", "2"} {
+		must(0, s.setSecret("staging", "A", "value-of-staging-"+n))
 		must(0, s.setSecret("", "A", "value-of-secret-"+n))
 		must(0, s.setProvider(&authv1.Provider{Name: "ours", Source: "openai", BaseUrl: "http://127.0.0.1:1"}, "value-of-provider-"+n))
 		must(hooks.RotateWebhook(s.ctx, &authv1.RotateWebhookRequest{Name: "pushes", Secret: "value-of-webhook-" + n}))
@@ -175,9 +178,19 @@ func TestReplacedValuesLeaveVault(t *testing.T) {
 	if err := s.setSecret("nowhere", "A", "value-of-refused"); !fault.Is(err, fault.NotFound) {
 		t.Errorf("a secret in no environment: %v", err)
 	}
-	if got, want := s.stored(), "provider-2 secret-2 webhook-2"; got != want {
-		t.Errorf("Vault holds %q, want %q", got, want)
+	holds := func(want string) {
+		t.Helper()
+		if got := s.stored(); got != want {
+			t.Errorf("Vault holds %q, want %q", got, want)
+		}
 	}
+	holds("provider-1 provider-2 secret-1 secret-2 staging-1 staging-2 webhook-0 webhook-1 webhook-2")
+	must(hooks.DeleteWebhook(s.ctx, &authv1.DeleteWebhookRequest{Name: "pushes"}))
+	must(environments.DeleteEnvironment(s.ctx, &authv1.DeleteEnvironmentRequest{Name: "staging"}))
+	holds("provider-1 provider-2 secret-1 secret-2")
+	must(authv1.NewInferenceServiceClient(s.conn).DeleteProvider(s.ctx, &authv1.DeleteProviderRequest{Name: "ours"}))
+	must(authv1.NewSecretServiceClient(s.conn).DeleteSecret(s.ctx, &authv1.DeleteSecretRequest{Name: "A"}))
+	holds("")
 }
 
 func TestAProviderKeepsItsKeyAtItsOwnAddress(t *testing.T) {

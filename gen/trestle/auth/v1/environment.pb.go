@@ -91,7 +91,7 @@ func (x *Environment) GetCreateTime() *timestamppb.Timestamp {
 // CreateEnvironmentRequest names the new environment.
 type CreateEnvironmentRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 1 to 100 letters, digits, hyphens and underscores.
+	// 1 to 100 letters, digits, hyphens and underscores. Not "base", in any case.
 	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

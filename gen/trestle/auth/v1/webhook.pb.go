@@ -425,7 +425,8 @@ type RotateWebhookRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// As in CreateWebhookRequest.
+	// As in CreateWebhookRequest, but required where the sender makes the secret:
+	// Stripe, Slack, Linear, Sentry, PagerDuty and Standard Webhooks.
 	Secret        string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

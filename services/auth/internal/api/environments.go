@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
@@ -34,6 +35,10 @@ func findEnvironment(ctx context.Context, q database.Querier, org, name string) 
 
 // CreateEnvironment implements EnvironmentService.
 func (s *Server) CreateEnvironment(ctx context.Context, req *authv1.CreateEnvironmentRequest) (*authv1.CreateEnvironmentResponse, error) {
+	if strings.EqualFold(req.GetName(), "base") {
+		return nil, fault.New(fault.Validation, "the name %q is reserved for the base, which every org has already", req.GetName()).
+			WithHint("choose another name, or name no environment to use the base")
+	}
 	now := time.Now().UnixMicro()
 	env := &authv1.Environment{Id: rpc.NewID(), Name: req.GetName(), CreateTime: database.Timestamp(now)}
 	return &authv1.CreateEnvironmentResponse{Environment: env},

@@ -43,11 +43,22 @@ func findProvider(ctx context.Context, q database.Querier, org, name string) (pr
 	return p, database.OrMissing(err, fault.New(fault.NotFound, "the org has no provider %q", name).WithHint("`trestle inference` lists them"))
 }
 
-func (s *Server) removeKey(ctx context.Context, tx database.Querier, p provider) error {
+// keyOwner groups all the keys that a provider has had.
+func (p provider) keyOwner() string { return path.Join("providers", p.org, "named", p.GetName()) }
+
+func (s *Server) retireKey(ctx context.Context, tx database.Querier, p provider) error {
 	if p.keyID == "" {
 		return nil
 	}
-	return s.secrets.Remove(ctx, tx, p.keyPath())
+	return s.secrets.Retire(ctx, tx, p.keyPath(), p.keyOwner())
+}
+
+// removeKey deletes a provider's key, and its earlier ones.
+func (s *Server) removeKey(ctx context.Context, tx database.Querier, p provider) error {
+	if err := s.retireKey(ctx, tx, p); err != nil {
+		return err
+	}
+	return s.secrets.Purge(ctx, tx, p.keyOwner())
 }
 
 func makeDefault(ctx context.Context, tx database.Querier, org string, p *authv1.Provider) error {
@@ -72,10 +83,21 @@ func (s *Server) SetProvider(ctx context.Context, req *authv1.SetProviderRequest
 				return err
 			}
 			next := provider{Provider: wanted, org: org}
-			if key == "" && !req.GetRemoveKey() && old.keyID != "" {
-				next.keyID = old.keyID
+			keepsKey := key == "" && !req.GetRemoveKey() && old.keyID != ""
+			if keepsKey {
 				err = checkKeptKey(old.Provider, wanted)
-			} else if err = inference.Check(wanted, key); err == nil {
+			} else {
+				err = inference.Check(wanted, key)
+			}
+			if err != nil {
+				return err
+			}
+			switch {
+			case keepsKey:
+				next.keyID = old.keyID
+			case key != "":
+				err = s.retireKey(ctx, tx, old)
+			default:
 				err = s.removeKey(ctx, tx, old)
 			}
 			if err != nil {

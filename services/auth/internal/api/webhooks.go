@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,7 +47,16 @@ func findEndpoint(ctx context.Context, q database.Querier, name string) (endpoin
 	return e, database.OrMissing(err, fault.New(fault.NotFound, "there is no webhook %q", name).WithHint("`trestle webhooks` lists them"))
 }
 
+// senderMakesSecret lists the presets whose sender cannot adopt a secret of ours.
+var senderMakesSecret = []authv1.Preset{
+	authv1.Preset_PRESET_STRIPE, authv1.Preset_PRESET_SLACK, authv1.Preset_PRESET_LINEAR,
+	authv1.Preset_PRESET_SENTRY, authv1.Preset_PRESET_PAGERDUTY, authv1.Preset_PRESET_STANDARD_WEBHOOKS,
+}
+
 func secretFor(preset authv1.Preset, given string) (string, error) {
+	if given != "" && strings.TrimSpace(given) == "" {
+		return "", fault.New(fault.Validation, "the secret is only spaces").WithHint("copy it whole from the sender")
+	}
 	secret := cmp.Or(strings.TrimSpace(given), webhook.NewSecret())
 	if _, err := webhook.StandardKey(secret); err != nil && preset == authv1.Preset_PRESET_STANDARD_WEBHOOKS {
 		return "", fault.New(fault.Validation, `a Standard Webhooks secret is "whsec_" and base64`).WithHint("copy it whole from the sender")
@@ -104,6 +114,10 @@ func (s *Server) RotateWebhook(ctx context.Context, req *authv1.RotateWebhookReq
 	e, err := findEndpoint(ctx, s.db.Querier, req.GetName())
 	if err != nil {
 		return nil, err
+	}
+	if req.GetSecret() == "" && slices.Contains(senderMakesSecret, e.GetPreset()) {
+		return nil, fault.New(fault.Validation, "the sender of %q makes its own secret, and none was given", req.GetName()).
+			WithHint("copy the new one from the sender, and give it in the dashboard or with `trestle webhooks rotate %s --secret -`", req.GetName())
 	}
 	secret, err := secretFor(e.GetPreset(), req.GetSecret())
 	if err != nil {

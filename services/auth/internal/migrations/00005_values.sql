@@ -8,5 +8,7 @@ CREATE TABLE auth_values (
 -- Locations in the secret store that nothing uses, and that are still to be deleted.
 CREATE TABLE auth_value_outbox (
   location     TEXT PRIMARY KEY,
-  delete_after BIGINT NOT NULL -- 0 once it can no longer be put to use
+  delete_after BIGINT NOT NULL, -- 0 once it can no longer be put to use
+  owner        TEXT -- of a replaced value: what takes it along when it is deleted
 );
+CREATE INDEX auth_value_outbox_owner ON auth_value_outbox (owner);

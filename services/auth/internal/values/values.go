@@ -6,6 +6,10 @@
 // location is either pointed at or listed in an outbox, which Sweep empties. So
 // no failure leaves a value behind, and a late delete cannot hit a newer value
 // of the same name.
+//
+// A replaced value stays in the outbox for a day, since a backup of the database
+// may point at it and the secret store is copied later. Removing its owner
+// deletes it at once.
 package values
 
 import (
@@ -25,6 +29,8 @@ const (
 	// stagingTime is how long a value may wait to be named. It is far longer
 	// than a write that we gave up on could still take to reach the store.
 	stagingTime = 10 * time.Minute
+	// replacedTime is how long a replaced value is kept for backups.
+	replacedTime = 24 * time.Hour
 	// condemned is the delete_after of a location that Set no longer accepts.
 	condemned = 0
 )
@@ -58,7 +64,7 @@ func (s *Store) Abandon(ctx context.Context, staged Staged) error {
 	return err
 }
 
-// Set gives a staged value its name, and removes the value that had the name.
+// Set gives a staged value its name, and retires the value that had the name.
 func (s *Store) Set(ctx context.Context, tx database.Querier, name string, staged Staged) error {
 	taken, err := tx.Exec(ctx, `DELETE FROM auth_value_outbox WHERE location = $1 AND delete_after <> $2`, staged.location, condemned)
 	if err != nil {
@@ -67,15 +73,16 @@ func (s *Store) Set(ctx context.Context, tx database.Querier, name string, stage
 	if taken == 0 {
 		return fault.New(fault.Unavailable, "storing the value took over %s, and nothing has changed", stagingTime).WithHint("try again")
 	}
-	if err := s.Remove(ctx, tx, name); err != nil {
+	if err := s.Retire(ctx, tx, name, name); err != nil {
 		return err
 	}
 	_, err = tx.Exec(ctx, `INSERT INTO auth_values (name, location) VALUES ($1, $2)`, name, staged.location)
 	return err
 }
 
-// Remove moves a name's value to the outbox. A name without one is no error.
-func (s *Store) Remove(ctx context.Context, tx database.Querier, name string) error {
+// Retire takes a replaced value out of use, and keeps it for a day or until
+// its owner is purged. A name without a value is no error.
+func (s *Store) Retire(ctx context.Context, tx database.Querier, name, owner string) error {
 	location, err := locate(ctx, tx, name)
 	if err != nil {
 		return err
@@ -83,8 +90,23 @@ func (s *Store) Remove(ctx context.Context, tx database.Querier, name string) er
 	if _, err := tx.Exec(ctx, `DELETE FROM auth_values WHERE name = $1`, name); err != nil {
 		return err
 	}
-	_, err = tx.Exec(ctx, `INSERT INTO auth_value_outbox (location, delete_after) VALUES ($1, $2) ON CONFLICT DO NOTHING`, location, condemned)
+	_, err = tx.Exec(ctx, `INSERT INTO auth_value_outbox (location, delete_after, owner) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
+		location, s.Now().Add(replacedTime).UnixMicro(), owner)
 	return err
+}
+
+// Purge lets the next Sweep delete all of an owner's retired values.
+func (s *Store) Purge(ctx context.Context, tx database.Querier, owner string) error {
+	_, err := tx.Exec(ctx, `UPDATE auth_value_outbox SET delete_after = $2 WHERE owner = $1`, owner, condemned)
+	return err
+}
+
+// Remove lets the next Sweep delete a name's value, and those that Set replaced.
+func (s *Store) Remove(ctx context.Context, tx database.Querier, name string) error {
+	if err := s.Retire(ctx, tx, name, name); err != nil {
+		return err
+	}
+	return s.Purge(ctx, tx, name)
 }
 
 // Get returns a name's value, and whether it has one. A value that is replaced

@@ -97,11 +97,23 @@ func testValues(t *testing.T, db *database.DB) {
 		sweepLater()
 		want(t, s.Get, "kept", "kept")
 	})
+	t.Run("a replaced value is kept for a day", func(t *testing.T) {
+		must(0, set("replaced", must(s.Stage(ctx, "org", "first"))))
+		first := b.lastPut
+		must(0, set("replaced", must(s.Stage(ctx, "org", "second"))))
+		now = now.Add(22 * time.Hour)
+		sweepLater()
+		want(t, b.Get, first, "first")
+		sweepLater()
+		want(t, b.Get, first, "")
+		want(t, s.Get, "replaced", "second")
+	})
 	t.Run("a value that lies at its name is replaced under a reader", func(t *testing.T) {
 		must(0, b.Put(ctx, "orgs/A", "old"))
 		want(t, s.Get, "orgs/A", "old")
 		b.beforeGet = func() {
 			must(0, set("orgs/A", must(s.Stage(ctx, "org", "new"))))
+			now = now.Add(24 * time.Hour)
 			must(0, s.Sweep(ctx))
 		}
 		want(t, s.Get, "orgs/A", "new")
