@@ -31,6 +31,18 @@ const clock = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyl
 
 export const time = (at?: string): HTMLElement | string => (at ? set(h("time", "", clock.format(new Date(at))), { dateTime: at, title: at }) : "");
 
+/** Tells the base from an environment that has its name. */
+export function environmentLabel(name?: string): string {
+  if (!name) return "base";
+  return name.toLowerCase() === "base" ? `${name} (environment)` : name;
+}
+
+/** Parses JSON that is only to be printed again: `JSON.stringify` then writes each number as it was. */
+export function parseKeepingDigits(json: string): unknown {
+  const native = JSON as JSON & { rawJSON(text?: string): unknown }; // TypeScript does not declare it yet.
+  return JSON.parse(json, (_key, value: unknown, context?: { source: string }) => (typeof value === "number" ? native.rawJSON(context?.source) : value));
+}
+
 /** Spreads JSON over lines, token by token, so that long numbers keep their digits. A lone string is shown as it reads. */
 export function pretty(json: string): string {
   if (/^"[^]*"$/.test(json)) return JSON.parse(json) as string;

@@ -3,7 +3,7 @@
 import { call, idempotent, stream } from "./api.js";
 import { conversation } from "./conversation.js";
 import { address, delay, h, link, poll, region, set, type Child, type Route } from "./dom.js";
-import { cost, count, time, tokens, took } from "./format.js";
+import { cost, count, environmentLabel, time, tokens, took } from "./format.js";
 import { gateCards, openGates } from "./inbox.js";
 import { artifactsPanel, childrenPanel, graphPanel, resultPanel, screens } from "./run-panels.js";
 import { Story } from "./story.js";
@@ -29,7 +29,7 @@ function summary(run: Run): Child {
   const other = (runId?: string): Child => runId && link(["runs", runId], code(runId));
   const facts: [string, Child][] = [
     ["Workflow", [link(["workflows", run.workflow], run.workflow), `, version ${run.workflowVersion}`]],
-    ["Environment", run.environment ?? "base"],
+    ["Environment", environmentLabel(run.environment)],
     ["Created", time(run.createTime)],
     ["Took", took(run)],
     ["Attempt", (run.attempt ?? 0) > 1 && run.attempt],

@@ -1,6 +1,6 @@
 import { call } from "./api.js";
 import { address, h, link, poll, region, set, type Child, type Route } from "./dom.js";
-import { cost, count, time, tokens, took, words } from "./format.js";
+import { cost, count, environmentLabel, time, tokens, took, words } from "./format.js";
 import type { Run, Workflow } from "./types.js";
 import { badge, code, heading, select, table } from "./widgets.js";
 
@@ -15,7 +15,7 @@ export function runTable(runs: Run[] | undefined, none: string): HTMLElement {
   const cells = (run: Run): Child[] => [
     link(["runs", run.id], run.workflow),
     badge(run.status),
-    run.environment ?? "base",
+    environmentLabel(run.environment),
     time(run.createTime),
     took(run),
     tokens(run.usage) > 0 && count(tokens(run.usage)),

@@ -2,7 +2,7 @@
 
 import { call, list } from "./api.js";
 import { address, h, type Child, type Route } from "./dom.js";
-import { time } from "./format.js";
+import { environmentLabel, time } from "./format.js";
 import { area, button, code, dialog, formCard, nameInput, problem, select, table } from "./widgets.js";
 
 type Kind = "Variable" | "Secret";
@@ -22,7 +22,7 @@ export const chosenEnvironment = (): string => sessionStorage.getItem(CHOICE) ??
 /** The options of a choice of environment. */
 export async function environments(signal: AbortSignal): Promise<[string, string][]> {
   const all = await list<{ name: string }>("auth.Environment/ListEnvironments", {}, signal);
-  return [["", "base"], ...all.map(({ name }): [string, string] => [name, name])];
+  return [["", "base"], ...all.map(({ name }): [string, string] => [name, environmentLabel(name)])];
 }
 
 /** Drops the line breaks after a lone line, as `--from-file` does. A key of many lines may need its last. */

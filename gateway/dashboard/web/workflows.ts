@@ -1,6 +1,6 @@
 import { call, idempotent } from "./api.js";
 import { address, h, link, set, type Child, type Route } from "./dom.js";
-import { time } from "./format.js";
+import { environmentLabel, parseKeepingDigits, time } from "./format.js";
 import { graph } from "./graph.js";
 import { runList } from "./runs.js";
 import type { Run, Schedule, Version, Workflow, WorkflowDetails } from "./types.js";
@@ -51,10 +51,10 @@ async function runForm(w: Workflow, signal: AbortSignal): Promise<HTMLElement> {
 }
 
 function triggers({ descriptorJson = "{}", schedules }: Partial<WorkflowDetails>, reload: () => void): Child {
-  const { triggers } = JSON.parse(descriptorJson) as { triggers?: { kind: string }[] };
+  const { triggers } = parseKeepingDigits(descriptorJson) as { triggers?: { kind: string }[] };
   const cells = ({ id, when, environment, paused, nextTimes = [] }: Schedule): Child[] => [
     [code(when.cron ?? when.rate ?? when.at ?? ""), " ", when.timezone],
-    environment ?? "base",
+    environmentLabel(environment),
     paused ? badge("paused") : nextTimes.map((at) => h("div", "", time(at))),
     button(paused ? "Resume" : "Pause", () => call("runner.Schedule/SetSchedulePaused", { id, paused: !paused }).then(reload)),
   ];

@@ -1,6 +1,6 @@
 import { call, CONFLICT, refusedWith } from "./api.js";
 import { address, h, link, set, type Child, type Route } from "./dom.js";
-import { bytes, count, time } from "./format.js";
+import { bytes, count, environmentLabel, time } from "./format.js";
 import type { Workflow } from "./types.js";
 import { button, code, dialog, table } from "./widgets.js";
 
@@ -77,7 +77,7 @@ async function history(w: Workflow, workspace: Workspace, { signal, reload }: Ro
     save.runId ? link(["runs", save.runId], code(save.runId)) : save.rollbackOf && `Rollback to ${save.rollbackOf}`,
     save !== history[0] && button("Roll back", () => rollBack(save.number)),
   ];
-  const title = h("h2", "", `History in ${workspace.environment ?? "base"}`, workspace.key && `, for ${workspace.key}`);
+  const title = h("h2", "", `History in ${environmentLabel(workspace.environment)}`, workspace.key && `, for ${workspace.key}`);
   return [
     h("header", "heading", title, h("div", "row end", button("Reset", reset))),
     table(["Save", "Time", "Files", "Size", "By", ""], history, cells, "Nothing is saved."),
@@ -94,7 +94,7 @@ export async function workspaces(w: Workflow, route: Route): Promise<Child> {
   // If the workspace in the address has been reset, no other takes its place under the same button.
   const chosen = environment ? workspaces.find((one) => addressOf(one) === address(route.parts, { page, environment, key })) : workspaces[0];
   const cells = (one: Workspace): Child[] => [
-    set(h("a", "", one.environment ?? "base"), { href: addressOf(one), ariaCurrent: one === chosen ? "true" : null }),
+    set(h("a", "", environmentLabel(one.environment)), { href: addressOf(one), ariaCurrent: one === chosen ? "true" : null }),
     one.key,
     count(one.head?.files),
     bytes(one.head?.bytes),
