@@ -29,6 +29,7 @@ func TestTheDashboardDoesOnlyWhatWasMeant(t *testing.T) {
 		{"a dialog ends with its page", dialogEndsWithItsPage},
 		{"many tabs hold back no call", manyTabsHoldBackNoCall},
 		{"a trial is not shown as released", trialIsNotShownAsReleased},
+		{"an environment is not mistaken for the base", environmentIsNotTheBase},
 		{"a viewer sees only the names of variables", viewerSeesOnlyNames}, // It leaves the browser a viewer.
 	} {
 		t.Run(part.name, func(t *testing.T) { part.test(t, c.client(t), v.newTab(t)) })
@@ -183,6 +184,15 @@ func environmentChoiceStays(t *testing.T, c *client, v *visitor) {
 	v.press("Secrets")
 	v.sees("There is no environment prod")
 	equal(t, "forms for an environment that is gone", v.eval(`document.forms.length`), "0")
+}
+
+func environmentIsNotTheBase(t *testing.T, c *client, v *visitor) {
+	matches(t, c.fails("environments", "create", "Base"), "reserved for the base", "choose another name")
+	c.ok("environments", "create", "earlier")
+	c.rewrite(t, "auth", `UPDATE auth_environments SET name = 'base' WHERE name = 'earlier'`)
+	c.ok("variables", "set", "ONLY_HERE", "yes", "--environment", "base")
+	v.open("settings/variables?environment=base", "ONLY_HERE")
+	equal(t, "the picker", v.eval(`[...document.querySelectorAll("option")].slice(0, 2).map((e) => e.text)`), `["base","base (environment)"]`)
 }
 
 func providerKeepsItsKey(t *testing.T, c *client, v *visitor) {

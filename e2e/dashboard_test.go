@@ -19,7 +19,7 @@ func TestTheDashboardFollowsARun(t *testing.T) {
 		stop := newCheckpoint(t)
 		m := newModel(t, fakemodel.Anthropic, fakemodel.Steps(
 			callAll("apply_patch", `{"patch":"*** Begin Patch\n*** Update File: notes.txt\n@@\n-draft\n+final\n*** End Patch"}`, "wait", "{}"), fakemodel.Text("All done "+markup)))
-		flow := newPkg(t, `"workspace": {"persist": true}, "triggers": [{"kind": "manual"}, {"kind": "cron", "expr": "0 9 1 1 *"}]`, m.withModel(fmt.Sprintf(`
+		flow := newPkg(t, `"workspace": {"persist": true}, "triggers": [{"kind": "manual"}, {"kind": "cron", "expr": "0 9 1 1 *", "input": `+longID+`}]`, m.withModel(fmt.Sprintf(`
 			import fs from "node:fs"; import { agent, artifacts, humanInput, phase } from "@trestle/sdk";
 			export default async (input) => {
 				phase("Write"); fs.writeFileSync("notes.txt", "draft\n"); console.log(input.say);
@@ -71,7 +71,7 @@ func TestTheDashboardFollowsARun(t *testing.T) {
 
 		v.open("runs?status=completed&workflow="+flow.Slug, "Environment", "completed")
 		v.open("runs?status=failed&workflow="+flow.Slug, "No run matches.")
-		v.open("workflows/"+flow.Slug+"/triggers", "0 9 1 1 *", "Jan 1")
+		v.open("workflows/"+flow.Slug+"/triggers", "0 9 1 1 *", "Jan 1", longID)
 		v.look("triggers")
 		v.press("Pause")
 		v.sees("paused")

@@ -39,6 +39,21 @@ func (s *site) rows(t *testing.T) string {
 	return all.String()
 }
 
+// rewrite changes a service's rows into those that only an earlier release would write.
+func (s *site) rewrite(t *testing.T, service, statement string) {
+	var db *sql.DB
+	var err error
+	if s.Mesh != nil {
+		db, err = sql.Open("pgx", s.Mesh.DatabaseURL)
+	} else {
+		db, err = sql.Open("sqlite", filepath.Join(s.Dev.DataDir, service+".db")+"?_pragma=busy_timeout(10000)")
+	}
+	must(t, err)
+	defer db.Close()
+	_, err = db.ExecContext(t.Context(), statement)
+	must(t, err)
+}
+
 func query(t *testing.T, db *sql.DB, text string) (values []string) {
 	rows, err := db.QueryContext(t.Context(), text)
 	must(t, err)

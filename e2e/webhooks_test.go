@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -33,6 +34,12 @@ func TestEachSenderGetsTheAnswerThatItExpects(t *testing.T) {
 		c.ok("webhooks", "create", name+preset, "--preset", preset, "--secret", secret)
 		triggers = append(triggers, `{"kind": "webhook", "name": "`+name+preset+`"}`)
 	}
+	// The deliveries below show that these leave the secrets as they are.
+	matches(t, c.fails("webhooks", "rotate", name+"slack"), "makes its own secret", "--secret")
+	for _, empty := range []string{"", "-"} {
+		matches(t, c.fails("webhooks", "rotate", name+"github", "--secret", empty), "--secret is empty")
+	}
+	matches(t, c.fails("webhooks", "rotate", name+"github", "--secret", "        "), "only spaces")
 	flow := newPkg(t, `"triggers": [`+strings.Join(triggers, ",")+`]`, echo)
 	c.ok("deploy", flow.Dir)
 	send := func(preset, kind, body string, more ...string) string {
@@ -72,6 +79,7 @@ func TestAProgramReachesAnyBodyAsItWasSent(t *testing.T) {
 		name := unique("raw")
 		secret := c.ok("webhooks", "create", name)
 		flow := newPkg(t, onHook(name), `export default (input, { trigger: { request } }) => {
+			if (input?.old) throw new Error(["rawBody" in request, "rawBytes" in request].join());
 			if (input === "fail") throw new Error(request.rawBody);
 			return [input, request.rawBody, Buffer.from(request.rawBytes).toString("hex"), Object.keys(request).length];
 		}`)
@@ -101,7 +109,50 @@ func TestAProgramReachesAnyBodyAsItWasSent(t *testing.T) {
 
 		c.try("runs", "retry", deliver("text/plain", "fail").ID)
 		equal(t, "the body that a retry has", c.nthRun(flow.Slug, n+1).Error.Message, "fail")
+		n++
+
+		old := deliver(formType, "old=1").ID
+		c.rewrite(t, "runner", `DELETE FROM runner_payloads WHERE kind = 'request_body' AND run_id = '`+old+`'`)
+		c.try("runs", "retry", old)
+		equal(t, "whether a run with no stored body has one", c.nthRun(flow.Slug, n+1).Error.Message, "false,false")
 	})
+}
+
+func TestALongIDIsReadFromTheRawBody(t *testing.T) {
+	t.Parallel()
+	c, name := sharedDev(t), unique("long")
+	secret := c.ok("webhooks", "create", name, "--preset", "github")
+	page, err := os.ReadFile("../docs/webhooks.md")
+	must(t, err)
+	_, source, _ := strings.Cut(string(page), "```ts\n")
+	source, _, _ = strings.Cut(source, "```")
+	documented := newPkg(t, onHook(name), source)
+	declarative := newPkg(t, onHook(name), `import { Chain, tool } from "@trestle/sdk/define";
+		export default Chain({ id: "raw", steps: [tool({ name: "read", input: {}, run: (_, ctx) => ctx.trigger.request.rawBody })] });`)
+	c.ok("deploy", documented.Dir)
+	c.ok("deploy", declarative.Dir)
+	for i, body := range []string{longID, "payload=" + url.QueryEscape(longID)} {
+		signature := "sha256=" + hex.EncodeToString(hmacOf([]byte(secret), body))
+		matches(t, c.deliver("/hooks/"+name, body, "Content-Type", formType, "X-Hub-Signature-256", signature), " 202$")
+		equal(t, "the manual's example", string(c.nthRun(documented.Slug, i+1).Output), `"7391054826631904257"`)
+		equal(t, "a tool's raw body", decode[string](t, string(c.nthRun(declarative.Slug, i+1).Output)), body)
+	}
+}
+
+func TestAWebhookTakesOnlyPOST(t *testing.T) {
+	t.Parallel()
+	c, name := sharedDev(t), unique("get")
+	c.ok("webhooks", "create", name)
+	for _, path := range []string{name, "nowhere", "default/" + name} {
+		req, err := http.NewRequestWithContext(bounded(t), http.MethodGet, c.URL+"/hooks/"+path, nil)
+		must(t, err)
+		resp, err := c.httpClient().Do(req)
+		must(t, err)
+		body, err := io.ReadAll(resp.Body)
+		must(t, err)
+		must(t, resp.Body.Close())
+		matches(t, fmt.Sprintf("%d %s %s", resp.StatusCode, resp.Header.Get("Allow"), body), "^405 POST .*takes only POST.*give this address")
+	}
 }
 
 // upload is an HTTP/1 request whose body the test sends itself, or holds back.
