@@ -68,7 +68,9 @@ func TestArtifactUploadsAndTheQuota(t *testing.T) {
 		}
 		id, err := beginUpload(ctx, t, conn, headerOf("k", body))(body)
 		must(t, err)
-		again, err := beginUpload(ctx, t, conn, headerOf("k", body))("")
+		repeat := headerOf("k", body)
+		repeat.MetadataJson = `{"set":[1]}`
+		again, err := beginUpload(ctx, t, conn, repeat)("")
 		must(t, err)
 		equal(t, "a repeat", again, id)
 		refusedAs(fault.Conflict)(beginUpload(ctx, t, conn, headerOf("k", "other"))("other"))

@@ -3,6 +3,7 @@ package e2e
 import (
 	"archive/zip"
 	"cmp"
+	"database/sql"
 	"errors"
 	"fmt"
 	"os"
@@ -126,4 +127,41 @@ func TestReleasedDataOpens(t *testing.T) {
 	if meshes, _ := filepath.Glob(filepath.Join(releases, "*"+meshSuffix)); len(meshes) == 0 || len(archives) != 2*len(meshes) {
 		t.Errorf("each release needs an archive for each mode, and there are %q", archives)
 	}
+}
+
+// A call whose key moved would be made again by every run that waits over an upgrade.
+// A child's request ID, a schedule's and an artifact's are made from the key too.
+func TestCallsKeepTheKeysThatTheFirstReleaseGaveThem(t *testing.T) {
+	t.Parallel()
+	c, _ := storedSite(t, startDev, fakemodel.Text(`{}`))
+	c.ok("deploy", writeFiles(t, "workflow.jsonc", `{"slug": "child", "triggers": [{"kind": "manual"}]}`, "src/index.ts", "export default () => 1"))
+	id := c.start(writeFiles(t, "workflow.jsonc", `{"slug": "parent", "triggers": [{"kind": "manual"}]}`, "src/index.ts", `
+		import { agent, artifacts, humanInput, parallel, sleep, step, workflows } from "@trestle/sdk";
+		export default async (input) => {
+			const value = { input, bytes: Buffer.from("hi"), set: new Set([1]), map: new Map([["a", 1]]), error: new Error("x") };
+			await workflows.call("child", { plain: true });
+			await workflows.call("child", value);
+			await workflows.call("child", value, { idempotencyKey: "k" });
+			await step("s", () => parallel([() => workflows.run("child", input)]));
+			await workflows.schedule("child", value, { rate: "5 days" });
+			await artifacts.write("a.txt", "text/plain", "x", value);
+			const schema = { type: "object", examples: [value] };
+			await agent("go", { schema, maxIterations: 3, tools: [{ name: "t", description: "", inputSchema: schema, execute: () => 1 }] });
+			await sleep(1);
+			await humanInput({ prompt: "Go on?", input: { kind: "text" }, timeout: "1ms" }).catch(() => null);
+			await humanInput({ key: "end", prompt: "End?", input: { kind: "text" } });
+		};`), "--input", longNumber)
+	c.awaitGate(id, "end")
+
+	db, err := sql.Open("sqlite", filepath.Join(c.Dev.DataDir, "runner.db")+"?_pragma=busy_timeout(10000)")
+	must(t, err)
+	defer db.Close()
+	keys := query(t, db, `SELECT entry_key FROM runner_journal WHERE run_id = '`+id+`' GROUP BY entry_key ORDER BY min(position)`)
+	released := []string{ // As that release's binary recorded them. Never change one.
+		"e241ff3dd344a249a861918ce75453e6-1", "a529783c66c0e9b4ceb6109824489367-1", "9937b963e589190c0770ab2f7e908291-1",
+		"9354745e2b305f4c2f6e73d1a072bb08-1", "f8e45aefbbd80fde650d41cc3c3629be-1", "ed696d248ed64613321ff2cc1e8ee3af-1",
+		"475fea2419093dc70cab46fe8544c73e-1", "a4fd2352a167fb6af93d6c7cf1e31cd0-1", "19fdabd405ba0ca3956ec51009a70488-1",
+		"de16464188a2279edf790e9de27c15b6-1",
+	}
+	equal(t, "the keys", strings.Join(keys, "\n"), strings.Join(released, "\n"))
 }

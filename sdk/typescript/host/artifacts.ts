@@ -3,6 +3,7 @@
 import type { Calls } from "../src/host.js";
 import { toJson } from "../src/json.js";
 import { send } from "./channel.js";
+import { identityOf } from "./identity.js";
 import type { Call, Reply } from "./protocol.js";
 
 const PART_BYTES = 768 << 10;
@@ -15,6 +16,7 @@ const waiting: (() => void)[] = [];
 export function artifactWriter(ask: (call: Call) => Promise<Reply>, signal: AbortSignal): Calls["artifacts.write"] {
   return async (name, contentType, body, metadata) => {
     const metadataJson = metadata ? toJson("the metadata of an artifact", metadata) : "";
+    const identityJson = metadata ? identityOf(metadata, metadataJson) : undefined;
     const isText = typeof body === "string";
     const mustWait = uploads >= MAX_UPLOADS;
     // One that waits is copied, as the program may reuse its buffer.
@@ -26,7 +28,7 @@ export function artifactWriter(ask: (call: Call) => Promise<Reply>, signal: Abor
       let offset = 0;
       do send({ bodyPart: { offset, data: bytes.toString("base64", offset, offset + PART_BYTES) } });
       while ((offset += PART_BYTES) < bytes.length);
-      const { artifact } = await ask({ artifact: { name, contentType, metadataJson, size: bytes.length, isText } });
+      const { artifact } = await ask({ artifact: { name, contentType, metadataJson, identityJson, size: bytes.length, isText } });
       return { id: artifact?.id ?? "", name: artifact?.name ?? name, url: artifact?.url ?? "" };
     } finally {
       const next = waiting.shift();

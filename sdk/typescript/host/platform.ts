@@ -7,8 +7,9 @@ import type { AgentOptions, Context, ShellOptions, ShellResult, ToolDef, UsageDi
 import { artifactWriter } from "./artifacts.js";
 import { keepAlive, send } from "./channel.js";
 import { computer } from "./computer.js";
+import { identityOf } from "./identity.js";
 import { messageOf } from "./outcome.js";
-import type { Call, Reply, ToolCall } from "./protocol.js";
+import type { AgentCall, Call, Reply, ToolCall } from "./protocol.js";
 import { branches, currentScope, inScope } from "./scope.js";
 import { inTurn, stir } from "./turns.js";
 import { waits } from "./waits.js";
@@ -98,11 +99,18 @@ export function abort(reason: unknown, id?: number): void {
   for (const [running, controller] of dispatched) if (id === undefined || id === running) controller.abort(reason);
 }
 
+function describeTool({ name, description, effects, inputSchema }: ToolDef): AgentCall["tools"][number] {
+  const schema = { type: "object", ...inputSchema };
+  const inputSchemaJson = toJson(`the inputSchema of ${name}`, schema);
+  return { name, description, effects, inputSchemaJson, identityJson: identityOf(schema, inputSchemaJson) };
+}
+
 async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
   const options = given ?? {};
   const tools = [...(options.tools ?? [])];
   const builtins = options.builtins ?? "all";
   const { name, provider, model, schema, cwd, skills, memory } = options;
+  const schemaJson = schema ? toJson("the schema", schema) : "";
   const call = {
     prompt,
     name,
@@ -116,13 +124,9 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
     sessionId: options.session?.id,
     attachments: options.attachments,
     reasoning: typeof options.reasoning === "string" ? { effort: options.reasoning } : options.reasoning,
-    schemaJson: schema ? toJson("the schema", schema) : "",
-    tools: tools.map((tool) => ({
-      name: tool.name,
-      description: tool.description,
-      effects: tool.effects,
-      inputSchemaJson: toJson(`the inputSchema of ${tool.name}`, { type: "object", ...tool.inputSchema }),
-    })),
+    schemaJson,
+    identityJson: schema ? identityOf(schema, schemaJson) : undefined,
+    tools: tools.map(describeTool),
     ...(typeof builtins === "string" ? { builtinSet: builtins } : { builtinNames: builtins }),
     maxIterations: Math.min(options.maxIterations ?? 0, 2 ** 31 - 1),
   };

@@ -63,7 +63,8 @@ export interface AgentCall {
   provider?: string;
   model?: string;
   schemaJson?: string;
-  tools: { name: string; description: string; inputSchemaJson: string; effects?: string }[];
+  identityJson?: string;
+  tools: { name: string; description: string; inputSchemaJson: string; identityJson?: string; effects?: string }[];
   builtinSet?: string;
   builtinNames?: readonly string[];
   cwd?: string;
@@ -101,6 +102,7 @@ export interface ArtifactCall {
   name: string;
   contentType: string;
   metadataJson: string;
+  identityJson?: string;
   size: number;
   isText: boolean;
 }
@@ -109,6 +111,7 @@ export interface WorkflowCall {
   method: string;
   slug: string;
   inputJson: string;
+  identityJson?: string;
   idempotencyKey?: string;
   cron?: string;
   rate?: string;

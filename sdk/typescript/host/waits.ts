@@ -5,6 +5,7 @@ import { milliseconds } from "../src/duration.js";
 import type { Calls } from "../src/host.js";
 import { fromJson, toJson } from "../src/json.js";
 import type { HumanInputResult, ScheduleOptions } from "../src/types.js";
+import { identityOf } from "./identity.js";
 import type { Call, Reply } from "./protocol.js";
 
 type Waits = Pick<Calls, "sleep" | "humanInput" | "workflows.call" | "workflows.run" | "workflows.schedule">;
@@ -14,7 +15,8 @@ export function waits(ask: (call: Call) => Promise<Reply>): Waits {
   const workflow = (method: string, slug: string, input: unknown, options?: ScheduleOptions): Promise<Reply> => {
     const { idempotencyKey, cron, rate, at, timezone } = options ?? {};
     const inputJson = input === undefined ? "" : toJson(`the input of workflows.${method}()`, input);
-    return ask({ workflow: { method, slug, inputJson, idempotencyKey, cron, rate, timezone, at: at instanceof Date ? at.toISOString() : at } });
+    const identityJson = idempotencyKey ? undefined : identityOf(input, inputJson);
+    return ask({ workflow: { method, slug, inputJson, identityJson, idempotencyKey, cron, rate, timezone, at: at instanceof Date ? at.toISOString() : at } });
   };
   return {
     async sleep(arg) {

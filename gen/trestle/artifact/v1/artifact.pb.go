@@ -308,8 +308,9 @@ type ArtifactHeader struct {
 	// Empty, or a JSON object of at most 16 KiB.
 	MetadataJson string `protobuf:"bytes,5,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
 	// Makes the call safe to repeat, in any attempt of the run: the same header
-	// again gives the first artifact at once, and the same ID with another header
-	// fails with CONFLICT. One line of at most 200 characters.
+	// again gives the first artifact at once, with its first metadata. The same ID
+	// with another name, type or body fails with CONFLICT. One line of at most
+	// 200 characters.
 	RequestId     string `protobuf:"bytes,6,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

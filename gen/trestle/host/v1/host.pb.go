@@ -1232,6 +1232,10 @@ func (x *Phase) GetId() string {
 
 // Call is a request that gets exactly one Reply. The SDK keeps at most 10,000
 // open; twice that fails the run.
+//
+// The journal knows a value by what JSON.stringify makes of it, and stored keys
+// depend on that. Where that is not the JSON that a call carries, as for a Set,
+// the call has it in an identity_json too.
 type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique among the open calls.
@@ -1538,6 +1542,8 @@ type AgentCall struct {
 	Model string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
 	// A JSON Schema for the answer. Empty means free text.
 	SchemaJson string `protobuf:"bytes,5,opt,name=schema_json,json=schemaJson,proto3" json:"schema_json,omitempty"`
+	// Unless empty, it stands for schema_json in the journal.
+	IdentityJson string `protobuf:"bytes,60,opt,name=identity_json,json=identityJson,proto3" json:"identity_json,omitempty"`
 	// The program's own tools.
 	Tools []*InlineTool `protobuf:"bytes,6,rep,name=tools,proto3" json:"tools,omitempty"`
 	// "all", "read-only" or "none". Empty means those in builtin_names.
@@ -1627,6 +1633,13 @@ func (x *AgentCall) GetModel() string {
 func (x *AgentCall) GetSchemaJson() string {
 	if x != nil {
 		return x.SchemaJson
+	}
+	return ""
+}
+
+func (x *AgentCall) GetIdentityJson() string {
+	if x != nil {
+		return x.IdentityJson
 	}
 	return ""
 }
@@ -2187,6 +2200,8 @@ type InlineTool struct {
 	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
 	// A JSON Schema with an object at its root.
 	InputSchemaJson string `protobuf:"bytes,3,opt,name=input_schema_json,json=inputSchemaJson,proto3" json:"input_schema_json,omitempty"`
+	// Unless empty, it stands for input_schema_json in the journal.
+	IdentityJson string `protobuf:"bytes,60,opt,name=identity_json,json=identityJson,proto3" json:"identity_json,omitempty"`
 	// What calling it again would do: "read", "idempotent" or "write". Empty means
 	// that it may fill the program's variables, and do no more than that twice.
 	Effects       string `protobuf:"bytes,40,opt,name=effects,proto3" json:"effects,omitempty"`
@@ -2241,6 +2256,13 @@ func (x *InlineTool) GetDescription() string {
 func (x *InlineTool) GetInputSchemaJson() string {
 	if x != nil {
 		return x.InputSchemaJson
+	}
+	return ""
+}
+
+func (x *InlineTool) GetIdentityJson() string {
+	if x != nil {
+		return x.IdentityJson
 	}
 	return ""
 }
@@ -2652,6 +2674,8 @@ type WorkflowCall struct {
 	Slug string `protobuf:"bytes,2,opt,name=slug,proto3" json:"slug,omitempty"`
 	// Empty for none.
 	InputJson string `protobuf:"bytes,3,opt,name=input_json,json=inputJson,proto3" json:"input_json,omitempty"`
+	// Unless empty, it stands for input_json in the journal.
+	IdentityJson string `protobuf:"bytes,60,opt,name=identity_json,json=identityJson,proto3" json:"identity_json,omitempty"`
 	// Stands for the input and the times, in telling one call from another.
 	IdempotencyKey string `protobuf:"bytes,4,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	// For a schedule.
@@ -2713,6 +2737,13 @@ func (x *WorkflowCall) GetSlug() string {
 func (x *WorkflowCall) GetInputJson() string {
 	if x != nil {
 		return x.InputJson
+	}
+	return ""
+}
+
+func (x *WorkflowCall) GetIdentityJson() string {
+	if x != nil {
+		return x.IdentityJson
 	}
 	return ""
 }
@@ -2855,6 +2886,8 @@ type ArtifactCall struct {
 	ContentType string `protobuf:"bytes,2,opt,name=content_type,json=contentType,proto3" json:"content_type,omitempty"`
 	// Empty, or a JSON object.
 	MetadataJson string `protobuf:"bytes,3,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
+	// Unless empty, it stands for metadata_json in the journal.
+	IdentityJson string `protobuf:"bytes,60,opt,name=identity_json,json=identityJson,proto3" json:"identity_json,omitempty"`
 	// How many bytes the body's parts held.
 	Size uint32 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
 	// Whether the body was a string.
@@ -2910,6 +2943,13 @@ func (x *ArtifactCall) GetContentType() string {
 func (x *ArtifactCall) GetMetadataJson() string {
 	if x != nil {
 		return x.MetadataJson
+	}
+	return ""
+}
+
+func (x *ArtifactCall) GetIdentityJson() string {
+	if x != nil {
+		return x.IdentityJson
 	}
 	return ""
 }
@@ -3334,14 +3374,15 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\asession\x182 \x01(\v2\x1c.trestle.host.v1.SessionCallH\x00R\asession\x12)\n" +
 	"\x0fdefinition_json\x18< \x01(\tH\x00R\x0edefinitionJson\x128\n" +
 	"\acontext\x18= \x01(\v2\x1c.trestle.host.v1.ContextCallH\x00R\acontextB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xf8\x05\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x9d\x06\n" +
 	"\tAgentCall\x12$\n" +
 	"\x06prompt\x18\x01 \x01(\tB\f\xbaH\tr\a\x10\x01(\x80\x80\x80\bR\x06prompt\x12\x1c\n" +
 	"\x04name\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xc8\x01R\x04name\x12#\n" +
 	"\bprovider\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x18dR\bprovider\x12\x1e\n" +
 	"\x05model\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x05model\x12*\n" +
 	"\vschema_json\x18\x05 \x01(\tB\t\xbaH\x06r\x04(\x80\x80@R\n" +
-	"schemaJson\x12<\n" +
+	"schemaJson\x12#\n" +
+	"\ridentity_json\x18< \x01(\tR\fidentityJson\x12<\n" +
 	"\x05tools\x18\x06 \x03(\v2\x1b.trestle.host.v1.InlineToolB\t\xbaH\x06\x92\x01\x03\x10\x90\x03R\x05tools\x12(\n" +
 	"\vbuiltin_set\x18\a \x01(\tB\a\xbaH\x04r\x02\x18dR\n" +
 	"builtinSet\x12-\n" +
@@ -3400,12 +3441,13 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe1\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x02\n" +
 	"\n" +
 	"InlineTool\x120\n" +
 	"\x04name\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9_-]{1,64}$R\x04name\x12+\n" +
 	"\vdescription\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\vdescription\x127\n" +
-	"\x11input_schema_json\x18\x03 \x01(\tB\v\xbaH\br\x06\x10\x01(\x80\x80@R\x0finputSchemaJson\x12;\n" +
+	"\x11input_schema_json\x18\x03 \x01(\tB\v\xbaH\br\x06\x10\x01(\x80\x80@R\x0finputSchemaJson\x12#\n" +
+	"\ridentity_json\x18< \x01(\tR\fidentityJson\x12;\n" +
 	"\aeffects\x18( \x01(\tB!\xbaH\x1er\x1c2\x1a^(read|idempotent|write)?$R\aeffects\"\x95\x02\n" +
 	"\tShellCall\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x1a\n" +
@@ -3439,12 +3481,13 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x1c\n" +
 	"\tassignees\x18\x04 \x03(\tR\tassignees\x12*\n" +
 	"\n" +
-	"timeout_ms\x18\x05 \x01(\x04B\v\xbaH\b2\x06\x18\x80\xd8ĽuR\ttimeoutMs\"\xfe\x01\n" +
+	"timeout_ms\x18\x05 \x01(\x04B\v\xbaH\b2\x06\x18\x80\xd8ĽuR\ttimeoutMs\"\xa3\x02\n" +
 	"\fWorkflowCall\x124\n" +
 	"\x06method\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^(call|run|schedule)$R\x06method\x12\x12\n" +
 	"\x04slug\x18\x02 \x01(\tR\x04slug\x12\x1d\n" +
 	"\n" +
-	"input_json\x18\x03 \x01(\tR\tinputJson\x121\n" +
+	"input_json\x18\x03 \x01(\tR\tinputJson\x12#\n" +
+	"\ridentity_json\x18< \x01(\tR\fidentityJson\x121\n" +
 	"\x0fidempotency_key\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\xf4\x03R\x0eidempotencyKey\x12\x12\n" +
 	"\x04cron\x18\x05 \x01(\tR\x04cron\x12\x12\n" +
 	"\x04rate\x18\x06 \x01(\tR\x04rate\x12\x0e\n" +
@@ -3453,11 +3496,12 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\tUsageCall\"A\n" +
 	"\bBodyPart\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\rR\x06offset\x12\x1d\n" +
-	"\x04data\x18\x02 \x01(\fB\t\xbaH\x06z\x04\x18\x80\x80@R\x04data\"\xb8\x01\n" +
+	"\x04data\x18\x02 \x01(\fB\t\xbaH\x06z\x04\x18\x80\x80@R\x04data\"\xdd\x01\n" +
 	"\fArtifactCall\x12\x1d\n" +
 	"\x04name\x18\x01 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x04name\x12,\n" +
 	"\fcontent_type\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\vcontentType\x12.\n" +
-	"\rmetadata_json\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\fmetadataJson\x12\x12\n" +
+	"\rmetadata_json\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\fmetadataJson\x12#\n" +
+	"\ridentity_json\x18< \x01(\tR\fidentityJson\x12\x12\n" +
 	"\x04size\x18\x04 \x01(\rR\x04size\x12\x17\n" +
 	"\ais_text\x18\x05 \x01(\bR\x06isText\"b\n" +
 	"\vArtifactRef\x12\x1d\n" +

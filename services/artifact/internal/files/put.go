@@ -78,8 +78,9 @@ func takeRequestID(ctx context.Context, tx database.Querier, f *File) (*File, er
 		return nil, err
 	case err != nil:
 		return nil, err
+	// The metadata may differ: a worker of another version can write the same values as other JSON.
 	case earlier.GetName() != f.GetName() || earlier.GetContentType() != f.GetContentType() || earlier.GetSize() != f.GetSize() ||
-		earlier.GetDigest() != f.GetDigest() || earlier.GetMetadataJson() != f.GetMetadataJson():
+		earlier.GetDigest() != f.GetDigest():
 		return nil, fault.New(fault.Conflict, "the request ID was used for a different artifact, %s", earlier.GetId()).WithHint("use a new ID")
 	}
 	return earlier, nil

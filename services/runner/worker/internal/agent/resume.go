@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
@@ -21,7 +23,7 @@ func (a *Agent) enlist(scope string) {
 	if a.name != "" {
 		label = fmt.Sprintf("The agent %q", a.name)
 	}
-	a.entry = t.Journal.Open(journal.Call{Kind: journal.Agent, Label: label, Scope: scope, Args: withoutCredentials(call),
+	a.entry = t.Journal.Open(journal.Call{Kind: journal.Agent, Label: label, Scope: scope, Args: identityOf(call),
 		Blind: len(call.GetTools())+len(call.GetMcp()) > 0 && !t.Unrecorded})
 	if t.Unrecorded {
 		a.entry.Unrecorded()
@@ -30,6 +32,16 @@ func (a *Agent) enlist(scope string) {
 	}
 	a.family = new(family)
 	a.identify(a.entry.Begin().GetAgentNumber())
+}
+
+// identityOf returns the arguments by which the journal knows a call.
+func identityOf(call *hostv1.AgentCall) *hostv1.AgentCall {
+	identity := proto.CloneOf(withoutCredentials(call))
+	identity.SchemaJson, identity.IdentityJson = cmp.Or(call.GetIdentityJson(), call.GetSchemaJson()), ""
+	for _, tool := range identity.GetTools() {
+		tool.InputSchemaJson, tool.IdentityJson = cmp.Or(tool.GetIdentityJson(), tool.GetInputSchemaJson()), ""
+	}
+	return identity
 }
 
 // identify gives the agent the number that it had, or else the next.

@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"sync/atomic"
@@ -72,7 +73,11 @@ func (h *host) artifact(made *hostv1.Call) work {
 	u.body = nil
 	u.open.Add(1)
 	file := publish.File{Name: call.GetName(), ContentType: call.GetContentType(), MetadataJSON: call.GetMetadataJson(), IsText: call.GetIsText()}
-	entry := h.journal.Open(journal.Call{Kind: "artifacts.write", Scope: made.GetScope(), Args: call, Digest: body.Digest()})
+	identity := &hostv1.ArtifactCall{
+		Name: call.GetName(), ContentType: call.GetContentType(), Size: call.GetSize(), IsText: call.GetIsText(),
+		MetadataJson: cmp.Or(call.GetIdentityJson(), call.GetMetadataJson()),
+	}
+	entry := h.journal.Open(journal.Call{Kind: "artifacts.write", Scope: made.GetScope(), Args: identity, Digest: body.Digest()})
 	file.Key = entry.Key()
 	return func(ctx context.Context) (*hostv1.Reply, error) {
 		defer u.open.Add(-1)

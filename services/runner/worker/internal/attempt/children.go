@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"strings"
@@ -25,7 +26,7 @@ func (h *host) workflow(call *hostv1.Call) work {
 	}
 	identity := &hostv1.WorkflowCall{Slug: given.GetSlug(), IdempotencyKey: given.GetIdempotencyKey()}
 	if given.GetIdempotencyKey() == "" {
-		identity.InputJson = sortedKeys(given.GetInputJson())
+		identity.InputJson = sortedKeys(cmp.Or(given.GetIdentityJson(), given.GetInputJson()))
 		identity.Cron, identity.Rate, identity.At, identity.Timezone = given.GetCron(), given.GetRate(), given.GetAt(), given.GetTimezone()
 	}
 	return h.journaled(call, kind, identity, func(ctx context.Context, entry *journal.Entry) (*hostv1.Reply, error) {
