@@ -47,6 +47,39 @@ func TestARetryAsksForWhatItsVersionNeeds(t *testing.T) {
 	equal(t, "the output, with the same questions not asked again", string(c.await(id).Output), `"paid"`)
 }
 
+func TestARetryAsksAgainWhenAssigneesOrOptionsChange(t *testing.T) {
+	t.Parallel()
+	const admins, choice = `assignees: ["role:admin"]`, `, options: ["a", "b"]`
+	for _, kind := range []struct {
+		key, source string
+		changes     []string
+	}{
+		{"c/pay", `export default Chain({ id: "c", steps: [node("pay", async (_, ctx) => {
+			const value = await ctx.ask("Refund?", { OPTIONS }); END })] });`, []string{admins, admins + choice}},
+		{"ok", `import { humanInput as ask } from "@trestle/sdk"; export default async () => {
+			const { value } = await ask({ key: "ok", prompt: "Refund?", input: { kind: "text" }, OPTIONS }); END };`, []string{admins}},
+	} {
+		t.Run(kind.key, func(t *testing.T) {
+			t.Parallel()
+			c := sharedDev(t)
+			version := func(options, end string) string {
+				return strings.NewReplacer("OPTIONS", options, "END", end).Replace(kind.source)
+			}
+			const fails = `throw new Error("not yet");`
+			flow := newPkg(t, "", defineImports+version("", fails))
+			c.ok("deploy", flow.Dir)
+			id := c.start(flow.Slug)
+			c.respond(id, kind.key, "yes")
+			for _, options := range kind.changes {
+				id = c.retryWith(flow, id, version(options, fails))
+				c.respond(id, kind.key, "a")
+			}
+			id = c.retryWith(flow, id, version(kind.changes[len(kind.changes)-1], "return value;"))
+			equal(t, "the output, with the same question not asked again", string(c.await(id).Output), `"a"`)
+		})
+	}
+}
+
 func retriedHooks(t *testing.T, r *routed) {
 	requests := r.answer(fakemodel.Steps(fakemodel.Call("wipe", "{}"), say("done")))
 	version := func(hook, other string) string {

@@ -2,6 +2,7 @@
 // with the answers so far.
 
 import { AsyncLocalStorage } from "node:async_hooks";
+import { isDeepStrictEqual } from "node:util";
 import { extraArgument } from "../../src/check.js";
 import { SANDBOX_TOOLS } from "../../src/define/build.js";
 import type { JsonValue } from "../../src/define/manifest.js";
@@ -39,7 +40,7 @@ export interface Invocation {
   approval?: Resume;
   answers?: (Resume & { timedOut?: boolean })[];
   /** For each answer that another version of the workflow got, what it had asked. */
-  inheritedPrompts?: (string | null)[];
+  inheritedPauses?: (Pause | null)[];
   steps?: Record<string, { value?: unknown; state?: Record<string, JsonValue> }>;
 }
 
@@ -68,6 +69,11 @@ function duration(what: string, given: unknown): number {
   return Math.ceil(ms as number);
 }
 
+/** What an answer is an answer to: what was asked, in which form, and of whom. */
+function questionOf({ kind, text = "", options = [], assignees = [], match = {} }: Pause): unknown {
+  return fromJson(toJson("the match of ctx.waitFor()", [kind, text, options, [...assignees].sort(), match]));
+}
+
 /** A context, what it has written, and a promise of its first new pause. */
 export function contextOf(
   call: Invocation,
@@ -92,9 +98,9 @@ export function contextOf(
     need(!stepWrites.getStore(), "a tool cannot pause within ctx.step(); pause before or after it");
     const position = asked++;
     const answer = answers[position];
-    const inherited = call.inheritedPrompts?.[position] ?? undefined;
+    const inherited = call.inheritedPauses?.[position];
     // A yes to one question must not pass for a yes to the one that a retry's version asks in its place.
-    const isStale = inherited !== undefined && (inherited !== (wanted.text ?? "") || answer?.kind !== wanted.kind);
+    const isStale = inherited && !isDeepStrictEqual(questionOf(inherited), questionOf(wanted));
     if (!answer || isStale || pausing) {
       if (!pausing) void Promise.allSettled(running).then(() => stop(isStale ? { ...wanted, keepAnswers: position } : wanted));
       pausing = true;

@@ -3,6 +3,8 @@ package attempt
 import (
 	"context"
 	"encoding/json"
+	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -75,7 +77,16 @@ func (a *attempt) askPerson(ctx context.Context, req *runnerv1.AskRequest) (answ
 func (h *host) humanInput(call *hostv1.Call) work {
 	given := call.GetHumanInput()
 	question := &hostv1.HumanInputCall{Key: given.GetKey(), Prompt: given.GetPrompt(), InputJson: given.GetInputJson()}
-	return h.journaled(call, "humanInput", question, func(ctx context.Context, entry *journal.Entry) (*hostv1.Reply, error) {
+	entry := h.journal.Open(journal.Call{Kind: "humanInput", Scope: call.GetScope(), Args: question})
+	// The assignees are no part of the entry's key, which must never change, so they are recorded within it.
+	assignees := strings.Join(slices.Sorted(slices.Values(given.GetAssignees())), " ")
+	if h.inheritsFromOthers(entry, assignees) {
+		entry.Forget("the answer that was recorded may come from someone who is not among its assignees")
+	}
+	ask := func(ctx context.Context) (*hostv1.Reply, error) {
+		if _, err := entry.Remember(ctx, h.mask.Text(assignees)); err != nil {
+			return nil, err
+		}
 		req := &runnerv1.AskRequest{
 			Entry: entry.Key(), Key: given.GetKey(), Prompt: given.GetPrompt(), InputJson: given.GetInputJson(), Assignees: given.GetAssignees(),
 		}
@@ -84,7 +95,20 @@ func (h *host) humanInput(call *hostv1.Call) work {
 		}
 		answer, err := h.askPerson(ctx, req)
 		return &hostv1.Reply{Kind: &hostv1.Reply_ValueJson{ValueJson: answer}}, err
-	})
+	}
+	return func(ctx context.Context) (*hostv1.Reply, error) { return entry.Do(ctx, ask) }
+}
+
+// inheritsFromOthers reports whether a retry has a question's entry from a run that put it to other assignees.
+func (h *host) inheritsFromOthers(entry *journal.Entry, assignees string) bool {
+	if !h.assignment.GetRetry() || entry.Past() == nil {
+		return false
+	}
+	if recorded, ok := entry.Remembered(); ok {
+		return recorded != h.mask.Text(assignees)
+	}
+	// An earlier release recorded none. A retry that is under way has already acted on such an answer.
+	return assignees != "" && h.assignment.GetAttempt() == 1
 }
 
 func (h *host) sleep(call *hostv1.Call) work {

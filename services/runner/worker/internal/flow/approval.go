@@ -40,16 +40,16 @@ func (c *invocation) admit(ctx context.Context, t traits) error {
 	return c.pause(ctx, resp.Pause)
 }
 
-// inheritedPrompts returns, for each answer to a pause of another version's, what was asked. The
+// inheritedPauses returns, for each answer to a pause of another version's, what was asked. The
 // program gives such an answer only to the same question, and otherwise pauses anew.
-func (c *invocation) inheritedPrompts() []*string {
-	prompts := make([]*string, len(c.answers))
+func (c *invocation) inheritedPauses() []*pause {
+	pauses := make([]*pause, len(c.answers))
 	for i, a := range c.answers {
 		if c.in.inherited(a.to.Version) {
-			prompts[i] = &a.to.Text
+			pauses[i] = a.to
 		}
 	}
-	return prompts
+	return pauses
 }
 
 // reconsider adds this version's denials and approvals to what another version's hooks

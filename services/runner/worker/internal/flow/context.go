@@ -35,7 +35,7 @@ func (c *invocation) runInProgram(ctx context.Context) (*response, error) {
 	}
 	c.mu.Lock()
 	call := object{"identity": identity, "hasSandbox": in.box != nil, "state": c.thread.read(), "steps": maps.Clone(c.steps), "answers": append([]answered{}, c.answers...)}
-	call["inheritedPrompts"] = c.inheritedPrompts()
+	call["inheritedPauses"] = c.inheritedPauses()
 	c.mu.Unlock()
 	if c.approval != nil {
 		call["approval"] = c.approval

@@ -105,12 +105,20 @@ func (e *Entry) Unrecorded() {
 // Remember returns the value that an earlier attempt recorded for the call. If
 // there is none it records this one, and returns it.
 func (e *Entry) Remember(ctx context.Context, value string) (string, error) {
-	for _, record := range e.past {
-		if first, ok := record.GetKind().(*journalv1.Record_Value); ok {
-			return first.Value, nil
-		}
+	if first, ok := e.Remembered(); ok {
+		return first, nil
 	}
 	return value, e.Add(&journalv1.Record{Kind: &journalv1.Record_Value{Value: value}})(ctx)
+}
+
+// Remembered returns the value that an earlier attempt gave to Remember, if there is one.
+func (e *Entry) Remembered() (string, bool) {
+	for _, record := range e.past {
+		if first, ok := record.GetKind().(*journalv1.Record_Value); ok {
+			return first.Value, true
+		}
+	}
+	return "", false
 }
 
 // EndWith makes the call's outcome commit with a checkpoint.
