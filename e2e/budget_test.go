@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -86,6 +88,28 @@ func TestADollarCapAsksBeforeAModelWithNoPriceIsCalled(t *testing.T) {
 	equal(t, "the spending with the cap lifted", string(c.await(id).Output), `["0.0000",null]`)
 }
 
+func TestAnOpenPriceQuestionOutranksALaterPriceFile(t *testing.T) {
+	t.Parallel()
+	llm := newModel(t, fakemodel.Anthropic, twoTools())
+	name := "anthropic/" + regexp.MustCompile(`model-\d+`).FindString(llm.Options)
+	c := own(t, startDev, map[string]string{"TRESTLE_MODEL": name, "TRESTLE_PARK_AFTER": "100ms"})
+	flow := newPkg(t, `"budget": {"max_usd": 0.0001}`, defineImports+`export default Agent({ id: "a" });`)
+	c.ok("deploy", flow.Dir)
+	priced, cancelled := c.start(flow.Slug), c.start(flow.Slug)
+	c.awaitParked(priced, "awaiting_input")
+	c.awaitParked(cancelled, "awaiting_input")
+
+	c.Dev.Kill()
+	dir := writeFiles(t, "prices.json", `{"version": 1, "models": {"`+name+`": {"input": 0, "output": 0}}}`)
+	c.Dev.Args = append(c.Dev.Args, "--prices", filepath.Join(dir, "prices.json"))
+	must(t, c.Dev.Start())
+	c.respond(cancelled, "budget", "cancel")
+	equal(t, "the end of the run that was told to cancel", c.await(cancelled).Status, "failed")
+	equal(t, "its model calls", len(llm.Requests()), 0)
+	c.respond(priced, "budget", "1/5")
+	matches(t, c.awaitGate(priced, "budget").Prompt, `has used \$0.0002,`)
+}
+
 func TestABudgetCountsCorrectionsAndCallsWithNoUsage(t *testing.T) {
 	t.Parallel()
 	c := sharedDev(t)
@@ -102,7 +126,15 @@ func TestTheComputeCapPausesWhateverARunDoes(t *testing.T) {
 	t.Parallel()
 	c, beats := sharedDev(t), newCheckpoint(t)
 	beats.Open()
-	flow := newPkg(t, `"budget": {"max_compute_seconds": 1}`, program(`
+	llm := newModel(t, fakemodel.OpenAI, func(fakemodel.Request) fakemodel.Reply {
+		time.Sleep(200 * time.Millisecond) // A slow model, which costs the run no processor time.
+		return fakemodel.Text("ok")
+	})
+	flow := newPkg(t, `"budget": {"max_compute_seconds": 1}`, llm.withModel(program(`
+		if (input?.endsWith("beside a question")) humanInput({ key: "q", prompt: "Well?", input: { kind: "text" } });
+		while (input === "shells beside a question") await shell("sleep 0.2");
+		for (let i = 0; input === "steps beside a question"; i++) await step("step " + i, () => new Promise((done) => setTimeout(done, 200)));
+		while (input === "agents beside a question") await agent("go", { ...MODEL });
 		if (input === "shell") await shell("sleep 1000");
 		if (input === "timer") await new Promise((done) => setTimeout(done, 1e6));
 		for (let i = 0; input === "steps"; i++) await step("step " + i, () => i);
@@ -110,10 +142,12 @@ func TestTheComputeCapPausesWhateverARunDoes(t *testing.T) {
 		if (context.attempt > 1) return (await usage.get()).compute_seconds.cap;
 		const beat = "setInterval(() => fetch('`+beats.URL+`').then((r) => r.text()), 20); setTimeout(process.exit, 1200)";
 		const { exitCode } = await shell('node -e "$BEAT"', { env: { BEAT: beat }, timeoutMs: 60000 });
-		if (exitCode === 0) process.exit(1);`))
+		if (exitCode === 0) process.exit(1);`)))
 	c.ok("deploy", flow.Dir)
 	var ids []string
-	for _, input := range []string{"shell", "timer", "steps", "spin beside a sleep"} {
+	for _, input := range []string{
+		"shell", "timer", "steps", "spin beside a sleep", "shells beside a question", "steps beside a question", "agents beside a question",
+	} {
 		ids = append(ids, c.start(flow.Slug, "--input", fmt.Sprintf("%q", input)))
 	}
 	for _, id := range ids {
@@ -132,6 +166,20 @@ func TestTheComputeCapPausesWhateverARunDoes(t *testing.T) {
 	c.ok("respond", id, "budget", "--value", "+15min")
 	equal(t, "the cap after a restart", string(c.await(id).Output), "901")
 	matches(t, kinds(c.events(id, runnerv1.Channel_CHANNEL_LIFECYCLE)), "awaiting_input human_input_resolved resumed running")
+}
+
+func TestProcessorTimeDuringAWaitOutlivesItsAttempt(t *testing.T) {
+	t.Parallel()
+	c := sharedDev(t)
+	id := c.start(newPkg(t, `"budget": {"max_compute_seconds": 2}`, program(`
+		if (context.attempt > 1) return (await usage.get()).compute_seconds.spent;
+		humanInput({ key: "crash", prompt: "Now?", input: { kind: "text" } }).then(() => process.exit(1));
+		for (;;) await new Promise(setImmediate);`)).Dir)
+	c.respond(id, "budget", "+1h")
+	c.respond(id, "crash", "yes")
+	if spent := decode[float64](t, string(c.await(id).Output)); spent < 2 {
+		t.Errorf("the second attempt has spent %v s, though the first reached a cap of 2", spent)
+	}
 }
 
 // flowsAtTheirBudgets needs a server that parks soon, and has no other run.

@@ -303,7 +303,7 @@ type Metering struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A model with no price is not called: the stream ends with unpriced_model.
 	RequirePrice bool `protobuf:"varint,1,opt,name=require_price,json=requirePrice,proto3" json:"require_price,omitempty"`
-	// By "provider/model". They count only for a model that no price table lists.
+	// By "provider/model". They go before the price tables.
 	Prices        map[string]*ModelPrice `protobuf:"bytes,2,rep,name=prices,proto3" json:"prices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -11,6 +11,7 @@ import (
 	v1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -197,7 +198,10 @@ type ReportRequest struct {
 	Outcome *Outcome `protobuf:"bytes,3,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// Additions to the run's journal, by position and with no gap. Those that the
 	// runner already has are skipped.
-	Records       []*JournalRecord `protobuf:"bytes,40,rep,name=records,proto3" json:"records,omitempty"`
+	Records []*JournalRecord `protobuf:"bytes,40,rep,name=records,proto3" json:"records,omitempty"`
+	// The run's compute time over all attempts, if it has used a processor during
+	// a wait, which the runner cannot see. It can only raise the runner's own count.
+	ComputeTime   *durationpb.Duration `protobuf:"bytes,41,opt,name=compute_time,json=computeTime,proto3" json:"compute_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -256,6 +260,13 @@ func (x *ReportRequest) GetOutcome() *Outcome {
 func (x *ReportRequest) GetRecords() []*JournalRecord {
 	if x != nil {
 		return x.Records
+	}
+	return nil
+}
+
+func (x *ReportRequest) GetComputeTime() *durationpb.Duration {
+	if x != nil {
+		return x.ComputeTime
 	}
 	return nil
 }
@@ -761,17 +772,18 @@ var File_trestle_runner_v1_attempt_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/runner/v1/attempt.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1ftrestle/runner/v1/journal.proto\x1a\x1ctrestle/runner/v1/turn.proto\"\x13\n" +
+	"\x1ftrestle/runner/v1/attempt.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1ftrestle/runner/v1/journal.proto\x1a\x1ctrestle/runner/v1/turn.proto\"\x13\n" +
 	"\x11RenewLeaseRequest\"\x14\n" +
 	"\x12RenewLeaseResponse\"\x14\n" +
 	"\x12AwaitCancelRequest\"3\n" +
 	"\x13AwaitCancelResponse\x12\x1c\n" +
-	"\tcancelled\x18\x01 \x01(\bR\tcancelled\"\xf7\x01\n" +
+	"\tcancelled\x18\x01 \x01(\bR\tcancelled\"\xc5\x02\n" +
 	"\rReportRequest\x12,\n" +
 	"\revents_before\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02(\x00R\feventsBefore\x12;\n" +
 	"\x06events\x18\x02 \x03(\v2\x18.trestle.runner.v1.EventB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x06events\x124\n" +
 	"\aoutcome\x18\x03 \x01(\v2\x1a.trestle.runner.v1.OutcomeR\aoutcome\x12E\n" +
-	"\arecords\x18( \x03(\v2 .trestle.runner.v1.JournalRecordB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\arecords\"\x91\x03\n" +
+	"\arecords\x18( \x03(\v2 .trestle.runner.v1.JournalRecordB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\arecords\x12L\n" +
+	"\fcompute_time\x18) \x01(\v2\x19.google.protobuf.DurationB\x0e\xbaH\v\xaa\x01\b\"\x06\b\x80\xbc\xe0\xdf\vR\vcomputeTime\"\x91\x03\n" +
 	"\aOutcome\x12-\n" +
 	"\voutput_json\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05(\x80\x80\xc0\fH\x00R\n" +
@@ -840,36 +852,38 @@ var file_trestle_runner_v1_attempt_proto_goTypes = []any{
 	(*Grant)(nil),                 // 11: trestle.runner.v1.Grant
 	(*Event)(nil),                 // 12: trestle.runner.v1.Event
 	(*JournalRecord)(nil),         // 13: trestle.runner.v1.JournalRecord
-	(*v1.Error)(nil),              // 14: trestle.api.v1.Error
-	(*SessionState)(nil),          // 15: trestle.runner.v1.SessionState
-	(*McpSnapshot)(nil),           // 16: trestle.runner.v1.McpSnapshot
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
+	(*v1.Error)(nil),              // 15: trestle.api.v1.Error
+	(*SessionState)(nil),          // 16: trestle.runner.v1.SessionState
+	(*McpSnapshot)(nil),           // 17: trestle.runner.v1.McpSnapshot
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
 }
 var file_trestle_runner_v1_attempt_proto_depIdxs = []int32{
 	12, // 0: trestle.runner.v1.ReportRequest.events:type_name -> trestle.runner.v1.Event
 	5,  // 1: trestle.runner.v1.ReportRequest.outcome:type_name -> trestle.runner.v1.Outcome
 	13, // 2: trestle.runner.v1.ReportRequest.records:type_name -> trestle.runner.v1.JournalRecord
-	14, // 3: trestle.runner.v1.Outcome.failure:type_name -> trestle.api.v1.Error
-	14, // 4: trestle.runner.v1.Outcome.crash:type_name -> trestle.api.v1.Error
-	7,  // 5: trestle.runner.v1.Outcome.released:type_name -> trestle.runner.v1.Released
-	6,  // 6: trestle.runner.v1.Outcome.parked:type_name -> trestle.runner.v1.Parked
-	15, // 7: trestle.runner.v1.Outcome.session_state:type_name -> trestle.runner.v1.SessionState
-	16, // 8: trestle.runner.v1.Outcome.mcp:type_name -> trestle.runner.v1.McpSnapshot
-	17, // 9: trestle.runner.v1.Parked.wake_time:type_name -> google.protobuf.Timestamp
-	11, // 10: trestle.runner.v1.GetGrantResponse.grant:type_name -> trestle.runner.v1.Grant
-	0,  // 11: trestle.runner.v1.AttemptService.RenewLease:input_type -> trestle.runner.v1.RenewLeaseRequest
-	2,  // 12: trestle.runner.v1.AttemptService.AwaitCancel:input_type -> trestle.runner.v1.AwaitCancelRequest
-	4,  // 13: trestle.runner.v1.AttemptService.Report:input_type -> trestle.runner.v1.ReportRequest
-	9,  // 14: trestle.runner.v1.AttemptService.GetGrant:input_type -> trestle.runner.v1.GetGrantRequest
-	1,  // 15: trestle.runner.v1.AttemptService.RenewLease:output_type -> trestle.runner.v1.RenewLeaseResponse
-	3,  // 16: trestle.runner.v1.AttemptService.AwaitCancel:output_type -> trestle.runner.v1.AwaitCancelResponse
-	8,  // 17: trestle.runner.v1.AttemptService.Report:output_type -> trestle.runner.v1.ReportResponse
-	10, // 18: trestle.runner.v1.AttemptService.GetGrant:output_type -> trestle.runner.v1.GetGrantResponse
-	15, // [15:19] is the sub-list for method output_type
-	11, // [11:15] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	14, // 3: trestle.runner.v1.ReportRequest.compute_time:type_name -> google.protobuf.Duration
+	15, // 4: trestle.runner.v1.Outcome.failure:type_name -> trestle.api.v1.Error
+	15, // 5: trestle.runner.v1.Outcome.crash:type_name -> trestle.api.v1.Error
+	7,  // 6: trestle.runner.v1.Outcome.released:type_name -> trestle.runner.v1.Released
+	6,  // 7: trestle.runner.v1.Outcome.parked:type_name -> trestle.runner.v1.Parked
+	16, // 8: trestle.runner.v1.Outcome.session_state:type_name -> trestle.runner.v1.SessionState
+	17, // 9: trestle.runner.v1.Outcome.mcp:type_name -> trestle.runner.v1.McpSnapshot
+	18, // 10: trestle.runner.v1.Parked.wake_time:type_name -> google.protobuf.Timestamp
+	11, // 11: trestle.runner.v1.GetGrantResponse.grant:type_name -> trestle.runner.v1.Grant
+	0,  // 12: trestle.runner.v1.AttemptService.RenewLease:input_type -> trestle.runner.v1.RenewLeaseRequest
+	2,  // 13: trestle.runner.v1.AttemptService.AwaitCancel:input_type -> trestle.runner.v1.AwaitCancelRequest
+	4,  // 14: trestle.runner.v1.AttemptService.Report:input_type -> trestle.runner.v1.ReportRequest
+	9,  // 15: trestle.runner.v1.AttemptService.GetGrant:input_type -> trestle.runner.v1.GetGrantRequest
+	1,  // 16: trestle.runner.v1.AttemptService.RenewLease:output_type -> trestle.runner.v1.RenewLeaseResponse
+	3,  // 17: trestle.runner.v1.AttemptService.AwaitCancel:output_type -> trestle.runner.v1.AwaitCancelResponse
+	8,  // 18: trestle.runner.v1.AttemptService.Report:output_type -> trestle.runner.v1.ReportResponse
+	10, // 19: trestle.runner.v1.AttemptService.GetGrant:output_type -> trestle.runner.v1.GetGrantResponse
+	16, // [16:20] is the sub-list for method output_type
+	12, // [12:16] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_attempt_proto_init() }

@@ -532,7 +532,9 @@ type AskRequest struct {
 	// As in Gate.
 	MatchJson string `protobuf:"bytes,8,opt,name=match_json,json=matchJson,proto3" json:"match_json,omitempty"`
 	// Returns as soon as the gate is open.
-	NoWait        bool `protobuf:"varint,9,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
+	NoWait bool `protobuf:"varint,9,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
+	// With recall: returns the answers of all entries that begin with entry.
+	ByPrefix      bool `protobuf:"varint,10,opt,name=by_prefix,json=byPrefix,proto3" json:"by_prefix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -630,13 +632,22 @@ func (x *AskRequest) GetNoWait() bool {
 	return false
 }
 
-// AskResponse says how the gate ended. With neither field set, ask again.
+func (x *AskRequest) GetByPrefix() bool {
+	if x != nil {
+		return x.ByPrefix
+	}
+	return false
+}
+
+// AskResponse says how the gate ended. With no field set, ask again.
 type AskResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What the program gets.
 	AnswerJson string `protobuf:"bytes,1,opt,name=answer_json,json=answerJson,proto3" json:"answer_json,omitempty"`
 	// Nobody answered in time.
-	TimedOut      bool `protobuf:"varint,2,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
+	TimedOut bool `protobuf:"varint,2,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
+	// For by_prefix: each answer, by its entry.
+	AnswersJson   map[string]string `protobuf:"bytes,3,rep,name=answers_json,json=answersJson,proto3" json:"answers_json,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -683,6 +694,13 @@ func (x *AskResponse) GetTimedOut() bool {
 		return x.TimedOut
 	}
 	return false
+}
+
+func (x *AskResponse) GetAnswersJson() map[string]string {
+	if x != nil {
+		return x.AnswersJson
+	}
+	return nil
 }
 
 var File_trestle_runner_v1_gate_proto protoreflect.FileDescriptor
@@ -733,7 +751,7 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"answeredBy\x12;\n" +
 	"\vanswer_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"answerTime\x12\x1b\n" +
-	"\ttimed_out\x18\x04 \x01(\bR\btimedOut\"\xb5\x03\n" +
+	"\ttimed_out\x18\x04 \x01(\bR\btimedOut\"\xd2\x03\n" +
 	"\n" +
 	"AskRequest\x12 \n" +
 	"\x05entry\x18\x01 \x01(\tB\n" +
@@ -747,11 +765,17 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\x06recall\x18\a \x01(\bR\x06recall\x12(\n" +
 	"\n" +
 	"match_json\x18\b \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\tmatchJson\x12\x17\n" +
-	"\ano_wait\x18\t \x01(\bR\x06noWait\"K\n" +
+	"\ano_wait\x18\t \x01(\bR\x06noWait\x12\x1b\n" +
+	"\tby_prefix\x18\n" +
+	" \x01(\bR\bbyPrefix\"\xdf\x01\n" +
 	"\vAskResponse\x12\x1f\n" +
 	"\vanswer_json\x18\x01 \x01(\tR\n" +
 	"answerJson\x12\x1b\n" +
-	"\ttimed_out\x18\x02 \x01(\bR\btimedOut2\x96\x03\n" +
+	"\ttimed_out\x18\x02 \x01(\bR\btimedOut\x12R\n" +
+	"\fanswers_json\x18\x03 \x03(\v2/.trestle.runner.v1.AskResponse.AnswersJsonEntryR\vanswersJson\x1a>\n" +
+	"\x10AnswersJsonEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\x96\x03\n" +
 	"\vGateService\x12p\n" +
 	"\tListGates\x12#.trestle.runner.v1.ListGatesRequest\x1a$.trestle.runner.v1.ListGatesResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12a\n" +
 	"\n" +
@@ -771,7 +795,7 @@ func file_trestle_runner_v1_gate_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_gate_proto_rawDescData
 }
 
-var file_trestle_runner_v1_gate_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_trestle_runner_v1_gate_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_trestle_runner_v1_gate_proto_goTypes = []any{
 	(*Gate)(nil),                  // 0: trestle.runner.v1.Gate
 	(*ListGatesRequest)(nil),      // 1: trestle.runner.v1.ListGatesRequest
@@ -782,28 +806,30 @@ var file_trestle_runner_v1_gate_proto_goTypes = []any{
 	(*GetAnswerResponse)(nil),     // 6: trestle.runner.v1.GetAnswerResponse
 	(*AskRequest)(nil),            // 7: trestle.runner.v1.AskRequest
 	(*AskResponse)(nil),           // 8: trestle.runner.v1.AskResponse
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
+	nil,                           // 9: trestle.runner.v1.AskResponse.AnswersJsonEntry
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
 }
 var file_trestle_runner_v1_gate_proto_depIdxs = []int32{
-	9,  // 0: trestle.runner.v1.Gate.create_time:type_name -> google.protobuf.Timestamp
-	9,  // 1: trestle.runner.v1.Gate.expire_time:type_name -> google.protobuf.Timestamp
+	10, // 0: trestle.runner.v1.Gate.create_time:type_name -> google.protobuf.Timestamp
+	10, // 1: trestle.runner.v1.Gate.expire_time:type_name -> google.protobuf.Timestamp
 	0,  // 2: trestle.runner.v1.ListGatesResponse.gates:type_name -> trestle.runner.v1.Gate
-	9,  // 3: trestle.runner.v1.GetAnswerResponse.answer_time:type_name -> google.protobuf.Timestamp
-	10, // 4: trestle.runner.v1.AskRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 5: trestle.runner.v1.GateService.ListGates:input_type -> trestle.runner.v1.ListGatesRequest
-	3,  // 6: trestle.runner.v1.GateService.AnswerGate:input_type -> trestle.runner.v1.AnswerGateRequest
-	5,  // 7: trestle.runner.v1.GateService.GetAnswer:input_type -> trestle.runner.v1.GetAnswerRequest
-	7,  // 8: trestle.runner.v1.GateService.Ask:input_type -> trestle.runner.v1.AskRequest
-	2,  // 9: trestle.runner.v1.GateService.ListGates:output_type -> trestle.runner.v1.ListGatesResponse
-	4,  // 10: trestle.runner.v1.GateService.AnswerGate:output_type -> trestle.runner.v1.AnswerGateResponse
-	6,  // 11: trestle.runner.v1.GateService.GetAnswer:output_type -> trestle.runner.v1.GetAnswerResponse
-	8,  // 12: trestle.runner.v1.GateService.Ask:output_type -> trestle.runner.v1.AskResponse
-	9,  // [9:13] is the sub-list for method output_type
-	5,  // [5:9] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	10, // 3: trestle.runner.v1.GetAnswerResponse.answer_time:type_name -> google.protobuf.Timestamp
+	11, // 4: trestle.runner.v1.AskRequest.timeout:type_name -> google.protobuf.Duration
+	9,  // 5: trestle.runner.v1.AskResponse.answers_json:type_name -> trestle.runner.v1.AskResponse.AnswersJsonEntry
+	1,  // 6: trestle.runner.v1.GateService.ListGates:input_type -> trestle.runner.v1.ListGatesRequest
+	3,  // 7: trestle.runner.v1.GateService.AnswerGate:input_type -> trestle.runner.v1.AnswerGateRequest
+	5,  // 8: trestle.runner.v1.GateService.GetAnswer:input_type -> trestle.runner.v1.GetAnswerRequest
+	7,  // 9: trestle.runner.v1.GateService.Ask:input_type -> trestle.runner.v1.AskRequest
+	2,  // 10: trestle.runner.v1.GateService.ListGates:output_type -> trestle.runner.v1.ListGatesResponse
+	4,  // 11: trestle.runner.v1.GateService.AnswerGate:output_type -> trestle.runner.v1.AnswerGateResponse
+	6,  // 12: trestle.runner.v1.GateService.GetAnswer:output_type -> trestle.runner.v1.GetAnswerResponse
+	8,  // 13: trestle.runner.v1.GateService.Ask:output_type -> trestle.runner.v1.AskResponse
+	10, // [10:14] is the sub-list for method output_type
+	6,  // [6:10] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_gate_proto_init() }
@@ -818,7 +844,7 @@ func file_trestle_runner_v1_gate_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_gate_proto_rawDesc), len(file_trestle_runner_v1_gate_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -106,9 +106,10 @@ func (r *Router) Open(ctx context.Context, spec *agentloopv1.AgentSpec) (*Model,
 				WithHint(`give an effort instead, such as reasoning: "low"`)
 		}
 		m.rate, m.priced = r.settings.Prices.Find(m.route.name, m.name)
-		if given := spec.GetMetering().GetPrices()[m.fullName()]; given != nil && !m.priced {
+		if given := spec.GetMetering().GetPrices()[m.fullName()]; given != nil {
 			input := given.GetInput()
-			m.rate, m.priced = price.Rate{Input: input, Output: given.GetOutput(), CacheRead: input, CacheWrite: input}, true
+			m.rate = price.Rate{Input: input, Output: given.GetOutput(), CacheRead: input, CacheWrite: input, Window: m.rate.Window}
+			m.priced = true
 		}
 		m.window = cmp.Or(m.route.window, m.rate.Window, r.settings.Window)
 	}

@@ -24,6 +24,14 @@ func (s *Server) Ask(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.A
 	if err != nil {
 		return nil, err
 	}
+	if req.GetRecall() && req.GetByPrefix() {
+		gates, err := s.Store.AnsweredGates(ctx, r.ID, req.GetEntry())
+		answers := map[string]string{}
+		for _, g := range gates {
+			answers[g.Entry] = g.Answer
+		}
+		return &runnerv1.AskResponse{AnswersJson: answers}, err
+	}
 	if req.GetRecall() {
 		g, err := s.Store.Gate(ctx, r.ID, req.GetEntry())
 		if err != nil || g == nil {

@@ -74,6 +74,7 @@ func (r *Run) Report(report *runnerv1.ReportRequest, now time.Time) error {
 			r.shift(e, now)
 		}
 	}
+	r.raiseCompute(report.GetComputeTime().AsDuration(), now)
 	if report.GetOutcome() != nil {
 		r.Finish(report.GetOutcome(), now)
 	}

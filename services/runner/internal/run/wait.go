@@ -17,8 +17,8 @@ func waiting(status runnerv1.RunStatus) bool {
 	return status == Sleeping || status == AwaitingInput || status == WaitingForChild
 }
 
-// shift applies a worker's change of status, unless a cancel came first. Only
-// the time outside waits counts as compute.
+// shift applies a worker's change of status, unless a cancel came first. The
+// clock of compute runs only outside waits.
 func (r *Run) shift(e *runnerv1.Event, now time.Time) {
 	to := e.GetRunStatus().GetStatus()
 	if r.Status == Cancelling || r.Status == to {
@@ -30,6 +30,15 @@ func (r *Run) shift(e *runnerv1.Event, now time.Time) {
 	}
 	r.Status = to
 	r.emit(e, now)
+}
+
+// raiseCompute brings the compute time up to the worker's total, so a repeated report adds nothing.
+func (r *Run) raiseCompute(total time.Duration, now time.Time) {
+	counted := r.ComputeMicros
+	if r.ClaimedAt != 0 {
+		counted += max(0, now.UnixMicro()-r.ClaimedAt)
+	}
+	r.ComputeMicros += max(0, total.Microseconds()-counted)
 }
 
 // stopClock adds the time since ClaimedAt, which is 0 during a wait.

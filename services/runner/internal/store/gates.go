@@ -52,6 +52,12 @@ func (s *Store) Gate(ctx context.Context, runID, entry string) (*Gate, error) {
 	return g, database.OrMissing(err, nil)
 }
 
+// AnsweredGates lists a run's gates that have an answer, and whose entries begin with prefix.
+func (s *Store) AnsweredGates(ctx context.Context, runID, prefix string) ([]*Gate, error) {
+	return database.List(ctx, s.db.Querier, scanGate,
+		selectGate+`WHERE run_id = $1 AND answer <> '' AND substr(entry, 1, length(CAST($2 AS TEXT))) = $2`, runID, prefix)
+}
+
 // AskGate opens the gate of an entry if need be, notes that this attempt asks it,
 // and closes it if its time is up.
 func (s *Store) AskGate(ctx context.Context, org string, attempt uint32, entry string, question *runnerv1.Gate, now time.Time) (g *Gate, err error) {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
@@ -152,6 +153,9 @@ func (e *Executor) Execute(release context.Context, assignment *runnerv1.Assignm
 }
 
 func (a *attempt) sendReport(ctx context.Context, request *runnerv1.ReportRequest) error {
+	if a.compute.whileWaiting.Load() > 0 {
+		request.ComputeTime = durationpb.New(a.computeTime())
+	}
 	_, err := a.Attempts.Report(ctx, request)
 	return err
 }

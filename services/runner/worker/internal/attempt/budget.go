@@ -7,8 +7,10 @@ import (
 	"time"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/chore"
 	"github.com/trestle-run/trestle/internal/descriptor"
+	"github.com/trestle-run/trestle/internal/telemetry"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/agent"
 	"github.com/trestle-run/trestle/services/runner/worker/internal/wait"
 )
@@ -17,6 +19,13 @@ import (
 const (
 	soonestLook = 20 * time.Millisecond
 	latestLook  = 5 * time.Second
+)
+
+const (
+	// storeEvery is how much processor time during waits is worth a report.
+	storeEvery = 250 * time.Millisecond
+	// storeTimeout bounds how long an absent runner holds up the watch.
+	storeTimeout = time.Second
 )
 
 // computeClock is what an attempt needs to hold its run to max_compute_seconds.
@@ -37,13 +46,26 @@ func (a *attempt) setBudget(caps descriptor.Budget, team *agent.Team) {
 	a.budget.Cancelled = func(refusal error) { time.AfterFunc(a.CancelGrace, func() { a.kill(refusal) }) }
 	a.budget.Spent = func() *hostv1.Spending {
 		before, now := a.assignment.GetUsage(), team.Usage()
-		compute := a.assignment.GetComputeTime().AsDuration() + time.Since(a.began) - a.freeTime()
 		return &hostv1.Spending{
 			Usd:            before.GetCostUsd() + now.GetCostUsd(),
 			Tokens:         float64(before.GetInputTokens() + before.GetOutputTokens() + now.GetInputTokens() + now.GetOutputTokens()),
-			ComputeSeconds: (compute + time.Duration(a.compute.whileWaiting.Load())).Seconds(),
+			ComputeSeconds: a.computeTime().Seconds(),
 		}
 	}
+}
+
+// computeTime is what counts against max_compute_seconds, over all attempts.
+func (a *attempt) computeTime() time.Duration {
+	outsideWaits := time.Since(a.began) - a.freeTime()
+	return a.assignment.GetComputeTime().AsDuration() + outsideWaits + time.Duration(a.compute.whileWaiting.Load())
+}
+
+// storeCompute sends a report with nothing but the compute time, as a waiting run sends no others.
+// If that fails, the next report carries the total.
+func (a *attempt) storeCompute(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(telemetry.Untraced(ctx), storeTimeout)
+	defer cancel()
+	_ = a.sendReport(ctx, &runnerv1.ReportRequest{})
 }
 
 // freeTime is how long the attempt has waited at no cost. Short sleeps keep their slot, so
@@ -72,6 +94,7 @@ func (a *attempt) watchCompute(ctx context.Context) (end func()) {
 
 func (a *attempt) enforceCompute(ctx context.Context) error {
 	last := a.sampleUse()
+	var unstored time.Duration
 	for {
 		s := a.budget.Snapshot()
 		left := s.GetComputeSecondsCap() - s.GetComputeSeconds()
@@ -86,14 +109,20 @@ func (a *attempt) enforceCompute(ctx context.Context) error {
 			return nil
 		}
 		now := a.sampleUse()
-		a.compute.whileWaiting.Add(int64(now.usedWhileWaiting(last)))
-		last = now
+		used := now.usedWhileWaiting(last)
+		a.compute.whileWaiting.Add(int64(used))
+		last, unstored = now, unstored+used
+		if unstored >= storeEvery {
+			a.storeCompute(ctx)
+			unstored = 0
+		}
 	}
 }
 
 // pauseAtCap leaves the processes paused if the answer is to cancel, since they are then killed.
 func (a *attempt) pauseAtCap(ctx context.Context) error {
 	a.cells.pause()
+	a.storeCompute(ctx)
 	err := a.waits.Hold(ctx, func() error {
 		return a.budget.CheckWith(ctx, func(_ context.Context, _ string, fn func() error) error { return fn() })
 	})

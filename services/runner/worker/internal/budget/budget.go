@@ -129,9 +129,12 @@ func (b *Budget) due() *question {
 	return nil
 }
 
-// Recall changes the caps as earlier attempts were told to, and fails if one of
-// them was told to cancel. It asks nobody.
+// Recall changes the caps and the prices as earlier attempts were told to, and
+// fails if one of them was told to cancel. It asks nobody.
 func (b *Budget) Recall(ctx context.Context) error {
+	if err := b.recallPrices(ctx); err != nil {
+		return err
+	}
 	for _, field := range fields {
 		for b.caps[field] > 0 && b.refusal == nil {
 			about := form.Budget{About: field, Cap: b.caps[field]}
@@ -146,4 +149,19 @@ func (b *Budget) Recall(ctx context.Context) error {
 		}
 	}
 	return b.refusal
+}
+
+// recallPrices does not wait for a model to come up as unpriced, since a price file may list it by now.
+func (b *Budget) recallPrices(ctx context.Context) error {
+	if b.caps[form.MaxUSD] == 0 {
+		return nil
+	}
+	anyModel := form.Budget{About: form.Price}
+	resp, err := b.Ask(ctx, &runnerv1.AskRequest{Entry: anyModel.Entry(), Prompt: form.Price, Recall: true, ByPrefix: true})
+	for entry, answer := range resp.GetAnswersJson() {
+		if about, ok := form.BudgetOf(entry); ok {
+			b.apply(about, answer)
+		}
+	}
+	return err
 }
