@@ -56,7 +56,8 @@ func TestAFullDataDirectoryRefusesWritesAndLosesNothing(t *testing.T) {
 		await fetch(%q);
 		fs.writeFileSync("file", "x".repeat(1 << 20));
 		return artifacts.write("b", "a/b", new Uint8Array(1 << 20));`, stop.URL))
-	id := c.start(flow.Dir)
+	c.ok("deploy", flow.Dir)
+	id := c.start(flow.Slug)
 	receive(t, "the program", stop.Reached)
 
 	disk.fill()

@@ -56,10 +56,11 @@ func TestTheAuditLogHasSecretReadsAndChanges(t *testing.T) {
 		c.ok("secrets", "set", name, "--value", "value-of-the-secret")
 		flow := newPkg(t, `"permissions": {"secrets": [{"name": "`+name+`"}]}`, "export default () => 1")
 		r := c.run(flow.Dir)
+		c.ok("deploy", flow.Dir)
 		c.ok("workflows", "disable", flow.Slug)
 		log := c.ok("audit", "--limit", "5000")
 		matches(t, log, `key:\w+ +secret.set +.*`+name, `run:`+r.ID+` +secret.read +.*`+name,
-			`workflow.deploy +`+flow.Slug+` sha256:`, `(?m)workflow.disable +`+flow.Slug+`$`)
+			`workflow.create_version +`+flow.Slug+` sha256:`, `workflow.deploy +`+flow.Slug+` sha256:`, `(?m)workflow.disable +`+flow.Slug+`$`)
 		if strings.Contains(log, "value-of-the-secret") {
 			t.Error("the log holds the secret")
 		}

@@ -31,6 +31,11 @@ func plant(m protoreflect.Message, check func(protoreflect.FieldDescriptor)) {
 	for i := range fields.Len() {
 		field, text := fields.Get(i), protoreflect.ValueOfString("a "+secret+" b")
 		switch {
+		case field.IsMap() && field.MapValue().Message() != nil:
+			m.Mutable(field).Map().Mutable(text.MapKey())
+			check(field)
+			m.Clear(field)
+			plant(m.Mutable(field).Map().Mutable(protoreflect.ValueOfString("key").MapKey()).Message(), check)
 		case field.IsMap():
 			m.Mutable(field).Map().Set(text.MapKey(), text)
 			check(field)
