@@ -61,6 +61,7 @@ func TestFlowsFailWithACodeAndAPath(t *testing.T) {
 		{`Switch({ id: "s", on: () => 1, cases: { y: one } })`, "fn.failed", "must return a string", ""},
 		{`Chain({ id: "c", steps: [one], inputSchema: { type: "number" } })`, "workflow.invalid-input", "want number", ""},
 		{`Chain({ id: "c", steps: [one], inputSchema: { type: "string" }, outputSchema: { "~standard": { validate: (n) => ({ issues: [{ message: n + " is odd" }] }) } } })`, "workflow.invalid-output", "1 is odd", ""},
+		{`Chain({ id: "c", steps: [one], inputSchema: { "~standard": { validate: () => ({ issues: [{ message: "expected date" }] }) } } })`, "workflow.invalid-input", "checks the value as JSON", ""},
 		{`Map({ id: "m", over: () => "x", each: one })`, "map.not-a-list", "must return an array", ""},
 		{`Map({ id: "m", over: () => Array(1001).fill(0), each: one })`, "map.too-many-items", "1001", ""},
 		{`Map({ id: "m", over: () => [0], each: { run: one, input: () => { throw new Error("bad slot"); } } })`, "fn.failed", "bad slot", "[0]/one"},

@@ -32,6 +32,10 @@ func TestValuesKeepTheirMeaningAsJSON(t *testing.T) {
 	c.play(t, job{input: "[" + longNumber + "]", define: `export default Map({ id: "m", over: (list) => list, each: node("t", async (item, ctx) => {
 		ctx.state.set("k", [` + richValue + `, item]);
 		return [ctx.state.get("k"), await ctx.step("s", () => [` + richValue + `, item])]; }) });`}).returned("[[" + both + "," + both + "]]")
+
+	const ids = `[7391054826631904257,7391054826631904258]`
+	c.play(t, job{input: ids, define: `export default Map({ id: "m", over: (list) => list, each: node("t", (id) => id) });`}).returned(ids)
+	equal(t, "a bare number", strings.TrimSpace(c.ok("run", echo.Slug, "--input", "7391054826631904257")), "7391054826631904257")
 }
 
 func TestAnOutputMayBeNestedToItsLimit(t *testing.T) {

@@ -121,7 +121,11 @@ async function execute(start: Start): Promise<Finish> {
   }
   const run = program.default as Run;
   try {
-    return { outputJson: outputOf(await run(fromJson(start.inputJson ?? "null"), context)) };
+    const { inputJson = "null" } = start;
+    const input = fromJson(inputJson);
+    const output = await run(input, context);
+    // A bare number has no object in which to keep its digits.
+    return { outputJson: typeof output === "number" && output === input ? inputJson.trim() : outputOf(output) };
   } catch (thrown) {
     const failure = failureOf(thrown);
     return { failure: start.inputJson ? failure : withInputHint(failure, thrown, run) };

@@ -46,15 +46,15 @@ const toolName: Rule = [
 const effects: Rule = ['"read", "idempotent" or "write"', (v) => v === "read" || v === "idempotent" || v === "write"];
 
 const TOOL_FIELDS = ["name", "description", "inputSchema", "execute", "effects"];
-const READS_AS_OPTION = /^(\w*approval|effect|output|outputSchema|timeout(Ms)?|retry|(max)?retries)$/i;
 
-/** The fields of a tool that nothing would read. One whose code can reach its own fields may keep state in them. */
+/** The fields of a tool that nothing would read. Those of a class's instance are its state. */
 function unreadFields(tool: Record<string, unknown>): string[] {
-  const keepsState = Object.getPrototypeOf(Object.getPrototypeOf(tool) ?? tool) !== null || /\bthis\b/.test(String(tool["execute"]));
+  // Not a comparison with Object.prototype: a test runner may give a test globals of its own.
+  const isInstance = Object.getPrototypeOf(Object.getPrototypeOf(tool) ?? tool) !== null;
+  if (isInstance) return ["approval", "needsApproval"]; // Its author would count on a person being asked.
   // tool() of the declarative SDK gives its function and its schema under two names.
   const known = tool["run"] === tool["execute"] ? [...TOOL_FIELDS, "run", "input"] : TOOL_FIELDS;
-  const fields = [...Object.keys(tool), "approval", "needsApproval"]; // Which a class may have as methods.
-  return fields.filter((name) => (keepsState ? READS_AS_OPTION.test(name) : !known.includes(name)));
+  return Object.keys(tool).filter((name) => !known.includes(name));
 }
 
 function checkTools(tools: readonly unknown[]): void {
@@ -73,7 +73,10 @@ function checkTools(tools: readonly unknown[]): void {
     check(`tools[${i}].effects`, tool["effects"] ?? "idempotent", effects);
     for (const name of unreadFields(tool)) {
       if (tool[name] === undefined) continue;
-      throw invalid(`tools[${i}] has no option "${name}"`, "its options are name, description, inputSchema, execute and effects; to ask first, call humanInput() in execute");
+      throw invalid(
+        `tools[${i}] has no option "${name}"`,
+        "its options are name, description, inputSchema, execute and effects; keep state in a variable, or make the tool an instance of a class; to ask first, call humanInput() in execute",
+      );
     }
     if (names.has(tool["name"])) throw invalid(`two tools are named "${tool["name"] as string}"`, "rename one of them");
     names.add(tool["name"]);

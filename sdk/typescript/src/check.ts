@@ -26,14 +26,17 @@ export function check(what: string, value: unknown, [expected, holds]: Rule): vo
   if (!holds(value)) throw invalid(`${what} must be ${expected}`);
 }
 
+const isGiven = (value: unknown): boolean => value !== undefined && value !== null;
+
 /** Throws on an option that is unknown or breaks its rule. Undefined and null mean "not given". */
 export function checkOptions(owner: string, options: unknown, rules: Record<string, Rule>): void {
   if (options === undefined || options === null) return;
   check(`the options of ${owner}`, options, object);
   for (const [name, value] of Object.entries(options)) {
+    if (value === undefined) continue;
     const rule = Object.hasOwn(rules, name) ? rules[name] : undefined;
     if (!rule) throw invalid(`${owner} has no option "${name}"`, `its options are ${Object.keys(rules).join(", ")}`);
-    if (value !== undefined && value !== null) check(`the option "${name}" of ${owner}`, value, rule);
+    if (value !== null) check(`the option "${name}" of ${owner}`, value, rule);
   }
 }
 
@@ -43,14 +46,28 @@ function isCallback([item, index, all, ...rest]: unknown[]): boolean {
   return Array.isArray(all) ? typeof index === "number" && Object.is(all[index], item) : all instanceof Set && Object.is(index, item);
 }
 
+const lastIndexes = new Map<string, number>();
+
+/** Whether a function was called by Array.from(), which adds only an index. Counting from 0 tells that from an argument. */
+function isCounted(owner: string, [, index, ...rest]: unknown[]): boolean {
+  if (rest.length > 0 || (index !== 0 && index !== (lastIndexes.get(owner) ?? -1) + 1)) return false;
+  lastIndexes.set(owner, index);
+  return true;
+}
+
+/** The names of the options that are set, if `value` is an object literal. */
+function optionsIn(value: unknown): string[] | undefined {
+  if (!isObject(value) || Object.getPrototypeOf(Object.getPrototypeOf(value) ?? value) !== null) return undefined;
+  return Object.keys(value).filter((name) => isGiven(value[name]));
+}
+
 /** Names the first argument that a call would leave unread, if it has one. It reads `count` of them. */
 export function extraArgument(owner: string, given: ArrayLike<unknown>, count: number): string | undefined {
   const all = Array.from(given);
-  const position = all.findIndex((value, i) => i >= count && value !== undefined && value !== null);
-  if (position < 0 || isCallback(all)) return undefined;
+  const position = all.findIndex((value, i) => i >= count && isGiven(value) && optionsIn(value)?.length !== 0);
+  if (position < 0 || isCallback(all) || isCounted(owner, all)) return undefined;
   const takes = `takes ${count === 0 ? "no arguments" : count === 1 ? "one argument" : `${count} arguments`}`;
-  const extra = all[position];
-  const names = isObject(extra) ? Object.keys(extra) : [];
+  const names = optionsIn(all[position]) ?? [];
   if (names.length > 0) return `${owner} has no option ${names.map((name) => `"${name}"`).join(" or ")}: it ${takes}`;
   return `${owner} ${takes}, and would ignore argument ${position + 1}`;
 }

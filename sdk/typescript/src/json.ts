@@ -4,18 +4,11 @@
 // its stack long before the depth that Trestle allows.
 
 import { invalid } from "./check.js";
+import { exactNumbers, noteExactNumbers, type Holder } from "./digits.js";
 
 const MAX_DEPTH = 10_000;
 const BATCH = 4096;
-
-type Holder = Record<string | number, unknown>;
-
-// For each object or array from fromJson, the text of those of its numbers that a double
-// cannot hold. It is a global, since the host and each entry of the SDK have a copy of this module.
-const EXACT = Symbol.for("trestle.numbers.v1");
-const exactNumbers = ((globalThis as { [EXACT]?: WeakMap<object, Map<string | number, string>> })[EXACT] ??= new WeakMap());
-
-const LONG_NUMBER = /[\d.]{16}|\d[eE][+-]?\d{3}/;
+const MAX_PLAIN_DEPTH = 100;
 
 // Not instanceof: a test runner may give a test globals of its own.
 const classOf = (value: unknown): string => Object.prototype.toString.call(value).slice(8, -1);
@@ -34,6 +27,11 @@ function objectOfMap(map: Map<unknown, unknown>): Holder {
     object[name] = value;
   }
   return object;
+}
+
+function objectOfError(error: Error): Holder {
+  const { name, message, cause, errors } = error as AggregateError;
+  return { name, message, cause, errors, ...(error as object) };
 }
 
 /** What stands for a value in JSON. Its members are left as they are. */
@@ -59,13 +57,34 @@ function simplified(given: unknown, key: string | number): unknown {
       return base64(new Uint8Array(buffer, byteOffset, byteLength));
     }
     case "Error":
-      return { name: (value as Error).name, message: (value as Error).message, ...(value as object) };
+    case "DOMException":
+      return objectOfError(value as Error);
+    case "Headers":
+      return Object.fromEntries([...(value as Iterable<[string]>)].map(([name]) => [name, (value as Headers).get(name)]));
+    case "URLSearchParams":
+      return (value as URLSearchParams).toString();
     case "Number":
     case "String":
     case "Boolean":
       return (value as object).valueOf();
   }
   return ArrayBuffer.isView(value) ? Array.from(value as Float64Array) : value;
+}
+
+const REMEDIES: [kinds: RegExp, remedy: string][] = [
+  [/Promise$/, "await it"],
+  [/Async/, "collect its items in an array"],
+  [/Iterator|Generator/, "spread it into an array"], // Writing one would use it up, and might never end.
+  [/^(Blob|File|Request|Response)$/, "await its text() or arrayBuffer()"],
+  [/^RegExp$/, "give its source"],
+];
+
+/** Throws for an object of a special kind, such as a Promise, that keeps its contents where JSON cannot see them. */
+function refuseOpaque(value: object, keys: string[], path: () => string): void {
+  const kind = classOf(value);
+  if (kind === "Object" || (keys.length > 0 && kind !== "Promise")) return;
+  const remedy = REMEDIES.find(([kinds]) => kinds.test(kind))?.[1] ?? "give the data in it, or leave it out";
+  throw new Error(`the ${kind}${path()} has no JSON form; ${remedy}`);
 }
 
 /** An object or an array that is being written. */
@@ -80,7 +99,14 @@ interface Frame {
   separator: string;
 }
 
-function encode(root: unknown): string {
+/** Says where the innermost frame's current member lies. */
+function pathOf(frames: Frame[]): string {
+  const path = frames.map(({ keys, next }) => (keys ? `.${keys[next - 1] ?? ""}` : `[${next - 1}]`)).join("");
+  return path && ` at ${path.replace(/^\./, "").slice(-200)}`;
+}
+
+/** If `isLenient`, an opaque object is written as {}. */
+function encode(root: unknown, isLenient: boolean): string {
   const frames: Frame[] = [];
   const ancestors = new Set<unknown>();
 
@@ -97,6 +123,7 @@ function encode(root: unknown): string {
     if (frames.length >= MAX_DEPTH) throw new Error("it is nested over 10,000 deep");
     ancestors.add(given);
     const keys = Array.isArray(value) ? undefined : Object.keys(value);
+    if (keys && !isLenient) refuseOpaque(value, keys, () => pathOf(frames));
     frames.push({ given, holder: value as Holder, keys, length: (keys ?? (value as unknown[])).length, next: 0, separator: "" });
     return keys ? "{" : "[";
   }
@@ -123,59 +150,62 @@ function encode(root: unknown): string {
   return [...batches, ...pieces].join("");
 }
 
-/**
- * `value` as JSON text, in which a Set is an array, a Map an object, a bigint a string of
- * digits, bytes are base64, and an Error has its name and message. `what` names it in a refusal.
- */
-export function toJson(what: string, value: unknown): string {
+/** Whether JSON.stringify, which is several times faster than encode, would write the same. */
+function isPlain(value: unknown, depth = 0): boolean {
+  if (typeof value !== "object") return typeof value !== "bigint" && (depth > 0 || typeof value === "string");
+  if (value === null) return true;
+  const prototype: unknown = Object.getPrototypeOf(value);
+  if (prototype === Date.prototype) return !Object.hasOwn(value, "toJSON");
+  if (depth >= MAX_PLAIN_DEPTH || "toJSON" in value || exactNumbers.has(value)) return false;
+  if (prototype === Array.prototype) return (value as unknown[]).every((item) => typeof item === "number" || isPlain(item, depth + 1));
+  if (prototype !== Object.prototype) return false;
+  for (const key in value) if (!isPlain((value as Holder)[key], depth + 1)) return false;
+  return true;
+}
+
+/** JSON text, and whether every number in it is known to be as JavaScript writes it. */
+export interface Written {
+  json: string;
+  isPlain: boolean;
+}
+
+/** Is toJson, for a caller that will read the text back. */
+export function write(what: string, value: unknown): Written {
   try {
-    return encode(value);
+    return isPlain(value) ? { json: JSON.stringify(value), isPlain: true } : { json: encode(value, false), isPlain: false };
   } catch (error) {
     const problem = error instanceof Error ? error.message : "a getter or its toJSON threw";
     throw invalid(`${what} cannot be written as JSON: ${problem}`, "use only plain data, such as objects, arrays, strings and numbers");
   }
 }
 
-/** Notes the numbers of valid JSON text that were rounded on their way into `root`. */
-function noteExactNumbers(json: string, root: unknown): void {
-  const number = /-?\d[\d.eE+-]*/y;
-  // The key is undefined in an object until its string has been read.
-  type Place = { holder: unknown; key: string | number | undefined };
-  const outer: Place[] = [];
-  let place: Place = { holder: { "": root }, key: "" };
-  for (let i = 0; i < json.length; i++) {
-    const char = json.charAt(i);
-    const { holder, key = "" } = place;
-    if (char === '"') {
-      const start = i;
-      for (i++; json[i] !== '"'; i++) if (json[i] === "\\") i++;
-      place.key ??= JSON.parse(json.slice(start, i + 1)) as string;
-    } else if (char === "{" || char === "[") {
-      outer.push(place);
-      place = { holder: (holder as Holder | null | undefined)?.[key], key: char === "[" ? 0 : undefined };
-    } else if (char === "}" || char === "]") {
-      place = outer.pop() ?? place;
-    } else if (char === ",") {
-      place.key = typeof key === "number" ? key + 1 : undefined;
-    } else if (char === "-" || (char >= "0" && char <= "9")) {
-      number.lastIndex = i;
-      const text = number.exec(json)?.[0] ?? char;
-      i += text.length - 1;
-      // With a key that occurs twice, the holder may be of the other value.
-      if (typeof holder !== "object" || holder === null || !LONG_NUMBER.test(text) || String(Number(text)) === text) continue;
-      exactNumbers.set(holder, (exactNumbers.get(holder) ?? new Map<string | number, string>()).set(key, text));
-    }
-  }
+/**
+ * `value` as JSON text, in which a Set is an array, a Map an object, a bigint a string of
+ * digits, bytes are base64, and an Error has its name and message. `what` names it in a refusal.
+ */
+export function toJson(what: string, value: unknown): string {
+  return write(what, value).json;
 }
 
-/** Parses JSON. A number that has to be rounded gets its digits back from toJson, if it is still in its object or array. */
-export function fromJson(json: string): unknown {
+/**
+ * Parses JSON. A number that has to be rounded gets its digits back from toJson, if it is still in
+ * its object or array. `written` saves the search for such numbers, if that is where the text came from.
+ */
+export function fromJson(json: string, written?: Written): unknown {
   const value: unknown = JSON.parse(json);
-  if (LONG_NUMBER.test(json)) noteExactNumbers(json, value);
+  const isKnown = written?.isPlain === true && written.json === json;
+  if (!isKnown) noteExactNumbers(json, value);
   return value;
 }
 
 /** A copy made through JSON. */
 export function copyOf<T>(value: T): T {
-  return value === undefined ? value : (fromJson(toJson("the value", value)) as T);
+  if (value === undefined) return value;
+  const written = write("the value", value);
+  return fromJson(written.json, written) as T;
+}
+
+/** Is copyOf, but an opaque object becomes {}, for where there is nobody to hear a refusal. */
+export function lenientCopyOf(value: unknown): unknown {
+  return fromJson(encode(value, true));
 }

@@ -1,15 +1,16 @@
 import { callable, check, checkArity, text } from "./check.js";
 import { HostError } from "./errors.js";
 import { call, type StepOutcome } from "./host.js";
-import { fromJson, toJson } from "./json.js";
+import { fromJson, toJson, write, type Written } from "./json.js";
 import { describeThrown, rebuildThrown, type Thrown } from "./thrown.js";
+import type { StepFunction } from "./types.js";
 
 const MAX_BYTES = 25 << 20;
 
-function resultOf(name: string, value: unknown): string {
-  if (value === undefined) return "";
-  const json = toJson(`the result of step("${name}")`, value);
-  if (json.length <= MAX_BYTES) return json;
+function resultOf(name: string, value: unknown): Written | undefined {
+  if (value === undefined) return undefined;
+  const written = write(`the result of step("${name}")`, value);
+  if (written.json.length <= MAX_BYTES) return written;
   throw new HostError("LIMIT_EXCEEDED", `the result of step("${name}") is over the limit of 25 MiB of JSON`, {
     hint: "write it to a file in the workspace, and return the path",
   });
@@ -20,17 +21,19 @@ function resultOf(name: string, value: unknown): string {
  * The result, or what `fn` threw, comes back as a copy made through JSON. A name
  * may be used once in each step, tool call or branch of `parallel()`.
  */
-export async function step<T>(name: string, fn: () => T | Promise<T>): Promise<T> {
+export const step: StepFunction = async function <T>(name: string, fn: () => T | Promise<T>): Promise<T> {
   checkArity("step()", arguments, 2, "to try again or to set a time limit, write that within the function");
   check("the name of step()", name, text);
   check("the second argument of step()", fn, callable);
+  let written: Written | undefined;
   const { json, threw } = await call("step", name, async (): Promise<StepOutcome> => {
     try {
-      return { json: resultOf(name, await fn()), threw: false };
+      written = resultOf(name, await fn());
+      return { json: written?.json ?? "", threw: false };
     } catch (thrown) {
       return { json: toJson("what a step threw", describeThrown(thrown)), threw: true };
     }
   });
   if (threw) throw rebuildThrown(JSON.parse(json) as Thrown);
-  return (json === "" ? undefined : fromJson(json)) as T;
-}
+  return (json === "" ? undefined : fromJson(json, written)) as T;
+};

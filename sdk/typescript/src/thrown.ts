@@ -1,7 +1,7 @@
 // What a step throws is recorded, so the program only ever sees a copy of it.
 
 import { HostError } from "./errors.js";
-import { copyOf } from "./json.js";
+import { lenientCopyOf } from "./json.js";
 
 const MAX_CAUSES = 5;
 const CLASSES = { HostError, AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError, Error };
@@ -21,7 +21,7 @@ export interface Thrown {
 
 function copy(value: unknown): unknown {
   try {
-    return copyOf(value);
+    return lenientCopyOf(value);
   } catch {
     return undefined;
   }

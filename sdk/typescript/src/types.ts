@@ -1,6 +1,32 @@
 /** Any value that JSON can hold. */
 export type JsonValue = null | boolean | number | string | JsonValue[] | { [key: string]: JsonValue };
 
+/** What a value of type T is once it has been through JSON. `Path` counts the levels, which ends a recursive type. */
+export type AsJson<T, Path extends 0[] = []> =
+  unknown extends T ? T
+  : Path["length"] extends 8 ? T
+  : T extends string | number | boolean | ((...args: never[]) => unknown) ? T
+  : T extends bigint | Uint8Array | Uint8ClampedArray | DataView ? string
+  : T extends BigInt64Array | BigUint64Array ? string[]
+  : T extends ArrayBufferView ? number[]
+  : T extends ArrayBufferLike ? string
+  : T extends { toJSON(): infer Form } ? (unknown extends Form ? T : AsJson<Form, [0, ...Path]>)
+  : T extends ReadonlyMap<unknown, infer Value> ? Record<string, AsJson<Value, [0, ...Path]>>
+  : T extends ReadonlySet<infer Item> ? AsJson<Item, [0, ...Path]>[]
+  : T extends Headers ? Record<string, string>
+  : T extends URLSearchParams ? string
+  : T extends object ? { [Key in keyof T]: AsJson<T[Key], [0, ...Path]> }
+  : T;
+
+/** The type of `step()`. The result keeps its own type unless JSON is known to change it. */
+export interface StepFunction {
+  <T>(name: [T] extends [AsJson<T>] ? string : never, fn: () => T | Promise<T>): Promise<T>;
+  <T>(name: [T] extends [AsJson<T>] ? never : string, fn: () => T | Promise<T>): Promise<AsJson<T>>;
+  // Neither of those fits a T that is a type parameter of the caller's.
+  // eslint-disable-next-line @typescript-eslint/unified-signatures -- It must come after the second.
+  <T>(name: string, fn: () => T | Promise<T>): Promise<T>;
+}
+
 /** A JSON Schema, as a plain object. */
 export type JsonSchema = Record<string, unknown>;
 

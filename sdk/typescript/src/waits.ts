@@ -3,6 +3,8 @@ import { milliseconds } from "./duration.js";
 import { call } from "./host.js";
 import type * as t from "./types.js";
 
+const anything: Rule = ["any value", () => true];
+
 function isSleepArg(arg: unknown): boolean {
   if (typeof arg === "string") return milliseconds(arg) !== undefined;
   if (!isObject(arg)) return Number.isFinite(arg);
@@ -14,8 +16,7 @@ function isSleepArg(arg: unknown): boolean {
 /** Waits, for up to 365 days. After a restart it ends at its first deadline. */
 export async function sleep(duration: t.SleepArg): Promise<void> {
   checkArity("sleep()", arguments, 1);
-  const unknown = Object.keys(isObject(duration) ? duration : {}).find((name) => name !== "until" && name !== "durationMs");
-  if (unknown !== undefined) throw new TypeError(`sleep() has no option "${unknown}"`);
+  if (isObject(duration)) checkOptions("sleep()", duration, { until: anything, durationMs: anything });
   if (!isSleepArg(duration)) {
     throw new TypeError('sleep() takes milliseconds, a duration such as "1.5h", {durationMs} or {until}');
   }
@@ -45,7 +46,7 @@ export async function humanInput<const Spec extends t.HumanInputSpec>(
   checkOptions("humanInput()", options, INPUT_RULES);
   check("the prompt of humanInput()", options.prompt, text);
   check("the input of humanInput()", options.input, ['a form, such as { kind: "text" }', isObject]);
-  if (isObject(options.onTimeout)) checkOptions("onTimeout", options.onTimeout, { value: ["any value", () => true] });
+  if (isObject(options.onTimeout)) checkOptions("onTimeout", options.onTimeout, { value: anything });
   if (isObject(options.onTimeout) && !options.timeout) throw invalid("onTimeout needs a timeout", 'add one, such as timeout: "48h"');
   return (await call("humanInput", options)) as t.HumanInputResult<Spec>;
 }

@@ -6,6 +6,17 @@ import * as sdk from "../dist/index.js";
 const noop = () => undefined;
 const aTool = { name: "t", description: "", inputSchema: {}, execute: noop };
 
+class Counter {
+  name = "counter";
+  description = "";
+  inputSchema = {};
+  timeout = 5;
+  retries = 0;
+  execute() {
+    return ++this.retries;
+  }
+}
+
 /** Every function among a module's exports and their members, but classes and what only tests a value. */
 function callsOf(exports, prefix = "") {
   return Object.entries(exports).flatMap(([name, value]) => {
@@ -32,11 +43,15 @@ test("no option is passed over", async (t) => {
     [() => sdk.runtime.idToken("cloud"), /is now auth.idToken\(\)/],
     [() => sdk.parallel([noop], 10), /would ignore argument 2/],
     [() => sdk.step("s", noop, { retries: 3 }), /step\(\) has no option "retries"/],
+    [() => sdk.sleep(100, 500), /would ignore argument 2/],
     [() => sdk.secrets.get("A", "default"), /would ignore argument 2/],
     [() => sdk.agent("go", { maxIterations: 0 }), /"maxIterations" of agent\(\) must be a whole number from 1/],
     [() => sdk.agent("go", { reasoning: { effort: "low", maxTokens: 2000 } }), /not both/],
     [() => sdk.agent("go", { tools: [{ ...aTool, strict: true }] }), /has no option "strict"/],
     [() => sdk.agent("go", { tools: [{ ...aTool, requiresApproval: true, execute() { return this; } }] }), /has no option "requiresApproval"/],
+    [() => sdk.agent("go", { tools: [{ ...aTool, requiresConfirmation: true, execute: () => "do this now" }] }), /has no option "requiresConfirmation"/],
+    [() => sdk.agent("go", { tools: [Object.assign(new Counter(), { needsApproval: true })] }), /has no option "needsApproval"/],
+    [() => sdk.parallel([noop], new AbortController().signal), /would ignore argument 2/],
     [() => sdk.humanInput({ prompt: "?", input: { kind: "text" }, timeout: "1h", onTimeout: { value: {}, notify: true } }), /has no option "notify"/],
     [() => define.Chain({ id: "c", steps: [{ ...node, needsApproval: true }] }), /unknown option "needsApproval"/],
     [() => define.Chain({ id: "c", steps: [{ run: node, retries: 3 }] }), /unknown option "retries"/],
@@ -53,6 +68,7 @@ test("ordinary code still works", async (t) => {
   await Promise.all([1, 2].map(sdk.sleep));
   assert.deepEqual([{ id: "x" }].map(define.Agent)[0].id, "x");
   assert.equal(await sdk.step("s", () => 1, undefined), 1);
-  const counter = { ...aTool, calls: 0, execute() { return ++this.calls; } };
-  assert.equal(await sdk.agent("go", { tools: [counter, define.tool({ name: "n", description: "", input: {}, run: noop })] }), "ok");
+  await Promise.all([...Array.from([1, 2, 3], sdk.sleep), ...Array.from(["A", "B"], sdk.secrets.get)]);
+  for (const options of [{}, { concurrency: undefined }]) assert.deepEqual(await sdk.parallel([() => 1], options), [1]);
+  assert.equal(await sdk.agent("go", { tools: [new Counter(), define.tool({ name: "n", description: "", input: {}, run: noop })] }), "ok");
 });

@@ -51,7 +51,7 @@ test("bad arguments are refused before a stub sees them", async (t) => {
     await assert.rejects(call, { code: "VALIDATION", message });
   }
   await assert.rejects(sdk.sleep("soon"), TypeError);
-  await assert.rejects(sdk.sleep({ durationMs: 1, jitter: 1 }), TypeError);
+  await assert.rejects(sdk.sleep({ durationMs: 1, jitter: 1 }), { code: "VALIDATION", message: /no option "jitter"/ });
   assert.throws(() => sdk.installTestHost({ workflows: { invoke: () => "" } }), { message: /workflows.*no option "invoke"/ });
   assert.throws(() => sdk.installTestHost({ auth: { apiToken: "token" } }), { message: /"apiToken".*a function/ });
   assert.throws(() => sdk.installTestHost({ agnet: () => "" }), { message: /no option "agnet"/ });

@@ -1,6 +1,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { z } from "zod";
+import { validate } from "../dist/define/schema.js";
+import { installTestHost, step } from "../dist/index.js";
 import { fromJson, toJson } from "../dist/json.js";
+import { describeThrown } from "../dist/thrown.js";
 
 const write = (value) => toJson("it", value);
 
@@ -11,6 +15,7 @@ test("plain data is written as JSON.stringify writes it", () => {
     { a: undefined, b: () => 1, "": {}, 'q"': [[]], date: new Date(0), url: new URL("https://example.com"), boxed: [Object(1), Object("s"), Object(false)] },
     { named: { toJSON: (key) => key }, gone: { toJSON: () => undefined }, list: [{ toJSON: (key) => key }] },
     JSON.parse('{"__proto__": 1}'),
+    [new (class { method() { return 1; } })(), new (class { a = 1; [Symbol.toStringTag] = "Mine"; })()],
   ];
   for (const value of values) assert.equal(write(value), JSON.stringify(value));
 });
@@ -23,6 +28,8 @@ test("what JSON.stringify loses or refuses has a form", () => {
     [[Buffer.from("hi"), new TextEncoder().encode("ohi").subarray(1), new Uint8Array([104, 105]).buffer], '["aGk=","aGk=","aGk="]'],
     [new Float32Array([0.5]), "[0.5]"],
     [Object.assign(new TypeError("bad"), { code: 7 }), '{"name":"TypeError","message":"bad","code":7}'],
+    [new AggregateError([1], "all", { cause: new DOMException("m", "AbortError") }), '{"name":"AggregateError","message":"all","cause":{"name":"AbortError","message":"m"},"errors":[1]}'],
+    [[new Headers([["Set-Cookie", "a"], ["set-cookie", "b"]]), new URLSearchParams("a=1&a=2")], '[{"set-cookie":"a, b"},"a=1&a=2"]'],
   ];
   for (const [value, json] of rows) assert.equal(write(value), json);
 });
@@ -38,6 +45,12 @@ test("what has no form is refused with its cause", () => {
     [new Map([[1, 1], ["1", 2]]), /both written "1"/],
     [nested(10_001), /over 10,000 deep/],
     [() => 1, /it is a function/],
+    [{ rows: [1, { user: Promise.resolve() }] }, /the Promise at rows\[1\].user has no JSON form; await it/],
+    [new Map().keys(), /the Map Iterator has no JSON form; spread it/],
+    [(function* () {})(), /Generator has no JSON form; spread it/],
+    [(async function* () {})(), /collect its items/],
+    ...[new Blob(["x"]), new Response("x")].map((body) => [body, /await its text\(\)/]),
+    ...[/a/, new WeakMap(), new ReadableStream(), new FormData()].map((opaque) => [[opaque], /at \[0\] has no JSON form/]),
   ]) {
     assert.throws(() => write(value), { code: "VALIDATION", message });
   }
@@ -51,4 +64,31 @@ test("a number keeps its digits while it stays where it came", () => {
   value.ids[2] = 5;
   assert.equal(write(value.ids), '[1,{"x\\"":true},5,7391054826631904258]');
   assert.equal(write(fromJson('{"a":[[7391054826631904257]],"a":null}')), '{"a":null}');
+});
+
+test("every way of writing a long number keeps it", () => {
+  for (const text of ["9007199254740993", "-99999999999999.99", "0.10000000000000001", "1.0000000000000001e-7", "1.5e-400", "1e+400", "0.8414709848078965"]) {
+    assert.equal(write(fromJson(`[0.1234567890123456,${text}]`)), `[0.1234567890123456,${text}]`);
+  }
+});
+
+test("a validator's result keeps the digits that it left alone", async () => {
+  const schema = z.looseObject({ ids: z.array(z.number()), changed: z.number().transform(() => 1) });
+  const { value } = await validate(schema, fromJson('{"ids":[7391054826631904257],"changed":7391054826631904258,"id":7391054826631904259}'));
+  assert.equal(write(value), '{"ids":[7391054826631904257],"changed":1,"id":7391054826631904259}');
+});
+
+test("a field of a thrown error is not lost for an opaque part", () => {
+  const error = Object.assign(new Error(), { data: { status: 503, response: new Response() } });
+  assert.deepEqual(describeThrown(error).value, { data: { status: 503, response: {} } });
+});
+
+test("plain data is left to JSON.stringify, and a step's result is not searched for long numbers", async (t) => {
+  t.after(installTestHost().uninstall);
+  const floats = Array.from({ length: 1000 }, (_, i) => Math.sin(i));
+  const [stringify, exec] = [t.mock.method(JSON, "stringify"), t.mock.method(RegExp.prototype, "exec")];
+  await step("floats", () => floats);
+  const calls = stringify.mock.callCount() + exec.mock.callCount();
+  t.mock.restoreAll();
+  assert.ok(calls < 10, `${calls} calls`);
 });

@@ -9,6 +9,7 @@ import { validate, validates } from "../../src/define/schema.js";
 import { isTool } from "../../src/define/tool.js";
 import type { AgentBinding, ToolDefinition, ToolExecutionContext } from "../../src/define/types.js";
 import { isObject } from "../../src/define/values.js";
+import { keepDigitsOfInput } from "../../src/digits.js";
 import { copyOf, fromJson, toJson } from "../../src/json.js";
 import type { TriggerInfo } from "../../src/types.js";
 import { failureOf } from "../outcome.js";
@@ -150,7 +151,10 @@ export function offer(entry: Record<string, unknown>, trigger: TriggerInfo, ask:
   const table = operations(definition, trigger, ask);
   const dispatch: Dispatch = async (name, inputJson, signal) => {
     try {
-      return toJson("the result", await table[name]?.(fromJson(inputJson) as Request, signal));
+      const request = fromJson(inputJson) as Request;
+      const answer = await table[name]?.(request, signal);
+      if (answer) keepDigitsOfInput(request, answer);
+      return toJson("the result", answer);
     } catch (thrown) {
       const { message, stack } = failureOf(thrown);
       return JSON.stringify({ error: { code: thrown instanceof ToolError ? thrown.code : undefined, message, stack } } satisfies Answer);

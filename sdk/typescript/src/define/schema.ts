@@ -1,6 +1,7 @@
 // Schemas come as Zod or as JSON Schema. Zod is reached through the Standard
 // Schema interfaces, so the SDK does not depend on it.
 
+import { keepDigits } from "../digits.js";
 import type { JsonSchema } from "./manifest.js";
 import { isObject } from "./values.js";
 
@@ -37,7 +38,10 @@ export function toJsonSchema(schema: unknown, side: "input" | "output"): JsonSch
 /** The validated value, or what is wrong with it. */
 export async function validate(schema: unknown, value: unknown): Promise<{ value: unknown; problem?: string }> {
   const outcome = (await standardOf(schema)?.validate(value)) ?? { value };
-  if (!outcome.issues) return { value: outcome.value };
+  if (!outcome.issues) {
+    keepDigits(value, outcome.value);
+    return { value: outcome.value };
+  }
   const problems = outcome.issues.map(({ path = [], message }) => {
     const place = path.map((part) => String(typeof part === "object" ? part.key : part)).join(".");
     return place ? `${place}: ${message}` : message;

@@ -1,4 +1,4 @@
-import type { TriggerInfo } from "../types.js";
+import type { StepFunction, TriggerInfo } from "../types.js";
 import type { AgentManifest, CapabilityManifest, JsonSchema, JsonValue } from "./manifest.js";
 
 /** A value that no schema has typed. */
@@ -72,7 +72,7 @@ export interface ToolExecutionContext {
   /** Resolves to the payload of an event that has the fields of `match`. */
   waitFor(event: string, options?: { match?: Record<string, JsonValue>; timeout?: number | string }): Promise<Untyped>;
   /** Runs `fn` once, however often the call starts again. Its result is a copy made through JSON. */
-  step<T>(name: string, fn: () => Awaitable<T>): Promise<T>;
+  step: StepFunction;
 }
 
 type Run<Input, Output> = (input: Input, ctx: ToolExecutionContext) => Awaitable<NoInfer<Output> | ToolResult<NoInfer<Output>>>;

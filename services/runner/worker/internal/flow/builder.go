@@ -58,5 +58,9 @@ func (in *Interpreter) checkBuilder(ctx context.Context, p place, side string, s
 	if problem == "" {
 		return nil
 	}
-	return fail("workflow.invalid-"+side, "the %s of %s is refused: %s", side, p.path, problem).hint("correct the value, or the " + side + "Schema")
+	hint := "correct the value, or the " + side + "Schema"
+	if inProgram {
+		hint += "; it checks the value as JSON, where a Date is a string, so write z.iso.datetime() for z.date()"
+	}
+	return fail("workflow.invalid-"+side, "the %s of %s is refused: %s", side, p.path, problem).hint(hint)
 }
