@@ -21,13 +21,11 @@ const lingerTime = 5 * time.Second
 
 var errorWriter = connect.NewErrorWriter()
 
-// refuse answers in the request's own protocol.
-func refuse(w http.ResponseWriter, r *http.Request, err *fault.Error) { writeError(w, r, err) }
-
-// writeError answers at once, however much of the body is still to come. Many
-// HTTP/1 clients read nothing until they have sent it all, and would see only a
-// broken connection if we closed it under them, so the rest is then dropped.
-func writeError(w http.ResponseWriter, r *http.Request, err error) {
+// refuse answers in the request's own protocol, and at once, however much of the
+// body is still to come. Many HTTP/1 clients read nothing until they have sent it
+// all, and would see only a broken connection if we closed it under them, so the
+// rest is then dropped.
+func refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if r.ProtoMajor > 1 || r.ContentLength >= 0 && r.ContentLength <= smallHookBytes {
 		_ = errorWriter.Write(w, r, public(err)) // Fails only if the client has gone.
 		return

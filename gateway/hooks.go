@@ -27,7 +27,7 @@ type hooks struct {
 func (h hooks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := h.deliver(w, r); err != nil {
 		r.Header.Set("Content-Type", "application/json") // So that a form is refused in JSON too.
-		writeError(w, r, err)
+		refuse(w, r, err)
 	}
 }
 

@@ -23,16 +23,17 @@ import (
 
 func deployCommand() *cobra.Command {
 	var dryRun, andRun bool
-	var catchUp string
+	var catchUpFlag string
 	var options runOptions
 	cmd := withJSON(remote("deploy [DIR]", "Release a package: its slug and its triggers then run it", func(s *session, args []string) (err error) {
-		if catchUp != "" {
-			if options.catchUp, err = show.ParseEnum[runnerv1.CatchUp]("--catch-up", catchUp); err != nil {
+		var catchUp runnerv1.CatchUp
+		if catchUpFlag != "" {
+			if catchUp, err = show.ParseEnum[runnerv1.CatchUp]("--catch-up", catchUpFlag); err != nil {
 				return err
 			}
 		}
 		if andRun {
-			return options.run(s, func() (runnable, error) { return s.deployDir(dirOf(args), options.environment, options.catchUp) })
+			return options.run(s, func() (runnable, error) { return s.deployDir(dirOf(args), options.environment, catchUp) })
 		}
 		if options.environment != "" {
 			return fault.New(fault.Validation, "--environment is for a run, and a deploy releases to every environment").
@@ -49,7 +50,7 @@ func deployCommand() *cobra.Command {
 		if dryRun {
 			deploy, would = s.plan, " (dry run: nothing was changed)"
 		}
-		resp, err := deploy(built, options.catchUp)
+		resp, err := deploy(built, catchUp)
 		if err != nil {
 			return err
 		}
@@ -60,7 +61,7 @@ func deployCommand() *cobra.Command {
 	}))
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what a deploy would do")
 	cmd.Flags().BoolVar(&andRun, "run", false, "then run it")
-	cmd.Flags().StringVar(&catchUp, "catch-up", "", "what cron times missed in downtime start: skip for nothing, once for one run (default: as before, at first skip)")
+	cmd.Flags().StringVar(&catchUpFlag, "catch-up", "", "what cron times missed in downtime start: skip for nothing, once for one run (default: as before, at first skip)")
 	cmd.MarkFlagsMutuallyExclusive("dry-run", "run")
 	options.bind(cmd)
 	return cmd

@@ -23,7 +23,6 @@ import (
 type runOptions struct {
 	input, environment, requestID, script, record string
 	noWait, verbose                               bool
-	catchUp                                       runnerv1.CatchUp
 	flags                                         *pflag.FlagSet
 }
 

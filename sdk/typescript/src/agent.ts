@@ -1,4 +1,4 @@
-import { anyString, callable, check, checkArity, checkOptions, flag, invalid, isObject, list, text, texts, type Rule } from "./check.js";
+import { anyString, callable, check, checkArity, checkOptions, flag, invalid, isInstance, isObject, list, text, texts, type Rule } from "./check.js";
 import { call } from "./host.js";
 import { checkServers } from "./mcp.js";
 import type { AgentOptions, JsonSchema } from "./types.js";
@@ -49,9 +49,7 @@ const TOOL_FIELDS = ["name", "description", "inputSchema", "execute", "effects"]
 
 /** The fields of a tool that nothing would read. Those of a class's instance are its state. */
 function unreadFields(tool: Record<string, unknown>): string[] {
-  // Not a comparison with Object.prototype: a test runner may give a test globals of its own.
-  const isInstance = Object.getPrototypeOf(Object.getPrototypeOf(tool) ?? tool) !== null;
-  if (isInstance) return ["approval", "needsApproval"]; // Its author would count on a person being asked.
+  if (isInstance(tool)) return ["approval", "needsApproval"]; // Its author would count on a person being asked.
   // tool() of the declarative SDK gives its function and its schema under two names.
   const known = tool["run"] === tool["execute"] ? [...TOOL_FIELDS, "run", "input"] : TOOL_FIELDS;
   return Object.keys(tool).filter((name) => !known.includes(name));

@@ -55,9 +55,12 @@ function isCounted(owner: string, [, index, ...rest]: unknown[]): boolean {
   return true;
 }
 
+/** Whether a class made an object. Not a comparison with Object.prototype: a test runner may give a test globals of its own. */
+export const isInstance = (value: object): boolean => Object.getPrototypeOf(Object.getPrototypeOf(value) ?? value) !== null;
+
 /** The names of the options that are set, if `value` is an object literal. */
 function optionsIn(value: unknown): string[] | undefined {
-  if (!isObject(value) || Object.getPrototypeOf(Object.getPrototypeOf(value) ?? value) !== null) return undefined;
+  if (!isObject(value) || isInstance(value)) return undefined;
   return Object.keys(value).filter((name) => isGiven(value[name]));
 }
 

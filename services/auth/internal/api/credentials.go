@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -88,12 +89,11 @@ const baseClaim = "@base"
 // environmentClaim goes by the ID, so that a run of a deleted environment cannot
 // speak for a later one of the same name.
 func (s *Server) environmentClaim(ctx context.Context, org, id string) (string, error) {
-	if id == "" {
-		return baseClaim, nil
+	layers, err := s.layers(ctx, org, id)
+	if err != nil {
+		return "", err
 	}
-	env, err := scanEnvironment(s.db.Row(ctx, selectEnvironment+` AND id = $2`, org, id))
-	return env.GetName(), database.OrMissing(err, fault.New(fault.NotFound, "the run's environment has been deleted").
-		WithHint("start a new run in one that `trestle environments` lists"))
+	return cmp.Or(layers[len(layers)-1].environment, baseClaim), nil
 }
 
 // GetIssuer implements CredentialService.

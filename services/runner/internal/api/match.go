@@ -7,7 +7,20 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 )
+
+// matches reports whether a payload has each field that a gate asks of it.
+func matches(g *runnerv1.Gate, payloadJSON string) bool {
+	want, got := fieldsOf(g.GetMatchJson()), fieldsOf(payloadJSON)
+	for name, value := range want {
+		if other, has := got[name]; !has || !sameJSON(value, other) {
+			return false
+		}
+	}
+	return true
+}
 
 // fieldsOf decodes a JSON object without rounding its numbers. What is no object has no fields.
 func fieldsOf(text string) (fields map[string]any) {

@@ -139,17 +139,6 @@ func (s *Server) SendEvent(ctx context.Context, req *runnerv1.SendEventRequest) 
 	return &runnerv1.SendEventResponse{Woken: woken}, err
 }
 
-// matches reports whether a payload has each field that a gate asks of it.
-func matches(g *runnerv1.Gate, payloadJSON string) bool {
-	want, got := fieldsOf(g.GetMatchJson()), fieldsOf(payloadJSON)
-	for name, value := range want {
-		if other, has := got[name]; !has || !sameJSON(value, other) {
-			return false
-		}
-	}
-	return true
-}
-
 // DeleteSession implements SessionService.
 func (s *Server) DeleteSession(ctx context.Context, req *runnerv1.DeleteSessionRequest) (*runnerv1.DeleteSessionResponse, error) {
 	n, err := s.Store.Session(ctx, org(ctx), strings.ToUpper(req.GetId()))

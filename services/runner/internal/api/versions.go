@@ -117,8 +117,8 @@ func (s *Server) callable(ctx context.Context, name string, number uint32) (*sto
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := checkCaller(access.From(ctx), current.Descriptor); err != nil {
-		return nil, nil, err
+	if err := checkCaller(access.From(ctx), current.Descriptor); err != nil || number == 0 {
+		return w, current, err
 	}
 	v, err := s.numbered(ctx, w, number)
 	if err != nil {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/database"
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
@@ -13,11 +12,9 @@ import (
 
 // fromRunsInFlight selects the runs of the scope $1 to $4 that have started and
 // not ended. One that waits with no worker counts, and so does a queued retry, as
-// checkpoints bring their files back. The statuses are listed so that their index is used.
-var fromRunsInFlight = fmt.Sprintf(`FROM runner_runs WHERE org_id = $1 AND status IN (%d, %d, %d, %d, %d, %d, %d)
-	AND (started_at > 0 OR retry_of <> '') AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`,
-	run.Queued, run.Pending, run.Running, run.Cancelling, runnerv1.RunStatus_RUN_STATUS_SLEEPING,
-	runnerv1.RunStatus_RUN_STATUS_AWAITING_INPUT, runnerv1.RunStatus_RUN_STATUS_WAITING_FOR_CHILD)
+// checkpoints bring their files back.
+var fromRunsInFlight = `FROM runner_runs WHERE org_id = $1 AND ` + isOpen + `
+	AND (started_at > 0 OR retry_of <> '') AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`
 
 // fromRetriableRuns selects that scope's failed runs whose files a retry would bring back.
 var fromRetriableRuns = fmt.Sprintf(`FROM runner_runs WHERE id IN (SELECT run_id FROM runner_checkpoints WHERE org_id = $1)

@@ -17,6 +17,11 @@ import (
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
+// isOpen holds for a run that has not ended. The statuses are listed so that their index is used.
+var isOpen = fmt.Sprintf(`status IN (%d, %d, %d, %d, %d, %d, %d)`,
+	run.Queued, run.Pending, run.Running, run.Cancelling, runnerv1.RunStatus_RUN_STATUS_SLEEPING,
+	runnerv1.RunStatus_RUN_STATUS_AWAITING_INPUT, runnerv1.RunStatus_RUN_STATUS_WAITING_FOR_CHILD)
+
 // Payloads are a run's large values. Each may be empty.
 type Payloads struct {
 	Input, Script, Output string

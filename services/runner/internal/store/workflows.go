@@ -132,7 +132,7 @@ func checkIdle(ctx context.Context, q database.Querier, w *Workflow) error {
 // refuseIfOpen refuses to delete something while a run whose column names it has not ended.
 func refuseIfOpen(ctx context.Context, q database.Querier, what, org, column, id string) error {
 	open, err := database.Column[string](q.Row(ctx,
-		`SELECT id FROM runner_runs WHERE org_id = $1 AND status IN (1, 2, 3, 4, 8, 9, 10) AND `+column+` = $2 LIMIT 1`, org, id))
+		`SELECT id FROM runner_runs WHERE org_id = $1 AND `+isOpen+` AND `+column+` = $2 LIMIT 1`, org, id))
 	if err != nil {
 		return database.OrMissing(err, nil)
 	}
