@@ -12,6 +12,7 @@ import (
 	"sync"
 	"testing"
 
+	metricscollector "go.opentelemetry.io/proto/otlp/collector/metrics/v1"
 	collector "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	common "go.opentelemetry.io/proto/otlp/common/v1"
 	otlp "go.opentelemetry.io/proto/otlp/trace/v1"
@@ -25,6 +26,8 @@ type receiver struct {
 	mu       sync.Mutex
 	spans    []span
 	received bytes.Buffer // Every request, of metrics too.
+	// names holds the scope and name of each span and metric that is Trestle's own.
+	names map[string]bool
 }
 
 type span struct {
@@ -46,6 +49,16 @@ func (r *receiver) ServeHTTP(_ http.ResponseWriter, req *http.Request) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.received.Write(body)
+	var metrics metricscollector.ExportMetricsServiceRequest
+	if req.URL.Path == "/v1/metrics" && proto.Unmarshal(body, &metrics) == nil {
+		for _, resource := range metrics.GetResourceMetrics() {
+			for _, scope := range resource.GetScopeMetrics() {
+				for _, m := range scope.GetMetrics() {
+					r.noteName(scope.GetScope(), "metric "+m.GetName())
+				}
+			}
+		}
+	}
 	var export collector.ExportTraceServiceRequest
 	if req.URL.Path != "/v1/traces" || proto.Unmarshal(body, &export) != nil {
 		return
@@ -53,11 +66,42 @@ func (r *receiver) ServeHTTP(_ http.ResponseWriter, req *http.Request) {
 	for _, resource := range export.GetResourceSpans() {
 		for _, scope := range resource.GetScopeSpans() {
 			for _, s := range scope.GetSpans() {
+				operation, _, _ := strings.Cut(s.GetName(), " ")
+				r.noteName(scope.GetScope(), "span "+operation)
 				r.spans = append(r.spans, span{s, attributeOf(resource.GetResource().GetAttributes(), "service.name").GetStringValue()})
 			}
 		}
 	}
 }
+
+func (r *receiver) noteName(scope *common.InstrumentationScope, name string) {
+	if strings.Contains(scope.GetName(), "trestle") {
+		r.names[scope.GetName()+": "+name] = true
+	}
+}
+
+func (r *receiver) ownNames() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return strings.Join(slices.Sorted(maps.Keys(r.names)), "\n")
+}
+
+// releasedNames are what the first release sent. Users' dashboards and alerts select by them,
+// so they stay as they are, wherever the code moves.
+const releasedNames = `github.com/trestle-run/trestle/services/agentloop: metric gen_ai.client.operation.duration
+github.com/trestle-run/trestle/services/agentloop: metric gen_ai.client.token.usage
+github.com/trestle-run/trestle/services/agentloop: metric trestle.model.cost
+github.com/trestle-run/trestle/services/agentloop: span chat
+github.com/trestle-run/trestle/services/runner/worker: metric trestle.worker.slots
+github.com/trestle-run/trestle/services/runner/worker: metric trestle.worker.slots.used
+github.com/trestle-run/trestle/services/runner/worker: span attempt
+github.com/trestle-run/trestle/services/runner/worker: span execute_tool
+github.com/trestle-run/trestle/services/runner/worker: span invoke_agent
+trestle/runner: metric trestle.queue.age
+trestle/runner: metric trestle.queue.depth
+trestle/runner: metric trestle.runs.active
+trestle/runner: metric trestle.runs.ended
+trestle/runner: span queue`
 
 func (r *receiver) has(text string) bool {
 	r.mu.Lock()
@@ -92,7 +136,7 @@ func (r *receiver) tree(runID string) map[string]span {
 }
 
 func TestARunIsOneTraceWithNoSecret(t *testing.T) {
-	otel := &receiver{}
+	otel := &receiver{names: map[string]bool{}}
 	server := httptest.NewServer(otel)
 	t.Cleanup(server.Close)
 	bothModesOwn(t, map[string]string{
@@ -139,6 +183,8 @@ func TestARunIsOneTraceWithNoSecret(t *testing.T) {
 		matches(t, c.logs(), `"trace_id":"`+hex.EncodeToString(tree[root].GetTraceId())+`"`)
 
 		eventually(t, "metrics have been pushed", func() bool { return otel.has("trestle.runs.ended") })
+		defer func() { equal(t, "the names", otel.ownNames(), releasedNames) }()
+		eventually(t, "every name has arrived", func() bool { return strings.Count(otel.ownNames(), "\n") >= strings.Count(releasedNames, "\n") })
 		for _, hidden := range []string{secret, c.Token, fakemodel.Key, "trestle_run_"} {
 			if otel.has(hidden) || strings.Contains(c.logs(), hidden) {
 				t.Errorf("%q is in the telemetry or the logs", hidden)
