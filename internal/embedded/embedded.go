@@ -23,7 +23,7 @@ import (
 	"github.com/trestle-run/trestle/services/auth"
 	"github.com/trestle-run/trestle/services/computer"
 	"github.com/trestle-run/trestle/services/runner"
-	"github.com/trestle-run/trestle/services/runner/worker"
+	"github.com/trestle-run/trestle/worker"
 )
 
 // Config is the settings of every service.

@@ -17,7 +17,7 @@ import (
 	"github.com/trestle-run/trestle/services/auth"
 	"github.com/trestle-run/trestle/services/computer"
 	"github.com/trestle-run/trestle/services/runner"
-	"github.com/trestle-run/trestle/services/runner/worker"
+	"github.com/trestle-run/trestle/worker"
 )
 
 func (p *Platform) serve(service string, admit rpc.Admit, register func(grpc.ServiceRegistrar)) {

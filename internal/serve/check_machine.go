@@ -13,7 +13,7 @@ import (
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/services/agentloop"
 	"github.com/trestle-run/trestle/services/computer"
-	"github.com/trestle-run/trestle/services/runner/worker"
+	"github.com/trestle-run/trestle/worker"
 )
 
 // MachineChecks try what runs need of this machine, with the settings of the

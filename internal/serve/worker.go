@@ -11,7 +11,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/fault"
 	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/services/runner/worker"
+	"github.com/trestle-run/trestle/worker"
 )
 
 // Main must be the first call in main: the binary is also its runs' supervisor.

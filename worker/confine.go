@@ -1,0 +1,38 @@
+package worker
+
+import (
+	"context"
+
+	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/worker/internal/sandbox"
+)
+
+// chooseSandbox returns the kind that config names, or the strongest that works.
+func chooseSandbox(ctx context.Context, config Config, wanted sandbox.Config, open func(context.Context, sandbox.Config) (sandbox.Sandbox, error)) (sandbox.Sandbox, error) {
+	auto := config.Sandbox == sandboxAuto
+	if wanted.Kind = config.Sandbox; auto {
+		wanted.Kind = sandbox.Bubblewrap
+	}
+	box, err := open(ctx, wanted)
+	if !fault.Is(err, fault.Unavailable) || ctx.Err() != nil {
+		return box, err
+	}
+	why := fault.From(err)
+	if auto {
+		wanted.Kind = sandbox.Landlock
+		if box, err = open(ctx, wanted); err == nil {
+			config.Log.Info("runs are confined by Landlock, which is weaker than bubblewrap", "reason", why.Error())
+		}
+		if !fault.Is(err, fault.Unavailable) || ctx.Err() != nil {
+			return box, err
+		}
+		why = fault.New(fault.Unavailable, "%s, and %s", why.Message, fault.From(err).Message).WithHint("%s", why.Hint)
+	}
+	if auto && config.Local {
+		config.Log.Warn("running without a sandbox: programs and agents can reach all that you can", "reason", why.Error())
+		wanted.Kind = sandbox.None
+		return open(ctx, wanted)
+	}
+	return nil, fault.New(fault.Unsupported, "there is no sandbox for runs: %s", why.Message).
+		WithHint("%s; or pass --sandbox=none to let runs reach all that this worker can", why.Hint)
+}

@@ -1,0 +1,25 @@
+package agent
+
+import (
+	"slices"
+
+	"github.com/trestle-run/trestle/worker/internal/program/node"
+	"github.com/trestle-run/trestle/worker/internal/tools"
+)
+
+const whyAfresh = "it drove a browser or a desktop, which ended with its attempt; to keep its answer, put the session and the agent in a step()"
+
+// equipSession returns the tools of the call's session: those that are built in, or else the others.
+func (a *Agent) equipSession(e *equipment) (builtins, others []tools.Tool, err error) {
+	if a.call.GetSessionId() == "" {
+		return nil, nil, nil
+	}
+	if e.session, err = a.team.Sessions.Find(a.call.GetSessionId()); err != nil {
+		return nil, nil, err
+	}
+	if !e.session.Desktop {
+		return nil, tools.Browser(e.env, e.session), nil
+	}
+	e.env.Environ = slices.Concat(e.env.Environ, node.Environ(a.team.Sessions.Display()))
+	return tools.Desktop(e.env, e.session), nil, nil
+}

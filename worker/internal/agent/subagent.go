@@ -1,0 +1,79 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	"github.com/trestle-run/trestle/worker/internal/tools"
+)
+
+// delegate runs a subagent. Its records go in the entry of the agent that
+// called it, so the two are rewound together and each goes on from its last step.
+func (a *Agent) delegate(ctx context.Context, task tools.Task, call tools.Call) (string, error) {
+	order, err := a.order(task)
+	if err != nil {
+		return "", err
+	}
+	child, err := a.team.prepare(order, a.inline)
+	if err != nil {
+		return "", err
+	}
+	defer a.team.running.Add(-1)
+	if child.memory.Memory != nil && a.memory.Memory != nil && overlap(child.memory.Dir(), a.memory.Dir()) {
+		return "", fmt.Errorf("a subagent cannot share your memory, %s; name another directory, or none", a.memory.Dir())
+	}
+	child.parent, child.within, child.entry, child.family = a.id, call.ID, a.entry, a.family
+	child.rebuild(a.entry.Past())
+	child.identify(child.begin.GetAgentNumber())
+	answer, err := child.Run(ctx)
+	child.committing.Wait()
+	return answer.GetText(), err
+}
+
+func overlap(a, b string) bool {
+	return strings.HasPrefix(a+"/", b+"/") || strings.HasPrefix(b+"/", a+"/")
+}
+
+// order gives a task what a subagent inherits.
+func (a *Agent) order(task tools.Task) (*hostv1.AgentCall, error) {
+	order := &hostv1.AgentCall{
+		Prompt: task.Prompt, Name: task.Name, Provider: a.call.GetProvider(), Model: task.Model,
+		Cwd: a.call.GetCwd(), Reasoning: a.call.GetReasoning(), MaxIterations: a.call.GetMaxIterations(),
+	}
+	if task.Provider != "" {
+		order.Provider = task.Provider
+	}
+	if order.GetModel() == "" && order.GetProvider() == a.call.GetProvider() {
+		order.Model = a.call.GetModel()
+	}
+	if a.session != nil && a.session.Desktop {
+		order.SessionId = a.session.ID
+	}
+	if task.Memory != "" {
+		order.Memory = &task.Memory
+	}
+	var offered []string
+	wanted := func(name string) bool {
+		offered = append(offered, name)
+		return task.Tools == nil || slices.Contains(task.Tools, name)
+	}
+	for _, name := range a.builtins {
+		if name != "subagent" && wanted(name) {
+			order.BuiltinNames = append(order.BuiltinNames, name)
+		}
+	}
+	for _, tool := range a.call.GetTools() {
+		if wanted(tool.GetName()) {
+			order.Tools = append(order.Tools, tool)
+		}
+	}
+	for _, name := range task.Tools {
+		if !slices.Contains(offered, name) {
+			return nil, fmt.Errorf("a subagent cannot have the tool %q; choose from [%s]", name, strings.Join(offered, ", "))
+		}
+	}
+	return order, nil
+}

@@ -1,0 +1,201 @@
+// Package attempt executes one attempt at a run, from its claim to its outcome.
+//
+// Only the runner ends an attempt early; failing to reach it does not. However
+// an attempt ends, its processes are gone before its outcome is reported, and
+// its files are removed after.
+package attempt
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"log/slog"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
+	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
+	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/netguard"
+	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/telemetry"
+	"github.com/trestle-run/trestle/worker/internal/budget"
+	"github.com/trestle-run/trestle/worker/internal/flow"
+	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/mask"
+	"github.com/trestle-run/trestle/worker/internal/packages"
+	"github.com/trestle-run/trestle/worker/internal/program/node"
+	"github.com/trestle-run/trestle/worker/internal/report"
+	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
+	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/wait"
+	"github.com/trestle-run/trestle/worker/internal/workspace"
+)
+
+// lastReport is how long a released attempt goes on trying to say so.
+const lastReport = 3 * time.Second
+
+var (
+	errReleased  = fault.New(fault.Cancelled, "the worker is stopping")
+	errDiskFull  = fault.New(fault.Cancelled, "the worker's disk is full")
+	errCancelled = fault.New(fault.Cancelled, "the run was cancelled")
+	errOver      = fault.New(fault.Cancelled, "the program has ended")
+)
+
+// Executor is what a worker's attempts share.
+type Executor struct {
+	Attempts     runnerv1.AttemptServiceClient
+	Journals     runnerv1.JournalServiceClient
+	Credentials  authv1.CredentialServiceClient
+	Gates        runnerv1.GateServiceClient
+	Children     runnerv1.ChildServiceClient
+	Agentloop    agentloopv1.AgentServiceClient
+	Archives     artifactv1.PackageServiceClient
+	Artifacts    artifactv1.ArtifactServiceClient
+	Environments authv1.EnvironmentServiceClient
+	Pool         *node.Pool
+	Packages     *packages.Cache
+	Workspaces   *workspace.Keeper
+	// DiskHasRoom is asked as an attempt begins, since its claim may have waited long.
+	DiskHasRoom func() bool
+	// Computer is nil if the worker knows of no such service.
+	Computer    computerv1.ComputerServiceClient
+	SessionWait time.Duration
+	// CheckpointDisk is nil unless the worker is self-hosted.
+	CheckpointDisk *workspace.Disk
+	CancelGrace    time.Duration
+	Guard          *netguard.Guard
+	Search         *tools.Search
+	MCPTimeout     time.Duration
+	GatewayRoots   func() (*x509.CertPool, error)
+	LongSleep      time.Duration
+	Flows          flow.Limits
+	Log            *slog.Logger
+}
+
+// cleanUpDelay lets a result reach its caller before the clean-up competes with it.
+const cleanUpDelay = 5 * time.Millisecond
+
+type attempt struct {
+	*Executor
+	assignment *runnerv1.Assignment
+	began      time.Time
+	mask       mask.Mask
+	reporter   *report.Reporter
+	journal    *journal.Journal
+	process    *node.Process
+	// network is the one way by which the worker connects for the run.
+	network *egress.Network
+	rules   *egress.Rules
+	// workspace is set once it has been restored.
+	workspace *workspace.Workspace
+	waits     wait.Tracker
+	budget    budget.Budget
+	compute   computeClock
+	cells     cells
+	// cancel ends the program's calls, and kill the program too.
+	kill, cancel context.CancelCauseFunc
+}
+
+// Execute returns when the attempt is over. If release ends first, the program
+// is killed and the run given back.
+func (e *Executor) Execute(release context.Context, assignment *runnerv1.Assignment, slot wait.Slot) {
+	a := &attempt{Executor: e, assignment: assignment, began: time.Now(), mask: mask.New()}
+	a.mask.Add("RUN_TOKEN", assignment.GetRunToken())
+	ctx := rpc.WithToken(telemetry.WithTraceparent(context.Background(), assignment.GetTraceparent()), assignment.GetRunToken())
+	ctx, span := a.mask.Span(ctx, "attempt", "")
+
+	leased, drop := context.WithCancelCause(ctx)
+	alive, kill := context.WithCancelCause(leased)
+	wanted, cancel := context.WithCancelCause(alive)
+	a.kill, a.cancel, a.waits.Wanted, a.waits.Slot = kill, cancel, wanted, slot
+	defer drop(errOver)
+	defer context.AfterFunc(release, func() {
+		kill(errReleased)
+		time.AfterFunc(lastReport, func() { drop(errReleased) })
+	})()
+	polls := telemetry.Untraced(leased)
+	a.reporter = report.Start(polls, a.mask, a.sendReport, kill)
+	go a.renewLease(polls)
+	go a.awaitCancel(polls)
+
+	outcome, err := a.run(alive, wanted)
+	a.waits.Close()
+	if refusal := a.budget.Refusal(); refusal != nil { // Even if the program caught it.
+		err = refusal
+	}
+	// What stopped the attempt says more than the error that followed from it.
+	if wanted.Err() != nil && (err != nil || outcome.GetFailure() != nil) {
+		err = cmp.Or(context.Cause(alive), context.Cause(wanted))
+	}
+	if err != nil {
+		outcome = outcomeOf(err)
+	}
+	a.saveWorkspace(leased, outcome)
+	if err = a.reporter.Finish(outcome); err != nil && !ended(err) && leased.Err() == nil {
+		outcome = outcomeOf(err)
+		err = a.reporter.Abandon(polls, outcome)
+	}
+	a.record(ctx, span, outcome, err)
+	drop(errOver)
+	if a.process != nil {
+		time.Sleep(cleanUpDelay)
+		if err := a.process.Close(); err != nil {
+			a.warn(ctx, "could not clean up after a run", err)
+		}
+	}
+}
+
+func (a *attempt) sendReport(ctx context.Context, request *runnerv1.ReportRequest) error {
+	if a.compute.whileWaiting.Load() > 0 {
+		request.ComputeTime = durationpb.New(a.computeTime())
+	}
+	_, err := a.Attempts.Report(ctx, request)
+	return err
+}
+
+// outcomeOf blames the run only for what would go wrong again on another worker.
+func outcomeOf(err error) *runnerv1.Outcome {
+	failure := fault.From(err)
+	switch {
+	case errors.Is(err, errReleased), errors.Is(err, errDiskFull):
+		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Released{Released: &runnerv1.Released{}}}
+	case failure.Code == fault.Internal || failure.Code == fault.Unavailable || failure.Code == fault.Crashed:
+		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Crash{Crash: failure.Proto()}}
+	}
+	return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Failure{Failure: failure.Proto()}}
+}
+
+// record tells the trace and the worker's log how the attempt ended.
+func (a *attempt) record(ctx context.Context, span mask.Span, outcome *runnerv1.Outcome, unreported error) {
+	result, err := "completed", error(nil)
+	switch {
+	case unreported != nil:
+		result, err = "lost", unreported
+		a.warn(ctx, "gave up an attempt", unreported)
+	case outcome.GetFailure() != nil:
+		result, err = "failed", fault.FromProto(outcome.GetFailure())
+	case outcome.GetCrash() != nil:
+		result, err = "crashed", fault.FromProto(outcome.GetCrash())
+	case outcome.GetReleased() != nil:
+		result = "released"
+	case outcome.GetParked() != nil:
+		result = "parked"
+	}
+	as := a.assignment
+	span.Set(attribute.String("trestle.run.id", as.GetRunId()), attribute.String("trestle.org.id", as.GetOrgId()),
+		attribute.String("trestle.workflow", as.GetWorkflow()), attribute.Int("trestle.attempt", int(as.GetAttempt())),
+		attribute.String("trestle.attempt.outcome", result))
+	span.End(err)
+	a.Log.InfoContext(ctx, "attempt ended", "run", as.GetRunId(), "attempt", as.GetAttempt(), "outcome", result, "took", time.Since(a.began))
+}
+
+func (a *attempt) warn(ctx context.Context, message string, err error) {
+	a.Log.WarnContext(ctx, message, "run", a.assignment.GetRunId(), "attempt", a.assignment.GetAttempt(), "error", a.mask.Text(fault.From(err).Error()))
+}

@@ -1,0 +1,139 @@
+package attempt
+
+import (
+	"context"
+
+	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/worker/internal/program/node"
+)
+
+// maxOpenCalls is twice what the SDK allows itself.
+const maxOpenCalls = 20_000
+
+// work answers a call, and may take long.
+type work func(context.Context) (*hostv1.Reply, error)
+
+func refuse(err error) work {
+	return func(context.Context) (*hostv1.Reply, error) { return nil, err }
+}
+
+// begin starts on a call. Its error fails the run, while the call's own goes to the program.
+func (h *host) begin(ctx context.Context, call *hostv1.Call, invalid error) error {
+	if h.countCalls(1) > maxOpenCalls {
+		return node.Violation("more calls than may be open at once")
+	}
+	if invalid == nil {
+		invalid = checkOptions(call)
+	}
+	do := refuse(invalid)
+	if invalid == nil {
+		do = h.accept(call)
+	}
+	ctx, end := h.waits.Begin(ctx, call.GetScope())
+	h.calls.Go(func() {
+		defer end()
+		defer h.countCalls(-1)
+		reply, err := do(ctx)
+		if h.heed(err) != nil {
+			reply = &hostv1.Reply{Kind: &hostv1.Reply_Error{Error: fault.From(err).Proto()}}
+		}
+		// Cancel rejects all the program's calls, and must be the first it hears of that.
+		if ctx.Err() != nil {
+			return
+		}
+		reply.Id = call.GetId()
+		_ = h.process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Reply{Reply: reply}}) // serve notices a dead process.
+	})
+	return nil
+}
+
+func (h *host) countCalls(change int) int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.openCalls += change
+	return h.openCalls
+}
+
+// accept does the part of a call that must happen in the program's order.
+func (h *host) accept(call *hostv1.Call) work {
+	switch kind := call.GetKind().(type) {
+	case *hostv1.Call_Agent:
+		return h.agent(call)
+	case *hostv1.Call_Shell:
+		return func(ctx context.Context) (*hostv1.Reply, error) { return h.shell(ctx, kind.Shell) }
+	case *hostv1.Call_Secret:
+		return func(context.Context) (*hostv1.Reply, error) {
+			value, err := h.env.secret(kind.Secret.GetName())
+			return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: value}}, err
+		}
+	case *hostv1.Call_Step:
+		return h.step(call)
+	case *hostv1.Call_Sleep:
+		return h.sleep(call)
+	case *hostv1.Call_HumanInput:
+		return h.humanInput(call)
+	case *hostv1.Call_Workflow:
+		return h.workflow(call)
+	case *hostv1.Call_Token:
+		return func(ctx context.Context) (*hostv1.Reply, error) { return h.token(ctx, kind.Token) }
+	case *hostv1.Call_Session:
+		return func(ctx context.Context) (*hostv1.Reply, error) { return h.session(ctx, kind.Session) }
+	case *hostv1.Call_Usage:
+		return h.usage
+	case *hostv1.Call_Artifact:
+		return h.artifact(call)
+	case *hostv1.Call_DefinitionJson:
+		return h.interpret(call)
+	case *hostv1.Call_Context:
+		return h.toolContext(kind.Context)
+	}
+	return refuse(fault.New(fault.Unsupported, "this worker does not know that call").WithHint("upgrade the worker"))
+}
+
+func (h *host) usage(context.Context) (*hostv1.Reply, error) {
+	return &hostv1.Reply{Kind: &hostv1.Reply_Usage{Usage: h.budget.Snapshot()}}, nil
+}
+
+func (h *host) agent(call *hostv1.Call) work {
+	hired, err := h.team.Hire(call.GetAgent(), call.GetScope(), func(ctx context.Context, tool *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
+		tool.CallId = call.GetId()
+		return h.callProgram(ctx, tool)
+	})
+	if err != nil {
+		return refuse(err)
+	}
+	return hired.Answer
+}
+
+// callProgram has the program run one of its functions. What it returns waits
+// for the result, and must be called.
+func (h *host) callProgram(ctx context.Context, call *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
+	answered := make(chan *hostv1.ToolResult, 1)
+	h.mu.Lock()
+	h.lastTool++
+	call.Id, h.openTools[h.lastTool] = h.lastTool, answered
+	h.mu.Unlock()
+	leave := h.waits.Enclose(ctx, call.GetScope())
+	// If the program is gone, ctx ends: no model should be asked what to do about it.
+	_ = h.process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_ToolCall{ToolCall: call}})
+	return func() (*hostv1.ToolResult, error) {
+		defer leave()
+		defer h.deliver(&hostv1.ToolResult{Id: call.GetId()}) // Forgets a call that was not answered.
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case result := <-answered:
+			return result, nil
+		}
+	}
+}
+
+func (h *host) deliver(result *hostv1.ToolResult) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if answered, ok := h.openTools[result.GetId()]; ok {
+		delete(h.openTools, result.GetId())
+		answered <- result
+	}
+}

@@ -1,0 +1,40 @@
+package attempt
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/worker/internal/checkpoint"
+)
+
+func (a *attempt) checkpoints(root *os.Root, env *environment) *checkpoint.Keeper {
+	return checkpoint.New(checkpoint.Config{
+		Root: root, Storage: storage{a}, SpoolDir: filepath.Dir(a.process.Dirs.Workspace),
+		Epoch: a.journal.Checkpoints, Redactor: a.mask.Redactor, Secrets: env.secrets,
+	})
+}
+
+// storage is the artifact service, or a self-hosted worker's own disk.
+type storage struct{ *attempt }
+
+func (s storage) DiskID() string { return s.CheckpointDisk.ID() }
+
+func (s storage) Open() (snapshot.Store, func(), error) {
+	if s.CheckpointDisk == nil {
+		return s.Workspaces.Remote, func() {}, nil
+	}
+	return s.CheckpointDisk.Shelf(s.assignment.GetOrgId(), s.assignment.GetCheckpointShelf())
+}
+
+func (s storage) Hold(ctx context.Context, digest string) error {
+	trying, stop := context.WithTimeout(ctx, s.Workspaces.Patience)
+	defer stop()
+	return s.heed(rpc.Retry(trying, func() error {
+		_, err := s.Journals.HoldCheckpoint(ctx, &runnerv1.HoldCheckpointRequest{Snapshot: digest, OnDisk: s.CheckpointDisk != nil})
+		return err
+	}))
+}

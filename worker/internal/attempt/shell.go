@@ -1,0 +1,62 @@
+package attempt
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"time"
+
+	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/worker/internal/program/node"
+	"github.com/trestle-run/trestle/worker/internal/sandbox"
+	"github.com/trestle-run/trestle/worker/internal/sandbox/shell"
+	"github.com/trestle-run/trestle/worker/internal/tools"
+)
+
+const (
+	maxShells     = 256
+	defaultBuffer = 16 << 20
+)
+
+func (h *host) shell(ctx context.Context, call *hostv1.ShellCall) (*hostv1.Reply, error) {
+	if err := h.budget.Check(ctx); err != nil {
+		return nil, err
+	}
+	select {
+	case h.shells <- struct{}{}:
+		defer func() { <-h.shells }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	workspace := h.process.Cell.Inside().Workspace
+	cwd, err := tools.CheckCwd(h.team.Tools.Root, workspace, call.GetCwd())
+	if err != nil {
+		return nil, fault.From(err).WithHint("give shell() an existing directory, relative to the workspace")
+	}
+	limit := cmp.Or(int(call.GetMaxBuffer()), defaultBuffer)
+	stdout, stderr := &buffer{name: "stdout", limit: limit}, &buffer{name: "stderr", limit: limit}
+	result, err := shell.Run(ctx, h.process.Cell, shell.Request{
+		Role: sandbox.Shell, Script: call.GetCommand(), Dir: path.Join(workspace, cwd),
+		Env:     node.Environ(h.process.Env, h.env.all, h.team.Sessions.Display(), call.GetEnv()),
+		Timeout: time.Duration(call.GetTimeoutMs()) * time.Millisecond, Stdout: stdout, Stderr: stderr,
+	})
+	return &hostv1.Reply{Kind: &hostv1.Reply_Shell{Shell: &hostv1.ShellResult{
+		ExitCode: int32(result.ExitCode), Stdout: stdout.data, Stderr: stderr.data,
+	}}}, err
+}
+
+type buffer struct {
+	name  string
+	limit int
+	data  []byte
+}
+
+func (b *buffer) Write(data []byte) (int, error) {
+	if len(b.data)+len(data) > b.limit {
+		return 0, fault.New(fault.LimitExceeded, "the command wrote more to %s than maxBuffer, which is %d bytes", b.name, b.limit).
+			WithHint("raise maxBuffer, or send the output to a file")
+	}
+	b.data = append(b.data, data...)
+	return len(data), nil
+}

@@ -1,0 +1,167 @@
+package node
+
+import (
+	"context"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	"github.com/trestle-run/trestle/worker/internal/sandbox"
+)
+
+const (
+	// refillDelay lets a short run finish before its successor's start competes with it.
+	refillDelay = 20 * time.Millisecond
+	// rehearsalDelay spares a busy worker the rehearsal, which adds more work than it moves.
+	rehearsalDelay = 20 * time.Millisecond
+)
+
+// readAtStart are the variables that Node ignores once it runs.
+var readAtStart = []string{
+	"NODE_OPTIONS", "NODE_EXTRA_CA_CERTS", "NODE_PATH", "NODE_DEBUG", "NODE_NO_WARNINGS", "NODE_USE_ENV_PROXY",
+	"SSL_CERT_FILE", "SSL_CERT_DIR", "UV_THREADPOOL_SIZE", "LANG", "LC_ALL",
+}
+
+// Pool is safe for concurrent use.
+type Pool struct {
+	sandbox sandbox.Sandbox
+	node    Installation
+	dir     string
+	taken   chan struct{}
+	stop    context.CancelFunc
+	filling sync.WaitGroup
+	shared  runtimeDir
+
+	mu      sync.Mutex
+	size    int
+	waiting []*spare // oldest first; the last may still be starting
+}
+
+type spare struct {
+	started chan struct{}
+	process *Process // nil if it failed to start
+}
+
+// NewPool keeps size processes waiting, with their files in dir.
+func NewPool(box sandbox.Sandbox, node Installation, dir string, size int) *Pool {
+	ctx, stop := context.WithCancel(context.Background())
+	p := &Pool{sandbox: box, node: node, dir: dir, size: size, taken: make(chan struct{}, 1), stop: stop}
+	p.shared.path = filepath.Join(dir, "runtime")
+	first := p.reserve()
+	p.filling.Go(func() { p.fill(ctx, first) })
+	// The rules compile on first use, which should not be in a run.
+	p.filling.Go(func() { _ = Check(new(hostv1.ProgramMessage)) })
+	return p
+}
+
+// Sandbox returns what makes the cells.
+func (p *Pool) Sandbox() sandbox.Sandbox { return p.sandbox }
+
+// StopRefilling is for a worker that expects only one attempt.
+func (p *Pool) StopRefilling() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.size = 0
+}
+
+func (p *Pool) reserve() *spare {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.waiting) >= p.size {
+		return nil
+	}
+	s := &spare{started: make(chan struct{})}
+	p.waiting = append(p.waiting, s)
+	return s
+}
+
+func (p *Pool) fill(ctx context.Context, s *spare) {
+	for ; ; s = p.reserve() {
+		if s != nil {
+			// A failure keeps its place, so nothing spins. Whoever takes it starts
+			// cold, and so learns the reason.
+			s.process, _ = p.start(ctx, nil, nil)
+			close(s.started)
+			p.rehearseSoon(s)
+		} else {
+			select {
+			case <-ctx.Done():
+			case <-p.taken:
+				time.Sleep(refillDelay)
+			}
+		}
+		if ctx.Err() != nil {
+			return
+		}
+	}
+}
+
+func (p *Pool) rehearseSoon(s *spare) {
+	time.AfterFunc(rehearsalDelay, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if s.process != nil && slices.Contains(p.waiting, s) {
+			_ = s.process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Rehearse{Rehearse: true}}) // Take passes over the dead.
+		}
+	})
+}
+
+// Take returns a process for a run with the given variables: one that waits, if
+// any will do. With a way, its cell is isolated. The caller closes it.
+func (p *Pool) Take(ctx context.Context, env map[string]string, way sandbox.Way) (*Process, error) {
+	early := maps.Clone(env)
+	maps.DeleteFunc(early, func(name, _ string) bool { return !slices.Contains(readAtStart, name) })
+	for len(early) == 0 && way == nil {
+		s := p.pop()
+		if s == nil {
+			break
+		}
+		if <-s.started; s.process == nil {
+			continue
+		}
+		select {
+		case <-s.process.exited:
+		default:
+			if s.process.intact() {
+				return s.process, nil
+			}
+		}
+		_ = s.process.Close()
+	}
+	process, err := p.start(ctx, early, way)
+	if err != nil {
+		return nil, err
+	}
+	return process, nil
+}
+
+func (p *Pool) pop() *spare {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.waiting) == 0 {
+		return nil
+	}
+	s := p.waiting[0]
+	p.waiting = p.waiting[1:]
+	select {
+	case p.taken <- struct{}{}:
+	default:
+	}
+	return s
+}
+
+// Close ends the processes that wait.
+func (p *Pool) Close() {
+	p.stop()
+	p.filling.Wait()
+	var closing sync.WaitGroup
+	for s := p.pop(); s != nil; s = p.pop() {
+		if s.process != nil {
+			closing.Go(func() { _ = s.process.Close() })
+		}
+	}
+	closing.Wait()
+}

@@ -1,0 +1,122 @@
+package sandbox_test
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/worker/internal/sandbox"
+)
+
+var bubblewrap = sandbox.Config{Kind: sandbox.Bubblewrap}
+
+func put(t *testing.T, path, content string) {
+	t.Helper()
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o700)); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestBubblewrapShowsNothingElse(t *testing.T) {
+	cell, _ := open(t, bubblewrap)
+	for _, role := range roles {
+		expect(t, cell, script(role, `pwd; cat /proc/self/oom_score_adj; echo >/tmp/new; ls -d /home /root /var /run /etc/shadow /etc/ssl/private /etc/passwd 2>/dev/null; true`), "/workspace\n1000\n/etc/passwd\n", 0)
+	}
+}
+
+func TestNewSaysWhatToFix(t *testing.T) {
+	check := func(config sandbox.Config, code, want string) {
+		t.Helper()
+		_, err := sandbox.New(t.Context(), config)
+		if f, ok := errors.AsType[*fault.Error](err); !ok || f.Code != code || f.Hint == "" || !strings.Contains(f.Message, want) {
+			t.Errorf("New() error = %v, want %s with %q", err, code, want)
+		}
+	}
+	check(sandbox.Config{Kind: "docker"}, fault.Validation, "docker")
+	check(sandbox.Config{Kind: sandbox.Bubblewrap, ReadOnly: []string{"/no/such/dir"}}, fault.Validation, "/no/such/dir")
+	check(sandbox.Config{Kind: sandbox.Bubblewrap, ReadOnly: []string{"/"}}, fault.Validation, "/workspace")
+	bin := t.TempDir()
+	t.Setenv("PATH", bin)
+	check(bubblewrap, fault.Unavailable, "not installed")
+	put(t, bin+"/bwrap", "#!/bin/sh\necho 'bwrap: No permissions to create a namespace' >&2; exit 1\n")
+	check(bubblewrap, fault.Unavailable, "No permissions")
+}
+
+func TestASystemFileIsTheHostsAndReadOnlyUnlessHidden(t *testing.T) {
+	const look = `cat /etc/passwd 2>/dev/null; [ -f /etc/passwd -a -w /etc/passwd -o -w /etc ] || echo kept`
+	host := string(must(os.ReadFile("/etc/passwd")))
+	for name, tc := range map[string]struct {
+		config sandbox.Config
+		want   string
+	}{
+		"plain":   {bubblewrap, host},
+		"exposed": {sandbox.Config{Kind: sandbox.Bubblewrap, ReadOnly: []string{"/etc/passwd"}}, host},
+		"hidden":  {sandbox.Config{Kind: sandbox.Bubblewrap, Hide: []string{"/etc/passwd"}}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cell, _ := open(t, tc.config)
+			for _, role := range roles {
+				expect(t, cell, script(role, look), tc.want+"kept\n", 0)
+			}
+		})
+	}
+}
+
+func TestASmallSystemDirectoryIsTheHostsUnlessHidden(t *testing.T) {
+	const dir = "/etc/ld.so.conf.d"
+	files := must(filepath.Glob(dir + "/*"))
+	var all string
+	for _, file := range files {
+		all += string(must(os.ReadFile(file)))
+	}
+	for hidden, want := range map[string]string{"/nothing": all, dir: "", files[0]: all[len(must(os.ReadFile(files[0]))):]} {
+		cell, _ := open(t, sandbox.Config{Kind: sandbox.Bubblewrap, Hide: []string{hidden}})
+		expect(t, cell, script(sandbox.Program, "cat "+dir+"/* 2>/dev/null; [ -w "+dir+" ] || echo kept"), want+"kept\n", 0)
+	}
+}
+
+func TestOnlyAProgramInNobodysWayIsHalted(t *testing.T) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	for name, tc := range map[string]struct {
+		first       string
+		shell, want bool
+	}{
+		"alone":          {want: true},
+		"with a child":   {first: "sleep 600 &"},
+		"with an orphan": {first: "(sleep 600 &);"},
+		"with a socket":  {first: fmt.Sprintf("exec 9<>/dev/tcp/127.0.0.1/%d;", listener.Addr().(*net.TCPAddr).Port)},
+		"beside a shell": {shell: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cell, _ := open(t, bubblewrap)
+			cmd := script(sandbox.Program, tc.first+" echo ready; read -r; echo went on")
+			stdin, typed := pipe(t)
+			cmd.Stdin = stdin
+			p, out := start(t, cell, cmd)
+			if awaitReady(t, out); tc.shell {
+				expect(t, cell, script(sandbox.Shell, "true"), "", 0)
+			}
+			if got := cell.Halt(); got != tc.want {
+				t.Fatalf("Halt() = %v", got)
+			}
+			must(typed.WriteString("\n"))
+			if !tc.want {
+				finish(t, p, out, "went on\n", 0)
+				return
+			}
+			if _, err := cell.Start(t.Context(), script(sandbox.Shell, "true")); !errors.Is(err, sandbox.ErrClosed) {
+				t.Errorf("Start() in a halted cell: %v", err)
+			}
+			if err := cell.Close(); err != nil {
+				t.Fatal(err)
+			}
+			finish(t, p, out, "", 137)
+		})
+	}
+}

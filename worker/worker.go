@@ -1,0 +1,166 @@
+// Package worker claims runs and executes them. It dials out, holds no database
+// credentials and no provider key. Only a self-hosted worker keeps anything
+// that outlives it: its workspaces.
+package worker
+
+import (
+	"context"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+
+	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
+	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
+	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/netguard"
+	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/version"
+	"github.com/trestle-run/trestle/internal/workdir"
+	"github.com/trestle-run/trestle/worker/internal/attempt"
+	"github.com/trestle-run/trestle/worker/internal/mask"
+	"github.com/trestle-run/trestle/worker/internal/packages"
+	"github.com/trestle-run/trestle/worker/internal/program/node"
+	"github.com/trestle-run/trestle/worker/internal/sandbox"
+	"github.com/trestle-run/trestle/worker/internal/slots"
+	"github.com/trestle-run/trestle/worker/internal/tools"
+)
+
+const (
+	contractVersion = 1
+	cacheBytes      = 1 << 30
+)
+
+// Main must be the first call in main.
+func Main() { sandbox.Main() }
+
+// Worker claims runs and executes them. Call Run or RunOnly once, then Close.
+type Worker struct {
+	config   Config
+	token    string
+	info     *runnerv1.WorkerInfo
+	runner   runnerv1.WorkerServiceClient
+	executor *attempt.Executor
+	dir      *workdir.Dir
+	gauges   metric.Registration
+	online   chan struct{}
+	slots    *slots.Slots
+	sweeping sync.WaitGroup
+}
+
+// New checks Node and the sandbox, and starts the processes that wait for runs.
+func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
+	config, err := config.settled()
+	if err != nil {
+		return nil, err
+	}
+	installed, err := node.Find(ctx, config.Node)
+	if err != nil {
+		return nil, err
+	}
+	guard, err := netguard.New("--fetch-allow", config.FetchAllow)
+	if err != nil {
+		return nil, err
+	}
+	search, err := tools.NewSearch(config.SearchURL, config.SearchKey)
+	if err != nil {
+		return nil, err
+	}
+	disk, err := openDisk(config)
+	if err != nil {
+		return nil, err
+	}
+	checkpointDisk, err := openCheckpointDisk(config)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := workdir.Open(config.WorkDir)
+	if err != nil {
+		return nil, err
+	}
+	box, err := chooseSandbox(ctx, config, sandbox.Config{
+		ReadOnly: slices.Concat(installed.Needs, config.Expose), Hide: append(slices.Clone(config.Hide), filepath.Dir(dir.Path)),
+		Limits: sandbox.Limits{Processes: config.MaxProcesses, Memory: int64(config.MaxProcessMemory), File: int64(config.MaxFileSize)},
+	}, sandbox.New)
+	if err != nil {
+		_ = dir.Close()
+		return nil, err
+	}
+	w := &Worker{
+		slots:  slots.New(config.Slots),
+		config: config, token: conns.Token, dir: dir, online: make(chan struct{}),
+		runner: runnerv1.NewWorkerServiceClient(conns.Runner),
+		info: &runnerv1.WorkerInfo{
+			Id: rpc.NewID(), ContractVersion: contractVersion, Name: config.Name,
+			Pool: config.Pool, Labels: config.Labels, Image: config.Image, Slots: uint32(config.Slots),
+			Platform: runtime.GOOS + "/" + runtime.GOARCH, Sandbox: box.Kind(), Version: version.String(), DiskId: disk.ID(),
+		},
+		executor: &attempt.Executor{
+			Attempts: runnerv1.NewAttemptServiceClient(conns.Runner),
+			Journals: runnerv1.NewJournalServiceClient(conns.Runner),
+			Guard:    guard, Search: search, MCPTimeout: config.MCPTimeout, GatewayRoots: conns.GatewayRoots,
+			Credentials:    authv1.NewCredentialServiceClient(conns.Auth),
+			Gates:          runnerv1.NewGateServiceClient(conns.Runner),
+			Children:       runnerv1.NewChildServiceClient(conns.Runner),
+			Agentloop:      agentloopv1.NewAgentServiceClient(conns.Agentloop),
+			Archives:       artifactv1.NewPackageServiceClient(conns.Artifact),
+			Artifacts:      artifactv1.NewArtifactServiceClient(conns.Artifact),
+			Environments:   authv1.NewEnvironmentServiceClient(conns.Auth),
+			Pool:           node.NewPool(box, installed, dir.Path, config.WarmProcesses),
+			Packages:       packages.New(dir.Path, cacheBytes, box.Kind() == sandbox.Bubblewrap),
+			Workspaces:     newKeeper(config, conns, disk, dir.Path),
+			CheckpointDisk: checkpointDisk,
+			CancelGrace:    config.CancelGrace, LongSleep: config.LongSleep, Flows: config.Flows, Log: config.Log,
+		},
+	}
+	w.executor.DiskHasRoom = w.makeDiskRoom
+	if conns.Computer != nil {
+		w.executor.Computer, w.executor.SessionWait = computerv1.NewComputerServiceClient(conns.Computer), config.SessionWait
+	}
+	w.sweeping.Go(func() { workdir.Sweep(config.WorkDir) })
+	if err := w.observe(); err != nil {
+		w.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *Worker) observe() error {
+	meter := otel.Meter(mask.Scope)
+	size, err := meter.Int64ObservableGauge("trestle.worker.slots", metric.WithDescription("Attempts that the worker can run at once."))
+	if err != nil {
+		return err
+	}
+	used, err := meter.Int64ObservableGauge("trestle.worker.slots.used", metric.WithDescription("Attempts that the worker is running."))
+	if err != nil {
+		return err
+	}
+	w.gauges, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		o.ObserveInt64(size, int64(w.config.Slots))
+		working, _ := w.slots.Count()
+		o.ObserveInt64(used, int64(working))
+		return nil
+	}, size, used)
+	return err
+}
+
+// Online is closed once the runner has accepted the worker.
+func (w *Worker) Online() <-chan struct{} { return w.online }
+
+// Close ends the waiting processes and removes the worker's files.
+func (w *Worker) Close() {
+	if w.gauges != nil {
+		_ = w.gauges.Unregister()
+	}
+	w.executor.Pool.Close()
+	w.executor.Workspaces.Cache.Close()
+	w.sweeping.Wait()
+	if err := w.dir.Close(); err != nil {
+		w.config.Log.Warn("could not remove the worker's directory", "error", err)
+	}
+}
