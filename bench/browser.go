@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/chromium"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/services/computer/chromium"
 )
 
 // openProgram rests between sessions, so that the service is warm for each.

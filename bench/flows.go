@@ -5,7 +5,7 @@ import (
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 const flowImports = `import { Chain, Map, tool } from "@trestle/sdk/define"; const node = (more) => tool({ name: "double", input: {}, run: (n) => 2 * n, ...more });`

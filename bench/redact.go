@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"strings"
 
-	"github.com/trestle-run/trestle/internal/redact"
+	"github.com/trestle-run/trestle/internal/platform/redact"
 )
 
 const (

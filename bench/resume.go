@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 // resumeProgram exits at its agent's last tool call, and returns how long it

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
 )
 
 // storedRuns starts a server whose database is full of runs.

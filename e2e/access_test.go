@@ -16,8 +16,8 @@ import (
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 // rule is who may call one RPC. It is written out here, not read from the

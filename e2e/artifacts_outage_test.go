@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 func TestArtifactsOutlastAnOutageOfTheirService(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 func headerOf(key, body string) *artifactv1.ArtifactHeader {

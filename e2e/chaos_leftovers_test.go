@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/testkit/mesh"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/trestle-run/trestle/internal/chromium"
+	"github.com/trestle-run/trestle/services/computer/chromium"
 )
 
 // The parts share one server and one browser, as those take the most time.

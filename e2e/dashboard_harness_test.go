@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/chromium"
+	"github.com/trestle-run/trestle/services/computer/chromium"
 )
 
 // visitor is a person at the dashboard, in a real Chromium.

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 // client is a user at a shell. Its site is nil if there is no server.

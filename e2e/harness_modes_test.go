@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/trestle-run/trestle/internal/embedded"
+	"github.com/trestle-run/trestle/internal/app/embedded"
 	"github.com/trestle-run/trestle/internal/testkit/mesh"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 )

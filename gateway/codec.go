@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 
-	"github.com/trestle-run/trestle/internal/textfile"
+	"github.com/trestle-run/trestle/internal/platform/textfile"
 )
 
 // frame is an encoded message. The gateway passes it on unread, so it also

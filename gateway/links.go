@@ -9,9 +9,9 @@ import (
 	"strconv"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/mediatype"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/mediatype"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 // links serves artifacts to the holders of signed links. The artifact service

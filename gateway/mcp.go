@@ -20,10 +20,10 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/internal/version"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/platform/version"
 )
 
 // mcpHandler serves the API as MCP tools. It has no sessions, so any replica can

@@ -10,9 +10,9 @@ import (
 	"sync"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 const (

@@ -31,7 +31,7 @@ for platform; do
   mkdir -p "$stage/$name"
   # GOWORK=off gives the dependencies that `go install` would. TRIMPATH=false shares the cache of ordinary builds.
   GOWORK=off CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} go build -trimpath="${TRIMPATH:-true}" \
-    -ldflags "-s -w -X github.com/trestle-run/trestle/internal/version.stamped=$version" -o "$stage/$name/trestle" ./cmd/trestle
+    -ldflags "-s -w -X github.com/trestle-run/trestle/internal/platform/version.stamped=$version" -o "$stage/$name/trestle" ./cmd/trestle
   cp -R LICENSE README.md CHANGELOG.md docs "$stage/$name"
   COPYFILE_DISABLE=1 tar -C "$stage" "${owner[@]}" --numeric-owner -czf "$out/$name.tar.gz" "$name"
   archives+=("$name.tar.gz")

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/workdir"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/workdir"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )

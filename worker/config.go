@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/settings"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/settings"
 	"github.com/trestle-run/trestle/worker/internal/flow"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )

@@ -3,7 +3,7 @@ package worker
 import (
 	"context"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/chore"
-	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 	"github.com/trestle-run/trestle/worker/internal/workspace"
 )
 

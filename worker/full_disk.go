@@ -4,7 +4,7 @@ import (
 	"context"
 	"syscall"
 
-	"github.com/trestle-run/trestle/internal/chore"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 )
 
 // minFreeFiles is well over what an attempt creates before its program starts.

@@ -4,8 +4,8 @@ package main
 import (
 	"os"
 
-	"github.com/trestle-run/trestle/internal/cli"
-	"github.com/trestle-run/trestle/internal/serve"
+	"github.com/trestle-run/trestle/internal/app/cli"
+	"github.com/trestle-run/trestle/internal/app/serve"
 )
 
 func main() {

@@ -14,8 +14,8 @@ import (
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/netguard"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/netguard"
 	"github.com/trestle-run/trestle/services/agentloop/internal/loop"
 	"github.com/trestle-run/trestle/services/agentloop/internal/model"
 	"github.com/trestle-run/trestle/services/agentloop/internal/price"

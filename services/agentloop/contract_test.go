@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	pb "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/testkit/fakemodel"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
 )

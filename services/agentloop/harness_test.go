@@ -18,9 +18,9 @@ import (
 
 	pb "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	"github.com/trestle-run/trestle/internal/compaction"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/llm/compaction"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/testkit/fakemodel"
 	"github.com/trestle-run/trestle/services/agentloop"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	pb "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/media"
+	"github.com/trestle-run/trestle/internal/llm/media"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/testkit/fakemodel"
 )
 

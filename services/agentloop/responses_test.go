@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/testkit/fakemodel"
 )
 

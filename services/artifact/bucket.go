@@ -9,7 +9,7 @@ import (
 	"gocloud.dev/blob/fileblob"
 	_ "gocloud.dev/blob/s3blob" // Registers s3://.
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // OpenDirectory returns a bucket in a directory, which it creates if need be.

@@ -13,11 +13,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/trestle-run/trestle/internal/database"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 	"github.com/trestle-run/trestle/services/artifact"
 	"github.com/trestle-run/trestle/services/artifact/internal/migrations"
 	"github.com/trestle-run/trestle/services/artifact/internal/objects"

@@ -13,11 +13,11 @@ import (
 	"gocloud.dev/blob"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/pack"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/pack"
 	"github.com/trestle-run/trestle/services/artifact"
 	"github.com/trestle-run/trestle/services/artifact/internal/packages"
 )

@@ -16,8 +16,8 @@ import (
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/lease"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/services/computer/lease"
 )
 
 // Config is the computer service's settings.

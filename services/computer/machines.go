@@ -7,8 +7,8 @@ import (
 	"time"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/internal/chromium"
-	"github.com/trestle-run/trestle/internal/workdir"
+	"github.com/trestle-run/trestle/internal/platform/workdir"
+	"github.com/trestle-run/trestle/services/computer/chromium"
 	"github.com/trestle-run/trestle/services/computer/internal/browser"
 	"github.com/trestle-run/trestle/services/computer/internal/desktop"
 )

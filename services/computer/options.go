@@ -2,7 +2,7 @@ package computer
 
 import (
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // checkStart refuses what the kind of session would ignore.

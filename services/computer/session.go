@@ -15,11 +15,11 @@ import (
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/internal/telemetry"
-	"github.com/trestle-run/trestle/internal/tunnel"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/platform/telemetry"
+	"github.com/trestle-run/trestle/internal/platform/tunnel"
 	"github.com/trestle-run/trestle/services/computer/internal/browser"
 	"github.com/trestle-run/trestle/services/computer/internal/desktop"
 )

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/trestle-run/trestle/internal/chore"
-	"github.com/trestle-run/trestle/internal/netguard"
+	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/internal/platform/netguard"
 	"github.com/trestle-run/trestle/services/runner/internal/clock"
 	"github.com/trestle-run/trestle/services/runner/internal/followup"
 	"github.com/trestle-run/trestle/services/runner/internal/notify"

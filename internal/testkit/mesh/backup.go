@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/trestle-run/trestle/internal/filetree"
+	"github.com/trestle-run/trestle/internal/platform/filetree"
 )
 
 // bucketName is the one in docker-compose.yml.

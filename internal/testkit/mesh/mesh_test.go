@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/trestle-run/trestle/internal/settings"
+	"github.com/trestle-run/trestle/internal/platform/settings"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 )
 

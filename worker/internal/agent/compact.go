@@ -6,7 +6,7 @@ import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/compaction"
+	"github.com/trestle-run/trestle/internal/llm/compaction"
 )
 
 // extend adds a message to the transcript, and keeps what must outlast it there.

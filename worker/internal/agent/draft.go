@@ -6,7 +6,7 @@ import (
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/redact"
+	"github.com/trestle-run/trestle/internal/platform/redact"
 )
 
 type blockKind int

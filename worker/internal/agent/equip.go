@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/skill"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/skill"
 	"github.com/trestle-run/trestle/worker/internal/sessions"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/form"
+	"github.com/trestle-run/trestle/internal/workflow/form"
 	"github.com/trestle-run/trestle/worker/internal/budget"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/tools"

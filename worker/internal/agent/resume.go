@@ -11,8 +11,8 @@ import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
-	"github.com/trestle-run/trestle/internal/compaction"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/llm/compaction"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 )
 

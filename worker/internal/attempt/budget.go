@@ -8,9 +8,9 @@ import (
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/chore"
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/telemetry"
+	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/internal/platform/telemetry"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/agent"
 	"github.com/trestle-run/trestle/worker/internal/wait"
 )

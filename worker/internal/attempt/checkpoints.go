@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 )
 

@@ -3,8 +3,8 @@ package attempt
 import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
 var descriptors, _ = lru.New[string, descriptor.Descriptor](100) // Fails only for a size below 1.

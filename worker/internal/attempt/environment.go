@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
 // environment is the variables and secrets of a run.

@@ -14,7 +14,7 @@ import (
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/agent"
 	"github.com/trestle-run/trestle/worker/internal/flow"
 	"github.com/trestle-run/trestle/worker/internal/program/console"

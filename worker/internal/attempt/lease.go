@@ -5,9 +5,9 @@ import (
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/chore"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 const (

@@ -2,7 +2,7 @@ package attempt
 
 import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // checkOptions refuses a field that another would leave unread. The SDK has

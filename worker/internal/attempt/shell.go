@@ -7,7 +7,7 @@ import (
 	"time"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/shell"

@@ -14,8 +14,8 @@ import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/form"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/form"
 )
 
 // fields are the caps, in the order in which they are asked about.

@@ -14,8 +14,8 @@ import (
 	"sync"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
-	"github.com/trestle-run/trestle/internal/redact"
-	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/internal/platform/redact"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 )
 
 // Storage is where a run's snapshots are kept.

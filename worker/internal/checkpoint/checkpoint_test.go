@@ -15,8 +15,8 @@ import (
 	"pgregory.net/rapid"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
-	"github.com/trestle-run/trestle/internal/redact"
-	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/internal/platform/redact"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 )
 

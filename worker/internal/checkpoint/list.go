@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 )
 
 // clockTick is the most that a file system's clock lags.

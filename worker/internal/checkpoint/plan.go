@@ -5,7 +5,7 @@ import (
 	"path"
 	"slices"
 
-	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 )
 
 // maxSelected is where replacing whole directories gets quicker than picking paths.

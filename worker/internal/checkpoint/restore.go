@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 )
 
 // ErrOverwritten means that restoring a checkpoint would undo newer work, and

@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/trestle-run/trestle/internal/definition"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
 )
 
 // builder runs a Chain, Switch, Parallel, Map or Loop, and holds its input and output to its schemas.

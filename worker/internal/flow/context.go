@@ -9,8 +9,8 @@ import (
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/jsonsize"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/jsonsize"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
 

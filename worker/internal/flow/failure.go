@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // failure is an error of the workflow's own, which would happen on any worker.

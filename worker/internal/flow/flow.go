@@ -18,8 +18,8 @@ import (
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/definition"
-	"github.com/trestle-run/trestle/internal/jsonsize"
+	"github.com/trestle-run/trestle/internal/platform/jsonsize"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/worker/internal/agent"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/definition"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
 )
 
 // patch is what a hook before a turn or a step returns.

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/trestle-run/trestle/internal/definition"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )

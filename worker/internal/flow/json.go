@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/trestle-run/trestle/internal/structured"
+	"github.com/trestle-run/trestle/internal/llm/structured"
 )
 
 // object is a JSON object that is only written.

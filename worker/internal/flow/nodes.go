@@ -10,9 +10,9 @@ import (
 	"slices"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/definition"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/jsonsize"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/jsonsize"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 )
 

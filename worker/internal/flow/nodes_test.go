@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/definition"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
 )
 
 // The count is set, as running that many nodes takes over half a minute.

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/trestle-run/trestle/internal/definition"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/skill"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
+	"github.com/trestle-run/trestle/internal/workflow/skill"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 const stateFormat = 1

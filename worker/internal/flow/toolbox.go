@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/definition"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
 

@@ -18,7 +18,7 @@ import (
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 )
 

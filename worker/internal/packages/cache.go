@@ -15,8 +15,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/pack"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/pack"
 )
 
 // blockBytes is counted for each file on top of its size, so that many small

@@ -8,7 +8,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // MaxBytes is the size of the largest artifact.

@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // patience bounds each wait for a supervisor's answer, or for killed processes to go.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // ErrClosed is the error of Start on a closed Cell.

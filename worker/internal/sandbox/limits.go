@@ -5,7 +5,7 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // Limits bound a run's processes. A field of 0 means the default, if there is

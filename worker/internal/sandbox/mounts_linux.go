@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // mount shows the host's real path at a path inside, or without one, covers that path.

@@ -24,7 +24,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 var errStuck = errors.New("some of the run's processes did not end when killed")

@@ -9,7 +9,7 @@ import (
 	"net/netip"
 	"runtime"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 func newBubblewrap(context.Context, Config, string) (Sandbox, error) {

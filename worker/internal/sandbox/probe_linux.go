@@ -6,7 +6,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // probe runs a command the way a run would. The hint says what the sandbox needs.

@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // The kinds of sandbox.

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 const dialTimeout = 20 * time.Second

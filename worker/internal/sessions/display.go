@@ -8,8 +8,8 @@ import (
 	"path"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/internal/tunnel"
-	"github.com/trestle-run/trestle/internal/xauth"
+	"github.com/trestle-run/trestle/internal/platform/tunnel"
+	"github.com/trestle-run/trestle/internal/platform/xauth"
 )
 
 // firstDisplayPort is that of display 0.

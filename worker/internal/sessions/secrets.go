@@ -8,7 +8,7 @@ import (
 	"unicode"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/internal/redact"
+	"github.com/trestle-run/trestle/internal/platform/redact"
 )
 
 // Secrets are those on a page. Markup may split one and CSS may change its case,

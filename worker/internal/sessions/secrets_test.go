@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/internal/redact"
+	"github.com/trestle-run/trestle/internal/platform/redact"
 )
 
 func TestSecretsAreMaskedAcrossNodes(t *testing.T) {

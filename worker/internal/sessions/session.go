@@ -10,8 +10,8 @@ import (
 	"time"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/tunnel"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/tunnel"
 )
 
 // closeTimeout bounds the wait for a replica to say that it has cleaned up.

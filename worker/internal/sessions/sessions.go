@@ -14,9 +14,9 @@ import (
 	"time"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/internal/tunnel"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/platform/tunnel"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
 )

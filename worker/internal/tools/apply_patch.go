@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/trestle-run/trestle/internal/textfile"
+	"github.com/trestle-run/trestle/internal/platform/textfile"
 	"github.com/trestle-run/trestle/worker/internal/tools/files/patch"
 )
 

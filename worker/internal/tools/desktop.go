@@ -9,7 +9,7 @@ import (
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/internal/media"
+	"github.com/trestle-run/trestle/internal/llm/media"
 	"github.com/trestle-run/trestle/worker/internal/sessions"
 )
 

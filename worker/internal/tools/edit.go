@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/trestle-run/trestle/internal/redact"
-	"github.com/trestle-run/trestle/internal/textfile"
+	"github.com/trestle-run/trestle/internal/platform/redact"
+	"github.com/trestle-run/trestle/internal/platform/textfile"
 )
 
 func editTool(env Env) Tool {

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/trestle-run/trestle/internal/redact"
+	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )

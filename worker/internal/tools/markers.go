@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/trestle-run/trestle/internal/redact"
+	"github.com/trestle-run/trestle/internal/platform/redact"
 )
 
 // protectSecrets fails if text really holds a secret that one of markers names.

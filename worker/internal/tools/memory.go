@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/textfile"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/textfile"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
 const (

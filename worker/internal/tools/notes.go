@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/cron"
+	"github.com/trestle-run/trestle/internal/workflow/cron"
 )
 
 // The kinds of the results of clock and todo.

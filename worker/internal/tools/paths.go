@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // Search is the operator's search engine. Its address is not the model's choice,

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/trestle-run/trestle/internal/redact"
-	"github.com/trestle-run/trestle/internal/skill"
+	"github.com/trestle-run/trestle/internal/platform/redact"
+	"github.com/trestle-run/trestle/internal/workflow/skill"
 )
 
 const (

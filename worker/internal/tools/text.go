@@ -14,7 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/trestle-run/trestle/internal/redact"
+	"github.com/trestle-run/trestle/internal/platform/redact"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/redact"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 

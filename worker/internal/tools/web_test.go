@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/netguard"
+	"github.com/trestle-run/trestle/internal/platform/netguard"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )

@@ -8,7 +8,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/trestle-run/trestle/internal/textfile"
+	"github.com/trestle-run/trestle/internal/platform/textfile"
 )
 
 func writeTool(env Env) Tool {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/trestle-run/trestle/internal/snapshot"
-	"github.com/trestle-run/trestle/internal/workdir"
+	"github.com/trestle-run/trestle/internal/platform/workdir"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 )
 
 // entryCost is charged for each file and directory, so that the limit bounds

@@ -1,6 +1,6 @@
 package workspace
 
-import "github.com/trestle-run/trestle/internal/snapshot"
+import "github.com/trestle-run/trestle/internal/workflow/snapshot"
 
 // Shelf opens one scope's store for snapshots that are no workspace's. Clean
 // leaves it alone until done is called.

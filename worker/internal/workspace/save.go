@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 )
 
 // maxRaces bounds how often a save builds anew on a head that has moved. Each

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
 func must(t *testing.T, err error) {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/compaction"
-	"github.com/trestle-run/trestle/internal/media"
+	"github.com/trestle-run/trestle/internal/llm/compaction"
+	"github.com/trestle-run/trestle/internal/llm/media"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
 	"github.com/trestle-run/trestle/services/agentloop/internal/window"
 )

@@ -12,9 +12,9 @@ import (
 	"slices"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/internal/structured"
+	"github.com/trestle-run/trestle/internal/llm/structured"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
 	"github.com/trestle-run/trestle/services/agentloop/internal/window"
 )

@@ -14,8 +14,8 @@ import (
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
 	"github.com/trestle-run/trestle/services/agentloop/internal/price"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"

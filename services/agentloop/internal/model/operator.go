@@ -5,8 +5,8 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/inference"
+	"github.com/trestle-run/trestle/internal/llm/inference"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 )
 

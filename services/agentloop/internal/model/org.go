@@ -5,9 +5,9 @@ import (
 	"strings"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/inference"
-	"github.com/trestle-run/trestle/internal/redact"
+	"github.com/trestle-run/trestle/internal/llm/inference"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider/openai"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tailscale/hujson"
 
-	"github.com/trestle-run/trestle/internal/textfile"
+	"github.com/trestle-run/trestle/internal/platform/textfile"
 )
 
 // Far above any real table, and small enough for a recursive parser.

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 //go:embed prices.jsonc

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/netguard"
+	"github.com/trestle-run/trestle/internal/platform/netguard"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/compaction"
+	"github.com/trestle-run/trestle/internal/llm/compaction"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
 )
 

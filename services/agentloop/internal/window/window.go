@@ -4,7 +4,7 @@ package window
 
 import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/media"
+	"github.com/trestle-run/trestle/internal/llm/media"
 )
 
 // Window holds messages whose calls are all answered in the next one.

@@ -8,8 +8,8 @@ import (
 
 	"gocloud.dev/gcerrors"
 
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 )
 

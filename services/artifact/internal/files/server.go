@@ -15,11 +15,11 @@ import (
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/database"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/mediatype"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/mediatype"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 // pageBytes is well under the 4 MiB that gRPC clients accept by default.

@@ -15,8 +15,8 @@ import (
 	"gocloud.dev/blob"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
-	"github.com/trestle-run/trestle/internal/database"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )

@@ -16,10 +16,10 @@ import (
 	"gocloud.dev/blob"
 	"gocloud.dev/gcerrors"
 
-	"github.com/trestle-run/trestle/internal/database"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )

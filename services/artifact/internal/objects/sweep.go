@@ -3,8 +3,8 @@ package objects
 import (
 	"context"
 
-	"github.com/trestle-run/trestle/internal/database"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )

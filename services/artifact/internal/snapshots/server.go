@@ -6,9 +6,9 @@ import (
 	"io"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/rpc"
-	"github.com/trestle-run/trestle/internal/snapshot"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 	"github.com/trestle-run/trestle/services/artifact/internal/objects"
 )
 

@@ -6,10 +6,10 @@ import (
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/database"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 // CreateOrg implements OrgService.

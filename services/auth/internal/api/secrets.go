@@ -4,7 +4,7 @@ import (
 	"context"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/services/auth/internal/values"
 )
 

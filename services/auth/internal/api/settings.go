@@ -6,9 +6,9 @@ import (
 	"path"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/database"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // The kinds of setting, as stored and as named in messages.

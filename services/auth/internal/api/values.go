@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/access"
+	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/services/auth/internal/values"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/database"
 )
 
 // SetVariable implements VariableService.

@@ -10,7 +10,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	vault "github.com/hashicorp/vault/api"
 
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 	"github.com/trestle-run/trestle/services/auth/internal/issuer"
 	"github.com/trestle-run/trestle/services/auth/internal/migrations"

@@ -17,9 +17,9 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/trestle-run/trestle/internal/durable"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/textfile"
+	"github.com/trestle-run/trestle/internal/platform/durable"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/textfile"
 )
 
 const fileFormat = 1

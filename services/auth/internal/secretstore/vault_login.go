@@ -12,7 +12,7 @@ import (
 	vault "github.com/hashicorp/vault/api"
 	"github.com/spf13/pflag"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 const podTokenFile = "/var/run/secrets/kubernetes.io/serviceaccount/token"

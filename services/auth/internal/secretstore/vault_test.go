@@ -10,7 +10,7 @@ import (
 	vault "github.com/hashicorp/vault/api"
 	"github.com/spf13/pflag"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 	"github.com/trestle-run/trestle/services/auth/internal/secretstore"
 )

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/database"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 	"github.com/trestle-run/trestle/services/auth/internal/migrations"
 	"github.com/trestle-run/trestle/services/auth/internal/secretstore"

@@ -19,7 +19,7 @@ import (
 	"time"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 // Endpoint is what a delivery is checked against.

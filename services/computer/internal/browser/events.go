@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/internal/chromium"
+	"github.com/trestle-run/trestle/services/computer/chromium"
 )
 
 type targetInfo struct{ TargetID, BrowserContextID, URL, Title string }

@@ -16,7 +16,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/trestle-run/trestle/internal/tunnel"
+	"github.com/trestle-run/trestle/internal/platform/tunnel"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"github.com/evanw/esbuild/pkg/api"
 
-	"github.com/trestle-run/trestle/internal/chromium"
+	"github.com/trestle-run/trestle/services/computer/chromium"
 )
 
 //go:embed scripts/*.ts

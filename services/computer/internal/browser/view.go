@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/internal/chromium"
+	"github.com/trestle-run/trestle/services/computer/chromium"
 )
 
 // Tabs answers a program's look. It asks no page, so it may be called during a Do.

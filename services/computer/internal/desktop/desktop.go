@@ -22,9 +22,9 @@ import (
 	"github.com/jezek/xgb"
 	"github.com/jezek/xgb/xproto"
 
-	"github.com/trestle-run/trestle/internal/daemon"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/xauth"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/xauth"
+	"github.com/trestle-run/trestle/services/computer/internal/daemon"
 )
 
 const width, height = 1280, 800

@@ -8,7 +8,7 @@ import (
 	"github.com/jezek/xgb/xproto"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/internal/xauth"
+	"github.com/trestle-run/trestle/internal/platform/xauth"
 )
 
 // program is an X client whose windows report presses.

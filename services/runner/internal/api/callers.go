@@ -3,9 +3,9 @@ package api
 import (
 	"slices"
 
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
 // checkCaller holds whoever starts a workflow to its callable_by.

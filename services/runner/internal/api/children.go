@@ -7,9 +7,9 @@ import (
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"

@@ -9,7 +9,7 @@ import (
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/services/runner/internal/delivery"
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
 	"github.com/trestle-run/trestle/services/runner/internal/store"

@@ -11,10 +11,10 @@ import (
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/form"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/workflow/form"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 

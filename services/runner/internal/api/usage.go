@@ -9,7 +9,7 @@ import (
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/usage"
+	"github.com/trestle-run/trestle/internal/llm/usage"
 )
 
 // GetUsage implements UsageService.

@@ -8,8 +8,8 @@ import (
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/access"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 

@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/net/html/charset"
 
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/textfile"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/textfile"
 )
 
 const (

@@ -17,9 +17,9 @@ import (
 	"google.golang.org/grpc"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/telemetry"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/telemetry"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
 	"github.com/trestle-run/trestle/services/runner/internal/notify"
 	"github.com/trestle-run/trestle/services/runner/internal/run"

@@ -13,7 +13,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/netguard"
+	"github.com/trestle-run/trestle/internal/platform/netguard"
 )
 
 // Sender posts messages.

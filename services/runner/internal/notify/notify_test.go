@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/trestle-run/trestle/internal/netguard"
+	"github.com/trestle-run/trestle/internal/platform/netguard"
 	"github.com/trestle-run/trestle/services/runner/internal/notify"
 )
 

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
-	"github.com/trestle-run/trestle/internal/settings"
+	"github.com/trestle-run/trestle/internal/platform/settings"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 

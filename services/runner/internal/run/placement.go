@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
 // Placement is what a run needs of its worker.

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/usage"
+	"github.com/trestle-run/trestle/internal/llm/usage"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // Limits on one run's log.

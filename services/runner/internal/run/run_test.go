@@ -9,7 +9,7 @@ import (
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 

@@ -5,7 +5,7 @@ import (
 	"encoding/hex"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 // Scope names a workspace. Scopes never see each other.

@@ -3,7 +3,7 @@ package store
 import (
 	"context"
 
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
 )
 
 const (

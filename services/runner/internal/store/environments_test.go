@@ -4,9 +4,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 

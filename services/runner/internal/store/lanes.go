@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 

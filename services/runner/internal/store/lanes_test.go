@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )

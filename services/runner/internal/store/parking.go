@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
 )
 
 // A release points an environment at a version. Only Deploy makes one, in the

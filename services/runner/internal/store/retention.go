@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
 )
 
 // eventsPerDelete keeps a transaction short, whatever the size of a run's log.

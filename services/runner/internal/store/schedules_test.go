@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )

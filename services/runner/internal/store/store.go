@@ -14,8 +14,8 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/trestle-run/trestle/internal/bus"
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/services/runner/bus"
 )
 
 // Store is the runner's tables in one database.

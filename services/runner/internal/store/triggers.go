@@ -8,10 +8,10 @@ import (
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/cron"
-	"github.com/trestle-run/trestle/internal/database"
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/rpc"
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/workflow/cron"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
 // setTriggers makes a descriptor's triggers the workflow's. A cron trigger that

@@ -9,7 +9,7 @@ import (
 	"github.com/oklog/ulid/v2"
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
-	"github.com/trestle-run/trestle/internal/database"
+	"github.com/trestle-run/trestle/internal/platform/database"
 )
 
 // DayUsage is what one workflow's runs of one day consumed.

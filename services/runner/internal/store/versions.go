@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/database"
-	"github.com/trestle-run/trestle/internal/descriptor"
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/trestle-run/trestle/internal/redact"
-	"github.com/trestle-run/trestle/internal/textfile"
+	"github.com/trestle-run/trestle/internal/platform/redact"
+	"github.com/trestle-run/trestle/internal/platform/textfile"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 )
 

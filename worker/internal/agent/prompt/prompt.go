@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/redact"
-	"github.com/trestle-run/trestle/internal/skill"
+	"github.com/trestle-run/trestle/internal/platform/redact"
+	"github.com/trestle-run/trestle/internal/workflow/skill"
 )
 
 const guidance = `You work unattended, as one step of a workflow: nobody can answer a question in your reply, so act on what your tools can find out.

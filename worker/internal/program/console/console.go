@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/redact"
+	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/filetree"
+	"github.com/trestle-run/trestle/internal/platform/filetree"
 	"github.com/trestle-run/trestle/sdk"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )

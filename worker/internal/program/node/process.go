@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/fault"
-	"github.com/trestle-run/trestle/internal/workdir"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/workdir"
 	"github.com/trestle-run/trestle/sdk"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )

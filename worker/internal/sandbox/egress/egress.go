@@ -15,8 +15,8 @@ import (
 	"sync"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/descriptor"
-	"github.com/trestle-run/trestle/internal/netguard"
+	"github.com/trestle-run/trestle/internal/platform/netguard"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
 // maxLogged is how many different refusals an attempt logs.

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 

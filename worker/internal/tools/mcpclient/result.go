@@ -5,7 +5,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/trestle-run/trestle/internal/media"
+	"github.com/trestle-run/trestle/internal/llm/media"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
 

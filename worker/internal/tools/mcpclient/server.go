@@ -16,7 +16,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
-	"github.com/trestle-run/trestle/internal/version"
+	"github.com/trestle-run/trestle/internal/platform/version"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 

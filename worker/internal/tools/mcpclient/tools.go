@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
-	"github.com/trestle-run/trestle/internal/fault"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/media"
+	"github.com/trestle-run/trestle/internal/llm/media"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 )

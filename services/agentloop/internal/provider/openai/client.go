@@ -9,7 +9,7 @@ import (
 
 	"github.com/openai/openai-go/v3/packages/ssestream"
 
-	"github.com/trestle-run/trestle/internal/version"
+	"github.com/trestle-run/trestle/internal/platform/version"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 )
 

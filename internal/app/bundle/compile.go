@@ -1,0 +1,158 @@
+package bundle
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/evanw/esbuild/pkg/api"
+
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/textfile"
+	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/sdk"
+)
+
+// prelude gives CommonJS code what an ES module lacks. esbuild keeps the name
+// "require" free, and rewrites the other two only where nothing declares them.
+const prelude = `import { createRequire as __trestle_createRequire } from "node:module";
+import { fileURLToPath as __trestle_toPath } from "node:url";
+const require = __trestle_createRequire(import.meta.url);
+const __trestle_filename = __trestle_toPath(import.meta.url);
+const __trestle_dirname = __trestle_filename.slice(0, -"/` + pack.BundleFile + `".length);`
+
+// dropIdlePrelude spares a run the prelude's imports if nothing can use them.
+// Its lines stay, as the source map counts them.
+func dropIdlePrelude(bundle []byte) []byte {
+	before, after, _ := bytes.Cut(bundle, []byte(prelude))
+	if after == nil || needsPrelude.Match(after) {
+		return bundle
+	}
+	return slices.Concat(before, bytes.Repeat([]byte("\n"), strings.Count(prelude, "\n")), after)
+}
+
+var needsPrelude = regexp.MustCompile(`require\b|__trestle_|\beval\b`)
+
+type compiled struct {
+	bundle, sourceMap []byte
+	hasDefault        bool
+	declares          bool     // it imports the declarative API
+	sources           []string // the bundled files that lie in the package
+	warnings          []string
+}
+
+// metafile is the part of esbuild's account of a build that is used here. Its
+// paths are relative to the package.
+type metafile struct {
+	Inputs map[string]struct {
+		Imports []struct{ Path, Original string }
+	}
+	Outputs map[string]struct{ Exports []string }
+}
+
+func compile(t *tree, entry string, opts Options) (*compiled, error) {
+	root := t.root.real
+	built := api.Build(api.BuildOptions{
+		AbsWorkingDir:     root,
+		EntryPoints:       []string{"./" + entry},
+		Outfile:           pack.BundleFile,
+		Bundle:            true,
+		Format:            api.FormatESModule,
+		Platform:          api.PlatformNode,
+		Engines:           []api.Engine{{Name: api.EngineNode, Version: "20"}},
+		ResolveExtensions: []string{".tsx", ".ts", ".jsx", ".js", ".mts", ".mjs", ".cjs", ".json", ".node"},
+		Sourcemap:         api.SourceMapExternal,
+		SourcesContent:    api.SourcesContentExclude,
+		Banner:            map[string]string{"js": prelude},
+		Define:            map[string]string{"__dirname": "__trestle_dirname", "__filename": "__trestle_filename"},
+		Metafile:          true,
+		LogLevel:          api.LogLevelSilent,
+		Plugins:           []api.Plugin{sdkPlugin(opts.SDKExports), addonPlugin(), utf16Plugin()},
+	})
+	if len(built.Errors) > 0 {
+		return nil, buildError(built.Errors)
+	}
+	var meta metafile
+	if err := json.Unmarshal([]byte(built.Metafile), &meta); err != nil {
+		return nil, fmt.Errorf("read esbuild's metafile: %w", err)
+	}
+	out := &compiled{hasDefault: slices.Contains(meta.Outputs[pack.BundleFile].Exports, "default")}
+	_, out.declares = meta.Inputs[sdkNamespace+":"+sdk.DefineName]
+	for _, file := range built.OutputFiles {
+		switch filepath.Base(file.Path) {
+		case pack.BundleFile:
+			out.bundle = dropIdlePrelude(file.Contents)
+		case pack.SourceMapFile:
+			out.sourceMap = file.Contents
+		}
+	}
+	for _, input := range slices.Sorted(maps.Keys(meta.Inputs)) {
+		if path.Ext(input) == ".css" {
+			return nil, fault.New(fault.Validation, "%s is imported, but Node cannot run a style sheet", input).
+				WithHint(`ship it through "files" and read it at run time`)
+		}
+		if filepath.IsLocal(input) && dependencyDir(input) == "" && t.exists(input) {
+			out.sources = append(out.sources, input)
+		}
+	}
+	if err := checkLinkedImports(t, meta, out.sources); err != nil {
+		return nil, err
+	}
+	for _, warning := range built.Warnings {
+		if warning.Location == nil || dependencyDir(warning.Location.File) == "" {
+			out.warnings = append(out.warnings, describe(warning))
+		}
+	}
+	warnings, err := checkDependencies(root, meta, out.bundle)
+	out.warnings = append(out.warnings, warnings...)
+	return out, err
+}
+
+// checkLinkedImports refuses an import that names a file of the package but,
+// through a symbolic link, got one from outside. esbuild reports only the target.
+func checkLinkedImports(t *tree, meta metafile, sources []string) error {
+	for _, source := range sources {
+		for _, imported := range meta.Inputs[source].Imports {
+			named := path.Join(path.Dir(source), imported.Original)
+			if !strings.HasPrefix(imported.Original, ".") || !strings.HasPrefix(imported.Path, "../") || pack.Excluded(named) {
+				continue
+			}
+			stem := strings.TrimSuffix(named, path.Ext(named))
+			ext := path.Ext(imported.Path)
+			for _, name := range []string{named, named + ext, stem + ext, named + "/index" + ext} {
+				if it := t.find(name); t.exists(name) && it.err != nil {
+					return it.err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// utf16Plugin decodes sources that were saved as UTF-16, which esbuild cannot read.
+func utf16Plugin() api.Plugin {
+	return api.Plugin{Name: "utf-16", Setup: func(build api.PluginBuild) {
+		build.OnLoad(api.OnLoadOptions{Filter: `\.([cm]?[jt]sx?|json)$`, Namespace: "file"}, func(args api.OnLoadArgs) (api.OnLoadResult, error) {
+			if dependencyDir(filepath.ToSlash(args.Path)) != "" || len(args.With) > 0 && args.With["type"] != "json" {
+				return api.OnLoadResult{}, nil
+			}
+			raw, err := os.ReadFile(args.Path)
+			if err != nil {
+				return api.OnLoadResult{}, err
+			}
+			text, err := textfile.Decode(raw)
+			if err != nil || bytes.Equal(text, raw) {
+				return api.OnLoadResult{}, err
+			}
+			contents := string(text)
+			return api.OnLoadResult{Contents: &contents, Loader: api.LoaderDefault}, nil
+		})
+	}}
+}

@@ -1,0 +1,93 @@
+package bundle
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/filetree"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/sdk"
+)
+
+const describeTimeout = time.Minute
+
+// description is what an entry says of itself when it is loaded.
+type description struct {
+	// Definition is absent if the entry is a program.
+	Definition                 json.RawMessage
+	Files, SkillDirs, Warnings []string
+	Error                      *struct{ Message, Hint, Stack string }
+}
+
+// load runs the bundle in Node, with the files that a run finds beside it. It gets
+// none of the author's variables, so that no secret of theirs ends up in the manifest.
+func load(t *tree, code *compiled, beside []pack.File, node string) (*description, error) {
+	dir, err := os.MkdirTemp("", "trestle-build-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	files := maps.Clone(sdk.Runtime())
+	files["describe.mjs"] = sdk.Describer()
+	const home = "package/"
+	files[home+pack.BundleFile], files[home+pack.SourceMapFile] = code.bundle, code.sourceMap
+	for _, f := range beside {
+		files[home+f.Path] = f.Data
+	}
+	if err := filetree.Write(dir, files); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), describeTimeout)
+	defer cancel()
+	answer := filepath.Join(dir, "description.json")
+	cmd := exec.CommandContext(ctx, node, filepath.Join(dir, "describe.mjs"), filepath.Join(dir, home, pack.BundleFile), answer)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = t.root.real, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME")}, time.Second
+	output, failure := cmd.CombinedOutput()
+	text, err := os.ReadFile(answer)
+	if err != nil {
+		return nil, fault.New(fault.Validation, "the entry could not be loaded to find its definition (%v): %.2000s", failure, bytes.TrimSpace(output)).
+			WithHint("building needs Node.js 20 or later, and an entry that loads within %s and does not exit", describeTimeout)
+	}
+	d := new(description)
+	if err := json.Unmarshal(text, d); err != nil || d.Error == nil {
+		return d, err
+	}
+	message := strings.ReplaceAll(d.Error.Message+d.Error.Stack, filepath.Join(dir, home)+string(filepath.Separator), "")
+	if d.Error.Hint == "" && strings.HasPrefix(message, "ENOENT") {
+		d.Error.Hint = `a file that the entry reads must ship: list it under "files" in a workflow.jsonc`
+	}
+	return nil, fault.New(fault.Validation, "%s", message).WithHint("%s", d.Error.Hint)
+}
+
+// declare completes a program that has a definition.
+func (p *program) declare(d *description) (err error) {
+	if p.definition, err = definition.Parse(d.Definition); err != nil {
+		return err
+	}
+	if p.descriptor == nil {
+		fields := map[string]any{"slug": p.definition.Slug(), "triggers": []any{map[string]string{"kind": "manual"}}}
+		if a := p.definition.Agent; a != nil && a.Description != "" {
+			fields["description"] = string([]rune(a.Description)[:min(len([]rune(a.Description)), 500)])
+		}
+		text, _ := json.Marshal(fields) // It holds only strings.
+		if p.descriptor, err = descriptor.Parse("descriptor", text); err != nil {
+			return fault.New(fault.Validation, "no descriptor can be made from the definition %q:\n%v", p.definition.ID(), err).
+				WithHint("give it an id of at most 100 ASCII letters, digits and hyphens, or add a workflow.jsonc with a slug")
+		}
+	}
+	if s := p.definition.Sandbox(); s != nil && p.descriptor.Container.Image == "" {
+		p.descriptor.Container.Image = s.Image
+	}
+	p.definitionJSON = d.Definition
+	return p.definition.Unsupported(p.descriptor)
+}

@@ -1,0 +1,155 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/app/cli/progress"
+	"github.com/trestle-run/trestle/internal/app/cli/show"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+)
+
+type runsOptions struct {
+	workflow, status string
+	limit            uint32
+
+	logs, follow, verbose, jsonStream bool
+	channels                          []string
+}
+
+var (
+	listFlags  = []string{"workflow", "status", "limit"}
+	eventFlags = []string{"logs", "follow", "verbose", "stream", "json-stream"}
+	// payloadFields can be 25 MiB each, so a run has them only when it is read alone.
+	payloadFields = []protoreflect.Name{"input_json", "output_json"}
+)
+
+func runsCommand() *cobra.Command {
+	var o runsOptions
+	cmd := withJSON(remote("runs [RUN]", "List runs, or show one or its events", func(s *session, args []string) error {
+		firstSet := func(names []string) string {
+			return append(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !s.cmd.Flags().Changed(name) }), "")[0]
+		}
+		switch one, forList, forEvents := len(args) > 0 && args[0] != "list", firstSet(listFlags), firstSet(eventFlags); {
+		case one && forList != "":
+			return fault.New(fault.Validation, "--%s is for the list of runs", forList).WithHint("leave out the run's ID")
+		case !one && forEvents != "":
+			return fault.New(fault.Validation, "--%s is for one run", forEvents).WithHint("add the run's ID")
+		case !one:
+			return o.list(s)
+		case forEvents != "":
+			return o.events(s, args[0])
+		}
+		return showRun(s, args[0])
+	}))
+	cmd.AddCommand(retryCommand())
+	f := cmd.Flags()
+	f.StringVar(&o.workflow, "workflow", "", "list only this workflow's runs")
+	f.StringVar(&o.status, "status", "", "list only runs with this status")
+	f.Uint32Var(&o.limit, "limit", 20, "most runs to list")
+	f.BoolVar(&o.logs, "logs", false, "show the run's progress and what it printed")
+	f.BoolVarP(&o.follow, "follow", "f", false, "show events until the run ends, and exit 0 only if it completed")
+	f.BoolVarP(&o.verbose, "verbose", "v", false, "show every channel, with what agents say and what tools return")
+	f.StringSliceVar(&o.channels, "stream", nil, "show these `CHANNELS`: lifecycle, phase, output, log, agent")
+	f.BoolVar(&o.jsonStream, "json-stream", false, "print each event as a line of JSON (default: every channel)")
+	return cmd
+}
+
+func (o *runsOptions) list(s *session) (err error) {
+	req := &runnerv1.ListRunsRequest{Workflow: o.workflow}
+	if o.status != "" {
+		if req.Status, err = show.ParseEnum[runnerv1.RunStatus]("--status", o.status); err != nil {
+			return err
+		}
+	}
+	runs, err := paged(o.limit, func(size uint32, token string) ([]*runnerv1.Run, string, error) {
+		req.PageSize, req.PageToken = size, token
+		resp, err := runnerv1.NewRunServiceClient(s.conn).ListRuns(s.ctx, req)
+		return resp.GetRuns(), resp.GetNextPageToken(), err
+	})
+	if err != nil {
+		return err
+	}
+	return listing(s.cmd, runs, "No runs.", "ID WORKFLOW STATUS CREATED TOOK COST", func(r *runnerv1.Run) []string {
+		status := show.Enum(r.GetStatus())
+		if r.GetQueuedReason() != "" {
+			status += " (no worker)"
+		}
+		return []string{r.GetId(), r.GetWorkflow(), status, show.Time(r.GetCreateTime()), show.Span(r.GetStartTime(), r.GetEndTime()), show.Cost(r.GetUsage())}
+	}, payloadFields...)
+}
+
+func showRun(s *session, id string) error {
+	r, err := s.getRun(s.ctx, id)
+	if err != nil {
+		return err
+	}
+	return result(s.cmd, r, func() error {
+		model := ""
+		if r.GetScripted() {
+			model = "none; replies were scripted"
+		}
+		err := show.Fields(os.Stdout, "Run", r.GetId(), "Workflow", fmt.Sprintf("%s, version %d", r.GetWorkflow(), r.GetWorkflowVersion()),
+			"Environment", r.GetEnvironment(), "Status", show.Enum(r.GetStatus()), "Waiting", r.GetQueuedReason(),
+			"Behind run", r.GetBehindRunId(), "Parent run", r.GetParentRunId(), "Retry of", r.GetRetryOfRunId(),
+			"Attempts", fmt.Sprint(r.GetAttempt()), "Created", show.Time(r.GetCreateTime()), "Took", show.Span(r.GetStartTime(), r.GetEndTime()),
+			"Model", model, "Usage", show.Usage(r.GetUsage()), "Input", show.Clip(r.GetInputJson(), 2000), "Output", show.Clip(r.GetOutputJson(), 2000))
+		if r.GetError() != nil {
+			show.Error(os.Stdout, r.GetError().GetCode(), r.GetError())
+		}
+		return err
+	})
+}
+
+func (o *runsOptions) events(s *session, id string) error {
+	run, err := s.getRun(s.ctx, id) // So that a wrong ID or address is not retried.
+	if err != nil {
+		return err
+	}
+	asJSON := o.jsonStream || wantsJSON(s.cmd)
+	req := &runnerv1.StreamEventsRequest{RunId: id, Follow: o.follow}
+	for _, name := range o.channels {
+		channel, err := show.ParseEnum[runnerv1.Channel]("--stream", name)
+		if err != nil {
+			return err
+		}
+		req.Channels = append(req.Channels, channel)
+	}
+	if len(req.GetChannels()) == 0 {
+		req.Channels = allChannels
+	}
+	if reason := run.GetQueuedReason(); reason != "" {
+		note("Queued: %s", reason)
+	}
+	view := progress.New(os.Stdout, progress.Options{Verbose: o.verbose, Statuses: true, Live: o.follow && !asJSON})
+	each := view.Add
+	if asJSON {
+		each = func(e *runnerv1.Event) { fmt.Println(show.JSON(e)) }
+	}
+	err = s.stream(s.ctx, req, each, func(text string) { note("%s", text) })
+	view.Close()
+	if err != nil || !o.follow {
+		return err
+	}
+	if run, err = s.getRun(s.ctx, id); err != nil {
+		return err
+	}
+	return s.verdict(run)
+}
+
+func cancelCommand() *cobra.Command {
+	return withJSON(remote("cancel RUN", "Cancel a queued or running run", func(s *session, args []string) error {
+		resp, err := runnerv1.NewRunServiceClient(s.conn).CancelRun(s.ctx, &runnerv1.CancelRunRequest{Id: args[0]})
+		if err != nil {
+			return err
+		}
+		return result(s.cmd, resp.GetRun(), func() error {
+			return done(nil, "Run %s is %s.", resp.GetRun().GetId(), show.Enum(resp.GetRun().GetStatus()))
+		}, payloadFields...)
+	}))
+}

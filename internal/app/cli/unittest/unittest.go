@@ -1,0 +1,72 @@
+// Package unittest prepares a package's unit tests for `node --test`, with the
+// SDK that the binary carries. So they need no npm install, and no Node that
+// reads TypeScript.
+package unittest
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"github.com/evanw/esbuild/pkg/api"
+
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/filetree"
+	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/sdk"
+)
+
+// Tests elsewhere are files that the workflow ships and works on.
+const pattern = "{src,test}/**/*.test.{ts,tsx,mts,js,mjs}"
+
+// Build bundles each test of the package in root into out, and returns the
+// bundles. Both paths are absolute and hold no link.
+func Build(root, out string) (bundles []string, err error) {
+	tests, err := doublestar.Glob(os.DirFS(root), pattern, doublestar.WithFilesOnly(), doublestar.WithNoFollow())
+	if err != nil {
+		return nil, err
+	}
+	var entries []api.EntryPoint
+	for _, test := range tests {
+		if !pack.Excluded(test) {
+			entries = append(entries, api.EntryPoint{InputPath: "./" + test, OutputPath: test})
+			bundles = append(bundles, filepath.Join(out, test+".mjs"))
+		}
+	}
+	if len(entries) == 0 {
+		return nil, fault.New(fault.NotFound, "%s has no tests", root).WithHint("add one as test/NAME.test.ts")
+	}
+	// As in a run, every file finds the package's others from the package's root.
+	self := filepath.Join(root, pack.BundleFile)
+	selfURL := quote((&url.URL{Scheme: "file", Path: self}).String())
+	built := api.Build(api.BuildOptions{
+		AbsWorkingDir:       root,
+		EntryPointsAdvanced: entries,
+		Outdir:              out,
+		OutExtension:        map[string]string{".js": ".mjs"},
+		Write:               true,
+		Bundle:              true,
+		Format:              api.FormatESModule,
+		Platform:            api.PlatformNode,
+		Engines:             []api.Engine{{Name: api.EngineNode, Version: "20"}},
+		Sourcemap:           api.SourceMapInline,
+		Banner:              map[string]string{"js": fmt.Sprintf(`const require = (await import("node:module")).createRequire(%s);`, selfURL)},
+		Define:              map[string]string{"import.meta.url": selfURL, "__filename": quote(self), "__dirname": quote(root)},
+		External:            []string{sdk.Name, sdk.DefineName},
+		Alias:               sdk.Aliases,
+	})
+	if len(built.Errors) > 0 {
+		problems := api.FormatMessages(built.Errors, api.FormatMessagesOptions{Kind: api.ErrorMessage})
+		return nil, fault.New(fault.Validation, "the tests do not build:\n%s", strings.TrimSpace(strings.Join(problems, "")))
+	}
+	return bundles, filetree.Write(out, sdk.Runtime())
+}
+
+func quote(text string) string {
+	literal, _ := json.Marshal(text) // A string always encodes.
+	return string(literal)
+}

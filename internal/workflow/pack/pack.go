@@ -1,0 +1,120 @@
+// Package pack is the stored form of a workflow package: a gzipped tar.
+//
+// The same files always give the same bytes, so a digest identifies a version.
+// The manifest comes first, so a reader knows the format before anything else.
+// Archives are untrusted: Inspect and Extract apply the same checks, and
+// neither reads or writes past the limits.
+package pack
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+)
+
+// Names inside an archive. No shipped file can have one, as dot paths never ship.
+const (
+	ManifestFile  = ".trestle/manifest.json"
+	BundleFile    = ".bundle.mjs"
+	SourceMapFile = BundleFile + ".map"
+)
+
+// Format is the newest archive format. It adds the definition to format 1, in
+// which a program is still written.
+const Format = 2
+
+// Limits on a package.
+const (
+	// MaxFiles bounds the shipped files, and also their directories.
+	MaxFiles = 10_000
+	// MaxBytes bounds the content of all files, the bundle included.
+	MaxBytes = 100 << 20
+	// MaxArchiveBytes bounds an archive, both compressed and not. It is
+	// MaxBytes with room for tar's headers and padding.
+	MaxArchiveBytes = 150 << 20
+	// MaxReadmeBytes is where Contents.Readme is cut.
+	MaxReadmeBytes = 256 << 10
+)
+
+// File is one shipped file.
+type File struct {
+	Path       string // relative, with "/" between directories
+	Data       []byte
+	Executable bool
+}
+
+// Package is what Write stores.
+type Package struct {
+	Descriptor *descriptor.Descriptor
+	Entry      string // the source file that Bundle was built from
+	Bundle     []byte
+	SourceMap  []byte
+	Files      []File
+	// Definition is nil for a program.
+	Definition json.RawMessage
+}
+
+type manifest struct {
+	Format     int             `json:"format"`
+	Descriptor json.RawMessage `json:"descriptor"`
+	Entry      string          `json:"entry"`
+	Definition json.RawMessage `json:"definition,omitempty"`
+}
+
+// Write returns the archive of p. The order of p.Files does not matter. Paths
+// and sizes that Inspect would refuse are refused here.
+func Write(p Package) ([]byte, error) {
+	if err := checkEntry(p.Entry); err != nil {
+		return nil, err
+	}
+	var head bytes.Buffer
+	enc := json.NewEncoder(&head)
+	enc.SetEscapeHTML(false) // keeps the descriptor's canonical text
+	m := manifest{1, p.Descriptor.JSON(), p.Entry, p.Definition}
+	if p.Definition != nil {
+		m.Format = Format
+	}
+	if err := enc.Encode(m); err != nil {
+		return nil, fmt.Errorf("encode the manifest: %w", err)
+	}
+	files := append([]File{{Path: BundleFile, Data: p.Bundle}, {Path: SourceMapFile, Data: p.SourceMap}}, p.Files...)
+	slices.SortFunc(files, func(a, b File) int { return cmp.Compare(a.Path, b.Path) })
+	files = slices.Insert(files, 0, File{Path: ManifestFile, Data: head.Bytes()})
+
+	var seen ledger
+	for _, f := range files {
+		if err := seen.admit(f.Path, int64(len(f.Data))); err != nil {
+			return nil, err
+		}
+	}
+	var archive bytes.Buffer
+	zw := gzip.NewWriter(&archive)
+	tw := tar.NewWriter(zw)
+	for _, f := range files {
+		err := tw.WriteHeader(&tar.Header{
+			Typeflag: tar.TypeReg, Name: f.Path, Size: int64(len(f.Data)),
+			Mode: int64(fileMode(f.Executable)), ModTime: time.Unix(0, 0), Format: tar.FormatPAX,
+		})
+		if err == nil {
+			_, err = tw.Write(f.Data)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("archive %q: %w", f.Path, err)
+		}
+	}
+	if err := cmp.Or(tw.Close(), zw.Close()); err != nil {
+		return nil, fmt.Errorf("finish the archive: %w", err)
+	}
+	return archive.Bytes(), nil
+}
+
+// Digest returns "sha256:" and the archive's hash in lower-case hex.
+func Digest(archive []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(archive)) }
