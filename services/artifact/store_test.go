@@ -16,8 +16,8 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
 	"github.com/trestle-run/trestle/services/artifact"
 	"github.com/trestle-run/trestle/services/artifact/internal/packages"
 )
@@ -45,13 +45,13 @@ func TestS3(t *testing.T) {
 	testStore(t, store)
 
 	// A failure must never read as a missing package, which would fail its runs.
-	org, archive := rpc.NewID(), newArchive(t, 10)
-	put(t, store, org, archive)
+	org, tgz := rpc.NewID(), newArchive(t, 10)
+	put(t, store, org, tgz)
 	wantUnavailable := func(store packages.Store) {
 		t.Helper()
-		_, err := store.Put(t.Context(), org, bytes.NewReader(archive))
+		_, err := store.Put(t.Context(), org, bytes.NewReader(tgz))
 		wantCode(t, err, fault.Unavailable)
-		_, err = read(t, store, org, archive)
+		_, err = read(t, store, org, tgz)
 		wantCode(t, err, fault.Unavailable)
 	}
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "wrong")
@@ -59,7 +59,7 @@ func TestS3(t *testing.T) {
 	server.Kill()
 	wantUnavailable(store)
 	must(t, server.Start())
-	wantStored(t, store, org, archive)
+	wantStored(t, store, org, tgz)
 }
 
 func TestBucketAddressIsRefusedByName(t *testing.T) {
@@ -77,9 +77,9 @@ func testStore(t *testing.T, store packages.Store) {
 	small := newArchive(t, 10)
 	t.Run("archives come back as they went in", func(t *testing.T) {
 		org := rpc.NewID()
-		for _, archive := range [][]byte{small, newArchive(t, 20<<20)} { // S3 takes the second in parts.
-			put(t, store, org, archive)
-			wantStored(t, store, org, archive)
+		for _, tgz := range [][]byte{small, newArchive(t, 20<<20)} { // S3 takes the second in parts.
+			put(t, store, org, tgz)
+			wantStored(t, store, org, tgz)
 		}
 	})
 	t.Run("orgs share nothing", func(t *testing.T) {
@@ -133,20 +133,20 @@ func newArchive(t *testing.T, size int) []byte {
 	must(t, err)
 	bundle := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(bundle)
-	archive, err := pack.Write(pack.Package{Descriptor: d, Entry: "index.ts", Bundle: bundle, SourceMap: []byte("{}")})
+	tgz, err := archive.Write(archive.Package{Descriptor: d, Entry: "index.ts", Bundle: bundle, SourceMap: []byte("{}")})
 	must(t, err)
-	return archive
+	return tgz
 }
 
-func put(t *testing.T, store packages.Store, org string, archive []byte) {
+func put(t *testing.T, store packages.Store, org string, tgz []byte) {
 	t.Helper()
-	if digest, err := store.Put(t.Context(), org, bytes.NewReader(archive)); digest != pack.Digest(archive) || err != nil {
+	if digest, err := store.Put(t.Context(), org, bytes.NewReader(tgz)); digest != archive.Digest(tgz) || err != nil {
 		t.Fatalf("Put() = %q, %v", digest, err)
 	}
 }
 
-func read(t *testing.T, store packages.Store, org string, archive []byte) ([]byte, error) {
-	r, err := store.Open(t.Context(), org, pack.Digest(archive))
+func read(t *testing.T, store packages.Store, org string, tgz []byte) ([]byte, error) {
+	r, err := store.Open(t.Context(), org, archive.Digest(tgz))
 	if err != nil {
 		return nil, err
 	}
@@ -154,10 +154,10 @@ func read(t *testing.T, store packages.Store, org string, archive []byte) ([]byt
 	return io.ReadAll(r)
 }
 
-func wantStored(t *testing.T, store packages.Store, org string, archive []byte) {
+func wantStored(t *testing.T, store packages.Store, org string, tgz []byte) {
 	t.Helper()
-	if got, err := read(t, store, org, archive); !bytes.Equal(got, archive) || err != nil {
-		t.Fatalf("read %d of %d bytes, %v", len(got), len(archive), err)
+	if got, err := read(t, store, org, tgz); !bytes.Equal(got, tgz) || err != nil {
+		t.Fatalf("read %d of %d bytes, %v", len(got), len(tgz), err)
 	}
 }
 

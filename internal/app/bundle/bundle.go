@@ -16,9 +16,9 @@ import (
 	"strings"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
 	"github.com/trestle-run/trestle/internal/workflow/skill"
 )
 
@@ -92,13 +92,13 @@ func Build(dir string, opts Options) (*Result, error) {
 	if err != nil && p.definition == nil { // skills() has warned of those that it skips.
 		return nil, err
 	}
-	archive, err := pack.Write(pack.Package{
+	tgz, err := archive.Write(archive.Package{
 		Descriptor: p.descriptor, Entry: p.entry, Bundle: code.bundle, SourceMap: code.sourceMap, Files: files, Definition: p.definitionJSON,
 	})
 	if err != nil {
 		return nil, err
 	}
-	result := &Result{Descriptor: p.descriptor, Definition: p.definition, Archive: archive, Digest: pack.Digest(archive), Skills: skills}
+	result := &Result{Descriptor: p.descriptor, Definition: p.definition, Archive: tgz, Digest: archive.Digest(tgz), Skills: skills}
 	for _, f := range files {
 		result.Files = append(result.Files, f.Path)
 	}
@@ -134,5 +134,5 @@ func openTree(dir string) (*tree, error) {
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
 		return nil, fault.New(fault.Validation, "%s is not a directory", dir).WithHint("name the directory that holds workflow.jsonc")
 	}
-	return &tree{root: &item{real: root, isDir: true}, shipped: map[string]pack.File{}}, nil
+	return &tree{root: &item{real: root, isDir: true}, shipped: map[string]archive.File{}}, nil
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/app/bundle"
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 )
 
 // files maps paths to text. "-> target" makes a symbolic link, and absent no file.
@@ -74,7 +74,7 @@ func unpack(t *testing.T, result *bundle.Result) string {
 		"node_modules/@trestle/sdk/index.js":     `export const agent = () => "platform", phase = () => {}`,
 	})
 	dir := filepath.Join(parent, "package")
-	if err := pack.Extract(bytes.NewReader(result.Archive), dir); err != nil {
+	if err := archive.Extract(bytes.NewReader(result.Archive), dir); err != nil {
 		t.Fatal(err)
 	}
 	return dir
@@ -83,7 +83,7 @@ func unpack(t *testing.T, result *bundle.Result) string {
 func run(t *testing.T, result *bundle.Result) string {
 	t.Helper()
 	const script = `const m = await import(process.argv[1]); if (m.default) console.log(JSON.stringify(await m.default()))`
-	out, err := exec.CommandContext(t.Context(), "node", "--input-type=module", "-e", script, filepath.Join(unpack(t, result), pack.BundleFile)).CombinedOutput()
+	out, err := exec.CommandContext(t.Context(), "node", "--input-type=module", "-e", script, filepath.Join(unpack(t, result), archive.BundleFile)).CombinedOutput()
 	if err != nil {
 		t.Fatalf("node: %v\n%s", err, out)
 	}
@@ -124,7 +124,7 @@ func TestThePreludeComesOnlyWhereItIsUsed(t *testing.T) {
 		`"function"`: false, `typeof require("node:fs").stat`: true, `typeof __dirname.at`: true, `typeof __filename.at`: true, `typeof eval("req" + "uire")`: true,
 	} {
 		result := build(t, files{"src/index.ts": "export default () => " + value})
-		code, _ := os.ReadFile(filepath.Join(unpack(t, result), pack.BundleFile))
+		code, _ := os.ReadFile(filepath.Join(unpack(t, result), archive.BundleFile))
 		if got, has := run(t, result), bytes.Contains(code, []byte("node:module")); got != `"function"` || has != want {
 			t.Errorf("%s gave %s from:\n%s", value, got, code)
 		}
@@ -140,15 +140,15 @@ func TestSameBytesAnywhere(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if first := build(t, rich); first.Digest != other.Digest || first.Digest != pack.Digest(other.Archive) {
+	if first := build(t, rich); first.Digest != other.Digest || first.Digest != archive.Digest(other.Archive) {
 		t.Errorf("digests differ: %s, %s", first.Digest, other.Digest)
 	}
 }
 
 func TestSourceMapPointsAtTheAuthorsLine(t *testing.T) {
 	dir := unpack(t, build(t, files{"src/index.ts": "type A = 1;\n\nexport default 1;\nthrow new Error('here');"}))
-	code, _ := os.ReadFile(filepath.Join(dir, pack.BundleFile))
-	raw, _ := os.ReadFile(filepath.Join(dir, pack.SourceMapFile))
+	code, _ := os.ReadFile(filepath.Join(dir, archive.BundleFile))
+	raw, _ := os.ReadFile(filepath.Join(dir, archive.SourceMapFile))
 	var sourceMap struct{ Sources, SourcesContent []string }
 	if err := json.Unmarshal(raw, &sourceMap); err != nil || !slices.Equal(sourceMap.Sources, []string{"src/index.ts"}) || sourceMap.SourcesContent != nil {
 		t.Errorf("source map: %s", raw)
@@ -156,7 +156,7 @@ func TestSourceMapPointsAtTheAuthorsLine(t *testing.T) {
 	if bytes.Contains(code, []byte("sourceMappingURL")) {
 		t.Error("the bundle links its source map")
 	}
-	put(t, dir, files{"linked.mjs": string(code) + "//# sourceMappingURL=" + pack.SourceMapFile})
+	put(t, dir, files{"linked.mjs": string(code) + "//# sourceMappingURL=" + archive.SourceMapFile})
 	out, _ := exec.CommandContext(t.Context(), "node", "--enable-source-maps", filepath.Join(dir, "linked.mjs")).CombinedOutput()
 	if !bytes.Contains(out, []byte("src/index.ts:4:7")) {
 		t.Errorf("stack trace:\n%s", out)
@@ -186,7 +186,7 @@ func TestWhatShips(t *testing.T) {
 	})
 	want := []string{"AGENTS.md", "ReadMe.md", "a.csv", "app/main.ts", "app/n.json", "d/e/b.csv", "linked/b.csv", "pages/[id].html",
 		"skills/stray/a.md", "skills/tide/SKILL.md", "skills/tide/ref/a.md", "workflow.jsonc"}
-	contents, err := pack.Inspect(bytes.NewReader(result.Archive))
+	contents, err := archive.Inspect(bytes.NewReader(result.Archive))
 	if err != nil || !slices.Equal(result.Files, want) || !slices.Equal(contents.Files, want) || contents.Entry != "app/main.ts" {
 		t.Errorf("shipped %q (%v)", result.Files, err)
 	}
@@ -258,7 +258,7 @@ func TestRefusals(t *testing.T) {
 
 func TestOversizedFileIsNamed(t *testing.T) {
 	dir := project(t, files{"workflow.jsonc": descriptorWith(`"files":["big"]`), "big": ""})
-	if err := os.Truncate(filepath.Join(dir, "big"), pack.MaxBytes); err != nil {
+	if err := os.Truncate(filepath.Join(dir, "big"), archive.MaxBytes); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := bundle.Build(dir, options); err == nil || !strings.Contains(err.Error(), `100 MiB at "big"`) {

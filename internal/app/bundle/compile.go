@@ -16,7 +16,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/textfile"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/sdk"
 )
 
@@ -26,7 +26,7 @@ const prelude = `import { createRequire as __trestle_createRequire } from "node:
 import { fileURLToPath as __trestle_toPath } from "node:url";
 const require = __trestle_createRequire(import.meta.url);
 const __trestle_filename = __trestle_toPath(import.meta.url);
-const __trestle_dirname = __trestle_filename.slice(0, -"/` + pack.BundleFile + `".length);`
+const __trestle_dirname = __trestle_filename.slice(0, -"/` + archive.BundleFile + `".length);`
 
 // dropIdlePrelude spares a run the prelude's imports if nothing can use them.
 // Its lines stay, as the source map counts them.
@@ -62,7 +62,7 @@ func compile(t *tree, entry string, opts Options) (*compiled, error) {
 	built := api.Build(api.BuildOptions{
 		AbsWorkingDir:     root,
 		EntryPoints:       []string{"./" + entry},
-		Outfile:           pack.BundleFile,
+		Outfile:           archive.BundleFile,
 		Bundle:            true,
 		Format:            api.FormatESModule,
 		Platform:          api.PlatformNode,
@@ -83,13 +83,13 @@ func compile(t *tree, entry string, opts Options) (*compiled, error) {
 	if err := json.Unmarshal([]byte(built.Metafile), &meta); err != nil {
 		return nil, fmt.Errorf("read esbuild's metafile: %w", err)
 	}
-	out := &compiled{hasDefault: slices.Contains(meta.Outputs[pack.BundleFile].Exports, "default")}
+	out := &compiled{hasDefault: slices.Contains(meta.Outputs[archive.BundleFile].Exports, "default")}
 	_, out.declares = meta.Inputs[sdkNamespace+":"+sdk.DefineName]
 	for _, file := range built.OutputFiles {
 		switch filepath.Base(file.Path) {
-		case pack.BundleFile:
+		case archive.BundleFile:
 			out.bundle = dropIdlePrelude(file.Contents)
-		case pack.SourceMapFile:
+		case archive.SourceMapFile:
 			out.sourceMap = file.Contents
 		}
 	}
@@ -121,7 +121,7 @@ func checkLinkedImports(t *tree, meta metafile, sources []string) error {
 	for _, source := range sources {
 		for _, imported := range meta.Inputs[source].Imports {
 			named := path.Join(path.Dir(source), imported.Original)
-			if !strings.HasPrefix(imported.Original, ".") || !strings.HasPrefix(imported.Path, "../") || pack.Excluded(named) {
+			if !strings.HasPrefix(imported.Original, ".") || !strings.HasPrefix(imported.Path, "../") || archive.Excluded(named) {
 				continue
 			}
 			stem := strings.TrimSuffix(named, path.Ext(named))

@@ -13,9 +13,9 @@ import (
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/filetree"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
 	"github.com/trestle-run/trestle/sdk"
 )
 
@@ -31,7 +31,7 @@ type description struct {
 
 // load runs the bundle in Node, with the files that a run finds beside it. It gets
 // none of the author's variables, so that no secret of theirs ends up in the manifest.
-func load(t *tree, code *compiled, beside []pack.File, node string) (*description, error) {
+func load(t *tree, code *compiled, beside []archive.File, node string) (*description, error) {
 	dir, err := os.MkdirTemp("", "trestle-build-")
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func load(t *tree, code *compiled, beside []pack.File, node string) (*descriptio
 	files := maps.Clone(sdk.Runtime())
 	files["describe.mjs"] = sdk.Describer()
 	const home = "package/"
-	files[home+pack.BundleFile], files[home+pack.SourceMapFile] = code.bundle, code.sourceMap
+	files[home+archive.BundleFile], files[home+archive.SourceMapFile] = code.bundle, code.sourceMap
 	for _, f := range beside {
 		files[home+f.Path] = f.Data
 	}
@@ -50,7 +50,7 @@ func load(t *tree, code *compiled, beside []pack.File, node string) (*descriptio
 	ctx, cancel := context.WithTimeout(context.Background(), describeTimeout)
 	defer cancel()
 	answer := filepath.Join(dir, "description.json")
-	cmd := exec.CommandContext(ctx, node, filepath.Join(dir, "describe.mjs"), filepath.Join(dir, home, pack.BundleFile), answer)
+	cmd := exec.CommandContext(ctx, node, filepath.Join(dir, "describe.mjs"), filepath.Join(dir, home, archive.BundleFile), answer)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = t.root.real, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME")}, time.Second
 	output, failure := cmd.CombinedOutput()
 	text, err := os.ReadFile(answer)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/app/bundle"
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/sdk"
 )
 
@@ -49,7 +49,7 @@ func TestFindsTheDefinition(t *testing.T) {
 		if result.Definition != nil {
 			id = result.Definition.ID()
 		}
-		stored, err := pack.Inspect(bytes.NewReader(result.Archive))
+		stored, err := archive.Inspect(bytes.NewReader(result.Archive))
 		if err != nil || id != c.id || (stored.Definition != nil) != (id != "") || stored.Descriptor.Slug != c.slug || stored.Descriptor.Triggers[0].Kind != "manual" {
 			t.Errorf("%s%s: found %q, and stored %+v (%v)", c.source, c.files, id, stored, err)
 		}

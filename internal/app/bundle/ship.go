@@ -9,13 +9,13 @@ import (
 	"strings"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
 )
 
 // collect returns the files that ship beside the bundle, sorted: those that
 // the package lists, those at paths, and all from earlier calls.
-func (t *tree) collect(p program, paths []string) ([]pack.File, error) {
+func (t *tree) collect(p program, paths []string) ([]archive.File, error) {
 	docs, err := t.rootFiles("README.md", "AGENTS.md")
 	if err != nil {
 		return nil, err
@@ -23,7 +23,7 @@ func (t *tree) collect(p program, paths []string) ([]pack.File, error) {
 	// Agents read AGENTS.md by its exact name.
 	docs = slices.DeleteFunc(docs, func(name string) bool { return strings.EqualFold(name, "AGENTS.md") && name != "AGENTS.md" })
 	for _, name := range slices.Concat(docs, paths, []string{p.descriptorFile, p.entry}) {
-		if name == "" || pack.Excluded(name) || !t.exists(name) {
+		if name == "" || archive.Excluded(name) || !t.exists(name) {
 			continue
 		}
 		if _, err := t.ship(t.find(name)); err != nil {
@@ -36,7 +36,7 @@ func (t *tree) collect(p program, paths []string) ([]pack.File, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case pack.Excluded(pattern):
+		case archive.Excluded(pattern):
 			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q is a dot path or in node_modules, and those never ship", i, pattern))
 		case !matched:
 			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q matches no file", i, pattern))
@@ -46,7 +46,7 @@ func (t *tree) collect(p program, paths []string) ([]pack.File, error) {
 		file := cmp.Or(p.descriptorFile, p.entry)
 		return nil, fault.New(fault.Validation, "%s: %s", file, strings.Join(unmatched, "\n"+file+": ")).WithHint("correct it or remove it")
 	}
-	return slices.SortedFunc(maps.Values(t.shipped), func(a, b pack.File) int { return cmp.Compare(a.Path, b.Path) }), nil
+	return slices.SortedFunc(maps.Values(t.shipped), func(a, b archive.File) int { return cmp.Compare(a.Path, b.Path) }), nil
 }
 
 // ship adds a file, or all under a directory, and reports whether there was any.

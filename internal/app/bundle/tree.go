@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 )
 
 // maxVisits bounds the directory entries that one build looks at.
@@ -21,7 +21,7 @@ const maxVisits = 1_000_000
 type tree struct {
 	root    *item
 	visits  int
-	shipped map[string]pack.File
+	shipped map[string]archive.File
 	size    int64
 }
 
@@ -73,7 +73,7 @@ func (t *tree) follow(link *item) error {
 	if err != nil || !filepath.IsLocal(rel) {
 		return refuse("that leaves the package")
 	}
-	if rel = filepath.ToSlash(rel); pack.Excluded(rel) {
+	if rel = filepath.ToSlash(rel); archive.Excluded(rel) {
 		return refuse("to " + rel + ", and dot paths and node_modules never ship")
 	}
 	link.real = target
@@ -106,7 +106,7 @@ func (t *tree) children(dir *item) ([]*item, error) {
 	}
 	var items []*item
 	for _, entry := range entries {
-		if !pack.Excluded(entry.Name()) {
+		if !archive.Excluded(entry.Name()) {
 			items = append(items, t.child(dir, entry.Name()))
 		}
 	}
@@ -131,22 +131,22 @@ func (t *tree) read(name string) ([]byte, error) {
 }
 
 // load reads a file, unless it would take the package past its limits.
-func (t *tree) load(it *item) (pack.File, error) {
+func (t *tree) load(it *item) (archive.File, error) {
 	if it.err != nil {
-		return pack.File{}, it.err
+		return archive.File{}, it.err
 	}
 	info, err := os.Stat(it.real)
 	if err != nil {
-		return pack.File{}, unreadable(it.path, err)
+		return archive.File{}, unreadable(it.path, err)
 	}
-	if err := pack.CheckSize(len(t.shipped)+1, t.size+info.Size(), it.path); err != nil {
-		return pack.File{}, err
+	if err := archive.CheckSize(len(t.shipped)+1, t.size+info.Size(), it.path); err != nil {
+		return archive.File{}, err
 	}
 	data, err := os.ReadFile(it.real)
 	if err != nil {
-		return pack.File{}, unreadable(it.path, err)
+		return archive.File{}, unreadable(it.path, err)
 	}
-	return pack.File{Path: it.path, Data: data, Executable: info.Mode()&0o111 != 0}, nil
+	return archive.File{Path: it.path, Data: data, Executable: info.Mode()&0o111 != 0}, nil
 }
 
 func unreadable(name string, err error) error {

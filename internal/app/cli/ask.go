@@ -11,7 +11,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/app/cli/progress"
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/workflow/form"
+	"github.com/trestle-run/trestle/internal/workflow/question"
 )
 
 // asker puts the questions of a run and its descendants to the person at the
@@ -47,7 +47,7 @@ func (a *asker) serve(ctx context.Context, possible func() bool) {
 			continue
 		}
 		for _, g := range a.open(ctx) {
-			if f, err := form.Parse(g.GetInputJson()); err == nil && !a.seen[g.GetId()] {
+			if f, err := question.Parse(g.GetInputJson()); err == nil && !a.seen[g.GetId()] {
 				a.seen[g.GetId()] = true
 				a.ask(ctx, g, f)
 				break // The others may have closed meanwhile.
@@ -61,9 +61,9 @@ func (a *asker) open(ctx context.Context) []*runnerv1.Gate {
 	return resp.GetGates()
 }
 
-func (a *asker) ask(ctx context.Context, g *runnerv1.Gate, f form.Form) {
+func (a *asker) ask(ctx context.Context, g *runnerv1.Gate, f question.Form) {
 	defer a.view.Hold()()
-	a.view.Say(question(g, f))
+	a.view.Say(describeQuestion(g, f))
 	for a.keys != nil {
 		a.view.Say(instruction(f))
 		text, ok := a.read(ctx, g)
@@ -109,7 +109,7 @@ func (a *asker) read(ctx context.Context, g *runnerv1.Gate) (string, bool) {
 	}
 }
 
-func instruction(f form.Form) string {
+func instruction(f question.Form) string {
 	other := ""
 	if f.TakesOther() {
 		other = ", or " + cmp.Or(f.OtherLabel, "something else")
@@ -119,9 +119,9 @@ func instruction(f form.Form) string {
 		example = " (" + f.Placeholder + ")"
 	}
 	switch {
-	case f.Kind == form.Choice:
+	case f.Kind == question.Choice:
 		return "Type a number or an option" + other + ":"
-	case f.Kind == form.Multiselect:
+	case f.Kind == question.Multiselect:
 		return "Type numbers or options with commas between" + other + ":"
 	case f.Multiline:
 		return "Type your answer" + example + ", and end it with a line that has only a dot:"
@@ -129,7 +129,7 @@ func instruction(f form.Form) string {
 	return "Type your answer" + example + ":"
 }
 
-func typedAnswer(g *runnerv1.Gate, f form.Form, text string) *runnerv1.AnswerGateRequest {
+func typedAnswer(g *runnerv1.Gate, f question.Form, text string) *runnerv1.AnswerGateRequest {
 	pick := func(typed string) string {
 		typed = strings.TrimSpace(typed)
 		if n, err := strconv.Atoi(typed); err == nil && n >= 1 && n <= len(f.Options) && !slices.Contains(f.Options, typed) {
@@ -139,11 +139,11 @@ func typedAnswer(g *runnerv1.Gate, f form.Form, text string) *runnerv1.AnswerGat
 	}
 	answer := &runnerv1.AnswerGateRequest{RunId: g.GetRunId(), Key: g.GetId()}
 	switch {
-	case f.Kind == form.Multiselect:
+	case f.Kind == question.Multiselect:
 		for typed := range strings.SplitSeq(text, ",") {
 			answer.Values = append(answer.Values, pick(typed))
 		}
-	case f.Kind == form.Choice:
+	case f.Kind == question.Choice:
 		answer.Value = new(pick(text))
 	case f.Multiline:
 		answer.Value = new(chomp(strings.TrimSuffix(text, ".")))

@@ -9,7 +9,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/app/cli/show"
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/workflow/form"
+	"github.com/trestle-run/trestle/internal/workflow/question"
 )
 
 func inputsCommand() *cobra.Command {
@@ -23,15 +23,15 @@ func inputsCommand() *cobra.Command {
 		}
 		// Whole, not in a table: nobody should approve what they could not read.
 		for _, g := range resp.GetGates() {
-			f, _ := form.Parse(g.GetInputJson()) // A newer server's form shows as none.
-			flag := map[bool]string{false: "--value", true: "--values"}[f.Kind == form.Multiselect]
-			fmt.Println(show.Text(fmt.Sprintf("%s\nAnswer with: trestle respond %s %s %s ...\n", question(g, f), g.GetRunId(), g.GetId(), flag)))
+			f, _ := question.Parse(g.GetInputJson()) // A newer server's form shows as none.
+			flag := map[bool]string{false: "--value", true: "--values"}[f.Kind == question.Multiselect]
+			fmt.Println(show.Text(fmt.Sprintf("%s\nAnswer with: trestle respond %s %s %s ...\n", describeQuestion(g, f), g.GetRunId(), g.GetId(), flag)))
 		}
 		return nil
 	}))
 }
 
-func question(g *runnerv1.Gate, f form.Form) string {
+func describeQuestion(g *runnerv1.Gate, f question.Form) string {
 	text := fmt.Sprintf("%s asks (%s): %s", g.GetWorkflow(), g.GetKey(), g.GetPrompt())
 	for i, option := range f.Options {
 		text += fmt.Sprintf("\n  %d) %s", i+1, show.Line(option))

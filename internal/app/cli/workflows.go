@@ -17,7 +17,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/app/cli/show"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 )
 
 func workflowsCommand() *cobra.Command {
@@ -120,11 +120,11 @@ func (s *session) printSource(digest string) error {
 	if err != nil {
 		return err
 	}
-	archive, err := io.ReadAll(io.LimitReader(rpc.ChunkReader(download.Recv), pack.MaxArchiveBytes+1))
+	tgz, err := io.ReadAll(io.LimitReader(rpc.ChunkReader(download.Recv), archive.MaxArchiveBytes+1))
 	if err != nil {
 		return err
 	}
-	contents, err := pack.Inspect(bytes.NewReader(archive))
+	contents, err := archive.Inspect(bytes.NewReader(tgz))
 	if err != nil {
 		return err
 	}
@@ -133,7 +133,7 @@ func (s *session) printSource(digest string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	if err := pack.Extract(bytes.NewReader(archive), dir); err != nil {
+	if err := archive.Extract(bytes.NewReader(tgz), dir); err != nil {
 		return err
 	}
 	for _, name := range contents.Files {

@@ -27,9 +27,9 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/mask"
-	"github.com/trestle-run/trestle/worker/internal/sessions"
+	"github.com/trestle-run/trestle/worker/internal/screens"
 	"github.com/trestle-run/trestle/worker/internal/tools"
-	"github.com/trestle-run/trestle/worker/internal/tools/mcpclient"
+	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
 )
 
 const maxRunning = 1000
@@ -42,8 +42,8 @@ type Team struct {
 	// Tools is where built-in tools work, less each agent's Cwd.
 	Tools    tools.Env
 	Package  *os.Root
-	MCP      mcpclient.Env
-	Sessions *sessions.Sessions
+	MCP      mcp.Env
+	Sessions *screens.Sessions
 	// Remember adds a memory directory to what the workspace saves.
 	Remember func(dir string) error
 	Journal  *journal.Journal

@@ -10,7 +10,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/skill"
-	"github.com/trestle-run/trestle/worker/internal/sessions"
+	"github.com/trestle-run/trestle/worker/internal/screens"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
 
@@ -25,7 +25,7 @@ type equipment struct {
 	builtins []string
 	inline   Inline
 	servers  []*hostv1.McpServer
-	session  *sessions.Session
+	session  *screens.Session
 	// deferred are the tools that the model is shown only once it has found them.
 	deferred []tools.Tool
 	// replayed says of each inline tool whether its recorded calls are made again.

@@ -14,7 +14,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/tools"
-	"github.com/trestle-run/trestle/worker/internal/tools/mcpclient"
+	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
 )
 
 // MCP tools are deferred when they are this many, and their definitions this long.
@@ -45,7 +45,7 @@ func (a *Agent) connect(ctx context.Context) (disconnect func(), err error) {
 	if len(a.servers) == 0 {
 		return func() {}, nil
 	}
-	offered, disconnect, err := mcpclient.Connect(ctx, a.team.MCP, a.servers)
+	offered, disconnect, err := mcp.Connect(ctx, a.team.MCP, a.servers)
 	if err != nil {
 		return nil, err
 	}

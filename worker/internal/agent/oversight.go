@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/workflow/form"
+	"github.com/trestle-run/trestle/internal/workflow/question"
 	"github.com/trestle-run/trestle/worker/internal/budget"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/tools"
@@ -39,7 +39,7 @@ func (o Oversight) humanInputTool() tools.Tool {
 			if json.Unmarshal([]byte(call.InputJSON), &args) != nil || strings.TrimSpace(args.Prompt) == "" {
 				return tools.Result{}, errors.New(`give the question as {"prompt": "..."}`)
 			}
-			if _, err := form.Parse(string(args.Input)); err != nil {
+			if _, err := question.Parse(string(args.Input)); err != nil {
 				args.Input = json.RawMessage(`{"kind":"text"}`)
 			}
 			answer, err := o.Ask(ctx, &runnerv1.AskRequest{

@@ -12,17 +12,17 @@ import (
 	"github.com/trestle-run/trestle/internal/llm/modelscript"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
 	"github.com/trestle-run/trestle/worker/internal/agent"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/packages"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
-	"github.com/trestle-run/trestle/worker/internal/sessions"
+	"github.com/trestle-run/trestle/worker/internal/screens"
 	"github.com/trestle-run/trestle/worker/internal/tools"
-	"github.com/trestle-run/trestle/worker/internal/tools/mcpclient"
+	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
 )
 
 // run prepares the program and serves it. alive ends when the program must die,
@@ -71,12 +71,12 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 		Environ: node.Environ(a.process.Env, env.public), Redactor: a.mask.Redactor, Artifacts: a.publisher(),
 		Web: &tools.Web{Network: a.network, Search: a.Search},
 	}}
-	team.MCP = mcpclient.Env{
+	team.MCP = mcp.Env{
 		Cell: a.process.Cell, HTTP: a.network.ForProgram(), Timeout: a.MCPTimeout,
 		Environ: func(own map[string]string) []string { return node.Environ(a.process.Env, env.all, own) },
 		Warn:    func(code, text string) { a.reporter.Emit(journal.Notice(code, "%s", text)) },
 	}
-	team.Sessions = &sessions.Sessions{
+	team.Sessions = &screens.Sessions{
 		Client: a.Computer, Patience: a.SessionWait, Network: a.network, Workspace: workspace, Cell: a.process.Cell, TempDir: a.process.Dirs.Temp,
 	}
 	defer team.Sessions.Close()
@@ -148,7 +148,7 @@ func (a *attempt) placePackage(ctx context.Context) error {
 func (a *attempt) start(env *environment) error {
 	as, inside := a.assignment, a.process.Cell.Inside()
 	err := a.process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: &hostv1.Start{
-		Bundle: filepath.Join(inside.Package, pack.BundleFile), WorkspaceDir: inside.Workspace,
+		Bundle: filepath.Join(inside.Package, archive.BundleFile), WorkspaceDir: inside.Workspace,
 		Env: env.all, InputJson: as.GetInputJson(), RequestBody: as.GetRequestBody(), ApiUrl: as.GetApiUrl(),
 		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
 		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),

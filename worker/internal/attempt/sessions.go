@@ -9,7 +9,7 @@ import (
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
-	"github.com/trestle-run/trestle/worker/internal/sessions"
+	"github.com/trestle-run/trestle/worker/internal/screens"
 )
 
 // session answers computer.open*() and the methods of their handles. None is
@@ -49,7 +49,7 @@ func (h *host) session(ctx context.Context, call *hostv1.SessionCall) (*hostv1.R
 	return answer(s, call, resp), nil
 }
 
-func command(s *sessions.Session, call *hostv1.SessionCall) (*computerv1.Request, error) {
+func command(s *screens.Session, call *hostv1.SessionCall) (*computerv1.Request, error) {
 	req := &computerv1.Request{Kind: &computerv1.Request_Look{Look: &computerv1.Nothing{}}}
 	switch kind := call.GetKind().(type) {
 	case *hostv1.SessionCall_Navigate:
@@ -67,7 +67,7 @@ func command(s *sessions.Session, call *hostv1.SessionCall) (*computerv1.Request
 	return req, nil
 }
 
-func answer(s *sessions.Session, call *hostv1.SessionCall, resp *computerv1.Response) *hostv1.Reply {
+func answer(s *screens.Session, call *hostv1.SessionCall, resp *computerv1.Response) *hostv1.Reply {
 	text := resp.GetText()
 	switch call.GetKind().(type) {
 	case *hostv1.SessionCall_Url:

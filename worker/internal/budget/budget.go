@@ -15,11 +15,11 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
-	"github.com/trestle-run/trestle/internal/workflow/form"
+	"github.com/trestle-run/trestle/internal/workflow/question"
 )
 
 // fields are the caps, in the order in which they are asked about.
-var fields = []string{form.MaxUSD, form.MaxTokens, form.MaxCompute}
+var fields = []string{question.MaxUSD, question.MaxTokens, question.MaxCompute}
 
 // Waiter runs fn as a wait for the open gate that has the entry.
 type Waiter func(ctx context.Context, entry string, fn func() error) error
@@ -42,17 +42,17 @@ type Budget struct {
 	prices map[string]*agentloopv1.ModelPrice
 	// unpriced lists the models that wait for a price.
 	unpriced  []string
-	questions map[form.Budget]*question
+	questions map[question.Budget]*gate
 	refusal   error
 }
 
 // Set takes the caps from a descriptor.
 func (b *Budget) Set(d descriptor.Budget) {
 	b.caps = map[string]float64{
-		form.MaxUSD: d.MaxUSD, form.MaxTokens: float64(d.MaxTokens), form.MaxCompute: float64(d.MaxComputeSeconds),
+		question.MaxUSD: d.MaxUSD, question.MaxTokens: float64(d.MaxTokens), question.MaxCompute: float64(d.MaxComputeSeconds),
 	}
 	b.prices = map[string]*agentloopv1.ModelPrice{}
-	b.questions = map[form.Budget]*question{}
+	b.questions = map[question.Budget]*gate{}
 }
 
 // Snapshot is Spent with the caps.
@@ -60,7 +60,7 @@ func (b *Budget) Snapshot() *hostv1.Spending {
 	s := b.Spent()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s.UsdCap, s.TokensCap, s.ComputeSecondsCap = b.caps[form.MaxUSD], b.caps[form.MaxTokens], b.caps[form.MaxCompute]
+	s.UsdCap, s.TokensCap, s.ComputeSecondsCap = b.caps[question.MaxUSD], b.caps[question.MaxTokens], b.caps[question.MaxCompute]
 	return s
 }
 
@@ -68,10 +68,10 @@ func (b *Budget) Snapshot() *hostv1.Spending {
 func (b *Budget) Metering() *agentloopv1.Metering {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.caps[form.MaxUSD] == 0 && b.caps[form.MaxTokens] == 0 && len(b.prices) == 0 {
+	if b.caps[question.MaxUSD] == 0 && b.caps[question.MaxTokens] == 0 && len(b.prices) == 0 {
 		return nil
 	}
-	return &agentloopv1.Metering{RequirePrice: b.caps[form.MaxUSD] > 0, Prices: maps.Clone(b.prices)}
+	return &agentloopv1.Metering{RequirePrice: b.caps[question.MaxUSD] > 0, Prices: maps.Clone(b.prices)}
 }
 
 // NeedPrice notes that agentloop would not call a model without a price. The next Check asks for it.
@@ -111,19 +111,19 @@ func (b *Budget) CheckWith(ctx context.Context, wait Waiter) error {
 }
 
 // due returns the question that must be answered before the run spends more, or nil.
-func (b *Budget) due() *question {
+func (b *Budget) due() *gate {
 	s := b.Spent()
-	spent := map[string]float64{form.MaxUSD: s.GetUsd(), form.MaxTokens: s.GetTokens(), form.MaxCompute: s.GetComputeSeconds()}
+	spent := map[string]float64{question.MaxUSD: s.GetUsd(), question.MaxTokens: s.GetTokens(), question.MaxCompute: s.GetComputeSeconds()}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, model := range b.unpriced {
-		if b.caps[form.MaxUSD] > 0 && b.prices[model] == nil {
-			return b.question(form.Budget{About: form.Price, Model: model}, 0)
+		if b.caps[question.MaxUSD] > 0 && b.prices[model] == nil {
+			return b.question(question.Budget{About: question.Price, Model: model}, 0)
 		}
 	}
 	for _, field := range fields {
 		if limit := b.caps[field]; limit > 0 && spent[field] >= limit {
-			return b.question(form.Budget{About: field, Cap: limit}, spent[field])
+			return b.question(question.Budget{About: field, Cap: limit}, spent[field])
 		}
 	}
 	return nil
@@ -137,7 +137,7 @@ func (b *Budget) Recall(ctx context.Context) error {
 	}
 	for _, field := range fields {
 		for b.caps[field] > 0 && b.refusal == nil {
-			about := form.Budget{About: field, Cap: b.caps[field]}
+			about := question.Budget{About: field, Cap: b.caps[field]}
 			resp, err := b.Ask(ctx, &runnerv1.AskRequest{Entry: about.Entry(), Prompt: field, Recall: true})
 			if err != nil {
 				return err
@@ -153,13 +153,13 @@ func (b *Budget) Recall(ctx context.Context) error {
 
 // recallPrices does not wait for a model to come up as unpriced, since a price file may list it by now.
 func (b *Budget) recallPrices(ctx context.Context) error {
-	if b.caps[form.MaxUSD] == 0 {
+	if b.caps[question.MaxUSD] == 0 {
 		return nil
 	}
-	anyModel := form.Budget{About: form.Price}
-	resp, err := b.Ask(ctx, &runnerv1.AskRequest{Entry: anyModel.Entry(), Prompt: form.Price, Recall: true, ByPrefix: true})
+	anyModel := question.Budget{About: question.Price}
+	resp, err := b.Ask(ctx, &runnerv1.AskRequest{Entry: anyModel.Entry(), Prompt: question.Price, Recall: true, ByPrefix: true})
 	for entry, answer := range resp.GetAnswersJson() {
-		if about, ok := form.BudgetOf(entry); ok {
+		if about, ok := question.BudgetOf(entry); ok {
 			b.apply(about, answer)
 		}
 	}

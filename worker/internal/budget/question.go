@@ -9,12 +9,12 @@ import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/workflow/form"
+	"github.com/trestle-run/trestle/internal/workflow/question"
 )
 
-// question is one gate, which any number of calls may wait for.
-type question struct {
-	about        form.Budget
+// gate is one question, which any number of calls may wait for.
+type gate struct {
+	about        question.Budget
 	prompt       string
 	open, closed atomic.Bool
 	// polling holds a token while one of those calls asks the runner.
@@ -22,14 +22,14 @@ type question struct {
 }
 
 // question needs the lock.
-func (b *Budget) question(about form.Budget, spent float64) *question {
+func (b *Budget) question(about question.Budget, spent float64) *gate {
 	if q := b.questions[about]; q != nil {
 		return q
 	}
-	q := &question{about: about, polling: make(chan struct{}, 1)}
-	if about.About == form.Price {
+	q := &gate{about: about, polling: make(chan struct{}, 1)}
+	if about.About == question.Price {
 		q.prompt = fmt.Sprintf("The model %s has no price, so the run's budget.max_usd of %s cannot count its calls. "+
-			"Give its prices for this run, or go on with no cap on dollars?", about.Model, about.Show(b.caps[form.MaxUSD]))
+			"Give its prices for this run, or go on with no cap on dollars?", about.Model, about.Show(b.caps[question.MaxUSD]))
 	} else {
 		q.prompt = fmt.Sprintf("The run has used %s, and its budget.%s is %s. Raise the cap?", about.Show(spent), about.About, about.Show(about.Cap))
 	}
@@ -38,7 +38,7 @@ func (b *Budget) question(about form.Budget, spent float64) *question {
 }
 
 // await returns once the question's answer has been applied.
-func (b *Budget) await(ctx context.Context, q *question, wait Waiter) error {
+func (b *Budget) await(ctx context.Context, q *gate, wait Waiter) error {
 	// The gate must be open before the run counts as waiting, or parking it would wake it at once.
 	if !q.open.Load() {
 		if err := b.poll(ctx, q, true); err != nil || q.closed.Load() {
@@ -62,7 +62,7 @@ func (b *Budget) await(ctx context.Context, q *question, wait Waiter) error {
 }
 
 // poll opens the question's gate if need be, and applies its answer if it has one.
-func (b *Budget) poll(ctx context.Context, q *question, noWait bool) error {
+func (b *Budget) poll(ctx context.Context, q *gate, noWait bool) error {
 	input, _ := json.Marshal(q.about.Form()) // It holds only strings.
 	resp, err := b.Ask(ctx, &runnerv1.AskRequest{
 		Entry: q.about.Entry(), Key: "budget", Prompt: q.prompt, InputJson: string(input), NoWait: noWait,
@@ -80,14 +80,14 @@ func (b *Budget) poll(ctx context.Context, q *question, noWait bool) error {
 }
 
 // apply acts on an answer. It needs the lock.
-func (b *Budget) apply(about form.Budget, answerJSON string) {
+func (b *Budget) apply(about question.Budget, answerJSON string) {
 	var given struct{ Value string }
 	_ = json.Unmarshal([]byte(answerJSON), &given) // Read refuses what is left empty.
 	answer, err := about.Read(given.Value)
 	field, why := about.About, "the run reached its budget."+about.About+" of "+about.Show(about.Cap)
 	fix := "raise budget." + field + ", deploy"
-	if about.About == form.Price {
-		field, why = form.MaxUSD, "the model "+about.Model+" has no price for budget.max_usd to count"
+	if about.About == question.Price {
+		field, why = question.MaxUSD, "the model "+about.Model+" has no price for budget.max_usd to count"
 		fix = "add its price to the file of --prices"
 	}
 	switch {
@@ -97,7 +97,7 @@ func (b *Budget) apply(about form.Budget, answerJSON string) {
 		b.Cancelled(b.refusal)
 	case answer.Lift:
 		b.caps[field] = 0
-	case about.About == form.Price:
+	case about.About == question.Price:
 		b.prices[about.Model] = &agentloopv1.ModelPrice{Input: answer.Input, Output: answer.Output}
 	case b.caps[field] > 0: // Another answer may have lifted it meanwhile.
 		b.caps[field] = answer.Cap

@@ -218,7 +218,7 @@ func (c *invocation) cutOff(ctx context.Context, t traits) (*outcome, error) {
 	}
 	if c.turn == nil {
 		return nil, c.pause(ctx, &pause{
-			Kind: question, Purpose: forRerun, Options: []string{"retry", "fail"},
+			Kind: asking, Purpose: forRerun, Options: []string{"retry", "fail"},
 			Text: c.path + " was cut off, and may or may not have had its effects. Run it again, or fail the turn?",
 		})
 	}

@@ -12,14 +12,14 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/workflow/form"
+	"github.com/trestle-run/trestle/internal/workflow/question"
 	"github.com/trestle-run/trestle/worker/internal/wait"
 )
 
 // The kinds of pause.
 const (
 	approval = "approval"
-	question = "question"
+	asking   = "question"
 	sleep    = "sleep"
 	event    = "event"
 )
@@ -150,7 +150,7 @@ func (in *Interpreter) idle(ctx context.Context, reason wait.Reason, w waiting, 
 }
 
 func (p *pause) request(id, key string) *runnerv1.AskRequest {
-	req, asked := &runnerv1.AskRequest{Entry: "pause " + id, Prompt: p.Text, Assignees: p.Assignees}, form.Form{Kind: form.Text}
+	req, asked := &runnerv1.AskRequest{Entry: "pause " + id, Prompt: p.Text, Assignees: p.Assignees}, question.Form{Kind: question.Text}
 	options := p.Options
 	switch p.Kind {
 	case approval:
@@ -162,7 +162,7 @@ func (p *pause) request(id, key string) *runnerv1.AskRequest {
 		}
 	}
 	if options != nil {
-		asked = form.Form{Kind: form.Choice, Options: options, AllowOther: new(false)}
+		asked = question.Form{Kind: question.Choice, Options: options, AllowOther: new(false)}
 	}
 	// A key is one short line, and the end of a path says the most.
 	runes := []rune(strings.Map(func(r rune) rune {

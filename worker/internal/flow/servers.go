@@ -10,7 +10,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
-	"github.com/trestle-run/trestle/worker/internal/tools/mcpclient"
+	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
 )
 
 // servers are a workflow's MCP servers. The tools that agents are shown are those
@@ -26,7 +26,7 @@ type servers struct {
 // link is the attempt's connection to a server, which agents that name the very same share.
 type link struct {
 	mu         sync.Mutex
-	offers     []mcpclient.Offer
+	offers     []mcp.Offer
 	problems   []string
 	disconnect func()
 }
@@ -44,14 +44,14 @@ func (s *servers) connect(ctx context.Context, server definition.Server) *link {
 		}
 		env, skipped := s.in.Team.MCP, []string(nil)
 		env.Declarative, env.Warn = true, func(code, text string) {
-			if code == mcpclient.ToolSkipped {
+			if code == mcp.ToolSkipped {
 				skipped = append(skipped, text)
 			} else {
 				s.in.Team.MCP.Warn(code, text)
 			}
 		}
 		var err error
-		l.offers, l.disconnect, err = mcpclient.Connect(ctx, env, []*hostv1.McpServer{ref})
+		l.offers, l.disconnect, err = mcp.Connect(ctx, env, []*hostv1.McpServer{ref})
 		if l.problems = skipped; err != nil {
 			l.problems = []string{fault.From(err).Message}
 		}
@@ -65,14 +65,14 @@ func (s *servers) tools(at address, c definition.Capability) (list []*tool) {
 		if pinned.Agent != at.agentID() || pinned.Capability != c.ID {
 			continue
 		}
-		find := func(ctx context.Context) (mcpclient.Offer, error) {
+		find := func(ctx context.Context) (mcp.Offer, error) {
 			l := s.connect(ctx, c.MCPServers[pinned.Server])
-			if i := slices.IndexFunc(l.offers, func(o mcpclient.Offer) bool { return o.OwnName == pinned.OwnName }); i >= 0 {
+			if i := slices.IndexFunc(l.offers, func(o mcp.Offer) bool { return o.OwnName == pinned.OwnName }); i >= 0 {
 				return l.offers[i], nil
 			} else if l.disconnect == nil {
-				return mcpclient.Offer{}, fail("mcp.tool", "%s", l.problems[0])
+				return mcp.Offer{}, fail("mcp.tool", "%s", l.problems[0])
 			}
-			return mcpclient.Offer{}, fail("mcp.tool", "the MCP server %q no longer has the tool %q", pinned.Server, pinned.OwnName)
+			return mcp.Offer{}, fail("mcp.tool", "the MCP server %q no longer has the tool %q", pinned.Server, pinned.OwnName)
 		}
 		list = append(list, &tool{
 			Tool: definition.Tool{Name: pinned.Name, Description: pinned.Description, InputSchema: pinned.InputSchema},

@@ -16,7 +16,7 @@ import (
 	"sync"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 )
 
 // blockBytes is counted for each file on top of its size, so that many small
@@ -156,15 +156,15 @@ func (c *Cache) fill(ctx context.Context, e *entry, download Download) (size int
 func unpack(ctx context.Context, digest string, download Download, dir string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	archive, err := download(ctx)
+	tgz, err := download(ctx)
 	if err != nil {
 		return err
 	}
 	hash := sha256.New()
-	if err := pack.Extract(io.TeeReader(archive, hash), dir); err != nil {
+	if err := archive.Extract(io.TeeReader(tgz, hash), dir); err != nil {
 		return err
 	}
-	if _, err := io.Copy(hash, io.LimitReader(archive, pack.MaxArchiveBytes)); err != nil {
+	if _, err := io.Copy(hash, io.LimitReader(tgz, archive.MaxArchiveBytes)); err != nil {
 		return err
 	}
 	if fmt.Sprintf("sha256:%x", hash.Sum(nil)) != digest {

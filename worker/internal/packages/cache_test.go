@@ -15,8 +15,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
 )
 
 // stored is a package whose bundle is its name.
@@ -32,8 +32,8 @@ func store(t *testing.T, name string) *stored {
 	if err != nil {
 		t.Fatal(err)
 	}
-	archive, err := pack.Write(pack.Package{Descriptor: d, Entry: "index.ts", Bundle: []byte(name), SourceMap: []byte("{}"),
-		Files: []pack.File{{Path: "index.ts"}, {Path: "bin/tool", Executable: true}}})
+	archive, err := archive.Write(archive.Package{Descriptor: d, Entry: "index.ts", Bundle: []byte(name), SourceMap: []byte("{}"),
+		Files: []archive.File{{Path: "index.ts"}, {Path: "bin/tool", Executable: true}}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -54,10 +54,10 @@ func (s *stored) place(t *testing.T, c *Cache, org string) string {
 		return to
 	}
 	defer mounted.Close()
-	if err := c.Place(t.Context(), Key{org, pack.Digest(s.archive)}, s.download, to); err != nil {
+	if err := c.Place(t.Context(), Key{org, archive.Digest(s.archive)}, s.download, to); err != nil {
 		t.Error(err)
 	}
-	got, _ := mounted.ReadFile(pack.BundleFile)
+	got, _ := mounted.ReadFile(archive.BundleFile)
 	if info, err := os.Stat(filepath.Join(to, "bin/tool")); string(got) != s.name || err != nil || info.Mode()&0o100 == 0 {
 		t.Errorf("the bundle is %q, want %q; the tool: %v, %v", got, s.name, info, err)
 	}
@@ -84,7 +84,7 @@ func TestABadDownloadIsNotKept(t *testing.T) {
 			return io.MultiReader(bytes.NewReader(s.archive[:50]), iotest.ErrReader(fault.New(fault.Unavailable, "cut").GRPCStatus().Err())), nil
 		},
 	} {
-		err := c.Place(t.Context(), Key{"org", pack.Digest(s.archive)}, download, t.TempDir())
+		err := c.Place(t.Context(), Key{"org", archive.Digest(s.archive)}, download, t.TempDir())
 		if left, _ := os.ReadDir(dir); !fault.Is(err, code) || len(left) > 0 {
 			t.Errorf("got %v, want %s; left %v", err, code, left)
 		}
@@ -95,7 +95,7 @@ func TestABadDownloadIsNotKept(t *testing.T) {
 func TestDamageDoesNotReachTheNextRun(t *testing.T) {
 	dir := t.TempDir()
 	c, s := New(dir, 1<<20, false), store(t, "one")
-	if err := os.WriteFile(filepath.Join(s.place(t, c, "org"), pack.BundleFile), []byte("changed"), 0o644); err != nil {
+	if err := os.WriteFile(filepath.Join(s.place(t, c, "org"), archive.BundleFile), []byte("changed"), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	s.place(t, c, "org")

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/worker/internal/sessions"
+	"github.com/trestle-run/trestle/worker/internal/screens"
 )
 
 // The kinds of a session's results, each with the keys of its DataJSON.
@@ -32,7 +32,7 @@ type request = computerv1.Request
 // browser is one agent's hold on a session.
 type browser struct {
 	env     Env
-	session *sessions.Session
+	session *screens.Session
 
 	mu sync.Mutex
 	// An action on the same address shows the same page of its outline.
@@ -66,7 +66,7 @@ func (b *browser) do(ctx context.Context, req *request) (*computerv1.Response, e
 func bare(ref string) string { return strings.TrimPrefix(strings.Trim(ref, "[] "), "ref=") }
 
 // Browser returns the tools that drive a browser session.
-func Browser(env Env, session *sessions.Session) []Tool {
+func Browser(env Env, session *screens.Session) []Tool {
 	b := &browser{env: env, session: session}
 	return []Tool{
 		define(env.Redactor, Tool{
@@ -217,7 +217,7 @@ func (b *browser) screenshot(ctx context.Context, args struct{ FullPage bool }, 
 	}
 	if resp.GetView().GetDialog() != nil { // The page cannot be checked for secrets.
 		return Result{}, errors.New("a dialog has opened; read it with browser_snapshot, and answer it with browser_dialog")
-	} else if names := sessions.FindSecrets(b.env.Redactor, resp.GetView()).Names(); len(names) > 0 {
+	} else if names := screens.FindSecrets(b.env.Redactor, resp.GetView()).Names(); len(names) > 0 {
 		return Result{}, fmt.Errorf("the page shows the secret %s, which cannot be masked in a picture; use browser_snapshot", names[0])
 	}
 	return picture(ctx, b.env, b.session, resp.GetPng())

@@ -10,7 +10,7 @@ import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
 	"github.com/trestle-run/trestle/internal/llm/media"
-	"github.com/trestle-run/trestle/worker/internal/sessions"
+	"github.com/trestle-run/trestle/worker/internal/screens"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 )
 
 // gesture defines a tool that gives a desktop some input.
-func gesture[Args any](env Env, s *sessions.Session, name, description, schema string, command func(context.Context, Args) (*request, error)) Tool {
+func gesture[Args any](env Env, s *screens.Session, name, description, schema string, command func(context.Context, Args) (*request, error)) Tool {
 	tool := Tool{Name: name, Description: description, InputSchema: schema, InOrder: true}
 	return define(env.Redactor, tool, func(ctx context.Context, args Args, _ Call) (Result, error) {
 		req, err := command(ctx, args)
@@ -33,7 +33,7 @@ func gesture[Args any](env Env, s *sessions.Session, name, description, schema s
 }
 
 // Desktop returns the built-in tools that a desktop session adds.
-func Desktop(env Env, s *sessions.Session) []Tool {
+func Desktop(env Env, s *screens.Session) []Tool {
 	point := object(xySchema, "x", "y")
 	const delta = `{"type":"integer","minimum":-10000,"maximum":10000}`
 	return []Tool{
@@ -87,7 +87,7 @@ func drag(_ context.Context, args struct{ From, To *computerv1.Point }) (*reques
 }
 
 // picture publishes a screenshot, and shows it to the model.
-func picture(ctx context.Context, env Env, s *sessions.Session, content []byte) (Result, error) {
+func picture(ctx context.Context, env Env, s *screens.Session, content []byte) (Result, error) {
 	size, err := png.DecodeConfig(bytes.NewReader(content))
 	if err != nil {
 		return Result{}, errors.New("there is no picture, as a dialog has opened; see it with browser_snapshot")

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
-	"github.com/trestle-run/trestle/worker/internal/sessions"
+	"github.com/trestle-run/trestle/worker/internal/screens"
 )
 
 const (
@@ -48,7 +48,7 @@ func (b *browser) show(ctx context.Context, req *request, page int, find string)
 		}
 		fmt.Fprintf(&out, "%s: %s at %s\n", label, b.quote(tab.GetTitle(), maxAddressChars), b.quote(tab.GetUrl(), maxAddressChars))
 	}
-	sessions.FindSecrets(b.env.Redactor, view).Mask(view.GetNodes())
+	screens.FindSecrets(b.env.Redactor, view).Mask(view.GetNodes())
 	pages := paginate(b.lines(view.GetNodes(), current.GetUrl(), find))
 	if page > len(pages) {
 		out.WriteString("\n[The outline has only " + count(len(pages), "page", "pages") + ".]")

@@ -16,7 +16,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/filetree"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/sdk"
 )
 
@@ -32,7 +32,7 @@ func Build(root, out string) (bundles []string, err error) {
 	}
 	var entries []api.EntryPoint
 	for _, test := range tests {
-		if !pack.Excluded(test) {
+		if !archive.Excluded(test) {
 			entries = append(entries, api.EntryPoint{InputPath: "./" + test, OutputPath: test})
 			bundles = append(bundles, filepath.Join(out, test+".mjs"))
 		}
@@ -41,7 +41,7 @@ func Build(root, out string) (bundles []string, err error) {
 		return nil, fault.New(fault.NotFound, "%s has no tests", root).WithHint("add one as test/NAME.test.ts")
 	}
 	// As in a run, every file finds the package's others from the package's root.
-	self := filepath.Join(root, pack.BundleFile)
+	self := filepath.Join(root, archive.BundleFile)
 	selfURL := quote((&url.URL{Scheme: "file", Path: self}).String())
 	built := api.Build(api.BuildOptions{
 		AbsWorkingDir:       root,

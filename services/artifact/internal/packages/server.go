@@ -11,7 +11,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 )
 
 // Server implements PackageService.
@@ -49,12 +49,12 @@ func (s *Server) DownloadPackage(req *artifactv1.DownloadPackageRequest, stream 
 				WithHint("use a member's key, or have the target written as ${{ secrets.NAME }}")
 		}
 	}
-	archive, err := s.store.Open(stream.Context(), caller.GetOrgId(), req.GetDigest())
+	tgz, err := s.store.Open(stream.Context(), caller.GetOrgId(), req.GetDigest())
 	if err != nil {
 		return err
 	}
-	defer archive.Close()
-	return rpc.SendChunks(archive, func(chunk []byte) error {
+	defer tgz.Close()
+	return rpc.SendChunks(tgz, func(chunk []byte) error {
 		return stream.Send(&artifactv1.DownloadPackageResponse{Chunk: chunk})
 	})
 }
@@ -68,15 +68,15 @@ func (s *Server) DescribePackage(ctx context.Context, req *artifactv1.DescribePa
 	return &artifactv1.DescribePackageResponse{DescriptorJson: string(contents.Descriptor.JSON()), Readme: contents.Readme, DefinitionJson: string(contents.Definition)}, nil
 }
 
-func (s *Server) inspect(ctx context.Context, org, digest string) (*pack.Contents, error) {
-	archive, err := s.store.Open(ctx, org, digest)
+func (s *Server) inspect(ctx context.Context, org, digest string) (*archive.Contents, error) {
+	tgz, err := s.store.Open(ctx, org, digest)
 	if err != nil {
 		return nil, err
 	}
-	defer archive.Close()
-	contents, err := pack.Inspect(archive)
+	defer tgz.Close()
+	contents, err := archive.Inspect(tgz)
 	// Damage comes first: it explains a bad archive, and the client can mend it.
-	if _, damage := io.Copy(io.Discard, archive); damage != nil {
+	if _, damage := io.Copy(io.Discard, tgz); damage != nil {
 		return nil, damage
 	}
 	return contents, err

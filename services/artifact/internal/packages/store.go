@@ -15,7 +15,7 @@ import (
 	"gocloud.dev/gcerrors"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 )
 
@@ -29,7 +29,7 @@ func key(org, digest string) string {
 func digestOf(h hash.Hash) string { return "sha256:" + hex.EncodeToString(h.Sum(nil)) }
 
 // Put checks and stores an archive. Storing it again repairs a damaged copy.
-func (s Store) Put(ctx context.Context, org string, archive io.Reader) (digest string, err error) {
+func (s Store) Put(ctx context.Context, org string, tgz io.Reader) (digest string, err error) {
 	// Spooled, since the name is known only at the end and memory is bounded.
 	spool, err := os.CreateTemp("", "trestle-package-")
 	if err != nil {
@@ -40,15 +40,15 @@ func (s Store) Put(ctx context.Context, org string, archive io.Reader) (digest s
 		return "", err
 	}
 	sum := sha256.New()
-	size, err := io.Copy(io.MultiWriter(spool, sum), io.LimitReader(archive, pack.MaxArchiveBytes+1))
+	size, err := io.Copy(io.MultiWriter(spool, sum), io.LimitReader(tgz, archive.MaxArchiveBytes+1))
 	if err != nil {
 		return "", err
 	}
-	if size > pack.MaxArchiveBytes {
-		return "", fault.New(fault.LimitExceeded, "the archive is over the limit of %d MiB", pack.MaxArchiveBytes>>20).
+	if size > archive.MaxArchiveBytes {
+		return "", fault.New(fault.LimitExceeded, "the archive is over the limit of %d MiB", archive.MaxArchiveBytes>>20).
 			WithHint("ship fewer or smaller files")
 	}
-	if _, err := pack.Inspect(io.NewSectionReader(spool, 0, size)); err != nil {
+	if _, err := archive.Inspect(io.NewSectionReader(spool, 0, size)); err != nil {
 		return "", err
 	}
 	digest = digestOf(sum)

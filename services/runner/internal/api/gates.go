@@ -14,7 +14,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
-	"github.com/trestle-run/trestle/internal/workflow/form"
+	"github.com/trestle-run/trestle/internal/workflow/question"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
@@ -39,7 +39,7 @@ func (s *Server) Ask(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.A
 		}
 		return &runnerv1.AskResponse{AnswerJson: g.Answer}, nil
 	}
-	if _, err := form.Parse(req.GetInputJson()); err != nil {
+	if _, err := question.Parse(req.GetInputJson()); err != nil {
 		return nil, err
 	}
 	now := s.Now()
@@ -102,11 +102,11 @@ func (s *Server) AnswerGate(ctx context.Context, req *runnerv1.AnswerGateRequest
 		if !matches(g.Gate, req.GetValue()) {
 			return "", fault.New(fault.Validation, "the answer is refused, as the tool waits for a JSON object with %s", g.GetMatchJson())
 		}
-		f, err := form.Parse(g.GetInputJson())
+		f, err := question.Parse(g.GetInputJson())
 		if err == nil {
 			resp.AnswerJson, err = f.Check(req)
 		}
-		if budget, ok := form.BudgetOf(g.Entry); ok && err == nil {
+		if budget, ok := question.BudgetOf(g.Entry); ok && err == nil {
 			_, err = budget.Read(cmp.Or(req.GetValue(), req.GetOther()))
 		}
 		return resp.GetAnswerJson(), err

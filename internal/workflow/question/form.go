@@ -1,5 +1,5 @@
-// Package form is the three ways in which a gate asks, and what each accepts.
-package form
+// Package question is the three ways in which a gate asks, and what each accepts.
+package question
 
 import (
 	"encoding/json"

@@ -1,4 +1,4 @@
-package form_test
+package question_test
 
 import (
 	"encoding/json"
@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/workflow/form"
+	"github.com/trestle-run/trestle/internal/workflow/question"
 )
 
 // A form that parses can be answered, and hands the program no unlisted value as a listed one.
@@ -17,8 +17,8 @@ func FuzzParse(f *testing.F) {
 	f.Add(`{"kind":"multiselect","options":["a","a"],"min":2,"allowOther":false}`, "a")
 	f.Add(`{"kind":"choice","options":[" "],"allowOther":false}`, " ")
 	f.Fuzz(func(t *testing.T, text, typed string) {
-		parsed, err := form.Parse(text)
-		if err != nil || parsed.Kind == form.Text {
+		parsed, err := question.Parse(text)
+		if err != nil || parsed.Kind == question.Text {
 			return
 		}
 		var got struct {
@@ -38,7 +38,7 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("%s took %q as %+v", text, typed, got)
 		}
 		good := &runnerv1.AnswerGateRequest{Value: &parsed.Options[0]}
-		if parsed.Kind == form.Multiselect {
+		if parsed.Kind == question.Multiselect {
 			good = &runnerv1.AnswerGateRequest{}
 			if parsed.Min != nil {
 				good.Values = append(slices.Compact(slices.Sorted(slices.Values(parsed.Options))), strings.Join(parsed.Options, "")+" or else")[:*parsed.Min]

@@ -1,8 +1,8 @@
-// Package mcpclient gives an agent the tools of MCP servers.
+// Package mcp gives an agent the tools of MCP servers.
 //
 // No server can hang a run: each request has a time limit and each message a
 // size limit, and a failure names the server. Nothing is asked of a person.
-package mcpclient
+package mcp
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package form_test
+package question_test
 
 import (
 	"strings"
@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/workflow/form"
+	"github.com/trestle-run/trestle/internal/workflow/question"
 )
 
 func TestAnswers(t *testing.T) {
@@ -42,7 +42,7 @@ func TestAnswers(t *testing.T) {
 			t.Fatal(err)
 		}
 		got := ""
-		f, err := form.Parse(c[0])
+		f, err := question.Parse(c[0])
 		if err == nil {
 			got, err = f.Check(answer)
 		}

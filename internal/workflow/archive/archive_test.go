@@ -1,4 +1,4 @@
-package pack_test
+package archive_test
 
 import (
 	"archive/tar"
@@ -19,39 +19,39 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
-	"github.com/trestle-run/trestle/internal/workflow/pack"
 )
 
 const minimal = `{"slug":"a","triggers":[{"kind":"cron","expr":"* * * * *","input":{"z":"<","a":1}}]}`
 
-func write(t rapid.TB, files ...pack.File) ([]byte, *descriptor.Descriptor) {
+func write(t rapid.TB, files ...archive.File) ([]byte, *descriptor.Descriptor) {
 	d, err := descriptor.Parse("w", []byte(minimal))
 	if err != nil {
 		t.Fatal(err)
 	}
-	archive, err := pack.Write(pack.Package{Descriptor: d, Entry: "src/index.ts", Bundle: []byte("code"), SourceMap: []byte("{}"), Files: files})
+	tgz, err := archive.Write(archive.Package{Descriptor: d, Entry: "src/index.ts", Bundle: []byte("code"), SourceMap: []byte("{}"), Files: files})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return archive, d
+	return tgz, d
 }
 
 func TestRoundTrip(t *testing.T) {
 	long := "données/" + strings.Repeat("x", 200)
-	archive, d := write(t, pack.File{Path: long, Data: []byte("1")}, pack.File{Path: "bin/go.sh", Data: []byte("2"), Executable: true},
-		pack.File{Path: "Readme.MD", Data: []byte("\uFEFF# Hi\xff")})
-	got, err := pack.Inspect(bytes.NewReader(archive))
-	want := &pack.Contents{Descriptor: d, Entry: "src/index.ts", Readme: "# Hi\uFFFD", Files: []string{"Readme.MD", "bin/go.sh", long}}
+	tgz, d := write(t, archive.File{Path: long, Data: []byte("1")}, archive.File{Path: "bin/go.sh", Data: []byte("2"), Executable: true},
+		archive.File{Path: "Readme.MD", Data: []byte("\uFEFF# Hi\xff")})
+	got, err := archive.Inspect(bytes.NewReader(tgz))
+	want := &archive.Contents{Descriptor: d, Entry: "src/index.ts", Readme: "# Hi\uFFFD", Files: []string{"Readme.MD", "bin/go.sh", long}}
 	if !reflect.DeepEqual(got, want) {
 		t.Fatalf("Inspect = %+v, %v", got, err)
 	}
 	dir := filepath.Join(t.TempDir(), "new")
-	if err := pack.Extract(bytes.NewReader(archive), dir); err != nil {
+	if err := archive.Extract(bytes.NewReader(tgz), dir); err != nil {
 		t.Fatal(err)
 	}
-	for name, text := range map[string]string{pack.BundleFile: "code", pack.SourceMapFile: "{}", long: "1", "bin/go.sh": "2",
-		pack.ManifestFile: `{"format":1,"descriptor":` + string(d.JSON()) + `,"entry":"src/index.ts"}` + "\n"} {
+	for name, text := range map[string]string{archive.BundleFile: "code", archive.SourceMapFile: "{}", long: "1", "bin/go.sh": "2",
+		archive.ManifestFile: `{"format":1,"descriptor":` + string(d.JSON()) + `,"entry":"src/index.ts"}` + "\n"} {
 		data, err := os.ReadFile(filepath.Join(dir, name))
 		if string(data) != text {
 			t.Fatalf("%s = %q, %v", name, data, err)
@@ -60,13 +60,13 @@ func TestRoundTrip(t *testing.T) {
 			t.Errorf("%s has the mode %v", name, info.Mode())
 		}
 	}
-	if got := pack.Digest([]byte("abc")); got != "sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad" {
+	if got := archive.Digest([]byte("abc")); got != "sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad" {
 		t.Errorf("Digest = %s", got)
 	}
 }
 
 func TestOrderDoesNotChangeTheBytes(t *testing.T) {
-	files := []pack.File{{Path: "a/b"}, {Path: "a-b"}, {Path: "-"}, {Path: "é"}, {Path: "Z"}}
+	files := []archive.File{{Path: "a/b"}, {Path: "a-b"}, {Path: "-"}, {Path: "é"}, {Path: "Z"}}
 	want, _ := write(t, files...)
 	rapid.Check(t, func(t *rapid.T) {
 		if got, _ := write(t, rapid.Permutation(files).Draw(t, "files")...); !bytes.Equal(got, want) {
@@ -76,8 +76,8 @@ func TestOrderDoesNotChangeTheBytes(t *testing.T) {
 }
 
 func TestReadmeIsCutBetweenCharacters(t *testing.T) {
-	archive, _ := write(t, pack.File{Path: "README.md", Data: []byte(strings.Repeat("€", pack.MaxReadmeBytes))})
-	if got, err := pack.Inspect(bytes.NewReader(archive)); err != nil || got.Readme != strings.Repeat("€", pack.MaxReadmeBytes/3) {
+	tgz, _ := write(t, archive.File{Path: "README.md", Data: []byte(strings.Repeat("€", archive.MaxReadmeBytes))})
+	if got, err := archive.Inspect(bytes.NewReader(tgz)); err != nil || got.Readme != strings.Repeat("€", archive.MaxReadmeBytes/3) {
 		t.Errorf("the README is not cut as stated (error: %v)", err)
 	}
 }
@@ -92,16 +92,16 @@ func declaring(format int, definition string) string {
 
 func TestDefinitionIsStoredInFormat2(t *testing.T) {
 	_, d := write(t)
-	archive, err := pack.Write(pack.Package{Descriptor: d, Entry: "a.ts", Definition: []byte(agentManifest)})
+	tgz, err := archive.Write(archive.Package{Descriptor: d, Entry: "a.ts", Definition: []byte(agentManifest)})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := pack.Inspect(bytes.NewReader(archive)); err != nil || string(got.Definition) != agentManifest {
+	if got, err := archive.Inspect(bytes.NewReader(tgz)); err != nil || string(got.Definition) != agentManifest {
 		t.Errorf("Inspect = %+v, %v", got, err)
 	}
 	dir := t.TempDir()
-	err = pack.Extract(bytes.NewReader(archive), dir)
-	if stored, _ := os.ReadFile(filepath.Join(dir, pack.ManifestFile)); !bytes.HasPrefix(stored, []byte(`{"format":2,`)) {
+	err = archive.Extract(bytes.NewReader(tgz), dir)
+	if stored, _ := os.ReadFile(filepath.Join(dir, archive.ManifestFile)); !bytes.HasPrefix(stored, []byte(`{"format":2,`)) {
 		t.Errorf("stored %s (%v)", stored, err)
 	}
 }
@@ -112,7 +112,7 @@ func forge(manifest string, headers ...tar.Header) []byte {
 	zw := gzip.NewWriter(&out)
 	tw := tar.NewWriter(zw)
 	if manifest != "" {
-		_ = tw.WriteHeader(&tar.Header{Name: pack.ManifestFile, Size: int64(len(manifest))})
+		_ = tw.WriteHeader(&tar.Header{Name: archive.ManifestFile, Size: int64(len(manifest))})
 		_, _ = io.WriteString(tw, manifest)
 	}
 	for _, h := range headers {
@@ -125,14 +125,14 @@ func forge(manifest string, headers ...tar.Header) []byte {
 
 func TestBadArchives(t *testing.T) {
 	with := func(headers ...tar.Header) []byte {
-		return forge(goodManifest, append([]tar.Header{{Name: pack.BundleFile}, {Name: pack.SourceMapFile}}, headers...)...)
+		return forge(goodManifest, append([]tar.Header{{Name: archive.BundleFile}, {Name: archive.SourceMapFile}}, headers...)...)
 	}
 	good := with()
 	flipped := bytes.Clone(good)
 	flipped[len(flipped)-6] ^= 1
 	for _, c := range []struct {
-		archive []byte
-		want    string
+		tgz  []byte
+		want string
 	}{
 		{nil, "gzipped tar"},
 		{good[:len(good)/2], "unexpected EOF"},
@@ -151,16 +151,16 @@ func TestBadArchives(t *testing.T) {
 		{with(tar.Header{Name: "/out"}), "relative"},
 		{with(tar.Header{Name: ".env"}), "never ship"},
 		{with(tar.Header{Name: "a", Typeflag: tar.TypeSymlink, Linkname: ".."}), "only plain files"},
-		{with(tar.Header{Name: "a", Typeflag: tar.TypeLink, Linkname: pack.BundleFile}), "only plain files"},
-		{with(tar.Header{Name: pack.BundleFile}), "twice"},
+		{with(tar.Header{Name: "a", Typeflag: tar.TypeLink, Linkname: archive.BundleFile}), "only plain files"},
+		{with(tar.Header{Name: archive.BundleFile}), "twice"},
 		{with(tar.Header{Name: "a"}, tar.Header{Name: "a/b/c"}), "twice"},
 		{with(tar.Header{Name: "a/b"}, tar.Header{Name: "a"}), "twice"},
 		{with(tar.Header{Name: "a", Size: 1<<63 - 1}), "100 MiB"},
 		{with(tar.Header{Name: "a", Size: 5}), "unexpected EOF"},
 	} {
-		_, inspectErr := pack.Inspect(bytes.NewReader(c.archive))
+		_, inspectErr := archive.Inspect(bytes.NewReader(c.tgz))
 		parent := t.TempDir()
-		for _, err := range []error{inspectErr, pack.Extract(bytes.NewReader(c.archive), filepath.Join(parent, "dir"))} {
+		for _, err := range []error{inspectErr, archive.Extract(bytes.NewReader(c.tgz), filepath.Join(parent, "dir"))} {
 			if f, _ := errors.AsType[*fault.Error](err); f == nil || f.Code != fault.Validation || !strings.Contains(f.Error(), c.want) {
 				t.Errorf("got %v, want VALIDATION with %q", err, c.want)
 			}
@@ -172,30 +172,30 @@ func TestBadArchives(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	headers := []tar.Header{{Name: pack.BundleFile}, {Name: pack.SourceMapFile}}
-	for i := range pack.MaxFiles {
+	headers := []tar.Header{{Name: archive.BundleFile}, {Name: archive.SourceMapFile}}
+	for i := range archive.MaxFiles {
 		headers = append(headers, tar.Header{Name: fmt.Sprint(i)})
 	}
-	if _, err := pack.Inspect(bytes.NewReader(forge(goodManifest, headers...))); err != nil {
+	if _, err := archive.Inspect(bytes.NewReader(forge(goodManifest, headers...))); err != nil {
 		t.Errorf("at the limit: %v", err)
 	}
 	var zeros bytes.Buffer
 	zw := gzip.NewWriter(&zeros)
 	_, _ = zw.Write(make([]byte, 1<<20))
 	_ = zw.Close()
-	for want, archive := range map[string][]byte{
+	for want, tgz := range map[string][]byte{
 		"10000 files":  forge(goodManifest, append(headers, tar.Header{Name: "more"})...),
 		"over 150 MiB": slices.Concat(forge(goodManifest, headers[:2]...), bytes.Repeat(zeros.Bytes(), 1000)),
 	} {
-		if _, err := pack.Inspect(bytes.NewReader(archive)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := archive.Inspect(bytes.NewReader(tgz)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }
 
 func TestBrokenConnectionIsNotABadPackage(t *testing.T) {
-	archive, _ := write(t)
-	_, err := pack.Inspect(io.MultiReader(bytes.NewReader(archive[:50]), iotest.ErrReader(io.ErrClosedPipe)))
+	tgz, _ := write(t)
+	_, err := archive.Inspect(io.MultiReader(bytes.NewReader(tgz[:50]), iotest.ErrReader(io.ErrClosedPipe)))
 	if !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("got %v", err)
 	}
@@ -206,8 +206,8 @@ func TestExtractDoesNotFollowLinks(t *testing.T) {
 	if err := os.Symlink(outside, filepath.Join(dir, "a")); err != nil {
 		t.Fatal(err)
 	}
-	archive, _ := write(t, pack.File{Path: "a/b"})
-	err := pack.Extract(bytes.NewReader(archive), dir)
+	tgz, _ := write(t, archive.File{Path: "a/b"})
+	err := archive.Extract(bytes.NewReader(tgz), dir)
 	if entries, _ := os.ReadDir(outside); err == nil || len(entries) > 0 {
 		t.Errorf("Extract = %v, and wrote %v", err, entries)
 	}
@@ -215,20 +215,20 @@ func TestExtractDoesNotFollowLinks(t *testing.T) {
 
 // FuzzInspect mutates the tar, as gzip's checksum would stop a mutated archive.
 func FuzzInspect(f *testing.F) {
-	archive, _ := write(f, pack.File{Path: "README.md", Data: []byte("hi")})
-	zr, _ := gzip.NewReader(bytes.NewReader(archive))
+	tgz, _ := write(f, archive.File{Path: "README.md", Data: []byte("hi")})
+	zr, _ := gzip.NewReader(bytes.NewReader(tgz))
 	seed, _ := io.ReadAll(zr)
 	f.Add(seed)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var archive bytes.Buffer
-		zw, _ := gzip.NewWriterLevel(&archive, gzip.NoCompression)
+		var tgz bytes.Buffer
+		zw, _ := gzip.NewWriterLevel(&tgz, gzip.NoCompression)
 		_, _ = zw.Write(data)
 		_ = zw.Close()
-		contents, err := pack.Inspect(&archive)
+		contents, err := archive.Inspect(&tgz)
 		if _, isFault := errors.AsType[*fault.Error](err); err != nil && !isFault {
 			t.Fatalf("got %v", err)
 		}
-		if err == nil && slices.ContainsFunc(contents.Files, func(p string) bool { return !fs.ValidPath(p) || pack.Excluded(p) }) {
+		if err == nil && slices.ContainsFunc(contents.Files, func(p string) bool { return !fs.ValidPath(p) || archive.Excluded(p) }) {
 			t.Fatalf("accepted %q", contents.Files)
 		}
 	})

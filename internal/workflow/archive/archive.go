@@ -1,10 +1,10 @@
-// Package pack is the stored form of a workflow package: a gzipped tar.
+// Package archive is the stored form of a workflow package: a gzipped tar.
 //
 // The same files always give the same bytes, so a digest identifies a version.
 // The manifest comes first, so a reader knows the format before anything else.
 // Archives are untrusted: Inspect and Extract apply the same checks, and
 // neither reads or writes past the limits.
-package pack
+package archive
 
 import (
 	"archive/tar"

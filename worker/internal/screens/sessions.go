@@ -1,9 +1,9 @@
-// Package sessions is the worker's end of an attempt's browsers and desktops.
+// Package screens is the worker's end of an attempt's browsers and desktops.
 //
 // A session can be reached only through the stream that its attempt opened. The
 // worker makes all its connections, by the run's rules, and trusts nothing that
 // the replica asks of it.
-package sessions
+package screens
 
 import (
 	"context"

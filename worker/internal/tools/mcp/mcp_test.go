@@ -1,4 +1,4 @@
-package mcpclient_test
+package mcp_test
 
 import (
 	"context"
@@ -20,7 +20,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/tools"
-	"github.com/trestle-run/trestle/worker/internal/tools/mcpclient"
+	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
 )
 
 func TestMain(m *testing.M) {
@@ -76,17 +76,17 @@ func serve(t *testing.T, answers map[string]answer) *hostv1.McpServer {
 }
 
 // newEnv has a short timeout only for the tests that wait for it.
-func newEnv(wanted string) mcpclient.Env {
-	env := mcpclient.Env{HTTP: http.DefaultTransport, Timeout: time.Minute, Warn: func(_, _ string) {}, Environ: func(map[string]string) []string { return os.Environ() }}
+func newEnv(wanted string) mcp.Env {
+	env := mcp.Env{HTTP: http.DefaultTransport, Timeout: time.Minute, Warn: func(_, _ string) {}, Environ: func(map[string]string) []string { return os.Environ() }}
 	if strings.Contains(wanted, "did not answer") {
 		env.Timeout = 2 * time.Second
 	}
 	return env
 }
 
-func connect(t *testing.T, env mcpclient.Env, ref *hostv1.McpServer) (all []tools.Tool) {
+func connect(t *testing.T, env mcp.Env, ref *hostv1.McpServer) (all []tools.Tool) {
 	t.Helper()
-	offered, disconnect, err := mcpclient.Connect(t.Context(), env, []*hostv1.McpServer{ref})
+	offered, disconnect, err := mcp.Connect(t.Context(), env, []*hostv1.McpServer{ref})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -148,7 +148,7 @@ func TestAServerThatCannotBeUsedIsNamed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			_, _, err := mcpclient.Connect(t.Context(), newEnv(c.want), []*hostv1.McpServer{serve(t, map[string]answer{c.method: c.answer})})
+			_, _, err := mcp.Connect(t.Context(), newEnv(c.want), []*hostv1.McpServer{serve(t, map[string]answer{c.method: c.answer})})
 			wantError(t, err, c.want)
 		})
 	}
@@ -233,7 +233,7 @@ func TestSchemasAreKeptOrAdaptedOrLeftOutWithAWarning(t *testing.T) {
 }
 
 // launched is a shell script as a stdio server. greet answers up to the list of tools.
-func launched(t *testing.T, env *mcpclient.Env, script string) *hostv1.McpServer {
+func launched(t *testing.T, env *mcp.Env, script string) *hostv1.McpServer {
 	box, err := sandbox.New(t.Context(), sandbox.Config{Kind: sandbox.None})
 	if err == nil {
 		env.Cell, err = box.Open(sandbox.Dirs{Workspace: t.TempDir(), Temp: t.TempDir(), Program: t.TempDir()})
@@ -298,7 +298,7 @@ func TestAStdioServersGroupEndsHoweverTheCallDoes(t *testing.T) {
 			}()
 			env := newEnv("")
 			ref := launched(t, &env, "trap '' TERM; exec 5>"+pipe+"; sleep 300 & "+ending)
-			if _, disconnect, err := mcpclient.Connect(ctx, env, []*hostv1.McpServer{ref}); err == nil {
+			if _, disconnect, err := mcp.Connect(ctx, env, []*hostv1.McpServer{ref}); err == nil {
 				disconnect()
 			}
 			select {
