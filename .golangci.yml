@@ -18,51 +18,57 @@ linters:
       ignore-rules: [cancelled, cancelling]
     depguard:
       rules:
-        # A service reaches another only through a generated client.
+        # Imports point down: app, then the services, the gateway and the worker, then workflow, llm and platform.
+        platform:
+          files: ["**/internal/platform/**"]
+          deny:
+            - &app {pkg: github.com/trestle-run/trestle/internal/app, desc: only the command may import the wiring}
+            - &services {pkg: github.com/trestle-run/trestle/services, desc: call a service through its client in gen/}
+            - &gateway {pkg: github.com/trestle-run/trestle/gateway, desc: only internal/app may import the gateway}
+            - &worker {pkg: github.com/trestle-run/trestle/worker, desc: only internal/app may import the worker}
+            - &workflow {pkg: github.com/trestle-run/trestle/internal/workflow, desc: internal/workflow is a higher layer}
+            - {pkg: github.com/trestle-run/trestle/internal/llm, desc: internal/llm is a higher layer}
+        llm:
+          files: ["**/internal/llm/**"]
+          deny: [*app, *services, *gateway, *worker, *workflow]
+        workflow:
+          files: ["**/internal/workflow/**", "**/internal/testkit/**"]
+          deny: [*app, *services, *gateway, *worker]
         agentloop:
           files: ["**/services/agentloop/**"]
           list-mode: lax
           allow: [github.com/trestle-run/trestle/services/agentloop]
-          deny: &services
-            - pkg: github.com/trestle-run/trestle/services
-              desc: call another service through its client in gen/
+          deny: [*app, *services, *gateway, *worker]
         artifact:
           files: ["**/services/artifact/**"]
           list-mode: lax
           allow: [github.com/trestle-run/trestle/services/artifact]
-          deny: *services
+          deny: [*app, *services, *gateway, *worker]
         auth:
           files: ["**/services/auth/**"]
           list-mode: lax
           allow: [github.com/trestle-run/trestle/services/auth]
-          deny: *services
+          deny: [*app, *services, *gateway, *worker]
         computer:
           files: ["**/services/computer/**"]
           list-mode: lax
           allow: [github.com/trestle-run/trestle/services/computer]
-          deny: *services
+          deny: [*app, *services, *gateway, *worker]
         runner:
-          files: ["**/services/runner/**", "!**/services/runner/worker/**"]
+          files: ["**/services/runner/**"]
           list-mode: lax
-          allow:
-            - github.com/trestle-run/trestle/services/runner$
-            - github.com/trestle-run/trestle/services/runner/internal
-          deny: *services
+          allow: [github.com/trestle-run/trestle/services/runner]
+          deny: [*app, *services, *gateway, *worker]
+        gateway:
+          files: ["**/gateway/**"]
+          deny: [*app, *services, *worker]
         worker:
-          files: ["**/services/runner/worker/**"]
-          list-mode: lax
-          allow: [github.com/trestle-run/trestle/services/runner/worker]
-          deny: *services
-        # Only the wiring may see a service's Go API.
-        shared:
-          files:
-            - "**/gateway/**"
-            - "**/internal/**"
-            - "!**/services/**"
-            - "!**/internal/embedded/**"
-            - "!**/internal/serve/**"
-          list-mode: lax
-          deny: *services
+          files: ["**/worker/**"]
+          deny: [*app, *services, *gateway]
+        testkit:
+          files: ["!$test", "!**/internal/testkit/**", "!**/bench/**"]
+          deny:
+            - {pkg: github.com/trestle-run/trestle/internal/testkit, desc: only tests and benchmarks may import the test kit}
   exclusions:
     presets: [std-error-handling]
 formatters:
