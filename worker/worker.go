@@ -28,7 +28,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/slots"
-	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/web"
 )
 
 const (
@@ -67,7 +67,7 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	search, err := tools.NewSearch(config.SearchURL, config.SearchKey)
+	search, err := web.NewSearch(config.SearchURL, config.SearchKey)
 	if err != nil {
 		return nil, err
 	}

@@ -29,6 +29,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/mask"
 	"github.com/trestle-run/trestle/worker/internal/screens"
 	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/files"
 	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
 )
 
@@ -174,7 +175,7 @@ func (a *Agent) brief() {
 		Skills: a.skills, Deferred: a.catalog(), Memory: a.memory.news(), Now: time.Now(), Redactor: a.team.Mask.Redactor,
 	}
 	if len(a.builtins) > 0 {
-		in.Dir, in.Entries = path.Join(a.env.Cell.Inside().Workspace, a.env.Cwd), tools.TopLevel(a.env)
+		in.Dir, in.Entries = path.Join(a.env.Cell.Inside().Workspace, a.env.Cwd), files.TopLevel(a.env)
 	}
 	a.spec.Instructions = prompt.Instructions(in)
 	a.transcript = []*agentloopv1.Message{{

@@ -12,6 +12,9 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/skill"
 	"github.com/trestle-run/trestle/worker/internal/screens"
 	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/builtin"
+	"github.com/trestle-run/trestle/worker/internal/tools/exec"
+	"github.com/trestle-run/trestle/worker/internal/tools/files"
 )
 
 // Inline starts one of the program's own tools, and returns what waits for its result.
@@ -43,15 +46,15 @@ func (a *Agent) equip(inline Inline) (e equipment, err error) {
 	t, call := a.team, a.call
 	e.env, e.inline, e.replayed = t.Tools, inline, map[string]bool{}
 	e.servers = call.GetMcp()
-	if e.env.Cwd, err = tools.CheckCwd(e.env.Root, e.env.Cell.Inside().Workspace, call.GetCwd()); err != nil {
+	if e.env.Cwd, err = files.CheckCwd(e.env.Root, e.env.Cell.Inside().Workspace, call.GetCwd()); err != nil {
 		return e, err
 	}
 	more, driving, err := a.equipSession(&e)
 	if err != nil {
 		return e, err
 	}
-	more = append(more, tools.Subagent(e.env, a.delegate), tools.RunCode(e.env, toolbox{a}))
-	if e.tools, err = tools.Builtins(e.env, call.GetBuiltinSet(), call.GetBuiltinNames(), more...); err != nil {
+	more = append(more, builtin.Subagent(e.env, a.delegate), exec.RunCode(e.env, toolbox{a}))
+	if e.tools, err = builtin.Select(e.env, call.GetBuiltinSet(), call.GetBuiltinNames(), more...); err != nil {
 		return e, err
 	}
 	for _, tool := range e.tools {
@@ -68,7 +71,7 @@ func (a *Agent) equip(inline Inline) (e equipment, err error) {
 		}
 	}
 	if len(e.skills) > 0 {
-		e.tools = append(e.tools, tools.Skills(t.Package.FS(), e.skills, t.Mask.Redactor))
+		e.tools = append(e.tools, builtin.Skills(t.Package.FS(), e.skills, t.Mask.Redactor))
 	}
 	if call.Memory != nil {
 		if err := t.equipMemory(&e, call.GetMemory()); err != nil {

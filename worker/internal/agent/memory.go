@@ -2,18 +2,18 @@ package agent
 
 import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/files"
 )
 
 // memory is an agent's memory directory, if it has one.
 type memory struct {
-	*tools.Memory
+	*files.Memory
 	// shown is the index that the model saw last.
 	shown string
 }
 
 func (t *Team) equipMemory(e *equipment, dir string) (err error) {
-	if e.memory.Memory, err = tools.OpenMemory(e.env, dir); err != nil {
+	if e.memory.Memory, err = files.OpenMemory(e.env, dir); err != nil {
 		return err
 	}
 	e.tools = append(e.tools, e.memory.Tools()...)

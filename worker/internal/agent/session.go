@@ -5,6 +5,7 @@ import (
 
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/screen"
 )
 
 const whyAfresh = "it drove a browser or a desktop, which ended with its attempt; to keep its answer, put the session and the agent in a step()"
@@ -18,8 +19,8 @@ func (a *Agent) equipSession(e *equipment) (builtins, others []tools.Tool, err e
 		return nil, nil, err
 	}
 	if !e.session.Desktop {
-		return nil, tools.Browser(e.env, e.session), nil
+		return nil, screen.Browser(e.env, e.session), nil
 	}
 	e.env.Environ = slices.Concat(e.env.Environ, node.Environ(a.team.Sessions.Display()))
-	return tools.Desktop(e.env, e.session), nil, nil
+	return screen.Desktop(e.env, e.session), nil, nil
 }

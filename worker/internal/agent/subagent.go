@@ -8,11 +8,12 @@ import (
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/builtin"
 )
 
 // delegate runs a subagent. Its records go in the entry of the agent that
 // called it, so the two are rewound together and each goes on from its last step.
-func (a *Agent) delegate(ctx context.Context, task tools.Task, call tools.Call) (string, error) {
+func (a *Agent) delegate(ctx context.Context, task builtin.Task, call tools.Call) (string, error) {
 	order, err := a.order(task)
 	if err != nil {
 		return "", err
@@ -38,7 +39,7 @@ func overlap(a, b string) bool {
 }
 
 // order gives a task what a subagent inherits.
-func (a *Agent) order(task tools.Task) (*hostv1.AgentCall, error) {
+func (a *Agent) order(task builtin.Task) (*hostv1.AgentCall, error) {
 	order := &hostv1.AgentCall{
 		Prompt: task.Prompt, Name: task.Name, Provider: a.call.GetProvider(), Model: task.Model,
 		Cwd: a.call.GetCwd(), Reasoning: a.call.GetReasoning(), MaxIterations: a.call.GetMaxIterations(),

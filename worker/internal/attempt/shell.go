@@ -11,7 +11,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/shell"
-	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/files"
 )
 
 const (
@@ -30,7 +30,7 @@ func (h *host) shell(ctx context.Context, call *hostv1.ShellCall) (*hostv1.Reply
 		return nil, ctx.Err()
 	}
 	workspace := h.process.Cell.Inside().Workspace
-	cwd, err := tools.CheckCwd(h.team.Tools.Root, workspace, call.GetCwd())
+	cwd, err := files.CheckCwd(h.team.Tools.Root, workspace, call.GetCwd())
 	if err != nil {
 		return nil, fault.From(err).WithHint("give shell() an existing directory, relative to the workspace")
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/builtin"
 )
 
 // box is a sandbox(): a cell beside the program's, around the same workspace,
@@ -39,7 +40,7 @@ func (in *Interpreter) newBox(ctx context.Context) (_ *box, err error) {
 	if b.way, err = in.Egress.ForSandbox(b.options.Egress()); err != nil {
 		return nil, err
 	}
-	if b.described, err = tools.Builtins(in.Team.Tools, "", definition.SandboxTools); err != nil || b.options.Network == nil {
+	if b.described, err = builtin.Select(in.Team.Tools, "", definition.SandboxTools); err != nil || b.options.Network == nil {
 		return b, err
 	}
 	return b, b.start(ctx) // What cannot be enforced is refused before any model is paid.
@@ -64,7 +65,7 @@ func (b *box) start(ctx context.Context) (err error) {
 	}
 	env := b.in.Team.Tools
 	env.Cell = b.cell
-	b.working, err = tools.Builtins(env, "", definition.SandboxTools)
+	b.working, err = builtin.Select(env, "", definition.SandboxTools)
 	return err
 }
 

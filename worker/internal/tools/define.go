@@ -17,13 +17,14 @@ import (
 )
 
 const (
-	maxSummary = 200
+	// MaxSummary is the length of a Result's Summary, in characters.
+	MaxSummary = 200
 	maxError   = 4000
 )
 
-// define gives tool a Run that checks arguments against its schema, and masks
+// Define gives tool a Run that checks arguments against its schema, and masks
 // and cleans all that comes back. What run cuts, it must have masked itself.
-func define[Args any](r *redact.Redactor, tool Tool, run func(context.Context, Args, Call) (Result, error)) Tool {
+func Define[Args any](r *redact.Redactor, tool Tool, run func(context.Context, Args, Call) (Result, error)) Tool {
 	var compact bytes.Buffer
 	if err := json.Compact(&compact, []byte(tool.InputSchema)); err != nil {
 		panic(err) // The schemas are constants.
@@ -37,34 +38,23 @@ func define[Args any](r *redact.Redactor, tool Tool, run func(context.Context, A
 		}
 		var args Args
 		if err := decode(schema(), call.InputJSON, &args); err != nil {
-			return Result{}, fmt.Errorf("bad arguments for %s: %s; its schema is %s", tool.Name, errorText(r, err), tool.InputSchema)
+			return Result{}, fmt.Errorf("bad arguments for %s: %s; its schema is %s", tool.Name, ErrorText(r, err), tool.InputSchema)
 		}
 		result, err := run(ctx, args, call)
 		if err != nil {
-			return Result{}, cmp.Or(ctx.Err(), errors.New(errorText(r, err)))
+			return Result{}, cmp.Or(ctx.Err(), errors.New(ErrorText(r, err)))
 		}
-		result.Text = clean(r.String(result.Text))
-		result.Summary = shorten(strings.Join(strings.Fields(clean(r.String(result.Summary))), " "), maxSummary)
+		result.Text = Clean(r.String(result.Text))
+		result.Summary = Shorten(strings.Join(strings.Fields(Clean(r.String(result.Summary))), " "), MaxSummary)
 		result.DataJSON = r.JSON(result.DataJSON)
 		return result, nil
 	}
 	return tool
 }
 
-// fileTool is define for a tool that works in the agent's working directory.
-func fileTool[Args any](env Env, tool Tool, run func(*folder, context.Context, Args) (Result, error)) Tool {
-	return define(env.Redactor, tool, func(ctx context.Context, args Args, _ Call) (Result, error) {
-		f, err := openFolder(env)
-		if err != nil {
-			return Result{}, err
-		}
-		defer f.root.Close()
-		return run(f, ctx, args)
-	})
-}
-
-func errorText(r *redact.Redactor, err error) string {
-	return shorten(clean(r.String(err.Error())), maxError)
+// ErrorText returns the text of err, masked and bounded.
+func ErrorText(r *redact.Redactor, err error) string {
+	return Shorten(Clean(r.String(err.Error())), maxError)
 }
 
 func compile(schema string) *jsonschema.Schema {
@@ -91,32 +81,28 @@ func decode(schema *jsonschema.Schema, input string, into any) error {
 		_, problems, _ := strings.Cut(err.Error(), "\n")
 		return errors.New(strings.NewReplacer("- at '': ", "", "- at '/", "'", "\n", ", ").Replace(problems))
 	}
-	return json.Unmarshal([]byte(toJSON(value)), into)
+	return json.Unmarshal([]byte(ToJSON(value)), into)
 }
 
-// data is the content of a Result's DataJSON.
-type data map[string]any
+// Data is the content of a Result's DataJSON.
+type Data map[string]any
 
-func toJSON(value any) string {
+// ToJSON encodes a value that cannot fail to be encoded.
+func ToJSON(value any) string {
 	text, _ := json.Marshal(value) // Only plain values come here.
 	return string(text)
 }
 
-// pathList is an argument that is one path or several.
-type pathList []string
+// StringList is an argument that is one string or several.
+type StringList []string
 
-const pathListSchema = `{"anyOf":[{"type":"string"},{"type":"array","items":{"type":"string"},"maxItems":100}]}`
+// StringListSchema is the JSON Schema of a StringList.
+const StringListSchema = `{"anyOf":[{"type":"string"},{"type":"array","items":{"type":"string"},"maxItems":100}]}`
 
-func (p *pathList) UnmarshalJSON(text []byte) error {
+// UnmarshalJSON takes a string as a list of one.
+func (p *StringList) UnmarshalJSON(text []byte) error {
 	if text[0] == '"' {
 		text = fmt.Appendf(nil, "[%s]", text)
 	}
 	return json.Unmarshal(text, (*[]string)(p))
-}
-
-func (p pathList) orHere() []string {
-	if len(p) == 0 {
-		return []string{"."}
-	}
-	return p
 }

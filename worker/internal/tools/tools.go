@@ -1,20 +1,14 @@
-// Package tools holds the built-in tools of an agent.
+// Package tools says what a tool is. The tools themselves lie in the packages
+// beneath it, and package builtin lists them.
 //
-// File tools reach nothing outside the agent's working directory, and never
-// wait on a pipe or a device. Whatever a tool returns is valid UTF-8, is
-// bounded, and had its secrets masked before it was cut.
+// Whatever a tool returns is valid UTF-8, is bounded, and had its secrets
+// masked before it was cut.
 package tools
 
 import (
 	"context"
-	"os"
-	"slices"
-	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/platform/redact"
-	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 
 // Tool is something that a model can call.
@@ -71,65 +65,3 @@ const (
 	KindCode     = "code"      // calls, exitCode, timedOut, truncated
 	KindSkill    = "skill"     // name, file, truncated
 )
-
-// Env is where one agent's tools work. Every field is required.
-type Env struct {
-	// Root is the workspace.
-	Root  *os.Root
-	Locks *Locks
-	// Cwd is relative to Root, as CheckCwd returns it.
-	Cwd  string
-	Cell sandbox.Cell
-	// TempDir is the host's name for the cell's temporary directory.
-	TempDir string
-	// Environ is the whole environment of bash.
-	Environ []string
-	// Node is the path of the program that run_code starts.
-	Node     string
-	Redactor *redact.Redactor
-	// Artifacts is where the artifacts tool works.
-	Artifacts Artifacts
-	Web       *Web
-}
-
-// Builtins returns the tools of the set "all", "read-only" or "none", or if
-// set is empty, those in names. Their order is always the same. more are the
-// built-in tools that need their agent.
-func Builtins(env Env, set string, names []string, more ...Tool) ([]Tool, error) {
-	all := []Tool{
-		readTool(env), writeTool(env), editTool(env), lsTool(env), grepTool(env), globTool(env), bashTool(env), applyPatchTool(env),
-		clockTool(env), todoTool(env), webfetchTool(env), httpTool(env), artifactsTool(env),
-	}
-	if env.Web.Search != nil {
-		all = append(all, webSearchTool(env))
-	}
-	for i := range all {
-		all[i].Looks = all[i].ReadOnly
-	}
-	all = append(all, more...)
-	if set != "" && len(names) > 0 {
-		return nil, fault.New(fault.Validation, "builtins has both the set %q and a list of names", set).WithHint("give one of them")
-	}
-	switch set {
-	case "all":
-		return all, nil
-	case "read-only":
-		return slices.DeleteFunc(all, func(t Tool) bool { return !t.ReadOnly }), nil
-	case "none":
-		return nil, nil
-	case "":
-		var known []string
-		for _, tool := range all {
-			known = append(known, tool.Name)
-		}
-		for _, name := range names {
-			if !slices.Contains(known, name) {
-				return nil, fault.New(fault.Unsupported, "the built-in tool %q is not available", name).
-					WithHint("choose from %s", strings.Join(known, ", "))
-			}
-		}
-		return slices.DeleteFunc(all, func(t Tool) bool { return !slices.Contains(names, t.Name) }), nil
-	}
-	return nil, fault.New(fault.Validation, "builtins cannot be %q", set).
-		WithHint(`use "all", "read-only", "none" or a list of tool names`)
-}

@@ -1,0 +1,99 @@
+package exec
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/trestle-run/trestle/internal/platform/redact"
+	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/files"
+)
+
+const (
+	maxShown = 32 << 10
+	maxSpill = 8 << 20
+)
+
+// capture masks one stream of a command, passes its beginning on live, and
+// keeps what the result needs.
+type capture struct {
+	env    tools.Env
+	name   string
+	stream *redact.Stream
+	// head and tail are how many bytes the model sees of a long stream.
+	head, tail int
+
+	live     func(stream, text string)
+	liveRoom int // in characters
+
+	start []byte // the first maxSpill bytes
+	end   []byte // at least the last tail bytes
+	total int
+}
+
+func newCapture(env tools.Env, call tools.Call, name string, shown int) *capture {
+	head := shown * 3 / 10
+	return &capture{env: env, name: name, stream: env.Redactor.Stream(), head: head, tail: shown - head, live: call.Output, liveRoom: tools.MaxEventChars}
+}
+
+func (c *capture) Write(chunk []byte) (int, error) {
+	c.add(c.stream.Write(string(chunk)))
+	return len(chunk), nil
+}
+
+func (c *capture) add(text string) {
+	c.total += len(text)
+	c.start = append(c.start, text[:min(len(text), maxSpill-len(c.start))]...)
+	if c.end = append(c.end, text...); len(c.end) > 4*c.tail {
+		c.end = append(c.end[:0], c.end[len(c.end)-c.tail:]...)
+	}
+	if c.live != nil && c.liveRoom > 0 && text != "" {
+		text = tools.FirstChars(tools.Clean(text), c.liveRoom)
+		c.liveRoom -= utf8.RuneCountInString(text)
+		c.live(c.name, text)
+	}
+}
+
+func (c *capture) cut() bool { return c.total > c.head+c.tail }
+
+// finish ends the stream and returns what the model sees of it.
+func (c *capture) finish() string {
+	c.add(c.stream.Flush())
+	// The run may have learnt a secret while the command ran.
+	start := c.env.Redactor.String(string(c.start))
+	if !c.cut() || len(start) <= c.head+c.tail {
+		return start
+	}
+	end := c.env.Redactor.String(string(c.end))
+	head, tail := start[:tools.RuneStart(start, c.head)], end[max(0, len(end)-c.tail):]
+	for i := 1; i < utf8.UTFMax && !utf8.RuneStart(tail[0]); i++ {
+		tail = tail[1:]
+	}
+	var where string
+	switch file, err := c.spill(start); {
+	case err != nil:
+		where = fmt.Sprintf("They could not be saved: %v", files.Cause(err))
+	case c.total > maxSpill:
+		where = "Use bash to see the first 8 MiB in " + file
+	default:
+		where = "Use bash to see it all in " + file
+	}
+	return fmt.Sprintf("%s\n[%d bytes cut. %s]\n%s", head, c.total-len(head)-len(tail), where, tail)
+}
+
+// spill saves text in the run's temporary directory, and returns its path inside the cell.
+func (c *capture) spill(text string) (string, error) {
+	name := fmt.Sprintf("bash-%s-%s.log", c.name, strings.ToLower(rand.Text()[:10]))
+	// O_EXCL follows no link that a command may have left there.
+	file, err := os.OpenFile(path.Join(c.env.TempDir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return "", err
+	}
+	_, err = file.WriteString(text)
+	return path.Join(c.env.Cell.Inside().Temp, name), errors.Join(err, file.Close())
+}
