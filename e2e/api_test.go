@@ -69,7 +69,7 @@ func TestEveryKindOfClientStartsARunAndReadsItsResult(t *testing.T) {
 			Run struct{ Status, OutputJSON string }
 		}
 
-		byCurl := decode[answer](t, strings.TrimSuffix(c.curl(startRun, "\uFEFF"+body), " 200")).Run
+		byCurl := decode[answer](t, strings.TrimSuffix(c.curl(startRun, body), " 200")).Run
 		equal(t, "curl's run", byCurl.Status+byCurl.OutputJSON, "RUN_STATUS_COMPLETED"+input)
 
 		_, address, _ := strings.Cut(c.URL, "://")
@@ -102,6 +102,8 @@ func TestTheAPIRefusesABadRequestByName(t *testing.T) {
 		with := func(member string) string { return fmt.Sprintf(`{"workflow":%q,%s}`, flow.Slug, member) }
 		for body, want := range map[string]string{
 			`{`:                          ` 400$`,
+			"\uFEFF{}":                   `syntax error.* 400$`,
+			"{\"workflow\":\"\xe9\"}":    `invalid UTF-8.* 400$`,
 			`{}`:                         `workflow: .* 400$`,
 			`{"workflow":"nope"}`:        `no workflow .*nope.* 404$`,
 			with(`"input":{}`):           `unknown field .*input.* 400$`,

@@ -8,8 +8,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
-
-	"github.com/trestle-run/trestle/internal/platform/textfile"
 )
 
 // frame is an encoded message. The gateway passes it on unread, so it also
@@ -50,13 +48,9 @@ func (c jsonCodec) Marshal(v any) ([]byte, error) {
 	return protojson.Marshal(message)
 }
 
-func (c jsonCodec) Unmarshal(data []byte, v any) error {
-	text, err := textfile.Decode(data)
-	if err != nil {
-		return err
-	}
+func (c jsonCodec) Unmarshal(data []byte, v any) (err error) {
 	message := dynamicpb.NewMessage(c.method.Input())
-	if err := protojson.Unmarshal([]byte(cmp.Or(string(text), "{}")), message); err != nil {
+	if err := protojson.Unmarshal([]byte(cmp.Or(string(data), "{}")), message); err != nil {
 		return err
 	}
 	*v.(*frame), err = proto.Marshal(message)

@@ -19,7 +19,6 @@ import (
 
 	"github.com/trestle-run/trestle/internal/platform/durable"
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/platform/textfile"
 )
 
 const fileFormat = 1
@@ -82,12 +81,9 @@ func (f *File) storedKey(keyFile string) (string, error) {
 	return key, durable.WriteFile(keyFile, []byte(key+"\n"))
 }
 
-// readCredential reads a file that holds one key, however it was saved.
+// readCredential reads a file that holds one key.
 func readCredential(file string) (string, error) {
 	raw, err := os.ReadFile(file)
-	if err == nil {
-		raw, err = textfile.Decode(raw)
-	}
 	return strings.TrimSpace(string(raw)), err
 }
 

@@ -44,7 +44,7 @@ func TestFileIsPrivate(t *testing.T) {
 func TestFileKeyAsPeopleSaveIt(t *testing.T) {
 	dir, key := t.TempDir(), strings.Repeat("ab", 32)
 	must(t, openFile(t, dir, key).Put(t.Context(), "a", "b"))
-	must(t, os.WriteFile(filepath.Join(dir, "secrets.key"), []byte("\uFEFF"+strings.ToUpper(key)+"\r\n"), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "secrets.key"), []byte(strings.ToUpper(key)+"\r\n"), 0o600))
 	wantValue(t, openFile(t, dir, ""), "a", "b")
 }
 
@@ -53,6 +53,7 @@ func TestFileThatCannotBeOpened(t *testing.T) {
 	for want, c := range map[string]struct{ key, content string }{
 		"does not open with this key": {key: strings.Repeat("cd", 32)},
 		"not 64 hex digits":           {key: "hunter2"},
+		"is not 64 hex digits":        {key: "\uFEFF" + key},
 		"has no key":                  {},
 		"is damaged":                  {key, `{"format":1,"sea`},
 		"upgrade Trestle":             {key, `{"format":2}`},

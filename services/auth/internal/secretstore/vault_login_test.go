@@ -77,7 +77,7 @@ func TestVaultAppRole(t *testing.T) {
 	write(t, server, "auth/approle/role/r", fields{"role_id": "r", "token_policies": "trestle", "token_ttl": "1h"})
 	rotate := func() string {
 		id := write(t, server, "auth/approle/role/r/secret-id", nil).Data["secret_id"].(string)
-		must(t, os.WriteFile(file, []byte("\uFEFF"+id+"\r\n"), 0o600))
+		must(t, os.WriteFile(file, []byte(id+"\r\n"), 0o600))
 		return id
 	}
 	first := rotate()

@@ -17,7 +17,6 @@ import (
 	"golang.org/x/net/html/charset"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/internal/platform/textfile"
 )
 
 const (
@@ -40,17 +39,10 @@ var (
 // nothing for other bytes. If a form has payloadField, the JSON in that field is
 // the input. The names of the headers are in lower case.
 func Input(headers map[string]string, body []byte, payloadField string) (string, error) {
-	contentType := headers["content-type"]
-	kind, params, _ := mime.ParseMediaType(contentType) // Without a type, the body speaks for itself.
-	text, err := textfile.Decode(body)
-	if err != nil {
-		return "", err
-	}
+	kind, params, _ := mime.ParseMediaType(headers["content-type"]) // Without a type, the body speaks for itself.
+	text := bytes.TrimPrefix(toUTF8(body, params["charset"]), []byte("\uFEFF"))
 	if coding := headers["content-encoding"]; compression.MatchString(coding) && !isText(text) {
 		return "", fault.New(fault.Validation, "the body has the Content-Encoding %.50q", coding).WithHint("send it uncompressed")
-	}
-	if params["charset"] != "" || kind == "" || kind == formType || strings.HasPrefix(kind, "text/") || strings.HasSuffix(kind, "xml") {
-		text = toUTF8(text, contentType)
 	}
 	trimmed := bytes.TrimSpace(text)
 	switch {
@@ -64,25 +56,29 @@ func Input(headers map[string]string, body []byte, payloadField string) (string,
 			return "", fault.New(fault.Validation, "the multipart form cannot be read: %v", err).
 				WithHint("check the boundary in its Content-Type, and that it has at most %d parts", maxFields)
 		}
-		return encode(Flatten(fields))
+		return encodeFields(fields)
 	case !isText(text):
 		return "", nil
 	case kind == formType && !notAForm.Match(trimmed):
-		return formInput(string(trimmed), contentType, payloadField)
+		return formInput(string(trimmed), params["charset"], payloadField)
 	}
 	return encode(string(text))
 }
 
 func isText(text []byte) bool { return utf8.Valid(text) && bytes.IndexByte(text, 0) < 0 }
 
-// toUTF8 decodes text as a browser does. It leaves alone what is UTF-8 already,
-// which the library, judging by the first 1,024 bytes, could take for Latin-1.
-func toUTF8(raw []byte, contentType string) []byte {
-	if isText(raw) {
+// toUTF8 decodes raw from the charset that its sender names. It returns raw as
+// it is if that is UTF-8 already, or is not valid in that charset.
+func toUTF8(raw []byte, label string) []byte {
+	encoding, _ := charset.Lookup(label)
+	if encoding == nil || isText(raw) {
 		return raw
 	}
-	encoding, _, _ := charset.DetermineEncoding(raw, contentType)
-	text, _ := encoding.NewDecoder().Bytes(raw) // A decoder replaces what it cannot read, and never fails.
+	// A decoder writes U+FFFD for what it cannot read, and U+FFFE for the mark of the other byte order.
+	text, err := encoding.NewDecoder().Bytes(raw)
+	if err != nil || bytes.ContainsAny(text, "\uFFFD\uFFFE") {
+		return raw
+	}
 	return text
 }
 
@@ -95,7 +91,7 @@ func notJSON(what string, text []byte) error {
 		WithHint("correct it, or send it with another Content-Type, such as text/plain")
 }
 
-func formInput(text, contentType, payloadField string) (string, error) {
+func formInput(text, label, payloadField string) (string, error) {
 	fields, err := url.ParseQuery(formSymbol.ReplaceAllStringFunc(text, func(symbol string) string {
 		if len(symbol) == 1 {
 			return url.QueryEscape(symbol)
@@ -108,13 +104,11 @@ func formInput(text, contentType, payloadField string) (string, error) {
 	}
 	for _, values := range fields {
 		for i, value := range values {
-			if !utf8.ValidString(value) {
-				values[i] = string(toUTF8([]byte(value), contentType))
-			}
+			values[i] = string(toUTF8([]byte(value), label))
 		}
 	}
 	if payloadField == "" || !fields.Has(payloadField) {
-		return encode(Flatten(fields))
+		return encodeFields(fields)
 	}
 	payload := []byte(fields.Get(payloadField))
 	if !json.Valid(payload) || !utf8.Valid(payload) {
@@ -141,7 +135,8 @@ func multipartFields(body []byte, boundary string) (url.Values, error) {
 		if err != nil {
 			return nil, err
 		}
-		fields.Add(part.FormName(), string(toUTF8(value, part.Header.Get("Content-Type"))))
+		_, params, _ := mime.ParseMediaType(part.Header.Get("Content-Type")) // Most parts have none.
+		fields.Add(part.FormName(), string(toUTF8(value, params["charset"])))
 	}
 	return nil, errors.New("it has too many parts")
 }
@@ -156,6 +151,17 @@ func Flatten(values url.Values) map[string]any {
 		}
 	}
 	return flat
+}
+
+// encodeFields refuses bytes that JSON would replace without a word.
+func encodeFields(fields url.Values) (string, error) {
+	for name, values := range fields {
+		if !utf8.ValidString(name + " " + strings.Join(values, " ")) {
+			return "", fault.New(fault.Validation, "the form's field %.50q is not UTF-8", name).
+				WithHint("send it as UTF-8, or name its charset in the Content-Type")
+		}
+	}
+	return encode(Flatten(fields))
 }
 
 func encode(value any) (string, error) {

@@ -18,7 +18,7 @@ func TestEveryKindOfBody(t *testing.T) {
 	for _, c := range []struct{ kind, body, payloadField, want string }{
 		{"application/json", "", "", ""},
 		{"application/json", "\ufeff {\"z\": 7391054826631904257, \"a\": 1.10}\r\n", "", `{"z": 7391054826631904257, "a": 1.10}`},
-		{"application/json", "\xff\xfe[\x001\x00]\x00", "", `[1]`},
+		{"application/json; charset=utf-16", "\xff\xfe[\x001\x00]\x00", "", `[1]`},
 		{"application/json; charset=ISO-8859-1", "\"\xe9\"", "", `"é"`},
 		{form, `{"a":1}`, "", `{"a":1}`},
 		{form, "a=1;2&b=x+y&b=%C3%A9\n", "", `{"a":"1;2","b":["x y","é"]}`},
@@ -35,12 +35,16 @@ func TestEveryKindOfBody(t *testing.T) {
 		{form, "disk=95% full&host=a b", "", `{"disk":"95% full","host":"a b"}`},
 		{form, "flag", "", `{"flag":""}`},
 		{form, "a%5B0%5D=%C3%A9%00&first+name=", "", `{"a[0]":"é\u0000","first name":""}`},
-		{"text/plain", "caf\xe9 cr\xe8me", "", `"café crème"`},
+		{"text/plain", "caf\xe9 cr\xe8me", "", ""},
+		{"text/plain; charset=utf-8", "caf\xe9", "", ""},
+		{"text/plain; charset=unheard-of", "caf\xe9", "", ""},
+		{"text/plain; charset=utf-16", "\xfe\xff\x00a", "", ""},
+		{"text/plain", "\xff\xfea\x00", "", ""},
 		{"text/plain", "café", "", `"café"`},
 		{"text/plain", strings.Repeat("a", 2000) + "é.", "", `"` + strings.Repeat("a", 2000) + `é."`},
 		{multipart, `{"a":1}`, "", `{"a":1}`},
 		{"application/xml", "<order/>\n", "", `"<order/>\n"`},
-		{"text/xml", "<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe9</a>", "", `"<?xml version='1.0' encoding='ISO-8859-1'?><a>é</a>"`},
+		{"text/xml; charset=ISO-8859-1", "<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe9</a>", "", `"<?xml version='1.0' encoding='ISO-8859-1'?><a>é</a>"`},
 		{"Text/Plain; charset=Shift_JIS", "\x93\xfa", "", `"日"`},
 		{"text/plain; charset=us-ascii", "é", "", `"é"`},
 		{"application/x-ndjson", "{}\n{}\n", "", `"{}\n{}\n"`},
@@ -60,7 +64,7 @@ func TestOnlyACompressedBodyIsRefusedForItsEncoding(t *testing.T) {
 	for _, c := range []struct{ kind, encoding, body, want string }{
 		{"application/json", "UTF-8", `{"a":1}`, `{"a":1}`},
 		{"application/json", "gzip", `{"a":1}`, `{"a":1}`}, // A proxy has unpacked it.
-		{"text/plain", "ISO-8859-1", "\xe9t\xe9", `"été"`},
+		{"text/plain; charset=ISO-8859-1", "ISO-8859-1", "\xe9t\xe9", `"été"`},
 	} {
 		got, err := delivery.Input(map[string]string{"content-type": c.kind, "content-encoding": c.encoding}, []byte(c.body), "")
 		if got != c.want || err != nil {
@@ -73,6 +77,10 @@ func TestABrokenBodyIsRefusedWithItsCause(t *testing.T) {
 	for _, c := range []struct{ kind, encoding, body, want string }{
 		{"application/json", "", `{"a": `, "not valid JSON: unexpected end"},
 		{"application/vnd.api+json", "", "\"\xe9\"", "not UTF-8"},
+		{"application/json", "", "\xff\xfe[\x001\x00]\x00", "not valid JSON"},
+		{form, "", "a=%E9", `field "a" is not UTF-8`},
+		{form, "", "%E9=a", `field "\xe9" is not UTF-8`},
+		{multipart, "", strings.Replace(parts, "\nme", "\n\xe9", 1), `field "to" is not UTF-8`},
 		{form, "", `{"a": `, "not valid JSON"},
 		{form, "", strings.Repeat("a=1&", 10_001), "the form cannot be read"},
 		{form, "", "payload=%7B", "the form's payload is not valid JSON"},
