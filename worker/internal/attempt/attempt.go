@@ -30,6 +30,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 	"github.com/trestle-run/trestle/worker/internal/packages"
+	"github.com/trestle-run/trestle/worker/internal/program"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
@@ -42,10 +43,8 @@ import (
 const lastReport = 3 * time.Second
 
 var (
-	errReleased  = fault.New(fault.Cancelled, "the worker is stopping")
-	errDiskFull  = fault.New(fault.Cancelled, "the worker's disk is full")
-	errCancelled = fault.New(fault.Cancelled, "the run was cancelled")
-	errOver      = fault.New(fault.Cancelled, "the program has ended")
+	errReleased = fault.New(fault.Cancelled, "the worker is stopping")
+	errDiskFull = fault.New(fault.Cancelled, "the worker's disk is full")
 )
 
 // Executor is what a worker's attempts share.
@@ -115,7 +114,7 @@ func (e *Executor) Execute(release context.Context, assignment *runnerv1.Assignm
 	alive, kill := context.WithCancelCause(leased)
 	wanted, cancel := context.WithCancelCause(alive)
 	a.kill, a.cancel, a.waits.Wanted, a.waits.Slot = kill, cancel, wanted, slot
-	defer drop(errOver)
+	defer drop(program.ErrEnded)
 	defer context.AfterFunc(release, func() {
 		kill(errReleased)
 		time.AfterFunc(lastReport, func() { drop(errReleased) })
@@ -143,7 +142,7 @@ func (e *Executor) Execute(release context.Context, assignment *runnerv1.Assignm
 		err = a.reporter.Abandon(polls, outcome)
 	}
 	a.record(ctx, span, outcome, err)
-	drop(errOver)
+	drop(program.ErrEnded)
 	if a.process != nil {
 		time.Sleep(cleanUpDelay)
 		if err := a.process.Close(); err != nil {

@@ -33,7 +33,7 @@ func (s storage) Open() (snapshot.Store, func(), error) {
 func (s storage) Hold(ctx context.Context, digest string) error {
 	trying, stop := context.WithTimeout(ctx, s.Workspaces.Patience)
 	defer stop()
-	return s.heed(rpc.Retry(trying, func() error {
+	return s.Observe(rpc.Retry(trying, func() error {
 		_, err := s.Journals.HoldCheckpoint(ctx, &runnerv1.HoldCheckpointRequest{Snapshot: digest, OnDisk: s.CheckpointDisk != nil})
 		return err
 	}))

@@ -27,7 +27,7 @@ func (a *attempt) loadEnvironment(ctx context.Context, d *descriptor.Descriptor)
 		response, err = a.Environments.GetRunEnvironment(ctx, &authv1.GetRunEnvironmentRequest{})
 		return err
 	})
-	if a.heed(err) != nil {
+	if a.Observe(err) != nil {
 		return nil, err
 	}
 	e := &environment{name: a.assignment.GetEnvironment(), granted: d.SecretNames(), secrets: response.GetSecrets(), all: map[string]string{}}

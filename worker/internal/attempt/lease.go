@@ -8,6 +8,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/worker/internal/program"
 )
 
 const (
@@ -22,9 +23,9 @@ func ended(err error) bool {
 	return fault.Is(err, fault.AttemptEnded) || fault.Is(err, fault.Unauthorized)
 }
 
-// heed returns err, having killed the program if the attempt has ended. The
+// Observe returns err, having killed the program if the attempt has ended. The
 // reporter is left to find out for itself: its last report may be the reason.
-func (a *attempt) heed(err error) error {
+func (a *attempt) Observe(err error) error {
 	if ended(err) {
 		a.kill(err)
 	}
@@ -41,7 +42,7 @@ func (a *attempt) renewLease(ctx context.Context) {
 			_, err := a.Attempts.RenewLease(ctx, &runnerv1.RenewLeaseRequest{})
 			return err
 		})
-		if ended(a.heed(err)) {
+		if ended(a.Observe(err)) {
 			return
 		} else if err != nil && ctx.Err() == nil {
 			a.warn(ctx, "could not renew a lease", err)
@@ -54,17 +55,20 @@ func (a *attempt) awaitCancel(ctx context.Context) {
 		poll, cancel := context.WithTimeout(ctx, pollTimeout)
 		response, err := a.Attempts.AwaitCancel(poll, &runnerv1.AwaitCancelRequest{})
 		cancel()
-		if wait = firstPoll; ended(a.heed(err)) {
+		if wait = firstPoll; ended(a.Observe(err)) {
 			return
 		} else if err != nil {
 			wait = 250 * time.Millisecond
 		}
 		if response.GetCancelled() {
-			a.cancel(errCancelled)
+			a.cancel(program.ErrCancelled)
 			if chore.Pause(ctx, a.CancelGrace) {
-				a.kill(errCancelled)
+				a.kill(program.ErrCancelled)
 			}
 			return
 		}
 	}
 }
+
+// Kill ends the attempt for a reason.
+func (a *attempt) Kill(why error) { a.kill(why) }

@@ -7,17 +7,19 @@ import (
 	"path/filepath"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
-	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/llm/modelscript"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
-	"github.com/trestle-run/trestle/internal/workflow/archive"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/agent"
+	"github.com/trestle-run/trestle/worker/internal/flow"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/packages"
+	"github.com/trestle-run/trestle/worker/internal/program"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
+	"github.com/trestle-run/trestle/worker/internal/publish"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
 	"github.com/trestle-run/trestle/worker/internal/screens"
@@ -94,7 +96,16 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	}
 
 	defer context.AfterFunc(alive, func() { _ = a.process.Kill() })()
-	if err := a.start(env); err != nil {
+	prog := program.New(program.Config{
+		Assignment: a.assignment, Process: a.process, Lease: a, Children: a.Children, Credentials: a.Credentials,
+		Env: env.all, Secret: env.secret, Mask: a.mask, Emit: a.reporter.Emit, Journal: a.journal, Checkpoints: team.Files,
+		Workspace: workspace, Sessions: team.Sessions, Publisher: a.publisher(),
+		Budget: &a.budget, Waits: &a.waits, LongSleep: a.LongSleep, Ask: a.askPerson, Team: team,
+		NewInterpreter: func(d *definition.Definition, call program.Caller) *flow.Interpreter {
+			return a.newInterpreter(team, d, call)
+		},
+	})
+	if err := prog.Start(); err != nil {
 		return nil, err
 	}
 	a.reporter.Emit(&runnerv1.Event{Kind: &runnerv1.Event_RunStatus{RunStatus: &runnerv1.StatusChanged{Status: runnerv1.RunStatus_RUN_STATUS_RUNNING}}})
@@ -106,7 +117,7 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	a.cells.Sandbox = a.Pool.Sandbox()
 	a.cells.add(a.process.Cell)
 	defer a.watchCompute(wanted)()
-	return newHost(a, env, team).serve(wanted)
+	return prog.Serve(wanted)
 }
 
 // takeProcess gets a process whose cell holds the run to its egress rules.
@@ -139,24 +150,26 @@ func (a *attempt) placePackage(ctx context.Context) error {
 		}
 		return rpc.ChunkReader(stream.Recv), nil
 	}
-	return a.heed(rpc.Retry(ctx, func() error {
+	return a.Observe(rpc.Retry(ctx, func() error {
 		return a.Packages.Place(ctx, key, download, a.process.Dirs.Package)
 	}))
 }
 
-// start hands the waiting process its attempt.
-func (a *attempt) start(env *environment) error {
-	as, inside := a.assignment, a.process.Cell.Inside()
-	err := a.process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: &hostv1.Start{
-		Bundle: filepath.Join(inside.Package, archive.BundleFile), WorkspaceDir: inside.Workspace,
-		Env: env.all, InputJson: as.GetInputJson(), RequestBody: as.GetRequestBody(), ApiUrl: as.GetApiUrl(),
-		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
-		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
-		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
-		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Resuming: a.journal.Resuming(), Declarative: as.GetDeclarative(),
-	}}})
-	if err != nil {
-		return fault.New(fault.Crashed, "the program's process ended before it could start: %v", err)
+func (a *attempt) publisher() *publish.Publisher {
+	return &publish.Publisher{
+		Client: a.Artifacts, Mask: a.mask, Emit: a.reporter.Emit,
+		Dir: filepath.Dir(a.process.Dirs.Workspace), PublicURL: a.assignment.GetApiUrl(),
 	}
-	return nil
+}
+
+func (a *attempt) newInterpreter(team *agent.Team, d *definition.Definition, call program.Caller) *flow.Interpreter {
+	return flow.New(flow.Config{
+		Limits: a.Flows, LongSleep: a.LongSleep, Definition: d, Assignment: a.assignment, Team: team, Ask: a.askOnce, Workspace: a.workspace,
+		Cells: &a.cells, Dirs: a.process.Dirs, Egress: a.rules, PackageDir: a.process.Cell.Inside().Package,
+		OnPark: func() {
+			a.reporter.Mute()
+			a.compute.stop() // A paused program could not hear that its turn has ended.
+		},
+		Program: call,
+	})
 }

@@ -1,9 +1,8 @@
-package attempt
+package program
 
 import (
 	"cmp"
 	"context"
-	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -19,13 +18,6 @@ const maxUploads = 16
 
 // minLinkLife is how long a recorded link must still work for a program to get it again.
 const minLinkLife = time.Hour
-
-func (a *attempt) publisher() *publish.Publisher {
-	return &publish.Publisher{
-		Client: a.Artifacts, Mask: a.mask, Emit: a.reporter.Emit,
-		Dir: filepath.Dir(a.process.Dirs.Workspace), PublicURL: a.assignment.GetApiUrl(),
-	}
-}
 
 // uploads is a program's artifacts.write() calls. All but open belongs to the
 // goroutine that reads the program's messages.
@@ -43,11 +35,11 @@ func (u *uploads) discard() {
 	u.body, u.err = nil, nil
 }
 
-func (h *host) receivePart(part *hostv1.BodyPart) {
+func (h *Program) receivePart(part *hostv1.BodyPart) {
 	u := &h.uploads
 	if part.GetOffset() == 0 {
 		u.discard()
-		u.body, u.err = h.publisher().NewSpool()
+		u.body, u.err = h.Publisher.NewSpool()
 	}
 	switch {
 	case u.err != nil:
@@ -58,7 +50,7 @@ func (h *host) receivePart(part *hostv1.BodyPart) {
 	}
 }
 
-func (h *host) artifact(made *hostv1.Call) work {
+func (h *Program) artifact(made *hostv1.Call) work {
 	call, u := made.GetArtifact(), &h.uploads
 	defer u.discard()
 	switch {
@@ -77,14 +69,14 @@ func (h *host) artifact(made *hostv1.Call) work {
 		Name: call.GetName(), ContentType: call.GetContentType(), Size: call.GetSize(), IsText: call.GetIsText(),
 		MetadataJson: cmp.Or(call.GetIdentityJson(), call.GetMetadataJson()),
 	}
-	entry := h.journal.Open(journal.Call{Kind: "artifacts.write", Scope: made.GetScope(), Args: identity, Digest: body.Digest()})
+	entry := h.Journal.Open(journal.Call{Kind: "artifacts.write", Scope: made.GetScope(), Args: identity, Digest: body.Digest()})
 	file.Key = entry.Key()
 	return func(ctx context.Context) (*hostv1.Reply, error) {
 		defer u.open.Add(-1)
 		defer body.Close()
 		defer entry.Close()
 		write := func(ctx context.Context) (*hostv1.Reply, error) {
-			a, url, expires, err := h.publisher().Write(ctx, file, body)
+			a, url, expires, err := h.Publisher.Write(ctx, file, body)
 			return &hostv1.Reply{Kind: &hostv1.Reply_Artifact{Artifact: &hostv1.ArtifactRef{
 				Id: a.GetId(), Name: a.GetName(), Url: url, ExpiresMs: expires.UnixMilli(),
 			}}}, err
@@ -93,7 +85,7 @@ func (h *host) artifact(made *hostv1.Call) work {
 		end, _ := entry.Ended()
 		if ref := end.GetEnd().GetReply().GetArtifact(); ref != nil && time.Until(time.UnixMilli(ref.GetExpiresMs())) < minLinkLife {
 			entry.Forget("")
-		} else if ref != nil && h.assignment.GetRetry() { // The failed run's artifacts may be deleted before this one's.
+		} else if ref != nil && h.Assignment.GetRetry() { // The failed run's artifacts may be deleted before this one's.
 			if _, err := write(ctx); err != nil {
 				return nil, err
 			}

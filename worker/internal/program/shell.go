@@ -1,4 +1,4 @@
-package attempt
+package program
 
 import (
 	"cmp"
@@ -19,8 +19,8 @@ const (
 	defaultBuffer = 16 << 20
 )
 
-func (h *host) shell(ctx context.Context, call *hostv1.ShellCall) (*hostv1.Reply, error) {
-	if err := h.budget.Check(ctx); err != nil {
+func (h *Program) shell(ctx context.Context, call *hostv1.ShellCall) (*hostv1.Reply, error) {
+	if err := h.Budget.Check(ctx); err != nil {
 		return nil, err
 	}
 	select {
@@ -29,16 +29,16 @@ func (h *host) shell(ctx context.Context, call *hostv1.ShellCall) (*hostv1.Reply
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	workspace := h.process.Cell.Inside().Workspace
-	cwd, err := files.CheckCwd(h.team.Tools.Root, workspace, call.GetCwd())
+	workspace := h.Process.Cell.Inside().Workspace
+	cwd, err := files.CheckCwd(h.Workspace, workspace, call.GetCwd())
 	if err != nil {
 		return nil, fault.From(err).WithHint("give shell() an existing directory, relative to the workspace")
 	}
 	limit := cmp.Or(int(call.GetMaxBuffer()), defaultBuffer)
 	stdout, stderr := &buffer{name: "stdout", limit: limit}, &buffer{name: "stderr", limit: limit}
-	result, err := shell.Run(ctx, h.process.Cell, shell.Request{
+	result, err := shell.Run(ctx, h.Process.Cell, shell.Request{
 		Role: sandbox.Shell, Script: call.GetCommand(), Dir: path.Join(workspace, cwd),
-		Env:     node.Environ(h.process.Env, h.env.all, h.team.Sessions.Display(), call.GetEnv()),
+		Env:     node.Environ(h.Process.Env, h.Env, h.Sessions.Display(), call.GetEnv()),
 		Timeout: time.Duration(call.GetTimeoutMs()) * time.Millisecond, Stdout: stdout, Stderr: stderr,
 	})
 	return &hostv1.Reply{Kind: &hostv1.Reply_Shell{Shell: &hostv1.ShellResult{

@@ -1,4 +1,4 @@
-package attempt
+package program
 
 import (
 	"cmp"
@@ -17,11 +17,11 @@ import (
 )
 
 // workflow serves workflows.call, run and schedule.
-func (h *host) workflow(call *hostv1.Call) work {
+func (h *Program) workflow(call *hostv1.Call) work {
 	given := call.GetWorkflow()
 	kind := "workflows." + given.GetMethod()
-	if secret, found := h.mask.Holds(given); found {
-		return refuse(fault.New(fault.Validation, "the input of %s(%q) holds the secret %s, and would be stored", kind, h.mask.Text(given.GetSlug()), secret).
+	if secret, found := h.Mask.Holds(given); found {
+		return refuse(fault.New(fault.Validation, "the input of %s(%q) holds the secret %s, and would be stored", kind, h.Mask.Text(given.GetSlug()), secret).
 			WithHint("grant the secret to that workflow, and have it call secrets.get()"))
 	}
 	identity := &hostv1.WorkflowCall{Slug: given.GetSlug(), IdempotencyKey: given.GetIdempotencyKey()}
@@ -32,7 +32,7 @@ func (h *host) workflow(call *hostv1.Call) work {
 	return h.journaled(call, kind, identity, func(ctx context.Context, entry *journal.Entry) (*hostv1.Reply, error) {
 		key := "key " + given.GetIdempotencyKey()
 		if given.GetIdempotencyKey() == "" {
-			key = h.assignment.GetRunId() + " " + entry.Key()
+			key = h.Assignment.GetRunId() + " " + entry.Key()
 		}
 		switch given.GetMethod() {
 		case "schedule":
@@ -41,7 +41,7 @@ func (h *host) workflow(call *hostv1.Call) work {
 			id, err := h.startChild(ctx, given, key, false)
 			return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: id}}, err
 		}
-		if err := h.budget.Check(ctx); err != nil {
+		if err := h.Budget.Check(ctx); err != nil {
 			return nil, err
 		}
 		id, err := h.startChild(ctx, given, key, true)
@@ -64,7 +64,7 @@ func sortedKeys(text string) string {
 	return string(sorted)
 }
 
-func (h *host) startChild(ctx context.Context, given *hostv1.WorkflowCall, key string, awaited bool) (id string, err error) {
+func (h *Program) startChild(ctx context.Context, given *hostv1.WorkflowCall, key string, awaited bool) (id string, err error) {
 	start := func() error {
 		resp, err := h.Children.StartChild(ctx, &runnerv1.StartChildRequest{Workflow: given.GetSlug(), InputJson: given.GetInputJson(), Key: key, Awaited: awaited})
 		id = resp.GetRunId()
@@ -72,16 +72,16 @@ func (h *host) startChild(ctx context.Context, given *hostv1.WorkflowCall, key s
 	}
 	// A full queue drains only if the parents that fill it give up their slots.
 	if err = rpc.Retry(ctx, start); fault.Is(err, fault.RateLimit) {
-		err = h.waits.Wait(ctx, wait.Child, time.Time{}, func() error { return h.patiently(ctx, start) })
+		err = h.Waits.Wait(ctx, wait.Child, time.Time{}, func() error { return h.Lease.Retry(ctx, start) })
 	}
-	return id, h.heed(err)
+	return id, h.Lease.Observe(err)
 }
 
-func (h *host) awaitChild(ctx context.Context, slug, id string) (*hostv1.Reply, error) {
+func (h *Program) awaitChild(ctx context.Context, slug, id string) (*hostv1.Reply, error) {
 	var end *runnerv1.AwaitChildResponse
-	err := h.waits.Wait(ctx, wait.Child, time.Time{}, func() (err error) {
+	err := h.Waits.Wait(ctx, wait.Child, time.Time{}, func() (err error) {
 		for err == nil && end.GetStatus() == runnerv1.RunStatus_RUN_STATUS_UNSPECIFIED {
-			err = h.patiently(ctx, func() (err error) {
+			err = h.Lease.Retry(ctx, func() (err error) {
 				end, err = h.Children.AwaitChild(telemetry.Untraced(ctx), &runnerv1.AwaitChildRequest{RunId: id})
 				return err
 			})
@@ -100,9 +100,9 @@ func (h *host) awaitChild(ctx context.Context, slug, id string) (*hostv1.Reply, 
 	return &hostv1.Reply{Kind: &hostv1.Reply_ValueJson{ValueJson: end.GetOutputJson()}}, nil
 }
 
-func (h *host) schedule(ctx context.Context, given *hostv1.WorkflowCall, key string) (*hostv1.Reply, error) {
+func (h *Program) schedule(ctx context.Context, given *hostv1.WorkflowCall, key string) (*hostv1.Reply, error) {
 	var resp *runnerv1.ScheduleChildResponse
-	err := h.patiently(ctx, func() (err error) {
+	err := h.Lease.Retry(ctx, func() (err error) {
 		resp, err = h.Children.ScheduleChild(ctx, &runnerv1.ScheduleChildRequest{
 			Workflow: given.GetSlug(), InputJson: given.GetInputJson(), Key: key,
 			When: &runnerv1.When{Cron: given.GetCron(), Rate: given.GetRate(), At: given.GetAt(), Timezone: given.GetTimezone()},

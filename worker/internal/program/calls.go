@@ -1,10 +1,13 @@
-package attempt
+package program
 
 import (
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 )
 
@@ -19,7 +22,7 @@ func refuse(err error) work {
 }
 
 // begin starts on a call. Its error fails the run, while the call's own goes to the program.
-func (h *host) begin(ctx context.Context, call *hostv1.Call, invalid error) error {
+func (h *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) error {
 	if h.countCalls(1) > maxOpenCalls {
 		return node.Violation("more calls than may be open at once")
 	}
@@ -30,12 +33,12 @@ func (h *host) begin(ctx context.Context, call *hostv1.Call, invalid error) erro
 	if invalid == nil {
 		do = h.accept(call)
 	}
-	ctx, end := h.waits.Begin(ctx, call.GetScope())
+	ctx, end := h.Waits.Begin(ctx, call.GetScope())
 	h.calls.Go(func() {
 		defer end()
 		defer h.countCalls(-1)
 		reply, err := do(ctx)
-		if h.heed(err) != nil {
+		if h.Lease.Observe(err) != nil {
 			reply = &hostv1.Reply{Kind: &hostv1.Reply_Error{Error: fault.From(err).Proto()}}
 		}
 		// Cancel rejects all the program's calls, and must be the first it hears of that.
@@ -43,12 +46,12 @@ func (h *host) begin(ctx context.Context, call *hostv1.Call, invalid error) erro
 			return
 		}
 		reply.Id = call.GetId()
-		_ = h.process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Reply{Reply: reply}}) // serve notices a dead process.
+		_ = h.Process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Reply{Reply: reply}}) // serve notices a dead process.
 	})
 	return nil
 }
 
-func (h *host) countCalls(change int) int {
+func (h *Program) countCalls(change int) int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.openCalls += change
@@ -56,7 +59,7 @@ func (h *host) countCalls(change int) int {
 }
 
 // accept does the part of a call that must happen in the program's order.
-func (h *host) accept(call *hostv1.Call) work {
+func (h *Program) accept(call *hostv1.Call) work {
 	switch kind := call.GetKind().(type) {
 	case *hostv1.Call_Agent:
 		return h.agent(call)
@@ -64,7 +67,7 @@ func (h *host) accept(call *hostv1.Call) work {
 		return func(ctx context.Context) (*hostv1.Reply, error) { return h.shell(ctx, kind.Shell) }
 	case *hostv1.Call_Secret:
 		return func(context.Context) (*hostv1.Reply, error) {
-			value, err := h.env.secret(kind.Secret.GetName())
+			value, err := h.Secret(kind.Secret.GetName())
 			return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: value}}, err
 		}
 	case *hostv1.Call_Step:
@@ -91,12 +94,12 @@ func (h *host) accept(call *hostv1.Call) work {
 	return refuse(fault.New(fault.Unsupported, "this worker does not know that call").WithHint("upgrade the worker"))
 }
 
-func (h *host) usage(context.Context) (*hostv1.Reply, error) {
-	return &hostv1.Reply{Kind: &hostv1.Reply_Usage{Usage: h.budget.Snapshot()}}, nil
+func (h *Program) usage(context.Context) (*hostv1.Reply, error) {
+	return &hostv1.Reply{Kind: &hostv1.Reply_Usage{Usage: h.Budget.Snapshot()}}, nil
 }
 
-func (h *host) agent(call *hostv1.Call) work {
-	hired, err := h.team.Hire(call.GetAgent(), call.GetScope(), func(ctx context.Context, tool *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
+func (h *Program) agent(call *hostv1.Call) work {
+	hired, err := h.Team.Hire(call.GetAgent(), call.GetScope(), func(ctx context.Context, tool *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
 		tool.CallId = call.GetId()
 		return h.callProgram(ctx, tool)
 	})
@@ -108,15 +111,15 @@ func (h *host) agent(call *hostv1.Call) work {
 
 // callProgram has the program run one of its functions. What it returns waits
 // for the result, and must be called.
-func (h *host) callProgram(ctx context.Context, call *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
+func (h *Program) callProgram(ctx context.Context, call *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
 	answered := make(chan *hostv1.ToolResult, 1)
 	h.mu.Lock()
 	h.lastTool++
 	call.Id, h.openTools[h.lastTool] = h.lastTool, answered
 	h.mu.Unlock()
-	leave := h.waits.Enclose(ctx, call.GetScope())
+	leave := h.Waits.Enclose(ctx, call.GetScope())
 	// If the program is gone, ctx ends: no model should be asked what to do about it.
-	_ = h.process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_ToolCall{ToolCall: call}})
+	_ = h.Process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_ToolCall{ToolCall: call}})
 	return func() (*hostv1.ToolResult, error) {
 		defer leave()
 		defer h.deliver(&hostv1.ToolResult{Id: call.GetId()}) // Forgets a call that was not answered.
@@ -129,11 +132,24 @@ func (h *host) callProgram(ctx context.Context, call *hostv1.ToolCall) func() (*
 	}
 }
 
-func (h *host) deliver(result *hostv1.ToolResult) {
+func (h *Program) deliver(result *hostv1.ToolResult) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if answered, ok := h.openTools[result.GetId()]; ok {
 		delete(h.openTools, result.GetId())
 		answered <- result
+	}
+}
+
+// journaled answers a call from the journal, or else executes it and records
+// its reply or its failure. Call it from accept. kind and args make the entry's
+// key, so they must be the same in every attempt.
+//
+// The reply has its place in the order of answers: what the call must wait for
+// belongs within execute, and the reply must reach the program unchanged.
+func (h *Program) journaled(call *hostv1.Call, kind string, args proto.Message, execute func(context.Context, *journal.Entry) (*hostv1.Reply, error)) work {
+	entry := h.Journal.Open(journal.Call{Kind: kind, Scope: call.GetScope(), Args: args})
+	return func(ctx context.Context) (*hostv1.Reply, error) {
+		return entry.Do(ctx, func(ctx context.Context) (*hostv1.Reply, error) { return execute(ctx, entry) })
 	}
 }

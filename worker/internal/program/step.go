@@ -1,4 +1,4 @@
-package attempt
+package program
 
 import (
 	"context"
@@ -15,9 +15,9 @@ import (
 
 const maxStepBytes = 25 << 20
 
-func (h *host) step(call *hostv1.Call) work {
-	label := fmt.Sprintf("step(%q)", h.mask.Text(call.GetStep().GetName()))
-	entry := h.journal.Open(journal.Call{Kind: journal.Step, Label: label, Scope: call.GetScope(), Args: call.GetStep()})
+func (h *Program) step(call *hostv1.Call) work {
+	label := fmt.Sprintf("step(%q)", h.Mask.Text(call.GetStep().GetName()))
+	entry := h.Journal.Open(journal.Call{Kind: journal.Step, Label: label, Scope: call.GetScope(), Args: call.GetStep()})
 	if entry.Number() > 1 {
 		entry.Close()
 		return refuse(fault.New(fault.Validation, "%s has already been called in this scope", label).
@@ -29,7 +29,7 @@ func (h *host) step(call *hostv1.Call) work {
 			return nil, err
 		}
 		return entry.Do(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
-			watch := h.team.Files.Watch(".")
+			watch := h.Checkpoints.Watch(".")
 			watch.Begin()
 			reply, err := h.runStep(ctx, label, &hostv1.ToolCall{CallId: call.GetId(), Scope: entry.Key()})
 			if files := watch.Look(); files.GetChanged() && ctx.Err() == nil {
@@ -44,17 +44,17 @@ func (h *host) step(call *hostv1.Call) work {
 }
 
 // restoreStep puts back the files of a recorded step. If they cannot be had, it runs again.
-func (h *host) restoreStep(ctx context.Context, label string, entry *journal.Entry) error {
+func (h *Program) restoreStep(ctx context.Context, label string, entry *journal.Entry) error {
 	end, _ := entry.Ended()
 	files := end.GetCheckpoint()
 	if files == nil {
 		return nil
 	}
-	if err := h.team.Files.Check(ctx, files); err != nil {
+	if err := h.Checkpoints.Check(ctx, files); err != nil {
 		entry.Forget(err.Error())
 		return ctx.Err()
 	}
-	err := entry.At(ctx, end.Position, end.Position, func() error { return h.team.Files.Restore(ctx, files) })
+	err := entry.At(ctx, end.Position, end.Position, func() error { return h.Checkpoints.Restore(ctx, files) })
 	if errors.Is(err, checkpoint.ErrOverwritten) {
 		h.notice("FILES_NOT_KEPT", "%s is not run again. The files that it created are back, but newer work takes the place of its other changes.", label)
 	} else if err != nil {
@@ -64,7 +64,7 @@ func (h *host) restoreStep(ctx context.Context, label string, entry *journal.Ent
 }
 
 // runStep has the program run a step's function.
-func (h *host) runStep(ctx context.Context, label string, call *hostv1.ToolCall) (*hostv1.Reply, error) {
+func (h *Program) runStep(ctx context.Context, label string, call *hostv1.ToolCall) (*hostv1.Reply, error) {
 	result, err := h.callProgram(ctx, call)()
 	text := result.GetText()
 	switch {
@@ -81,7 +81,7 @@ func (h *host) runStep(ctx context.Context, label string, call *hostv1.ToolCall)
 		return &hostv1.Reply{Kind: &hostv1.Reply_ThrownJson{ThrownJson: text}}, nil
 	}
 	reply := &hostv1.Reply{Kind: &hostv1.Reply_ValueJson{ValueJson: text}}
-	if secret, found := h.mask.Holds(reply); found {
+	if secret, found := h.Mask.Holds(reply); found {
 		return nil, fault.New(fault.Validation, "the result of %s holds the secret %s, and would be recorded", label, secret).
 			WithHint("leave it out of the result, and call secrets.get() outside the step")
 	}

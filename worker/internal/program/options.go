@@ -1,4 +1,4 @@
-package attempt
+package program
 
 import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"

@@ -1,4 +1,4 @@
-package attempt
+package program
 
 import (
 	"context"
@@ -28,7 +28,7 @@ type minted struct {
 
 // token serves auth.idToken() and auth.apiToken(). The mask knows a token
 // before the program does.
-func (h *host) token(ctx context.Context, call *hostv1.TokenCall) (*hostv1.Reply, error) {
+func (h *Program) token(ctx context.Context, call *hostv1.TokenCall) (*hostv1.Reply, error) {
 	m, audience := &h.minted, call.GetAudience()
 	m.Lock()
 	defer m.Unlock()
@@ -39,7 +39,7 @@ func (h *host) token(ctx context.Context, call *hostv1.TokenCall) (*hostv1.Reply
 		return nil, fault.New(fault.LimitExceeded, "an attempt may have %d tokens made", maxMinted).WithHint("use each ID token for its 15 minutes")
 	}
 	var resp interface{ GetToken() string }
-	if err := h.patiently(ctx, func() (err error) {
+	if err := h.Lease.Retry(ctx, func() (err error) {
 		if audience == "" {
 			resp, err = h.Credentials.MintApiToken(ctx, &authv1.MintApiTokenRequest{})
 		} else {
@@ -53,6 +53,6 @@ func (h *host) token(ctx context.Context, call *hostv1.TokenCall) (*hostv1.Reply
 	if audience == "" {
 		name, m.apiToken, m.apiAt = mask.APIToken, resp.GetToken(), time.Now().Round(0)
 	}
-	h.mask.Add(name, resp.GetToken())
+	h.Mask.Add(name, resp.GetToken())
 	return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: resp.GetToken()}}, nil
 }

@@ -1,4 +1,4 @@
-package attempt
+package program
 
 import (
 	"context"
@@ -14,18 +14,18 @@ import (
 
 // session answers computer.open*() and the methods of their handles. None is
 // journaled, as a session ends with its attempt.
-func (h *host) session(ctx context.Context, call *hostv1.SessionCall) (*hostv1.Reply, error) {
+func (h *Program) session(ctx context.Context, call *hostv1.SessionCall) (*hostv1.Reply, error) {
 	if start := call.GetOpen(); start != nil {
-		if err := h.budget.Check(ctx); err != nil {
+		if err := h.Budget.Check(ctx); err != nil {
 			return nil, err
 		}
-		s, err := h.team.Sessions.Open(ctx, start)
+		s, err := h.Sessions.Open(ctx, start)
 		if err != nil {
 			return nil, err
 		}
 		return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: s.ID}}, nil
 	}
-	s, err := h.team.Sessions.Find(call.GetId())
+	s, err := h.Sessions.Find(call.GetId())
 	if call.GetClose() != nil {
 		if err == nil {
 			s.Close()
@@ -43,7 +43,7 @@ func (h *host) session(ctx context.Context, call *hostv1.SessionCall) (*hostv1.R
 		return nil, err
 	}
 	if call.GetScreenshot() != nil {
-		a, url, err := h.publisher().WritePNG(ctx, s.NextPicture(), resp.GetPng())
+		a, url, err := h.Publisher.WritePNG(ctx, s.NextPicture(), resp.GetPng())
 		return &hostv1.Reply{Kind: &hostv1.Reply_Artifact{Artifact: &hostv1.ArtifactRef{Id: a.GetId(), Name: a.GetName(), Url: url}}}, err
 	}
 	return answer(s, call, resp), nil

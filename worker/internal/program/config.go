@@ -1,0 +1,65 @@
+package program
+
+import (
+	"context"
+	"os"
+	"time"
+
+	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
+	"github.com/trestle-run/trestle/worker/internal/agent"
+	"github.com/trestle-run/trestle/worker/internal/budget"
+	"github.com/trestle-run/trestle/worker/internal/checkpoint"
+	"github.com/trestle-run/trestle/worker/internal/flow"
+	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/mask"
+	"github.com/trestle-run/trestle/worker/internal/program/node"
+	"github.com/trestle-run/trestle/worker/internal/publish"
+	"github.com/trestle-run/trestle/worker/internal/screens"
+	"github.com/trestle-run/trestle/worker/internal/wait"
+)
+
+// Config is what a Program needs from its attempt. Every field is required.
+type Config struct {
+	Assignment *runnerv1.Assignment
+	Process    *node.Process
+	Lease      Lease
+	Mask       mask.Mask
+	Emit       func(*runnerv1.Event)
+	// Env holds the variables of the program and of its shell() commands.
+	Env    map[string]string
+	Secret func(name string) (string, error)
+
+	Journal     *journal.Journal
+	Checkpoints *checkpoint.Keeper
+	Workspace   *os.Root
+	Publisher   *publish.Publisher
+	Sessions    *screens.Sessions
+	Children    runnerv1.ChildServiceClient
+	Credentials authv1.CredentialServiceClient
+
+	Budget *budget.Budget
+	Waits  *wait.Tracker
+	// LongSleep is the shortest sleep for which the run gives up its slot.
+	LongSleep time.Duration
+	// Ask waits for a person's answer to a question.
+	Ask func(context.Context, *runnerv1.AskRequest) (answerJSON string, err error)
+
+	Team           *agent.Team
+	NewInterpreter func(*definition.Definition, Caller) *flow.Interpreter
+}
+
+// Lease is the attempt's hold on its run.
+type Lease interface {
+	// Kill ends the attempt for a reason.
+	Kill(why error)
+	// Observe returns err, and ends the attempt if err says that the lease is lost.
+	Observe(err error) error
+	// Retry repeats a call to the platform through outages and full queues, and observes its error.
+	Retry(ctx context.Context, call func() error) error
+}
+
+// Caller has the program run one of its functions, and aborts that if ctx ends.
+type Caller = func(context.Context, *hostv1.ToolCall) (*hostv1.ToolResult, error)
