@@ -2,21 +2,11 @@ package attempt
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/workflow/snapshot"
-	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 )
-
-func (a *attempt) checkpoints(root *os.Root, env *environment) *checkpoint.Keeper {
-	return checkpoint.New(checkpoint.Config{
-		Root: root, Storage: storage{a}, SpoolDir: filepath.Dir(a.process.Dirs.Workspace),
-		Epoch: a.journal.Checkpoints, Redactor: a.mask.Redactor, Secrets: env.secrets,
-	})
-}
 
 // storage is the artifact service, or a self-hosted worker's own disk.
 type storage struct{ *attempt }

@@ -55,7 +55,8 @@ func (a *attempt) awaitCancel(ctx context.Context) {
 		poll, cancel := context.WithTimeout(ctx, pollTimeout)
 		response, err := a.Attempts.AwaitCancel(poll, &runnerv1.AwaitCancelRequest{})
 		cancel()
-		if wait = firstPoll; ended(a.Observe(err)) {
+		wait = firstPoll
+		if ended(a.Observe(err)) {
 			return
 		} else if err != nil {
 			wait = 250 * time.Millisecond
@@ -72,3 +73,14 @@ func (a *attempt) awaitCancel(ctx context.Context) {
 
 // Kill ends the attempt for a reason.
 func (a *attempt) Kill(why error) { a.kill(why) }
+
+// Retry repeats a call to the runner through outages and full queues.
+func (a *attempt) Retry(ctx context.Context, call func() error) error {
+	return a.Observe(rpc.Retry(ctx, func() error {
+		err := call()
+		if fault.Is(err, fault.RateLimit) {
+			return fault.New(fault.Unavailable, "%v", err)
+		}
+		return err
+	}))
+}

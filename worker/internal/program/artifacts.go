@@ -35,11 +35,11 @@ func (u *uploads) discard() {
 	u.body, u.err = nil, nil
 }
 
-func (h *Program) receivePart(part *hostv1.BodyPart) {
-	u := &h.uploads
+func (p *Program) receivePart(part *hostv1.BodyPart) {
+	u := &p.uploads
 	if part.GetOffset() == 0 {
 		u.discard()
-		u.body, u.err = h.Publisher.NewSpool()
+		u.body, u.err = p.Publisher.NewSpool()
 	}
 	switch {
 	case u.err != nil:
@@ -50,8 +50,8 @@ func (h *Program) receivePart(part *hostv1.BodyPart) {
 	}
 }
 
-func (h *Program) artifact(made *hostv1.Call) work {
-	call, u := made.GetArtifact(), &h.uploads
+func (p *Program) artifact(made *hostv1.Call) work {
+	call, u := made.GetArtifact(), &p.uploads
 	defer u.discard()
 	switch {
 	case u.err != nil:
@@ -69,14 +69,14 @@ func (h *Program) artifact(made *hostv1.Call) work {
 		Name: call.GetName(), ContentType: call.GetContentType(), Size: call.GetSize(), IsText: call.GetIsText(),
 		MetadataJson: cmp.Or(call.GetIdentityJson(), call.GetMetadataJson()),
 	}
-	entry := h.Journal.Open(journal.Call{Kind: "artifacts.write", Scope: made.GetScope(), Args: identity, Digest: body.Digest()})
+	entry := p.Journal.Open(journal.Call{Kind: "artifacts.write", Scope: made.GetScope(), Args: identity, Digest: body.Digest()})
 	file.Key = entry.Key()
 	return func(ctx context.Context) (*hostv1.Reply, error) {
 		defer u.open.Add(-1)
 		defer body.Close()
 		defer entry.Close()
 		write := func(ctx context.Context) (*hostv1.Reply, error) {
-			a, url, expires, err := h.Publisher.Write(ctx, file, body)
+			a, url, expires, err := p.Publisher.Write(ctx, file, body)
 			return &hostv1.Reply{Kind: &hostv1.Reply_Artifact{Artifact: &hostv1.ArtifactRef{
 				Id: a.GetId(), Name: a.GetName(), Url: url, ExpiresMs: expires.UnixMilli(),
 			}}}, err
@@ -85,7 +85,7 @@ func (h *Program) artifact(made *hostv1.Call) work {
 		end, _ := entry.Ended()
 		if ref := end.GetEnd().GetReply().GetArtifact(); ref != nil && time.Until(time.UnixMilli(ref.GetExpiresMs())) < minLinkLife {
 			entry.Forget("")
-		} else if ref != nil && h.Assignment.GetRetry() { // The failed run's artifacts may be deleted before this one's.
+		} else if ref != nil && p.Assignment.GetRetry() { // The failed run's artifacts may be deleted before this one's.
 			if _, err := write(ctx); err != nil {
 				return nil, err
 			}

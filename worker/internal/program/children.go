@@ -17,11 +17,11 @@ import (
 )
 
 // workflow serves workflows.call, run and schedule.
-func (h *Program) workflow(call *hostv1.Call) work {
+func (p *Program) workflow(call *hostv1.Call) work {
 	given := call.GetWorkflow()
 	kind := "workflows." + given.GetMethod()
-	if secret, found := h.Mask.Holds(given); found {
-		return refuse(fault.New(fault.Validation, "the input of %s(%q) holds the secret %s, and would be stored", kind, h.Mask.Text(given.GetSlug()), secret).
+	if secret, found := p.Mask.Holds(given); found {
+		return refuse(fault.New(fault.Validation, "the input of %s(%q) holds the secret %s, and would be stored", kind, p.Mask.Text(given.GetSlug()), secret).
 			WithHint("grant the secret to that workflow, and have it call secrets.get()"))
 	}
 	identity := &hostv1.WorkflowCall{Slug: given.GetSlug(), IdempotencyKey: given.GetIdempotencyKey()}
@@ -29,26 +29,27 @@ func (h *Program) workflow(call *hostv1.Call) work {
 		identity.InputJson = sortedKeys(cmp.Or(given.GetIdentityJson(), given.GetInputJson()))
 		identity.Cron, identity.Rate, identity.At, identity.Timezone = given.GetCron(), given.GetRate(), given.GetAt(), given.GetTimezone()
 	}
-	return h.journaled(call, kind, identity, func(ctx context.Context, entry *journal.Entry) (*hostv1.Reply, error) {
+	entry := p.Journal.Open(journal.Call{Kind: kind, Scope: call.GetScope(), Args: identity})
+	return recorded(entry, func(ctx context.Context) (*hostv1.Reply, error) {
 		key := "key " + given.GetIdempotencyKey()
 		if given.GetIdempotencyKey() == "" {
-			key = h.Assignment.GetRunId() + " " + entry.Key()
+			key = p.Assignment.GetRunId() + " " + entry.Key()
 		}
 		switch given.GetMethod() {
 		case "schedule":
-			return h.schedule(ctx, given, key)
+			return p.schedule(ctx, given, key)
 		case "run":
-			id, err := h.startChild(ctx, given, key, false)
-			return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: id}}, err
+			id, err := p.startChild(ctx, given, key, false)
+			return textReply(id), err
 		}
-		if err := h.Budget.Check(ctx); err != nil {
+		if err := p.Budget.Check(ctx); err != nil {
 			return nil, err
 		}
-		id, err := h.startChild(ctx, given, key, true)
+		id, err := p.startChild(ctx, given, key, true)
 		if err != nil {
 			return nil, err
 		}
-		return h.awaitChild(ctx, given.GetSlug(), id)
+		return p.awaitChild(ctx, given.GetSlug(), id)
 	})
 }
 
@@ -64,25 +65,28 @@ func sortedKeys(text string) string {
 	return string(sorted)
 }
 
-func (h *Program) startChild(ctx context.Context, given *hostv1.WorkflowCall, key string, awaited bool) (id string, err error) {
+func (p *Program) startChild(ctx context.Context, given *hostv1.WorkflowCall, key string, awaited bool) (id string, err error) {
 	start := func() error {
-		resp, err := h.Children.StartChild(ctx, &runnerv1.StartChildRequest{Workflow: given.GetSlug(), InputJson: given.GetInputJson(), Key: key, Awaited: awaited})
+		resp, err := p.Children.StartChild(ctx, &runnerv1.StartChildRequest{
+			Workflow: given.GetSlug(), InputJson: given.GetInputJson(), Key: key, Awaited: awaited,
+		})
 		id = resp.GetRunId()
 		return err
 	}
 	// A full queue drains only if the parents that fill it give up their slots.
-	if err = rpc.Retry(ctx, start); fault.Is(err, fault.RateLimit) {
-		err = h.Waits.Wait(ctx, wait.Child, time.Time{}, func() error { return h.Lease.Retry(ctx, start) })
+	err = rpc.Retry(ctx, start)
+	if fault.Is(err, fault.RateLimit) {
+		err = p.Waits.Wait(ctx, wait.Child, time.Time{}, func() error { return p.Lease.Retry(ctx, start) })
 	}
-	return id, h.Lease.Observe(err)
+	return id, p.Lease.Observe(err)
 }
 
-func (h *Program) awaitChild(ctx context.Context, slug, id string) (*hostv1.Reply, error) {
+func (p *Program) awaitChild(ctx context.Context, slug, id string) (*hostv1.Reply, error) {
 	var end *runnerv1.AwaitChildResponse
-	err := h.Waits.Wait(ctx, wait.Child, time.Time{}, func() (err error) {
+	err := p.Waits.Wait(ctx, wait.Child, time.Time{}, func() (err error) {
 		for err == nil && end.GetStatus() == runnerv1.RunStatus_RUN_STATUS_UNSPECIFIED {
-			err = h.Lease.Retry(ctx, func() (err error) {
-				end, err = h.Children.AwaitChild(telemetry.Untraced(ctx), &runnerv1.AwaitChildRequest{RunId: id})
+			err = p.Lease.Retry(ctx, func() (err error) {
+				end, err = p.Children.AwaitChild(telemetry.Untraced(ctx), &runnerv1.AwaitChildRequest{RunId: id})
 				return err
 			})
 		}
@@ -95,19 +99,20 @@ func (h *Program) awaitChild(ctx context.Context, slug, id string) (*hostv1.Repl
 	case end.GetStatus() == runnerv1.RunStatus_RUN_STATUS_CANCELLED:
 		return nil, fault.New(fault.ChildCancelled, "run %s of %s was cancelled", id, slug)
 	case why != nil:
-		return nil, &fault.Error{Code: fault.ChildFailed, Message: "run " + id + " of " + slug + " failed with " + why.GetCode() + ": " + why.GetMessage(), Hint: why.GetHint()}
+		return nil, fault.New(fault.ChildFailed, "run %s of %s failed with %s: %s", id, slug, why.GetCode(), why.GetMessage()).
+			WithHint("%s", why.GetHint())
 	}
-	return &hostv1.Reply{Kind: &hostv1.Reply_ValueJson{ValueJson: end.GetOutputJson()}}, nil
+	return valueReply(end.GetOutputJson()), nil
 }
 
-func (h *Program) schedule(ctx context.Context, given *hostv1.WorkflowCall, key string) (*hostv1.Reply, error) {
+func (p *Program) schedule(ctx context.Context, given *hostv1.WorkflowCall, key string) (*hostv1.Reply, error) {
 	var resp *runnerv1.ScheduleChildResponse
-	err := h.Lease.Retry(ctx, func() (err error) {
-		resp, err = h.Children.ScheduleChild(ctx, &runnerv1.ScheduleChildRequest{
+	err := p.Lease.Retry(ctx, func() (err error) {
+		resp, err = p.Children.ScheduleChild(ctx, &runnerv1.ScheduleChildRequest{
 			Workflow: given.GetSlug(), InputJson: given.GetInputJson(), Key: key,
 			When: &runnerv1.When{Cron: given.GetCron(), Rate: given.GetRate(), At: given.GetAt(), Timezone: given.GetTimezone()},
 		})
 		return err
 	})
-	return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: resp.GetId()}}, err
+	return textReply(resp.GetId()), err
 }

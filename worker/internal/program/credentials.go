@@ -26,33 +26,40 @@ type minted struct {
 	apiAt    time.Time
 }
 
+func (p *Program) secret(_ context.Context, name string) (*hostv1.Reply, error) {
+	value, err := p.Secret(name)
+	return textReply(value), err
+}
+
 // token serves auth.idToken() and auth.apiToken(). The mask knows a token
 // before the program does.
-func (h *Program) token(ctx context.Context, call *hostv1.TokenCall) (*hostv1.Reply, error) {
-	m, audience := &h.minted, call.GetAudience()
+func (p *Program) token(ctx context.Context, call *hostv1.TokenCall) (*hostv1.Reply, error) {
+	m, audience := &p.minted, call.GetAudience()
 	m.Lock()
 	defer m.Unlock()
 	if audience == "" && time.Since(m.apiAt) < apiTokenReuse {
-		return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: m.apiToken}}, nil
+		return textReply(m.apiToken), nil
 	}
-	if m.count++; m.count > maxMinted {
+	m.count++
+	if m.count > maxMinted {
 		return nil, fault.New(fault.LimitExceeded, "an attempt may have %d tokens made", maxMinted).WithHint("use each ID token for its 15 minutes")
 	}
 	var resp interface{ GetToken() string }
-	if err := h.Lease.Retry(ctx, func() (err error) {
+	err := p.Lease.Retry(ctx, func() (err error) {
 		if audience == "" {
-			resp, err = h.Credentials.MintApiToken(ctx, &authv1.MintApiTokenRequest{})
+			resp, err = p.Credentials.MintApiToken(ctx, &authv1.MintApiTokenRequest{})
 		} else {
-			resp, err = h.Credentials.MintIdToken(ctx, &authv1.MintIdTokenRequest{Audience: audience})
+			resp, err = p.Credentials.MintIdToken(ctx, &authv1.MintIdTokenRequest{Audience: audience})
 		}
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	name := mask.IDToken
 	if audience == "" {
 		name, m.apiToken, m.apiAt = mask.APIToken, resp.GetToken(), time.Now().Round(0)
 	}
-	h.Mask.Add(name, resp.GetToken())
-	return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: resp.GetToken()}}, nil
+	p.Mask.Add(name, resp.GetToken())
+	return textReply(resp.GetToken()), nil
 }

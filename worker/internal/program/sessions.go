@@ -14,18 +14,18 @@ import (
 
 // session answers computer.open*() and the methods of their handles. None is
 // journaled, as a session ends with its attempt.
-func (h *Program) session(ctx context.Context, call *hostv1.SessionCall) (*hostv1.Reply, error) {
+func (p *Program) session(ctx context.Context, call *hostv1.SessionCall) (*hostv1.Reply, error) {
 	if start := call.GetOpen(); start != nil {
-		if err := h.Budget.Check(ctx); err != nil {
+		if err := p.Budget.Check(ctx); err != nil {
 			return nil, err
 		}
-		s, err := h.Sessions.Open(ctx, start)
+		s, err := p.Sessions.Open(ctx, start)
 		if err != nil {
 			return nil, err
 		}
-		return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: s.ID}}, nil
+		return textReply(s.ID), nil
 	}
-	s, err := h.Sessions.Find(call.GetId())
+	s, err := p.Sessions.Find(call.GetId())
 	if call.GetClose() != nil {
 		if err == nil {
 			s.Close()
@@ -34,7 +34,7 @@ func (h *Program) session(ctx context.Context, call *hostv1.SessionCall) (*hostv
 	} else if err != nil {
 		return nil, err
 	}
-	req, err := command(s, call)
+	req, err := sessionRequest(s, call)
 	if err != nil {
 		return nil, err
 	}
@@ -43,13 +43,13 @@ func (h *Program) session(ctx context.Context, call *hostv1.SessionCall) (*hostv
 		return nil, err
 	}
 	if call.GetScreenshot() != nil {
-		a, url, err := h.Publisher.WritePNG(ctx, s.NextPicture(), resp.GetPng())
+		a, url, err := p.Publisher.WritePNG(ctx, s.NextPicture(), resp.GetPng())
 		return &hostv1.Reply{Kind: &hostv1.Reply_Artifact{Artifact: &hostv1.ArtifactRef{Id: a.GetId(), Name: a.GetName(), Url: url}}}, err
 	}
-	return answer(s, call, resp), nil
+	return sessionReply(s, call, resp), nil
 }
 
-func command(s *screens.Session, call *hostv1.SessionCall) (*computerv1.Request, error) {
+func sessionRequest(s *screens.Session, call *hostv1.SessionCall) (*computerv1.Request, error) {
 	req := &computerv1.Request{Kind: &computerv1.Request_Look{Look: &computerv1.Nothing{}}}
 	switch kind := call.GetKind().(type) {
 	case *hostv1.SessionCall_Navigate:
@@ -67,7 +67,7 @@ func command(s *screens.Session, call *hostv1.SessionCall) (*computerv1.Request,
 	return req, nil
 }
 
-func answer(s *screens.Session, call *hostv1.SessionCall, resp *computerv1.Response) *hostv1.Reply {
+func sessionReply(s *screens.Session, call *hostv1.SessionCall, resp *computerv1.Response) *hostv1.Reply {
 	text := resp.GetText()
 	switch call.GetKind().(type) {
 	case *hostv1.SessionCall_Url:
@@ -81,7 +81,7 @@ func answer(s *screens.Session, call *hostv1.SessionCall, resp *computerv1.Respo
 	case *hostv1.SessionCall_NetworkSince:
 		text = s.Shown(jsonList(resp.GetNetwork()))
 	}
-	return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: text}}
+	return textReply(text)
 }
 
 func jsonList[T proto.Message](items []T) string {

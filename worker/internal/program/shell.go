@@ -19,26 +19,26 @@ const (
 	defaultBuffer = 16 << 20
 )
 
-func (h *Program) shell(ctx context.Context, call *hostv1.ShellCall) (*hostv1.Reply, error) {
-	if err := h.Budget.Check(ctx); err != nil {
+func (p *Program) shell(ctx context.Context, call *hostv1.ShellCall) (*hostv1.Reply, error) {
+	if err := p.Budget.Check(ctx); err != nil {
 		return nil, err
 	}
 	select {
-	case h.shells <- struct{}{}:
-		defer func() { <-h.shells }()
+	case p.shells <- struct{}{}:
+		defer func() { <-p.shells }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	workspace := h.Process.Cell.Inside().Workspace
-	cwd, err := files.CheckCwd(h.Workspace, workspace, call.GetCwd())
+	workspace := p.Process.Cell.Inside().Workspace
+	cwd, err := files.CheckCwd(p.Workspace, workspace, call.GetCwd())
 	if err != nil {
 		return nil, fault.From(err).WithHint("give shell() an existing directory, relative to the workspace")
 	}
 	limit := cmp.Or(int(call.GetMaxBuffer()), defaultBuffer)
 	stdout, stderr := &buffer{name: "stdout", limit: limit}, &buffer{name: "stderr", limit: limit}
-	result, err := shell.Run(ctx, h.Process.Cell, shell.Request{
+	result, err := shell.Run(ctx, p.Process.Cell, shell.Request{
 		Role: sandbox.Shell, Script: call.GetCommand(), Dir: path.Join(workspace, cwd),
-		Env:     node.Environ(h.Process.Env, h.Env, h.Sessions.Display(), call.GetEnv()),
+		Env:     node.Environ(p.Process.Env, p.Env, p.Sessions.Display(), call.GetEnv()),
 		Timeout: time.Duration(call.GetTimeoutMs()) * time.Millisecond, Stdout: stdout, Stderr: stderr,
 	})
 	return &hostv1.Reply{Kind: &hostv1.Reply_Shell{Shell: &hostv1.ShellResult{

@@ -15,9 +15,9 @@ import (
 
 const maxStepBytes = 25 << 20
 
-func (h *Program) step(call *hostv1.Call) work {
-	label := fmt.Sprintf("step(%q)", h.Mask.Text(call.GetStep().GetName()))
-	entry := h.Journal.Open(journal.Call{Kind: journal.Step, Label: label, Scope: call.GetScope(), Args: call.GetStep()})
+func (p *Program) step(call *hostv1.Call) work {
+	label := fmt.Sprintf("step(%q)", p.Mask.Text(call.GetStep().GetName()))
+	entry := p.Journal.Open(journal.Call{Kind: journal.Step, Label: label, Scope: call.GetScope(), Args: call.GetStep()})
 	if entry.Number() > 1 {
 		entry.Close()
 		return refuse(fault.New(fault.Validation, "%s has already been called in this scope", label).
@@ -25,16 +25,17 @@ func (h *Program) step(call *hostv1.Call) work {
 	}
 	return func(ctx context.Context) (*hostv1.Reply, error) {
 		defer entry.Close()
-		if err := h.restoreStep(ctx, label, entry); err != nil {
+		if err := p.restoreStep(ctx, label, entry); err != nil {
 			return nil, err
 		}
 		return entry.Do(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
-			watch := h.Checkpoints.Watch(".")
+			watch := p.Checkpoints.Watch(".")
 			watch.Begin()
-			reply, err := h.runStep(ctx, label, &hostv1.ToolCall{CallId: call.GetId(), Scope: entry.Key()})
+			reply, err := p.runStep(ctx, label, &hostv1.ToolCall{CallId: call.GetId(), Scope: entry.Key()})
 			if files := watch.Look(); files.GetChanged() && ctx.Err() == nil {
-				if watch.Store(ctx, files); files.GetSnapshot() == "" && ctx.Err() == nil {
-					h.notice("FILES_NOT_KEPT", "The files that %s changed cannot be kept, so after a crash it would run again: %s.", label, files.GetProblem())
+				watch.Store(ctx, files)
+				if files.GetSnapshot() == "" && ctx.Err() == nil {
+					p.notice("FILES_NOT_KEPT", "The files that %s changed cannot be kept, so after a crash it would run again: %s.", label, files.GetProblem())
 				}
 				entry.EndWith(files)
 			}
@@ -44,19 +45,19 @@ func (h *Program) step(call *hostv1.Call) work {
 }
 
 // restoreStep puts back the files of a recorded step. If they cannot be had, it runs again.
-func (h *Program) restoreStep(ctx context.Context, label string, entry *journal.Entry) error {
+func (p *Program) restoreStep(ctx context.Context, label string, entry *journal.Entry) error {
 	end, _ := entry.Ended()
 	files := end.GetCheckpoint()
 	if files == nil {
 		return nil
 	}
-	if err := h.Checkpoints.Check(ctx, files); err != nil {
+	if err := p.Checkpoints.Check(ctx, files); err != nil {
 		entry.Forget(err.Error())
 		return ctx.Err()
 	}
-	err := entry.At(ctx, end.Position, end.Position, func() error { return h.Checkpoints.Restore(ctx, files) })
+	err := entry.At(ctx, end.Position, end.Position, func() error { return p.Checkpoints.Restore(ctx, files) })
 	if errors.Is(err, checkpoint.ErrOverwritten) {
-		h.notice("FILES_NOT_KEPT", "%s is not run again. The files that it created are back, but newer work takes the place of its other changes.", label)
+		p.notice("FILES_NOT_KEPT", "%s is not run again. The files that it created are back, but newer work takes the place of its other changes.", label)
 	} else if err != nil {
 		return entry.Abandon(ctx, err)
 	}
@@ -64,8 +65,8 @@ func (h *Program) restoreStep(ctx context.Context, label string, entry *journal.
 }
 
 // runStep has the program run a step's function.
-func (h *Program) runStep(ctx context.Context, label string, call *hostv1.ToolCall) (*hostv1.Reply, error) {
-	result, err := h.callProgram(ctx, call)()
+func (p *Program) runStep(ctx context.Context, label string, call *hostv1.ToolCall) (*hostv1.Reply, error) {
+	result, err := p.callBack(ctx, call)()
 	text := result.GetText()
 	switch {
 	case err != nil:
@@ -80,8 +81,8 @@ func (h *Program) runStep(ctx context.Context, label string, call *hostv1.ToolCa
 	case result.GetIsError():
 		return &hostv1.Reply{Kind: &hostv1.Reply_ThrownJson{ThrownJson: text}}, nil
 	}
-	reply := &hostv1.Reply{Kind: &hostv1.Reply_ValueJson{ValueJson: text}}
-	if secret, found := h.Mask.Holds(reply); found {
+	reply := valueReply(text)
+	if secret, found := p.Mask.Holds(reply); found {
 		return nil, fault.New(fault.Validation, "the result of %s holds the secret %s, and would be recorded", label, secret).
 			WithHint("leave it out of the result, and call secrets.get() outside the step")
 	}

@@ -1,3 +1,10 @@
+// Package program serves one running program: it starts it, reads its messages
+// and answers its calls, until the program ends.
+//
+// The program is not trusted, so all that it says is checked. One goroutine
+// reads its messages, and accepts each call in the order in which it was made.
+// To add a call, give it a message in proto/trestle/host, a file here, and a
+// case in accept.
 package program
 
 import (
@@ -36,18 +43,19 @@ type Program struct {
 	console        *console.Console
 	stdout, stderr io.Writer
 	phases         int
-	shells         chan struct{} // holds a token for each running shell()
-	calls          sync.WaitGroup
-	uploads        uploads
-	minted         minted
+
+	calls     sync.WaitGroup
+	openCalls atomic.Int32
+	// callbacks holds a channel for each result that the program owes, by the ID of the request.
+	callbacks    sync.Map
+	lastCallback atomic.Uint32
+
+	shells  chan struct{} // holds a token for each running shell()
+	uploads uploads
+	minted  minted
 	// interpreter is set once a declarative workflow has offered its definition, and decided when that has run.
 	interpreter *flow.Interpreter
 	decided     atomic.Pointer[runnerv1.Outcome]
-
-	mu        sync.Mutex
-	openCalls int
-	lastTool  uint32
-	openTools map[uint32]chan *hostv1.ToolResult
 }
 
 // New returns a Program that does nothing until Start is called.
@@ -55,70 +63,87 @@ func New(c Config) *Program {
 	log := console.New(c.Mask, c.Emit)
 	return &Program{
 		Config: c, console: log, stdout: log.Writer("stdout"), stderr: log.Writer("stderr"),
-		shells: make(chan struct{}, maxShells), openTools: map[uint32]chan *hostv1.ToolResult{},
+		shells: make(chan struct{}, maxShells),
 	}
+}
+
+// Start hands the waiting process its attempt.
+func (p *Program) Start() error {
+	as, inside := p.Assignment, p.Process.Cell.Inside()
+	err := p.Process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: &hostv1.Start{
+		Bundle: filepath.Join(inside.Package, archive.BundleFile), WorkspaceDir: inside.Workspace,
+		Env: p.Env, InputJson: as.GetInputJson(), RequestBody: as.GetRequestBody(), ApiUrl: as.GetApiUrl(),
+		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
+		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
+		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
+		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Resuming: p.Journal.Resuming(), Declarative: as.GetDeclarative(),
+	}}})
+	if err != nil {
+		return fault.New(fault.Crashed, "the program's process ended before it could start: %v", err)
+	}
+	return nil
 }
 
 // Serve answers the program until it ends, and returns when its processes are
 // stopped and its last events are queued.
-func (h *Program) Serve(wanted context.Context) (*runnerv1.Outcome, error) {
-	h.Process.CopyOutput(h.console.Writer("stdout"), h.console.Writer("stderr"))
+func (p *Program) Serve(wanted context.Context) (*runnerv1.Outcome, error) {
+	p.Process.CopyOutput(p.console.Writer("stdout"), p.console.Writer("stderr"))
 	calls, endCalls := context.WithCancelCause(wanted)
 	stop := context.AfterFunc(wanted, func() {
 		// A run that is only moving to another worker must not clean up as if cancelled.
 		if errors.Is(context.Cause(wanted), ErrCancelled) {
-			_ = h.Process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Cancel{Cancel: &hostv1.Cancel{}}})
+			p.send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Cancel{Cancel: &hostv1.Cancel{}}})
 		}
 	})
 	defer func() {
 		stop()
 		endCalls(ErrEnded)
-		h.Process.Stop()
-		h.calls.Wait()
-		h.uploads.discard()
-		h.Process.AwaitOutput()
-		h.console.Flush()
+		p.Process.Stop()
+		p.calls.Wait()
+		p.uploads.discard()
+		p.Process.AwaitOutput()
+		p.console.Flush()
 	}()
 	for {
-		message, err := h.Process.Receive()
+		message, err := p.Process.Receive()
 		if errors.Is(err, io.EOF) {
-			return nil, h.crash()
+			return nil, p.crash()
 		} else if err != nil {
 			return nil, err
 		}
-		if outcome, err := h.handle(calls, message); outcome != nil || err != nil {
+		if outcome, err := p.handle(calls, message); outcome != nil || err != nil {
 			return outcome, err
 		}
 	}
 }
 
-func (h *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*runnerv1.Outcome, error) {
+func (p *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*runnerv1.Outcome, error) {
 	invalid := node.Check(message)
 	if call := message.GetCall(); call != nil {
-		return nil, h.begin(ctx, call, invalid)
+		return nil, p.begin(ctx, call, invalid)
 	} else if invalid != nil {
 		return nil, node.Violation("a message that breaks its rules (" + invalid.Error() + ")")
 	}
 	switch kind := message.GetKind().(type) {
 	case *hostv1.ProgramMessage_Print:
-		to := h.stdout
+		to := p.stdout
 		if kind.Print.GetStderr() {
-			to = h.stderr
+			to = p.stderr
 		}
 		_, _ = to.Write(kind.Print.GetData())
 	case *hostv1.ProgramMessage_Phase:
-		h.phases++
-		h.Emit(&runnerv1.Event{Kind: &runnerv1.Event_Phase{Phase: &runnerv1.Phase{
-			Id: cmp.Or(kind.Phase.GetId(), fmt.Sprintf("phase-%d", h.phases)), Name: kind.Phase.GetName(),
+		p.phases++
+		p.Emit(&runnerv1.Event{Kind: &runnerv1.Event_Phase{Phase: &runnerv1.Phase{
+			Id: cmp.Or(kind.Phase.GetId(), fmt.Sprintf("phase-%d", p.phases)), Name: kind.Phase.GetName(),
 		}}})
 	case *hostv1.ProgramMessage_ToolResult:
-		h.deliver(kind.ToolResult)
+		p.deliver(kind.ToolResult)
 	case *hostv1.ProgramMessage_BodyPart:
-		h.receivePart(kind.BodyPart)
+		p.receivePart(kind.BodyPart)
 	case *hostv1.ProgramMessage_Quiet:
-		h.Journal.Quiet(kind.Quiet.GetTurn())
+		p.Journal.Quiet(kind.Quiet.GetTurn())
 	case *hostv1.ProgramMessage_Finish:
-		if decided := h.decided.Load(); decided != nil {
+		if decided := p.decided.Load(); decided != nil {
 			return decided, nil
 		}
 		return finished(kind.Finish)
@@ -139,8 +164,8 @@ func finished(finish *hostv1.Finish) (*runnerv1.Outcome, error) {
 	return &runnerv1.Outcome{Kind: &runnerv1.Outcome_OutputJson{OutputJson: output}}, nil
 }
 
-func (h *Program) crash() error {
-	code, exited := h.Process.ExitCode()
+func (p *Program) crash() error {
+	code, exited := p.Process.ExitCode()
 	switch signal := syscall.Signal(code - 128); {
 	case !exited:
 		return fault.New(fault.Crashed, "the program closed its channel to the worker").WithHint("leave descriptors 3 and 4 open")
@@ -152,23 +177,9 @@ func (h *Program) crash() error {
 		WithHint("end a run by returning or throwing, not with process.exit(); see the run's log")
 }
 
-// Start hands the waiting process its attempt.
-func (h *Program) Start() error {
-	as, inside := h.Assignment, h.Process.Cell.Inside()
-	err := h.Process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: &hostv1.Start{
-		Bundle: filepath.Join(inside.Package, archive.BundleFile), WorkspaceDir: inside.Workspace,
-		Env: h.Env, InputJson: as.GetInputJson(), RequestBody: as.GetRequestBody(), ApiUrl: as.GetApiUrl(),
-		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
-		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
-		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
-		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Resuming: h.Journal.Resuming(), Declarative: as.GetDeclarative(),
-	}}})
-	if err != nil {
-		return fault.New(fault.Crashed, "the program's process ended before it could start: %v", err)
-	}
-	return nil
+func (p *Program) notice(code, format string, args ...any) {
+	p.Emit(journal.Notice(code, format, args...))
 }
 
-func (h *Program) notice(code, format string, args ...any) {
-	h.Emit(journal.Notice(code, format, args...))
-}
+// send ignores a failure, since Serve notices a dead process.
+func (p *Program) send(message *hostv1.WorkerMessage) { _ = p.Process.Send(message) }

@@ -1,0 +1,77 @@
+package attempt
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/trestle-run/trestle/internal/workflow/definition"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/worker/internal/agent"
+	"github.com/trestle-run/trestle/worker/internal/checkpoint"
+	"github.com/trestle-run/trestle/worker/internal/flow"
+	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/program"
+	"github.com/trestle-run/trestle/worker/internal/program/node"
+	"github.com/trestle-run/trestle/worker/internal/publish"
+	"github.com/trestle-run/trestle/worker/internal/screens"
+	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
+)
+
+// newTeam builds what the attempt's agents share, and puts them under its budget.
+func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace, pkg *os.Root) *agent.Team {
+	process := a.process
+	team := &agent.Team{
+		Loop: a.Agentloop, Mask: a.mask, Emit: a.reporter.Emit, Package: pkg, Remember: a.workspace.Remember,
+		Journal: a.journal, Unrecorded: d.Resume != nil && !*d.Resume,
+		Oversight: agent.Oversight{Waits: &a.waits, Budget: &a.budget, Ask: a.askPerson},
+		Files: checkpoint.New(checkpoint.Config{
+			Root: workspace, Storage: storage{a}, SpoolDir: filepath.Dir(process.Dirs.Workspace),
+			Epoch: a.journal.Checkpoints, Redactor: a.mask.Redactor, Secrets: env.secrets,
+		}),
+		Tools: tools.Env{
+			Root: workspace, Locks: new(tools.Locks), Cell: process.Cell, Node: process.Node, TempDir: process.Dirs.Temp,
+			Environ: node.Environ(process.Env, env.public), Redactor: a.mask.Redactor, Artifacts: a.publisher(),
+			Web: &tools.Web{Network: a.network, Search: a.Search},
+		},
+		MCP: mcp.Env{
+			Cell: process.Cell, HTTP: a.network.ForProgram(), Timeout: a.MCPTimeout,
+			Environ: func(own map[string]string) []string { return node.Environ(process.Env, env.all, own) },
+			Warn:    func(code, text string) { a.reporter.Emit(journal.Notice(code, "%s", text)) },
+		},
+		Sessions: &screens.Sessions{
+			Client: a.Computer, Patience: a.SessionWait, Network: a.network,
+			Workspace: workspace, Cell: process.Cell, TempDir: process.Dirs.Temp,
+		},
+	}
+	a.waits.Emit, a.waits.Save = a.reporter.Emit, a.saveBeforeWait
+	a.setBudget(d.Budget, team)
+	return team
+}
+
+func (a *attempt) newProgram(env *environment, team *agent.Team) *program.Program {
+	return program.New(program.Config{
+		Assignment: a.assignment, Process: a.process, Lease: a, Mask: a.mask, Emit: a.reporter.Emit,
+		Env: env.all, Secret: env.secret, Journal: a.journal, Checkpoints: team.Files, Workspace: team.Tools.Root,
+		Publisher: a.publisher(), Sessions: team.Sessions, Children: a.Children, Credentials: a.Credentials,
+		Budget: &a.budget, Waits: &a.waits, LongSleep: a.LongSleep, Ask: a.askPerson, Team: team,
+		NewInterpreter: func(d *definition.Definition, call program.Caller) *flow.Interpreter {
+			return flow.New(flow.Config{
+				Limits: a.Flows, LongSleep: a.LongSleep, Definition: d, Assignment: a.assignment, Team: team,
+				Program: call, Ask: a.askOnce, Workspace: a.workspace,
+				Cells: &a.cells, Dirs: a.process.Dirs, Egress: a.rules, PackageDir: a.process.Cell.Inside().Package,
+				OnPark: func() {
+					a.reporter.Mute()
+					a.compute.stop() // A paused program could not hear that its turn has ended.
+				},
+			})
+		},
+	})
+}
+
+func (a *attempt) publisher() *publish.Publisher {
+	return &publish.Publisher{
+		Client: a.Artifacts, Mask: a.mask, Emit: a.reporter.Emit,
+		Dir: filepath.Dir(a.process.Dirs.Workspace), PublicURL: a.assignment.GetApiUrl(),
+	}
+}

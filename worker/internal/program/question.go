@@ -1,0 +1,51 @@
+package program
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/worker/internal/journal"
+)
+
+func (p *Program) humanInput(call *hostv1.Call) work {
+	given := call.GetHumanInput()
+	question := &hostv1.HumanInputCall{Key: given.GetKey(), Prompt: given.GetPrompt(), InputJson: given.GetInputJson()}
+	entry := p.Journal.Open(journal.Call{Kind: "humanInput", Scope: call.GetScope(), Args: question})
+	// The assignees are no part of the entry's key, which must never change, so they are recorded within it.
+	assignees := strings.Join(slices.Sorted(slices.Values(given.GetAssignees())), " ")
+	if p.inheritsFromOthers(entry, assignees) {
+		entry.Forget("the answer that was recorded may come from someone who is not among its assignees")
+	}
+	return recorded(entry, func(ctx context.Context) (*hostv1.Reply, error) {
+		if _, err := entry.Remember(ctx, p.Mask.Text(assignees)); err != nil {
+			return nil, err
+		}
+		req := &runnerv1.AskRequest{
+			Entry: entry.Key(), Key: given.GetKey(), Prompt: given.GetPrompt(),
+			InputJson: given.GetInputJson(), Assignees: given.GetAssignees(),
+		}
+		if given.GetTimeoutMs() > 0 {
+			req.Timeout = durationpb.New(time.Duration(given.GetTimeoutMs()) * time.Millisecond)
+		}
+		answer, err := p.Ask(ctx, req)
+		return valueReply(answer), err
+	})
+}
+
+// inheritsFromOthers reports whether a retry has a question's entry from a run that put it to other assignees.
+func (p *Program) inheritsFromOthers(entry *journal.Entry, assignees string) bool {
+	if !p.Assignment.GetRetry() || entry.Past() == nil {
+		return false
+	}
+	if earlier, ok := entry.Remembered(); ok {
+		return earlier != p.Mask.Text(assignees)
+	}
+	// An earlier release recorded none. A retry that is under way has already acted on such an answer.
+	return assignees != "" && p.Assignment.GetAttempt() == 1
+}
