@@ -15,7 +15,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/settings"
-	"github.com/trestle-run/trestle/worker/internal/flow"
+	"github.com/trestle-run/trestle/worker/internal/declarative"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 
@@ -44,7 +44,7 @@ type Config struct {
 	// LongSleep is the least sleep for which an attempt is suspended.
 	LongSleep time.Duration
 	// Flows bounds declarative workflows.
-	Flows flow.Limits
+	Flows declarative.Limits
 	// FetchAllow lists the private ranges that agents' web tools may reach.
 	FetchAllow []string
 	// SearchURL and SearchKey set the engine of web_search.

@@ -1,175 +1,141 @@
-// Package agent runs a program's agents: it equips each, relays its
-// conversation with agentloop, runs its tools and tells the event log.
-//
-// The worker holds the transcript, so a broken stream costs at most the reply
-// that was being written, and no tool runs twice.
 package agent
 
 import (
 	"context"
-	"os"
 	"path"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"go.opentelemetry.io/otel/attribute"
-	"google.golang.org/protobuf/proto"
-
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
-	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/llm/modelscript"
-	"github.com/trestle-run/trestle/internal/llm/usage"
+	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/agent/prompt"
-	"github.com/trestle-run/trestle/worker/internal/checkpoint"
+	"github.com/trestle-run/trestle/worker/internal/failure"
 	"github.com/trestle-run/trestle/worker/internal/journal"
-	"github.com/trestle-run/trestle/worker/internal/mask"
-	"github.com/trestle-run/trestle/worker/internal/screens"
-	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/journal/facts"
+	"github.com/trestle-run/trestle/worker/internal/toolcall"
 	"github.com/trestle-run/trestle/worker/internal/tools/files"
-	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
 )
 
 const maxRunning = 1000
 
-// Team is what the agents of one attempt share.
-type Team struct {
-	Loop agentloopv1.AgentServiceClient
-	Mask mask.Mask
-	Emit func(*runnerv1.Event)
-	// Tools is where built-in tools work, less each agent's Cwd.
-	Tools    tools.Env
-	Package  *os.Root
-	MCP      mcp.Env
-	Sessions *screens.Sessions
-	// Remember adds a memory directory to what the workspace saves.
-	Remember func(dir string) error
-	Journal  *journal.Journal
-	Files    *checkpoint.Keeper
-	// Unrecorded keeps agents out of the journal.
-	Unrecorded bool
-	// Script, if set, answers in place of any model.
-	Script *modelscript.File
-	Oversight
+var programErrors = toolcall.Errors{UnknownTool: fault.NotFound, Failed: "TOOL_ERROR", OutcomeUnknown: failure.Error{
+	Code: "CALL_CUT_OFF", Message: "This call was interrupted by a restart, and its outcome is unknown. " +
+		"Your files are as they were last recorded, but it may have had effects elsewhere. Check, and repeat it if it is still needed.",
+}}
 
-	hired   atomic.Uint32
-	running atomic.Int32
-	mu      sync.Mutex
-	usage   apiv1.Usage
-}
-
-// Agent is one agent() call, or a subagent of one.
+// Agent is one agent() call of a program's, or a subagent of one.
 type Agent struct {
-	team *Team
-	call *hostv1.AgentCall
-	// parent is the ID of the agent that started a subagent.
-	parent   string
-	id, name string
-	prompt   string
-	attached []*agentloopv1.Block
+	*Conversation
 	equipment
-	recording
-	spec       *agentloopv1.AgentSpec
-	transcript []*agentloopv1.Message
-	draft      draft
-	usage      *apiv1.Usage
-	// letGo frees its session for another agent.
-	letGo func()
+	call   *hostv1.AgentCall
+	number uint32
+	log    toolcall.AgentLog
+	// searches holds the arguments of each call of find_tools, which outlast a compaction.
+	searches []string
+	answer   *agentloopv1.Answer
+	// releaseSession frees its browser or desktop for another agent.
+	releaseSession func()
 }
 
-// Hire checks a call's options and returns its agent, whose Answer must then be called.
+// NewAgent checks a call's options and returns its agent, whose Answer must then be called.
 // Call it from one goroutine, in the program's order, which numbers the agents.
-func (t *Team) Hire(call *hostv1.AgentCall, scope string, inline Inline) (*Agent, error) {
-	a, err := t.prepare(call, inline)
+func (t *Team) NewAgent(call *hostv1.AgentCall, scope string, inline Inline) (*Agent, error) {
+	a, err := t.prepare(call, inline, Opening{})
 	if err != nil {
 		return nil, err
 	}
-	if a.letGo = func() {}; a.session != nil {
-		if a.letGo, err = a.session.Drive(); err != nil {
+	a.releaseSession = func() {}
+	if a.session != nil {
+		if a.releaseSession, err = a.session.Drive(); err != nil {
 			t.running.Add(-1)
 			return nil, err
 		}
 	}
-	a.enlist(scope)
+	a.openEntry(scope)
 	return a, nil
 }
 
-// prepare returns an agent that counts as running, and has no record yet.
-func (t *Team) prepare(call *hostv1.AgentCall, inline Inline) (*Agent, error) {
+// prepare returns an agent that counts as running, and has no entry yet.
+func (t *Team) prepare(call *hostv1.AgentCall, inline Inline, o Opening) (a *Agent, err error) {
 	if t.running.Load() >= maxRunning {
 		return nil, fault.New(fault.LimitExceeded, "a run may have %d agents at work at once", maxRunning).
 			WithHint("work in batches, and wait for each")
 	}
-	attached, err := attach(call.GetAttachments())
-	if err != nil {
+	if o.Attached, err = attach(call.GetAttachments()); err != nil {
 		return nil, err
 	}
-	a := &Agent{
-		team: t, call: call, name: t.Mask.Text(call.GetName()), prompt: t.Mask.Text(call.GetPrompt()), attached: attached, usage: new(apiv1.Usage),
-		spec: &agentloopv1.AgentSpec{
-			Provider: call.GetProvider(), Model: call.GetModel(), OutputSchemaJson: call.GetSchemaJson(), MaxIterations: call.GetMaxIterations(),
-			Reasoning: call.GetReasoning(),
-		},
-	}
-	if a.equipment, err = a.equip(inline); err != nil {
+	a = &Agent{call: call, log: toolcall.AgentLog{Journal: t.Journal, Mask: t.Mask, Within: o.ParentCall}}
+	if a.equipment, err = t.equip(a, inline); err != nil {
 		return nil, err
 	}
-	if t.Script != nil {
-		if a.spec.Script, err = t.Script.Take(a.name, a.prompt); err != nil {
-			return nil, err
-		}
+	o.Name, o.Prompt = call.GetName(), call.GetPrompt()
+	o.Spec = &agentloopv1.AgentSpec{
+		Provider: call.GetProvider(), Model: call.GetModel(), OutputSchemaJson: call.GetSchemaJson(),
+		MaxIterations: call.GetMaxIterations(), Reasoning: call.GetReasoning(),
+	}
+	o.Reserve = func(ctx context.Context) (func(), error) { return func() {}, t.Budget.Check(ctx) }
+	if a.Conversation, err = t.NewConversation(o); err != nil {
+		return nil, err
 	}
 	t.running.Add(1)
 	return a, nil
 }
 
-// Usage returns what the team's model calls have consumed.
-func (t *Team) Usage() *apiv1.Usage {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return proto.CloneOf(&t.usage)
-}
-
-// Run drives the agent to its answer.
-func (a *Agent) Run(ctx context.Context) (*agentloopv1.Answer, error) {
-	ctx, span := a.trace(ctx)
-	a.emit(&runnerv1.Event{Kind: &runnerv1.Event_TurnStarted{TurnStarted: &runnerv1.TurnStarted{
-		Prompt: a.prompt, RecordedReplies: a.replies, ParentAgentId: a.parent, ParentToolCallId: a.within,
-	}}})
-	a.brief()
-	a.takeUp()
-	a.advertise()
-	answer, err := a.converse(ctx, span)
-	return answer, a.end(ctx, span, err)
-}
-
-// end tells the log and the trace how the agent ended, and returns why.
-func (a *Agent) end(ctx context.Context, span mask.Span, err error) error {
-	ended := &runnerv1.TurnEnded{Reason: "complete", Usage: a.usage}
-	if err != nil && ctx.Err() != nil {
-		ended.Reason, err = "cancelled", context.Cause(ctx)
-	} else if err != nil {
-		ended.Reason, ended.Error = "error", fault.From(err).Proto()
+// Answer brings the agent to where earlier attempts left it, and drives it from
+// there. Its reply is as from journal.Entry.Do.
+func (a *Agent) Answer(ctx context.Context) (*hostv1.Reply, error) {
+	entry := a.log.Entry
+	defer a.team.running.Add(-1)
+	defer a.releaseSession()
+	defer entry.Close()
+	if err := a.rewind(ctx); err != nil {
+		return nil, err
 	}
-	span.Set(attribute.Int64("gen_ai.usage.input_tokens", a.usage.GetInputTokens()),
-		attribute.Int64("gen_ai.usage.output_tokens", a.usage.GetOutputTokens()))
-	span.End(err)
-	a.emit(&runnerv1.Event{Kind: &runnerv1.Event_TurnEnded{TurnEnded: ended}})
-	return err
+	return entry.Do(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
+		disconnect, err := a.connect(ctx)
+		if err != nil {
+			entry.KeepSteps()
+			return nil, err
+		}
+		defer disconnect()
+		err = a.run(ctx)
+		if a.log.Files.Changed.Load() {
+			entry.ChangedFiles()
+		}
+		// A retry goes on from the last step, unless the failure follows from the transcript alone, and would only happen again.
+		if a.last().GetRole() == agentloopv1.Role_ROLE_USER && !fault.Is(err, fault.ProgramError) && !fault.Is(err, fault.Validation) {
+			entry.KeepSteps()
+		}
+		if value, ok := a.answer.GetKind().(*agentloopv1.Answer_ValueJson); ok {
+			return &hostv1.Reply{Kind: &hostv1.Reply_ValueJson{ValueJson: value.ValueJson}}, nil
+		}
+		return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: a.answer.GetText()}}, err
+	})
 }
 
-func (a *Agent) trace(ctx context.Context) (context.Context, mask.Span) {
-	return a.team.Mask.Span(ctx, "invoke_agent", a.name,
-		attribute.String("gen_ai.operation.name", "invoke_agent"),
-		attribute.String("gen_ai.agent.id", a.id), attribute.String("gen_ai.agent.name", a.name),
-		attribute.String("gen_ai.request.model", a.spec.GetModel()))
+// run drives the agent to its answer, from its last recorded step.
+func (a *Agent) run(ctx context.Context) error {
+	a.Calls.Caller, a.Calls.Errors = a.id, programErrors
+	dirs := []string{a.env.Cwd}
+	if a.memory.Memory != nil {
+		dirs = append(dirs, a.memory.Dir())
+	}
+	a.log.Watch = a.team.Files.Watch(dirs...)
+	var warned sync.Once
+	a.log.FilesNotKept = func(problem string) {
+		warned.Do(func() {
+			a.team.Emit(journal.Notice("FILES_NOT_KEPT", "The files of %s cannot be kept, so after a crash it would start afresh: %s.", a.id, problem))
+		})
+	}
+	defer a.log.Flush()
+	a.resume()
+	a.announce()
+	return a.Drive(ctx, a)
 }
 
-// brief completes the spec and begins the transcript.
-func (a *Agent) brief() {
+func (a *Agent) instructions() []string {
 	in := prompt.Input{
 		HasTools: len(a.tools) > 0, Package: a.team.Package, Workspace: a.env.Root, Cwd: a.env.Cwd,
 		Skills: a.skills, Deferred: a.catalog(), Memory: a.memory.news(), Now: time.Now(), Redactor: a.team.Mask.Redactor,
@@ -177,21 +143,32 @@ func (a *Agent) brief() {
 	if len(a.builtins) > 0 {
 		in.Dir, in.Entries = path.Join(a.env.Cell.Inside().Workspace, a.env.Cwd), files.TopLevel(a.env)
 	}
-	a.spec.Instructions = prompt.Instructions(in)
-	a.transcript = []*agentloopv1.Message{{
-		Role: agentloopv1.Role_ROLE_USER, Blocks: append([]*agentloopv1.Block{{Kind: &agentloopv1.Block_Text{Text: a.prompt}}}, a.attached...),
-	}}
+	return prompt.Instructions(in)
 }
 
-func (a *Agent) emit(e *runnerv1.Event) {
-	e.AgentId, e.AgentName = a.id, a.name
-	a.team.Emit(e)
+// Step implements Kind. agentloop decides when the agent is done.
+func (a *Agent) Step(ctx context.Context, _ int) (calls []*toolcall.Call, done bool, err error) {
+	if a.advertise() {
+		a.closeStream() // A spec is fixed for a stream.
+	}
+	response, err := a.Ask(ctx, func(ctx context.Context, record *journalv1.Record) journal.Stored {
+		a.noteSearches(record.GetMessage())
+		return a.log.AddStep(ctx, record)
+	})
+	for _, request := range response.GetToolRequest().GetCalls() {
+		calls = append(calls, a.Calls.NewCall(request, a.tools))
+	}
+	a.log.Open(ctx, calls)
+	a.answer = response.GetAnswer()
+	return calls, a.answer != nil, err
 }
 
-func (a *Agent) spend(reply *agentloopv1.Reply) {
-	used := reply.GetUsage()
-	a.team.mu.Lock()
-	defer a.team.mu.Unlock()
-	usage.Add(a.usage, used)
-	usage.Add(&a.team.usage, used)
+// AfterCalls implements Kind. It ends the results with the memory's index, if anyone has
+// changed the directory. The instructions stay as they are, and so stay cached.
+func (a *Agent) AfterCalls(_ []*toolcall.Call, _ []*facts.Outcome, results []*agentloopv1.ToolResult) {
+	if index := a.memory.news(); index != "" {
+		reminder := "\n\nYour memory has changed. It now holds:\n" + index
+		results[len(results)-1].Text += reminder
+		a.log.Add(&journalv1.Record{Kind: &journalv1.Record_Value{Value: a.team.Mask.Text(reminder)}})
+	}
 }

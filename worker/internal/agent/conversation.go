@@ -1,140 +1,164 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
+
+	"go.opentelemetry.io/otel/attribute"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/llm/media"
-	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/mask"
-	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/toolcall"
 )
 
-// Opening is what a turn of a declarative agent starts from.
+// Kind is what differs between a program's agent and a declarative one.
+type Kind interface {
+	// Step gets the model's next reply, with Ask or Recall, and decides what follows:
+	// some calls, the end, or with neither, another step.
+	Step(ctx context.Context, step int) (calls []*toolcall.Call, done bool, err error)
+	// AfterCalls takes in how the calls ended. It may add to the results, which the model sees next.
+	AfterCalls(calls []*toolcall.Call, outcomes []*facts.Outcome, results []*agentloopv1.ToolResult)
+}
+
+// Opening is what a conversation starts from.
 type Opening struct {
-	Name, Path, Prompt, SchemaJSON string
-	History                        []*agentloopv1.Message
-	// Entry keeps the turn's number.
-	Entry *journal.Entry
+	Name, Prompt string
+	Attached     []*agentloopv1.Block
+	History      []*agentloopv1.Message
+	Spec         *agentloopv1.AgentSpec
+	// Reserve waits until the model may be called.
+	Reserve func(context.Context) (release func(), err error)
+	// Path is a declarative agent's place in its workflow.
+	Path string
 	// Parent and ParentCall started a subagent.
 	Parent     *Conversation
 	ParentCall string
+	// Finished says that an earlier attempt has told the event log how the conversation ended.
+	Finished bool
 }
 
-// Conversation is an agent whose caller decides what happens between model
-// calls. It stays out of the log for as long as it only recalls earlier attempts.
+// Conversation takes an agent from a prompt to its answer. It stays out of the
+// event log for as long as it only recalls what earlier attempts did.
 type Conversation struct {
-	a        *Agent
-	span     mask.Span
-	announce func()
+	Opening
+	// Calls runs its tools. A Kind completes it before Drive.
+	Calls toolcall.Executor
+
+	team *Team
+	id   string
+	span mask.Span
+	// announce tells the event log, once, that the conversation has begun.
+	announce        func()
+	recalledReplies uint32
+	usage           *apiv1.Usage
+
+	transcript []*agentloopv1.Message
+	draft      draft
+	// stream is nil unless agentloop waits there for the results that end the transcript.
+	stream    agentloopv1.AgentService_RunAgentClient
+	endStream context.CancelFunc
 }
 
-// Converse begins a turn, which End must end. Use the context for all of it.
-func (t *Team) Converse(ctx context.Context, o Opening) (context.Context, *Conversation, error) {
-	a := &Agent{
-		team: t, name: t.Mask.Text(o.Name), prompt: t.Mask.Text(o.Prompt), usage: new(apiv1.Usage), transcript: slices.Clone(o.History),
-		spec: &agentloopv1.AgentSpec{OutputSchemaJson: o.SchemaJSON, Stepwise: true},
-	}
+// NewConversation takes its replies from the run's script, if there is one, so call it in the workflow's order.
+func (t *Team) NewConversation(o Opening) (*Conversation, error) {
+	o.Name, o.Prompt = t.Mask.Text(o.Name), t.Mask.Text(o.Prompt)
 	if t.Script != nil {
-		script, err := t.Script.Take(a.name, a.prompt)
+		script, err := t.Script.Take(o.Name, o.Prompt)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		// A script's replies are counted from the start of the transcript.
-		a.spec.Script = new(agentloopv1.Script)
-		for range repliesIn(o.History) {
-			a.spec.Script.Replies = append(a.spec.Script.Replies, new(agentloopv1.Message))
+		o.Spec.Script = new(agentloopv1.Script)
+		for range repliesIn(o.History...) {
+			o.Spec.Script.Replies = append(o.Spec.Script.Replies, new(agentloopv1.Message))
 		}
-		a.spec.Script.Replies = append(a.spec.Script.Replies, script.GetReplies()...)
+		o.Spec.Script.Replies = append(o.Spec.Script.Replies, script.GetReplies()...)
 	}
-	if o.Parent != nil {
-		a.parent = o.Parent.a.id
-	}
-	a.identify(o.Entry.Begin().GetAgentNumber())
-	o.Entry.Describe(a.number, nil)
-	c := &Conversation{a: a, announce: sync.OnceFunc(func() {
-		a.emit(&runnerv1.Event{Kind: &runnerv1.Event_TurnStarted{TurnStarted: &runnerv1.TurnStarted{
-			Prompt: a.prompt, RecordedReplies: a.replies, ParentAgentId: a.parent, ParentToolCallId: o.ParentCall, Path: o.Path,
-		}}})
-	})}
-	c.Tell(a.prompt)
-	ctx, c.span = a.trace(ctx)
-	return ctx, c, nil
+	c := &Conversation{Opening: o, team: t, usage: new(apiv1.Usage), transcript: slices.Clone(o.History)}
+	c.Calls = toolcall.Executor{IfCutOff: toolcall.TellModel, Mask: t.Mask, Waits: t.Waits, Notify: t.Emit, Emit: c.emit}
+	c.announce = sync.OnceFunc(func() {
+		started := &runnerv1.TurnStarted{Prompt: o.Prompt, RecordedReplies: c.recalledReplies, ParentToolCallId: o.ParentCall, Path: o.Path}
+		if o.Parent != nil {
+			started.ParentAgentId = o.Parent.id
+		}
+		t.Emit(&runnerv1.Event{AgentId: c.id, AgentName: o.Name, Kind: &runnerv1.Event_TurnStarted{TurnStarted: started}})
+	})
+	c.Tell(o.Prompt)
+	c.last().Blocks = append(c.last().Blocks, o.Attached...)
+	return c, nil
 }
 
-func repliesIn(messages []*agentloopv1.Message) (n uint32) {
-	for _, m := range messages {
-		if n += m.GetOmitted().GetReplies(); m.GetRole() == agentloopv1.Role_ROLE_ASSISTANT {
-			n++
+// Identify gives the agent the number that it had in an earlier attempt, or for 0 the next, and returns that.
+func (c *Conversation) Identify(number uint32) uint32 {
+	if number == 0 {
+		number = c.team.Journal.Agents + c.team.numbered.Add(1)
+	}
+	c.id = fmt.Sprintf("agent-%d", number)
+	return number
+}
+
+// Drive has the model and the tools take turns, until kind is done or fails.
+func (c *Conversation) Drive(ctx context.Context, kind Kind) error {
+	ctx, c.span = c.team.Mask.Span(ctx, "invoke_agent", c.Name,
+		attribute.String("gen_ai.operation.name", "invoke_agent"),
+		attribute.String("gen_ai.agent.id", c.id), attribute.String("gen_ai.agent.name", c.Name),
+		attribute.String("gen_ai.request.model", c.Spec.GetModel()))
+	defer c.closeStream()
+	for step := 0; ; step++ {
+		calls, done, err := kind.Step(ctx, step)
+		if err == nil && len(calls) > 0 {
+			err = c.runCalls(ctx, kind, calls)
+		}
+		if done || err != nil {
+			return c.end(ctx, err)
 		}
 	}
-	return n
 }
 
-// Transcript returns the conversation so far, with the turn's history.
-func (c *Conversation) Transcript() []*agentloopv1.Message {
-	media.Shed(c.a.transcript)
-	return c.a.transcript
-}
-
-// Recall takes up what earlier attempts recorded of a step.
-func (c *Conversation) Recall(step *journal.Entry) {
-	for _, record := range step.Past() {
-		c.a.recall(record.Record)
-		c.a.replies += repliesIn([]*agentloopv1.Message{record.GetMessage()})
+func (c *Conversation) runCalls(ctx context.Context, kind Kind, calls []*toolcall.Call) error {
+	outcomes, err := c.Calls.RunAll(ctx, calls)
+	if err := cmp.Or(err, context.Cause(ctx)); err != nil {
+		return err
 	}
+	var results []*agentloopv1.ToolResult
+	for _, call := range calls {
+		results = append(results, call.Record.Result(call.ID))
+	}
+	kind.AfterCalls(calls, outcomes, results)
+	message := resultsMessage(results)
+	c.team.Mask.Pass(message)
+	c.transcript = append(c.transcript, message)
+	return nil
 }
 
-// Step gets the model's next usable reply, and records it in step. That ends the transcript.
-func (c *Conversation) Step(ctx context.Context, step *journal.Entry, instructions []string, offered []*agentloopv1.ToolSpec) error {
-	c.announce()
-	c.a.entry, c.a.spec.Instructions, c.a.spec.Tools = step, instructions, offered
-	_, err := c.a.converse(ctx, c.span)
+// end tells the log and the trace how the agent ended, and returns why.
+func (c *Conversation) end(ctx context.Context, err error) error {
+	ended := &runnerv1.TurnEnded{Reason: "complete", Usage: c.usage}
+	if err != nil && ctx.Err() != nil {
+		ended.Reason, err = "cancelled", context.Cause(ctx)
+	} else if err != nil {
+		ended.Reason, ended.Error = "error", fault.From(err).Proto()
+	}
+	if c.Finished {
+		c.span.End(nil)
+		return err
+	}
+	c.span.Set(attribute.Int64("gen_ai.usage.input_tokens", c.usage.GetInputTokens()),
+		attribute.Int64("gen_ai.usage.output_tokens", c.usage.GetOutputTokens()))
+	c.span.End(err)
+	c.emit(&runnerv1.Event{Kind: &runnerv1.Event_TurnEnded{TurnEnded: ended}})
 	return err
 }
 
-// Reply returns the text and the calls of the last reply.
-func (c *Conversation) Reply() (text string, calls []*agentloopv1.ToolCall) {
-	last := c.a.transcript[len(c.a.transcript)-1]
-	for _, block := range last.GetBlocks() {
-		text += block.GetText()
-	}
-	return text, callsOf(last)
-}
-
-// Replace puts text in place of the last reply.
-func (c *Conversation) Replace(text string) {
-	c.a.transcript[len(c.a.transcript)-1] = c.said(agentloopv1.Role_ROLE_ASSISTANT, text)
-}
-
-// Tell adds a message of the user's.
-func (c *Conversation) Tell(text string) { c.a.extend(c.said(agentloopv1.Role_ROLE_USER, text)) }
-
-func (c *Conversation) said(role agentloopv1.Role, text string) *agentloopv1.Message {
-	return &agentloopv1.Message{Role: role, Blocks: []*agentloopv1.Block{{Kind: &agentloopv1.Block_Text{Text: c.a.team.Mask.Text(text)}}}}
-}
-
-// Answer adds the results of the last reply's calls.
-func (c *Conversation) Answer(results []*agentloopv1.ToolResult) {
-	c.a.extend(c.a.resultsMessage(results))
-}
-
-// Use runs a call in sight of the log. It is safe for concurrent use.
-func (c *Conversation) Use(ctx context.Context, call *agentloopv1.ToolCall, run func(context.Context, tools.Call) (tools.Result, error)) {
+func (c *Conversation) emit(e *runnerv1.Event) {
 	c.announce()
-	c.a.observe(ctx, call, func(ctx context.Context) (tools.Result, error) { return run(ctx, c.a.beginCall(call)) })
-}
-
-// End tells how the turn ended, unless an earlier attempt has.
-func (c *Conversation) End(ctx context.Context, err error, told bool) {
-	if told {
-		c.span.End(nil)
-		return
-	}
-	c.announce()
-	_ = c.a.end(ctx, c.span, err)
+	e.AgentId, e.AgentName = c.id, c.Name
+	c.team.Emit(e)
 }

@@ -30,23 +30,23 @@ type block struct {
 	masked *redact.Stream
 }
 
-// grow turns a delta into events, holding back what may begin a secret.
-func (a *Agent) grow(delta *agentloopv1.Delta) {
+// growDraft turns a delta into events, holding back what may begin a secret.
+func (c *Conversation) growDraft(delta *agentloopv1.Delta) {
 	var b *block
 	var text string
 	switch kind := delta.GetKind().(type) {
 	case *agentloopv1.Delta_Text:
-		b, text = a.textBlock(delta.GetBlock(), prose), kind.Text
+		b, text = c.textBlock(delta.GetBlock(), prose), kind.Text
 	case *agentloopv1.Delta_Reasoning:
-		b, text = a.textBlock(delta.GetBlock(), reasoning), kind.Reasoning
+		b, text = c.textBlock(delta.GetBlock(), reasoning), kind.Reasoning
 	case *agentloopv1.Delta_ToolCall:
-		a.open(delta.GetBlock(), toolInput, kind.ToolCall.GetId())
-		a.emitCallStart(kind.ToolCall)
+		c.openBlock(delta.GetBlock(), toolInput, kind.ToolCall.GetId())
+		c.emitCallStart(kind.ToolCall, "")
 	case *agentloopv1.Delta_ToolInput:
-		b, text = a.draft.find(delta.GetBlock(), toolInput), kind.ToolInput
+		b, text = c.draft.find(delta.GetBlock(), toolInput), kind.ToolInput
 	}
 	if b != nil {
-		a.emitDelta(b, b.masked.Write(text))
+		c.emitDelta(b, b.masked.Write(text))
 	}
 }
 
@@ -57,71 +57,69 @@ func (d *draft) find(index uint32, kind blockKind) *block {
 	return nil
 }
 
-func (a *Agent) open(index uint32, kind blockKind, id string) *block {
-	b := &block{index: index, kind: kind, id: id, masked: a.team.Mask.Stream()}
-	a.draft.blocks = append(a.draft.blocks, b)
+func (c *Conversation) openBlock(index uint32, kind blockKind, id string) *block {
+	b := &block{index: index, kind: kind, id: id, masked: c.team.Mask.Stream()}
+	c.draft.blocks = append(c.draft.blocks, b)
 	return b
 }
 
-func (a *Agent) textBlock(index uint32, kind blockKind) *block {
-	if b := a.draft.find(index, kind); b != nil {
+func (c *Conversation) textBlock(index uint32, kind blockKind) *block {
+	if b := c.draft.find(index, kind); b != nil {
 		return b
 	}
-	a.draft.named++
-	b := a.open(index, kind, fmt.Sprintf("block-%d", a.draft.named))
+	c.draft.named++
+	b := c.openBlock(index, kind, fmt.Sprintf("block-%d", c.draft.named))
 	if kind == prose {
-		a.emit(&runnerv1.Event{Kind: &runnerv1.Event_TextStart{TextStart: &runnerv1.TextBlock{BlockId: b.id}}})
+		c.emit(&runnerv1.Event{Kind: &runnerv1.Event_TextStart{TextStart: &runnerv1.TextBlock{BlockId: b.id}}})
 	}
 	return b
 }
 
-func (a *Agent) emitDelta(b *block, text string) {
+func (c *Conversation) emitDelta(b *block, text string) {
 	switch {
 	case text == "":
 	case b.kind == prose:
-		a.emit(&runnerv1.Event{Kind: &runnerv1.Event_TextDelta{TextDelta: &runnerv1.TextBlock{BlockId: b.id, Text: text}}})
+		c.emit(&runnerv1.Event{Kind: &runnerv1.Event_TextDelta{TextDelta: &runnerv1.TextBlock{BlockId: b.id, Text: text}}})
 	case b.kind == reasoning:
-		a.emit(&runnerv1.Event{Kind: &runnerv1.Event_ReasoningDelta{ReasoningDelta: &runnerv1.TextBlock{BlockId: b.id, Text: text}}})
+		c.emit(&runnerv1.Event{Kind: &runnerv1.Event_ReasoningDelta{ReasoningDelta: &runnerv1.TextBlock{BlockId: b.id, Text: text}}})
 	default:
-		a.emit(&runnerv1.Event{Kind: &runnerv1.Event_ToolCallInputDelta{
+		c.emit(&runnerv1.Event{Kind: &runnerv1.Event_ToolCallInputDelta{
 			ToolCallInputDelta: &runnerv1.ToolCallInputDelta{ToolCallId: b.id, PartialJson: text},
 		}})
 	}
 }
 
-func (a *Agent) emitCallStart(call *agentloopv1.ToolCall) {
-	a.emit(&runnerv1.Event{Kind: &runnerv1.Event_ToolCallStart{
-		ToolCallStart: &runnerv1.ToolCallStart{ToolCallId: call.GetId(), ToolName: call.GetName()},
+func (c *Conversation) emitCallStart(call *agentloopv1.ToolCall, parentID string) {
+	c.emit(&runnerv1.Event{Kind: &runnerv1.Event_ToolCallStart{
+		ToolCallStart: &runnerv1.ToolCallStart{ToolCallId: call.GetId(), ToolName: call.GetName(), ParentToolCallId: parentID},
 	}})
 }
 
-// reset voids the draft. What was held back is dropped, as it may be half a secret.
-func (a *Agent) reset(reason string) {
-	a.draft.blocks = nil
-	a.emit(&runnerv1.Event{Kind: &runnerv1.Event_TurnReset{TurnReset: &runnerv1.TurnReset{Reason: reason}}})
+func (c *Conversation) emitCallInput(call *agentloopv1.ToolCall) {
+	c.emit(&runnerv1.Event{Kind: &runnerv1.Event_ToolCallInputComplete{
+		ToolCallInputComplete: &runnerv1.ToolCallInputComplete{ToolCallId: call.GetId(), InputJson: call.GetInputJson()},
+	}})
 }
 
-// settle ends the draft with the finished reply.
-func (a *Agent) settle(reply *agentloopv1.Reply) {
-	for _, b := range a.draft.blocks {
-		if a.emitDelta(b, b.masked.Flush()); b.kind == prose {
-			a.emit(&runnerv1.Event{Kind: &runnerv1.Event_TextEnd{TextEnd: &runnerv1.TextBlock{BlockId: b.id}}})
+// voidDraft tells the log to forget the draft. What was held back is dropped, as it may be half a secret.
+func (c *Conversation) voidDraft(reason string) {
+	c.draft.blocks = nil
+	c.emit(&runnerv1.Event{Kind: &runnerv1.Event_TurnReset{TurnReset: &runnerv1.TurnReset{Reason: reason}}})
+}
+
+// finishDraft ends the draft with the finished reply.
+func (c *Conversation) finishDraft(reply *agentloopv1.Message) {
+	for _, b := range c.draft.blocks {
+		c.emitDelta(b, b.masked.Flush())
+		if b.kind == prose {
+			c.emit(&runnerv1.Event{Kind: &runnerv1.Event_TextEnd{TextEnd: &runnerv1.TextBlock{BlockId: b.id}}})
 		}
 	}
-	for _, part := range reply.GetMessage().GetBlocks() {
-		call := part.GetToolCall()
-		if call == nil {
-			continue
+	for _, call := range callsOf(reply) {
+		if !slices.ContainsFunc(c.draft.blocks, func(b *block) bool { return b.kind == toolInput && b.id == call.GetId() }) {
+			c.emitCallStart(call, "")
 		}
-		if !slices.ContainsFunc(a.draft.blocks, func(b *block) bool { return b.kind == toolInput && b.id == call.GetId() }) {
-			a.emitCallStart(call)
-		}
-		a.emit(&runnerv1.Event{Kind: &runnerv1.Event_ToolCallInputComplete{
-			ToolCallInputComplete: &runnerv1.ToolCallInputComplete{ToolCallId: call.GetId(), InputJson: call.GetInputJson()},
-		}})
+		c.emitCallInput(call)
 	}
-	a.draft.blocks = nil
-	a.emit(&runnerv1.Event{Kind: &runnerv1.Event_ModelCallEnded{
-		ModelCallEnded: &runnerv1.ModelCallEnded{Provider: reply.GetProvider(), Model: reply.GetModel(), Usage: reply.GetUsage()},
-	}})
+	c.draft.blocks = nil
 }

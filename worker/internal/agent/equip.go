@@ -1,16 +1,18 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"slices"
-	"strings"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/skill"
+	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 	"github.com/trestle-run/trestle/worker/internal/screens"
+	"github.com/trestle-run/trestle/worker/internal/toolcall"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/tools/builtin"
 	"github.com/trestle-run/trestle/worker/internal/tools/exec"
@@ -20,47 +22,37 @@ import (
 // Inline starts one of the program's own tools, and returns what waits for its result.
 type Inline func(context.Context, *hostv1.ToolCall) func() (*hostv1.ToolResult, error)
 
+// equipment is what an agent has to work with.
 type equipment struct {
 	env      tools.Env
-	tools    []tools.Tool
+	tools    toolcall.Toolset
 	skills   []skill.Skill
 	memory   memory
 	builtins []string
 	inline   Inline
-	servers  []*hostv1.McpServer
 	session  *screens.Session
 	// deferred are the tools that the model is shown only once it has found them.
-	deferred []tools.Tool
-	// replayed says of each inline tool whether its recorded calls are made again.
-	replayed map[string]bool
+	deferred toolcall.Toolset
 }
 
-func (e equipment) tool(name string) (tools.Tool, bool) {
-	if i := slices.IndexFunc(e.tools, func(t tools.Tool) bool { return t.Name == name }); i >= 0 {
-		return e.tools[i], true
-	}
-	return tools.Tool{}, false
-}
-
-func (a *Agent) equip(inline Inline) (e equipment, err error) {
-	t, call := a.team, a.call
-	e.env, e.inline, e.replayed = t.Tools, inline, map[string]bool{}
-	e.servers = call.GetMcp()
+func (t *Team) equip(a *Agent, inline Inline) (e equipment, err error) {
+	call := a.call
+	e.env, e.inline = t.Tools, inline
 	if e.env.Cwd, err = files.CheckCwd(e.env.Root, e.env.Cell.Inside().Workspace, call.GetCwd()); err != nil {
 		return e, err
 	}
-	more, driving, err := a.equipSession(&e)
+	more, driving, err := t.equipSession(&e, call.GetSessionId())
 	if err != nil {
 		return e, err
 	}
 	more = append(more, builtin.Subagent(e.env, a.delegate), exec.RunCode(e.env, toolbox{a}))
-	if e.tools, err = builtin.Select(e.env, call.GetBuiltinSet(), call.GetBuiltinNames(), more...); err != nil {
+	selected, err := builtin.Select(e.env, call.GetBuiltinSet(), call.GetBuiltinNames(), more...)
+	if err != nil {
 		return e, err
 	}
-	for _, tool := range e.tools {
-		e.builtins = append(e.builtins, tool.Name)
-	}
-	e.tools = append(e.tools, driving...)
+	e.tools.Add(selected...)
+	e.builtins = e.tools.Names()
+	e.tools.Add(driving...)
 	for _, name := range call.GetSkills() {
 		s, err := skill.Load(t.Package.FS(), name)
 		if err != nil {
@@ -71,7 +63,7 @@ func (a *Agent) equip(inline Inline) (e equipment, err error) {
 		}
 	}
 	if len(e.skills) > 0 {
-		e.tools = append(e.tools, builtin.Skills(t.Package.FS(), e.skills, t.Mask.Redactor))
+		e.tools.Add(builtin.Skills(t.Package.FS(), e.skills, t.Mask.Redactor))
 	}
 	if call.Memory != nil {
 		if err := t.equipMemory(&e, call.GetMemory()); err != nil {
@@ -79,19 +71,19 @@ func (a *Agent) equip(inline Inline) (e equipment, err error) {
 		}
 	}
 	if call.GetHumanInput() {
-		e.tools = append(e.tools, t.humanInputTool())
+		e.tools.Add(t.humanInputTool())
 	}
 	for _, given := range call.GetTools() {
 		if err := t.checkInline(e, given); err != nil {
 			return e, err
 		}
-		e.tools, e.replayed[given.GetName()] = append(e.tools, inlineTool(given, inline)), given.GetEffects() != "write"
+		e.tools = append(e.tools, &toolcall.Tool{Tool: inlineTool(given, inline), Inline: true})
 	}
 	return e, nil
 }
 
 func (t *Team) checkInline(e equipment, tool *hostv1.InlineTool) error {
-	if _, taken := e.tool(tool.GetName()); taken {
+	if e.tools.Find(tool.GetName()) != nil {
 		return fault.New(fault.Validation, "the agent already has a tool named %q", tool.GetName()).
 			WithHint(`rename yours, or leave the built-in one out with the option "builtins"`)
 	}
@@ -110,9 +102,9 @@ func (t *Team) checkInline(e equipment, tool *hostv1.InlineTool) error {
 func inlineTool(given *hostv1.InlineTool, inline Inline) tools.Tool {
 	return tools.Tool{
 		Name: given.GetName(), Description: given.GetDescription(), InputSchema: given.GetInputSchemaJson(),
-		ReadOnly: given.GetEffects() == "read", Idempotent: given.GetEffects() != "write",
+		Effects: cmp.Or(tools.Effects(given.GetEffects()), tools.Idempotent),
 		Run: func(ctx context.Context, call tools.Call) (tools.Result, error) {
-			if !isObject(call.InputJSON) {
+			if !jsonvalue.IsObject(call.InputJSON) {
 				return tools.Result{}, errors.New("the arguments are not a JSON object; the tool's schema is " + given.GetInputSchemaJson())
 			}
 			wait := inline(ctx, &hostv1.ToolCall{Name: given.GetName(), InputJson: call.InputJSON, Scope: call.Scope})
@@ -124,8 +116,4 @@ func inlineTool(given *hostv1.InlineTool, inline Inline) tools.Tool {
 			return tools.Result{Text: result.GetText()}, err
 		},
 	}
-}
-
-func isObject(text string) bool {
-	return json.Valid([]byte(text)) && strings.HasPrefix(strings.TrimSpace(text), "{")
 }

@@ -8,11 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/worker/internal/toolcall"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
 )
@@ -27,46 +25,34 @@ const (
 	maxAdvertised = 512
 )
 
-// withoutCredentials is what tells one agent call from another.
-func withoutCredentials(call *hostv1.AgentCall) *hostv1.AgentCall {
-	if len(call.GetMcp()) > 0 || call.GetSessionId() != "" {
-		if call = proto.CloneOf(call); call.GetSessionId() != "" {
-			call.SessionId = "any" // It differs in each attempt.
-		}
-		for _, server := range call.GetMcp() {
-			server.Headers, server.Env = nil, nil
-		}
-	}
-	return call
-}
-
 // connect adds the tools of the agent's MCP servers.
 func (a *Agent) connect(ctx context.Context) (disconnect func(), err error) {
-	if len(a.servers) == 0 {
+	if len(a.call.GetMcp()) == 0 {
 		return func() {}, nil
 	}
-	offered, disconnect, err := mcp.Connect(ctx, a.team.MCP, a.servers)
+	offered, disconnect, err := mcp.Connect(ctx, a.team.MCP, a.call.GetMcp())
 	if err != nil {
 		return nil, err
 	}
 	size, own := 0, len(a.tools)
 	for _, tool := range offered {
-		_, taken := a.tool(tool.Name)
-		if _, secret := a.team.Mask.Find(tool.Name); taken || secret {
+		if _, secret := a.team.Mask.Find(tool.Name); secret || a.tools.Find(tool.Name) != nil {
 			disconnect()
 			return nil, fault.New(fault.Validation, "the name of the MCP tool %q is taken, or holds a secret", tool.Name).
 				WithHint("rename its server, or list the tool in excludeTools")
 		}
-		a.tools, size = append(a.tools, tool.Tool), size+len(tool.Name+tool.Description+tool.InputSchema)
+		a.tools.Add(tool.Tool)
+		size += len(tool.Name + tool.Description + tool.InputSchema)
 	}
-	if _, taken := a.tool(findTools); !taken && len(offered) >= deferFromTools && size >= deferFromChars {
-		a.deferred, a.tools = slices.Clone(a.tools[own:]), append(a.tools, a.findTool())
+	if a.tools.Find(findTools) == nil && len(offered) >= deferFromTools && size >= deferFromChars {
+		a.deferred = slices.Clone(a.tools[own:])
+		a.tools.Add(a.findTool())
 	}
 	return disconnect, nil
 }
 
 // find returns the first deferred tools that match the arguments of find_tools.
-func (a *Agent) find(inputJSON string) (found []tools.Tool, total int) {
+func (a *Agent) find(inputJSON string) (found toolcall.Toolset, total int) {
 	var args struct{ Query string }
 	_ = json.Unmarshal([]byte(inputJSON), &args) // With no query, all match.
 	for _, tool := range a.deferred {
@@ -79,7 +65,7 @@ func (a *Agent) find(inputJSON string) (found []tools.Tool, total int) {
 
 func (a *Agent) findTool() tools.Tool {
 	return tools.Tool{
-		Name: findTools, ReadOnly: true,
+		Name: findTools, Effects: tools.Read,
 		Description: "Load the definitions of up to 12 deferred tools, so that you can call them.",
 		InputSchema: `{"type":"object","properties":{"query":{"type":"string","description":"Part of a name or a description"}}}`,
 		Run: func(_ context.Context, call tools.Call) (tools.Result, error) {
@@ -105,25 +91,32 @@ func (a *Agent) catalog() (lines []string) {
 	return lines
 }
 
+func (a *Agent) noteSearches(message *agentloopv1.Message) {
+	for _, call := range callsOf(message) {
+		if call.GetName() == findTools {
+			a.searches = append(a.searches, call.GetInputJson())
+		}
+	}
+}
+
 // advertise sets the tools that the model is shown, and reports whether it added
 // any. They follow from the transcript, so a resumed agent is shown the same.
 func (a *Agent) advertise() bool {
-	if a.spec.Tools != nil && a.deferred == nil {
+	if a.Spec.Tools != nil && a.deferred == nil {
 		return false
 	}
-	named := func(name string) func(tools.Tool) bool { return func(t tools.Tool) bool { return t.Name == name } }
-	shown := slices.DeleteFunc(slices.Clone(a.tools), func(t tools.Tool) bool { return slices.ContainsFunc(a.deferred, named(t.Name)) })
-	for _, call := range a.searches {
-		found, _ := a.find(call.GetInputJson())
+	shown := slices.DeleteFunc(slices.Clone(a.tools), func(tool *toolcall.Tool) bool { return slices.Contains(a.deferred, tool) })
+	for _, search := range a.searches {
+		found, _ := a.find(search)
 		for _, tool := range found {
-			if len(shown) < maxAdvertised && !slices.ContainsFunc(shown, named(tool.Name)) {
+			if len(shown) < maxAdvertised && !slices.Contains(shown, tool) {
 				shown = append(shown, tool)
 			}
 		}
 	}
-	before := len(a.spec.GetTools())
+	before := len(a.Spec.GetTools())
 	for _, tool := range shown[before:] {
-		a.spec.Tools = append(a.spec.Tools, &agentloopv1.ToolSpec{Name: tool.Name, Description: tool.Description, InputSchemaJson: tool.InputSchema, Looks: tool.Looks})
+		a.Spec.Tools = append(a.Spec.Tools, tool.Spec())
 	}
 	return len(shown) > before
 }

@@ -29,7 +29,7 @@ const humanInputSchema = `{"type":"object","properties":{"prompt":{"type":"strin
 // humanInputTool is read-only so that, after a crash, it runs again and finds its gate.
 func (o Oversight) humanInputTool() tools.Tool {
 	return tools.Tool{
-		Name: "human_input", InputSchema: humanInputSchema, ReadOnly: true,
+		Name: "human_input", InputSchema: humanInputSchema, Effects: tools.Read,
 		Description: "Ask a person, and wait for the answer, which may take hours. Use it only for what you cannot find out or may not decide.",
 		Run: func(ctx context.Context, call tools.Call) (tools.Result, error) {
 			var args struct {

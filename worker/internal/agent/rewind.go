@@ -10,6 +10,8 @@ import (
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
+	"github.com/trestle-run/trestle/worker/internal/toolcall"
 )
 
 // stop is a point on the agent's way at which something must be done again.
@@ -37,8 +39,9 @@ func (a *Agent) stops(past []journal.Recorded) (stops []stop) {
 		}
 		var again []*hostv1.ToolCall
 		for _, call := range calls {
-			if answered[[2]string{record.GetWithin(), cmp.Or(record.GetCodeCall().GetToolCallId(), call.GetId())}] && a.replayed[call.GetName()] && isObject(call.GetInputJson()) {
-				again = append(again, &hostv1.ToolCall{Name: call.GetName(), InputJson: call.GetInputJson(), Scope: a.entry.Scope(record.GetWithin(), call.GetId())})
+			finished := answered[[2]string{record.GetWithin(), cmp.Or(record.GetCodeCall().GetToolCallId(), call.GetId())}]
+			if finished && a.tools.Find(call.GetName()).Replayed() && jsonvalue.IsObject(call.GetInputJson()) {
+				again = append(again, &hostv1.ToolCall{Name: call.GetName(), InputJson: call.GetInputJson(), Scope: a.log.Entry.Scope(record.GetWithin(), call.GetId())})
 			}
 		}
 		if len(again) > 0 || i == len(past)-1 && files != nil {
@@ -65,14 +68,13 @@ func newest(list []*journalv1.Checkpoint, c *journalv1.Checkpoint) []*journalv1.
 	return list
 }
 
-// rewind restores the agent's files, calls its inline tools again and rebuilds
-// its transcript. If its files cannot be had, it starts afresh.
+// rewind restores the agent's files and calls its inline tools again.
+// If its files cannot be had, it starts afresh.
 func (a *Agent) rewind(ctx context.Context) error {
-	past := a.entry.Past()
-	stops := a.stops(past)
+	stops := a.stops(a.log.Entry.Past())
 	afresh := func(why error) error {
-		a.entry.Forget(why.Error())
-		a.family = new(family)
+		a.log.Entry.Forget(why.Error())
+		a.log.Files = new(toolcall.AgentFiles)
 		return ctx.Err()
 	}
 	for _, s := range stops {
@@ -82,24 +84,23 @@ func (a *Agent) rewind(ctx context.Context) error {
 			} else if a.team.Files.Overwritten(files) {
 				return afresh(checkpoint.ErrOverwritten)
 			}
-			a.changed.Store(a.changed.Load() || files.GetChanged())
-			a.hasFiles.Store(true)
+			a.log.Files.Changed.Store(a.log.Files.Changed.Load() || files.GetChanged())
+			a.log.Files.Kept.Store(true)
 		}
 	}
 	for i, s := range stops {
 		if err := a.redo(ctx, s); i == 0 && errors.Is(err, checkpoint.ErrOverwritten) {
 			return afresh(err)
 		} else if err != nil {
-			return a.entry.Abandon(ctx, err)
+			return a.log.Entry.Abandon(ctx, err)
 		}
 	}
-	a.rebuild(past)
 	return ctx.Err()
 }
 
 func (a *Agent) redo(ctx context.Context, s stop) error {
 	var running []func() (*hostv1.ToolResult, error)
-	err := a.entry.At(ctx, s.position, s.next, func() error {
+	err := a.log.Entry.At(ctx, s.position, s.next, func() error {
 		for _, files := range s.files {
 			if err := a.team.Files.Restore(ctx, files); err != nil {
 				return err

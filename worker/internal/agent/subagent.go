@@ -18,7 +18,7 @@ func (a *Agent) delegate(ctx context.Context, task builtin.Task, call tools.Call
 	if err != nil {
 		return "", err
 	}
-	child, err := a.team.prepare(order, a.inline)
+	child, err := a.team.prepare(order, a.inline, Opening{Parent: a.Conversation, ParentCall: call.ID})
 	if err != nil {
 		return "", err
 	}
@@ -26,12 +26,11 @@ func (a *Agent) delegate(ctx context.Context, task builtin.Task, call tools.Call
 	if child.memory.Memory != nil && a.memory.Memory != nil && overlap(child.memory.Dir(), a.memory.Dir()) {
 		return "", fmt.Errorf("a subagent cannot share your memory, %s; name another directory, or none", a.memory.Dir())
 	}
-	child.parent, child.within, child.entry, child.family = a.id, call.ID, a.entry, a.family
-	child.rebuild(a.entry.Past())
-	child.identify(child.begin.GetAgentNumber())
-	answer, err := child.Run(ctx)
-	child.committing.Wait()
-	return answer.GetText(), err
+	child.log.Entry, child.log.Files = a.log.Entry, a.log.Files
+	_, begin := child.past()
+	child.number = child.Identify(begin.GetAgentNumber())
+	err = child.run(ctx)
+	return child.answer.GetText(), err
 }
 
 func overlap(a, b string) bool {

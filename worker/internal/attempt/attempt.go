@@ -26,7 +26,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
 	"github.com/trestle-run/trestle/worker/internal/budget"
-	"github.com/trestle-run/trestle/worker/internal/flow"
+	"github.com/trestle-run/trestle/worker/internal/declarative"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 	"github.com/trestle-run/trestle/worker/internal/packages"
@@ -74,7 +74,7 @@ type Executor struct {
 	MCPTimeout     time.Duration
 	GatewayRoots   func() (*x509.CertPool, error)
 	LongSleep      time.Duration
-	Flows          flow.Limits
+	Flows          declarative.Limits
 	Log            *slog.Logger
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/agent"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
-	"github.com/trestle-run/trestle/worker/internal/flow"
+	"github.com/trestle-run/trestle/worker/internal/declarative"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/program"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
@@ -55,8 +55,8 @@ func (a *attempt) newProgram(env *environment, team *agent.Team) *program.Progra
 		Env: env.all, Secret: env.secret, Journal: a.journal, Checkpoints: team.Files, Workspace: team.Tools.Root,
 		Publisher: a.publisher(), Sessions: team.Sessions, Children: a.Children, Credentials: a.Credentials,
 		Budget: &a.budget, Waits: &a.waits, LongSleep: a.LongSleep, Ask: a.askPerson, Team: team,
-		NewInterpreter: func(d *definition.Definition, call program.Caller) *flow.Interpreter {
-			return flow.New(flow.Config{
+		NewRuntime: func(d *definition.Definition, call program.Caller) *declarative.Runtime {
+			return declarative.New(declarative.Config{
 				Limits: a.Flows, LongSleep: a.LongSleep, Definition: d, Assignment: a.assignment, Team: team,
 				Program: call, Ask: a.askOnce, Workspace: a.workspace,
 				Cells: &a.cells, Dirs: a.process.Dirs, Egress: a.rules, PackageDir: a.process.Cell.Inside().Package,

@@ -5,40 +5,43 @@ import (
 	"encoding/json"
 
 	"github.com/trestle-run/trestle/internal/workflow/definition"
+	"github.com/trestle-run/trestle/worker/internal/declarative"
+	"github.com/trestle-run/trestle/worker/internal/failure"
+	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 )
 
 // builder runs a Chain, Switch, Parallel, Map or Loop, and holds its input and output to its schemas.
-func (in *Interpreter) builder(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (json.RawMessage, error) {
-	t, err := in.traitsOf(ctx, "builderTraits", address{At: p.at})
+func (w *walker) builder(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (json.RawMessage, error) {
+	t, err := w.TraitsOf(ctx, "builderTraits", declarative.Address{At: p.at})
 	if err != nil {
 		return nil, err
 	}
-	if err := in.checkBuilder(ctx, p, "input", t.InputSchema, t.ChecksInput, input); err != nil {
+	if err := w.checkBuilder(ctx, p, "input", t.InputSchema, t.ChecksInput, input); err != nil {
 		return nil, err
 	}
-	run := in.loop
+	run := w.loop
 	switch n.Kind() {
 	case definition.KindChain:
-		run = in.chain
+		run = w.chain
 	case definition.KindSwitch:
-		run = in.choose
+		run = w.choose
 	case definition.KindParallel:
-		run = in.parallel
+		run = w.parallel
 	case definition.KindMap:
-		run = in.each
+		run = w.each
 	}
 	output, err := run(ctx, n, p, input)
 	if err != nil {
 		return nil, err
 	}
-	return output, in.checkBuilder(ctx, p, "output", t.OutputSchema, t.ChecksOutput, output)
+	return output, w.checkBuilder(ctx, p, "output", t.OutputSchema, t.ChecksOutput, output)
 }
 
 // checkBuilder checks a value against a JSON Schema, or else with the program's validator if it has one.
-func (in *Interpreter) checkBuilder(ctx context.Context, p place, side string, schema json.RawMessage, inProgram bool, value json.RawMessage) error {
+func (w *walker) checkBuilder(ctx context.Context, p place, side string, schema json.RawMessage, inProgram bool, value json.RawMessage) error {
 	var problem string
 	if schema != nil {
-		compiled, err := in.schema(schema)
+		compiled, err := w.Schema(schema)
 		if err != nil {
 			return err
 		}
@@ -46,14 +49,14 @@ func (in *Interpreter) checkBuilder(ctx context.Context, p place, side string, s
 			problem = err.Error()
 		}
 	} else if inProgram {
-		resp, err := in.ask(ctx, "checkBuilder", "", request{address: address{At: p.at, Fn: side + "Schema"}, Input: value})
+		resp, err := w.AskProgram(ctx, "checkBuilder", "", declarative.Request{Address: declarative.Address{At: p.at, Fn: side + "Schema"}, Input: value})
 		if err != nil {
 			return err
 		}
 		if resp.Error != nil {
-			return recode(resp.Error, "workflow.invalid-"+side)
+			return failure.Recode(resp.Error, "workflow.invalid-"+side)
 		}
-		problem = textOf(resp.Value)
+		problem = jsonvalue.Text(resp.Value)
 	}
 	if problem == "" {
 		return nil
@@ -62,5 +65,5 @@ func (in *Interpreter) checkBuilder(ctx context.Context, p place, side string, s
 	if inProgram {
 		hint += "; it checks the value as JSON, where a Date is a string, so write z.iso.datetime() for z.date()"
 	}
-	return fail("workflow.invalid-"+side, "the %s of %s is refused: %s", side, p.path, problem).hint(hint)
+	return failure.New("workflow.invalid-"+side, "the %s of %s is refused: %s", side, p.path, problem).WithHint(hint)
 }

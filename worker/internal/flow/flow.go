@@ -1,173 +1,242 @@
-// Package flow interprets declarative agents and flows.
+// Package flow walks the graph of a declarative workflow: its Chains, Switches,
+// Parallels, Maps and Loops. Package declarative runs the agents, tools and
+// functions that it comes to, and keeps their results.
 //
-// Every attempt walks the definition from its root. Whatever has an effect or
-// could come out differently (a model call, a tool, a hook, a function, a pause)
-// has an entry in the journal, named by where in the walk it lies, and is taken
-// from there if an earlier attempt finished it. So the journal is all of a
-// turn's state, and a turn that only waits can give up its process.
+// Each run of a node has a scope that follows from its place in the graph alone,
+// so every attempt finds the same entries in the journal, in whatever order it gets there.
 package flow
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"sync"
+	"fmt"
+	"maps"
+	"slices"
 	"sync/atomic"
-	"time"
 
-	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/jsonsize"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
-	"github.com/trestle-run/trestle/worker/internal/agent"
-	"github.com/trestle-run/trestle/worker/internal/sandbox"
-	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
-	"github.com/trestle-run/trestle/worker/internal/wait"
-	"github.com/trestle-run/trestle/worker/internal/workspace"
+	"github.com/trestle-run/trestle/worker/internal/declarative"
+	"github.com/trestle-run/trestle/worker/internal/failure"
+	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/journal/facts"
+	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
+	"github.com/trestle-run/trestle/worker/internal/wait/branches"
 )
 
-// Limits are the operator's.
-type Limits struct {
-	Concurrency, MapItems, LoopIterations int
-	// ParkAfter is how long a turn that only waits keeps its process.
-	ParkAfter time.Duration
-}
+// maxNodes bounds a turn, as Maps and Loops multiply when they are nested.
+const maxNodes = 100_000
 
-// Config is what one attempt's interpreter works with. Every field is required.
-type Config struct {
-	Limits
-	LongSleep  time.Duration
-	Definition *definition.Definition
-	Assignment *runnerv1.Assignment
-	Team       *agent.Team
-	// Program calls one of the program's operations, and aborts it if ctx ends.
-	Program func(context.Context, *hostv1.ToolCall) (*hostv1.ToolResult, error)
-	// Ask asks the runner about a gate, once.
-	Ask func(context.Context, *runnerv1.AskRequest) (*runnerv1.AskResponse, error)
-	// OnPark is called before the waits are given up.
-	OnPark    func()
-	Workspace *workspace.Workspace
-	// Cells, Dirs and Egress make the cell of a sandbox().
-	Cells  sandbox.Sandbox
-	Dirs   sandbox.Dirs
-	Egress *egress.Rules
-	// PackageDir is where the run's processes see the package.
-	PackageDir string
-}
-
-// Interpreter runs one turn of a definition.
-type Interpreter struct {
-	Config
-	// alive ends with the attempt, and not with a branch.
-	alive   context.Context
-	session sessionState
-	files   files
-	box     *box
-	servers servers
-	parking parking
-	// seats holds a token for each tool node and each model call that is at work.
-	seats chan struct{}
+// walker serves one attempt.
+type walker struct {
+	*declarative.Runtime
 	nodes atomic.Int64
-	// traits holds what the program has said of its tools and agents, and schemas the compiled ones.
-	traits, schemas sync.Map
-	// running holds, by ID, the invocations that the program is at.
-	running sync.Map
 }
 
-// New returns an Interpreter, whose Run may be called once.
-func New(c Config) *Interpreter {
-	in := &Interpreter{Config: c, seats: make(chan struct{}, c.Concurrency)}
-	in.files.team, in.files.workspace, in.servers.in = c.Team, c.Workspace, in
-	return in
+// Walk implements declarative.Walk.
+func Walk(ctx context.Context, rt *declarative.Runtime, input json.RawMessage) (json.RawMessage, error) {
+	w, flow := &walker{Runtime: rt}, rt.Definition.Flow
+	return w.node(ctx, flow.Root, place{path: flow.ID, at: []any{}, input: input}, input)
 }
 
-// Run returns the attempt's outcome. An error is no fault of the workflow's.
-func (in *Interpreter) Run(ctx context.Context) (*runnerv1.Outcome, error) {
-	in.alive = ctx
-	walk, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	in.parking.begin(in.ParkAfter, in.canPark, func() {
-		in.OnPark()
-		stop(errParked)
-	})
-	output, err := in.walk(walk)
-	parked := in.parking.end()
-	in.box.close()
-	in.servers.close()
+// place is where a node runs.
+type place struct {
+	path string
+	// scope tells this run of the node from every other in the turn.
+	scope string
+	at    []any
+	// What a slot's input() gets, beside the value.
+	input   json.RawMessage
+	results map[string]json.RawMessage
+	index   *int
+	// variant stands in for the agent that a Loop runs. A verifier remembers nothing.
+	variant  *definition.Agent
+	verifier bool
+}
 
-	outcome := &runnerv1.Outcome{Kind: &runnerv1.Outcome_OutputJson{OutputJson: string(output)}}
-	switch f := failureOf(err); {
-	case ctx.Err() != nil:
-		return nil, context.Cause(ctx)
-	case parked != nil:
-		in.files.handOver(ctx)
-		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Parked{Parked: parked}}, nil
+// child is the place of a builder's child. input is the builder's.
+func (p place) child(c definition.Child, input json.RawMessage, round int) place {
+	return place{
+		path: p.path + "/" + c.Part, scope: journal.Hash(p.scope, c.Part, fmt.Sprint(round)), at: slices.Concat(p.at, c.At),
+		input: input, results: p.results, index: p.index,
+	}
+}
+
+func (w *walker) node(ctx context.Context, n *definition.Node, p place, value json.RawMessage) (output json.RawMessage, err error) {
+	if w.nodes.Add(1) > maxNodes {
+		return nil, failure.New("workflow.too-many-nodes", "the turn has run %d nodes, which is the limit", maxNodes).WithHint("split the work over several runs")
+	}
+	e := w.Open(facts.KindNode, p.scope)
+	if e.Outcome == nil {
+		w.Team.Emit(&runnerv1.Event{Kind: &runnerv1.Event_NodeStarted{NodeStarted: &runnerv1.NodeStarted{Path: p.path, Kind: n.Inner().Kind()}}})
+	}
+	output, err = w.enter(ctx, n, p, value)
+	ended := &runnerv1.NodeEnded{Path: p.path}
+	switch f := failure.Of(err); {
+	case ctx.Err() != nil && f == nil && err != nil:
+		if err = context.Cause(ctx); !errors.Is(err, branches.ErrSibling) {
+			return nil, err // The node may go on in another attempt.
+		}
+		ended.Error = fault.From(err).Proto()
 	case f != nil:
-		outcome.Kind = &runnerv1.Outcome_Failure{Failure: f.proto()}
-	case err != nil:
-		return nil, err
-	case in.Assignment.GetTurn() != nil:
-		outcome.SessionState = in.session.stored()
-	}
-	if in.Assignment.GetTurn() != nil {
-		outcome.Mcp = in.servers.found
-	}
-	return outcome, nil
-}
-
-var errParked = errors.New("the turn waits without a process")
-
-func (in *Interpreter) walk(ctx context.Context) (_ json.RawMessage, err error) {
-	if err := cmp.Or(in.session.load(in.Assignment.GetTurn().GetState()), in.files.restore(ctx)); err != nil {
-		return nil, err
-	}
-	if in.box, err = in.newBox(ctx); err != nil {
-		return nil, err
-	}
-	if err := in.servers.pin(ctx); err != nil {
-		return nil, err
-	}
-	d, input := in.Definition, orNull(json.RawMessage(in.Assignment.GetInputJson()))
-	if jsonsize.Of(input).Depth > maxValueDepth {
-		return nil, tooDeep("the input is")
-	}
-	if d.Agent != nil {
-		return in.turn(ctx, speaker{manifest: d.Agent, path: d.Agent.ID, thread: in.session.thread(d.Agent.ID)}, input)
-	}
-	return in.node(ctx, d.Flow.Root, place{path: d.Flow.ID, at: []any{}, input: input}, input)
-}
-
-// canPark reports whether another attempt, on any worker, would get as far as this one.
-func (in *Interpreter) canPark() bool {
-	return in.Team.Journal.Whole() && !in.files.stranded.Load() && !in.Team.Sessions.Any()
-}
-
-// seat waits until the flow may do one more thing at once, and its budget allows that.
-// No seat is held while a person is asked, so that all branches come to wait, and the turn can be parked.
-func (in *Interpreter) seat(ctx context.Context) (leave func(), err error) {
-	for {
-		select {
-		case in.seats <- struct{}{}:
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+		if err = f; f.Path == "" {
+			f.Path = p.path
 		}
-		if in.Team.Budget.Allows() {
-			return func() { <-in.seats }, nil
+		ended.Error = f.Proto()
+	case err != nil || e.Outcome != nil:
+		return output, err
+	}
+	if w.Team.Emit(&runnerv1.Event{Kind: &runnerv1.Event_NodeEnded{NodeEnded: ended}}); err == nil {
+		e.End(new(facts.Outcome))
+	}
+	return output, err
+}
+
+func (w *walker) enter(ctx context.Context, n *definition.Node, p place, value json.RawMessage) (json.RawMessage, error) {
+	switch n.Kind() {
+	case definition.KindSlot:
+		return w.slot(ctx, n, p, value)
+	case definition.KindAgent:
+		return w.agentNode(ctx, n, p, value)
+	case definition.KindTool:
+		return w.RunTool(ctx, declarative.ToolNode{Tool: *n.Tool, Address: declarative.Address{At: p.at}, Path: p.path, Scope: p.scope}, value)
+	case definition.KindFunction:
+		return w.RunTool(ctx, verifyTool(p), value)
+	}
+	return w.builder(ctx, n, p, value)
+}
+
+// call runs one of a builder's or a slot's own functions.
+func (w *walker) call(ctx context.Context, p place, name string, argument json.RawMessage, code string, accept func(*facts.Outcome) error) (*facts.Outcome, error) {
+	return w.Function(ctx, "call", p.scope, declarative.Request{Address: declarative.Address{At: p.at, Fn: name}, Input: argument}, code, accept)
+}
+
+func (w *walker) slot(ctx context.Context, n *definition.Node, p place, value json.RawMessage) (json.RawMessage, error) {
+	if n.Slot.Input.Fn {
+		args := jsonvalue.Object{"value": value, "input": p.input, "results": p.results}
+		if p.results == nil {
+			args["results"] = jsonvalue.Object{}
 		}
-		<-in.seats
-		if err := in.checkBudget(ctx); err != nil {
+		if p.index != nil {
+			args["index"] = *p.index
+		}
+		computed, err := w.call(ctx, p, "input", jsonvalue.Encode(args), "fn.failed", nil)
+		if err != nil {
 			return nil, err
 		}
+		value = computed.Value
 	}
+	inner := n.Children()[0]
+	p.at, p.scope = slices.Concat(p.at, inner.At), journal.Hash(p.scope, "slot")
+	return w.enter(ctx, inner.Node, p, value)
 }
 
-func (in *Interpreter) checkBudget(ctx context.Context) error {
-	return in.Team.Budget.CheckWith(ctx, func(ctx context.Context, entry string, fn func() error) error {
-		return in.idle(ctx, wait.Human, waiting{gate: entry}, fn)
+func (w *walker) agentNode(ctx context.Context, n *definition.Node, p place, value json.RawMessage) (json.RawMessage, error) {
+	agent := declarative.AgentNode{
+		Manifest: cmp.Or(p.variant, w.Definition.Agents[n.Agent]), Address: declarative.Address{Agent: n.Agent}, Path: p.path, Scope: p.scope,
+	}
+	if p.verifier {
+		agent.Forgetful, agent.CheckOutput = true, checkVerdict
+		return w.RunAgent(ctx, agent, value)
+	}
+	output, err := w.RunAgent(ctx, agent, value)
+	return output, failure.Recode(err, "agent.failed")
+}
+
+func (w *walker) chain(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (value json.RawMessage, err error) {
+	value, p.results = input, map[string]json.RawMessage{}
+	for _, step := range n.Children() {
+		if value, err = w.node(ctx, step.Node, p.child(step, input, 0), value); err != nil {
+			return nil, err
+		}
+		p.results = maps.Clone(p.results)
+		p.results[step.Part] = value
+	}
+	return value, nil
+}
+
+func (w *walker) choose(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (json.RawMessage, error) {
+	cases := n.Children()
+	find := func(o *facts.Outcome) (definition.Child, error) {
+		var key *string
+		if json.Unmarshal(o.Value, &key) != nil || key == nil {
+			return definition.Child{}, failure.New("fn.failed", "on() must return a string, and returned %.200s", o.Value)
+		}
+		// The default comes last.
+		if i := slices.IndexFunc(cases, func(c definition.Child) bool { return c.Key == *key || c.Key == "default" }); i >= 0 {
+			return cases[i], nil
+		}
+		return definition.Child{}, failure.New("switch.no-match", "on() returned %.200q, which is no case", *key).WithHint("add that case, or a default")
+	}
+	key, err := w.call(ctx, p, "on", input, "fn.failed", declarative.Accepting(find))
+	if err != nil {
+		return nil, err
+	}
+	chosen, err := find(key)
+	if err != nil {
+		return nil, err
+	}
+	return w.node(ctx, chosen.Node, p.child(chosen, input, 0), input)
+}
+
+func (w *walker) parallel(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (json.RawMessage, error) {
+	children := n.Children()
+	fields := make([][]byte, len(children))
+	err := w.Branches.Fan(ctx, len(children), w.Concurrency, func(ctx context.Context, i int) error {
+		output, err := w.node(ctx, children[i].Node, p.child(children[i], input, 0), input)
+		fields[i] = slices.Concat(jsonvalue.Encode(children[i].Key), []byte(":"), output)
+		return err
 	})
+	return joined("{", fields, "}", err)
 }
 
-func (in *Interpreter) info() json.RawMessage {
-	return json.RawMessage(in.Assignment.GetTurn().GetInfoJson())
+func (w *walker) each(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (json.RawMessage, error) {
+	read := func(o *facts.Outcome) (items []json.RawMessage, _ error) {
+		if json.Unmarshal(o.Value, &items) != nil || items == nil {
+			return nil, failure.New("map.not-a-list", "over() must return an array, and returned %.200s", o.Value)
+		} else if len(items) > w.MapItems {
+			return nil, failure.New("map.too-many-items", "over() returned %d items, and the limit is %d", len(items), w.MapItems).
+				WithHint("work in batches, or raise the worker's --max-map-items")
+		}
+		return items, nil
+	}
+	list, err := w.call(ctx, p, "over", input, "fn.failed", declarative.Accepting(read))
+	if err != nil {
+		return nil, err
+	}
+	items, err := read(list)
+	if err != nil {
+		return nil, err
+	}
+	each, outputs := n.Children()[0], make([][]byte, len(items))
+	err = w.Branches.Fan(ctx, len(items), w.Concurrency, func(ctx context.Context, i int) (err error) {
+		at := p
+		at.path, at.index = fmt.Sprintf("%s[%d]", p.path, i), &i
+		outputs[i], err = w.node(ctx, each.Node, at.child(each, input, i), items[i])
+		return err
+	})
+	return joined("[", outputs, "]", err)
+}
+
+func joined(open string, parts [][]byte, end string, err error) (json.RawMessage, error) {
+	size := 0
+	for _, part := range parts {
+		size += len(part)
+	}
+	if err != nil {
+		return nil, err
+	} else if size > declarative.MaxValueBytes {
+		return nil, failure.New(fault.LimitExceeded, "the outputs are %d bytes of JSON together, and the limit is 25 MiB", size).
+			WithHint("write them to files in the workspace, and return the paths")
+	}
+	all := slices.Concat([]byte(open), bytes.Join(parts, []byte(",")), []byte(end))
+	if jsonsize.Of(all).Depth > declarative.MaxValueDepth {
+		return nil, declarative.TooDeep("the outputs together are")
+	}
+	return all, nil
 }

@@ -7,6 +7,7 @@
 package mask
 
 import (
+	"encoding/json"
 	"strings"
 	"unicode/utf8"
 
@@ -65,6 +66,11 @@ func New() Mask {
 
 // Text returns s masked, as valid UTF-8.
 func (k Mask) Text(s string) string { return valid(k.String(s)) }
+
+// Value returns a JSON value with its texts masked.
+func (k Mask) Value(value json.RawMessage) json.RawMessage {
+	return json.RawMessage(k.JSON(string(value)))
+}
 
 // Pass masks and cuts every text of m, in place. A model's own replies stay as
 // they are: it wrote them, and its provider may have signed them.

@@ -105,11 +105,11 @@ func (p *Program) agent(call *hostv1.Call) work {
 		tool.CallId = call.GetId()
 		return p.callBack(ctx, tool)
 	}
-	hired, err := p.Team.Hire(call.GetAgent(), call.GetScope(), inline)
+	started, err := p.Team.NewAgent(call.GetAgent(), call.GetScope(), inline)
 	if err != nil {
 		return refuse(err)
 	}
-	return hired.Answer
+	return started.Answer
 }
 
 func textReply(text string) *hostv1.Reply {

@@ -12,7 +12,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/agent"
 	"github.com/trestle-run/trestle/worker/internal/budget"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
-	"github.com/trestle-run/trestle/worker/internal/flow"
+	"github.com/trestle-run/trestle/worker/internal/declarative"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
@@ -47,8 +47,8 @@ type Config struct {
 	// Ask waits for a person's answer to a question.
 	Ask func(context.Context, *runnerv1.AskRequest) (answerJSON string, err error)
 
-	Team           *agent.Team
-	NewInterpreter func(*definition.Definition, Caller) *flow.Interpreter
+	Team       *agent.Team
+	NewRuntime func(*definition.Definition, Caller) *declarative.Runtime
 }
 
 // Lease is the attempt's hold on its run.

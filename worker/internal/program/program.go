@@ -24,7 +24,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/archive"
-	"github.com/trestle-run/trestle/worker/internal/flow"
+	"github.com/trestle-run/trestle/worker/internal/declarative"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/program/console"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
@@ -53,9 +53,9 @@ type Program struct {
 	shells  chan struct{} // holds a token for each running shell()
 	uploads uploads
 	minted  minted
-	// interpreter is set once a declarative workflow has offered its definition, and decided when that has run.
-	interpreter *flow.Interpreter
-	decided     atomic.Pointer[runnerv1.Outcome]
+	// runtime is set once a declarative workflow has offered its definition, and decided when that has run.
+	runtime *declarative.Runtime
+	decided atomic.Pointer[runnerv1.Outcome]
 }
 
 // New returns a Program that does nothing until Start is called.

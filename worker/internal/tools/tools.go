@@ -16,18 +16,29 @@ type Tool struct {
 	Name, Description string
 	// InputSchema is a JSON Schema, as text.
 	InputSchema string
-	ReadOnly    bool
-	// Idempotent lets a call that was cut off run again. NoFiles says that a
-	// tool which is not ReadOnly leaves the workspace alone.
-	Idempotent, NoFiles bool
+	Effects     Effects
+	// NoFiles says that a tool with effects leaves the workspace alone.
+	NoFiles bool
 	// InOrder calls of one reply run one after another.
 	InOrder bool
-	// Looks marks the built-in tools that are ReadOnly, for the loop's guards.
+	// Looks marks the built-in tools that only read, for the loop's guards.
 	Looks bool
 	// Run is safe for concurrent use. Its error is for the model to read,
 	// unless it is the context's.
 	Run func(context.Context, Call) (Result, error)
 }
+
+// Effects says what a call does to the world. Any other value, or none, means that it must not happen twice.
+type Effects string
+
+// The effects of the calls that may run again after they were cut off.
+const (
+	Read       Effects = "read"
+	Idempotent Effects = "idempotent"
+)
+
+// Repeatable reports whether a call that was cut off may run again.
+func (e Effects) Repeatable() bool { return e == Read || e == Idempotent }
 
 // Call is one use of a tool.
 type Call struct {

@@ -26,7 +26,7 @@ func Select(env tools.Env, set string, names []string, more ...tools.Tool) ([]to
 		all = append(all, web.Search(env))
 	}
 	for i := range all {
-		all[i].Looks = all[i].ReadOnly
+		all[i].Looks = all[i].Effects == tools.Read
 	}
 	all = append(all, more...)
 	if set != "" && len(names) > 0 {
@@ -36,7 +36,7 @@ func Select(env tools.Env, set string, names []string, more ...tools.Tool) ([]to
 	case "all":
 		return all, nil
 	case "read-only":
-		return slices.DeleteFunc(all, func(t tools.Tool) bool { return !t.ReadOnly }), nil
+		return slices.DeleteFunc(all, func(t tools.Tool) bool { return t.Effects != tools.Read }), nil
 	case "none":
 		return nil, nil
 	case "":

@@ -18,7 +18,7 @@ const (
 
 func clockTool(env tools.Env) tools.Tool {
 	return tools.Define(env.Redactor, tools.Tool{
-		Name: "clock", ReadOnly: true,
+		Name: "clock", Effects: tools.Read,
 		Description: "Get the current time.",
 		InputSchema: `{"type":"object","properties":{"timezone":{"type":"string","description":"IANA name; default UTC"}},"additionalProperties":false}`,
 	}, func(_ context.Context, args struct{ Timezone string }, _ tools.Call) (tools.Result, error) {
@@ -41,7 +41,7 @@ type todo struct {
 // todoTool keeps nothing: the list lives in the conversation.
 func todoTool(env tools.Env) tools.Tool {
 	return tools.Define(env.Redactor, tools.Tool{
-		Name: "todo", ReadOnly: true,
+		Name: "todo", Effects: tools.Read,
 		Description: "Replace your task list. Use it to keep track of work with many steps.",
 		InputSchema: `{"type":"object","properties":{"todos":{"type":"array","maxItems":100,"items":{"type":"object","properties":{
 			"content":{"type":"string","maxLength":1000},

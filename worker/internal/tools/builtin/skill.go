@@ -20,7 +20,7 @@ const (
 // Skills returns the tool that loads skills, and no others, from the package in fsys.
 func Skills(fsys fs.FS, skills []skill.Skill, r *redact.Redactor) tools.Tool {
 	return tools.Define(r, tools.Tool{
-		Name: "skill", ReadOnly: true,
+		Name: "skill", Effects: tools.Read,
 		Description: "Load a skill's instructions before doing work that it covers. With file, load one of the files that the skill lists.",
 		InputSchema: `{"type":"object","properties":{
 			"name":{"type":"string"},

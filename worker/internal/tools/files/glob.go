@@ -23,7 +23,7 @@ const (
 // Glob returns the tool glob.
 func Glob(env tools.Env) tools.Tool {
 	return fileTool(env, tools.Tool{
-		Name: "glob", ReadOnly: true,
+		Name: "glob", Effects: tools.Read,
 		Description: "Find up to 500 files by path, such as src/**/*.ts. * and ? stay in one directory; ** crosses any number. " +
 			"Skips " + strings.Join(skipped, ", ") + " unless named.",
 		InputSchema: `{"type":"object","properties":{

@@ -23,7 +23,7 @@ const (
 // Grep returns the tool grep.
 func Grep(env tools.Env) tools.Tool {
 	return fileTool(env, tools.Tool{
-		Name: "grep", ReadOnly: true,
+		Name: "grep", Effects: tools.Read,
 		Description: "Search text files under path (default: the working directory) for lines matching an RE2 regex; (?i) ignores case. " +
 			"Gives up to 100 path:line:text rows, or 500 files in the other modes. Skips .git, node_modules and the like unless named.",
 		InputSchema: `{"type":"object","properties":{

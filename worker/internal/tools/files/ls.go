@@ -21,7 +21,7 @@ const (
 // Ls returns the tool ls.
 func Ls(env tools.Env) tools.Tool {
 	return fileTool(env, tools.Tool{
-		Name: "ls", ReadOnly: true,
+		Name: "ls", Effects: tools.Read,
 		Description: "List one or more directories (default: the working directory), with file sizes. Up to 1000 entries each.",
 		InputSchema: `{"type":"object","properties":{"path":` + tools.StringListSchema + `},"additionalProperties":false}`,
 	}, (*folder).ls)

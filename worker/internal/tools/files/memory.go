@@ -83,7 +83,7 @@ func memoryTool[Args any](m *Memory, tool tools.Tool, run func(*folder, context.
 func (m *Memory) Tools() []tools.Tool {
 	return []tools.Tool{
 		memoryTool(m, tools.Tool{
-			Name: "memory_list", ReadOnly: true, Description: "List the files in your memory, with their sizes.",
+			Name: "memory_list", Effects: tools.Read, Description: "List the files in your memory, with their sizes.",
 			InputSchema: `{"type":"object","properties":{},"additionalProperties":false}`,
 		}, func(f *folder, _ context.Context, _ struct{}) (tools.Result, error) {
 			text, n := f.listMemory()
@@ -92,7 +92,7 @@ func (m *Memory) Tools() []tools.Tool {
 			}, nil
 		}),
 		memoryTool(m, tools.Tool{
-			Name: "memory_read", ReadOnly: true, Description: "Read a file in your memory. The path is relative to the memory directory.",
+			Name: "memory_read", Effects: tools.Read, Description: "Read a file in your memory. The path is relative to the memory directory.",
 			InputSchema: `{"type":"object","properties":{"path":{"type":"string","minLength":1}},"required":["path"],"additionalProperties":false}`,
 		}, func(f *folder, _ context.Context, args struct{ Path string }) (tools.Result, error) {
 			text, truncated, err := f.recall(args.Path)
@@ -104,7 +104,7 @@ func (m *Memory) Tools() []tools.Tool {
 			return tools.Result{Text: text, Kind: tools.KindFileRead, Summary: args.Path, DataJSON: tools.ToJSON(tools.Data{"path": args.Path, "truncated": truncated})}, nil
 		}),
 		memoryTool(m, tools.Tool{
-			Name: "memory_write", Idempotent: true, Description: "Create a file in your memory, or replace all of its content. The path is relative to the memory directory.",
+			Name: "memory_write", Effects: tools.Idempotent, Description: "Create a file in your memory, or replace all of its content. The path is relative to the memory directory.",
 			InputSchema: `{"type":"object","properties":{
 				"path":{"type":"string","minLength":1},
 				"content":{"type":"string"}

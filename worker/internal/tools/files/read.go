@@ -16,7 +16,7 @@ const defaultReadLines = 2000
 // Read returns the tool read.
 func Read(env tools.Env) tools.Tool {
 	return fileTool(env, tools.Tool{
-		Name: "read", ReadOnly: true,
+		Name: "read", Effects: tools.Read,
 		Description: "Read a text file, an image or a PDF. Of text, returns up to 2000 lines and 40,000 characters, and says where to continue.",
 		InputSchema: `{"type":"object","properties":{
 			"path":{"type":"string","minLength":1},

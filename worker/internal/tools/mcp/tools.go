@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -17,6 +16,7 @@ import (
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
 
@@ -180,11 +180,17 @@ func addRequired(root, branch map[string]any) {
 
 func (s *server) offer(tool *mcp.Tool, schema string) tools.Tool {
 	hints := cmp.Or(tool.Annotations, &mcp.ToolAnnotations{})
+	var effects tools.Effects
+	if hints.ReadOnlyHint {
+		effects = tools.Read
+	} else if hints.IdempotentHint {
+		effects = tools.Idempotent
+	}
 	return tools.Tool{
 		Name: alias(s.ref.GetName(), tool.Name), Description: cmp.Or(tool.Description, tool.Title), InputSchema: schema,
-		ReadOnly: hints.ReadOnlyHint, Idempotent: hints.IdempotentHint, NoFiles: s.process == nil,
+		Effects: effects, NoFiles: s.process == nil,
 		Run: func(ctx context.Context, call tools.Call) (tools.Result, error) {
-			if !json.Valid([]byte(call.InputJSON)) || !strings.HasPrefix(strings.TrimSpace(call.InputJSON), "{") {
+			if !jsonvalue.IsObject(call.InputJSON) {
 				return tools.Result{}, errors.New("the arguments are not a JSON object; the tool's schema is " + schema)
 			}
 			result, err := s.call(ctx, &mcp.CallToolParams{Name: tool.Name, Arguments: json.RawMessage(call.InputJSON)})

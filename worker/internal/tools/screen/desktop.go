@@ -39,7 +39,7 @@ func Desktop(env tools.Env, s *screens.Session) []tools.Tool {
 	const delta = `{"type":"integer","minimum":-10000,"maximum":10000}`
 	return []tools.Tool{
 		tools.Define(env.Redactor, tools.Tool{
-			Name: "screenshot", ReadOnly: true, InOrder: true, InputSchema: object(""),
+			Name: "screenshot", Effects: tools.Read, InOrder: true, InputSchema: object(""),
 			Description: "See the desktop, which is 1280 by 800 pixels. Positions count from its top left.",
 		}, func(ctx context.Context, _ struct{}, _ tools.Call) (tools.Result, error) {
 			resp, err := s.Do(ctx, &request{Kind: &computerv1.Request_Screenshot{Screenshot: &computerv1.Screenshot{}}}, nil)

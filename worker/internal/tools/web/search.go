@@ -75,7 +75,7 @@ type searchArgs struct {
 // Search returns the tool web_search.
 func Search(env tools.Env) tools.Tool {
 	return tools.Define(env.Redactor, tools.Tool{
-		Name: "web_search", ReadOnly: true,
+		Name: "web_search", Effects: tools.Read,
 		Description: "Search the web. Gives titles, URLs and snippets.",
 		InputSchema: `{"type":"object","properties":{
 			"query":{"type":"string","minLength":1,"maxLength":400},

@@ -40,7 +40,7 @@ const maxBytesSchema = `"maxBytes":{"type":"integer","minimum":1,"maximum":52428
 // Fetch returns the tool webfetch.
 func Fetch(env tools.Env) tools.Tool {
 	return tools.Define(env.Redactor, tools.Tool{
-		Name: "webfetch", ReadOnly: true,
+		Name: "webfetch", Effects: tools.Read,
 		Description: "Get a web page as Markdown, up to 50,000 characters.",
 		InputSchema: `{"type":"object","properties":{"url":{"type":"string"},` + maxBytesSchema + `},"required":["url"],"additionalProperties":false}`,
 	}, func(ctx context.Context, args webArgs, _ tools.Call) (tools.Result, error) {

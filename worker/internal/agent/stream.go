@@ -1,0 +1,182 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"google.golang.org/protobuf/proto"
+
+	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
+	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/llm/compaction"
+	"github.com/trestle-run/trestle/internal/llm/media"
+	"github.com/trestle-run/trestle/internal/llm/usage"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/worker/internal/journal"
+)
+
+// maxOutage is how long an agent goes on reopening its stream without getting further.
+const maxOutage = 5 * time.Minute
+
+// errReopen says that a stream has ended in good order, and that the next goes on from the transcript.
+var errReopen = errors.New("the stream has ended")
+
+// Recorder puts a message or a compaction in the journal.
+type Recorder func(context.Context, *journalv1.Record) journal.Stored
+
+// Ask has agentloop go on from the transcript, until it sends a ToolRequest or the Answer, which Ask returns.
+func (c *Conversation) Ask(ctx context.Context, record Recorder) (response *agentloopv1.RunAgentResponse, err error) {
+	var stuckAt *agentloopv1.Message
+	var stuckSince time.Time
+	err = rpc.Retry(ctx, func() error {
+		for err = errReopen; errors.Is(err, errReopen); {
+			response, err = c.exchange(ctx, record)
+		}
+		broken := errors.Is(err, io.EOF) || fault.Is(err, fault.Unavailable) || fault.Is(err, fault.Cancelled)
+		if !broken || ctx.Err() != nil {
+			return err
+		}
+		if len(c.draft.blocks) > 0 {
+			c.voidDraft("the connection to agentloop broke")
+		}
+		if c.last() != stuckAt {
+			stuckAt, stuckSince = c.last(), time.Now()
+		} else if time.Since(stuckSince) > maxOutage {
+			return fault.New(fault.Internal, "agentloop has been out of reach for %s: %s", maxOutage, fault.From(err).Message).
+				WithHint("check that the service is running")
+		}
+		return fault.New(fault.Unavailable, "%s", fault.From(err).Message)
+	})
+	return response, err
+}
+
+// exchange sends one request and follows the responses. The stream stays open only if agentloop waits for results.
+func (c *Conversation) exchange(ctx context.Context, record Recorder) (response *agentloopv1.RunAgentResponse, err error) {
+	release, err := c.Reserve(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	c.announce()
+	err = c.send(ctx)
+	if err == nil {
+		response, err = c.receive(ctx, record)
+	}
+	if response.GetToolRequest() != nil && !c.Spec.GetStepwise() {
+		return response, nil
+	}
+	if err == nil || errors.Is(err, errReopen) {
+		// Reading to the end keeps the call from being traced as cancelled.
+		_ = c.stream.CloseSend()
+		_, _ = c.stream.Recv()
+	}
+	c.closeStream()
+	return response, err
+}
+
+// send is the only way to agentloop. An open stream gets the last results, and a new one the whole transcript.
+func (c *Conversation) send(ctx context.Context) (err error) {
+	if c.stream == nil || media.InResults([]*agentloopv1.Message{c.last()}) {
+		media.Shed(c.transcript)
+	}
+	request := new(agentloopv1.RunAgentRequest)
+	if c.stream != nil {
+		results := new(agentloopv1.ToolResults)
+		for _, block := range c.last().GetBlocks() {
+			results.Results = append(results.Results, block.GetToolResult())
+		}
+		request.Kind = &agentloopv1.RunAgentRequest_ToolResults{ToolResults: results}
+	} else {
+		c.Spec.Metering = c.team.Budget.Metering()
+		request.Kind = &agentloopv1.RunAgentRequest_Start{Start: &agentloopv1.Start{Spec: c.Spec, Transcript: c.transcript}}
+		ctx, c.endStream = context.WithCancel(ctx)
+		if c.stream, err = c.team.Loop.RunAgent(ctx); err != nil {
+			return err
+		}
+	}
+	request = proto.CloneOf(request)
+	c.team.Mask.Pass(request)
+	if err := c.stream.Send(request); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil // Recv tells why the stream ended.
+}
+
+func (c *Conversation) receive(ctx context.Context, record Recorder) (*agentloopv1.RunAgentResponse, error) {
+	keep := func(message *agentloopv1.Message) {
+		c.transcript = append(c.transcript, message)
+		record(ctx, &journalv1.Record{Kind: &journalv1.Record_Message{Message: message}})
+	}
+	for {
+		response, err := c.stream.Recv()
+		if err != nil {
+			return nil, err
+		}
+		switch kind := response.GetKind().(type) {
+		case *agentloopv1.RunAgentResponse_Delta:
+			c.growDraft(kind.Delta)
+		case *agentloopv1.RunAgentResponse_Retry:
+			c.voidDraft(kind.Retry.GetReason())
+		case *agentloopv1.RunAgentResponse_Reply:
+			c.finishDraft(kind.Reply.GetMessage())
+			c.charge(kind.Reply, false)
+			keep(kind.Reply.GetMessage())
+			c.span.Set(attribute.String("gen_ai.provider.name", kind.Reply.GetProvider()), attribute.String("gen_ai.request.model", kind.Reply.GetModel()))
+		case *agentloopv1.RunAgentResponse_Feedback:
+			keep(kind.Feedback)
+			if c.Spec.GetMetering() != nil {
+				return nil, errReopen
+			}
+		case *agentloopv1.RunAgentResponse_UnpricedModel:
+			c.team.Budget.NeedPrice(kind.UnpricedModel)
+			return nil, errReopen
+		case *agentloopv1.RunAgentResponse_Compacting:
+			why := kind.Compacting
+			c.emit(&runnerv1.Event{Kind: &runnerv1.Event_CompactionStarted{CompactionStarted: &runnerv1.CompactionStarted{
+				Tokens: why.GetTokens(), Budget: why.GetBudget(), ContextTokens: why.GetContextTokens(),
+			}}})
+		case *agentloopv1.RunAgentResponse_Compacted:
+			return nil, cmp.Or(c.compact(ctx, kind.Compacted, record), errReopen)
+		case *agentloopv1.RunAgentResponse_ToolRequest, *agentloopv1.RunAgentResponse_Answer:
+			return response, nil
+		default:
+			return nil, fault.New(fault.Unsupported, "agentloop asked for something that this worker does not know").WithHint("upgrade the worker")
+		}
+	}
+}
+
+// compact edits the transcript and records the edit, so that its summary is paid for once.
+func (c *Conversation) compact(ctx context.Context, done *agentloopv1.Compacted, record Recorder) error {
+	c.transcript = compaction.Apply(c.transcript, done.GetEdit())
+	if done.GetCall() != nil {
+		c.charge(done.GetCall(), true)
+	}
+	c.emit(&runnerv1.Event{Kind: &runnerv1.Event_CompactionEnded{CompactionEnded: &runnerv1.CompactionEnded{
+		Tokens: done.GetTokens(), Reclaimed: done.GetReclaimed(), Method: done.GetMethod(),
+	}}})
+	return record(ctx, &journalv1.Record{Kind: &journalv1.Record_Compaction{Compaction: done.GetEdit()}})(ctx)
+}
+
+// charge counts a model call, and tells the log of it.
+func (c *Conversation) charge(call *agentloopv1.Reply, summary bool) {
+	c.team.mu.Lock()
+	usage.Add(c.usage, call.GetUsage())
+	usage.Add(&c.team.usage, call.GetUsage())
+	c.team.mu.Unlock()
+	c.emit(&runnerv1.Event{Kind: &runnerv1.Event_ModelCallEnded{ModelCallEnded: &runnerv1.ModelCallEnded{
+		Provider: call.GetProvider(), Model: call.GetModel(), Usage: call.GetUsage(), Summary: summary,
+	}}})
+}
+
+func (c *Conversation) closeStream() {
+	if c.endStream != nil {
+		c.endStream()
+	}
+	c.stream, c.endStream = nil, nil
+}

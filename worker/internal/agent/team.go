@@ -1,0 +1,59 @@
+// Package agent drives conversations with agentloop, for programs and declarative
+// agents alike, and holds the kind of agent that a program's agent() call starts.
+//
+// The worker holds the transcript, so a broken stream costs at most the reply
+// that was being written, and no tool runs twice.
+package agent
+
+import (
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/protobuf/proto"
+
+	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
+	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/llm/modelscript"
+	"github.com/trestle-run/trestle/worker/internal/checkpoint"
+	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/mask"
+	"github.com/trestle-run/trestle/worker/internal/screens"
+	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
+)
+
+// Team is what the agents of one attempt share.
+type Team struct {
+	Loop agentloopv1.AgentServiceClient
+	Mask mask.Mask
+	Emit func(*runnerv1.Event)
+	// Tools is where built-in tools work, less each agent's Cwd.
+	Tools    tools.Env
+	Package  *os.Root
+	MCP      mcp.Env
+	Sessions *screens.Sessions
+	// Remember adds a memory directory to what the workspace saves.
+	Remember func(dir string) error
+	Journal  *journal.Journal
+	Files    *checkpoint.Keeper
+	// Unrecorded keeps agents out of the journal.
+	Unrecorded bool
+	// Script, if set, answers in place of any model.
+	Script *modelscript.File
+	Oversight
+
+	// numbered counts the agents that this attempt has given a number, and running the program's that are at work.
+	numbered atomic.Uint32
+	running  atomic.Int32
+	mu       sync.Mutex
+	usage    apiv1.Usage
+}
+
+// Usage returns what the team's model calls have consumed.
+func (t *Team) Usage() *apiv1.Usage {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return proto.CloneOf(&t.usage)
+}

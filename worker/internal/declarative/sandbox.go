@@ -1,0 +1,128 @@
+package declarative
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/definition"
+	"github.com/trestle-run/trestle/worker/internal/failure"
+	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/sandbox"
+	"github.com/trestle-run/trestle/worker/internal/toolcall"
+	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tools/builtin"
+)
+
+// box is a sandbox(): a cell beside the program's, around the same workspace,
+// with a network of its own. It is nil for a workflow that has none.
+type box struct {
+	rt      *Runtime
+	options *definition.Sandbox
+	way     sandbox.Way
+	// offered are the tools that agents get. Each starts the cell if need be, and calls its twin in working.
+	offered toolcall.Toolset
+
+	// serial is held by the call at work, and guards the rest.
+	serial  chan struct{}
+	cell    sandbox.Cell
+	working []tools.Tool
+	idle    *time.Timer
+	calls   int
+	warned  bool
+}
+
+func (rt *Runtime) newBox(ctx context.Context) (_ *box, err error) {
+	b := &box{rt: rt, options: rt.Definition.Sandbox(), serial: make(chan struct{}, 1)}
+	if b.options == nil {
+		return nil, nil
+	}
+	if b.way, err = rt.Egress.ForSandbox(b.options.Egress()); err != nil {
+		return nil, err
+	}
+	selected, err := builtin.Select(rt.Team.Tools, "", definition.SandboxTools)
+	if err != nil {
+		return nil, err
+	}
+	for _, tool := range selected {
+		tool.Looks = false // A declarative agent's hooks judge its progress.
+		tool.Run = func(ctx context.Context, call tools.Call) (tools.Result, error) { return b.use(ctx, tool.Name, call) }
+		b.offered.Add(tool)
+	}
+	if b.options.Network == nil {
+		return b, nil
+	}
+	return b, b.start(ctx) // What cannot be enforced is refused before any model is paid.
+}
+
+func (b *box) start(ctx context.Context) (err error) {
+	b.cell, err = b.rt.Cells.Isolate(ctx, b.rt.Dirs, b.way)
+	switch {
+	case !fault.Is(err, fault.Unsupported):
+	case b.options.Network != nil:
+		return fault.New(fault.Unsupported, "this worker cannot enforce the sandbox's network: %s", fault.From(err).Message).WithHint("%s", fault.From(err).Hint)
+	default:
+		if !b.warned {
+			b.rt.Team.Emit(journal.Notice("SANDBOX_NETWORK", "The sandbox has the worker's whole network in place of the preset \"dev\": %s.", fault.From(err).Message))
+		}
+		b.warned = true
+		b.cell, err = b.rt.Cells.Open(b.rt.Dirs)
+	}
+	if err != nil {
+		b.cell = nil
+		return err
+	}
+	env := b.rt.Team.Tools
+	env.Cell = b.cell
+	b.working, err = builtin.Select(env, "", definition.SandboxTools)
+	return err
+}
+
+func (b *box) use(ctx context.Context, name string, call tools.Call) (tools.Result, error) {
+	if b == nil || !slices.Contains(definition.SandboxTools, name) {
+		return tools.Result{}, fault.New(fault.Validation, "the workflow has no sandbox with a tool %.64q", name).WithHint("give an agent sandbox()")
+	}
+	select {
+	case b.serial <- struct{}{}:
+		defer func() { <-b.serial }()
+	case <-ctx.Done():
+		return tools.Result{}, context.Cause(ctx)
+	}
+	if b.calls++; b.cell == nil {
+		if err := b.start(ctx); err != nil {
+			return tools.Result{}, err
+		}
+	}
+	defer b.watchIdle()
+	result, err := b.working[slices.IndexFunc(b.working, func(t tools.Tool) bool { return t.Name == name })].Run(ctx, call)
+	if err != nil && ctx.Err() == nil {
+		err = failure.New("tool.execution-failed", "%v", err)
+	}
+	return result, err
+}
+
+func (b *box) watchIdle() {
+	if b.idle != nil {
+		b.idle.Stop()
+	}
+	calls := b.calls
+	b.idle = time.AfterFunc(b.options.IdleAfter(), func() { b.stop(func() bool { return b.calls == calls }) })
+}
+
+func (b *box) stop(due func() bool) {
+	b.serial <- struct{}{}
+	defer func() { <-b.serial }()
+	if b.cell != nil && due() {
+		if _ = b.cell.Close(); b.idle != nil { // The removal of the run's directories reports what would not die.
+			b.idle.Stop()
+		}
+		b.cell = nil
+	}
+}
+
+func (b *box) close() {
+	if b != nil {
+		b.stop(func() bool { return true })
+	}
+}
