@@ -12,8 +12,8 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
-// passing are the failures that say nothing of the call itself, and are not recorded.
-var passing = []string{fault.Unavailable, fault.Internal, fault.AttemptEnded, fault.Unauthorized}
+// transient are the failures that say nothing of the call itself, and are not recorded.
+var transient = []string{fault.Unavailable, fault.Internal, fault.AttemptEnded, fault.Unauthorized}
 
 // Ended returns the record of the call's outcome, if an earlier attempt got one.
 func (e *Entry) Ended() (Recorded, bool) {
@@ -34,66 +34,69 @@ func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.R
 	if last, ended := e.Ended(); ended {
 		return e.answer(ctx, last.Position, last.GetEnd())
 	}
-	if e.j.Resuming() {
-		// What was recorded comes first, files and all.
-		if err := e.j.turns.take(ctx, &e.place, rankOf(e.j.horizon)+1); err != nil {
+	if e.journal.Resuming() {
+		// The recorded calls go first, so that this one finds their files in place.
+		if err := e.journal.turns.take(ctx, &e.ticket, rankOf(e.journal.horizon)+1); err != nil {
 			return nil, err
 		}
-		e.j.turns.leave(&e.place, unranked, false)
+		e.journal.turns.leave(&e.ticket, unranked)
 		e.explain()
 	}
 	reply, err := execute(ctx)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
-	} else if err != nil && slices.Contains(passing, fault.From(err).Code) {
-		e.raiseFloor(e.floor)
-		return nil, err
-	} else if err != nil {
+	}
+	if err != nil {
+		if slices.Contains(transient, fault.From(err).Code) {
+			e.raiseFloor(e.floor)
+			return nil, err
+		}
 		reply = &hostv1.Reply{Kind: &hostv1.Reply_Error{Error: fault.From(err).Proto()}}
 	}
 	omit := runnerv1.Omit_OMIT_UNSPECIFIED
 	if reply.GetError() != nil || reply.GetThrownJson() != "" {
-		e.j.mask.Pass(reply) // So that the program gets the same in every attempt.
+		e.journal.mask.Pass(reply) // So that the program gets the same in every attempt.
 		omit = e.omit
 	}
-	e.j.mu.Lock()
-	end := &journalv1.End{Reply: reply, Floor: max(e.floor, e.j.floor)}
-	e.j.mu.Unlock()
+	e.journal.mu.Lock()
+	end := &journalv1.End{Reply: reply, Floor: max(e.floor, e.journal.floor)}
+	e.journal.mu.Unlock()
 	position, stored := e.add(&journalv1.Record{Kind: &journalv1.Record_End{End: end}, Checkpoint: e.checkpoint}, omit, true)
 	if err := stored(ctx); err != nil {
 		return nil, err
 	}
-	if position == 0 {
-		e.j.mu.Lock()
-		position = e.j.length + 1
-		e.j.mu.Unlock()
+	if position == 0 { // An answer that is not recorded follows all those that are.
+		e.journal.mu.Lock()
+		position = e.journal.length + 1
+		e.journal.mu.Unlock()
 	}
 	return e.answer(ctx, position, end)
 }
 
+// answer waits for the turn of the outcome at a position, and returns its reply.
 func (e *Entry) answer(ctx context.Context, position int64, end *journalv1.End) (*hostv1.Reply, error) {
-	if err := e.j.turns.take(ctx, &e.place, rankOf(position)); err != nil {
+	if err := e.journal.turns.take(ctx, &e.ticket, rankOf(position)); err != nil {
 		return nil, err
 	}
 	e.raiseFloor(end.GetFloor())
 	reply := new(hostv1.Reply)
 	proto.Merge(reply, end.GetReply())
-	reply.Turn = e.j.turns.leave(&e.place, unranked, true)
+	reply.Turn = e.journal.turns.leaveWithAnswer(&e.ticket)
 	return reply, nil
 }
 
 func (e *Entry) raiseFloor(floor int64) {
-	e.j.mu.Lock()
-	defer e.j.mu.Unlock()
-	e.j.floor = max(e.j.floor, floor)
+	e.journal.mu.Lock()
+	defer e.journal.mu.Unlock()
+	e.journal.floor = max(e.journal.floor, floor)
 }
 
 // At calls redo when the program has been brought up to a recorded position.
 // Nothing that was recorded after next is answered until the call gets there.
 func (e *Entry) At(ctx context.Context, position, next int64, redo func() error) error {
-	if err := e.j.turns.take(ctx, &e.place, rankOf(position)); err != nil {
+	if err := e.journal.turns.take(ctx, &e.ticket, rankOf(position)); err != nil {
 		return err
 	}
-	defer e.j.turns.leave(&e.place, rankOf(next), false)
+	defer e.journal.turns.leave(&e.ticket, rankOf(next))
 	return redo()
 }

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"slices"
@@ -38,23 +39,25 @@ type Call struct {
 
 // Entry is one call's part of the journal.
 type Entry struct {
-	j          *Journal
+	journal *Journal
+	// base is the hash that equal calls share, and key adds the number.
 	base, key  string
 	number     int
 	label      string
-	place      place
+	ticket     ticket
 	checkpoint *journalv1.Checkpoint
-	// spoiler is a reason not to use or keep the entry, which has yet to be acted on.
-	spoiler string
+	// whyAfresh is what a notice will say if the call executes although it was recorded.
+	whyAfresh string
 
 	// The journal's lock guards these.
 	past  []Recorded
 	begin *journalv1.Begin
-	// begun says that the journal holds begin, and dead that it gets no more.
-	begun, dead bool
-	explained   bool
-	floor       int64
-	omit        runnerv1.Omit
+	// begun says that the journal holds begin, and discarded that it gets no more records.
+	begun, discarded bool
+	// explained says that the caller chose to start afresh, so no stale entry is the reason.
+	explained bool
+	floor     int64
+	omit      runnerv1.Omit
 }
 
 // Open returns a call's entry, which must then be given to Do, or closed. Call
@@ -64,9 +67,9 @@ func (j *Journal) Open(call Call) *Entry {
 	j.mask.Pass(args)
 	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(args) // The mask has made its texts valid.
 	scope := Hash(call.Scope)
-	e := &Entry{j: j, base: Hash(call.Kind, scope, string(encoded), call.Digest), label: call.Label, omit: runnerv1.Omit_OMIT_ENTRY}
-	if e.label == "" {
-		e.label = call.Kind + "()"
+	e := &Entry{
+		journal: j, base: Hash(call.Kind, scope, string(encoded), call.Digest),
+		label: cmp.Or(call.Label, call.Kind+"()"), omit: runnerv1.Omit_OMIT_ENTRY,
 	}
 	owner, _, _ := strings.Cut(call.Scope, "/")
 
@@ -74,19 +77,24 @@ func (j *Journal) Open(call Call) *Entry {
 	j.counts[e.base]++
 	e.number = j.counts[e.base]
 	e.key = fmt.Sprintf("%s-%d", e.base, e.number)
-	e.begin = &journalv1.Begin{Kind: call.Kind, Scope: scope, Nonce: rand.Text(), Horizon: j.horizon}
+	e.begin = j.newBegin(call.Kind, scope)
 	if enclosing := j.open[owner]; enclosing != nil {
-		e.place.within = &enclosing.place
+		e.ticket.parent = &enclosing.ticket
 	}
 	j.open[e.key] = e
 	j.claim(e)
 	if call.Blind {
-		j.mindTwins(e)
+		j.spoilOverlapping(e)
 	}
 	j.mu.Unlock()
 
-	j.turns.arrive(&e.place, e.past)
+	j.turns.arrive(&e.ticket, e.past)
 	return e
+}
+
+// newBegin describes an execution that starts in this attempt.
+func (j *Journal) newBegin(kind, scope string) *journalv1.Begin {
+	return &journalv1.Begin{Kind: kind, Scope: scope, Nonce: rand.Text(), Horizon: j.horizon}
 }
 
 // claim gives e the records that have its key, if they can be used.
@@ -96,27 +104,28 @@ func (j *Journal) claim(e *Entry) {
 		return
 	}
 	delete(j.past, e.key)
-	j.unasked[sortOf(past)]--
+	j.unclaimed[groupOf(past[0].GetBegin())]--
 	switch last := past[len(past)-1]; {
 	case last.GetSpoiled() != "":
-		e.spoiler = last.GetSpoiled()
+		e.whyAfresh = last.GetSpoiled()
 	case e.begin.GetKind() == Agent && last.Position <= j.floor:
-		e.spoiler = "an agent before it started afresh and changed files, and it must see the new work"
+		e.whyAfresh = "an agent before it started afresh and changed files, and it must see the new work"
 	default:
 		e.past, e.begin, e.begun = past, past[0].GetBegin(), true
 	}
 }
 
-// mindTwins spoils equal calls that overlap: after a restart, each might get the other's entry.
-func (j *Journal) mindTwins(e *Entry) {
-	const why = "it overlapped with an equal call that has tools of its own, and the two cannot be told apart; give each a name, or a branch of parallel()"
+// spoilOverlapping spoils equal calls that overlap: after a restart, each might get the other's entry.
+func (j *Journal) spoilOverlapping(e *Entry) {
+	const why = "it overlapped with an equal call that has tools of its own, and the two cannot be told apart; " +
+		"give each a name, or a branch of parallel()"
 	twins := j.blind[e.base]
-	if j.blind[e.base] = append(twins, e); len(twins) == 0 {
+	j.blind[e.base] = append(twins, e)
+	if len(twins) == 0 {
 		return
 	}
 	if e.past != nil {
-		e.past, e.spoiler = nil, why
-		e.restart()
+		e.restart(why)
 	}
 	twins[0].spoil(why) // Any others were spoiled as they came.
 	e.spoil(why)
@@ -137,11 +146,11 @@ func (e *Entry) Begin() *journalv1.Begin { return e.begin }
 
 // Describe adds to what an agent's first record says of it.
 func (e *Entry) Describe(number uint32, instructions []string) {
-	e.j.mu.Lock()
-	defer e.j.mu.Unlock()
+	e.journal.mu.Lock()
+	defer e.journal.mu.Unlock()
 	e.begin.AgentNumber = number
 	for _, part := range instructions {
-		e.begin.Instructions = append(e.begin.Instructions, e.j.mask.Text(part))
+		e.begin.Instructions = append(e.begin.Instructions, e.journal.mask.Text(part))
 	}
 }
 
@@ -152,36 +161,39 @@ func (e *Entry) Scope(parts ...string) string {
 
 // Forget has the call execute afresh, and says why if there is a reason.
 func (e *Entry) Forget(why string) {
-	e.j.mu.Lock()
-	defer e.j.mu.Unlock()
-	e.past, e.spoiler, e.explained = nil, why, true
-	e.restart()
+	e.journal.mu.Lock()
+	defer e.journal.mu.Unlock()
+	e.explained = true
+	e.restart(why)
 }
 
-func (e *Entry) restart() {
-	e.begin, e.begun = &journalv1.Begin{Kind: e.begin.GetKind(), Scope: e.begin.GetScope(), Nonce: rand.Text(), Horizon: e.j.horizon}, false
+// restart drops what was recorded. The entry's next record voids it for later attempts too.
+func (e *Entry) restart(why string) {
+	e.past, e.whyAfresh = nil, why
+	e.begin, e.begun = e.journal.newBegin(e.begin.GetKind(), e.begin.GetScope()), false
 }
 
 // Close ends the entry's part in the order of answers. Do does it too.
 func (e *Entry) Close() {
-	e.j.mu.Lock()
-	delete(e.j.open, e.key)
-	if twins := e.j.blind[e.base]; twins != nil {
-		e.j.blind[e.base] = slices.DeleteFunc(twins, func(twin *Entry) bool { return twin == e })
+	e.journal.mu.Lock()
+	delete(e.journal.open, e.key)
+	if twins := e.journal.blind[e.base]; twins != nil {
+		e.journal.blind[e.base] = slices.DeleteFunc(twins, func(twin *Entry) bool { return twin == e })
 	}
-	e.j.mu.Unlock()
-	e.j.turns.rank(&e.place, unranked)
+	e.journal.mu.Unlock()
+	e.journal.turns.rank(&e.ticket, unranked)
 }
 
 // explain says why a call executes although the run has done something like it.
 func (e *Entry) explain() {
-	j := e.j
+	j := e.journal
 	j.mu.Lock()
-	why, sort := e.spoiler, [2]string{e.begin.GetKind(), e.begin.GetScope()}
-	if why == "" && e.past == nil && !e.explained && j.unasked[sort] > 0 {
-		j.unasked[sort]-- // One stale entry explains one call.
-		why = "its arguments match no call that was recorded. If they hold something that changes, such as the time, get that from step()"
-		if sort[0] == Step {
+	why, similar := e.whyAfresh, groupOf(e.begin)
+	if why == "" && e.past == nil && !e.explained && j.unclaimed[similar] > 0 {
+		j.unclaimed[similar]-- // One stale entry explains one call.
+		why = "its arguments match no call that was recorded. " +
+			"If they hold something that changes, such as the time, get that from step()"
+		if similar.kind == Step {
 			why = "a step of another name was recorded here, and none of this one"
 		}
 	}

@@ -42,6 +42,11 @@ type Recorded struct {
 	Position int64
 }
 
+// group is the calls of one kind in one scope.
+type group struct{ kind, scope string }
+
+func groupOf(begin *journalv1.Begin) group { return group{begin.GetKind(), begin.GetScope()} }
+
 // Journal serves one attempt. It is safe for concurrent use.
 type Journal struct {
 	mask mask.Mask
@@ -59,25 +64,28 @@ type Journal struct {
 
 	mu     sync.Mutex
 	length int64
-	floor  int64
+	// floor is the position up to which agents' entries are out of date; see ChangedFiles.
+	floor int64
 	// spoiled says that this attempt has had to give up an entry's records.
 	spoiled bool
-	// past holds the entries that no call has asked for yet, and unasked counts
+	// past holds the entries that no call has asked for yet, and unclaimed counts
 	// them by kind and scope.
-	past    map[string][]Recorded
-	unasked map[[2]string]int
+	past      map[string][]Recorded
+	unclaimed map[group]int
 	// counts numbers equal calls.
 	counts map[string]int
 	open   map[string]*Entry
-	// blind holds the latest of some equal calls that cannot be told apart.
+	// blind holds the open calls that are Blind, by their base.
 	blind map[string][]*Entry
 }
 
 // Load reads a journal whose last position is length. An empty one costs no call.
 func Load(ctx context.Context, client runnerv1.JournalServiceClient, length int64, m mask.Mask, log Log) (*Journal, error) {
 	j := &Journal{
-		mask: m, log: log, horizon: length, length: length, turns: turnstile{resuming: length > 0, ranked: map[*place]bool{}},
-		past: map[string][]Recorded{}, unasked: map[[2]string]int{}, counts: map[string]int{}, open: map[string]*Entry{}, blind: map[string][]*Entry{},
+		mask: m, log: log, horizon: length, length: length,
+		turns: turnstile{resuming: length > 0, ranked: map[*ticket]bool{}},
+		past:  map[string][]Recorded{}, unclaimed: map[group]int{},
+		counts: map[string]int{}, open: map[string]*Entry{}, blind: map[string][]*Entry{},
 	}
 	for after := int64(0); after < length; {
 		var page *runnerv1.ReadJournalResponse
@@ -97,7 +105,7 @@ func Load(ctx context.Context, client runnerv1.JournalServiceClient, length int6
 		}
 	}
 	for _, records := range j.past {
-		j.unasked[sortOf(records)]++
+		j.unclaimed[groupOf(records[0].GetBegin())]++
 	}
 	return j, nil
 }
@@ -105,20 +113,18 @@ func Load(ctx context.Context, client runnerv1.JournalServiceClient, length int6
 func (j *Journal) read(stored *runnerv1.JournalRecord) {
 	key, record := stored.GetKey(), new(journalv1.Record)
 	if stored.GetFormat() != format || proto.Unmarshal(stored.GetBody(), record) != nil || record.GetKind() == nil {
-		record = &journalv1.Record{Begin: &journalv1.Begin{}, Kind: &journalv1.Record_Spoiled{Spoiled: "this worker cannot read its record"}}
+		record = &journalv1.Record{
+			Begin: &journalv1.Begin{}, Kind: &journalv1.Record_Spoiled{Spoiled: "this worker cannot read its record"},
+		}
 	}
+	recorded, past := Recorded{record, stored.GetPosition()}, j.past[key]
 	if record.GetBegin() != nil {
-		j.past[key] = nil
-	} else if j.past[key] == nil {
-		return
+		j.past[key] = []Recorded{recorded}
+	} else if past != nil && past[0].GetSpoiled() == "" { // What follows an unreadable record is of no use without it.
+		j.past[key] = append(past, recorded)
 	}
-	j.past[key] = append(j.past[key], Recorded{record, stored.GetPosition()})
 	j.Agents = max(j.Agents, record.GetBegin().GetAgentNumber(), record.GetSubagent().GetAgentNumber())
 	j.Checkpoints = max(j.Checkpoints, record.GetCheckpoint().GetNumber())
-}
-
-func sortOf(records []Recorded) [2]string {
-	return [2]string{records[0].GetBegin().GetKind(), records[0].GetBegin().GetScope()}
 }
 
 // Resuming reports whether earlier attempts recorded anything.

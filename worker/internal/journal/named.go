@@ -1,8 +1,6 @@
 package journal
 
 import (
-	"crypto/rand"
-
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 )
@@ -11,7 +9,7 @@ import (
 // must be asked for once. Its name says where in the workflow that is, so it
 // needs no place in the order of answers, and is neither given to Do nor closed.
 func (j *Journal) Named(kind string, name ...string) *Entry {
-	e := &Entry{j: j, key: Hash(append(name, kind)...), begin: &journalv1.Begin{Kind: kind, Nonce: rand.Text(), Horizon: j.horizon}}
+	e := &Entry{journal: j, key: Hash(append(name, kind)...), begin: j.newBegin(kind, "")}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.claim(e)

@@ -10,9 +10,11 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
-const maxRecordBytes = 32 << 20
+// maxRecordBytes leaves room for the Begin under the runner's limit of 32 MiB.
+const maxRecordBytes = 31 << 20
 
-func nothing(context.Context) error { return nil }
+// noWait is the Stored of a record that is left out.
+func noWait(context.Context) error { return nil }
 
 // Add records a step of the call. One that is too large or holds a secret
 // spoils the entry instead.
@@ -28,16 +30,17 @@ func (e *Entry) AddSoon(record *journalv1.Record) {
 
 // add also returns the record's position, or 0 if it was left out.
 func (e *Entry) add(record *journalv1.Record, omit runnerv1.Omit, urgent bool) (int64, Stored) {
-	var why string
 	if !e.Kept() {
-		return 0, nothing
-	} else if name, found := e.j.mask.Holds(record); found {
+		return 0, noWait
+	}
+	var why string
+	if name, found := e.journal.mask.Holds(record); found {
 		why = "what it got held the secret " + name + ", which is never recorded"
-	} else if proto.Size(record) > maxRecordBytes-1<<20 {
+	} else if proto.Size(record) > maxRecordBytes {
 		why = "what it got was over the 31 MiB that one record may hold"
 	}
-	e.j.mu.Lock()
-	defer e.j.mu.Unlock()
+	e.journal.mu.Lock()
+	defer e.journal.mu.Unlock()
 	if why != "" {
 		return 0, e.spoil(why)
 	}
@@ -46,8 +49,8 @@ func (e *Entry) add(record *journalv1.Record, omit runnerv1.Omit, urgent bool) (
 
 // write needs the journal's lock, which keeps the log in the order of positions.
 func (e *Entry) write(record *journalv1.Record, omit runnerv1.Omit, urgent bool) (int64, Stored) {
-	if e.dead {
-		return 0, nothing
+	if e.discarded {
+		return 0, noWait
 	}
 	if !e.begun && record.GetBegin() == nil {
 		record.Begin, e.begun = e.begin, true
@@ -56,17 +59,19 @@ func (e *Entry) write(record *journalv1.Record, omit runnerv1.Omit, urgent bool)
 	if err != nil {
 		return 0, func(context.Context) error { return err }
 	}
-	e.j.length++
+	j := e.journal
+	j.length++
 	if record.GetEnd() != nil {
-		e.j.turns.rank(&e.place, rankOf(e.j.length))
+		j.turns.rank(&e.ticket, rankOf(j.length))
 	}
-	return e.j.length, e.j.log.Record(&runnerv1.JournalRecord{Position: e.j.length, Key: e.key, Format: format, Body: body, Omit: omit}, urgent)
+	stored := &runnerv1.JournalRecord{Position: j.length, Key: e.key, Format: format, Body: body, Omit: omit}
+	return j.length, j.log.Record(stored, urgent)
 }
 
 // Spoil makes later attempts execute the call afresh, and say why.
 func (e *Entry) Spoil(why string) Stored {
-	e.j.mu.Lock()
-	defer e.j.mu.Unlock()
+	e.journal.mu.Lock()
+	defer e.journal.mu.Unlock()
 	return e.spoil(why)
 }
 
@@ -74,32 +79,37 @@ func (e *Entry) spoil(why string) Stored {
 	_, stored := e.write(&journalv1.Record{
 		Begin: &journalv1.Begin{Kind: e.begin.GetKind(), Scope: e.begin.GetScope()}, Kind: &journalv1.Record_Spoiled{Spoiled: why},
 	}, runnerv1.Omit_OMIT_UNSPECIFIED, true)
-	e.dead, e.j.spoiled = true, true
+	e.discarded, e.journal.spoiled = true, true
 	return stored
 }
 
 // Abandon ends the attempt, for a call that could only be replayed in part. In
 // the next attempt it executes afresh.
 func (e *Entry) Abandon(ctx context.Context, why error) error {
-	if ctx.Err() == nil && e.Spoil("its files could not be restored ("+e.j.mask.Text(fault.From(why).Message)+")")(ctx) == nil {
-		e.j.Abort(fault.New(fault.Crashed, "a checkpoint could not be restored: %s", fault.From(why).Message))
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	message := fault.From(why).Message
+	stored := e.Spoil("its files could not be restored (" + e.journal.mask.Text(message) + ")")
+	if stored(ctx) == nil {
+		e.journal.Abort(fault.New(fault.Crashed, "a checkpoint could not be restored: %s", message))
 	}
 	return context.Cause(ctx)
 }
 
 // Kept reports whether the call's records are still being kept.
 func (e *Entry) Kept() bool {
-	e.j.mu.Lock()
-	defer e.j.mu.Unlock()
-	return !e.dead
+	e.journal.mu.Lock()
+	defer e.journal.mu.Unlock()
+	return !e.discarded
 }
 
 // Unrecorded has the call execute afresh, and leave no record.
 func (e *Entry) Unrecorded() {
 	e.Forget("")
-	e.j.mu.Lock()
-	defer e.j.mu.Unlock()
-	e.dead = true
+	e.journal.mu.Lock()
+	defer e.journal.mu.Unlock()
+	e.discarded = true
 }
 
 // Remember returns the value that an earlier attempt recorded for the call. If
@@ -130,7 +140,8 @@ func (e *Entry) KeepSteps() { e.omit = runnerv1.Omit_OMIT_RECORD }
 // ChangedFiles keeps the agents that are called after this one's end from using
 // what was recorded before the attempt in which it started afresh.
 func (e *Entry) ChangedFiles() {
-	if e.floor = e.begin.GetHorizon(); e.j.Retry {
-		e.floor = e.j.horizon
+	e.floor = e.begin.GetHorizon()
+	if e.journal.Retry {
+		e.floor = e.journal.horizon
 	}
 }

@@ -3,26 +3,51 @@ package journal
 import (
 	"context"
 	"math"
-	"slices"
 	"sync"
 	"time"
 )
 
-// patience is how long a call that is being replayed may hold up the others.
+// replayTimeout is how long a call that is being replayed may hold up the others.
 // One of its inline tools may be waiting for one of them.
-const patience = 30 * time.Second
+const replayTimeout = 30 * time.Second
 
+// unranked is the rank of a call that has nothing to be answered yet, and so holds up no other.
 const unranked = math.MaxInt64
 
-// rankOf leaves room between positions.
+// rankOf leaves room between positions, for the calls that come after all that was recorded.
 func rankOf(position int64) int64 { return 2 * position }
 
-// place is where a call stands in the order of answers.
-type place struct {
-	// within is the enclosing call's.
-	within *place
+// ticket is a call's claim to a turn. The turnstile's lock guards it.
+type ticket struct {
+	// parent is the ticket of the enclosing call.
+	parent *ticket
 	rank   int64
-	ready  chan struct{}
+	// arrival orders tickets of equal rank as the program made their calls.
+	arrival int
+	// admit is set while the call waits, and is closed to give it its turn.
+	admit chan struct{}
+}
+
+func (t *ticket) waiting() bool { return t.admit != nil }
+
+// precedes lets a call that waits go before one of equal rank that does not.
+func (t *ticket) precedes(other *ticket) bool {
+	switch {
+	case t.rank != other.rank:
+		return t.rank < other.rank
+	case t.waiting() != other.waiting():
+		return t.waiting()
+	}
+	return t.arrival < other.arrival
+}
+
+// within reports whether t's call was made inside that of outer. Nil stands for the whole program.
+func (t *ticket) within(outer *ticket) bool {
+	ancestor := t.parent
+	for ancestor != nil && ancestor != outer {
+		ancestor = ancestor.parent
+	}
+	return ancestor == outer
 }
 
 // turnstile lets calls through one at a time, the lowest rank first. In a
@@ -31,120 +56,160 @@ type place struct {
 type turnstile struct {
 	resuming bool
 
-	mu      sync.Mutex
-	ranked  map[*place]bool
-	waiting []*place
-	inside  *place
-	turn    uint32
-	busy    bool
-	stuck   *time.Timer
+	mu       sync.Mutex
+	ranked   map[*ticket]bool
+	arrivals int
+	// waiters counts the tickets that wait, and holder is the one whose turn it is.
+	waiters int
+	holder  *ticket
+	// turn is the number of the last answer.
+	turn        uint32
+	programBusy bool
+	// timeout runs while calls wait for one that is not ready.
+	timeout *time.Timer
 }
 
-// standing is p's rank, or that of an enclosing call which cannot go on without it.
-func (t *turnstile) standing(p *place) int64 {
-	rank := p.rank
-	for ; p != nil; p = p.within {
-		if t.ranked[p] {
-			rank = min(rank, p.rank)
-		}
-	}
-	return rank
-}
-
-func (t *turnstile) change(do func()) {
+// update makes a change under the lock, and then admits the next call if it can.
+func (t *turnstile) update(change func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	do()
-	if t.inside != nil || t.busy || len(t.waiting) == 0 {
+	change()
+	if t.waiters == 0 {
+		t.stopTimeout()
 		return
 	}
-	first, lowest := 0, int64(unranked)
-	for i, p := range t.waiting {
-		if standing := t.standing(p); standing < lowest || standing == lowest && p.rank < t.waiting[first].rank {
-			first, lowest = i, standing
-		}
+	if t.holder != nil || t.programBusy {
+		return
 	}
-	for p := range t.ranked {
-		if p.rank < lowest {
-			t.watch()
-			return
-		}
+	t.holder = t.next()
+	if t.holder == nil {
+		t.startTimeout()
+		return
 	}
-	if t.stuck != nil {
-		t.stuck.Stop()
-		t.stuck = nil
-	}
-	t.inside = t.waiting[first]
-	t.waiting = slices.Delete(t.waiting, first, first+1)
-	close(t.inside.ready)
+	t.stopTimeout()
+	close(t.holder.admit)
+	t.stopWaiting(t.holder)
 }
 
-// watch gives up on those that hold up the rest, once patience has run out.
-func (t *turnstile) watch() {
-	if t.stuck != nil || !t.resuming {
+// next returns the ticket whose turn has come, or nil if its call is not ready.
+// A call that is not ready may need the answers to the calls within it, so
+// those go ahead, in their own order.
+func (t *turnstile) next() *ticket {
+	var outer *ticket
+	for {
+		var first *ticket
+		for candidate := range t.ranked {
+			if (first == nil || candidate.precedes(first)) && candidate.within(outer) {
+				first = candidate
+			}
+		}
+		if first == nil || first.waiting() {
+			return first
+		}
+		outer = first
+	}
+}
+
+// startTimeout has the calls that are not ready lose their rank after replayTimeout.
+func (t *turnstile) startTimeout() {
+	if t.timeout != nil || !t.resuming {
 		return
 	}
-	t.stuck = time.AfterFunc(patience, func() {
-		t.change(func() {
-			t.stuck = nil
-			clear(t.ranked)
-			for _, p := range t.waiting {
-				t.ranked[p] = true
+	t.timeout = time.AfterFunc(replayTimeout, func() {
+		t.update(func() {
+			t.stopTimeout()
+			for late := range t.ranked {
+				if !late.waiting() {
+					t.setRank(late, unranked)
+				}
 			}
 		})
 	})
 }
 
-func (t *turnstile) set(p *place, rank int64) {
-	if p.rank = rank; rank == unranked {
-		delete(t.ranked, p)
-	} else {
-		t.ranked[p] = true
+func (t *turnstile) stopTimeout() {
+	if t.timeout != nil {
+		t.timeout.Stop()
+		t.timeout = nil
 	}
 }
 
-func (t *turnstile) rank(p *place, rank int64) { t.change(func() { t.set(p, rank) }) }
+func (t *turnstile) stopWaiting(call *ticket) {
+	call.admit = nil
+	t.waiters--
+}
+
+func (t *turnstile) setRank(call *ticket, rank int64) {
+	call.rank = rank
+	if rank == unranked {
+		delete(t.ranked, call)
+	} else {
+		t.ranked[call] = true
+	}
+}
+
+// rank holds back the calls of a higher rank until this one has had its turn.
+func (t *turnstile) rank(call *ticket, rank int64) { t.update(func() { t.setRank(call, rank) }) }
 
 // arrive notes a new call, after which the program may make others in the same tick.
-func (t *turnstile) arrive(p *place, past []Recorded) {
-	t.change(func() {
-		if t.busy = t.resuming; past != nil {
-			t.set(p, rankOf(past[0].Position))
+func (t *turnstile) arrive(call *ticket, past []Recorded) {
+	t.update(func() {
+		t.arrivals++
+		call.arrival, t.programBusy = t.arrivals, t.resuming
+		if past != nil {
+			t.setRank(call, rankOf(past[0].Position))
 		}
 	})
 }
 
-func (t *turnstile) quiet(turn uint32) { t.change(func() { t.busy = t.busy && turn != t.turn }) }
+// quiet ignores a program that has yet to hear the last answer.
+func (t *turnstile) quiet(heard uint32) {
+	t.update(func() {
+		if heard == t.turn {
+			t.programBusy = false
+		}
+	})
+}
 
-// take waits for p's turn, which leave must end.
-func (t *turnstile) take(ctx context.Context, p *place, rank int64) error {
-	ready := make(chan struct{})
-	t.change(func() {
-		t.set(p, rank)
-		p.ready, t.waiting = ready, append(t.waiting, p)
+// take waits for a call's turn, which leave or leaveWithAnswer must end.
+func (t *turnstile) take(ctx context.Context, call *ticket, rank int64) error {
+	admit := make(chan struct{})
+	t.update(func() {
+		t.setRank(call, rank)
+		call.admit = admit
+		t.waiters++
 	})
 	select {
-	case <-ready:
+	case <-admit:
 		return nil
 	case <-ctx.Done():
 	}
-	t.change(func() {
-		t.set(p, unranked)
-		if t.waiting = slices.DeleteFunc(t.waiting, func(other *place) bool { return other == p }); t.inside == p {
-			t.inside = nil
+	t.update(func() {
+		t.setRank(call, unranked)
+		if call.waiting() {
+			t.stopWaiting(call)
+		} else { // It was admitted just as ctx ended.
+			t.holder = nil
 		}
 	})
 	return context.Cause(ctx)
 }
 
-// leave ends p's turn. If that gives the program an answer, it returns its number.
-func (t *turnstile) leave(p *place, next int64, answering bool) (turn uint32) {
-	t.change(func() {
-		t.inside = nil
-		if t.set(p, next); answering {
-			t.turn++
-			turn, t.busy = t.turn, t.resuming
-		}
+// leave ends a call's turn, and gives it the rank of its next one.
+func (t *turnstile) leave(call *ticket, next int64) {
+	t.update(func() {
+		t.holder = nil
+		t.setRank(call, next)
+	})
+}
+
+// leaveWithAnswer ends a call's last turn, and returns the number of its answer.
+func (t *turnstile) leaveWithAnswer(call *ticket) (turn uint32) {
+	t.update(func() {
+		t.holder = nil
+		t.setRank(call, unranked)
+		t.turn++
+		turn, t.programBusy = t.turn, t.resuming
 	})
 	return turn
 }

@@ -1,0 +1,171 @@
+// Package journaltest keeps a run's journal in memory, in place of the runner,
+// so that a test can crash an attempt at any record and resume it.
+package journaltest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/mask"
+)
+
+// pageSize is small, so that most tests read several pages.
+const pageSize = 3
+
+// ErrCrashed is the cause of the end of a crashed attempt's context.
+var ErrCrashed = errors.New("the attempt crashed")
+
+// Run is what the runner keeps of one run. The zero value is a new run.
+type Run struct {
+	// Latency is how long a worker waits to hear that a record is stored.
+	Latency time.Duration
+
+	mu      sync.Mutex
+	records []*runnerv1.JournalRecord
+	length  int64
+	isRetry bool
+	living  *Attempt
+}
+
+// Attempt is one attempt at a Run, and its journal's Log.
+type Attempt struct {
+	*journal.Journal
+	// Context ends when the attempt crashes, or the next one starts.
+	Context context.Context
+
+	run   *Run
+	crash context.CancelCauseFunc
+	// room is how many more records are stored before a crash; -1 means all.
+	room   int
+	events []*runnerv1.Event
+}
+
+// Start crashes the living attempt, if there is one, and begins the next.
+func (r *Run) Start(ctx context.Context, m mask.Mask) *Attempt {
+	a := &Attempt{run: r, room: -1}
+	a.Context, a.crash = context.WithCancelCause(ctx)
+	r.mu.Lock()
+	if r.living != nil {
+		r.living.Crash()
+	}
+	r.living = a
+	length := r.length
+	r.mu.Unlock()
+
+	var err error
+	if a.Journal, err = journal.Load(a.Context, reader{run: r}, length, m, a); err != nil {
+		panic(err) // The reader cannot fail.
+	}
+	a.Abort, a.Journal.Retry = a.crash, r.isRetry
+	return a
+}
+
+// Records returns the stored records. A test may alter them between attempts.
+func (r *Run) Records() []*runnerv1.JournalRecord {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.records)
+}
+
+// Retry returns a new run with this one's journal, less its failures.
+func (r *Run) Retry() *Run {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	retry := &Run{Latency: r.Latency, length: r.length, isRetry: true}
+	for _, record := range r.records {
+		switch record.GetOmit() {
+		case runnerv1.Omit_OMIT_UNSPECIFIED:
+			retry.records = append(retry.records, record)
+		case runnerv1.Omit_OMIT_ENTRY:
+			retry.records = slices.DeleteFunc(retry.records, func(earlier *runnerv1.JournalRecord) bool {
+				return earlier.GetKey() == record.GetKey()
+			})
+		}
+	}
+	return retry
+}
+
+// Crash ends the attempt. What it records from now on is lost.
+func (a *Attempt) Crash() { a.crash(ErrCrashed) }
+
+// CrashAfter lets n more records be stored. The one after them is lost, and crashes the attempt.
+func (a *Attempt) CrashAfter(n int) {
+	a.run.mu.Lock()
+	defer a.run.mu.Unlock()
+	a.room = n
+}
+
+// Events returns what the attempt has emitted.
+func (a *Attempt) Events() []*runnerv1.Event {
+	a.run.mu.Lock()
+	defer a.run.mu.Unlock()
+	return slices.Clone(a.events)
+}
+
+// Emit implements journal.Log.
+func (a *Attempt) Emit(event *runnerv1.Event) {
+	a.run.mu.Lock()
+	defer a.run.mu.Unlock()
+	a.events = append(a.events, event)
+}
+
+// Record implements journal.Log. It panics at a position that the runner would refuse.
+func (a *Attempt) Record(record *runnerv1.JournalRecord, _ bool) journal.Stored {
+	r := a.run
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if a.room == 0 {
+		a.Crash()
+	}
+	var acknowledged <-chan struct{} // Stays nil for a record that is lost.
+	if a.Context.Err() == nil {
+		if record.GetPosition() != r.length+1 {
+			panic(fmt.Sprintf("record %d follows record %d", record.GetPosition(), r.length))
+		}
+		r.records = append(r.records, record)
+		r.length++
+		a.room--
+		acknowledged = after(r.Latency)
+	}
+	return func(ctx context.Context) error {
+		select {
+		case <-acknowledged:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// after returns a channel that any number of goroutines can wait on.
+func after(d time.Duration) <-chan struct{} {
+	passed := make(chan struct{})
+	if d == 0 {
+		close(passed)
+	} else {
+		time.AfterFunc(d, func() { close(passed) })
+	}
+	return passed
+}
+
+type reader struct {
+	runnerv1.JournalServiceClient
+	run *Run
+}
+
+func (r reader) ReadJournal(
+	_ context.Context, req *runnerv1.ReadJournalRequest, _ ...grpc.CallOption,
+) (*runnerv1.ReadJournalResponse, error) {
+	rest := slices.DeleteFunc(r.run.Records(), func(record *runnerv1.JournalRecord) bool {
+		return record.GetPosition() <= req.GetAfter()
+	})
+	return &runnerv1.ReadJournalResponse{Records: rest[:min(len(rest), pageSize)]}, nil
+}
