@@ -35,7 +35,7 @@ tools: $(SDK)/node_modules/.package-lock.json
 	@tools/install.sh buf golangci-lint grpcurl $(SERVERS)
 	@tools/install-screens.sh
 
-generate: $(VALIDATE)
+generate: $(VALIDATE) $(SDK)/node_modules/.package-lock.json
 	@tools/install.sh buf
 	buf format -w proto
 	buf generate
@@ -51,7 +51,7 @@ lint: $(VALIDATE) $(SDK)/node_modules/.package-lock.json
 	buf breaking proto --exclude-imports --against $(BASELINE) || { echo 'proto/ breaks released clients; see Compatibility in docs/api.md' >&2; exit 1; }
 	buf format --diff --exit-code proto
 	@fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; buf generate --output "$$fresh"; \
-	diff -ru gen "$$fresh/gen" || { echo 'gen/ is out of date; run `make generate`' >&2; exit 1; }
+	for dir in gen $(SDK)/gen; do diff -ru $$dir "$$fresh/$$dir" || { echo "$$dir/ is out of date; run \`make generate\`" >&2; exit 1; }; done
 	golangci-lint run ./... ./tools/...
 	cd deploy/check && GOWORK=off golangci-lint run
 	cd $(SDK) && npm run lint && npm run typecheck

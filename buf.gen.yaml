@@ -25,3 +25,7 @@ plugins:
   - local: [go, tool, protoc-gen-go-grpc]
     out: gen
     opt: paths=source_relative
+  # Declarations only, for the host program and the dashboard: nothing here can run.
+  - local: sdk/typescript/node_modules/.bin/protoc-gen-es
+    out: sdk/typescript/gen
+    opt: [target=dts, json_types=true, import_extension=js]

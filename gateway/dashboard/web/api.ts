@@ -1,5 +1,7 @@
 // The public API, over Connect's JSON protocol.
 
+import type { Answer, Method, Request } from "./types.js";
+
 const PROOF = "trestle.proof";
 
 /** A refusal of the server's. `code` is Connect's, such as "not_found". */
@@ -48,35 +50,31 @@ async function post(path: string, type: string, body: BodyInit, signal?: AbortSi
   }
 }
 
-const pathOf = (method: string): string => `/trestle.${method.replace(".", ".v1.").replace("/", "Service/")}`;
+const pathOf = (method: Method): string => `/trestle.${method.replace(".", ".v1.").replace("/", "Service/")}`;
 
-/** Calls a method, named like "runner.Run/GetRun". Fields that are empty may be missing from the answer. */
-export async function call<Answer = object>(method: string, request: object = {}, signal?: AbortSignal): Promise<Partial<Answer>> {
-  return (await (await post(pathOf(method), "application/json", JSON.stringify(request), signal)).json()) as Partial<Answer>;
-}
-
-/** Calls a method whose answer holds one list. */
-export async function list<Item>(method: string, request: object, signal: AbortSignal): Promise<Item[]> {
-  return Object.values(await call<Record<string, Item[]>>(method, request, signal))[0] ?? [];
+/** Calls a method. Fields that are empty are missing from the answer. */
+export async function call<M extends Method>(method: M, request: Request<M>, signal?: AbortSignal): Promise<Answer<M>> {
+  const response = await post(pathOf(method), "application/json", JSON.stringify(request), signal);
+  return (await response.json()) as Answer<M>;
 }
 
 /**
  * Returns a `call` of a method that takes a request ID. The same request again
  * gets the same ID, so it acts once even if the first answer was lost.
  */
-export function idempotent<Answer>(method: string): (request: object) => Promise<Partial<Answer>> {
+export function idempotent<M extends Method>(method: M): (request: Request<M>) => Promise<Answer<M>> {
   const ids = new Map<string, string>();
   return (request) => {
     const text = JSON.stringify(request);
     // `randomUUID` is missing over plain HTTP.
     const requestId = ids.get(text) ?? `dashboard:${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
     ids.set(text, requestId);
-    return call<Answer>(method, { ...request, requestId });
+    return call(method, { ...request, requestId });
   };
 }
 
 /** Yields the messages of a server's stream. Each comes after a flag byte and its length. */
-export async function* stream<Message>(method: string, request: object, signal: AbortSignal): AsyncGenerator<Partial<Message>> {
+export async function* stream<M extends Method>(method: M, request: Request<M>, signal: AbortSignal): AsyncGenerator<Answer<M>> {
   const payload = new TextEncoder().encode(JSON.stringify(request));
   const head = new DataView(new ArrayBuffer(5));
   head.setUint32(1, payload.length);
@@ -95,10 +93,13 @@ export async function* stream<Message>(method: string, request: object, signal: 
   };
   for (;;) {
     const frame = new DataView((await take(5)).buffer);
-    const message = JSON.parse(new TextDecoder().decode(await take(frame.getUint32(1)))) as Partial<Message> & { error?: Refusal };
-    if (frame.getUint8(0) === 0) yield message;
-    else if (message.error) throw errorOf(message.error);
-    else return;
+    const message: unknown = JSON.parse(new TextDecoder().decode(await take(frame.getUint32(1))));
+    if (frame.getUint8(0) !== 0) {
+      const { error } = message as { error?: Refusal };
+      if (error) throw errorOf(error);
+      return;
+    }
+    yield message as Answer<M>;
   }
 }
 

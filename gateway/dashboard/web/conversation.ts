@@ -30,7 +30,7 @@ function content(said: Said): Child {
 
 function spending({ usage }: Agent): string {
   const sum = (part: (one: Agent["usage"][number]) => number): number => usage.reduce((total, one) => total + part(one), 0);
-  const total = { costUsd: sum((one) => one.costUsd ?? 0), ...(usage.some((one) => one.unpricedCalls) && { unpricedCalls: "1" }) };
+  const total = { costUsd: sum((one) => Number(one.costUsd ?? 0)), ...(usage.some((one) => one.unpricedCalls) && { unpricedCalls: "1" }) };
   return `${count(usage.length)} model ${usage.length === 1 ? "call" : "calls"}${sum(tokens) ? ` · ${count(sum(tokens))} tokens · ${cost(total)}` : ""}`;
 }
 

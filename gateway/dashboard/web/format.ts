@@ -22,9 +22,10 @@ export function bytes(size: string | number = 0): string {
 
 export const tokens = (usage: Usage = {}): number => Number(usage.inputTokens ?? 0) + Number(usage.outputTokens ?? 0);
 
-export function cost({ costUsd = 0, unpricedCalls }: Usage = {}): string {
-  if (unpricedCalls && costUsd === 0) return "no price";
-  return `${unpricedCalls ? "over " : ""}$${costUsd.toFixed(costUsd > 0 && costUsd < 1 ? 4 : 2)}`;
+export function cost({ costUsd, unpricedCalls }: Usage = {}): string {
+  const usd = Number(costUsd ?? 0);
+  if (unpricedCalls && usd === 0) return "no price";
+  return `${unpricedCalls ? "over " : ""}$${usd.toFixed(usd > 0 && usd < 1 ? 4 : 2)}`;
 }
 
 const clock = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });

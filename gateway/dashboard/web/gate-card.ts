@@ -4,7 +4,7 @@
 import { call, CONFLICT, refusedWith } from "./api.js";
 import { fill, h, link, set, type Child } from "./dom.js";
 import { time } from "./format.js";
-import type { Gate } from "./types.js";
+import type { Answer, Gate, Request } from "./types.js";
 import { area, form, input } from "./widgets.js";
 
 interface Form {
@@ -15,13 +15,6 @@ interface Form {
   options?: string[];
   allowOther?: boolean;
   otherLabel?: string;
-}
-
-interface Outcome {
-  answerJson?: string;
-  answeredBy?: string;
-  answerTime?: string;
-  timedOut?: boolean;
 }
 
 export interface GateCard {
@@ -35,29 +28,31 @@ export interface GateCard {
 const WAITING = "Waiting for an answer.";
 const TOO_LATE = "Yours came too late. ";
 
-function controls(asked: Form, answer: (fields: object) => Promise<void>): Child {
+type Fields = Request<"runner.Gate/AnswerGate">;
+
+function controls(asked: Form, answer: (fields: Fields) => Promise<void>): Child {
   const { kind, options = [], placeholder = "", required = false } = asked;
   const other = asked.allowOther !== false && input(asked.otherLabel ?? "Something else", "other", { required: kind === "choice" });
   if (kind === "text") return form("Answer", (asked.multiline ? area : input)("Your answer", "value", { placeholder, required }), ({ value }) => answer({ value }));
   if (kind === "multiselect") {
     const boxes = options.map((value) => h("label", "check", set(h("input"), { type: "checkbox", name: "values", value }), value));
-    return form("Answer", [h("div", "row", boxes), other], ({ other = "" }, data) => answer({ values: data.getAll("values"), other }));
+    return form("Answer", [h("div", "row", boxes), other], ({ other = "" }, data) => answer({ values: data.getAll("values") as string[], other }));
   }
   const buttons = options.map((value, i) => set(h("button", i === 0 ? "primary" : "", value), { name: "value", value }));
   return [form("", h("div", "row", buttons), ({ value }) => answer({ value })), other && form("Answer", other, ({ other }) => answer({ other }))];
 }
 
 /** Resolves to nothing if what the call names has been deleted. */
-function unlessGone<Answer>(calling: Promise<Partial<Answer>>): Promise<Partial<Answer>> {
+function unlessGone<Found>(calling: Promise<Found>): Promise<Partial<Found>> {
   return calling.catch((error: unknown) => {
     if (refusedWith(error, "not_found")) return {};
     throw error;
   });
 }
 
-async function describe({ answerJson, answeredBy, answerTime, timedOut }: Outcome, signal: AbortSignal): Promise<Child> {
+async function describe({ answerJson, answeredBy, answerTime, timedOut }: Answer<"runner.Gate/GetAnswer">, signal: AbortSignal): Promise<Child> {
   if (!answerJson) return timedOut ? "Nobody answered in time." : "Its run no longer asks this.";
-  const { name = "a revoked key" } = await unlessGone(call<{ name: string }>("auth.Key/GetKeyName", { id: answeredBy }, signal));
+  const { name = "a revoked key" } = await unlessGone(call("auth.Key/GetKeyName", { id: answeredBy }, signal));
   const { value, values = [], other } = JSON.parse(answerJson) as { value?: string; values?: string[]; other?: string };
   const answer = [value, ...values, other].filter(Boolean).join(", ");
   return [h("strong", "", name), " answered ", h("strong", "", `“${answer}”`), " on ", time(answerTime)];
@@ -82,7 +77,7 @@ export function gateCard(gate: Gate, answered: () => Promise<void>, signal: Abor
   };
   const close = async (): Promise<void> => {
     if (state !== "open") return;
-    const outcome = await unlessGone(call<Outcome>("runner.Gate/GetAnswer", { runId: gate.runId, gateId: gate.id }, signal));
+    const outcome = await unlessGone(call("runner.Gate/GetAnswer", { runId: gate.runId, gateId: gate.id }, signal));
     const description = await describe(outcome, signal);
     state = outcome.answerJson || outcome.timedOut ? "ended" : "dropped";
     lock(true);
@@ -94,7 +89,7 @@ export function gateCard(gate: Gate, answered: () => Promise<void>, signal: Abor
     lock(false);
     fill(status, WAITING);
   };
-  const answer = async (fields: object): Promise<void> => {
+  const answer = async (fields: Fields): Promise<void> => {
     try {
       await call("runner.Gate/AnswerGate", { runId: gate.runId, key: gate.id, ...fields });
     } catch (error) {
@@ -111,12 +106,12 @@ export function gateCard(gate: Gate, answered: () => Promise<void>, signal: Abor
     h(
       "p",
       "quiet",
-      [link(["runs", gate.runId], gate.workflow), ` asks “${gate.key}” since `, time(gate.createTime)],
+      [link(["runs", gate.runId ?? ""], gate.workflow), ` asks “${gate.key ?? ""}” since `, time(gate.createTime)],
       gate.expireTime && [", until ", time(gate.expireTime)],
       gate.assignees && `, for ${gate.assignees.join(" or ")}`,
     ),
     h("p", "text", gate.prompt),
-    controls(JSON.parse(gate.inputJson) as Form, answer),
+    controls(JSON.parse(gate.inputJson ?? "{}") as Form, answer),
     status,
   );
   return { element, close, reopen };

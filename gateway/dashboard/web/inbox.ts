@@ -5,7 +5,7 @@ import type { Gate } from "./types.js";
 import { empty, heading } from "./widgets.js";
 
 export async function openGates(runId: string, signal: AbortSignal): Promise<Gate[]> {
-  return (await call<{ gates: Gate[] }>("runner.Gate/ListGates", { runId }, signal)).gates ?? [];
+  return (await call("runner.Gate/ListGates", { runId }, signal)).gates ?? [];
 }
 
 /** Cards for questions. A new one goes last, and a closed one stays until the user leaves the page. */
@@ -14,9 +14,10 @@ export function gateCards(answered: () => Promise<void>, signal: AbortSignal): {
   const cards = new Map<string, GateCard>();
   const show = async (open: Gate[]): Promise<void> => {
     for (const gate of open) {
-      const card = cards.get(gate.id) ?? gateCard(gate, answered, signal);
-      if (!cards.has(gate.id)) element.append(card.element);
-      cards.set(gate.id, card);
+      const { id = "" } = gate;
+      const card = cards.get(id) ?? gateCard(gate, answered, signal);
+      if (!cards.has(id)) element.append(card.element);
+      cards.set(id, card);
       card.reopen();
     }
     const openIds = new Set(open.map((gate) => gate.id));

@@ -48,7 +48,7 @@ function signInPage(why?: unknown): HTMLElement {
 async function introduce(signal: AbortSignal): Promise<void> {
   const countGates = async (): Promise<unknown> => fill(waiting, (await openGates("", signal)).length || "");
   poll(signal, 5000, countGates);
-  const [{ key, orgName }] = await Promise.all([call<{ key: { role: string }; orgName: string }>("auth.Key/WhoAmI", {}, signal), countGates()]);
+  const [{ key, orgName }] = await Promise.all([call("auth.Key/WhoAmI", {}, signal), countGates()]);
   fill(who, `${orgName ?? ""} · ${words(key?.role)}`);
 }
 

@@ -1,24 +1,15 @@
 // The page of the org's model providers.
 
-import { call, list } from "./api.js";
+import { call } from "./api.js";
 import { fill, h, set, type Child, type Route } from "./dom.js";
+import type { Provider } from "./types.js";
 import { badge, button, code, dialog, formCard, input, nameInput, select, table } from "./widgets.js";
-
-interface Provider {
-  name: string;
-  source: string;
-  baseUrl?: string;
-  region?: string;
-  apiVersion?: string;
-  model?: string;
-  contextWindow?: number;
-  isDefault?: boolean;
-  hasKey?: boolean;
-}
 
 const SOURCES = ["anthropic", "openai", "google", "openai_compatible", "azure_openai", "bedrock"];
 
-const listProviders = (signal: AbortSignal): Promise<Provider[]> => list<Provider>("auth.Inference/ListProviders", {}, signal);
+async function listProviders(signal: AbortSignal): Promise<Provider[]> {
+  return (await call("auth.Inference/ListProviders", {}, signal)).providers ?? [];
+}
 
 /** The form that adds a provider, or changes the one given. */
 function providerForm({ signal, reload }: Route, stored?: Provider): HTMLElement {
@@ -35,14 +26,17 @@ function providerForm({ signal, reload }: Route, stored?: Provider): HTMLElement
     hasKey && source === "openai_compatible" && h("div", "row", h("label", "check", set(h("input"), { type: "checkbox", name: "removeKey" }), "Remove its key")),
     stored && button("Cancel", reload),
   ];
-  const save = async ({ apiKey, removeKey, contextWindow, name = "", region = "", ...settings }: Record<string, string>): Promise<void> => {
-    const provider = { ...settings, name: name.toLowerCase(), region: region.toLowerCase(), contextWindow: Number(contextWindow) };
+  const save = async (given: Record<string, string>): Promise<void> => {
+    const { name = "", region = "", source, model, baseUrl, apiVersion, contextWindow, apiKey, removeKey } = given;
+    const provider: Provider = {
+      name: name.toLowerCase(), region: region.toLowerCase(), source, model, baseUrl, apiVersion, contextWindow: Number(contextWindow),
+    };
     const taken = stored ? undefined : (await listProviders(signal)).find((one) => one.name === provider.name);
     if (taken) {
       const key = taken.hasKey && (apiKey ? " Its key is replaced too." : " It keeps its key.");
       if (!(await dialog(h("p", "", "Replace all the settings of the provider ", code(taken.name), " with these?", key), "Replace"))) return;
     }
-    await call("auth.Inference/SetProvider", { provider, apiKey, ...(removeKey && { removeKey: true }) });
+    await call("auth.Inference/SetProvider", { provider, apiKey, removeKey: Boolean(removeKey) });
     reload();
   };
   return formCard(stored ? `Change ${name}` : "Add a provider", "Save", fields, save);
@@ -51,9 +45,10 @@ function providerForm({ signal, reload }: Route, stored?: Provider): HTMLElement
 export async function providersPage(route: Route): Promise<Child> {
   const editor = h("div", "", providerForm(route));
   const edit = (provider: Provider): void => fill(editor, providerForm(route, provider)).querySelector("select")?.focus();
-  const change = (method: string, name: string): Promise<void> => call(`auth.Inference/${method}`, { name }).then(route.reload);
+  const change = (method: "SetDefaultProvider" | "DeleteProvider", name: string): Promise<void> =>
+    call(`auth.Inference/${method}`, { name }).then(route.reload);
   const cells = (provider: Provider): Child[] => {
-    const { name, source, baseUrl, model, hasKey, isDefault } = provider;
+    const { name = "", source, baseUrl, model, hasKey, isDefault } = provider;
     return [
       [name, " ", isDefault && badge("default")],
       source,

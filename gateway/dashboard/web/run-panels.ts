@@ -4,10 +4,10 @@ import { call } from "./api.js";
 import { fill, h, poll, region, set, type Child } from "./dom.js";
 import { bytes, pretty, time, words } from "./format.js";
 import { graph } from "./graph.js";
-import { runTable, type RunsPage } from "./runs.js";
+import { runTable } from "./runs.js";
 import type { Story } from "./story.js";
 import type { Panel } from "./timeline.js";
-import type { Run, WorkflowDetails } from "./types.js";
+import type { Answer, Run } from "./types.js";
 import { block, button, empty, table } from "./widgets.js";
 
 type Loading = Panel & { load: () => Promise<void> };
@@ -26,35 +26,30 @@ export function resultPanel(run: () => Run): Panel {
   return { element, draw };
 }
 
-interface Artifacts {
-  artifacts?: { id: string; name: string; contentType?: string; size?: string; createTime: string }[];
-  nextPageToken?: string;
-}
-
 export function artifactsPanel(runId: string, signal: AbortSignal): Loading {
-  const download = async (id: string, name: string): Promise<void> => {
-    const { link } = await call<{ link: { path: string } }>("artifact.Artifact/GetArtifact", { id, linkLifetime: "60s" });
+  const download = async (id = "", name = ""): Promise<void> => {
+    const { link } = await call("artifact.Artifact/GetArtifact", { id, linkLifetime: "60s" });
     set(h("a"), { href: link?.path ?? "", download: name }).click();
   };
-  const { element, show } = region(({ artifacts, nextPageToken }: Artifacts) => [
+  const { element, show } = region(({ artifacts, nextPageToken }: Answer<"artifact.Artifact/ListArtifacts">) => [
     table(["Name", "Type", "Size", "Published", ""], artifacts, (a) => [a.name, a.contentType, bytes(a.size), time(a.createTime), button("Download", () => download(a.id, a.name))], "The run has published no file."),
     more(nextPageToken),
   ]);
-  return { element, draw: () => undefined, load: () => call<Artifacts>("artifact.Artifact/ListArtifacts", { runId, pageSize: MOST }, signal).then(show) };
+  return { element, draw: () => undefined, load: () => call("artifact.Artifact/ListArtifacts", { runId, pageSize: MOST }, signal).then(show) };
 }
 
 export function childrenPanel(parentRunId: string, signal: AbortSignal): Loading & { active: () => boolean } {
   let active = false;
-  const { element, show } = region(({ runs, nextPageToken }: RunsPage) => {
+  const { element, show } = region(({ runs, nextPageToken }: Answer<"runner.Run/ListRuns">) => {
     active = runs?.some((run) => !run.endTime) ?? false;
     return [runTable(runs, "The run has started no other."), more(nextPageToken)];
   });
-  return { element, draw: () => undefined, active: () => active, load: () => call<RunsPage>("runner.Run/ListRuns", { parentRunId, pageSize: MOST }, signal).then(show) };
+  return { element, draw: () => undefined, active: () => active, load: () => call("runner.Run/ListRuns", { parentRunId, pageSize: MOST }, signal).then(show) };
 }
 
 /** Only a flow has one. */
 export async function graphPanel(run: Run, story: Story, signal: AbortSignal): Promise<Panel | undefined> {
-  const { definitionJson = "" } = await call<WorkflowDetails>("runner.Workflow/GetWorkflow", { workflow: run.workflowId, version: run.workflowVersion }, signal);
+  const { definitionJson = "" } = await call("runner.Workflow/GetWorkflow", { workflow: run.workflowId, version: run.workflowVersion }, signal);
   if (!definitionJson || !graph(definitionJson, story.nodes)) return undefined;
   const { element, show } = region<string>(() => graph(definitionJson, story.nodes));
   return { element: h("div", "graph", element), draw: () => show(story.cursor) };
@@ -64,9 +59,9 @@ export async function graphPanel(run: Run, story: Story, signal: AbortSignal): P
 export function screens(runId: string, live: () => boolean, signal: AbortSignal): HTMLElement {
   const element = h("div", "screens");
   const load = async (): Promise<void> => {
-    const { sessions = [] } = live() ? await call<{ sessions: { id: string; kind: string }[] }>("computer.Computer/ListSessions", { runId }, signal) : {};
+    const { sessions = [] } = live() ? await call("computer.Computer/ListSessions", { runId }, signal) : {};
     const pictures = sessions.slice(0, 4).map(async ({ id, kind }) => {
-      const { png } = await call<{ png: string }>("computer.Computer/GetScreen", { id }, signal);
+      const { png } = await call("computer.Computer/GetScreen", { id }, signal);
       const image = set(h("img"), { src: `data:image/png;base64,${png ?? ""}`, alt: `The screen of the run's ${words(kind)}` });
       return image.decode().then(() => image);
     });

@@ -8,10 +8,10 @@ import { gateCards, openGates } from "./inbox.js";
 import { artifactsPanel, childrenPanel, graphPanel, resultPanel, screens } from "./run-panels.js";
 import { Story } from "./story.js";
 import { logPanel, timeline, type Panel } from "./timeline.js";
-import type { Run, RunEvent } from "./types.js";
+import type { Channel, Request, Run, RunEvent } from "./types.js";
 import { badge, button, code, failure, heading } from "./widgets.js";
 
-const CHANNELS = ["LIFECYCLE", "PHASE", "OUTPUT", "LOG", "AGENT"].map((name) => `CHANNEL_${name}`);
+const CHANNELS: Channel[] = ["CHANNEL_LIFECYCLE", "CHANNEL_PHASE", "CHANNEL_OUTPUT", "CHANNEL_LOG", "CHANNEL_AGENT"];
 
 /** The run's title and buttons. `wasLive` is whether the page opened before the run ended. */
 function header(run: Run, wasLive: boolean, retry: (latest: boolean) => Promise<void>): Child {
@@ -21,14 +21,14 @@ function header(run: Run, wasLive: boolean, retry: (latest: boolean) => Promise<
     // It keeps its place when the run ends, or a click meant for it could retry.
     wasLive && set(cancel, { disabled: run.endTime !== undefined }),
   ];
-  return heading(run.workflow, badge(run.status), h("code", "quiet", run.id), h("div", "row end", actions));
+  return heading(run.workflow ?? "", badge(run.status), h("code", "quiet", run.id), h("div", "row end", actions));
 }
 
 function summary(run: Run): Child {
-  const { usage } = run;
+  const { usage, workflow = "", workflowVersion = 0 } = run;
   const other = (runId?: string): Child => runId && link(["runs", runId], code(runId));
   const facts: [string, Child][] = [
-    ["Workflow", [link(["workflows", run.workflow], run.workflow), `, version ${run.workflowVersion}`]],
+    ["Workflow", [link(["workflows", workflow], workflow), `, version ${workflowVersion}`]],
     ["Environment", environmentLabel(run.environment)],
     ["Created", time(run.createTime)],
     ["Took", took(run)],
@@ -54,8 +54,8 @@ function summary(run: Run): Child {
  * a browser has six connections for all its tabs, and each wait would hold one.
  */
 async function catchUp(id: string, story: Story, signal: AbortSignal, heard: (events: RunEvent[]) => void): Promise<void> {
-  const request = { runId: id, afterCursor: story.cursor, channels: CHANNELS };
-  for await (const { events = [] } of stream<{ events: RunEvent[] }>("runner.Run/StreamEvents", request, signal)) {
+  const request: Request<"runner.Run/StreamEvents"> = { runId: id, afterCursor: story.cursor, channels: CHANNELS };
+  for await (const { events = [] } of stream("runner.Run/StreamEvents", request, signal)) {
     for (const event of events) story.add(event);
     heard(events);
     await delay(0, signal); // Lets the page answer between batches.
@@ -81,9 +81,9 @@ function tabbed(panels: [string, Panel][], changed: () => void): Panel {
 }
 
 export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Child> {
-  const read = async (): Promise<Run> => (await call<{ run: Run }>("runner.Run/GetRun", { id }, signal)).run as Run;
+  const read = async (): Promise<Run> => (await call("runner.Run/GetRun", { id }, signal)).run ?? {};
   let run = await read();
-  const retryRun = idempotent<{ run: Run }>("runner.Run/RetryRun");
+  const retryRun = idempotent("runner.Run/RetryRun");
   const retry = async (latest: boolean): Promise<void> => {
     location.hash = address(["runs", (await retryRun({ id, latest })).run?.id ?? ""]);
   };
@@ -98,7 +98,7 @@ export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Ch
 
   const draw = (): void => {
     dirty = false;
-    head.show(run.status);
+    head.show(run.status ?? "");
     facts.show({ ...run, inputJson: "", outputJson: "" });
     panels.draw(run.endTime ? story.now : Math.max(story.now, Date.now()));
   };

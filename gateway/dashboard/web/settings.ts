@@ -1,19 +1,10 @@
-import { call, list } from "./api.js";
+import { call } from "./api.js";
 import { h, type Child, type Route } from "./dom.js";
 import { time, words } from "./format.js";
 import { providersPage } from "./providers.js";
+import type { Method, Preset, Request, Role, Worker } from "./types.js";
 import { chosenEnvironment, valuesPage } from "./values.js";
 import { badge, block, button, code, dialog, formCard, heading, input, nameInput, noSuchPage, problem, select, table, tabs } from "./widgets.js";
-
-/** An environment, a webhook endpoint or a key. */
-type Item = Partial<Record<"id" | "name" | "createTime" | "role" | "preset" | "path", string>> & { worker?: boolean };
-
-interface Worker {
-  info: { id: string; name: string; pool?: string; labels?: string[]; slots: number; sandbox: string; version: string };
-  online?: boolean;
-  activeRuns?: number;
-  seenTime: string;
-}
 
 const choices = (prefix: string, names: string): [string, string][] => names.split(" ").map((name) => [prefix + name, words(name)]);
 
@@ -26,29 +17,47 @@ async function reveal(what: string, secret = ""): Promise<void> {
 
 function sections(route: Route): Record<string, () => Promise<Child>> {
   const { signal, reload } = route;
-  const change = (method: string, request: object): Promise<void> => call(method, request).then(reload);
-  const remove = (method: string, request: object, warning: string, label = "Delete"): HTMLElement => button(label, () => change(method, request), warning);
-  const create = async (method: string, request: object, what: string): Promise<void> => {
-    const { secret, token } = await call<{ secret: string; token: string }>(method, request);
-    await reveal(what, secret ?? token).then(reload);
-  };
+  const change = <M extends Method>(method: M, request: Request<M>): Promise<void> => call(method, request).then(reload);
+  const remove = <M extends Method>(method: M, request: Request<M>, warning: string, label = "Delete"): HTMLElement =>
+    button(label, () => change(method, request), warning);
   const rotate = async (name = ""): Promise<void> => {
     const given = input("New secret, if the sender makes it", "secret", { type: "password", autocomplete: "new-password" });
     if (!(await dialog(h("div", "", h("p", "", `The sender and ${name} must then have the same new secret.`), h("p", "", given)), "Rotate"))) return;
-    await create("auth.Webhook/RotateWebhook", { name, secret: given.querySelector("input")?.value.trim() }, "secret");
+    const { secret } = await call("auth.Webhook/RotateWebhook", { name, secret: given.querySelector("input")?.value.trim() });
+    await reveal("secret", secret).then(reload);
+  };
+  const createWebhook = async ({ name, preset, header, secret }: Record<string, string>): Promise<void> => {
+    const made = await call("auth.Webhook/CreateWebhook", { name, preset: preset as Preset, header, secret });
+    await reveal("secret", made.secret).then(reload);
+  };
+  const createKey = async ({ name, role }: Record<string, string>): Promise<void> => {
+    const { token } = await call("auth.Key/CreateKey", { name, role: role as Role });
+    await reveal("key", token).then(reload);
+  };
+  const createWorkerToken = async ({ name }: Record<string, string>): Promise<void> => {
+    const { token } = await call("auth.Key/CreateWorkerToken", { name });
+    await reveal("token", token).then(reload);
+  };
+  const workerCells = ({ info = {}, online, activeRuns = 0, seenTime }: Worker): Child[] => {
+    const { id, name = "", pool, labels, slots = 0, sandbox, version } = info;
+    return [
+      name, badge(online ? "online" : "offline"), pool ?? "the platform's", labels?.join(", "),
+      `${activeRuns} in ${slots} slots`, sandbox, version, time(seenTime),
+      pool && remove("runner.Worker/RemoveWorker", { id }, `This removes ${name} and revokes its token.`, "Remove"),
+    ];
   };
   return {
     "": async () => [
-      table(["Name", "Created", ""], await list<Item>("auth.Environment/ListEnvironments", {}, signal), ({ name, createTime }) => [
+      table(["Name", "Created", ""], (await call("auth.Environment/ListEnvironments", {}, signal)).environments, ({ name, createTime }) => [
         name, time(createTime), remove("auth.Environment/DeleteEnvironment", { name }, environmentWarning(name)),
       ], "There is only the base. An environment lays its own variables and secrets over that."),
-      formCard("Add an environment", "Add", nameInput(), (given) => change("auth.Environment/CreateEnvironment", given)),
+      formCard("Add an environment", "Add", nameInput(), ({ name }) => change("auth.Environment/CreateEnvironment", { name })),
     ],
     variables: () => valuesPage("Variable", route),
     secrets: () => valuesPage("Secret", route),
     providers: () => providersPage(route),
     webhooks: async () => [
-      table(["Name", "Verified by", "Address", "", ""], await list<Item>("auth.Webhook/ListWebhooks", {}, signal), ({ name, preset, path = "" }) => [
+      table(["Name", "Verified by", "Address", "", ""], (await call("auth.Webhook/ListWebhooks", {}, signal)).webhooks, ({ name, preset, path = "" }) => [
         name, words(preset), code(location.origin + path),
         button("Rotate", () => rotate(name)),
         remove("auth.Webhook/DeleteWebhook", { name }, `Deliveries to ${name ?? ""} will be refused.`),
@@ -56,20 +65,22 @@ function sections(route: Route): Record<string, () => Promise<Child>> {
       formCard("Add an endpoint", "Add", [
         nameInput(), select("Verified by", "preset", choices("PRESET_", "TOKEN CUSTOM_HEADER SIGNATURE GITHUB STRIPE SLACK LINEAR SENTRY PAGERDUTY STANDARD_WEBHOOKS")),
         input("Header, for a custom one", "header"), input("Secret, if the sender makes it", "secret", { type: "password", autocomplete: "new-password" }),
-      ], (given) => create("auth.Webhook/CreateWebhook", given, "secret")),
+      ], createWebhook),
     ],
     keys: async () => [
-      table(["Name", "Role", "Created", ""], await list<Item>("auth.Key/ListKeys", {}, signal), ({ id, name, role, worker, createTime }) => [
+      table(["Name", "Role", "Created", ""], (await call("auth.Key/ListKeys", {}, signal)).keys, ({ id, name, role, worker, createTime }) => [
         name, worker ? "worker" : words(role), time(createTime), remove("auth.Key/RevokeKey", { id }, `Whoever uses ${name ?? ""} will be refused.`, "Revoke"),
       ], "There is no key."),
-      formCard("Make a key", "Make", [nameInput(), select("Role", "role", choices("ROLE_", "VIEWER MEMBER ADMIN OWNER"), "ROLE_MEMBER")], (given) => create("auth.Key/CreateKey", given, "key")),
+      formCard("Make a key", "Make", [nameInput(), select("Role", "role", choices("ROLE_", "VIEWER MEMBER ADMIN OWNER"), "ROLE_MEMBER")], createKey),
     ],
     workers: async () => [
-      table(["Name", "State", "Pool", "Labels", "Runs", "Sandbox", "Version", "Seen", ""], await list<Worker>("runner.Worker/ListWorkers", {}, signal), ({ info, online, activeRuns = 0, seenTime }) => [
-        info.name, badge(online ? "online" : "offline"), info.pool ?? "the platform's", info.labels?.join(", "), `${activeRuns} in ${info.slots} slots`, info.sandbox, info.version, time(seenTime),
-        info.pool && remove("runner.Worker/RemoveWorker", { id: info.id }, `This removes ${info.name} and revokes its token.`, "Remove"),
-      ], "No worker has announced itself."),
-      formCard("Make a token for a self-hosted worker", "Make", nameInput(), (given) => create("auth.Key/CreateWorkerToken", given, "token")),
+      table(
+        ["Name", "State", "Pool", "Labels", "Runs", "Sandbox", "Version", "Seen", ""],
+        (await call("runner.Worker/ListWorkers", {}, signal)).workers,
+        workerCells,
+        "No worker has announced itself.",
+      ),
+      formCard("Make a token for a self-hosted worker", "Make", nameInput(), createWorkerToken),
     ],
   };
 }

@@ -1,6 +1,6 @@
 // Folds a run's events into what its page shows. Each costs constant time, or nearly.
 
-import type { Failure, RunEvent, Usage } from "./types.js";
+import type { Failure, RunEvent, RunStatus, Usage } from "./types.js";
 
 export type State = "running" | "done" | "failed" | "stopped";
 
@@ -44,6 +44,8 @@ export interface Line {
   text: string;
 }
 
+const ENDS: Partial<Record<RunStatus, State>> = { RUN_STATUS_COMPLETED: "done", RUN_STATUS_FAILED: "failed", RUN_STATUS_CANCELLED: "stopped" };
+
 export class Story {
   readonly spans: Span[] = [];
   readonly agents = new Map<string, Agent>();
@@ -61,8 +63,8 @@ export class Story {
   private wait: Span | undefined;
 
   add(event: RunEvent): void {
-    this.cursor = event.cursor;
-    this.now = Date.parse(event.time);
+    this.cursor = event.cursor ?? this.cursor;
+    this.now = Date.parse(event.time ?? "");
     this.first ||= this.now;
     const agent = this.agents.get(event.agentId ?? "");
     if (event.turnStarted) this.beginTurn(event, event.turnStarted, agent);
@@ -88,20 +90,20 @@ export class Story {
   private narrate(e: RunEvent): void {
     if (e.programOutput) this.note(e.programOutput.text ?? "", e.programOutput.stream === "stderr" ? "bad" : "");
     else if (e.runStatus) this.changeStatus(e.runStatus, e.attempt ?? 0);
-    else if (e.notice) this.note(e.notice.text);
-    else if (e.egressDenied) this.note(`Refused a connection to ${e.egressDenied.host}: ${e.egressDenied.reason}`, "bad");
+    else if (e.notice) this.note(e.notice.text ?? "");
+    else if (e.egressDenied) this.note(`Refused a connection to ${e.egressDenied.host ?? ""}: ${e.egressDenied.reason ?? ""}`, "bad");
     else if (e.workspacePersistSkipped) this.note(`The workspace was not saved: ${e.workspacePersistSkipped.error?.message ?? ""}`, "bad");
-    else if (e.toolProgress) this.note(`${e.toolProgress.path}: ${e.toolProgress.message ?? ""}`);
-    else if (e.loopVerified) this.note(`${e.loopVerified.path}: iteration ${e.loopVerified.iteration} ${e.loopVerified.pass ? "passed" : `failed: ${e.loopVerified.feedback ?? ""}`}`);
-    else if (e.nodeStarted) this.beginNode(e.nodeStarted.path);
-    else if (e.nodeEnded) this.end(this.nodes.get(e.nodeEnded.path), stateOf(e.nodeEnded.error));
-    else if (e.humanInputRequested) this.gates.set(e.humanInputRequested.requestId, this.begin("wait", `Question: ${e.humanInputRequested.key}`, this.phase));
-    else if (e.humanInputResolved) this.end(this.gates.get(e.humanInputResolved.requestId), "done");
+    else if (e.toolProgress) this.note(`${e.toolProgress.path ?? ""}: ${e.toolProgress.message ?? ""}`);
+    else if (e.loopVerified) this.note(`${e.loopVerified.path ?? ""}: iteration ${e.loopVerified.iteration ?? 0} ${e.loopVerified.pass ? "passed" : `failed: ${e.loopVerified.feedback ?? ""}`}`);
+    else if (e.nodeStarted) this.beginNode(e.nodeStarted.path ?? "");
+    else if (e.nodeEnded) this.end(this.nodes.get(e.nodeEnded.path ?? ""), stateOf(e.nodeEnded.error));
+    else if (e.humanInputRequested) this.gates.set(e.humanInputRequested.requestId ?? "", this.begin("wait", `Question: ${e.humanInputRequested.key ?? ""}`, this.phase));
+    else if (e.humanInputResolved) this.end(this.gates.get(e.humanInputResolved.requestId ?? ""), "done");
     else if (e.suspended && e.suspended.reason !== "human_input") this.wait = this.begin("wait", e.suspended.reason === "sleep" ? "Sleep" : "Child runs", this.phase);
     else if (e.resumed) this.end(this.wait, "done");
     else if (e.phase) {
       this.end(this.phase, "done");
-      const { name } = e.phase;
+      const { name = "" } = e.phase;
       const first = this.phases.get(name) ?? e.attempt;
       this.phases.set(name, first);
       this.phase = Object.assign(this.begin("phase", name), { resumed: first !== e.attempt });
@@ -109,7 +111,7 @@ export class Story {
   }
 
   private changeStatus({ status, error }: NonNullable<RunEvent["runStatus"]>, attempt: number): void {
-    const ends = { RUN_STATUS_COMPLETED: "done", RUN_STATUS_FAILED: "failed", RUN_STATUS_CANCELLED: "stopped" }[status] as State | undefined;
+    const ends = status && ENDS[status];
     if (ends) for (const span of this.open) this.end(span, span === this.phase ? ends : "stopped");
     if (status !== "RUN_STATUS_QUEUED" || attempt === 0) return;
     // Nodes and questions outlast an attempt, and so does an agent that is recorded.
@@ -158,9 +160,9 @@ export class Story {
     };
     const note = (text: string): unknown => agent.said.push({ kind: "note", text, changes: 0 });
     const call = e.toolCallStart ?? e.toolCallInputComplete ?? e.toolCallExecuting ?? e.toolOutputDelta ?? e.toolCallResult ?? e.toolCallError;
-    if (call) this.useTool(agent, part(call.toolCallId, "tool"), e);
-    else if (e.textDelta) part(e.textDelta.blockId, "text").text += e.textDelta.text ?? "";
-    else if (e.reasoningDelta) part(e.reasoningDelta.blockId, "reasoning").text += e.reasoningDelta.text ?? "";
+    if (call) this.useTool(agent, part(call.toolCallId ?? "", "tool"), e);
+    else if (e.textDelta) part(e.textDelta.blockId ?? "", "text").text += e.textDelta.text ?? "";
+    else if (e.reasoningDelta) part(e.reasoningDelta.blockId ?? "", "reasoning").text += e.reasoningDelta.text ?? "";
     else if (e.compactionEnded?.reclaimed) note(`The conversation was shortened by about ${e.compactionEnded.reclaimed} tokens.`);
     else if (e.modelCallEnded) {
       agent.usage.push(e.modelCallEnded.usage ?? {});

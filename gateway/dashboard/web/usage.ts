@@ -1,15 +1,8 @@
 import { call } from "./api.js";
 import { address, h, link, set, type Child, type Route } from "./dom.js";
 import { cost, count, duration, tokens } from "./format.js";
-import type { Usage } from "./types.js";
+import type { UsageSum as Sum } from "./types.js";
 import { folded, heading, select, table } from "./widgets.js";
-
-interface Sum {
-  name?: string;
-  runs?: string;
-  usage?: Usage;
-  computeSeconds?: number;
-}
 
 type Measure = readonly [name: string, size: (sum: Sum) => number, text: (sum: Sum) => string];
 
@@ -17,8 +10,8 @@ const RUNS: Measure = ["Runs", (sum) => Number(sum.runs ?? 0), (sum) => count(su
 const MEASURES: Measure[] = [
   RUNS,
   ["Tokens", (sum) => tokens(sum.usage), (sum) => count(tokens(sum.usage))],
-  ["Cost", (sum) => sum.usage?.costUsd ?? 0, (sum) => cost(sum.usage)],
-  ["Compute", (sum) => sum.computeSeconds ?? 0, (sum) => duration(1000 * (sum.computeSeconds ?? 0))],
+  ["Cost", (sum) => Number(sum.usage?.costUsd ?? 0), (sum) => cost(sum.usage)],
+  ["Compute", (sum) => Number(sum.computeSeconds ?? 0), (sum) => duration(1000 * Number(sum.computeSeconds ?? 0))],
 ];
 
 function chart(days: Sum[], [name, size, text]: Measure): HTMLElement {
@@ -39,7 +32,7 @@ function chart(days: Sum[], [name, size, text]: Measure): HTMLElement {
 
 export async function usagePage({ parts, query, signal }: Route): Promise<Child> {
   const { days = "14", of = "Runs" } = Object.fromEntries(query);
-  const sums = await call<{ total: Sum; days: Sum[]; workflows: Sum[] }>("runner.Usage/GetUsage", { days }, signal);
+  const sums = await call("runner.Usage/GetUsage", { days: Number(days) }, signal);
   const go = (name: string) => (value: string) => (location.hash = address(parts, { days, of, [name]: value }));
   const byDay = (sums.days ?? []).toSorted((a, b) => (a.name ?? "").localeCompare(b.name ?? ""));
   const list = (title: string, rows: Sum[] | undefined, name: (name: string) => Child): HTMLElement =>

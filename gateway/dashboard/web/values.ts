@@ -1,18 +1,12 @@
 // The pages of variables and of secrets, which share a choice of environment.
 
-import { call, list } from "./api.js";
+import { call } from "./api.js";
 import { address, h, type Child, type Route } from "./dom.js";
 import { environmentLabel, time } from "./format.js";
+import type { Variable } from "./types.js";
 import { area, button, code, dialog, formCard, nameInput, problem, select, table } from "./widgets.js";
 
 type Kind = "Variable" | "Secret";
-
-interface Value {
-  name: string;
-  value?: string;
-  valueWithheld?: boolean;
-  updateTime: string;
-}
 
 const CHOICE = "trestle.environment";
 
@@ -21,8 +15,8 @@ export const chosenEnvironment = (): string => sessionStorage.getItem(CHOICE) ??
 
 /** The options of a choice of environment. */
 export async function environments(signal: AbortSignal): Promise<[string, string][]> {
-  const all = await list<{ name: string }>("auth.Environment/ListEnvironments", {}, signal);
-  return [["", "base"], ...all.map(({ name }): [string, string] => [name, environmentLabel(name)])];
+  const { environments: all = [] } = await call("auth.Environment/ListEnvironments", {}, signal);
+  return [["", "base"], ...all.map(({ name = "" }): [string, string] => [name, environmentLabel(name)])];
 }
 
 /** Drops the line breaks after a lone line, as `--from-file` does. A key of many lines may need its last. */
@@ -31,14 +25,18 @@ const withoutFinalBreaks = (value: string): string => /^([^\r\n]*)[\r\n]\s*$/.ex
 async function valuesIn(kind: Kind, environment: string, { signal, reload }: Route): Promise<Child> {
   const noun = kind.toLowerCase();
   const place = environment || "the base";
-  const listIn = (environment: string): Promise<Value[]> => list<Value>(`auth.${kind}/List${kind}s`, { environment }, signal);
+  const listIn = async (environment: string): Promise<Variable[]> => {
+    if (kind === "Secret") return (await call("auth.Secret/ListSecrets", { environment }, signal)).secrets ?? [];
+    return (await call("auth.Variable/ListVariables", { environment }, signal)).variables ?? [];
+  };
   // This asks the server, since someone may have set the name after the page was drawn.
   const isSetIn = async (environment: string, name: string): Promise<boolean> => (await listIn(environment)).some((one) => one.name === name);
 
   const save = async ({ name = "", value = "" }: Record<string, string>): Promise<void> => {
     const question = [`Replace the ${noun} `, code(name), ` in ${place}? Its present value will be lost.`];
     if ((await isSetIn(environment, name)) && !(await dialog(h("p", "", question), "Replace"))) return;
-    await call(`auth.${kind}/Set${kind}`, { environment, name, value: withoutFinalBreaks(value) });
+    if (kind === "Secret") await call("auth.Secret/SetSecret", { environment, name, value: withoutFinalBreaks(value) });
+    else await call("auth.Variable/SetVariable", { environment, name, value: withoutFinalBreaks(value) });
     reload();
   };
   const afterDeleting = async (name: string): Promise<string> => {
@@ -47,10 +45,11 @@ async function valuesIn(kind: Kind, environment: string, { signal, reload }: Rou
   };
   const remove = async (name: string): Promise<void> => {
     if (!(await dialog(h("p", "", `Delete the ${noun} `, code(name), ` from ${place}? `, await afterDeleting(name)), "Delete"))) return;
-    await call(`auth.${kind}/Delete${kind}`, { environment, name });
+    if (kind === "Secret") await call("auth.Secret/DeleteSecret", { environment, name });
+    else await call("auth.Variable/DeleteVariable", { environment, name });
     reload();
   };
-  const cells = ({ name, value, valueWithheld, updateTime }: Value): Child[] => {
+  const cells = ({ name = "", value, valueWithheld, updateTime }: Variable): Child[] => {
     const hidden = kind === "Secret" ? "cannot be read" : valueWithheld && "hidden from viewers";
     return [code(name), hidden ? h("span", "quiet", hidden) : h("span", "prose", value), time(updateTime), button("Delete", () => remove(name))];
   };

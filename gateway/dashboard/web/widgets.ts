@@ -7,7 +7,7 @@ const TONES: Record<string, string> = {
   "awaiting input": "wait", sleeping: "wait", "waiting for child": "wait", paused: "wait",
 };
 
-export const badge = (status: string): HTMLElement => h("span", `badge ${TONES[words(status)] ?? ""}`, words(status));
+export const badge = (status?: string): HTMLElement => h("span", `badge ${TONES[words(status)] ?? ""}`, words(status));
 
 export function heading(title: string, ...beside: Child[]): HTMLElement {
   document.title = `${title} · Trestle`;
@@ -18,7 +18,7 @@ export const empty = (...text: Child[]): HTMLElement => h("p", "empty", text);
 
 export const noSuchPage = (): HTMLElement => empty("There is no such page.");
 
-export const code = (text: string): HTMLElement => h("code", "", text);
+export const code = (text?: string): HTMLElement => h("code", "", text);
 
 export function problem(error: unknown): HTMLElement {
   const message = error instanceof Error ? error.message : String(error);

@@ -3,19 +3,19 @@ import { address, h, link, set, type Child, type Route } from "./dom.js";
 import { environmentLabel, parseKeepingDigits, time } from "./format.js";
 import { graph } from "./graph.js";
 import { runList } from "./runs.js";
-import type { Run, Schedule, Version, Workflow, WorkflowDetails } from "./types.js";
+import type { Answer, Request, Schedule, Version, Workflow } from "./types.js";
 import { environments } from "./values.js";
 import { area, badge, button, code, empty, form, heading, noSuchPage, select, table, tabs } from "./widgets.js";
 import { workspaces } from "./workspaces.js";
 
 export async function workflowsPage({ query, signal }: Route): Promise<Child> {
-  const request = { pageSize: 100, pageToken: query.get("page") ?? "" };
-  const { workflows, nextPageToken } = await call<{ workflows: Workflow[]; nextPageToken: string }>("runner.Workflow/ListWorkflows", request, signal);
+  const request: Request<"runner.Workflow/ListWorkflows"> = { pageSize: 100, pageToken: query.get("page") ?? "" };
+  const { workflows, nextPageToken } = await call("runner.Workflow/ListWorkflows", request, signal);
   const cells = (w: Workflow): Child[] => [
-    link(["workflows", w.slug], w.slug),
+    link(["workflows", w.slug ?? ""], w.slug),
     h("span", "prose", w.description ?? w.title),
     badge(w.enabled ? "enabled" : "disabled"),
-    w.version.number,
+    w.version?.number,
     w.releaseTime ? time(w.releaseTime) : h("span", "quiet", "never"),
   ];
   return [
@@ -42,7 +42,7 @@ function readme(html: string): HTMLElement {
 
 async function runForm(w: Workflow, signal: AbortSignal): Promise<HTMLElement> {
   const fields = [area("Input, as JSON", "input", { placeholder: '{"name": "value"}', rows: 5 }), select("Environment", "environment", await environments(signal))];
-  const startRun = idempotent<{ run: Run }>("runner.Run/StartRun");
+  const startRun = idempotent("runner.Run/StartRun");
   const start = form("Run", fields, async ({ input = "", environment }) => {
     const { run } = await startRun({ workflow: w.id, inputJson: input.trim(), environment });
     location.hash = address(["runs", run?.id ?? ""]);
@@ -50,9 +50,9 @@ async function runForm(w: Workflow, signal: AbortSignal): Promise<HTMLElement> {
   return h("aside", "card", h("h2", "", "Start a run"), w.enabled ? start : h("p", "quiet", "Enable the workflow to run it."));
 }
 
-function triggers({ descriptorJson = "{}", schedules }: Partial<WorkflowDetails>, reload: () => void): Child {
+function triggers({ descriptorJson = "{}", schedules }: Answer<"runner.Workflow/GetWorkflow">, reload: () => void): Child {
   const { triggers } = parseKeepingDigits(descriptorJson) as { triggers?: { kind: string }[] };
-  const cells = ({ id, when, environment, paused, nextTimes = [] }: Schedule): Child[] => [
+  const cells = ({ id, when = {}, environment, paused, nextTimes = [] }: Schedule): Child[] => [
     [code(when.cron ?? when.rate ?? when.at ?? ""), " ", when.timezone],
     environmentLabel(environment),
     paused ? badge("paused") : nextTimes.map((at) => h("div", "", time(at))),
@@ -67,7 +67,7 @@ function triggers({ descriptorJson = "{}", schedules }: Partial<WorkflowDetails>
 
 function versions(w: Workflow, all: Version[] | undefined): Child {
   const cells = ({ number, createTime, packageDigest }: Version): Child[] => [
-    [number, " ", number === w.version.number && badge(w.releaseTime ? "released" : "current")],
+    [number, " ", number === w.version?.number && badge(w.releaseTime ? "released" : "current")],
     time(createTime),
     code(packageDigest),
   ];
@@ -76,8 +76,8 @@ function versions(w: Workflow, all: Version[] | undefined): Child {
 
 export async function workflowPage(route: Route): Promise<Child> {
   const [, slug = "", tab = ""] = route.parts;
-  const details = await call<WorkflowDetails>("runner.Workflow/GetWorkflow", { workflow: slug, renderReadme: tab === "" }, route.signal);
-  const w = details.workflow as Workflow;
+  const details = await call("runner.Workflow/GetWorkflow", { workflow: slug, renderReadme: tab === "" }, route.signal);
+  const w = details.workflow ?? {};
   const flow = details.definitionJson && graph(details.definitionJson, new Map());
   const parts: Record<string, () => Child | Promise<Child>> = {
     "": async () => [
@@ -91,7 +91,7 @@ export async function workflowPage(route: Route): Promise<Child> {
   };
   const toggle = button(w.enabled ? "Disable" : "Enable", () => call("runner.Workflow/SetWorkflowEnabled", { workflow: w.id, enabled: !w.enabled }).then(route.reload));
   return [
-    heading(w.title ?? w.slug, badge(w.enabled ? "enabled" : "disabled"), h("span", "quiet", `version ${w.version.number}`), h("div", "row end", toggle)),
+    heading(w.title ?? w.slug ?? "", badge(w.enabled ? "enabled" : "disabled"), h("span", "quiet", `version ${w.version?.number ?? 0}`), h("div", "row end", toggle)),
     w.description && h("p", "quiet", w.description),
     !w.releaseTime && h("p", "quiet", "Nobody has deployed it, so none of its triggers fires. ", code("trestle deploy"), " releases it."),
     tabs(["workflows", slug], ["Overview", "Runs", "Triggers", "Versions", "Workspaces"], tab),

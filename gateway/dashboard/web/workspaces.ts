@@ -1,34 +1,13 @@
 import { call, CONFLICT, refusedWith } from "./api.js";
 import { address, h, link, set, type Child, type Route } from "./dom.js";
 import { bytes, count, environmentLabel, time } from "./format.js";
-import type { Workflow } from "./types.js";
+import type { Answer, Request, Workflow, Workspace, WorkspaceSave } from "./types.js";
 import { button, code, dialog, table } from "./widgets.js";
-
-interface Save {
-  number: string;
-  bytes?: string;
-  files?: string;
-  saveTime: string;
-  runId?: string;
-  rollbackOf?: string;
-}
-
-interface Workspace {
-  environment?: string;
-  environmentId?: string;
-  key?: string;
-  head?: Save;
-}
-
-interface Details {
-  history: Save[];
-  runsInFlight: string[];
-}
 
 const MOST_NAMED = 5;
 
 const nameOf = (w: Workflow, { environment = "the base", key }: Workspace): string =>
-  `the workspace of ${w.slug} in ${environment}${key ? ` with the key “${key}”` : ""}`;
+  `the workspace of ${w.slug ?? ""} in ${environment}${key ? ` with the key “${key}”` : ""}`;
 
 function inFlightWarning(runs: string[]): HTMLElement {
   const named = runs.slice(0, MOST_NAMED).map((id) => h("li", "", code(id)));
@@ -42,19 +21,20 @@ function inFlightWarning(runs: string[]): HTMLElement {
 }
 
 async function history(w: Workflow, workspace: Workspace, { signal, reload }: Route): Promise<Child> {
-  const scope = { workflow: w.id, environment: workspace.environmentId, key: workspace.key }; // A later environment may have the same name.
-  const read = (): Promise<Partial<Details>> => call<Details>("runner.Workspace/GetWorkspace", { scope }, signal);
+  // By its ID, as a later environment may have the same name.
+  const scope: Request<"runner.Workspace/GetWorkspace">["scope"] = { workflow: w.id, environment: workspace.environmentId, key: workspace.key };
+  const read = (): Promise<Answer<"runner.Workspace/GetWorkspace">> => call("runner.Workspace/GetWorkspace", { scope }, signal);
   const name = nameOf(w, workspace);
 
   /** Asks, and then resets or rolls back. Saves are discarded only if the question said so. */
-  const rewind = async (action: string, question: string, method: string, request: object = {}): Promise<void> => {
+  const rewind = async (action: string, question: string, act: (discardInFlight: boolean) => Promise<unknown>): Promise<void> => {
     let { runsInFlight = [] } = await read();
     for (;;) {
       const discardInFlight = runsInFlight.length > 0;
       const content = [h("p", "", question), discardInFlight && inFlightWarning(runsInFlight)];
       if (!(await dialog(content, discardInFlight ? `${action} and discard their saves` : action))) return;
       try {
-        await call(method, { scope, ...request, discardInFlight }).then(reload);
+        await act(discardInFlight).then(reload);
         return;
       } catch (error) {
         if (discardInFlight || !refusedWith(error, CONFLICT)) throw error;
@@ -64,12 +44,16 @@ async function history(w: Workflow, workspace: Workspace, { signal, reload }: Ro
     }
   };
   const reset = (): Promise<void> =>
-    rewind("Reset", `Reset ${name}? This deletes its files and all its history, for good.`, "runner.Workspace/ResetWorkspace");
-  const rollBack = (number: string): Promise<void> =>
-    rewind("Roll back", `Roll back ${name}? Later runs will start from save ${number}.`, "runner.Workspace/RollbackWorkspace", { number });
+    rewind("Reset", `Reset ${name}? This deletes its files and all its history, for good.`, (discardInFlight) =>
+      call("runner.Workspace/ResetWorkspace", { scope, discardInFlight }),
+    );
+  const rollBack = (number = ""): Promise<void> =>
+    rewind("Roll back", `Roll back ${name}? Later runs will start from save ${number}.`, (discardInFlight) =>
+      call("runner.Workspace/RollbackWorkspace", { scope, number, discardInFlight }),
+    );
 
   const { history = [] } = await read();
-  const cells = (save: Save): Child[] => [
+  const cells = (save: WorkspaceSave): Child[] => [
     save.number,
     time(save.saveTime),
     count(save.files),
@@ -87,8 +71,8 @@ async function history(w: Workflow, workspace: Workspace, { signal, reload }: Ro
 /** A workflow's workspaces, and the history of the one that is chosen. */
 export async function workspaces(w: Workflow, route: Route): Promise<Child> {
   const page = route.query.get("page") ?? "";
-  const request = { workflow: w.id, pageSize: 50, pageToken: page };
-  const { workspaces = [], nextPageToken } = await call<{ workspaces: Workspace[]; nextPageToken: string }>("runner.Workspace/ListWorkspaces", request, route.signal);
+  const request: Request<"runner.Workspace/ListWorkspaces"> = { workflow: w.id, pageSize: 50, pageToken: page };
+  const { workspaces = [], nextPageToken } = await call("runner.Workspace/ListWorkspaces", request, route.signal);
   const addressOf = ({ environmentId: environment = "base", key = "" }: Workspace): string => address(route.parts, { page, environment, key });
   const { environment, key = "" } = Object.fromEntries(route.query);
   // If the workspace in the address has been reset, no other takes its place under the same button.

@@ -40,7 +40,9 @@ export function computer(ask: (call: Call) => Promise<Reply>, signal: AbortSigna
     };
     const list = async <T extends Entry>(kind: "console" | "network", options?: { since?: number }): Promise<T[]> => {
       checkOptions(`${kind}()`, options, { since: time });
-      return JSON.parse((await send(id, { [`${kind}Since`]: options?.since ?? 0 })).text ?? "[]") as T[];
+      const call: SessionCall = {};
+      call[`${kind}Since`] = options?.since ?? 0;
+      return JSON.parse((await send(id, call)).text ?? "[]") as T[];
     };
     return {
       ...screen,

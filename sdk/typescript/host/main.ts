@@ -50,13 +50,13 @@ function triggerOf({ triggerJson, requestBody, inputJson }: Start): Context["tri
 
 function contextOf(start: Start): Context {
   const fields = freezeContext({
-    runId: start.runId,
-    workflowId: start.workflowId,
-    orgId: start.orgId,
-    workflowVersion: start.workflowVersion,
+    runId: start.runId ?? "",
+    workflowId: start.workflowId ?? "",
+    orgId: start.orgId ?? "",
+    workflowVersion: start.workflowVersion ?? 0,
     environment: start.environmentId ? { id: start.environmentId, name: start.environment ?? "" } : null,
-    attempt: start.attempt,
-    workspaceDir: start.workspaceDir,
+    attempt: start.attempt ?? 0,
+    workspaceDir: start.workspaceDir ?? "",
     signal,
     trigger: triggerOf(start),
     actor: JSON.parse(start.actorJson ?? "{}") as Context["actor"],
@@ -102,11 +102,12 @@ function withInputHint(failure: Failure, thrown: unknown, run: Run): Failure {
 }
 
 async function execute(start: Start): Promise<Finish> {
+  const { bundle = "" } = start;
   const context = contextOf(start);
   swapHost(platformHost(context, signal, start.apiUrl ?? ""));
   // Where skills() and plugin() look.
-  Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: dirname(start.bundle), workspace: start.workspaceDir });
-  const program = (await import(pathToFileURL(start.bundle).href)) as { default?: unknown };
+  Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: dirname(bundle), workspace: start.workspaceDir });
+  const program = (await import(pathToFileURL(bundle).href)) as { default?: unknown };
   if (start.declarative) {
     const { offer } = (await import(pathToFileURL(join(__dirname, "interpreted.mjs")).href)) as typeof import("./define/interpreted.js");
     await untilAborted(context.signal, () => offer(program, context.trigger, ask));
@@ -146,7 +147,7 @@ async function rehearse(): Promise<void> {
 
 function begin(start: Start): void {
   Object.assign(process.env, start.env);
-  mapStacks(start.bundle, __filename);
+  mapStacks(start.bundle ?? "", __filename);
   setResuming(start.resuming ?? false);
   keepAlive(false);
   execute(start).then(

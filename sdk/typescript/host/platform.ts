@@ -3,13 +3,15 @@
 import { HostError } from "../src/errors.js";
 import type { Host, StepOutcome } from "../src/host.js";
 import { fromJson, toJson } from "../src/json.js";
-import type { AgentOptions, Context, ShellOptions, ShellResult, ToolDef, UsageDimension, UsageSnapshot } from "../src/types.js";
+import type {
+  AgentAttachment, AgentOptions, Context, McpServerRef, ShellOptions, ShellResult, ToolDef, UsageDimension, UsageSnapshot,
+} from "../src/types.js";
 import { artifactWriter } from "./artifacts.js";
 import { keepAlive, send } from "./channel.js";
 import { computer } from "./computer.js";
 import { identityOf } from "./identity.js";
 import { messageOf } from "./outcome.js";
-import type { AgentCall, Call, Reply, ToolCall } from "./protocol.js";
+import type { AgentCall, Attachment, Call, InlineTool, McpServer, Reply, ShellCall, ToolCall } from "./protocol.js";
 import { branches, currentScope, inScope } from "./scope.js";
 import { inTurn, stir } from "./turns.js";
 import { waits } from "./waits.js";
@@ -17,6 +19,9 @@ import { waits } from "./waits.js";
 const MAX_OPEN_CALLS = 10_000;
 
 type Step = () => Promise<StepOutcome>;
+
+/** Every field that a member of a union has. Picking them from a message checks that the wire has each. */
+type FieldOf<Union> = Union extends unknown ? keyof Union : never;
 
 /** Answers any ToolCall of its Call, with JSON text. */
 export type Dispatch = (name: string, inputJson: string, signal: AbortSignal) => Promise<string>;
@@ -46,7 +51,7 @@ export async function ask(call: Call, offered?: Offered): Promise<Reply> {
   keepAlive(true);
   const reply = await new Promise<Reply>((settle) => open.set(id, { ...offered, settle }));
   if (!reply.error) return reply;
-  const { code, message = "", hint } = reply.error;
+  const { code = "", message = "", hint } = reply.error;
   const error = new HostError(code, message, hint ? { hint } : undefined);
   // The line that made the call is of use; the one that read the reply is not.
   error.stack = `HostError: ${message}${caller.stack?.replace(/^.*/, "") ?? ""}`;
@@ -55,9 +60,10 @@ export async function ask(call: Call, offered?: Offered): Promise<Reply> {
 
 /** Ends the call that a reply is for. */
 export function settle(reply: Reply): void {
+  const { id = 0 } = reply;
   const deliver = (): void => {
-    open.get(reply.id)?.settle(reply);
-    open.delete(reply.id);
+    open.get(id)?.settle(reply);
+    open.delete(id);
     keepAlive(open.size > 0);
   };
   if (reply.turn) inTurn(reply.turn, deliver);
@@ -65,7 +71,7 @@ export function settle(reply: Reply): void {
 }
 
 /** Runs an inline tool or a step, and sends the worker what came of it. */
-export async function runTool({ id, callId, name, inputJson, scope }: ToolCall): Promise<void> {
+export async function runTool({ id = 0, callId = 0, name = "", inputJson = "", scope = "" }: ToolCall): Promise<void> {
   try {
     const { step, dispatch, tools } = open.get(callId) ?? {};
     if (dispatch) {
@@ -99,7 +105,7 @@ export function abort(reason: unknown, id?: number): void {
   for (const [running, controller] of dispatched) if (id === undefined || id === running) controller.abort(reason);
 }
 
-function describeTool({ name, description, effects, inputSchema }: ToolDef): AgentCall["tools"][number] {
+function describeTool({ name, description, effects, inputSchema }: ToolDef): InlineTool {
   const schema = { type: "object", ...inputSchema };
   const inputSchemaJson = toJson(`the inputSchema of ${name}`, schema);
   return { name, description, effects, inputSchemaJson, identityJson: identityOf(schema, inputSchemaJson) };
@@ -110,24 +116,26 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
   const tools = [...(options.tools ?? [])];
   const builtins = options.builtins ?? "all";
   const { name, provider, model, schema, cwd, skills, memory } = options;
+  const reasoning = typeof options.reasoning === "string" ? { effort: options.reasoning } : options.reasoning;
   const schemaJson = schema ? toJson("the schema", schema) : "";
-  const call = {
+  const call: AgentCall = {
     prompt,
     name,
     provider,
     model,
     cwd,
-    skills,
+    skills: skills?.slice(),
     humanInput: options.humanInput,
     memory,
-    mcp: options.mcp,
+    mcp: options.mcp as Pick<McpServer, FieldOf<McpServerRef>>[] | undefined,
     sessionId: options.session?.id,
-    attachments: options.attachments,
-    reasoning: typeof options.reasoning === "string" ? { effort: options.reasoning } : options.reasoning,
+    attachments: options.attachments as Pick<Attachment, keyof AgentAttachment>[] | undefined,
+    reasoning: reasoning && { effort: reasoning.effort, maxTokens: reasoning.maxTokens, exclude: reasoning.exclude },
     schemaJson,
     identityJson: schema ? identityOf(schema, schemaJson) : undefined,
     tools: tools.map(describeTool),
-    ...(typeof builtins === "string" ? { builtinSet: builtins } : { builtinNames: builtins }),
+    builtinSet: typeof builtins === "string" ? builtins : undefined,
+    builtinNames: typeof builtins === "string" ? undefined : [...builtins],
     maxIterations: Math.min(options.maxIterations ?? 0, 2 ** 31 - 1),
   };
   const reply = await ask({ agent: call }, { tools });
@@ -135,10 +143,11 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
 }
 
 async function shell(command: string, options?: ShellOptions): Promise<ShellResult> {
-  const call = {
+  const env = Object.entries(options?.env ?? {}).filter((pair): pair is [string, string] => pair[1] !== undefined);
+  const call: ShellCall = {
     command,
     cwd: options?.cwd,
-    env: Object.fromEntries(Object.entries(options?.env ?? {}).map(([name, value]) => [name.toWellFormed(), value])),
+    env: Object.fromEntries(env.map(([name, value]) => [name.toWellFormed(), value])),
     timeoutMs: Math.ceil(options?.timeoutMs ?? 0),
     maxBuffer: Math.floor(options?.maxBuffer ?? 0),
   };
@@ -154,7 +163,11 @@ async function step(name: string, fn: Step): Promise<StepOutcome> {
 
 async function usage(): Promise<UsageSnapshot> {
   const spent = (await ask({ usage: {} })).usage ?? {};
-  const of = (spent = 0, cap?: number): UsageDimension => ({ spent, cap: cap ?? null, remaining: cap ? Math.max(cap - spent, 0) : null });
+  const of = (spent: unknown = 0, cap?: unknown): UsageDimension => ({
+    spent: Number(spent),
+    cap: cap ? Number(cap) : null,
+    remaining: cap ? Math.max(Number(cap) - Number(spent), 0) : null,
+  });
   return {
     usd: of(spent.usd, spent.usdCap),
     tokens: of(spent.tokens, spent.tokensCap),

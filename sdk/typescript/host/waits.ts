@@ -25,9 +25,10 @@ export function waits(ask: (call: Call) => Promise<Reply>): Waits {
       await ask({ sleep: until === undefined ? { durationMs } : { untilMs: new Date(until).getTime() } });
     },
     async humanInput({ prompt, input, key, assignees, timeout, onTimeout }) {
-      const timeoutMs = Math.ceil(milliseconds(timeout ?? "") ?? 0);
+      const timeoutMs = String(Math.ceil(milliseconds(timeout ?? "") ?? 0));
       try {
-        const reply = await ask({ humanInput: { prompt, inputJson: toJson("the input of humanInput()", input), key, assignees, timeoutMs } });
+        const inputJson = toJson("the input of humanInput()", input);
+        const reply = await ask({ humanInput: { prompt, inputJson, key, assignees: assignees?.slice(), timeoutMs } });
         return JSON.parse(reply.valueJson ?? "") as HumanInputResult;
       } catch (error) {
         if (onTimeout && onTimeout !== "fail" && error instanceof HostError && error.code === "HUMAN_INPUT_TIMEOUT") return onTimeout.value;
