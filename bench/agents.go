@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -67,8 +66,8 @@ func agentStep(b *bench) error {
 		}
 		var first int
 		for _, steps := range []int{200, 2000} {
-			ours, floor := math.Inf(1), math.Inf(1)
-			for range 3 {
+			var ours, floor []float64
+			for range 5 {
 				requests, took, err := model.play(steps, func() error { return s.run("reader", fmt.Sprint(steps)) })
 				if err != nil {
 					return err
@@ -77,9 +76,12 @@ func agentStep(b *bench) error {
 				if err != nil {
 					return err
 				}
-				ours, floor, first = min(ours, took), min(floor, straight), len(requests[0])
+				ours = append(ours, took)
+				floor = append(floor, straight)
+				first = len(requests[0])
 			}
-			measure{fmt.Sprintf("One step of a %s-step agent", count(steps)), ours, "ms", "Straight to the model", floor}.adds(2)
+			what := fmt.Sprintf("One step of a %s-step agent", count(steps))
+			measure{what, percentile(ours, 50), "ms", "Straight to the model", percentile(floor, 50)}.adds(2)
 		}
 		measure{what: "The first request of `agent(\"hi\")`", figure: float64(first) / 1e3, unit: "kB"}.under(10)
 		return nil

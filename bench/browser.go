@@ -38,12 +38,14 @@ export default async (page) => {
 	return took;
 };`
 
-const snapshotCode = `let took = Infinity, outline = "";
+const snapshotCode = `const times = [];
+let outline = "";
 for (let i = 0; i < 5; i++) {
 	const began = performance.now();
 	outline = await tools.browser_snapshot({});
-	took = Math.min(took, performance.now() - began);
+	times.push(performance.now() - began);
 }
+const took = times.sort((a, b) => a - b)[2];
 // Each page costs a snapshot, so of a very long outline only the end is checked.
 const controls = %d, pages = Number(/Page 1 of (\d+)/.exec(outline)[1]), whole = pages < 20;
 for (let page = whole ? 2 : pages; page <= pages; page++) outline += await tools.browser_snapshot({ page });
@@ -95,7 +97,7 @@ func browserOpen(b *bench) error {
 		}
 		return nil
 	}
-	cold, err := fastest(5, closeLast, func() (err error) {
+	cold, err := medians(5, closeLast, func() (err error) {
 		started, _, err = b.bareChromium("about:blank")
 		return err
 	})
@@ -104,7 +106,7 @@ func browserOpen(b *bench) error {
 	}
 	return b.with(func(s *server) error {
 		took, err := s.figure("open", openProgram, "", "")
-		measure{"Opening a browser session", took, "ms", "A cold Chromium", cold}.atMost(0.25)
+		measure{"Opening a browser session", took, "ms", "A cold Chromium", cold[0]}.atMost(0.25)
 		return err
 	})
 }
@@ -119,7 +121,7 @@ func browserSnapshot(b *bench) error {
 		if c == nil {
 			return err
 		}
-		dump, dumpErr := fastest(5, func() error { return nil }, func() error { return c.Call(b.ctx, session, "Accessibility.getFullAXTree", nil, nil) })
+		dump, dumpErr := medians(5, unprepared, func() error { return c.Call(b.ctx, session, "Accessibility.getFullAXTree", nil, nil) })
 		if c.Close(); errors.Join(err, dumpErr) != nil {
 			return errors.Join(err, dumpErr)
 		}
@@ -127,7 +129,7 @@ func browserSnapshot(b *bench) error {
 			fmt.Sprintf(snapshotCode, nodes/5*4))
 		if err := b.with(func(s *server) error {
 			took, err := s.figure("snapshot", snapshotProgram, strconv.Quote(page), script)
-			measure{fmt.Sprintf("A snapshot of a page of %s elements", count(nodes)), took, "ms", "Chromium's accessibility dump", dump}.atMost(2)
+			measure{fmt.Sprintf("A snapshot of a page of %s elements", count(nodes)), took, "ms", "Chromium's accessibility dump", dump[0]}.atMost(2)
 			return err
 		}); err != nil {
 			return err

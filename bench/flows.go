@@ -15,13 +15,12 @@ func flowMap(b *bench) error {
 		if err := s.deploy("map", "", flowImports+`export default Map({ id: "map", over: (n) => [...Array(n).keys()], each: node() });`); err != nil {
 			return err
 		}
-		var took []float64
-		for _, items := range []int{0, 1000, 10_000} {
-			ms, err := fastest(3, s.settle, func() error { return s.run("map", fmt.Sprint(items)) })
-			if err != nil {
-				return err
-			}
-			took = append(took, ms)
+		over := func(items int) func() error {
+			return func() error { return s.run("map", fmt.Sprint(items)) }
+		}
+		took, err := medians(5, s.settle, over(0), over(1000), over(10_000))
+		if err != nil {
+			return err
 		}
 		measure{what: "Each of a Map's 1,000 tool nodes", figure: (took[1] - took[0]) / 1000, unit: "ms"}.under(2)
 		measure{"A Map of 10,000", took[2] - took[0], "ms", "Of 1,000", took[1] - took[0]}.atMost(12)

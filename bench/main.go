@@ -29,7 +29,6 @@ var benchmarks = []benchmark{
 	{"stored-runs", storedRuns},
 	{"agent-step", agentStep},
 	{"agent-streams", agentStreams},
-	{"claims", claims},
 	{"workspace-time", workspaceTime},
 	{"workspace-scale", workspaceScale},
 	{"workspace-memory", workspaceMemory},

@@ -94,31 +94,39 @@ func redactWith(known int) error {
 	if ours, theirs := strings.Count(r.String(log), "[redacted:"), strings.Count(replacer.Replace(log), "[redacted:"); ours == 0 || ours > theirs || ours < theirs*9/10 {
 		return errors.New("the redactor and the replacer do not find the same secrets")
 	}
-	best := func(do func()) float64 {
-		took, _ := fastest(7, func() error { return nil }, func() error { do(); return nil })
-		return took
-	}
-	streamed := func(text string) float64 {
-		return best(func() {
+	streamed := func(text string) func() error {
+		return func() error {
 			stream := r.Stream()
 			for i := 0; i < len(text); i += writeBytes {
 				stream.Write(text[i : i+writeBytes])
 			}
 			stream.Flush()
-		})
+			return nil
+		}
 	}
-	whole := streamed(log)
-	measure{fmt.Sprintf("Redacting 32 MiB of logs, %s secrets", count(known)), whole, "ms", "`strings.Replacer`", best(func() { replacer.Replace(log) })}.atMost(0.5)
+	replaced := func() error {
+		replacer.Replace(log)
+		return nil
+	}
+	took, err := medians(7, unprepared, streamed(log), replaced, streamed(log[:logBytes/8]))
+	if err != nil {
+		return err
+	}
+	measure{fmt.Sprintf("Redacting 32 MiB of logs, %s secrets", count(known)), took[0], "ms", "`strings.Replacer`", took[1]}.atMost(0.5)
 	if known > 100 {
 		return nil
 	}
-	measure{"The same", whole, "ms", "4 MiB", streamed(log[:logBytes/8])}.atMost(10)
+	measure{"The same", took[0], "ms", "4 MiB", took[2]}.atMost(10)
 	// Each secret, cut just before it would match.
 	var near strings.Builder
 	for near.Len() < logBytes {
 		secret := secrets[random.IntN(len(secrets))]
 		near.WriteString(secret[:min(len(secret)-1, 60)])
 	}
-	measure{"The worst case: 32 MiB of secrets' beginnings", streamed(near.String()[:logBytes]), "ms", "4 MiB", streamed(near.String()[:logBytes/8])}.atMost(10)
+	took, err = medians(7, unprepared, streamed(near.String()[:logBytes]), streamed(near.String()[:logBytes/8]))
+	if err != nil {
+		return err
+	}
+	measure{"The worst case: 32 MiB of secrets' beginnings", took[0], "ms", "4 MiB", took[1]}.atMost(10)
 	return nil
 }

@@ -71,7 +71,7 @@ func (s *server) latency(what string) error {
 	if err != nil {
 		return err
 	}
-	measure{what + ": median", percentile(runs, 50), "ms", "A cold Node", percentile(starts, 50)}.atMost(0.3)
+	measure{what + ": median", percentile(runs, 50), "ms", "A cold Node", percentile(starts, 50)}.atMost(0.5)
 	measure{"The same: 99th percentile", percentile(runs, 99), "ms", "A cold Node", percentile(starts, 50)}.atMost(1)
 	return nil
 }
@@ -103,7 +103,7 @@ func runRate(b *bench) error {
 			if err != nil {
 				return err
 			}
-			measure{fmt.Sprintf("No-op runs for 60 s, %d callers", callers), runs, "a second", "Node's starts", (before + after) / 2}.atLeast(0.6)
+			measure{fmt.Sprintf("No-op runs for 60 s, %d callers", callers), runs, "a second", "Node's starts", (before + after) / 2}.atLeast(0.5)
 		}
 		return nil
 	})

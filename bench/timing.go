@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -17,22 +16,30 @@ func timed(do func() error) (float64, error) {
 	return time.Since(began).Seconds() * 1000, err
 }
 
-// fastest is the least time that do takes: other work on the machine can only
-// add to it. prepare comes before each time, and is not counted.
-func fastest(times int, prepare, do func() error) (float64, error) {
-	least := math.Inf(1)
-	for range times {
-		if err := prepare(); err != nil {
-			return 0, err
+// medians returns the median time of each work. The works take turns, as a
+// machine's speed drifts. prepare comes before each turn, and is not counted.
+func medians(rounds int, prepare func() error, works ...func() error) ([]float64, error) {
+	times := make([][]float64, len(works))
+	for range rounds {
+		for i, work := range works {
+			if err := prepare(); err != nil {
+				return nil, err
+			}
+			took, err := timed(work)
+			if err != nil {
+				return nil, err
+			}
+			times[i] = append(times[i], took)
 		}
-		took, err := timed(do)
-		if err != nil {
-			return 0, err
-		}
-		least = min(least, took)
 	}
-	return least, nil
+	all := make([]float64, len(works))
+	for i := range all {
+		all[i] = percentile(times[i], 50)
+	}
+	return all, nil
 }
+
+func unprepared() error { return nil }
 
 // paced times calls that begin a gap apart.
 func paced(calls int, gap time.Duration, do func() error) ([]float64, error) {

@@ -69,12 +69,13 @@ func (s *server) added(t *tree) (float64, error) {
 	if err := s.deploy("plain", "", treeProgram); err != nil {
 		return 0, err
 	}
-	plain, err := fastest(repeats, s.settle, func() error { return s.run("plain", `{"turn": 0}`) })
+	took, err := medians(repeats, s.settle,
+		func() error { return s.run("plain", `{"turn": 0}`) },
+		func() error { return s.touch(t) })
 	if err != nil {
 		return 0, err
 	}
-	persisting, err := fastest(repeats, s.settle, func() error { return s.touch(t) })
-	return persisting - plain, err
+	return took[1] - took[0], nil
 }
 
 // uploaded returns the size of the objects that a run of t adds to the bucket.
@@ -98,8 +99,12 @@ func (s *server) copyTime(t *tree) (float64, error) {
 	if _, err := s.trestle("workspace", "pull", t.slug, s.path("pulled")); err != nil {
 		return 0, err
 	}
-	return fastest(repeats, func() error { return errors.Join(os.RemoveAll(s.path("copy")), s.settle()) },
+	took, err := medians(repeats, func() error { return errors.Join(os.RemoveAll(s.path("copy")), s.settle()) },
 		func() error { return exec.CommandContext(s.ctx, "cp", "-a", s.path("pulled"), s.path("copy")).Run() })
+	if err != nil {
+		return 0, err
+	}
+	return took[0], nil
 }
 
 const noCache = "--workspace-cache=0"
