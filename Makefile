@@ -5,9 +5,15 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: build release demo tools generate baseline lint manifests test test-live fuzz bench chaos mesh
+.PHONY: build release demo tools generate baseline lint manifests check test test-live fuzz bench chaos mesh
 
 SERVERS := postgres redis-server vault weed docker-compose bwrap
+SCREENS := chromium Xvfb openbox xterm
+# These two drive the built binary. All other packages hold unit tests.
+END_TO_END := ./e2e ./internal/testkit/mesh
+UNIT = $(filter-out $(shell go list $(END_TO_END)),$(shell go list work))
+# The linter has run vet already. More tests run at once than a small machine has cores, since many wait for a timer.
+GO_TEST := go test -count=1 -vet=off -p 4 -parallel 4 -timeout 20m
 SDK := sdk/typescript
 DEMO := examples/fix-the-tests
 LIVE_MODEL := .tools/live/model.gguf
@@ -33,7 +39,7 @@ demo: build
 
 tools: $(SDK)/node_modules/.package-lock.json
 	@tools/install.sh buf golangci-lint grpcurl $(SERVERS)
-	@tools/install-screens.sh
+	@tools/install-system.sh $(SCREENS) gcc
 
 generate: $(VALIDATE) $(SDK)/node_modules/.package-lock.json
 	@tools/install.sh buf
@@ -60,10 +66,15 @@ lint: $(VALIDATE) $(SDK)/node_modules/.package-lock.json
 manifests: build
 	cd deploy/check && GOWORK=off go test -count=1 .
 
-# More tests at once than a small machine has cores, since many wait for a lease or a timer.
+check: tools lint
+	cd $(SDK) && npm test
+	@$(GO_TEST) $(UNIT)
+
+# The race detector needs cgo, and would have each test binary sleep for a second at its end.
 test: tools lint manifests
 	cd $(SDK) && npm test
-	go test -count=1 -parallel 4 -timeout 20m work
+	@CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race $(UNIT)
+	TRESTLE_TEST_RACE=1 $(GO_TEST) $(END_TO_END)
 
 # Not in CI: it needs Python and Hugging Face, and fetches about 500 MB.
 test-live: $(LIVE_MODEL)
@@ -82,13 +93,13 @@ fuzz:
 # ONLY names one benchmark, or the beginning of several.
 bench: build
 	@tools/install.sh $(SERVERS)
-	@tools/install-screens.sh
+	@tools/install-system.sh $(SCREENS)
 	go run ./bench bin/trestle $(ONLY)
 
 # SEED picks the runs and the faults. `make test` has a short form.
 chaos:
 	@tools/install.sh $(SERVERS)
-	@tools/install-screens.sh
+	@tools/install-system.sh $(SCREENS)
 	cd e2e && TRESTLE_TEST_SEED='$(SEED)' TRESTLE_TEST_RUNS='$(RUNS)' go test -count=1 -timeout 1h -run '^TestChaos$$' -v
 
 mesh: build

@@ -11,11 +11,15 @@ import (
 )
 
 func onEachWire(t *testing.T, test func(*testing.T, *client, fakemodel.Wire)) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, eachWire(test))
+}
+
+func eachWire(test func(*testing.T, *client, fakemodel.Wire)) func(*testing.T, *client) {
+	return func(t *testing.T, c *client) {
 		for _, wire := range fakemodel.Wires {
 			t.Run(string(wire), func(t *testing.T) { test(t, c, wire) })
 		}
-	})
+	}
 }
 
 func resultsOf(r fakemodel.Request) (texts []string) {
@@ -26,7 +30,7 @@ func resultsOf(r fakemodel.Request) (texts []string) {
 }
 
 func TestAgentTools(t *testing.T) {
-	onEachWire(t, func(t *testing.T, c *client, wire fakemodel.Wire) {
+	onRaceDev(t, eachWire(func(t *testing.T, c *client, wire fakemodel.Wire) {
 		// The two calls of meet end only if they run at once.
 		p := c.play(t, job{wire: wire, body: `fs.writeFileSync("note.txt", "high tide");
 			let first; const meet = ({ n }) => first ? (first(), { n }) : new Promise((r) => (first = () => r({ n })));
@@ -65,7 +69,7 @@ func TestAgentTools(t *testing.T) {
 		if usage := p.run.GetUsage(); usage.GetModelCalls() != 2 || usage.GetOutputTokens() != 40 || !strings.Contains(p.requests[0].System, "note.txt") {
 			t.Errorf("usage %v, system prompt %q", usage, p.requests[0].System)
 		}
-	})
+	}))
 }
 
 func TestAgentSkillsAndConventions(t *testing.T) {
@@ -110,7 +114,7 @@ func TestAgentOptions(t *testing.T) {
 }
 
 func TestAgentRefusesBadOptionsBeforeAnyModelCall(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		p := c.play(t, job{model: fakemodel.Sequence(), body: `const tool = { name: "read", description: "", inputSchema: {}, execute() {} };
 		const cases = [
 			[{ builtins: ["teleport"] }, "UNSUPPORTED", "teleport"], [{ skills: ["absent"] }, "VALIDATION", "absent"],
@@ -143,7 +147,7 @@ func TestAgentDropsAReplyThatBroke(t *testing.T) {
 }
 
 func TestAgentEndsWithItsCancelledRun(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		p := c.play(t, job{cancelAt: "ready", model: fakemodel.Steps(fakemodel.Call("wait", `{}`)), body: `
 		await agent("Go.", { tools: [{ name: "wait", description: "", inputSchema: {}, execute: () => new Promise(() => console.log("ready")) }] })`})
 		cancelled := slices.ContainsFunc(p.events, func(e *runnerv1.Event) bool { return e.GetTurnEnded().GetReason() == "cancelled" })
@@ -154,7 +158,7 @@ func TestAgentEndsWithItsCancelledRun(t *testing.T) {
 }
 
 func TestAgentsFollowAScriptInOrder(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		p := c.play(t, job{
 			body:   `return parallel([() => agent("Go."), () => agent("Go."), () => agent("Go.").catch((e) => e.code)])`,
 			script: `{"version": 1, "agents": [{"replies": [{"toolCalls": [{"name": "ls"}]}, {"text": "one"}]}, {"replies": [{"text": "two"}]}]}`,
@@ -165,9 +169,9 @@ func TestAgentsFollowAScriptInOrder(t *testing.T) {
 	})
 }
 
-func TestAgentRunsNoToolTwiceWhenAgentloopDies(t *testing.T) {
-	t.Parallel()
-	c, stop := own(t, startMesh, nil), newCheckpoint(t)
+// agentloopDies is a step of TestTheMeshOutlivesItsParts.
+func agentloopDies(t *testing.T, c *client) {
+	stop := newCheckpoint(t)
 	m := newModel(t, fakemodel.Anthropic, fakemodel.Steps(fakemodel.Call("wait", `{}`), fakemodel.Text("Done.")))
 	id := c.start(newPkg(t, "", m.withModel(`import { agent } from "@trestle/sdk";
 		let calls = 0;
@@ -181,4 +185,5 @@ func TestAgentRunsNoToolTwiceWhenAgentloopDies(t *testing.T) {
 	must(t, c.Mesh.Process("agentloop", 0).Start())
 	equal(t, "the output", strings.Join(strings.Fields(string(c.await(id).Output)), ""), `["Done.",1,1]`)
 	equal(t, "model calls", len(m.Requests()), 2)
+	must(t, c.Mesh.Process("agentloop", 1).Start())
 }

@@ -96,7 +96,7 @@ func TestEveryKindOfClientStartsARunAndReadsItsResult(t *testing.T) {
 }
 
 func TestTheAPIRefusesABadRequestByName(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		flow := newPkg(t, "", echo)
 		c.ok("deploy", flow.Dir)
 		with := func(member string) string { return fmt.Sprintf(`{"workflow":%q,%s}`, flow.Slug, member) }

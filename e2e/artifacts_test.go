@@ -107,7 +107,7 @@ func TestArtifactsAtTheirLimits(t *testing.T) {
 }
 
 func TestArtifactsHoldNoSecretsAndAgentsUseThem(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		c.output(publisher(t, "", `await artifacts.write("foreign", "text/plain", "another run's")`).Dir)
 		use := func(inputs ...string) (reply fakemodel.Reply) {
 			for _, input := range inputs {

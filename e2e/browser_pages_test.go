@@ -13,7 +13,7 @@ import (
 )
 
 func TestAFilePageGetsOnlyWhatIsBesideIt(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		c.play(t, job{body: importComputer + `
 			const { deepEqual: same, match } = (await import("node:assert/strict")).default;
 			fs.mkdirSync("site/img", { recursive: true });
@@ -46,7 +46,7 @@ func TestAFilePageGetsOnlyWhatIsBesideIt(t *testing.T) {
 }
 
 func TestMarkupHidesNoSecret(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		const head, tail = "Zq7xKv", "Wm4pRt"
 		const leak, refused = `!(?i)Zq7|xKv|Wm4|pRt`, `^error the page shows the secret KEY`
 		outlined := []string{
@@ -85,7 +85,7 @@ func TestMarkupHidesNoSecret(t *testing.T) {
 }
 
 func TestAnAgentCopesWithAwkwardPages(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		const digit = `<input maxlength="1" onkeyup="this.nextElementSibling?.focus()" aria-label=`
 		url, mux := servePages(t, "/{$}", `<script>const say = (text) => document.querySelector("h1").textContent = text</script><h1>Start</h1>
 			<div id="free"><b>Slotted</b></div><div id="bare">Bare text</div>
@@ -138,7 +138,7 @@ func TestAnAgentCopesWithAwkwardPages(t *testing.T) {
 }
 
 func TestAProgramSharesABrowserWithItsAgent(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		url, mux := servePages(t, "/{$}", `<button onclick="confirm('Sure?')">Ask</button>`)
 		// /hold is answered once /release has been asked for, and /held says that it is waiting.
 		held, released := make(chan struct{}), make(chan struct{})
@@ -187,7 +187,7 @@ func TestAProgramSharesABrowserWithItsAgent(t *testing.T) {
 }
 
 func TestABrowserChecksASitesCertificate(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the untrusted site got a request") }))
 		server.Config.ErrorLog = log.New(io.Discard, "", 0)
 		server.StartTLS()

@@ -30,7 +30,7 @@ func TestExportReport(t *testing.T) {
 }
 
 func TestABrowsersHandle(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		url, mux := servePages(t, "/{$}", `<title>A &lt;b&gt; & "c"</title><div style="height:3000px"></div>
 			<script>console.warn("low", 3, {a: 1}); console.log(""); fetch("/moved"); setTimeout(() => { throw new Error("boom") })</script>`,
 			"/next", `<title>Next</title>`)
@@ -86,7 +86,7 @@ func TestABrowsersHandle(t *testing.T) {
 }
 
 func TestAnAgentWorksFromAPagesStructure(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		t.Run("forms, frames and shadow roots", func(t *testing.T) {
 			const mark = `onclick="this.textContent = 'Hit ' + event.isTrusted"`
 			url, _ := servePages(t, "/{$}", `<title>Form</title><h2>Order</h2><p>Pay <b>now</b>, <em>please</em>.</p>
@@ -209,7 +209,7 @@ func TestAnAgentWorksFromAPagesStructure(t *testing.T) {
 }
 
 func TestTwoAgentsDriveTwoBrowsers(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onRaceDev(t, func(t *testing.T, c *client) {
 		var both sync.WaitGroup
 		both.Add(2)
 		url, mux := servePages(t)
@@ -237,7 +237,7 @@ func TestTwoAgentsDriveTwoBrowsers(t *testing.T) {
 }
 
 func TestEgressBindsTheBrowser(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		var strays atomic.Int32
 		closed := serveHTTP(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strays.Add(1) }))
 		// The run's own server, whose page tries each way to the other.

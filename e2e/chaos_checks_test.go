@@ -11,7 +11,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"testing"
 
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
@@ -111,7 +113,9 @@ func (d *driven) excused() bool {
 func (d *driven) wrongEnd(children int) string {
 	p, output := &played{events: slices.DeleteFunc(slices.Clone(d.events), asksToRetry)}, d.run.GetOutputJson()
 	want := strings.ReplaceAll(d.output, "N", strconv.Itoa(d.n))
-	switch {
+	switch node := askedToRetryWithoutCause(d.events); {
+	case node != "":
+		return "it asked whether to run " + node + " again, which nothing had cut off"
 	case d.excused(), d.name == "cancel" && d.run.GetStatus() == runnerv1.RunStatus_RUN_STATUS_CANCELLED:
 		return ""
 	case !d.completed():
@@ -129,6 +133,76 @@ func (d *driven) wrongEnd(children int) string {
 		}
 	}
 	return ""
+}
+
+// askedToRetryWithoutCause returns a node that was said to be cut off, and was not.
+// Each such question needs an interruption of its own, while that node was at work.
+func askedToRetryWithoutCause(events []*runnerv1.Event) string {
+	atWork, cutOff := map[string]bool{}, map[string]bool{}
+	var status runnerv1.RunStatus
+	for _, e := range events {
+		switch {
+		case e.GetNodeStarted() != nil:
+			atWork[e.GetNodeStarted().GetPath()] = true
+		case e.GetNodeEnded() != nil:
+			delete(atWork, e.GetNodeEnded().GetPath())
+			delete(cutOff, e.GetNodeEnded().GetPath())
+		case asksToRetry(e):
+			node := e.GetHumanInputRequested().GetKey()
+			if !cutOff[node] {
+				return node
+			}
+			delete(cutOff, node)
+			delete(atWork, node)
+		case e.GetHumanInputResolved() != nil:
+			atWork[e.GetHumanInputResolved().GetKey()] = true
+		case e.GetRunStatus() != nil:
+			if interrupts(status, e.GetRunStatus()) {
+				maps.Copy(cutOff, atWork)
+			}
+			status = e.GetRunStatus().GetStatus()
+		}
+	}
+	return ""
+}
+
+// interrupts reports whether an attempt was lost, or given back while it ran. A parked run that wakes is neither.
+func interrupts(before runnerv1.RunStatus, change *runnerv1.StatusChanged) bool {
+	return change.GetStatus() == runnerv1.RunStatus_RUN_STATUS_QUEUED &&
+		(change.GetError() != nil || before == runnerv1.RunStatus_RUN_STATUS_RUNNING)
+}
+
+func TestChaosAllowsOneRetryQuestionForEachInterruption(t *testing.T) {
+	t.Parallel()
+	named := map[string]string{
+		"start":  `{"nodeStarted": {"path": "n"}}`,
+		"end":    `{"nodeEnded": {"path": "n"}}`,
+		"ask":    `{"humanInputRequested": {"key": "n", "prompt": "n was cut off"}}`,
+		"answer": `{"humanInputResolved": {"key": "n"}}`,
+		"run":    `{"runStatus": {"status": "RUN_STATUS_RUNNING"}}`,
+		"sleep":  `{"runStatus": {"status": "RUN_STATUS_SLEEPING"}}`,
+		"queue":  `{"runStatus": {"status": "RUN_STATUS_QUEUED"}}`,
+		"lose":   `{"runStatus": {"status": "RUN_STATUS_QUEUED", "error": {"code": "CRASHED"}}}`,
+	}
+	for history, allowed := range map[string]bool{
+		"run start lose run ask answer end":                 true,
+		"run start queue run ask answer end":                true,
+		"run start lose run ask answer lose run ask answer": true,
+		"run start ask":                       false,
+		"run start sleep queue run ask":       false,
+		"run lose run start ask":              false,
+		"run start end lose run ask":          false,
+		"run start lose run ask answer ask":   false,
+		"run start lose run ask lose run ask": false,
+	} {
+		d := &driven{run: &runnerv1.Run{Status: runnerv1.RunStatus_RUN_STATUS_COMPLETED}}
+		for name := range strings.FieldsSeq(history) {
+			e := new(runnerv1.Event)
+			must(t, protojson.Unmarshal([]byte(named[name]), e))
+			d.events = append(d.events, e)
+		}
+		equal(t, "whether this is allowed: "+history, d.wrongEnd(0) == "", allowed)
+	}
 }
 
 // ledgerEntry is what a ledger run returns: when its program ran, and whose files it found.
@@ -241,6 +315,9 @@ func (l *load) summary() string {
 		counts[status]++
 		counts["events"] += len(d.events)
 		for _, e := range d.events {
+			if asksToRetry(e) {
+				counts["nodes cut off"]++
+			}
 			if change := e.GetRunStatus(); change.GetStatus() == runnerv1.RunStatus_RUN_STATUS_QUEUED && change.GetError() != nil {
 				counts["attempts lost"]++
 			}

@@ -44,7 +44,7 @@ func TestChaos(t *testing.T) {
 	seed, runs := setting(t, "TRESTLE_TEST_SEED", 1), int(setting(t, "TRESTLE_TEST_RUNS", shortRuns))
 	t.Logf("seed %d, %d runs", seed, runs)
 	random := rand.New(rand.NewPCG(seed, 0))
-	c := own(t, startMesh, chaosSettings)
+	c := own(t, startRaceMesh, chaosSettings)
 	l := newLoad(c, random)
 
 	// A rolling restart, under load, may fail no run at all.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 )
 
 func TestAParentCallsChildrenOnceOverARestart(t *testing.T) {
@@ -17,8 +19,9 @@ func TestAParentCallsChildrenOnceOverARestart(t *testing.T) {
 			const reordered = context.attempt === 1 ? { a: 1, b: 2 } : { b: 2, a: 1 };
 			return Promise.all([workflows.call("CHILD", reordered), workflows.call("CHILD", reordered)]);`, "CHILD", child.Slug))).Dir)
 		c.awaitStatus(id, "waiting_for_child")
+		equal(t, "the status that a command shows", c.show(id).Status, "waiting_for_child")
 		crash.Open()
-		eventually(t, "the second attempt", func() bool { return c.show(id).Attempt == 2 })
+		c.awaitRun(id, "the second attempt", func(r *runnerv1.Run) bool { return r.GetAttempt() == 2 })
 		stop.Open()
 		one := fmt.Sprintf(`[{"a":1,"b":2},%q]`, id)
 		equal(t, "output", string(c.await(id).Output), "["+one+","+one+"]")

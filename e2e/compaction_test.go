@@ -10,7 +10,7 @@ import (
 )
 
 func TestASummaryIsPaidForOnce(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		var turns atomic.Int32
 		// A page is 13,600 tokens, so the twelfth passes the budget, and goes with a second read of the first.
 		p := c.play(t, job{body: resumable(`for (let n = 1; n <= 12; n++) fs.writeFileSync("page" + n, ("page " + n + " ").padEnd(39000, "."));
@@ -43,7 +43,7 @@ func TestASummaryIsPaidForOnce(t *testing.T) {
 }
 
 func TestAnAgentThatOnlyLooksIsStopped(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		c.play(t, job{body: `fs.writeFileSync("a", "text"); return agent("work");`, model: func(r fakemodel.Request) fakemodel.Reply {
 			return fakemodel.Call("read", fmt.Sprintf(`{"path": "a", "limit": %d}`, r.Step()+1))
 		}}).failed("PROGRAM_ERROR", "already seen").paidFor(9)

@@ -11,11 +11,18 @@ import (
 )
 
 func TestAnAgentsShellIsRealAndConfined(t *testing.T) {
-	for _, kind := range []string{"bubblewrap", "landlock"} {
-		t.Run(kind, func(t *testing.T) {
-			bothModesOwn(t, map[string]string{"TRESTLE_SANDBOX": kind, "TRESTLE_MAX_FILE_SIZE": "1MiB", "OF_THE_WORKER": "private"}, testConfinedShell)
-		})
-	}
+	bothModesOwn(t, map[string]string{"TRESTLE_MAX_FILE_SIZE": "1MiB", "OF_THE_WORKER": "private"}, func(t *testing.T, c *client) {
+		for _, kind := range []string{"bubblewrap", "landlock"} {
+			t.Run(kind, func(t *testing.T) {
+				for _, p := range c.workerProcesses() {
+					must(t, p.Stop())
+					p.Env = append(p.Env, "TRESTLE_SANDBOX="+kind)
+					must(t, p.Start())
+				}
+				testConfinedShell(t, c.client(t))
+			})
+		}
+	})
 }
 
 func testConfinedShell(t *testing.T, c *client) {
@@ -28,7 +35,11 @@ func testConfinedShell(t *testing.T, c *client) {
 	} else {
 		private, workers = c.Dev.DataDir, fmt.Sprint(c.Dev.PID())
 	}
-	neighbour := c.start(job{body: `fs.writeFileSync("theirs.txt", "private"); console.log("written"); await sleep(25_000);`}.write(t, model{Options: "{}"}))
+	neighbour := c.start(job{body: `fs.writeFileSync("theirs.txt", "private"); console.log("written"); await new Promise((done) => setTimeout(done, 1e6));`}.write(t, model{Options: "{}"}))
+	defer func() {
+		c.ok("cancel", neighbour)
+		c.await(neighbour)
+	}()
 	eventually(t, "the other run writes its file", func() bool { return strings.Contains((&played{events: c.events(neighbour)}).log(), "written") })
 	var theirs string
 	must(t, filepath.WalkDir(c.dir, func(path string, _ fs.DirEntry, _ error) error {

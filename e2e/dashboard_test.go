@@ -15,7 +15,7 @@ import (
 const markup = `<img src=x onerror="window.hit=1"><script>window.hit=1</script>`
 
 func TestTheDashboardFollowsARun(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		stop := newCheckpoint(t)
 		m := newModel(t, fakemodel.Anthropic, fakemodel.Steps(
 			callAll("apply_patch", `{"patch":"*** Begin Patch\n*** Update File: notes.txt\n@@\n-draft\n+final\n*** End Patch"}`, "wait", "{}"), fakemodel.Text("All done "+markup)))

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,33 +10,42 @@ import (
 	"sync"
 	"testing"
 
+	"google.golang.org/grpc"
+
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/testkit/fakemodel"
+	"github.com/trestle-run/trestle/internal/testkit/servers"
 )
 
-// killWorkers kills every process that has a worker, and starts it again.
+// workerProcesses returns every process that has a worker.
+func (s *site) workerProcesses() (all []*servers.Process) {
+	if s.Mesh == nil {
+		return []*servers.Process{&s.Dev.Process}
+	}
+	for _, w := range s.Mesh.Processes("worker") {
+		all = append(all, &w.Process)
+	}
+	return all
+}
+
+// killWorkers kills those, and starts them again.
 func (c *client) killWorkers() {
-	if c.Mesh == nil {
-		c.Dev.Kill()
-		must(c.t, c.Dev.Start())
-		return
+	for _, p := range c.workerProcesses() {
+		p.Kill()
 	}
-	for _, w := range c.Mesh.Processes("worker") {
-		w.Kill()
-	}
-	for _, w := range c.Mesh.Processes("worker") {
-		must(c.t, w.Start())
+	for _, p := range c.workerProcesses() {
+		must(c.t, p.Start())
 	}
 }
 
 func supportAgent(t *testing.T, r *routed) {
 	dir := example(t, "support-agent")
 	chat := r.spawn("Where is order A-1001?\nIt arrived broken.\nThank you.\n", "chat", dir, "--script", filepath.Join(dir, "model.script.jsonc"))
-	var asked []gate
-	eventually(t, "the refund waits", func() bool {
-		asked = decode[[]gate](t, r.ok("inputs", "--json"))
-		return len(asked) > 0
+	r.poll("the refund waits", func(ctx context.Context, conn *grpc.ClientConn) (bool, error) {
+		open, err := runnerv1.NewGateServiceClient(conn).ListGates(ctx, new(runnerv1.ListGatesRequest))
+		return len(open.GetGates()) > 0, err
 	})
+	asked := decode[[]gate](t, r.ok("inputs", "--json"))
 	id := asked[0].RunID
 	equal(t, "the question", asked[0].Key+": "+asked[0].Prompt, "refund: Refund $42 for A-1001?")
 	r.killWorkers()
@@ -93,7 +103,7 @@ func shipFeature(t *testing.T, r *routed) {
 }
 
 func TestShipFeatureRunsFromItsScript(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		dir := example(t, "ship-feature")
 		script, err := os.ReadFile(filepath.Join(dir, "model.script.jsonc"))
 		must(t, err)

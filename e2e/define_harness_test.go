@@ -70,18 +70,12 @@ type routed struct {
 	handler atomic.Pointer[fakemodel.Handler]
 }
 
-func bothModesRouted(t *testing.T, extra map[string]string, test func(t *testing.T, r *routed)) {
-	t.Parallel()
-	for name, start := range map[string]starter{"dev": startDev, "mesh": startMesh} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r, env := new(routed), maps.Clone(extra)
-			r.server = newModel(t, fakemodel.Anthropic, func(req fakemodel.Request) fakemodel.Reply { return (*r.handler.Load())(req) })
-			env["TRESTLE_MODEL"] = "anthropic/" + regexp.MustCompile(`model-\d+`).FindString(r.server.Options)
-			r.client = own(t, start, env)
-			test(t, r)
-		})
-	}
+func ownRouted(t *testing.T, start starter, extra map[string]string) *routed {
+	r, env := new(routed), maps.Clone(extra)
+	r.server = newModel(t, fakemodel.Anthropic, func(req fakemodel.Request) fakemodel.Reply { return (*r.handler.Load())(req) })
+	env["TRESTLE_MODEL"] = "anthropic/" + regexp.MustCompile(`model-\d+`).FindString(r.server.Options)
+	r.client = own(t, start, env)
+	return r
 }
 
 // answer has the model reply by handler from now on, and returns what lists the requests since.
@@ -117,20 +111,6 @@ func (p *played) ended() (paths []string) {
 		}
 	}
 	return paths
-}
-
-// awaitParked returns once no worker holds the waiting run.
-func (c *client) awaitParked(id, status string) {
-	c.t.Helper()
-	c.awaitStatus(id, status)
-	eventually(c.t, "the run is parked", func() bool {
-		for _, w := range c.workers() {
-			if w.ActiveRuns > 0 {
-				return false
-			}
-		}
-		return true
-	})
 }
 
 func (c *client) respond(id, key, value string) {

@@ -17,22 +17,31 @@ import (
 
 // The steps share a site, on which a turn that waits soon parks.
 func TestDeclarativeWorkflows(t *testing.T) {
-	bothModesRouted(t, map[string]string{"TRESTLE_PARK_AFTER": "700ms", "TRESTLE_LEASE": shortLease.String()}, func(t *testing.T, r *routed) {
-		for _, step := range []struct {
-			name string
-			test func(*testing.T, *routed)
-		}{
-			{"tools", declaredTools}, {"hooks", declaredHooks}, {"bad hooks", badHooks}, {"subagents", declaredSubagents}, {"loops", loopsOfAgents},
-			{"sandbox", declaredSandbox}, {"mcp", declaredServers}, {"sessions", sessionsOfTurns}, {"pauses", parkedPauses}, {"workspaces", parkedWorkspaces},
-			{"budgets", flowsAtTheirBudgets}, {"retried hooks", retriedHooks},
-			{"support-agent", supportAgent}, {"ship-feature", shipFeature},
-		} {
+	t.Parallel()
+	type step struct {
+		name string
+		test func(*testing.T, *routed)
+	}
+	ofTheWorker := []step{
+		{"tools", declaredTools}, {"hooks", declaredHooks}, {"bad hooks", badHooks}, {"subagents", declaredSubagents},
+		{"loops", loopsOfAgents}, {"sandbox", declaredSandbox}, {"retried hooks", retriedHooks},
+	}
+	// These store sessions, park runs, or kill workers.
+	ofTheBackEnds := []step{
+		{"mcp", declaredServers}, {"sessions", sessionsOfTurns}, {"pauses", parkedPauses}, {"workspaces", parkedWorkspaces},
+		{"budgets", flowsAtTheirBudgets}, {"support-agent", supportAgent}, {"ship-feature", shipFeature},
+	}
+	take := func(t *testing.T, start starter, steps []step) {
+		r := ownRouted(t, start, map[string]string{"TRESTLE_PARK_AFTER": "700ms", "TRESTLE_LEASE": shortLease.String()})
+		for _, step := range steps {
 			t.Run(step.name, func(t *testing.T) {
 				r.client = r.site.client(t)
 				step.test(t, r)
 			})
 		}
-	})
+	}
+	t.Run("dev", func(t *testing.T) { take(t, startRaceDev, slices.Concat(ofTheWorker, ofTheBackEnds)) })
+	t.Run("mesh", func(t *testing.T) { take(t, startMesh, ofTheBackEnds) })
 }
 
 var say = fakemodel.Text

@@ -35,7 +35,7 @@ const terminal = importComputer + `const desktop = await computer.openDesktop();
 	await shell("mkfifo up down; xterm -wf -u8 -bg '#ff8000' -geometry 80x24+0+0 -e sh inner.sh >/dev/null 2>&1 & read < up");`
 
 func TestAnAgentTypesIntoARealProgram(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		const greek = "αβγδεζηθικλμνξοπρστυφχψω ΑΒΓΔ 日本語"
 		for _, level := range []string{"full", "none"} {
 			p := c.play(t, job{descriptor: `"egress": {"level": "` + level + `"},`, body: terminal + `

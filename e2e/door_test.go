@@ -24,7 +24,7 @@ func TestAStrangerIsRefusedBeforeALargeRequestIsRead(t *testing.T) {
 
 func TestCurlWithNoContentTypeIsToldWhatToAdd(t *testing.T) {
 	t.Parallel()
-	c := own(t, startDev, nil)
+	c := sharedDev(t)
 	matches(t, c.tool("curl", "-sS", "--noproxy", "*", "-w", " %{http_code}", "-H", "Authorization: Bearer "+c.Token, "-d", "{}", c.URL+"/"+startRun),
 		"Content-Type: application/json.* 400$")
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func TestEgress(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		var strays atomic.Int32
 		closed := serveHTTP(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strays.Add(1) }))
 		site := http.NewServeMux()

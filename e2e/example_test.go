@@ -18,7 +18,7 @@ func example(t *testing.T, name string) string {
 }
 
 func TestTheDemoRunsFromItsScript(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		dir := example(t, "fix-the-tests")
 		r := c.run(dir, "--script", filepath.Join(dir, "model.script.jsonc"))
 		equal(t, "output", string(r.Output), fixed)

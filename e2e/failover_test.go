@@ -55,6 +55,7 @@ func TestTheMeshOutlivesItsParts(t *testing.T) {
 		})
 	}
 
+	t.Run("an agent runs no tool twice when agentloop dies", func(t *testing.T) { agentloopDies(t, shared.client(t)) })
 	step("a dead worker's run moves", 2, func(t *testing.T, c *client, stop checkpoint) {
 		dead := c.busyWorker()
 		eventually(t, "the run is running", func() bool { return c.ok("runs", "--status", "running", "--json") != "[]" })

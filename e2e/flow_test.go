@@ -7,7 +7,7 @@ import (
 )
 
 func TestFlowsGiveTheirOutputs(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onRaceDev(t, func(t *testing.T, c *client) {
 		for name, test := range map[string]struct{ define, input, want string }{
 			"all builders and slots": {`const add = node("add", (n) => n + 1), echo = node("echo", (x) => x);
 				export default Chain({ id: "all", steps: [
@@ -94,7 +94,7 @@ func TestFlowsFailWithACodeAndAPath(t *testing.T) {
 }
 
 func TestAFlowNodeThatWasCutOffAsksAPerson(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		play := func(answer string) *played {
 			return c.play(t, job{
 				define:    `export default Chain({ id: "pay", steps: [node("charge", (_, ctx) => { crash(); return ctx.redelivery; })] });`,
@@ -107,7 +107,7 @@ func TestAFlowNodeThatWasCutOffAsksAPerson(t *testing.T) {
 }
 
 func TestARetryOfAFlowGoesOnAtTheNodeThatFailed(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		p := c.play(t, job{define: `export default Chain({ id: "c", steps: [node("first", (_, ctx) => ctx.executionId),
 			node("second", async (first, ctx) => {
 				const key = await ctx.step("charge", () => [ctx.idempotencyKey, ctx.executionId]);

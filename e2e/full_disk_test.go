@@ -11,6 +11,9 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 // smallDisk is a tmpfs that only one `trestle dev` has.
@@ -63,14 +66,18 @@ func TestAFullDataDirectoryRefusesWritesAndLosesNothing(t *testing.T) {
 	disk.fill()
 	stop.Open()
 	// It is larger than any room that the database has set aside.
-	refusal := c.deliver("/hooks/full", `"`+strings.Repeat("x", 8<<20)+`"`, "Authorization", "Bearer "+hookKey)
+	large := `"` + strings.Repeat("x", 8<<20) + `"`
+	refusal := c.deliver("/hooks/full", large, "Authorization", "Bearer "+hookKey)
 	matches(t, refusal, "the server's log has the cause.* 503$")
 	matches(t, c.Dev.Log(), "disk is full")
 	equal(t, "an earlier artifact", c.follow(earlier.URL).Body, "kept")
-	time.Sleep(lease + time.Second) // The length of the outage is the point.
+	logged := func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(c.Dev.Log()) }
+	eventually(t, "a renewal has failed", func() bool { return logged("RenewLease.*disk is full|disk is full.*RenewLease") })
+	time.Sleep(lease + time.Second) // The lease runs out, and the runner has several turns to see that.
 	equal(t, "the run's status", c.show(id).Status, "running")
-	// Once there is room, the worker's renewal might win the race with a runner that had been trying.
-	equal(t, "the runner tried to end the lease", regexp.MustCompile("watching leases failed.*disk is full").MatchString(c.Dev.Log()), false)
+	// The attempt alone would not show it: once there is room, a renewal may beat a runner that had been trying.
+	const triedToEndALease = "watching leases failed.*disk is full"
+	equal(t, "the runner tried to end the lease", logged(triedToEndALease), false)
 
 	disk.clear()
 	r := c.await(id)
@@ -78,6 +85,18 @@ func TestAFullDataDirectoryRefusesWritesAndLosesNothing(t *testing.T) {
 	equal(t, "its artifact", len(c.follow(decode[artifactRef](t, string(r.Output)).URL).Body), 1<<20)
 	equal(t, "its save", c.output(flow.Slug, "--input", "true"), fmt.Sprint(1<<20))
 	equal(t, "runs", len(c.runsOf(flow.Slug)), 2)
+
+	// The log's silence counts only because a runner that does try says so. The test
+	// is now a worker that never renews, so nothing tells the runner of the outage.
+	c.start(newPkg(t, inPool("silent"), echo).Dir)
+	ctx, conn := c.with("TRESTLE_TOKEN", c.ok("workers", "token")).api()
+	worker := &runnerv1.WorkerInfo{Id: rpc.NewID(), ContractVersion: 1, Name: "test", Pool: "silent", Slots: 1}
+	_, err := runnerv1.NewWorkerServiceClient(conn).Claim(ctx, &runnerv1.ClaimRequest{Worker: worker})
+	must(t, err)
+	disk.fill()
+	// It takes up the room that the database has set aside.
+	matches(t, c.deliver("/hooks/full", large, "Authorization", "Bearer "+hookKey), " 503$")
+	eventually(t, "the runner tries to end that lease", func() bool { return logged(triedToEndALease) })
 }
 
 func TestAWorkerWithAFullDiskFailsNoQueuedRun(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/app/embedded"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
@@ -175,20 +176,21 @@ func (c *client) show(id string) run {
 	return decode[run](c.t, c.ok("runs", id, "--json"))
 }
 
-// await returns a run once it has ended.
-func (c *client) await(id string) run {
-	c.t.Helper()
-	c.try("runs", id, "--follow", "--stream", "lifecycle")
-	return c.show(id)
-}
-
 // api returns a connection to the gateway, and a context with c's key.
 func (c *client) api() (context.Context, *grpc.ClientConn) {
 	c.t.Helper()
-	conn, err := rpc.DialGateway(c.URL, c.CAFile)
+	url, token := c.Env["TRESTLE_URL"], c.Env["TRESTLE_TOKEN"]
+	if c.site == nil {
+		dev, ok := embedded.FindDev(c.Env["TRESTLE_DATA_DIR"])
+		if !ok {
+			c.t.Fatal("the user has no server, and has started no `trestle dev`")
+		}
+		url, token = dev.URL, dev.Token
+	}
+	conn, err := rpc.DialGateway(url, c.Env["TRESTLE_CA_FILE"])
 	must(c.t, err)
 	c.t.Cleanup(func() { _ = conn.Close() })
-	return rpc.WithToken(bounded(c.t), c.Env["TRESTLE_TOKEN"]), conn
+	return rpc.WithToken(bounded(c.t), token), conn
 }
 
 var allChannels = []runnerv1.Channel{1, 2, 3, 4, 5}

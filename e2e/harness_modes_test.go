@@ -44,6 +44,10 @@ func withProviders(extra map[string]string) map[string]string {
 }
 
 func startDev(dir string, extra map[string]string) (*site, error) {
+	return startDevFrom(binary, dir, extra)
+}
+
+func startDevFrom(binary, dir string, extra map[string]string) (*site, error) {
 	ports, err := servers.FreePorts(1)
 	if err != nil {
 		return nil, err
@@ -65,10 +69,14 @@ func startDev(dir string, extra map[string]string) (*site, error) {
 }
 
 func startMesh(dir string, extra map[string]string) (*site, error) {
-	return restoreMesh("", dir, extra)
+	return startMeshFrom(binary, dir, extra)
 }
 
-func restoreMesh(backup, dir string, extra map[string]string) (*site, error) {
+func startMeshFrom(binary, dir string, extra map[string]string) (*site, error) {
+	return restoreMesh("", binary, dir, extra)
+}
+
+func restoreMesh(backup, binary, dir string, extra map[string]string) (*site, error) {
 	m, err := mesh.StartFrom(backup, binary, dir, withProviders(extra))
 	if err != nil {
 		return nil, err
@@ -142,25 +150,32 @@ func stopShared() {
 	}
 }
 
+// onDev runs a test against the shared `trestle dev`.
+func onDev(t *testing.T, test func(t *testing.T, c *client)) {
+	t.Parallel()
+	onShared(t, "dev", sharedDev, test)
+}
+
 // bothModes runs a test against the shared `trestle dev` and the shared mesh.
 // `go test ./e2e -run 'TestName/dev'` leaves the mesh unstarted.
 func bothModes(t *testing.T, test func(t *testing.T, c *client)) {
-	t.Parallel()
-	for name, open := range map[string]func(*testing.T) *client{"dev": sharedDev, "mesh": sharedMesh} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, open(t))
-		})
-	}
+	onDev(t, test)
+	onShared(t, "mesh", sharedMesh, test)
+}
+
+// onShared makes a parallel subtest, which waits behind every top-level test. So
+// these short tests come last, and keep the cores busy while the long ones end.
+func onShared(t *testing.T, mode string, open func(*testing.T) *client, test func(t *testing.T, c *client)) {
+	t.Run(mode, func(t *testing.T) {
+		t.Parallel()
+		test(t, open(t))
+	})
 }
 
 // bothModesOwn is bothModes on sites that the test may change or break.
+// These tests are long, so their subtests are not parallel, and start early.
 func bothModesOwn(t *testing.T, extra map[string]string, test func(t *testing.T, c *client)) {
 	t.Parallel()
-	for name, start := range map[string]starter{"dev": startDev, "mesh": startMesh} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, own(t, start, extra))
-		})
-	}
+	t.Run("dev", func(t *testing.T) { test(t, own(t, startDev, extra)) })
+	t.Run("mesh", func(t *testing.T) { test(t, own(t, startMesh, extra)) })
 }

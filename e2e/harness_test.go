@@ -1,8 +1,14 @@
 // Package e2e drives the built binary. Only the model is not real.
 //
-// Most tests run through bothModes: once against `trestle dev` and once against
-// the mesh. The servers are shared, so a test uses names of its own, and one
-// that stops or kills a process starts a server for itself.
+// A test takes the first of these that will do, since each costs more than the last:
+//
+//   - onDev, for the worker, the SDK, the CLI and the dashboard's pages.
+//   - onRaceDev, for a few of those in which the worker does many things at once.
+//   - bothModes, for a query, Redis, Vault, S3 or TLS between processes.
+//   - own(t, startDev, ...), for a test that changes a setting or kills a process.
+//   - bothModesOwn, for such a test of a back end. Rather add a step to one that exists.
+//
+// The first three share their servers, so a test uses names of its own.
 package e2e
 
 import (
@@ -20,6 +26,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -47,18 +54,30 @@ func TestMain(m *testing.M) {
 	var err error
 	if scratch, err = servers.TempDir(); err == nil {
 		binary = filepath.Join(scratch, "trestle")
-		build := exec.Command("go", "build", "-o", binary, "../cmd/trestle")
-		build.Stderr = os.Stderr
-		err = build.Run()
+		err = build(binary, nil)
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "building the binary:", err)
+		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 	models = httptest.NewServer(http.HandlerFunc(routeModel))
 	code := m.Run()
 	stopShared()
+	if reports := raceReports(); reports != "" {
+		fmt.Printf("%sFAIL: the race detector has found a race in a server\n", reports)
+		code = 1
+	}
 	os.Exit(code)
+}
+
+// build leaves out the debugger's tables, which take most of the linker's time.
+func build(output string, env []string, flags ...string) error {
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-ldflags=-w", "-o", output}, flags, []string{"../cmd/trestle"})...)
+	cmd.Env = append(os.Environ(), env...)
+	if complaints, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("building %s: %w\n%s", output, err, complaints)
+	}
+	return nil
 }
 
 func routeModel(w http.ResponseWriter, r *http.Request) {
@@ -157,7 +176,7 @@ func matches(t *testing.T, text string, patterns ...string) {
 	}
 }
 
-// eventually polls for a state that has no signal of its own.
+// eventually polls for a state that has no signal of its own. For one that the API shows, use poll.
 func eventually(t *testing.T, what string, reached func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); !reached(); time.Sleep(25 * time.Millisecond) {

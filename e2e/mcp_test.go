@@ -37,7 +37,7 @@ func serveHTTP(t *testing.T, handler http.Handler) string {
 }
 
 func TestMCPOverHTTP(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		const secret = "mcp-secret-7781"
 		tools := toolServer(" "+secret, &mcp.Tool{Name: "files.read"}, &mcp.Tool{Name: "fail"}, &mcp.Tool{Name: "hidden"},
 			&mcp.Tool{Name: "either", InputSchema: decode[any](t, `{"type":"object","$defs":{"n":{"type":"number"}},
@@ -86,7 +86,7 @@ const noisyServer = `import { spawn } from "node:child_process"; import { create
 	}`
 
 func TestMCPOverStdio(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		p := c.play(t, job{
 			files: map[string]string{"server.mjs": noisyServer}, descriptor: `"files": ["server.mjs"],`,
 			body: `const server = { name: "s", transport: "stdio", command: "node", args: [new URL("server.mjs", import.meta.url).pathname], env: { GIVEN: "x" } };

@@ -8,7 +8,7 @@ import (
 )
 
 func TestMediaAndReasoningSurviveAResume(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		p := c.play(t, job{wire: fakemodel.OpenAI, body: resumable(`const b64 = (text) => Buffer.from(text).toString("base64");
 			fs.writeFileSync("a.GIF", "GIF89a" + context.attempt); fs.writeFileSync("fake.png", "only text");
 			const codes = [];

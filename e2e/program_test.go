@@ -12,7 +12,7 @@ import (
 )
 
 func TestProgramResults(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		const nested = `{"z":[1,null,{"é":"😀"}],"a":{}}`
 		for name, tc := range map[string]struct{ body, input, want string }{
 			"input returns unchanged": {`return input`, nested, nested},
@@ -37,7 +37,7 @@ func TestProgramResults(t *testing.T) {
 }
 
 func TestProgramFailures(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		for name, tc := range map[string]struct{ body, code, says string }{
 			"a throw":            {"\n\nthrow new Error('low tide')", "PROGRAM_ERROR", "src/index.ts:5:"},
 			"a code of its own":  {`throw Object.assign(new Error("low tide"), { code: "NO_WATER" })`, "NO_WATER", "low tide"},
@@ -55,7 +55,7 @@ func TestProgramFailures(t *testing.T) {
 }
 
 func TestProgramLifecycle(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		for body, want := range map[string]string{
 			`return 1`: "queued pending running output completed",
 			`return`:   "queued pending running completed",
@@ -92,7 +92,7 @@ func TestProgramLog(t *testing.T) {
 }
 
 func TestProgramCancel(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		for name, tc := range map[string]struct{ body, last string }{
 			"it may clean up": {`const open = shell("sleep 600").catch((e) => e.code); console.log("ready");
 			console.log(await open, context.signal.aborted, await usage.get().catch(isRunFatal))`, "CANCELLED true true"},
@@ -109,7 +109,7 @@ func TestProgramCancel(t *testing.T) {
 }
 
 func TestProgramReadsItsPackageAndVariables(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		c.play(t, job{
 			descriptor: `"files": ["data"], "env": {"PLACE": "quay", "NODE_OPTIONS": "--title=tide"},`, files: map[string]string{"data/a.txt": "shipped"},
 			body: `return [fs.readFileSync(new URL("data/a.txt", import.meta.url), "utf8"), process.env.PLACE, (await shell("printf $PLACE")).stdout, process.title]`,
@@ -118,7 +118,7 @@ func TestProgramReadsItsPackageAndVariables(t *testing.T) {
 }
 
 func TestProgramAsAModuleBody(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		p := c.play(t, job{source: `import { shell } from "@boardwalk-labs/workflow";
 		export const meta = { slug: "SLUG", triggers: [{ kind: "manual" }] };
 		console.log((await shell("printf body")).stdout);`})

@@ -17,7 +17,7 @@ func callAll(calls ...string) (reply fakemodel.Reply) {
 }
 
 func TestAgentsResume(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onRaceDev(t, func(t *testing.T, c *client) {
 		play := func(t *testing.T, body string, replies cast) *played {
 			return c.play(t, job{body: resumable(body), model: replies.answer})
 		}

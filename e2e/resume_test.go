@@ -19,7 +19,7 @@ func resumable(body string) string {
 }
 
 func TestStepsAreRecorded(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		for name, test := range map[string]struct{ body, want string }{
 			"a step runs once, and gives a decoded copy both times": {`
 				const got = await step("when", () => ({ attempt: context.attempt, at: new Date(0) }));
@@ -121,7 +121,7 @@ func (p *played) paidFor(calls int) *played {
 }
 
 func TestCallsAreMatched(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		play := func(t *testing.T, body string, m fakemodel.Handler) *played {
 			return c.play(t, job{body: resumable(body), model: m})
 		}

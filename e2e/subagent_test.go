@@ -15,7 +15,7 @@ func (p *played) asked(prompt string) []fakemodel.Request {
 }
 
 func TestSubagents(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onRaceDev(t, func(t *testing.T, c *client) {
 		done := fakemodel.Text("done")
 		t.Run("equipment", func(t *testing.T) {
 			// The two calls of meet end only if both subagents work at once.
@@ -70,7 +70,7 @@ func runCode(code string, timeoutMs int) fakemodel.ToolCall {
 }
 
 func TestRunCode(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onRaceDev(t, func(t *testing.T, c *client) {
 		const secret = "hunter2-hunter2"
 		cases := []struct {
 			code, want string

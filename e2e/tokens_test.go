@@ -130,7 +130,7 @@ func listRunsThroughMCP(t *testing.T, c *client, fields string) {
 }
 
 func TestATokenThatAnEarlierAttemptLeftInAFileIsMasked(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		for name, secrets := range map[string]map[string]string{"with no secret": nil, "beside a secret": {"KEY": "hunter2-hunter2"}} {
 			t.Run(name, func(t *testing.T) {
 				p := c.play(t, job{descriptor: `"permissions": {"id_token": "write", "secrets": [{"name": "KEY"}]},`, secrets: secrets,

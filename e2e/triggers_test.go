@@ -25,13 +25,6 @@ func (c *client) runsOf(slug string, flags ...string) []run {
 	return runs
 }
 
-// nthRun waits for a workflow's nth run, from 1, to end.
-func (c *client) nthRun(slug string, n int) run {
-	c.t.Helper()
-	eventually(c.t, fmt.Sprintf("%s has %d runs", slug, n), func() bool { return len(c.runsOf(slug)) >= n })
-	return c.await(c.runsOf(slug)[n-1].ID)
-}
-
 // firedAt disables a workflow, and returns the second for which each run was started.
 func (c *client) firedAt(slug string) (seconds []int64) {
 	c.ok("workflows", "disable", slug)

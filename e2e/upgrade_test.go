@@ -82,7 +82,7 @@ func openRelease(t *testing.T, archive string) {
 		data := filepath.Join(dir, "data")
 		must(t, os.CopyFS(data, files))
 		if strings.HasSuffix(archive, meshSuffix) {
-			return restoreMesh(data, dir, extra)
+			return restoreMesh(data, binary, dir, extra)
 		}
 		return startDev(dir, extra)
 	}, fakemodel.Text("again"))

@@ -16,37 +16,9 @@ func program(body string) string {
 		export default async (input, context) => {` + body + `}`
 }
 
-func (c *client) awaitStatus(id, status string) {
-	c.t.Helper()
-	eventually(c.t, "the run is "+status, func() bool {
-		r := c.show(id)
-		if r.EndTime != "" && r.Status != status {
-			c.t.Fatalf("the run ended first: %+v", r)
-		}
-		return r.Status == status
-	})
-}
-
 type gate struct {
 	ID, RunID, Key, Prompt string
 	Input                  json.RawMessage
-}
-
-// awaitGate returns a run's open question once one has the key.
-func (c *client) awaitGate(id, key string) (g gate) {
-	c.t.Helper()
-	eventually(c.t, "the run asks "+key, func() bool {
-		for _, g = range decode[[]gate](c.t, c.ok("inputs", id, "--json")) {
-			if key == "" || g.Key == key {
-				return true
-			}
-		}
-		if r := c.show(id); r.EndTime != "" {
-			c.t.Fatalf("the run ended first: %+v", r)
-		}
-		return false
-	})
-	return g
 }
 
 func (c *client) lifecycle(id string) string {
@@ -71,6 +43,7 @@ func TestSleep(t *testing.T) {
 			await sleep("1h");`))
 		id := c.start(flow.Dir, "--input", "true")
 		c.awaitStatus(id, "sleeping")
+		equal(t, "the status that a command shows", c.show(id).Status, "sleeping")
 		equal(t, "what another run finds meanwhile", c.output(flow.Slug), `"saved"`)
 		c.ok("cancel", id)
 		c.await(id)
@@ -115,9 +88,12 @@ func TestGates(t *testing.T) {
 			const late = { prompt: "Anyone?", input: { kind: "text" }, timeout: "50ms" };
 			return [ship, note, many, await humanInput({ ...late, onTimeout: { value: { value: "nobody" } } }), await humanInput(late).catch((e) => e.code),
 				await humanInput({ prompt: "?", input: { kind: "choice", options: [] } }).catch((e) => e.code)];`)).Dir)
-		g := c.awaitGate(id, "ship")
+		c.awaitGate(id, "ship")
+		g := decode[[]gate](t, c.ok("inputs", id, "--json"))[0]
 		equal(t, "the gate", g.RunID+g.Prompt+string(g.Input), id+`Ship it?{"kind":"choice","options":["yes","no"],"allowOther":false}`)
 		c.awaitStatus(id, "awaiting_input")
+		equal(t, "the status that a command shows", c.show(id).Status, "awaiting_input")
+		follower := c.spawn("", "runs", id, "--follow", "--stream", "log")
 		matches(t, c.fails("respond", id, "ship", "--value", "maybe"), "stays open", `"yes" "no"`)
 		matches(t, viewer.fails("respond", id, "ship", "--value", "yes"), "may not answer")
 		member.ok("respond", id, "ship", "--value", "Yes")
@@ -136,12 +112,15 @@ func TestGates(t *testing.T) {
 			`[{"value":"yes","isOther":false},{"value":"because"},{"values":["c","a"],"other":"z"},{"value":"nobody"},"HUMAN_INPUT_TIMEOUT","VALIDATION"]`)
 		matches(t, c.lifecycle(id), "human_input_requested.* awaiting_input.* human_input_resolved resumed running")
 		equal(t, "the log", kinds(c.events(id, runnerv1.Channel_CHANNEL_LOG)), "program_output program_output")
+		followed := follower.wait()
+		equal(t, "the exit code of --follow", followed.Code, 0)
+		matches(t, followed.Stdout, "(?s)before.*after")
 		equal(t, "open gates", c.ok("inputs", id, "--json"), "[]")
 	})
 }
 
 func TestAnAgentAsksAPersonOnceOverARestart(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		llm := newModel(t, fakemodel.Anthropic, fakemodel.Steps(fakemodel.Reply{ToolCalls: []fakemodel.ToolCall{
 			{ID: "ask_1", Name: "human_input", Input: `{"prompt":"Which?","input":{"kind":"choice","options":["a","b"],"allowOther":false}}`},
 		}}, fakemodel.Text("done")))
@@ -152,9 +131,8 @@ func TestAnAgentAsksAPersonOnceOverARestart(t *testing.T) {
 		first := c.awaitGate(id, "ask_1")
 		c.awaitStatus(id, "awaiting_input")
 		crash.Open()
-		eventually(t, "the second attempt waits", func() bool {
-			r := c.show(id)
-			return r.Attempt == 2 && r.Status == "awaiting_input"
+		c.awaitRun(id, "the second attempt waits", func(r *runnerv1.Run) bool {
+			return r.GetAttempt() == 2 && statusOf(r) == "awaiting_input"
 		})
 		equal(t, "the gate after the restart", c.awaitGate(id, "ask_1").ID, first.ID)
 		matches(t, c.fails("respond", id, "ask_1", "--value", "c"), "not an option")

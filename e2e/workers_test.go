@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/testkit/fakemodel"
 )
 
@@ -27,10 +28,10 @@ func (c *client) selfHosted(flags ...string) (*process, string) {
 	p := c.with("TRESTLE_TOKEN", c.ok("workers", "token", name)).spawn("",
 		append([]string{"worker", "--self-hosted", "--worker-name", name, "--work-dir", c.t.TempDir(), "--warm-processes", "0"}, flags...)...)
 	var id string
-	eventually(c.t, "the worker is online", func() bool {
-		for _, w := range c.workers() {
-			if w.Info.Name == name {
-				id = w.Info.ID
+	c.awaitWorkers("the worker is online", func(workers []*runnerv1.Worker) bool {
+		for _, w := range workers {
+			if w.GetInfo().GetName() == name {
+				id = w.GetInfo().GetId()
 			}
 		}
 		return id != ""
@@ -87,11 +88,15 @@ func TestSlotsBoundAWorkerAndRemovingItMovesItsRuns(t *testing.T) {
 			t.Errorf("the third run = %+v", third)
 		}
 
+		listed := func() bool {
+			return slices.ContainsFunc(c.workers(), func(w listedWorker) bool { return w.Info.ID == id })
+		}
+		equal(t, "the worker is listed", listed(), true)
 		c.ok("workers", "remove", id, "--yes")
 		if out := removed.wait(); out.Code == 0 || !strings.Contains(out.Stderr, "revoked") {
 			t.Errorf("the removed worker exited with %d:\n%s", out.Code, out.Stderr)
 		}
-		if slices.ContainsFunc(c.workers(), func(w listedWorker) bool { return w.Info.ID == id }) {
+		if listed() {
 			t.Error("the removed worker is listed")
 		}
 		stop.Open()

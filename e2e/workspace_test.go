@@ -67,7 +67,7 @@ func TestOnlyTheSelectionOutlivesARunAndItComesBackExactly(t *testing.T) {
 }
 
 func TestFailedAndCancelledRunsSaveAndCrashesDoNot(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		slug := c.newScribe(`"workspace": {"persist": true}`)
 		equal(t, "status", c.run(slug, "--input", `{"sh": "echo failed >> log", "fail": true}`).Status, "failed")
 		id, _ := c.hold(slug, "echo cancelled >> log")
@@ -254,7 +254,7 @@ func TestMemoryIsSavedUndeclaredAndItsIndexKeptCurrent(t *testing.T) {
 }
 
 func TestTheTriagersMemoryGrows(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		dir, size := example(t, "triager"), 0
 		for _, want := range []string{`"bug".*\["exports.md","index.md"\]`, `"question".*"invoices.md"`, `"number":3,"label":"duplicate"`} {
 			matches(t, c.output(dir, "--script", filepath.Join(dir, "model.script.jsonc")), want)

@@ -151,7 +151,9 @@ func _(ctx context.Context, conn *grpc.ClientConn, token string) (any, error) {
 		if err := os.WriteFile(file, fmt.Appendf(nil, around, p.text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if out, err := exec.CommandContext(t.Context(), "go", "build", file).CombinedOutput(); err != nil {
+		build := exec.CommandContext(t.Context(), "go", "build", file)
+		build.Env = append(os.Environ(), "CGO_ENABLED=0") // As the binary is built, so that nothing is compiled again.
+		if out, err := build.CombinedOutput(); err != nil {
 			t.Errorf("%v: %v\n%s", p, err, out)
 		}
 	}

@@ -41,7 +41,7 @@ func TestMesh(t *testing.T) {
 	dir, err := servers.TempDir()
 	must(t, err)
 	binary := filepath.Join(dir, "trestle")
-	output(t, exec.Command("go", "build", "-o", binary, root+"/cmd/trestle"))
+	output(t, exec.Command("go", "build", "-ldflags=-w", "-o", binary, root+"/cmd/trestle"))
 	m, err := Start(binary, dir, nil)
 	must(t, err)
 	defer m.Close()
