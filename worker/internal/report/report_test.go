@@ -4,9 +4,11 @@ import (
 	"context"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
@@ -111,5 +113,60 @@ func TestAFullQueueWaitsUntilDeliveryStops(t *testing.T) {
 		if err := r.Finish(output("")); emitted.Load() != 3*maxQueueEvents || !fault.Is(failure, fault.AttemptEnded) || !fault.Is(err, fault.AttemptEnded) {
 			t.Errorf("%d emitted, failed with %v, finished with %v", emitted.Load(), failure, err)
 		}
+	})
+}
+
+func TestARecordCountsAsStoredOnlyOnceTheRunnerHasItAndAllBefore(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		items := rapid.SliceOf(rapid.SampledFrom([]string{"event", "record", "urgent record", "pause"})).Draw(t, "items")
+		losses := rapid.SliceOf(rapid.SampledFrom([]string{"nothing", "request", "response"})).Draw(t, "losses")
+		rapid.SyncTest(t, func(t *rapid.T) {
+			var storedEvents, storedRecords atomic.Int64
+			r := Start(context.Background(), mask.New(), func(_ context.Context, request *runnerv1.ReportRequest) error {
+				time.Sleep(linger / 3)
+				lost := "nothing"
+				if len(losses) > 0 {
+					lost, losses = losses[0], losses[1:]
+				}
+				if lost != "request" {
+					storedEvents.Store(request.GetEventsBefore() + int64(len(request.GetEvents())))
+					for _, record := range request.GetRecords() {
+						storedRecords.CompareAndSwap(record.GetPosition()-1, record.GetPosition())
+					}
+				}
+				if lost != "nothing" {
+					return fault.New(fault.Unavailable, "lost")
+				}
+				return nil
+			}, func(err error) { t.Error(err) })
+
+			ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
+			defer cancel()
+			var waiting sync.WaitGroup
+			var events, records int64
+			for _, item := range items {
+				switch item {
+				case "pause":
+					time.Sleep(linger / 2)
+				case "event":
+					events++
+					r.Emit(notice("x"))
+				default:
+					records++
+					position, eventsBefore := records, events
+					stored := r.Record(&runnerv1.JournalRecord{Position: position}, item == "urgent record")
+					waiting.Go(func() {
+						if err := stored(ctx); err != nil || storedRecords.Load() < position || storedEvents.Load() < eventsBefore {
+							t.Errorf("record %d gave %v, with %d records and %d of %d events stored",
+								position, err, storedRecords.Load(), storedEvents.Load(), eventsBefore)
+						}
+					})
+				}
+			}
+			waiting.Wait()
+			if err := r.Finish(output("1")); err != nil {
+				t.Fatal(err)
+			}
+		})
 	})
 }

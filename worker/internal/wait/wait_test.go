@@ -79,3 +79,25 @@ func TestAnAttemptIsSuspendedExactlyWhileEveryLeafWaits(t *testing.T) {
 		}
 	})
 }
+
+func TestAHoldSuspendsAnAttemptWhoseWorkIsPausedAndSavesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		worker := slots.New(1)
+		tracker := &wait.Tracker{
+			Wanted: t.Context(), Slot: worker.Take(), Emit: func(*runnerv1.Event) {},
+			Save: func(context.Context) { t.Error("files that may be half written were saved") },
+		}
+		defer tracker.Close()
+		_, end := tracker.Begin(t.Context(), "")
+		defer end()
+		var usedMeanwhile int
+		err := tracker.Hold(t.Context(), func() error {
+			time.Sleep(time.Minute)
+			usedMeanwhile, _ = worker.Count()
+			return nil
+		})
+		if used, _ := worker.Count(); err != nil || usedMeanwhile != 0 || used != 1 || tracker.Idle() != time.Minute {
+			t.Errorf("got %v; %d slots were used and %d are; idle for %s", err, usedMeanwhile, used, tracker.Idle())
+		}
+	})
+}
