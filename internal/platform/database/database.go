@@ -126,9 +126,6 @@ func (db *DB) lock(ctx context.Context) (unlock func(), err error) {
 
 // Tx runs fn in a transaction, which commits if fn returns nil.
 func (db *DB) Tx(ctx context.Context, fn func(Querier) error) error {
-	if db.file == "" {
-		return pipelined(ctx, db.write, fn)
-	}
 	tx, err := db.write.BeginTx(ctx, nil)
 	if err != nil {
 		return classify(err)

@@ -97,7 +97,6 @@ func testDatabase(t *testing.T, create func(*testing.T) opener) {
 		"values come back as they went in":            testValues,
 		"text that PostgreSQL cannot hold":            testBadText,
 		"a transaction is all or nothing":             testTransaction,
-		"posted statements keep their order":          testPosted,
 		"a transaction that is cut off holds no lock": testCutOff,
 		"statements can be nested, and many":          testStatements,
 		"constraints hold, and are not retried":       testConstraints,
@@ -107,24 +106,6 @@ func testDatabase(t *testing.T, create func(*testing.T) opener) {
 	} {
 		t.Run(name, func(t *testing.T) { test(t, create(t)) })
 	}
-}
-
-func testPosted(t *testing.T, open opener) {
-	db, ctx := migrated(t, open()), t.Context()
-	const insert = "INSERT INTO items (id) VALUES ($1)"
-	must(t, db.Tx(ctx, func(tx database.Querier) error {
-		must(t, tx.Post(ctx, insert, "a"))
-		must(t, tx.Row(ctx, "SELECT id FROM items")(new(string)))
-		return tx.Post(ctx, insert, "b")
-	}))
-	for _, bad := range []string{"a", "\x00"} {
-		if db.Tx(ctx, func(tx database.Querier) error {
-			return errors.Join(tx.Post(ctx, insert, "c"), tx.Post(ctx, insert, bad))
-		}) == nil {
-			t.Errorf("%q was accepted", bad)
-		}
-	}
-	wantIDs(t, db, "a", "b")
 }
 
 func testCutOff(t *testing.T, open opener) {

@@ -34,7 +34,7 @@ type Scan func(dest ...any) error
 
 // Exec returns how many rows the statement changed.
 func (q Querier) Exec(ctx context.Context, query string, args ...any) (int64, error) {
-	if err := q.ready(ctx, args); err != nil {
+	if err := checkText(args); err != nil {
 		return 0, err
 	}
 	result, err := q.conn.ExecContext(ctx, query, args...)
@@ -44,38 +44,11 @@ func (q Querier) Exec(ctx context.Context, query string, args ...any) (int64, er
 	return result.RowsAffected()
 }
 
-// Post is Exec for a statement whose count nobody needs. In a transaction it
-// may be sent later, so its failure may come from the next statement or the commit.
-func (q Querier) Post(ctx context.Context, query string, args ...any) error {
-	p, ok := q.conn.(*pipeline)
-	if !ok {
-		_, err := q.Exec(ctx, query, args...)
-		return err
-	}
-	err := checkText(args)
-	if err == nil {
-		p.posted.Queue(query, args...)
-	}
-	return err
-}
-
-// ready checks a statement's arguments, and sends what was posted before it.
-func (q Querier) ready(ctx context.Context, args []any) error {
-	err := checkText(args)
-	if p, ok := q.conn.(*pipeline); ok && err == nil {
-		return p.send(ctx)
-	}
-	return err
-}
-
 // Row reads one row. The Scan, which must be called, gives sql.ErrNoRows if
 // there is none.
 func (q Querier) Row(ctx context.Context, query string, args ...any) Scan {
 	if err := checkText(args); err != nil {
 		return func(...any) error { return err }
-	}
-	if p, ok := q.conn.(*pipeline); ok {
-		return p.row(ctx, query, args)
 	}
 	row := q.conn.QueryRowContext(ctx, query, args...)
 	return func(dest ...any) error { return classify(row.Scan(dest...)) }
@@ -86,7 +59,7 @@ var ErrEnough = errors.New("enough rows")
 
 // List reads the rows of a query.
 func List[T any](ctx context.Context, q Querier, read func(Scan) (T, error), query string, args ...any) ([]T, error) {
-	if err := q.ready(ctx, args); err != nil {
+	if err := checkText(args); err != nil {
 		return nil, err
 	}
 	rows, err := q.conn.QueryContext(ctx, query, args...)

@@ -14,7 +14,7 @@ func (c *change) holdEnvironment(ctx context.Context, r *run.Run) error {
 	if r.EnvironmentID == "" {
 		return nil
 	}
-	err := c.Post(ctx, `INSERT INTO runner_environments (id, org_id, closed) VALUES ($1, $2, FALSE) ON CONFLICT DO NOTHING`, r.EnvironmentID, r.OrgID)
+	_, err := c.Exec(ctx, `INSERT INTO runner_environments (id, org_id, closed) VALUES ($1, $2, FALSE) ON CONFLICT DO NOTHING`, r.EnvironmentID, r.OrgID)
 	if err != nil {
 		return err
 	}

@@ -83,7 +83,8 @@ func putState(ctx context.Context, tx database.Querier, r *run.Run, was state) e
 	if changed == nil {
 		return nil
 	}
-	return tx.Post(ctx, `UPDATE runner_runs SET `+strings.Join(changed, ", ")+` WHERE id = $1`, args...)
+	_, err := tx.Exec(ctx, `UPDATE runner_runs SET `+strings.Join(changed, ", ")+` WHERE id = $1`, args...)
+	return err
 }
 
 // save writes a locked run back.

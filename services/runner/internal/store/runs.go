@@ -152,7 +152,8 @@ func putPayload(ctx context.Context, tx database.Querier, r *run.Run, kind, body
 	if body == "" {
 		return nil
 	}
-	return tx.Post(ctx, `INSERT INTO runner_payloads (org_id, run_id, kind, body) VALUES ($1, $2, $3, $4)`, r.OrgID, r.ID, kind, []byte(body))
+	_, err := tx.Exec(ctx, `INSERT INTO runner_payloads (org_id, run_id, kind, body) VALUES ($1, $2, $3, $4)`, r.OrgID, r.ID, kind, []byte(body))
+	return err
 }
 
 // Payloads reads a run's large values.
