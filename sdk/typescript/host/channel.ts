@@ -1,11 +1,7 @@
 // The two descriptors that lead to the worker.
-//
-// Node's sockets take a tenth of its start to load. So the first message is
-// awaited with a plain read, and a socket is made only once one is needed.
 
-import { AsyncResource } from "node:async_hooks";
-import { readSync, writeSync } from "node:fs";
-import type { Socket } from "node:net";
+import { writeSync } from "node:fs";
+import { Socket } from "node:net";
 import { HostError } from "../src/errors.js";
 import type { ProgramMessage, WorkerMessage } from "./protocol.js";
 
@@ -18,9 +14,7 @@ const { parse, stringify } = JSON;
 const write = writeSync;
 export const exit = process.exit.bind(process);
 
-let incoming: Socket | undefined;
-let handle: (message: WorkerMessage) => void;
-let parts: Buffer[] = [];
+const incoming = new Socket({ fd: IN, readable: true, writable: false });
 
 // A proto string cannot hold half of a surrogate pair.
 function wellFormed(_key: string, value: unknown): unknown {
@@ -42,61 +36,24 @@ export function send(message: ProgramMessage): void {
   }
 }
 
-function receive(chunk: Buffer): void {
-  for (let end = chunk.indexOf(10); end >= 0; end = chunk.indexOf(10)) {
-    const line = Buffer.concat([...parts, chunk.subarray(0, end)]).toString();
-    parts = [];
-    chunk = chunk.subarray(end + 1);
-    handle(parse(line) as WorkerMessage);
-  }
-  if (chunk.length > 0) parts.push(chunk);
-}
-
-// Messages must not arrive in the async context of whichever call came first.
-const outside = new AsyncResource("TrestleChannel");
-
-function connect(): Socket {
-  return (incoming ??= outside.runInAsyncScope(() => {
-    // eslint-disable-next-line @typescript-eslint/no-require-imports -- An import would load it at the start.
-    const net = require("node:net") as typeof import("node:net");
-    return new net.Socket({ fd: IN, readable: true, writable: false })
-      .on("data", receive)
-      .on("close", () => exit(1))
-      .on("error", () => exit(1))
-      .unref();
-  }));
-}
-
-function readOnce(): Buffer {
-  const buffer = Buffer.allocUnsafe(64 << 10);
-  const size = readSync(IN, buffer);
-  return size > 0 ? buffer.subarray(0, size) : exit(1);
-}
-
-/** Waits for the first message, and hands each to `handler`. */
-export function listen(handler: (message: WorkerMessage) => void): void {
-  handle = handler;
-  for (let whole = false; !whole; ) {
-    const chunk = readOnce();
-    whole = chunk.includes(10);
-    receive(chunk);
-  }
-}
-
-/** Starts to hear the worker, and handles at once what it has said meanwhile. */
-export function catchUp(): void {
-  if (incoming) return;
-  connect();
-  try {
-    receive(readOnce());
-  } catch (error) {
-    // EAGAIN means that it has said nothing: a socket's descriptor does not wait.
-    if ((error as NodeJS.ErrnoException).code !== "EAGAIN") throw error;
-  }
+/** Hands each of the worker's messages to `handle`, and exits when the worker is gone. */
+export function listen(handle: (message: WorkerMessage) => void): void {
+  let parts: Buffer[] = [];
+  incoming.on("data", (chunk: Buffer) => {
+    for (let end = chunk.indexOf("\n"); end >= 0; end = chunk.indexOf("\n")) {
+      const line = Buffer.concat([...parts, chunk.subarray(0, end)]).toString();
+      parts = [];
+      chunk = chunk.subarray(end + 1);
+      handle(parse(line) as WorkerMessage);
+    }
+    if (chunk.length > 0) parts.push(chunk);
+  });
+  incoming.on("close", () => exit(1));
+  incoming.on("error", () => exit(1));
 }
 
 /** Says whether waiting for the worker is a reason for Node to stay alive. */
 export function keepAlive(wanted: boolean): void {
-  if (wanted) connect().ref();
-  else incoming?.unref();
+  if (wanted) incoming.ref();
+  else incoming.unref();
 }

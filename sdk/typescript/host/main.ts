@@ -1,5 +1,6 @@
 // What a waiting Node process runs: it waits for one attempt, runs its program
-// and says how that ended. It ships as CommonJS, which Node starts sooner.
+// and says how that ended. It ships as CommonJS, so that a program's
+// dependencies find a `require.main`.
 
 import { getEventListeners } from "node:events";
 import { dirname, join } from "node:path";
@@ -8,7 +9,7 @@ import { HostError } from "../src/errors.js";
 import { freezeContext, swapHost, untilAborted } from "../src/host.js";
 import { fromJson } from "../src/json.js";
 import type { Context } from "../src/types.js";
-import { catchUp, exit, keepAlive, listen, send } from "./channel.js";
+import { exit, keepAlive, listen, send } from "./channel.js";
 import { failureOf, messageOf, outputOf } from "./outcome.js";
 import { abort, ask, platformHost, runTool, settle } from "./platform.js";
 import { capturePrints } from "./print.js";
@@ -17,8 +18,6 @@ import { mapStacks } from "./stacks.js";
 import { setResuming } from "./turns.js";
 
 type Run = (input: unknown, context: Context) => unknown;
-
-const LAST_WAIT_MS = 1000;
 
 const cancellation = new AbortController();
 const { signal } = cancellation;
@@ -30,8 +29,6 @@ function finish(result: Finish): never {
   } catch (tooLarge) {
     send({ finish: { failure: { code: "PROGRAM_ERROR", message: `the program's error is too large: ${messageOf(tooLarge)}` } } });
   }
-  // The worker kills this process once it has reported the result, which an exit would delay.
-  if (process.listenerCount("exit") === 0) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, LAST_WAIT_MS);
   return exit(0);
 }
 
@@ -49,7 +46,7 @@ function triggerOf({ triggerJson, requestBody, inputJson }: Start): Context["tri
 }
 
 function contextOf(start: Start): Context {
-  const fields = freezeContext({
+  return freezeContext({
     runId: start.runId ?? "",
     workflowId: start.workflowId ?? "",
     orgId: start.orgId ?? "",
@@ -60,13 +57,6 @@ function contextOf(start: Start): Context {
     signal,
     trigger: triggerOf(start),
     actor: JSON.parse(start.actorJson ?? "{}") as Context["actor"],
-  });
-  return Object.freeze({
-    ...fields,
-    get signal() {
-      catchUp();
-      return signal;
-    },
   });
 }
 
@@ -133,11 +123,10 @@ async function execute(start: Start): Promise<Finish> {
   }
 }
 
-/** Runs a program that does nothing, so that V8 has compiled the way of the real one. */
+/** Runs a program that does nothing, so that Node has loaded and compiled what the real one needs. */
 async function rehearse(): Promise<void> {
   const bundle = join(__dirname, "rehearsal.mjs");
   mapStacks(bundle, __filename);
-  for (const wanted of [true, false, true]) keepAlive(wanted);
   for (const stream of [process.stdout, process.stderr]) stream.write("");
   // The attempt may begin at any await, so all that it overwrites is set before the first.
   await execute({ bundle, runId: "", workflowId: "", orgId: "", workflowVersion: 0, attempt: 0, workspaceDir: "" });

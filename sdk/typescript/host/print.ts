@@ -1,8 +1,9 @@
-import type { Writable } from "node:stream";
+import { Writable } from "node:stream";
 import { send } from "./channel.js";
 
 const CHUNK_BYTES = 256 << 10;
 
+type Chunk = string | Uint8Array;
 type Done = (error?: Error | null) => void;
 
 /**
@@ -11,32 +12,45 @@ type Done = (error?: Error | null) => void;
  * non-blocking, which fails the large writes of children that share them.
  */
 export function capturePrints(): void {
-  for (const name of ["stdout", "stderr"] as const) {
-    let stream: Writable | undefined;
-    Object.defineProperty(process, name, { configurable: true, enumerable: true, get: () => (stream ??= printer(name === "stderr")) });
+  for (const [name, fd] of [["stdout", 1], ["stderr", 2]] as const) {
+    const stream = new Printer(fd);
+    Object.defineProperty(process, name, { configurable: true, enumerable: true, get: () => stream });
   }
 }
 
-function printer(stderr: boolean): Writable {
-  // Past the stream's state, so that nothing is held back.
-  const write = (chunk: string | Uint8Array, encoding?: BufferEncoding | Done, done?: Done): boolean => {
+/** Holds nothing back. Like Node's own stdout, it stays open after a pipeline has ended or destroyed it. */
+class Printer extends Writable {
+  constructor(readonly fd: 1 | 2) {
+    super();
+  }
+
+  // An arrow, since programs pass it on without its stream.
+  override write = (chunk: Chunk, encoding?: BufferEncoding | Done, done?: Done): boolean => {
     const bytes = typeof chunk === "string" ? Buffer.from(chunk, typeof encoding === "string" ? encoding : "utf8") : Buffer.from(chunk);
     for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
-      send({ print: { stderr, data: bytes.toString("base64", at, at + CHUNK_BYTES) } });
+      send({ print: { stderr: this.fd === 2, data: bytes.toString("base64", at, at + CHUNK_BYTES) } });
     }
     const callback = typeof encoding === "function" ? encoding : done;
     if (callback) process.nextTick(callback, null);
     return true;
   };
-  // eslint-disable-next-line @typescript-eslint/no-require-imports -- An import would load it at the start.
-  const streams = require("node:stream") as typeof import("node:stream");
-  const stream = new streams.Writable({
-    write,
-    // A pipeline ends it, and it must serve the next one too.
-    destroy(error, done) {
-      done(error);
-      process.nextTick(() => (this as Writable & { _undestroy(): void })._undestroy());
-    },
-  });
-  return Object.assign(stream, { write, fd: stderr ? 2 : 1 });
+
+  override end(chunk?: Chunk | Done, encoding?: BufferEncoding | Done, done?: Done): this {
+    if (chunk && typeof chunk !== "function") this.write(chunk, typeof encoding === "string" ? encoding : undefined);
+    const callback = [chunk, encoding, done].find((given) => typeof given === "function");
+    process.nextTick(() => {
+      callback?.();
+      this.emit("finish");
+      this.emit("close");
+    });
+    return this;
+  }
+
+  override destroy(error?: Error): this {
+    process.nextTick(() => {
+      if (error) this.emit("error", error);
+      this.emit("close");
+    });
+    return this;
+  }
 }

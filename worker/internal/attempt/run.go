@@ -38,7 +38,7 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 		return nil, err
 	}
 	defer a.network.Close()
-	defer a.process.Stop()
+	defer func() { _ = a.process.Kill() }() // Close reports a failure.
 	if err := a.placePackage(wanted); err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 		return nil, err
 	}
 	defer workspace.Close()
-	files, err := os.OpenRoot(a.process.Dirs.Package)
+	files, err := os.OpenRoot(a.process.Dirs.Package())
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +120,7 @@ func (a *attempt) placePackage(ctx context.Context) error {
 		return rpc.ChunkReader(stream.Recv), nil
 	}
 	return a.Observe(rpc.Retry(ctx, func() error {
-		return a.Packages.Place(ctx, key, download, a.process.Dirs.Package)
+		return a.Packages.Place(ctx, key, download, a.process.Dirs.Package())
 	}))
 }
 

@@ -59,7 +59,7 @@ func (a *attempt) newProgram(env *environment, team *agent.Team) *program.Progra
 			return declarative.New(declarative.Config{
 				Limits: a.Flows, LongSleep: a.LongSleep, Definition: d, Assignment: a.assignment, Team: team,
 				Program: call, Ask: a.askOnce, Workspace: a.workspace,
-				Cells: &a.cells, Dirs: a.process.Dirs, Egress: a.rules, PackageDir: a.process.Cell.Inside().Package,
+				Cells: &a.cells, Dirs: a.process.Dirs, Egress: a.rules, PackageDir: a.process.Cell.Inside().Package(),
 				OnPark: func() {
 					a.reporter.Mute()
 					a.compute.stop() // A paused program could not hear that its turn has ended.

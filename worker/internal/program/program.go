@@ -71,7 +71,7 @@ func New(c Config) *Program {
 func (p *Program) Start() error {
 	as, inside := p.Assignment, p.Process.Cell.Inside()
 	err := p.Process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: &hostv1.Start{
-		Bundle: filepath.Join(inside.Package, archive.BundleFile), WorkspaceDir: inside.Workspace,
+		Bundle: filepath.Join(inside.Package(), archive.BundleFile), WorkspaceDir: inside.Workspace,
 		Env: p.Env, InputJson: as.GetInputJson(), RequestBody: as.GetRequestBody(), ApiUrl: as.GetApiUrl(),
 		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
 		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
@@ -98,7 +98,7 @@ func (p *Program) Serve(wanted context.Context) (*runnerv1.Outcome, error) {
 	defer func() {
 		stop()
 		endCalls(ErrEnded)
-		p.Process.Stop()
+		_ = p.Process.Kill() // Close reports a failure.
 		p.calls.Wait()
 		p.uploads.discard()
 		p.Process.AwaitOutput()

@@ -83,10 +83,6 @@ func (b *bubblewrap) open(dirs Dirs, l launcher) (*cell, error) {
 		"--ro-bind", dirs.Program, insideProgram,
 	}, host)
 	inside := Dirs{Workspace: insideWorkspace, Temp: insideTemp, Program: insideProgram}
-	if dirs.Package != "" {
-		inside.Package = insideProgram + "/" + PackageDir
-		l.options = append(l.options, "--ro-bind", dirs.Package, inside.Package)
-	}
 	// A root with no capabilities misleads programs: tar fails to give files away, and xterm to set its groups.
 	if os.Geteuid() == 0 {
 		l.options = append(l.options, "--uid", nobody, "--gid", nobody)

@@ -48,7 +48,6 @@ type cell struct {
 
 	mu     sync.Mutex
 	closed bool
-	halted bool
 	boxes  [Agent + 1]*box
 	trees  []tree
 }
@@ -115,17 +114,6 @@ func (c *cell) box(role Role) (*box, error) {
 	return c.boxes[role], nil
 }
 
-func (c *cell) Halt() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.closed && len(c.trees) == 1 && c.boxes == [Agent + 1]*box{} {
-		lone, ok := c.trees[0].(interface{ haltIfLone() bool })
-		c.halted = ok && lone.haltIfLone()
-		c.closed = c.halted
-	}
-	return c.halted
-}
-
 func (c *cell) Close() error {
 	c.mu.Lock()
 	c.closed = true
@@ -162,11 +150,7 @@ func (cmd Command) check() error {
 
 // absolute returns d with absolute paths, once each is seen to be a directory.
 func (d Dirs) absolute() (Dirs, error) {
-	dirs := []*string{&d.Workspace, &d.Temp, &d.Program}
-	if d.Package != "" {
-		dirs = append(dirs, &d.Package)
-	}
-	for _, dir := range dirs {
+	for _, dir := range []*string{&d.Workspace, &d.Temp, &d.Program} {
 		if info, err := os.Stat(*dir); err != nil || !info.IsDir() {
 			return d, fault.New(fault.Internal, "cannot open a sandbox: %q is not a directory", *dir)
 		}

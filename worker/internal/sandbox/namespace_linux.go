@@ -3,11 +3,8 @@ package sandbox
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -92,17 +89,6 @@ func (n *namespace) Signal(signal syscall.Signal) error {
 		return nil
 	}
 	return err
-}
-
-func (n *namespace) haltIfLone() bool {
-	// Listing threads takes milliseconds. The group's freeze covers what another thread has started.
-	ownChildren := func(pid int) []int { return readPIDs(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid)) }
-	isSocket := func(name string) bool { return strings.HasPrefix(name, "socket:") }
-	programs := ownChildren(n.root())
-	if len(programs) != 1 || len(ownChildren(programs[0])) > 0 || slices.ContainsFunc(openFiles(fmt.Sprint("/proc/", programs[0])), isSocket) {
-		return false
-	}
-	return n.Signal(syscall.SIGSTOP) == nil
 }
 
 func (n *namespace) kill() error {

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"strconv"
 	"syscall"
 	"time"
@@ -41,13 +42,10 @@ type Dirs struct {
 	Workspace string // writable
 	Temp      string // writable
 	Program   string // read-only
-	// Package, if set, is read-only too, and is seen as Program's PackageDir. Only
-	// under bubblewrap may it lie elsewhere, so that runs can share a Program.
-	Package string
 }
 
-// PackageDir is the name of Dirs.Package in Dirs.Program.
-const PackageDir = "package"
+// Package returns the place of the workflow's files. It lies in Program, so that they can import the SDK.
+func (d Dirs) Package() string { return filepath.Join(d.Program, "package") }
 
 // Role says on whose behalf a command runs.
 type Role int
@@ -119,10 +117,6 @@ type Cell interface {
 	PausedFor() time.Duration
 	// ProcessorTime returns what the cell's processes have used. It is 0 without /proc.
 	ProcessorTime() time.Duration
-	// Halt freezes for good a Program that is alone in the cell and has no socket,
-	// and reports whether it did. Such a process is in nobody's way, so the
-	// milliseconds that its end takes can be left to Close.
-	Halt() bool
 	// Close kills every process of the cell and returns when they are gone.
 	Close() error
 }

@@ -2,6 +2,8 @@ package node
 
 import "time"
 
+const LastOutput = lastOutput
+
 // AwaitSpare returns once a process waits.
 func (p *Pool) AwaitSpare() {
 	for ; ; time.Sleep(time.Millisecond) {

@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"maps"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -12,12 +11,8 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 
-const (
-	// refillDelay lets a short run finish before its successor's start competes with it.
-	refillDelay = 20 * time.Millisecond
-	// rehearsalDelay spares a busy worker the rehearsal, which adds more work than it moves.
-	rehearsalDelay = 20 * time.Millisecond
-)
+// rehearsalDelay spares a busy worker the rehearsal, which adds more work than it moves.
+const rehearsalDelay = 20 * time.Millisecond
 
 // readAtStart are the variables that Node ignores once it runs.
 var readAtStart = []string{
@@ -33,7 +28,6 @@ type Pool struct {
 	taken   chan struct{}
 	stop    context.CancelFunc
 	filling sync.WaitGroup
-	shared  runtimeDir
 
 	mu      sync.Mutex
 	size    int
@@ -49,7 +43,6 @@ type spare struct {
 func NewPool(box sandbox.Sandbox, node Installation, dir string, size int) *Pool {
 	ctx, stop := context.WithCancel(context.Background())
 	p := &Pool{sandbox: box, node: node, dir: dir, size: size, taken: make(chan struct{}, 1), stop: stop}
-	p.shared.path = filepath.Join(dir, "runtime")
 	first := p.reserve()
 	p.filling.Go(func() { p.fill(ctx, first) })
 	// The rules compile on first use, which should not be in a run.
@@ -90,7 +83,6 @@ func (p *Pool) fill(ctx context.Context, s *spare) {
 			select {
 			case <-ctx.Done():
 			case <-p.taken:
-				time.Sleep(refillDelay)
 			}
 		}
 		if ctx.Err() != nil {

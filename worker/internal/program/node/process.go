@@ -40,8 +40,6 @@ type Process struct {
 	Node string
 
 	dir            string
-	runtime        *runtimeDir
-	generation     int // of runtime, at the start
 	stdout, stderr *os.File
 	files          []*os.File // the worker's ends of all pipes
 	copying        sync.WaitGroup
@@ -61,7 +59,7 @@ func (p *Pool) start(ctx context.Context, env map[string]string, way sandbox.Way
 			_ = process.Close()
 		}
 	}()
-	if err := p.layOut(process); err != nil {
+	if err := process.layOut(); err != nil {
 		return nil, err
 	}
 	if way == nil {
@@ -169,7 +167,7 @@ func drain(to io.Writer, pipe *os.File) {
 	})
 }
 
-// AwaitOutput returns, after Kill or Stop, when CopyOutput has passed on everything.
+// AwaitOutput returns, after Kill, when CopyOutput has passed on everything.
 func (p *Process) AwaitOutput() { p.copying.Wait() }
 
 // ExitCode waits a moment for a process whose channel has ended. ok is false if it lives on.
@@ -187,23 +185,10 @@ func (p *Process) Kill() (err error) {
 	if p.Cell != nil {
 		err = p.Cell.Close()
 	}
-	p.hangUp(lastOutput)
-	return err
-}
-
-// Stop is Kill, unless the cell can be halted.
-func (p *Process) Stop() {
-	if p.Cell.Halt() {
-		p.hangUp(0)
-	} else {
-		_ = p.Kill() // Close reports it.
-	}
-}
-
-func (p *Process) hangUp(after time.Duration) {
 	for _, file := range p.files {
-		_ = file.SetDeadline(time.Now().Add(after))
+		_ = file.SetDeadline(time.Now().Add(lastOutput))
 	}
+	return err
 }
 
 // Close kills the processes and removes their files.

@@ -42,8 +42,8 @@ func started(t *testing.T, pool *node.Pool, source, input string, first ...*host
 	p, err := pool.Take(t.Context(), nil, nil)
 	check(t, err)
 	t.Cleanup(func() { check(t, p.Close()) })
-	check(t, os.WriteFile(filepath.Join(p.Dirs.Package, "program.mjs"), []byte(source), 0o644))
-	start := &hostv1.Start{Bundle: filepath.Join(p.Cell.Inside().Package, "program.mjs"), RunId: "real", InputJson: input}
+	check(t, os.WriteFile(filepath.Join(p.Dirs.Package(), "program.mjs"), []byte(source), 0o644))
+	start := &hostv1.Start{Bundle: filepath.Join(p.Cell.Inside().Package(), "program.mjs"), RunId: "real", InputJson: input}
 	for _, message := range append(first, &hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: start}}) {
 		check(t, p.Send(message))
 	}
@@ -85,25 +85,19 @@ func TestAProgramThatMakesNoCallHearsOfItsCancellation(t *testing.T) {
 	returns(t, p, `"heard"`)
 }
 
-func TestASignalIsRightWhenFirstLookedAt(t *testing.T) {
-	p := started(t, newPool(t, 0), `import fs from "node:fs";
-		export default (_, context) => { console.log("ready"); while (!fs.existsSync("go")); return context.signal.aborted; }`, "")
-	next(t, p)
-	check(t, p.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Cancel{Cancel: &hostv1.Cancel{}}}))
-	check(t, os.WriteFile(filepath.Join(p.Dirs.Workspace, "go"), nil, 0o644))
-	returns(t, p, "true")
-}
-
 func TestPrintingLeavesTheDescriptorsBlocking(t *testing.T) {
 	p := started(t, newPool(t, 0), `import fs from "node:fs"; import { Readable } from "node:stream"; import { pipeline } from "node:stream/promises";
 		const blocks = ({ fd }) => (parseInt(/flags:\s*(\d+)/.exec(fs.readFileSync("/proc/self/fdinfo/" + fd, "utf8"))[1], 8) & fs.constants.O_NONBLOCK) === 0;
 		export default async () => {
-			for (const text of ["a", "a"]) await pipeline(Readable.from([text]), process.stdout);
-			await new Promise((done) => process.stdout.end("b", done));
+			const { stdout } = process;
+			await pipeline(Readable.from(["a"]), stdout);
+			await pipeline(new Readable({ read() { this.destroy(new Error("broke")); } }), stdout).catch((error) => console.log(error.message));
+			await pipeline(Readable.from(["a"]), stdout);
+			await new Promise((done) => stdout.end("b", done));
 			console.log("c"); console.error("d");
 			return blocks(process.stdout) && blocks(process.stderr);
 		}`, "")
-	for _, want := range []string{"a", "a", "b", "c\n", "d\n"} {
+	for _, want := range []string{"a", "broke\n", "a", "b", "c\n", "d\n"} {
 		if message := next(t, p); string(message.GetPrint().GetData()) != want {
 			t.Fatalf("the program said %v, want %q", message, want)
 		}
@@ -123,33 +117,25 @@ func TestMessagesArriveOutsideTheFirstCallsContext(t *testing.T) {
 	returns(t, p, `"outside"`)
 }
 
-func TestRunsShareTheRuntimeAndNothingElse(t *testing.T) {
+func TestAProgramCanChangeNeitherTheSDKNorItsPackage(t *testing.T) {
 	const source = `import fs from "node:fs"; import "@trestle/sdk";
 		const tried = (change) => { try { change(); } catch (error) { return error.code; } };
 		const here = (path) => new URL(path, import.meta.url);
 		export default () => [fs.readdirSync(here(".")), tried(() => fs.chmodSync(here("../host.cjs"), 0)), tried(() => fs.writeFileSync(here("new"), ""))].join()`
-	const want = `"program.mjs,EROFS,EROFS"`
-	pool := newPool(t, 0)
-	first := started(t, pool, source, "")
-	returns(t, first, want)
-	check(t, os.WriteFile(filepath.Join(first.Dirs.Package, "private"), nil, 0o644))
-	// As a cleaner of temporary files and a full disk would.
-	check(t, os.RemoveAll(filepath.Join(first.Dirs.Program, "node_modules")))
-	check(t, os.Truncate(filepath.Join(first.Dirs.Program, "host.cjs"), 10))
-	second := started(t, pool, source, "")
-	if returns(t, second, want); second.Dirs.Program != first.Dirs.Program {
-		t.Errorf("the runtimes are %s and %s", first.Dirs.Program, second.Dirs.Program)
-	}
+	returns(t, started(t, newPool(t, 0), source, ""), `"program.mjs,EROFS,EROFS"`)
 }
 
 func TestACleanerOfTemporaryFilesFailsNoRun(t *testing.T) {
 	const source = `import "@trestle/sdk"; export default () => 1`
-	for _, pattern := range []string{"runtime/package", "runtime", "run-*/package", "run-*/workspace"} {
+	for _, pattern := range []string{"program", "program/package", "program/node_modules", "workspace"} {
 		pool := newPool(t, 1)
 		first := started(t, pool, source, "")
 		returns(t, first, "1")
 		pool.AwaitSpare()
-		taken, _ := filepath.Glob(filepath.Join(first.Dirs.Program, "..", pattern))
+		taken, _ := filepath.Glob(filepath.Join(first.Dirs.Program, "../../run-*", pattern))
+		if len(taken) != 2 {
+			t.Fatalf("the run and the spare have %q", taken)
+		}
 		for _, path := range taken {
 			check(t, os.RemoveAll(path))
 		}
@@ -159,22 +145,11 @@ func TestACleanerOfTemporaryFilesFailsNoRun(t *testing.T) {
 	}
 }
 
-func TestTheSharedRuntimeStaysYoung(t *testing.T) {
-	pool, longAgo := newPool(t, 0), time.Now().Add(-48*time.Hour)
-	dir := started(t, pool, "", "").Dirs.Program
-	for _, name := range []string{"package", "host.cjs"} {
-		check(t, os.Chtimes(filepath.Join(dir, name), longAgo, longAgo))
-		started(t, pool, "", "")
-		if info, err := os.Stat(filepath.Join(dir, name)); err != nil || time.Since(info.ModTime()) > time.Hour {
-			t.Errorf("%s is old: %v", name, err)
-		}
-	}
-}
-
-func TestAHaltedProcessLosesNoOutput(t *testing.T) {
+func TestASlowReaderLosesNoOutputOfAKilledProcess(t *testing.T) {
 	p := started(t, newPool(t, 0), `import fs from "node:fs"; export default () => fs.writeSync(1, "x".repeat(30000));`, "")
 	returns(t, p, "30000")
-	p.Stop()
+	check(t, p.Kill())
+	time.Sleep(node.LastOutput) // The pipes' deadline passes.
 	var stdout strings.Builder
 	p.CopyOutput(&stdout, io.Discard)
 	if p.AwaitOutput(); stdout.Len() != 30000 {
