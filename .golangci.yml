@@ -65,6 +65,37 @@ linters:
         worker:
           files: ["**/worker/**"]
           deny: [*app, *services, *gateway]
+        # Within the worker: attempt, program, flow, declarative, agent, toolcall, tools, and then the rest.
+        worker-base:
+          files:
+            - "**/worker/internal/**"
+            - "!**/worker/internal/{attempt,program,flow,declarative,agent,toolcall,tools}/**"
+          deny:
+            - &attempt {pkg: github.com/trestle-run/trestle/worker/internal/attempt, desc: a higher layer of the worker}
+            - &program {pkg: github.com/trestle-run/trestle/worker/internal/program$, desc: a higher layer of the worker}
+            - &flow {pkg: github.com/trestle-run/trestle/worker/internal/flow, desc: a higher layer of the worker}
+            - &declarative {pkg: github.com/trestle-run/trestle/worker/internal/declarative, desc: a higher layer of the worker}
+            - &agent {pkg: github.com/trestle-run/trestle/worker/internal/agent, desc: a higher layer of the worker}
+            - &toolcall {pkg: github.com/trestle-run/trestle/worker/internal/toolcall, desc: a higher layer of the worker}
+            - {pkg: github.com/trestle-run/trestle/worker/internal/tools, desc: a higher layer of the worker}
+        worker-tools:
+          files: ["**/worker/internal/tools/**"]
+          deny: [*attempt, *program, *flow, *declarative, *agent, *toolcall]
+        worker-toolcall:
+          files: ["**/worker/internal/toolcall/**"]
+          deny: [*attempt, *program, *flow, *declarative, *agent]
+        worker-agent:
+          files: ["**/worker/internal/agent/**"]
+          deny: [*attempt, *program, *flow, *declarative]
+        worker-declarative:
+          files: ["**/worker/internal/declarative/**"]
+          deny: [*attempt, *program, *flow]
+        worker-flow:
+          files: ["**/worker/internal/flow/**"]
+          deny: [*attempt, *program]
+        worker-program:
+          files: ["**/worker/internal/program/**"]
+          deny: [*attempt]
         testkit:
           files: ["!$test", "!**/internal/testkit/**", "!**/bench/**"]
           deny:
