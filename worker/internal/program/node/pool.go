@@ -11,8 +11,12 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 
-// rehearsalDelay spares a busy worker the rehearsal, which adds more work than it moves.
-const rehearsalDelay = 20 * time.Millisecond
+const (
+	// refillDelay lets a short run finish before its successor's start competes with it.
+	refillDelay = 20 * time.Millisecond
+	// rehearsalDelay spares a busy worker the rehearsal, which adds more work than it moves.
+	rehearsalDelay = 20 * time.Millisecond
+)
 
 // readAtStart are the variables that Node ignores once it runs.
 var readAtStart = []string{
@@ -83,6 +87,7 @@ func (p *Pool) fill(ctx context.Context, s *spare) {
 			select {
 			case <-ctx.Done():
 			case <-p.taken:
+				time.Sleep(refillDelay)
 			}
 		}
 		if ctx.Err() != nil {
