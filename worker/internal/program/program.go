@@ -31,7 +31,7 @@ import (
 )
 
 var (
-	// ErrCancelled, as the cause of the end of Serve's context, tells the program to clean up.
+	// ErrCancelled tells the program to clean up, when it is the cause of the end of the context of Serve.
 	ErrCancelled = fault.New(fault.Cancelled, "the run was cancelled")
 	// ErrEnded ends the calls that a program leaves open.
 	ErrEnded = fault.New(fault.Cancelled, "the program has ended")

@@ -2,8 +2,6 @@ package sandbox_test
 
 import (
 	"errors"
-	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"

@@ -132,7 +132,7 @@ func (w *world) attempt(a *journaltest.Attempt, run *runnerv1.Assignment) (strin
 	case err != nil || a.Context.Err() != nil:
 		return "", errors.Join(err, context.Cause(a.Context))
 	case outcomes[0].Error != nil:
-		return outcomes[0].Error.Code, nil
+		return outcomes[0].Error.Code, nil //nolint:nilerr // A tool's failure is an outcome.
 	case outcomes[0].Denied != "":
 		return "denied", nil
 	}

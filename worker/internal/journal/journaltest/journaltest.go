@@ -64,7 +64,7 @@ func (r *Run) Start(ctx context.Context, m mask.Mask) *Attempt {
 	if a.Journal, err = journal.Load(a.Context, reader{run: r}, length, m, a); err != nil {
 		panic(err) // The reader cannot fail.
 	}
-	a.Abort, a.Journal.Retry = a.crash, r.isRetry
+	a.Abort, a.Retry = a.crash, r.isRetry
 	return a
 }
 
