@@ -50,6 +50,8 @@ type Keeper struct {
 	mu       sync.Mutex
 	number   int64
 	restored int64
+	// restoredIn holds, by directory, the highest number that was restored in the whole of it.
+	restoredIn map[string]int64
 	// layers holds, by directory, the highest checkpoint whose changes lie there.
 	layers map[string]*journalv1.Checkpoint
 	// writing holds the watches whose tools are at work.
@@ -63,7 +65,8 @@ type Keeper struct {
 // New returns a Keeper, which has read nothing yet.
 func New(c Config) *Keeper {
 	return &Keeper{
-		Config: c, number: c.Epoch, layers: map[string]*journalv1.Checkpoint{}, writing: map[*Watch]bool{},
+		Config: c, number: c.Epoch, restoredIn: map[string]int64{},
+		layers: map[string]*journalv1.Checkpoint{}, writing: map[*Watch]bool{},
 		bases: map[string]*snapshot.Tree{"": snapshot.Empty()}, placed: map[string]placed{}, scanned: map[string]scanned{},
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 
 	"pgregory.net/rapid"
 
@@ -84,31 +83,30 @@ func TestNoWorkIsLostSilentlyWhenRestoresAndNewCallsInterleave(t *testing.T) {
 	})
 }
 
+// The clock is real, since a fake one stands still while a goroutine waits for a mutex.
 func TestConcurrentCallsAreAllRestored(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		v := new(storage)
-		first, before := attempt(t, v, 0)
-		dirs := []string{".", ".", "a", "a", "a/b", "c"}
-		taken := make([]*journalv1.Checkpoint, 2*len(dirs))
-		var calls sync.WaitGroup
-		for i := range taken {
-			calls.Go(func() { taken[i] = work(t, first, dirs[i%len(dirs)], fmt.Sprint("file", i)) })
-		}
-		calls.Wait()
+	v := new(storage)
+	first, before := attempt(t, v, 0)
+	dirs := []string{".", ".", "a", "a", "a/b", "c"}
+	taken := make([]*journalv1.Checkpoint, 2*len(dirs))
+	var calls sync.WaitGroup
+	for i := range taken {
+		calls.Go(func() { taken[i] = work(t, first, dirs[i%len(dirs)], fmt.Sprint("file", i)) })
+	}
+	calls.Wait()
 
-		second, after := attempt(t, v, 100)
-		for _, c := range taken {
-			calls.Go(func() {
-				if err := second.Restore(t.Context(), c); err != nil {
-					t.Error(err)
-				}
-			})
-		}
-		calls.Wait()
-		if got, want := contents(after), contents(before); !maps.Equal(got, want) {
-			t.Errorf("restored %v, want %v", got, want)
-		}
-	})
+	second, after := attempt(t, v, 100)
+	for _, c := range taken {
+		calls.Go(func() {
+			if err := second.Restore(t.Context(), c); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	calls.Wait()
+	if got, want := contents(after), contents(before); !maps.Equal(got, want) {
+		t.Errorf("restored %v, want %v", got, want)
+	}
 }
 
 func TestARestoreLeavesAToolAtWorkAloneAndAddsWhatItsCallCreated(t *testing.T) {

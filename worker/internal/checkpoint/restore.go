@@ -57,16 +57,38 @@ func (k *Keeper) above(c *journalv1.Checkpoint) (dirs []string, lost bool) {
 		}
 	}
 	for dir, layer := range k.layers {
-		if layer.GetNumber() > c.GetNumber() {
-			note(dir, layer.GetEpoch() == c.GetEpoch() || layer.GetBuildsOn() >= c.GetNumber())
+		switch {
+		case layer.GetNumber() <= c.GetNumber():
+		case layer.GetEpoch() == c.GetEpoch():
+			note(dir, true)
+		case layer.GetEpoch() == k.Epoch:
+			note(dir, k.inPlace(c, dir))
+		default:
+			note(dir, layer.GetBuildsOn() >= c.GetNumber())
 		}
 	}
 	for w := range k.writing {
 		for _, dir := range w.dirs {
-			note(dir, k.restored >= c.GetNumber())
+			note(dir, k.inPlace(c, dir))
 		}
 	}
 	return dirs, lost
+}
+
+// inPlace reports whether this attempt has restored c's changes within dir. A
+// higher checkpoint includes them, but only in its own directories.
+func (k *Keeper) inPlace(c *journalv1.Checkpoint, dir string) bool {
+	covered := func(name string) bool {
+		for in, number := range k.restoredIn {
+			if number >= c.GetNumber() && holds(in, name) {
+				return true
+			}
+		}
+		return false
+	}
+	return covered(dir) || !slices.ContainsFunc(c.GetDirectories(), func(own string) bool {
+		return holds(own, dir) || holds(dir, own) && !covered(own)
+	})
 }
 
 // Restore makes c's directories exactly its snapshot, but for those that hold
@@ -104,6 +126,11 @@ func (k *Keeper) Restore(ctx context.Context, c *journalv1.Checkpoint, spared ..
 		return ErrOverwritten
 	}
 	k.restored = max(k.restored, c.GetNumber())
+	if c.GetChanged() || len(newer) == 0 { // Or else newer work was spared that may lack what c holds.
+		for _, dir := range c.GetDirectories() {
+			k.restoredIn[dir] = max(k.restoredIn[dir], c.GetNumber())
+		}
+	}
 	k.lay(c)
 	return nil
 }
