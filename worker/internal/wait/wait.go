@@ -151,18 +151,19 @@ func (t *Tracker) Enclose(ctx context.Context, scope string) (end func()) {
 // Wait runs fn as a wait within the work of ctx, and returns once the attempt
 // has a slot again. until is a sleep's end.
 func (t *Tracker) Wait(ctx context.Context, reason Reason, until time.Time, fn func() error) error {
-	return t.wait(ctx, &node{parent: nodeOf(ctx), closed: true, reason: reason, until: until}, fn)
+	return t.wait(ctx, &node{reason: reason, until: until}, fn)
 }
 
 // Hold runs fn as a wait for a person that suspends the attempt whatever else is
 // open. The caller must have paused that work.
 func (t *Tracker) Hold(ctx context.Context, fn func() error) error {
-	ctx, end := t.Begin(ctx, "") // Which is busy once fn returns, and so ends the suspension.
-	defer end()
-	return t.wait(ctx, &node{parent: nodeOf(ctx), closed: true, reason: Human, hold: true}, fn)
+	return t.wait(ctx, &node{reason: Human, hold: true}, fn)
 }
 
 func (t *Tracker) wait(ctx context.Context, n *node, fn func() error) error {
+	ctx, end := t.Begin(ctx, "") // Which is busy once fn returns, and so ends the suspension.
+	defer end()
+	n.parent, n.closed = nodeOf(ctx), true
 	t.mu.Lock()
 	if t.waits == nil { // A run that never waits pays for none of this.
 		t.waits, t.changed = map[*node]struct{}{}, make(chan struct{}, 1)
