@@ -90,6 +90,7 @@ func TestPrintingLeavesTheDescriptorsBlocking(t *testing.T) {
 		const blocks = ({ fd }) => (parseInt(/flags:\s*(\d+)/.exec(fs.readFileSync("/proc/self/fdinfo/" + fd, "utf8"))[1], 8) & fs.constants.O_NONBLOCK) === 0;
 		export default async () => {
 			const { stdout } = process;
+			stdout.setMaxListeners(0); // Node's own stdout also keeps the listeners of each pipeline.
 			await pipeline(Readable.from(["a"]), stdout);
 			await pipeline(new Readable({ read() { this.destroy(new Error("broke")); } }), stdout).catch((error) => console.log(error.message));
 			await pipeline(Readable.from(["a"]), stdout);
