@@ -46,6 +46,12 @@ func exists(root *os.Root, name string) bool {
 // Every call adds a file and none removes any. So the model is a set: a call's
 // file stays once it has run or been restored, unless the restore said otherwise.
 func TestNoWorkIsLostSilentlyWhenRestoresAndNewCallsInterleave(t *testing.T) {
+	// The shared compressor makes its channels at its first use, which must be outside any bubble.
+	k, _ := attempt(t, new(storage), 0)
+	c := work(t, k, ".", "first")
+	if err := errors.Join(k.Root.Remove("first"), k.Restore(t.Context(), c)); err != nil {
+		t.Fatal(err)
+	}
 	dirs := rapid.SampledFrom([]string{".", "a", "a/b", "ab"})
 	rapid.Check(t, func(rt *rapid.T) {
 		v, recorded := new(storage), rapid.SliceOfN(dirs, 1, 3).Draw(rt, "recorded")
