@@ -179,7 +179,7 @@ func TestInitGivesEditorsTheSchemaAndRefreshesIt(t *testing.T) {
 	equal(t, "package.json", read(dir, "package.json"), "mine")
 	const copied = "./.trestle/workflow.schema.json"
 	matches(t, read(dir, "workflow.jsonc"), regexp.QuoteMeta(`"$schema": "`+copied+`"`))
-	schema := read("../internal/descriptor/workflow.schema.json")
+	schema := read("../internal/workflow/descriptor/workflow.schema.json")
 	equal(t, "the schema is the parser's", read(dir, copied) == schema, true)
 
 	stale := filepath.Join(dir, ".trestle/sdk/stale.ts")

@@ -41,7 +41,7 @@ func Main() {
 		fmt.Fprintln(os.Stderr, "sandbox supervisor:", err)
 		os.Exit(1)
 	}
-	os.Exit(0)
+	syscall.Exit(0) // In os.Exit the race detector sleeps for a second, and no variable reaches here to stop it.
 }
 
 // supervisor starts commands for the worker and reaps them and their orphans.
