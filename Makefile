@@ -66,6 +66,9 @@ lint: $(VALIDATE) $(SDK)/node_modules/.package-lock.json
 manifests: build
 	cd deploy/check && GOWORK=off go test -count=1 .
 
+# The tests start thousands of short Go processes, which would spend up to half their time collecting garbage.
+check test: export GOGC := 400
+
 check: tools lint
 	cd $(SDK) && npm test
 	@$(GO_TEST) $(UNIT)

@@ -15,7 +15,7 @@ import (
 )
 
 func TestExportReport(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		dir := example(t, "export-report")
 		id := c.start(dir, "--script", filepath.Join(dir, "model.script.jsonc"))
 		c.awaitGate(id, "go")

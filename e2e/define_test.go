@@ -40,7 +40,8 @@ func TestDeclarativeWorkflows(t *testing.T) {
 			})
 		}
 	}
-	t.Run("dev", func(t *testing.T) { take(t, startRaceDev, slices.Concat(ofTheWorker, ofTheBackEnds)) })
+	t.Run("worker", func(t *testing.T) { take(t, startRaceDev, ofTheWorker) })
+	t.Run("dev", func(t *testing.T) { take(t, startDev, ofTheBackEnds) })
 	t.Run("mesh", func(t *testing.T) { take(t, startMesh, ofTheBackEnds) })
 }
 

@@ -30,7 +30,7 @@ type devServer struct {
 }
 
 func baseEnv(home string, extra map[string]string) []string {
-	env := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home}
+	env := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "GOGC=" + os.Getenv("GOGC")}
 	for name, value := range extra {
 		env = append(env, name+"="+value)
 	}
@@ -108,7 +108,9 @@ type starter func(dir string, extra map[string]string) (*site, error)
 // own starts a site for one test, with more settings: own(t, startMesh, nil).
 func own(t *testing.T, start starter, extra map[string]string) *client {
 	t.Helper()
-	s, err := start(t.TempDir(), extra)
+	settings := map[string]string{"TRESTLE_WARM_PROCESSES": "1"} // More would be started and never used.
+	maps.Copy(settings, extra)
+	s, err := start(t.TempDir(), settings)
 	must(t, err)
 	t.Cleanup(func() {
 		if s.close(); t.Failed() {

@@ -203,7 +203,7 @@ func (r *round) strike(c *client, part string) {
 func TestKillsChangeNothing(t *testing.T) {
 	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("TRESTLE_TEST_SEED"), "5"), 10, 64)
 	must(t, err)
-	bothModesOwn(t, map[string]string{"TRESTLE_LEASE": "2s", "TRESTLE_POLL_INTERVAL": "250ms", "TRESTLE_WARM_PROCESSES": "1"}, func(t *testing.T, c *client) {
+	bothModesOwn(t, map[string]string{"TRESTLE_LEASE": "2s", "TRESTLE_POLL_INTERVAL": "250ms"}, func(t *testing.T, c *client) {
 		parts := []string{"program", "trestle dev"}
 		if c.Mesh != nil {
 			parts = []string{"worker", "agentloop", "runner", "program"}

@@ -84,7 +84,7 @@ func peakMiB(t *testing.T, pid int) int {
 
 func TestAProgramThatFloodsItsLogHarmsNobody(t *testing.T) {
 	t.Parallel()
-	c := own(t, startDev, nil)
+	c := own(t, startDev, map[string]string{"GOGC": ""}) // Memory is judged at the default.
 	before := peakMiB(t, c.Dev.PID())
 
 	// No line ends here, so the limit on lines never helps.

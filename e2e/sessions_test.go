@@ -91,6 +91,12 @@ func TestSessionsEndClearly(t *testing.T) {
 				eventually(t, "no process or profile is left", func() bool { return len(c.screens())+len(c.profiles()) == 0 })
 			})
 		}
+		// What a page does is the same behind any back end.
+		pageStep := func(name string, test func(t *testing.T, c *client)) {
+			if shared.Mesh == nil {
+				step(name, test)
+			}
+		}
 		equal(t, "processes before the first session", len(shared.screens()), 0)
 
 		step("seen and closed from outside, through any replica", func(t *testing.T, c *client) {
@@ -137,7 +143,7 @@ func TestSessionsEndClearly(t *testing.T) {
 				return [open.length, refusal.code];`}).returned(fmt.Sprintf(`[%d,%q]`, want, fault.RateLimit))
 		})
 
-		step("a page that never loads, or never yields", func(t *testing.T, c *client) {
+		pageStep("a page that never loads, or never yields", func(t *testing.T, c *client) {
 			url, mux := servePages(t, "/{$}", `<title>Fine</title><img src="/never">`)
 			mux.HandleFunc("/never", func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 			p := c.play(t, job{input: strconv.Quote(url), body: importComputer + `const b = await computer.openBrowser({ startUrl: input });
@@ -145,7 +151,7 @@ func TestSessionsEndClearly(t *testing.T) {
 			matches(t, p.run.GetOutputJson(), `^"BROWSER_ERROR the page did not load within 6s.*\|BROWSER_ERROR the page did not answer.*\|Fine"$`)
 		})
 
-		step("a crashed page, and a crashed Chromium", func(t *testing.T, c *client) {
+		pageStep("a crashed page, and a crashed Chromium", func(t *testing.T, c *client) {
 			const body = `const b = await computer.openBrowser({ startUrl: "data:text/html,one" }); await wait();
 				return [await problem(b.title()), await problem(b.navigate("data:text/html,two")), await problem(b.title())].join("|");`
 			run, resume := c.parked(body)
@@ -161,7 +167,7 @@ func TestSessionsEndClearly(t *testing.T) {
 			matches(t, resume(), `^"(SESSION_LOST Chromium crashed[^|]*\|?){3}$`)
 		})
 
-		step("a page that crashes during a command", func(t *testing.T, c *client) {
+		pageStep("a page that crashes during a command", func(t *testing.T, c *client) {
 			url, mux := servePages(t, "/{$}", `<title>Fine</title>`, "/stuck", `<script src="/hold"></script>`)
 			held := make(chan struct{}, 10)
 			mux.HandleFunc("/hold", func(_ http.ResponseWriter, r *http.Request) {
@@ -234,7 +240,10 @@ func TestSessionsEndClearly(t *testing.T) {
 			receive(t, "the replica's exit", draining.Exited())
 			// A replica clears away what a killed one left, when it is first used.
 			must(t, draining.Start())
-			c.play(t, job{body: importComputer + `await Promise.all([0, 1, 2].map(() => computer.openBrowser())); return 1`}).returned("1")
+			// Three need both replicas, and the worker takes a moment to find the one that is back.
+			c.play(t, job{body: importComputer + `for (let open = 0; open < 3; )
+				await computer.openBrowser().then(() => open++, (e) => { if (e.code !== "RATE_LIMIT") throw e; });
+				return 1`}).returned("1")
 		})
 	})
 }

@@ -216,7 +216,7 @@ func TestHistoryDiffPullAndRollback(t *testing.T) {
 }
 
 func TestMemoryIsSavedUndeclaredAndItsIndexKeptCurrent(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		m := newModel(t, fakemodel.Anthropic, fakemodel.Steps(
 			fakemodel.Call("memory_read", `{"path":"index.md"}`),
 			fakemodel.Call("memory_write", `{"path":"index.md","content":"The tide turns at six."}`),

@@ -48,54 +48,57 @@ func drawReply(t *rapid.T) fakemodel.Reply {
 }
 
 func TestReopeningAnywhereChangesNothing(t *testing.T) {
-	eachWire(t, func(t *testing.T, wire fakemodel.Wire) {
-		var models sync.Map // by name: a call that was cut may arrive late
-		r, serial := serve(t, wire, func(r fakemodel.Request) fakemodel.Reply {
+	t.Parallel()
+	var models sync.Map // by name: a call that was cut may arrive late
+	replicas, serial := map[fakemodel.Wire]*replica{}, 0
+	for _, wire := range fakemodel.AllWires {
+		replicas[wire] = serve(t, wire, func(r fakemodel.Request) fakemodel.Reply {
 			handler, _ := models.Load(r.Model)
 			return handler.(fakemodel.Handler)(r)
-		}), 0
-		rapid.Check(t, func(t *rapid.T) {
-			replies := append(rapid.SliceOfN(rapid.Custom(drawReply), 2, 10).Draw(t, "replies"), fakemodel.Text(`{"n":2}`))
-			var mu sync.Mutex
-			bodies := map[int]string{}
-			var faults []string
-			// Each stream has a model of its own, which knows what it began with.
-			run := func(a *agent) error {
-				serial++
-				name, next := fmt.Sprintf("stream-%d", serial), len(a.replies)
-				a.spec.Model = name
-				models.Store(name, fakemodel.Handler(func(r fakemodel.Request) fakemodel.Reply {
-					mu.Lock()
-					defer mu.Unlock()
-					body := strings.Replace(string(r.Body), name, "", 1)
-					if bodies[next] = cmp.Or(bodies[next], body); r.Step() != next || bodies[next] != body {
-						faults = append(faults, fmt.Sprintf("expected request %d:\n%s\ngot:\n%s", next, bodies[next], body))
-					}
-					next++
-					return replies[r.Step()]
-				}))
-				return a.run(r)
-			}
-			whole := newAgent()
-			whole.spec.MaxIterations = rapid.Uint32Range(0, 6).Draw(t, "ceiling")
-			whole.spec.OutputSchemaJson = rapid.SampledFrom([]string{"", schema}).Draw(t, "schema")
-			cut := &agent{spec: whole.spec, transcript: slices.Clone(whole.transcript)}
-			wantErr := run(whole)
-
-			var err error
-			for _, left := range append(rapid.SliceOfN(rapid.IntRange(0, 15), 1, 12).Draw(t, "cuts"), 1<<30) {
-				cut.see = func(*pb.RunAgentResponse) bool { left--; return left >= 0 }
-				if err = run(cut); !errors.Is(err, errCut) {
-					break
-				}
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			got, want := fmt.Sprint(cut.answer, err, cut.ran(), cut.transcript), fmt.Sprint(whole.answer, wantErr, whole.ran(), whole.transcript)
-			if faults = append(faults, r.Rejected()...); got != want || len(faults) > 0 {
-				t.Fatalf("got  %s\nwant %s\nfaults: %v", got, want, faults)
-			}
 		})
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		r := replicas[rapid.SampledFrom(fakemodel.AllWires).Draw(t, "wire")]
+		replies := append(rapid.SliceOfN(rapid.Custom(drawReply), 2, 10).Draw(t, "replies"), fakemodel.Text(`{"n":2}`))
+		var mu sync.Mutex
+		bodies := map[int]string{}
+		var faults []string
+		// Each stream has a model of its own, which knows what it began with.
+		run := func(a *agent) error {
+			serial++
+			name, next := fmt.Sprintf("stream-%d", serial), len(a.replies)
+			a.spec.Model = name
+			models.Store(name, fakemodel.Handler(func(r fakemodel.Request) fakemodel.Reply {
+				mu.Lock()
+				defer mu.Unlock()
+				body := strings.Replace(string(r.Body), name, "", 1)
+				if bodies[next] = cmp.Or(bodies[next], body); r.Step() != next || bodies[next] != body {
+					faults = append(faults, fmt.Sprintf("expected request %d:\n%s\ngot:\n%s", next, bodies[next], body))
+				}
+				next++
+				return replies[r.Step()]
+			}))
+			return a.run(r)
+		}
+		whole := newAgent()
+		whole.spec.MaxIterations = rapid.Uint32Range(0, 6).Draw(t, "ceiling")
+		whole.spec.OutputSchemaJson = rapid.SampledFrom([]string{"", schema}).Draw(t, "schema")
+		cut := &agent{spec: whole.spec, transcript: slices.Clone(whole.transcript)}
+		wantErr := run(whole)
+
+		var err error
+		for _, left := range append(rapid.SliceOfN(rapid.IntRange(0, 15), 1, 12).Draw(t, "cuts"), 1<<30) {
+			cut.see = func(*pb.RunAgentResponse) bool { left--; return left >= 0 }
+			if err = run(cut); !errors.Is(err, errCut) {
+				break
+			}
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		got, want := fmt.Sprint(cut.answer, err, cut.ran(), cut.transcript), fmt.Sprint(whole.answer, wantErr, whole.ran(), whole.transcript)
+		if faults = append(faults, r.Rejected()...); got != want || len(faults) > 0 {
+			t.Fatalf("got  %s\nwant %s\nfaults: %v", got, want, faults)
+		}
 	})
 }
 

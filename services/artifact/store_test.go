@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 
@@ -128,13 +129,20 @@ func testStore(t *testing.T, store packages.Store) {
 	})
 }
 
+// archives holds one of each size, as a large one takes seconds to compress under the race detector.
+var archives sync.Map
+
 func newArchive(t *testing.T, size int) []byte {
+	if tgz, ok := archives.Load(size); ok {
+		return tgz.([]byte)
+	}
 	d, err := descriptor.Parse("workflow.jsonc", []byte(`{"slug":"a","triggers":[{"kind":"manual"}]}`))
 	must(t, err)
 	bundle := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(bundle)
 	tgz, err := archive.Write(archive.Package{Descriptor: d, Entry: "index.ts", Bundle: bundle, SourceMap: []byte("{}")})
 	must(t, err)
+	archives.Store(size, tgz)
 	return tgz
 }
 

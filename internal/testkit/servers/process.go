@@ -117,7 +117,7 @@ func (p *Process) launch() (*run, error) {
 
 func (p *Process) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Dir, cmd.Env = p.Dir, slices.Concat([]string{"HOME=" + p.Dir, "PATH=" + os.Getenv("PATH")}, p.Env)
+	cmd.Dir, cmd.Env = p.Dir, slices.Concat([]string{"HOME=" + p.Dir, "PATH=" + os.Getenv("PATH"), "GOGC=" + os.Getenv("GOGC")}, p.Env)
 	// In a group of its own, so that Ctrl-C reaches only the process that tidies up.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if p.notRoot && os.Geteuid() == 0 {
