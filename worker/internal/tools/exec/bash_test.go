@@ -49,7 +49,7 @@ func TestBashStreamsLive(t *testing.T) {
 	var live string
 	// The command goes on only once its first words have been seen.
 	_, err := b.Tool("bash").Run(t.Context(), tools.Call{
-		InputJSON: `{"command":"printf 'a zq-tok'; until test -e seen; do sleep 0.01; done; printf en-value-jxjx; yes | head -c 99999"}`,
+		InputJSON: `{"command":"printf 'a zQ-tok'; until test -e seen; do sleep 0.01; done; printf en-value-jXjx; yes | head -c 99999"}`,
 		Output:    func(_, text string) { live += text; b.Put("seen", "") },
 	})
 	if err != nil || !strings.HasPrefix(live, "a [redacted:TOKEN]y\n") || len(live) != 32_000 {

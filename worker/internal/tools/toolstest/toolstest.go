@@ -21,8 +21,9 @@ import (
 
 // The secrets that a Bench knows.
 const (
-	Token = "zq-token-value-jxjx"
-	Key   = "zq-first-line\nzq2\nzq-third-line"
+	// Its ends have both cases, so that no random file name can hold one.
+	Token = "zQ-token-value-jXjx"
+	Key   = "zQ-first-line\nzQ2\nzQ-third-line"
 )
 
 type (
@@ -101,7 +102,7 @@ func (b *Bench) Call(tool tools.Tool, input Args) (tools.Result, error) {
 	} else if result.Kind == "" || result.Summary == "" || strings.Contains(result.Summary, "\n") || !json.Valid([]byte(result.DataJSON)) {
 		b.Errorf("bad event fields: %q %q %q", result.Kind, result.Summary, result.DataJSON)
 	}
-	if strings.Contains(all, "zq") || strings.Contains(all, "jxjx") || strings.Contains(all, "\x00") || !utf8.ValidString(all) {
+	if strings.Contains(all, "zQ") || strings.Contains(all, "jXjx") || strings.Contains(all, "\x00") || !utf8.ValidString(all) {
 		b.Errorf("%s gave part of a secret, or broken text: %.300q", tool.Name, all)
 	}
 	return result, err
