@@ -104,6 +104,7 @@ chaos:
 	@tools/install.sh $(SERVERS)
 	@tools/install-system.sh $(SCREENS)
 	cd e2e && TRESTLE_TEST_SEED='$(SEED)' TRESTLE_TEST_RUNS='$(RUNS)' go test -count=1 -timeout 1h -run '^TestChaos$$' -v
+	cd e2e && TRESTLE_TEST_KILLS=50 go test -count=1 -run '^TestAKillInASave' -v
 
 mesh: build
 	@tools/install.sh $(SERVERS)

@@ -183,6 +183,7 @@ func (c *client) savedGeneration(slug string) int {
 // The lease is long so that no killed run starts again, and sweeps are frequent
 // so that they meet the saves.
 func TestAKillInASaveLeavesTheOldOrTheNewSnapshot(t *testing.T) {
+	kills := int(setting(t, "TRESTLE_TEST_KILLS", 24)) // `make chaos` has more.
 	settings := map[string]string{"TRESTLE_LEASE": "10m", "TRESTLE_SWEEP_INTERVAL": "50ms", "TRESTLE_UPLOAD_GRACE": "5s", "TRESTLE_WARM_PROCESSES": "0"}
 	bothModesOwn(t, settings, func(t *testing.T, c *client) {
 		var victims []*servers.Process
@@ -214,7 +215,7 @@ func TestAKillInASaveLeavesTheOldOrTheNewSnapshot(t *testing.T) {
 
 		random, window, saved := rand.New(rand.NewPCG(4, 50)), 100*time.Millisecond, 1
 		outcomes := map[string]int{}
-		for generation := 2; generation < 52; generation++ {
+		for generation := 2; generation < 2+kills; generation++ {
 			start(generation, false)
 			found := receive(t, "the end of the program", stop.Reached)
 			// A save whose last call was under way at the kill may have landed since.
@@ -234,7 +235,7 @@ func TestAKillInASaveLeavesTheOldOrTheNewSnapshot(t *testing.T) {
 			// The window follows the length of a save on this machine.
 			switch saved = c.savedGeneration(flow.Slug); fmt.Sprint(saved) {
 			case found:
-				outcomes["old"], window = outcomes["old"]+1, window*5/4
+				outcomes["old"], window = outcomes["old"]+1, window*3/2
 			case fmt.Sprint(generation):
 				outcomes["new"], window = outcomes["new"]+1, window/2
 			default:
