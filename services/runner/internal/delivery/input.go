@@ -4,6 +4,7 @@ package delivery
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -15,6 +16,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/net/html/charset"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
@@ -51,7 +54,7 @@ func Input(headers map[string]string, body []byte, payloadField string) (string,
 	case kind == "application/json", strings.HasSuffix(kind, "+json"), kind == formType && bytes.HasPrefix(trimmed, []byte("{")):
 		return "", notJSON("the body", text)
 	case kind == "multipart/form-data":
-		fields, err := multipartFields(body, params["boundary"])
+		fields, err := multipartFields(body, params["boundary"], params["charset"])
 		if err != nil {
 			return "", fault.New(fault.Validation, "the multipart form cannot be read: %v", err).
 				WithHint("check the boundary in its Content-Type, and that it has at most %d parts", maxFields)
@@ -74,9 +77,8 @@ func toUTF8(raw []byte, label string) []byte {
 	if encoding == nil || isText(raw) {
 		return raw
 	}
-	// A decoder writes U+FFFD for what it cannot read, and U+FFFE for the mark of the other byte order.
-	text, err := encoding.NewDecoder().Bytes(raw)
-	if err != nil || bytes.ContainsAny(text, "\uFFFD\uFFFE") {
+	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.NewDecoder()), raw) // "utf-16" leaves the byte order to the mark.
+	if err != nil || bytes.ContainsRune(text, '\uFFFD') {                            // Which a decoder writes for what it cannot read.
 		return raw
 	}
 	return text
@@ -118,7 +120,7 @@ func formInput(text, label, payloadField string) (string, error) {
 }
 
 // multipartFields leaves out the files, which a program reads from the raw body.
-func multipartFields(body []byte, boundary string) (url.Values, error) {
+func multipartFields(body []byte, boundary, label string) (url.Values, error) {
 	fields, parts := url.Values{}, multipart.NewReader(bytes.NewReader(body), boundary)
 	for range maxFields + 1 {
 		part, err := parts.NextPart()
@@ -136,7 +138,7 @@ func multipartFields(body []byte, boundary string) (url.Values, error) {
 			return nil, err
 		}
 		_, params, _ := mime.ParseMediaType(part.Header.Get("Content-Type")) // Most parts have none.
-		fields.Add(part.FormName(), string(toUTF8(value, params["charset"])))
+		fields.Add(part.FormName(), string(toUTF8(value, cmp.Or(params["charset"], label))))
 	}
 	return nil, errors.New("it has too many parts")
 }
