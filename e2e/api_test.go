@@ -102,7 +102,7 @@ func TestTheAPIRefusesABadRequestByName(t *testing.T) {
 		with := func(member string) string { return fmt.Sprintf(`{"workflow":%q,%s}`, flow.Slug, member) }
 		for body, want := range map[string]string{
 			`{`:                          ` 400$`,
-			"\uFEFF{}":                   `syntax error.* 400$`,
+			"\uFEFF{}":                   `syntax error.*no byte order mark.* 400$`,
 			"{\"workflow\":\"\xe9\"}":    `invalid UTF-8.* 400$`,
 			`{}`:                         `workflow: .* 400$`,
 			`{"workflow":"nope"}`:        `no workflow .*nope.* 404$`,

@@ -3,6 +3,8 @@ package gateway
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
+	"fmt"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -51,6 +53,9 @@ func (c jsonCodec) Marshal(v any) ([]byte, error) {
 func (c jsonCodec) Unmarshal(data []byte, v any) (err error) {
 	message := dynamicpb.NewMessage(c.method.Input())
 	if err := protojson.Unmarshal([]byte(cmp.Or(string(data), "{}")), message); err != nil {
+		if !json.Valid(data) {
+			return fmt.Errorf("%w; send JSON as UTF-8, with no byte order mark", err)
+		}
 		return err
 	}
 	*v.(*frame), err = proto.Marshal(message)
