@@ -21,7 +21,9 @@ type story struct {
 	resumed bool
 	phase   string
 	agents  []*agent // Those at work, oldest first.
-	usage   apiv1.Usage
+	// cutOff holds the calls that earlier attempts left open. A later one ends them, and does not name them again.
+	cutOff []*call
+	usage  apiv1.Usage
 }
 
 type agent struct {
@@ -116,9 +118,10 @@ func (s *story) changed(change *runnerv1.StatusChanged, attempt uint32) string {
 	var out strings.Builder
 	switch why := change.GetError(); {
 	case s.status == runnerv1.RunStatus_RUN_STATUS_QUEUED && woken:
-		s.agents = nil
+		s.endAttempt()
 	case s.status == runnerv1.RunStatus_RUN_STATUS_QUEUED && attempt > 0:
-		s.agents, s.phase = nil, ""
+		s.endAttempt()
+		s.phase = ""
 		return fmt.Sprintf("Attempt %d ended, and the run is queued again: %s", attempt, cmp.Or(why.GetMessage(), "its worker is stopping"))
 	case s.Statuses && why != nil:
 		show.Error(&out, "Run "+show.Enum(s.status)+": "+why.GetCode(), why)
@@ -126,6 +129,13 @@ func (s *story) changed(change *runnerv1.StatusChanged, attempt uint32) string {
 		return "Run " + show.Enum(s.status)
 	}
 	return strings.TrimSpace(out.String())
+}
+
+func (s *story) endAttempt() {
+	for _, a := range s.agents {
+		s.cutOff = slices.Concat(a.calls, s.cutOff)
+	}
+	s.agents = nil
 }
 
 func (s *story) tellOf(a *agent, e *runnerv1.Event) string {
@@ -157,9 +167,9 @@ func (s *story) tellOf(a *agent, e *runnerv1.Event) string {
 	case *runnerv1.Event_ToolCallInputComplete:
 		a.call(kind.ToolCallInputComplete.GetToolCallId()).subject = subject(kind.ToolCallInputComplete.GetInputJson())
 	case *runnerv1.Event_ToolCallResult:
-		return s.toolResult(a.finish(kind.ToolCallResult.GetToolCallId()), kind.ToolCallResult)
+		return s.toolResult(s.finish(a, kind.ToolCallResult.GetToolCallId()), kind.ToolCallResult)
 	case *runnerv1.Event_ToolCallError:
-		return fmt.Sprintf("%s failed: %s", a.finish(kind.ToolCallError.GetToolCallId()), brief(kind.ToolCallError.GetError().GetMessage()))
+		return fmt.Sprintf("%s failed: %s", s.finish(a, kind.ToolCallError.GetToolCallId()), brief(kind.ToolCallError.GetError().GetMessage()))
 	case *runnerv1.Event_TurnEnded:
 		s.agents = slices.DeleteFunc(s.agents, func(other *agent) bool { return other == a })
 		end := kind.TurnEnded
@@ -193,9 +203,12 @@ func (a *agent) call(id string) *call {
 	return a.calls[i]
 }
 
-func (a *agent) finish(id string) *call {
+func (s *story) finish(a *agent, id string) *call {
 	c := a.call(id)
 	a.calls = slices.DeleteFunc(a.calls, func(other *call) bool { return other == c })
+	if i := slices.IndexFunc(s.cutOff, func(earlier *call) bool { return earlier.id == id }); i >= 0 && c.tool == "" {
+		return s.cutOff[i]
+	}
 	return c
 }
 
