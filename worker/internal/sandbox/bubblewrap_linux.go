@@ -69,10 +69,11 @@ func (b *bubblewrap) open(dirs Dirs, l launcher) (*cell, error) {
 		return nil, err
 	}
 	// For each run: a path to hide may have appeared since the last.
-	host, err := hostMounts(b.config)
+	host, copies, err := hostMounts(b.config)
 	if err != nil {
 		return nil, err
 	}
+	l.copies = copies
 	l.bwrap, l.limits, l.options = b.bwrap, b.config.Limits, slices.Concat([]string{
 		"--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
 		"--cap-drop", "ALL", "--new-session", "--die-with-parent",

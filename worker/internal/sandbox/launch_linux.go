@@ -59,6 +59,7 @@ type launcher struct {
 	bwrap   string
 	options []string
 	limits  Limits
+	copies  []mount
 	// files are laid over the host's, by their paths inside.
 	files map[string]string
 }
@@ -70,6 +71,13 @@ func (l launcher) launch(cmd Command, more ...string) (tree, error) {
 		return strconv.Itoa(2 + len(outer.ExtraFiles))
 	}
 	options := slices.Concat(l.options, more)
+	for _, m := range l.copies {
+		// What the worker cannot read, a run could not either.
+		if file, err := os.Open(m.real); err == nil {
+			defer file.Close()
+			options = append(options, "--file", pass(file), m.at)
+		}
+	}
 	for path, content := range l.files {
 		file, err := memoryFile(content)
 		if err != nil {

@@ -15,15 +15,26 @@ type mount struct {
 	file     bool
 }
 
-// hostMounts returns the bwrap options for the read-only part of a sandbox.
-func hostMounts(config Config) ([]string, error) {
+// hostMounts returns the bwrap options for the read-only part of a sandbox, and
+// the files that are left to copy in, which costs far less than mounting them.
+func hostMounts(config Config) (options []string, copies []mount, err error) {
 	var seal []string
-	options, mounts := systemMounts()
-	mounts, err := expose(mounts, config.ReadOnly)
+	host := readSystem()
+	shown, err := expose(slices.Clone(host.mounts), config.ReadOnly)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	mounts = append(mounts, covers(mounts, config.Hide)...)
+	own := slices.Concat(shown[len(host.mounts):], covers(shown, config.Hide))
+	var mounts []mount
+	for _, m := range host.mounts {
+		overlaid := slices.ContainsFunc(own, func(other mount) bool { return within(m.at, other.at) || within(other.at, m.at) })
+		if files := host.files[m]; len(files) > 0 && !overlaid {
+			copies = append(copies, files...)
+		} else {
+			mounts = append(mounts, m)
+		}
+	}
+	options, mounts = slices.Clone(host.links), append(mounts, own...)
 	slices.SortStableFunc(mounts, func(a, b mount) int { return len(a.at) - len(b.at) })
 
 	tmpfs := func(at string) {
@@ -50,7 +61,7 @@ func hostMounts(config Config) ([]string, error) {
 			tmpfs(m.at)
 		}
 	}
-	return append(options, seal...), nil
+	return append(options, seal...), copies, nil
 }
 
 // expose adds each path under its real name and, if that differs, its given one.

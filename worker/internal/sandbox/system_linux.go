@@ -1,9 +1,13 @@
 package sandbox
 
 import (
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
 // systemPaths are what ordinary tools need, where the host has them. The rest
@@ -26,16 +30,68 @@ var shownPaths = sync.OnceValue(func() []string {
 	return slices.Concat(systemPaths, java, python)
 })
 
-// systemMounts returns how the host lays out shownPaths: bwrap's options for its links, and the mounts.
-func systemMounts() (links []string, mounts []mount) {
+const (
+	// maxCopyBytes bounds a file of which each sandbox holds a copy in memory.
+	maxCopyBytes = 256 << 10
+	// maxCopyFiles bounds a directory that is copied. A mount costs as much as seven copies.
+	maxCopyFiles = 4
+)
+
+// system is how the host lays out shownPaths. Their contents are read for each run.
+type system struct {
+	read   time.Time
+	links  []string // bwrap's options
+	mounts []mount
+	files  map[mount][]mount // by smallFiles
+}
+
+var lastSystem atomic.Pointer[system]
+
+// readSystem looks at the host once a second at most, as that takes some 200 system calls.
+func readSystem() *system {
+	if s := lastSystem.Load(); s != nil && time.Since(s.read) < time.Second {
+		return s
+	}
+	s := &system{read: time.Now(), files: map[mount][]mount{}}
 	for _, path := range shownPaths() {
 		switch found, err := filepath.EvalSymlinks(path); {
 		case err != nil:
 		case filepath.Dir(path) == "/" && found != path && within(found, "/usr"):
-			links = append(links, "--symlink", found, path)
+			s.links = append(s.links, "--symlink", found, path)
 		default:
-			mounts = append(mounts, mount{real: found, at: path})
+			m := mount{real: found, at: path}
+			s.mounts, s.files[m] = append(s.mounts, m), smallFiles(m)
 		}
 	}
-	return links, mounts
+	lastSystem.Store(s)
+	return s
+}
+
+// smallFiles returns the files that can stand for m: itself, or all that it holds.
+func smallFiles(m mount) []mount {
+	small := func(info fs.FileInfo) bool { return info.Mode().IsRegular() && info.Size() <= maxCopyBytes }
+	switch info, err := os.Stat(m.real); {
+	case err == nil && small(info):
+		return []mount{m}
+	case err != nil || !info.IsDir() || !within(m.at, "/etc"):
+		return nil
+	}
+	dir, err := os.Open(m.real)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	entries, _ := dir.ReadDir(maxCopyFiles + 1)
+	if len(entries) > maxCopyFiles {
+		return nil
+	}
+	var files []mount
+	for _, entry := range entries {
+		// A copy cannot be executed.
+		if info, err := entry.Info(); err != nil || !small(info) || info.Mode()&0o111 != 0 {
+			return nil
+		}
+		files = append(files, mount{real: filepath.Join(m.real, entry.Name()), at: filepath.Join(m.at, entry.Name())})
+	}
+	return files
 }
