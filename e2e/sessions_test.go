@@ -244,6 +244,7 @@ func TestSessionsEndClearly(t *testing.T) {
 			c.play(t, job{body: importComputer + `for (let open = 0; open < 3; )
 				await computer.openBrowser().then(() => open++, (e) => { if (e.code !== "RATE_LIMIT") throw e; });
 				return 1`}).returned("1")
+			c.play(t, job{body: importComputer + `await Promise.all([0, 1, 2].map(() => computer.openBrowser())); return 1`}).returned("1")
 		})
 	})
 }
