@@ -206,7 +206,10 @@ func (a *agent) call(id string) *call {
 func (s *story) finish(a *agent, id string) *call {
 	c := a.call(id)
 	a.calls = slices.DeleteFunc(a.calls, func(other *call) bool { return other == c })
-	if i := slices.IndexFunc(s.cutOff, func(earlier *call) bool { return earlier.id == id }); i >= 0 && c.tool == "" {
+	if c.tool != "" {
+		return c
+	}
+	if i := slices.IndexFunc(s.cutOff, func(earlier *call) bool { return earlier.id == id }); i >= 0 {
 		return s.cutOff[i]
 	}
 	return c

@@ -174,7 +174,7 @@ func Cause(err error) error {
 	return err
 }
 
-// fileTool is define for a tool that works in the agent's working directory.
+// fileTool is tools.Define for a tool that works in the agent's working directory.
 func fileTool[Args any](env tools.Env, tool tools.Tool, run func(*folder, context.Context, Args) (tools.Result, error)) tools.Tool {
 	return tools.Define(env.Redactor, tool, func(ctx context.Context, args Args, _ tools.Call) (tools.Result, error) {
 		f, err := openFolder(env)
