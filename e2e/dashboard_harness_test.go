@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/trestle-run/trestle/internal/testkit/servers"
 	"github.com/trestle-run/trestle/services/computer/chromium"
 )
 
@@ -82,10 +83,10 @@ func (v *visitor) eval(format string, args ...any) string {
 
 func (v *visitor) until(what, format string, args ...any) (value string) {
 	v.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(25 * time.Millisecond) {
+	for began := time.Now(); ; time.Sleep(servers.PollPause(began)) {
 		if value = v.eval(format, args...); value != "" && value != "false" && value != "null" {
 			return value
-		} else if time.Now().After(deadline) {
+		} else if time.Since(began) > patience {
 			v.t.Fatalf("gave up waiting for %s; the page says %.3000s", what, v.eval("document.body.innerText"))
 		}
 	}

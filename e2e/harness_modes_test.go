@@ -108,7 +108,7 @@ type starter func(dir string, extra map[string]string) (*site, error)
 // own starts a site for one test, with more settings: own(t, startMesh, nil).
 func own(t *testing.T, start starter, extra map[string]string) *client {
 	t.Helper()
-	settings := map[string]string{"TRESTLE_WARM_PROCESSES": "1"} // More would be started and never used.
+	settings := map[string]string{"TRESTLE_WARM_PROCESSES": "0"} // The shared sites have them, and here many would never be used.
 	maps.Copy(settings, extra)
 	s, err := start(t.TempDir(), settings)
 	must(t, err)

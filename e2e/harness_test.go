@@ -179,8 +179,8 @@ func matches(t *testing.T, text string, patterns ...string) {
 // eventually polls for a state that has no signal of its own. For one that the API shows, use poll.
 func eventually(t *testing.T, what string, reached func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !reached(); time.Sleep(25 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	for began := time.Now(); !reached(); time.Sleep(servers.PollPause(began)) {
+		if time.Since(began) > patience {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/app/cli/show"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
@@ -30,14 +31,16 @@ func (c *client) poll(what string, reached func(context.Context, *grpc.ClientCon
 	})
 }
 
-// await returns a run once it has ended.
+// await returns a run once it has ended, as `trestle runs ID --json` would print it.
 func (c *client) await(id string) run {
 	c.t.Helper()
+	var ended *runnerv1.Run
 	c.poll("the run "+id+" has ended", func(ctx context.Context, conn *grpc.ClientConn) (bool, error) {
-		_, err := runnerv1.NewRunServiceClient(conn).GetRun(ctx, &runnerv1.GetRunRequest{Id: id, Wait: true})
+		resp, err := runnerv1.NewRunServiceClient(conn).GetRun(ctx, &runnerv1.GetRunRequest{Id: id, Wait: true})
+		ended = resp.GetRun()
 		return true, err
 	})
-	return c.show(id)
+	return decode[run](c.t, show.JSON(ended))
 }
 
 // awaitRun waits for a state of a run, which must not end before it.

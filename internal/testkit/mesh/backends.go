@@ -7,16 +7,49 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 )
 
+var vaultPassword = rand.Text()
+
+// vaultTemplate is a stopped Vault that Compose's script has set up. Each mesh
+// starts a copy, since the script starts Vault's large binary a dozen times.
+var vaultTemplate = sync.OnceValues(func() (*servers.VaultServer, error) {
+	root, err := repository()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := servers.TempDir()
+	if err != nil {
+		return nil, err
+	}
+	passwordFile := filepath.Join(dir, "password")
+	if err := os.WriteFile(passwordFile, []byte(vaultPassword), 0o600); err != nil {
+		return nil, err
+	}
+	vault, err := servers.StartVault(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer vault.Kill()
+	setup := exec.Command("sh", filepath.Join(root, "deploy/compose/vault-setup.sh"))
+	setup.Env = append([]string{
+		"PATH=" + os.Getenv("PATH"), "HOME=" + dir,
+		"VAULT_ADDR=" + vault.URL, "VAULT_TOKEN=" + vault.RootToken, "VAULT_PASSWORD_FILE=" + passwordFile,
+	}, vault.Env...)
+	if output, err := setup.CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("vault-setup.sh: %w\n%s", err, output)
+	}
+	return vault, vault.Stop()
+})
+
 // startBackEnds stands in for the services that Compose takes from others'
 // images. It returns their passwords, as the variables that the file reads.
-func (m *Mesh) startBackEnds(root string) (passwords []string, err error) {
-	vaultPassword := rand.Text()
+func (m *Mesh) startBackEnds() (passwords []string, err error) {
 	var group errgroup.Group
 	group.Go(func() (err error) {
 		if m.Postgres, err = servers.StartPostgres(filepath.Join(m.dir, "postgres")); err == nil {
@@ -33,22 +66,11 @@ func (m *Mesh) startBackEnds(root string) (passwords []string, err error) {
 		return err
 	})
 	group.Go(func() (err error) {
-		if m.Vault, err = servers.StartVault(filepath.Join(m.dir, "vault")); err != nil {
-			return err
+		template, err := vaultTemplate()
+		if err == nil {
+			m.Vault, err = template.StartCopy(filepath.Join(m.dir, "vault"))
 		}
-		passwordFile := filepath.Join(m.Vault.Dir, "password")
-		if err := os.WriteFile(passwordFile, []byte(vaultPassword), 0o600); err != nil {
-			return err
-		}
-		setup := exec.Command("sh", filepath.Join(root, "deploy/compose/vault-setup.sh"))
-		setup.Env = append([]string{
-			"PATH=" + os.Getenv("PATH"), "HOME=" + m.Vault.Dir,
-			"VAULT_ADDR=" + m.Vault.URL, "VAULT_TOKEN=" + m.Vault.RootToken, "VAULT_PASSWORD_FILE=" + passwordFile,
-		}, m.Vault.Env...)
-		if output, err := setup.CombinedOutput(); err != nil {
-			return fmt.Errorf("vault-setup.sh: %w\n%s", err, output)
-		}
-		return nil
+		return err
 	})
 	if err := group.Wait(); err != nil {
 		return nil, err

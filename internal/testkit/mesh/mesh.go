@@ -77,7 +77,7 @@ func StartFrom(backup, binary, dir string, extraEnv map[string]string) (_ *Mesh,
 			m.Close()
 		}
 	}()
-	passwords, err := m.startBackEnds(root)
+	passwords, err := m.startBackEnds()
 	if err != nil {
 		return nil, err
 	}

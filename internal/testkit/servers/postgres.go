@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -20,7 +21,12 @@ type PostgresServer struct {
 	Addr, User, Password string
 }
 
-var sharedPostgres = Shared(StartPostgres)
+const postgresUser = "trestle"
+
+var (
+	postgresPassword = rand.Text()
+	sharedPostgres   = Shared(StartPostgres)
+)
 
 // Postgres returns the URL of a new, empty database, on a server that the tests
 // of one binary share.
@@ -35,10 +41,7 @@ func Postgres(t testing.TB) string {
 
 // StartPostgres starts a new server in dir.
 func StartPostgres(dir string) (*PostgresServer, error) {
-	program, err := Find("postgres", "/usr/lib/postgresql/*/bin/postgres")
-	if err == nil {
-		program, err = filepath.EvalSymlinks(program) // initdb lies beside the real one.
-	}
+	program, err := findPostgres()
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +49,7 @@ func StartPostgres(dir string) (*PostgresServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &PostgresServer{Addr: loopback(ports[0]), User: "trestle", Password: rand.Text()}
+	s := &PostgresServer{Addr: loopback(ports[0]), User: postgresUser, Password: postgresPassword}
 	s.Process = Process{
 		Args: []string{
 			program, "-D", "data", "-h", "127.0.0.1", "-p", ports[0], "-k", "",
@@ -57,18 +60,45 @@ func StartPostgres(dir string) (*PostgresServer, error) {
 		// SIGTERM would wait for clients, and SIGKILL would orphan its children.
 		StopSignal: syscall.SIGINT, KillSignal: syscall.SIGQUIT, notRoot: true,
 	}
-	if err := writeFile(dir, "password", s.Password); err != nil {
+	empty, err := emptyCluster()
+	if err != nil {
 		return nil, err
 	}
-	// Not the C collation, under which a query's order could be right by luck.
-	output, err := s.command(filepath.Join(filepath.Dir(program), "initdb"), "--pgdata=data", "--no-sync",
-		"--username="+s.User, "--pwfile=password", "--auth=scram-sha-256",
-		"--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US").CombinedOutput()
-	if err != nil {
-		return nil, fmt.Errorf("initdb: %w\n%s", err, output)
+	if err := copyData(empty, dir); err != nil {
+		return nil, err
 	}
 	return s, s.Start()
 }
+
+func findPostgres() (string, error) {
+	program, err := Find("postgres", "/usr/lib/postgresql/*/bin/postgres")
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(program) // initdb lies beside the real one.
+}
+
+// emptyCluster runs initdb once, since that costs ten times as much as a copy of its result.
+var emptyCluster = sync.OnceValues(func() (dir string, err error) {
+	program, err := findPostgres()
+	if err != nil {
+		return "", err
+	}
+	if dir, err = TempDir(); err != nil {
+		return "", err
+	}
+	if err := writeFile(dir, "password", postgresPassword); err != nil {
+		return "", err
+	}
+	// Not the C collation, under which a query's order could be right by luck.
+	output, err := (&Process{Dir: dir, notRoot: true}).command(filepath.Join(filepath.Dir(program), "initdb"), "--pgdata=data", "--no-sync",
+		"--username="+postgresUser, "--pwfile=password", "--auth=scram-sha-256",
+		"--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US").CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("initdb: %w\n%s", err, output)
+	}
+	return dir, nil
+})
 
 // URL is the address of one database.
 func (s *PostgresServer) URL(database string) string {
@@ -104,4 +134,13 @@ func writeFile(dir, name, content string) error {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600)
+}
+
+// copyData gives the server in one directory the data of the stopped server in another.
+func copyData(from, to string) error {
+	data := filepath.Join(to, "data")
+	if err := os.MkdirAll(data, 0o700); err != nil {
+		return err
+	}
+	return os.CopyFS(data, os.DirFS(filepath.Join(from, "data")))
 }

@@ -59,23 +59,29 @@ func (p *Process) Start() error {
 	if err != nil {
 		return fmt.Errorf("starting %s: %w", p.Args[0], err)
 	}
-	for deadline := time.Now().Add(startTimeout); ; {
+	for began := time.Now(); ; {
 		ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 		err := p.Ready(ctx)
 		cancel()
 		if err == nil {
 			return nil
 		}
-		if time.Now().After(deadline) {
+		if time.Since(began) > startTimeout {
 			p.Kill()
 			return fmt.Errorf("%s was not ready after %s: %w\n%s", p.Args[0], startTimeout, err, p.logTail())
 		}
 		select {
 		case <-r.exited:
 			return errors.Join(fmt.Errorf("%s ended before it was ready:\n%s", p.Args[0], p.logTail()), r.err)
-		case <-time.After(25 * time.Millisecond):
+		case <-time.After(PollPause(began)):
 		}
 	}
+}
+
+// PollPause is how long to rest between two looks of a wait. It grows with the
+// wait, so that a short one ends soon and a long one leaves the processor to others.
+func PollPause(began time.Time) time.Duration {
+	return min(15*time.Millisecond+time.Since(began)/5, 150*time.Millisecond)
 }
 
 func (p *Process) launch() (*run, error) {

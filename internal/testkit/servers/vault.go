@@ -31,7 +31,17 @@ listener "tcp" {
 `
 
 // StartVault starts a new server in dir.
-func StartVault(dir string) (*VaultServer, error) {
+func StartVault(dir string) (*VaultServer, error) { return new(VaultServer).startIn(dir) }
+
+// StartCopy starts another server in dir, with the data and the keys of s, which must be stopped.
+func (s *VaultServer) StartCopy(dir string) (*VaultServer, error) {
+	if err := copyData(s.Dir, dir); err != nil {
+		return nil, err
+	}
+	return (&VaultServer{RootToken: s.RootToken, unsealKey: s.unsealKey, mounted: s.mounted}).startIn(dir)
+}
+
+func (s *VaultServer) startIn(dir string) (*VaultServer, error) {
 	program, err := Find("vault")
 	if err != nil {
 		return nil, err
@@ -40,11 +50,11 @@ func StartVault(dir string) (*VaultServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &VaultServer{URL: "http://" + loopback(ports[0])}
+	s.URL = "http://" + loopback(ports[0])
 	if s.Client, err = vault.NewClient(&vault.Config{Address: s.URL, HttpClient: &http.Client{}}); err != nil {
 		return nil, err
 	}
-	s.Client.ClearToken()
+	s.Client.SetToken(s.RootToken)
 	s.Client.ClearNamespace()
 	s.Process = Process{
 		Args: []string{program, "server", "-config=vault.hcl"},
