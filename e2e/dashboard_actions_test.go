@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -153,6 +154,13 @@ func environmentChoiceStays(t *testing.T, c *client, v *visitor) {
 	}
 	equal(t, "the picker", v.eval(`document.querySelector("select").value`), `"prod"`)
 	v.sees("Set a secret in prod")
+	for _, choice := range []string{"", "prod"} { // The person leaves before the page has heard of its new address.
+		v.eval(`{ const picker = document.querySelector("select");
+			picker.value = %q; picker.dispatchEvent(new Event("change")); location.hash = "#/settings/keys"; }`, choice)
+		v.sees("Make a key")
+		v.press("Secrets")
+		v.sees("Set a secret in " + cmp.Or(choice, "the base"))
+	}
 	save := func(value string) {
 		v.write("Name", " TOKEN ")
 		v.write("Value", value)

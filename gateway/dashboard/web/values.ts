@@ -65,7 +65,10 @@ export async function valuesPage(kind: Kind, route: Route): Promise<Child> {
   const options = await environments(route.signal);
   const exists = options.some(([name]) => name === environment);
   if (!exists) options.push([environment, environment]); // The picker must not pass it off as the base.
-  const choose = (environment: string): string => (location.hash = address(route.parts, { environment }));
+  const choose = (environment: string): void => {
+    sessionStorage.setItem(CHOICE, environment); // Now, as the person may leave before its page is drawn.
+    location.hash = address(route.parts, { environment });
+  };
   return [
     h("div", "row filters", select("Environment", "environment", options, environment, choose)),
     exists ? await valuesIn(kind, environment, route) : problem(`there is no environment ${environment}; choose another`),
