@@ -69,7 +69,7 @@ func (b *bench) copyRuns(total int) error {
 					columns[i] = `printf('01%024d', n)`
 				}
 			}
-			if _, err := tx.Exec(b.ctx, `WITH RECURSIVE series(n) AS (SELECT $1 UNION ALL SELECT n + 1 FROM series WHERE n + 1 < $2)
+			if err := tx.Exec(b.ctx, `WITH RECURSIVE series(n) AS (SELECT $1 UNION ALL SELECT n + 1 FROM series WHERE n + 1 < $2)
 				INSERT INTO `+table+` SELECT `+strings.Join(columns, ", ")+` FROM series CROSS JOIN (SELECT * FROM `+table+` WHERE `+key+` = $3 LIMIT 1000)`, have, total, model); err != nil {
 				return fmt.Errorf("%s: %w", table, err)
 			}

@@ -30,63 +30,29 @@ var (
 	defaultStateDir = filepath.Join(xdg.StateHome, "trestle", "workspaces")
 )
 
-// Config is a worker's settings. Flags gives every field that has a flag its
-// default.
+// Config is a worker's settings. Flags says what each means, and gives it its default.
 type Config struct {
-	// Pool, Labels and Image say which runs the worker may take.
-	Pool   string
-	Labels []string
-	Image  string
-	// Slots is how many attempts run at once.
-	Slots int
-	// MaxWaiting is how many attempts may wait before only child runs are claimed.
-	MaxWaiting int
-	// LongSleep is the least sleep for which an attempt is suspended.
-	LongSleep time.Duration
-	// Flows bounds declarative workflows.
-	Flows declarative.Limits
-	// FetchAllow lists the private ranges that agents' web tools may reach.
-	FetchAllow []string
-	// SearchURL and SearchKey set the engine of web_search.
+	Name, Pool, Image string
+	Labels            []string
+	SelfHosted, Once  bool
+
+	Slots, MaxWaiting, WarmProcesses int
+	Flows                            declarative.Limits
+
+	FetchAllow           []string
 	SearchURL, SearchKey string
-	// MCPTimeout bounds each request to an MCP server.
-	MCPTimeout time.Duration
-	// SessionWait is how long opening a session waits for a computer replica with room.
-	SessionWait time.Duration
-	// Once makes Run return after one attempt.
-	Once bool
-	// IdleTimeout is how long Run waits for that attempt; 0 is for ever.
-	IdleTimeout time.Duration
-	// SelfHosted makes an empty Pool mean "default".
-	SelfHosted bool
-	// Name is for people; empty means the host's name.
-	Name string
-	// Node is the command that starts Node.js.
-	Node string
-	// Sandbox is "auto", "bubblewrap", "landlock" or "none".
-	Sandbox string
-	// Expose lists more of the host's paths that runs may read.
-	Expose []string
-	// These three bound a run's processes; 0 means the default, where it can be enforced.
+
+	Node, Sandbox                 string
+	Expose                        []string
 	MaxProcesses                  int64
 	MaxProcessMemory, MaxFileSize settings.Bytes
-	// WorkDir holds runs' directories and the package cache. Workers may share
-	// it. Empty means a directory of this user's in the temporary directory.
-	WorkDir string
-	// StateDir is where a self-hosted worker keeps workspaces. Workers may share it.
-	StateDir string
-	// WorkspaceCache bounds the saved workspaces that are kept in WorkDir.
-	WorkspaceCache settings.Bytes
-	// MinFreeDisk is the room in WorkDir below which the worker takes no run.
-	MinFreeDisk settings.Bytes
-	// StoragePatience is how long a restore or a save outlasts an outage.
-	StoragePatience time.Duration
-	// WarmProcesses is how many Node processes are kept waiting.
-	WarmProcesses int
-	// CancelGrace is how long a cancelled program has to end by itself.
-	CancelGrace time.Duration
-	// DrainTimeout is how long attempts may go on once the worker is stopping.
-	DrainTimeout time.Duration
+
+	// Workers may share either directory.
+	WorkDir, StateDir           string
+	WorkspaceCache, MinFreeDisk settings.Bytes
+
+	LongSleep, MCPTimeout, SessionWait, StoragePatience time.Duration
+	IdleTimeout, CancelGrace, DrainTimeout              time.Duration
 
 	// Hide lists paths that runs must not see.
 	Hide []string

@@ -119,14 +119,10 @@ func TestBundleRunsWithNoInstall(t *testing.T) {
 	}
 }
 
-func TestThePreludeComesOnlyWhereItIsUsed(t *testing.T) {
-	for value, want := range map[string]bool{
-		`"function"`: false, `typeof require("node:fs").stat`: true, `typeof __dirname.at`: true, `typeof __filename.at`: true, `typeof eval("req" + "uire")`: true,
-	} {
-		result := build(t, files{"src/index.ts": "export default () => " + value})
-		code, _ := os.ReadFile(filepath.Join(unpack(t, result), archive.BundleFile))
-		if got, has := run(t, result), bytes.Contains(code, []byte("node:module")); got != `"function"` || has != want {
-			t.Errorf("%s gave %s from:\n%s", value, got, code)
+func TestThePreludeGivesWhatCommonJSHas(t *testing.T) {
+	for _, value := range []string{`typeof require("node:fs").stat`, `typeof __dirname.at`, `typeof __filename.at`, `typeof eval("req" + "uire")`} {
+		if got := run(t, build(t, files{"src/index.ts": "export default () => " + value})); got != `"function"` {
+			t.Errorf("%s gave %s", value, got)
 		}
 	}
 }

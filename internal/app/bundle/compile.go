@@ -8,7 +8,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -27,18 +26,6 @@ import { fileURLToPath as __trestle_toPath } from "node:url";
 const require = __trestle_createRequire(import.meta.url);
 const __trestle_filename = __trestle_toPath(import.meta.url);
 const __trestle_dirname = __trestle_filename.slice(0, -"/` + archive.BundleFile + `".length);`
-
-// dropIdlePrelude spares a run the prelude's imports if nothing can use them.
-// Its lines stay, as the source map counts them.
-func dropIdlePrelude(bundle []byte) []byte {
-	before, after, _ := bytes.Cut(bundle, []byte(prelude))
-	if after == nil || needsPrelude.Match(after) {
-		return bundle
-	}
-	return slices.Concat(before, bytes.Repeat([]byte("\n"), strings.Count(prelude, "\n")), after)
-}
-
-var needsPrelude = regexp.MustCompile(`require\b|__trestle_|\beval\b`)
 
 type compiled struct {
 	bundle, sourceMap []byte
@@ -88,7 +75,7 @@ func compile(t *tree, entry string, opts Options) (*compiled, error) {
 	for _, file := range built.OutputFiles {
 		switch filepath.Base(file.Path) {
 		case archive.BundleFile:
-			out.bundle = dropIdlePrelude(file.Contents)
+			out.bundle = file.Contents
 		case archive.SourceMapFile:
 			out.sourceMap = file.Contents
 		}

@@ -10,6 +10,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/app/cli/progress"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/question"
 )
@@ -37,12 +38,7 @@ const askInterval = 500 * time.Millisecond
 
 // serve looks for questions while there may be some.
 func (a *asker) serve(ctx context.Context, possible func() bool) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(askInterval):
-		}
+	for chore.Pause(ctx, askInterval) {
 		if !possible() {
 			continue
 		}

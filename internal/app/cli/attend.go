@@ -9,6 +9,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/app/cli/progress"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
@@ -105,12 +106,7 @@ func (s *session) outlast(ctx context.Context, id string, say func(string)) erro
 
 // watchQueue says why a run that has yet to start cannot.
 func (s *session) watchQueue(ctx context.Context, id string, say, stuck func(reason string)) {
-	for behind := ""; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(2 * time.Second):
-		}
+	for behind := ""; chore.Pause(ctx, 2*time.Second); {
 		run, err := s.getRun(ctx, id)
 		if reason := run.GetQueuedReason(); reason != "" {
 			stuck(reason)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
@@ -44,10 +45,8 @@ func (s *session) stream(ctx context.Context, req *runnerv1.StreamEventsRequest,
 		} else if time.Since(brokeAt) > reconnectFor {
 			return fault.From(err).WithHint("the run goes on; follow it with `trestle runs %s --follow`", req.GetRunId())
 		}
-		select {
-		case <-ctx.Done():
+		if !chore.Pause(ctx, 250*time.Millisecond) {
 			return ctx.Err()
-		case <-time.After(250 * time.Millisecond):
 		}
 	}
 }

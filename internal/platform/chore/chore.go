@@ -31,6 +31,14 @@ func RepeatOn(ctx context.Context, log *slog.Logger, name string, wake <-chan st
 	}
 }
 
+// Wake signals on a channel with room for one, unless a signal waits there already.
+func Wake(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
 // Pause reports whether d passed before ctx ended.
 func Pause(ctx context.Context, d time.Duration) bool {
 	if d > 0 {

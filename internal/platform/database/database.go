@@ -137,9 +137,14 @@ func (db *DB) Tx(ctx context.Context, fn func(Querier) error) error {
 	return classify(tx.Commit())
 }
 
-// Write runs one statement, and returns how many rows it changed.
-func (db *DB) Write(ctx context.Context, query string, args ...any) (int64, error) {
+// Write runs one statement.
+func (db *DB) Write(ctx context.Context, query string, args ...any) error {
 	return Querier{db.write}.Exec(ctx, query, args...)
+}
+
+// WriteCount is Write that also returns how many rows the statement changed.
+func (db *DB) WriteCount(ctx context.Context, query string, args ...any) (int64, error) {
+	return Querier{db.write}.ExecCount(ctx, query, args...)
 }
 
 // ForUpdate ends a SELECT whose rows must not change before the transaction

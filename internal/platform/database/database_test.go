@@ -75,7 +75,7 @@ func migrated(t *testing.T, db *database.DB, ids ...string) *database.DB {
 	t.Helper()
 	must(t, db.Migrate(t.Context(), "test", migrations(tables)))
 	for _, id := range ids {
-		_, err := db.Write(t.Context(), "INSERT INTO items (id) VALUES ($1)", id)
+		err := db.Write(t.Context(), "INSERT INTO items (id) VALUES ($1)", id)
 		must(t, err)
 	}
 	return db
@@ -112,7 +112,7 @@ func testCutOff(t *testing.T, open opener) {
 	db := migrated(t, open(), "a")
 	ctx, cancel := context.WithCancel(t.Context())
 	if db.Tx(ctx, func(tx database.Querier) error {
-		_, err := tx.Exec(ctx, "DELETE FROM items")
+		err := tx.Exec(ctx, "DELETE FROM items")
 		cancel()
 		return err
 	}) == nil {
@@ -121,7 +121,7 @@ func testCutOff(t *testing.T, open opener) {
 	// Sooner than the server would end an idle transaction.
 	ctx, cancel = context.WithTimeout(t.Context(), 4*time.Second)
 	defer cancel()
-	if n, err := open().Write(ctx, "UPDATE items SET n = 1"); n != 1 || err != nil {
+	if n, err := open().WriteCount(ctx, "UPDATE items SET n = 1"); n != 1 || err != nil {
 		t.Errorf("changed %d rows: %v", n, err)
 	}
 }
@@ -189,7 +189,7 @@ func testValues(t *testing.T, open opener) {
 	}
 	db := migrated(t, open())
 	for _, want := range []item{{"'; -- é😀 $2\r\n", math.MaxInt64, []byte{0, 0xff}, true}, {"007", math.MinInt64, []byte("12"), false}} {
-		_, err := db.Write(t.Context(), "INSERT INTO items (done, data, n, id) VALUES ($4, $3, $2, $1)", want.ID, want.N, want.Data, want.Done)
+		err := db.Write(t.Context(), "INSERT INTO items (done, data, n, id) VALUES ($4, $3, $2, $1)", want.ID, want.N, want.Data, want.Done)
 		must(t, err)
 		var got item
 		must(t, db.Row(t.Context(), "SELECT id, n, data, done FROM items WHERE id = $1 AND id >= $1", want.ID)(&got.ID, &got.N, &got.Data, &got.Done))
@@ -205,7 +205,7 @@ func testValues(t *testing.T, open opener) {
 func testBadText(t *testing.T, open opener) {
 	db := migrated(t, open())
 	for _, text := range []string{"a\x00b", "a\xffb"} {
-		_, write := db.Write(t.Context(), "INSERT INTO items (id) VALUES ($1)", text)
+		write := db.Write(t.Context(), "INSERT INTO items (id) VALUES ($1)", text)
 		_, list := database.List(t.Context(), db.Querier, database.Column[string], "SELECT id FROM items WHERE id = $1", text)
 		row := db.Row(t.Context(), "SELECT id FROM items WHERE id = $1", text)(new(string))
 		for _, err := range []error{write, list, row} {
@@ -220,7 +220,7 @@ func testTransaction(t *testing.T, open opener) {
 	db, other := migrated(t, open()), open()
 	for _, outcome := range []error{errors.New("changed my mind"), nil} {
 		err := db.Tx(t.Context(), func(tx database.Querier) error {
-			if n, err := tx.Exec(t.Context(), "INSERT INTO items (id) VALUES ('a'), ('b')"); n != 2 || err != nil {
+			if n, err := tx.ExecCount(t.Context(), "INSERT INTO items (id) VALUES ('a'), ('b')"); n != 2 || err != nil {
 				t.Fatalf("Exec() = %d, %v", n, err)
 			}
 			wantIDs(t, other)
@@ -236,11 +236,11 @@ func testTransaction(t *testing.T, open opener) {
 func testConstraints(t *testing.T, open opener) {
 	db := migrated(t, open(), "a")
 	for _, statement := range []string{"INSERT INTO items (id) VALUES ('a')", "INSERT INTO parts VALUES ('none')"} {
-		if _, err := db.Write(t.Context(), statement); err == nil || fault.Is(err, fault.Unavailable) {
+		if err := db.Write(t.Context(), statement); err == nil || fault.Is(err, fault.Unavailable) {
 			t.Errorf("%s: %v", statement, err)
 		}
 	}
-	if n, err := db.Write(t.Context(), "INSERT INTO items (id) VALUES ('a') ON CONFLICT DO NOTHING"); n != 0 || err != nil {
+	if n, err := db.WriteCount(t.Context(), "INSERT INTO items (id) VALUES ('a') ON CONFLICT DO NOTHING"); n != 0 || err != nil {
 		t.Errorf("a conflict changed %d rows, %v", n, err)
 	}
 }
@@ -263,8 +263,7 @@ func testForUpdate(t *testing.T, open opener) {
 		if err := tx.Row(t.Context(), "SELECT n FROM items"+db.ForUpdate())(&n); err != nil {
 			return err
 		}
-		_, err := tx.Exec(t.Context(), "UPDATE items SET n = $1", n+1)
-		return err
+		return tx.Exec(t.Context(), "UPDATE items SET n = $1", n+1)
 	})
 	var n int
 	if err := db.Row(t.Context(), "SELECT n FROM items"+db.ForShare())(&n); n != 15 {
@@ -279,8 +278,7 @@ func testSkipLocked(t *testing.T, open opener) {
 		if err := tx.Row(t.Context(), "SELECT id FROM items ORDER BY id LIMIT 1"+db.SkipLocked())(&id); err != nil {
 			return err
 		}
-		_, err := tx.Exec(t.Context(), "DELETE FROM items WHERE id = $1", id)
-		return err
+		return tx.Exec(t.Context(), "DELETE FROM items WHERE id = $1", id)
 	})
 	wantIDs(t, db)
 }

@@ -16,11 +16,11 @@ func TestPostgresOutage(t *testing.T) {
 	db := migrated(t, openPostgres(t, server.URL("postgres")), "kept")
 	for name, end := range map[string]func(){"stopped": func() { must(t, server.Stop()) }, "killed": server.Kill} {
 		cutOff := db.Tx(t.Context(), func(tx database.Querier) error {
-			_, err := tx.Exec(t.Context(), "DELETE FROM items")
+			err := tx.Exec(t.Context(), "DELETE FROM items")
 			end()
 			return err
 		})
-		_, write := db.Write(t.Context(), "DELETE FROM items")
+		write := db.Write(t.Context(), "DELETE FROM items")
 		for _, err := range []error{cutOff, write, db.Ping(t.Context()), db.Migrate(t.Context(), "test", migrations(tables))} {
 			if !fault.Is(err, fault.Unavailable) || strings.Contains(err.Error(), server.Password) {
 				t.Errorf("%s: %v", name, err)
@@ -43,9 +43,9 @@ func TestFrozenReplicaLosesItsLocks(t *testing.T) {
 	url := servers.Postgres(t)
 	frozen, other := migrated(t, openPostgres(t, url), "a"), openPostgres(t, url)
 	err := frozen.Tx(t.Context(), func(tx database.Querier) error {
-		_, err := tx.Exec(t.Context(), "UPDATE items SET id = 'frozen'")
+		err := tx.Exec(t.Context(), "UPDATE items SET id = 'frozen'")
 		must(t, err)
-		_, err = other.Write(t.Context(), "UPDATE items SET id = 'other'")
+		err = other.Write(t.Context(), "UPDATE items SET id = 'other'")
 		must(t, err)
 		return nil
 	})

@@ -32,8 +32,14 @@ type Querier struct {
 // Scan copies a row's columns into its arguments.
 type Scan func(dest ...any) error
 
-// Exec returns how many rows the statement changed.
-func (q Querier) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+// Exec runs a statement.
+func (q Querier) Exec(ctx context.Context, query string, args ...any) error {
+	_, err := q.ExecCount(ctx, query, args...)
+	return err
+}
+
+// ExecCount is Exec that also returns how many rows the statement changed.
+func (q Querier) ExecCount(ctx context.Context, query string, args ...any) (int64, error) {
 	if err := checkText(args); err != nil {
 		return 0, err
 	}

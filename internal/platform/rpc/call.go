@@ -11,6 +11,7 @@ import (
 	"github.com/oklog/ulid/v2"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
@@ -74,13 +75,8 @@ func Retry(ctx context.Context, fn func() error) error {
 	}
 	for {
 		err := fn()
-		if !fault.Is(err, fault.Unavailable) {
+		if !fault.Is(err, fault.Unavailable) || !chore.Pause(ctx, pause.NextBackOff()) {
 			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(pause.NextBackOff()):
 		}
 	}
 }

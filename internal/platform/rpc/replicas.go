@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc/resolver"
+
+	"github.com/trestle-run/trestle/internal/platform/chore"
 )
 
 const resolveEvery = 2 * time.Second
@@ -27,10 +29,8 @@ func (r *replicas) Build(_ resolver.Target, cc resolver.ClientConn, _ resolver.B
 		known := map[string][]string{}
 		for {
 			r.update(ctx, cc, known)
-			select {
-			case <-ctx.Done():
+			if !chore.Pause(ctx, r.every) {
 				return
-			case <-time.After(r.every):
 			}
 		}
 	}()

@@ -22,10 +22,6 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
-// streamWorkers keep their grown stacks between calls. A call that finds them
-// all busy gets a goroutine of its own.
-const streamWorkers = 16
-
 // Admit decides whether a call may be served, and returns its context.
 type Admit func(ctx context.Context, m Method) (context.Context, error)
 
@@ -45,7 +41,6 @@ func NewServer(admit Admit, log *slog.Logger, options ...grpc.ServerOption) *Ser
 	s := &Server{health: health.NewServer(), admit: admit, log: log, draining: make(chan struct{})}
 	s.drain = sync.OnceFunc(func() { close(s.draining) })
 	s.Server = grpc.NewServer(append(options,
-		grpc.NumStreamWorkers(streamWorkers),
 		grpc.MaxRecvMsgSize(MaxMessageBytes),
 		grpc.StatsHandler(codesOnly{otelgrpc.NewServerHandler(otelgrpc.WithFilter(notHealthCheck))}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
@@ -105,7 +100,7 @@ func (h drainingHealth) Watch(req *grpc_health_v1.HealthCheckRequest, stream grp
 
 func (s *Server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (resp any, err error) {
 	err = s.serve(ctx, info.FullMethod, func(ctx context.Context) error {
-		if err := validate(req); err != nil {
+		if err := Validate(req.(proto.Message), ""); err != nil {
 			return err
 		}
 		resp, err = handle(ctx, req)
@@ -167,18 +162,21 @@ func (s checkedStream) RecvMsg(m any) error {
 	if err := s.ServerStream.RecvMsg(m); err != nil {
 		return err
 	}
-	return validate(m)
+	return Validate(m.(proto.Message), "")
 }
 
-func validate(req any) error {
-	err := protovalidate.Validate(req.(proto.Message))
+// Validate returns a VALIDATION error for the first ten field rules that a message breaks.
+// It leaves prefix off their paths.
+func Validate(message proto.Message, prefix string) error {
+	err := protovalidate.Validate(message)
 	invalid, ok := errors.AsType[*protovalidate.ValidationError](err)
 	if !ok {
 		return err
 	}
 	var problems []string
-	for _, v := range invalid.Violations {
-		problems = append(problems, protovalidate.FieldPathString(v.Proto.GetField())+": "+v.Proto.GetMessage())
+	for _, v := range invalid.Violations[:min(len(invalid.Violations), 10)] {
+		field := strings.TrimPrefix(protovalidate.FieldPathString(v.Proto.GetField()), prefix)
+		problems = append(problems, field+": "+v.Proto.GetMessage())
 	}
 	return fault.New(fault.Validation, "%s", strings.Join(problems, "; "))
 }

@@ -4,7 +4,11 @@
 // from the database and also poll it, so a lost wake-up costs only time.
 package bus
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/trestle-run/trestle/internal/platform/chore"
+)
 
 // Bus carries wake-ups.
 type Bus interface {
@@ -38,10 +42,7 @@ func (m *Memory) publishAll() {
 
 func wake(subscribers map[chan struct{}]struct{}) {
 	for subscriber := range subscribers {
-		select {
-		case subscriber <- struct{}{}:
-		default:
-		}
+		chore.Wake(subscriber)
 	}
 }
 

@@ -78,9 +78,6 @@ type Executor struct {
 	Log            *slog.Logger
 }
 
-// cleanUpDelay lets a result reach its caller before the clean-up competes with it.
-const cleanUpDelay = 5 * time.Millisecond
-
 type attempt struct {
 	*Executor
 	assignment *runnerv1.Assignment
@@ -144,7 +141,6 @@ func (e *Executor) Execute(release context.Context, assignment *runnerv1.Assignm
 	a.record(ctx, span, outcome, err)
 	drop(program.ErrEnded)
 	if a.process != nil {
-		time.Sleep(cleanUpDelay)
 		if err := a.process.Close(); err != nil {
 			a.warn(ctx, "could not clean up after a run", err)
 		}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 )
@@ -101,7 +102,7 @@ func (r *Reporter) Record(record *runnerv1.JournalRecord, urgent bool) func(cont
 	if r.open() {
 		if r.push(item{record: record, size: proto.Size(record), urgent: urgent, stored: stored}); urgent {
 			r.pressed++
-			r.hurry()
+			chore.Wake(r.urgent)
 		}
 	}
 	return func(ctx context.Context) error {
@@ -119,13 +120,6 @@ func (r *Reporter) push(it item) {
 	r.changed.Broadcast()
 }
 
-func (r *Reporter) hurry() {
-	select {
-	case r.urgent <- struct{}{}:
-	default:
-	}
-}
-
 // Finish takes the outcome and returns once it is delivered, after every event.
 func (r *Reporter) Finish(outcome *runnerv1.Outcome) error {
 	r.mask.Pass(outcome)
@@ -133,7 +127,7 @@ func (r *Reporter) Finish(outcome *runnerv1.Outcome) error {
 	r.outcome = outcome
 	r.changed.Broadcast()
 	r.mu.Unlock()
-	r.hurry()
+	chore.Wake(r.urgent)
 	<-r.done
 	r.mu.Lock()
 	defer r.mu.Unlock()

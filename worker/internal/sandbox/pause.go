@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/trestle-run/trestle/internal/platform/chore"
 )
 
 // pauseState is whether a cell is paused, and for how long it has been.
@@ -77,10 +79,8 @@ func WithTimeout(ctx context.Context, cell Cell, timeout time.Duration, cause er
 	deadline, pausedBefore := time.Now().Add(timeout), cell.PausedFor()
 	go func() {
 		for left := timeout; left > 0; left = time.Until(deadline) + cell.PausedFor() - pausedBefore {
-			select {
-			case <-ctx.Done():
+			if !chore.Pause(ctx, max(left, soonestLook)) {
 				return
-			case <-time.After(max(left, soonestLook)):
 			}
 		}
 		cancel(cause)

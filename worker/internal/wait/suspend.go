@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 )
 
 // settle lets the calls of one tick of the program arrive.
@@ -90,10 +91,7 @@ func (t *Tracker) suspend(ctx context.Context, reason Reason, wakeAt *timestampp
 	defer t.mu.Unlock()
 	close(t.resumed)
 	t.resumed = nil
-	select {
-	case t.changed <- struct{}{}: // It may wait for something else by now.
-	default:
-	}
+	chore.Wake(t.changed) // It may wait for something else by now.
 	return true
 }
 

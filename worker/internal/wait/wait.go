@@ -12,6 +12,7 @@ import (
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 )
 
 // Reason is what is waited for. Of several, the highest names the run's status.
@@ -104,10 +105,7 @@ func (t *Tracker) link(n *node, open bool) {
 	idle := !t.working() && len(t.waits) > 0
 	t.idle.set(idle)
 	t.napping.set(idle && t.longWaits == 0)
-	select {
-	case t.changed <- struct{}{}:
-	default:
-	}
+	chore.Wake(t.changed)
 }
 
 // working needs the lock.
@@ -193,10 +191,8 @@ func (t *Tracker) wait(ctx context.Context, n *node, fn func() error) error {
 // Until returns at a time of the clock.
 func Until(ctx context.Context, deadline time.Time) error {
 	for time.Until(deadline) > 0 {
-		select {
-		case <-ctx.Done():
+		if !chore.Pause(ctx, min(time.Until(deadline), 10*time.Second)) { // A timer stands still while a laptop sleeps.
 			return context.Cause(ctx)
-		case <-time.After(min(time.Until(deadline), 10*time.Second)): // A timer stands still while a laptop sleeps.
 		}
 	}
 	return nil

@@ -63,7 +63,8 @@ func (d *Disk) lock(scope string) *flock.Flock {
 	return flock.New(filepath.Join(d.dir, "lock-"+scope[:min(2, len(scope))]))
 }
 
-func (d *Disk) open(org, scope string) (snapshot.Store, func(), error) {
+// Shelf opens one scope's store. Clean leaves it alone until done is called.
+func (d *Disk) Shelf(org, scope string) (_ snapshot.Store, done func(), _ error) {
 	if org == "" || scope == "" || strings.ContainsAny(org+scope, "./") {
 		return nil, nil, fault.New(fault.Unsupported, "the runner named no scope for the workspace").WithHint("upgrade the runners before the workers")
 	}

@@ -127,7 +127,7 @@ func (w *Workspace) restore(ctx context.Context) (err error) {
 // of what was put there.
 func (w *Workspace) Store() (_ snapshot.Store, done func(), _ error) {
 	if w.keeper.Disk != nil {
-		return w.keeper.Disk.open(w.org, w.scope)
+		return w.keeper.Disk.Shelf(w.org, w.scope)
 	}
 	return w.keeper.Remote, func() {}, nil
 }

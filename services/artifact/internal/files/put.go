@@ -56,7 +56,7 @@ func (s *Store) Put(ctx context.Context, f *File, body io.Reader, alive func(con
 		return nil, err
 	}
 	return f, quota.Locked(ctx, s.DB, f.Org, func(tx database.Querier) error {
-		n, err := tx.Exec(ctx, `UPDATE artifact_files SET state = 'stored', erase_at = 0 WHERE id = $1 AND state = 'uploading'`, f.GetId())
+		n, err := tx.ExecCount(ctx, `UPDATE artifact_files SET state = 'stored', erase_at = 0 WHERE id = $1 AND state = 'uploading'`, f.GetId())
 		if err == nil && n == 0 {
 			return fault.New(fault.Conflict, "another upload took the request ID, or the run was deleted")
 		}
@@ -100,11 +100,10 @@ func (s *Store) reserve(ctx context.Context, tx database.Querier, f *File) error
 	now := s.Now()
 	createdAt := now.UnixMicro()
 	f.Id, f.linkKey, f.CreateTime = rpc.NewID(), rand.Text(), database.Timestamp(createdAt)
-	_, err = tx.Exec(ctx, `INSERT INTO artifact_files (`+columns+`, state, erase_at)
+	return tx.Exec(ctx, `INSERT INTO artifact_files (`+columns+`, state, erase_at)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, 'uploading', $15)`,
 		f.GetId(), f.Org, f.GetRunId(), f.GetAttempt(), f.WorkflowID, f.GetWorkflow(), f.GetName(), f.GetContentType(), f.GetSize(), f.GetDigest(),
 		f.GetMetadataJson(), f.RequestID, f.linkKey, createdAt, now.Add(uploadTime+uploadMargin).UnixMicro())
-	return err
 }
 
 func (s *Store) write(ctx context.Context, f *File, body io.Reader) error {
@@ -127,7 +126,6 @@ func (s *Store) abandon(ctx context.Context, f *File) {
 		if _, err := drop(ctx, tx, f.Org, `id = $2 AND state = 'uploading'`, f.GetId()); err != nil {
 			return err
 		}
-		_, err := tx.Exec(ctx, `UPDATE artifact_files SET erase_at = $1 WHERE id = $2 AND state = 'dropped'`, atOnce, f.GetId())
-		return err
+		return tx.Exec(ctx, `UPDATE artifact_files SET erase_at = $1 WHERE id = $2 AND state = 'dropped'`, atOnce, f.GetId())
 	})
 }

@@ -135,7 +135,7 @@ func TestRetentionSparesWhatIsYounger(t *testing.T) {
 func TestARunHasAtMostTenThousandArtifacts(t *testing.T) {
 	b := newBench(t)
 	b.store.Quota = 100
-	_, err := b.store.DB.Write(t.Context(), `WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 9999)
+	err := b.store.DB.Write(t.Context(), `WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 9999)
 		INSERT INTO artifact_files SELECT 'old' || i, 'org', 'run', 1, '', '', '', '', 0, '', '', '', '', 0, 'stored', 0 FROM n`)
 	b.must(err)
 	b.must(b.put("last", strings.NewReader(body)))

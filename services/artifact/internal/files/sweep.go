@@ -111,7 +111,7 @@ func (s *Store) eraseBatch(ctx context.Context) (int, error) {
 		if err := blobs.Erase(ctx, s.Bucket, key(r.org, r.id), r.eraseAt != atOnce); err != nil {
 			return 0, err
 		}
-		if _, err := s.DB.Write(ctx, `DELETE FROM artifact_files WHERE id = $1`, r.id); err != nil {
+		if err := s.DB.Write(ctx, `DELETE FROM artifact_files WHERE id = $1`, r.id); err != nil {
 			return 0, err
 		}
 	}

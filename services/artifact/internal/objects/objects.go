@@ -92,7 +92,7 @@ func (s *Store) put(ctx context.Context, by Caller, kind, digest string, data []
 	}); err != nil {
 		return err
 	}
-	n, err := s.DB.Write(ctx, `UPDATE artifact_objects SET written = TRUE WHERE id = $1 AND NOT doomed`, id)
+	n, err := s.DB.WriteCount(ctx, `UPDATE artifact_objects SET written = TRUE WHERE id = $1 AND NOT doomed`, id)
 	if err == nil && n == 0 {
 		_ = s.Bucket.Delete(ctx, key(org, id)) // The sweep may have come before the bytes.
 		return missing("the upload of " + digest)
@@ -116,7 +116,7 @@ func (s *Store) reserve(ctx context.Context, tx database.Querier, by Caller, kin
 		err = s.Quota.Charge(ctx, tx, by.Org, bytes)
 	}
 	if err == nil {
-		_, err = tx.Exec(ctx, `INSERT INTO artifact_uploaders (org_id, object_id, scope_id) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, by.Org, id, by.Scope)
+		err = tx.Exec(ctx, `INSERT INTO artifact_uploaders (org_id, object_id, scope_id) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, by.Org, id, by.Scope)
 	}
 	return id, err
 }
@@ -132,9 +132,8 @@ func link(ctx context.Context, tx database.Querier, by Caller, id string, packs 
 	} else if found != len(packs) {
 		return missing("a pack of the snapshot")
 	}
-	_, err := tx.Exec(ctx, fmt.Sprintf(`INSERT INTO artifact_links (org_id, manifest_id, pack_id)
+	return tx.Exec(ctx, fmt.Sprintf(`INSERT INTO artifact_links (org_id, manifest_id, pack_id)
 		SELECT org_id, CAST($%d AS TEXT), id%s ON CONFLICT DO NOTHING`, len(args)+1, usable), append(args, id)...)
-	return err
 }
 
 // Get reads an object. The snapshot package checks what it uses of it.

@@ -18,8 +18,7 @@ func (s *Store) Hold(ctx context.Context, org, name, digest string) error {
 		if err := release(ctx, tx, org, name, `name = $2`); err != nil {
 			return err
 		}
-		_, err = tx.Exec(ctx, `INSERT INTO artifact_references (org_id, name, manifest_id) VALUES ($1, $2, $3)`, org, name, id)
-		return err
+		return tx.Exec(ctx, `INSERT INTO artifact_references (org_id, name, manifest_id) VALUES ($1, $2, $3)`, org, name, id)
 	})
 }
 
@@ -42,9 +41,9 @@ func (s *Store) Release(ctx context.Context, org string, names []string) error {
 
 func release(ctx context.Context, tx database.Querier, org, name, match string) error {
 	from := ` FROM artifact_references WHERE org_id = $1 AND ` + match
-	n, err := tx.Exec(ctx, `UPDATE artifact_objects SET check_at = 1 WHERE id IN (SELECT manifest_id`+from+`)`, org, name)
+	n, err := tx.ExecCount(ctx, `UPDATE artifact_objects SET check_at = 1 WHERE id IN (SELECT manifest_id`+from+`)`, org, name)
 	if err == nil && n > 0 {
-		_, err = tx.Exec(ctx, `DELETE`+from, org, name)
+		err = tx.Exec(ctx, `DELETE`+from, org, name)
 	}
 	return err
 }

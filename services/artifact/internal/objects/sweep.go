@@ -48,7 +48,7 @@ func (s *Store) sweep(ctx context.Context, org string, ids []string, now int64) 
 			case err != nil:
 				err = database.OrMissing(err, nil)
 			case held:
-				_, err = tx.Exec(ctx, `UPDATE artifact_objects SET check_at = 0 WHERE id = $1`, id)
+				err = tx.Exec(ctx, `UPDATE artifact_objects SET check_at = 0 WHERE id = $1`, id)
 			default:
 				if doomed[id] = written; !already {
 					err = doom(ctx, tx, org, id, bytes)
@@ -70,7 +70,7 @@ func (s *Store) sweep(ctx context.Context, org string, ids []string, now int64) 
 	}
 	return quota.Locked(ctx, s.DB, org, func(tx database.Querier) error {
 		for id := range doomed {
-			if _, err := tx.Exec(ctx, `DELETE FROM artifact_objects WHERE id = $1`, id); err != nil {
+			if err := tx.Exec(ctx, `DELETE FROM artifact_objects WHERE id = $1`, id); err != nil {
 				return err
 			}
 		}
@@ -85,7 +85,7 @@ func doom(ctx context.Context, tx database.Querier, org, id string, bytes int64)
 		`UPDATE artifact_objects SET check_at = 1 WHERE id IN (SELECT pack_id FROM artifact_links WHERE manifest_id = $1)`,
 		`DELETE FROM artifact_links WHERE manifest_id = $1`,
 	} {
-		if _, err := tx.Exec(ctx, statement, id); err != nil {
+		if err := tx.Exec(ctx, statement, id); err != nil {
 			return err
 		}
 	}

@@ -11,9 +11,8 @@ import (
 )
 
 func audit(ctx context.Context, tx database.Querier, org, actor, action, target string) error {
-	_, err := tx.Exec(ctx, `INSERT INTO auth_audit (org_id, id, at, actor, action, target) VALUES ($1, $2, $3, $4, $5, $6)`,
+	return tx.Exec(ctx, `INSERT INTO auth_audit (org_id, id, at, actor, action, target) VALUES ($1, $2, $3, $4, $5, $6)`,
 		org, rpc.NewID(), time.Now().UnixMicro(), actor, action, target)
-	return err
 }
 
 // RecordAuditEntry implements AuditService.

@@ -46,7 +46,7 @@ func (s *Server) CreateEnvironment(ctx context.Context, req *authv1.CreateEnviro
 			if err := checkRoom(ctx, tx, maxEnvironments, "environments", `SELECT count(*) FROM auth_environments WHERE org_id = $1`, org); err != nil {
 				return err
 			}
-			n, err := tx.Exec(ctx, `INSERT INTO auth_environments (id, org_id, name, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
+			n, err := tx.ExecCount(ctx, `INSERT INTO auth_environments (id, org_id, name, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
 				env.GetId(), org, env.GetName(), now)
 			if err == nil && n == 0 {
 				return fault.New(fault.Conflict, "the environment %q exists already", req.GetName())
@@ -89,11 +89,10 @@ func (s *Server) DeleteEnvironment(ctx context.Context, req *authv1.DeleteEnviro
 				return err
 			}
 		}
-		if _, err := tx.Exec(ctx, `DELETE FROM auth_settings WHERE org_id = $1 AND environment_id = $2`, org, where.environmentID); err != nil {
+		if err := tx.Exec(ctx, `DELETE FROM auth_settings WHERE org_id = $1 AND environment_id = $2`, org, where.environmentID); err != nil {
 			return err
 		}
-		_, err = tx.Exec(ctx, `DELETE FROM auth_environments WHERE org_id = $1 AND id = $2`, org, where.environmentID)
-		return err
+		return tx.Exec(ctx, `DELETE FROM auth_environments WHERE org_id = $1 AND id = $2`, org, where.environmentID)
 	})
 	return &authv1.DeleteEnvironmentResponse{}, err
 }

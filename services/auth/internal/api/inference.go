@@ -65,8 +65,7 @@ func makeDefault(ctx context.Context, tx database.Querier, org string, p *authv1
 	if p != nil && p.GetModel() == "" {
 		return fault.New(fault.Validation, "the default provider needs a model, and %s has none", p.GetName()).WithHint("add it with --model")
 	}
-	_, err := tx.Exec(ctx, `UPDATE auth_providers SET is_default = (name = $2) WHERE org_id = $1`, org, p.GetName())
-	return err
+	return tx.Exec(ctx, `UPDATE auth_providers SET is_default = (name = $2) WHERE org_id = $1`, org, p.GetName())
 }
 
 // SetProvider implements InferenceService.
@@ -142,7 +141,7 @@ func (p provider) save(ctx context.Context, tx database.Querier, isDefault bool)
 	if err != nil {
 		return nil, err
 	}
-	_, err = tx.Exec(ctx, `
+	err = tx.Exec(ctx, `
 		INSERT INTO auth_providers (org_id, name, key_id, source, base_url, region, api_version, model, context_window, is_default, updated_at)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, FALSE, $10)
 		ON CONFLICT (org_id, name) DO UPDATE
@@ -192,7 +191,7 @@ func (s *Server) DeleteProvider(ctx context.Context, req *authv1.DeleteProviderR
 		if err != nil {
 			return err
 		}
-		if _, err := tx.Exec(ctx, `DELETE FROM auth_providers WHERE org_id = $1 AND name = $2`, org, req.GetName()); err != nil {
+		if err := tx.Exec(ctx, `DELETE FROM auth_providers WHERE org_id = $1 AND name = $2`, org, req.GetName()); err != nil {
 			return err
 		}
 		return s.removeKey(ctx, tx, p)

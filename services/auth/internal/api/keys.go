@@ -52,9 +52,8 @@ func (k newKey) target() string {
 }
 
 func (k newKey) insert(ctx context.Context, tx database.Querier, org string) error {
-	_, err := tx.Exec(ctx, `INSERT INTO auth_keys (id, org_id, name, role, hash, created_at) VALUES ($1, $2, $3, $4, $5, $6)`,
+	return tx.Exec(ctx, `INSERT INTO auth_keys (id, org_id, name, role, hash, created_at) VALUES ($1, $2, $3, $4, $5, $6)`,
 		k.GetId(), org, k.GetName(), int32(k.GetRole()), hash(k.token), k.GetCreateTime().AsTime().UnixMicro())
-	return err
 }
 
 func (s *Server) createKey(ctx context.Context, name string, role apiv1.Role) (newKey, error) {

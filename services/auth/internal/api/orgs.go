@@ -18,7 +18,7 @@ func (s *Server) CreateOrg(ctx context.Context, req *authv1.CreateOrgRequest) (*
 	resp := &authv1.CreateOrgResponse{Org: &authv1.Org{Id: rpc.NewID(), Name: req.GetName(), CreateTime: database.Timestamp(now)}}
 	return resp, s.db.Tx(ctx, func(tx database.Querier) error {
 		id := resp.GetOrg().GetId()
-		n, err := tx.Exec(ctx, `INSERT INTO auth_orgs (id, name, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, id, req.GetName(), now)
+		n, err := tx.ExecCount(ctx, `INSERT INTO auth_orgs (id, name, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, id, req.GetName(), now)
 		if err != nil {
 			return err
 		}

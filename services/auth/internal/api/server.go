@@ -60,7 +60,7 @@ func New(ctx context.Context, db *database.DB, secrets *values.Store) (*Server, 
 func (s *Server) change(ctx context.Context, action, target string, fn func(tx database.Querier, org string) error) error {
 	caller := access.From(ctx)
 	return s.db.Tx(ctx, func(tx database.Querier) error {
-		if _, err := tx.Exec(ctx, `UPDATE auth_orgs SET created_at = created_at WHERE id = $1`, caller.GetOrgId()); err != nil {
+		if err := tx.Exec(ctx, `UPDATE auth_orgs SET created_at = created_at WHERE id = $1`, caller.GetOrgId()); err != nil {
 			return err
 		}
 		if err := fn(tx, caller.GetOrgId()); err != nil {

@@ -68,17 +68,15 @@ func (p place) checkExists(ctx context.Context, q database.Querier, kind, name s
 }
 
 func (p place) put(ctx context.Context, tx database.Querier, kind, name, value string) error {
-	_, err := tx.Exec(ctx, `
+	return tx.Exec(ctx, `
 		INSERT INTO auth_settings (org_id, environment_id, kind, name, value, updated_at) VALUES ($1, $2, $3, $4, $5, $6)
 		ON CONFLICT (org_id, environment_id, kind, name) DO UPDATE SET value = excluded.value, updated_at = excluded.updated_at`,
 		p.org, p.environmentID, kind, name, value, time.Now().UnixMicro())
-	return err
 }
 
 func (p place) remove(ctx context.Context, tx database.Querier, kind, name string) error {
-	_, err := tx.Exec(ctx, `DELETE FROM auth_settings WHERE org_id = $1 AND environment_id = $2 AND kind = $3 AND name = $4`,
+	return tx.Exec(ctx, `DELETE FROM auth_settings WHERE org_id = $1 AND environment_id = $2 AND kind = $3 AND name = $4`,
 		p.org, p.environmentID, kind, name)
-	return err
 }
 
 // changeSetting is change for one setting of the named environment.

@@ -39,13 +39,12 @@ func (s *Server) SignIn(ctx context.Context, _ *authv1.SignInRequest) (*authv1.S
 		if _, err := scanKey(tx.Row(ctx, selectKey+` AND id = $2`, org, keyID)); err != nil {
 			return database.OrMissing(err, errBadToken)
 		}
-		_, err := tx.Exec(ctx, `DELETE FROM auth_sign_ins WHERE key_id = $1 AND hash NOT IN
+		err := tx.Exec(ctx, `DELETE FROM auth_sign_ins WHERE key_id = $1 AND hash NOT IN
 			(SELECT hash FROM auth_sign_ins WHERE key_id = $1 ORDER BY expires_at DESC LIMIT $2)`, keyID, maxSignIns-1)
 		if err != nil {
 			return err
 		}
-		_, err = tx.Exec(ctx, `INSERT INTO auth_sign_ins (hash, key_id, expires_at) VALUES ($1, $2, $3)`, hash(token), keyID, expiresAt)
-		return err
+		return tx.Exec(ctx, `INSERT INTO auth_sign_ins (hash, key_id, expires_at) VALUES ($1, $2, $3)`, hash(token), keyID, expiresAt)
 	})
 	if err != nil {
 		return nil, err
@@ -61,8 +60,7 @@ func (s *Server) SignOut(ctx context.Context, _ *authv1.SignOutRequest) (*authv1
 	}
 	keyID := access.From(ctx).GetKey().GetId()
 	return &authv1.SignOutResponse{}, s.change(ctx, "key.sign_out", keyID, func(tx database.Querier, _ string) error {
-		_, err := tx.Exec(ctx, `DELETE FROM auth_sign_ins WHERE hash = $1`, hash(rpc.Token(ctx)))
-		return err
+		return tx.Exec(ctx, `DELETE FROM auth_sign_ins WHERE hash = $1`, hash(rpc.Token(ctx)))
 	})
 }
 

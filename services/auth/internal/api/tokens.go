@@ -89,7 +89,7 @@ func (s *Server) MintRunToken(_ context.Context, req *authv1.MintRunTokenRequest
 // RevokeWorkerToken implements TokenService.
 func (s *Server) RevokeWorkerToken(ctx context.Context, req *authv1.RevokeWorkerTokenRequest) (*authv1.RevokeWorkerTokenResponse, error) {
 	return &authv1.RevokeWorkerTokenResponse{}, s.db.Tx(ctx, func(tx database.Querier) error {
-		n, err := tx.Exec(ctx, `DELETE FROM auth_keys WHERE org_id = $1 AND id = $2 AND role = 0`, req.GetOrgId(), req.GetId())
+		n, err := tx.ExecCount(ctx, `DELETE FROM auth_keys WHERE org_id = $1 AND id = $2 AND role = 0`, req.GetOrgId(), req.GetId())
 		if err != nil || n == 0 {
 			return err
 		}

@@ -80,7 +80,7 @@ func (s *Server) CreateWebhook(ctx context.Context, req *authv1.CreateWebhookReq
 			if err := checkRoom(ctx, tx, maxWebhooks, "webhooks", `SELECT count(*) FROM auth_webhooks WHERE org_id = $1`, org); err != nil {
 				return err
 			}
-			added, err := tx.Exec(ctx, `INSERT INTO auth_webhooks (org_id, name, id, preset, header, description, created_at)
+			added, err := tx.ExecCount(ctx, `INSERT INTO auth_webhooks (org_id, name, id, preset, header, description, created_at)
 				VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`,
 				org, req.GetName(), rpc.NewID(), int32(preset), strings.ToLower(req.GetHeader()), req.GetDescription(), time.Now().UnixMicro())
 			if err != nil {
@@ -146,7 +146,7 @@ func (s *Server) DeleteWebhook(ctx context.Context, req *authv1.DeleteWebhookReq
 		if err != nil {
 			return err
 		}
-		if _, err := tx.Exec(ctx, `DELETE FROM auth_webhooks WHERE org_id = $1 AND name = $2`, org, req.GetName()); err != nil {
+		if err := tx.Exec(ctx, `DELETE FROM auth_webhooks WHERE org_id = $1 AND name = $2`, org, req.GetName()); err != nil {
 			return err
 		}
 		return s.secrets.Remove(ctx, tx, e.secretPath())

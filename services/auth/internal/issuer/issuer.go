@@ -70,7 +70,7 @@ func (i *Issuer) keys(ctx context.Context) ([]key, error) {
 		if err != nil {
 			return nil, err
 		}
-		if _, err := i.DB.Write(ctx, `INSERT INTO auth_signing_keys (number, public_key, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
+		if err := i.DB.Write(ctx, `INSERT INTO auth_signing_keys (number, public_key, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
 			number, der, i.Now().UnixMicro()); err != nil {
 			return nil, err
 		}

@@ -49,7 +49,7 @@ type Staged struct{ location string }
 // Stage writes a value, which is deleted again unless Set names it.
 func (s *Store) Stage(ctx context.Context, org, value string) (Staged, error) {
 	staged := Staged{path.Join("values", org, rpc.NewID())}
-	_, err := s.DB.Write(ctx, `INSERT INTO auth_value_outbox (location, delete_after) VALUES ($1, $2)`,
+	err := s.DB.Write(ctx, `INSERT INTO auth_value_outbox (location, delete_after) VALUES ($1, $2)`,
 		staged.location, s.Now().Add(stagingTime).UnixMicro())
 	if err != nil {
 		return Staged{}, err
@@ -60,13 +60,12 @@ func (s *Store) Stage(ctx context.Context, org, value string) (Staged, error) {
 // Abandon lets the next Sweep delete a staged value. It does nothing if Set has
 // committed, so it is safe after a commit whose outcome is unknown.
 func (s *Store) Abandon(ctx context.Context, staged Staged) error {
-	_, err := s.DB.Write(ctx, `UPDATE auth_value_outbox SET delete_after = $2 WHERE location = $1`, staged.location, condemned)
-	return err
+	return s.DB.Write(ctx, `UPDATE auth_value_outbox SET delete_after = $2 WHERE location = $1`, staged.location, condemned)
 }
 
 // Set gives a staged value its name, and retires the value that had the name.
 func (s *Store) Set(ctx context.Context, tx database.Querier, name string, staged Staged) error {
-	taken, err := tx.Exec(ctx, `DELETE FROM auth_value_outbox WHERE location = $1 AND delete_after <> $2`, staged.location, condemned)
+	taken, err := tx.ExecCount(ctx, `DELETE FROM auth_value_outbox WHERE location = $1 AND delete_after <> $2`, staged.location, condemned)
 	if err != nil {
 		return err
 	}
@@ -76,8 +75,7 @@ func (s *Store) Set(ctx context.Context, tx database.Querier, name string, stage
 	if err := s.Retire(ctx, tx, name, name); err != nil {
 		return err
 	}
-	_, err = tx.Exec(ctx, `INSERT INTO auth_values (name, location) VALUES ($1, $2)`, name, staged.location)
-	return err
+	return tx.Exec(ctx, `INSERT INTO auth_values (name, location) VALUES ($1, $2)`, name, staged.location)
 }
 
 // Retire takes a replaced value out of use, and keeps it for a day or until
@@ -87,18 +85,16 @@ func (s *Store) Retire(ctx context.Context, tx database.Querier, name, owner str
 	if err != nil {
 		return err
 	}
-	if _, err := tx.Exec(ctx, `DELETE FROM auth_values WHERE name = $1`, name); err != nil {
+	if err := tx.Exec(ctx, `DELETE FROM auth_values WHERE name = $1`, name); err != nil {
 		return err
 	}
-	_, err = tx.Exec(ctx, `INSERT INTO auth_value_outbox (location, delete_after, owner) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
+	return tx.Exec(ctx, `INSERT INTO auth_value_outbox (location, delete_after, owner) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
 		location, s.Now().Add(replacedTime).UnixMicro(), owner)
-	return err
 }
 
 // Purge lets the next Sweep delete all of an owner's retired values.
 func (s *Store) Purge(ctx context.Context, tx database.Querier, owner string) error {
-	_, err := tx.Exec(ctx, `UPDATE auth_value_outbox SET delete_after = $2 WHERE owner = $1`, owner, condemned)
-	return err
+	return tx.Exec(ctx, `UPDATE auth_value_outbox SET delete_after = $2 WHERE owner = $1`, owner, condemned)
 }
 
 // Remove lets the next Sweep delete a name's value, and those that Set replaced.
@@ -152,13 +148,12 @@ func (s *Store) Sweep(ctx context.Context) error {
 // delete condemns a location first, so that it is either named or deleted and
 // never both, whatever the replicas' clocks say.
 func (s *Store) delete(ctx context.Context, location string) error {
-	listed, err := s.DB.Write(ctx, `UPDATE auth_value_outbox SET delete_after = $2 WHERE location = $1`, location, condemned)
+	listed, err := s.DB.WriteCount(ctx, `UPDATE auth_value_outbox SET delete_after = $2 WHERE location = $1`, location, condemned)
 	if err != nil || listed == 0 {
 		return err
 	}
 	if err := s.Backend.Delete(ctx, location); err != nil {
 		return err
 	}
-	_, err = s.DB.Write(ctx, `DELETE FROM auth_value_outbox WHERE location = $1`, location)
-	return err
+	return s.DB.Write(ctx, `DELETE FROM auth_value_outbox WHERE location = $1`, location)
 }

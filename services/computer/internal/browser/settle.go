@@ -8,6 +8,7 @@ import (
 	"time"
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 )
 
 const (
@@ -63,10 +64,7 @@ func (b *Browser) stopped(frame string) {
 }
 
 func (b *Browser) stir() {
-	select {
-	case b.changed <- struct{}{}:
-	default:
-	}
+	chore.Wake(b.changed)
 }
 
 func (b *Browser) stop(t *tab) {
@@ -158,10 +156,8 @@ func (b *Browser) waitFor(ctx context.Context, w *computerv1.Wait) error {
 					WithHint("see the page with browser_snapshot")
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !chore.Pause(ctx, pause) {
 			return context.Cause(ctx)
-		case <-time.After(pause):
 		}
 		if text == "" {
 			return nil

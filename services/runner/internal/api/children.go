@@ -24,7 +24,7 @@ func (s *Server) callee(ctx context.Context, name, input string) (*run.Run, *sto
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	w, v, err := s.current(ctx, name)
+	w, v, err := s.Store.Current(ctx, org(ctx), name)
 	// A version that is being tried calls itself, and not the older one that is released.
 	if err == nil && w.ID == parent.WorkflowID && parent.Version > v.Number {
 		v, err = s.Store.Version(ctx, w.ID, parent.Version)

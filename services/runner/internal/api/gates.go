@@ -78,11 +78,7 @@ func (s *Server) ListGates(ctx context.Context, req *runnerv1.ListGatesRequest) 
 		}
 	}
 	gates, err := s.Store.OpenGates(ctx, org(ctx), runID, s.Now())
-	resp := &runnerv1.ListGatesResponse{}
-	for _, g := range gates {
-		resp.Gates = append(resp.Gates, g.Gate)
-	}
-	return resp, err
+	return &runnerv1.ListGatesResponse{Gates: gates}, err
 }
 
 // AnswerGate implements GateService.
@@ -111,4 +107,10 @@ func (s *Server) AnswerGate(ctx context.Context, req *runnerv1.AnswerGateRequest
 		}
 		return resp.GetAnswerJson(), err
 	})
+}
+
+// GetAnswer implements GateService.
+func (s *Server) GetAnswer(ctx context.Context, req *runnerv1.GetAnswerRequest) (*runnerv1.GetAnswerResponse, error) {
+	runID, gateID := strings.ToUpper(req.GetRunId()), strings.ToUpper(req.GetGateId())
+	return s.Store.GateOutcome(ctx, org(ctx), runID, gateID, s.Now())
 }

@@ -38,7 +38,7 @@ func (s *Server) retry(ctx context.Context, req *runnerv1.RetryRunRequest, faile
 	if failed.SessionID != "" {
 		return nil, fault.New(fault.Conflict, "run %s is a turn of a session, which has gone back to where it was before", failed.ID).WithHint("send the message again")
 	}
-	w, v, err := s.current(ctx, failed.WorkflowID)
+	w, v, err := s.Store.Current(ctx, org(ctx), failed.WorkflowID)
 	if err != nil {
 		return nil, err
 	}

@@ -45,13 +45,13 @@ func (s *Server) show(ctx context.Context, id string, wait bool) (*runnerv1.Run,
 
 // ListRuns implements RunService.
 func (s *Server) ListRuns(ctx context.Context, req *runnerv1.ListRunsRequest) (*runnerv1.ListRunsResponse, error) {
-	filter := store.RunFilter{OrgID: org(ctx), Status: req.GetStatus(), ParentID: strings.ToUpper(req.GetParentRunId()), SessionID: strings.ToUpper(req.GetSessionId())}
-	if req.GetWorkflow() != "" {
-		w, err := s.Store.Workflow(ctx, filter.OrgID, req.GetWorkflow())
-		if err != nil {
-			return nil, err
-		}
-		filter.WorkflowID = w.ID
+	workflowID, err := s.filterID(ctx, req.GetWorkflow())
+	if err != nil {
+		return nil, err
+	}
+	filter := store.RunFilter{
+		OrgID: org(ctx), WorkflowID: workflowID, Status: req.GetStatus(),
+		ParentID: strings.ToUpper(req.GetParentRunId()), SessionID: strings.ToUpper(req.GetSessionId()),
 	}
 	runs, err := s.Store.Runs(ctx, filter, database.IDsBefore(req.GetPageToken()), database.PageLimit(req.GetPageSize()))
 	if err != nil {

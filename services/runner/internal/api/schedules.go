@@ -19,14 +19,11 @@ import (
 
 // ListSchedules implements ScheduleService.
 func (s *Server) ListSchedules(ctx context.Context, req *runnerv1.ListSchedulesRequest) (*runnerv1.ListSchedulesResponse, error) {
-	only := &store.Workflow{}
-	if req.GetWorkflow() != "" {
-		var err error
-		if only, err = s.Store.Workflow(ctx, org(ctx), req.GetWorkflow()); err != nil {
-			return nil, err
-		}
+	workflowID, err := s.filterID(ctx, req.GetWorkflow())
+	if err != nil {
+		return nil, err
 	}
-	schedules, err := s.Store.Schedules(ctx, org(ctx), only.ID, database.IDsBefore(req.GetPageToken()), database.PageLimit(req.GetPageSize()))
+	schedules, err := s.Store.Schedules(ctx, org(ctx), workflowID, database.IDsBefore(req.GetPageToken()), database.PageLimit(req.GetPageSize()))
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +52,7 @@ func (s *Server) ListSchedules(ctx context.Context, req *runnerv1.ListSchedulesR
 // CreateSchedule implements ScheduleService.
 func (s *Server) CreateSchedule(ctx context.Context, req *runnerv1.CreateScheduleRequest) (*runnerv1.CreateScheduleResponse, error) {
 	caller := access.From(ctx)
-	w, v, err := s.current(ctx, req.GetWorkflow())
+	w, v, err := s.Store.Current(ctx, org(ctx), req.GetWorkflow())
 	if err != nil {
 		return nil, err
 	}

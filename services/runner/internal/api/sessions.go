@@ -63,7 +63,7 @@ func (s *Server) SendMessage(ctx context.Context, req *runnerv1.SendMessageReque
 }
 
 func (s *Server) beginTurn(ctx context.Context, n *store.Session, req launch.Request) (*run.Run, error) {
-	w, current, err := s.current(ctx, n.WorkflowID)
+	w, current, err := s.Store.Current(ctx, org(ctx), n.WorkflowID)
 	if err != nil {
 		return nil, err
 	}
@@ -94,22 +94,15 @@ func (s *Server) GetSession(ctx context.Context, req *runnerv1.GetSessionRequest
 	if n.LastRunID == "" {
 		return resp, nil
 	}
-	gates, err := s.Store.OpenGates(ctx, n.OrgID, n.LastRunID, s.Now())
-	for _, g := range gates {
-		resp.Pending = append(resp.Pending, g.Gate)
-	}
+	resp.Pending, err = s.Store.OpenGates(ctx, n.OrgID, n.LastRunID, s.Now())
 	return resp, err
 }
 
 // ListSessions implements SessionService.
 func (s *Server) ListSessions(ctx context.Context, req *runnerv1.ListSessionsRequest) (*runnerv1.ListSessionsResponse, error) {
-	workflowID := ""
-	if req.GetWorkflow() != "" {
-		w, err := s.Store.Workflow(ctx, org(ctx), req.GetWorkflow())
-		if err != nil {
-			return nil, err
-		}
-		workflowID = w.ID
+	workflowID, err := s.filterID(ctx, req.GetWorkflow())
+	if err != nil {
+		return nil, err
 	}
 	sessions, err := s.Store.Sessions(ctx, org(ctx), workflowID, database.IDsBefore(req.GetPageToken()), database.PageLimit(req.GetPageSize()))
 	resp := &runnerv1.ListSessionsResponse{}

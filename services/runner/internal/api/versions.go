@@ -113,7 +113,7 @@ func (s *Server) numbered(ctx context.Context, w *store.Workflow, number uint32)
 // callable returns a version that the caller may start. The current version has
 // a say in that too, so naming another is no way round its callable_by.
 func (s *Server) callable(ctx context.Context, name string, number uint32) (*store.Workflow, *store.Version, error) {
-	w, current, err := s.current(ctx, name)
+	w, current, err := s.Store.Current(ctx, org(ctx), name)
 	if err != nil {
 		return nil, nil, err
 	}

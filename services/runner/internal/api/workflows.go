@@ -11,8 +11,13 @@ import (
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
-func (s *Server) current(ctx context.Context, name string) (*store.Workflow, *store.Version, error) {
-	return s.Store.Current(ctx, org(ctx), name)
+// filterID returns the ID of the workflow that a list is limited to, or "" if it names none.
+func (s *Server) filterID(ctx context.Context, name string) (string, error) {
+	if name == "" {
+		return "", nil
+	}
+	w, err := s.Store.Workflow(ctx, org(ctx), name)
+	return w.ID, err
 }
 
 // GetWorkflow implements WorkflowService.

@@ -35,6 +35,14 @@ func (s *Store) change(ctx context.Context, fn func(*change) error) error {
 	return nil
 }
 
+// changeRun is a change that begins by locking one run, which fn may change too.
+func (s *Store) changeRun(ctx context.Context, org, id string, fn func(*change, *run.Run) error) error {
+	return s.change(ctx, func(c *change) error {
+		_, err := c.update(ctx, org, id, func(r *run.Run) error { return fn(c, r) })
+		return err
+	})
+}
+
 // insert stores a new run, unless its workflow has been disabled or deleted, or its environment closed.
 func (c *change) insert(ctx context.Context, r *run.Run, p Payloads) error {
 	enabled, err := database.Column[bool](c.Row(ctx, `SELECT enabled FROM runner_workflows WHERE id = $1`+c.s.db.ForShare(), r.WorkflowID))
@@ -47,7 +55,7 @@ func (c *change) insert(ctx context.Context, r *run.Run, p Payloads) error {
 	if err := c.holdEnvironment(ctx, r); err != nil {
 		return err
 	}
-	n, err := c.Exec(ctx, insertRun, append(originFields(r), stateFields(r)...)...)
+	n, err := c.ExecCount(ctx, insertRun, append(originFields(r), stateFields(r)...)...)
 	if err != nil {
 		return err
 	}
@@ -83,7 +91,7 @@ func (c *change) update(ctx context.Context, org, id string, fn func(*run.Run) e
 	if err != nil {
 		return nil, database.OrMissing(err, noRun(id))
 	}
-	was, open := stateOf(r), !r.Ended()
+	open := !r.Ended()
 	if err := fn(r); err != nil {
 		return nil, err
 	}
@@ -92,7 +100,7 @@ func (c *change) update(ctx context.Context, org, id string, fn func(*run.Run) e
 			return nil, err
 		}
 	}
-	if err := c.save(ctx, r, was); err != nil || !open || !r.Ended() {
+	if err := c.save(ctx, r); err != nil || !open || !r.Ended() {
 		return r, err
 	}
 	if err := c.leaveLane(ctx, r); err != nil {
@@ -101,7 +109,7 @@ func (c *change) update(ctx context.Context, org, id string, fn func(*run.Run) e
 	return r, c.follow(ctx, r)
 }
 
-func (c *change) save(ctx context.Context, r *run.Run, was state) error {
+func (c *change) save(ctx context.Context, r *run.Run) error {
 	c.runs = append(c.runs, r)
-	return save(ctx, c.Querier, r, was)
+	return save(ctx, c.Querier, r)
 }

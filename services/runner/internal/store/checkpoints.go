@@ -16,7 +16,7 @@ func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads)
 		if err := c.insert(ctx, r, p); err != nil {
 			return err
 		}
-		_, err := c.Exec(ctx, fmt.Sprintf(`INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body)
+		err := c.Exec(ctx, fmt.Sprintf(`INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body)
 			SELECT org_id, CAST($1 AS TEXT), position, entry_key, format, omit, body FROM runner_journal j
 			WHERE run_id = $2 AND omit = 0 AND NOT EXISTS (
 				SELECT 1 FROM runner_journal f WHERE f.run_id = j.run_id AND f.entry_key = j.entry_key AND f.position > j.position AND f.omit = %d)`,
@@ -24,7 +24,7 @@ func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads)
 		if err != nil {
 			return err
 		}
-		checkpoints, err := c.Exec(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf)
+		checkpoints, err := c.ExecCount(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf)
 			SELECT org_id, CAST($1 AS TEXT), snapshot, shelf FROM runner_checkpoints WHERE run_id = $2`, r.ID, r.RetryOf)
 		if err != nil || checkpoints == 0 || r.Scope().ID() != failed.Scope().ID() {
 			return err
@@ -35,9 +35,8 @@ func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads)
 
 // AddCheckpoint notes that a run needs a snapshot.
 func (s *Store) AddCheckpoint(ctx context.Context, r *run.Run, snapshot string) error {
-	_, err := s.db.Write(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
+	return s.db.Write(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
 		r.OrgID, r.ID, snapshot, r.Shelf())
-	return err
 }
 
 // Checkpoints lists the snapshots on a shelf.
@@ -58,7 +57,7 @@ func (s *Store) ReleaseShelves(ctx context.Context, failedBefore time.Time, rele
 		if err := release(shelf); err != nil {
 			return err
 		}
-		if _, err := s.db.Write(ctx, `DELETE FROM runner_checkpoints AS c WHERE org_id = $2 AND shelf = $3 AND NOT `+needed,
+		if err := s.db.Write(ctx, `DELETE FROM runner_checkpoints AS c WHERE org_id = $2 AND shelf = $3 AND NOT `+needed,
 			failedBefore.UnixMicro(), shelf.OrgID, shelf.ID); err != nil {
 			return err
 		}

@@ -14,8 +14,7 @@ const (
 // recordDeletion belongs in the transaction that deletes, so that no crash can
 // leave another service holding what belonged to the deleted thing.
 func recordDeletion(ctx context.Context, tx database.Querier, org, kind, id string) error {
-	_, err := tx.Exec(ctx, `INSERT INTO runner_deletions (id, org_id, kind) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, id, org, kind)
-	return err
+	return tx.Exec(ctx, `INSERT INTO runner_deletions (id, org_id, kind) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, id, org, kind)
 }
 
 // Deletions is some of what an org has deleted.
@@ -44,7 +43,7 @@ func (s *Store) AnnounceDeletions(ctx context.Context, tell func(Deletions) erro
 		if err := tell(d); err != nil {
 			return err
 		}
-		if _, err := s.db.Write(ctx, `DELETE FROM runner_deletions WHERE id IN (`+marks(1, len(ids))+`)`, ids...); err != nil {
+		if err := s.db.Write(ctx, `DELETE FROM runner_deletions WHERE id IN (`+marks(1, len(ids))+`)`, ids...); err != nil {
 			return err
 		}
 	}

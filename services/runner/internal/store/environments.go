@@ -14,7 +14,7 @@ func (c *change) holdEnvironment(ctx context.Context, r *run.Run) error {
 	if r.EnvironmentID == "" {
 		return nil
 	}
-	_, err := c.Exec(ctx, `INSERT INTO runner_environments (id, org_id, closed) VALUES ($1, $2, FALSE) ON CONFLICT DO NOTHING`, r.EnvironmentID, r.OrgID)
+	err := c.Exec(ctx, `INSERT INTO runner_environments (id, org_id, closed) VALUES ($1, $2, FALSE) ON CONFLICT DO NOTHING`, r.EnvironmentID, r.OrgID)
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (c *change) holdEnvironment(ctx context.Context, r *run.Run) error {
 func (s *Store) CloseEnvironment(ctx context.Context, org, id, name string) error {
 	err := s.db.Tx(ctx, func(tx database.Querier) error {
 		// This waits for the runs that are being stored.
-		if _, err := tx.Exec(ctx, `INSERT INTO runner_environments (id, org_id, closed) VALUES ($1, $2, TRUE)
+		if err := tx.Exec(ctx, `INSERT INTO runner_environments (id, org_id, closed) VALUES ($1, $2, TRUE)
 			ON CONFLICT (id) DO UPDATE SET closed = TRUE`, id, org); err != nil {
 			return err
 		}
@@ -44,6 +44,5 @@ func (s *Store) CloseEnvironment(ctx context.Context, org, id, name string) erro
 		return err
 	}
 	// Apart, since a schedule that fires is locked before its environment.
-	_, err = s.db.Write(ctx, `DELETE FROM runner_schedules WHERE org_id = $1 AND environment_id = $2`, org, id)
-	return err
+	return s.db.Write(ctx, `DELETE FROM runner_schedules WHERE org_id = $1 AND environment_id = $2`, org, id)
 }

@@ -33,7 +33,7 @@ func putEvents(ctx context.Context, tx database.Querier, r *run.Run) error {
 			rows = append(rows, `($1, $2, `+marks(len(args)+1, 3)+`)`)
 			args = append(args, e.GetCursor(), int32(e.GetChannel()), body)
 		}
-		if _, err := tx.Exec(ctx, `INSERT INTO runner_events (org_id, run_id, position, channel, body) VALUES `+strings.Join(rows, ", "), args...); err != nil {
+		if err := tx.Exec(ctx, `INSERT INTO runner_events (org_id, run_id, position, channel, body) VALUES `+strings.Join(rows, ", "), args...); err != nil {
 			return err
 		}
 	}

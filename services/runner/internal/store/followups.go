@@ -30,7 +30,7 @@ var notifyOn = map[string]string{"success": "completion", "failure": "failure", 
 // follow stores what must follow the end of r.
 func (c *change) follow(ctx context.Context, r *run.Run) error {
 	add := func(kind, targets string, args ...any) error {
-		n, err := c.Exec(ctx, `INSERT INTO runner_followups (org_id, run_id, kind, tries, due_at, target)
+		n, err := c.ExecCount(ctx, `INSERT INTO runner_followups (org_id, run_id, kind, tries, due_at, target)
 			SELECT CAST($1 AS TEXT), CAST($2 AS TEXT), '`+kind+`', 0, 0, `+targets, append([]any{r.OrgID, r.ID}, args...)...)
 		if n > 0 {
 			c.topics = append(c.topics, FollowupTopic(kind))
@@ -82,12 +82,10 @@ func (s *Store) TakeFollowups(ctx context.Context, kind string, limit int, now, 
 
 // RetryFollowup sets when f is next due.
 func (s *Store) RetryFollowup(ctx context.Context, f Followup, at time.Time) error {
-	_, err := s.db.Write(ctx, `UPDATE runner_followups SET due_at = $4 WHERE run_id = $1 AND kind = $2 AND target = $3`, f.RunID, f.Kind, f.Target, at.UnixMicro())
-	return err
+	return s.db.Write(ctx, `UPDATE runner_followups SET due_at = $4 WHERE run_id = $1 AND kind = $2 AND target = $3`, f.RunID, f.Kind, f.Target, at.UnixMicro())
 }
 
 // FinishFollowup forgets f.
 func (s *Store) FinishFollowup(ctx context.Context, f Followup) error {
-	_, err := s.db.Write(ctx, `DELETE FROM runner_followups WHERE run_id = $1 AND kind = $2 AND target = $3`, f.RunID, f.Kind, f.Target)
-	return err
+	return s.db.Write(ctx, `DELETE FROM runner_followups WHERE run_id = $1 AND kind = $2 AND target = $3`, f.RunID, f.Kind, f.Target)
 }

@@ -61,25 +61,21 @@ func (s *Store) AnsweredGates(ctx context.Context, runID, prefix string) ([]*Gat
 // AskGate opens the gate of an entry if need be, notes that this attempt asks it,
 // and closes it if its time is up.
 func (s *Store) AskGate(ctx context.Context, org string, attempt uint32, entry string, question *runnerv1.Gate, now time.Time) (g *Gate, err error) {
-	err = s.change(ctx, func(c *change) error {
-		_, err := c.update(ctx, org, question.GetRunId(), func(r *run.Run) error {
-			if err := r.Fence(attempt); err != nil {
-				return err
-			}
-			g, err = scanGate(c.Row(ctx, selectGate+`WHERE run_id = $1 AND entry = $2`, r.ID, entry))
-			switch {
-			case errors.Is(err, sql.ErrNoRows):
-				g = &Gate{Gate: question}
-				return c.openGate(ctx, r, entry, g, now)
-			case err != nil, g.ClosedAt != 0:
-				return err
-			case g.Expired(now):
-				return c.closeGate(ctx, r, g, "", now)
-			}
-			_, err = c.Exec(ctx, `UPDATE runner_gates SET attempt = $1 WHERE id = $2`, attempt, g.GetId())
+	err = s.changeRun(ctx, org, question.GetRunId(), func(c *change, r *run.Run) error {
+		if err := r.Fence(attempt); err != nil {
 			return err
-		})
-		return err
+		}
+		g, err = scanGate(c.Row(ctx, selectGate+`WHERE run_id = $1 AND entry = $2`, r.ID, entry))
+		switch {
+		case errors.Is(err, sql.ErrNoRows):
+			g = &Gate{Gate: question}
+			return c.openGate(ctx, r, entry, g, now)
+		case err != nil, g.ClosedAt != 0:
+			return err
+		case g.Expired(now):
+			return c.closeGate(ctx, r, g, "", now)
+		}
+		return c.Exec(ctx, `UPDATE runner_gates SET attempt = $1 WHERE id = $2`, attempt, g.GetId())
 	})
 	return g, err
 }
@@ -105,9 +101,8 @@ func (c *change) openGate(ctx context.Context, r *run.Run, entry string, g *Gate
 	r.Record(&runnerv1.Event{Kind: &runnerv1.Event_HumanInputRequested{HumanInputRequested: &runnerv1.HumanInputRequested{
 		RequestId: g.GetId(), Key: g.GetKey(), Prompt: g.GetPrompt(),
 	}}}, now)
-	_, err = c.Exec(ctx, `INSERT INTO runner_gates (id, org_id, run_id, entry, name, question, attempt, expires_at, closed_at, answer, answered_by)
+	return c.Exec(ctx, `INSERT INTO runner_gates (id, org_id, run_id, entry, name, question, attempt, expires_at, closed_at, answer, answered_by)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, '', '')`, g.GetId(), r.OrgID, r.ID, entry, g.GetKey(), question, r.Attempt, g.ExpiresAt)
-	return err
 }
 
 func (c *change) closeGate(ctx context.Context, r *run.Run, g *Gate, by string, now time.Time) error {
@@ -116,8 +111,7 @@ func (c *change) closeGate(ctx context.Context, r *run.Run, g *Gate, by string, 
 		RequestId: g.GetId(), Key: g.GetKey(), AnsweredBy: by,
 	}}}, now)
 	r.Wake(now)
-	_, err := c.Exec(ctx, `UPDATE runner_gates SET closed_at = $1, answer = $2, answered_by = $3 WHERE id = $4`, g.ClosedAt, g.Answer, by, g.GetId())
-	return err
+	return c.Exec(ctx, `UPDATE runner_gates SET closed_at = $1, answer = $2, answered_by = $3 WHERE id = $4`, g.ClosedAt, g.Answer, by, g.GetId())
 }
 
 // takesAnswer holds for a gate g of a run r at the time $3. While a run starts
@@ -128,55 +122,50 @@ const takesAnswer = `g.closed_at = 0 AND (g.expires_at = 0 OR g.expires_at > $3)
 const gatesWithRuns = selectGate + `JOIN runner_runs r ON r.id = g.run_id WHERE g.org_id = $1 AND `
 
 // OpenGates lists an org's, or those of a run and the runs below it, oldest first.
-func (s *Store) OpenGates(ctx context.Context, org, runID string, now time.Time) ([]*Gate, error) {
+func (s *Store) OpenGates(ctx context.Context, org, runID string, now time.Time) ([]*runnerv1.Gate, error) {
 	size := 0
-	return database.List(ctx, s.db.Querier, func(scan database.Scan) (*Gate, error) {
+	return database.List(ctx, s.db.Querier, func(scan database.Scan) (*runnerv1.Gate, error) {
 		if size > 32<<20 { // What one message can carry.
 			return nil, database.ErrEnough
 		}
 		g, err := scanGate(scan)
-		if err == nil {
-			size += proto.Size(g.Gate)
+		if err != nil {
+			return nil, err
 		}
-		return g, err
+		size += proto.Size(g.Gate)
+		return g.Gate, nil
 	}, gatesWithRuns+`(r.id = $2 OR r.parent_id = $2 OR r.root_id = $2 OR $2 = '') AND `+takesAnswer+` ORDER BY g.id LIMIT 1000`, org, runID, now.UnixMicro())
 }
 
 // AnswerGate closes a run's oldest open gate that has the key or the ID, with
 // the answer that check makes of it.
 func (s *Store) AnswerGate(ctx context.Context, org, runID, key, by string, now time.Time, check func(*Gate) (string, error)) error {
-	return s.change(ctx, func(c *change) error {
-		_, err := c.update(ctx, org, runID, func(r *run.Run) error {
-			g, err := scanGate(c.Row(ctx, gatesWithRuns+`g.run_id = $2 AND (g.name = $4 OR g.id = $4) AND `+takesAnswer+` ORDER BY g.id LIMIT 1`,
-				org, runID, now.UnixMicro(), key))
-			if errors.Is(err, sql.ErrNoRows) {
-				return c.whyNoGate(ctx, runID, key)
-			} else if err != nil {
-				return err
-			}
-			if g.Answer, err = check(g); err != nil {
-				return err
-			}
-			return c.closeGate(ctx, r, g, by, now)
-		})
-		return err
+	return s.changeRun(ctx, org, runID, func(c *change, r *run.Run) error {
+		g, err := scanGate(c.Row(ctx, gatesWithRuns+`g.run_id = $2 AND (g.name = $4 OR g.id = $4) AND `+takesAnswer+` ORDER BY g.id LIMIT 1`,
+			org, runID, now.UnixMicro(), key))
+		if errors.Is(err, sql.ErrNoRows) {
+			return c.whyNoGate(ctx, runID, key)
+		} else if err != nil {
+			return err
+		}
+		if g.Answer, err = check(g); err != nil {
+			return err
+		}
+		return c.closeGate(ctx, r, g, by, now)
 	})
 }
 
 // AnswerAll closes each open gate of a run that has the key and that wants the answer, and counts them.
 func (s *Store) AnswerAll(ctx context.Context, org, runID, key, by, answer string, now time.Time, wants func(*runnerv1.Gate) bool) (count uint32, err error) {
-	err = s.change(ctx, func(c *change) error {
-		_, err := c.update(ctx, org, runID, func(r *run.Run) error {
-			gates, err := database.List(ctx, c.Querier, scanGate, gatesWithRuns+`g.run_id = $2 AND g.name = $4 AND `+takesAnswer, org, runID, now.UnixMicro(), key)
-			count = 0
-			for _, g := range gates {
-				if err == nil && wants(g.Gate) {
-					g.Answer, count = answer, count+1
-					err = c.closeGate(ctx, r, g, by, now)
-				}
+	err = s.changeRun(ctx, org, runID, func(c *change, r *run.Run) error {
+		gates, err := database.List(ctx, c.Querier, scanGate, gatesWithRuns+`g.run_id = $2 AND g.name = $4 AND `+takesAnswer, org, runID, now.UnixMicro(), key)
+		count = 0
+		for _, g := range gates {
+			if err == nil && wants(g.Gate) {
+				g.Answer, count = answer, count+1
+				err = c.closeGate(ctx, r, g, by, now)
 			}
-			return err
-		})
+		}
 		return err
 	})
 	return count, err

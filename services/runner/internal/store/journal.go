@@ -18,8 +18,7 @@ const (
 // putJournal stores a run's new records. Once it has ended, only a retry could use them.
 func putJournal(ctx context.Context, tx database.Querier, r *run.Run) error {
 	if r.Journal.Length > 0 && r.Ended() && r.Status != run.Failed {
-		_, err := tx.Exec(ctx, `DELETE FROM runner_journal WHERE run_id = $1`, r.ID)
-		return err
+		return tx.Exec(ctx, `DELETE FROM runner_journal WHERE run_id = $1`, r.ID)
 	}
 	for records := range slices.Chunk(r.Journal.New, eventsPerInsert) {
 		var rows []string
@@ -28,7 +27,7 @@ func putJournal(ctx context.Context, tx database.Querier, r *run.Run) error {
 			rows = append(rows, `($1, $2, `+marks(len(args)+1, 5)+`)`)
 			args = append(args, record.GetPosition(), record.GetKey(), record.GetFormat(), int32(record.GetOmit()), append([]byte{}, record.GetBody()...))
 		}
-		if _, err := tx.Exec(ctx, `INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body) VALUES `+strings.Join(rows, ", "), args...); err != nil {
+		if err := tx.Exec(ctx, `INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body) VALUES `+strings.Join(rows, ", "), args...); err != nil {
 			return err
 		}
 	}

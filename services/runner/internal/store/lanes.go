@@ -27,13 +27,11 @@ func (c *change) joinLane(ctx context.Context, r *run.Run, now time.Time) error 
 		if free, err := c.supersede(ctx, r, holder, now); err != nil {
 			return err
 		} else if free {
-			_, err = c.Exec(ctx, `UPDATE runner_lanes SET run_id = $1 WHERE lane = $2`, r.ID, r.Lane)
-			return err
+			return c.Exec(ctx, `UPDATE runner_lanes SET run_id = $1 WHERE lane = $2`, r.ID, r.Lane)
 		}
 	}
 	r.Blocked = true
-	_, err = c.Exec(ctx, `UPDATE runner_runs SET blocked = TRUE WHERE id = $1`, r.ID)
-	return err
+	return c.Exec(ctx, `UPDATE runner_runs SET blocked = TRUE WHERE id = $1`, r.ID)
 }
 
 // supersede cancels the lane's runs that have not started, and reports whether
@@ -52,9 +50,8 @@ func (c *change) supersede(ctx context.Context, by *run.Run, holder string, now 
 		return false, err
 	}
 	for _, r := range append(older, idle...) {
-		was := stateOf(r)
 		r.Supersede(by.ID, now)
-		if err := c.save(ctx, r, was); err != nil {
+		if err := c.save(ctx, r); err != nil {
 			return false, err
 		}
 		if err := c.follow(ctx, r); err != nil {
@@ -69,24 +66,22 @@ func (c *change) leaveLane(ctx context.Context, r *run.Run) error {
 	if r.Lane == "" || r.Blocked {
 		return nil
 	}
-	if held, err := c.Exec(ctx, `UPDATE runner_lanes SET run_id = run_id WHERE lane = $1 AND run_id = $2`, r.Lane, r.ID); err != nil || held == 0 {
+	if held, err := c.ExecCount(ctx, `UPDATE runner_lanes SET run_id = run_id WHERE lane = $1 AND run_id = $2`, r.Lane, r.ID); err != nil || held == 0 {
 		return err
 	}
 	var next, pool string
 	err := c.Row(ctx, `SELECT id, pool FROM runner_runs WHERE status = 1 AND blocked AND org_id = $1 AND lane = $2 ORDER BY id LIMIT 1`+c.s.db.ForUpdate(),
 		r.OrgID, r.Lane)(&next, &pool)
 	if errors.Is(err, sql.ErrNoRows) {
-		_, err = c.Exec(ctx, `DELETE FROM runner_lanes WHERE lane = $1`, r.Lane)
-		return err
+		return c.Exec(ctx, `DELETE FROM runner_lanes WHERE lane = $1`, r.Lane)
 	} else if err != nil {
 		return err
 	}
-	if _, err := c.Exec(ctx, `UPDATE runner_lanes SET run_id = $1 WHERE lane = $2`, next, r.Lane); err != nil {
+	if err := c.Exec(ctx, `UPDATE runner_lanes SET run_id = $1 WHERE lane = $2`, next, r.Lane); err != nil {
 		return err
 	}
 	c.topics = append(c.topics, QueueTopic(pool))
-	_, err = c.Exec(ctx, `UPDATE runner_runs SET blocked = FALSE, queued_at = $1 WHERE id = $2`, r.EndedAt, next)
-	return err
+	return c.Exec(ctx, `UPDATE runner_runs SET blocked = FALSE, queued_at = $1 WHERE id = $2`, r.EndedAt, next)
 }
 
 // LaneHolder returns the run that holds a lane, or "".

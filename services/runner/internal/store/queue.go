@@ -88,11 +88,10 @@ func (s *Store) Claim(ctx context.Context, queue Queue, req *runnerv1.ClaimReque
 				return err
 			}
 		}
-		was := stateOf(r)
 		if err := take(r); err != nil {
 			return err
 		}
-		return save(ctx, tx, r, was)
+		return save(ctx, tx, r)
 	})
 	if err != nil {
 		return nil, database.OrMissing(err, nil)

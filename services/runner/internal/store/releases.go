@@ -24,10 +24,9 @@ func (s *Store) Deploy(ctx context.Context, org string, v Version, now time.Time
 			return err
 		}
 		changed, w.Released, w.ReleasedAt = true, number, now.UnixMicro()
-		_, err = tx.Exec(ctx, `INSERT INTO runner_releases (org_id, workflow_id, environment_id, version, released_at) VALUES ($1, $2, '', $3, $4)
+		return tx.Exec(ctx, `INSERT INTO runner_releases (org_id, workflow_id, environment_id, version, released_at) VALUES ($1, $2, '', $3, $4)
 			ON CONFLICT (workflow_id, environment_id) DO UPDATE SET version = excluded.version, released_at = excluded.released_at`,
 			org, w.ID, w.Released, w.ReleasedAt)
-		return err
 	})
 	return w, changed, err
 }

@@ -46,7 +46,7 @@ func (s *Store) ExpireEvents(ctx context.Context, cutoff, now time.Time) error {
 		if more || err != nil {
 			return err
 		}
-		if _, err := tx.Exec(ctx, `UPDATE runner_runs SET events_expired = TRUE WHERE id = $1`, r.ID); first == 0 || err != nil {
+		if err := tx.Exec(ctx, `UPDATE runner_runs SET events_expired = TRUE WHERE id = $1`, r.ID); first == 0 || err != nil {
 			return err
 		}
 		e := &runnerv1.Event{
@@ -54,7 +54,7 @@ func (s *Store) ExpireEvents(ctx context.Context, cutoff, now time.Time) error {
 		}
 		body, err := proto.Marshal(e)
 		if err == nil {
-			_, err = tx.Exec(ctx, `INSERT INTO runner_events (org_id, run_id, position, channel, body) VALUES ($1, $2, $3, $4, $5)`,
+			err = tx.Exec(ctx, `INSERT INTO runner_events (org_id, run_id, position, channel, body) VALUES ($1, $2, $3, $4, $5)`,
 				r.OrgID, r.ID, first, int32(e.GetChannel()), body)
 		}
 		return err
@@ -88,6 +88,6 @@ func deleteEvents(ctx context.Context, tx database.Querier, runID, condition str
 		return 0, false, err
 	}
 	first = last[min(len(last), eventsPerDelete)-1]
-	_, err = tx.Exec(ctx, `DELETE`+from+` AND position >= $2`, runID, first)
+	err = tx.Exec(ctx, `DELETE`+from+` AND position >= $2`, runID, first)
 	return first, len(last) > eventsPerDelete, err
 }

@@ -92,7 +92,7 @@ func (s *Store) rewind(ctx context.Context, scope run.Scope, discard bool, chang
 			if len(runs) > 0 && !discard {
 				return InFlightError(runs)
 			}
-			_, err = tx.Exec(ctx, `UPDATE runner_workspaces SET discard_started_by = (SELECT coalesce(max(since), 0) FROM (
+			err = tx.Exec(ctx, `UPDATE runner_workspaces SET discard_started_by = (SELECT coalesce(max(since), 0) FROM (
 					`+selectFilesSince+fromRunsInFlight+` UNION ALL `+selectFilesSince+fromRetriableRuns+`
 				) AS runs) WHERE id = $5`, scope.OrgID, scope.WorkflowID, scope.EnvironmentID, scope.Key, scope.ID())
 			if err != nil {

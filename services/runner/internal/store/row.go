@@ -3,8 +3,6 @@ package store
 import (
 	"context"
 	"database/sql/driver"
-	"reflect"
-	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -47,9 +45,10 @@ func stateFields(r *run.Run) []any {
 const selectRun = `SELECT ` + originColumns + `, ` + stateColumns + ` FROM runner_runs `
 
 var (
-	stateNames = strings.Fields(strings.ReplaceAll(stateColumns, ",", " "))
+	stateCount = strings.Count(stateColumns, ",") + 1
 	insertRun  = `INSERT INTO runner_runs (` + originColumns + `, ` + stateColumns + `) VALUES (` +
-		marks(1, strings.Count(originColumns, ",")+1+len(stateNames)) + `) ON CONFLICT DO NOTHING`
+		marks(1, strings.Count(originColumns, ",")+1+stateCount) + `) ON CONFLICT DO NOTHING`
+	updateRun = `UPDATE runner_runs SET (` + stateColumns + `) = (` + marks(2, stateCount) + `) WHERE id = $1`
 )
 
 func scanRun(scan database.Scan) (*run.Run, error) {
@@ -57,39 +56,9 @@ func scanRun(scan database.Scan) (*run.Run, error) {
 	return r, scan(append(originFields(r), stateFields(r)...)...)
 }
 
-// state is the values of stateColumns.
-type state []any
-
-func stateOf(r *run.Run) state {
-	values := stateFields(r)
-	for i, field := range values {
-		if converted, err := driver.DefaultParameterConverter.ConvertValue(field); err == nil {
-			values[i] = converted
-		} // Else its write fails, and says why.
-	}
-	return values
-}
-
-// putState writes only what has changed, which spares the other columns' indexes.
-func putState(ctx context.Context, tx database.Querier, r *run.Run, was state) error {
-	var changed []string
-	args := []any{r.ID}
-	for i, value := range stateOf(r) {
-		if !reflect.DeepEqual(value, was[i]) {
-			args = append(args, value)
-			changed = append(changed, stateNames[i]+" = $"+strconv.Itoa(len(args)))
-		}
-	}
-	if changed == nil {
-		return nil
-	}
-	_, err := tx.Exec(ctx, `UPDATE runner_runs SET `+strings.Join(changed, ", ")+` WHERE id = $1`, args...)
-	return err
-}
-
 // save writes a locked run back.
-func save(ctx context.Context, tx database.Querier, r *run.Run, was state) error {
-	if err := putState(ctx, tx, r, was); err != nil {
+func save(ctx context.Context, tx database.Querier, r *run.Run) error {
+	if err := tx.Exec(ctx, updateRun, append([]any{r.ID}, stateFields(r)...)...); err != nil {
 		return err
 	}
 	if err := putPayload(ctx, tx, r, output, r.NewOutput); err != nil {

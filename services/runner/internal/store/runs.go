@@ -119,7 +119,7 @@ func (s *Store) announce(ctx context.Context, r *run.Run) {
 
 // Renew moves the lease of a living attempt.
 func (s *Store) Renew(ctx context.Context, org, id string, attempt uint32, until time.Time) error {
-	n, err := s.db.Write(ctx, `UPDATE runner_runs SET lease_until = $1 WHERE id = $2 AND org_id = $3 AND attempt = $4 AND lease_until <> 0`,
+	n, err := s.db.WriteCount(ctx, `UPDATE runner_runs SET lease_until = $1 WHERE id = $2 AND org_id = $3 AND attempt = $4 AND lease_until <> 0`,
 		until.UnixMicro(), id, org, attempt)
 	if err == nil && n == 0 {
 		return run.ErrAttemptEnded
@@ -152,8 +152,7 @@ func putPayload(ctx context.Context, tx database.Querier, r *run.Run, kind, body
 	if body == "" {
 		return nil
 	}
-	_, err := tx.Exec(ctx, `INSERT INTO runner_payloads (org_id, run_id, kind, body) VALUES ($1, $2, $3, $4)`, r.OrgID, r.ID, kind, []byte(body))
-	return err
+	return tx.Exec(ctx, `INSERT INTO runner_payloads (org_id, run_id, kind, body) VALUES ($1, $2, $3, $4)`, r.OrgID, r.ID, kind, []byte(body))
 }
 
 // Payloads reads a run's large values.

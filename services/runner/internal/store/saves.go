@@ -33,7 +33,7 @@ func (s *Store) History(ctx context.Context, scope run.Scope, limit int) ([]*run
 // released whatever happens next.
 func (s *Store) BeginSave(ctx context.Context, org string, save *runnerv1.WorkspaceSave) (id string, err error) {
 	id, now := rpc.NewID(), save.GetSaveTime().AsTime()
-	_, err = s.db.Write(ctx, `INSERT INTO runner_saves (id, org_id, pending_until, number, snapshot, bytes, files, run_id, rollback_of, saved_at)
+	err = s.db.Write(ctx, `INSERT INTO runner_saves (id, org_id, pending_until, number, snapshot, bytes, files, run_id, rollback_of, saved_at)
 		VALUES ($1, $2, $3, 0, $4, $5, $6, $7, $8, $9)`,
 		id, org, now.Add(pendingFor).UnixMicro(), save.GetSnapshot(), save.GetBytes(), save.GetFiles(), save.GetRunId(), save.GetRollbackOf(), now.UnixMicro())
 	return id, err
@@ -58,8 +58,7 @@ func (s *Store) LandSave(ctx context.Context, id string, scope run.Scope, by Att
 			if ok, err := accept(w); err != nil {
 				return err
 			} else if !ok {
-				_, err := tx.Exec(ctx, `UPDATE runner_saves SET pending_until = 0 WHERE id = $1`, id)
-				return err
+				return tx.Exec(ctx, `UPDATE runner_saves SET pending_until = 0 WHERE id = $1`, id)
 			}
 			return makeHead(ctx, tx, w, id)
 		})
@@ -80,8 +79,7 @@ func makeHead(ctx context.Context, tx database.Querier, w *run.Workspace, saveID
 }
 
 func trimHistory(ctx context.Context, tx database.Querier, w *run.Workspace, keep int64) error {
-	_, err := tx.Exec(ctx, `UPDATE runner_saves SET workspace_id = NULL WHERE workspace_id = $1 AND number <= $2`, w.ID(), w.Number-keep)
-	return err
+	return tx.Exec(ctx, `UPDATE runner_saves SET workspace_id = NULL WHERE workspace_id = $1 AND number <= $2`, w.ID(), w.Number-keep)
 }
 
 // DroppedSaves lists, by org, some of the saves that are in no history and
@@ -92,7 +90,7 @@ func (s *Store) DroppedSaves(ctx context.Context, now time.Time) (map[string][]s
 	if _, err := database.Column[int](s.db.Row(ctx, `SELECT 1 FROM runner_saves WHERE `+loose+` LIMIT 1`, now.UnixMicro())); err != nil {
 		return nil, database.OrMissing(err, nil)
 	}
-	if _, err := s.db.Write(ctx, `UPDATE runner_saves SET pending_until = 0 WHERE pending_until > 0 AND `+loose, now.UnixMicro()); err != nil {
+	if err := s.db.Write(ctx, `UPDATE runner_saves SET pending_until = 0 WHERE pending_until > 0 AND `+loose, now.UnixMicro()); err != nil {
 		return nil, err
 	}
 	refs, err := database.List(ctx, s.db.Querier, scanRef, `SELECT org_id, id FROM runner_saves WHERE `+loose+` LIMIT 200`, 0)
@@ -109,6 +107,5 @@ func (s *Store) ForgetSaves(ctx context.Context, ids []string) error {
 	for i, id := range ids {
 		args[i] = id
 	}
-	_, err := s.db.Write(ctx, `DELETE FROM runner_saves WHERE id IN (`+marks(1, len(ids))+`)`, args...)
-	return err
+	return s.db.Write(ctx, `DELETE FROM runner_saves WHERE id IN (`+marks(1, len(ids))+`)`, args...)
 }

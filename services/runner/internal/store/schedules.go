@@ -77,14 +77,12 @@ func (s *Store) Schedule(ctx context.Context, org, id string) (*Schedule, error)
 
 // SetPaused changes a schedule that is in the other state, and sets its next time.
 func (s *Store) SetPaused(ctx context.Context, id string, paused bool, next time.Time) error {
-	_, err := s.db.Write(ctx, `UPDATE runner_schedules SET paused = $2, next_at = $3 WHERE id = $1 AND paused <> $2`, id, paused, next.UnixMicro())
-	return err
+	return s.db.Write(ctx, `UPDATE runner_schedules SET paused = $2, next_at = $3 WHERE id = $1 AND paused <> $2`, id, paused, next.UnixMicro())
 }
 
 // DeleteSchedule deletes one.
 func (s *Store) DeleteSchedule(ctx context.Context, id string) error {
-	_, err := s.db.Write(ctx, `DELETE FROM runner_schedules WHERE id = $1`, id)
-	return err
+	return s.db.Write(ctx, `DELETE FROM runner_schedules WHERE id = $1`, id)
 }
 
 // NextDue returns the earliest time at which a schedule is due, or false.
@@ -130,9 +128,9 @@ func (c *change) fire(ctx context.Context, schedule *Schedule, decide Firing) er
 		}
 	}
 	if next.IsZero() {
-		_, err = c.Exec(ctx, `DELETE FROM runner_schedules WHERE id = $1`, schedule.ID)
+		err = c.Exec(ctx, `DELETE FROM runner_schedules WHERE id = $1`, schedule.ID)
 	} else {
-		_, err = c.Exec(ctx, `UPDATE runner_schedules SET next_at = $2 WHERE id = $1`, schedule.ID, next.UnixMicro())
+		err = c.Exec(ctx, `UPDATE runner_schedules SET next_at = $2 WHERE id = $1`, schedule.ID, next.UnixMicro())
 	}
 	return err
 }

@@ -37,8 +37,7 @@ func noSession(id string) error { return fault.New(fault.NotFound, "there is no 
 
 // CreateSession stores a new one.
 func (s *Store) CreateSession(ctx context.Context, n *Session) error {
-	_, err := s.db.Write(ctx, `INSERT INTO runner_sessions (`+sessionColumns+`, info, busy) VALUES (`+marks(1, 11)+`, FALSE)`, append(n.fields(), n.InfoJSON)...)
-	return err
+	return s.db.Write(ctx, `INSERT INTO runner_sessions (`+sessionColumns+`, info, busy) VALUES (`+marks(1, 11)+`, FALSE)`, append(n.fields(), n.InfoJSON)...)
 }
 
 // Session reads one.
@@ -98,7 +97,7 @@ func (s *Store) CreateTurn(ctx context.Context, r *run.Run, p Payloads) error {
 		if err := c.lockIdle(ctx, r.SessionID); err != nil {
 			return err
 		}
-		if _, err := c.Exec(ctx, `UPDATE runner_sessions SET busy = TRUE, turns = turns + 1, last_run_id = $1 WHERE id = $2`, r.ID, r.SessionID); err != nil {
+		if err := c.Exec(ctx, `UPDATE runner_sessions SET busy = TRUE, turns = turns + 1, last_run_id = $1 WHERE id = $2`, r.ID, r.SessionID); err != nil {
 			return err
 		}
 		return c.insert(ctx, r, p)
@@ -118,9 +117,8 @@ func endTurn(ctx context.Context, tx database.Querier, r *run.Run) (err error) {
 			return err
 		}
 	}
-	_, err = tx.Exec(ctx, `UPDATE runner_sessions SET busy = FALSE, mcp = coalesce(mcp, $1), memory = coalesce($2, memory)
+	return tx.Exec(ctx, `UPDATE runner_sessions SET busy = FALSE, mcp = coalesce(mcp, $1), memory = coalesce($2, memory)
 		WHERE id = $3 AND last_run_id = $4`, mcp, state, r.SessionID, r.ID)
-	return err
 }
 
 // DeleteSession deletes one with its own workspace, whose saves are then released.
@@ -129,10 +127,9 @@ func (s *Store) DeleteSession(ctx context.Context, n *Session) error {
 		if err := c.lockIdle(ctx, n.ID); err != nil {
 			return err
 		}
-		if _, err := c.Exec(ctx, `DELETE FROM runner_workspaces WHERE workflow_id = $1 AND workspace_key = $2`, n.WorkflowID, n.WorkspaceKey()); err != nil {
+		if err := c.Exec(ctx, `DELETE FROM runner_workspaces WHERE workflow_id = $1 AND workspace_key = $2`, n.WorkflowID, n.WorkspaceKey()); err != nil {
 			return err
 		}
-		_, err := c.Exec(ctx, `DELETE FROM runner_sessions WHERE id = $1`, n.ID)
-		return err
+		return c.Exec(ctx, `DELETE FROM runner_sessions WHERE id = $1`, n.ID)
 	})
 }

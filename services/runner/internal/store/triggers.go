@@ -17,13 +17,13 @@ import (
 // setTriggers makes a descriptor's triggers the workflow's. A cron trigger that
 // has not changed keeps its schedule, so a deploy neither skips nor repeats a time.
 func setTriggers(ctx context.Context, tx database.Querier, w *Workflow, d *descriptor.Descriptor, now time.Time) error {
-	if _, err := tx.Exec(ctx, `DELETE FROM runner_subscriptions WHERE workflow_id = $1`, w.ID); err != nil {
+	if err := tx.Exec(ctx, `DELETE FROM runner_subscriptions WHERE workflow_id = $1`, w.ID); err != nil {
 		return err
 	}
 	var kept []string
 	for _, t := range d.Triggers {
 		for _, pair := range subscriptions(t) {
-			if _, err := tx.Exec(ctx, `INSERT INTO runner_subscriptions (org_id, event, source, workflow_id) VALUES ($1, $2, $3, $4)
+			if err := tx.Exec(ctx, `INSERT INTO runner_subscriptions (org_id, event, source, workflow_id) VALUES ($1, $2, $3, $4)
 				ON CONFLICT DO NOTHING`, w.OrgID, pair[0], pair[1], w.ID); err != nil {
 				return err
 			}
@@ -47,7 +47,7 @@ func setTriggers(ctx context.Context, tx database.Querier, w *Workflow, d *descr
 	all, err := database.List(ctx, tx, database.Column[string], `SELECT id FROM runner_schedules WHERE workflow_id = $1 AND run_id = ''`, w.ID)
 	for i := 0; i < len(all) && err == nil; i++ {
 		if !slices.Contains(kept, all[i]) {
-			_, err = tx.Exec(ctx, `DELETE FROM runner_schedules WHERE id = $1`, all[i])
+			err = tx.Exec(ctx, `DELETE FROM runner_schedules WHERE id = $1`, all[i])
 		}
 	}
 	return err
@@ -78,7 +78,7 @@ func (s *Store) Attached(ctx context.Context, org, endpoint string) ([]string, e
 
 // SetCatchUp says whether a workflow's missed cron times start a run.
 func (s *Store) SetCatchUp(ctx context.Context, w *Workflow, once bool) error {
-	_, err := s.db.Write(ctx, `UPDATE runner_workflows SET catch_up = $1 WHERE id = $2`, once, w.ID)
+	err := s.db.Write(ctx, `UPDATE runner_workflows SET catch_up = $1 WHERE id = $2`, once, w.ID)
 	w.CatchUp = once
 	return err
 }

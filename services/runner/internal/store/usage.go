@@ -80,7 +80,7 @@ func deleteRuns(ctx context.Context, tx database.Querier, condition string, args
 		return 0, err
 	}
 	for _, row := range deleted {
-		_, err := tx.Exec(ctx, `INSERT INTO runner_past_usage (day, slug, runs, `+consumed+`, org_id) VALUES (`+marks(1, len(row))+`)
+		err := tx.Exec(ctx, `INSERT INTO runner_past_usage (day, slug, runs, `+consumed+`, org_id) VALUES (`+marks(1, len(row))+`)
 			ON CONFLICT (org_id, day, slug) DO UPDATE SET `+eachSummed("%[1]s = runner_past_usage.%[1]s + excluded.%[1]s"), row...)
 		if err != nil {
 			return 0, err

@@ -58,15 +58,15 @@ func ensureVersion(ctx context.Context, tx database.Querier, w *Workflow, v Vers
 	d := v.Descriptor
 	w.Newest++
 	placement := run.PlacementOf(d)
-	if _, err := tx.Exec(ctx, `INSERT INTO runner_placements (id, org_id, spec) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
+	if err := tx.Exec(ctx, `INSERT INTO runner_placements (id, org_id, spec) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
 		placement.ID(w.OrgID), w.OrgID, placement.JSON()); err != nil {
 		return 0, err
 	}
-	if _, err := tx.Exec(ctx, `INSERT INTO runner_versions (org_id, workflow_id, number, package_digest, descriptor, declared, created_at)
+	if err := tx.Exec(ctx, `INSERT INTO runner_versions (org_id, workflow_id, number, package_digest, descriptor, declared, created_at)
 		VALUES ($1, $2, $3, $4, $5, $6, $7)`, w.OrgID, w.ID, w.Newest, v.PackageDigest, string(d.JSON()), v.Declarative, now.UnixMicro()); err != nil {
 		return 0, err
 	}
-	_, err := tx.Exec(ctx, `UPDATE runner_workflows SET version = $1 WHERE id = $2`, w.Newest, w.ID)
+	err := tx.Exec(ctx, `UPDATE runner_workflows SET version = $1 WHERE id = $2`, w.Newest, w.ID)
 	return w.Newest, err
 }
 

@@ -21,11 +21,11 @@ func (s *Store) SeeWorker(ctx context.Context, org, tokenID string, info *runner
 	}
 	args := []any{org, info.GetId(), tokenID, body, now.UnixMicro(), onlineUntil.UnixMicro()}
 	return s.db.Tx(ctx, func(tx database.Querier) error {
-		n, err := tx.Exec(ctx, `UPDATE runner_workers SET token_id = $3, info = $4, seen_at = $5, online_until = $6 WHERE org_id = $1 AND id = $2`, args...)
+		n, err := tx.ExecCount(ctx, `UPDATE runner_workers SET token_id = $3, info = $4, seen_at = $5, online_until = $6 WHERE org_id = $1 AND id = $2`, args...)
 		if err != nil || n > 0 {
 			return err
 		}
-		_, err = tx.Exec(ctx, `INSERT INTO runner_workers (org_id, id, token_id, info, seen_at, online_until)
+		err = tx.Exec(ctx, `INSERT INTO runner_workers (org_id, id, token_id, info, seen_at, online_until)
 			VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING`, args...)
 		if err != nil || org == "" {
 			return err
@@ -72,13 +72,11 @@ func (s *Store) WorkerToken(ctx context.Context, org, id string) (string, error)
 
 // ForgetToken drops the workers that use a token.
 func (s *Store) ForgetToken(ctx context.Context, org, tokenID string) error {
-	_, err := s.db.Write(ctx, `DELETE FROM runner_workers WHERE org_id = $1 AND token_id = $2`, org, tokenID)
-	return err
+	return s.db.Write(ctx, `DELETE FROM runner_workers WHERE org_id = $1 AND token_id = $2`, org, tokenID)
 }
 
 // ForgetIdleWorkers drops the workers that Workers has no more reason to list.
 func (s *Store) ForgetIdleWorkers(ctx context.Context, now time.Time) error {
-	_, err := s.db.Write(ctx, `DELETE FROM runner_workers WHERE seen_at < $1 OR (org_id = '' AND online_until < $2)`,
+	return s.db.Write(ctx, `DELETE FROM runner_workers WHERE seen_at < $1 OR (org_id = '' AND online_until < $2)`,
 		now.Add(-24*time.Hour).UnixMicro(), now.UnixMicro())
-	return err
 }

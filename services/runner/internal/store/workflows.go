@@ -58,7 +58,7 @@ func (s *Store) Workflows(ctx context.Context, org, after string, limit int) ([]
 
 // lockWorkflow locks the workflow that has a slug, and makes it if there is none.
 func (s *Store) lockWorkflow(ctx context.Context, tx database.Querier, org, slug string, now time.Time) (*Workflow, error) {
-	added, err := tx.Exec(ctx, `INSERT INTO runner_workflows (id, org_id, slug, enabled, version, created_at)
+	added, err := tx.ExecCount(ctx, `INSERT INTO runner_workflows (id, org_id, slug, enabled, version, created_at)
 		VALUES ($1, $2, $3, TRUE, 0, $4) ON CONFLICT DO NOTHING`, rpc.NewID(), org, slug, now.UnixMicro())
 	if err != nil {
 		return nil, err
@@ -87,7 +87,7 @@ func checkRoom(ctx context.Context, tx database.Querier, limit int, what, query 
 
 // SetEnabled allows or refuses new runs.
 func (s *Store) SetEnabled(ctx context.Context, w *Workflow, enabled bool) error {
-	_, err := s.db.Write(ctx, `UPDATE runner_workflows SET enabled = $1 WHERE id = $2`, enabled, w.ID)
+	err := s.db.Write(ctx, `UPDATE runner_workflows SET enabled = $1 WHERE id = $2`, enabled, w.ID)
 	w.Enabled = enabled
 	return err
 }
@@ -98,7 +98,7 @@ func (s *Store) DeleteWorkflow(ctx context.Context, w *Workflow) error {
 	for done := false; !done; {
 		err := s.db.Tx(ctx, func(tx database.Querier) error {
 			// This waits for the runs that are being stored, and refuses later ones.
-			if _, err := tx.Exec(ctx, `UPDATE runner_workflows SET enabled = FALSE WHERE id = $1`, w.ID); err != nil {
+			if err := tx.Exec(ctx, `UPDATE runner_workflows SET enabled = FALSE WHERE id = $1`, w.ID); err != nil {
 				return err
 			}
 			if err := checkIdle(ctx, tx, w); err != nil {
@@ -106,7 +106,7 @@ func (s *Store) DeleteWorkflow(ctx context.Context, w *Workflow) error {
 			}
 			n, err := deleteRuns(ctx, tx, `id IN (SELECT id FROM runner_runs WHERE workflow_id = $1 LIMIT 200)`, w.ID)
 			if done = n == 0; err == nil && done {
-				_, err = tx.Exec(ctx, `DELETE FROM runner_workflows WHERE id = $1`, w.ID)
+				err = tx.Exec(ctx, `DELETE FROM runner_workflows WHERE id = $1`, w.ID)
 			}
 			if err == nil && done {
 				err = recordDeletion(ctx, tx, w.OrgID, deletedWorkflow, w.ID)

@@ -56,9 +56,8 @@ func (s *Store) EnvironmentCalled(ctx context.Context, scope run.Scope, name str
 }
 
 func addWorkspace(ctx context.Context, tx database.Querier, scope run.Scope) error {
-	_, err := tx.Exec(ctx, `INSERT INTO runner_workspaces (id, org_id, workflow_id, environment_id, workspace_key, environment)
+	return tx.Exec(ctx, `INSERT INTO runner_workspaces (id, org_id, workflow_id, environment_id, workspace_key, environment)
 		VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING`, scope.ID(), scope.OrgID, scope.WorkflowID, scope.EnvironmentID, scope.Key, scope.Environment)
-	return err
 }
 
 // changeWorkspace applies change to a scope under its lock, which comes after a run's.
@@ -73,7 +72,7 @@ func (s *Store) changeWorkspace(ctx context.Context, tx database.Querier, scope 
 	if err := change(w); err != nil {
 		return nil, err
 	}
-	_, err = tx.Exec(ctx, `UPDATE runner_workspaces SET (number, snapshot, memory, resets, disk_id, worker) = ($2, $3, $4, $5, $6, $7) WHERE id = $1`,
+	err = tx.Exec(ctx, `UPDATE runner_workspaces SET (number, snapshot, memory, resets, disk_id, worker) = ($2, $3, $4, $5, $6, $7) WHERE id = $1`,
 		scope.ID(), w.Number, w.Snapshot, strings.Join(w.Memory, "\n"), w.Resets, w.DiskID, w.Worker)
 	return w, err
 }

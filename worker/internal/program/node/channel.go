@@ -4,15 +4,14 @@ import (
 	"bufio"
 	"errors"
 	"io"
-	"strings"
 	"sync"
 
-	"buf.build/go/protovalidate"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/jsonsize"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 const (
@@ -73,19 +72,7 @@ func (c *Channel) Receive() (*hostv1.ProgramMessage, error) {
 }
 
 // Check returns a VALIDATION error for the field rules that message breaks.
-func Check(message *hostv1.ProgramMessage) error {
-	err := protovalidate.Validate(message)
-	invalid, ok := errors.AsType[*protovalidate.ValidationError](err)
-	if !ok {
-		return err
-	}
-	var problems []string
-	for _, v := range invalid.Violations[:min(len(invalid.Violations), 10)] {
-		field := strings.TrimPrefix(protovalidate.FieldPathString(v.Proto.GetField()), "call.")
-		problems = append(problems, field+": "+v.Proto.GetMessage())
-	}
-	return fault.New(fault.Validation, "%s", strings.Join(problems, "; "))
-}
+func Check(message *hostv1.ProgramMessage) error { return rpc.Validate(message, "call.") }
 
 // Violation is the failure of a program that broke the protocol by sending what.
 func Violation(what string) error {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 
@@ -128,11 +129,7 @@ func (p *Pool) Take(ctx context.Context, env map[string]string, way sandbox.Way)
 		}
 		_ = s.process.Close()
 	}
-	process, err := p.start(ctx, early, way)
-	if err != nil {
-		return nil, err
-	}
-	return process, nil
+	return p.start(ctx, early, way)
 }
 
 func (p *Pool) pop() *spare {
@@ -143,10 +140,7 @@ func (p *Pool) pop() *spare {
 	}
 	s := p.waiting[0]
 	p.waiting = p.waiting[1:]
-	select {
-	case p.taken <- struct{}{}:
-	default:
-	}
+	chore.Wake(p.taken)
 	return s
 }
 

@@ -83,7 +83,10 @@ func (p *Pool) start(ctx context.Context, env map[string]string, way sandbox.Way
 	if err := process.launch(ctx, p.node.Path, Environ(process.Env, env)); err != nil {
 		return nil, err
 	}
-	return process, process.awaitReady(ctx)
+	if err := process.awaitReady(ctx); err != nil {
+		return nil, err
+	}
+	return process, nil
 }
 
 func (p *Process) launch(ctx context.Context, node string, env []string) error {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
@@ -55,10 +56,7 @@ func (g *Group) Fan(ctx context.Context, n, width int, run func(ctx context.Cont
 	fail := func(i int) {
 		g.addActive(1) // The failure must reach the caller, though the other branches may only wait.
 		if i > 0 {
-			select {
-			case <-fanCtx.Done():
-			case <-time.After(tieWindow):
-			}
+			chore.Pause(fanCtx, tieWindow)
 		}
 		cancel(ErrSibling)
 	}
