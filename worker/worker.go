@@ -4,6 +4,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"runtime"
@@ -132,12 +133,9 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 
 func (w *Worker) observe() error {
 	meter := otel.Meter(mask.Scope)
-	size, err := meter.Int64ObservableGauge("trestle.worker.slots", metric.WithDescription("Attempts that the worker can run at once."))
-	if err != nil {
-		return err
-	}
+	size, sizeErr := meter.Int64ObservableGauge("trestle.worker.slots", metric.WithDescription("Attempts that the worker can run at once."))
 	used, err := meter.Int64ObservableGauge("trestle.worker.slots.used", metric.WithDescription("Attempts that the worker is running."))
-	if err != nil {
+	if err := cmp.Or(sizeErr, err); err != nil {
 		return err
 	}
 	w.gauges, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {

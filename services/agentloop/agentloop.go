@@ -6,6 +6,7 @@ package agentloop
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"time"
 
@@ -29,28 +30,12 @@ const (
 	defaultTimeout       = time.Hour
 )
 
-// Config is the service's settings. A zero field means its default.
+// Config is the service's settings, which Flags describes. A zero field means its default.
 type Config struct {
-	// Model is the default route, "provider/model".
-	Model string
-	// Prices is a file of prices that go before the built-in ones.
-	Prices string
-	// MaxOutput limits a reply's tokens. The default depends on the provider.
-	MaxOutput int
-	// ContextWindow is that of the models for which no price table has one.
-	ContextWindow int
-	// OpenAIAPI is "responses" or "chat". The default depends on OPENAI_BASE_URL.
-	OpenAIAPI string
-	// Allow lists the private address ranges that an org's base URL may lead to.
-	Allow []string
-	// RetryDelay is the wait after a call's first failed attempt. It doubles.
-	RetryDelay time.Duration
-	// MaxRetryAfter is the longest wait that a provider may ask for.
-	MaxRetryAfter time.Duration
-	// IdleTimeout ends an attempt in which the provider is silent for so long.
-	IdleTimeout time.Duration
-	// Timeout limits one attempt as a whole.
-	Timeout time.Duration
+	Model, Prices, OpenAIAPI                        string
+	MaxOutput, ContextWindow                        int
+	Allow                                           []string
+	RetryDelay, MaxRetryAfter, IdleTimeout, Timeout time.Duration
 	// Getenv gives the providers' keys and base URLs, such as OPENAI_API_KEY.
 	// The default is os.Getenv.
 	Getenv func(string) string
@@ -122,3 +107,24 @@ func (s *Service) Close() { s.router.Close() }
 func (s *Service) RunAgent(stream agentloopv1.AgentService_RunAgentServer) error {
 	return loop.Run(stream.Context(), stream, func(spec *agentloopv1.AgentSpec) (loop.Model, error) { return s.router.Open(stream.Context(), spec) })
 }
+
+// CheckRoute fails as an agent on the default route would before its first
+// call. Only if call is set does it reach the provider, for one short reply.
+func CheckRoute(ctx context.Context, c Config, call bool) error {
+	c.MaxOutput, c.RetryDelay, c.MaxRetryAfter = 16, time.Millisecond, time.Second // Someone is waiting.
+	service, err := New(c, noOrgs{})
+	if err != nil {
+		return err
+	}
+	defer service.Close()
+	model, err := service.router.Open(ctx, &agentloopv1.AgentSpec{})
+	if err == nil && call {
+		_, err = model.Ask(ctx, "Answer in one word.", "Say OK.")
+	}
+	return err
+}
+
+// noOrgs is an auth service whose every answer is empty, so no org has a provider.
+type noOrgs struct{ grpc.ClientConnInterface }
+
+func (noOrgs) Invoke(context.Context, string, any, any, ...grpc.CallOption) error { return nil }

@@ -49,10 +49,7 @@ func listArtifactsCommand() *cobra.Command {
 			resp, err := s.artifacts().ListArtifacts(s.ctx, req)
 			return resp.GetArtifacts(), resp.GetNextPageToken(), err
 		})
-		if err != nil {
-			return err
-		}
-		return listing(s.cmd, all, "No artifacts.", "ID NAME TYPE SIZE WORKFLOW RUN CREATED", func(a *artifactv1.Artifact) []string {
+		return listing(s.cmd, all, err, "No artifacts.", "ID NAME TYPE SIZE WORKFLOW RUN CREATED", func(a *artifactv1.Artifact) []string {
 			return []string{a.GetId(), a.GetName(), a.GetContentType(), humanize.IBytes(uint64(a.GetSize())), a.GetWorkflow(), a.GetRunId(), show.Time(a.GetCreateTime())}
 		})
 	}))
@@ -77,10 +74,7 @@ func getArtifactCommand() *cobra.Command {
 			return s.printArtifact(a)
 		}
 		file, err := s.saveArtifact(a, out)
-		if err != nil {
-			return err
-		}
-		return result(s.cmd, a, func() error { return done(nil, "Saved %s (%s).", file, humanize.IBytes(uint64(a.GetSize()))) })
+		return result(s.cmd, a, err, func() error { return done(nil, "Saved %s (%s).", file, humanize.IBytes(uint64(a.GetSize()))) })
 	}))
 	cmd.Flags().StringVarP(&out, "out", "o", "", "`FILE` to write or replace, or - for stdout (default: a new file here, named as the artifact)")
 	return cmd

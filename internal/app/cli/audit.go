@@ -14,10 +14,7 @@ func auditCommand() *cobra.Command {
 			resp, err := authv1.NewAuditServiceClient(s.conn).ListAuditEntries(s.ctx, &authv1.ListAuditEntriesRequest{PageSize: size, PageToken: token})
 			return resp.GetEntries(), resp.GetNextPageToken(), err
 		})
-		if err != nil {
-			return err
-		}
-		return listing(s.cmd, entries, "No entries.", "TIME ACTOR ACTION TARGET", func(e *authv1.AuditEntry) []string {
+		return listing(s.cmd, entries, err, "No entries.", "TIME ACTOR ACTION TARGET", func(e *authv1.AuditEntry) []string {
 			return []string{show.Time(e.GetTime()), e.GetActor(), e.GetAction(), e.GetTarget()}
 		})
 	}))

@@ -103,5 +103,5 @@ func (c *chat) turn(s *session, req *runnerv1.SendMessageRequest) (*runnerv1.Run
 	if run.GetStatus() != runnerv1.RunStatus_RUN_STATUS_COMPLETED {
 		progress.Summary(os.Stderr, run)
 	}
-	return run, result(s.cmd, run, func() error { return show.Output(os.Stdout, run.GetOutputJson()) })
+	return run, result(s.cmd, run, nil, func() error { return show.Output(os.Stdout, run.GetOutputJson()) })
 }

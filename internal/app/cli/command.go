@@ -81,9 +81,12 @@ func note(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, show.Text(fmt.Sprintf(format, args...)))
 }
 
-// listing prints items as a JSON array or as a table whose columns are the
-// words of header. With no items it notes none.
-func listing[T proto.Message](cmd *cobra.Command, items []T, none, header string, row func(T) []string, unread ...protoreflect.Name) error {
+// listing prints a call's items, unless it failed, as a JSON array or as a table
+// whose columns are the words of header. With no items it notes none.
+func listing[T proto.Message](cmd *cobra.Command, items []T, err error, none, header string, row func(T) []string, unread ...protoreflect.Name) error {
+	if err != nil {
+		return err
+	}
 	if wantsJSON(cmd) {
 		encoded := make([]string, len(items))
 		for i, item := range items {
@@ -93,8 +96,7 @@ func listing[T proto.Message](cmd *cobra.Command, items []T, none, header string
 		return err
 	}
 	if len(items) == 0 {
-		note("%s", none)
-		return nil
+		return done(nil, "%s", none)
 	}
 	rows := [][]string{strings.Fields(header)}
 	for _, item := range items {
@@ -103,12 +105,15 @@ func listing[T proto.Message](cmd *cobra.Command, items []T, none, header string
 	return show.Table(os.Stdout, rows)
 }
 
-// result prints a message as JSON if asked, and otherwise calls plain.
-func result(cmd *cobra.Command, m proto.Message, plain func() error, unread ...protoreflect.Name) error {
+// result prints a call's answer, unless it failed: as JSON if asked, and otherwise with plain.
+func result(cmd *cobra.Command, m proto.Message, err error, plain func() error, unread ...protoreflect.Name) error {
+	if err != nil {
+		return err
+	}
 	if !wantsJSON(cmd) {
 		return plain()
 	}
-	_, err := fmt.Println(show.JSON(m, unread...))
+	_, err = fmt.Println(show.JSON(m, unread...))
 	return err
 }
 

@@ -51,10 +51,7 @@ func deployCommand() *cobra.Command {
 			deploy, would = s.plan, " (dry run: nothing was changed)"
 		}
 		resp, err := deploy(built, catchUp)
-		if err != nil {
-			return err
-		}
-		return result(s.cmd, resp, func() error {
+		return result(s.cmd, resp, err, func() error {
 			_, err := fmt.Println(deployed(resp) + would)
 			return err
 		})

@@ -15,11 +15,8 @@ import (
 func inputsCommand() *cobra.Command {
 	return withJSON(remote("inputs [RUN]", "List the questions that wait for an answer", func(s *session, args []string) error {
 		resp, err := runnerv1.NewGateServiceClient(s.conn).ListGates(s.ctx, &runnerv1.ListGatesRequest{RunId: append(args, "")[0]})
-		if err != nil {
-			return err
-		}
 		if wantsJSON(s.cmd) || len(resp.GetGates()) == 0 {
-			return listing(s.cmd, resp.GetGates(), "No open questions.", "", nil)
+			return listing(s.cmd, resp.GetGates(), err, "No open questions.", "", nil)
 		}
 		// Whole, not in a table: nobody should approve what they could not read.
 		for _, g := range resp.GetGates() {
@@ -57,10 +54,7 @@ func respondCommand() *cobra.Command {
 			return fault.New(fault.Validation, "there is no answer").WithHint("give --value, or for a multiselect --values a,b")
 		}
 		resp, err := runnerv1.NewGateServiceClient(s.conn).AnswerGate(s.ctx, req)
-		if err != nil {
-			return err
-		}
-		return result(s.cmd, resp, func() error { return done(nil, "Answered %s: %s", args[1], resp.GetAnswerJson()) })
+		return result(s.cmd, resp, err, func() error { return done(nil, "Answered %s: %s", args[1], resp.GetAnswerJson()) })
 	}))
 	cmd.Flags().StringVar(&value, "value", "", "the text, or the choice")
 	cmd.Flags().StringSliceVar(&req.Values, "values", nil, "a multiselect's choices, with commas between")

@@ -16,11 +16,8 @@ func inferenceCommand() *cobra.Command {
 	list := func() *cobra.Command {
 		return withJSON(remote("list", "List the org's providers", func(s *session, _ []string) error {
 			resp, err := authv1.NewInferenceServiceClient(s.conn).ListProviders(s.ctx, &authv1.ListProvidersRequest{})
-			if err != nil {
-				return err
-			}
 			yes := map[bool]string{true: "yes", false: "no"}
-			return listing(s.cmd, resp.GetProviders(), "The org has no providers of its own, so the server's TRESTLE_MODEL serves. `trestle inference add NAME` adds one.",
+			return listing(s.cmd, resp.GetProviders(), err, "The org has no providers of its own, so the server's TRESTLE_MODEL serves. `trestle inference add NAME` adds one.",
 				"NAME SOURCE ENDPOINT MODEL KEY DEFAULT", func(p *authv1.Provider) []string {
 					return []string{p.GetName(), p.GetSource(), cmp.Or(p.GetBaseUrl(), p.GetRegion(), "-"), cmp.Or(p.GetModel(), "-"), yes[p.GetHasKey()], yes[p.GetIsDefault()]}
 				})

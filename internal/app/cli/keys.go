@@ -14,10 +14,7 @@ func keysCommand() *cobra.Command {
 	list := func() *cobra.Command {
 		return withJSON(remote("list", "List the API keys and worker tokens", func(s *session, _ []string) error {
 			resp, err := authv1.NewKeyServiceClient(s.conn).ListKeys(s.ctx, &authv1.ListKeysRequest{})
-			if err != nil {
-				return err
-			}
-			return listing(s.cmd, resp.GetKeys(), "No keys.", "ID NAME ROLE CREATED", func(k *authv1.Key) []string {
+			return listing(s.cmd, resp.GetKeys(), err, "No keys.", "ID NAME ROLE CREATED", func(k *authv1.Key) []string {
 				return []string{k.GetId(), k.GetName(), cmp.Or(show.Enum(k.GetRole()), "worker"), show.Time(k.GetCreateTime())}
 			})
 		}))
@@ -29,10 +26,7 @@ func keysCommand() *cobra.Command {
 			return err
 		}
 		resp, err := authv1.NewKeyServiceClient(s.conn).CreateKey(s.ctx, &authv1.CreateKeyRequest{Name: args[0], Role: parsed})
-		if err != nil {
-			return err
-		}
-		return result(s.cmd, resp, func() error { return showOnce("The key "+resp.GetKey().GetId(), resp.GetToken()) })
+		return result(s.cmd, resp, err, func() error { return showOnce("The key "+resp.GetKey().GetId(), resp.GetToken()) })
 	}))
 	create.Flags().StringVar(&role, "role", "member", "owner, admin, member or viewer")
 	revoke := remote("revoke ID", "End a key or a worker token", func(s *session, args []string) error {

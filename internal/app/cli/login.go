@@ -75,14 +75,11 @@ func logoutCommand() *cobra.Command {
 func whoamiCommand() *cobra.Command {
 	return withJSON(remote("whoami", "Check the key, and show its server, org and role", func(s *session, _ []string) error {
 		me, err := authv1.NewKeyServiceClient(s.conn).WhoAmI(s.ctx, &authv1.WhoAmIRequest{})
-		if err != nil {
-			return err
-		}
 		server := s.url
 		if s.own != nil {
 			server = "none; each command starts the services for itself"
 		}
-		return result(s.cmd, me, func() error {
+		return result(s.cmd, me, err, func() error {
 			return show.Fields(os.Stdout, "Server", server, "Org", me.GetOrgName(),
 				"Key", me.GetKey().GetName()+" ("+me.GetKey().GetId()+")", "Role", show.Enum(me.GetKey().GetRole()))
 		})

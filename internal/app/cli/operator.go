@@ -49,27 +49,18 @@ func orgsCommand() *cobra.Command {
 	list := func() *cobra.Command {
 		return operator("list", "List the orgs", func(cmd *cobra.Command, orgs authv1.OrgServiceClient, _ []string) error {
 			resp, err := orgs.ListOrgs(cmd.Context(), &authv1.ListOrgsRequest{})
-			if err != nil {
-				return err
-			}
-			return listing(cmd, resp.GetOrgs(), "No orgs. `trestle orgs create NAME` makes one.", "NAME ID CREATED", func(o *authv1.Org) []string {
+			return listing(cmd, resp.GetOrgs(), err, "No orgs. `trestle orgs create NAME` makes one.", "NAME ID CREATED", func(o *authv1.Org) []string {
 				return []string{o.GetName(), o.GetId(), show.Time(o.GetCreateTime())}
 			})
 		})
 	}
 	create := operator("create NAME", "Make an org and print its first owner key", func(cmd *cobra.Command, orgs authv1.OrgServiceClient, args []string) error {
 		resp, err := orgs.CreateOrg(cmd.Context(), &authv1.CreateOrgRequest{Name: args[0]})
-		if err != nil {
-			return err
-		}
-		return result(cmd, resp, func() error { return showOnce("The owner key of "+args[0], resp.GetToken()) })
+		return result(cmd, resp, err, func() error { return showOnce("The owner key of "+args[0], resp.GetToken()) })
 	})
 	key := operator("key NAME", "Print a new owner key for an org", func(cmd *cobra.Command, orgs authv1.OrgServiceClient, args []string) error {
 		resp, err := orgs.CreateOwnerKey(cmd.Context(), &authv1.CreateOwnerKeyRequest{Org: args[0]})
-		if err != nil {
-			return err
-		}
-		return result(cmd, resp, func() error { return showOnce("A new owner key of "+args[0], resp.GetToken()) })
+		return result(cmd, resp, err, func() error { return showOnce("A new owner key of "+args[0], resp.GetToken()) })
 	})
 	return group("orgs", "Manage the mesh's orgs, with the operator's certificate", list, create, key)
 }

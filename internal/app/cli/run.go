@@ -121,7 +121,7 @@ func (s *session) reportAccepted(run *runnerv1.Run) error {
 	} else if reason := run.GetQueuedReason(); reason != "" {
 		note("Queued: %s", reason)
 	}
-	return result(s.cmd, run, func() error {
+	return result(s.cmd, run, nil, func() error {
 		_, err := fmt.Println(run.GetId())
 		return err
 	})
@@ -151,7 +151,7 @@ func (o *runOptions) await(s *session, run *runnerv1.Run, worker *ownWorker, rec
 		}
 	}
 	progress.Summary(os.Stderr, run)
-	if err := result(s.cmd, run, func() error { return show.Output(os.Stdout, run.GetOutputJson()) }); err != nil {
+	if err := result(s.cmd, run, nil, func() error { return show.Output(os.Stdout, run.GetOutputJson()) }); err != nil {
 		return err
 	}
 	return s.verdict(run)

@@ -72,10 +72,7 @@ func (o *runsOptions) list(s *session) (err error) {
 		resp, err := runnerv1.NewRunServiceClient(s.conn).ListRuns(s.ctx, req)
 		return resp.GetRuns(), resp.GetNextPageToken(), err
 	})
-	if err != nil {
-		return err
-	}
-	return listing(s.cmd, runs, "No runs.", "ID WORKFLOW STATUS CREATED TOOK COST", func(r *runnerv1.Run) []string {
+	return listing(s.cmd, runs, err, "No runs.", "ID WORKFLOW STATUS CREATED TOOK COST", func(r *runnerv1.Run) []string {
 		status := show.Enum(r.GetStatus())
 		if r.GetQueuedReason() != "" {
 			status += " (no worker)"
@@ -86,10 +83,7 @@ func (o *runsOptions) list(s *session) (err error) {
 
 func showRun(s *session, id string) error {
 	r, err := s.getRun(s.ctx, id)
-	if err != nil {
-		return err
-	}
-	return result(s.cmd, r, func() error {
+	return result(s.cmd, r, err, func() error {
 		model := ""
 		if r.GetScripted() {
 			model = "none; replies were scripted"
@@ -145,11 +139,33 @@ func (o *runsOptions) events(s *session, id string) error {
 func cancelCommand() *cobra.Command {
 	return withJSON(remote("cancel RUN", "Cancel a queued or running run", func(s *session, args []string) error {
 		resp, err := runnerv1.NewRunServiceClient(s.conn).CancelRun(s.ctx, &runnerv1.CancelRunRequest{Id: args[0]})
-		if err != nil {
-			return err
-		}
-		return result(s.cmd, resp.GetRun(), func() error {
+		return result(s.cmd, resp.GetRun(), err, func() error {
 			return done(nil, "Run %s is %s.", resp.GetRun().GetId(), show.Enum(resp.GetRun().GetStatus()))
 		}, payloadFields...)
 	}))
+}
+
+func retryCommand() *cobra.Command {
+	var o runOptions
+	req := new(runnerv1.RetryRunRequest)
+	cmd := withJSON(remote("retry RUN", "Start a new run that keeps a failed run's finished work, and print its output", func(s *session, args []string) error {
+		worker := s.startWorker(!o.noWait)
+		defer worker.close()
+		req.Id = args[0]
+		run, err := begin(s, worker, runnerv1.NewRunServiceClient(s.conn).RetryRun, req)
+		if err != nil {
+			return err
+		}
+		if o.noWait {
+			return s.reportAccepted(run)
+		}
+		return o.await(s, run, worker, nil)
+	}))
+	f := cmd.Flags()
+	f.BoolVar(&req.Latest, "latest", false, "run the workflow's released version, not the one that failed")
+	f.StringVar(&req.RequestId, "request-id", "", "start at most one run with this `ID`, however often the command is repeated")
+	f.BoolVar(&o.noWait, "no-wait", false, "print the run's ID once it is accepted")
+	f.BoolVarP(&o.verbose, "verbose", "v", false, "also show what agents say and what tools return")
+	cmd.MarkFlagsMutuallyExclusive("no-wait", "verbose")
+	return cmd
 }

@@ -42,10 +42,7 @@ func schedulesCommand() *cobra.Command {
 		var workflow string
 		cmd := withJSON(remote("list", "List cron triggers and the schedules that programs made", func(s *session, _ []string) error {
 			all, err := s.schedules(workflow)
-			if err != nil {
-				return err
-			}
-			return listing(s.cmd, all, "No schedules.", "ID WORKFLOW RULE NEXT FROM", func(one *runnerv1.Schedule) []string {
+			return listing(s.cmd, all, err, "No schedules.", "ID WORKFLOW RULE NEXT FROM", func(one *runnerv1.Schedule) []string {
 				return []string{one.GetId(), one.GetWorkflow(), rule(one), nextTimes(one, 1), cmp.Or(one.GetMakerId(), "descriptor")}
 			})
 		}))

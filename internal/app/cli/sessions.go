@@ -13,10 +13,7 @@ func sessionsCommand() *cobra.Command {
 	list := func() *cobra.Command {
 		return withJSON(remote("list [RUN]", "List the open sessions, or a run's", func(s *session, args []string) error {
 			resp, err := computerv1.NewComputerServiceClient(s.conn).ListSessions(s.ctx, &computerv1.ListSessionsRequest{RunId: append(args, "")[0]})
-			if err != nil {
-				return err
-			}
-			return listing(s.cmd, resp.GetSessions(), "No open sessions.", "ID KIND WORKFLOW RUN OPENED REPLICA", func(n *computerv1.Session) []string {
+			return listing(s.cmd, resp.GetSessions(), err, "No open sessions.", "ID KIND WORKFLOW RUN OPENED REPLICA", func(n *computerv1.Session) []string {
 				kind := strings.ToLower(strings.TrimPrefix(n.GetKind().String(), "SESSION_KIND_"))
 				return []string{n.GetId(), kind, n.GetWorkflow(), n.GetRunId(), show.Time(n.GetCreateTime()), n.GetReplica()}
 			})

@@ -23,10 +23,7 @@ func secretsCommand() *cobra.Command {
 	list := func() *cobra.Command {
 		return withJSON(scoped("list", "List the secrets' names", func(s *session, environment string, _ []string) error {
 			resp, err := authv1.NewSecretServiceClient(s.conn).ListSecrets(s.ctx, &authv1.ListSecretsRequest{Environment: environment})
-			if err != nil {
-				return err
-			}
-			return listing(s.cmd, resp.GetSecrets(), "No secrets. `trestle secrets set NAME` adds one.", "NAME UPDATED", func(v *authv1.Secret) []string {
+			return listing(s.cmd, resp.GetSecrets(), err, "No secrets. `trestle secrets set NAME` adds one.", "NAME UPDATED", func(v *authv1.Secret) []string {
 				return []string{v.GetName(), show.Time(v.GetUpdateTime())}
 			})
 		}))
@@ -83,10 +80,7 @@ func variablesCommand() *cobra.Command {
 	list := func() *cobra.Command {
 		return withJSON(scoped("list", "List the variables", func(s *session, environment string, _ []string) error {
 			resp, err := authv1.NewVariableServiceClient(s.conn).ListVariables(s.ctx, &authv1.ListVariablesRequest{Environment: environment})
-			if err != nil {
-				return err
-			}
-			return listing(s.cmd, resp.GetVariables(), "No variables. `trestle variables set NAME VALUE` adds one.", "NAME VALUE", func(v *authv1.Variable) []string {
+			return listing(s.cmd, resp.GetVariables(), err, "No variables. `trestle variables set NAME VALUE` adds one.", "NAME VALUE", func(v *authv1.Variable) []string {
 				if v.GetValueWithheld() {
 					return []string{v.GetName(), "(hidden from viewers)"}
 				}
@@ -112,10 +106,7 @@ func environmentsCommand() *cobra.Command {
 	list := func() *cobra.Command {
 		return withJSON(remote("list", "List the environments", func(s *session, _ []string) error {
 			resp, err := authv1.NewEnvironmentServiceClient(s.conn).ListEnvironments(s.ctx, &authv1.ListEnvironmentsRequest{})
-			if err != nil {
-				return err
-			}
-			return listing(s.cmd, resp.GetEnvironments(), "No environments. `trestle environments create NAME` adds one.", "NAME ID CREATED",
+			return listing(s.cmd, resp.GetEnvironments(), err, "No environments. `trestle environments create NAME` adds one.", "NAME ID CREATED",
 				func(e *authv1.Environment) []string {
 					return []string{e.GetName(), e.GetId(), show.Time(e.GetCreateTime())}
 				})

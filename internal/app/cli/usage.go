@@ -19,10 +19,7 @@ func usageCommand() *cobra.Command {
 			return fault.New(fault.Validation, "--days must be from 1 to 90")
 		}
 		resp, err := runnerv1.NewUsageServiceClient(s.conn).GetUsage(s.ctx, &runnerv1.GetUsageRequest{Days: days})
-		if err != nil {
-			return err
-		}
-		return result(s.cmd, resp, func() error {
+		return result(s.cmd, resp, err, func() error {
 			busy := slices.DeleteFunc(resp.GetDays(), func(day *runnerv1.UsageSum) bool { return day.GetRuns() == 0 })
 			if err := usageTable("DAY (UTC)", append(busy, resp.GetTotal())); err != nil || len(busy) == 0 {
 				return err

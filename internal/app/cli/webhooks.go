@@ -15,10 +15,7 @@ func webhooksCommand() *cobra.Command {
 	list := func() *cobra.Command {
 		return withJSON(remote("list", "List the endpoints", func(s *session, _ []string) error {
 			resp, err := authv1.NewWebhookServiceClient(s.conn).ListWebhooks(s.ctx, &authv1.ListWebhooksRequest{})
-			if err != nil {
-				return err
-			}
-			return listing(s.cmd, resp.GetWebhooks(), "No webhooks. `trestle webhooks create NAME` adds one.", "NAME URL PRESET DESCRIPTION",
+			return listing(s.cmd, resp.GetWebhooks(), err, "No webhooks. `trestle webhooks create NAME` adds one.", "NAME URL PRESET DESCRIPTION",
 				func(w *authv1.Webhook) []string {
 					return []string{w.GetName(), s.link(w.GetPath()), strings.TrimSpace(show.Enum(w.GetPreset()) + " " + w.GetHeader()), w.GetDescription()}
 				})
@@ -45,10 +42,7 @@ func webhooksCommand() *cobra.Command {
 			return err
 		}
 		resp, err := authv1.NewWebhookServiceClient(s.conn).CreateWebhook(s.ctx, req)
-		if err != nil {
-			return err
-		}
-		return result(s.cmd, resp, func() error { return showMade(req.GetSecret(), s.link(resp.GetWebhook().GetPath()), resp.GetSecret()) })
+		return result(s.cmd, resp, err, func() error { return showMade(req.GetSecret(), s.link(resp.GetWebhook().GetPath()), resp.GetSecret()) })
 	}))
 	create.Flags().StringVar(&preset, "preset", "token",
 		"token, custom_header, signature, github, stripe, slack, linear, sentry, pagerduty or standard_webhooks")
@@ -60,10 +54,7 @@ func webhooksCommand() *cobra.Command {
 			return err
 		}
 		resp, err := authv1.NewWebhookServiceClient(s.conn).RotateWebhook(s.ctx, &authv1.RotateWebhookRequest{Name: args[0], Secret: given})
-		if err != nil {
-			return err
-		}
-		return result(s.cmd, resp, func() error { return showMade(given, args[0], resp.GetSecret()) })
+		return result(s.cmd, resp, err, func() error { return showMade(given, args[0], resp.GetSecret()) })
 	}))
 	for _, cmd := range []*cobra.Command{create, rotate} {
 		cmd.Flags().StringVar(&secret, "secret", "", "the sender's own secret, or - to read it from standard input (default: a new one, where the sender can take it)")
@@ -74,10 +65,7 @@ func webhooksCommand() *cobra.Command {
 	}), "delete the webhook %s")
 	key := withJSON(remote("signing-key", "Print the key with which receivers check notifications", func(s *session, _ []string) error {
 		resp, err := authv1.NewWebhookServiceClient(s.conn).GetSigningKey(s.ctx, &authv1.GetSigningKeyRequest{})
-		if err != nil {
-			return err
-		}
-		return result(s.cmd, resp, func() error {
+		return result(s.cmd, resp, err, func() error {
 			_, err := fmt.Println(resp.GetKey())
 			return err
 		})

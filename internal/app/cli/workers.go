@@ -15,19 +15,13 @@ func workersCommand() *cobra.Command {
 	list := func() *cobra.Command {
 		return withJSON(remote("list", "List the workers", func(s *session, _ []string) error {
 			resp, err := runnerv1.NewWorkerServiceClient(s.conn).ListWorkers(s.ctx, &runnerv1.ListWorkersRequest{})
-			if err != nil {
-				return err
-			}
-			return listing(s.cmd, resp.GetWorkers(), "No workers. `trestle dev` and `trestle worker` each start one.",
+			return listing(s.cmd, resp.GetWorkers(), err, "No workers. `trestle dev` and `trestle worker` each start one.",
 				"ID NAME OWNER POOL LABELS IMAGE RUNS STATE", workerRow)
 		}))
 	}
 	token := withJSON(remote("token [NAME]", "Make a token for self-hosted workers and print it", func(s *session, args []string) error {
 		resp, err := authv1.NewKeyServiceClient(s.conn).CreateWorkerToken(s.ctx, &authv1.CreateWorkerTokenRequest{Name: append(args, "worker")[0]})
-		if err != nil {
-			return err
-		}
-		return result(s.cmd, resp, func() error {
+		return result(s.cmd, resp, err, func() error {
 			return showOnce("The token for `trestle worker --self-hosted --url URL --token TOKEN`", resp.GetToken())
 		})
 	}))

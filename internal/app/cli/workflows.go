@@ -76,7 +76,7 @@ func listWorkflowsCommand() *cobra.Command {
 			}
 			return nil
 		}
-		return listing(s.cmd, all, none, "SLUG TITLE VERSION STATE DEPLOYED", func(w *runnerv1.Workflow) []string {
+		return listing(s.cmd, all, nil, none, "SLUG TITLE VERSION STATE DEPLOYED", func(w *runnerv1.Workflow) []string {
 			return []string{w.GetSlug(), w.GetTitle(), fmt.Sprint(w.GetVersion().GetNumber()), state(w), deployTime(w)}
 		})
 	}))
@@ -89,14 +89,11 @@ func showWorkflowCommand() *cobra.Command {
 	var source bool
 	cmd := withJSON(remote("show WORKFLOW", "Show a workflow with its descriptor and README", func(s *session, args []string) error {
 		resp, err := runnerv1.NewWorkflowServiceClient(s.conn).GetWorkflow(s.ctx, &runnerv1.GetWorkflowRequest{Workflow: args[0]})
-		if err != nil {
-			return err
-		}
 		w, v := resp.GetWorkflow(), resp.GetWorkflow().GetVersion()
-		if source {
+		if source && err == nil {
 			return s.printSource(v.GetPackageDigest())
 		}
-		return result(s.cmd, resp, func() error {
+		return result(s.cmd, resp, err, func() error {
 			fields := []string{"Workflow", w.GetSlug() + " (" + w.GetId() + ")", "Title", w.GetTitle(), "About", w.GetDescription(), "State", state(w),
 				"Version", fmt.Sprintf("%d, deployed %s", v.GetNumber(), deployTime(w)), "Package", v.GetPackageDigest()}
 			for _, schedule := range resp.GetSchedules() {

@@ -97,12 +97,9 @@ func (s *session) emptyScope(workflow string, w *runnerv1.Workspace) error {
 func showWorkspacesCommand() *cobra.Command {
 	return withJSON(remote("show WORKFLOW", "List a workflow's workspaces, with the size and last write of each", func(s *session, args []string) error {
 		all, err := s.allWorkspaces(args[0])
-		if err != nil {
-			return err
-		}
 		labels := environmentLabels(all)
 		none := args[0] + " keeps nothing. A run saves its workspace.persist and its agents' memory."
-		return listing(s.cmd, all, none, "ENVIRONMENT KEY SIZE FILES WRITTEN WORKER", func(w *runnerv1.Workspace) []string {
+		return listing(s.cmd, all, err, none, "ENVIRONMENT KEY SIZE FILES WRITTEN WORKER", func(w *runnerv1.Workspace) []string {
 			head := w.GetHead()
 			return []string{
 				labels[w.GetEnvironmentId()], w.GetKey(), storedSize(head.GetBytes()), fmt.Sprint(head.GetFiles()), show.Time(head.GetSaveTime()), w.GetWorker(),

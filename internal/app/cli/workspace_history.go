@@ -42,7 +42,7 @@ func historyCommand() *cobra.Command {
 		if len(resp.GetHistory()) == 0 {
 			none = s.emptyScope(scope.GetWorkflow(), resp.GetWorkspace()).Error()
 		}
-		return listing(s.cmd, resp.GetHistory(), none, "SAVE WRITTEN SIZE FILES BY", func(save *runnerv1.WorkspaceSave) []string {
+		return listing(s.cmd, resp.GetHistory(), nil, none, "SAVE WRITTEN SIZE FILES BY", func(save *runnerv1.WorkspaceSave) []string {
 			by := "run " + save.GetRunId()
 			if save.GetRollbackOf() != 0 {
 				by = fmt.Sprint("rollback to ", save.GetRollbackOf())
@@ -62,10 +62,7 @@ func diffCommand() *cobra.Command {
 			}
 		}
 		resp, err := s.workspaces().DiffWorkspace(s.ctx, &runnerv1.DiffWorkspaceRequest{Scope: scope, From: numbers[0], To: numbers[1]})
-		if err != nil {
-			return err
-		}
-		return listing(s.cmd, resp.GetChanges(), "No file differs.", "CHANGE PATH SIZE", func(c *artifactv1.FileChange) []string {
+		return listing(s.cmd, resp.GetChanges(), err, "No file differs.", "CHANGE PATH SIZE", func(c *artifactv1.FileChange) []string {
 			size := storedSize(max(c.GetOldBytes(), c.GetNewBytes()))
 			if strings.HasSuffix(c.GetPath(), "/") {
 				size = ""
@@ -150,7 +147,7 @@ func rollbackCommand() *cobra.Command {
 			return err
 		}
 		noteDiscarded(resp.GetRunsInFlight())
-		return result(s.cmd, resp, func() error {
+		return result(s.cmd, resp, nil, func() error {
 			return done(nil, "Save %d now has the files of save %d.", resp.GetHead().GetNumber(), number)
 		})
 	}))

@@ -19,7 +19,8 @@ import (
 // services' own settings, which it registers.
 func BackendChecks(f *pflag.FlagSet) []doctor.Check {
 	quiet := func() *member { return &member{process: &process{log: slog.New(slog.DiscardHandler)}} }
-	openDB, openRedis, bucketURL := quiet().postgres(f), quiet().redis(f), bucketFlag(f)
+	rows, wakes := quiet(), quiet()
+	openDB, openRedis, bucketURL := rows.postgres(f), wakes.redis(f), bucketFlag(f)
 	var vault auth.VaultConfig
 	vault.Flags(f)
 
@@ -34,24 +35,22 @@ func BackendChecks(f *pflag.FlagSet) []doctor.Check {
 	return []doctor.Check{
 		check("postgres", "database-url", "signed in, and may make tables",
 			"check that PostgreSQL is up, and the user, password and database in --database-url", func(ctx context.Context) error {
-				db, err := openDB()
-				if err != nil {
+				if err := openDB(); err != nil {
 					return err
 				}
-				defer db.Close()
+				defer rows.db.Close()
 				var allowed bool
-				if err := db.Row(ctx, "SELECT coalesce(has_schema_privilege(current_schema(), 'CREATE'), false)")(&allowed); err != nil || allowed {
+				if err := rows.db.Row(ctx, "SELECT coalesce(has_schema_privilege(current_schema(), 'CREATE'), false)")(&allowed); err != nil || allowed {
 					return err
 				}
 				return fault.New(fault.Forbidden, "the user may not make tables, which migrations do").WithHint("make it the database's owner, or grant it CREATE on the schema")
 			}),
 		check("redis", "redis-url", "signed in", "check that Redis is up, and the password in --redis-url", func(ctx context.Context) error {
-			client, err := openRedis()
-			if err != nil {
+			if err := openRedis(); err != nil {
 				return err
 			}
-			defer client.Close()
-			return client.Ping(ctx).Err()
+			defer wakes.cache.Close()
+			return wakes.cache.Ping(ctx).Err()
 		}),
 		check("vault", "vault-addr", "stored, read and deleted a secret, and signed",
 			"check that Vault is up and unsealed, the login, and that its policy covers --vault-mount and --vault-transit-mount",

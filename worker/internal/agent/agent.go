@@ -14,6 +14,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/failure"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
+	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
 	"github.com/trestle-run/trestle/worker/internal/tools/files"
 )
@@ -126,7 +127,7 @@ func (a *Agent) run(ctx context.Context) error {
 	var warned sync.Once
 	a.log.FilesNotKept = func(problem string) {
 		warned.Do(func() {
-			a.team.Emit(journal.Notice("FILES_NOT_KEPT", "The files of %s cannot be kept, so after a crash it would start afresh: %s.", a.id, problem))
+			a.team.Emit(report.Notice("FILES_NOT_KEPT", "The files of %s cannot be kept, so after a crash it would start afresh: %s.", a.id, problem))
 		})
 	}
 	defer a.log.Flush()

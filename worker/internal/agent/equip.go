@@ -11,12 +11,14 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/skill"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
+	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/screens"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/tools/builtin"
 	"github.com/trestle-run/trestle/worker/internal/tools/exec"
 	"github.com/trestle-run/trestle/worker/internal/tools/files"
+	"github.com/trestle-run/trestle/worker/internal/tools/screen"
 )
 
 // Inline starts one of the program's own tools, and returns what waits for its result.
@@ -116,4 +118,49 @@ func inlineTool(given *hostv1.InlineTool, inline Inline) tools.Tool {
 			return tools.Result{Text: result.GetText()}, err
 		},
 	}
+}
+
+const whyAfresh = "it drove a browser or a desktop, which ended with its attempt; to keep its answer, put the session and the agent in a step()"
+
+// equipSession returns the tools of a session: those that are built in, or else the others.
+func (t *Team) equipSession(e *equipment, id string) (builtins, others []tools.Tool, err error) {
+	if id == "" {
+		return nil, nil, nil
+	}
+	if e.session, err = t.Sessions.Find(id); err != nil {
+		return nil, nil, err
+	}
+	if !e.session.Desktop {
+		return nil, screen.Browser(e.env, e.session), nil
+	}
+	e.env.Environ = slices.Concat(e.env.Environ, node.Environ(t.Sessions.Display()))
+	return screen.Desktop(e.env, e.session), nil, nil
+}
+
+// memory is an agent's memory directory, if it has one.
+type memory struct {
+	*files.Memory
+	// shown is the index that the model saw last.
+	shown string
+}
+
+func (t *Team) equipMemory(e *equipment, dir string) (err error) {
+	if e.memory.Memory, err = files.OpenMemory(e.env, dir); err != nil {
+		return err
+	}
+	e.tools.Add(e.memory.Tools()...)
+	return t.Remember(e.memory.Dir())
+}
+
+// news returns the index, unless the model has seen it as it is.
+func (m *memory) news() string {
+	if m.Memory == nil {
+		return ""
+	}
+	index := m.Index()
+	if index == m.shown {
+		return ""
+	}
+	m.shown = index
+	return index
 }

@@ -72,7 +72,7 @@ type Executor struct {
 	Guard          *netguard.Guard
 	Search         *tools.Search
 	MCPTimeout     time.Duration
-	GatewayRoots   func() (*x509.CertPool, error)
+	GatewayRoots   *x509.CertPool
 	LongSleep      time.Duration
 	Flows          declarative.Limits
 	Log            *slog.Logger

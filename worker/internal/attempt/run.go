@@ -13,6 +13,7 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/packages"
+	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
 )
@@ -79,7 +80,7 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	}
 	a.reporter.Emit(&runnerv1.Event{Kind: &runnerv1.Event_RunStatus{RunStatus: &runnerv1.StatusChanged{Status: runnerv1.RunStatus_RUN_STATUS_RUNNING}}})
 	if team.Script != nil {
-		a.reporter.Emit(journal.Notice("", "Model replies are scripted: no model is called. The tools really run."))
+		a.reporter.Emit(report.Notice("", "Model replies are scripted: no model is called. The tools really run."))
 	}
 	a.cells.Sandbox = a.Pool.Sandbox()
 	a.cells.add(a.process.Cell)
@@ -129,8 +130,20 @@ func (a *attempt) loadJournal(ctx context.Context) (err error) {
 	if err == nil && a.journal.Resuming() {
 		a.journal.Abort, a.journal.Retry = a.kill, a.assignment.GetRetry()
 		if !a.assignment.GetDeclarative() {
-			a.reporter.Emit(journal.Notice("RESUMING", "The program starts from the top, and what it had finished is answered from its journal."))
+			a.reporter.Emit(report.Notice("RESUMING", "The program starts from the top, and what it had finished is answered from its journal."))
 		}
 	}
 	return a.Observe(err)
+}
+
+func readDescriptor(text string) (*descriptor.Descriptor, error) {
+	d, err := descriptor.ParseStored("the descriptor", []byte(text))
+	if err == nil {
+		err = d.Unsupported()
+	}
+	if err != nil {
+		return nil, fault.New(fault.Unsupported, "this worker cannot run the workflow: %s", fault.From(err).Message).
+			WithHint("upgrade the worker to the server's version")
+	}
+	return d, nil
 }

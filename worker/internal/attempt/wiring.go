@@ -9,10 +9,10 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/agent"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/worker/internal/declarative"
-	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/program"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/publish"
+	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/screens"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
@@ -37,7 +37,7 @@ func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace,
 		MCP: mcp.Env{
 			Cell: process.Cell, HTTP: a.network.ForProgram(), Timeout: a.MCPTimeout,
 			Environ: func(own map[string]string) []string { return node.Environ(process.Env, env.all, own) },
-			Warn:    func(code, text string) { a.reporter.Emit(journal.Notice(code, "%s", text)) },
+			Warn:    func(code, text string) { a.reporter.Emit(report.Notice(code, "%s", text)) },
 		},
 		Sessions: &screens.Sessions{
 			Client: a.Computer, Patience: a.SessionWait, Network: a.network,

@@ -13,6 +13,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
+	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/workspace"
 )
 
@@ -81,7 +82,7 @@ func (f *files) keep(ctx context.Context) error {
 	}
 	if c.GetSnapshot() == "" && !f.warned {
 		f.warned = true
-		f.team.Emit(journal.Notice("FILES_NOT_KEPT", "The workspace cannot be kept, so the turn holds its process while it waits, and would not survive a crash: %s.", c.GetProblem()))
+		f.team.Emit(report.Notice("FILES_NOT_KEPT", "The workspace cannot be kept, so the turn holds its process while it waits, and would not survive a crash: %s.", c.GetProblem()))
 	}
 	f.stranded.Store(c.GetSnapshot() == "" || c.GetDiskId() != "")
 	f.last = c

@@ -14,6 +14,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
+	"github.com/trestle-run/trestle/worker/internal/report"
 )
 
 const pinFormat = 1
@@ -128,7 +129,7 @@ func (s *servers) survey(ctx context.Context, members []member) {
 		id := m.at.agentID()
 		complain := func(message string) {
 			s.Diagnostics = append(s.Diagnostics, diagnostic{id, m.Name, message})
-			s.rt.Team.Emit(journal.Notice("MCP_DIAGNOSTIC", "%s", message))
+			s.rt.Team.Emit(report.Notice("MCP_DIAGNOSTIC", "%s", message))
 		}
 		if taken[id] == nil {
 			taken[id] = s.rt.agentAt(m.at).ToolNames()

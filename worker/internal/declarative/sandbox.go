@@ -8,7 +8,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/worker/internal/failure"
-	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
 	"github.com/trestle-run/trestle/worker/internal/tools"
@@ -64,7 +64,7 @@ func (b *box) start(ctx context.Context) (err error) {
 		return fault.New(fault.Unsupported, "this worker cannot enforce the sandbox's network: %s", fault.From(err).Message).WithHint("%s", fault.From(err).Hint)
 	default:
 		if !b.warned {
-			b.rt.Team.Emit(journal.Notice("SANDBOX_NETWORK", "The sandbox has the worker's whole network in place of the preset \"dev\": %s.", fault.From(err).Message))
+			b.rt.Team.Emit(report.Notice("SANDBOX_NETWORK", "The sandbox has the worker's whole network in place of the preset \"dev\": %s.", fault.From(err).Message))
 		}
 		b.warned = true
 		b.cell, err = b.rt.Cells.Open(b.rt.Dirs)

@@ -11,6 +11,7 @@ import (
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/worker/internal/report"
 )
 
 // The kinds of call that have rules of their own.
@@ -199,6 +200,6 @@ func (e *Entry) explain() {
 	}
 	j.mu.Unlock()
 	if why != "" {
-		j.log.Emit(Notice("RUNS_ANEW", "%s runs anew: %s.", e.label, why))
+		j.log.Emit(report.Notice("RUNS_ANEW", "%s runs anew: %s.", e.label, why))
 	}
 }

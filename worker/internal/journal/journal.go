@@ -134,11 +134,6 @@ func (j *Journal) Resuming() bool { return j.horizon > 0 }
 // the replies up to a turn.
 func (j *Journal) Quiet(turn uint32) { j.turns.quiet(turn) }
 
-// Notice is an event that tells of resuming.
-func Notice(code, format string, args ...any) *runnerv1.Event {
-	return &runnerv1.Event{Kind: &runnerv1.Event_Notice{Notice: &runnerv1.Notice{Code: code, Text: fmt.Sprintf(format, args...)}}}
-}
-
 // Hash names some texts.
 func Hash(parts ...string) string {
 	sum := sha256.New()
@@ -146,4 +141,27 @@ func Hash(parts ...string) string {
 		fmt.Fprintf(sum, "%d:%s", len(part), part)
 	}
 	return hex.EncodeToString(sum.Sum(nil)[:16])
+}
+
+// Named returns the entry of something that a declarative workflow does, which
+// must be asked for once. Its name says where in the workflow that is, so it
+// needs no place in the order of answers, and is neither given to Do nor closed.
+func (j *Journal) Named(kind string, name ...string) *Entry {
+	e := &Entry{journal: j, key: Hash(append(name, kind)...), begin: j.newBegin(kind, "")}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.claim(e)
+	return e
+}
+
+// Note records a fact, and returns its position, or 0 if it was left out.
+func (e *Entry) Note(factJSON string, omit runnerv1.Omit) (int64, Stored) {
+	return e.add(&journalv1.Record{Kind: &journalv1.Record_FactJson{FactJson: factJSON}}, omit, true)
+}
+
+// Whole reports whether every record of this attempt was kept.
+func (j *Journal) Whole() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return !j.spoiled
 }

@@ -4,6 +4,7 @@ package report
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -209,4 +210,9 @@ func (r *Reporter) next() (*runnerv1.ReportRequest, []item, error) {
 	}
 	r.changed.Broadcast()
 	return request, items, r.err
+}
+
+// Notice is an event that tells the reader of a log what the platform did. Its code may be empty.
+func Notice(code, format string, args ...any) *runnerv1.Event {
+	return &runnerv1.Event{Kind: &runnerv1.Event_Notice{Notice: &runnerv1.Notice{Code: code, Text: fmt.Sprintf(format, args...)}}}
 }

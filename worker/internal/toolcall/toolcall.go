@@ -15,10 +15,10 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/worker/internal/failure"
-	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 	"github.com/trestle-run/trestle/worker/internal/mask"
+	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/wait"
 )
@@ -135,7 +135,7 @@ func (e *Executor) judgeCutOff(ctx context.Context, c *Call, traits Traits) erro
 			Text: e.Caller + " was cut off, and may or may not have had its effects. Run it again, or fail the turn?",
 		})
 	}
-	e.Notify(journal.Notice("CALL_CUT_OFF",
+	e.Notify(report.Notice("CALL_CUT_OFF",
 		"A call of %s by %s was cut off. It is not run again: the model is told that its outcome is unknown.", c.Tool.Name, e.Caller))
 	return new(e.Errors.OutcomeUnknown)
 }

@@ -11,6 +11,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/snapshot"
+	"github.com/trestle-run/trestle/worker/internal/report"
 )
 
 // maxRaces bounds how often a save builds anew on a head that has moved. Each
@@ -137,7 +138,7 @@ func (w *Workspace) note(text string, paths []string) {
 	if text += strings.Join(paths[:min(most, len(paths))], ", "); len(paths) > most {
 		text += fmt.Sprintf(" and %d more", len(paths)-most)
 	}
-	w.emit(&runnerv1.Event{Kind: &runnerv1.Event_Notice{Notice: &runnerv1.Notice{Text: text}}})
+	w.emit(report.Notice("", "%s", text))
 }
 
 func skipped(why *fault.Error) *runnerv1.Event {

@@ -182,3 +182,19 @@ func (c *change) whyNoGate(ctx context.Context, runID, key string) error {
 	}
 	return fault.New(fault.Conflict, "the question %q has timed out, or its run no longer asks it", key).WithHint("%s", hint)
 }
+
+// GateOutcome reads what became of one of a run's gates.
+func (s *Store) GateOutcome(ctx context.Context, org, runID, gateID string, now time.Time) (*runnerv1.GetAnswerResponse, error) {
+	var gate Gate
+	var answeredBy string
+	err := s.db.Row(ctx, `SELECT answer, answered_by, closed_at, expires_at FROM runner_gates WHERE org_id = $1 AND run_id = $2 AND id = $3`,
+		org, runID, gateID)(&gate.Answer, &answeredBy, &gate.ClosedAt, &gate.ExpiresAt)
+	if err != nil {
+		return nil, database.OrMissing(err, fault.New(fault.NotFound, "run %s has no question %s", runID, gateID).
+			WithHint("its human_input_requested events give the IDs of its questions"))
+	}
+	if gate.Answer == "" {
+		return &runnerv1.GetAnswerResponse{TimedOut: gate.Expired(now)}, nil
+	}
+	return &runnerv1.GetAnswerResponse{AnswerJson: gate.Answer, AnsweredBy: answeredBy, AnswerTime: database.Timestamp(gate.ClosedAt)}, nil
+}

@@ -168,3 +168,24 @@ func (s *Store) Payloads(ctx context.Context, r *run.Run) (Payloads, error) {
 	}, `SELECT kind, body FROM runner_payloads WHERE run_id = $1`, r.ID)
 	return p, err
 }
+
+const maxChildren = 10_000
+
+// CreateChild is Create under the lock of a parent whose attempt lives, so that
+// the parent's end finds every child.
+func (s *Store) CreateChild(ctx context.Context, attempt uint32, child *run.Run, p Payloads) error {
+	return s.change(ctx, func(c *change) error {
+		_, err := c.update(ctx, child.OrgID, child.ParentID, func(parent *run.Run) error {
+			if parent.Children++; parent.Children > maxChildren {
+				return fault.New(fault.LimitExceeded, "the run has started %d others, which is the limit", maxChildren).WithHint("give each child more of the work")
+			}
+			parent.Record(&runnerv1.Event{Kind: &runnerv1.Event_ChildStarted{ChildStarted: &runnerv1.ChildStarted{RunId: child.ID, Workflow: child.Slug}}},
+				time.UnixMicro(child.CreatedAt))
+			return parent.Fence(attempt)
+		})
+		if err != nil {
+			return err
+		}
+		return c.insert(ctx, child, p)
+	})
+}

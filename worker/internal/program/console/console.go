@@ -9,6 +9,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/worker/internal/mask"
+	"github.com/trestle-run/trestle/worker/internal/report"
 )
 
 // MaxLines is how many lines an attempt may log.
@@ -83,9 +84,7 @@ func (w *writer) endLine() {
 			Stream: w.stream, Text: strings.TrimSuffix(string(w.line), "\r"),
 		}}})
 	case c.lines == MaxLines+1:
-		c.emit(&runnerv1.Event{Kind: &runnerv1.Event_Notice{Notice: &runnerv1.Notice{
-			Text: "The program has printed 10,000 lines, which is the limit. The rest is not logged.",
-		}}})
+		c.emit(report.Notice("", "The program has printed 10,000 lines, which is the limit. The rest is not logged."))
 	}
 	w.line = w.line[:0]
 }

@@ -17,6 +17,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/netguard"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/worker/internal/report"
 )
 
 // maxLogged is how many different refusals an attempt logs.
@@ -149,9 +150,7 @@ func (r *Rules) log(ctx context.Context, host, reason string) {
 		return
 	}
 	if r.logged[key] = true; len(r.logged) > maxLogged {
-		r.emit(&runnerv1.Event{Kind: &runnerv1.Event_Notice{Notice: &runnerv1.Notice{
-			Text: fmt.Sprintf("%d refused connections have been logged, which is the limit. The rest are refused without an event.", maxLogged),
-		}}})
+		r.emit(report.Notice("", "%d refused connections have been logged, which is the limit. The rest are refused without an event.", maxLogged))
 		return
 	}
 	r.emit(&runnerv1.Event{Kind: &runnerv1.Event_EgressDenied{EgressDenied: &runnerv1.EgressDenied{Host: host, Method: method, Reason: reason}}})
