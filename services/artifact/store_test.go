@@ -2,6 +2,7 @@ package artifact_test
 
 import (
 	"bytes"
+	"compress/gzip"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -138,12 +139,18 @@ func newArchive(t *testing.T, size int) []byte {
 	}
 	d, err := descriptor.Parse("workflow.jsonc", []byte(`{"slug":"a","triggers":[{"kind":"manual"}]}`))
 	must(t, err)
-	bundle := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(bundle)
-	tgz, err := archive.Write(archive.Package{Descriptor: d, Entry: "index.ts", Bundle: bundle, SourceMap: []byte("{}")})
+	// Text that repeats, written again uncompressed: noise takes twenty seconds to compress under the race detector.
+	tgz, err := archive.Write(archive.Package{Descriptor: d, Entry: "index.ts", Bundle: bytes.Repeat([]byte("0123456"), size/7+1)[:size], SourceMap: []byte("{}")})
 	must(t, err)
-	archives.Store(size, tgz)
-	return tgz
+	tar, err := gzip.NewReader(bytes.NewReader(tgz))
+	must(t, err)
+	var out bytes.Buffer
+	stored, err := gzip.NewWriterLevel(&out, gzip.NoCompression)
+	must(t, err)
+	_, err = io.Copy(stored, tar)
+	must(t, errors.Join(err, stored.Close()))
+	archives.Store(size, out.Bytes())
+	return out.Bytes()
 }
 
 func put(t *testing.T, store packages.Store, org string, tgz []byte) {
