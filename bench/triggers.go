@@ -13,7 +13,7 @@ import (
 )
 
 func cronBursts(b *bench) error {
-	return errors.Join(b.cronBurst(1000, 10*time.Second), os.RemoveAll(b.path("data")), b.cronBurst(10_000, time.Minute))
+	return errors.Join(b.cronBurst(1000, 15*time.Second), os.RemoveAll(b.path("data")), b.cronBurst(10_000, 2*time.Minute))
 }
 
 // cronBurst has so many triggers due in one second, while the worker runs what
