@@ -169,6 +169,6 @@ type Conns struct {
 	// Token is the worker token, for announcing and claiming. It is empty inside
 	// the mesh. Every other call carries its attempt's run token.
 	Token string
-	// GatewayRoots, if set, holds the authorities by which agents reach the gateway's MCP server.
-	GatewayRoots *x509.CertPool
+	// GatewayRoots, if set, gives the authorities by which agents reach the gateway's MCP server.
+	GatewayRoots func() (*x509.CertPool, error)
 }

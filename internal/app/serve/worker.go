@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/spf13/pflag"
 
@@ -75,14 +76,17 @@ func Worker(f *pflag.FlagSet) Part {
 	})
 }
 
-func systemRootsAnd(caFile string) (*x509.CertPool, error) {
+// systemRootsAnd loads the system's authorities on first use, as that takes tens of milliseconds.
+func systemRootsAnd(caFile string) (func() (*x509.CertPool, error), error) {
 	pem, err := os.ReadFile(caFile)
 	if err != nil {
 		return nil, err
 	}
-	roots, err := x509.SystemCertPool()
-	if err == nil {
-		roots.AppendCertsFromPEM(pem)
-	}
-	return roots, err
+	return sync.OnceValues(func() (*x509.CertPool, error) {
+		roots, err := x509.SystemCertPool()
+		if err == nil {
+			roots.AppendCertsFromPEM(pem)
+		}
+		return roots, err
+	}), nil
 }

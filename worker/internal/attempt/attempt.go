@@ -72,7 +72,7 @@ type Executor struct {
 	Guard          *netguard.Guard
 	Search         *tools.Search
 	MCPTimeout     time.Duration
-	GatewayRoots   *x509.CertPool
+	GatewayRoots   func() (*x509.CertPool, error)
 	LongSleep      time.Duration
 	Flows          declarative.Limits
 	Log            *slog.Logger

@@ -135,15 +135,3 @@ func (a *attempt) loadJournal(ctx context.Context) (err error) {
 	}
 	return a.Observe(err)
 }
-
-func readDescriptor(text string) (*descriptor.Descriptor, error) {
-	d, err := descriptor.ParseStored("the descriptor", []byte(text))
-	if err == nil {
-		err = d.Unsupported()
-	}
-	if err != nil {
-		return nil, fault.New(fault.Unsupported, "this worker cannot run the workflow: %s", fault.From(err).Message).
-			WithHint("upgrade the worker to the server's version")
-	}
-	return d, nil
-}
