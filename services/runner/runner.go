@@ -158,18 +158,3 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 
 // Close stops the background work.
 func (s *Service) Close() { s.stop() }
-
-// renewals tells the reaper of each renewal that the database fails.
-type renewals struct {
-	runnerv1.AttemptServiceServer
-	leases *reaper.Reaper
-}
-
-func (r renewals) RenewLease(ctx context.Context, req *runnerv1.RenewLeaseRequest) (*runnerv1.RenewLeaseResponse, error) {
-	resp, err := r.AttemptServiceServer.RenewLease(ctx, req)
-	// Not the caller's own deadline, by which one worker could keep every lease from ending.
-	if fault.Is(err, fault.Unavailable) && ctx.Err() == nil {
-		r.leases.RenewalFailed()
-	}
-	return resp, err
-}

@@ -96,7 +96,8 @@ func listing[T proto.Message](cmd *cobra.Command, items []T, err error, none, he
 		return err
 	}
 	if len(items) == 0 {
-		return done(nil, "%s", none)
+		note("%s", none)
+		return nil
 	}
 	rows := [][]string{strings.Fields(header)}
 	for _, item := range items {

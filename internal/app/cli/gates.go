@@ -15,8 +15,11 @@ import (
 func inputsCommand() *cobra.Command {
 	return withJSON(remote("inputs [RUN]", "List the questions that wait for an answer", func(s *session, args []string) error {
 		resp, err := runnerv1.NewGateServiceClient(s.conn).ListGates(s.ctx, &runnerv1.ListGatesRequest{RunId: append(args, "")[0]})
+		if err != nil {
+			return err
+		}
 		if wantsJSON(s.cmd) || len(resp.GetGates()) == 0 {
-			return listing(s.cmd, resp.GetGates(), err, "No open questions.", "", nil)
+			return listing(s.cmd, resp.GetGates(), nil, "No open questions.", "", nil)
 		}
 		// Whole, not in a table: nobody should approve what they could not read.
 		for _, g := range resp.GetGates() {

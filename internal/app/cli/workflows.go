@@ -89,11 +89,14 @@ func showWorkflowCommand() *cobra.Command {
 	var source bool
 	cmd := withJSON(remote("show WORKFLOW", "Show a workflow with its descriptor and README", func(s *session, args []string) error {
 		resp, err := runnerv1.NewWorkflowServiceClient(s.conn).GetWorkflow(s.ctx, &runnerv1.GetWorkflowRequest{Workflow: args[0]})
+		if err != nil {
+			return err
+		}
 		w, v := resp.GetWorkflow(), resp.GetWorkflow().GetVersion()
-		if source && err == nil {
+		if source {
 			return s.printSource(v.GetPackageDigest())
 		}
-		return result(s.cmd, resp, err, func() error {
+		return result(s.cmd, resp, nil, func() error {
 			fields := []string{"Workflow", w.GetSlug() + " (" + w.GetId() + ")", "Title", w.GetTitle(), "About", w.GetDescription(), "State", state(w),
 				"Version", fmt.Sprintf("%d, deployed %s", v.GetNumber(), deployTime(w)), "Package", v.GetPackageDigest()}
 			for _, schedule := range resp.GetSchedules() {

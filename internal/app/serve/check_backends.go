@@ -19,8 +19,7 @@ import (
 // services' own settings, which it registers.
 func BackendChecks(f *pflag.FlagSet) []doctor.Check {
 	quiet := func() *member { return &member{process: &process{log: slog.New(slog.DiscardHandler)}} }
-	rows, wakes := quiet(), quiet()
-	openDB, openRedis, bucketURL := rows.postgres(f), wakes.redis(f), bucketFlag(f)
+	openDB, openRedis, bucketURL := quiet().postgres(f), quiet().redis(f), bucketFlag(f)
 	var vault auth.VaultConfig
 	vault.Flags(f)
 
@@ -35,22 +34,24 @@ func BackendChecks(f *pflag.FlagSet) []doctor.Check {
 	return []doctor.Check{
 		check("postgres", "database-url", "signed in, and may make tables",
 			"check that PostgreSQL is up, and the user, password and database in --database-url", func(ctx context.Context) error {
-				if err := openDB(); err != nil {
+				db, err := openDB()
+				if err != nil {
 					return err
 				}
-				defer rows.db.Close()
+				defer db.Close()
 				var allowed bool
-				if err := rows.db.Row(ctx, "SELECT coalesce(has_schema_privilege(current_schema(), 'CREATE'), false)")(&allowed); err != nil || allowed {
+				if err := db.Row(ctx, "SELECT coalesce(has_schema_privilege(current_schema(), 'CREATE'), false)")(&allowed); err != nil || allowed {
 					return err
 				}
 				return fault.New(fault.Forbidden, "the user may not make tables, which migrations do").WithHint("make it the database's owner, or grant it CREATE on the schema")
 			}),
 		check("redis", "redis-url", "signed in", "check that Redis is up, and the password in --redis-url", func(ctx context.Context) error {
-			if err := openRedis(); err != nil {
+			client, err := openRedis()
+			if err != nil {
 				return err
 			}
-			defer wakes.cache.Close()
-			return wakes.cache.Ping(ctx).Err()
+			defer client.Close()
+			return client.Ping(ctx).Err()
 		}),
 		check("vault", "vault-addr", "stored, read and deleted a secret, and signed",
 			"check that Vault is up and unsealed, the login, and that its policy covers --vault-mount and --vault-transit-mount",

@@ -73,15 +73,6 @@ type member struct {
 	*Peers
 	listen                   string
 	drainDelay, drainTimeout time.Duration
-	// backends are opened before the service is built, and set db and cache.
-	backends []func() error
-	db       *database.DB
-	cache    *redis.Client
-}
-
-type service interface {
-	Register(grpc.ServiceRegistrar)
-	Close()
 }
 
 type server interface {
@@ -102,11 +93,6 @@ func (m *member) serve(build func(context.Context) (server, error)) Part {
 	return m.part(func(ctx context.Context) error {
 		if err := m.Dial(m.name); err != nil {
 			return err
-		}
-		for _, open := range m.backends {
-			if err := open(); err != nil {
-				return err
-			}
 		}
 		s, err := build(ctx)
 		if err != nil {
@@ -139,54 +125,50 @@ func (m *member) grpcServer(admit rpc.Admit, register func(grpc.ServiceRegistrar
 	return s
 }
 
-// host returns the server of a new service that asks auth and the runner who its callers are.
-func (m *member) host(s service, err error) (server, error) {
-	if err != nil {
-		return nil, err
-	}
-	m.onClose(s.Close)
-	return m.grpcServer(access.Guard(access.Remote(m.Conns[rpc.Auth]), m.Conns[rpc.Runner]), s.Register), nil
+func (m *member) guard() rpc.Admit {
+	return access.Guard(access.Remote(m.Conns[rpc.Auth]), m.Conns[rpc.Runner])
 }
 
 // postgres adds the database's flags, and returns what opens it.
-func (m *member) postgres(f *pflag.FlagSet) func() error {
+func (m *member) postgres(f *pflag.FlagSet) func() (*database.DB, error) {
 	address := f.String("database-url", "", "PostgreSQL, as postgres://user:password@host:5432/database")
 	conns := f.Uint16("database-conns", 20, "most connections to PostgreSQL")
-	return func() (err error) {
+	return func() (*database.DB, error) {
 		if *conns < 2 {
-			return fault.New(fault.Validation, "--database-conns must be at least 2, which a migration takes")
+			return nil, fault.New(fault.Validation, "--database-conns must be at least 2, which a migration takes")
 		}
-		if m.db, err = database.OpenPostgres(*address, int(*conns)); err == nil {
-			m.onClose(func() { _ = m.db.Close() })
+		db, err := database.OpenPostgres(*address, int(*conns))
+		if err == nil {
+			m.onClose(func() { _ = db.Close() })
 		}
-		return err
+		return db, err
 	}
 }
 
 // redis adds the flags of Redis, and returns what connects to it.
-func (m *member) redis(f *pflag.FlagSet) func() error {
+func (m *member) redis(f *pflag.FlagSet) func() (*redis.Client, error) {
 	address := f.String("redis-url", "", "Redis, as redis://:password@host:6379 or rediss://")
 	passwordFile := f.String("redis-password-file", "", "`FILE` that holds Redis's password, in place of one in --redis-url")
-	return func() error {
+	return func() (*redis.Client, error) {
 		options, err := redis.ParseURL(*address)
 		if err != nil { // The error may quote the password.
-			return fault.New(fault.Validation, "the Redis address is missing or malformed").WithHint("set --redis-url to redis://:password@host:6379")
+			return nil, fault.New(fault.Validation, "the Redis address is missing or malformed").WithHint("set --redis-url to redis://:password@host:6379")
 		}
 		if *passwordFile != "" {
 			if options.Password != "" {
-				return fault.New(fault.Validation, "--redis-url has a password, and so has --redis-password-file").WithHint("remove one of them")
+				return nil, fault.New(fault.Validation, "--redis-url has a password, and so has --redis-password-file").WithHint("remove one of them")
 			}
 			password, err := os.ReadFile(*passwordFile)
 			if err != nil {
-				return fault.New(fault.Validation, "--redis-password-file: %v", err)
+				return nil, fault.New(fault.Validation, "--redis-password-file: %v", err)
 			}
 			options.Password = strings.TrimSpace(string(password))
 		}
 		options.ContextTimeoutEnabled = true
 		redis.SetLogger(redisLog{m.process})
-		m.cache = redis.NewClient(options)
-		m.onClose(func() { _ = m.cache.Close() })
-		return nil
+		client := redis.NewClient(options)
+		m.onClose(func() { _ = client.Close() })
+		return client, nil
 	}
 }
 

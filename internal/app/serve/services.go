@@ -48,12 +48,21 @@ func serveRunner(f *pflag.FlagSet) Part {
 	m := newMember(rpc.Runner, servicePort, f, rpc.Auth, rpc.Artifact)
 	var config runner.Config
 	config.Flags(f)
-	m.backends = append(m.backends, m.postgres(f), m.redis(f))
+	openDB := m.postgres(f)
+	openRedis := m.redis(f)
 	return m.serve(func(ctx context.Context) (server, error) {
-		wakes := bus.NewRedis(m.cache, m.log)
+		db, err := openDB()
+		if err != nil {
+			return nil, err
+		}
+		client, err := openRedis()
+		if err != nil {
+			return nil, err
+		}
+		wakes := bus.NewRedis(client, m.log)
 		m.onClose(wakes.Close)
 		service, err := waitFor(ctx, m.log, func() (*runner.Service, error) {
-			return runner.New(ctx, config, runner.Backends{DB: m.db, Bus: wakes, Auth: m.Conns[rpc.Auth], Artifact: m.Conns[rpc.Artifact], Log: m.log})
+			return runner.New(ctx, config, runner.Backends{DB: db, Bus: wakes, Auth: m.Conns[rpc.Auth], Artifact: m.Conns[rpc.Artifact], Log: m.log})
 		})
 		if err != nil {
 			return nil, err
@@ -68,7 +77,12 @@ func serveAgentloop(f *pflag.FlagSet) Part {
 	var config agentloop.Config
 	config.Flags(f)
 	return m.serve(func(context.Context) (server, error) {
-		return m.host(agentloop.New(config, m.Conns[rpc.Auth]))
+		service, err := agentloop.New(config, m.Conns[rpc.Auth])
+		if err != nil {
+			return nil, err
+		}
+		m.onClose(service.Close)
+		return m.grpcServer(m.guard(), service.Register), nil
 	})
 }
 
@@ -81,16 +95,25 @@ func serveArtifact(f *pflag.FlagSet) Part {
 	address := bucketFlag(f)
 	var config artifact.Config
 	config.Flags(f)
-	m.backends = append(m.backends, m.postgres(f))
+	openDB := m.postgres(f)
 	return m.serve(func(ctx context.Context) (server, error) {
+		db, err := openDB()
+		if err != nil {
+			return nil, err
+		}
 		bucket, err := artifact.OpenS3(ctx, *address)
 		if err != nil {
 			return nil, err
 		}
 		m.onClose(func() { _ = bucket.Close() })
-		return m.host(waitFor(ctx, m.log, func() (*artifact.Service, error) {
-			return artifact.New(ctx, config, artifact.Backends{DB: m.db, Bucket: bucket, Auth: m.Conns[rpc.Auth], Runner: m.Conns[rpc.Runner], Log: m.log})
-		}))
+		service, err := waitFor(ctx, m.log, func() (*artifact.Service, error) {
+			return artifact.New(ctx, config, artifact.Backends{DB: db, Bucket: bucket, Auth: m.Conns[rpc.Auth], Runner: m.Conns[rpc.Runner], Log: m.log})
+		})
+		if err != nil {
+			return nil, err
+		}
+		m.onClose(service.Close)
+		return m.grpcServer(m.guard(), service.Register), nil
 	})
 }
 
@@ -99,14 +122,23 @@ func serveComputer(f *pflag.FlagSet) Part {
 	var config computer.Config
 	config.Flags(f)
 	f.StringVar(&config.WorkDir, "work-dir", "", "directory for browsers' profiles (default: in the temporary directory)")
-	m.backends = append(m.backends, m.redis(f))
+	openRedis := m.redis(f)
 	return m.serve(func(context.Context) (server, error) {
-		return m.host(computer.New(config, computer.Backends{
-			Leases: lease.Redis{Client: m.cache}, Runner: m.Conns[rpc.Runner], Log: m.log,
+		client, err := openRedis()
+		if err != nil {
+			return nil, err
+		}
+		service, err := computer.New(config, computer.Backends{
+			Leases: lease.Redis{Client: client}, Runner: m.Conns[rpc.Runner], Log: m.log,
 			Dial: func(address string) (*grpc.ClientConn, error) {
 				return m.identity.Dial(rpc.Computer, []string{address})
 			},
-		}))
+		})
+		if err != nil {
+			return nil, err
+		}
+		m.onClose(service.Close)
+		return m.grpcServer(m.guard(), service.Register), nil
 	})
 }
 
@@ -117,14 +149,18 @@ func serveAuth(f *pflag.FlagSet) Part {
 	var config auth.Config
 	config.Flags(f)
 	settings.URLVar(f, &config.PublicURL, "public-url", "the gateway's URL, which is the issuer of ID tokens")
-	m.backends = append(m.backends, m.postgres(f))
+	openDB := m.postgres(f)
 	return m.serve(func(ctx context.Context) (server, error) {
+		db, err := openDB()
+		if err != nil {
+			return nil, err
+		}
 		secrets, closeVault, err := auth.OpenVault(vault, m.log)
 		if err != nil {
 			return nil, err
 		}
 		m.onClose(closeVault)
-		service, err := waitFor(ctx, m.log, func() (*auth.Service, error) { return auth.New(ctx, config, m.db, secrets, m.Conns[rpc.Runner]) })
+		service, err := waitFor(ctx, m.log, func() (*auth.Service, error) { return auth.New(ctx, config, db, secrets, m.Conns[rpc.Runner]) })
 		if err != nil {
 			return nil, err
 		}

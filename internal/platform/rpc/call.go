@@ -10,8 +10,6 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/oklog/ulid/v2"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/stats"
-	"google.golang.org/grpc/status"
 
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
@@ -87,17 +85,4 @@ func Retry(ctx context.Context, fn func() error) error {
 // that a gRPC header can carry.
 func IsToken(s string) bool {
 	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' })
-}
-
-// codesOnly keeps an error's text out of spans, since it may quote a prompt or
-// an answer.
-type codesOnly struct{ stats.Handler }
-
-func (h codesOnly) HandleRPC(ctx context.Context, event stats.RPCStats) {
-	if end, ok := event.(*stats.End); ok && end.Error != nil {
-		bare := *end
-		bare.Error = status.Error(status.Code(end.Error), fault.From(end.Error).Code)
-		event = &bare
-	}
-	h.Handler.HandleRPC(ctx, event)
 }

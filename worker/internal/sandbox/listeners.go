@@ -1,10 +1,7 @@
 package sandbox
 
 import (
-	"context"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -66,24 +63,4 @@ func readPIDs(file string) (pids []int) {
 		}
 	}
 	return pids
-}
-
-var localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-
-func (c *cell) DialLocal(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
-	switch {
-	case !address.Addr().IsLoopback():
-		return nil, fmt.Errorf("%s is not a loopback address", address)
-	case c.network != nil:
-		return c.network.dial(ctx, address)
-	}
-	return new(net.Dialer).DialContext(ctx, "tcp", address.String())
-}
-
-func (c *cell) ListenTCP(ctx context.Context, port uint16) (net.Listener, error) {
-	address := netip.AddrPortFrom(localhost, port)
-	if c.network != nil {
-		return c.network.listen(ctx, address)
-	}
-	return new(net.ListenConfig).Listen(ctx, "tcp", address.String())
 }

@@ -2,10 +2,6 @@ package api
 
 import (
 	"context"
-	"strings"
-
-	"github.com/yuin/goldmark"
-	"github.com/yuin/goldmark/extension"
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -137,17 +133,4 @@ func (s *Server) showWorkflow(ctx context.Context, w *store.Workflow) (*runnerv1
 		Enabled: w.Enabled, Declarative: v.Declarative, CatchUp: catchUp, Version: versionProto(v),
 		CreateTime: database.Timestamp(w.CreatedAt), ReleaseTime: database.Timestamp(w.ReleasedAt),
 	}, nil
-}
-
-// maxRendered bounds the work, which some Markdown makes quadratic.
-const maxRendered = 128 << 10
-
-// render turns a README into HTML. By default the library leaves out raw HTML and script links.
-func render(readme string) string {
-	if len(readme) > maxRendered {
-		readme = strings.ToValidUTF8(readme[:maxRendered], "") + "\n\n…"
-	}
-	var out strings.Builder
-	_ = goldmark.New(goldmark.WithExtensions(extension.GFM)).Convert([]byte(readme), &out) // A Builder does not fail.
-	return out.String()
 }
