@@ -18,6 +18,10 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 )
 
+// Temp stands for the run's $TMPDIR among a checkpoint's directories. No path
+// in the workspace has this name, as those are relative.
+const Temp = "/tmp"
+
 // Storage is where a run's snapshots are kept.
 type Storage interface {
 	// Open returns the store, from which nothing is cleaned up until done is called.
@@ -30,7 +34,9 @@ type Storage interface {
 
 // Config is what one attempt's checkpoints need.
 type Config struct {
-	Root    *os.Root
+	Root *os.Root
+	// TempDir is the host's name for the run's $TMPDIR.
+	TempDir string
 	Storage Storage
 	// SpoolDir is out of the run's reach.
 	SpoolDir string
@@ -39,6 +45,9 @@ type Config struct {
 	Redactor *redact.Redactor
 	// Secrets are the run's, by name.
 	Secrets map[string]string
+	// Still, which may be nil, holds the program still while capture reads its
+	// files. It returns the journal position after which those files come back.
+	Still func(ctx context.Context, capture func()) (position int64)
 }
 
 // Keeper serves one attempt. It is safe for concurrent use.

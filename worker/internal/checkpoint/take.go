@@ -29,10 +29,15 @@ type Watch struct {
 func (k *Keeper) Watch(dirs ...string) *Watch {
 	w := &Watch{k: k}
 	for _, dir := range dirs {
-		w.dirs = append(w.dirs, k.resolve(dir))
+		if dir != Temp {
+			w.dirs = append(w.dirs, k.resolve(dir))
+		}
 	}
 	return w
 }
+
+// WatchCall returns the Watch of a step or a recorded command.
+func (k *Keeper) WatchCall() *Watch { return k.Watch(".", Temp) }
 
 // Begin comes before work that may change files.
 func (w *Watch) Begin() {
@@ -89,15 +94,24 @@ func (w *Watch) Store(ctx context.Context, c *journalv1.Checkpoint) {
 
 func (w *Watch) store(ctx context.Context, c *journalv1.Checkpoint) error {
 	k, key := w.k, keyOf(w.dirs)
-	k.mu.Lock()
-	capture, err := snapshot.Take(ctx, k.Root, slices.Clone(w.dirs), cmp.Or(k.bases[key], k.bases[""]), k.SpoolDir)
+	var capture *snapshot.Capture
 	var secrets []string
-	if err == nil {
-		// Numbered again, so that the higher of two is the one whose files were read later.
-		k.number++
-		c.Number, secrets = k.number, k.secretsIn(capture.Manifest)
+	err := context.Canceled // Unless Still calls read.
+	read := func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		capture, err = snapshot.Take(ctx, k.Root, slices.Clone(w.dirs), cmp.Or(k.bases[key], k.bases[""]), k.SpoolDir)
+		if err == nil {
+			// Numbered again, so that the higher of two is the one whose files were read later.
+			k.number++
+			c.Number, secrets = k.number, k.secretsIn(capture.Manifest)
+		}
 	}
-	k.mu.Unlock()
+	if k.Still == nil {
+		read()
+	} else {
+		c.Position = k.Still(ctx, read)
+	}
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ func (p *Program) step(call *hostv1.Call) work {
 			return nil, err
 		}
 		return entry.Do(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
-			watch := p.Checkpoints.Watch(".")
+			watch := p.Checkpoints.WatchCall()
 			watch.Begin()
 			reply, err := p.runStep(ctx, label, &hostv1.ToolCall{CallId: call.GetId(), Scope: entry.Key()})
 			if files := watch.Look(); files.GetChanged() && ctx.Err() == nil {

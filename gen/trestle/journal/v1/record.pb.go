@@ -530,7 +530,9 @@ type Checkpoint struct {
 	// notice that the secret has changed since.
 	Secrets map[string]string `protobuf:"bytes,9,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// For a step: the topmost paths that it created.
-	Created       [][]byte `protobuf:"bytes,10,rep,name=created,proto3" json:"created,omitempty"`
+	Created [][]byte `protobuf:"bytes,10,rep,name=created,proto3" json:"created,omitempty"`
+	// The journal position after which its files come back. 0 if none was noted.
+	Position      int64 `protobuf:"varint,11,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -635,6 +637,13 @@ func (x *Checkpoint) GetCreated() [][]byte {
 	return nil
 }
 
+func (x *Checkpoint) GetPosition() int64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
 var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
 
 const file_trestle_journal_v1_record_proto_rawDesc = "" +
@@ -673,7 +682,7 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x05reply\x18\x01 \x01(\v2\x16.trestle.host.v1.ReplyR\x05reply\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\x03R\x05floor\"E\n" +
 	"\aResults\x12:\n" +
-	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xff\x02\n" +
+	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\x9b\x03\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12 \n" +
@@ -686,7 +695,8 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\tbuilds_on\x18\b \x01(\x03R\bbuildsOn\x12E\n" +
 	"\asecrets\x18\t \x03(\v2+.trestle.journal.v1.Checkpoint.SecretsEntryR\asecrets\x12\x18\n" +
 	"\acreated\x18\n" +
-	" \x03(\fR\acreated\x1a:\n" +
+	" \x03(\fR\acreated\x12\x1a\n" +
+	"\bposition\x18\v \x01(\x03R\bposition\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01BAZ?github.com/trestle-run/trestle/gen/trestle/journal/v1;journalv1b\x06proto3"

@@ -531,6 +531,13 @@ export declare type Checkpoint = Message<"trestle.journal.v1.Checkpoint"> & {
    * @generated from field: repeated bytes created = 10;
    */
   created: Uint8Array[];
+
+  /**
+   * The journal position after which its files come back. 0 if none was noted.
+   *
+   * @generated from field: int64 position = 11;
+   */
+  position: bigint;
 };
 
 /**
@@ -609,6 +616,13 @@ export declare type CheckpointJson = {
    * @generated from field: repeated bytes created = 10;
    */
   created?: string[];
+
+  /**
+   * The journal position after which its files come back. 0 if none was noted.
+   *
+   * @generated from field: int64 position = 11;
+   */
+  position?: string;
 };
 
 /**
