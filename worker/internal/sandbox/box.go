@@ -149,12 +149,13 @@ func (b *box) startAs(ctx context.Context, req request, cmd Command, more ...*os
 		e.conn.Close()
 		return nil, fault.New(fault.Validation, "cannot start %s: %s", cmd.Args[0], e.first.Error)
 	}
-	p := &boxed{box: b, group: e.first.Group}
+	p := &boxed{box: b, group: e.first.Group, mark: e.first.Mark}
 	p.wait = sync.OnceValues(func() (int, error) {
 		defer e.conn.Close()
 		var last reply
 		switch {
 		case e.replies.Decode(&last) == nil:
+			p.leftAtExit = last.LeftRunning
 			return last.ExitCode, nil
 		case b.killed.Load():
 			return exitKilled, nil
@@ -169,7 +170,10 @@ func (b *box) startAs(ctx context.Context, req request, cmd Command, more ...*os
 type boxed struct {
 	box   *box
 	group int // as the supervisor numbers it
+	mark  uint64
 	wait  func() (int, error)
+	// leftAtExit says, once wait has returned, that a descendant outlived the command.
+	leftAtExit bool
 }
 
 func (p *boxed) Wait() (int, error) { return p.wait() }
@@ -188,4 +192,16 @@ func (p *boxed) Signal(signal syscall.Signal) error {
 		return errors.New(e.first.Error)
 	}
 	return nil
+}
+
+func (p *boxed) leftRunning() bool {
+	if _, err := p.wait(); err != nil || !p.leftAtExit {
+		return false
+	}
+	e, err := p.box.ask(context.Background(), request{Group: p.group, LeftRunning: p.mark}, nil)
+	if err != nil {
+		return false // The box has ended, and its processes with it.
+	}
+	e.conn.Close()
+	return e.first.LeftRunning
 }

@@ -114,6 +114,13 @@ func (c *cell) box(role Role) (*box, error) {
 	return c.boxes[role], nil
 }
 
+func (*cell) LeftRunning(p Process) bool {
+	command, ok := p.(*boxed)
+	return ok && command.leftRunning()
+}
+
+func (*cell) WatchConnects(string, func(value, host string, port uint16)) bool { return false }
+
 func (c *cell) Close() error {
 	c.mu.Lock()
 	c.closed = true

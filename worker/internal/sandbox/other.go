@@ -26,7 +26,9 @@ func spawnConfined(request, []uintptr) (int, error) { return 0, errors.ErrUnsupp
 func (Limits) impose(int) error { return nil }
 
 // Orphans cannot be adopted here, so only process groups are tracked.
-func becomeSupervisor() error { return nil }
+func becomeSupervisor() error    { return nil }
+func markChildren(uint64)        {}
+func hasMarkedChild(uint64) bool { return false }
 
 // No cell is isolated here.
 type network struct{}

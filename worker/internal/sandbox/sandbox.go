@@ -110,6 +110,19 @@ type Cell interface {
 	// Listens reports whether the cell's processes, and no others, listen on a
 	// port of the host's network.
 	Listens(port uint16) bool
+	// Ports returns the TCP ports on which the cell's processes listen, in
+	// ascending order. Without /proc there are none.
+	Ports() []uint16
+	// WatchConnects reports the TCP connections that a Program's descendants make
+	// from now on, if they or an ancestor started with the environment variable.
+	// seen gets its value and the destination, and that one connect waits until
+	// seen returns, so calls may overlap. The host is a name only in an isolated
+	// cell. DNS and the cell's own servers are left out. The result is false, and
+	// seen is never called, where the sandbox or the kernel cannot do this.
+	WatchConnects(variable string, seen func(value, host string, port uint16)) bool
+	// LeftRunning reports whether a Shell or Agent command, which has ended, has
+	// a living descendant. On macOS it sees only the command's process group.
+	LeftRunning(Process) bool
 	// Pause stops every process, and holds back Start, until resume is called,
 	// which must happen before the next Pause. A paused cell can be closed.
 	Pause() (resume func())

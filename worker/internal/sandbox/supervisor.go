@@ -18,6 +18,9 @@ import (
 // fallbackPath is searched after a command's own PATH.
 const fallbackPath = "/usr/local/bin:/usr/bin:/bin"
 
+// firstMark keeps the commands' marks far above any limit that could matter; see markChildren.
+const firstMark = 1 << 30
+
 var mainCalled bool
 
 // A supervisor starts commands from its first thread, whose state they inherit.
@@ -50,6 +53,8 @@ type supervisor struct {
 	// groups holds each command's process group while it has members, with a
 	// function that reports the command's exit, until that has been called.
 	groups map[int]func(exitCode int)
+	// commands counts those that were started.
+	commands uint64
 }
 
 // supervise serves the control socket, whose end means that the run is over
@@ -118,34 +123,53 @@ func (s *supervisor) serve(conn net.Conn, fds []int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(req.Args) == 0 {
-		var r reply
-		if req.Make != 0 {
-			if err := send(req.Make, fds[0]); err != nil {
-				r.Error = err.Error()
-			}
-		} else if req.Group == everyGroup {
-			for group := range s.groups {
-				_ = syscall.Kill(-group, req.Signal) // It may have no member left.
-			}
-		} else if _, ours := s.groups[req.Group]; ours {
-			if err := syscall.Kill(-req.Group, req.Signal); errors.Is(err, syscall.EINVAL) {
-				r.Error = fmt.Sprintf("there is no signal %d", req.Signal)
-			}
-		}
-		finish(r)
+		finish(s.answer(req, fds))
 		return
 	}
 	start := spawn
 	if req.Landlock != 0 {
 		start = spawnConfined
 	}
+	s.commands++
+	mark := firstMark + s.commands
+	markChildren(mark)
 	pid, err := start(req, files)
 	if err != nil {
 		finish(reply{Error: err.Error()})
 		return
 	}
-	_ = replies.Encode(reply{Group: pid})
-	s.groups[pid] = func(code int) { finish(reply{ExitCode: code}) }
+	_ = replies.Encode(reply{Group: pid, Mark: mark})
+	s.groups[pid] = func(code int) { finish(reply{ExitCode: code, LeftRunning: s.leftRunning(pid, mark)}) }
+}
+
+// answer serves a request that starts no command.
+func (s *supervisor) answer(req request, fds []int) reply {
+	_, ours := s.groups[req.Group]
+	switch {
+	case req.Make != 0:
+		if err := send(req.Make, fds[0]); err != nil {
+			return reply{Error: err.Error()}
+		}
+	case req.LeftRunning != 0:
+		return reply{LeftRunning: s.leftRunning(req.Group, req.LeftRunning)}
+	case req.Group == everyGroup:
+		for group := range s.groups {
+			_ = syscall.Kill(-group, req.Signal) // It may have no member left.
+		}
+	case ours:
+		if err := syscall.Kill(-req.Group, req.Signal); errors.Is(err, syscall.EINVAL) {
+			return reply{Error: fmt.Sprintf("there is no signal %d", req.Signal)}
+		}
+	}
+	return reply{}
+}
+
+// leftRunning reports whether a command that has ended has a descendant that we have not reaped.
+func (s *supervisor) leftRunning(group int, mark uint64) bool {
+	if _, ours := s.groups[group]; ours && syscall.Kill(-group, 0) == nil {
+		return true
+	}
+	return hasMarkedChild(mark)
 }
 
 func spawn(req request, files []uintptr) (pid int, err error) {

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"errors"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,6 +16,27 @@ func becomeSupervisor() error {
 		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
 		unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0),
 	)
+}
+
+// markChildren gives the children that start from now on a mark, which all their
+// descendants inherit. The mark is the soft limit on file locks, which Linux has
+// not enforced since 2.4. Unlike a session, a variable or a descriptor, it
+// survives all that a daemon does to detach itself.
+func markChildren(mark uint64) {
+	// Under a lower hard limit this fails, and only process groups are tracked.
+	_ = unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: mark, Max: unix.RLIM_INFINITY})
+}
+
+// hasMarkedChild looks no deeper than our children, as a command's orphans become those.
+func hasMarkedChild(mark uint64) bool {
+	// Most commands leave no child at all, which one call can tell.
+	if errors.Is(unix.Waitid(unix.P_ALL, 0, nil, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil), unix.ECHILD) {
+		return false
+	}
+	return slices.ContainsFunc(children("/proc/self"), func(pid int) bool {
+		var limit unix.Rlimit
+		return unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == mark
+	})
 }
 
 // send makes a descriptor, and passes it over the socket to.

@@ -16,7 +16,7 @@ import (
 const supervisorArg = "__sandbox-supervisor-v2"
 
 // request starts Args, or sends what Make names over its one file, which is a
-// socket, or else signals Group.
+// socket, or asks whether Group's command has LeftRunning, or else signals Group.
 type request struct {
 	Args, Env []string
 	Dir       string
@@ -25,6 +25,8 @@ type request struct {
 	Make     descriptor
 	Group    int
 	Signal   syscall.Signal
+	// LeftRunning, unless 0, is the mark of the command that is asked about.
+	LeftRunning uint64
 }
 
 // everyGroup, as a request's Group, stands for the groups of all commands.
@@ -42,9 +44,12 @@ const (
 )
 
 type reply struct {
-	Error    string
-	Group    int
-	ExitCode int
+	Error string
+	Group int
+	// Mark is what the command's descendants inherit; see markChildren.
+	Mark        uint64
+	ExitCode    int
+	LeftRunning bool
 }
 
 // socketPair returns our end of a new connection, and the end to pass on.

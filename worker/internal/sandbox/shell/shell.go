@@ -22,6 +22,9 @@ const (
 	MaxScript = 16 << 20
 	// maxArgument is safely under the kernel's limit of 128 KiB for one argument.
 	maxArgument = 100 << 10
+	// lingerTime is how long a process may outlive the shell and not count as left
+	// running. A filter such as >(tee log) needs that, on a busy machine too.
+	lingerTime = 250 * time.Millisecond
 	// loader runs a longer script from descriptor 3.
 	loader = `BASH_EXECUTION_STRING=$(command -p cat <&3) || exit 126; exec 3<&-; eval "$BASH_EXECUTION_STRING"`
 )
@@ -52,6 +55,9 @@ type Result struct {
 	// it is 143, or 137 if the shell outlasted TERM by five seconds.
 	ExitCode int
 	TimedOut bool
+	// LeftRunning says that the command left a process alive, as `npm start &`
+	// does. It is false after a timeout, which ends the command's group.
+	LeftRunning bool
 }
 
 // Run runs req. A non-zero exit is not an error. If ctx ends or a writer
@@ -72,13 +78,28 @@ func Run(ctx context.Context, cell sandbox.Cell, req Request) (Result, error) {
 		return Result{}, err
 	}
 	result, err := wait(ctx, cell, process, req.Timeout, out.failed)
+	ended := time.Now()
 	out.drain()
 	if out.err != nil {
 		// The writer may have failed only now, with the group's last words.
 		_ = process.Signal(syscall.SIGKILL)
 		return result, out.err
 	}
+	if err == nil && !result.TimedOut {
+		result.LeftRunning = outlasts(cell, process, ended.Add(lingerTime))
+	}
 	return result, err
+}
+
+// outlasts reports whether something that the command started is still alive at the deadline.
+func outlasts(cell sandbox.Cell, process sandbox.Process, deadline time.Time) bool {
+	for pause := time.Millisecond; cell.LeftRunning(process); pause *= 2 {
+		if time.Now().After(deadline) {
+			return true
+		}
+		time.Sleep(min(pause, time.Until(deadline)))
+	}
+	return false
 }
 
 func start(ctx context.Context, cell sandbox.Cell, req Request, out *output) (_ sandbox.Process, err error) {

@@ -75,10 +75,26 @@ func TestRefusals(t *testing.T) {
 
 func TestBackgroundChildKeepsWriting(t *testing.T) {
 	cell := open(t)
-	expect(t, cell, `mkfifo go done; (cat go; head -c 1000000 /dev/zero; echo $? >done) & echo started`, 0, "started\n|", Result{})
+	expect(t, cell, `mkfifo go done; (cat go; head -c 1000000 /dev/zero; echo $? >done) & echo started`, 0, "started\n|", Result{LeftRunning: true})
 	expect(t, cell, `: >go; cat done`, time.Minute, "0\n|", Result{})
 	if _, err := Run(t.Context(), cell, Request{Role: sandbox.Shell, Script: "yes &"}); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestLeftRunning(t *testing.T) {
+	scripts := map[string]string{"in the background": `sleep 300 &`, "with nohup": `nohup sleep 300 >/dev/null 2>&1 &`}
+	if runtime.GOOS == "linux" {
+		scripts["as a daemon"] = `setsid -f env -i sleep 300 <&- >&- 2>&-`
+	}
+	for name, script := range scripts {
+		t.Run(name, func(t *testing.T) {
+			cell := open(t)
+			expect(t, cell, script, 0, "|", Result{LeftRunning: true})
+			// What the first command left is not held against later ones.
+			expect(t, cell, `sleep 0 & wait`, 0, "|", Result{})
+			expect(t, cell, `echo filtered > >(tee log >/dev/null)`, 0, "|", Result{})
+		})
 	}
 }
 
