@@ -88,10 +88,11 @@ var rules = map[string]rule{
 	"ChildService/ScheduleChild":        {"run", `{"workflow":"$WORKFLOW","key":"k","when":{"rate":"1 day"}}`},
 	"UsageService/GetUsage":             {"viewer", `{}`},
 
-	"CredentialService/MintApiToken": {"run", `{}`},
-	"CredentialService/MintIdToken":  {"run", `{"audience":"a"}`},
-	"CredentialService/GetIssuer":    {"gateway", `{}`},
-	"ScheduleService/CreateSchedule": {"member", `{"workflow":"$WORKFLOW","when":{"rate":"1 day"}}`},
+	"CredentialService/MintApiToken":    {"run", `{}`},
+	"CredentialService/MintIdToken":     {"run", `{"audience":"a"}`},
+	"CredentialService/GetRecordingKey": {"run", `{}`},
+	"CredentialService/GetIssuer":       {"gateway", `{}`},
+	"ScheduleService/CreateSchedule":    {"member", `{"workflow":"$WORKFLOW","when":{"rate":"1 day"}}`},
 
 	"InferenceService/SetProvider":        {"admin", `{"provider":{"name":"access-new","source":"openai_compatible","baseUrl":"http://127.0.0.1"}}`},
 	"InferenceService/ListProviders":      {"viewer", `{}`},

@@ -31,6 +31,7 @@ type Descriptor struct {
 	Container   Container         `json:"container,omitzero"`
 	// Resume is nil unless the author set it. Unset means true.
 	Resume        *bool          `json:"resume,omitempty"`
+	Repeatable    Repeatable     `json:"repeatable,omitzero"`
 	Recording     bool           `json:"recording,omitempty"`
 	Egress        Egress         `json:"egress"`
 	CallableBy    CallableBy     `json:"callable_by"`

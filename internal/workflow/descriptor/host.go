@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Host is an entry of egress.allow.
+// Host is an entry of egress.allow or of repeatable.
 type Host struct {
 	// Name is a name in lower case, or an address.
 	Name string
@@ -21,7 +21,7 @@ type Host struct {
 
 var hostName = regexp.MustCompile(`^([a-z0-9_-]+\.)*[a-z0-9_-]*[a-z_][a-z0-9_-]*$`)
 
-// ParseHost reads an entry of egress.allow.
+// ParseHost reads an entry.
 func ParseHost(text string) (h Host, err error) {
 	if strings.Contains(text, "/") {
 		return h, errors.New(`must be a host such as "api.example.com", without a scheme or path`)
@@ -41,4 +41,20 @@ func ParseHost(text string) (h Host, err error) {
 		return h, errors.New(`must be an address or an ASCII name such as "api.example.com" or "*.example.com", with or without a port`)
 	}
 	return h, nil
+}
+
+// Matches reports whether h takes in a port of a host, which is a name in any
+// case or an address in any spelling.
+func (h Host) Matches(host string, port uint16) bool {
+	if h.Port != 0 && h.Port != port {
+		return false
+	}
+	if ip, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
+		return h.Name == ip.Unmap().String()
+	}
+	name := strings.ToLower(strings.TrimSuffix(host, "."))
+	if h.Below {
+		return strings.HasSuffix(name, "."+h.Name)
+	}
+	return name == h.Name
 }

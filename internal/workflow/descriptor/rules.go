@@ -67,7 +67,7 @@ func (r *report) checkRules(root *node) {
 			check(trigger.get("timezone"), func(text string) error { _, err := cron.Zone(text); return err })
 		}
 	}
-	for _, n := range root.get("egress", "allow").members('[') {
+	for _, n := range slices.Concat(root.get("egress", "allow").members('['), root.get("repeatable").members('[')) {
 		check(n, func(text string) error { _, err := ParseHost(text); return err })
 	}
 	r.checkEnv(root)

@@ -38,6 +38,38 @@ func (p *Persist) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, &p.All)
 }
 
+// Repeatable names the hosts for which an effect may be repeated with no question
+// asked: all, some, or (the zero value) none. In JSON it is a boolean or a list.
+type Repeatable struct {
+	All bool
+	// Hosts are spelt as in egress.allow.
+	Hosts []string
+}
+
+// Covers reports whether effects on a host, given as a name or an address, may repeat.
+func (r Repeatable) Covers(host string, port uint16) bool {
+	return r.All || slices.ContainsFunc(r.Hosts, func(text string) bool {
+		listed, err := ParseHost(text)
+		return err == nil && listed.Matches(host, port)
+	})
+}
+
+// MarshalJSON implements json.Marshaler.
+func (r Repeatable) MarshalJSON() ([]byte, error) {
+	if len(r.Hosts) > 0 {
+		return marshal(r.Hosts), nil
+	}
+	return marshal(r.All), nil
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (r *Repeatable) UnmarshalJSON(data []byte) error {
+	if data[0] == '[' {
+		return json.Unmarshal(data, &r.Hosts)
+	}
+	return json.Unmarshal(data, &r.All)
+}
+
 // RunsOn selects workers: the platform's own by Label and Size, or, when Kind
 // is "self-hosted", a Pool by Labels. See Descriptor.Placement.
 type RunsOn struct {

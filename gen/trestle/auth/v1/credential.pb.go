@@ -198,6 +198,89 @@ func (x *MintIdTokenResponse) GetToken() string {
 	return ""
 }
 
+// GetRecordingKeyRequest is empty: the run token says it all.
+type GetRecordingKeyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRecordingKeyRequest) Reset() {
+	*x = GetRecordingKeyRequest{}
+	mi := &file_trestle_auth_v1_credential_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRecordingKeyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRecordingKeyRequest) ProtoMessage() {}
+
+func (x *GetRecordingKeyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_credential_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRecordingKeyRequest.ProtoReflect.Descriptor instead.
+func (*GetRecordingKeyRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_credential_proto_rawDescGZIP(), []int{4}
+}
+
+// GetRecordingKeyResponse holds the key.
+type GetRecordingKeyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 32 bytes.
+	Key           []byte `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRecordingKeyResponse) Reset() {
+	*x = GetRecordingKeyResponse{}
+	mi := &file_trestle_auth_v1_credential_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRecordingKeyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRecordingKeyResponse) ProtoMessage() {}
+
+func (x *GetRecordingKeyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_credential_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRecordingKeyResponse.ProtoReflect.Descriptor instead.
+func (*GetRecordingKeyResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_credential_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GetRecordingKeyResponse) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
 // GetIssuerRequest is empty.
 type GetIssuerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -207,7 +290,7 @@ type GetIssuerRequest struct {
 
 func (x *GetIssuerRequest) Reset() {
 	*x = GetIssuerRequest{}
-	mi := &file_trestle_auth_v1_credential_proto_msgTypes[4]
+	mi := &file_trestle_auth_v1_credential_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -219,7 +302,7 @@ func (x *GetIssuerRequest) String() string {
 func (*GetIssuerRequest) ProtoMessage() {}
 
 func (x *GetIssuerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_credential_proto_msgTypes[4]
+	mi := &file_trestle_auth_v1_credential_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -232,7 +315,7 @@ func (x *GetIssuerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetIssuerRequest.ProtoReflect.Descriptor instead.
 func (*GetIssuerRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_credential_proto_rawDescGZIP(), []int{4}
+	return file_trestle_auth_v1_credential_proto_rawDescGZIP(), []int{6}
 }
 
 // GetIssuerResponse is what a verifier needs.
@@ -248,7 +331,7 @@ type GetIssuerResponse struct {
 
 func (x *GetIssuerResponse) Reset() {
 	*x = GetIssuerResponse{}
-	mi := &file_trestle_auth_v1_credential_proto_msgTypes[5]
+	mi := &file_trestle_auth_v1_credential_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -260,7 +343,7 @@ func (x *GetIssuerResponse) String() string {
 func (*GetIssuerResponse) ProtoMessage() {}
 
 func (x *GetIssuerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_credential_proto_msgTypes[5]
+	mi := &file_trestle_auth_v1_credential_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -273,7 +356,7 @@ func (x *GetIssuerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetIssuerResponse.ProtoReflect.Descriptor instead.
 func (*GetIssuerResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_credential_proto_rawDescGZIP(), []int{5}
+	return file_trestle_auth_v1_credential_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetIssuerResponse) GetUrl() string {
@@ -301,14 +384,18 @@ const file_trestle_auth_v1_credential_proto_rawDesc = "" +
 	"\x12MintIdTokenRequest\x129\n" +
 	"\baudience\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[^[:cntrl:]]{1,1000}$R\baudience\"0\n" +
 	"\x13MintIdTokenResponse\x12\x19\n" +
-	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\"\x12\n" +
+	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\"\x18\n" +
+	"\x16GetRecordingKeyRequest\"0\n" +
+	"\x17GetRecordingKeyResponse\x12\x15\n" +
+	"\x03key\x18\x01 \x01(\fB\x03\x80\x01\x01R\x03key\"\x12\n" +
 	"\x10GetIssuerRequest\"B\n" +
 	"\x11GetIssuerResponse\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x1b\n" +
-	"\tkeys_json\x18\x02 \x01(\tR\bkeysJson2\xc6\x02\n" +
+	"\tkeys_json\x18\x02 \x01(\tR\bkeysJson2\xb7\x03\n" +
 	"\x11CredentialService\x12f\n" +
 	"\fMintApiToken\x12$.trestle.auth.v1.MintApiTokenRequest\x1a%.trestle.auth.v1.MintApiTokenResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12c\n" +
-	"\vMintIdToken\x12#.trestle.auth.v1.MintIdTokenRequest\x1a$.trestle.auth.v1.MintIdTokenResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12d\n" +
+	"\vMintIdToken\x12#.trestle.auth.v1.MintIdTokenRequest\x1a$.trestle.auth.v1.MintIdTokenResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12o\n" +
+	"\x0fGetRecordingKey\x12'.trestle.auth.v1.GetRecordingKeyRequest\x1a(.trestle.auth.v1.GetRecordingKeyResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12d\n" +
 	"\tGetIssuer\x12!.trestle.auth.v1.GetIssuerRequest\x1a\".trestle.auth.v1.GetIssuerResponse\"\x10\x8a\xb2\x19\t\"\agateway\x90\x02\x02B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
 
 var (
@@ -323,24 +410,28 @@ func file_trestle_auth_v1_credential_proto_rawDescGZIP() []byte {
 	return file_trestle_auth_v1_credential_proto_rawDescData
 }
 
-var file_trestle_auth_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_trestle_auth_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_trestle_auth_v1_credential_proto_goTypes = []any{
-	(*MintApiTokenRequest)(nil),  // 0: trestle.auth.v1.MintApiTokenRequest
-	(*MintApiTokenResponse)(nil), // 1: trestle.auth.v1.MintApiTokenResponse
-	(*MintIdTokenRequest)(nil),   // 2: trestle.auth.v1.MintIdTokenRequest
-	(*MintIdTokenResponse)(nil),  // 3: trestle.auth.v1.MintIdTokenResponse
-	(*GetIssuerRequest)(nil),     // 4: trestle.auth.v1.GetIssuerRequest
-	(*GetIssuerResponse)(nil),    // 5: trestle.auth.v1.GetIssuerResponse
+	(*MintApiTokenRequest)(nil),     // 0: trestle.auth.v1.MintApiTokenRequest
+	(*MintApiTokenResponse)(nil),    // 1: trestle.auth.v1.MintApiTokenResponse
+	(*MintIdTokenRequest)(nil),      // 2: trestle.auth.v1.MintIdTokenRequest
+	(*MintIdTokenResponse)(nil),     // 3: trestle.auth.v1.MintIdTokenResponse
+	(*GetRecordingKeyRequest)(nil),  // 4: trestle.auth.v1.GetRecordingKeyRequest
+	(*GetRecordingKeyResponse)(nil), // 5: trestle.auth.v1.GetRecordingKeyResponse
+	(*GetIssuerRequest)(nil),        // 6: trestle.auth.v1.GetIssuerRequest
+	(*GetIssuerResponse)(nil),       // 7: trestle.auth.v1.GetIssuerResponse
 }
 var file_trestle_auth_v1_credential_proto_depIdxs = []int32{
 	0, // 0: trestle.auth.v1.CredentialService.MintApiToken:input_type -> trestle.auth.v1.MintApiTokenRequest
 	2, // 1: trestle.auth.v1.CredentialService.MintIdToken:input_type -> trestle.auth.v1.MintIdTokenRequest
-	4, // 2: trestle.auth.v1.CredentialService.GetIssuer:input_type -> trestle.auth.v1.GetIssuerRequest
-	1, // 3: trestle.auth.v1.CredentialService.MintApiToken:output_type -> trestle.auth.v1.MintApiTokenResponse
-	3, // 4: trestle.auth.v1.CredentialService.MintIdToken:output_type -> trestle.auth.v1.MintIdTokenResponse
-	5, // 5: trestle.auth.v1.CredentialService.GetIssuer:output_type -> trestle.auth.v1.GetIssuerResponse
-	3, // [3:6] is the sub-list for method output_type
-	0, // [0:3] is the sub-list for method input_type
+	4, // 2: trestle.auth.v1.CredentialService.GetRecordingKey:input_type -> trestle.auth.v1.GetRecordingKeyRequest
+	6, // 3: trestle.auth.v1.CredentialService.GetIssuer:input_type -> trestle.auth.v1.GetIssuerRequest
+	1, // 4: trestle.auth.v1.CredentialService.MintApiToken:output_type -> trestle.auth.v1.MintApiTokenResponse
+	3, // 5: trestle.auth.v1.CredentialService.MintIdToken:output_type -> trestle.auth.v1.MintIdTokenResponse
+	5, // 6: trestle.auth.v1.CredentialService.GetRecordingKey:output_type -> trestle.auth.v1.GetRecordingKeyResponse
+	7, // 7: trestle.auth.v1.CredentialService.GetIssuer:output_type -> trestle.auth.v1.GetIssuerResponse
+	4, // [4:8] is the sub-list for method output_type
+	0, // [0:4] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -357,7 +448,7 @@ func file_trestle_auth_v1_credential_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_credential_proto_rawDesc), len(file_trestle_auth_v1_credential_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

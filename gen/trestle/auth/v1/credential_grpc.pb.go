@@ -19,16 +19,18 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	CredentialService_MintApiToken_FullMethodName = "/trestle.auth.v1.CredentialService/MintApiToken"
-	CredentialService_MintIdToken_FullMethodName  = "/trestle.auth.v1.CredentialService/MintIdToken"
-	CredentialService_GetIssuer_FullMethodName    = "/trestle.auth.v1.CredentialService/GetIssuer"
+	CredentialService_MintApiToken_FullMethodName    = "/trestle.auth.v1.CredentialService/MintApiToken"
+	CredentialService_MintIdToken_FullMethodName     = "/trestle.auth.v1.CredentialService/MintIdToken"
+	CredentialService_GetRecordingKey_FullMethodName = "/trestle.auth.v1.CredentialService/GetRecordingKey"
+	CredentialService_GetIssuer_FullMethodName       = "/trestle.auth.v1.CredentialService/GetIssuer"
 )
 
 // CredentialServiceClient is the client API for CredentialService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// CredentialService makes the short-lived tokens that a program may hold.
+// CredentialService makes the short-lived tokens that a program may hold, and
+// the key that its worker seals recordings with.
 type CredentialServiceClient interface {
 	// MintApiToken makes a bearer token for this API. It reaches the methods that
 	// the run's permissions cover, for an hour or until its attempt ends.
@@ -36,6 +38,10 @@ type CredentialServiceClient interface {
 	// MintIdToken makes an OIDC token that lasts 15 minutes, and audits that. It
 	// fails with FORBIDDEN unless permissions.id_token is "write".
 	MintIdToken(ctx context.Context, in *MintIdTokenRequest, opts ...grpc.CallOption) (*MintIdTokenResponse, error)
+	// GetRecordingKey gives the key of the sealed parts of the run's journal. It is
+	// the same for every attempt and retry of a workflow's runs, and differs
+	// between workflows. The worker never hands it to the program.
+	GetRecordingKey(ctx context.Context, in *GetRecordingKeyRequest, opts ...grpc.CallOption) (*GetRecordingKeyResponse, error)
 	// GetIssuer gives what is published under /.well-known/.
 	GetIssuer(ctx context.Context, in *GetIssuerRequest, opts ...grpc.CallOption) (*GetIssuerResponse, error)
 }
@@ -68,6 +74,16 @@ func (c *credentialServiceClient) MintIdToken(ctx context.Context, in *MintIdTok
 	return out, nil
 }
 
+func (c *credentialServiceClient) GetRecordingKey(ctx context.Context, in *GetRecordingKeyRequest, opts ...grpc.CallOption) (*GetRecordingKeyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetRecordingKeyResponse)
+	err := c.cc.Invoke(ctx, CredentialService_GetRecordingKey_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *credentialServiceClient) GetIssuer(ctx context.Context, in *GetIssuerRequest, opts ...grpc.CallOption) (*GetIssuerResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetIssuerResponse)
@@ -82,7 +98,8 @@ func (c *credentialServiceClient) GetIssuer(ctx context.Context, in *GetIssuerRe
 // All implementations must embed UnimplementedCredentialServiceServer
 // for forward compatibility.
 //
-// CredentialService makes the short-lived tokens that a program may hold.
+// CredentialService makes the short-lived tokens that a program may hold, and
+// the key that its worker seals recordings with.
 type CredentialServiceServer interface {
 	// MintApiToken makes a bearer token for this API. It reaches the methods that
 	// the run's permissions cover, for an hour or until its attempt ends.
@@ -90,6 +107,10 @@ type CredentialServiceServer interface {
 	// MintIdToken makes an OIDC token that lasts 15 minutes, and audits that. It
 	// fails with FORBIDDEN unless permissions.id_token is "write".
 	MintIdToken(context.Context, *MintIdTokenRequest) (*MintIdTokenResponse, error)
+	// GetRecordingKey gives the key of the sealed parts of the run's journal. It is
+	// the same for every attempt and retry of a workflow's runs, and differs
+	// between workflows. The worker never hands it to the program.
+	GetRecordingKey(context.Context, *GetRecordingKeyRequest) (*GetRecordingKeyResponse, error)
 	// GetIssuer gives what is published under /.well-known/.
 	GetIssuer(context.Context, *GetIssuerRequest) (*GetIssuerResponse, error)
 	mustEmbedUnimplementedCredentialServiceServer()
@@ -107,6 +128,9 @@ func (UnimplementedCredentialServiceServer) MintApiToken(context.Context, *MintA
 }
 func (UnimplementedCredentialServiceServer) MintIdToken(context.Context, *MintIdTokenRequest) (*MintIdTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method MintIdToken not implemented")
+}
+func (UnimplementedCredentialServiceServer) GetRecordingKey(context.Context, *GetRecordingKeyRequest) (*GetRecordingKeyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetRecordingKey not implemented")
 }
 func (UnimplementedCredentialServiceServer) GetIssuer(context.Context, *GetIssuerRequest) (*GetIssuerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetIssuer not implemented")
@@ -168,6 +192,24 @@ func _CredentialService_MintIdToken_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CredentialService_GetRecordingKey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetRecordingKeyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CredentialServiceServer).GetRecordingKey(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CredentialService_GetRecordingKey_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CredentialServiceServer).GetRecordingKey(ctx, req.(*GetRecordingKeyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _CredentialService_GetIssuer_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetIssuerRequest)
 	if err := dec(in); err != nil {
@@ -200,6 +242,10 @@ var CredentialService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "MintIdToken",
 			Handler:    _CredentialService_MintIdToken_Handler,
+		},
+		{
+			MethodName: "GetRecordingKey",
+			Handler:    _CredentialService_GetRecordingKey_Handler,
 		},
 		{
 			MethodName: "GetIssuer",

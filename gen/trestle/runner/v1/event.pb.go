@@ -10,6 +10,7 @@ import (
 	v1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -35,7 +36,7 @@ const (
 	Channel_CHANNEL_PHASE Channel = 2
 	// The run's output.
 	Channel_CHANNEL_OUTPUT Channel = 3
-	// What the program prints, and refused connections.
+	// What the program prints, its requests and commands, and refused connections.
 	Channel_CHANNEL_LOG Channel = 4
 	// Everything that agents say and do.
 	Channel_CHANNEL_AGENT Channel = 5
@@ -128,6 +129,8 @@ type Event struct {
 	//	*Event_ArtifactWritten
 	//	*Event_ProgramOutput
 	//	*Event_EgressDenied
+	//	*Event_Request
+	//	*Event_Command
 	//	*Event_TurnStarted
 	//	*Event_TurnEnded
 	//	*Event_TurnReset
@@ -398,6 +401,24 @@ func (x *Event) GetEgressDenied() *EgressDenied {
 	return nil
 }
 
+func (x *Event) GetRequest() *Request {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Request); ok {
+			return x.Request
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetCommand() *Command {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Command); ok {
+			return x.Command
+		}
+	}
+	return nil
+}
+
 func (x *Event) GetTurnStarted() *TurnStarted {
 	if x != nil {
 		if x, ok := x.Kind.(*Event_TurnStarted); ok {
@@ -645,6 +666,16 @@ type Event_EgressDenied struct {
 	EgressDenied *EgressDenied `protobuf:"bytes,401,opt,name=egress_denied,json=egressDenied,proto3,oneof"`
 }
 
+type Event_Request struct {
+	// An HTTP request of the program's ended, or was answered from the journal.
+	Request *Request `protobuf:"bytes,402,opt,name=request,proto3,oneof"`
+}
+
+type Event_Command struct {
+	// A command of the program's ended, or was answered from the journal.
+	Command *Command `protobuf:"bytes,403,opt,name=command,proto3,oneof"`
+}
+
 type Event_TurnStarted struct {
 	// An agent got its prompt.
 	TurnStarted *TurnStarted `protobuf:"bytes,500,opt,name=turn_started,json=turnStarted,proto3,oneof"`
@@ -765,6 +796,10 @@ func (*Event_ArtifactWritten) isEvent_Kind() {}
 func (*Event_ProgramOutput) isEvent_Kind() {}
 
 func (*Event_EgressDenied) isEvent_Kind() {}
+
+func (*Event_Request) isEvent_Kind() {}
+
+func (*Event_Command) isEvent_Kind() {}
 
 func (*Event_TurnStarted) isEvent_Kind() {}
 
@@ -1781,6 +1816,179 @@ func (x *EgressDenied) GetReason() string {
 	return ""
 }
 
+// Request is a recorded HTTP request. It holds no query, header or body.
+type Request struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "POST". Cut at 32 characters.
+	Method string `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
+	// With the port, unless that is the scheme's own. Cut at 260 characters.
+	Host string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	// Without the query. Cut at 1,000 characters.
+	Path string `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
+	// The response's status; 0 if the request failed.
+	Status int32 `protobuf:"varint,4,opt,name=status,proto3" json:"status,omitempty"`
+	// How long it took when it was made.
+	Duration *durationpb.Duration `protobuf:"bytes,5,opt,name=duration,proto3" json:"duration,omitempty"`
+	// The answer came from the journal, and nothing was sent.
+	Replayed bool `protobuf:"varint,6,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	// Why it failed, if it did. Cut at 1,000 characters.
+	Error         string `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Request) Reset() {
+	*x = Request{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Request) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Request) ProtoMessage() {}
+
+func (x *Request) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Request.ProtoReflect.Descriptor instead.
+func (*Request) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Request) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *Request) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Request) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Request) GetStatus() int32 {
+	if x != nil {
+		return x.Status
+	}
+	return 0
+}
+
+func (x *Request) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
+}
+
+func (x *Request) GetReplayed() bool {
+	if x != nil {
+		return x.Replayed
+	}
+	return false
+}
+
+func (x *Request) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+// Command is a recorded command. It holds neither its input nor its output.
+type Command struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The command line. Cut at 1,000 characters.
+	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// 0 if it succeeded.
+	ExitCode int32 `protobuf:"varint,2,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	// How long it took when it ran.
+	Duration *durationpb.Duration `protobuf:"bytes,3,opt,name=duration,proto3" json:"duration,omitempty"`
+	// The result came from the journal, and nothing ran.
+	Replayed      bool `protobuf:"varint,4,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Command) Reset() {
+	*x = Command{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Command) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Command) ProtoMessage() {}
+
+func (x *Command) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Command.ProtoReflect.Descriptor instead.
+func (*Command) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Command) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Command) GetExitCode() int32 {
+	if x != nil {
+		return x.ExitCode
+	}
+	return 0
+}
+
+func (x *Command) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
+}
+
+func (x *Command) GetReplayed() bool {
+	if x != nil {
+		return x.Replayed
+	}
+	return false
+}
+
 // TurnStarted opens an agent's work on one prompt.
 type TurnStarted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1800,7 +2008,7 @@ type TurnStarted struct {
 
 func (x *TurnStarted) Reset() {
 	*x = TurnStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1812,7 +2020,7 @@ func (x *TurnStarted) String() string {
 func (*TurnStarted) ProtoMessage() {}
 
 func (x *TurnStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1825,7 +2033,7 @@ func (x *TurnStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnStarted.ProtoReflect.Descriptor instead.
 func (*TurnStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TurnStarted) GetPrompt() string {
@@ -1878,7 +2086,7 @@ type TurnEnded struct {
 
 func (x *TurnEnded) Reset() {
 	*x = TurnEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1890,7 +2098,7 @@ func (x *TurnEnded) String() string {
 func (*TurnEnded) ProtoMessage() {}
 
 func (x *TurnEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1903,7 +2111,7 @@ func (x *TurnEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnEnded.ProtoReflect.Descriptor instead.
 func (*TurnEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TurnEnded) GetReason() string {
@@ -1938,7 +2146,7 @@ type TurnReset struct {
 
 func (x *TurnReset) Reset() {
 	*x = TurnReset{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1950,7 +2158,7 @@ func (x *TurnReset) String() string {
 func (*TurnReset) ProtoMessage() {}
 
 func (x *TurnReset) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1963,7 +2171,7 @@ func (x *TurnReset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnReset.ProtoReflect.Descriptor instead.
 func (*TurnReset) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{20}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TurnReset) GetReason() string {
@@ -1990,7 +2198,7 @@ type ModelCallEnded struct {
 
 func (x *ModelCallEnded) Reset() {
 	*x = ModelCallEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2002,7 +2210,7 @@ func (x *ModelCallEnded) String() string {
 func (*ModelCallEnded) ProtoMessage() {}
 
 func (x *ModelCallEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2015,7 +2223,7 @@ func (x *ModelCallEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCallEnded.ProtoReflect.Descriptor instead.
 func (*ModelCallEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{21}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ModelCallEnded) GetProvider() string {
@@ -2061,7 +2269,7 @@ type CompactionStarted struct {
 
 func (x *CompactionStarted) Reset() {
 	*x = CompactionStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2073,7 +2281,7 @@ func (x *CompactionStarted) String() string {
 func (*CompactionStarted) ProtoMessage() {}
 
 func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2086,7 +2294,7 @@ func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionStarted.ProtoReflect.Descriptor instead.
 func (*CompactionStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{22}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CompactionStarted) GetTokens() uint32 {
@@ -2125,7 +2333,7 @@ type CompactionEnded struct {
 
 func (x *CompactionEnded) Reset() {
 	*x = CompactionEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2137,7 +2345,7 @@ func (x *CompactionEnded) String() string {
 func (*CompactionEnded) ProtoMessage() {}
 
 func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2150,7 +2358,7 @@ func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionEnded.ProtoReflect.Descriptor instead.
 func (*CompactionEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{23}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CompactionEnded) GetTokens() uint32 {
@@ -2187,7 +2395,7 @@ type TextBlock struct {
 
 func (x *TextBlock) Reset() {
 	*x = TextBlock{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2199,7 +2407,7 @@ func (x *TextBlock) String() string {
 func (*TextBlock) ProtoMessage() {}
 
 func (x *TextBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2212,7 +2420,7 @@ func (x *TextBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextBlock.ProtoReflect.Descriptor instead.
 func (*TextBlock) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *TextBlock) GetBlockId() string {
@@ -2244,7 +2452,7 @@ type ToolCallStart struct {
 
 func (x *ToolCallStart) Reset() {
 	*x = ToolCallStart{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2256,7 +2464,7 @@ func (x *ToolCallStart) String() string {
 func (*ToolCallStart) ProtoMessage() {}
 
 func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2269,7 +2477,7 @@ func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallStart.ProtoReflect.Descriptor instead.
 func (*ToolCallStart) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ToolCallStart) GetToolCallId() string {
@@ -2306,7 +2514,7 @@ type ToolCallInputDelta struct {
 
 func (x *ToolCallInputDelta) Reset() {
 	*x = ToolCallInputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2318,7 +2526,7 @@ func (x *ToolCallInputDelta) String() string {
 func (*ToolCallInputDelta) ProtoMessage() {}
 
 func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2331,7 +2539,7 @@ func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallInputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ToolCallInputDelta) GetToolCallId() string {
@@ -2361,7 +2569,7 @@ type ToolCallInputComplete struct {
 
 func (x *ToolCallInputComplete) Reset() {
 	*x = ToolCallInputComplete{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2373,7 +2581,7 @@ func (x *ToolCallInputComplete) String() string {
 func (*ToolCallInputComplete) ProtoMessage() {}
 
 func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2386,7 +2594,7 @@ func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputComplete.ProtoReflect.Descriptor instead.
 func (*ToolCallInputComplete) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ToolCallInputComplete) GetToolCallId() string {
@@ -2414,7 +2622,7 @@ type ToolCallExecuting struct {
 
 func (x *ToolCallExecuting) Reset() {
 	*x = ToolCallExecuting{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2426,7 +2634,7 @@ func (x *ToolCallExecuting) String() string {
 func (*ToolCallExecuting) ProtoMessage() {}
 
 func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2439,7 +2647,7 @@ func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallExecuting.ProtoReflect.Descriptor instead.
 func (*ToolCallExecuting) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{28}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ToolCallExecuting) GetToolCallId() string {
@@ -2464,7 +2672,7 @@ type ToolOutputDelta struct {
 
 func (x *ToolOutputDelta) Reset() {
 	*x = ToolOutputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2476,7 +2684,7 @@ func (x *ToolOutputDelta) String() string {
 func (*ToolOutputDelta) ProtoMessage() {}
 
 func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2489,7 +2697,7 @@ func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutputDelta.ProtoReflect.Descriptor instead.
 func (*ToolOutputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{29}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ToolOutputDelta) GetToolCallId() string {
@@ -2532,7 +2740,7 @@ type ToolCallResult struct {
 
 func (x *ToolCallResult) Reset() {
 	*x = ToolCallResult{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2544,7 +2752,7 @@ func (x *ToolCallResult) String() string {
 func (*ToolCallResult) ProtoMessage() {}
 
 func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2557,7 +2765,7 @@ func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallResult.ProtoReflect.Descriptor instead.
 func (*ToolCallResult) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ToolCallResult) GetToolCallId() string {
@@ -2608,7 +2816,7 @@ type ToolCallError struct {
 
 func (x *ToolCallError) Reset() {
 	*x = ToolCallError{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2620,7 +2828,7 @@ func (x *ToolCallError) String() string {
 func (*ToolCallError) ProtoMessage() {}
 
 func (x *ToolCallError) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2633,7 +2841,7 @@ func (x *ToolCallError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallError.ProtoReflect.Descriptor instead.
 func (*ToolCallError) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ToolCallError) GetToolCallId() string {
@@ -2667,7 +2875,7 @@ type ArtifactWritten struct {
 
 func (x *ArtifactWritten) Reset() {
 	*x = ArtifactWritten{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2679,7 +2887,7 @@ func (x *ArtifactWritten) String() string {
 func (*ArtifactWritten) ProtoMessage() {}
 
 func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2692,7 +2900,7 @@ func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactWritten.ProtoReflect.Descriptor instead.
 func (*ArtifactWritten) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ArtifactWritten) GetId() string {
@@ -2727,7 +2935,7 @@ var File_trestle_runner_v1_event_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\x9e\x16\n" +
+	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\x90\x17\n" +
 	"\x05Event\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\x12.\n" +
@@ -2756,7 +2964,9 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\x06output\x18\xac\x02 \x01(\v2\x19.trestle.runner.v1.OutputH\x00R\x06output\x12P\n" +
 	"\x10artifact_written\x18\xad\x02 \x01(\v2\".trestle.runner.v1.ArtifactWrittenH\x00R\x0fartifactWritten\x12J\n" +
 	"\x0eprogram_output\x18\x90\x03 \x01(\v2 .trestle.runner.v1.ProgramOutputH\x00R\rprogramOutput\x12G\n" +
-	"\regress_denied\x18\x91\x03 \x01(\v2\x1f.trestle.runner.v1.EgressDeniedH\x00R\fegressDenied\x12D\n" +
+	"\regress_denied\x18\x91\x03 \x01(\v2\x1f.trestle.runner.v1.EgressDeniedH\x00R\fegressDenied\x127\n" +
+	"\arequest\x18\x92\x03 \x01(\v2\x1a.trestle.runner.v1.RequestH\x00R\arequest\x127\n" +
+	"\acommand\x18\x93\x03 \x01(\v2\x1a.trestle.runner.v1.CommandH\x00R\acommand\x12D\n" +
 	"\fturn_started\x18\xf4\x03 \x01(\v2\x1e.trestle.runner.v1.TurnStartedH\x00R\vturnStarted\x12>\n" +
 	"\n" +
 	"turn_ended\x18\xf5\x03 \x01(\v2\x1c.trestle.runner.v1.TurnEndedH\x00R\tturnEnded\x12>\n" +
@@ -2839,7 +3049,20 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\fEgressDenied\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
 	"\x06method\x18\x02 \x01(\tR\x06method\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xbb\x01\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xca\x01\n" +
+	"\aRequest\x12\x16\n" +
+	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
+	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
+	"\x04path\x18\x03 \x01(\tR\x04path\x12\x16\n" +
+	"\x06status\x18\x04 \x01(\x05R\x06status\x125\n" +
+	"\bduration\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x1a\n" +
+	"\breplayed\x18\x06 \x01(\bR\breplayed\x12\x14\n" +
+	"\x05error\x18\a \x01(\tR\x05error\"\x8d\x01\n" +
+	"\aCommand\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1b\n" +
+	"\texit_code\x18\x02 \x01(\x05R\bexitCode\x125\n" +
+	"\bduration\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x1a\n" +
+	"\breplayed\x18\x04 \x01(\bR\breplayed\"\xbb\x01\n" +
 	"\vTurnStarted\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12)\n" +
 	"\x10recorded_replies\x18( \x01(\rR\x0frecordedReplies\x12&\n" +
@@ -2927,7 +3150,7 @@ func file_trestle_runner_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_runner_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(Channel)(0),                    // 0: trestle.runner.v1.Channel
 	(*Event)(nil),                   // 1: trestle.runner.v1.Event
@@ -2948,28 +3171,31 @@ var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(*Output)(nil),                  // 16: trestle.runner.v1.Output
 	(*ProgramOutput)(nil),           // 17: trestle.runner.v1.ProgramOutput
 	(*EgressDenied)(nil),            // 18: trestle.runner.v1.EgressDenied
-	(*TurnStarted)(nil),             // 19: trestle.runner.v1.TurnStarted
-	(*TurnEnded)(nil),               // 20: trestle.runner.v1.TurnEnded
-	(*TurnReset)(nil),               // 21: trestle.runner.v1.TurnReset
-	(*ModelCallEnded)(nil),          // 22: trestle.runner.v1.ModelCallEnded
-	(*CompactionStarted)(nil),       // 23: trestle.runner.v1.CompactionStarted
-	(*CompactionEnded)(nil),         // 24: trestle.runner.v1.CompactionEnded
-	(*TextBlock)(nil),               // 25: trestle.runner.v1.TextBlock
-	(*ToolCallStart)(nil),           // 26: trestle.runner.v1.ToolCallStart
-	(*ToolCallInputDelta)(nil),      // 27: trestle.runner.v1.ToolCallInputDelta
-	(*ToolCallInputComplete)(nil),   // 28: trestle.runner.v1.ToolCallInputComplete
-	(*ToolCallExecuting)(nil),       // 29: trestle.runner.v1.ToolCallExecuting
-	(*ToolOutputDelta)(nil),         // 30: trestle.runner.v1.ToolOutputDelta
-	(*ToolCallResult)(nil),          // 31: trestle.runner.v1.ToolCallResult
-	(*ToolCallError)(nil),           // 32: trestle.runner.v1.ToolCallError
-	(*ArtifactWritten)(nil),         // 33: trestle.runner.v1.ArtifactWritten
-	(*timestamppb.Timestamp)(nil),   // 34: google.protobuf.Timestamp
-	(RunStatus)(0),                  // 35: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),                // 36: trestle.api.v1.Error
-	(*v1.Usage)(nil),                // 37: trestle.api.v1.Usage
+	(*Request)(nil),                 // 19: trestle.runner.v1.Request
+	(*Command)(nil),                 // 20: trestle.runner.v1.Command
+	(*TurnStarted)(nil),             // 21: trestle.runner.v1.TurnStarted
+	(*TurnEnded)(nil),               // 22: trestle.runner.v1.TurnEnded
+	(*TurnReset)(nil),               // 23: trestle.runner.v1.TurnReset
+	(*ModelCallEnded)(nil),          // 24: trestle.runner.v1.ModelCallEnded
+	(*CompactionStarted)(nil),       // 25: trestle.runner.v1.CompactionStarted
+	(*CompactionEnded)(nil),         // 26: trestle.runner.v1.CompactionEnded
+	(*TextBlock)(nil),               // 27: trestle.runner.v1.TextBlock
+	(*ToolCallStart)(nil),           // 28: trestle.runner.v1.ToolCallStart
+	(*ToolCallInputDelta)(nil),      // 29: trestle.runner.v1.ToolCallInputDelta
+	(*ToolCallInputComplete)(nil),   // 30: trestle.runner.v1.ToolCallInputComplete
+	(*ToolCallExecuting)(nil),       // 31: trestle.runner.v1.ToolCallExecuting
+	(*ToolOutputDelta)(nil),         // 32: trestle.runner.v1.ToolOutputDelta
+	(*ToolCallResult)(nil),          // 33: trestle.runner.v1.ToolCallResult
+	(*ToolCallError)(nil),           // 34: trestle.runner.v1.ToolCallError
+	(*ArtifactWritten)(nil),         // 35: trestle.runner.v1.ArtifactWritten
+	(*timestamppb.Timestamp)(nil),   // 36: google.protobuf.Timestamp
+	(RunStatus)(0),                  // 37: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),                // 38: trestle.api.v1.Error
+	(*durationpb.Duration)(nil),     // 39: google.protobuf.Duration
+	(*v1.Usage)(nil),                // 40: trestle.api.v1.Usage
 }
 var file_trestle_runner_v1_event_proto_depIdxs = []int32{
-	34, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
+	36, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.runner.v1.Event.channel:type_name -> trestle.runner.v1.Channel
 	2,  // 2: trestle.runner.v1.Event.run_status:type_name -> trestle.runner.v1.StatusChanged
 	3,  // 3: trestle.runner.v1.Event.notice:type_name -> trestle.runner.v1.Notice
@@ -2986,40 +3212,44 @@ var file_trestle_runner_v1_event_proto_depIdxs = []int32{
 	14, // 14: trestle.runner.v1.Event.loop_decided:type_name -> trestle.runner.v1.LoopDecided
 	15, // 15: trestle.runner.v1.Event.tool_progress:type_name -> trestle.runner.v1.ToolProgress
 	16, // 16: trestle.runner.v1.Event.output:type_name -> trestle.runner.v1.Output
-	33, // 17: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
+	35, // 17: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
 	17, // 18: trestle.runner.v1.Event.program_output:type_name -> trestle.runner.v1.ProgramOutput
 	18, // 19: trestle.runner.v1.Event.egress_denied:type_name -> trestle.runner.v1.EgressDenied
-	19, // 20: trestle.runner.v1.Event.turn_started:type_name -> trestle.runner.v1.TurnStarted
-	20, // 21: trestle.runner.v1.Event.turn_ended:type_name -> trestle.runner.v1.TurnEnded
-	21, // 22: trestle.runner.v1.Event.turn_reset:type_name -> trestle.runner.v1.TurnReset
-	22, // 23: trestle.runner.v1.Event.model_call_ended:type_name -> trestle.runner.v1.ModelCallEnded
-	23, // 24: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
-	24, // 25: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
-	25, // 26: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
-	25, // 27: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
-	25, // 28: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
-	25, // 29: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
-	26, // 30: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
-	27, // 31: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
-	28, // 32: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
-	29, // 33: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
-	30, // 34: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
-	31, // 35: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
-	32, // 36: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
-	35, // 37: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
-	36, // 38: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
-	36, // 39: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
-	34, // 40: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
-	36, // 41: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
-	37, // 42: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
-	36, // 43: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
-	37, // 44: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
-	36, // 45: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	19, // 20: trestle.runner.v1.Event.request:type_name -> trestle.runner.v1.Request
+	20, // 21: trestle.runner.v1.Event.command:type_name -> trestle.runner.v1.Command
+	21, // 22: trestle.runner.v1.Event.turn_started:type_name -> trestle.runner.v1.TurnStarted
+	22, // 23: trestle.runner.v1.Event.turn_ended:type_name -> trestle.runner.v1.TurnEnded
+	23, // 24: trestle.runner.v1.Event.turn_reset:type_name -> trestle.runner.v1.TurnReset
+	24, // 25: trestle.runner.v1.Event.model_call_ended:type_name -> trestle.runner.v1.ModelCallEnded
+	25, // 26: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
+	26, // 27: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
+	27, // 28: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
+	27, // 29: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
+	27, // 30: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
+	27, // 31: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
+	28, // 32: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
+	29, // 33: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
+	30, // 34: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
+	31, // 35: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
+	32, // 36: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
+	33, // 37: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
+	34, // 38: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
+	37, // 39: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
+	38, // 40: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
+	38, // 41: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
+	36, // 42: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
+	38, // 43: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
+	39, // 44: trestle.runner.v1.Request.duration:type_name -> google.protobuf.Duration
+	39, // 45: trestle.runner.v1.Command.duration:type_name -> google.protobuf.Duration
+	40, // 46: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
+	38, // 47: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
+	40, // 48: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
+	38, // 49: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
+	50, // [50:50] is the sub-list for method output_type
+	50, // [50:50] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_event_proto_init() }
@@ -3047,6 +3277,8 @@ func file_trestle_runner_v1_event_proto_init() {
 		(*Event_ArtifactWritten)(nil),
 		(*Event_ProgramOutput)(nil),
 		(*Event_EgressDenied)(nil),
+		(*Event_Request)(nil),
+		(*Event_Command)(nil),
 		(*Event_TurnStarted)(nil),
 		(*Event_TurnEnded)(nil),
 		(*Event_TurnReset)(nil),
@@ -3071,7 +3303,7 @@ func file_trestle_runner_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_event_proto_rawDesc), len(file_trestle_runner_v1_event_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   33,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -89,7 +89,11 @@ type JournalRecord struct {
 	// At most 32 MiB.
 	Body []byte `protobuf:"bytes,4,opt,name=body,proto3" json:"body,omitempty"`
 	// What a retry leaves out because of it.
-	Omit          Omit `protobuf:"varint,5,opt,name=omit,proto3,enum=trestle.runner.v1.Omit" json:"omit,omitempty"`
+	Omit Omit `protobuf:"varint,5,opt,name=omit,proto3,enum=trestle.runner.v1.Omit" json:"omit,omitempty"`
+	// What may hold credentials, such as a response, encrypted by the worker. At
+	// most 32 MiB, which count toward the journal's size. It is emptied when a
+	// failed run's checkpoint retention ends, so a later retry finds only the body.
+	Sealed        []byte `protobuf:"bytes,6,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -157,6 +161,13 @@ func (x *JournalRecord) GetOmit() Omit {
 		return x.Omit
 	}
 	return Omit_OMIT_UNSPECIFIED
+}
+
+func (x *JournalRecord) GetSealed() []byte {
+	if x != nil {
+		return x.Sealed
+	}
+	return nil
 }
 
 // ReadJournalRequest says where to read from.
@@ -448,7 +459,7 @@ var File_trestle_runner_v1_journal_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/runner/v1/journal.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1btrestle/api/v1/access.proto\"\xdc\x01\n" +
+	"\x1ftrestle/runner/v1/journal.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1btrestle/api/v1/access.proto\"\x83\x02\n" +
 	"\rJournalRecord\x12#\n" +
 	"\bposition\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02(\x01R\bposition\x12+\n" +
 	"\x03key\x18\x02 \x01(\tB\x19\xbaH\x16r\x142\x12^[0-9a-z-]{1,100}$R\x03key\x12\"\n" +
@@ -456,7 +467,8 @@ const file_trestle_runner_v1_journal_proto_rawDesc = "" +
 	"\xbaH\a*\x05\x18\xe8\a(\x01R\x06format\x12\x1e\n" +
 	"\x04body\x18\x04 \x01(\fB\n" +
 	"\xbaH\az\x05\x18\x80\x80\x80\x10R\x04body\x125\n" +
-	"\x04omit\x18\x05 \x01(\x0e2\x17.trestle.runner.v1.OmitB\b\xbaH\x05\x82\x01\x02\x10\x01R\x04omit\"3\n" +
+	"\x04omit\x18\x05 \x01(\x0e2\x17.trestle.runner.v1.OmitB\b\xbaH\x05\x82\x01\x02\x10\x01R\x04omit\x12%\n" +
+	"\x06sealed\x18\x06 \x01(\fB\r\xbaH\az\x05\x18\x80\x80\x80\x10\x80\x01\x01R\x06sealed\"3\n" +
 	"\x12ReadJournalRequest\x12\x1d\n" +
 	"\x05after\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02(\x00R\x05after\"Q\n" +
 	"\x13ReadJournalResponse\x12:\n" +

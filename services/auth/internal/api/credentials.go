@@ -96,6 +96,16 @@ func (s *Server) environmentClaim(ctx context.Context, org, id string) (string, 
 	return cmp.Or(layers[len(layers)-1].environment, baseClaim), nil
 }
 
+// GetRecordingKey implements CredentialService. The key goes by the workflow's
+// ID, which a retry shares and a later workflow of the same name does not.
+// Stored journals depend on this derivation, so it must never change.
+func (s *Server) GetRecordingKey(ctx context.Context, _ *authv1.GetRecordingKeyRequest) (*authv1.GetRecordingKeyResponse, error) {
+	caller := access.From(ctx)
+	mac := hmac.New(sha256.New, s.recordingRoot)
+	mac.Write([]byte(caller.GetOrgId() + "/" + caller.Grant.GetWorkflowId()))
+	return &authv1.GetRecordingKeyResponse{Key: mac.Sum(nil)}, nil
+}
+
 // GetIssuer implements CredentialService.
 func (s *Server) GetIssuer(ctx context.Context, _ *authv1.GetIssuerRequest) (*authv1.GetIssuerResponse, error) {
 	if s.Issuer.URL == "" {

@@ -44,15 +44,22 @@ type Server struct {
 	db          *database.DB
 	secrets     *values.Store
 	runTokenKey []byte
+	// recordingRoot is what each workflow's recording key is derived from.
+	recordingRoot []byte
 }
 
-// New loads the key that signs run tokens, making it if no replica has yet.
+// New loads the keys of run tokens and of recordings, making them if no replica
+// has yet. They are two so that replacing the first leaves recordings readable.
 func New(ctx context.Context, db *database.DB, secrets *values.Store) (*Server, error) {
 	key, err := secrets.Backend.Ensure(ctx, "keys/run-token", rand.Text()+rand.Text())
 	if err != nil {
 		return nil, err
 	}
-	return &Server{db: db, secrets: secrets, runTokenKey: []byte(key)}, nil
+	root, err := secrets.Backend.Ensure(ctx, "keys/recording", rand.Text()+rand.Text())
+	if err != nil {
+		return nil, err
+	}
+	return &Server{db: db, secrets: secrets, runTokenKey: []byte(key), recordingRoot: []byte(root)}, nil
 }
 
 // change runs fn and audits it in one transaction. It holds the org's row, so

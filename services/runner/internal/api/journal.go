@@ -42,9 +42,13 @@ func (s *Server) ListCheckpoints(ctx context.Context, req *runnerv1.ListCheckpoi
 }
 
 // ReleaseCheckpoints lets go of those of runs that have ended, keeping a failed
-// run's for a while, for a retry.
+// run's for a while, for a retry. The sealed parts of its records go with them.
 func (s *Server) ReleaseCheckpoints(ctx context.Context, afterFailure time.Duration) error {
-	return s.Store.ReleaseShelves(ctx, s.Now().Add(-afterFailure), func(shelf store.Ref) error {
+	cutoff := s.Now().Add(-afterFailure)
+	if err := s.Store.ExpireSealed(ctx, cutoff); err != nil {
+		return err
+	}
+	return s.Store.ReleaseShelves(ctx, cutoff, func(shelf store.Ref) error {
 		_, err := artifactv1.NewSnapshotServiceClient(s.Artifact).ReleaseSnapshots(ctx,
 			&artifactv1.ReleaseSnapshotsRequest{OrgId: shelf.OrgID, Names: []string{shelfReferences(shelf.ID)}})
 		return err

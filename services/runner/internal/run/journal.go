@@ -24,6 +24,8 @@ type Journal struct {
 	Length, Bytes int64
 	// Grew says that the latest attempt has added a record.
 	Grew bool
+	// Sealed says that some record may still have its sealed part.
+	Sealed bool
 	// IdleCrashes counts the crashes in a row of attempts that added none.
 	IdleCrashes uint32
 	// New has yet to be stored.
@@ -33,7 +35,8 @@ type Journal struct {
 // add skips the records that the journal already has.
 func (j *Journal) add(records []*runnerv1.JournalRecord) error {
 	for _, record := range records {
-		switch position, size := record.GetPosition(), int64(len(record.GetBody())); {
+		position, size := record.GetPosition(), int64(len(record.GetBody())+len(record.GetSealed()))
+		switch {
 		case position <= j.Length:
 		case position > j.Length+1:
 			return fault.New(fault.Conflict, "the report has record %d, but the journal ends at %d", position, j.Length)
@@ -42,6 +45,7 @@ func (j *Journal) add(records []*runnerv1.JournalRecord) error {
 		default:
 			j.Length, j.Bytes, j.New = position, j.Bytes+size, append(j.New, record)
 			j.Grew, j.IdleCrashes = true, 0
+			j.Sealed = j.Sealed || len(record.GetSealed()) > 0
 		}
 	}
 	return nil
@@ -74,5 +78,5 @@ func (r *Run) Shelf() string {
 // Follow makes a new run a retry of a failed one, with the same trigger.
 func (r *Run) Follow(failed *Run) {
 	r.Retry, r.TriggerJSON = Retry{failed.ID, failed.Shelf()}, failed.TriggerJSON
-	r.Journal = Journal{Length: failed.Journal.Length, Bytes: failed.Journal.Bytes}
+	r.Journal = Journal{Length: failed.Journal.Length, Bytes: failed.Journal.Bytes, Sealed: failed.Journal.Sealed}
 }

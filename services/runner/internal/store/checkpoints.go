@@ -16,8 +16,8 @@ func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads)
 		if err := c.insert(ctx, r, p); err != nil {
 			return err
 		}
-		err := c.Exec(ctx, fmt.Sprintf(`INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body)
-			SELECT org_id, CAST($1 AS TEXT), position, entry_key, format, omit, body FROM runner_journal j
+		err := c.Exec(ctx, fmt.Sprintf(`INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body, sealed)
+			SELECT org_id, CAST($1 AS TEXT), position, entry_key, format, omit, body, sealed FROM runner_journal j
 			WHERE run_id = $2 AND omit = 0 AND NOT EXISTS (
 				SELECT 1 FROM runner_journal f WHERE f.run_id = j.run_id AND f.entry_key = j.entry_key AND f.position > j.position AND f.omit = %d)`,
 			runnerv1.Omit_OMIT_ENTRY), r.ID, r.RetryOf)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
@@ -24,10 +25,12 @@ func putJournal(ctx context.Context, tx database.Querier, r *run.Run) error {
 		var rows []string
 		args := []any{r.OrgID, r.ID}
 		for _, record := range records {
-			rows = append(rows, `($1, $2, `+marks(len(args)+1, 5)+`)`)
-			args = append(args, record.GetPosition(), record.GetKey(), record.GetFormat(), int32(record.GetOmit()), append([]byte{}, record.GetBody()...))
+			rows = append(rows, `($1, $2, `+marks(len(args)+1, 6)+`)`)
+			args = append(args, record.GetPosition(), record.GetKey(), record.GetFormat(), int32(record.GetOmit()),
+				append([]byte{}, record.GetBody()...), record.GetSealed())
 		}
-		if err := tx.Exec(ctx, `INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body) VALUES `+strings.Join(rows, ", "), args...); err != nil {
+		const insert = `INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body, sealed) VALUES `
+		if err := tx.Exec(ctx, insert+strings.Join(rows, ", "), args...); err != nil {
 			return err
 		}
 	}
@@ -42,9 +45,21 @@ func (s *Store) Journal(ctx context.Context, r *run.Run, after int64) ([]*runner
 			return nil, database.ErrEnough
 		}
 		record := new(runnerv1.JournalRecord)
-		err := scan(&record.Position, &record.Key, &record.Format, (*int32)(&record.Omit), &record.Body)
-		size += len(record.GetBody())
+		err := scan(&record.Position, &record.Key, &record.Format, (*int32)(&record.Omit), &record.Body, &record.Sealed)
+		size += len(record.GetBody()) + len(record.GetSealed())
 		return record, err
-	}, `SELECT position, entry_key, format, omit, body FROM runner_journal WHERE run_id = $1 AND position > $2 ORDER BY position LIMIT $3`,
+	}, `SELECT position, entry_key, format, omit, body, sealed FROM runner_journal WHERE run_id = $1 AND position > $2 ORDER BY position LIMIT $3`,
 		r.ID, after, pageRecords)
+}
+
+// ExpireSealed empties the sealed parts of the records of runs that failed before
+// cutoff. The rest of each record stays, so that a retry still knows what was done.
+func (s *Store) ExpireSealed(ctx context.Context, cutoff time.Time) error {
+	return s.eachEnded(ctx, cutoff, ` AND journal_sealed`, func(tx database.Querier, r Ref) error {
+		if err := tx.Exec(ctx, `UPDATE runner_journal SET sealed = NULL WHERE run_id = $1 AND sealed IS NOT NULL`, r.ID); err != nil {
+			return err
+		}
+		return tx.Exec(ctx, `UPDATE runner_runs SET journal_sealed = FALSE,
+			journal_bytes = (SELECT coalesce(sum(length(body)), 0) FROM runner_journal WHERE run_id = $1) WHERE id = $1`, r.ID)
+	})
 }

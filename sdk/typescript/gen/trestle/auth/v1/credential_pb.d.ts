@@ -135,6 +135,62 @@ export declare type MintIdTokenResponseJson = {
 export declare const MintIdTokenResponseSchema: GenMessage<MintIdTokenResponse, {jsonType: MintIdTokenResponseJson}>;
 
 /**
+ * GetRecordingKeyRequest is empty: the run token says it all.
+ *
+ * @generated from message trestle.auth.v1.GetRecordingKeyRequest
+ */
+export declare type GetRecordingKeyRequest = Message<"trestle.auth.v1.GetRecordingKeyRequest"> & {
+};
+
+/**
+ * GetRecordingKeyRequest is empty: the run token says it all.
+ *
+ * @generated from message trestle.auth.v1.GetRecordingKeyRequest
+ */
+export declare type GetRecordingKeyRequestJson = {
+};
+
+/**
+ * Describes the message trestle.auth.v1.GetRecordingKeyRequest.
+ * Use `create(GetRecordingKeyRequestSchema)` to create a new message.
+ */
+export declare const GetRecordingKeyRequestSchema: GenMessage<GetRecordingKeyRequest, {jsonType: GetRecordingKeyRequestJson}>;
+
+/**
+ * GetRecordingKeyResponse holds the key.
+ *
+ * @generated from message trestle.auth.v1.GetRecordingKeyResponse
+ */
+export declare type GetRecordingKeyResponse = Message<"trestle.auth.v1.GetRecordingKeyResponse"> & {
+  /**
+   * 32 bytes.
+   *
+   * @generated from field: bytes key = 1;
+   */
+  key: Uint8Array;
+};
+
+/**
+ * GetRecordingKeyResponse holds the key.
+ *
+ * @generated from message trestle.auth.v1.GetRecordingKeyResponse
+ */
+export declare type GetRecordingKeyResponseJson = {
+  /**
+   * 32 bytes.
+   *
+   * @generated from field: bytes key = 1;
+   */
+  key?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.GetRecordingKeyResponse.
+ * Use `create(GetRecordingKeyResponseSchema)` to create a new message.
+ */
+export declare const GetRecordingKeyResponseSchema: GenMessage<GetRecordingKeyResponse, {jsonType: GetRecordingKeyResponseJson}>;
+
+/**
  * GetIssuerRequest is empty.
  *
  * @generated from message trestle.auth.v1.GetIssuerRequest
@@ -205,7 +261,8 @@ export declare type GetIssuerResponseJson = {
 export declare const GetIssuerResponseSchema: GenMessage<GetIssuerResponse, {jsonType: GetIssuerResponseJson}>;
 
 /**
- * CredentialService makes the short-lived tokens that a program may hold.
+ * CredentialService makes the short-lived tokens that a program may hold, and
+ * the key that its worker seals recordings with.
  *
  * @generated from service trestle.auth.v1.CredentialService
  */
@@ -231,6 +288,18 @@ export declare const CredentialService: GenService<{
     methodKind: "unary";
     input: typeof MintIdTokenRequestSchema;
     output: typeof MintIdTokenResponseSchema;
+  },
+  /**
+   * GetRecordingKey gives the key of the sealed parts of the run's journal. It is
+   * the same for every attempt and retry of a workflow's runs, and differs
+   * between workflows. The worker never hands it to the program.
+   *
+   * @generated from rpc trestle.auth.v1.CredentialService.GetRecordingKey
+   */
+  getRecordingKey: {
+    methodKind: "unary";
+    input: typeof GetRecordingKeyRequestSchema;
+    output: typeof GetRecordingKeyResponseSchema;
   },
   /**
    * GetIssuer gives what is published under /.well-known/.

@@ -4,7 +4,7 @@
 
 import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
-import type { Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
+import type { Duration, DurationJson, Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
 import type { RunStatus, RunStatusJson } from "./status_pb.js";
 import type { Error, ErrorJson } from "../../api/v1/error_pb.js";
 import type { Usage, UsageJson } from "../../api/v1/usage_pb.js";
@@ -219,6 +219,22 @@ export declare type Event = Message<"trestle.runner.v1.Event"> & {
      */
     value: EgressDenied;
     case: "egressDenied";
+  } | {
+    /**
+     * An HTTP request of the program's ended, or was answered from the journal.
+     *
+     * @generated from field: trestle.runner.v1.Request request = 402;
+     */
+    value: Request;
+    case: "request";
+  } | {
+    /**
+     * A command of the program's ended, or was answered from the journal.
+     *
+     * @generated from field: trestle.runner.v1.Command command = 403;
+     */
+    value: Command;
+    case: "command";
   } | {
     /**
      * An agent got its prompt.
@@ -539,6 +555,20 @@ export declare type EventJson = {
    * @generated from field: trestle.runner.v1.EgressDenied egress_denied = 401;
    */
   egressDenied?: EgressDeniedJson;
+
+  /**
+   * An HTTP request of the program's ended, or was answered from the journal.
+   *
+   * @generated from field: trestle.runner.v1.Request request = 402;
+   */
+  request?: RequestJson;
+
+  /**
+   * A command of the program's ended, or was answered from the journal.
+   *
+   * @generated from field: trestle.runner.v1.Command command = 403;
+   */
+  command?: CommandJson;
 
   /**
    * An agent got its prompt.
@@ -1557,6 +1587,200 @@ export declare type EgressDeniedJson = {
 export declare const EgressDeniedSchema: GenMessage<EgressDenied, {jsonType: EgressDeniedJson}>;
 
 /**
+ * Request is a recorded HTTP request. It holds no query, header or body.
+ *
+ * @generated from message trestle.runner.v1.Request
+ */
+export declare type Request = Message<"trestle.runner.v1.Request"> & {
+  /**
+   * Such as "POST". Cut at 32 characters.
+   *
+   * @generated from field: string method = 1;
+   */
+  method: string;
+
+  /**
+   * With the port, unless that is the scheme's own. Cut at 260 characters.
+   *
+   * @generated from field: string host = 2;
+   */
+  host: string;
+
+  /**
+   * Without the query. Cut at 1,000 characters.
+   *
+   * @generated from field: string path = 3;
+   */
+  path: string;
+
+  /**
+   * The response's status; 0 if the request failed.
+   *
+   * @generated from field: int32 status = 4;
+   */
+  status: number;
+
+  /**
+   * How long it took when it was made.
+   *
+   * @generated from field: google.protobuf.Duration duration = 5;
+   */
+  duration?: Duration | undefined;
+
+  /**
+   * The answer came from the journal, and nothing was sent.
+   *
+   * @generated from field: bool replayed = 6;
+   */
+  replayed: boolean;
+
+  /**
+   * Why it failed, if it did. Cut at 1,000 characters.
+   *
+   * @generated from field: string error = 7;
+   */
+  error: string;
+};
+
+/**
+ * Request is a recorded HTTP request. It holds no query, header or body.
+ *
+ * @generated from message trestle.runner.v1.Request
+ */
+export declare type RequestJson = {
+  /**
+   * Such as "POST". Cut at 32 characters.
+   *
+   * @generated from field: string method = 1;
+   */
+  method?: string;
+
+  /**
+   * With the port, unless that is the scheme's own. Cut at 260 characters.
+   *
+   * @generated from field: string host = 2;
+   */
+  host?: string;
+
+  /**
+   * Without the query. Cut at 1,000 characters.
+   *
+   * @generated from field: string path = 3;
+   */
+  path?: string;
+
+  /**
+   * The response's status; 0 if the request failed.
+   *
+   * @generated from field: int32 status = 4;
+   */
+  status?: number;
+
+  /**
+   * How long it took when it was made.
+   *
+   * @generated from field: google.protobuf.Duration duration = 5;
+   */
+  duration?: DurationJson;
+
+  /**
+   * The answer came from the journal, and nothing was sent.
+   *
+   * @generated from field: bool replayed = 6;
+   */
+  replayed?: boolean;
+
+  /**
+   * Why it failed, if it did. Cut at 1,000 characters.
+   *
+   * @generated from field: string error = 7;
+   */
+  error?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.Request.
+ * Use `create(RequestSchema)` to create a new message.
+ */
+export declare const RequestSchema: GenMessage<Request, {jsonType: RequestJson}>;
+
+/**
+ * Command is a recorded command. It holds neither its input nor its output.
+ *
+ * @generated from message trestle.runner.v1.Command
+ */
+export declare type Command = Message<"trestle.runner.v1.Command"> & {
+  /**
+   * The command line. Cut at 1,000 characters.
+   *
+   * @generated from field: string text = 1;
+   */
+  text: string;
+
+  /**
+   * 0 if it succeeded.
+   *
+   * @generated from field: int32 exit_code = 2;
+   */
+  exitCode: number;
+
+  /**
+   * How long it took when it ran.
+   *
+   * @generated from field: google.protobuf.Duration duration = 3;
+   */
+  duration?: Duration | undefined;
+
+  /**
+   * The result came from the journal, and nothing ran.
+   *
+   * @generated from field: bool replayed = 4;
+   */
+  replayed: boolean;
+};
+
+/**
+ * Command is a recorded command. It holds neither its input nor its output.
+ *
+ * @generated from message trestle.runner.v1.Command
+ */
+export declare type CommandJson = {
+  /**
+   * The command line. Cut at 1,000 characters.
+   *
+   * @generated from field: string text = 1;
+   */
+  text?: string;
+
+  /**
+   * 0 if it succeeded.
+   *
+   * @generated from field: int32 exit_code = 2;
+   */
+  exitCode?: number;
+
+  /**
+   * How long it took when it ran.
+   *
+   * @generated from field: google.protobuf.Duration duration = 3;
+   */
+  duration?: DurationJson;
+
+  /**
+   * The result came from the journal, and nothing ran.
+   *
+   * @generated from field: bool replayed = 4;
+   */
+  replayed?: boolean;
+};
+
+/**
+ * Describes the message trestle.runner.v1.Command.
+ * Use `create(CommandSchema)` to create a new message.
+ */
+export declare const CommandSchema: GenMessage<Command, {jsonType: CommandJson}>;
+
+/**
  * TurnStarted opens an agent's work on one prompt.
  *
  * @generated from message trestle.runner.v1.TurnStarted
@@ -2493,7 +2717,7 @@ export enum Channel {
   OUTPUT = 3,
 
   /**
-   * What the program prints, and refused connections.
+   * What the program prints, its requests and commands, and refused connections.
    *
    * @generated from enum value: CHANNEL_LOG = 4;
    */

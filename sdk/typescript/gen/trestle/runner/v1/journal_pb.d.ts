@@ -51,6 +51,15 @@ export declare type JournalRecord = Message<"trestle.runner.v1.JournalRecord"> &
    * @generated from field: trestle.runner.v1.Omit omit = 5;
    */
   omit: Omit;
+
+  /**
+   * What may hold credentials, such as a response, encrypted by the worker. At
+   * most 32 MiB, which count toward the journal's size. It is emptied when a
+   * failed run's checkpoint retention ends, so a later retry finds only the body.
+   *
+   * @generated from field: bytes sealed = 6;
+   */
+  sealed: Uint8Array;
 };
 
 /**
@@ -94,6 +103,15 @@ export declare type JournalRecordJson = {
    * @generated from field: trestle.runner.v1.Omit omit = 5;
    */
   omit?: OmitJson;
+
+  /**
+   * What may hold credentials, such as a response, encrypted by the worker. At
+   * most 32 MiB, which count toward the journal's size. It is emptied when a
+   * failed run's checkpoint retention ends, so a later retry finds only the body.
+   *
+   * @generated from field: bytes sealed = 6;
+   */
+  sealed?: string;
 };
 
 /**
