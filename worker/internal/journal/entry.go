@@ -11,6 +11,7 @@ import (
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/worker/internal/journal/canonical"
 	"github.com/trestle-run/trestle/worker/internal/report"
 )
 
@@ -66,7 +67,7 @@ type Entry struct {
 func (j *Journal) Open(call Call) *Entry {
 	args := proto.Clone(call.Args)
 	j.mask.Pass(args)
-	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(args) // The mask has made its texts valid.
+	encoded := canonical.Encode(args)
 	scope := Hash(call.Scope)
 	e := &Entry{
 		journal: j, base: Hash(call.Kind, scope, string(encoded), call.Digest),
