@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
@@ -45,11 +46,22 @@ type cell struct {
 	// program starts a Program without a box; if nil, it gets one like the other roles.
 	program func(Command) (tree, error)
 	pause   pauseState
+	// intercepts says that the worker sees each connect() under a Program, and so can tell watcher.
+	intercepts bool
+	watcher    atomic.Pointer[connectWatcher]
 
 	mu     sync.Mutex
 	closed bool
 	boxes  [Agent + 1]*box
 	trees  []tree
+	// offered has the ports of the host's network that ListenTCP has given the cell.
+	offered []uint16
+}
+
+// connectWatcher holds the arguments of WatchConnects.
+type connectWatcher struct {
+	variable string
+	seen     func(value, host string, port uint16)
 }
 
 func (c *cell) Inside() Dirs { return c.inside }
@@ -119,7 +131,10 @@ func (*cell) LeftRunning(p Process) bool {
 	return ok && command.leftRunning()
 }
 
-func (*cell) WatchConnects(string, func(value, host string, port uint16)) bool { return false }
+func (c *cell) WatchConnects(variable string, seen func(value, host string, port uint16)) bool {
+	c.watcher.Store(&connectWatcher{variable, seen})
+	return c.intercepts
+}
 
 func (c *cell) Close() error {
 	c.mu.Lock()

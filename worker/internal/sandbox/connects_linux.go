@@ -7,24 +7,46 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// The kernel holds up each connect() in an isolated cell until the worker has
-// answered. That only opens ways out: a call that slips past it, or changes its
-// address afterwards, is still in a network that leads nowhere.
+// The kernel holds up each connect() of a filtered process until the worker has
+// answered. That confines nothing. In an isolated cell it only opens ways out: a
+// call that slips past it, or changes its address afterwards, is still in a
+// network that leads nowhere. In any other cell it only observes.
 
-// watchConnects filters this thread, and all that it starts.
-func watchConnects() (int, error) {
+// maxHeldCalls bounds the calls that one filter has the worker answer at once. Others wait in the kernel.
+const maxHeldCalls = 256
+
+// canIntercept reports whether the kernel lets us look at the socket of a held call.
+func canIntercept() bool {
+	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); strings.TrimSpace(string(scope)) == "3" {
+		return false
+	}
+	fd, err := borrow(os.Getpid(), 0)
+	if err == nil {
+		unix.Close(fd)
+	}
+	return err == nil
+}
+
+// interceptConnects filters this thread, and all that it starts.
+func interceptConnects() (int, error) {
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // The call's number.
 		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_CONNECT, Jf: 1},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_USER_NOTIF},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}
-	fd, err := filterCalls(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, filter)
+	// Since Linux 5.19 we can keep a signal from interrupting a call that we are answering.
+	fd, err := filterCalls(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, filter)
+	if errors.Is(err, unix.EINVAL) {
+		fd, err = filterCalls(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, filter)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -59,60 +81,102 @@ type verdict struct {
 	flags uint32
 }
 
+// connectCall is a held connect() of a TCP socket.
+type connectCall struct {
+	// pid is the caller, as the host numbers it, and socket our copy of its descriptor.
+	pid, socket int
+	to          netip.AddrPort
+}
+
 // errCarryOn lets a call go ahead in the cell's own network.
 var errCarryOn = errors.New("carry on")
 
-func ioctl[T any](fd, request uintptr, argument *T) bool {
-	for {
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, request, uintptr(unsafe.Pointer(argument))); errno != unix.EINTR {
-			return errno == 0
+func ioctl[T any](filter syscall.RawConn, request uintptr, argument *T) (ok bool) {
+	_ = filter.Control(func(fd uintptr) { // Fails only once the filter is closed.
+		errno := unix.EINTR
+		for errno == unix.EINTR {
+			_, _, errno = unix.Syscall(unix.SYS_IOCTL, fd, request, uintptr(unsafe.Pointer(argument)))
 		}
-	}
+		ok = errno == 0
+	})
+	return ok
 }
 
-// answerConnects gives each TCP socket that is being connected to answer, whose
-// result is the call's. It returns when watch is closed.
-func answerConnects(watch *os.File, answer func(socket int, to netip.AddrPort) error) {
-	raw, err := watch.SyscallConn()
-	for err == nil {
-		err = raw.Read(func(fd uintptr) bool {
-			// The ioctl would block whatever the descriptor's mode.
-			ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
-			if _, err := unix.Poll(ready, 0); ready[0].Revents&unix.POLLIN == 0 {
-				return errors.Is(err, unix.EINTR)
-			}
-			var call heldCall
-			if !ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_RECV, &call) {
-				return true
-			}
+// answerConnects gives each call that the filter holds to answer, whose result is
+// the call's. A slow answer holds up no other. It returns when held is closed.
+func answerConnects(held *os.File, answer func(connectCall) error) {
+	filter, err := held.SyscallConn()
+	if err != nil {
+		return
+	}
+	room := make(chan struct{}, maxHeldCalls)
+	for awaitCall(filter) == nil {
+		var call heldCall
+		if !ioctl(filter, unix.SECCOMP_IOCTL_NOTIF_RECV, &call) {
+			continue // The caller has left.
+		}
+		room <- struct{}{}
+		go func() {
+			defer func() { <-room }()
 			v := verdict{id: call.id}
-			err := call.settle(fd, answer)
+			err := call.decide(filter, answer)
 			if errno, ok := errors.AsType[unix.Errno](err); ok {
 				v.errno = -int32(errno)
 			} else if err != nil {
 				v.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 			}
-			ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_SEND, &v) // Fails only if the caller has left.
-			return true
-		})
+			ioctl(filter, unix.SECCOMP_IOCTL_NOTIF_SEND, &v) // Fails only if the caller has left.
+		}()
 	}
 }
 
-func (c *heldCall) settle(watch uintptr, answer func(int, netip.AddrPort) error) error {
+// awaitCall returns when a call can be received, which would block whatever the
+// descriptor's mode. It fails once the filter is closed.
+func awaitCall(filter syscall.RawConn) error {
+	if filter.Read(holdsCall) == nil {
+		return nil
+	}
+	// A signal can make the kernel give Go's poller an error, which that repeats until the next call comes.
+	for ready := false; !ready; time.Sleep(time.Millisecond) {
+		if err := filter.Control(func(fd uintptr) { ready = holdsCall(fd) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func holdsCall(filter uintptr) bool {
+	for {
+		ready := []unix.PollFd{{Fd: int32(filter), Events: unix.POLLIN}}
+		_, err := unix.Poll(ready, 0)
+		if interrupted := errors.Is(err, unix.EINTR) || ready[0].Revents == unix.POLLERR; !interrupted {
+			return ready[0].Revents&unix.POLLIN != 0
+		}
+	}
+}
+
+func (c *heldCall) decide(filter syscall.RawConn, answer func(connectCall) error) error {
 	to, ok := c.address()
 	if !ok {
 		return errCarryOn
 	}
-	socket, err := borrow(int(c.thread), int(c.args[0]))
+	pid, err := statusField(int(c.thread), "Tgid")
+	if err != nil {
+		return errCarryOn
+	}
+	socket, err := borrow(pid, int(c.args[0]))
 	if err != nil {
 		return errCarryOn
 	}
 	defer unix.Close(socket)
-	// If the call is no longer held, its thread's number may be a stranger's.
-	if kind, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_TYPE); kind != unix.SOCK_STREAM || !ioctl(watch, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id) {
+	if kind, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_TYPE); kind != unix.SOCK_STREAM {
 		return errCarryOn
 	}
-	return answer(socket, to)
+	// If the call is no longer held, its thread's number may be a stranger's.
+	if !ioctl(filter, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id) {
+		return errCarryOn
+	}
+	return answer(connectCall{pid: pid, socket: socket, to: to})
 }
 
 func (c *heldCall) address() (to netip.AddrPort, ok bool) {
@@ -132,17 +196,8 @@ func (c *heldCall) address() (to netip.AddrPort, ok bool) {
 	return to, ip.IsValid() && to.Port() != 0
 }
 
-// borrow copies a descriptor of a thread's.
-func borrow(thread, fd int) (int, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
-	if err != nil {
-		return 0, err
-	}
-	var pid int
-	_, rest, _ := strings.Cut(string(status), "\nTgid:")
-	if _, err := fmt.Sscan(rest, &pid); err != nil {
-		return 0, err
-	}
+// borrow copies a descriptor of a process's.
+func borrow(pid, fd int) (int, error) {
 	process, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return 0, os.NewSyscallError("pidfd_open", err)
@@ -150,4 +205,15 @@ func borrow(thread, fd int) (int, error) {
 	defer unix.Close(process)
 	fd, err = unix.PidfdGetfd(process, fd, 0)
 	return fd, os.NewSyscallError("pidfd_getfd", err)
+}
+
+// statusField reads a number from a thread's status in /proc.
+func statusField(thread int, name string) (number int, err error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(status), "\n"+name+":")
+	_, err = fmt.Sscan(rest, &number)
+	return number, err
 }

@@ -8,34 +8,58 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// lastingThread runs functions on a thread that never ends. The kernel kills
-// bwrap when the thread that started it ends, which any other thread may.
-var lastingThread = sync.OnceValue(func() chan<- func() {
-	work := make(chan func())
-	go func() {
-		runtime.LockOSThread()
-		for do := range work {
-			do()
-		}
-	}()
-	return work
-})
-
 // starter starts a process outside any sandbox, in a session of its own.
 type starter func(Command) (Process, error)
 
-type ownChild struct{ *exec.Cmd }
+type ownChild struct {
+	*child
+	pid int
+}
 
-func (c ownChild) Wait() (int, error)                 { return waitFor(c.Cmd)() }
-func (c ownChild) Signal(signal syscall.Signal) error { return syscall.Kill(-c.Process.Pid, signal) }
+func (c ownChild) Signal(signal syscall.Signal) error { return syscall.Kill(-c.pid, signal) }
 
-func startOwnChild(cmd Command) (Process, error) {
+// ownChildren returns a starter of the worker's own children. Unless answer is
+// nil, it decides each TCP connect() of theirs, and of their descendants.
+func ownChildren(answer func(connectCall) error) starter {
+	return func(cmd Command) (Process, error) {
+		outer := hostCommand(cmd)
+		started := make(chan error, 1)
+		c := watch(func() (int, error) {
+			// The kernel kills the child when the thread that started it ends, so that thread waits for it.
+			runtime.LockOSThread()
+			if answer == nil {
+				defer runtime.UnlockOSThread()
+			} else {
+				// A filter cannot be taken off, so this thread stays locked, and ends with the goroutine.
+				fd, err := interceptConnects()
+				if err != nil {
+					started <- err
+					return -1, err
+				}
+				held := os.NewFile(uintptr(fd), "connects")
+				defer held.Close()
+				go answerConnects(held, answer)
+			}
+			err := outer.Start()
+			started <- err
+			if err != nil {
+				return -1, err
+			}
+			return waitFor(outer)()
+		})
+		if err := <-started; err != nil {
+			return nil, err
+		}
+		return ownChild{c, outer.Process.Pid}, nil
+	}
+}
+
+func hostCommand(cmd Command) *exec.Cmd {
 	outer := exec.Command(cmd.Args[0], cmd.Args[1:]...)
 	outer.Env, outer.Dir, outer.ExtraFiles = []string{}, cmd.Dir, cmd.ExtraFiles
 	outer.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
@@ -48,9 +72,7 @@ func startOwnChild(cmd Command) (Process, error) {
 	if cmd.Stderr != nil {
 		outer.Stderr = cmd.Stderr
 	}
-	started := make(chan error)
-	lastingThread() <- func() { started <- outer.Start() }
-	return ownChild{outer}, <-started
+	return outer
 }
 
 // launcher runs the commands of one cell under bwrap.

@@ -8,92 +8,71 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 func (c *cell) Listens(port uint16) bool {
 	// All of them, or a run could open the host's port by taking it at another address.
-	own, others := c.countListeners(port)
-	return own > 0 && others == 0
-}
-
-// countListeners counts the sockets that listen on a port of the host's network.
-func (c *cell) countListeners(port uint16) (own, others int) {
-	all := listeners("/proc/net")
-	maps.DeleteFunc(all, func(_ string, at uint16) bool { return at != port })
-	if len(all) == 0 {
-		return 0, 0
+	others := listeners()
+	maps.DeleteFunc(others, func(_ string, at uint16) bool { return at != port })
+	if len(others) == 0 {
+		return false
 	}
-	sockets, _ := c.sockets()
-	for socket := range all {
-		if sockets[socket] {
-			own++
-		}
-	}
-	return own, len(all) - own
-}
-
-func (c *cell) Ports() []uint16 {
-	sockets, holders := c.sockets()
-	// Each process shows the tables of the cell's network, unless it has ended meanwhile.
-	for _, dir := range holders {
-		all := listeners(dir + "/net")
-		if all == nil {
-			continue
-		}
-		maps.DeleteFunc(all, func(socket string, _ uint16) bool { return !sockets[socket] })
-		return slices.Compact(slices.Sorted(maps.Values(all)))
-	}
-	return nil
-}
-
-// sockets names the sockets that the cell's processes have open, and those processes' directories in /proc.
-func (c *cell) sockets() (sockets map[string]bool, holders []string) {
-	sockets = map[string]bool{}
 	for _, pid := range c.processes() {
-		dir, before := fmt.Sprint("/proc/", pid), len(sockets)
-		for _, name := range openFiles(dir) {
-			if strings.HasPrefix(name, "socket:") {
-				sockets[name] = true
+		for _, name := range openSockets(pid) {
+			delete(others, name)
+		}
+	}
+	return len(others) == 0
+}
+
+func (c *cell) Ports() (ports []uint16) {
+	// The kernel takes some 10 ms to write its tables, so they serve only where we may not ask a socket
+	// itself. A cell is never isolated there, so the host's tables are the right ones.
+	tables := sync.OnceValue(listeners)
+	for _, pid := range c.processes() {
+		for fd, name := range openSockets(pid) {
+			port, err := listeningPort(pid, fd)
+			if err != nil {
+				port = tables()[name]
+			}
+			if port != 0 {
+				ports = append(ports, port)
 			}
 		}
-		if len(sockets) > before {
-			holders = append(holders, dir)
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
+}
+
+// openSockets names the sockets of a process as /proc does, by their descriptors.
+func openSockets(pid int) map[int]string {
+	sockets, dir := map[int]string{}, fmt.Sprintf("/proc/%d/fd/", pid)
+	entries, _ := os.ReadDir(dir) // It may have ended.
+	for _, entry := range entries {
+		if name, _ := os.Readlink(dir + entry.Name()); strings.HasPrefix(name, "socket:") {
+			fd, _ := strconv.Atoi(entry.Name())
+			sockets[fd] = name
 		}
 	}
-	return sockets, holders
+	return sockets
 }
 
-// openFiles names what a process in /proc has open.
-func openFiles(dir string) []string {
-	names, _ := filepath.Glob(dir + "/fd/*")
-	for i, descriptor := range names {
-		names[i], _ = os.Readlink(descriptor)
-	}
-	return names
-}
-
-// listeners returns the ports of a network's listening sockets, by the names that
-// /proc gives those. It returns nil if dir does not hold the network's tables.
-func listeners(dir string) map[string]uint16 {
-	ports := map[string]uint16{}
-	if err := readListeners(dir+"/tcp", ports); err != nil {
-		return nil
-	}
-	_ = readListeners(dir+"/tcp6", ports) // The kernel may have no IPv6.
-	return ports
-}
-
-func readListeners(table string, ports map[string]uint16) error {
+// listeners returns the ports of the host's listening sockets, by their names in /proc. Without /proc there are none.
+func listeners() map[string]uint16 {
 	const local, state, inode, listening = 1, 3, 9, "0A"
-	text, err := os.ReadFile(table)
-	for line := range strings.Lines(string(text)) {
-		if f := strings.Fields(line); len(f) > inode && f[state] == listening {
-			_, digits, _ := strings.Cut(f[local], ":")
-			port, _ := strconv.ParseUint(digits, 16, 16)
-			ports["socket:["+f[inode]+"]"] = uint16(port)
+	ports := map[string]uint16{}
+	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
+		text, _ := os.ReadFile(table)
+		for line := range strings.Lines(string(text)) {
+			if f := strings.Fields(line); len(f) > inode && f[state] == listening {
+				_, digits, _ := strings.Cut(f[local], ":")
+				port, _ := strconv.ParseUint(digits, 16, 16)
+				ports["socket:["+f[inode]+"]"] = uint16(port)
+			}
 		}
 	}
-	return err
+	return ports
 }
 
 // children lists the children of a process in /proc, including those that left their group.

@@ -42,3 +42,5 @@ func (*network) listen(context.Context, netip.AddrPort) (net.Listener, error) {
 }
 
 func send(descriptor, int) error { return errors.ErrUnsupported }
+
+func listeningPort(int, int) (uint16, error) { return 0, errors.ErrUnsupported }

@@ -27,10 +27,12 @@ var (
 // to know of a proxy.
 type relay struct {
 	*network
-	life  context.Context
-	way   Way
-	names names
-	open  atomic.Int32
+	life context.Context
+	way  Way
+	// leaving is told of each connection before it is carried out.
+	leaving func(call connectCall, host string)
+	names   names
+	open    atomic.Int32
 
 	mu sync.Mutex
 	// expected has the other half of each connection on its way to the relay, by its source.
@@ -38,7 +40,7 @@ type relay struct {
 }
 
 // openRelay serves until life ends.
-func (n *network) openRelay(ctx, life context.Context, way Way) error {
+func (n *network) openRelay(ctx, life context.Context, way Way, leaving func(connectCall, string)) error {
 	// Better to learn now than at a run's first connection that this is forbidden.
 	fd, err := borrow(n.keeper.tree.(hostSupervisor).process.Pid, 0)
 	if err != nil {
@@ -67,14 +69,15 @@ func (n *network) openRelay(ctx, life context.Context, way Way) error {
 		return err
 	}
 	closeLater(watch)
-	r := &relay{network: n, life: life, way: way, expected: map[netip.AddrPort]func() (net.Conn, error){}}
+	r := &relay{network: n, life: life, way: way, leaving: leaving, expected: map[netip.AddrPort]func() (net.Conn, error){}}
 	go r.names.serve(queries, way)
 	go r.accept(listener)
 	go answerConnects(watch, r.connect)
 	return nil
 }
 
-func (r *relay) connect(socket int, to netip.AddrPort) error {
+func (r *relay) connect(call connectCall) error {
+	to := call.to
 	host, own := r.names.host(to.Addr()), to.Addr().IsLoopback() || to.Addr().IsUnspecified()
 	admitted := r.way.Admits(host, to.Port())
 	leave := func() (net.Conn, error) { return r.way.Leave(r.life, host, to.Port()) }
@@ -99,7 +102,8 @@ func (r *relay) connect(socket int, to netip.AddrPort) error {
 			return conn, nil
 		}
 	}
-	return r.divert(socket, leave)
+	r.leaving(call, host)
+	return r.divert(call.socket, leave)
 }
 
 func (r *relay) divert(socket int, leave func() (net.Conn, error)) error {

@@ -87,7 +87,7 @@ type Sandbox interface {
 // Way is how TCP connections leave an isolated cell. A host is a name or an
 // address, as the process gave it. It must be safe for concurrent use.
 type Way interface {
-	// Admits holds up the cell's other connections. The port is 0 when a name is only looked up.
+	// Admits holds up the cell's other look-ups. The port is 0 when a name is only looked up.
 	Admits(host string, port uint16) bool
 	// Leave connects to what was admitted.
 	Leave(ctx context.Context, host string, port uint16) (net.Conn, error)

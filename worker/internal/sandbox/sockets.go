@@ -24,5 +24,12 @@ func (c *cell) ListenTCP(ctx context.Context, port uint16) (net.Listener, error)
 	if c.network != nil {
 		return c.network.listen(ctx, address)
 	}
-	return new(net.ListenConfig).Listen(ctx, "tcp", address.String())
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address.String())
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.offered = append(c.offered, listener.Addr().(*net.TCPAddr).AddrPort().Port())
+	return listener, nil
 }

@@ -51,7 +51,7 @@ func send(what descriptor, to int) (err error) {
 	case udp4Socket:
 		fd, err = unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|flags, 0)
 	case connectWatch:
-		fd, err = watchConnects()
+		fd, err = interceptConnects()
 	}
 	if err != nil {
 		return err
