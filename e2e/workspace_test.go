@@ -144,6 +144,34 @@ func TestOverlappingRunsMergeFileByFile(t *testing.T) {
 	})
 }
 
+func TestAResumedOrRetriedRunKeepsWhatOthersSaved(t *testing.T) {
+	bothModes(t, func(t *testing.T, c *client) {
+		flow := newPkg(t, `"workspace": {"persist": true}`, program(`
+			const show = () => fs.readdirSync(".").sort().map((name) => name + "=" + fs.readFileSync(name, "utf8")).join(" ");
+			if (!input) return show();
+			fs.appendFileSync("log", input);
+			await step("note", () => fs.writeFileSync("note-" + input, ""));
+			if (input !== "A") return;
+			await humanInput({ key: "go", prompt: "Go on?", input: { kind: "text" } });
+			if (await step("born", () => context.runId) === context.runId) {
+				if (context.attempt === 1) process.exit(1);
+				throw new Error(show());
+			}
+			fs.writeFileSync("late", "");
+			return show();`))
+		c.ok("deploy", flow.Dir)
+		c.output(flow.Slug, "--input", `"0"`)
+		id := c.start(flow.Slug, "--input", `"A"`)
+		c.awaitStatus(id, "awaiting_input")
+		c.output(flow.Slug, "--input", `"B"`)
+		c.ok("respond", id, "go", "--value", "yes")
+		equal(t, "the resumed run's files", c.await(id).Error.Message, "log=0A note-0= note-A=")
+		c.output(flow.Slug, "--input", `"C"`)
+		equal(t, "the retry's files", c.ok("runs", "retry", id), `"late= log=0A note-0= note-A="`)
+		equal(t, "the saved files", c.output(flow.Slug), `"late= log=0ABC note-0= note-A= note-B= note-C="`)
+	})
+}
+
 func TestNoRunUndoesAResetOrARollback(t *testing.T) {
 	bothModes(t, func(t *testing.T, c *client) {
 		slug := c.newScribe(`"workspace": {"persist": true}`)

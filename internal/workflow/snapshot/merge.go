@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 	"path"
@@ -60,6 +61,18 @@ func Diff(from, to *Manifest) (changes []*artifactv1.FileChange) {
 	return changes
 }
 
+// Retime returns a base for Merge under which a path that mine has only written
+// again, with the same content, leaves alone what theirs has done to it.
+func Retime(base, mine, theirs *Manifest) *Manifest {
+	retimed := &Manifest{Entries: slices.Clone(base.Entries)}
+	for before, after := range differences(base, mine) {
+		if before != nil && after != nil && before.sameContent(after) && !same(before, theirs.find(before.Path)) {
+			*retimed.find(before.Path) = *after
+		}
+	}
+	return retimed
+}
+
 // Merge applies what changed from base to mine onto theirs, path by path. It
 // also returns the files and links whose change in theirs it has undone.
 func Merge(base, mine, theirs *Manifest) (_ *Manifest, overwritten []string) {
@@ -67,16 +80,22 @@ func Merge(base, mine, theirs *Manifest) (_ *Manifest, overwritten []string) {
 	for i := range theirs.Entries {
 		all[theirs.Entries[i].Path] = &theirs.Entries[i]
 	}
+	// apply makes a path as one side has it.
+	apply := func(name string, side *Manifest) {
+		if all[name] = side.find(name); all[name] == nil {
+			delete(all, name)
+			return
+		}
+		// The other may have removed its directories, or put files in their place.
+		for dir := path.Dir(name); dir != "." && (all[dir] == nil || all[dir].Kind != Directory); dir = path.Dir(dir) {
+			all[dir] = side.find(dir)
+		}
+	}
 	for before, after := range differences(base, mine) {
-		if after == nil {
-			delete(all, before.Path)
-			continue
-		}
-		all[after.Path] = after
-		// They may have removed its directories, or put files in their place.
-		for dir := path.Dir(after.Path); dir != "." && (all[dir] == nil || all[dir].Kind != Directory); dir = path.Dir(dir) {
-			all[dir] = mine.find(dir)
-		}
+		apply(cmp.Or(after, before).Path, mine)
+	}
+	for name, side := range databaseFiles(base, mine, theirs) {
+		apply(name, side)
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		// What they added to a directory outlives its deletion, but not a file in its place.

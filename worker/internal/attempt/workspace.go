@@ -7,7 +7,7 @@ import (
 )
 
 // saveWorkspace saves if the outcome ends or parks the run. After a crash or a release,
-// the next attempt starts from the last save.
+// the next attempt makes the same changes again.
 func (a *attempt) saveWorkspace(ctx context.Context, outcome *runnerv1.Outcome) {
 	if a.workspace == nil || !a.workspace.Persists() || outcome.GetCrash() != nil || outcome.GetReleased() != nil {
 		return

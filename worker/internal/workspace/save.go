@@ -18,9 +18,10 @@ import (
 // race that one save loses, another has won.
 const maxRaces = 16
 
-// Save applies the directory's changes since the last restore or save to the
-// scope. It may be called while the program runs. If it fails, the scope stays
-// as it was, and the run's log says why; that is no failure of the run.
+// Save applies what the run has changed since its last save to the scope. It may be
+// called while the program runs, but not before a resumed one has made its earlier
+// writes again, as their absence would count as a change. If it fails, the scope
+// stays as it was, and the run's log says why; that is no failure of the run.
 func (w *Workspace) Save(ctx context.Context) error { return w.save(ctx, false) }
 
 // Finish is the last Save, once every process of the run has ended. It may move
@@ -95,11 +96,7 @@ func (w *Workspace) land(ctx context.Context, store snapshot.Store, mine *snapsh
 			return false, err
 		}
 	}
-	base, next := w.tree.Manifest, mine
-	var overwritten []string
-	if base != w.stored && !snapshot.Equal(base, w.stored) {
-		next, overwritten = snapshot.Merge(base, mine, w.stored)
-	}
+	next, overwritten := w.merge(mine)
 	memory := slices.Compact(slices.Sorted(slices.Values(slices.Concat(w.memories(), w.head.GetMemory()))))
 	request := &runnerv1.MoveHeadRequest{Parent: w.head.GetNumber(), Resets: w.resets, Snapshot: w.head.GetSnapshot(), Memory: memory}
 	request.Bytes, request.Files = next.Size()
@@ -110,9 +107,20 @@ func (w *Workspace) land(ctx context.Context, store snapshot.Store, mine *snapsh
 	case unchanged && request.Snapshot != "": // Only the runner knows if there has been a reset.
 		next = w.stored
 	case unchanged && len(memory) == 0:
+		w.saved, w.savedDigest = mine, ""
 		return true, nil
 	default:
 		if request.Snapshot, err = snapshot.Put(ctx, store, next); err != nil {
+			return false, err
+		}
+	}
+	switch {
+	case snapshot.Equal(mine, next):
+		request.OwnSnapshot = request.Snapshot
+	case snapshot.Equal(mine, w.saved) && w.savedDigest != "":
+		request.OwnSnapshot = w.savedDigest
+	default:
+		if request.OwnSnapshot, err = snapshot.Put(ctx, store, mine); err != nil {
 			return false, err
 		}
 	}
@@ -124,10 +132,22 @@ func (w *Workspace) land(ctx context.Context, store snapshot.Store, mine *snapsh
 		return false, err
 	}
 	if w.learn(response.GetHead()); response.GetMoved() {
-		w.stored = next
+		w.stored, w.saved, w.savedDigest = next, mine, request.OwnSnapshot
 		w.note("Another run saved the workspace meanwhile. This one has overwritten or deleted its ", overwritten)
 	}
 	return response.GetMoved(), nil
+}
+
+// merge lays what the run has changed since its last save over the latest state.
+func (w *Workspace) merge(mine *snapshot.Manifest) (_ *snapshot.Manifest, overwritten []string) {
+	base := w.saved
+	if base == w.stored || snapshot.Equal(base, w.stored) {
+		return mine, nil
+	}
+	if base != w.tree.Manifest { // The program has made its earlier writes again, which gave them new times.
+		base = snapshot.Retime(base, mine, w.stored)
+	}
+	return snapshot.Merge(base, mine, w.stored)
 }
 
 func (w *Workspace) note(text string, paths []string) {

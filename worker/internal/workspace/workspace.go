@@ -3,12 +3,18 @@
 // A save stores its packs, then its manifest, and only then asks the runner to
 // move the head, so it lands whole or not at all. An attempt that could not
 // restore gets no Workspace, and so can never save over good state.
+//
+// Every attempt of a program starts from the same snapshot, since the program
+// makes its own writes again. A save applies only what differs from the run's own
+// files at its last save, in whichever attempt that was. The runner keeps both
+// snapshots, as the run's pin.
 package workspace
 
 import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -19,6 +25,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/internal/workflow/snapshot"
+	"github.com/trestle-run/trestle/worker/internal/report"
 )
 
 const maxMemories = 1000
@@ -58,20 +65,34 @@ type Workspace struct {
 	saving sync.Mutex
 	// tree is what the directory held at the last restore or save.
 	tree *snapshot.Tree
+	// saved is the run's own files at its last save, or what it started from, and
+	// savedDigest their snapshot. It is tree's manifest unless an earlier attempt made that save.
+	saved       *snapshot.Manifest
+	savedDigest string
 	// head is the latest that is known, and stored its manifest, or nil if that
 	// has yet to be read. It is tree's own unless another run has saved.
 	head   *runnerv1.Head
 	stored *snapshot.Manifest
 }
 
-// Open fills an attempt's empty directory from its scope's head. For a run that
-// keeps nothing it does no work at all.
+// Open fills an attempt's empty directory with the files that its run started
+// from. For a run that keeps nothing it does no work at all.
 func (k *Keeper) Open(ctx context.Context, as *runnerv1.Assignment, persist descriptor.Persist, dir string, emit func(*runnerv1.Event)) (*Workspace, error) {
 	w := &Workspace{keeper: k, dir: dir, org: as.GetOrgId(), scope: as.GetHead().GetScopeId(), persist: persist, emit: emit, head: as.GetHead()}
-	err := w.restore(ctx)
-	// A reset may have cleaned up the head since the claim.
+	start, saved := as.GetPin().GetStart(), as.GetPin().GetSaved()
+	switch {
+	case as.GetPin() == nil:
+		start, saved = w.head.GetSnapshot(), w.head.GetSnapshot()
+	case as.GetDeclarative(): // It makes no write again.
+		start = saved
+	}
+	err := w.restore(ctx, start, saved)
+	// Since a reset, the files may have been cleaned up, or another disk may keep the scope.
 	if fault.Is(err, fault.NotFound) && w.refresh(ctx) == nil {
-		err = w.restore(ctx)
+		err = w.restore(ctx, w.head.GetSnapshot(), w.head.GetSnapshot())
+		if err == nil && as.GetJournalLength() > 0 {
+			emit(report.Notice("STARTS_FROM_LAST_SAVE", "The files that the run started from are gone, so it starts from the workspace's last save."))
+		}
 	}
 	if err == nil {
 		return w, nil
@@ -87,25 +108,17 @@ func (k *Keeper) Open(ctx context.Context, as *runnerv1.Assignment, persist desc
 	return nil, fault.New(fault.RestoreFailed, "the workspace could not be restored, so the program was not started: %s", why.Message).WithHint("%s", why.Hint)
 }
 
-func (w *Workspace) restore(ctx context.Context) (err error) {
-	retry := w.tree != nil
+// restore puts the snapshot start in the directory, and reads saved.
+func (w *Workspace) restore(ctx context.Context, start, saved string) error {
+	dirty := w.tree != nil // A restore has failed, and may have left files.
 	w.memory, w.resets = slices.Clone(w.head.GetMemory()), w.head.GetResets()
 	w.tree, w.stored = snapshot.Empty(), nil
-	digest := w.head.GetSnapshot()
+	w.saved, w.savedDigest = w.tree.Manifest, ""
 	switch {
-	case digest == "" && !retry, len(w.Selection()) == 0 && !retry:
-		return nil
-	case digest != "" && w.head.GetDiskId() != w.keeper.Disk.ID():
+	case w.head.GetSnapshot() != "" && w.head.GetDiskId() != w.keeper.Disk.ID() && w.Persists():
 		return fault.New(fault.Conflict, "it was saved before the workflow moved between the platform's workers and self-hosted ones").
 			WithHint("move runs_on back, or start afresh with `trestle workspace reset`")
-	}
-	root, err := os.OpenRoot(w.dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	if tree := w.keeper.Cache.take(ctx, w.scope, digest, root); tree != nil {
-		w.tree, w.stored = tree, tree.Manifest
+	case !dirty && (start == "" && saved == "" || !w.Persists()):
 		return nil
 	}
 	store, done, err := w.Store()
@@ -113,14 +126,35 @@ func (w *Workspace) restore(ctx context.Context) (err error) {
 		return err
 	}
 	defer done()
-	if w.stored, err = snapshot.Load(ctx, store, digest); err != nil {
+	tree, err := w.fill(ctx, store, start)
+	if err != nil {
 		return err
 	}
-	tree, err := snapshot.Restore(ctx, store, w.stored, root, snapshot.Everything)
-	if err == nil {
-		w.tree = tree
+	w.tree, w.saved, w.savedDigest = tree, tree.Manifest, saved
+	if start == w.head.GetSnapshot() {
+		w.stored = tree.Manifest
+	}
+	if saved != start {
+		w.saved, err = snapshot.Load(ctx, store, saved)
 	}
 	return err
+}
+
+// fill makes the directory hold a snapshot, from the cache if it can.
+func (w *Workspace) fill(ctx context.Context, store snapshot.Store, digest string) (*snapshot.Tree, error) {
+	root, err := os.OpenRoot(w.dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	if tree := w.keeper.Cache.take(ctx, w.scope, digest, root); tree != nil {
+		return tree, nil
+	}
+	m, err := snapshot.Load(ctx, store, digest)
+	if err != nil {
+		return nil, err
+	}
+	return snapshot.Restore(ctx, store, m, root, snapshot.Everything)
 }
 
 // Store returns where this run's snapshots go. Call done once the runner knows
@@ -178,12 +212,21 @@ func (w *Workspace) memories() []string {
 }
 
 // Persists reports whether there is anything to save.
-func (w *Workspace) Persists() bool { return len(w.Selection()) > 0 }
+func (w *Workspace) Persists() bool {
+	return w.persist.All || len(w.persist.Paths) > 0 || len(w.memories()) > 0
+}
 
-// Selection is what is saved.
+// Selection is what is saved. A listed file brings along the companions that it
+// would have as a SQLite database: while that is open, they hold its latest rows.
 func (w *Workspace) Selection() snapshot.Selection {
 	if w.persist.All {
 		return snapshot.Everything
 	}
-	return append(w.memories(), w.persist.Paths...)
+	selection := append(w.memories(), w.persist.Paths...)
+	for _, name := range w.persist.Paths {
+		if info, err := os.Lstat(filepath.Join(w.dir, name)); err == nil && info.Mode().IsRegular() {
+			selection = append(selection, name+"-wal", name+"-journal")
+		}
+	}
+	return selection
 }

@@ -26,11 +26,18 @@ func must(t *testing.T, err error) {
 type scope struct {
 	runnerv1.HeadServiceClient
 	head *runnerv1.Head
+	// own is the own_snapshot of the last save.
+	own string
+}
+
+func (s *scope) GetHead(context.Context, *runnerv1.GetHeadRequest, ...grpc.CallOption) (*runnerv1.GetHeadResponse, error) {
+	return &runnerv1.GetHeadResponse{Head: s.head}, nil
 }
 
 func (s *scope) MoveHead(_ context.Context, req *runnerv1.MoveHeadRequest, _ ...grpc.CallOption) (*runnerv1.MoveHeadResponse, error) {
 	moved := req.GetParent() == s.head.GetNumber()
 	if moved {
+		s.own = req.GetOwnSnapshot()
 		s.head = &runnerv1.Head{ScopeId: s.head.GetScopeId(), Number: req.GetParent() + 1, Snapshot: req.GetSnapshot(), DiskId: req.GetDiskId()}
 	}
 	return &runnerv1.MoveHeadResponse{Moved: moved, Head: s.head}, nil

@@ -114,6 +114,63 @@ func (x *Head) GetDiskId() string {
 	return ""
 }
 
+// Pin is what lets a program make its own writes again in a later attempt, and
+// still apply them once. Its snapshots are kept until the run has ended, or for
+// as long as a failed run's checkpoints. An empty digest stands for no files.
+type Pin struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The scope's head when the run, or the one that it retries, began.
+	Start string `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	// The own_snapshot of the run's last save; start if it has made none.
+	Saved         string `protobuf:"bytes,2,opt,name=saved,proto3" json:"saved,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pin) Reset() {
+	*x = Pin{}
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pin) ProtoMessage() {}
+
+func (x *Pin) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pin.ProtoReflect.Descriptor instead.
+func (*Pin) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Pin) GetStart() string {
+	if x != nil {
+		return x.Start
+	}
+	return ""
+}
+
+func (x *Pin) GetSaved() string {
+	if x != nil {
+		return x.Saved
+	}
+	return ""
+}
+
 // GetHeadRequest is empty.
 type GetHeadRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -123,7 +180,7 @@ type GetHeadRequest struct {
 
 func (x *GetHeadRequest) Reset() {
 	*x = GetHeadRequest{}
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[1]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -135,7 +192,7 @@ func (x *GetHeadRequest) String() string {
 func (*GetHeadRequest) ProtoMessage() {}
 
 func (x *GetHeadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[1]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -148,7 +205,7 @@ func (x *GetHeadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHeadRequest.ProtoReflect.Descriptor instead.
 func (*GetHeadRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{1}
+	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{2}
 }
 
 // GetHeadResponse holds the head.
@@ -162,7 +219,7 @@ type GetHeadResponse struct {
 
 func (x *GetHeadResponse) Reset() {
 	*x = GetHeadResponse{}
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[2]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -174,7 +231,7 @@ func (x *GetHeadResponse) String() string {
 func (*GetHeadResponse) ProtoMessage() {}
 
 func (x *GetHeadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[2]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -187,7 +244,7 @@ func (x *GetHeadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHeadResponse.ProtoReflect.Descriptor instead.
 func (*GetHeadResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{2}
+	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GetHeadResponse) GetHead() *Head {
@@ -215,14 +272,17 @@ type MoveHeadRequest struct {
 	// Set by a self-hosted worker, which has the snapshot on that disk.
 	DiskId string `protobuf:"bytes,7,opt,name=disk_id,json=diskId,proto3" json:"disk_id,omitempty"`
 	// That worker's name.
-	Worker        string `protobuf:"bytes,8,opt,name=worker,proto3" json:"worker,omitempty"`
+	Worker string `protobuf:"bytes,8,opt,name=worker,proto3" json:"worker,omitempty"`
+	// The run's own files, before they were merged with what other runs had saved.
+	// It becomes the pin's saved. Empty, as from an older worker, ends the pin.
+	OwnSnapshot   string `protobuf:"bytes,9,opt,name=own_snapshot,json=ownSnapshot,proto3" json:"own_snapshot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MoveHeadRequest) Reset() {
 	*x = MoveHeadRequest{}
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -234,7 +294,7 @@ func (x *MoveHeadRequest) String() string {
 func (*MoveHeadRequest) ProtoMessage() {}
 
 func (x *MoveHeadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -247,7 +307,7 @@ func (x *MoveHeadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveHeadRequest.ProtoReflect.Descriptor instead.
 func (*MoveHeadRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{3}
+	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *MoveHeadRequest) GetParent() int64 {
@@ -306,6 +366,13 @@ func (x *MoveHeadRequest) GetWorker() string {
 	return ""
 }
 
+func (x *MoveHeadRequest) GetOwnSnapshot() string {
+	if x != nil {
+		return x.OwnSnapshot
+	}
+	return ""
+}
+
 // MoveHeadResponse says what became of a save.
 type MoveHeadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -319,7 +386,7 @@ type MoveHeadResponse struct {
 
 func (x *MoveHeadResponse) Reset() {
 	*x = MoveHeadResponse{}
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -331,7 +398,7 @@ func (x *MoveHeadResponse) String() string {
 func (*MoveHeadResponse) ProtoMessage() {}
 
 func (x *MoveHeadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -344,7 +411,7 @@ func (x *MoveHeadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveHeadResponse.ProtoReflect.Descriptor instead.
 func (*MoveHeadResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{4}
+	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *MoveHeadResponse) GetMoved() bool {
@@ -374,7 +441,7 @@ type ListKeptSnapshotsRequest struct {
 
 func (x *ListKeptSnapshotsRequest) Reset() {
 	*x = ListKeptSnapshotsRequest{}
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +453,7 @@ func (x *ListKeptSnapshotsRequest) String() string {
 func (*ListKeptSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListKeptSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +466,7 @@ func (x *ListKeptSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKeptSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListKeptSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{5}
+	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListKeptSnapshotsRequest) GetOrgId() string {
@@ -416,7 +483,7 @@ func (x *ListKeptSnapshotsRequest) GetScopeId() string {
 	return ""
 }
 
-// ListKeptSnapshotsResponse holds the snapshots of the scope's history.
+// ListKeptSnapshotsResponse holds the snapshots of the scope's history, and of its runs' pins.
 type ListKeptSnapshotsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty after a reset, or once the workflow is deleted.
@@ -427,7 +494,7 @@ type ListKeptSnapshotsResponse struct {
 
 func (x *ListKeptSnapshotsResponse) Reset() {
 	*x = ListKeptSnapshotsResponse{}
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +506,7 @@ func (x *ListKeptSnapshotsResponse) String() string {
 func (*ListKeptSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListKeptSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_head_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_head_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +519,7 @@ func (x *ListKeptSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKeptSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListKeptSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{6}
+	return file_trestle_runner_v1_head_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListKeptSnapshotsResponse) GetSnapshots() []string {
@@ -473,10 +540,13 @@ const file_trestle_runner_v1_head_proto_rawDesc = "" +
 	"\x06resets\x18\x03 \x01(\x03R\x06resets\x12\x1a\n" +
 	"\bsnapshot\x18\x04 \x01(\tR\bsnapshot\x12\x16\n" +
 	"\x06memory\x18\x05 \x03(\tR\x06memory\x12\x17\n" +
-	"\adisk_id\x18\x06 \x01(\tR\x06diskId\"\x10\n" +
+	"\adisk_id\x18\x06 \x01(\tR\x06diskId\"1\n" +
+	"\x03Pin\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\tR\x05start\x12\x14\n" +
+	"\x05saved\x18\x02 \x01(\tR\x05saved\"\x10\n" +
 	"\x0eGetHeadRequest\">\n" +
 	"\x0fGetHeadResponse\x12+\n" +
-	"\x04head\x18\x01 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\"\xb8\x02\n" +
+	"\x04head\x18\x01 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\"\xfc\x02\n" +
 	"\x0fMoveHeadRequest\x12\x16\n" +
 	"\x06parent\x18\x01 \x01(\x03R\x06parent\x12\x16\n" +
 	"\x06resets\x18\x02 \x01(\x03R\x06resets\x128\n" +
@@ -486,7 +556,8 @@ const file_trestle_runner_v1_head_proto_rawDesc = "" +
 	"\x06memory\x18\x06 \x03(\tB\x10\xbaH\r\x92\x01\n" +
 	"\x10\xe8\a\"\x05r\x03(\x80\bR\x06memory\x121\n" +
 	"\adisk_id\x18\a \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\x06diskId\x12 \n" +
-	"\x06worker\x18\b \x01(\tB\b\xbaH\x05r\x03\x18\xff\x01R\x06worker\"U\n" +
+	"\x06worker\x18\b \x01(\tB\b\xbaH\x05r\x03\x18\xff\x01R\x06worker\x12B\n" +
+	"\fown_snapshot\x18\t \x01(\tB\x1f\xbaH\x1cr\x1a2\x18^(sha256:[0-9a-f]{64})?$R\vownSnapshot\"U\n" +
 	"\x10MoveHeadResponse\x12\x14\n" +
 	"\x05moved\x18\x01 \x01(\bR\x05moved\x12+\n" +
 	"\x04head\x18\x02 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\"z\n" +
@@ -512,25 +583,26 @@ func file_trestle_runner_v1_head_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_head_proto_rawDescData
 }
 
-var file_trestle_runner_v1_head_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_trestle_runner_v1_head_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_trestle_runner_v1_head_proto_goTypes = []any{
 	(*Head)(nil),                      // 0: trestle.runner.v1.Head
-	(*GetHeadRequest)(nil),            // 1: trestle.runner.v1.GetHeadRequest
-	(*GetHeadResponse)(nil),           // 2: trestle.runner.v1.GetHeadResponse
-	(*MoveHeadRequest)(nil),           // 3: trestle.runner.v1.MoveHeadRequest
-	(*MoveHeadResponse)(nil),          // 4: trestle.runner.v1.MoveHeadResponse
-	(*ListKeptSnapshotsRequest)(nil),  // 5: trestle.runner.v1.ListKeptSnapshotsRequest
-	(*ListKeptSnapshotsResponse)(nil), // 6: trestle.runner.v1.ListKeptSnapshotsResponse
+	(*Pin)(nil),                       // 1: trestle.runner.v1.Pin
+	(*GetHeadRequest)(nil),            // 2: trestle.runner.v1.GetHeadRequest
+	(*GetHeadResponse)(nil),           // 3: trestle.runner.v1.GetHeadResponse
+	(*MoveHeadRequest)(nil),           // 4: trestle.runner.v1.MoveHeadRequest
+	(*MoveHeadResponse)(nil),          // 5: trestle.runner.v1.MoveHeadResponse
+	(*ListKeptSnapshotsRequest)(nil),  // 6: trestle.runner.v1.ListKeptSnapshotsRequest
+	(*ListKeptSnapshotsResponse)(nil), // 7: trestle.runner.v1.ListKeptSnapshotsResponse
 }
 var file_trestle_runner_v1_head_proto_depIdxs = []int32{
 	0, // 0: trestle.runner.v1.GetHeadResponse.head:type_name -> trestle.runner.v1.Head
 	0, // 1: trestle.runner.v1.MoveHeadResponse.head:type_name -> trestle.runner.v1.Head
-	1, // 2: trestle.runner.v1.HeadService.GetHead:input_type -> trestle.runner.v1.GetHeadRequest
-	3, // 3: trestle.runner.v1.HeadService.MoveHead:input_type -> trestle.runner.v1.MoveHeadRequest
-	5, // 4: trestle.runner.v1.HeadService.ListKeptSnapshots:input_type -> trestle.runner.v1.ListKeptSnapshotsRequest
-	2, // 5: trestle.runner.v1.HeadService.GetHead:output_type -> trestle.runner.v1.GetHeadResponse
-	4, // 6: trestle.runner.v1.HeadService.MoveHead:output_type -> trestle.runner.v1.MoveHeadResponse
-	6, // 7: trestle.runner.v1.HeadService.ListKeptSnapshots:output_type -> trestle.runner.v1.ListKeptSnapshotsResponse
+	2, // 2: trestle.runner.v1.HeadService.GetHead:input_type -> trestle.runner.v1.GetHeadRequest
+	4, // 3: trestle.runner.v1.HeadService.MoveHead:input_type -> trestle.runner.v1.MoveHeadRequest
+	6, // 4: trestle.runner.v1.HeadService.ListKeptSnapshots:input_type -> trestle.runner.v1.ListKeptSnapshotsRequest
+	3, // 5: trestle.runner.v1.HeadService.GetHead:output_type -> trestle.runner.v1.GetHeadResponse
+	5, // 6: trestle.runner.v1.HeadService.MoveHead:output_type -> trestle.runner.v1.MoveHeadResponse
+	7, // 7: trestle.runner.v1.HeadService.ListKeptSnapshots:output_type -> trestle.runner.v1.ListKeptSnapshotsResponse
 	5, // [5:8] is the sub-list for method output_type
 	2, // [2:5] is the sub-list for method input_type
 	2, // [2:2] is the sub-list for extension type_name
@@ -549,7 +621,7 @@ func file_trestle_runner_v1_head_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_head_proto_rawDesc), len(file_trestle_runner_v1_head_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -512,8 +512,10 @@ type Assignment struct {
 	CheckpointShelf string `protobuf:"bytes,41,opt,name=checkpoint_shelf,json=checkpointShelf,proto3" json:"checkpoint_shelf,omitempty"`
 	// Whether the run's journal began as a copy of a failed run's.
 	Retry bool `protobuf:"varint,42,opt,name=retry,proto3" json:"retry,omitempty"`
-	// What the run's workspace starts from.
+	// The latest state of the run's workspace.
 	Head *Head `protobuf:"bytes,21,opt,name=head,proto3" json:"head,omitempty"`
+	// What the run's workspace starts from. An older runner sets none: then it is the head.
+	Pin *Pin `protobuf:"bytes,22,opt,name=pin,proto3" json:"pin,omitempty"`
 	// The package holds a declarative agent or flow, and no program.
 	Declarative bool `protobuf:"varint,50,opt,name=declarative,proto3" json:"declarative,omitempty"`
 	// Set if the run is a turn of a session.
@@ -723,6 +725,13 @@ func (x *Assignment) GetRetry() bool {
 func (x *Assignment) GetHead() *Head {
 	if x != nil {
 		return x.Head
+	}
+	return nil
+}
+
+func (x *Assignment) GetPin() *Pin {
+	if x != nil {
+		return x.Pin
 	}
 	return nil
 }
@@ -946,7 +955,7 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\xd9\a\n" +
+	"assignment\"\x83\b\n" +
 	"\n" +
 	"Assignment\x12 \n" +
 	"\trun_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\brunToken\x12/\n" +
@@ -977,7 +986,8 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\x0ejournal_length\x18( \x01(\x03R\rjournalLength\x12)\n" +
 	"\x10checkpoint_shelf\x18) \x01(\tR\x0fcheckpointShelf\x12\x14\n" +
 	"\x05retry\x18* \x01(\bR\x05retry\x12+\n" +
-	"\x04head\x18\x15 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\x12 \n" +
+	"\x04head\x18\x15 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\x12(\n" +
+	"\x03pin\x18\x16 \x01(\v2\x16.trestle.runner.v1.PinR\x03pin\x12 \n" +
 	"\vdeclarative\x182 \x01(\bR\vdeclarative\x12+\n" +
 	"\x04turn\x183 \x01(\v2\x17.trestle.runner.v1.TurnR\x04turn\"\x14\n" +
 	"\x12ListWorkersRequest\"J\n" +
@@ -1021,7 +1031,8 @@ var file_trestle_runner_v1_worker_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
 	(*v1.Usage)(nil),              // 13: trestle.api.v1.Usage
 	(*Head)(nil),                  // 14: trestle.runner.v1.Head
-	(*Turn)(nil),                  // 15: trestle.runner.v1.Turn
+	(*Pin)(nil),                   // 15: trestle.runner.v1.Pin
+	(*Turn)(nil),                  // 16: trestle.runner.v1.Turn
 }
 var file_trestle_runner_v1_worker_proto_depIdxs = []int32{
 	0,  // 0: trestle.runner.v1.Worker.info:type_name -> trestle.runner.v1.WorkerInfo
@@ -1034,21 +1045,22 @@ var file_trestle_runner_v1_worker_proto_depIdxs = []int32{
 	13, // 7: trestle.runner.v1.Assignment.usage:type_name -> trestle.api.v1.Usage
 	12, // 8: trestle.runner.v1.Assignment.compute_time:type_name -> google.protobuf.Duration
 	14, // 9: trestle.runner.v1.Assignment.head:type_name -> trestle.runner.v1.Head
-	15, // 10: trestle.runner.v1.Assignment.turn:type_name -> trestle.runner.v1.Turn
-	1,  // 11: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
-	2,  // 12: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
-	4,  // 13: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
-	7,  // 14: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
-	9,  // 15: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
-	3,  // 16: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
-	5,  // 17: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
-	8,  // 18: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
-	10, // 19: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
-	16, // [16:20] is the sub-list for method output_type
-	12, // [12:16] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	15, // 10: trestle.runner.v1.Assignment.pin:type_name -> trestle.runner.v1.Pin
+	16, // 11: trestle.runner.v1.Assignment.turn:type_name -> trestle.runner.v1.Turn
+	1,  // 12: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
+	2,  // 13: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
+	4,  // 14: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
+	7,  // 15: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
+	9,  // 16: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
+	3,  // 17: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
+	5,  // 18: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
+	8,  // 19: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
+	10, // 20: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
+	17, // [17:21] is the sub-list for method output_type
+	13, // [13:17] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_worker_proto_init() }

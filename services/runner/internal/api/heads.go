@@ -15,7 +15,7 @@ import (
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
-// firstHead is what a claimed run starts from. It costs nothing unless the
+// firstHead is the head that a claimed run first sees. It costs nothing unless the
 // claim saw that the scope is stored.
 func (s *Server) firstHead(ctx context.Context, r *run.Run) (*runnerv1.Head, error) {
 	if !r.HasWorkspace {
@@ -79,25 +79,23 @@ func (s *Server) MoveHead(ctx context.Context, req *runnerv1.MoveHeadRequest) (*
 		return nil, err
 	}
 	// Nothing has changed, or this is a repeat of a call whose answer was lost.
-	moved := w.Snapshot == req.GetSnapshot() && slices.Equal(w.Memory, req.GetMemory())
-	if moved || w.Number != req.GetParent() {
-		return &runnerv1.MoveHeadResponse{Moved: moved, Head: w.Head()}, nil
+	unchanged, own := w.Has(req), req.GetOwnSnapshot()
+	if unchanged && own == r.Pin.Saved || !unchanged && w.Number != req.GetParent() {
+		return &runnerv1.MoveHeadResponse{Moved: unchanged, Head: w.Head()}, nil
 	}
-	attempt := access.From(ctx).GetAttempt()
-	save := &runnerv1.WorkspaceSave{Snapshot: req.GetSnapshot(), Bytes: req.GetBytes(), Files: req.GetFiles(), RunId: attempt.GetRunId()}
-	id, err := s.beginSave(ctx, save, req.GetDiskId())
-	if err != nil {
-		return nil, err
+	landing := store.Landing{Scope: w.Scope, RunID: r.ID, Attempt: access.From(ctx).GetAttempt().GetNumber(), Request: req}
+	if !unchanged {
+		save := &runnerv1.WorkspaceSave{Snapshot: req.GetSnapshot(), Bytes: req.GetBytes(), Files: req.GetFiles(), RunId: r.ID}
+		if landing.HeadID, err = s.beginSave(ctx, save, req.GetDiskId()); err != nil {
+			return nil, err
+		}
 	}
-	w, err = s.Store.LandSave(ctx, id, w.Scope, store.Attempt{RunID: attempt.GetRunId(), Number: attempt.GetNumber()}, func(w *run.Workspace) (bool, error) {
-		if err := w.Admit(req); err != nil {
-			return false, err
+	if own != "" && own != req.GetSnapshot() && own != r.Pin.Saved {
+		if landing.OwnID, err = s.beginSave(ctx, &runnerv1.WorkspaceSave{Snapshot: own, RunId: r.ID}, req.GetDiskId()); err != nil {
+			return nil, err
 		}
-		if moved = w.Number == req.GetParent(); moved {
-			w.Memory, w.DiskID, w.Worker = req.GetMemory(), req.GetDiskId(), req.GetWorker()
-		}
-		return moved, nil
-	})
+	}
+	w, moved, err := s.Store.LandSave(ctx, landing)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +105,7 @@ func (s *Server) MoveHead(ctx context.Context, req *runnerv1.MoveHeadRequest) (*
 func reference(saveID string) string { return "saves/" + saveID }
 
 // beginSave makes sure that a snapshot is stored and stays so, before any head
-// names it. A self-hosted disk sees to that itself.
+// or pin names it. A self-hosted disk sees to that itself.
 func (s *Server) beginSave(ctx context.Context, save *runnerv1.WorkspaceSave, diskID string) (id string, err error) {
 	save.SaveTime = timestamppb.New(s.Now())
 	if id, err = s.Store.BeginSave(ctx, org(ctx), save); err != nil || diskID != "" {
@@ -120,7 +118,7 @@ func (s *Server) beginSave(ctx context.Context, save *runnerv1.WorkspaceSave, di
 }
 
 // ReleaseSaves lets the artifact service clean up the saves that have left a
-// history, or never entered one.
+// history, or never entered one, once no run has them pinned.
 func (s *Server) ReleaseSaves(ctx context.Context) error {
 	for {
 		dropped, err := s.Store.DroppedSaves(ctx, s.Now())

@@ -42,10 +42,13 @@ func (s *Server) ListCheckpoints(ctx context.Context, req *runnerv1.ListCheckpoi
 }
 
 // ReleaseCheckpoints lets go of those of runs that have ended, keeping a failed
-// run's for a while, for a retry. The sealed parts of its records go with them.
+// run's for a while, for a retry. Its pin and the sealed parts of its records go with them.
 func (s *Server) ReleaseCheckpoints(ctx context.Context, afterFailure time.Duration) error {
 	cutoff := s.Now().Add(-afterFailure)
 	if err := s.Store.ExpireSealed(ctx, cutoff); err != nil {
+		return err
+	}
+	if err := s.Store.ExpirePins(ctx, cutoff); err != nil {
 		return err
 	}
 	return s.Store.ReleaseShelves(ctx, cutoff, func(shelf store.Ref) error {

@@ -63,6 +63,7 @@ type Run struct {
 	WakeAt int64
 
 	Journal Journal
+	Pin     Pin
 
 	// Blocked means that another run holds its lane.
 	Blocked  bool
@@ -191,6 +192,9 @@ func (r *Run) become(status runnerv1.RunStatus, why *apiv1.Error, now time.Time)
 	case Completed, Failed, Cancelled:
 		r.endAttempt(now)
 		r.Error, r.EndedAt = why, now.UnixMicro()
+		if status != Failed { // Only a retry could use them.
+			r.Pin, r.Journal.Sealed = Pin{}, false
+		}
 	}
 	r.emit(&runnerv1.Event{Kind: &runnerv1.Event_RunStatus{RunStatus: &runnerv1.StatusChanged{Status: status, Error: why}}}, now)
 }

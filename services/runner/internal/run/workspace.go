@@ -3,6 +3,7 @@ package run
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
@@ -57,6 +58,11 @@ func (w *Workspace) Admit(save *runnerv1.MoveHeadRequest) error {
 			WithHint("later runs go to that place; `trestle workspace show` names it")
 	}
 	return nil
+}
+
+// Has reports whether a save would change nothing.
+func (w *Workspace) Has(save *runnerv1.MoveHeadRequest) bool {
+	return w.Snapshot == save.GetSnapshot() && slices.Equal(w.Memory, save.GetMemory())
 }
 
 // Reset empties the scope, and frees it from its worker.

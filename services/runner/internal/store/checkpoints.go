@@ -10,7 +10,7 @@ import (
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
-// CreateRetry is Create with a copy of the failed run's journal, less its failures.
+// CreateRetry is Create with a copy of the failed run's journal, less its failures, and with its files.
 func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads) error {
 	return s.change(ctx, func(c *change) error {
 		if err := c.insert(ctx, r, p); err != nil {
@@ -26,10 +26,18 @@ func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads)
 		}
 		checkpoints, err := c.ExecCount(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf)
 			SELECT org_id, CAST($1 AS TEXT), snapshot, shelf FROM runner_checkpoints WHERE run_id = $2`, r.ID, r.RetryOf)
-		if err != nil || checkpoints == 0 || r.Scope().ID() != failed.Scope().ID() {
+		if err != nil || r.Scope().ID() != failed.Scope().ID() {
 			return err
 		}
-		return c.checkMayRetry(ctx, failed)
+		switch rewound, err := c.rewoundSince(ctx, failed); {
+		case err != nil:
+			return err
+		case !rewound:
+			return c.inheritPin(ctx, r)
+		case checkpoints > 0:
+			return retryUndoesRewind(failed)
+		}
+		return nil
 	})
 }
 

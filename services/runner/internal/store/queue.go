@@ -91,6 +91,11 @@ func (s *Store) Claim(ctx context.Context, queue Queue, req *runnerv1.ClaimReque
 		if err := take(r); err != nil {
 			return err
 		}
+		if r.NeedsPin() {
+			if err := s.pinHead(ctx, tx, r); err != nil {
+				return err
+			}
+		}
 		return save(ctx, tx, r)
 	})
 	if err != nil {

@@ -80,7 +80,7 @@ func (s *Store) RollBackWorkspace(ctx context.Context, scope run.Scope, saveID s
 // rewind applies a reset or a rollback so that no run can undo it. With runs in
 // flight it refuses unless told to discard their saves. It stores the latest start
 // of any run that has older files in discard_started_by, for CheckMaySave and
-// checkMayRetry. change must raise w.Resets, which stops a save that is past that
+// rewoundSince. change must raise w.Resets, which stops a save that is past that
 // check, and the save of a run whose claim has yet to commit.
 func (s *Store) rewind(ctx context.Context, scope run.Scope, discard bool, change func(database.Querier, *run.Workspace) error) ([]string, error) {
 	var runs []string
@@ -96,6 +96,9 @@ func (s *Store) rewind(ctx context.Context, scope run.Scope, discard bool, chang
 					`+selectFilesSince+fromRunsInFlight+` UNION ALL `+selectFilesSince+fromRetriableRuns+`
 				) AS runs) WHERE id = $5`, scope.OrgID, scope.WorkflowID, scope.EnvironmentID, scope.Key, scope.ID())
 			if err != nil {
+				return err
+			}
+			if err := unpinFailed(ctx, tx, scope); err != nil {
 				return err
 			}
 			return change(tx, w)
@@ -116,14 +119,15 @@ func (s *Store) CheckMaySave(ctx context.Context, r *run.Run) error {
 	return run.ErrSaveDiscarded
 }
 
-// checkMayRetry refuses a retry that would bring back files from before a reset or
-// a rollback. Its lock makes a later one wait, and so see the retry as in flight.
-func (c *change) checkMayRetry(ctx context.Context, failed *run.Run) error {
+// rewoundSince reports whether a failed run's files are from before a reset or a
+// rollback. Its lock makes a later one wait, and so see the retry as in flight.
+func (c *change) rewoundSince(ctx context.Context, failed *run.Run) (bool, error) {
 	discardedBy, err := database.Column[int64](c.Row(ctx,
 		`SELECT discard_started_by FROM runner_workspaces WHERE id = $1`+c.s.db.ForShare(), failed.Scope().ID()))
-	if err != nil || discardedBy < filesSince(failed) {
-		return database.OrMissing(err, nil)
-	}
+	return err == nil && discardedBy >= filesSince(failed), database.OrMissing(err, nil)
+}
+
+func retryUndoesRewind(failed *run.Run) error {
 	return fault.New(fault.Conflict, "the workspace has been reset or rolled back since run %s began, and a retry would bring its files back", failed.ID).
 		WithHint("`trestle run %s` starts a new run; `trestle runs %s` shows this one's input", failed.Slug, failed.ID)
 }

@@ -39,32 +39,53 @@ func (s *Store) BeginSave(ctx context.Context, org string, save *runnerv1.Worksp
 	return id, err
 }
 
-// Attempt names the attempt that makes a save.
-type Attempt struct {
-	RunID  string
-	Number uint32
+// Landing is a save whose snapshots are held.
+type Landing struct {
+	Scope   run.Scope
+	RunID   string
+	Attempt uint32
+	Request *runnerv1.MoveHeadRequest
+	// HeadID is the begun save of the request's snapshot, unless the head is that already.
+	HeadID string
+	// OwnID is the begun save of its own snapshot, unless something else holds that.
+	OwnID string
 }
 
-// LandSave makes a begun save the scope's head, if the attempt still lives and
-// accept, which may change the scope, agrees. Otherwise the save is given up.
-func (s *Store) LandSave(ctx context.Context, id string, scope run.Scope, by Attempt, accept func(*run.Workspace) (bool, error)) (w *run.Workspace, err error) {
+// LandSave makes a save the scope's head, and notes it in its run's pin, if the
+// attempt still lives and the head has not moved. Otherwise the save is given up.
+func (s *Store) LandSave(ctx context.Context, l Landing) (w *run.Workspace, moved bool, err error) {
 	err = s.db.Tx(ctx, func(tx database.Querier) error {
 		_, err := database.Column[int](tx.Row(ctx, `SELECT 1 FROM runner_runs WHERE id = $1 AND org_id = $2 AND attempt = $3 AND lease_until <> 0`+
-			s.db.ForShare(), by.RunID, scope.OrgID, by.Number))
+			s.db.ForUpdate(), l.RunID, l.Scope.OrgID, l.Attempt))
 		if err != nil {
 			return database.OrMissing(err, run.ErrAttemptEnded)
 		}
-		w, err = s.changeWorkspace(ctx, tx, scope, func(w *run.Workspace) error {
-			if ok, err := accept(w); err != nil {
+		w, err = s.changeWorkspace(ctx, tx, l.Scope, func(w *run.Workspace) error {
+			if err := w.Admit(l.Request); err != nil {
 				return err
-			} else if !ok {
-				return tx.Exec(ctx, `UPDATE runner_saves SET pending_until = 0 WHERE id = $1`, id)
 			}
-			return makeHead(ctx, tx, w, id)
+			if l.HeadID == "" {
+				moved = w.Has(l.Request)
+				return nil
+			}
+			if moved = w.Number == l.Request.GetParent(); !moved {
+				return nil
+			}
+			w.Memory, w.DiskID, w.Worker = l.Request.GetMemory(), l.Request.GetDiskId(), l.Request.GetWorker()
+			return makeHead(ctx, tx, w, l.HeadID)
 		})
-		return err
+		if err != nil {
+			return err
+		}
+		if moved {
+			if err := notePinSaved(ctx, tx, l.RunID, l.Request.GetOwnSnapshot()); err != nil {
+				return err
+			}
+		}
+		// From here on, only a history or a pin keeps them.
+		return tx.Exec(ctx, `UPDATE runner_saves SET pending_until = 0 WHERE id IN ($1, $2)`, l.HeadID, l.OwnID)
 	})
-	return w, err
+	return w, moved, err
 }
 
 // makeHead puts a begun save at the top of a locked scope's history.
@@ -82,10 +103,10 @@ func trimHistory(ctx context.Context, tx database.Querier, w *run.Workspace, kee
 	return tx.Exec(ctx, `UPDATE runner_saves SET workspace_id = NULL WHERE workspace_id = $1 AND number <= $2`, w.ID(), w.Number-keep)
 }
 
-// DroppedSaves lists, by org, some of the saves that are in no history and
-// never will be.
+// DroppedSaves lists, by org, some of the saves that are in no history, never
+// will be, and are pinned by no run.
 func (s *Store) DroppedSaves(ctx context.Context, now time.Time) (map[string][]string, error) {
-	const loose = `workspace_id IS NULL AND pending_until <= $1`
+	const loose = `workspace_id IS NULL AND pending_until <= $1 AND ` + notPinned
 	// A read first, so that an idle runner never writes.
 	if _, err := database.Column[int](s.db.Row(ctx, `SELECT 1 FROM runner_saves WHERE `+loose+` LIMIT 1`, now.UnixMicro())); err != nil {
 		return nil, database.OrMissing(err, nil)

@@ -93,13 +93,15 @@ func (s *Store) takeWorkspace(ctx context.Context, tx database.Querier, r *run.R
 	return err
 }
 
-// KeptSnapshots lists the snapshots in a scope's history. It refuses an org
-// that has never deployed here: a disk may also hold another installation's.
+// KeptSnapshots lists the snapshots in a scope's history and pins. It refuses an
+// org that has never deployed here: a disk may also hold another installation's.
 func (s *Store) KeptSnapshots(ctx context.Context, org, scopeID string) ([]string, error) {
 	if _, err := database.Column[int](s.db.Row(ctx, `SELECT 1 FROM runner_placements WHERE id > $1 AND id < $2 LIMIT 1`, org, org+"Z")); err != nil {
 		return nil, database.OrMissing(err, ErrOtherOrg)
 	}
-	return database.List(ctx, s.db.Querier, database.Column[string], `SELECT snapshot FROM runner_saves WHERE workspace_id = $1 AND org_id = $2`, scopeID, org)
+	return database.List(ctx, s.db.Querier, database.Column[string], `SELECT snapshot FROM runner_saves WHERE workspace_id = $1 AND org_id = $2
+		UNION SELECT start_snapshot `+fromPinnedRuns+` AND start_snapshot <> ''
+		UNION SELECT saved_snapshot `+fromPinnedRuns+` AND saved_snapshot <> ''`, scopeID, org)
 }
 
 // ErrOtherOrg refuses a worker that asks about an org which it does not serve.

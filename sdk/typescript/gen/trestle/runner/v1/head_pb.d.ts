@@ -115,6 +115,58 @@ export declare type HeadJson = {
 export declare const HeadSchema: GenMessage<Head, {jsonType: HeadJson}>;
 
 /**
+ * Pin is what lets a program make its own writes again in a later attempt, and
+ * still apply them once. Its snapshots are kept until the run has ended, or for
+ * as long as a failed run's checkpoints. An empty digest stands for no files.
+ *
+ * @generated from message trestle.runner.v1.Pin
+ */
+export declare type Pin = Message<"trestle.runner.v1.Pin"> & {
+  /**
+   * The scope's head when the run, or the one that it retries, began.
+   *
+   * @generated from field: string start = 1;
+   */
+  start: string;
+
+  /**
+   * The own_snapshot of the run's last save; start if it has made none.
+   *
+   * @generated from field: string saved = 2;
+   */
+  saved: string;
+};
+
+/**
+ * Pin is what lets a program make its own writes again in a later attempt, and
+ * still apply them once. Its snapshots are kept until the run has ended, or for
+ * as long as a failed run's checkpoints. An empty digest stands for no files.
+ *
+ * @generated from message trestle.runner.v1.Pin
+ */
+export declare type PinJson = {
+  /**
+   * The scope's head when the run, or the one that it retries, began.
+   *
+   * @generated from field: string start = 1;
+   */
+  start?: string;
+
+  /**
+   * The own_snapshot of the run's last save; start if it has made none.
+   *
+   * @generated from field: string saved = 2;
+   */
+  saved?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.Pin.
+ * Use `create(PinSchema)` to create a new message.
+ */
+export declare const PinSchema: GenMessage<Pin, {jsonType: PinJson}>;
+
+/**
  * GetHeadRequest is empty.
  *
  * @generated from message trestle.runner.v1.GetHeadRequest
@@ -231,6 +283,14 @@ export declare type MoveHeadRequest = Message<"trestle.runner.v1.MoveHeadRequest
    * @generated from field: string worker = 8;
    */
   worker: string;
+
+  /**
+   * The run's own files, before they were merged with what other runs had saved.
+   * It becomes the pin's saved. Empty, as from an older worker, ends the pin.
+   *
+   * @generated from field: string own_snapshot = 9;
+   */
+  ownSnapshot: string;
 };
 
 /**
@@ -294,6 +354,14 @@ export declare type MoveHeadRequestJson = {
    * @generated from field: string worker = 8;
    */
   worker?: string;
+
+  /**
+   * The run's own files, before they were merged with what other runs had saved.
+   * It becomes the pin's saved. Empty, as from an older worker, ends the pin.
+   *
+   * @generated from field: string own_snapshot = 9;
+   */
+  ownSnapshot?: string;
 };
 
 /**
@@ -399,7 +467,7 @@ export declare type ListKeptSnapshotsRequestJson = {
 export declare const ListKeptSnapshotsRequestSchema: GenMessage<ListKeptSnapshotsRequest, {jsonType: ListKeptSnapshotsRequestJson}>;
 
 /**
- * ListKeptSnapshotsResponse holds the snapshots of the scope's history.
+ * ListKeptSnapshotsResponse holds the snapshots of the scope's history, and of its runs' pins.
  *
  * @generated from message trestle.runner.v1.ListKeptSnapshotsResponse
  */
@@ -413,7 +481,7 @@ export declare type ListKeptSnapshotsResponse = Message<"trestle.runner.v1.ListK
 };
 
 /**
- * ListKeptSnapshotsResponse holds the snapshots of the scope's history.
+ * ListKeptSnapshotsResponse holds the snapshots of the scope's history, and of its runs' pins.
  *
  * @generated from message trestle.runner.v1.ListKeptSnapshotsResponse
  */

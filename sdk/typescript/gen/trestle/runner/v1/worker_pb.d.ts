@@ -6,7 +6,7 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import type { Message } from "@bufbuild/protobuf";
 import type { Duration, DurationJson, Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
 import type { Usage, UsageJson } from "../../api/v1/usage_pb.js";
-import type { Head, HeadJson } from "./head_pb.js";
+import type { Head, HeadJson, Pin, PinJson } from "./head_pb.js";
 import type { Turn, TurnJson } from "./turn_pb.js";
 
 /**
@@ -644,11 +644,18 @@ export declare type Assignment = Message<"trestle.runner.v1.Assignment"> & {
   retry: boolean;
 
   /**
-   * What the run's workspace starts from.
+   * The latest state of the run's workspace.
    *
    * @generated from field: trestle.runner.v1.Head head = 21;
    */
   head?: Head | undefined;
+
+  /**
+   * What the run's workspace starts from. An older runner sets none: then it is the head.
+   *
+   * @generated from field: trestle.runner.v1.Pin pin = 22;
+   */
+  pin?: Pin | undefined;
 
   /**
    * The package holds a declarative agent or flow, and no program.
@@ -841,11 +848,18 @@ export declare type AssignmentJson = {
   retry?: boolean;
 
   /**
-   * What the run's workspace starts from.
+   * The latest state of the run's workspace.
    *
    * @generated from field: trestle.runner.v1.Head head = 21;
    */
   head?: HeadJson;
+
+  /**
+   * What the run's workspace starts from. An older runner sets none: then it is the head.
+   *
+   * @generated from field: trestle.runner.v1.Pin pin = 22;
+   */
+  pin?: PinJson;
 
   /**
    * The package holds a declarative agent or flow, and no program.

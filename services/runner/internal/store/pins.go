@@ -1,0 +1,64 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/services/runner/internal/run"
+)
+
+const (
+	unpin = `UPDATE runner_runs SET pinned = FALSE, start_snapshot = '', saved_snapshot = '' `
+
+	// notPinned holds for a row of runner_saves whose snapshot no run needs. The
+	// tests for '' let the database use its partial indexes.
+	notPinned = `NOT EXISTS (SELECT 1 FROM runner_runs r
+			WHERE r.org_id = runner_saves.org_id AND r.start_snapshot = runner_saves.snapshot AND r.start_snapshot <> '')
+		AND NOT EXISTS (SELECT 1 FROM runner_runs r
+			WHERE r.org_id = runner_saves.org_id AND r.saved_snapshot = runner_saves.snapshot AND r.saved_snapshot <> '')`
+
+	// fromPinnedRuns selects the runs that have a pin in the scope whose ID is $1, in the org $2.
+	fromPinnedRuns = `FROM runner_runs r JOIN runner_workspaces w
+			ON w.workflow_id = r.workflow_id AND w.environment_id = r.environment_id AND w.workspace_key = r.workspace_key
+		WHERE w.id = $1 AND r.org_id = $2 AND r.pinned`
+)
+
+// pinHead pins a run that is being claimed to its scope's head. The lock makes a
+// reset or a rollback either come first, or wait and then see the run in flight.
+func (s *Store) pinHead(ctx context.Context, tx database.Querier, r *run.Run) (err error) {
+	var head string
+	if r.HasWorkspace {
+		head, err = database.Column[string](tx.Row(ctx, `SELECT snapshot FROM runner_workspaces WHERE id = $1`+s.db.ForShare(), r.Scope().ID()))
+	}
+	r.PinTo(head, time.UnixMicro(r.ClaimedAt))
+	return database.OrMissing(err, nil)
+}
+
+// inheritPin gives a retry the pin that the failed run has now, if any.
+func (c *change) inheritPin(ctx context.Context, r *run.Run) error {
+	return c.Exec(ctx, `UPDATE runner_runs SET (pinned, start_snapshot, saved_snapshot) =
+		(SELECT pinned, start_snapshot, saved_snapshot FROM runner_runs WHERE id = $2) WHERE id = $1`, r.ID, r.RetryOf)
+}
+
+// unpinFailed lets go of the files that a scope's failed runs keep for a retry.
+func unpinFailed(ctx context.Context, tx database.Querier, scope run.Scope) error {
+	return tx.Exec(ctx, unpin+`WHERE pinned AND ended_at > 0 AND workflow_id = $1 AND environment_id = $2 AND workspace_key = $3`,
+		scope.WorkflowID, scope.EnvironmentID, scope.Key)
+}
+
+// ExpirePins lets go of the pins of runs that failed before cutoff.
+func (s *Store) ExpirePins(ctx context.Context, cutoff time.Time) error {
+	return s.eachEnded(ctx, cutoff, ` AND pinned`, func(tx database.Querier, r Ref) error {
+		return tx.Exec(ctx, unpin+`WHERE id = $1`, r.ID)
+	})
+}
+
+// notePinSaved records a run's own files at a save. Only a worker that predates
+// pins names none; it did not start from the pin, which is then of no more use.
+func notePinSaved(ctx context.Context, tx database.Querier, runID, own string) error {
+	if own == "" {
+		return tx.Exec(ctx, unpin+`WHERE id = $1`, runID)
+	}
+	return tx.Exec(ctx, `UPDATE runner_runs SET saved_snapshot = $2 WHERE id = $1 AND pinned`, runID, own)
+}
