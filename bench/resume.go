@@ -11,7 +11,7 @@ import (
 )
 
 // resumeProgram exits at its agent's last tool call, and returns how long it
-// then took to get back there.
+// then took to get back there. It reads the clock in steps, where that is never replayed.
 const resumeProgram = `import fs from "node:fs";
 import { agent, step } from "@trestle/sdk";
 export default async (files, { attempt }) => {
@@ -19,7 +19,7 @@ export default async (files, { attempt }) => {
 	const stop = { name: "stop", description: "", inputSchema: {}, effects: "read", async execute() {
 		const at = await step("at", () => Date.now());
 		if (attempt === 1) process.exit(1);
-		took = Date.now() - at;
+		took = await step("took", () => Date.now() - at);
 	} };
 	await agent("work", { tools: [stop], maxIterations: 2 * files + 10 });
 	if (attempt !== 2 || fs.readdirSync(".").length !== files) throw new Error("the agent's files are not back");

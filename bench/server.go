@@ -75,6 +75,25 @@ func (b *bench) with(do func(*server) error, flags ...string) error {
 	return do(s)
 }
 
+// withWorker is with, for measuring a worker apart from the server, whose own serves another pool.
+func (b *bench) withWorker(do func(*server, *servers.Process) error, workerFlags ...string) error {
+	return b.with(func(s *server) error {
+		token, err := s.trestle("workers", "token")
+		if err != nil {
+			return err
+		}
+		worker := &servers.Process{
+			Args: append([]string{b.binary, "worker", "--url", s.URL}, workerFlags...), Env: append(b.env(), "TRESTLE_TOKEN="+token), Dir: b.dir,
+			Ready: func(context.Context) error { return nil }, // Runs wait for it.
+		}
+		if err := worker.Start(); err != nil {
+			return err
+		}
+		defer worker.Kill()
+		return do(s, worker)
+	}, "--pool=unused")
+}
+
 // typicalStart is the median of five starts.
 func (b *bench) typicalStart() (float64, error) {
 	var all []float64

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -165,21 +164,8 @@ func workspaceScale(b *bench) error {
 	return b.with(func(s *server) error { return compare(s, "The same with no cache") }, noCache)
 }
 
-// workspaceMemory has a worker of its own to measure: the server's serves another pool.
 func workspaceMemory(b *bench) error {
-	return b.with(func(s *server) error {
-		token, err := s.trestle("workers", "token")
-		if err != nil {
-			return err
-		}
-		worker := &servers.Process{
-			Args: []string{b.binary, "worker", "--url", s.URL, noCache}, Env: append(b.env(), "TRESTLE_TOKEN="+token), Dir: b.dir,
-			Ready: func(context.Context) error { return nil }, // Runs wait for it.
-		}
-		if err := worker.Start(); err != nil {
-			return err
-		}
-		defer worker.Kill()
+	return b.withWorker(func(s *server, worker *servers.Process) error {
 		if err := errors.Join(s.deploy("plain", "", treeProgram), s.run("plain", `{"turn": 0}`)); err != nil {
 			return err
 		}
@@ -199,5 +185,5 @@ func workspaceMemory(b *bench) error {
 			measure{"A worker's peak memory, saving and restoring a file of 500 MB", peak, "MB", "Idle", idle}.adds(100)
 		}
 		return err
-	}, "--pool=unused")
+	}, noCache)
 }
