@@ -119,6 +119,34 @@ func TestGates(t *testing.T) {
 	})
 }
 
+func TestQuestionsAreAnsweredInBulk(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		key := unique("key")
+		source := program(`const ask = (key) => humanInput({ key, prompt: "Again?", input: { kind: "choice", options: ["retry", "fail"], allowOther: false } });
+			return [(await ask(input)).value, (await ask(input)).value];`)
+		ours, theirs := newPkg(t, "", source), newPkg(t, "", source)
+		start := func(flow pkg, key string) string {
+			id := c.start(flow.Dir, "--input", `"`+key+`"`)
+			c.awaitGate(id, key)
+			return id
+		}
+		first, second, otherWorkflow, otherKey := start(ours, key), start(ours, key), start(theirs, key), start(ours, key+"-other")
+
+		listed := c.try("respond-all", key, "--value", "retry")
+		matches(t, listed.Stdout, "(?s)^"+first+".*Again.*"+second+".*"+otherWorkflow)
+		matches(t, listed.Stderr, "3 in all", "--yes")
+		matches(t, c.fails("respond-all", key, "--value", "maybe", "--yes"), "Answered 0 of 3", "refused for 3")
+		matches(t, c.try("respond-all", key, "--workflow", ours.Slug, "--value", "retry", "--yes").Stderr, "Answered 2 of 2")
+		c.awaitGate(first, key)
+		c.awaitGate(second, key)
+		matches(t, c.try("respond-all", key, "--value", "fail", "--yes").Stderr, "Answered 3 of 3")
+		equal(t, "the answers", string(c.await(first).Output)+string(c.await(second).Output), `["retry","fail"]["retry","fail"]`)
+		c.awaitGate(otherKey, key+"-other")
+		c.ok("cancel", otherKey)
+		c.ok("cancel", otherWorkflow)
+	})
+}
+
 func TestAnAgentAsksAPersonOnceOverARestart(t *testing.T) {
 	onDev(t, func(t *testing.T, c *client) {
 		llm := newModel(t, fakemodel.Anthropic, fakemodel.Steps(fakemodel.Reply{ToolCalls: []fakemodel.ToolCall{

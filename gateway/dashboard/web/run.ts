@@ -112,7 +112,15 @@ export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Ch
   };
   const gates = gateCards(refresh, signal);
   const panels = tabbed(
-    [["Timeline", work], ...(flow ? [["Graph", flow] as [string, Panel]] : []), ["Log", logPanel(story)], ["Input and output", resultPanel(() => run)], ["Artifacts", artifacts], ["Children", children]],
+    [
+      ["Timeline", work],
+      ...(flow ? [["Graph", flow] as [string, Panel]] : []),
+      ["Log", logPanel("Log", story.log, "Nothing has been printed.")],
+      ["Calls", logPanel("Calls", story.effects, "No request or command has been recorded.")],
+      ["Input and output", resultPanel(() => run)],
+      ["Artifacts", artifacts],
+      ["Children", children],
+    ],
     draw,
   );
   const heard = (events: RunEvent[]): void => {

@@ -1,5 +1,6 @@
 // Folds a run's events into what its page shows. Each costs constant time, or nearly.
 
+import { duration } from "./format.js";
 import type { Failure, RunEvent, RunStatus, Usage } from "./types.js";
 
 export type State = "running" | "done" | "failed" | "stopped";
@@ -52,6 +53,8 @@ export class Story {
   /** The last span of each node of a flow, by path. */
   readonly nodes = new Map<string, Span>();
   readonly log: Line[] = [];
+  /** The program's requests and commands, apart from the log, which thousands of them would bury. */
+  readonly effects: Line[] = [];
   cursor = "0";
   first = 0;
   now = 0;
@@ -87,9 +90,22 @@ export class Story {
     for (const line of text.split("\n")) this.log.push({ time: this.now, tone, text: line });
   }
 
+  private noteEffect(text: string, effect: { duration?: string; replayed?: boolean }, failed: boolean): void {
+    const took = duration(parseFloat(effect.duration ?? "0s") * 1000);
+    if (effect.replayed) this.effects.push({ time: this.now, tone: "note", text: `Replayed: ${text}` });
+    else this.effects.push({ time: this.now, tone: failed ? "bad" : "", text: `${text} (${took})` });
+  }
+
   private narrate(e: RunEvent): void {
     if (e.programOutput) this.note(e.programOutput.text ?? "", e.programOutput.stream === "stderr" ? "bad" : "");
-    else if (e.runStatus) this.changeStatus(e.runStatus, e.attempt ?? 0);
+    else if (e.request) {
+      const { method = "", host = "", path = "", status = 0, error } = e.request;
+      const result = error ?? (status || "no response");
+      this.noteEffect(`${method} ${host}${path}: ${result}`, e.request, error !== undefined || status === 0 || status >= 400);
+    } else if (e.command) {
+      const { text = "", exitCode = 0 } = e.command;
+      this.noteEffect(`$ ${text.replaceAll("\n", " ")}: exit ${exitCode}`, e.command, exitCode !== 0);
+    } else if (e.runStatus) this.changeStatus(e.runStatus, e.attempt ?? 0);
     else if (e.notice) this.note(e.notice.text ?? "");
     else if (e.egressDenied) this.note(`Refused a connection to ${e.egressDenied.host ?? ""}: ${e.egressDenied.reason ?? ""}`, "bad");
     else if (e.workspacePersistSkipped) this.note(`The workspace was not saved: ${e.workspacePersistSkipped.error?.message ?? ""}`, "bad");

@@ -1,6 +1,6 @@
 import { h, set } from "./dom.js";
 import { duration } from "./format.js";
-import type { Agent, Span, Story } from "./story.js";
+import type { Agent, Line, Span, Story } from "./story.js";
 import { virtualList } from "./widgets.js";
 
 /** Something that draws the story as it stands. `now` is the run's end, or the present. */
@@ -46,17 +46,17 @@ export function timeline(story: Story, choose: (agent: Agent) => void): Panel {
 }
 
 /** What the program printed, and the run's notices. */
-export function logPanel(story: Story): Panel {
+export function logPanel(label: string, lines: Line[], whenEmpty: string): Panel {
   const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
   const row = (index: number): HTMLElement => {
-    const line = story.log[index];
+    const line = lines[index];
     return h("div", `line ${line?.tone ?? ""}`, h("span", "quiet", clock.format(line?.time)), line?.text);
   };
-  const [list, none] = [virtualList("Log", row, true), h("p", "empty", "Nothing has been printed.")];
+  const [list, none] = [virtualList(label, row, true), h("p", "empty", whenEmpty)];
   let shown = -1;
   const draw = (): void => {
-    list.element.hidden = !(none.hidden = story.log.length > 0);
-    if (shown !== story.log.length && list.element.offsetParent) list.show((shown = story.log.length));
+    list.element.hidden = !(none.hidden = lines.length > 0);
+    if (shown !== lines.length && list.element.offsetParent) list.show((shown = lines.length));
   };
   return { element: h("div", "log", none, list.element), draw };
 }

@@ -106,6 +106,7 @@ func TestRefusedDefinitions(t *testing.T) {
 		{plain + `.use(skills("nope"))`, nil, []string{"no directory nope"}},
 		{plain + `.use(sandbox({ resources: { cpus: 2 } }))`, nil, []string{"UNSUPPORTED the sandbox's resources.cpus"}},
 		{plain, files{"workflow.jsonc": descriptorWith(`"resume":false`)}, []string{`UNSUPPORTED a declarative workflow cannot have "resume"`}},
+		{plain, files{"workflow.jsonc": descriptorWith(`"repeatable":true`)}, []string{`UNSUPPORTED a declarative workflow cannot have "repeatable"`}},
 		{plain + `; require("fs").readFileSync(__dirname + "/prompt.md")`, files{"prompt.md": ""}, []string{"prompt.md'", `list it under "files"`}},
 		{plain + `; console.error("bye"); process.exit(3)`, nil, []string{"(exit status 3): bye"}},
 	} {

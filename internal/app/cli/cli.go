@@ -66,7 +66,10 @@ func newRoot() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Workflows:", []*cobra.Command{initCommand(), checkCommand(), testCommand(), buildCommand(), deployCommand(), workflowsCommand(), workspaceCommand()}},
-		{"Runs:", []*cobra.Command{runCommand(), chatCommand(), runsCommand(), cancelCommand(), inputsCommand(), respondCommand(), usageCommand(), artifactsCommand(), sessionsCommand()}},
+		{"Runs:", []*cobra.Command{
+			runCommand(), chatCommand(), runsCommand(), cancelCommand(), inputsCommand(), respondCommand(), respondAllCommand(),
+			usageCommand(), artifactsCommand(), sessionsCommand(),
+		}},
 		{"Triggers:", []*cobra.Command{schedulesCommand(), webhooksCommand()}},
 		{"Settings:", []*cobra.Command{secretsCommand(), variablesCommand(), environmentsCommand(), inferenceCommand()}},
 		{"Access:", []*cobra.Command{loginCommand(), logoutCommand(), whoamiCommand(), keysCommand(), workersCommand(), auditCommand()}},

@@ -14,21 +14,32 @@ import (
 
 func inputsCommand() *cobra.Command {
 	return withJSON(remote("inputs [RUN]", "List the questions that wait for an answer", func(s *session, args []string) error {
-		resp, err := runnerv1.NewGateServiceClient(s.conn).ListGates(s.ctx, &runnerv1.ListGatesRequest{RunId: append(args, "")[0]})
+		gates, err := s.openGates(append(args, "")[0])
 		if err != nil {
 			return err
 		}
-		if wantsJSON(s.cmd) || len(resp.GetGates()) == 0 {
-			return listing(s.cmd, resp.GetGates(), nil, "No open questions.", "", nil)
+		if wantsJSON(s.cmd) || len(gates) == 0 {
+			return listing(s.cmd, gates, nil, "No open questions.", "", nil)
 		}
 		// Whole, not in a table: nobody should approve what they could not read.
-		for _, g := range resp.GetGates() {
+		for _, g := range gates {
 			f, _ := question.Parse(g.GetInputJson()) // A newer server's form shows as none.
 			flag := map[bool]string{false: "--value", true: "--values"}[f.Kind == question.Multiselect]
 			fmt.Println(show.Text(fmt.Sprintf("%s\nAnswer with: trestle respond %s %s %s ...\n", describeQuestion(g, f), g.GetRunId(), g.GetId(), flag)))
 		}
 		return nil
 	}))
+}
+
+// openGates lists the open questions of a run and its children, or with "" of every run.
+func (s *session) openGates(runID string) (all []*runnerv1.Gate, err error) {
+	for request := (&runnerv1.ListGatesRequest{RunId: runID}); ; {
+		page, err := runnerv1.NewGateServiceClient(s.conn).ListGates(s.ctx, request)
+		all = append(all, page.GetGates()...)
+		if request.PageToken = page.GetNextPageToken(); err != nil || request.PageToken == "" {
+			return all, err
+		}
+	}
 }
 
 func describeQuestion(g *runnerv1.Gate, f question.Form) string {

@@ -34,7 +34,7 @@ func (o *runOptions) bind(cmd *cobra.Command) {
 	o.flags.StringVar(&o.script, "script", "", "answer model calls from this `FILE`, with no provider")
 	o.flags.StringVar(&o.record, "record", "", "write the model's replies to this `FILE`, for --script")
 	o.flags.BoolVar(&o.noWait, "no-wait", false, "print the run's ID once it is accepted")
-	o.flags.BoolVarP(&o.verbose, "verbose", "v", false, "also show what agents say and what tools return")
+	o.flags.BoolVarP(&o.verbose, "verbose", "v", false, "also show what agents say, what tools return, and every request and command")
 	cmd.Flags().AddFlagSet(o.flags)
 	cmd.MarkFlagsMutuallyExclusive("no-wait", "record")
 	cmd.MarkFlagsMutuallyExclusive("no-wait", "verbose")

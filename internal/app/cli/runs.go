@@ -54,7 +54,7 @@ func runsCommand() *cobra.Command {
 	f.Uint32Var(&o.limit, "limit", 20, "most runs to list")
 	f.BoolVar(&o.logs, "logs", false, "show the run's progress and what it printed")
 	f.BoolVarP(&o.follow, "follow", "f", false, "show events until the run ends, and exit 0 only if it completed")
-	f.BoolVarP(&o.verbose, "verbose", "v", false, "show every channel, with what agents say and what tools return")
+	f.BoolVarP(&o.verbose, "verbose", "v", false, "show every channel, with what agents say, what tools return, and every request and command")
 	f.StringSliceVar(&o.channels, "stream", nil, "show these `CHANNELS`: lifecycle, phase, output, log, agent")
 	f.BoolVar(&o.jsonStream, "json-stream", false, "print each event as a line of JSON (default: every channel)")
 	return cmd
@@ -165,7 +165,7 @@ func retryCommand() *cobra.Command {
 	f.BoolVar(&req.Latest, "latest", false, "run the workflow's released version, not the one that failed")
 	f.StringVar(&req.RequestId, "request-id", "", "start at most one run with this `ID`, however often the command is repeated")
 	f.BoolVar(&o.noWait, "no-wait", false, "print the run's ID once it is accepted")
-	f.BoolVarP(&o.verbose, "verbose", "v", false, "also show what agents say and what tools return")
+	f.BoolVarP(&o.verbose, "verbose", "v", false, "also show what agents say, what tools return, and every request and command")
 	cmd.MarkFlagsMutuallyExclusive("no-wait", "verbose")
 	return cmd
 }

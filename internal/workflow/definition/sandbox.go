@@ -93,6 +93,9 @@ func (d *Definition) Unsupported(with *descriptor.Descriptor) error {
 		return fault.New(fault.Validation, "the sandbox's image is %q, but the descriptor's container.image is %q", s.Image, with.Container.Image).WithHint("give only one")
 	case with.Resume != nil && !*with.Resume:
 		return fault.New(fault.Unsupported, `a declarative workflow cannot have "resume": false, as its journal is all of its state`).WithHint("remove it from the descriptor")
+	case with.Repeatable.All || len(with.Repeatable.Hosts) > 0:
+		return fault.New(fault.Unsupported, `a declarative workflow cannot have "repeatable", as only a program's requests are recorded`).
+			WithHint(`remove it from the descriptor; a tool that is safe to repeat says so with its "effects"`)
 	}
 	return nil
 }

@@ -243,3 +243,32 @@ func TestResolveKey(t *testing.T) {
 		t.Errorf("without input: %q, %v", got, err)
 	}
 }
+
+func TestRepeatableCoversOnlyWhatItLists(t *testing.T) {
+	listed := parse(t, full).Repeatable
+	for _, c := range []struct {
+		host string
+		port uint16
+		want bool
+	}{
+		{"DB.example.com.", 5432, true},
+		{"db.example.com", 443, false},
+		{"a.cache.example.com", 1, true},
+		{"cache.example.com", 1, false},
+		{"notcache.example.com", 1, false},
+		{"[0:0::1]", 80, true},
+		{"", 0, false},
+	} {
+		if got := listed.Covers(c.host, c.port); got != c.want {
+			t.Errorf("Covers(%q, %d) = %v", c.host, c.port, got)
+		}
+	}
+	for value, want := range map[string]bool{"true": true, "false": false} {
+		if got := parse(t, with(`"repeatable":`+value)).Repeatable.Covers("example.com", 443); got != want {
+			t.Errorf("with %s: Covers() = %v", value, got)
+		}
+	}
+	if _, err := descriptor.Parse("w.jsonc", []byte(with(`"repeatable":["https://example.com"]`))); !strings.Contains(fmt.Sprint(err), "without a scheme") {
+		t.Errorf("a URL gave %v", err)
+	}
+}

@@ -157,7 +157,9 @@ type ListGatesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty means every run. A run stands for its children too and, if it is no
 	// child itself, for all of its descendants.
-	RunId         string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// From the last response; empty at first.
+	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,11 +201,20 @@ func (x *ListGatesRequest) GetRunId() string {
 	return ""
 }
 
+func (x *ListGatesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
 // ListGatesResponse holds the open gates.
 type ListGatesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Oldest first.
-	Gates         []*Gate `protobuf:"bytes,1,rep,name=gates,proto3" json:"gates,omitempty"`
+	Gates []*Gate `protobuf:"bytes,1,rep,name=gates,proto3" json:"gates,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -243,6 +254,13 @@ func (x *ListGatesResponse) GetGates() []*Gate {
 		return x.Gates
 	}
 	return nil
+}
+
+func (x *ListGatesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
 }
 
 // AnswerGateRequest names a gate and holds the answer.
@@ -723,11 +741,14 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"expireTime\x12\x1d\n" +
 	"\n" +
 	"match_json\x18\n" +
-	" \x01(\tR\tmatchJson\"F\n" +
+	" \x01(\tR\tmatchJson\"\x7f\n" +
 	"\x10ListGatesRequest\x122\n" +
-	"\x06run_id\x18\x01 \x01(\tB\x1b\xbaH\x18r\x162\x14^([0-9A-Za-z]{26})?$R\x05runId\"B\n" +
+	"\x06run_id\x18\x01 \x01(\tB\x1b\xbaH\x18r\x162\x14^([0-9A-Za-z]{26})?$R\x05runId\x127\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\tpageToken\"j\n" +
 	"\x11ListGatesResponse\x12-\n" +
-	"\x05gates\x18\x01 \x03(\v2\x17.trestle.runner.v1.GateR\x05gates\"\x83\x02\n" +
+	"\x05gates\x18\x01 \x03(\v2\x17.trestle.runner.v1.GateR\x05gates\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x83\x02\n" +
 	"\x11AnswerGateRequest\x12/\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x05runId\x12\x1c\n" +
 	"\x03key\x18\x02 \x01(\tB\n" +

@@ -16,7 +16,7 @@ import (
 
 // Options say how much to show.
 type Options struct {
-	// Verbose adds what agents say and what tools return.
+	// Verbose adds what agents say and what tools return, and shows every request and command.
 	Verbose bool
 	// Statuses adds every change of status, and the output.
 	Statuses bool

@@ -24,6 +24,8 @@ type story struct {
 	// cutOff holds the calls that earlier attempts left open. A later one ends them, and does not name them again.
 	cutOff []*call
 	usage  apiv1.Usage
+	// effects counts the program's requests and commands.
+	effects map[effectGroup]int
 }
 
 type agent struct {
@@ -92,6 +94,10 @@ func (s *story) tell(e *runnerv1.Event) string {
 			return "! " + kind.ProgramOutput.GetText()
 		}
 		return "| " + kind.ProgramOutput.GetText()
+	case *runnerv1.Event_Request:
+		return s.request(e.GetAttempt(), kind.Request)
+	case *runnerv1.Event_Command:
+		return s.command(e.GetAttempt(), kind.Command)
 	case *runnerv1.Event_EgressDenied:
 		denied := kind.EgressDenied
 		return show.Line("Refused " + cmp.Or(denied.GetMethod(), "a connection") + " to " + denied.GetHost() + ": " + denied.GetReason())

@@ -77,8 +77,8 @@ func (s *Server) ListGates(ctx context.Context, req *runnerv1.ListGatesRequest) 
 			return nil, err
 		}
 	}
-	gates, err := s.Store.OpenGates(ctx, org(ctx), runID, s.Now())
-	return &runnerv1.ListGatesResponse{Gates: gates}, err
+	gates, next, err := s.Store.OpenGates(ctx, org(ctx), runID, req.GetPageToken(), s.Now())
+	return &runnerv1.ListGatesResponse{Gates: gates, NextPageToken: next}, err
 }
 
 // AnswerGate implements GateService.

@@ -94,7 +94,7 @@ func (s *Server) GetSession(ctx context.Context, req *runnerv1.GetSessionRequest
 	if n.LastRunID == "" {
 		return resp, nil
 	}
-	resp.Pending, err = s.Store.OpenGates(ctx, n.OrgID, n.LastRunID, s.Now())
+	resp.Pending, _, err = s.Store.OpenGates(ctx, n.OrgID, n.LastRunID, "", s.Now())
 	return resp, err
 }
 

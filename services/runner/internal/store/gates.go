@@ -121,20 +121,30 @@ const takesAnswer = `g.closed_at = 0 AND (g.expires_at = 0 OR g.expires_at > $3)
 
 const gatesWithRuns = selectGate + `JOIN runner_runs r ON r.id = g.run_id WHERE g.org_id = $1 AND `
 
-// OpenGates lists an org's, or those of a run and the runs below it, oldest first.
-func (s *Store) OpenGates(ctx context.Context, org, runID string, now time.Time) ([]*runnerv1.Gate, error) {
-	size := 0
-	return database.List(ctx, s.db.Querier, func(scan database.Scan) (*runnerv1.Gate, error) {
-		if size > 32<<20 { // What one message can carry.
+// Limits on a page of gates. The bytes are what one message can carry.
+const (
+	pageGates     = 1000
+	pageGateBytes = 32 << 20
+)
+
+// OpenGates lists a page of an org's, or of those of a run and the runs below it,
+// oldest first. If there are more, next is what to give as after.
+func (s *Store) OpenGates(ctx context.Context, org, runID, after string, now time.Time) (gates []*runnerv1.Gate, next string, err error) {
+	count, size, last := 0, 0, ""
+	gates, err = database.List(ctx, s.db.Querier, func(scan database.Scan) (*runnerv1.Gate, error) {
+		if count == pageGates || size > pageGateBytes {
+			next = last
 			return nil, database.ErrEnough
 		}
 		g, err := scanGate(scan)
 		if err != nil {
 			return nil, err
 		}
-		size += proto.Size(g.Gate)
+		count, size, last = count+1, size+proto.Size(g.Gate), g.GetId()
 		return g.Gate, nil
-	}, gatesWithRuns+`(r.id = $2 OR r.parent_id = $2 OR r.root_id = $2 OR $2 = '') AND `+takesAnswer+` ORDER BY g.id LIMIT 1000`, org, runID, now.UnixMicro())
+	}, gatesWithRuns+`(r.id = $2 OR r.parent_id = $2 OR r.root_id = $2 OR $2 = '') AND g.id > $4 AND `+takesAnswer+` ORDER BY g.id LIMIT $5`,
+		org, runID, now.UnixMicro(), after, pageGates+1)
+	return gates, next, err
 }
 
 // AnswerGate closes a run's oldest open gate that has the key or the ID, with

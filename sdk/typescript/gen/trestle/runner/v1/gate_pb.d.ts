@@ -184,6 +184,13 @@ export declare type ListGatesRequest = Message<"trestle.runner.v1.ListGatesReque
    * @generated from field: string run_id = 1;
    */
   runId: string;
+
+  /**
+   * From the last response; empty at first.
+   *
+   * @generated from field: string page_token = 2;
+   */
+  pageToken: string;
 };
 
 /**
@@ -199,6 +206,13 @@ export declare type ListGatesRequestJson = {
    * @generated from field: string run_id = 1;
    */
   runId?: string;
+
+  /**
+   * From the last response; empty at first.
+   *
+   * @generated from field: string page_token = 2;
+   */
+  pageToken?: string;
 };
 
 /**
@@ -219,6 +233,13 @@ export declare type ListGatesResponse = Message<"trestle.runner.v1.ListGatesResp
    * @generated from field: repeated trestle.runner.v1.Gate gates = 1;
    */
   gates: Gate[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
 };
 
 /**
@@ -233,6 +254,13 @@ export declare type ListGatesResponseJson = {
    * @generated from field: repeated trestle.runner.v1.Gate gates = 1;
    */
   gates?: GateJson[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken?: string;
 };
 
 /**
@@ -736,7 +764,7 @@ export declare const AskResponseSchema: GenMessage<AskResponse, {jsonType: AskRe
  */
 export declare const GateService: GenService<{
   /**
-   * ListGates lists the open ones, oldest first; at most 1,000.
+   * ListGates lists the open ones, oldest first, in pages of at most 1,000.
    *
    * @generated from rpc trestle.runner.v1.GateService.ListGates
    */
