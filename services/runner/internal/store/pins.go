@@ -18,10 +18,10 @@ const (
 		AND NOT EXISTS (SELECT 1 FROM runner_runs r
 			WHERE r.org_id = runner_saves.org_id AND r.saved_snapshot = runner_saves.snapshot AND r.saved_snapshot <> '')`
 
-	// fromPinnedRuns selects the runs that have a pin in the scope whose ID is $1, in the org $2.
+	// fromPinnedRuns selects the runs whose pins hold files of the scope whose ID is $1, in the org $2.
 	fromPinnedRuns = `FROM runner_runs r JOIN runner_workspaces w
 			ON w.workflow_id = r.workflow_id AND w.environment_id = r.environment_id AND w.workspace_key = r.workspace_key
-		WHERE w.id = $1 AND r.org_id = $2 AND r.pinned`
+		WHERE w.id = $1 AND r.org_id = $2 AND r.saved_snapshot <> ''`
 )
 
 // pinHead pins a run that is being claimed to its scope's head. The lock makes a

@@ -101,7 +101,7 @@ func (s *Store) KeptSnapshots(ctx context.Context, org, scopeID string) ([]strin
 	}
 	return database.List(ctx, s.db.Querier, database.Column[string], `SELECT snapshot FROM runner_saves WHERE workspace_id = $1 AND org_id = $2
 		UNION SELECT start_snapshot `+fromPinnedRuns+` AND start_snapshot <> ''
-		UNION SELECT saved_snapshot `+fromPinnedRuns+` AND saved_snapshot <> ''`, scopeID, org)
+		UNION SELECT saved_snapshot `+fromPinnedRuns, scopeID, org)
 }
 
 // ErrOtherOrg refuses a worker that asks about an org which it does not serve.
