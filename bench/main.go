@@ -32,6 +32,8 @@ var benchmarks = []benchmark{
 	{"workspace-time", workspaceTime},
 	{"workspace-scale", workspaceScale},
 	{"workspace-memory", workspaceMemory},
+	{"checkpoint-steps", checkpointSteps},
+	{"checkpoint-agent", checkpointAgent},
 	{"cron-burst", cronBursts},
 	{"waiting-restart", waitingRestart},
 	{"resume-agent", resumeAgents},

@@ -99,8 +99,8 @@ func TestAgentsResume(t *testing.T) {
 				return [cat("extra"), cat("log")];`, cast{"work": {callBash("printf x >> log"), done}})
 			matches(t, p.returned(`["new","x"]`).paidFor(4).notices(), "RUNS_ANEW .*changed the same files")
 		})
-		t.Run("files over the cap", func(t *testing.T) {
-			p := play(t, `await agent("work"); crash(); return cat("log");`, cast{"work": {callBash("truncate -s 600M big; printf x >> log"), done}})
+		t.Run("files that cannot be kept", func(t *testing.T) {
+			p := play(t, `await agent("work"); crash(); return cat("log");`, cast{"work": {callBash("truncate -s 4T big; printf x >> log"), done}})
 			matches(t, p.returned(`"x"`).paidFor(4).notices(), "FILES_NOT_KEPT .*would start afresh", "RUNS_ANEW .*could not be kept")
 		})
 

@@ -56,6 +56,17 @@ func captureOf(t *testing.T, text string) *snapshot.Capture {
 	return capture
 }
 
+func indexOf(t *testing.T) (*os.Root, *snapshot.Index) {
+	root, err := os.OpenRoot(t.TempDir())
+	must(t, err)
+	index := snapshot.NewIndex(snapshot.IndexConfig{Root: root})
+	t.Cleanup(func() {
+		index.Close()
+		root.Close()
+	})
+	return root, index
+}
+
 func (o orgObjects) save(ctx context.Context, name string, capture *snapshot.Capture) (string, error) {
 	if err := capture.Upload(ctx, o); err != nil {
 		return "", err
@@ -120,6 +131,42 @@ func testSnapshots(t *testing.T, db *database.DB) {
 		must(t, o.Release(ctx, o.org, []string{"runs/10/a"}))
 		wantNothingLeft(t, o)
 		wantCode(t, o.Hold(ctx, o.org, "late", digest), fault.NotFound)
+	})
+
+	t.Run("a snapshot of format 2 keeps those that it builds on", func(t *testing.T) {
+		o := orgObjects{store, rpc.NewID(), "a"}
+		root, index := indexOf(t)
+		var digest string
+		for _, name := range []string{"first", "second", "third"} {
+			must(t, root.WriteFile(name, []byte(name), 0o644))
+			tree, err := index.Now()
+			must(t, err)
+			batch, err := index.Capture(ctx, tree)
+			must(t, err)
+			digest, err = batch.Store(ctx, o, func(ctx context.Context, digest string) error { return o.Hold(ctx, o.org, "last", digest) })
+			batch.Close()
+			must(t, errors.Join(err, sweepLater()))
+		}
+		root, index = indexOf(t)
+		tree, err := index.Load(ctx, o, digest, "")
+		must(t, err)
+		_, err = index.Apply(ctx, o, tree)
+		must(t, err)
+		if text, err := root.ReadFile("first"); string(text) != "first" {
+			t.Errorf("the first file reads %q, %v", text, err)
+		}
+
+		// Another scope cannot build on them, even with the newest pack and manifest in hand.
+		staging := orgObjects{store, o.org, "staging"}
+		manifest, err := o.Get(ctx, digest)
+		must(t, err)
+		packs, _, err := snapshot.Needs(manifest)
+		must(t, err)
+		pack, err := o.Get(ctx, packs[0])
+		must(t, errors.Join(err, staging.PutPack(ctx, packs[0], pack)))
+		wantCode(t, staging.PutManifest(ctx, digest, manifest), fault.NotFound)
+		must(t, o.Release(ctx, o.org, []string{"last"}))
+		wantNothingLeft(t, o)
 	})
 
 	t.Run("a scope uses only the bytes that it has uploaded", func(t *testing.T) {

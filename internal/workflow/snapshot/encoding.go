@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"crypto/sha256"
+	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -13,8 +14,9 @@ import (
 )
 
 const (
-	version   = 1
-	packMagic = "TRP1"
+	flatFormat = 1
+	treeFormat = 2
+	packMagic  = "TRP1"
 	// parallel is how many chunks are compressed, or packs moved, at once. It
 	// bounds memory, whatever the number of cores.
 	parallel = 4
@@ -43,25 +45,16 @@ func (m *Manifest) Encode() ([]byte, error) {
 	if err := m.check(); err != nil {
 		return nil, err
 	}
-	wire := &artifactv1.Manifest{Version: version, Entries: make([]*artifactv1.ManifestEntry, len(m.Entries))}
-	packs := map[sum]uint32{}
+	wire := &artifactv1.Manifest{Version: flatFormat, Entries: make([]*artifactv1.ManifestEntry, len(m.Entries))}
+	var packs packList
 	for i := range m.Entries {
-		e := &m.Entries[i]
-		entry := &artifactv1.ManifestEntry{
-			Path: []byte(e.Path), Kind: e.Kind, Mode: e.Mode, ModifySeconds: e.Seconds, ModifyNanos: uint32(e.Nanos), Target: []byte(e.Target),
-		}
-		for j := range e.chunks {
-			c := &e.chunks[j]
-			index, known := packs[c.pack.sum]
-			if !known {
-				index = uint32(len(packs))
-				packs[c.pack.sum] = index
-				wire.Packs = append(wire.Packs, &artifactv1.ManifestPack{Digest: c.pack.sum[:], Size: c.pack.size})
-			}
-			entry.Chunks = append(entry.Chunks, &artifactv1.ManifestChunk{Digest: c.sum[:], Size: c.size, Pack: index, Offset: c.offset, Length: c.length})
-		}
-		wire.Entries[i] = entry
+		wire.Entries[i] = packs.entry(&m.Entries[i])
 	}
+	wire.Packs = packs.wire
+	return encodeManifest(wire)
+}
+
+func encodeManifest(wire *artifactv1.Manifest) ([]byte, error) {
 	plain, err := proto.Marshal(wire)
 	if err != nil {
 		return nil, err
@@ -75,53 +68,91 @@ func (m *Manifest) Encode() ([]byte, error) {
 
 var errMalformed = fault.New(fault.Validation, "the snapshot's manifest is malformed")
 
-// Decode reads and checks a stored manifest.
+// Decode reads and checks a stored manifest of format 1.
 func Decode(data []byte) (*Manifest, error) {
+	wire, packs, err := decodeManifest(data)
+	if err != nil {
+		return nil, err
+	}
+	if wire.GetVersion() != flatFormat {
+		return nil, fault.New(fault.Unsupported, "the snapshot is a run's checkpoint, and not a saved workspace")
+	}
+	return decodeFlat(wire, packs)
+}
+
+// decodeManifest does what both formats have in common.
+func decodeManifest(data []byte) (*artifactv1.Manifest, []*pack, error) {
 	wire := &artifactv1.Manifest{}
 	plain, err := manifestDecoder().DecodeAll(data, nil)
 	if err != nil || !withinCounts(plain) || proto.Unmarshal(plain, wire) != nil {
-		return nil, errMalformed
+		return nil, nil, errMalformed
 	}
-	if wire.GetVersion() != version {
-		return nil, fault.New(fault.Unsupported, "the snapshot has format %d, and this build reads format %d", wire.GetVersion(), version).WithHint("upgrade Trestle")
-	}
-	packs := make([]pack, len(wire.GetPacks()))
-	for i, p := range wire.GetPacks() {
-		if len(p.GetDigest()) != sha256.Size || p.GetSize() > maxPackBytes {
-			return nil, errMalformed
+	packs, err := decodePacks(wire.GetPacks(), nil)
+	switch wire.GetVersion() {
+	case flatFormat:
+		if len(packs) > maxPacks {
+			err = errMalformed
 		}
-		packs[i] = pack{sum(p.GetDigest()), p.GetSize()}
+	case treeFormat:
+		_, rooted := decodeChunk(wire.GetRoot(), packs, maxPageBytes)
+		if !rooted || slices.ContainsFunc(wire.GetBases(), func(base []byte) bool { return len(base) != sha256.Size }) {
+			err = errMalformed
+		}
+	default:
+		err = fault.New(fault.Unsupported, "the snapshot has format %d, and this build reads formats up to %d", wire.GetVersion(), treeFormat).
+			WithHint("upgrade Trestle")
 	}
+	return wire, packs, err
+}
+
+func decodeFlat(wire *artifactv1.Manifest, packs []*pack) (*Manifest, error) {
 	m := &Manifest{Entries: make([]Entry, len(wire.GetEntries()))}
 	for i, w := range wire.GetEntries() {
-		e := Entry{
-			Path: string(w.GetPath()), Kind: w.GetKind(), Mode: w.GetMode(),
-			Seconds: w.GetModifySeconds(), Nanos: int64(w.GetModifyNanos()), Target: string(w.GetTarget()),
+		var ok bool
+		if m.Entries[i], ok = decodeEntry(w, packs, maxChunkBytes); !ok {
+			return nil, errMalformed
 		}
-		for _, c := range w.GetChunks() {
-			if len(c.GetDigest()) != sha256.Size || int(c.GetPack()) >= len(packs) || c.GetLength() == 0 || c.GetLength() > c.GetSize() ||
-				c.GetSize() > maxChunkBytes || uint64(c.GetOffset())+uint64(c.GetLength()) > uint64(packs[c.GetPack()].size) {
-				return nil, errMalformed
-			}
-			e.chunks = append(e.chunks, chunk{sum(c.GetDigest()), &packs[c.GetPack()], c.GetSize(), c.GetOffset(), c.GetLength()})
-			e.Size += int64(c.GetSize())
-		}
-		m.Entries[i] = e
 	}
 	return m, m.check()
+}
+
+// Needs checks a stored manifest of either format, and returns the digests of
+// what must be kept with it: packs, and earlier manifests with all that those need.
+func Needs(data []byte) (packs, bases []string, err error) {
+	wire, listed, err := decodeManifest(data)
+	if err != nil {
+		return nil, nil, err
+	}
+	if wire.GetVersion() == flatFormat {
+		m, err := decodeFlat(wire, listed)
+		if err != nil {
+			return nil, nil, err
+		}
+		return m.Packs(), nil, nil
+	}
+	for _, p := range listed {
+		packs = append(packs, spell(p.sum))
+	}
+	for _, base := range wire.GetBases() {
+		bases = append(bases, spell(sum(base)))
+	}
+	slices.Sort(packs)
+	slices.Sort(bases)
+	return slices.Compact(packs), slices.Compact(bases), nil
 }
 
 // withinCounts counts a manifest's messages before they are decoded, since an
 // empty one takes two bytes to store and over a hundred to hold.
 func withinCounts(manifest []byte) bool {
-	const packsField, entriesField, chunksField = 2, 3, 7
-	var packs, entries, chunks int
-	eachMessage(manifest, packsField, func([]byte) { packs++ })
+	const packsField, entriesField, basesField, chunksField = 2, 3, 4, 7
+	var objects, entries, chunks int
+	eachMessage(manifest, packsField, func([]byte) { objects++ })
+	eachMessage(manifest, basesField, func([]byte) { objects++ })
 	eachMessage(manifest, entriesField, func(entry []byte) {
 		entries++
 		eachMessage(entry, chunksField, func([]byte) { chunks++ })
 	})
-	return packs <= maxPacks && entries <= MaxEntries && chunks <= maxChunks
+	return objects <= maxTreeObjects && entries <= MaxEntries && chunks <= maxChunks
 }
 
 // eachMessage stops at malformed data, as the decoder will.
@@ -152,7 +183,11 @@ func (c *chunk) open(pack []byte, buffer *[]byte) (plain []byte, err error) {
 		return nil, Damaged(spell(c.pack.sum))
 	}
 	if plain = pack[c.offset:][:c.length]; c.length < c.size {
-		plain, err = chunkDecoder().DecodeAll(plain, (*buffer)[:0])
+		decoder := chunkDecoder
+		if c.size > maxChunkBytes { // Only a page is larger.
+			decoder = manifestDecoder
+		}
+		plain, err = decoder().DecodeAll(plain, (*buffer)[:0])
 		*buffer = plain
 	}
 	if err != nil || len(plain) != int(c.size) || sha256.Sum256(plain) != c.sum {

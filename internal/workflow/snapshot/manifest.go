@@ -1,5 +1,9 @@
 // Package snapshot turns a tree of files into immutable packs and a manifest,
-// and back. docs/storage.md describes the format.
+// and back. docs/storage.md describes the formats.
+//
+// Format 1 is a flat list of bounded size, a Manifest, and is what persists.
+// Format 2 is a tree of Nodes whose versions share what has not changed. An
+// Index keeps one true of a directory, so that a checkpoint costs what changed.
 //
 // No link is ever followed, in either direction. A manifest that has been
 // decoded names no path outside its root and none beneath a link, and every
@@ -17,7 +21,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
-// Limits on one snapshot.
+// Limits on one snapshot of format 1.
 const (
 	MaxBytes   = 512 << 20
 	MaxEntries = 200_000
@@ -36,6 +40,8 @@ const (
 	File      = artifactv1.EntryKind_ENTRY_KIND_FILE
 	Directory = artifactv1.EntryKind_ENTRY_KIND_DIRECTORY
 	Link      = artifactv1.EntryKind_ENTRY_KIND_LINK
+	// removed marks, in a tree of changes, a path that is no longer there.
+	removed = artifactv1.EntryKind_ENTRY_KIND_REMOVED
 )
 
 type sum = [sha256.Size]byte
@@ -71,6 +77,8 @@ type chunk struct {
 type pack struct {
 	sum  sum
 	size uint32
+	// holder keeps the pack stored. It is nil outside an Index.
+	holder *holder
 }
 
 // Size returns the sum of the files' sizes, and how many files and links there are.
@@ -128,6 +136,13 @@ func CheckPath(name string) error {
 	return nil
 }
 
+// valid checks all of an entry but its path.
+func (e *Entry) valid() bool {
+	return e.Kind >= File && e.Kind <= removed && e.Mode <= 0o777 && e.Nanos < 1e9 &&
+		(e.Kind == File || len(e.chunks) == 0) && (e.Kind == Link) == (e.Target != "") &&
+		len(e.Target) <= maxPathBytes && !strings.Contains(e.Target, "\x00")
+}
+
 func (m *Manifest) check() error {
 	checked := "."
 	for i := range m.Entries {
@@ -139,9 +154,7 @@ func (m *Manifest) check() error {
 		switch {
 		case i > 0 && m.Entries[i-1].Path >= e.Path:
 			problem = "is repeated or out of order"
-		case e.Kind != File && e.Kind != Directory && e.Kind != Link, e.Mode > 0o777, e.Nanos >= 1e9,
-			e.Kind != File && len(e.chunks) > 0, (e.Kind == Link) != (e.Target != ""),
-			len(e.Target) > maxPathBytes, strings.Contains(e.Target, "\x00"):
+		case e.Kind == removed || !e.valid():
 			problem = "is not a valid file, directory or link"
 		}
 		if dir := path.Dir(e.Path); problem == "" && dir != checked && dir != "." {

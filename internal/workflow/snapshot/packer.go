@@ -22,6 +22,8 @@ const (
 // file. So memory stays flat, and the total is known before any upload.
 type packer struct {
 	dir string
+	// holder is given to each new pack.
+	holder *holder
 
 	mu    sync.Mutex
 	known map[sum]chunk
@@ -71,32 +73,50 @@ func (p *packer) add(plain []byte, buffer *[]byte) (chunk, error) {
 	p.mu.Lock()
 	c, known := p.known[s]
 	p.mu.Unlock()
-	if known {
+	if known && !c.lost() {
 		return c, nil
 	}
-	stored := plain
-	if *buffer = encoder().EncodeAll(plain, (*buffer)[:0]); len(*buffer) < len(plain) {
-		stored = *buffer
-	}
+	stored := compress(plain, buffer)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if c, known := p.known[s]; known {
+	if c, known := p.known[s]; known && !c.lost() {
 		return c, nil
 	}
-	if p.hash == nil {
-		if err := p.begin(); err != nil {
-			return chunk{}, err
-		}
+	open, err := p.current()
+	if err != nil {
+		return chunk{}, err
 	}
-	open := p.packs[len(p.packs)-1]
 	c = chunk{s, open, uint32(len(plain)), open.size, uint32(len(stored))}
 	p.known[s] = c
+	return c, p.append(stored)
+}
+
+// compress returns plain itself unless that is the longer.
+func compress(plain []byte, buffer *[]byte) []byte {
+	if *buffer = encoder().EncodeAll(plain, (*buffer)[:0]); len(*buffer) < len(plain) {
+		return *buffer
+	}
+	return plain
+}
+
+// current returns the pack that the next bytes go into.
+func (p *packer) current() (*pack, error) {
+	if p.hash == nil {
+		if err := p.begin(); err != nil {
+			return nil, err
+		}
+	}
+	return p.packs[len(p.packs)-1], nil
+}
+
+// append adds to the current pack, and closes it if it is full.
+func (p *packer) append(stored []byte) error {
 	err := p.write(stored)
-	if open.size >= packBytes {
+	if p.packs[len(p.packs)-1].size >= packBytes {
 		p.seal()
 	}
-	return c, err
+	return err
 }
 
 func (p *packer) begin() (err error) {
@@ -108,7 +128,7 @@ func (p *packer) begin() (err error) {
 			return err
 		}
 	}
-	p.packs, p.hash = append(p.packs, &pack{}), sha256.New()
+	p.packs, p.hash = append(p.packs, &pack{holder: p.holder}), sha256.New()
 	return p.write([]byte(packMagic))
 }
 
@@ -126,13 +146,15 @@ func (p *packer) seal() {
 }
 
 // Upload stores the new packs. Put then stores a manifest that uses them.
-func (c *Capture) Upload(ctx context.Context, store Store) error {
+func (c *Capture) Upload(ctx context.Context, store Store) error { return c.packer.upload(ctx, store) }
+
+func (p *packer) upload(ctx context.Context, store Store) error {
 	var total int64
-	for _, p := range c.packer.packs {
-		total += int64(p.size)
+	for _, pack := range p.packs {
+		total += int64(pack.size)
 	}
 	// A lone pack is checked as it arrives.
-	if len(c.packer.packs) > 1 {
+	if len(p.packs) > 1 {
 		if err := store.CheckRoom(ctx, total); err != nil {
 			return err
 		}
@@ -140,26 +162,28 @@ func (c *Capture) Upload(ctx context.Context, store Store) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallel)
 	var next int64
-	for _, p := range c.packer.packs {
+	for _, pack := range p.packs {
 		offset := next
-		next += int64(p.size)
+		next += int64(pack.size)
 		group.Go(func() error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			data := make([]byte, p.size)
-			if _, err := c.packer.spool.ReadAt(data, offset); err != nil {
+			data := make([]byte, pack.size)
+			if _, err := p.spool.ReadAt(data, offset); err != nil {
 				return err
 			}
-			return store.PutPack(ctx, spell(p.sum), data)
+			return store.PutPack(ctx, spell(pack.sum), data)
 		})
 	}
 	return group.Wait()
 }
 
 // Close frees the spool. The Tree stays valid.
-func (c *Capture) Close() {
-	if c.packer.spool != nil {
-		_ = c.packer.spool.Close()
+func (c *Capture) Close() { c.packer.close() }
+
+func (p *packer) close() {
+	if p.spool != nil {
+		_ = p.spool.Close()
 	}
 }

@@ -31,14 +31,33 @@ func Restore(ctx context.Context, source Source, m *Manifest, root *os.Root, sel
 	if err := c.clear(".", selection, selection.covers(".")); err != nil {
 		return nil, err
 	}
-	t := &Tree{Manifest: m, Exact: true, stamps: make([]stamp, len(m.Entries))}
-	var packs []sum
-	pieces := map[sum][]piece{}
 	for i := range m.Entries {
-		e := &m.Entries[i]
-		if err := c.create(e, selection); err != nil {
+		if err := c.create(&m.Entries[i], selection); err != nil {
 			return nil, err
 		}
+	}
+	w := &writer{entries: m.Entries}
+	if err := w.fill(ctx, source, c); err != nil {
+		return nil, err
+	}
+	return &Tree{Manifest: m, Exact: true, stamps: w.stamps}, nil
+}
+
+// writer gives entries that have been created their content, modes and times.
+type writer struct {
+	// entries lists each directory before what it holds.
+	entries []Entry
+	// overwritten holds the paths of files that were there before, and keep their inodes.
+	overwritten map[string]bool
+	stamps      []stamp // by entry
+}
+
+func (w *writer) fill(ctx context.Context, source Source, c *cursor) error {
+	w.stamps = make([]stamp, len(w.entries))
+	var packs []sum
+	pieces := map[sum][]piece{}
+	for i := range w.entries {
+		e := &w.entries[i]
 		var offset int64
 		for j := range e.chunks {
 			s := e.chunks[j].pack.sum
@@ -52,13 +71,13 @@ func Restore(ctx context.Context, source Source, m *Manifest, root *os.Root, sel
 	group, fetching := errgroup.WithContext(ctx)
 	group.SetLimit(parallel)
 	for _, s := range packs {
-		group.Go(func() error { return t.unpack(fetching, source, root, pieces[s]) })
+		group.Go(func() error { return w.unpack(fetching, source, c.root, pieces[s]) })
 	}
 	if err := group.Wait(); err != nil {
-		return nil, err
+		return err
 	}
 	// Backwards, so that a directory is closed only after all that it holds.
-	for i, e := range slices.Backward(m.Entries) {
+	for i, e := range slices.Backward(w.entries) {
 		var err error
 		switch {
 		case e.Kind == Directory:
@@ -66,13 +85,13 @@ func Restore(ctx context.Context, source Source, m *Manifest, root *os.Root, sel
 		case e.Kind == Link:
 			err = c.setTime(&e)
 		case len(e.chunks) != 1:
-			err = t.write(c, i, 0, nil, true)
+			err = w.write(c, i, 0, nil, true)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return t, nil
+	return nil
 }
 
 // create makes all but the files of one chunk, which are made as they are written.
@@ -96,7 +115,7 @@ func (c *cursor) create(e *Entry, selection Selection) error {
 	return file.Close()
 }
 
-func (t *Tree) unpack(ctx context.Context, source Source, root *os.Root, pieces []piece) error {
+func (w *writer) unpack(ctx context.Context, source Source, root *os.Root, pieces []piece) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -110,7 +129,7 @@ func (t *Tree) unpack(ctx context.Context, source Source, root *os.Root, pieces 
 	for _, p := range pieces {
 		plain, err := p.open(data, &buffer)
 		if err == nil {
-			err = t.write(c, p.entry, p.offset, plain, len(t.Entries[p.entry].chunks) == 1)
+			err = w.write(c, p.entry, p.offset, plain, len(w.entries[p.entry].chunks) == 1)
 		}
 		if err != nil {
 			return err
@@ -120,9 +139,9 @@ func (t *Tree) unpack(ctx context.Context, source Source, root *os.Root, pieces 
 }
 
 // write puts data into entry i, and if that is the last, its mode and time.
-func (t *Tree) write(c *cursor, i int, offset int64, data []byte, last bool) (err error) {
-	e, flags := &t.Entries[i], unix.O_WRONLY
-	if len(e.chunks) == 1 {
+func (w *writer) write(c *cursor, i int, offset int64, data []byte, last bool) (err error) {
+	e, flags := &w.entries[i], unix.O_WRONLY|unix.O_NONBLOCK // A pipe may have taken the file's place.
+	if len(e.chunks) == 1 && !w.overwritten[e.Path] {
 		flags |= unix.O_CREAT | unix.O_EXCL
 	}
 	file, err := c.openFile(e.Path, flags)
@@ -138,7 +157,7 @@ func (t *Tree) write(c *cursor, i int, offset int64, data []byte, last bool) (er
 	}
 	var st unix.Stat_t
 	err = unix.Fstat(int(file.Fd()), &st)
-	t.stamps[i] = stampOf(&st)
+	w.stamps[i] = stampOf(&st)
 	return err
 }
 

@@ -128,6 +128,12 @@ func unlessGone(err error) error {
 	return err
 }
 
+// isGone reports that a running program has removed a path, or put a link or a
+// file where a directory led to it.
+func isGone(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
+}
+
 // untouched returns t's entry for the path of other's entry i, if what lies
 // there now is what t saw.
 func (t *Tree) untouched(other *Tree, i int) (_ *Entry, fresh bool) {

@@ -21,7 +21,7 @@ type Store interface {
 	// CheckRoom fails with STORAGE_LIMIT if so many more bytes would not fit.
 	CheckRoom(ctx context.Context, bytes int64) error
 	PutPack(ctx context.Context, digest string, data []byte) error
-	// PutManifest fails with NOT_FOUND unless all of its packs are stored.
+	// PutManifest fails with NOT_FOUND unless all that it needs is stored.
 	PutManifest(ctx context.Context, digest string, data []byte) error
 }
 
@@ -40,14 +40,28 @@ func Load(ctx context.Context, source Source, digest string) (*Manifest, error) 
 	if digest == "" {
 		return &Manifest{}, nil
 	}
-	data, err := source.Get(ctx, digest)
+	data, err := getManifest(ctx, source, digest)
 	if err != nil {
 		return nil, err
 	}
-	if Digest(data) != digest {
+	return Decode(data)
+}
+
+// LoadNeeds is Needs of a stored snapshot.
+func LoadNeeds(ctx context.Context, source Source, digest string) (packs, bases []string, err error) {
+	data, err := getManifest(ctx, source, digest)
+	if err != nil {
+		return nil, nil, err
+	}
+	return Needs(data)
+}
+
+func getManifest(ctx context.Context, source Source, digest string) ([]byte, error) {
+	data, err := source.Get(ctx, digest)
+	if err == nil && Digest(data) != digest {
 		return nil, Damaged(digest)
 	}
-	return Decode(data)
+	return data, err
 }
 
 // Remote is the artifact service as a Store. Each call outlasts an outage of

@@ -74,18 +74,19 @@ func Take(ctx context.Context, root *os.Root, selection Selection, base *Tree, s
 	return c, nil
 }
 
-func (c *Capture) read(ctx context.Context, root *os.Root, files []*Entry) error {
+// readFiles gives each file its chunks and its true size, or the kind 0 if it is gone.
+func (p *packer) readFiles(ctx context.Context, root *os.Root, files []*Entry) error {
 	// Each reader takes a run of neighbours, so that they share a pack.
 	const batch = 32
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	for range min(parallel, (len(files)+batch-1)/batch) {
 		group.Go(func() error {
-			r := &reader{cursor: cursor{root: root}, packer: c.packer}
+			r := &reader{cursor: cursor{root: root}, packer: p}
 			defer r.close()
 			for from := int(next.Add(batch)) - batch; from < len(files); from = int(next.Add(batch)) - batch {
 				for _, e := range files[from:min(from+batch, len(files))] {
-					if err := r.read(ctx, e); errors.Is(err, fs.ErrNotExist) {
+					if err := r.read(ctx, e); isGone(err) {
 						e.Kind = 0
 					} else if err != nil {
 						return err
@@ -95,7 +96,11 @@ func (c *Capture) read(ctx context.Context, root *os.Root, files []*Entry) error
 			return nil
 		})
 	}
-	if err := group.Wait(); err != nil {
+	return group.Wait()
+}
+
+func (c *Capture) read(ctx context.Context, root *os.Root, files []*Entry) error {
+	if err := c.packer.readFiles(ctx, root, files); err != nil {
 		return err
 	}
 	c.packer.seal()

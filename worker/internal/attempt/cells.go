@@ -70,3 +70,12 @@ func (c *cells) processorTime() (total time.Duration) {
 	}
 	return total
 }
+
+func (c *cells) mappedFiles() (inodes []uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, cell := range c.all {
+		inodes = append(inodes, cell.MappedFiles()...)
+	}
+	return inodes
+}

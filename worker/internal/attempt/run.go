@@ -62,6 +62,7 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	defer files.Close()
 	team := a.newTeam(d, env, workspace, files)
 	defer team.Sessions.Close()
+	defer team.Files.Close()
 	if a.assignment.GetAttempt() > 1 {
 		if err := a.budget.Recall(wanted); err != nil {
 			return nil, err

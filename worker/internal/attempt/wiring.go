@@ -26,7 +26,7 @@ func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace,
 		Journal: a.journal, Unrecorded: d.Resume != nil && !*d.Resume,
 		Oversight: agent.Oversight{Waits: &a.waits, Budget: &a.budget, Ask: a.askPerson},
 		Files: checkpoint.New(checkpoint.Config{
-			Root: workspace, TempDir: process.Dirs.Temp, Storage: storage{a}, SpoolDir: filepath.Dir(process.Dirs.Workspace),
+			Dir: filepath.Dir(process.Dirs.Workspace), Storage: storage{a}, Mapped: a.cells.mappedFiles,
 			Epoch: a.journal.Checkpoints, Redactor: a.mask.Redactor, Secrets: env.secrets,
 		}),
 		Tools: tools.Env{

@@ -1,26 +1,24 @@
 // Package checkpoint keeps the files that journaled calls changed, and puts
 // them back in a later attempt.
 //
+// An agent's checkpoint is the whole of some directories, and a restore makes
+// them exactly that. A call's holds only the paths that it changed.
+//
 // A checkpoint's snapshot is stored and held before any record names it.
 // Checkpoints are numbered across the run, and none is restored over a higher one.
 package checkpoint
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 )
-
-// Temp stands for the run's $TMPDIR among a checkpoint's directories. No path
-// in the workspace has this name, as those are relative.
-const Temp = "/tmp"
 
 // Storage is where a run's snapshots are kept.
 type Storage interface {
@@ -34,12 +32,9 @@ type Storage interface {
 
 // Config is what one attempt's checkpoints need.
 type Config struct {
-	Root *os.Root
-	// TempDir is the host's name for the run's $TMPDIR.
-	TempDir string
+	// Dir is the run's own, which holds "workspace" and "tmp". The run can reach only those.
+	Dir     string
 	Storage Storage
-	// SpoolDir is out of the run's reach.
-	SpoolDir string
 	// Epoch is the highest number that earlier attempts gave out.
 	Epoch    int64
 	Redactor *redact.Redactor
@@ -48,71 +43,75 @@ type Config struct {
 	// Still, which may be nil, holds the program still while capture reads its
 	// files. It returns the journal position after which those files come back.
 	Still func(ctx context.Context, capture func()) (position int64)
+	// Mapped, which may be nil, returns the inodes of the files that the run can write to through memory.
+	Mapped func() []uint64
 }
 
-// Keeper serves one attempt. It is safe for concurrent use.
+// Keeper serves one attempt. It is safe for concurrent use. Close it.
 type Keeper struct {
 	Config
-	lister lister
+	// mounts names what the sandbox had put into $TMPDIR before the program began.
+	mounts map[string]bool
 
-	// mu is held while files are read or restored.
-	mu       sync.Mutex
-	number   int64
+	// mu is held while files are looked at, read or restored.
+	mu sync.Mutex
+	// index is nil until the first checkpoint, so that a run with none pays nothing.
+	index  *snapshot.Index
+	closed bool
+	number int64
+	latest *moment
+	// restored is the highest number that was restored.
 	restored int64
-	// restoredIn holds, by directory, the highest number that was restored in the whole of it.
-	restoredIn map[string]int64
-	// layers holds, by directory, the highest checkpoint whose changes lie there.
+	// restoredIn holds, by directory, the highest checkpoint that was restored in the whole of it.
+	restoredIn map[string]*journalv1.Checkpoint
+	// layers holds, by directory, the highest checkpoint of the whole of it whose changes lie there.
 	layers map[string]*journalv1.Checkpoint
+	// patches holds, by number, the work on disk whose very paths are known.
+	patches []patch
+	// restores holds what each restore changed, which is no live call's own work.
+	restores []*snapshot.Node
 	// writing holds the watches whose tools are at work.
 	writing map[*Watch]bool
-	// bases holds, by selection, the last tree that is stored; "" is the last of all.
-	bases   map[string]*snapshot.Tree
-	placed  map[string]placed
-	scanned map[string]scanned
 }
 
-// New returns a Keeper, which has read nothing yet.
+// New returns a Keeper, which has read no file yet. Call it before the program starts.
 func New(c Config) *Keeper {
-	return &Keeper{
-		Config: c, number: c.Epoch, restoredIn: map[string]int64{},
-		layers: map[string]*journalv1.Checkpoint{}, writing: map[*Watch]bool{},
-		bases: map[string]*snapshot.Tree{"": snapshot.Empty()}, placed: map[string]placed{}, scanned: map[string]scanned{},
+	k := &Keeper{
+		Config: c, number: c.Epoch, latest: &moment{}, mounts: map[string]bool{}, writing: map[*Watch]bool{},
+		restoredIn: map[string]*journalv1.Checkpoint{}, layers: map[string]*journalv1.Checkpoint{},
+	}
+	present, _ := os.ReadDir(filepath.Join(c.Dir, tempName)) // If it is gone, the first look finds that.
+	for _, entry := range present {
+		k.mounts[entry.Name()] = true
+	}
+	return k
+}
+
+// Close stops following the run's files.
+func (k *Keeper) Close() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.closed = true; k.index != nil {
+		k.index.Close()
+		_ = k.index.Root.Close()
 	}
 }
 
-// lay notes that c's changes lie in its directories.
-func (k *Keeper) lay(c *journalv1.Checkpoint) {
-	for _, dir := range c.GetDirectories() {
-		if c.GetChanged() && c.GetNumber() > k.layers[dir].GetNumber() {
-			k.layers[dir] = c
+// now returns the run's files as they are. The caller holds mu.
+func (k *Keeper) now() (*snapshot.Node, error) {
+	if k.closed {
+		return nil, errors.New("the attempt has ended")
+	}
+	if k.index == nil {
+		root, err := os.OpenRoot(k.Dir)
+		if err != nil {
+			return nil, err
 		}
+		config := snapshot.IndexConfig{Root: root, SpoolDir: k.Dir, Skip: k.isWorkers, Mapped: k.Mapped}
+		if len(k.Secrets) > 0 {
+			config.Label = k.secretsIn
+		}
+		k.index = snapshot.NewIndex(config)
 	}
+	return k.index.Now()
 }
-
-// resolve follows links, as a snapshot does not.
-func (k *Keeper) resolve(dir string) string {
-	root, err := filepath.EvalSymlinks(k.Root.Name())
-	if err != nil {
-		return dir
-	}
-	target, err := filepath.EvalSymlinks(filepath.Join(root, dir))
-	if within, _ := filepath.Rel(root, target); err == nil && filepath.IsLocal(within) {
-		return within
-	}
-	return dir
-}
-
-// holds reports whether name is dir, or lies in it.
-func holds(dir, name string) bool {
-	return dir == "." || dir == name || strings.HasPrefix(name, dir) && name[len(dir)] == '/'
-}
-
-func anyHolds(dirs []string, name string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return holds(dir, name) })
-}
-
-func holdsAny(dir string, names []string) bool {
-	return slices.ContainsFunc(names, func(name string) bool { return holds(dir, name) })
-}
-
-func keyOf(dirs []string) string { return strings.Join(dirs, "\x00") }

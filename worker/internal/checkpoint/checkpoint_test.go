@@ -2,6 +2,7 @@ package checkpoint_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -43,13 +44,26 @@ func (v *storage) Get(_ context.Context, digest string) ([]byte, error) {
 	return nil, fs.ErrNotExist
 }
 
-func attempt(t *testing.T, v *storage, epoch int64) (*checkpoint.Keeper, *os.Root) {
-	root, err := os.OpenRoot(t.TempDir())
+func must(t rapid.TB, err error) {
+	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { root.Close() })
-	return checkpoint.New(checkpoint.Config{Root: root, Storage: v, SpoolDir: t.TempDir(), Epoch: epoch, Redactor: redact.New()}), root
+}
+
+// attempt returns a Keeper of an empty run, and its workspace.
+func attempt(t rapid.TB, v *storage, epoch int64) (*checkpoint.Keeper, *os.Root) {
+	dir, err := os.MkdirTemp("", "run-")
+	must(t, err)
+	must(t, errors.Join(os.Mkdir(dir+"/workspace", 0o755), os.MkdirAll(dir+"/tmp/mounted", 0o755)))
+	root, err := os.OpenRoot(dir + "/workspace")
+	must(t, err)
+	k := checkpoint.New(checkpoint.Config{Dir: dir, Storage: v, Epoch: epoch, Redactor: redact.New()})
+	t.(interface{ Cleanup(func()) }).Cleanup(func() {
+		k.Close()
+		must(t, errors.Join(root.Close(), os.RemoveAll(dir)))
+	})
+	return k, root
 }
 
 // scribble keeps sizes and times alike, as unpacking an archive does.
@@ -81,22 +95,26 @@ func contents(root *os.Root) map[string]string {
 func TestTheHighestCheckpointWinsInWhateverOrderTheyAreRestored(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		v := new(storage)
-		first, before := attempt(t, v, 0)
+		first, before := attempt(rt, v, 0)
 		var taken []*journalv1.Checkpoint
 		for i := range rapid.IntRange(1, 4).Draw(rt, "calls") {
 			dir := "."
 			if i > 0 {
-				dir = rapid.SampledFrom([]string{".", "sub", "other"}).Draw(rt, "dir")
+				dir = rapid.SampledFrom([]string{".", "sub", "other", "call"}).Draw(rt, "dir")
 			}
 			watch := first.Watch(dir)
+			if dir == "call" {
+				dir, watch = ".", first.WatchCall()
+			}
 			watch.Changed = true
+			watch.Begin()
 			scribble(rt, before, dir)
 			c := watch.Look()
 			watch.Store(t.Context(), c)
 			taken = append(taken, c)
 		}
 
-		second, after := attempt(t, v, 100)
+		second, after := attempt(rt, v, 100)
 		scribble(rt, after, ".")
 		for _, c := range rapid.Permutation(taken).Draw(rt, "order") {
 			if err := second.Restore(t.Context(), c); err != nil {

@@ -21,13 +21,13 @@ import (
 
 // work is a call that writes one file of its own in a directory, and returns its checkpoint.
 func work(t rapid.TB, k *checkpoint.Keeper, dir, name string) *journalv1.Checkpoint {
-	if err := k.Root.MkdirAll(dir, 0o755); err != nil {
+	if err := os.MkdirAll(path.Join(k.Dir, "workspace", dir), 0o755); err != nil {
 		t.Error(err)
 	}
 	watch := k.Watch(dir)
 	watch.Begin()
 	watch.Guard()
-	if err := k.Root.WriteFile(path.Join(dir, name), []byte(name), 0o644); err != nil {
+	if err := os.WriteFile(path.Join(k.Dir, "workspace", dir, name), []byte(name), 0o644); err != nil {
 		t.Error(err)
 	}
 	c := watch.Look()
@@ -47,17 +47,17 @@ func exists(root *os.Root, name string) bool {
 // file stays once it has run or been restored, unless the restore said otherwise.
 func TestNoWorkIsLostSilentlyWhenRestoresAndNewCallsInterleave(t *testing.T) {
 	// The shared compressor makes its channels at its first use, which must be outside any bubble.
-	k, _ := attempt(t, new(storage), 0)
+	k, own := attempt(t, new(storage), 0)
 	c := work(t, k, ".", "first")
-	if err := errors.Join(k.Root.Remove("first"), k.Restore(t.Context(), c)); err != nil {
+	if err := errors.Join(own.Remove("first"), k.Restore(t.Context(), c)); err != nil {
 		t.Fatal(err)
 	}
 	dirs := rapid.SampledFrom([]string{".", "a", "a/b", "ab"})
 	rapid.Check(t, func(rt *rapid.T) {
 		v, recorded := new(storage), rapid.SliceOfN(dirs, 1, 3).Draw(rt, "recorded")
-		first, _ := attempt(t, v, 0)
-		second, root := attempt(t, v, 100)
 		rapid.SyncTest(rt, func(t *rapid.T) {
+			first, _ := attempt(t, v, 0)
+			second, root := attempt(t, v, 100)
 			taken := map[string]*journalv1.Checkpoint{}
 			for i, dir := range recorded {
 				name := fmt.Sprint("old", i)
@@ -115,7 +115,7 @@ func TestConcurrentCallsAreAllRestored(t *testing.T) {
 	}
 }
 
-func TestARestoreLeavesAToolAtWorkAloneAndAddsWhatItsCallCreated(t *testing.T) {
+func TestARestoreLeavesAToolAtWorkAlone(t *testing.T) {
 	v := new(storage)
 	first, _ := attempt(t, v, 0)
 	work(t, first, ".", "earlier")
@@ -127,7 +127,7 @@ func TestARestoreLeavesAToolAtWorkAloneAndAddsWhatItsCallCreated(t *testing.T) {
 		t.Fatal(err)
 	}
 	err := second.Restore(t.Context(), c)
-	if !errors.Is(err, checkpoint.ErrOverwritten) || !exists(root, "half") || !exists(root, "created") || exists(root, "earlier") {
+	if !errors.Is(err, checkpoint.ErrOverwritten) || !exists(root, "half") || exists(root, "created") || exists(root, "earlier") {
 		t.Errorf("got %v, and the files %v", err, contents(root))
 	}
 }
@@ -145,7 +145,7 @@ func TestAWatchSeesOnlyChangesInItsDirectories(t *testing.T) {
 	if err := root.WriteFile("a/file", []byte("FILE"), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	if c := watch.Look(); !c.GetChanged() || c.GetCreated() != nil {
+	if c := watch.Look(); !c.GetChanged() {
 		t.Errorf("a change that kept the size gave %v", c)
 	}
 }
@@ -168,6 +168,11 @@ func TestCheckSaysWhyACheckpointCannotBeHad(t *testing.T) {
 	}
 	want(withSecret("swordfish"), holdsSecret, "")
 	want(rotated, clean, "")
+	want(rotated, work(t, first, "b", "beside"), "a former value of the secret KEY")
+	want(rotated, call(t, first, "echo > workspace/b/other"), "")
+	want(rotated, call(t, first, "echo swordfish > tmp/key"), "a former value of the secret KEY")
+	must(t, os.Remove(first.Dir+"/workspace/b/swordfish"))
+	want(rotated, work(t, first, "b", "after"), "")
 	want(rotated, holdsSecret, "a former value of the secret KEY")
 	want(rotated, &journalv1.Checkpoint{Problem: "too large"}, "could not be kept (too large)")
 	want(rotated, &journalv1.Checkpoint{Snapshot: clean.GetSnapshot(), DiskId: "other"}, "another worker's disk")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
@@ -32,7 +33,7 @@ func (k *Keeper) Check(ctx context.Context, c *journalv1.Checkpoint) error {
 	store, done, err := k.Storage.Open()
 	if err == nil {
 		defer done()
-		_, err = snapshot.Load(ctx, store, c.GetSnapshot())
+		_, _, err = snapshot.LoadNeeds(ctx, store, c.GetSnapshot())
 	}
 	if err != nil {
 		return fmt.Errorf("its files are gone (%s)", fault.From(err).Message)
@@ -40,97 +41,123 @@ func (k *Keeper) Check(ctx context.Context, c *journalv1.Checkpoint) error {
 	return nil
 }
 
-// Overwritten reports whether restoring c would now give ErrOverwritten.
+// Overwritten reports whether restoring c would now give ErrOverwritten. For a
+// call's checkpoint it reports false, since only its paths can tell.
 func (k *Keeper) Overwritten(c *journalv1.Checkpoint) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	_, lost := k.above(c)
-	return lost
+	return !c.GetOnlyChanges() && k.above(c).lost
 }
 
-// above lists the directories that overlap with c's and hold newer work. lost
-// says that some of that work was done without c's changes in place.
-func (k *Keeper) above(c *journalv1.Checkpoint) (dirs []string, lost bool) {
-	note := func(dir string, included bool) {
-		if anyHolds(c.GetDirectories(), dir) || holdsAny(dir, c.GetDirectories()) {
-			dirs, lost = append(dirs, dir), lost || c.GetChanged() && !included
-		}
-	}
-	for dir, layer := range k.layers {
-		switch {
-		case layer.GetNumber() <= c.GetNumber():
-		case layer.GetEpoch() == c.GetEpoch():
-			note(dir, true)
-		case layer.GetEpoch() == k.Epoch:
-			note(dir, k.inPlace(c, dir))
-		default:
-			note(dir, layer.GetBuildsOn() >= c.GetNumber())
-		}
-	}
-	for w := range k.writing {
-		for _, dir := range w.dirs {
-			note(dir, k.inPlace(c, dir))
-		}
-	}
-	return dirs, lost
-}
-
-// inPlace reports whether this attempt has restored c's changes within dir. A
-// higher checkpoint includes them, but only in its own directories.
-func (k *Keeper) inPlace(c *journalv1.Checkpoint, dir string) bool {
-	covered := func(name string) bool {
-		for in, number := range k.restoredIn {
-			if number >= c.GetNumber() && holds(in, name) {
-				return true
-			}
-		}
-		return false
-	}
-	return covered(dir) || !slices.ContainsFunc(c.GetDirectories(), func(own string) bool {
-		return holds(own, dir) || holds(dir, own) && !covered(own)
-	})
-}
-
-// Restore makes c's directories exactly its snapshot, but for those that hold
-// newer work. Even with ErrOverwritten it has done that, and has put back the
-// paths that c created where nothing has taken their place. It leaves spared paths alone.
+// Restore puts c's files back, but for the paths that hold newer work, and
+// those that are spared. It has done that even with ErrOverwritten.
+//
+// A call's checkpoint brings back the paths that the call changed or removed.
+// Any other makes its directories exactly its snapshot.
 func (k *Keeper) Restore(ctx context.Context, c *journalv1.Checkpoint, spared ...string) error {
 	store, done, err := k.Storage.Open()
 	if err != nil {
 		return err
 	}
 	defer done()
-	m, err := snapshot.Load(ctx, store, c.GetSnapshot())
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	disk, err := k.now()
 	if err != nil {
 		return err
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	newer, lost := k.above(c)
-	p := plan{dirs: c.GetDirectories(), spared: append(newer, spared...), want: m, disk: list(k.Root, c.GetDirectories()), placed: k.placed}
-	if lost {
-		p.created = c.GetCreated()
+	r := &restore{Keeper: k, source: snapshot.Recent(store), disk: disk, spared: inTree(spared)}
+	want, err := k.index.Load(ctx, r.source, c.GetSnapshot(), workspaceName)
+	if err != nil {
+		return err
 	}
-	if part, selection := p.make(); len(selection) > 0 {
-		if _, err := snapshot.Restore(ctx, store, part, k.Root, selection); err != nil {
-			return err
-		}
-		now := list(k.Root, c.GetDirectories())
-		for _, e := range part.Entries {
-			k.placed[e.Path] = placed{e, now.paths[e.Path]}
-		}
-		now.settle()
+	if c.GetOnlyChanges() {
+		err = r.call(ctx, c, want)
+	} else {
+		err = r.directories(ctx, c, want)
 	}
-	k.bases[keyOf(c.GetDirectories())] = snapshot.Like(m)
+	if err == nil {
+		k.restored = max(k.restored, c.GetNumber())
+	}
+	return err
+}
+
+// restore is one call of Restore, which holds the Keeper's lock.
+type restore struct {
+	*Keeper
+	source snapshot.Source
+	disk   *snapshot.Node
+	spared []string
+}
+
+func (r *restore) apply(ctx context.Context, changes *snapshot.Node) error {
+	changes, _ = snapshot.Without(changes, snapshot.Removals(r.spared), r.disk)
+	if changes == nil {
+		return nil
+	}
+	after, err := r.index.Apply(ctx, r.source, changes)
+	if err != nil {
+		return err
+	}
+	r.restores, r.disk = append(r.restores, snapshot.Changes(r.disk, after)), after
+	return nil
+}
+
+func (r *restore) call(ctx context.Context, c *journalv1.Checkpoint, changes *snapshot.Node) error {
+	including, lacking := r.newerPaths(c, r.disk)
+	rest, lost := changes, false
+	for _, newer := range including {
+		rest, _ = snapshot.Without(rest, newer, r.disk)
+	}
+	for _, newer := range lacking {
+		var dropped bool
+		rest, dropped = snapshot.Without(rest, newer, r.disk)
+		lost = lost || dropped
+	}
+	if err := r.apply(ctx, rest); err != nil {
+		return err
+	}
+	r.addPatch(c, changes)
 	if lost {
 		return ErrOverwritten
 	}
-	k.restored = max(k.restored, c.GetNumber())
-	if c.GetChanged() || len(newer) == 0 { // Or else newer work was spared that may lack what c holds.
-		for _, dir := range c.GetDirectories() {
-			k.restoredIn[dir] = max(k.restoredIn[dir], c.GetNumber())
+	return nil
+}
+
+func (r *restore) directories(ctx context.Context, c *journalv1.Checkpoint, want *snapshot.Node) error {
+	dirs, newer := inTree(c.GetDirectories()), r.above(c)
+	changes := snapshot.Changes(snapshot.Select(r.disk, dirs), snapshot.Select(want, dirs))
+	for _, paths := range newer.paths {
+		changes, _ = snapshot.Without(changes, paths, r.disk)
+	}
+	if err := r.apply(ctx, changes); err != nil {
+		return err
+	}
+	if newer.lost {
+		if err := r.putBackCreated(ctx, c, want); err != nil {
+			return err
+		}
+		return ErrOverwritten
+	}
+	if !newer.lacking {
+		for _, dir := range dirs {
+			if c.GetNumber() > r.restoredIn[dir].GetNumber() {
+				r.restoredIn[dir] = c
+			}
 		}
 	}
-	k.lay(c)
+	r.addLayer(c)
 	return nil
+}
+
+// putBackCreated restores what a step of format 1 created, where nothing has taken its place.
+func (r *restore) putBackCreated(ctx context.Context, c *journalv1.Checkpoint, want *snapshot.Node) error {
+	var missing []string
+	for _, name := range c.GetCreated() {
+		name := path.Join(workspaceName, string(name))
+		if want.Has(name) && !r.disk.Has(name) && r.disk.HasDirectory(path.Dir(name)) {
+			missing = append(missing, name)
+		}
+	}
+	return r.apply(ctx, snapshot.Select(want, missing))
 }

@@ -130,6 +130,9 @@ type Cell interface {
 	PausedFor() time.Duration
 	// ProcessorTime returns what the cell's processes have used. It is 0 without /proc.
 	ProcessorTime() time.Duration
+	// MappedFiles returns the inodes of the files that the cell's processes can
+	// write to through memory. Without /proc there are none.
+	MappedFiles() []uint64
 	// Close kills every process of the cell and returns when they are gone.
 	Close() error
 }

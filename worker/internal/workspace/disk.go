@@ -104,17 +104,9 @@ func (d *Disk) clean(ctx context.Context, org, scope string, kept func(org, scop
 	if err != nil {
 		return err
 	}
-	needed := map[string]bool{}
-	for _, digest := range snapshots {
-		m, err := snapshot.Load(ctx, s, digest)
-		if fault.Is(err, fault.NotFound) { // Since a reset, another disk keeps the scope.
-			continue
-		} else if err != nil {
-			return err
-		}
-		for _, digest := range append(m.Packs(), digest) {
-			needed[fileName(digest)] = true
-		}
+	needed, err := s.needed(ctx, snapshots)
+	if err != nil {
+		return err
 	}
 	if len(needed) == 0 {
 		return os.RemoveAll(string(s))

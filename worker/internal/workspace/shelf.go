@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/trestle-run/trestle/internal/platform/durable"
@@ -38,16 +39,37 @@ func (s shelf) PutPack(_ context.Context, digest string, data []byte) error {
 }
 
 func (s shelf) PutManifest(_ context.Context, digest string, data []byte) error {
-	m, err := snapshot.Decode(data)
+	packs, bases, err := snapshot.Needs(data)
 	if err != nil {
 		return err
 	}
-	for _, pack := range m.Packs() {
-		if _, err := os.Stat(filepath.Join(string(s), fileName(pack))); err != nil {
-			return orMissing(err, pack)
+	for _, needed := range append(packs, bases...) {
+		if _, err := os.Stat(filepath.Join(string(s), fileName(needed))); err != nil {
+			return orMissing(err, needed)
 		}
 	}
 	return writeWhole(string(s), fileName(digest), data)
+}
+
+// needed names the files of some snapshots, and of all that those build on.
+func (s shelf) needed(ctx context.Context, snapshots []string) (map[string]bool, error) {
+	names := map[string]bool{}
+	for queue := slices.Clone(snapshots); len(queue) > 0; queue = queue[1:] {
+		if names[fileName(queue[0])] {
+			continue
+		}
+		packs, bases, err := snapshot.LoadNeeds(ctx, s, queue[0])
+		if fault.Is(err, fault.NotFound) { // Since a reset, another disk keeps the scope.
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		for _, digest := range append(packs, queue[0]) {
+			names[fileName(digest)] = true
+		}
+		queue = append(queue, bases...)
+	}
+	return names, nil
 }
 
 // writeWhole returns once the file would survive a power cut.

@@ -33,6 +33,8 @@ const (
 	EntryKind_ENTRY_KIND_DIRECTORY EntryKind = 2
 	// A symbolic link.
 	EntryKind_ENTRY_KIND_LINK EntryKind = 3
+	// Format 2: nothing, where there was something before.
+	EntryKind_ENTRY_KIND_REMOVED EntryKind = 4
 )
 
 // Enum value maps for EntryKind.
@@ -42,12 +44,14 @@ var (
 		1: "ENTRY_KIND_FILE",
 		2: "ENTRY_KIND_DIRECTORY",
 		3: "ENTRY_KIND_LINK",
+		4: "ENTRY_KIND_REMOVED",
 	}
 	EntryKind_value = map[string]int32{
 		"ENTRY_KIND_UNSPECIFIED": 0,
 		"ENTRY_KIND_FILE":        1,
 		"ENTRY_KIND_DIRECTORY":   2,
 		"ENTRY_KIND_LINK":        3,
+		"ENTRY_KIND_REMOVED":     4,
 	}
 )
 
@@ -82,13 +86,18 @@ func (EntryKind) EnumDescriptor() ([]byte, []int) {
 // SHA-256 of that frame names the snapshot. docs/storage.md has the rules.
 type Manifest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 1. A reader refuses a version that it does not know.
+	// 1 or 2. A reader refuses a version that it does not know.
 	Version uint32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	// The packs that hold the files' bytes.
+	// The packs that hold the files' bytes. Format 2 lists only those that it adds.
 	Packs []*ManifestPack `protobuf:"bytes,2,rep,name=packs,proto3" json:"packs,omitempty"`
-	// In the order of their paths' bytes. Each one's parent is a directory among
-	// them, or the root.
-	Entries       []*ManifestEntry `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
+	// Format 1: every path, in the order of their bytes. Each one's parent is a
+	// directory among them, or the root.
+	Entries []*ManifestEntry `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
+	// Format 2: the SHA-256 of each earlier manifest whose packs, or whose bases'
+	// packs, this snapshot needs too.
+	Bases [][]byte `protobuf:"bytes,4,rep,name=bases,proto3" json:"bases,omitempty"`
+	// Format 2: where the root's DirectoryPage lies.
+	Root          *ManifestChunk `protobuf:"bytes,5,opt,name=root,proto3" json:"root,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -144,6 +153,87 @@ func (x *Manifest) GetEntries() []*ManifestEntry {
 	return nil
 }
 
+func (x *Manifest) GetBases() [][]byte {
+	if x != nil {
+		return x.Bases
+	}
+	return nil
+}
+
+func (x *Manifest) GetRoot() *ManifestChunk {
+	if x != nil {
+		return x.Root
+	}
+	return nil
+}
+
+// DirectoryPage is a directory of format 2, or a part of a large one. It is
+// stored in a pack, as a chunk is.
+type DirectoryPage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The packs that its chunks lie in. One with no digest is the page's own.
+	Packs []*ManifestPack `protobuf:"bytes,1,rep,name=packs,proto3" json:"packs,omitempty"`
+	// In the order of their names' bytes. A directory's one chunk is its page,
+	// and an empty directory has none.
+	Entries []*ManifestEntry `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	// In place of entries: 16 pages, which share the names out by the next four
+	// bits of their CRC-32, lowest first. A part with no names has no digest.
+	Parts         []*ManifestChunk `protobuf:"bytes,3,rep,name=parts,proto3" json:"parts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DirectoryPage) Reset() {
+	*x = DirectoryPage{}
+	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DirectoryPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DirectoryPage) ProtoMessage() {}
+
+func (x *DirectoryPage) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DirectoryPage.ProtoReflect.Descriptor instead.
+func (*DirectoryPage) Descriptor() ([]byte, []int) {
+	return file_trestle_artifact_v1_manifest_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DirectoryPage) GetPacks() []*ManifestPack {
+	if x != nil {
+		return x.Packs
+	}
+	return nil
+}
+
+func (x *DirectoryPage) GetEntries() []*ManifestEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *DirectoryPage) GetParts() []*ManifestChunk {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
 // ManifestPack names a pack.
 type ManifestPack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -157,7 +247,7 @@ type ManifestPack struct {
 
 func (x *ManifestPack) Reset() {
 	*x = ManifestPack{}
-	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[1]
+	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -169,7 +259,7 @@ func (x *ManifestPack) String() string {
 func (*ManifestPack) ProtoMessage() {}
 
 func (x *ManifestPack) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[1]
+	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -182,7 +272,7 @@ func (x *ManifestPack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManifestPack.ProtoReflect.Descriptor instead.
 func (*ManifestPack) Descriptor() ([]byte, []int) {
-	return file_trestle_artifact_v1_manifest_proto_rawDescGZIP(), []int{1}
+	return file_trestle_artifact_v1_manifest_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ManifestPack) GetDigest() []byte {
@@ -203,6 +293,7 @@ func (x *ManifestPack) GetSize() uint32 {
 type ManifestEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Relative, with slashes, and no empty, "." or ".." part. It need not be UTF-8.
+	// In a DirectoryPage it has one part.
 	Path []byte `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	// Required.
 	Kind EntryKind `protobuf:"varint,2,opt,name=kind,proto3,enum=trestle.artifact.v1.EntryKind" json:"kind,omitempty"`
@@ -215,14 +306,16 @@ type ManifestEntry struct {
 	// A link's text, which is never resolved.
 	Target []byte `protobuf:"bytes,6,opt,name=target,proto3" json:"target,omitempty"`
 	// A file's content, in order.
-	Chunks        []*ManifestChunk `protobuf:"bytes,7,rep,name=chunks,proto3" json:"chunks,omitempty"`
+	Chunks []*ManifestChunk `protobuf:"bytes,7,rep,name=chunks,proto3" json:"chunks,omitempty"`
+	// Format 2: the directory is listed only as the way to what it holds here.
+	Leads         bool `protobuf:"varint,8,opt,name=leads,proto3" json:"leads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ManifestEntry) Reset() {
 	*x = ManifestEntry{}
-	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[2]
+	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -234,7 +327,7 @@ func (x *ManifestEntry) String() string {
 func (*ManifestEntry) ProtoMessage() {}
 
 func (x *ManifestEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[2]
+	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -247,7 +340,7 @@ func (x *ManifestEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManifestEntry.ProtoReflect.Descriptor instead.
 func (*ManifestEntry) Descriptor() ([]byte, []int) {
-	return file_trestle_artifact_v1_manifest_proto_rawDescGZIP(), []int{2}
+	return file_trestle_artifact_v1_manifest_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ManifestEntry) GetPath() []byte {
@@ -299,6 +392,13 @@ func (x *ManifestEntry) GetChunks() []*ManifestChunk {
 	return nil
 }
 
+func (x *ManifestEntry) GetLeads() bool {
+	if x != nil {
+		return x.Leads
+	}
+	return false
+}
+
 // ManifestChunk is a piece of a file, and where it is stored.
 type ManifestChunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -306,7 +406,7 @@ type ManifestChunk struct {
 	Digest []byte `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
 	// The piece's length.
 	Size uint32 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
-	// An index into the manifest's packs.
+	// An index into the packs of its manifest or page.
 	Pack uint32 `protobuf:"varint,3,opt,name=pack,proto3" json:"pack,omitempty"`
 	// Where it begins in the pack.
 	Offset uint32 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
@@ -318,7 +418,7 @@ type ManifestChunk struct {
 
 func (x *ManifestChunk) Reset() {
 	*x = ManifestChunk{}
-	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[3]
+	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -330,7 +430,7 @@ func (x *ManifestChunk) String() string {
 func (*ManifestChunk) ProtoMessage() {}
 
 func (x *ManifestChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[3]
+	mi := &file_trestle_artifact_v1_manifest_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -343,7 +443,7 @@ func (x *ManifestChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManifestChunk.ProtoReflect.Descriptor instead.
 func (*ManifestChunk) Descriptor() ([]byte, []int) {
-	return file_trestle_artifact_v1_manifest_proto_rawDescGZIP(), []int{3}
+	return file_trestle_artifact_v1_manifest_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ManifestChunk) GetDigest() []byte {
@@ -385,14 +485,20 @@ var File_trestle_artifact_v1_manifest_proto protoreflect.FileDescriptor
 
 const file_trestle_artifact_v1_manifest_proto_rawDesc = "" +
 	"\n" +
-	"\"trestle/artifact/v1/manifest.proto\x12\x13trestle.artifact.v1\"\x9b\x01\n" +
+	"\"trestle/artifact/v1/manifest.proto\x12\x13trestle.artifact.v1\"\xe9\x01\n" +
 	"\bManifest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x127\n" +
 	"\x05packs\x18\x02 \x03(\v2!.trestle.artifact.v1.ManifestPackR\x05packs\x12<\n" +
-	"\aentries\x18\x03 \x03(\v2\".trestle.artifact.v1.ManifestEntryR\aentries\":\n" +
+	"\aentries\x18\x03 \x03(\v2\".trestle.artifact.v1.ManifestEntryR\aentries\x12\x14\n" +
+	"\x05bases\x18\x04 \x03(\fR\x05bases\x126\n" +
+	"\x04root\x18\x05 \x01(\v2\".trestle.artifact.v1.ManifestChunkR\x04root\"\xc0\x01\n" +
+	"\rDirectoryPage\x127\n" +
+	"\x05packs\x18\x01 \x03(\v2!.trestle.artifact.v1.ManifestPackR\x05packs\x12<\n" +
+	"\aentries\x18\x02 \x03(\v2\".trestle.artifact.v1.ManifestEntryR\aentries\x128\n" +
+	"\x05parts\x18\x03 \x03(\v2\".trestle.artifact.v1.ManifestChunkR\x05parts\":\n" +
 	"\fManifestPack\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x12\n" +
-	"\x04size\x18\x02 \x01(\rR\x04size\"\x89\x02\n" +
+	"\x04size\x18\x02 \x01(\rR\x04size\"\x9f\x02\n" +
 	"\rManifestEntry\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x122\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x1e.trestle.artifact.v1.EntryKindR\x04kind\x12\x12\n" +
@@ -400,18 +506,20 @@ const file_trestle_artifact_v1_manifest_proto_rawDesc = "" +
 	"\x0emodify_seconds\x18\x04 \x01(\x03R\rmodifySeconds\x12!\n" +
 	"\fmodify_nanos\x18\x05 \x01(\rR\vmodifyNanos\x12\x16\n" +
 	"\x06target\x18\x06 \x01(\fR\x06target\x12:\n" +
-	"\x06chunks\x18\a \x03(\v2\".trestle.artifact.v1.ManifestChunkR\x06chunks\"\x7f\n" +
+	"\x06chunks\x18\a \x03(\v2\".trestle.artifact.v1.ManifestChunkR\x06chunks\x12\x14\n" +
+	"\x05leads\x18\b \x01(\bR\x05leads\"\x7f\n" +
 	"\rManifestChunk\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\rR\x04size\x12\x12\n" +
 	"\x04pack\x18\x03 \x01(\rR\x04pack\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\rR\x06offset\x12\x16\n" +
-	"\x06length\x18\x05 \x01(\rR\x06length*k\n" +
+	"\x06length\x18\x05 \x01(\rR\x06length*\x83\x01\n" +
 	"\tEntryKind\x12\x1a\n" +
 	"\x16ENTRY_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fENTRY_KIND_FILE\x10\x01\x12\x18\n" +
 	"\x14ENTRY_KIND_DIRECTORY\x10\x02\x12\x13\n" +
-	"\x0fENTRY_KIND_LINK\x10\x03BCZAgithub.com/trestle-run/trestle/gen/trestle/artifact/v1;artifactv1b\x06proto3"
+	"\x0fENTRY_KIND_LINK\x10\x03\x12\x16\n" +
+	"\x12ENTRY_KIND_REMOVED\x10\x04BCZAgithub.com/trestle-run/trestle/gen/trestle/artifact/v1;artifactv1b\x06proto3"
 
 var (
 	file_trestle_artifact_v1_manifest_proto_rawDescOnce sync.Once
@@ -426,24 +534,29 @@ func file_trestle_artifact_v1_manifest_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_artifact_v1_manifest_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_artifact_v1_manifest_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_trestle_artifact_v1_manifest_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_trestle_artifact_v1_manifest_proto_goTypes = []any{
 	(EntryKind)(0),        // 0: trestle.artifact.v1.EntryKind
 	(*Manifest)(nil),      // 1: trestle.artifact.v1.Manifest
-	(*ManifestPack)(nil),  // 2: trestle.artifact.v1.ManifestPack
-	(*ManifestEntry)(nil), // 3: trestle.artifact.v1.ManifestEntry
-	(*ManifestChunk)(nil), // 4: trestle.artifact.v1.ManifestChunk
+	(*DirectoryPage)(nil), // 2: trestle.artifact.v1.DirectoryPage
+	(*ManifestPack)(nil),  // 3: trestle.artifact.v1.ManifestPack
+	(*ManifestEntry)(nil), // 4: trestle.artifact.v1.ManifestEntry
+	(*ManifestChunk)(nil), // 5: trestle.artifact.v1.ManifestChunk
 }
 var file_trestle_artifact_v1_manifest_proto_depIdxs = []int32{
-	2, // 0: trestle.artifact.v1.Manifest.packs:type_name -> trestle.artifact.v1.ManifestPack
-	3, // 1: trestle.artifact.v1.Manifest.entries:type_name -> trestle.artifact.v1.ManifestEntry
-	0, // 2: trestle.artifact.v1.ManifestEntry.kind:type_name -> trestle.artifact.v1.EntryKind
-	4, // 3: trestle.artifact.v1.ManifestEntry.chunks:type_name -> trestle.artifact.v1.ManifestChunk
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	3, // 0: trestle.artifact.v1.Manifest.packs:type_name -> trestle.artifact.v1.ManifestPack
+	4, // 1: trestle.artifact.v1.Manifest.entries:type_name -> trestle.artifact.v1.ManifestEntry
+	5, // 2: trestle.artifact.v1.Manifest.root:type_name -> trestle.artifact.v1.ManifestChunk
+	3, // 3: trestle.artifact.v1.DirectoryPage.packs:type_name -> trestle.artifact.v1.ManifestPack
+	4, // 4: trestle.artifact.v1.DirectoryPage.entries:type_name -> trestle.artifact.v1.ManifestEntry
+	5, // 5: trestle.artifact.v1.DirectoryPage.parts:type_name -> trestle.artifact.v1.ManifestChunk
+	0, // 6: trestle.artifact.v1.ManifestEntry.kind:type_name -> trestle.artifact.v1.EntryKind
+	5, // 7: trestle.artifact.v1.ManifestEntry.chunks:type_name -> trestle.artifact.v1.ManifestChunk
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_trestle_artifact_v1_manifest_proto_init() }
@@ -457,7 +570,7 @@ func file_trestle_artifact_v1_manifest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_artifact_v1_manifest_proto_rawDesc), len(file_trestle_artifact_v1_manifest_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -43,7 +43,7 @@ type SnapshotServiceClient interface {
 	CheckRoom(ctx context.Context, in *CheckRoomRequest, opts ...grpc.CallOption) (*CheckRoomResponse, error)
 	// PutPack stores a pack, or fails with STORAGE_LIMIT.
 	PutPack(ctx context.Context, in *PutPackRequest, opts ...grpc.CallOption) (*PutPackResponse, error)
-	// PutManifest checks and stores a manifest, whose packs must all be stored.
+	// PutManifest checks and stores a manifest, whose packs and bases must all be stored.
 	PutManifest(ctx context.Context, in *PutManifestRequest, opts ...grpc.CallOption) (*PutManifestResponse, error)
 	// GetObject reads a pack or a manifest, which the caller checks against its digest.
 	// A run finds only those that its workspace's scope has uploaded.
@@ -170,7 +170,7 @@ type SnapshotServiceServer interface {
 	CheckRoom(context.Context, *CheckRoomRequest) (*CheckRoomResponse, error)
 	// PutPack stores a pack, or fails with STORAGE_LIMIT.
 	PutPack(context.Context, *PutPackRequest) (*PutPackResponse, error)
-	// PutManifest checks and stores a manifest, whose packs must all be stored.
+	// PutManifest checks and stores a manifest, whose packs and bases must all be stored.
 	PutManifest(context.Context, *PutManifestRequest) (*PutManifestResponse, error)
 	// GetObject reads a pack or a manifest, which the caller checks against its digest.
 	// A run finds only those that its workspace's scope has uploaded.

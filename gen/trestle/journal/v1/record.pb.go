@@ -512,7 +512,7 @@ type Checkpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Rises across the run, in the order that checkpoints were taken.
 	Number int64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	// Relative to the workspace; "." is all of it.
+	// Relative to the workspace; "." is all of it. "/tmp" is the run's $TMPDIR.
 	Directories []string `protobuf:"bytes,2,rep,name=directories,proto3" json:"directories,omitempty"`
 	// The snapshot's digest. Empty if it could not be stored.
 	Snapshot string `protobuf:"bytes,3,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
@@ -529,10 +529,13 @@ type Checkpoint struct {
 	// By name, a short salted hash of each secret that lies in its files, to
 	// notice that the secret has changed since.
 	Secrets map[string]string `protobuf:"bytes,9,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// For a step: the topmost paths that it created.
+	// For a step whose snapshot has format 1: the topmost paths that it created.
 	Created [][]byte `protobuf:"bytes,10,rep,name=created,proto3" json:"created,omitempty"`
 	// The journal position after which its files come back. 0 if none was noted.
-	Position      int64 `protobuf:"varint,11,opt,name=position,proto3" json:"position,omitempty"`
+	Position int64 `protobuf:"varint,11,opt,name=position,proto3" json:"position,omitempty"`
+	// The snapshot holds only the paths that the call changed or removed, and a
+	// restore leaves all others alone.
+	OnlyChanges   bool `protobuf:"varint,12,opt,name=only_changes,json=onlyChanges,proto3" json:"only_changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -644,6 +647,13 @@ func (x *Checkpoint) GetPosition() int64 {
 	return 0
 }
 
+func (x *Checkpoint) GetOnlyChanges() bool {
+	if x != nil {
+		return x.OnlyChanges
+	}
+	return false
+}
+
 var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
 
 const file_trestle_journal_v1_record_proto_rawDesc = "" +
@@ -682,7 +692,7 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x05reply\x18\x01 \x01(\v2\x16.trestle.host.v1.ReplyR\x05reply\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\x03R\x05floor\"E\n" +
 	"\aResults\x12:\n" +
-	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\x9b\x03\n" +
+	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xbe\x03\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12 \n" +
@@ -696,7 +706,8 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\asecrets\x18\t \x03(\v2+.trestle.journal.v1.Checkpoint.SecretsEntryR\asecrets\x12\x18\n" +
 	"\acreated\x18\n" +
 	" \x03(\fR\acreated\x12\x1a\n" +
-	"\bposition\x18\v \x01(\x03R\bposition\x1a:\n" +
+	"\bposition\x18\v \x01(\x03R\bposition\x12!\n" +
+	"\fonly_changes\x18\f \x01(\bR\vonlyChanges\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01BAZ?github.com/trestle-run/trestle/gen/trestle/journal/v1;journalv1b\x06proto3"

@@ -1,15 +1,17 @@
 // Package objects keeps the packs and manifests of snapshots.
 //
-// A reference holds a manifest, and a manifest its packs. All that adds such a
-// hold, or dooms an object that has none, runs under the org's lock. A doomed
-// object is never held again, and the same bytes uploaded anew get another key.
-// So a crash or a race can waste space or refuse a save, but what is held reads.
+// A reference holds a manifest, and a manifest holds its packs and the earlier
+// manifests that it builds on. All that adds such a hold, or dooms an object that
+// has none, runs under the org's lock. A doomed object is never held again, and
+// the same bytes uploaded anew get another key. So a crash or a race can waste
+// space or refuse a save, but what is held reads.
 package objects
 
 import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,6 +39,8 @@ type Store struct {
 const (
 	kindPack     = "pack"
 	kindManifest = "manifest"
+	// linksAtOnce stays well within the parameters that a statement may have.
+	linksAtOnce = 1000
 	// readable selects the objects of the org $1 that may be read and held.
 	readable = ` FROM artifact_objects WHERE org_id = $1 AND NOT doomed AND written AND `
 	// inScope selects those that the scope $2 may use. Knowing a digest is not enough.
@@ -59,16 +63,17 @@ func (s *Store) PutPack(ctx context.Context, by Caller, digest string, data []by
 	return s.put(ctx, by, kindPack, digest, data, nil)
 }
 
-// PutManifest checks and stores a manifest whose packs are all stored.
+// PutManifest checks and stores a manifest whose packs and bases are all stored.
 func (s *Store) PutManifest(ctx context.Context, by Caller, digest string, data []byte) error {
-	m, err := snapshot.Decode(data)
+	packs, bases, err := snapshot.Needs(data)
 	if err != nil {
 		return err
 	}
-	return s.put(ctx, by, kindManifest, digest, data, m.Packs())
+	return s.put(ctx, by, kindManifest, digest, data, map[string][]string{kindPack: packs, kindManifest: bases})
 }
 
-func (s *Store) put(ctx context.Context, by Caller, kind, digest string, data []byte, packs []string) error {
+// put stores an object, which holds the objects in needs, by their kind.
+func (s *Store) put(ctx context.Context, by Caller, kind, digest string, data []byte, needs map[string][]string) error {
 	if snapshot.Digest(data) != digest {
 		return fault.New(fault.Validation, "the data does not match the digest %s", digest).WithHint("send it again")
 	}
@@ -77,10 +82,17 @@ func (s *Store) put(ctx context.Context, by Caller, kind, digest string, data []
 	err := s.WithRoom(ctx, func() error {
 		return quota.Locked(ctx, s.DB, org, func(tx database.Querier) (err error) {
 			id, err = s.reserve(ctx, tx, by, kind, digest, int64(len(data)))
-			if err != nil || len(packs) == 0 {
+			if err != nil {
 				return err
 			}
-			return link(ctx, tx, by, id, packs)
+			for neededKind, digests := range needs {
+				for some := range slices.Chunk(digests, linksAtOnce) {
+					if err := link(ctx, tx, by, id, neededKind, some); err != nil {
+						return err
+					}
+				}
+			}
+			return nil
 		})
 	})
 	if err != nil {
@@ -121,16 +133,18 @@ func (s *Store) reserve(ctx context.Context, tx database.Querier, by Caller, kin
 	return id, err
 }
 
-func link(ctx context.Context, tx database.Querier, by Caller, id string, packs []string) error {
-	args, marks := []any{by.Org, by.Scope}, make([]string, len(packs))
-	for i, digest := range packs {
-		args, marks[i] = append(args, digest), fmt.Sprint("$", i+3)
+// link makes the manifest id hold some objects. The column pack_id names a base too.
+func link(ctx context.Context, tx database.Querier, by Caller, id, kind string, digests []string) error {
+	args, marks := []any{by.Org, by.Scope, kind}, make([]string, len(digests))
+	for i, digest := range digests {
+		args = append(args, digest)
+		marks[i] = fmt.Sprint("$", len(args))
 	}
-	usable := readable + inScope + `kind = 'pack' AND digest IN (` + strings.Join(marks, ",") + `)`
+	usable := readable + inScope + `kind = $3 AND digest IN (` + strings.Join(marks, ",") + `)`
 	if found, err := database.Column[int](tx.Row(ctx, `SELECT count(*)`+usable, args...)); err != nil {
 		return err
-	} else if found != len(packs) {
-		return missing("a pack of the snapshot")
+	} else if found != len(digests) {
+		return missing("a " + kind + " of the snapshot")
 	}
 	return tx.Exec(ctx, fmt.Sprintf(`INSERT INTO artifact_links (org_id, manifest_id, pack_id)
 		SELECT org_id, CAST($%d AS TEXT), id%s ON CONFLICT DO NOTHING`, len(args)+1, usable), append(args, id)...)

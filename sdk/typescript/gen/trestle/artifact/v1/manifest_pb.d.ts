@@ -18,26 +18,41 @@ export declare const file_trestle_artifact_v1_manifest: GenFile;
  */
 export declare type Manifest = Message<"trestle.artifact.v1.Manifest"> & {
   /**
-   * 1. A reader refuses a version that it does not know.
+   * 1 or 2. A reader refuses a version that it does not know.
    *
    * @generated from field: uint32 version = 1;
    */
   version: number;
 
   /**
-   * The packs that hold the files' bytes.
+   * The packs that hold the files' bytes. Format 2 lists only those that it adds.
    *
    * @generated from field: repeated trestle.artifact.v1.ManifestPack packs = 2;
    */
   packs: ManifestPack[];
 
   /**
-   * In the order of their paths' bytes. Each one's parent is a directory among
-   * them, or the root.
+   * Format 1: every path, in the order of their bytes. Each one's parent is a
+   * directory among them, or the root.
    *
    * @generated from field: repeated trestle.artifact.v1.ManifestEntry entries = 3;
    */
   entries: ManifestEntry[];
+
+  /**
+   * Format 2: the SHA-256 of each earlier manifest whose packs, or whose bases'
+   * packs, this snapshot needs too.
+   *
+   * @generated from field: repeated bytes bases = 4;
+   */
+  bases: Uint8Array[];
+
+  /**
+   * Format 2: where the root's DirectoryPage lies.
+   *
+   * @generated from field: trestle.artifact.v1.ManifestChunk root = 5;
+   */
+  root?: ManifestChunk | undefined;
 };
 
 /**
@@ -48,26 +63,41 @@ export declare type Manifest = Message<"trestle.artifact.v1.Manifest"> & {
  */
 export declare type ManifestJson = {
   /**
-   * 1. A reader refuses a version that it does not know.
+   * 1 or 2. A reader refuses a version that it does not know.
    *
    * @generated from field: uint32 version = 1;
    */
   version?: number;
 
   /**
-   * The packs that hold the files' bytes.
+   * The packs that hold the files' bytes. Format 2 lists only those that it adds.
    *
    * @generated from field: repeated trestle.artifact.v1.ManifestPack packs = 2;
    */
   packs?: ManifestPackJson[];
 
   /**
-   * In the order of their paths' bytes. Each one's parent is a directory among
-   * them, or the root.
+   * Format 1: every path, in the order of their bytes. Each one's parent is a
+   * directory among them, or the root.
    *
    * @generated from field: repeated trestle.artifact.v1.ManifestEntry entries = 3;
    */
   entries?: ManifestEntryJson[];
+
+  /**
+   * Format 2: the SHA-256 of each earlier manifest whose packs, or whose bases'
+   * packs, this snapshot needs too.
+   *
+   * @generated from field: repeated bytes bases = 4;
+   */
+  bases?: string[];
+
+  /**
+   * Format 2: where the root's DirectoryPage lies.
+   *
+   * @generated from field: trestle.artifact.v1.ManifestChunk root = 5;
+   */
+  root?: ManifestChunkJson;
 };
 
 /**
@@ -75,6 +105,74 @@ export declare type ManifestJson = {
  * Use `create(ManifestSchema)` to create a new message.
  */
 export declare const ManifestSchema: GenMessage<Manifest, {jsonType: ManifestJson}>;
+
+/**
+ * DirectoryPage is a directory of format 2, or a part of a large one. It is
+ * stored in a pack, as a chunk is.
+ *
+ * @generated from message trestle.artifact.v1.DirectoryPage
+ */
+export declare type DirectoryPage = Message<"trestle.artifact.v1.DirectoryPage"> & {
+  /**
+   * The packs that its chunks lie in. One with no digest is the page's own.
+   *
+   * @generated from field: repeated trestle.artifact.v1.ManifestPack packs = 1;
+   */
+  packs: ManifestPack[];
+
+  /**
+   * In the order of their names' bytes. A directory's one chunk is its page,
+   * and an empty directory has none.
+   *
+   * @generated from field: repeated trestle.artifact.v1.ManifestEntry entries = 2;
+   */
+  entries: ManifestEntry[];
+
+  /**
+   * In place of entries: 16 pages, which share the names out by the next four
+   * bits of their CRC-32, lowest first. A part with no names has no digest.
+   *
+   * @generated from field: repeated trestle.artifact.v1.ManifestChunk parts = 3;
+   */
+  parts: ManifestChunk[];
+};
+
+/**
+ * DirectoryPage is a directory of format 2, or a part of a large one. It is
+ * stored in a pack, as a chunk is.
+ *
+ * @generated from message trestle.artifact.v1.DirectoryPage
+ */
+export declare type DirectoryPageJson = {
+  /**
+   * The packs that its chunks lie in. One with no digest is the page's own.
+   *
+   * @generated from field: repeated trestle.artifact.v1.ManifestPack packs = 1;
+   */
+  packs?: ManifestPackJson[];
+
+  /**
+   * In the order of their names' bytes. A directory's one chunk is its page,
+   * and an empty directory has none.
+   *
+   * @generated from field: repeated trestle.artifact.v1.ManifestEntry entries = 2;
+   */
+  entries?: ManifestEntryJson[];
+
+  /**
+   * In place of entries: 16 pages, which share the names out by the next four
+   * bits of their CRC-32, lowest first. A part with no names has no digest.
+   *
+   * @generated from field: repeated trestle.artifact.v1.ManifestChunk parts = 3;
+   */
+  parts?: ManifestChunkJson[];
+};
+
+/**
+ * Describes the message trestle.artifact.v1.DirectoryPage.
+ * Use `create(DirectoryPageSchema)` to create a new message.
+ */
+export declare const DirectoryPageSchema: GenMessage<DirectoryPage, {jsonType: DirectoryPageJson}>;
 
 /**
  * ManifestPack names a pack.
@@ -132,6 +230,7 @@ export declare const ManifestPackSchema: GenMessage<ManifestPack, {jsonType: Man
 export declare type ManifestEntry = Message<"trestle.artifact.v1.ManifestEntry"> & {
   /**
    * Relative, with slashes, and no empty, "." or ".." part. It need not be UTF-8.
+   * In a DirectoryPage it has one part.
    *
    * @generated from field: bytes path = 1;
    */
@@ -178,6 +277,13 @@ export declare type ManifestEntry = Message<"trestle.artifact.v1.ManifestEntry">
    * @generated from field: repeated trestle.artifact.v1.ManifestChunk chunks = 7;
    */
   chunks: ManifestChunk[];
+
+  /**
+   * Format 2: the directory is listed only as the way to what it holds here.
+   *
+   * @generated from field: bool leads = 8;
+   */
+  leads: boolean;
 };
 
 /**
@@ -188,6 +294,7 @@ export declare type ManifestEntry = Message<"trestle.artifact.v1.ManifestEntry">
 export declare type ManifestEntryJson = {
   /**
    * Relative, with slashes, and no empty, "." or ".." part. It need not be UTF-8.
+   * In a DirectoryPage it has one part.
    *
    * @generated from field: bytes path = 1;
    */
@@ -234,6 +341,13 @@ export declare type ManifestEntryJson = {
    * @generated from field: repeated trestle.artifact.v1.ManifestChunk chunks = 7;
    */
   chunks?: ManifestChunkJson[];
+
+  /**
+   * Format 2: the directory is listed only as the way to what it holds here.
+   *
+   * @generated from field: bool leads = 8;
+   */
+  leads?: boolean;
 };
 
 /**
@@ -263,7 +377,7 @@ export declare type ManifestChunk = Message<"trestle.artifact.v1.ManifestChunk">
   size: number;
 
   /**
-   * An index into the manifest's packs.
+   * An index into the packs of its manifest or page.
    *
    * @generated from field: uint32 pack = 3;
    */
@@ -305,7 +419,7 @@ export declare type ManifestChunkJson = {
   size?: number;
 
   /**
-   * An index into the manifest's packs.
+   * An index into the packs of its manifest or page.
    *
    * @generated from field: uint32 pack = 3;
    */
@@ -365,6 +479,13 @@ export enum EntryKind {
    * @generated from enum value: ENTRY_KIND_LINK = 3;
    */
   LINK = 3,
+
+  /**
+   * Format 2: nothing, where there was something before.
+   *
+   * @generated from enum value: ENTRY_KIND_REMOVED = 4;
+   */
+  REMOVED = 4,
 }
 
 /**
@@ -372,7 +493,7 @@ export enum EntryKind {
  *
  * @generated from enum trestle.artifact.v1.EntryKind
  */
-export declare type EntryKindJson = "ENTRY_KIND_UNSPECIFIED" | "ENTRY_KIND_FILE" | "ENTRY_KIND_DIRECTORY" | "ENTRY_KIND_LINK";
+export declare type EntryKindJson = "ENTRY_KIND_UNSPECIFIED" | "ENTRY_KIND_FILE" | "ENTRY_KIND_DIRECTORY" | "ENTRY_KIND_LINK" | "ENTRY_KIND_REMOVED";
 
 /**
  * Describes the enum trestle.artifact.v1.EntryKind.

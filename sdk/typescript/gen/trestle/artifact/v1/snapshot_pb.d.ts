@@ -699,7 +699,7 @@ export declare const SnapshotService: GenService<{
     output: typeof PutPackResponseSchema;
   },
   /**
-   * PutManifest checks and stores a manifest, whose packs must all be stored.
+   * PutManifest checks and stores a manifest, whose packs and bases must all be stored.
    *
    * @generated from rpc trestle.artifact.v1.SnapshotService.PutManifest
    */

@@ -469,7 +469,7 @@ export declare type Checkpoint = Message<"trestle.journal.v1.Checkpoint"> & {
   number: bigint;
 
   /**
-   * Relative to the workspace; "." is all of it.
+   * Relative to the workspace; "." is all of it. "/tmp" is the run's $TMPDIR.
    *
    * @generated from field: repeated string directories = 2;
    */
@@ -526,7 +526,7 @@ export declare type Checkpoint = Message<"trestle.journal.v1.Checkpoint"> & {
   secrets: { [key: string]: string };
 
   /**
-   * For a step: the topmost paths that it created.
+   * For a step whose snapshot has format 1: the topmost paths that it created.
    *
    * @generated from field: repeated bytes created = 10;
    */
@@ -538,6 +538,14 @@ export declare type Checkpoint = Message<"trestle.journal.v1.Checkpoint"> & {
    * @generated from field: int64 position = 11;
    */
   position: bigint;
+
+  /**
+   * The snapshot holds only the paths that the call changed or removed, and a
+   * restore leaves all others alone.
+   *
+   * @generated from field: bool only_changes = 12;
+   */
+  onlyChanges: boolean;
 };
 
 /**
@@ -554,7 +562,7 @@ export declare type CheckpointJson = {
   number?: string;
 
   /**
-   * Relative to the workspace; "." is all of it.
+   * Relative to the workspace; "." is all of it. "/tmp" is the run's $TMPDIR.
    *
    * @generated from field: repeated string directories = 2;
    */
@@ -611,7 +619,7 @@ export declare type CheckpointJson = {
   secrets?: { [key: string]: string };
 
   /**
-   * For a step: the topmost paths that it created.
+   * For a step whose snapshot has format 1: the topmost paths that it created.
    *
    * @generated from field: repeated bytes created = 10;
    */
@@ -623,6 +631,14 @@ export declare type CheckpointJson = {
    * @generated from field: int64 position = 11;
    */
   position?: string;
+
+  /**
+   * The snapshot holds only the paths that the call changed or removed, and a
+   * restore leaves all others alone.
+   *
+   * @generated from field: bool only_changes = 12;
+   */
+  onlyChanges?: boolean;
 };
 
 /**
