@@ -99,8 +99,13 @@ func TestAgentsResume(t *testing.T) {
 				return [cat("extra"), cat("log")];`, cast{"work": {callBash("printf x >> log"), done}})
 			matches(t, p.returned(`["new","x"]`).paidFor(4).notices(), "RUNS_ANEW .*changed the same files")
 		})
+		t.Run("files over the cap on what persists", func(t *testing.T) {
+			play(t, `await agent("work"); crash(); return [cat("log"), fs.statSync("big").size >> 20];`,
+				cast{"work": {callBash("truncate -s 513M big; printf x >> log"), done}}).returned(`["x",513]`).paidFor(2)
+		})
 		t.Run("files that cannot be kept", func(t *testing.T) {
-			p := play(t, `await agent("work"); crash(); return cat("log");`, cast{"work": {callBash("truncate -s 4T big; printf x >> log"), done}})
+			const tooDeep = "printf x >> log; d=$(printf %0250d 0); for i in $(seq 17); do mkdir $d; cd $d; done"
+			p := play(t, `await agent("work"); crash(); return cat("log");`, cast{"work": {callBash(tooDeep), done}})
 			matches(t, p.returned(`"x"`).paidFor(4).notices(), "FILES_NOT_KEPT .*would start afresh", "RUNS_ANEW .*could not be kept")
 		})
 
