@@ -12,7 +12,7 @@ import (
 // resumable is a job's body with more in scope: crash(n) ends attempt n, and the
 // tool trip ends the first. Once a model has called that, all before is recorded.
 func resumable(body string) string {
-	return `const { step, artifacts, humanInput, workflows } = await import("@trestle/sdk"); const crash = (n = 1) => { if (context.attempt === n) process.exit(9); }; ` +
+	return `const { step, fresh, artifacts, humanInput, workflows } = await import("@trestle/sdk"); const crash = (n = 1) => { if (context.attempt === n) process.exit(9); }; ` +
 		`const pause = (ms) => new Promise((done) => setTimeout(done, ms)); ` +
 		`const tool = (name, execute, effects) => ({ name, description: name, inputSchema: {}, execute, effects }); ` +
 		`const trip = tool("trip", () => crash(), "read"), cat = (file) => fs.existsSync(file) ? fs.readFileSync(file, "utf8") : null; ` + body
@@ -129,8 +129,12 @@ func TestCallsAreMatched(t *testing.T) {
 			p := play(t, `const got = [await agent("same"), await agent("same")]; crash(); return [...got, await agent("same")];`, counting())
 			equal(t, "notices", strings.Count(p.returned(`["answer 1","answer 2","answer 3"]`).paidFor(3).notices(), "RUNS_ANEW"), 0)
 		})
-		t.Run("a prompt that holds the time runs anew, and says so", func(t *testing.T) {
-			p := play(t, `const got = [await agent("at " + Date.now(), { name: "timely" }), await agent("steady")]; crash(); return got;`, counting())
+		t.Run("a prompt that holds the time is the same prompt", func(t *testing.T) {
+			play(t, `const got = await agent("at " + new Date().toISOString() + crypto.randomUUID()); crash(); return got;`, counting()).
+				returned(`"answer 1"`).paidFor(1)
+		})
+		t.Run("a prompt that differs runs anew, and says so", func(t *testing.T) {
+			p := play(t, `const got = [await agent("in " + context.attempt, { name: "timely" }), await agent("steady")]; crash(); return got;`, counting())
 			matches(t, p.returned(`["answer 3","answer 2"]`).paidFor(3).notices(), `RUNS_ANEW The agent "timely" runs anew: .*step\(\)`)
 		})
 		t.Run("a race with a timeout", func(t *testing.T) {

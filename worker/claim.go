@@ -23,8 +23,8 @@ const (
 )
 
 // Run claims runs until ctx ends or the runner refuses the worker, which is its
-// only error. It then lets its attempts go on for DrainTimeout, gives back those
-// that are left, and returns.
+// only error. It then lets the calls that are under way finish, for up to
+// DrainTimeout, gives back its runs, and returns.
 func (w *Worker) Run(ctx context.Context) error { return w.run(ctx, "") }
 
 // RunOnly is Run for one run and its descendants, which it claims again after a crash.
@@ -52,7 +52,7 @@ func (w *Worker) run(ctx context.Context, runID string) error {
 		slot := w.slots.Take()
 		attempts.Go(func() {
 			defer slot.Close()
-			w.executor.Execute(release, assignment, slot)
+			w.executor.Execute(ctx, release, assignment, slot)
 		})
 	})
 	if err != nil {

@@ -101,7 +101,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.DurationVar(&c.StoragePatience, "storage-patience", time.Minute, "how long a workspace's restore or save waits out an outage")
 	f.IntVar(&c.WarmProcesses, "warm-processes", 4, "how many Node processes to keep started and waiting")
 	f.DurationVar(&c.CancelGrace, "cancel-grace", 10*time.Second, "how long a cancelled program may take to end before it is killed")
-	f.DurationVar(&c.DrainTimeout, "drain-timeout", 25*time.Second, "how long a stopping worker lets its runs go on before it gives them back")
+	f.DurationVar(&c.DrainTimeout, "drain-timeout", 25*time.Second, "how long a stopping worker lets calls under way finish before it gives their runs back")
 }
 
 // settled checks c and fills in what depends on the machine.

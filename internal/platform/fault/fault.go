@@ -37,6 +37,7 @@ const (
 	SessionLost      = "SESSION_LOST"
 	SessionBusy      = "SESSION_BUSY"
 	BrowserError     = "BROWSER_ERROR"
+	OutcomeUnknown   = "OUTCOME_UNKNOWN"
 	Crashed          = "CRASHED"
 	Internal         = "INTERNAL"
 )

@@ -1,6 +1,6 @@
 // The two descriptors that lead to the worker.
 
-import { writeSync } from "node:fs";
+import { readSync, writeSync } from "node:fs";
 import { Socket } from "node:net";
 import { HostError } from "../src/errors.js";
 import type { ProgramMessage, WorkerMessage } from "./protocol.js";
@@ -11,7 +11,7 @@ const MAX_LINE_BYTES = 64 << 20;
 
 // Taken before the program can replace them, as test doubles and shims do.
 const { parse, stringify } = JSON;
-const write = writeSync;
+const [read, write, later] = [readSync, writeSync, setImmediate];
 export const exit = process.exit.bind(process);
 
 const incoming = new Socket({ fd: IN, readable: true, writable: false });
@@ -36,20 +36,53 @@ export function send(message: ProgramMessage): void {
   }
 }
 
-/** Hands each of the worker's messages to `handle`, and exits when the worker is gone. */
-export function listen(handle: (message: WorkerMessage) => void): void {
-  let parts: Buffer[] = [];
+const inbox: WorkerMessage[] = [];
+let parts: Buffer[] = [];
+let handle: (message: WorkerMessage) => void;
+
+function take(chunk: Buffer): void {
+  for (let end = chunk.indexOf("\n"); end >= 0; end = chunk.indexOf("\n")) {
+    inbox.push(parse(Buffer.concat([...parts, chunk.subarray(0, end)]).toString()) as WorkerMessage);
+    parts = [];
+    chunk = chunk.subarray(end + 1);
+  }
+  if (chunk.length > 0) parts.push(chunk);
+}
+
+function dispatch(): void {
+  for (let message = inbox.shift(); message; message = inbox.shift()) handle(message);
+}
+
+/** Hands each of the worker's messages to `handler`, and exits when the worker is gone. */
+export function listen(handler: (message: WorkerMessage) => void): void {
+  handle = handler;
   incoming.on("data", (chunk: Buffer) => {
-    for (let end = chunk.indexOf("\n"); end >= 0; end = chunk.indexOf("\n")) {
-      const line = Buffer.concat([...parts, chunk.subarray(0, end)]).toString();
-      parts = [];
-      chunk = chunk.subarray(end + 1);
-      handle(parse(line) as WorkerMessage);
-    }
-    if (chunk.length > 0) parts.push(chunk);
+    take(chunk);
+    dispatch();
   });
   incoming.on("close", () => exit(1));
   incoming.on("error", () => exit(1));
+}
+
+/** Blocks until a wanted message comes, or returns undefined if the run is cancelled. The others are handled later. */
+export function receive(wanted: (message: WorkerMessage) => boolean): WorkerMessage | undefined {
+  const sleeper = new Int32Array(new SharedArrayBuffer(4));
+  const buffer = Buffer.allocUnsafe(64 << 10);
+  later(dispatch);
+  for (let pauseMs = 0.05; ; ) {
+    const index = inbox.findIndex(wanted);
+    if (index >= 0) return inbox.splice(index, 1)[0];
+    if (inbox.some((message) => message.cancel)) return undefined;
+    try {
+      const size = read(IN, buffer);
+      if (size === 0) exit(1);
+      take(Buffer.from(buffer.subarray(0, size)));
+      pauseMs = 0.05;
+    } catch {
+      // Node has made the descriptor non-blocking, and nothing has come yet.
+      Atomics.wait(sleeper, 0, 0, (pauseMs = Math.min(pauseMs * 1.2, 50)));
+    }
+  }
 }
 
 /** Says whether waiting for the worker is a reason for Node to stay alive. */

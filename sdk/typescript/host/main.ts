@@ -9,13 +9,15 @@ import { HostError } from "../src/errors.js";
 import { freezeContext, swapHost, untilAborted } from "../src/host.js";
 import { fromJson } from "../src/json.js";
 import type { Context } from "../src/types.js";
+import { cancel, runTool, settle } from "./calls.js";
 import { exit, keepAlive, listen, send } from "./channel.js";
 import { failureOf, messageOf, outputOf } from "./outcome.js";
-import { abort, ask, platformHost, runTool, settle } from "./platform.js";
+import { abort, askDeclarative, platformHost } from "./platform.js";
 import { capturePrints } from "./print.js";
 import type { Failure, Finish, Start } from "./protocol.js";
+import { prepareRecording, startRecording } from "./record/index.js";
+import { setRecording } from "./scope.js";
 import { mapStacks } from "./stacks.js";
-import { setResuming } from "./turns.js";
 
 type Run = (input: unknown, context: Context) => unknown;
 
@@ -100,7 +102,7 @@ async function execute(start: Start): Promise<Finish> {
   const program = (await import(pathToFileURL(bundle).href)) as { default?: unknown };
   if (start.declarative) {
     const { offer } = (await import(pathToFileURL(join(__dirname, "interpreted.mjs")).href)) as typeof import("./define/interpreted.js");
-    await untilAborted(context.signal, () => offer(program, context.trigger, ask));
+    await untilAborted(context.signal, () => offer(program, context.trigger, askDeclarative));
     return { outputJson: "" }; // The worker knows the outcome.
   }
   // With no default export, the module's body was the run.
@@ -127,6 +129,7 @@ async function execute(start: Start): Promise<Finish> {
 async function rehearse(): Promise<void> {
   const bundle = join(__dirname, "rehearsal.mjs");
   mapStacks(bundle, __filename);
+  prepareRecording();
   for (const stream of [process.stdout, process.stderr]) stream.write("");
   // The attempt may begin at any await, so all that it overwrites is set before the first.
   await execute({ bundle, runId: "", workflowId: "", orgId: "", workflowVersion: 0, attempt: 0, workspaceDir: "" });
@@ -137,7 +140,7 @@ async function rehearse(): Promise<void> {
 function begin(start: Start): void {
   Object.assign(process.env, start.env);
   mapStacks(start.bundle ?? "", __filename);
-  setResuming(start.resuming ?? false);
+  if (!start.declarative) startRecording(start);
   keepAlive(false);
   execute(start).then(
     // One turn of the loop lets Node report a rejection that nothing handled.
@@ -153,11 +156,13 @@ listen((message) => {
   if (message.start) begin(message.start);
   else if (message.rehearse) void rehearse();
   else if (message.reply) settle(message.reply);
-  else if (message.toolCall) void runTool(message.toolCall);
+  else if (message.toolCall) runTool(message.toolCall);
   else if (message.abort) abort(new HostError("CANCELLED", "the call was cancelled"), message.abort);
   else if (message.cancel) {
-    keepAlive(false);
-    cancellation.abort(new HostError("CANCELLED", "the run was cancelled"));
-    abort(signal.reason);
+    const reason = new HostError("CANCELLED", "the run was cancelled");
+    setRecording(false); // No attempt follows, and the program must be able to clean up.
+    cancel(reason);
+    cancellation.abort(reason);
+    abort(reason);
   }
 });

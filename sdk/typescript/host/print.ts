@@ -1,5 +1,7 @@
 import { Writable } from "node:stream";
 import { send } from "./channel.js";
+import { flushTapes } from "./record/tape.js";
+import { recording } from "./scope.js";
 
 const CHUNK_BYTES = 256 << 10;
 
@@ -27,8 +29,9 @@ class Printer extends Writable {
   // An arrow, since programs pass it on without its stream.
   override write = (chunk: Chunk, encoding?: BufferEncoding | Done, done?: Done): boolean => {
     const bytes = typeof chunk === "string" ? Buffer.from(chunk, typeof encoding === "string" ? encoding : "utf8") : Buffer.from(chunk);
+    flushTapes();
     for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
-      send({ print: { stderr: this.fd === 2, data: bytes.toString("base64", at, at + CHUNK_BYTES) } });
+      send({ print: { scope: recording()?.name, stderr: this.fd === 2, data: bytes.toString("base64", at, at + CHUNK_BYTES) } });
     }
     const callback = typeof encoding === "function" ? encoding : done;
     if (callback) process.nextTick(callback, null);

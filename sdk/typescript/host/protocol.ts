@@ -14,5 +14,13 @@ export type {
   ShellCallJson as ShellCall,
   StartJson as Start,
   ToolCallJson as ToolCall,
+  ToolResultJson as ToolResult,
   WorkerMessageJson as WorkerMessage,
 } from "../gen/trestle/host/v1/host_pb.js";
+export type {
+  EffectJson as Effect,
+  ProcessCallJson as ProcessCall,
+  RequestCallJson as RequestCall,
+  TapeJson as TapePart,
+  UnrecordedCallJson as UnrecordedCall,
+} from "../gen/trestle/host/v1/effect_pb.js";

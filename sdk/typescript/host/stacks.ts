@@ -41,3 +41,9 @@ function readMap(file: string): SourceMap | null {
     return null; // The bundle's own lines are better than no stack.
   }
 }
+
+/** The first place in an error's stack that the author wrote, or else the first of any. */
+export function lineOf({ stack = "" }: Error): string {
+  const places = [...stack.matchAll(/([^\s(]+:\d+):\d+\)?$/gm)].map(([, place = ""]) => place).filter((place) => !place.startsWith("node:"));
+  return (places.find((place) => !place.includes("node_modules/")) ?? places[0] ?? "").slice(0, 500);
+}

@@ -1,22 +1,40 @@
-// Hands the program its journaled answers in the worker's order, one in each
-// turn of the event loop, so that a race has the same winner in every attempt.
+// Hands the program its journaled answers in the worker's order, each once it
+// has done what follows from the last, so that a race has the same winner in
+// every attempt.
 
 import { send } from "./channel.js";
 
+// Files and secrets are not journaled, so work on them belongs to the turn that began it, up to this long.
+const LOCAL_WORK_MS = 100;
+const FILE_REQUESTS = ["FSReqCallback", "FSReqPromise", "CloseReq"];
+
 const later = setImmediate;
+const now = Date.now;
 const due = new Map<number, () => void>();
 let heard = 0;
 let scheduled = false;
-let resuming = false;
+let briefCalls = 0;
+let busySince: number | undefined;
+
+function isBusy(): boolean {
+  if (briefCalls === 0 && !process.getActiveResourcesInfo().some((kind) => FILE_REQUESTS.includes(kind))) {
+    busySince = undefined;
+    return false;
+  }
+  busySince ??= now();
+  return now() - busySince < LOCAL_WORK_MS;
+}
 
 function next(): void {
   scheduled = false;
   const deliver = due.get(heard + 1);
-  if (deliver) {
+  if (isBusy()) stir();
+  else if (!deliver) send({ quiet: { turn: heard } });
+  else {
     due.delete(++heard);
-    deliver();
     stir();
-  } else if (resuming) send({ quiet: { turn: heard } });
+    deliver();
+  }
 }
 
 /** Says that the program is at work. Once it is not, the worker may answer more. */
@@ -25,13 +43,22 @@ export function stir(): void {
   scheduled = true;
 }
 
-/** Calls `deliver` after all the turns before. */
-export function inTurn(turn: number, deliver: () => void): void {
+/** Calls `deliver` after all the turns before, or at once for turn 0. */
+export function inTurn(turn: number | undefined, deliver: () => void): void {
+  if (!turn) {
+    deliver();
+    return;
+  }
   due.set(turn, deliver);
   stir();
 }
 
-/** Says whether the worker needs to hear when the program is quiet. */
-export function setResuming(wanted: boolean): void {
-  resuming = wanted;
+/** Holds back the next turn for a call that is soon answered, and takes none itself. */
+export async function briefly<T>(call: Promise<T>): Promise<T> {
+  briefCalls++;
+  try {
+    return await call;
+  } finally {
+    briefCalls--;
+  }
 }

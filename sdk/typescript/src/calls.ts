@@ -1,4 +1,4 @@
-import { anyString, callable, check, checkArity, checkOptions, invalid, isObject, text, type Rule } from "./check.js";
+import { anyString, callable, check, checkArity, checkOptions, effects, invalid, isObject, text, type Rule } from "./check.js";
 import { isRunFatal } from "./errors.js";
 import { branchRunner, call, currentHost } from "./host.js";
 import type * as t from "./types.js";
@@ -8,6 +8,7 @@ const SHELL_RULES: Record<keyof t.ShellOptions, Rule> = {
   env: ["an object of strings", (v) => isObject(v) && Object.values(v).every((e) => e === undefined || typeof e === "string")],
   timeoutMs: ["a number from 0 to 4294967295", (v) => typeof v === "number" && v >= 0 && v <= 2 ** 32 - 1],
   maxBuffer: ["a number from 1 to 67108864 (64 MiB)", (v) => typeof v === "number" && v >= 1 && v <= 2 ** 26],
+  effects,
 };
 
 /** Runs a command with bash in the workspace. An exit code other than 0 is a result, not an error. */

@@ -14,6 +14,7 @@ export const texts: Rule = ["a list of names", (v) => Array.isArray(v) && v.ever
 export const flag: Rule = ["true or false", (v) => typeof v === "boolean"];
 export const list: Rule = ["a list", Array.isArray];
 export const object: Rule = ["an object", isObject];
+export const effects: Rule = ['"write"', (v) => v === "write"];
 export const callable: Rule = ["a function", (v) => typeof v === "function"];
 
 /** A VALIDATION error. */

@@ -14,7 +14,7 @@ export interface Calls {
   agent: (prompt: string, options?: t.AgentOptions) => unknown;
   shell: (command: string, options?: t.ShellOptions) => Answer<t.ShellResult>;
   sleep: (duration: t.SleepArg) => Answer<void>;
-  step: (name: string, fn: () => Promise<StepOutcome>) => Answer<StepOutcome>;
+  step: (name: string, fn: () => Promise<StepOutcome>, options?: t.StepOptions) => Answer<StepOutcome>;
   humanInput: (options: t.HumanInputOptions) => Answer<t.HumanInputResult>;
   "secrets.get": (name: string) => Answer<string>;
   "usage.get": () => Answer<t.UsageSnapshot>;
@@ -40,6 +40,8 @@ export interface Host {
   readonly calls: { [Name in keyof Calls]?: Calls[Name] | undefined };
   /** Begins a parallel(), and returns what runs each branch in a scope of its own. */
   branches?(): <T>(index: number, task: () => T) => T;
+  /** Runs a function with nothing recorded. */
+  fresh?<T>(fn: () => Promise<T>): Promise<T>;
   phase(name: string, options?: t.PhaseOptions): void;
   /** The error for a call that is not in `calls`. */
   missing(name: keyof Calls): Error;
@@ -68,6 +70,11 @@ export function currentHost(user: string): Host {
 /** What runs the branches of one parallel(), which needs no host. */
 export function branchRunner(): <T>(index: number, task: () => T) => T {
   return globals[KEY]?.branches?.() ?? ((_index, task) => task());
+}
+
+/** Runs the function of fresh(), which needs no host. */
+export function runFresh<T>(fn: () => Promise<T>): Promise<T> {
+  return globals[KEY]?.fresh?.(fn) ?? fn();
 }
 
 /** Hands a call to the host. It rejects as soon as the run is cancelled. */

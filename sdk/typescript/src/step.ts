@@ -1,9 +1,9 @@
-import { callable, check, checkArity, text } from "./check.js";
+import { callable, check, checkArity, checkOptions, effects, text } from "./check.js";
 import { HostError } from "./errors.js";
-import { call, type StepOutcome } from "./host.js";
+import { call, runFresh, type StepOutcome } from "./host.js";
 import { fromJson, toJson, write, type Written } from "./json.js";
 import { describeThrown, rebuildThrown, type Thrown } from "./thrown.js";
-import type { StepFunction } from "./types.js";
+import type { StepFunction, StepOptions } from "./types.js";
 
 const MAX_BYTES = 25 << 20;
 
@@ -21,10 +21,11 @@ function resultOf(name: string, value: unknown): Written | undefined {
  * The result, or what `fn` threw, comes back as a copy made through JSON. A name
  * may be used once in each step, tool call or branch of `parallel()`.
  */
-export const step: StepFunction = async function <T>(name: string, fn: () => T | Promise<T>): Promise<T> {
-  checkArity("step()", arguments, 2, "to try again or to set a time limit, write that within the function");
+export const step: StepFunction = async function <T>(name: string, fn: () => T | Promise<T>, options?: StepOptions): Promise<T> {
+  checkArity("step()", arguments, 3, "to try again or to set a time limit, write that within the function");
   check("the name of step()", name, text);
   check("the second argument of step()", fn, callable);
+  checkOptions("step()", options, { effects });
   let written: Written | undefined;
   const { json, threw } = await call("step", name, async (): Promise<StepOutcome> => {
     try {
@@ -33,7 +34,17 @@ export const step: StepFunction = async function <T>(name: string, fn: () => T |
     } catch (thrown) {
       return { json: toJson("what a step threw", describeThrown(thrown)), threw: true };
     }
-  });
+  }, options);
   if (threw) throw rebuildThrown(JSON.parse(json) as Thrown);
   return (json === "" ? undefined : fromJson(json, written)) as T;
 };
+
+/**
+ * Runs `fn` in every attempt, and records nothing that it does. It is for what
+ * must not be replayed, such as a token that expires.
+ */
+export async function fresh<T>(fn: () => T | Promise<T>): Promise<T> {
+  checkArity("fresh()", arguments, 1);
+  check("the argument of fresh()", fn, callable);
+  return runFresh(async () => fn());
+}

@@ -18,13 +18,19 @@ export type AsJson<T, Path extends 0[] = []> =
   : T extends object ? { [Key in keyof T]: AsJson<T[Key], [0, ...Path]> }
   : T;
 
+/** How `step()` runs a function. */
+export interface StepOptions {
+  /** With "write", a person decides whether the step runs again after a crash has cut it off. */
+  effects?: "write";
+}
+
 /** The type of `step()`. The result keeps its own type unless JSON is known to change it. */
 export interface StepFunction {
-  <T>(name: [T] extends [AsJson<T>] ? string : never, fn: () => T | Promise<T>): Promise<T>;
-  <T>(name: [T] extends [AsJson<T>] ? never : string, fn: () => T | Promise<T>): Promise<AsJson<T>>;
+  <T>(name: [T] extends [AsJson<T>] ? string : never, fn: () => T | Promise<T>, options?: StepOptions): Promise<T>;
+  <T>(name: [T] extends [AsJson<T>] ? never : string, fn: () => T | Promise<T>, options?: StepOptions): Promise<AsJson<T>>;
   // Neither of those fits a T that is a type parameter of the caller's.
   // eslint-disable-next-line @typescript-eslint/unified-signatures -- It must come after the second.
-  <T>(name: string, fn: () => T | Promise<T>): Promise<T>;
+  <T>(name: string, fn: () => T | Promise<T>, options?: StepOptions): Promise<T>;
 }
 
 /** A JSON Schema, as a plain object. */
@@ -160,6 +166,8 @@ export interface ShellOptions {
   timeoutMs?: number;
   /** The most bytes of stdout or of stderr: 16 MiB by default, 64 MiB at most. */
   maxBuffer?: number;
+  /** With "write", a person decides whether the command runs again after a crash has cut it off. */
+  effects?: "write";
 }
 
 /** How a command ended. */

@@ -32,7 +32,9 @@ type Agent struct {
 	equipment
 	call   *hostv1.AgentCall
 	number uint32
-	log    toolcall.AgentLog
+	// scope is where the program made the call, and label names it for a person.
+	scope, label string
+	log          toolcall.AgentLog
 	// searches holds the arguments of each call of find_tools, which outlast a compaction.
 	searches []string
 	answer   *agentloopv1.Answer
@@ -76,7 +78,14 @@ func (t *Team) prepare(call *hostv1.AgentCall, inline Inline, o Opening) (a *Age
 		Provider: call.GetProvider(), Model: call.GetModel(), OutputSchemaJson: call.GetSchemaJson(),
 		MaxIterations: call.GetMaxIterations(), Reasoning: call.GetReasoning(),
 	}
-	o.Reserve = func(ctx context.Context) (func(), error) { return func() {}, t.Budget.Check(ctx) }
+	o.Reserve = func(ctx context.Context) (func(), error) {
+		// An agent that would start afresh is better let finish.
+		if o.Parent == nil && t.Drain.Holds(a.scope) && a.log.Entry.Kept() {
+			a.log.Flush()
+			return nil, t.Drain.Hold(ctx)
+		}
+		return func() {}, t.Budget.Check(ctx)
+	}
 	if a.Conversation, err = t.NewConversation(o); err != nil {
 		return nil, err
 	}
@@ -127,7 +136,7 @@ func (a *Agent) run(ctx context.Context) error {
 	var warned sync.Once
 	a.log.FilesNotKept = func(problem string) {
 		warned.Do(func() {
-			a.team.Emit(report.Notice("FILES_NOT_KEPT", "The files of %s cannot be kept, so after a crash it would start afresh: %s.", a.id, problem))
+			a.team.Emit(report.Notice("FILES_NOT_KEPT", "The files of %s cannot be kept, so after a restart a person would be asked whether to start it afresh: %s.", a.id, problem))
 		})
 	}
 	defer a.log.Flush()

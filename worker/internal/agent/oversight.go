@@ -9,6 +9,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/workflow/question"
 	"github.com/trestle-run/trestle/worker/internal/budget"
+	"github.com/trestle-run/trestle/worker/internal/doubt"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/wait"
@@ -18,6 +19,8 @@ import (
 type Oversight struct {
 	Waits  *wait.Tracker
 	Budget *budget.Budget
+	Drain  *wait.Drain
+	Doubts *doubt.Asker
 	// Ask returns a gate's answer.
 	Ask func(context.Context, *runnerv1.AskRequest) (answerJSON string, err error)
 }

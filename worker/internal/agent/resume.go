@@ -17,11 +17,11 @@ import (
 // openEntry gives the agent its entry in the journal, and its ID.
 func (a *Agent) openEntry(scope string) {
 	t, call := a.team, a.call
-	label := fmt.Sprintf("The agent with the prompt %.60q", a.Prompt)
+	a.scope, a.label = scope, fmt.Sprintf("The agent with the prompt %.60q", a.Prompt)
 	if a.Name != "" {
-		label = fmt.Sprintf("The agent %q", a.Name)
+		a.label = fmt.Sprintf("The agent %q", a.Name)
 	}
-	entry := t.Journal.Open(journal.Call{Kind: journal.Agent, Label: label, Scope: scope, Args: identityOf(call),
+	entry := t.Journal.Open(journal.Call{Kind: journal.Agent, Label: a.label, Scope: scope, Args: identityOf(call),
 		Blind: len(call.GetTools())+len(call.GetMcp()) > 0 && !t.Unrecorded})
 	if t.Unrecorded {
 		entry.Unrecorded()

@@ -9,6 +9,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
+	"github.com/trestle-run/trestle/worker/internal/doubt"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
@@ -17,8 +18,8 @@ import (
 // stop is a point on the agent's way at which something must be done again.
 type stop struct {
 	position, next int64
-	// files are restored first, as an inline tool may read what the agent wrote.
-	files []*journalv1.Checkpoint
+	// A stop has either files, which come back after the answer at its position, or calls.
+	files *journalv1.Checkpoint
 	calls []*hostv1.ToolCall
 }
 
@@ -44,10 +45,20 @@ func (a *Agent) stops(past []journal.Recorded) (stops []stop) {
 				again = append(again, &hostv1.ToolCall{Name: call.GetName(), InputJson: call.GetInputJson(), Scope: a.log.Entry.Scope(record.GetWithin(), call.GetId())})
 			}
 		}
-		if len(again) > 0 || i == len(past)-1 && files != nil {
-			stops = append(stops, stop{record.Position, past[min(i+1, len(past)-1)].Position, files, again})
-			files = nil
+		if len(again) == 0 && i < len(past)-1 {
+			continue
 		}
+		// The files come first, as an inline tool may read what the agent wrote.
+		for _, c := range files {
+			stops = append(stops, stop{position: cmp.Or(c.GetPosition(), record.Position-1), next: record.Position, files: c})
+		}
+		files = nil
+		if len(again) > 0 {
+			stops = append(stops, stop{position: record.Position, next: past[min(i+1, len(past)-1)].Position, calls: again})
+		}
+	}
+	for i := 1; i < len(stops); i++ {
+		stops[i-1].next = min(stops[i-1].next, stops[i].position)
 	}
 	return stops
 }
@@ -69,7 +80,7 @@ func newest(list []*journalv1.Checkpoint, c *journalv1.Checkpoint) []*journalv1.
 }
 
 // rewind restores the agent's files and calls its inline tools again.
-// If its files cannot be had, it starts afresh.
+// If its files cannot be had, a person may have it start afresh.
 func (a *Agent) rewind(ctx context.Context) error {
 	stops := a.stops(a.log.Entry.Past())
 	afresh := func(why error) error {
@@ -78,15 +89,19 @@ func (a *Agent) rewind(ctx context.Context) error {
 		return ctx.Err()
 	}
 	for _, s := range stops {
-		for _, files := range s.files {
-			if err := a.team.Files.Check(ctx, files); err != nil {
-				return afresh(err)
-			} else if a.team.Files.Overwritten(files) {
-				return afresh(checkpoint.ErrOverwritten)
-			}
-			a.log.Files.Changed.Store(a.log.Files.Changed.Load() || files.GetChanged())
-			a.log.Files.Kept.Store(true)
+		if s.files == nil {
+			continue
 		}
+		if why := a.team.Files.Check(ctx, s.files); why != nil {
+			if err := a.team.Doubts.Ask(ctx, doubt.FilesLost(a.log.Entry, a.label, why)); err != nil {
+				return err
+			}
+			return afresh(why)
+		} else if a.team.Files.Overwritten(s.files) {
+			return afresh(checkpoint.ErrOverwritten)
+		}
+		a.log.Files.Changed.Store(a.log.Files.Changed.Load() || s.files.GetChanged())
+		a.log.Files.Kept.Store(true)
 	}
 	for i, s := range stops {
 		if err := a.redo(ctx, s); i == 0 && errors.Is(err, checkpoint.ErrOverwritten) {
@@ -99,13 +114,11 @@ func (a *Agent) rewind(ctx context.Context) error {
 }
 
 func (a *Agent) redo(ctx context.Context, s stop) error {
+	if s.files != nil {
+		return a.log.Entry.After(ctx, s.position, s.next, func() error { return a.team.Files.Restore(ctx, s.files) })
+	}
 	var running []func() (*hostv1.ToolResult, error)
 	err := a.log.Entry.At(ctx, s.position, s.next, func() error {
-		for _, files := range s.files {
-			if err := a.team.Files.Restore(ctx, files); err != nil {
-				return err
-			}
-		}
 		for _, call := range s.calls {
 			running = append(running, a.inline(ctx, call))
 		}

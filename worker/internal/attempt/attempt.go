@@ -27,6 +27,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
 	"github.com/trestle-run/trestle/worker/internal/budget"
 	"github.com/trestle-run/trestle/worker/internal/declarative"
+	"github.com/trestle-run/trestle/worker/internal/doubt"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 	"github.com/trestle-run/trestle/worker/internal/packages"
@@ -92,6 +93,8 @@ type attempt struct {
 	// workspace is set once it has been restored.
 	workspace *workspace.Workspace
 	waits     wait.Tracker
+	drain     wait.Drain
+	doubts    doubt.Asker
 	budget    budget.Budget
 	compute   computeClock
 	cells     cells
@@ -99,9 +102,9 @@ type attempt struct {
 	kill, cancel context.CancelCauseFunc
 }
 
-// Execute returns when the attempt is over. If release ends first, the program
-// is killed and the run given back.
-func (e *Executor) Execute(release context.Context, assignment *runnerv1.Assignment, slot wait.Slot) {
+// Execute returns when the attempt is over. Once drain has ended, the run is given back
+// as soon as no call is under way. If release ends first, it is given back at once.
+func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.Assignment, slot wait.Slot) {
 	a := &attempt{Executor: e, assignment: assignment, began: time.Now(), mask: mask.New()}
 	a.mask.Add("RUN_TOKEN", assignment.GetRunToken())
 	ctx := rpc.WithToken(telemetry.WithTraceparent(context.Background(), assignment.GetTraceparent()), assignment.GetRunToken())
@@ -111,7 +114,14 @@ func (e *Executor) Execute(release context.Context, assignment *runnerv1.Assignm
 	alive, kill := context.WithCancelCause(leased)
 	wanted, cancel := context.WithCancelCause(alive)
 	a.kill, a.cancel, a.waits.Wanted, a.waits.Slot = kill, cancel, wanted, slot
+	a.drain.Begun, a.drain.Waits = drain, &a.waits
+	a.doubts.Person, a.doubts.Fail = a.askPerson, kill
 	defer drop(program.ErrEnded)
+	defer context.AfterFunc(drain, func() {
+		if !assignment.GetDeclarative() && a.drain.AwaitIdle(wanted) {
+			kill(errReleased)
+		}
+	})()
 	defer context.AfterFunc(release, func() {
 		kill(errReleased)
 		time.AfterFunc(lastReport, func() { drop(errReleased) })
@@ -133,7 +143,9 @@ func (e *Executor) Execute(release context.Context, assignment *runnerv1.Assignm
 	if err != nil {
 		outcome = outcomeOf(err)
 	}
-	a.saveWorkspace(leased, outcome)
+	if err == nil || !a.behind() {
+		a.saveWorkspace(leased, outcome)
+	}
 	if err = a.reporter.Finish(outcome); err != nil && !ended(err) && leased.Err() == nil {
 		outcome = outcomeOf(err)
 		err = a.reporter.Abandon(polls, outcome)

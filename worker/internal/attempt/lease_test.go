@@ -93,7 +93,7 @@ func (p *platform) execute() {
 	p.began, p.release, p.ended = time.Now(), release, make(chan struct{})
 	go func() {
 		defer close(p.ended)
-		executor.Execute(released, &runnerv1.Assignment{
+		executor.Execute(released, released, &runnerv1.Assignment{
 			RunToken: "run-token", Attempt: 1, Lease: durationpb.New(lease), DescriptorJson: `{"slug":"a","triggers":[{"kind":"manual"}]}`,
 		}, slots.New(1).Take())
 	}()

@@ -6,6 +6,7 @@ import (
 	"os"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
+	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/llm/modelscript"
 	"github.com/trestle-run/trestle/internal/platform/fault"
@@ -32,7 +33,7 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := a.loadJournal(wanted); err != nil {
+	if err := a.loadJournal(wanted, env); err != nil {
 		return nil, err
 	}
 	if err := a.takeProcess(wanted, d, env); err != nil {
@@ -75,11 +76,11 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	}
 
 	defer context.AfterFunc(alive, func() { _ = a.process.Kill() })()
-	prog := a.newProgram(env, team)
-	if err := prog.Start(); err != nil {
+	a.reporter.Emit(&runnerv1.Event{Kind: &runnerv1.Event_RunStatus{RunStatus: &runnerv1.StatusChanged{Status: runnerv1.RunStatus_RUN_STATUS_RUNNING}}})
+	prog := a.newProgram(d, env, team)
+	if err := prog.Start(wanted); err != nil {
 		return nil, err
 	}
-	a.reporter.Emit(&runnerv1.Event{Kind: &runnerv1.Event_RunStatus{RunStatus: &runnerv1.StatusChanged{Status: runnerv1.RunStatus_RUN_STATUS_RUNNING}}})
 	if team.Script != nil {
 		a.reporter.Emit(report.Notice("", "Model replies are scripted: no model is called. The tools really run."))
 	}
@@ -126,13 +127,36 @@ func (a *attempt) placePackage(ctx context.Context) error {
 	}))
 }
 
-func (a *attempt) loadJournal(ctx context.Context) (err error) {
-	a.journal, err = journal.Load(ctx, a.Journals, a.assignment.GetJournalLength(), a.mask, a.reporter)
-	if err == nil && a.journal.Resuming() {
-		a.journal.Abort, a.journal.Retry = a.kill, a.assignment.GetRetry()
-		if !a.assignment.GetDeclarative() {
-			a.reporter.Emit(report.Notice("RESUMING", "The program starts from the top, and what it had finished is answered from its journal."))
+func (a *attempt) loadJournal(ctx context.Context, env *environment) (err error) {
+	config := journal.Config{
+		Client: a.Journals, Length: a.assignment.GetJournalLength(), Mask: a.mask, Log: a.reporter, Secrets: env.secrets,
+		Key: func() (key []byte, err error) {
+			err = a.Retry(ctx, func() error {
+				response, err := a.Credentials.GetRecordingKey(ctx, &authv1.GetRecordingKeyRequest{})
+				key = response.GetKey()
+				return err
+			})
+			return key, err
+		},
+	}
+	if a.assignment.GetRetry() && !a.assignment.GetDeclarative() {
+		config.RetryID = a.assignment.GetRunId()
+	}
+	if a.journal, err = journal.Load(ctx, config); err != nil {
+		return a.Observe(err)
+	}
+	a.journal.Abort, a.journal.Retry = a.abort(ctx), a.assignment.GetRetry()
+	if a.journal.Resuming() && !a.assignment.GetDeclarative() {
+		a.reporter.Emit(report.Notice("RESUMING", "The program starts from the top, and what it had finished is answered from its journal."))
+	}
+	return nil
+}
+
+// abort spares a cancelled program, which has its time to clean up.
+func (a *attempt) abort(wanted context.Context) func(error) {
+	return func(why error) {
+		if wanted.Err() == nil {
+			a.kill(why)
 		}
 	}
-	return a.Observe(err)
 }

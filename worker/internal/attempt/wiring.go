@@ -24,7 +24,7 @@ func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace,
 	team := &agent.Team{
 		Loop: a.Agentloop, Mask: a.mask, Emit: a.reporter.Emit, Package: pkg, Remember: a.workspace.Remember,
 		Journal: a.journal, Unrecorded: d.Resume != nil && !*d.Resume,
-		Oversight: agent.Oversight{Waits: &a.waits, Budget: &a.budget, Ask: a.askPerson},
+		Oversight: agent.Oversight{Waits: &a.waits, Budget: &a.budget, Drain: &a.drain, Doubts: &a.doubts, Ask: a.askPerson},
 		Files: checkpoint.New(checkpoint.Config{
 			Dir: filepath.Dir(process.Dirs.Workspace), Storage: storage{a}, Mapped: a.cells.mappedFiles,
 			Epoch: a.journal.Checkpoints, Redactor: a.mask.Redactor, Secrets: env.secrets,
@@ -49,12 +49,13 @@ func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace,
 	return team
 }
 
-func (a *attempt) newProgram(env *environment, team *agent.Team) *program.Program {
+func (a *attempt) newProgram(d *descriptor.Descriptor, env *environment, team *agent.Team) *program.Program {
 	return program.New(program.Config{
 		Assignment: a.assignment, Process: a.process, Lease: a, Mask: a.mask, Emit: a.reporter.Emit,
 		Env: env.all, Secret: env.secret, Journal: a.journal, Checkpoints: team.Files, Workspace: team.Tools.Root,
 		Publisher: a.publisher(), Sessions: team.Sessions, Children: a.Children, Credentials: a.Credentials,
 		Budget: &a.budget, Waits: &a.waits, LongSleep: a.LongSleep, Ask: a.askPerson, Team: team,
+		Drain: &a.drain, Doubts: &a.doubts, Repeatable: d.Repeatable,
 		NewRuntime: func(d *definition.Definition, call program.Caller) *declarative.Runtime {
 			return declarative.New(declarative.Config{
 				Limits: a.Flows, LongSleep: a.LongSleep, Definition: d, Assignment: a.assignment, Team: team,

@@ -20,8 +20,13 @@ func (a *attempt) saveWorkspace(ctx context.Context, outcome *runnerv1.Outcome) 
 	}
 }
 
+// behind reports whether the files may be older than those that an earlier attempt saved, as the program has not got that far.
+func (a *attempt) behind() bool {
+	return a.journal != nil && !a.assignment.GetDeclarative() && (a.journal.Behind() || a.doubts.Pending() != nil)
+}
+
 func (a *attempt) saveBeforeWait(ctx context.Context) {
-	if !a.workspace.Persists() {
+	if !a.workspace.Persists() || a.behind() {
 		return
 	}
 	if err := a.workspace.Save(ctx); err != nil && ctx.Err() == nil {

@@ -1,16 +1,19 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"slices"
-
-	"google.golang.org/protobuf/proto"
+	"time"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
+
+// stillTimeout bounds the wait for a program that does not go quiet.
+const stillTimeout = 500 * time.Millisecond
 
 // transient are the failures that say nothing of the call itself, and are not recorded.
 var transient = []string{fault.Unavailable, fault.Internal, fault.AttemptEnded, fault.Unauthorized}
@@ -32,7 +35,7 @@ func (e *Entry) Ended() (Recorded, bool) {
 func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.Reply, error)) (*hostv1.Reply, error) {
 	defer e.Close()
 	if last, ended := e.Ended(); ended {
-		return e.answer(ctx, last.Position, last.GetEnd())
+		return e.answer(ctx, last.Position, unranked, last.GetEnd())
 	}
 	if e.journal.Resuming() {
 		// The recorded calls go first, so that this one finds their files in place.
@@ -41,6 +44,9 @@ func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.R
 		}
 		e.journal.turns.leave(&e.ticket, unranked)
 		e.explain()
+		e.journal.mu.Lock()
+		e.journal.live = e.journal.live || e.begin.GetKind() != Timer
+		e.journal.mu.Unlock()
 	}
 	reply, err := execute(ctx)
 	if ctx.Err() != nil {
@@ -59,29 +65,38 @@ func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.R
 		omit = e.omit
 	}
 	e.journal.mu.Lock()
-	end := &journalv1.End{Reply: reply, Floor: max(e.floor, e.journal.floor)}
+	end := &journalv1.End{Reply: reply, Floor: max(e.floor, e.journal.floor), Outcome: e.outcome}
 	e.journal.mu.Unlock()
-	position, stored := e.add(&journalv1.Record{Kind: &journalv1.Record_End{End: end}, Checkpoint: e.checkpoint}, omit, true)
-	if err := stored(ctx); err != nil {
-		return nil, err
+	// Whatever follows from an answer is stored after it, so one that costs nothing to get again need not wait.
+	urgent := e.begin.GetKind() != Timer && e.begin.GetKind() != Fresh && (e.begin.GetKind() != Request || !e.outcome.GetAgain())
+	kept := end
+	if e.outcome.GetAgain() || e.outcome.GetTooLarge() {
+		kept = &journalv1.End{Floor: end.GetFloor(), Outcome: e.outcome}
 	}
-	if position == 0 { // An answer that is not recorded follows all those that are.
-		e.journal.mu.Lock()
-		position = e.journal.length + 1
-		e.journal.mu.Unlock()
+	position, stored := e.add(&journalv1.Record{Kind: &journalv1.Record_End{End: kept}, Checkpoint: e.checkpoint}, omit, urgent)
+	if urgent {
+		if err := stored(ctx); err != nil {
+			return nil, err
+		}
 	}
-	return e.answer(ctx, position, end)
+	return e.answer(ctx, e.positionOr(position), unranked, end)
 }
 
-// answer waits for the turn of the outcome at a position, and returns its reply.
-func (e *Entry) answer(ctx context.Context, position int64, end *journalv1.End) (*hostv1.Reply, error) {
+// positionOr has an answer that is not recorded, and so has the position 0, follow all those that are.
+func (e *Entry) positionOr(position int64) int64 {
+	e.journal.mu.Lock()
+	defer e.journal.mu.Unlock()
+	return cmp.Or(position, e.journal.length+1)
+}
+
+// answer waits for the turn of the outcome at a position, and returns its reply. The call then has the rank next.
+func (e *Entry) answer(ctx context.Context, position, next int64, end *journalv1.End) (*hostv1.Reply, error) {
 	if err := e.journal.turns.take(ctx, &e.ticket, rankOf(position)); err != nil {
 		return nil, err
 	}
 	e.raiseFloor(end.GetFloor())
-	reply := new(hostv1.Reply)
-	proto.Merge(reply, end.GetReply())
-	reply.Turn = e.journal.turns.leaveWithAnswer(&e.ticket)
+	reply := &hostv1.Reply{Kind: end.GetReply().GetKind(), Entry: e.key}
+	reply.Turn = e.journal.turns.leaveWithAnswer(&e.ticket, next)
 	return reply, nil
 }
 
@@ -99,4 +114,33 @@ func (e *Entry) At(ctx context.Context, position, next int64, redo func() error)
 	}
 	defer e.journal.turns.leave(&e.ticket, rankOf(next))
 	return redo()
+}
+
+// After is At for a point between the answer at a position and the next one.
+func (e *Entry) After(ctx context.Context, position, next int64, redo func() error) error {
+	if err := e.journal.turns.take(ctx, &e.ticket, rankOf(position)+1); err != nil {
+		return err
+	}
+	defer e.journal.turns.leave(&e.ticket, rankOf(next))
+	return redo()
+}
+
+// Turn gives something that the program is told, such as the call of a tool, its place among the answers.
+func (j *Journal) Turn() uint32 { return j.turns.stir() }
+
+// Still calls capture once the program has heard all the answers so far and has
+// done what follows from them, and holds back the next until it returns. So the
+// files that capture reads are as they will be at that position in any attempt.
+func (j *Journal) Still(ctx context.Context, capture func(awaitQuiet func())) (position int64) {
+	ctx, cancel := context.WithTimeout(ctx, stillTimeout)
+	defer cancel()
+	j.mu.Lock()
+	position = j.length
+	j.mu.Unlock()
+	var still ticket
+	if j.turns.take(ctx, &still, rankOf(position)+1) == nil {
+		defer j.turns.leave(&still, unranked)
+	}
+	capture(func() { j.turns.awaitQuiet(ctx) })
+	return position
 }

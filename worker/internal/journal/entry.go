@@ -15,10 +15,18 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/report"
 )
 
-// The kinds of call that have rules of their own.
+// The kinds of entry that have rules of their own.
 const (
-	Agent = "agent"
-	Step  = "step"
+	Agent    = "agent"
+	Step     = "step"
+	Question = "humanInput"
+	Request  = "request"
+	Command  = "command"
+	Timer    = "timer"
+	Fresh    = "fresh"
+	// KindTape holds all that the program read of the clock and of randomness.
+	KindTape  = "tape"
+	kindRetry = "retry"
 )
 
 // Call is what identifies a call.
@@ -37,6 +45,8 @@ type Call struct {
 	// Blind says that the call depends on more than Args shows, so that equal
 	// calls which overlap cannot be told apart.
 	Blind bool
+	// Blocking says that the program hears nothing else until this call is answered, so it takes no turn.
+	Blocking bool
 }
 
 // Entry is one call's part of the journal.
@@ -48,6 +58,7 @@ type Entry struct {
 	label      string
 	ticket     ticket
 	checkpoint *journalv1.Checkpoint
+	outcome    *journalv1.Outcome
 	// whyAfresh is what a notice will say if the call executes although it was recorded.
 	whyAfresh string
 
@@ -73,14 +84,18 @@ func (j *Journal) Open(call Call) *Entry {
 		journal: j, base: Hash(call.Kind, scope, string(encoded), call.Digest),
 		label: cmp.Or(call.Label, call.Kind+"()"), omit: runnerv1.Omit_OMIT_ENTRY,
 	}
-	owner, _, _ := strings.Cut(call.Scope, "/")
+	e.ticket.exempt = call.Blocking
+	enclosingKey, _, _ := strings.Cut(call.Scope, "/")
 
 	j.mu.Lock()
 	j.counts[e.base]++
 	e.number = j.counts[e.base]
+	if kept := j.numbers[e.base]; e.number <= len(kept) {
+		e.number = kept[e.number-1]
+	}
 	e.key = fmt.Sprintf("%s-%d", e.base, e.number)
-	e.begin = j.newBegin(call.Kind, scope)
-	if enclosing := j.open[owner]; enclosing != nil {
+	e.begin = j.newBegin(call.Kind, scope, ownerOf(call.Scope))
+	if enclosing := j.open[enclosingKey]; enclosing != nil {
 		e.ticket.parent = &enclosing.ticket
 	}
 	j.open[e.key] = e
@@ -95,8 +110,8 @@ func (j *Journal) Open(call Call) *Entry {
 }
 
 // newBegin describes an execution that starts in this attempt.
-func (j *Journal) newBegin(kind, scope string) *journalv1.Begin {
-	return &journalv1.Begin{Kind: kind, Scope: scope, Nonce: rand.Text(), Horizon: j.horizon}
+func (j *Journal) newBegin(kind, scope, owner string) *journalv1.Begin {
+	return &journalv1.Begin{Kind: kind, Scope: scope, Owner: cmp.Or(owner, ownerOf("")), Nonce: rand.Text(), Horizon: j.horizon}
 }
 
 // claim gives e the records that have its key, if they can be used.
@@ -107,6 +122,7 @@ func (j *Journal) claim(e *Entry) {
 	}
 	delete(j.past, e.key)
 	j.unclaimed[groupOf(past[0].GetBegin())]--
+	delete(j.writes[groupOf(past[0].GetBegin())], e.key)
 	switch last := past[len(past)-1]; {
 	case last.GetSpoiled() != "":
 		e.whyAfresh = last.GetSpoiled()
@@ -172,7 +188,7 @@ func (e *Entry) Forget(why string) {
 // restart drops what was recorded. The entry's next record voids it for later attempts too.
 func (e *Entry) restart(why string) {
 	e.past, e.whyAfresh = nil, why
-	e.begin, e.begun = e.journal.newBegin(e.begin.GetKind(), e.begin.GetScope()), false
+	e.begin, e.begun = e.journal.newBegin(e.begin.GetKind(), e.begin.GetScope(), e.begin.GetOwner()), false
 }
 
 // Close ends the entry's part in the order of answers. Do does it too.
@@ -191,10 +207,14 @@ func (e *Entry) explain() {
 	j := e.journal
 	j.mu.Lock()
 	why, similar := e.whyAfresh, groupOf(e.begin)
+	if isEffect(similar.kind) || similar.kind == Timer || similar.kind == Fresh {
+		j.mu.Unlock()
+		return // A different read simply runs, and a person is asked about a different write.
+	}
 	if why == "" && e.past == nil && !e.explained && j.unclaimed[similar] > 0 {
 		j.unclaimed[similar]-- // One stale entry explains one call.
 		why = "its arguments match no call that was recorded. " +
-			"If they hold something that changes, such as the time, get that from step()"
+			"If they hold something that changes, such as the attempt's number, get that from step()"
 		if similar.kind == Step {
 			why = "a step of another name was recorded here, and none of this one"
 		}

@@ -3,8 +3,8 @@
 //
 // A call's outcome is stored before the program hears of it, and the program
 // hears of outcomes in the order that they were stored, in every attempt. A
-// record that is missing or in doubt means only that its call executes. No
-// record holds a secret.
+// record that is missing means that its call executes. What a request or a
+// command gave is encrypted, and no other record holds a secret.
 package journal
 
 import (
@@ -14,11 +14,8 @@ import (
 	"fmt"
 	"sync"
 
-	"google.golang.org/protobuf/proto"
-
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 )
 
@@ -40,6 +37,8 @@ type Stored = func(context.Context) error
 type Recorded struct {
 	*journalv1.Record
 	Position int64
+	// Lost says that its encrypted part has been deleted.
+	Lost bool
 }
 
 // group is the calls of one kind in one scope.
@@ -51,19 +50,25 @@ func groupOf(begin *journalv1.Begin) group { return group{begin.GetKind(), begin
 type Journal struct {
 	mask mask.Mask
 	log  Log
-	// horizon is the last position that earlier attempts wrote.
-	horizon int64
+	sealer
+	// horizon is the last position that earlier attempts wrote, and inherited the last that a retry took over.
+	horizon, inherited int64
+	// numbers holds, by base, the numbers of the equal calls that a retry has kept.
+	numbers map[string][]int
 	// Agents and Checkpoints are the highest numbers that those gave out.
 	Agents      uint32
 	Checkpoints int64
 	// Retry says that the journal has lost some failures, after which the program may have gone on.
 	Retry bool
-	// Abort ends the attempt as crashed. A resuming Journal needs it.
+	// Abort ends the attempt as crashed. It must be set before any call is opened.
 	Abort func(error)
 	turns turnstile
 
-	mu     sync.Mutex
-	length int64
+	mu sync.Mutex
+	// bytes is the size of all the records.
+	length, bytes int64
+	// live says that a call has executed, so the program has caught up with its journal.
+	live bool
 	// floor is the position up to which agents' entries are out of date; see ChangedFiles.
 	floor int64
 	// spoiled says that this attempt has had to give up an entry's records.
@@ -72,6 +77,10 @@ type Journal struct {
 	// them by kind and scope.
 	past      map[string][]Recorded
 	unclaimed map[group]int
+	// writes holds, of those entries, the finished requests and commands that may have changed something.
+	writes map[group]map[string]Recorded
+	// cutOffIn holds, by owner, the kinds of the calls that did not end.
+	cutOffIn map[string][]string
 	// counts numbers equal calls.
 	counts map[string]int
 	open   map[string]*Entry
@@ -79,56 +88,15 @@ type Journal struct {
 	blind map[string][]*Entry
 }
 
-// Load reads a journal whose last position is length. An empty one costs no call.
-func Load(ctx context.Context, client runnerv1.JournalServiceClient, length int64, m mask.Mask, log Log) (*Journal, error) {
-	j := &Journal{
-		mask: m, log: log, horizon: length, length: length,
-		turns: turnstile{resuming: length > 0, ranked: map[*ticket]bool{}},
-		past:  map[string][]Recorded{}, unclaimed: map[group]int{},
-		counts: map[string]int{}, open: map[string]*Entry{}, blind: map[string][]*Entry{},
-	}
-	for after := int64(0); after < length; {
-		var page *runnerv1.ReadJournalResponse
-		err := rpc.Retry(ctx, func() (err error) {
-			page, err = client.ReadJournal(ctx, &runnerv1.ReadJournalRequest{After: after})
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-		if len(page.GetRecords()) == 0 {
-			break
-		}
-		for _, stored := range page.GetRecords() {
-			j.read(stored)
-			after = stored.GetPosition()
-		}
-	}
-	for _, records := range j.past {
-		j.unclaimed[groupOf(records[0].GetBegin())]++
-	}
-	return j, nil
-}
-
-func (j *Journal) read(stored *runnerv1.JournalRecord) {
-	key, record := stored.GetKey(), new(journalv1.Record)
-	if stored.GetFormat() != format || proto.Unmarshal(stored.GetBody(), record) != nil || record.GetKind() == nil {
-		record = &journalv1.Record{
-			Begin: &journalv1.Begin{}, Kind: &journalv1.Record_Spoiled{Spoiled: "this worker cannot read its record"},
-		}
-	}
-	recorded, past := Recorded{record, stored.GetPosition()}, j.past[key]
-	if record.GetBegin() != nil {
-		j.past[key] = []Recorded{recorded}
-	} else if past != nil && past[0].GetSpoiled() == "" { // What follows an unreadable record is of no use without it.
-		j.past[key] = append(past, recorded)
-	}
-	j.Agents = max(j.Agents, record.GetBegin().GetAgentNumber(), record.GetSubagent().GetAgentNumber())
-	j.Checkpoints = max(j.Checkpoints, record.GetCheckpoint().GetNumber())
-}
-
 // Resuming reports whether earlier attempts recorded anything.
 func (j *Journal) Resuming() bool { return j.horizon > 0 }
+
+// Behind reports whether the program has yet to get to where an earlier attempt was.
+func (j *Journal) Behind() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.Resuming() && !j.live
+}
 
 // Quiet notes that the program has done all that it can at once, having heard
 // the replies up to a turn.
@@ -147,7 +115,7 @@ func Hash(parts ...string) string {
 // must be asked for once. Its name says where in the workflow that is, so it
 // needs no place in the order of answers, and is neither given to Do nor closed.
 func (j *Journal) Named(kind string, name ...string) *Entry {
-	e := &Entry{journal: j, key: Hash(append(name, kind)...), begin: j.newBegin(kind, "")}
+	e := &Entry{journal: j, key: Hash(append(name, kind)...), begin: j.newBegin(kind, "", "")}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.claim(e)

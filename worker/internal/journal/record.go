@@ -28,27 +28,40 @@ func (e *Entry) AddSoon(record *journalv1.Record) {
 	e.add(record, runnerv1.Omit_OMIT_UNSPECIFIED, false)
 }
 
+// AddToThisRun records what a retry must not inherit.
+func (e *Entry) AddToThisRun(record *journalv1.Record, urgent bool) Stored {
+	_, stored := e.add(record, runnerv1.Omit_OMIT_RECORD, urgent)
+	return stored
+}
+
 // add also returns the record's position, or 0 if it was left out.
 func (e *Entry) add(record *journalv1.Record, omit runnerv1.Omit, urgent bool) (int64, Stored) {
 	if !e.Kept() {
 		return 0, noWait
 	}
-	var why string
+	if proto.Size(record) > maxRecordBytes {
+		return 0, e.Spoil("what it got was over the 31 MiB that one record may hold")
+	}
+	record, private := split(e.Begin().GetKind(), record)
 	if name, found := e.journal.mask.Holds(record); found {
-		why = "what it got held the secret " + name + ", which is never recorded"
-	} else if proto.Size(record) > maxRecordBytes {
-		why = "what it got was over the 31 MiB that one record may hold"
+		return 0, e.Spoil("what it got held the secret " + name + ", which is never recorded")
+	}
+	var sealed []byte
+	if private != nil {
+		var err error
+		if sealed, err = e.journal.seal(e.key, private); err != nil {
+			// Going on would hand the program what a later attempt cannot have.
+			e.journal.Abort(fault.New(fault.Crashed, "the run cannot be recorded: %s", fault.From(err).Message))
+			return 0, func(context.Context) error { return err }
+		}
 	}
 	e.journal.mu.Lock()
 	defer e.journal.mu.Unlock()
-	if why != "" {
-		return 0, e.spoil(why)
-	}
-	return e.write(record, omit, urgent)
+	return e.write(record, sealed, omit, urgent)
 }
 
 // write needs the journal's lock, which keeps the log in the order of positions.
-func (e *Entry) write(record *journalv1.Record, omit runnerv1.Omit, urgent bool) (int64, Stored) {
+func (e *Entry) write(record *journalv1.Record, sealed []byte, omit runnerv1.Omit, urgent bool) (int64, Stored) {
 	if e.discarded {
 		return 0, noWait
 	}
@@ -61,10 +74,11 @@ func (e *Entry) write(record *journalv1.Record, omit runnerv1.Omit, urgent bool)
 	}
 	j := e.journal
 	j.length++
-	if record.GetEnd() != nil {
+	j.bytes += int64(len(body) + len(sealed))
+	if record.GetEnd() != nil || record.GetHead() != nil {
 		j.turns.rank(&e.ticket, rankOf(j.length))
 	}
-	stored := &runnerv1.JournalRecord{Position: j.length, Key: e.key, Format: format, Body: body, Omit: omit}
+	stored := &runnerv1.JournalRecord{Position: j.length, Key: e.key, Format: format, Body: body, Sealed: sealed, Omit: omit}
 	return j.length, j.log.Record(stored, urgent)
 }
 
@@ -77,8 +91,9 @@ func (e *Entry) Spoil(why string) Stored {
 
 func (e *Entry) spoil(why string) Stored {
 	_, stored := e.write(&journalv1.Record{
-		Begin: &journalv1.Begin{Kind: e.begin.GetKind(), Scope: e.begin.GetScope()}, Kind: &journalv1.Record_Spoiled{Spoiled: why},
-	}, runnerv1.Omit_OMIT_UNSPECIFIED, true)
+		Begin: &journalv1.Begin{Kind: e.begin.GetKind(), Scope: e.begin.GetScope(), Owner: e.begin.GetOwner()},
+		Kind:  &journalv1.Record_Spoiled{Spoiled: why},
+	}, nil, runnerv1.Omit_OMIT_UNSPECIFIED, true)
 	e.discarded, e.journal.spoiled = true, true
 	return stored
 }

@@ -1,8 +1,10 @@
 package journal
 
 import (
+	"container/heap"
 	"context"
 	"math"
+	"slices"
 	"sync"
 	"time"
 )
@@ -21,11 +23,17 @@ func rankOf(position int64) int64 { return 2 * position }
 type ticket struct {
 	// parent is the ticket of the enclosing call.
 	parent *ticket
-	rank   int64
+	// encloses says that it is the parent of some ticket.
+	encloses bool
+	rank     int64
 	// arrival orders tickets of equal rank as the program made their calls.
 	arrival int
 	// admit is set while the call waits, and is closed to give it its turn.
 	admit chan struct{}
+	// place is one more than its index in the queue, or 0.
+	place int
+	// exempt marks a call that takes no turn, and holds up no other.
+	exempt bool
 }
 
 func (t *ticket) waiting() bool { return t.admit != nil }
@@ -41,13 +49,35 @@ func (t *ticket) precedes(other *ticket) bool {
 	return t.arrival < other.arrival
 }
 
-// within reports whether t's call was made inside that of outer. Nil stands for the whole program.
+// within reports whether t's call was made inside that of outer.
 func (t *ticket) within(outer *ticket) bool {
 	ancestor := t.parent
 	for ancestor != nil && ancestor != outer {
 		ancestor = ancestor.parent
 	}
 	return ancestor == outer
+}
+
+// queue is a heap of the tickets that have a rank.
+type queue []*ticket
+
+func (q queue) Len() int           { return len(q) }
+func (q queue) Less(a, b int) bool { return q[a].precedes(q[b]) }
+
+func (q queue) Swap(a, b int) {
+	q[a], q[b] = q[b], q[a]
+	q[a].place, q[b].place = a+1, b+1
+}
+
+func (q *queue) Push(item any) {
+	*q = append(*q, item.(*ticket))
+	item.(*ticket).place = len(*q)
+}
+
+func (q *queue) Pop() any {
+	last := (*q)[len(*q)-1]
+	*q, last.place = (*q)[:len(*q)-1], 0
+	return last
 }
 
 // turnstile lets calls through one at a time, the lowest rank first. In a
@@ -57,14 +87,15 @@ type turnstile struct {
 	resuming bool
 
 	mu       sync.Mutex
-	ranked   map[*ticket]bool
+	ranked   queue
 	arrivals int
 	// waiters counts the tickets that wait, and holder is the one whose turn it is.
 	waiters int
 	holder  *ticket
 	// turn is the number of the last answer.
-	turn        uint32
-	programBusy bool
+	turn uint32
+	// programBusy is set while the program has work at hand, and is closed when it goes quiet.
+	programBusy chan struct{}
 	// timeout runs while calls wait for one that is not ready.
 	timeout *time.Timer
 }
@@ -78,7 +109,7 @@ func (t *turnstile) update(change func()) {
 		t.stopTimeout()
 		return
 	}
-	if t.holder != nil || t.programBusy {
+	if t.holder != nil || t.resuming && t.programBusy != nil {
 		return
 	}
 	t.holder = t.next()
@@ -95,19 +126,23 @@ func (t *turnstile) update(change func()) {
 // A call that is not ready may need the answers to the calls within it, so
 // those go ahead, in their own order.
 func (t *turnstile) next() *ticket {
-	var outer *ticket
-	for {
-		var first *ticket
-		for candidate := range t.ranked {
+	if len(t.ranked) == 0 {
+		return nil
+	}
+	first := t.ranked[0]
+	for first != nil && !first.waiting() {
+		outer := first
+		if !outer.encloses {
+			return nil
+		}
+		first = nil
+		for _, candidate := range t.ranked {
 			if (first == nil || candidate.precedes(first)) && candidate.within(outer) {
 				first = candidate
 			}
 		}
-		if first == nil || first.waiting() {
-			return first
-		}
-		outer = first
 	}
+	return first
 }
 
 // startTimeout has the calls that are not ready lose their rank after replayTimeout.
@@ -118,7 +153,7 @@ func (t *turnstile) startTimeout() {
 	t.timeout = time.AfterFunc(replayTimeout, func() {
 		t.update(func() {
 			t.stopTimeout()
-			for late := range t.ranked {
+			for _, late := range slices.Clone(t.ranked) {
 				if !late.waiting() {
 					t.setRank(late, unranked)
 				}
@@ -137,14 +172,22 @@ func (t *turnstile) stopTimeout() {
 func (t *turnstile) stopWaiting(call *ticket) {
 	call.admit = nil
 	t.waiters--
+	t.setRank(call, call.rank)
 }
 
 func (t *turnstile) setRank(call *ticket, rank int64) {
 	call.rank = rank
-	if rank == unranked {
-		delete(t.ranked, call)
-	} else {
-		t.ranked[call] = true
+	if call.place > 0 {
+		heap.Remove(&t.ranked, call.place-1)
+	}
+	if rank != unranked && !call.exempt {
+		heap.Push(&t.ranked, call)
+	}
+}
+
+func (t *turnstile) setBusy() {
+	if t.programBusy == nil {
+		t.programBusy = make(chan struct{})
 	}
 }
 
@@ -155,7 +198,11 @@ func (t *turnstile) rank(call *ticket, rank int64) { t.update(func() { t.setRank
 func (t *turnstile) arrive(call *ticket, past []Recorded) {
 	t.update(func() {
 		t.arrivals++
-		call.arrival, t.programBusy = t.arrivals, t.resuming
+		call.arrival = t.arrivals
+		t.setBusy()
+		if call.parent != nil {
+			call.parent.encloses = true
+		}
 		if past != nil {
 			t.setRank(call, rankOf(past[0].Position))
 		}
@@ -165,18 +212,44 @@ func (t *turnstile) arrive(call *ticket, past []Recorded) {
 // quiet ignores a program that has yet to hear the last answer.
 func (t *turnstile) quiet(heard uint32) {
 	t.update(func() {
-		if heard == t.turn {
-			t.programBusy = false
+		if heard == t.turn && t.programBusy != nil {
+			close(t.programBusy)
+			t.programBusy = nil
 		}
 	})
 }
 
+func (t *turnstile) awaitQuiet(ctx context.Context) {
+	t.mu.Lock()
+	busy := t.programBusy
+	t.mu.Unlock()
+	if busy != nil {
+		select {
+		case <-busy:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// stir numbers something that the program is told outside any call's turn.
+func (t *turnstile) stir() (turn uint32) {
+	t.update(func() {
+		t.turn++
+		turn = t.turn
+		t.setBusy()
+	})
+	return turn
+}
+
 // take waits for a call's turn, which leave or leaveWithAnswer must end.
 func (t *turnstile) take(ctx context.Context, call *ticket, rank int64) error {
+	if call.exempt {
+		return nil
+	}
 	admit := make(chan struct{})
 	t.update(func() {
-		t.setRank(call, rank)
 		call.admit = admit
+		t.setRank(call, rank)
 		t.waiters++
 	})
 	select {
@@ -197,19 +270,26 @@ func (t *turnstile) take(ctx context.Context, call *ticket, rank int64) error {
 
 // leave ends a call's turn, and gives it the rank of its next one.
 func (t *turnstile) leave(call *ticket, next int64) {
+	if call.exempt {
+		return
+	}
 	t.update(func() {
 		t.holder = nil
 		t.setRank(call, next)
 	})
 }
 
-// leaveWithAnswer ends a call's last turn, and returns the number of its answer.
-func (t *turnstile) leaveWithAnswer(call *ticket) (turn uint32) {
+// leaveWithAnswer is leave for a turn in which the program is answered, and returns the number of that answer.
+func (t *turnstile) leaveWithAnswer(call *ticket, next int64) (turn uint32) {
+	if call.exempt {
+		return 0
+	}
 	t.update(func() {
 		t.holder = nil
-		t.setRank(call, unranked)
+		t.setRank(call, next)
 		t.turn++
-		turn, t.programBusy = t.turn, t.resuming
+		turn = t.turn
+		t.setBusy()
 	})
 	return turn
 }

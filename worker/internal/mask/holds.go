@@ -13,6 +13,10 @@ import (
 var ours = map[protoreflect.FullName]bool{
 	"trestle.agentloop.v1.ToolCall.id":       true,
 	"trestle.host.v1.ArtifactRef.id":         true,
+	"trestle.host.v1.Tape.anchor":            true,
+	"trestle.host.v1.Tape.encrypted":         true,
+	"trestle.journal.v1.Outcome.directories": true,
+	"trestle.journal.v1.Outcome.timer":       true,
 	"trestle.journal.v1.Checkpoint.disk_id":  true,
 	"trestle.journal.v1.Checkpoint.secrets":  true,
 	"trestle.journal.v1.Checkpoint.snapshot": true,

@@ -9,8 +9,11 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 )
 
-// maxOpenCalls is twice what the SDK allows itself.
-const maxOpenCalls = 20_000
+// These are twice what the SDK allows itself.
+const (
+	maxOpenCalls   = 20_000
+	maxOpenEffects = 200_000
+)
 
 // work is the part of a call that may take long. It runs on a goroutine of its own.
 type work func(context.Context) (*hostv1.Reply, error)
@@ -36,7 +39,17 @@ func (p *Program) accept(call *hostv1.Call) work {
 	case *hostv1.Call_Context:
 		return p.toolContext(kind.Context)
 	case *hostv1.Call_Shell:
-		return unrecorded(p.shell, kind.Shell)
+		return p.shell(call)
+	case *hostv1.Call_Process:
+		return p.process(call)
+	case *hostv1.Call_Request:
+		return p.request(call)
+	case *hostv1.Call_Timer:
+		return p.timer(call)
+	case *hostv1.Call_Fresh:
+		return p.fresh(call)
+	case *hostv1.Call_UnrecordedEffect:
+		return unrecorded(p.unrecordedEffect, kind.UnrecordedEffect)
 	case *hostv1.Call_Secret:
 		return unrecorded(p.secret, kind.Secret.GetName())
 	case *hostv1.Call_Token:
@@ -66,9 +79,23 @@ func refuse(err error) work {
 	return func(context.Context) (*hostv1.Reply, error) { return nil, err }
 }
 
+// runsInProgram reports whether a call only records what the program does itself.
+// Such a call may stay open for good, as a stream or a server does, so it keeps no run from being suspended.
+func runsInProgram(call *hostv1.Call) bool {
+	switch call.GetKind().(type) {
+	case *hostv1.Call_Request, *hostv1.Call_Process, *hostv1.Call_Timer, *hostv1.Call_UnrecordedEffect:
+		return true
+	}
+	return false
+}
+
 // begin starts on a call. Its error fails the run, while the call's own goes to the program.
 func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) error {
-	if p.openCalls.Add(1) > maxOpenCalls {
+	open, limit := &p.openCalls, int32(maxOpenCalls)
+	if runsInProgram(call) {
+		open, limit = &p.openEffects, maxOpenEffects
+	}
+	if open.Add(1) > limit {
 		return node.Violation("more calls than may be open at once")
 	}
 	if invalid == nil {
@@ -78,10 +105,16 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 	if invalid == nil {
 		do = p.accept(call)
 	}
-	ctx, end := p.Waits.Begin(ctx, call.GetScope())
+	end := func() {}
+	if !runsInProgram(call) {
+		ctx, end = p.Waits.Begin(ctx, call.GetScope())
+	} else if call.GetBlocking() {
+		p.blocked.Add(1)
+		end = func() { p.blocked.Add(-1) }
+	}
 	p.calls.Go(func() {
 		defer end()
-		defer p.openCalls.Add(-1)
+		defer open.Add(-1)
 		reply, err := do(ctx)
 		if p.Lease.Observe(err) != nil {
 			reply = &hostv1.Reply{Kind: &hostv1.Reply_Error{Error: fault.From(err).Proto()}}
@@ -102,7 +135,9 @@ func (p *Program) usage(context.Context) (*hostv1.Reply, error) {
 
 func (p *Program) agent(call *hostv1.Call) work {
 	inline := func(ctx context.Context, tool *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
-		tool.CallId = call.GetId()
+		p.toolStarts.RLock()
+		defer p.toolStarts.RUnlock()
+		tool.CallId, tool.Turn = call.GetId(), p.Journal.Turn()
 		return p.callBack(ctx, tool)
 	}
 	started, err := p.Team.NewAgent(call.GetAgent(), call.GetScope(), inline)

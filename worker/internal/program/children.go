@@ -45,6 +45,9 @@ func (p *Program) workflow(call *hostv1.Call) work {
 		if err := p.Budget.Check(ctx); err != nil {
 			return nil, err
 		}
+		if _, err := entry.Remember(ctx, ""); err != nil { // So that a tool which made this call is known to have waited.
+			return nil, err
+		}
 		id, err := p.startChild(ctx, given, key, true)
 		if err != nil {
 			return nil, err

@@ -9,10 +9,12 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/agent"
 	"github.com/trestle-run/trestle/worker/internal/budget"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/worker/internal/declarative"
+	"github.com/trestle-run/trestle/worker/internal/doubt"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
@@ -42,6 +44,10 @@ type Config struct {
 
 	Budget *budget.Budget
 	Waits  *wait.Tracker
+	Drain  *wait.Drain
+	Doubts *doubt.Asker
+	// Repeatable names the hosts whose effects may happen twice with no question asked.
+	Repeatable descriptor.Repeatable
 	// LongSleep is the shortest sleep for which the run gives up its slot.
 	LongSleep time.Duration
 	// Ask waits for a person's answer to a question.

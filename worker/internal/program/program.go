@@ -25,6 +25,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/worker/internal/declarative"
+	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/program/console"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/report"
@@ -41,14 +42,25 @@ var (
 type Program struct {
 	Config
 	console        *console.Console
-	stdout, stderr io.Writer
+	stdout, stderr *console.Writer
 	phases         int
 
-	calls     sync.WaitGroup
-	openCalls atomic.Int32
+	calls sync.WaitGroup
+	// openCalls counts the SDK's calls, openEffects those that the program runs itself, and blocked those that hold it up.
+	openCalls, openEffects, blocked atomic.Int32
 	// callbacks holds a channel for each result that the program owes, by the ID of the request.
 	callbacks    sync.Map
 	lastCallback atomic.Uint32
+	// toolStarts is shared by the starts of inline tools, so that none falls within the reading of a checkpoint.
+	toolStarts sync.RWMutex
+
+	tape         *journal.Entry
+	firedTimers  map[string]bool
+	dueTimers    timerQueue
+	printed      printedLines
+	unrecorded   unrecordedEffects
+	servers      servers
+	effectEvents atomic.Int64
 
 	shells  chan struct{} // holds a token for each running shell()
 	uploads uploads
@@ -61,24 +73,36 @@ type Program struct {
 // New returns a Program that does nothing until Start is called.
 func New(c Config) *Program {
 	log := console.New(c.Mask, c.Emit)
-	return &Program{
+	p := &Program{
 		Config: c, console: log, stdout: log.Writer("stdout"), stderr: log.Writer("stderr"),
-		shells: make(chan struct{}, maxShells),
+		shells: make(chan struct{}, maxShells), firedTimers: map[string]bool{},
+		printed: printedLines{before: map[string]int{}}, servers: servers{cell: c.Process.Cell},
+		unrecorded: unrecordedEffects{noted: map[string]journal.Stored{}},
 	}
+	log.Once = p.logOnce
+	if !c.Assignment.GetDeclarative() {
+		c.Checkpoints.Still = p.still
+	}
+	return p
 }
 
-// Start hands the waiting process its attempt.
-func (p *Program) Start() error {
+// Start hands the waiting process its attempt, once a person has settled any doubt about earlier ones.
+func (p *Program) Start(ctx context.Context) error {
 	as, inside := p.Assignment, p.Process.Cell.Inside()
-	err := p.Process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: &hostv1.Start{
+	start := &hostv1.Start{
 		Bundle: filepath.Join(inside.Package(), archive.BundleFile), WorkspaceDir: inside.Workspace,
 		Env: p.Env, InputJson: as.GetInputJson(), RequestBody: as.GetRequestBody(), ApiUrl: as.GetApiUrl(),
 		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
 		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
 		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
 		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Resuming: p.Journal.Resuming(), Declarative: as.GetDeclarative(),
-	}}})
-	if err != nil {
+	}
+	if !as.GetDeclarative() {
+		if err := p.resume(ctx, start); err != nil {
+			return err
+		}
+	}
+	if err := p.Process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: start}}); err != nil {
 		return fault.New(fault.Crashed, "the program's process ended before it could start: %v", err)
 	}
 	return nil
@@ -130,7 +154,9 @@ func (p *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*
 		if kind.Print.GetStderr() {
 			to = p.stderr
 		}
-		_, _ = to.Write(kind.Print.GetData())
+		to.WriteIn(kind.Print.Scope, kind.Print.GetData())
+	case *hostv1.ProgramMessage_Tape:
+		p.recordTape(kind.Tape)
 	case *hostv1.ProgramMessage_Phase:
 		p.phases++
 		p.Emit(&runnerv1.Event{Kind: &runnerv1.Event_Phase{Phase: &runnerv1.Phase{

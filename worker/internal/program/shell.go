@@ -19,20 +19,20 @@ const (
 	defaultBuffer = 16 << 20
 )
 
-func (p *Program) shell(ctx context.Context, call *hostv1.ShellCall) (*hostv1.Reply, error) {
+func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall) (_ *hostv1.Reply, leftRunning bool, _ error) {
 	if err := p.Budget.Check(ctx); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	select {
 	case p.shells <- struct{}{}:
 		defer func() { <-p.shells }()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, false, ctx.Err()
 	}
 	workspace := p.Process.Cell.Inside().Workspace
 	cwd, err := files.CheckCwd(p.Workspace, workspace, call.GetCwd())
 	if err != nil {
-		return nil, fault.From(err).WithHint("give shell() an existing directory, relative to the workspace")
+		return nil, false, fault.From(err).WithHint("give shell() an existing directory, relative to the workspace")
 	}
 	limit := cmp.Or(int(call.GetMaxBuffer()), defaultBuffer)
 	stdout, stderr := &buffer{name: "stdout", limit: limit}, &buffer{name: "stderr", limit: limit}
@@ -43,7 +43,7 @@ func (p *Program) shell(ctx context.Context, call *hostv1.ShellCall) (*hostv1.Re
 	})
 	return &hostv1.Reply{Kind: &hostv1.Reply_Shell{Shell: &hostv1.ShellResult{
 		ExitCode: int32(result.ExitCode), Stdout: stdout.data, Stderr: stderr.data,
-	}}}, err
+	}}}, result.LeftRunning, err
 }
 
 type buffer struct {

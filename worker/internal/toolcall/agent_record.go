@@ -117,6 +117,8 @@ func (r *agentRecord) Past() ([]facts.Fact, *facts.Outcome) {
 	switch {
 	case r.result != nil:
 		return nil, new(facts.Outcome)
+	case r.interrupted && r.call.Tool.Inline && r.log.Journal.OnlyWaited(r.Scope()):
+		return nil, nil // It runs from the top, meets what it had done in the journal, and waits on.
 	case r.interrupted:
 		return []facts.Fact{{Started: true}}, nil
 	}

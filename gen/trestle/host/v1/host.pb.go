@@ -224,8 +224,14 @@ type Start struct {
 	ActorJson string `protobuf:"bytes,13,opt,name=actor_json,json=actorJson,proto3" json:"actor_json,omitempty"`
 	// The gateway's public address, if the operator has set one.
 	ApiUrl string `protobuf:"bytes,14,opt,name=api_url,json=apiUrl,proto3" json:"api_url,omitempty"`
-	// The run has a journal, so the program must say when it is Quiet.
+	// The run has a journal, so the program may meet answers that it has heard before.
 	Resuming bool `protobuf:"varint,40,opt,name=resuming,proto3" json:"resuming,omitempty"`
+	// What earlier attempts read of the clock and of randomness, in their order.
+	Tapes []*Tape `protobuf:"bytes,70,rep,name=tapes,proto3" json:"tapes,omitempty"`
+	// The IDs of the timers that fired in earlier attempts.
+	FiredTimers []string `protobuf:"bytes,71,rep,name=fired_timers,json=firedTimers,proto3" json:"fired_timers,omitempty"`
+	// The worker sees when a child process connects out.
+	ConnectsWatched bool `protobuf:"varint,72,opt,name=connects_watched,json=connectsWatched,proto3" json:"connects_watched,omitempty"`
 	// The bundle exports a definition. The program then makes a Call with it.
 	Declarative   bool `protobuf:"varint,50,opt,name=declarative,proto3" json:"declarative,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -374,6 +380,27 @@ func (x *Start) GetResuming() bool {
 	return false
 }
 
+func (x *Start) GetTapes() []*Tape {
+	if x != nil {
+		return x.Tapes
+	}
+	return nil
+}
+
+func (x *Start) GetFiredTimers() []string {
+	if x != nil {
+		return x.FiredTimers
+	}
+	return nil
+}
+
+func (x *Start) GetConnectsWatched() bool {
+	if x != nil {
+		return x.ConnectsWatched
+	}
+	return false
+}
+
 func (x *Start) GetDeclarative() bool {
 	if x != nil {
 		return x.Declarative
@@ -389,6 +416,15 @@ type Reply struct {
 	// Numbers the attempt's journaled replies from 1; 0 for any other. The program
 	// is told of them in this order, one in each turn of its event loop.
 	Turn uint32 `protobuf:"varint,40,opt,name=turn,proto3" json:"turn,omitempty"`
+	// The key of the call's journal entry. It names the Tape that follows this reply.
+	Entry string `protobuf:"bytes,42,opt,name=entry,proto3" json:"entry,omitempty"`
+	// Another Reply will end the Call: this one has the head of a response that streams.
+	More bool `protobuf:"varint,43,opt,name=more,proto3" json:"more,omitempty"`
+	// With the recorded head of such a response: all of it.
+	Whole *Effect `protobuf:"bytes,47,opt,name=whole,proto3" json:"whole,omitempty"`
+	// A person has let the program go on from a call that differs from the recorded
+	// one, so its scope must draw no recorded randomness from now on.
+	Diverged bool `protobuf:"varint,44,opt,name=diverged,proto3" json:"diverged,omitempty"`
 	// What came of it.
 	//
 	// Types that are valid to be assigned to Kind:
@@ -400,6 +436,8 @@ type Reply struct {
 	//	*Reply_Usage
 	//	*Reply_Artifact
 	//	*Reply_ThrownJson
+	//	*Reply_Effect
+	//	*Reply_Postponed
 	Kind          isReply_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -447,6 +485,34 @@ func (x *Reply) GetTurn() uint32 {
 		return x.Turn
 	}
 	return 0
+}
+
+func (x *Reply) GetEntry() string {
+	if x != nil {
+		return x.Entry
+	}
+	return ""
+}
+
+func (x *Reply) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *Reply) GetWhole() *Effect {
+	if x != nil {
+		return x.Whole
+	}
+	return nil
+}
+
+func (x *Reply) GetDiverged() bool {
+	if x != nil {
+		return x.Diverged
+	}
+	return false
 }
 
 func (x *Reply) GetKind() isReply_Kind {
@@ -519,6 +585,24 @@ func (x *Reply) GetThrownJson() string {
 	return ""
 }
 
+func (x *Reply) GetEffect() *Effect {
+	if x != nil {
+		if x, ok := x.Kind.(*Reply_Effect); ok {
+			return x.Effect
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetPostponed() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*Reply_Postponed); ok {
+			return x.Postponed
+		}
+	}
+	return false
+}
+
 type isReply_Kind interface {
 	isReply_Kind()
 }
@@ -558,6 +642,16 @@ type Reply_ThrownJson struct {
 	ThrownJson string `protobuf:"bytes,41,opt,name=thrown_json,json=thrownJson,proto3,oneof"`
 }
 
+type Reply_Effect struct {
+	// What came of a request or a child process in an earlier attempt.
+	Effect *Effect `protobuf:"bytes,45,opt,name=effect,proto3,oneof"`
+}
+
+type Reply_Postponed struct {
+	// The timer came due while a person was being asked, and must start over.
+	Postponed bool `protobuf:"varint,46,opt,name=postponed,proto3,oneof"`
+}
+
 func (*Reply_Error) isReply_Kind() {}
 
 func (*Reply_Text) isReply_Kind() {}
@@ -571,6 +665,10 @@ func (*Reply_Usage) isReply_Kind() {}
 func (*Reply_Artifact) isReply_Kind() {}
 
 func (*Reply_ThrownJson) isReply_Kind() {}
+
+func (*Reply_Effect) isReply_Kind() {}
+
+func (*Reply_Postponed) isReply_Kind() {}
 
 // ShellResult is how a command ended.
 type ShellResult struct {
@@ -727,8 +825,8 @@ func (x *Spending) GetComputeSecondsCap() float64 {
 	return 0
 }
 
-// ToolCall asks for an inline tool or a step's function to be run.
-// ToolResult answers it.
+// ToolCall asks for an inline tool, a step's function or an effect to be run.
+// ToolResult answers it. The body of a response that streams takes a second one.
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique among the attempt's tool calls.
@@ -740,7 +838,11 @@ type ToolCall struct {
 	// A JSON object.
 	InputJson string `protobuf:"bytes,4,opt,name=input_json,json=inputJson,proto3" json:"input_json,omitempty"`
 	// The scope of the calls that it makes.
-	Scope         string `protobuf:"bytes,40,opt,name=scope,proto3" json:"scope,omitempty"`
+	Scope string `protobuf:"bytes,40,opt,name=scope,proto3" json:"scope,omitempty"`
+	// For an inline tool: its place among the journaled replies, as in Reply.
+	Turn uint32 `protobuf:"varint,41,opt,name=turn,proto3" json:"turn,omitempty"`
+	// For a request: it goes to one of the run's own servers, so nothing of it is kept.
+	Own           bool `protobuf:"varint,42,opt,name=own,proto3" json:"own,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -810,6 +912,20 @@ func (x *ToolCall) GetScope() string {
 	return ""
 }
 
+func (x *ToolCall) GetTurn() uint32 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
+func (x *ToolCall) GetOwn() bool {
+	if x != nil {
+		return x.Own
+	}
+	return false
+}
+
 // Cancel aborts the program's signal, and its calls fail from then on. The
 // process is killed if it has not finished within the worker's grace.
 type Cancel struct {
@@ -863,6 +979,7 @@ type ProgramMessage struct {
 	//	*ProgramMessage_Finish
 	//	*ProgramMessage_BodyPart
 	//	*ProgramMessage_Quiet
+	//	*ProgramMessage_Tape
 	Kind          isProgramMessage_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -977,6 +1094,15 @@ func (x *ProgramMessage) GetQuiet() *Quiet {
 	return nil
 }
 
+func (x *ProgramMessage) GetTape() *Tape {
+	if x != nil {
+		if x, ok := x.Kind.(*ProgramMessage_Tape); ok {
+			return x.Tape
+		}
+	}
+	return nil
+}
+
 type isProgramMessage_Kind interface {
 	isProgramMessage_Kind()
 }
@@ -1021,6 +1147,11 @@ type ProgramMessage_Quiet struct {
 	Quiet *Quiet `protobuf:"bytes,40,opt,name=quiet,proto3,oneof"`
 }
 
+type ProgramMessage_Tape struct {
+	// It has read the clock or drawn randomness.
+	Tape *Tape `protobuf:"bytes,41,opt,name=tape,proto3,oneof"`
+}
+
 func (*ProgramMessage_Ready) isProgramMessage_Kind() {}
 
 func (*ProgramMessage_Print) isProgramMessage_Kind() {}
@@ -1037,7 +1168,9 @@ func (*ProgramMessage_BodyPart) isProgramMessage_Kind() {}
 
 func (*ProgramMessage_Quiet) isProgramMessage_Kind() {}
 
-// Quiet follows each tick in which a resuming program made a call or heard a turn.
+func (*ProgramMessage_Tape) isProgramMessage_Kind() {}
+
+// Quiet follows each tick in which the program made a call or heard a turn.
 type Quiet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The last turn that it has heard.
@@ -1126,7 +1259,9 @@ type Print struct {
 	// False for stdout.
 	Stderr bool `protobuf:"varint,1,opt,name=stderr,proto3" json:"stderr,omitempty"`
 	// Any part of any number of lines, and not always UTF-8.
-	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// The scope in which it was printed. Unset where nothing is recorded.
+	Scope         *string `protobuf:"bytes,3,opt,name=scope,proto3,oneof" json:"scope,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1173,6 +1308,13 @@ func (x *Print) GetData() []byte {
 		return x.Data
 	}
 	return nil
+}
+
+func (x *Print) GetScope() string {
+	if x != nil && x.Scope != nil {
+		return *x.Scope
+	}
+	return ""
 }
 
 // Phase is a marker on the run's timeline.
@@ -1230,8 +1372,8 @@ func (x *Phase) GetId() string {
 	return ""
 }
 
-// Call is a request that gets exactly one Reply. The SDK keeps at most 10,000
-// open; twice that fails the run.
+// Call is a request that one Reply ends. The SDK keeps at most 10,000 open, and
+// 100,000 that stand for effects; twice as many fail the run.
 //
 // The journal knows a value by what JSON.stringify makes of it, and stored keys
 // depend on that. Where that is not the JSON that a call carries, as for a Set,
@@ -1243,10 +1385,21 @@ type Call struct {
 	// Where it was made: empty at the top, or else the scope of the enclosing
 	// ToolCall, with a slash and more for each enclosing branch of parallel().
 	Scope string `protobuf:"bytes,40,opt,name=scope,proto3" json:"scope,omitempty"`
+	// The program does nothing else until the Reply, which therefore takes no turn.
+	Blocking bool `protobuf:"varint,70,opt,name=blocking,proto3" json:"blocking,omitempty"`
+	// For a command: it is made within step() or fresh(), and so is not recorded.
+	Unrecorded bool `protobuf:"varint,71,opt,name=unrecorded,proto3" json:"unrecorded,omitempty"`
+	// For a command or a step: if it is cut off, a person decides whether it runs again.
+	Writes bool `protobuf:"varint,72,opt,name=writes,proto3" json:"writes,omitempty"`
 	// What is wanted.
 	//
 	// Types that are valid to be assigned to Kind:
 	//
+	//	*Call_Request
+	//	*Call_Process
+	//	*Call_Timer
+	//	*Call_Fresh
+	//	*Call_UnrecordedEffect
 	//	*Call_Agent
 	//	*Call_Shell
 	//	*Call_Secret
@@ -1309,9 +1462,75 @@ func (x *Call) GetScope() string {
 	return ""
 }
 
+func (x *Call) GetBlocking() bool {
+	if x != nil {
+		return x.Blocking
+	}
+	return false
+}
+
+func (x *Call) GetUnrecorded() bool {
+	if x != nil {
+		return x.Unrecorded
+	}
+	return false
+}
+
+func (x *Call) GetWrites() bool {
+	if x != nil {
+		return x.Writes
+	}
+	return false
+}
+
 func (x *Call) GetKind() isCall_Kind {
 	if x != nil {
 		return x.Kind
+	}
+	return nil
+}
+
+func (x *Call) GetRequest() *RequestCall {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Request); ok {
+			return x.Request
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetProcess() *ProcessCall {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Process); ok {
+			return x.Process
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetTimer() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Timer); ok {
+			return x.Timer
+		}
+	}
+	return ""
+}
+
+func (x *Call) GetFresh() *FreshCall {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Fresh); ok {
+			return x.Fresh
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetUnrecordedEffect() *UnrecordedCall {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_UnrecordedEffect); ok {
+			return x.UnrecordedEffect
+		}
 	}
 	return nil
 }
@@ -1437,6 +1656,31 @@ type isCall_Kind interface {
 	isCall_Kind()
 }
 
+type Call_Request struct {
+	// Make an HTTP request once.
+	Request *RequestCall `protobuf:"bytes,73,opt,name=request,proto3,oneof"`
+}
+
+type Call_Process struct {
+	// Run a child process of the program's once.
+	Process *ProcessCall `protobuf:"bytes,74,opt,name=process,proto3,oneof"`
+}
+
+type Call_Timer struct {
+	// The timer with this ID is due, or fired in an earlier attempt.
+	Timer string `protobuf:"bytes,75,opt,name=timer,proto3,oneof"`
+}
+
+type Call_Fresh struct {
+	// Run a function in every attempt.
+	Fresh *FreshCall `protobuf:"bytes,76,opt,name=fresh,proto3,oneof"`
+}
+
+type Call_UnrecordedEffect struct {
+	// The program is about to have an effect that cannot be recorded.
+	UnrecordedEffect *UnrecordedCall `protobuf:"bytes,77,opt,name=unrecorded_effect,json=unrecordedEffect,proto3,oneof"`
+}
+
 type Call_Agent struct {
 	// Run an agent.
 	Agent *AgentCall `protobuf:"bytes,2,opt,name=agent,proto3,oneof"`
@@ -1502,6 +1746,16 @@ type Call_Context struct {
 	// A declarative workflow's tool uses its context.
 	Context *ContextCall `protobuf:"bytes,61,opt,name=context,proto3,oneof"`
 }
+
+func (*Call_Request) isCall_Kind() {}
+
+func (*Call_Process) isCall_Kind() {}
+
+func (*Call_Timer) isCall_Kind() {}
+
+func (*Call_Fresh) isCall_Kind() {}
+
+func (*Call_UnrecordedEffect) isCall_Kind() {}
 
 func (*Call_Agent) isCall_Kind() {}
 
@@ -3050,7 +3304,9 @@ type ToolResult struct {
 	// The result, or the error's message. Whole: the worker masks it, then cuts.
 	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	// Whether the tool threw.
-	IsError       bool `protobuf:"varint,3,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
+	IsError bool `protobuf:"varint,3,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
+	// What came of a request or a child process.
+	Effect        *Effect `protobuf:"bytes,4,opt,name=effect,proto3" json:"effect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3104,6 +3360,13 @@ func (x *ToolResult) GetIsError() bool {
 		return x.IsError
 	}
 	return false
+}
+
+func (x *ToolResult) GetEffect() *Effect {
+	if x != nil {
+		return x.Effect
+	}
+	return nil
 }
 
 // Finish is how the program ended.
@@ -3270,7 +3533,7 @@ var File_trestle_host_v1_host_proto protoreflect.FileDescriptor
 
 const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\"\x9a\x02\n" +
+	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\x1a\x1ctrestle/host/v1/effect.proto\"\x9a\x02\n" +
 	"\rWorkerMessage\x12.\n" +
 	"\x05start\x18\x01 \x01(\v2\x16.trestle.host.v1.StartH\x00R\x05start\x12.\n" +
 	"\x05reply\x18\x02 \x01(\v2\x16.trestle.host.v1.ReplyH\x00R\x05reply\x128\n" +
@@ -3278,7 +3541,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x06cancel\x18\x04 \x01(\v2\x17.trestle.host.v1.CancelH\x00R\x06cancel\x12\x16\n" +
 	"\x05abort\x18\x05 \x01(\rH\x00R\x05abort\x12\x1c\n" +
 	"\brehearse\x18\x06 \x01(\bH\x00R\brehearseB\x06\n" +
-	"\x04kind\"\xec\x04\n" +
+	"\x04kind\"\xe7\x05\n" +
 	"\x05Start\x12\x16\n" +
 	"\x06bundle\x18\x01 \x01(\tR\x06bundle\x126\n" +
 	"\x03env\x18\x02 \x03(\v2\x1f.trestle.host.v1.Start.EnvEntryB\x03\x80\x01\x01R\x03env\x12\x1d\n" +
@@ -3299,14 +3562,21 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\n" +
 	"actor_json\x18\r \x01(\tR\tactorJson\x12\x17\n" +
 	"\aapi_url\x18\x0e \x01(\tR\x06apiUrl\x12\x1a\n" +
-	"\bresuming\x18( \x01(\bR\bresuming\x12 \n" +
+	"\bresuming\x18( \x01(\bR\bresuming\x12+\n" +
+	"\x05tapes\x18F \x03(\v2\x15.trestle.host.v1.TapeR\x05tapes\x12!\n" +
+	"\ffired_timers\x18G \x03(\tR\vfiredTimers\x12)\n" +
+	"\x10connects_watched\x18H \x01(\bR\x0fconnectsWatched\x12 \n" +
 	"\vdeclarative\x182 \x01(\bR\vdeclarative\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe6\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xae\x04\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
-	"\x04turn\x18( \x01(\rR\x04turn\x12-\n" +
+	"\x04turn\x18( \x01(\rR\x04turn\x12\x14\n" +
+	"\x05entry\x18* \x01(\tR\x05entry\x12\x12\n" +
+	"\x04more\x18+ \x01(\bR\x04more\x12-\n" +
+	"\x05whole\x18/ \x01(\v2\x17.trestle.host.v1.EffectR\x05whole\x12\x1a\n" +
+	"\bdiverged\x18, \x01(\bR\bdiverged\x12-\n" +
 	"\x05error\x18\x02 \x01(\v2\x15.trestle.api.v1.ErrorH\x00R\x05error\x12\x19\n" +
 	"\x04text\x18\x03 \x01(\tB\x03\x80\x01\x01H\x00R\x04text\x12\x1f\n" +
 	"\n" +
@@ -3315,7 +3585,9 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x05usage\x18\x06 \x01(\v2\x19.trestle.host.v1.SpendingH\x00R\x05usage\x12:\n" +
 	"\bartifact\x18\x14 \x01(\v2\x1c.trestle.host.v1.ArtifactRefH\x00R\bartifact\x12!\n" +
 	"\vthrown_json\x18) \x01(\tH\x00R\n" +
-	"thrownJsonB\x06\n" +
+	"thrownJson\x121\n" +
+	"\x06effect\x18- \x01(\v2\x17.trestle.host.v1.EffectH\x00R\x06effect\x12\x1e\n" +
+	"\tpostponed\x18. \x01(\bH\x00R\tpostponedB\x06\n" +
 	"\x04kind\"Z\n" +
 	"\vShellResult\x12\x1b\n" +
 	"\texit_code\x18\x01 \x01(\x05R\bexitCode\x12\x16\n" +
@@ -3328,15 +3600,17 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\ausd_cap\x18\x04 \x01(\x01R\x06usdCap\x12\x1d\n" +
 	"\n" +
 	"tokens_cap\x18\x05 \x01(\x01R\ttokensCap\x12.\n" +
-	"\x13compute_seconds_cap\x18\x06 \x01(\x01R\x11computeSecondsCap\"|\n" +
+	"\x13compute_seconds_cap\x18\x06 \x01(\x01R\x11computeSecondsCap\"\xa2\x01\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x17\n" +
 	"\acall_id\x18\x02 \x01(\rR\x06callId\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
 	"input_json\x18\x04 \x01(\tR\tinputJson\x12\x14\n" +
-	"\x05scope\x18( \x01(\tR\x05scope\"\b\n" +
-	"\x06Cancel\"\xb9\x03\n" +
+	"\x05scope\x18( \x01(\tR\x05scope\x12\x12\n" +
+	"\x04turn\x18) \x01(\rR\x04turn\x12\x10\n" +
+	"\x03own\x18* \x01(\bR\x03own\"\b\n" +
+	"\x06Cancel\"\xe6\x03\n" +
 	"\x0eProgramMessage\x12.\n" +
 	"\x05ready\x18\x01 \x01(\v2\x16.trestle.host.v1.ReadyH\x00R\x05ready\x12.\n" +
 	"\x05print\x18\x02 \x01(\v2\x16.trestle.host.v1.PrintH\x00R\x05print\x12.\n" +
@@ -3346,20 +3620,33 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"toolResult\x121\n" +
 	"\x06finish\x18\x06 \x01(\v2\x17.trestle.host.v1.FinishH\x00R\x06finish\x128\n" +
 	"\tbody_part\x18\x14 \x01(\v2\x19.trestle.host.v1.BodyPartH\x00R\bbodyPart\x12.\n" +
-	"\x05quiet\x18( \x01(\v2\x16.trestle.host.v1.QuietH\x00R\x05quietB\r\n" +
+	"\x05quiet\x18( \x01(\v2\x16.trestle.host.v1.QuietH\x00R\x05quiet\x12+\n" +
+	"\x04tape\x18) \x01(\v2\x15.trestle.host.v1.TapeH\x00R\x04tapeB\r\n" +
 	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x1b\n" +
 	"\x05Quiet\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\rR\x04turn\"\a\n" +
-	"\x05Ready\"3\n" +
+	"\x05Ready\"X\n" +
 	"\x05Print\x12\x16\n" +
 	"\x06stderr\x18\x01 \x01(\bR\x06stderr\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"4\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x19\n" +
+	"\x05scope\x18\x03 \x01(\tH\x00R\x05scope\x88\x01\x01B\b\n" +
+	"\x06_scope\"4\n" +
 	"\x05Phase\x12\x1b\n" +
 	"\x04name\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x04name\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\x98\x06\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\xfc\b\n" +
 	"\x04Call\x12\x17\n" +
 	"\x02id\x18\x01 \x01(\rB\a\xbaH\x04*\x02(\x01R\x02id\x12\x1f\n" +
-	"\x05scope\x18( \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05scope\x122\n" +
+	"\x05scope\x18( \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05scope\x12\x1a\n" +
+	"\bblocking\x18F \x01(\bR\bblocking\x12\x1e\n" +
+	"\n" +
+	"unrecorded\x18G \x01(\bR\n" +
+	"unrecorded\x12\x16\n" +
+	"\x06writes\x18H \x01(\bR\x06writes\x128\n" +
+	"\arequest\x18I \x01(\v2\x1c.trestle.host.v1.RequestCallH\x00R\arequest\x128\n" +
+	"\aprocess\x18J \x01(\v2\x1c.trestle.host.v1.ProcessCallH\x00R\aprocess\x12\x16\n" +
+	"\x05timer\x18K \x01(\tH\x00R\x05timer\x122\n" +
+	"\x05fresh\x18L \x01(\v2\x1a.trestle.host.v1.FreshCallH\x00R\x05fresh\x12N\n" +
+	"\x11unrecorded_effect\x18M \x01(\v2\x1f.trestle.host.v1.UnrecordedCallH\x00R\x10unrecordedEffect\x122\n" +
 	"\x05agent\x18\x02 \x01(\v2\x1a.trestle.host.v1.AgentCallH\x00R\x05agent\x122\n" +
 	"\x05shell\x18\x03 \x01(\v2\x1a.trestle.host.v1.ShellCallH\x00R\x05shell\x125\n" +
 	"\x06secret\x18\x04 \x01(\v2\x1b.trestle.host.v1.SecretCallH\x00R\x06secret\x122\n" +
@@ -3509,12 +3796,13 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"expires_ms\x18( \x01(\x03R\texpiresMs\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
-	"\x03url\x18\x03 \x01(\tR\x03url\"K\n" +
+	"\x03url\x18\x03 \x01(\tR\x03url\"|\n" +
 	"\n" +
 	"ToolResult\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x19\n" +
-	"\bis_error\x18\x03 \x01(\bR\aisError\"|\n" +
+	"\bis_error\x18\x03 \x01(\bR\aisError\x12/\n" +
+	"\x06effect\x18\x04 \x01(\v2\x17.trestle.host.v1.EffectR\x06effect\"|\n" +
 	"\x06Finish\x12-\n" +
 	"\voutput_json\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05(\x80\x80\xc0\fH\x00R\n" +
@@ -3578,11 +3866,17 @@ var file_trestle_host_v1_host_proto_goTypes = []any{
 	nil,                    // 34: trestle.host.v1.McpServer.EnvEntry
 	nil,                    // 35: trestle.host.v1.McpServer.HeadersEntry
 	nil,                    // 36: trestle.host.v1.ShellCall.EnvEntry
-	(*v1.Error)(nil),       // 37: trestle.api.v1.Error
-	(*v11.Reasoning)(nil),  // 38: trestle.agentloop.v1.Reasoning
-	(*v12.Start)(nil),      // 39: trestle.computer.v1.Start
-	(*v12.Nothing)(nil),    // 40: trestle.computer.v1.Nothing
-	(*v12.Screenshot)(nil), // 41: trestle.computer.v1.Screenshot
+	(*Tape)(nil),           // 37: trestle.host.v1.Tape
+	(*Effect)(nil),         // 38: trestle.host.v1.Effect
+	(*v1.Error)(nil),       // 39: trestle.api.v1.Error
+	(*RequestCall)(nil),    // 40: trestle.host.v1.RequestCall
+	(*ProcessCall)(nil),    // 41: trestle.host.v1.ProcessCall
+	(*FreshCall)(nil),      // 42: trestle.host.v1.FreshCall
+	(*UnrecordedCall)(nil), // 43: trestle.host.v1.UnrecordedCall
+	(*v11.Reasoning)(nil),  // 44: trestle.agentloop.v1.Reasoning
+	(*v12.Start)(nil),      // 45: trestle.computer.v1.Start
+	(*v12.Nothing)(nil),    // 46: trestle.computer.v1.Nothing
+	(*v12.Screenshot)(nil), // 47: trestle.computer.v1.Screenshot
 }
 var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	1,  // 0: trestle.host.v1.WorkerMessage.start:type_name -> trestle.host.v1.Start
@@ -3590,47 +3884,56 @@ var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	5,  // 2: trestle.host.v1.WorkerMessage.tool_call:type_name -> trestle.host.v1.ToolCall
 	6,  // 3: trestle.host.v1.WorkerMessage.cancel:type_name -> trestle.host.v1.Cancel
 	33, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
-	37, // 5: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
-	3,  // 6: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
-	4,  // 7: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
-	29, // 8: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
-	9,  // 9: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
-	10, // 10: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
-	11, // 11: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
-	12, // 12: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
-	30, // 13: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
-	31, // 14: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
-	27, // 15: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
-	8,  // 16: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
-	13, // 17: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
-	19, // 18: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
-	20, // 19: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
-	26, // 20: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
-	23, // 21: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
-	24, // 22: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
-	25, // 23: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
-	22, // 24: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
-	28, // 25: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
-	21, // 26: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
-	15, // 27: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
-	14, // 28: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
-	18, // 29: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
-	17, // 30: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
-	38, // 31: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
-	16, // 32: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
-	39, // 33: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
-	40, // 34: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
-	41, // 35: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
-	40, // 36: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
-	34, // 37: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
-	35, // 38: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
-	36, // 39: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
-	32, // 40: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	37, // 5: trestle.host.v1.Start.tapes:type_name -> trestle.host.v1.Tape
+	38, // 6: trestle.host.v1.Reply.whole:type_name -> trestle.host.v1.Effect
+	39, // 7: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
+	3,  // 8: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
+	4,  // 9: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
+	29, // 10: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
+	38, // 11: trestle.host.v1.Reply.effect:type_name -> trestle.host.v1.Effect
+	9,  // 12: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
+	10, // 13: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
+	11, // 14: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
+	12, // 15: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
+	30, // 16: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
+	31, // 17: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
+	27, // 18: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
+	8,  // 19: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
+	37, // 20: trestle.host.v1.ProgramMessage.tape:type_name -> trestle.host.v1.Tape
+	40, // 21: trestle.host.v1.Call.request:type_name -> trestle.host.v1.RequestCall
+	41, // 22: trestle.host.v1.Call.process:type_name -> trestle.host.v1.ProcessCall
+	42, // 23: trestle.host.v1.Call.fresh:type_name -> trestle.host.v1.FreshCall
+	43, // 24: trestle.host.v1.Call.unrecorded_effect:type_name -> trestle.host.v1.UnrecordedCall
+	13, // 25: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
+	19, // 26: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
+	20, // 27: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
+	26, // 28: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
+	23, // 29: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
+	24, // 30: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
+	25, // 31: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
+	22, // 32: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
+	28, // 33: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
+	21, // 34: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
+	15, // 35: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
+	14, // 36: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
+	18, // 37: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
+	17, // 38: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
+	44, // 39: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
+	16, // 40: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
+	45, // 41: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
+	46, // 42: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
+	47, // 43: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
+	46, // 44: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
+	34, // 45: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
+	35, // 46: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
+	36, // 47: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
+	38, // 48: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
+	32, // 49: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
+	50, // [50:50] is the sub-list for method output_type
+	50, // [50:50] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_trestle_host_v1_host_proto_init() }
@@ -3638,6 +3941,7 @@ func file_trestle_host_v1_host_proto_init() {
 	if File_trestle_host_v1_host_proto != nil {
 		return
 	}
+	file_trestle_host_v1_effect_proto_init()
 	file_trestle_host_v1_host_proto_msgTypes[0].OneofWrappers = []any{
 		(*WorkerMessage_Start)(nil),
 		(*WorkerMessage_Reply)(nil),
@@ -3654,6 +3958,8 @@ func file_trestle_host_v1_host_proto_init() {
 		(*Reply_Usage)(nil),
 		(*Reply_Artifact)(nil),
 		(*Reply_ThrownJson)(nil),
+		(*Reply_Effect)(nil),
+		(*Reply_Postponed)(nil),
 	}
 	file_trestle_host_v1_host_proto_msgTypes[7].OneofWrappers = []any{
 		(*ProgramMessage_Ready)(nil),
@@ -3664,8 +3970,15 @@ func file_trestle_host_v1_host_proto_init() {
 		(*ProgramMessage_Finish)(nil),
 		(*ProgramMessage_BodyPart)(nil),
 		(*ProgramMessage_Quiet)(nil),
+		(*ProgramMessage_Tape)(nil),
 	}
+	file_trestle_host_v1_host_proto_msgTypes[10].OneofWrappers = []any{}
 	file_trestle_host_v1_host_proto_msgTypes[12].OneofWrappers = []any{
+		(*Call_Request)(nil),
+		(*Call_Process)(nil),
+		(*Call_Timer)(nil),
+		(*Call_Fresh)(nil),
+		(*Call_UnrecordedEffect)(nil),
 		(*Call_Agent)(nil),
 		(*Call_Shell)(nil),
 		(*Call_Secret)(nil),

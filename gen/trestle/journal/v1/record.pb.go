@@ -5,7 +5,7 @@
 // source: trestle/journal/v1/record.proto
 
 // What a worker writes in a run's journal. The runner stores it unread. None of
-// it holds a secret.
+// it holds a secret, but for Sealed, which is encrypted.
 
 package journalv1
 
@@ -46,7 +46,12 @@ type Record struct {
 	//	*Record_Subagent
 	//	*Record_CodeCall
 	//	*Record_FactJson
+	//	*Record_Started
+	//	*Record_Head
+	//	*Record_Tape
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
+	// Part of it is in a Sealed beside it.
+	Sealed bool `protobuf:"varint,11,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	// For a subagent's record: the ID of the tool call that started it.
 	Within        string `protobuf:"bytes,23,opt,name=within,proto3" json:"within,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -185,6 +190,40 @@ func (x *Record) GetFactJson() string {
 	return ""
 }
 
+func (x *Record) GetStarted() *Started {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Started); ok {
+			return x.Started
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetHead() *v11.Reply {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Head); ok {
+			return x.Head
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetTape() *v11.Tape {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Tape); ok {
+			return x.Tape
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetSealed() bool {
+	if x != nil {
+		return x.Sealed
+	}
+	return false
+}
+
 func (x *Record) GetWithin() string {
 	if x != nil {
 		return x.Within
@@ -241,6 +280,21 @@ type Record_FactJson struct {
 	FactJson string `protobuf:"bytes,30,opt,name=fact_json,json=factJson,proto3,oneof"`
 }
 
+type Record_Started struct {
+	// A request, a command or a step is about to run.
+	Started *Started `protobuf:"bytes,8,opt,name=started,proto3,oneof"`
+}
+
+type Record_Head struct {
+	// The head of a response whose body streams.
+	Head *v11.Reply `protobuf:"bytes,9,opt,name=head,proto3,oneof"`
+}
+
+type Record_Tape struct {
+	// What the program read of the clock and of randomness.
+	Tape *v11.Tape `protobuf:"bytes,10,opt,name=tape,proto3,oneof"`
+}
+
 func (*Record_Value) isRecord_Kind() {}
 
 func (*Record_End) isRecord_Kind() {}
@@ -259,6 +313,159 @@ func (*Record_CodeCall) isRecord_Kind() {}
 
 func (*Record_FactJson) isRecord_Kind() {}
 
+func (*Record_Started) isRecord_Kind() {}
+
+func (*Record_Head) isRecord_Kind() {}
+
+func (*Record_Tape) isRecord_Kind() {}
+
+// Sealed is the part of a record that may hold credentials. It is encrypted with
+// AES-GCM, and goes when the run's checkpoints do.
+type Sealed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// To be merged into the record.
+	Record *Record `protobuf:"bytes,1,opt,name=record,proto3" json:"record,omitempty"`
+	// The run's secrets that lie in it, by name, so that they are masked even once they have changed.
+	Secrets       map[string]string `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sealed) Reset() {
+	*x = Sealed{}
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sealed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sealed) ProtoMessage() {}
+
+func (x *Sealed) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sealed.ProtoReflect.Descriptor instead.
+func (*Sealed) Descriptor() ([]byte, []int) {
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Sealed) GetRecord() *Record {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *Sealed) GetSecrets() map[string]string {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+// Started says what may have happened if no End follows.
+type Started struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names the effect for a person.
+	Label string `protobuf:"bytes,1,opt,name=label,proto3" json:"label,omitempty"`
+	// It is no read: a request that may change something, a command or a step.
+	Write bool `protobuf:"varint,2,opt,name=write,proto3" json:"write,omitempty"`
+	// If it is cut off, a person decides whether it runs again.
+	Asks bool `protobuf:"varint,3,opt,name=asks,proto3" json:"asks,omitempty"`
+	// Where it goes, if that is known.
+	Host string `protobuf:"bytes,4,opt,name=host,proto3" json:"host,omitempty"`
+	// The host's port.
+	Port uint32 `protobuf:"varint,5,opt,name=port,proto3" json:"port,omitempty"`
+	// A person let it run in place of another that was recorded.
+	Diverged      bool `protobuf:"varint,6,opt,name=diverged,proto3" json:"diverged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Started) Reset() {
+	*x = Started{}
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Started) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Started) ProtoMessage() {}
+
+func (x *Started) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Started.ProtoReflect.Descriptor instead.
+func (*Started) Descriptor() ([]byte, []int) {
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Started) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
+}
+
+func (x *Started) GetWrite() bool {
+	if x != nil {
+		return x.Write
+	}
+	return false
+}
+
+func (x *Started) GetAsks() bool {
+	if x != nil {
+		return x.Asks
+	}
+	return false
+}
+
+func (x *Started) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Started) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Started) GetDiverged() bool {
+	if x != nil {
+		return x.Diverged
+	}
+	return false
+}
+
 // CodeCall is a tool call that the model did not make itself.
 type CodeCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -272,7 +479,7 @@ type CodeCall struct {
 
 func (x *CodeCall) Reset() {
 	*x = CodeCall{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[1]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -284,7 +491,7 @@ func (x *CodeCall) String() string {
 func (*CodeCall) ProtoMessage() {}
 
 func (x *CodeCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[1]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -297,7 +504,7 @@ func (x *CodeCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CodeCall.ProtoReflect.Descriptor instead.
 func (*CodeCall) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{1}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *CodeCall) GetToolCallId() string {
@@ -328,14 +535,17 @@ type Begin struct {
 	// For an agent: its system prompt, which describes the files as it found them.
 	Instructions []string `protobuf:"bytes,5,rep,name=instructions,proto3" json:"instructions,omitempty"`
 	// The last position that earlier attempts had written when it began.
-	Horizon       int64 `protobuf:"varint,6,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	Horizon int64 `protobuf:"varint,6,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	// A hash of the enclosing step or tool call. Empty in the journal of a run
+	// that recorded no requests and commands.
+	Owner         string `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Begin) Reset() {
 	*x = Begin{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[2]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -347,7 +557,7 @@ func (x *Begin) String() string {
 func (*Begin) ProtoMessage() {}
 
 func (x *Begin) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[2]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -360,7 +570,7 @@ func (x *Begin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Begin.ProtoReflect.Descriptor instead.
 func (*Begin) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{2}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Begin) GetKind() string {
@@ -405,6 +615,13 @@ func (x *Begin) GetHorizon() int64 {
 	return 0
 }
 
+func (x *Begin) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
 // End is a call's outcome.
 type End struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -412,14 +629,16 @@ type End struct {
 	Reply *v11.Reply `protobuf:"bytes,1,opt,name=reply,proto3" json:"reply,omitempty"`
 	// Agents called after this end may use no entry that ends at or before this
 	// position: an agent that started afresh has changed files since.
-	Floor         int64 `protobuf:"varint,2,opt,name=floor,proto3" json:"floor,omitempty"`
+	Floor int64 `protobuf:"varint,2,opt,name=floor,proto3" json:"floor,omitempty"`
+	// For a request, a command or a timer: what is known of it besides.
+	Outcome       *Outcome `protobuf:"bytes,3,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *End) Reset() {
 	*x = End{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -431,7 +650,7 @@ func (x *End) String() string {
 func (*End) ProtoMessage() {}
 
 func (x *End) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -444,7 +663,7 @@ func (x *End) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use End.ProtoReflect.Descriptor instead.
 func (*End) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{3}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *End) GetReply() *v11.Reply {
@@ -461,6 +680,122 @@ func (x *End) GetFloor() int64 {
 	return 0
 }
 
+func (x *End) GetOutcome() *Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return nil
+}
+
+// Outcome is the part of an effect's end that the worker reads.
+type Outcome struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A response's status, or an exit code.
+	Status int32 `protobuf:"varint,1,opt,name=status,proto3" json:"status,omitempty"`
+	// The code or the name of its error, if it failed.
+	Error string `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// How long it took.
+	Microseconds int64 `protobuf:"varint,3,opt,name=microseconds,proto3" json:"microseconds,omitempty"`
+	// It runs in every attempt, as the program needs what it leaves within the run.
+	Again bool `protobuf:"varint,4,opt,name=again,proto3" json:"again,omitempty"`
+	// What came of it was too large to record.
+	TooLarge bool `protobuf:"varint,5,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
+	// The ports on which the run's background processes listened by then.
+	Ports []uint32 `protobuf:"varint,6,rep,packed,name=ports,proto3" json:"ports,omitempty"`
+	// A timer's ID.
+	Timer string `protobuf:"bytes,7,opt,name=timer,proto3" json:"timer,omitempty"`
+	// The workspace and $TMPDIR as a command saw them, since its output may name them.
+	Directories   []string `protobuf:"bytes,8,rep,name=directories,proto3" json:"directories,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outcome) Reset() {
+	*x = Outcome{}
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outcome) ProtoMessage() {}
+
+func (x *Outcome) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
+func (*Outcome) Descriptor() ([]byte, []int) {
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Outcome) GetStatus() int32 {
+	if x != nil {
+		return x.Status
+	}
+	return 0
+}
+
+func (x *Outcome) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *Outcome) GetMicroseconds() int64 {
+	if x != nil {
+		return x.Microseconds
+	}
+	return 0
+}
+
+func (x *Outcome) GetAgain() bool {
+	if x != nil {
+		return x.Again
+	}
+	return false
+}
+
+func (x *Outcome) GetTooLarge() bool {
+	if x != nil {
+		return x.TooLarge
+	}
+	return false
+}
+
+func (x *Outcome) GetPorts() []uint32 {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *Outcome) GetTimer() string {
+	if x != nil {
+		return x.Timer
+	}
+	return ""
+}
+
+func (x *Outcome) GetDirectories() []string {
+	if x != nil {
+		return x.Directories
+	}
+	return nil
+}
+
 // Results is what the model is told about some tool calls.
 type Results struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -472,7 +807,7 @@ type Results struct {
 
 func (x *Results) Reset() {
 	*x = Results{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +819,7 @@ func (x *Results) String() string {
 func (*Results) ProtoMessage() {}
 
 func (x *Results) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +832,7 @@ func (x *Results) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Results.ProtoReflect.Descriptor instead.
 func (*Results) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{4}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Results) GetResults() []*v1.ToolResult {
@@ -542,7 +877,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +889,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +902,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Checkpoint) GetNumber() int64 {
@@ -658,7 +993,7 @@ var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
 
 const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1atrestle/host/v1/host.proto\"\xc7\x04\n" +
+	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1ctrestle/host/v1/effect.proto\x1a\x1atrestle/host/v1/host.proto\"\xf3\x05\n" +
 	"\x06Record\x12/\n" +
 	"\x05begin\x18\x01 \x01(\v2\x19.trestle.journal.v1.BeginR\x05begin\x12>\n" +
 	"\n" +
@@ -674,23 +1009,52 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"compaction\x127\n" +
 	"\bsubagent\x18\x15 \x01(\v2\x19.trestle.journal.v1.BeginH\x00R\bsubagent\x12;\n" +
 	"\tcode_call\x18\x16 \x01(\v2\x1c.trestle.journal.v1.CodeCallH\x00R\bcodeCall\x12\x1d\n" +
-	"\tfact_json\x18\x1e \x01(\tH\x00R\bfactJson\x12\x16\n" +
+	"\tfact_json\x18\x1e \x01(\tH\x00R\bfactJson\x127\n" +
+	"\astarted\x18\b \x01(\v2\x1b.trestle.journal.v1.StartedH\x00R\astarted\x12,\n" +
+	"\x04head\x18\t \x01(\v2\x16.trestle.host.v1.ReplyH\x00R\x04head\x12+\n" +
+	"\x04tape\x18\n" +
+	" \x01(\v2\x15.trestle.host.v1.TapeH\x00R\x04tape\x12\x16\n" +
+	"\x06sealed\x18\v \x01(\bR\x06sealed\x12\x16\n" +
 	"\x06within\x18\x17 \x01(\tR\x06withinB\x06\n" +
-	"\x04kind\"`\n" +
+	"\x04kind\"\xc0\x01\n" +
+	"\x06Sealed\x122\n" +
+	"\x06record\x18\x01 \x01(\v2\x1a.trestle.journal.v1.RecordR\x06record\x12F\n" +
+	"\asecrets\x18\x02 \x03(\v2'.trestle.journal.v1.Sealed.SecretsEntryB\x03\x80\x01\x01R\asecrets\x1a:\n" +
+	"\fSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x01\n" +
+	"\aStarted\x12\x14\n" +
+	"\x05label\x18\x01 \x01(\tR\x05label\x12\x14\n" +
+	"\x05write\x18\x02 \x01(\bR\x05write\x12\x12\n" +
+	"\x04asks\x18\x03 \x01(\bR\x04asks\x12\x12\n" +
+	"\x04host\x18\x04 \x01(\tR\x04host\x12\x12\n" +
+	"\x04port\x18\x05 \x01(\rR\x04port\x12\x1a\n" +
+	"\bdiverged\x18\x06 \x01(\bR\bdiverged\"`\n" +
 	"\bCodeCall\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x122\n" +
-	"\x04call\x18\x02 \x01(\v2\x1e.trestle.agentloop.v1.ToolCallR\x04call\"\xa8\x01\n" +
+	"\x04call\x18\x02 \x01(\v2\x1e.trestle.agentloop.v1.ToolCallR\x04call\"\xbe\x01\n" +
 	"\x05Begin\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05scope\x18\x02 \x01(\tR\x05scope\x12\x14\n" +
 	"\x05nonce\x18\x03 \x01(\tR\x05nonce\x12!\n" +
 	"\fagent_number\x18\x04 \x01(\rR\vagentNumber\x12\"\n" +
 	"\finstructions\x18\x05 \x03(\tR\finstructions\x12\x18\n" +
-	"\ahorizon\x18\x06 \x01(\x03R\ahorizon\"I\n" +
+	"\ahorizon\x18\x06 \x01(\x03R\ahorizon\x12\x14\n" +
+	"\x05owner\x18\a \x01(\tR\x05owner\"\x80\x01\n" +
 	"\x03End\x12,\n" +
 	"\x05reply\x18\x01 \x01(\v2\x16.trestle.host.v1.ReplyR\x05reply\x12\x14\n" +
-	"\x05floor\x18\x02 \x01(\x03R\x05floor\"E\n" +
+	"\x05floor\x18\x02 \x01(\x03R\x05floor\x125\n" +
+	"\aoutcome\x18\x03 \x01(\v2\x1b.trestle.journal.v1.OutcomeR\aoutcome\"\xdc\x01\n" +
+	"\aOutcome\x12\x16\n" +
+	"\x06status\x18\x01 \x01(\x05R\x06status\x12\x14\n" +
+	"\x05error\x18\x02 \x01(\tR\x05error\x12\"\n" +
+	"\fmicroseconds\x18\x03 \x01(\x03R\fmicroseconds\x12\x14\n" +
+	"\x05again\x18\x04 \x01(\bR\x05again\x12\x1b\n" +
+	"\ttoo_large\x18\x05 \x01(\bR\btooLarge\x12\x14\n" +
+	"\x05ports\x18\x06 \x03(\rR\x05ports\x12\x14\n" +
+	"\x05timer\x18\a \x01(\tR\x05timer\x12 \n" +
+	"\vdirectories\x18\b \x03(\tR\vdirectories\"E\n" +
 	"\aResults\x12:\n" +
 	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xbe\x03\n" +
 	"\n" +
@@ -724,39 +1088,50 @@ func file_trestle_journal_v1_record_proto_rawDescGZIP() []byte {
 	return file_trestle_journal_v1_record_proto_rawDescData
 }
 
-var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_trestle_journal_v1_record_proto_goTypes = []any{
 	(*Record)(nil),        // 0: trestle.journal.v1.Record
-	(*CodeCall)(nil),      // 1: trestle.journal.v1.CodeCall
-	(*Begin)(nil),         // 2: trestle.journal.v1.Begin
-	(*End)(nil),           // 3: trestle.journal.v1.End
-	(*Results)(nil),       // 4: trestle.journal.v1.Results
-	(*Checkpoint)(nil),    // 5: trestle.journal.v1.Checkpoint
-	nil,                   // 6: trestle.journal.v1.Checkpoint.SecretsEntry
-	(*v1.Message)(nil),    // 7: trestle.agentloop.v1.Message
-	(*v1.Compaction)(nil), // 8: trestle.agentloop.v1.Compaction
-	(*v1.ToolCall)(nil),   // 9: trestle.agentloop.v1.ToolCall
-	(*v11.Reply)(nil),     // 10: trestle.host.v1.Reply
-	(*v1.ToolResult)(nil), // 11: trestle.agentloop.v1.ToolResult
+	(*Sealed)(nil),        // 1: trestle.journal.v1.Sealed
+	(*Started)(nil),       // 2: trestle.journal.v1.Started
+	(*CodeCall)(nil),      // 3: trestle.journal.v1.CodeCall
+	(*Begin)(nil),         // 4: trestle.journal.v1.Begin
+	(*End)(nil),           // 5: trestle.journal.v1.End
+	(*Outcome)(nil),       // 6: trestle.journal.v1.Outcome
+	(*Results)(nil),       // 7: trestle.journal.v1.Results
+	(*Checkpoint)(nil),    // 8: trestle.journal.v1.Checkpoint
+	nil,                   // 9: trestle.journal.v1.Sealed.SecretsEntry
+	nil,                   // 10: trestle.journal.v1.Checkpoint.SecretsEntry
+	(*v1.Message)(nil),    // 11: trestle.agentloop.v1.Message
+	(*v1.Compaction)(nil), // 12: trestle.agentloop.v1.Compaction
+	(*v11.Reply)(nil),     // 13: trestle.host.v1.Reply
+	(*v11.Tape)(nil),      // 14: trestle.host.v1.Tape
+	(*v1.ToolCall)(nil),   // 15: trestle.agentloop.v1.ToolCall
+	(*v1.ToolResult)(nil), // 16: trestle.agentloop.v1.ToolResult
 }
 var file_trestle_journal_v1_record_proto_depIdxs = []int32{
-	2,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
-	5,  // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
-	3,  // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
-	7,  // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
-	4,  // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
-	8,  // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
-	2,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
-	1,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
-	9,  // 8: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
-	10, // 9: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
-	11, // 10: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
-	6,  // 11: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	4,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
+	8,  // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
+	5,  // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
+	11, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
+	7,  // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
+	12, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
+	4,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
+	3,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
+	2,  // 8: trestle.journal.v1.Record.started:type_name -> trestle.journal.v1.Started
+	13, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
+	14, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
+	0,  // 11: trestle.journal.v1.Sealed.record:type_name -> trestle.journal.v1.Record
+	9,  // 12: trestle.journal.v1.Sealed.secrets:type_name -> trestle.journal.v1.Sealed.SecretsEntry
+	15, // 13: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
+	13, // 14: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
+	6,  // 15: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
+	16, // 16: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
+	10, // 17: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_trestle_journal_v1_record_proto_init() }
@@ -774,6 +1149,9 @@ func file_trestle_journal_v1_record_proto_init() {
 		(*Record_Subagent)(nil),
 		(*Record_CodeCall)(nil),
 		(*Record_FactJson)(nil),
+		(*Record_Started)(nil),
+		(*Record_Head)(nil),
+		(*Record_Tape)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -781,7 +1159,7 @@ func file_trestle_journal_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_journal_v1_record_proto_rawDesc), len(file_trestle_journal_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -27,11 +27,13 @@ var ErrCrashed = errors.New("the attempt crashed")
 type Run struct {
 	// Latency is how long a worker waits to hear that a record is stored.
 	Latency time.Duration
+	// Secrets are the run's, by name.
+	Secrets map[string]string
 
 	mu      sync.Mutex
 	records []*runnerv1.JournalRecord
 	length  int64
-	isRetry bool
+	retryID string
 	living  *Attempt
 }
 
@@ -61,10 +63,14 @@ func (r *Run) Start(ctx context.Context, m mask.Mask) *Attempt {
 	r.mu.Unlock()
 
 	var err error
-	if a.Journal, err = journal.Load(a.Context, reader{run: r}, length, m, a); err != nil {
+	a.Journal, err = journal.Load(a.Context, journal.Config{
+		Client: reader{run: r}, Length: length, Mask: m, Log: a, Secrets: r.Secrets, RetryID: r.retryID,
+		Key: func() ([]byte, error) { return make([]byte, 32), nil },
+	})
+	if err != nil {
 		panic(err) // The reader cannot fail.
 	}
-	a.Abort, a.Retry = a.crash, r.isRetry
+	a.Abort, a.Retry = a.crash, r.retryID != ""
 	return a
 }
 
@@ -79,7 +85,7 @@ func (r *Run) Records() []*runnerv1.JournalRecord {
 func (r *Run) Retry() *Run {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	retry := &Run{Latency: r.Latency, length: r.length, isRetry: true}
+	retry := &Run{Latency: r.Latency, length: r.length, retryID: r.retryID + "r"}
 	for _, record := range r.records {
 		switch record.GetOmit() {
 		case runnerv1.Omit_OMIT_UNSPECIFIED:

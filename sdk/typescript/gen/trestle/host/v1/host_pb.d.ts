@@ -13,6 +13,7 @@
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
+import type { Effect, EffectJson, FreshCall, FreshCallJson, ProcessCall, ProcessCallJson, RequestCall, RequestCallJson, Tape, TapeJson, UnrecordedCall, UnrecordedCallJson } from "./effect_pb.js";
 import type { Error, ErrorJson } from "../../api/v1/error_pb.js";
 import type { Reasoning, ReasoningJson } from "../../agentloop/v1/agent_pb.js";
 import type { Start as Start$1, StartJson as StartJson$1 } from "../../computer/v1/computer_pb.js";
@@ -254,11 +255,32 @@ export declare type Start = Message<"trestle.host.v1.Start"> & {
   apiUrl: string;
 
   /**
-   * The run has a journal, so the program must say when it is Quiet.
+   * The run has a journal, so the program may meet answers that it has heard before.
    *
    * @generated from field: bool resuming = 40;
    */
   resuming: boolean;
+
+  /**
+   * What earlier attempts read of the clock and of randomness, in their order.
+   *
+   * @generated from field: repeated trestle.host.v1.Tape tapes = 70;
+   */
+  tapes: Tape[];
+
+  /**
+   * The IDs of the timers that fired in earlier attempts.
+   *
+   * @generated from field: repeated string fired_timers = 71;
+   */
+  firedTimers: string[];
+
+  /**
+   * The worker sees when a child process connects out.
+   *
+   * @generated from field: bool connects_watched = 72;
+   */
+  connectsWatched: boolean;
 
   /**
    * The bundle exports a definition. The program then makes a Call with it.
@@ -382,11 +404,32 @@ export declare type StartJson = {
   apiUrl?: string;
 
   /**
-   * The run has a journal, so the program must say when it is Quiet.
+   * The run has a journal, so the program may meet answers that it has heard before.
    *
    * @generated from field: bool resuming = 40;
    */
   resuming?: boolean;
+
+  /**
+   * What earlier attempts read of the clock and of randomness, in their order.
+   *
+   * @generated from field: repeated trestle.host.v1.Tape tapes = 70;
+   */
+  tapes?: TapeJson[];
+
+  /**
+   * The IDs of the timers that fired in earlier attempts.
+   *
+   * @generated from field: repeated string fired_timers = 71;
+   */
+  firedTimers?: string[];
+
+  /**
+   * The worker sees when a child process connects out.
+   *
+   * @generated from field: bool connects_watched = 72;
+   */
+  connectsWatched?: boolean;
 
   /**
    * The bundle exports a definition. The program then makes a Call with it.
@@ -422,6 +465,35 @@ export declare type Reply = Message<"trestle.host.v1.Reply"> & {
    * @generated from field: uint32 turn = 40;
    */
   turn: number;
+
+  /**
+   * The key of the call's journal entry. It names the Tape that follows this reply.
+   *
+   * @generated from field: string entry = 42;
+   */
+  entry: string;
+
+  /**
+   * Another Reply will end the Call: this one has the head of a response that streams.
+   *
+   * @generated from field: bool more = 43;
+   */
+  more: boolean;
+
+  /**
+   * With the recorded head of such a response: all of it.
+   *
+   * @generated from field: trestle.host.v1.Effect whole = 47;
+   */
+  whole?: Effect | undefined;
+
+  /**
+   * A person has let the program go on from a call that differs from the recorded
+   * one, so its scope must draw no recorded randomness from now on.
+   *
+   * @generated from field: bool diverged = 44;
+   */
+  diverged: boolean;
 
   /**
    * What came of it.
@@ -484,6 +556,22 @@ export declare type Reply = Message<"trestle.host.v1.Reply"> & {
      */
     value: string;
     case: "thrownJson";
+  } | {
+    /**
+     * What came of a request or a child process in an earlier attempt.
+     *
+     * @generated from field: trestle.host.v1.Effect effect = 45;
+     */
+    value: Effect;
+    case: "effect";
+  } | {
+    /**
+     * The timer came due while a person was being asked, and must start over.
+     *
+     * @generated from field: bool postponed = 46;
+     */
+    value: boolean;
+    case: "postponed";
   } | { case: undefined; value?: undefined };
 };
 
@@ -507,6 +595,35 @@ export declare type ReplyJson = {
    * @generated from field: uint32 turn = 40;
    */
   turn?: number;
+
+  /**
+   * The key of the call's journal entry. It names the Tape that follows this reply.
+   *
+   * @generated from field: string entry = 42;
+   */
+  entry?: string;
+
+  /**
+   * Another Reply will end the Call: this one has the head of a response that streams.
+   *
+   * @generated from field: bool more = 43;
+   */
+  more?: boolean;
+
+  /**
+   * With the recorded head of such a response: all of it.
+   *
+   * @generated from field: trestle.host.v1.Effect whole = 47;
+   */
+  whole?: EffectJson;
+
+  /**
+   * A person has let the program go on from a call that differs from the recorded
+   * one, so its scope must draw no recorded randomness from now on.
+   *
+   * @generated from field: bool diverged = 44;
+   */
+  diverged?: boolean;
 
   /**
    * The call failed.
@@ -556,6 +673,20 @@ export declare type ReplyJson = {
    * @generated from field: string thrown_json = 41;
    */
   thrownJson?: string;
+
+  /**
+   * What came of a request or a child process in an earlier attempt.
+   *
+   * @generated from field: trestle.host.v1.Effect effect = 45;
+   */
+  effect?: EffectJson;
+
+  /**
+   * The timer came due while a person was being asked, and must start over.
+   *
+   * @generated from field: bool postponed = 46;
+   */
+  postponed?: boolean;
 };
 
 /**
@@ -731,8 +862,8 @@ export declare type SpendingJson = {
 export declare const SpendingSchema: GenMessage<Spending, {jsonType: SpendingJson}>;
 
 /**
- * ToolCall asks for an inline tool or a step's function to be run.
- * ToolResult answers it.
+ * ToolCall asks for an inline tool, a step's function or an effect to be run.
+ * ToolResult answers it. The body of a response that streams takes a second one.
  *
  * @generated from message trestle.host.v1.ToolCall
  */
@@ -771,11 +902,25 @@ export declare type ToolCall = Message<"trestle.host.v1.ToolCall"> & {
    * @generated from field: string scope = 40;
    */
   scope: string;
+
+  /**
+   * For an inline tool: its place among the journaled replies, as in Reply.
+   *
+   * @generated from field: uint32 turn = 41;
+   */
+  turn: number;
+
+  /**
+   * For a request: it goes to one of the run's own servers, so nothing of it is kept.
+   *
+   * @generated from field: bool own = 42;
+   */
+  own: boolean;
 };
 
 /**
- * ToolCall asks for an inline tool or a step's function to be run.
- * ToolResult answers it.
+ * ToolCall asks for an inline tool, a step's function or an effect to be run.
+ * ToolResult answers it. The body of a response that streams takes a second one.
  *
  * @generated from message trestle.host.v1.ToolCall
  */
@@ -814,6 +959,20 @@ export declare type ToolCallJson = {
    * @generated from field: string scope = 40;
    */
   scope?: string;
+
+  /**
+   * For an inline tool: its place among the journaled replies, as in Reply.
+   *
+   * @generated from field: uint32 turn = 41;
+   */
+  turn?: number;
+
+  /**
+   * For a request: it goes to one of the run's own servers, so nothing of it is kept.
+   *
+   * @generated from field: bool own = 42;
+   */
+  own?: boolean;
 };
 
 /**
@@ -921,6 +1080,14 @@ export declare type ProgramMessage = Message<"trestle.host.v1.ProgramMessage"> &
      */
     value: Quiet;
     case: "quiet";
+  } | {
+    /**
+     * It has read the clock or drawn randomness.
+     *
+     * @generated from field: trestle.host.v1.Tape tape = 41;
+     */
+    value: Tape;
+    case: "tape";
   } | { case: undefined; value?: undefined };
 };
 
@@ -985,6 +1152,13 @@ export declare type ProgramMessageJson = {
    * @generated from field: trestle.host.v1.Quiet quiet = 40;
    */
   quiet?: QuietJson;
+
+  /**
+   * It has read the clock or drawn randomness.
+   *
+   * @generated from field: trestle.host.v1.Tape tape = 41;
+   */
+  tape?: TapeJson;
 };
 
 /**
@@ -994,7 +1168,7 @@ export declare type ProgramMessageJson = {
 export declare const ProgramMessageSchema: GenMessage<ProgramMessage, {jsonType: ProgramMessageJson}>;
 
 /**
- * Quiet follows each tick in which a resuming program made a call or heard a turn.
+ * Quiet follows each tick in which the program made a call or heard a turn.
  *
  * @generated from message trestle.host.v1.Quiet
  */
@@ -1008,7 +1182,7 @@ export declare type Quiet = Message<"trestle.host.v1.Quiet"> & {
 };
 
 /**
- * Quiet follows each tick in which a resuming program made a call or heard a turn.
+ * Quiet follows each tick in which the program made a call or heard a turn.
  *
  * @generated from message trestle.host.v1.Quiet
  */
@@ -1068,6 +1242,13 @@ export declare type Print = Message<"trestle.host.v1.Print"> & {
    * @generated from field: bytes data = 2;
    */
   data: Uint8Array;
+
+  /**
+   * The scope in which it was printed. Unset where nothing is recorded.
+   *
+   * @generated from field: optional string scope = 3;
+   */
+  scope?: string | undefined;
 };
 
 /**
@@ -1089,6 +1270,13 @@ export declare type PrintJson = {
    * @generated from field: bytes data = 2;
    */
   data?: string;
+
+  /**
+   * The scope in which it was printed. Unset where nothing is recorded.
+   *
+   * @generated from field: optional string scope = 3;
+   */
+  scope?: string;
 };
 
 /**
@@ -1146,8 +1334,8 @@ export declare type PhaseJson = {
 export declare const PhaseSchema: GenMessage<Phase, {jsonType: PhaseJson}>;
 
 /**
- * Call is a request that gets exactly one Reply. The SDK keeps at most 10,000
- * open; twice that fails the run.
+ * Call is a request that one Reply ends. The SDK keeps at most 10,000 open, and
+ * 100,000 that stand for effects; twice as many fail the run.
  *
  * The journal knows a value by what JSON.stringify makes of it, and stored keys
  * depend on that. Where that is not the JSON that a call carries, as for a Set,
@@ -1172,11 +1360,72 @@ export declare type Call = Message<"trestle.host.v1.Call"> & {
   scope: string;
 
   /**
+   * The program does nothing else until the Reply, which therefore takes no turn.
+   *
+   * @generated from field: bool blocking = 70;
+   */
+  blocking: boolean;
+
+  /**
+   * For a command: it is made within step() or fresh(), and so is not recorded.
+   *
+   * @generated from field: bool unrecorded = 71;
+   */
+  unrecorded: boolean;
+
+  /**
+   * For a command or a step: if it is cut off, a person decides whether it runs again.
+   *
+   * @generated from field: bool writes = 72;
+   */
+  writes: boolean;
+
+  /**
    * What is wanted.
    *
    * @generated from oneof trestle.host.v1.Call.kind
    */
   kind: {
+    /**
+     * Make an HTTP request once.
+     *
+     * @generated from field: trestle.host.v1.RequestCall request = 73;
+     */
+    value: RequestCall;
+    case: "request";
+  } | {
+    /**
+     * Run a child process of the program's once.
+     *
+     * @generated from field: trestle.host.v1.ProcessCall process = 74;
+     */
+    value: ProcessCall;
+    case: "process";
+  } | {
+    /**
+     * The timer with this ID is due, or fired in an earlier attempt.
+     *
+     * @generated from field: string timer = 75;
+     */
+    value: string;
+    case: "timer";
+  } | {
+    /**
+     * Run a function in every attempt.
+     *
+     * @generated from field: trestle.host.v1.FreshCall fresh = 76;
+     */
+    value: FreshCall;
+    case: "fresh";
+  } | {
+    /**
+     * The program is about to have an effect that cannot be recorded.
+     *
+     * @generated from field: trestle.host.v1.UnrecordedCall unrecorded_effect = 77;
+     */
+    value: UnrecordedCall;
+    case: "unrecordedEffect";
+  } | {
     /**
      * Run an agent.
      *
@@ -1285,8 +1534,8 @@ export declare type Call = Message<"trestle.host.v1.Call"> & {
 };
 
 /**
- * Call is a request that gets exactly one Reply. The SDK keeps at most 10,000
- * open; twice that fails the run.
+ * Call is a request that one Reply ends. The SDK keeps at most 10,000 open, and
+ * 100,000 that stand for effects; twice as many fail the run.
  *
  * The journal knows a value by what JSON.stringify makes of it, and stored keys
  * depend on that. Where that is not the JSON that a call carries, as for a Set,
@@ -1309,6 +1558,62 @@ export declare type CallJson = {
    * @generated from field: string scope = 40;
    */
   scope?: string;
+
+  /**
+   * The program does nothing else until the Reply, which therefore takes no turn.
+   *
+   * @generated from field: bool blocking = 70;
+   */
+  blocking?: boolean;
+
+  /**
+   * For a command: it is made within step() or fresh(), and so is not recorded.
+   *
+   * @generated from field: bool unrecorded = 71;
+   */
+  unrecorded?: boolean;
+
+  /**
+   * For a command or a step: if it is cut off, a person decides whether it runs again.
+   *
+   * @generated from field: bool writes = 72;
+   */
+  writes?: boolean;
+
+  /**
+   * Make an HTTP request once.
+   *
+   * @generated from field: trestle.host.v1.RequestCall request = 73;
+   */
+  request?: RequestCallJson;
+
+  /**
+   * Run a child process of the program's once.
+   *
+   * @generated from field: trestle.host.v1.ProcessCall process = 74;
+   */
+  process?: ProcessCallJson;
+
+  /**
+   * The timer with this ID is due, or fired in an earlier attempt.
+   *
+   * @generated from field: string timer = 75;
+   */
+  timer?: string;
+
+  /**
+   * Run a function in every attempt.
+   *
+   * @generated from field: trestle.host.v1.FreshCall fresh = 76;
+   */
+  fresh?: FreshCallJson;
+
+  /**
+   * The program is about to have an effect that cannot be recorded.
+   *
+   * @generated from field: trestle.host.v1.UnrecordedCall unrecorded_effect = 77;
+   */
+  unrecordedEffect?: UnrecordedCallJson;
 
   /**
    * Run an agent.
@@ -3004,6 +3309,13 @@ export declare type ToolResult = Message<"trestle.host.v1.ToolResult"> & {
    * @generated from field: bool is_error = 3;
    */
   isError: boolean;
+
+  /**
+   * What came of a request or a child process.
+   *
+   * @generated from field: trestle.host.v1.Effect effect = 4;
+   */
+  effect?: Effect | undefined;
 };
 
 /**
@@ -3033,6 +3345,13 @@ export declare type ToolResultJson = {
    * @generated from field: bool is_error = 3;
    */
   isError?: boolean;
+
+  /**
+   * What came of a request or a child process.
+   *
+   * @generated from field: trestle.host.v1.Effect effect = 4;
+   */
+  effect?: EffectJson;
 };
 
 /**

@@ -3,12 +3,13 @@
 /* eslint-disable */
 
 // What a worker writes in a run's journal. The runner stores it unread. None of
-// it holds a secret.
+// it holds a secret, but for Sealed, which is encrypted.
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
 import type { Compaction, CompactionJson, Message as Message$1, MessageJson, ToolCall, ToolCallJson, ToolResult, ToolResultJson } from "../../agentloop/v1/transcript_pb.js";
 import type { Reply, ReplyJson } from "../../host/v1/host_pb.js";
+import type { Tape, TapeJson } from "../../host/v1/effect_pb.js";
 
 /**
  * Describes the file trestle/journal/v1/record.proto.
@@ -112,7 +113,38 @@ export declare type Record = Message<"trestle.journal.v1.Record"> & {
      */
     value: string;
     case: "factJson";
+  } | {
+    /**
+     * A request, a command or a step is about to run.
+     *
+     * @generated from field: trestle.journal.v1.Started started = 8;
+     */
+    value: Started;
+    case: "started";
+  } | {
+    /**
+     * The head of a response whose body streams.
+     *
+     * @generated from field: trestle.host.v1.Reply head = 9;
+     */
+    value: Reply;
+    case: "head";
+  } | {
+    /**
+     * What the program read of the clock and of randomness.
+     *
+     * @generated from field: trestle.host.v1.Tape tape = 10;
+     */
+    value: Tape;
+    case: "tape";
   } | { case: undefined; value?: undefined };
+
+  /**
+   * Part of it is in a Sealed beside it.
+   *
+   * @generated from field: bool sealed = 11;
+   */
+  sealed: boolean;
 
   /**
    * For a subagent's record: the ID of the tool call that started it.
@@ -206,6 +238,34 @@ export declare type RecordJson = {
   factJson?: string;
 
   /**
+   * A request, a command or a step is about to run.
+   *
+   * @generated from field: trestle.journal.v1.Started started = 8;
+   */
+  started?: StartedJson;
+
+  /**
+   * The head of a response whose body streams.
+   *
+   * @generated from field: trestle.host.v1.Reply head = 9;
+   */
+  head?: ReplyJson;
+
+  /**
+   * What the program read of the clock and of randomness.
+   *
+   * @generated from field: trestle.host.v1.Tape tape = 10;
+   */
+  tape?: TapeJson;
+
+  /**
+   * Part of it is in a Sealed beside it.
+   *
+   * @generated from field: bool sealed = 11;
+   */
+  sealed?: boolean;
+
+  /**
    * For a subagent's record: the ID of the tool call that started it.
    *
    * @generated from field: string within = 23;
@@ -218,6 +278,160 @@ export declare type RecordJson = {
  * Use `create(RecordSchema)` to create a new message.
  */
 export declare const RecordSchema: GenMessage<Record, {jsonType: RecordJson}>;
+
+/**
+ * Sealed is the part of a record that may hold credentials. It is encrypted with
+ * AES-GCM, and goes when the run's checkpoints do.
+ *
+ * @generated from message trestle.journal.v1.Sealed
+ */
+export declare type Sealed = Message<"trestle.journal.v1.Sealed"> & {
+  /**
+   * To be merged into the record.
+   *
+   * @generated from field: trestle.journal.v1.Record record = 1;
+   */
+  record?: Record | undefined;
+
+  /**
+   * The run's secrets that lie in it, by name, so that they are masked even once they have changed.
+   *
+   * @generated from field: map<string, string> secrets = 2;
+   */
+  secrets: { [key: string]: string };
+};
+
+/**
+ * Sealed is the part of a record that may hold credentials. It is encrypted with
+ * AES-GCM, and goes when the run's checkpoints do.
+ *
+ * @generated from message trestle.journal.v1.Sealed
+ */
+export declare type SealedJson = {
+  /**
+   * To be merged into the record.
+   *
+   * @generated from field: trestle.journal.v1.Record record = 1;
+   */
+  record?: RecordJson;
+
+  /**
+   * The run's secrets that lie in it, by name, so that they are masked even once they have changed.
+   *
+   * @generated from field: map<string, string> secrets = 2;
+   */
+  secrets?: { [key: string]: string };
+};
+
+/**
+ * Describes the message trestle.journal.v1.Sealed.
+ * Use `create(SealedSchema)` to create a new message.
+ */
+export declare const SealedSchema: GenMessage<Sealed, {jsonType: SealedJson}>;
+
+/**
+ * Started says what may have happened if no End follows.
+ *
+ * @generated from message trestle.journal.v1.Started
+ */
+export declare type Started = Message<"trestle.journal.v1.Started"> & {
+  /**
+   * Names the effect for a person.
+   *
+   * @generated from field: string label = 1;
+   */
+  label: string;
+
+  /**
+   * It is no read: a request that may change something, a command or a step.
+   *
+   * @generated from field: bool write = 2;
+   */
+  write: boolean;
+
+  /**
+   * If it is cut off, a person decides whether it runs again.
+   *
+   * @generated from field: bool asks = 3;
+   */
+  asks: boolean;
+
+  /**
+   * Where it goes, if that is known.
+   *
+   * @generated from field: string host = 4;
+   */
+  host: string;
+
+  /**
+   * The host's port.
+   *
+   * @generated from field: uint32 port = 5;
+   */
+  port: number;
+
+  /**
+   * A person let it run in place of another that was recorded.
+   *
+   * @generated from field: bool diverged = 6;
+   */
+  diverged: boolean;
+};
+
+/**
+ * Started says what may have happened if no End follows.
+ *
+ * @generated from message trestle.journal.v1.Started
+ */
+export declare type StartedJson = {
+  /**
+   * Names the effect for a person.
+   *
+   * @generated from field: string label = 1;
+   */
+  label?: string;
+
+  /**
+   * It is no read: a request that may change something, a command or a step.
+   *
+   * @generated from field: bool write = 2;
+   */
+  write?: boolean;
+
+  /**
+   * If it is cut off, a person decides whether it runs again.
+   *
+   * @generated from field: bool asks = 3;
+   */
+  asks?: boolean;
+
+  /**
+   * Where it goes, if that is known.
+   *
+   * @generated from field: string host = 4;
+   */
+  host?: string;
+
+  /**
+   * The host's port.
+   *
+   * @generated from field: uint32 port = 5;
+   */
+  port?: number;
+
+  /**
+   * A person let it run in place of another that was recorded.
+   *
+   * @generated from field: bool diverged = 6;
+   */
+  diverged?: boolean;
+};
+
+/**
+ * Describes the message trestle.journal.v1.Started.
+ * Use `create(StartedSchema)` to create a new message.
+ */
+export declare const StartedSchema: GenMessage<Started, {jsonType: StartedJson}>;
 
 /**
  * CodeCall is a tool call that the model did not make itself.
@@ -314,6 +528,14 @@ export declare type Begin = Message<"trestle.journal.v1.Begin"> & {
    * @generated from field: int64 horizon = 6;
    */
   horizon: bigint;
+
+  /**
+   * A hash of the enclosing step or tool call. Empty in the journal of a run
+   * that recorded no requests and commands.
+   *
+   * @generated from field: string owner = 7;
+   */
+  owner: string;
 };
 
 /**
@@ -363,6 +585,14 @@ export declare type BeginJson = {
    * @generated from field: int64 horizon = 6;
    */
   horizon?: string;
+
+  /**
+   * A hash of the enclosing step or tool call. Empty in the journal of a run
+   * that recorded no requests and commands.
+   *
+   * @generated from field: string owner = 7;
+   */
+  owner?: string;
 };
 
 /**
@@ -391,6 +621,13 @@ export declare type End = Message<"trestle.journal.v1.End"> & {
    * @generated from field: int64 floor = 2;
    */
   floor: bigint;
+
+  /**
+   * For a request, a command or a timer: what is known of it besides.
+   *
+   * @generated from field: trestle.journal.v1.Outcome outcome = 3;
+   */
+  outcome?: Outcome | undefined;
 };
 
 /**
@@ -413,6 +650,13 @@ export declare type EndJson = {
    * @generated from field: int64 floor = 2;
    */
   floor?: string;
+
+  /**
+   * For a request, a command or a timer: what is known of it besides.
+   *
+   * @generated from field: trestle.journal.v1.Outcome outcome = 3;
+   */
+  outcome?: OutcomeJson;
 };
 
 /**
@@ -420,6 +664,138 @@ export declare type EndJson = {
  * Use `create(EndSchema)` to create a new message.
  */
 export declare const EndSchema: GenMessage<End, {jsonType: EndJson}>;
+
+/**
+ * Outcome is the part of an effect's end that the worker reads.
+ *
+ * @generated from message trestle.journal.v1.Outcome
+ */
+export declare type Outcome = Message<"trestle.journal.v1.Outcome"> & {
+  /**
+   * A response's status, or an exit code.
+   *
+   * @generated from field: int32 status = 1;
+   */
+  status: number;
+
+  /**
+   * The code or the name of its error, if it failed.
+   *
+   * @generated from field: string error = 2;
+   */
+  error: string;
+
+  /**
+   * How long it took.
+   *
+   * @generated from field: int64 microseconds = 3;
+   */
+  microseconds: bigint;
+
+  /**
+   * It runs in every attempt, as the program needs what it leaves within the run.
+   *
+   * @generated from field: bool again = 4;
+   */
+  again: boolean;
+
+  /**
+   * What came of it was too large to record.
+   *
+   * @generated from field: bool too_large = 5;
+   */
+  tooLarge: boolean;
+
+  /**
+   * The ports on which the run's background processes listened by then.
+   *
+   * @generated from field: repeated uint32 ports = 6;
+   */
+  ports: number[];
+
+  /**
+   * A timer's ID.
+   *
+   * @generated from field: string timer = 7;
+   */
+  timer: string;
+
+  /**
+   * The workspace and $TMPDIR as a command saw them, since its output may name them.
+   *
+   * @generated from field: repeated string directories = 8;
+   */
+  directories: string[];
+};
+
+/**
+ * Outcome is the part of an effect's end that the worker reads.
+ *
+ * @generated from message trestle.journal.v1.Outcome
+ */
+export declare type OutcomeJson = {
+  /**
+   * A response's status, or an exit code.
+   *
+   * @generated from field: int32 status = 1;
+   */
+  status?: number;
+
+  /**
+   * The code or the name of its error, if it failed.
+   *
+   * @generated from field: string error = 2;
+   */
+  error?: string;
+
+  /**
+   * How long it took.
+   *
+   * @generated from field: int64 microseconds = 3;
+   */
+  microseconds?: string;
+
+  /**
+   * It runs in every attempt, as the program needs what it leaves within the run.
+   *
+   * @generated from field: bool again = 4;
+   */
+  again?: boolean;
+
+  /**
+   * What came of it was too large to record.
+   *
+   * @generated from field: bool too_large = 5;
+   */
+  tooLarge?: boolean;
+
+  /**
+   * The ports on which the run's background processes listened by then.
+   *
+   * @generated from field: repeated uint32 ports = 6;
+   */
+  ports?: number[];
+
+  /**
+   * A timer's ID.
+   *
+   * @generated from field: string timer = 7;
+   */
+  timer?: string;
+
+  /**
+   * The workspace and $TMPDIR as a command saw them, since its output may name them.
+   *
+   * @generated from field: repeated string directories = 8;
+   */
+  directories?: string[];
+};
+
+/**
+ * Describes the message trestle.journal.v1.Outcome.
+ * Use `create(OutcomeSchema)` to create a new message.
+ */
+export declare const OutcomeSchema: GenMessage<Outcome, {jsonType: OutcomeJson}>;
 
 /**
  * Results is what the model is told about some tool calls.

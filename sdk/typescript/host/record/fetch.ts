@@ -1,0 +1,70 @@
+// fetch(). Its redirects and its decoding lie within the exchange.
+
+import { recording, unrecorded } from "../scope.js";
+import { exchange, type Answer, type Head, type Upstream } from "./exchange.js";
+import { patch } from "./patch.js";
+import { describe, readAhead } from "./request.js";
+
+interface FetchHead extends Head, Pick<Response, "url" | "redirected" | "type"> {
+  hasBody: boolean;
+}
+
+function upstreamOf(response: Response): Upstream<FetchHead> {
+  const { status, statusText, headers, url, redirected, type, body } = response;
+  const reader = body?.getReader() as ReadableStreamDefaultReader<Uint8Array> | undefined;
+  const length = reader && !headers.has("content-encoding") ? Number(headers.get("content-length")) || undefined : undefined;
+  return {
+    head: { status, statusText, headers: [...headers].flat(), length, url, redirected, type, hasBody: Boolean(reader) },
+    read: async () => (await reader?.read())?.value,
+    cancel: () => void reader?.cancel().catch(() => undefined),
+  };
+}
+
+/** Gives a Response what only fetch() can. */
+function dress(response: Response, head: FetchHead): Response {
+  const { status, statusText, url, redirected, type } = head;
+  const clone = (): Response => dress(Response.prototype.clone.call(response), head);
+  const fields = { status, statusText, ok: status >= 200 && status < 300, url, redirected, type, clone };
+  for (const [name, value] of Object.entries(fields)) Object.defineProperty(response, name, { value, configurable: true, writable: true });
+  return response;
+}
+
+function responseOf({ head, body }: Answer<FetchHead>): Response {
+  const headers: [string, string][] = [];
+  for (let i = 0; i < head.headers.length; i += 2) headers.push([head.headers[i] ?? "", head.headers[i + 1] ?? ""]);
+  if (!head.hasBody) return dress(new Response(null, { headers }), head);
+  const stream = new ReadableStream({
+    type: "bytes",
+    async pull(controller) {
+      const chunk = await body.read();
+      if (chunk) controller.enqueue(chunk);
+      else {
+        controller.close();
+        (controller.byobRequest as { respond(bytes: number): void } | null)?.respond(0);
+      }
+    },
+    cancel: (reason) => body.cancel(reason),
+  });
+  return dress(new Response(stream, { headers }), head);
+}
+
+async function recordedFetch(real: typeof fetch, input: string | URL | Request, init?: RequestInit): Promise<Response> {
+  const request = unrecorded(() => new Request(input, init));
+  if (!/^https?:/.test(request.url)) return unrecorded(() => real(request));
+  const chunks: Uint8Array[] = [];
+  let whole = true;
+  if (typeof init?.body === "string") chunks.push(Buffer.from(init.body));
+  else if (request.body) {
+    const reader = request.clone().body?.getReader() as ReadableStreamDefaultReader<Uint8Array>;
+    whole = await readAhead(async () => (await reader.read()).value, chunks);
+    reader.cancel().catch(() => undefined);
+  }
+  const send = async (): Promise<Upstream<FetchHead>> => upstreamOf(await real(request, init?.dispatcher && { dispatcher: init.dispatcher }));
+  return responseOf(await exchange(describe(request.method, request.url, request.headers, chunks), whole, send, request.signal));
+}
+
+/** Has fetch() go through the journal. */
+export function recordFetch(): void {
+  patch(globalThis, "fetch", (real: typeof fetch) => (input: string | URL | Request, init?: RequestInit) =>
+    recording() ? recordedFetch(real, input, init) : real(input, init));
+}

@@ -1,0 +1,36 @@
+// Has the program meet a recorded world. What lies outside step() and fresh() is
+// recorded as it happens, and answered from the journal after a restart.
+
+import { syncBuiltinESMExports } from "node:module";
+import type { Start } from "../protocol.js";
+import { setRecording } from "../scope.js";
+import { guardCiphers, loadEncrypted } from "./ciphers.js";
+import { recordClock, setClockOrigin } from "./clock.js";
+import { recordFetch } from "./fetch.js";
+import { recordHttp } from "./http.js";
+import { recordProcesses, setConnectsWatched } from "./processes.js";
+import { recordRandomness, recordTempNames } from "./random.js";
+import { watchSockets } from "./sockets.js";
+import { loadTapes } from "./tape.js";
+import { loadTimers, recordTimers } from "./timers.js";
+
+let prepared = false;
+
+/** Puts the recorder's functions in the place of Node's. They pass all through until recording starts. */
+export function prepareRecording(): void {
+  if (prepared) return;
+  prepared = true;
+  for (const patch of [recordClock, recordTimers, recordRandomness, recordTempNames, guardCiphers, recordFetch, recordHttp, recordProcesses, watchSockets]) patch();
+  syncBuiltinESMExports();
+}
+
+/** Starts to record, and to replay what earlier attempts did. */
+export function startRecording({ tapes = [], firedTimers = [], connectsWatched = false, triggerJson = "{}" }: Start): void {
+  prepareRecording();
+  loadTapes(tapes);
+  loadEncrypted(tapes);
+  loadTimers(firedTimers);
+  setClockOrigin((JSON.parse(triggerJson) as { firedAt?: number }).firedAt);
+  setConnectsWatched(connectsWatched);
+  setRecording(true);
+}

@@ -1,0 +1,185 @@
+// A timer's firing is an answer in the journal. So one that has fired does not wait
+// again, and a timeout wins or loses its race as it did the first time.
+
+import timers from "node:timers";
+import promises from "node:timers/promises";
+import { promisify } from "node:util";
+import { begin, hasRoom } from "../calls.js";
+import { recording, within, type Scope } from "../scope.js";
+import { patch, type Method } from "./patch.js";
+import { tapeOf } from "./tape.js";
+
+const MAX_DELAY_MS = 2 ** 31 - 1;
+
+/** A timer that is never recorded. */
+export const { setTimeout: realTimeout, clearTimeout: clearRealTimeout } = timers;
+
+let fired = new Set<string>();
+/** The timers that have been turned into numbers, which lie far above Node's own. */
+const numbered = new Map<number, Timer>();
+let lastNumber = 2 ** 40;
+
+/** Takes in the IDs of the timers that fired in earlier attempts. */
+export function loadTimers(ids: string[]): void {
+  fired = new Set(ids);
+}
+
+class Timer {
+  readonly #scope: Scope;
+  readonly #id: string;
+  readonly #delay: number;
+  readonly #repeats: boolean;
+  readonly #callback: () => void;
+  #state: "waiting" | "due" | "fired" | "cleared" = "waiting";
+  #firings = 0;
+  #real: NodeJS.Timeout | undefined;
+  #referenced = true;
+  #number = 0;
+
+  constructor(scope: Scope, delay: number, repeats: boolean, callback: () => void) {
+    const tape = tapeOf(scope);
+    const count = (tape.timers.get(delay) ?? 0) + 1;
+    tape.timers.set(delay, count);
+    [this.#scope, this.#id, this.#delay, this.#repeats, this.#callback] = [scope, `${tape.anchor} ${delay} ${count}`, delay, repeats, callback];
+    this.#start();
+  }
+
+  #start(): void {
+    const id = `${this.#id} ${this.#firings}`;
+    this.#state = "waiting";
+    if (hasRoom() && fired.delete(id)) this.#ask(id, this.#delay);
+    else {
+      this.#real = realTimeout(() => this.#ask(id, 0), this.#delay);
+      if (!this.#referenced) this.#real.unref();
+    }
+  }
+
+  #ask(id: string, owedMs: number): void {
+    this.#state = "due";
+    const alone = (): void => void realTimeout(() => this.#fire(this.#scope), owedMs);
+    if (!hasRoom()) {
+      alone();
+      return;
+    }
+    within(this.#scope, () => {
+      begin({ timer: id }, {
+        // The callback has a tape of its own, so that a heartbeat shifts nothing else.
+        keepsTape: true,
+        settle: ({ postponed, entry = "" }) => {
+          if (!postponed) this.#fire({ ...this.#scope, anchor: entry });
+          else if (this.#state === "due") this.#start();
+        },
+        cancel: alone,
+      });
+    });
+  }
+
+  #fire(scope: Scope): void {
+    if (this.#state !== "due") return;
+    this.#state = "fired";
+    this.#firings++;
+    if (this.#repeats) this.#start();
+    else numbered.delete(this.#number);
+    within(scope, this.#callback);
+  }
+
+  refresh(): this {
+    if (this.#state === "waiting") this.#real?.refresh();
+    else if (this.#state === "fired") this.#start();
+    return this;
+  }
+
+  close(): this {
+    this.#state = "cleared";
+    clearRealTimeout(this.#real);
+    numbered.delete(this.#number);
+    return this;
+  }
+
+  ref(): this {
+    this.#referenced = true;
+    this.#real?.ref();
+    return this;
+  }
+
+  unref(): this {
+    this.#referenced = false;
+    this.#real?.unref();
+    return this;
+  }
+
+  hasRef(): boolean {
+    return this.#referenced;
+  }
+
+  [Symbol.toPrimitive](): number {
+    this.#number ||= ++lastNumber;
+    numbered.set(this.#number, this);
+    return this.#number;
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+}
+
+function setter(repeats: boolean): (real: Method) => Method {
+  return (real) => {
+    const set: Method = (callback, delay, ...args) => {
+      const scope = recording();
+      if (!scope || typeof callback !== "function") return real(callback, delay, ...args);
+      const ms = Number(delay);
+      const timer: Timer = new Timer(scope, ms >= 1 && ms <= MAX_DELAY_MS ? Math.trunc(ms) : 1, repeats, () => void callback.apply(timer, args));
+      return timer;
+    };
+    return repeats ? set : Object.defineProperty(set, promisify.custom, { get: () => promises.setTimeout });
+  };
+}
+
+const clearer = (real: Method): Method => (given) => {
+  const timer = typeof given === "object" ? given : numbered.get(Number(given));
+  if (timer instanceof Timer) timer.close();
+  else real(given);
+};
+
+type Options = { signal?: AbortSignal; ref?: boolean } | undefined;
+
+function recordPromises(): void {
+  patch(promises, "setTimeout", (real: Method<Promise<unknown>>) => (delay?: number, value?: unknown, options?: Options) => {
+    if (!recording() || options?.signal?.aborted) return real(delay, value, options);
+    return new Promise((resolve) => {
+      const timer = setTimeout(() => {
+        options?.signal?.removeEventListener("abort", abort);
+        resolve(value);
+      }, delay);
+      const abort = (): void => {
+        clearTimeout(timer);
+        resolve(real(delay, value, options)); // Which rejects as Node does.
+      };
+      if (options?.ref === false) timer.unref();
+      options?.signal?.addEventListener("abort", abort, { once: true });
+    });
+  });
+  patch(promises, "setInterval", (real: Method) => (delay?: number, value?: unknown, options?: Options) => {
+    if (!recording()) return real(delay, value, options);
+    return (async function* () {
+      for (;;) yield await promises.setTimeout(delay, value, options);
+    })();
+  });
+  patch(promises.scheduler, "wait", () => (delay?: number, options?: Options) => promises.setTimeout(delay, undefined, options));
+}
+
+/** Has timers go through the journal. */
+export function recordTimers(): void {
+  for (const [name, wrap] of [["setTimeout", setter(false)], ["setInterval", setter(true)], ["clearTimeout", clearer], ["clearInterval", clearer]] as const) {
+    patch(timers, name, wrap);
+    Reflect.set(globalThis, name, timers[name]);
+  }
+  recordPromises();
+  patch(AbortSignal, "timeout", (real: Method) => (delay: unknown) => {
+    if (!recording() || !Number.isInteger(delay) || Number(delay) < 0) return real.call(AbortSignal, delay);
+    const controller = new AbortController();
+    setTimeout(() => controller.abort(new DOMException("The operation was aborted due to timeout", "TimeoutError")), Number(delay)).unref();
+    return controller.signal;
+  });
+}

@@ -1,0 +1,145 @@
+package journal
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/worker/internal/mask"
+)
+
+// Config is what an attempt's journal needs.
+type Config struct {
+	Client runnerv1.JournalServiceClient
+	// Length is the journal's last position.
+	Length int64
+	Mask   mask.Mask
+	Log    Log
+	// Key returns the key of the encrypted parts. It is called once, if there are any.
+	Key func() ([]byte, error)
+	// Secrets are the run's, by name.
+	Secrets map[string]string
+	// RetryID is the run's ID if it is the retry of a program.
+	RetryID string
+}
+
+// keyed is a record with the key of its entry.
+type keyed struct {
+	Recorded
+	key string
+}
+
+// Load reads a journal. An empty one costs no call.
+func Load(ctx context.Context, c Config) (*Journal, error) {
+	j := &Journal{
+		mask: c.Mask, log: c.Log, sealer: newSealer(c), horizon: c.Length, length: c.Length,
+		turns: turnstile{resuming: c.Length > 0},
+		past:  map[string][]Recorded{}, unclaimed: map[group]int{},
+		writes: map[group]map[string]Recorded{}, cutOffIn: map[string][]string{},
+		counts: map[string]int{}, open: map[string]*Entry{}, blind: map[string][]*Entry{},
+	}
+	records, err := j.fetch(ctx, c.Client)
+	if err != nil {
+		return nil, err
+	}
+	if c.RetryID != "" && j.Resuming() {
+		records = j.inherit(records, c.RetryID)
+	}
+	j.index(records)
+	j.survey()
+	return j, nil
+}
+
+func (j *Journal) fetch(ctx context.Context, client runnerv1.JournalServiceClient) (records []keyed, err error) {
+	for after := int64(0); after < j.horizon; {
+		var page *runnerv1.ReadJournalResponse
+		err := rpc.Retry(ctx, func() (err error) {
+			page, err = client.ReadJournal(ctx, &runnerv1.ReadJournalRequest{After: after})
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		if len(page.GetRecords()) == 0 {
+			break
+		}
+		for _, stored := range page.GetRecords() {
+			record, err := j.decode(stored)
+			if err != nil {
+				return nil, err
+			}
+			records, after = append(records, keyed{record, stored.GetKey()}), stored.GetPosition()
+		}
+	}
+	return records, nil
+}
+
+func (j *Journal) decode(stored *runnerv1.JournalRecord) (r Recorded, err error) {
+	r = Recorded{Record: new(journalv1.Record), Position: stored.GetPosition()}
+	if stored.GetFormat() != format || proto.Unmarshal(stored.GetBody(), r.Record) != nil || r.GetKind() == nil {
+		r.Record = &journalv1.Record{
+			Begin: &journalv1.Begin{}, Kind: &journalv1.Record_Spoiled{Spoiled: "this worker cannot read its record"},
+		}
+	}
+	j.bytes += int64(len(stored.GetBody()) + len(stored.GetSealed()))
+	j.Agents = max(j.Agents, r.GetBegin().GetAgentNumber(), r.GetSubagent().GetAgentNumber())
+	j.Checkpoints = max(j.Checkpoints, r.GetCheckpoint().GetNumber())
+	if r.GetSealed() {
+		r.Lost, err = j.unseal(stored, r.Record)
+	}
+	return r, err
+}
+
+// index sorts records into their entries.
+func (j *Journal) index(records []keyed) {
+	for _, r := range records {
+		past := j.past[r.key]
+		if r.GetBegin() != nil {
+			j.past[r.key] = []Recorded{r.Recorded}
+		} else if past != nil && past[0].GetSpoiled() == "" { // What follows an unreadable record is of no use without it.
+			j.past[r.key] = append(past, r.Recorded)
+		}
+	}
+}
+
+// survey notes what calls will ask about the entries that are not their own.
+func (j *Journal) survey() {
+	// A person has already been asked about the writes before these positions.
+	dismissed := map[group]int64{}
+	for _, past := range j.past {
+		if started := startOf(past); started.GetStarted().GetDiverged() {
+			similar := groupOf(past[0].GetBegin())
+			dismissed[similar] = max(dismissed[similar], started.Position)
+		}
+	}
+	for key, past := range j.past {
+		begin, started, end := past[0].GetBegin(), startOf(past), past[len(past)-1].GetEnd()
+		similar := groupOf(begin)
+		j.unclaimed[similar]++
+		if end == nil {
+			j.cutOffIn[begin.GetOwner()] = append(j.cutOffIn[begin.GetOwner()], begin.GetKind())
+			continue
+		}
+		isWrite := isEffect(begin.GetKind()) && started.GetStarted().GetWrite() && !end.GetOutcome().GetAgain()
+		if isWrite && started.Position > j.inherited && started.Position >= dismissed[similar] {
+			if j.writes[similar] == nil {
+				j.writes[similar] = map[string]Recorded{}
+			}
+			j.writes[similar][key] = started
+		}
+	}
+}
+
+// startOf returns the last record of an entry's start, whose Record is nil if there is none.
+func startOf(past []Recorded) Recorded {
+	for _, record := range slices.Backward(past) {
+		if record.GetStarted() != nil {
+			return record
+		}
+	}
+	return Recorded{}
+}

@@ -1,0 +1,87 @@
+package program
+
+import (
+	"context"
+	"slices"
+
+	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
+	"github.com/trestle-run/trestle/worker/internal/doubt"
+	"github.com/trestle-run/trestle/worker/internal/journal"
+)
+
+// resume settles every doubt about earlier attempts, and adds what the program needs of them to start.
+// A question that came later would run out the timeouts of the program's own clients.
+func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
+	predates := p.Journal.PredatesRecording()
+	cutOff, lost := p.Journal.Doubts()
+	start.FiredTimers = p.Journal.FiredTimers()
+	for _, id := range start.GetFiredTimers() {
+		p.firedTimers[id] = true
+	}
+	p.tape, p.printed.entry, p.unrecorded.entry = p.Journal.Named(journal.KindTape), p.Journal.Named("printed"), p.Journal.Named("unrecorded")
+	for _, record := range p.tape.Past() {
+		if !record.Lost {
+			start.Tapes = append(start.Tapes, record.GetTape())
+		}
+	}
+	for _, record := range p.printed.entry.Past() {
+		p.printed.before[record.GetValue()]++
+	}
+	if predates {
+		p.notice("NOT_RECORDED", "This run began under a release that did not record requests and commands, "+
+			"so those that the program makes outside a step run again, this once.")
+		p.tape.AddSoon(&journalv1.Record{Kind: &journalv1.Record_Tape{Tape: new(hostv1.Tape)}})
+	}
+	for _, doubted := range []struct {
+		starts   []journal.Recorded
+		question func([]journal.Recorded) doubt.Question
+	}{{latestOfEach(p.unrecorded.entry.Past()), doubt.NotRecorded}, {cutOff, doubt.CutOff}, {lost, doubt.AnswersLost}} {
+		if len(doubted.starts) == 0 {
+			continue
+		}
+		if err := p.Doubts.Ask(ctx, doubted.question(doubted.starts)); err != nil {
+			return err
+		}
+	}
+	start.ConnectsWatched = p.watchChildren(ctx)
+	return nil
+}
+
+// latestOfEach leaves out the effects that a later attempt has noted again.
+func latestOfEach(records []journal.Recorded) (last []journal.Recorded) {
+	seen := map[string]bool{}
+	for _, record := range slices.Backward(records) {
+		if label := record.GetStarted().GetLabel(); !seen[label] {
+			seen[label], last = true, append(last, record)
+		}
+	}
+	slices.Reverse(last)
+	return last
+}
+
+func (p *Program) recordTape(tape *hostv1.Tape) {
+	if p.tape != nil && p.Journal.HasRoom(journal.KindTape) {
+		p.tape.AddSoon(&journalv1.Record{Kind: &journalv1.Record_Tape{Tape: tape}})
+	}
+}
+
+// printedLines keeps a resumed program from logging its lines twice.
+type printedLines struct {
+	entry *journal.Entry
+	// before counts the lines of earlier attempts that this one has not printed, by their hashes.
+	before map[string]int
+}
+
+// logOnce calls log unless an earlier attempt logged the line. The console calls it for one line at a time.
+func (p *Program) logOnce(scope, line string, log func()) {
+	key := journal.Hash(scope, line)
+	if p.printed.before[key] > 0 {
+		p.printed.before[key]--
+		return
+	}
+	log()
+	if p.printed.entry != nil && p.Journal.HasRoom("printed") {
+		p.printed.entry.AddToThisRun(&journalv1.Record{Kind: &journalv1.Record_Value{Value: key}}, false)
+	}
+}
