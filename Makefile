@@ -25,6 +25,7 @@ DIST ?= dist
 FUZZTIME ?= 20s
 SEED ?= 1
 RUNS ?= 1000
+PROGRAMS ?= 120
 
 build:
 	go build -o bin/trestle ./cmd/trestle
@@ -99,11 +100,12 @@ bench: build
 	@tools/install-system.sh $(SCREENS)
 	go run ./bench bin/trestle $(ONLY)
 
-# SEED picks the runs and the faults. `make test` has a short form.
+# SEED picks the runs, the faults and the generated programs. `make test` has a short form.
 chaos:
 	@tools/install.sh $(SERVERS)
 	@tools/install-system.sh $(SCREENS)
 	cd e2e && TRESTLE_TEST_SEED='$(SEED)' TRESTLE_TEST_RUNS='$(RUNS)' go test -count=1 -timeout 1h -run '^TestChaos$$' -v
+	cd e2e && TRESTLE_TEST_SEED='$(SEED)' TRESTLE_TEST_RUNS='$(PROGRAMS)' go test -count=1 -timeout 1h -run '^TestGeneratedProgramsRunOnce$$' -v
 	cd e2e && TRESTLE_TEST_KILLS=50 go test -count=1 -run '^TestAKillInASave' -v
 
 mesh: build
