@@ -4,8 +4,10 @@
 import { Agent, ClientRequest, type IncomingMessage, type RequestOptions } from "node:http";
 import { isIPv6 } from "node:net";
 import { Duplex, Readable } from "node:stream";
+import { setImmediate } from "node:timers/promises";
 import type { TLSSocket } from "node:tls";
 import { recording } from "../scope.js";
+import { briefly } from "../turns.js";
 import { Body } from "./body.js";
 import { exchange, type Answer, type Head, type Upstream } from "./exchange.js";
 import { patch, type Method } from "./patch.js";
@@ -116,6 +118,8 @@ async function answer(socket: RecordedSocket, { head, body }: Answer<HttpHead>):
     for await (const chunk of body) {
       const framed = head.chunked ? [Buffer.from(`${chunk.length.toString(16)}\r\n`), chunk, Buffer.from("\r\n")] : [chunk];
       for (const bytes of framed) await socket.deliver(bytes);
+      // A stream joins the chunks that come in one turn of the event loop, as all would in a replay.
+      await briefly(setImmediate());
     }
     if (head.chunked) await socket.deliver(Buffer.from("0\r\n\r\n"));
   } catch {
