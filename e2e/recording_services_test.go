@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 // largeBody is just past the 16 MiB that a recorded response may have.
@@ -37,6 +38,8 @@ func newOutsideService(t *testing.T) *outsideService {
 		"/status/{code}/{label}":       answerWithStatus,
 		"/redirect/{code}/{label}":     redirectToEcho,
 		"/gzip/{label}":                answerCompressed,
+		"/drip/{label}":                dripLetters,
+		"/trailers/{label}":            echoTagsInTrailer,
 		"/form/{label}":                echoForm,
 		"/reset/{label}":               hangUp,
 		"/truncated/{label}":           breakOffBody,
@@ -173,6 +176,23 @@ func answerCompressed(w http.ResponseWriter, _ *http.Request) {
 	compressed := gzip.NewWriter(w)
 	defer compressed.Close()
 	fmt.Fprint(compressed, "unpacked")
+}
+
+const letters = "abcdefghijklmnopqrstuvwxyz"
+
+// dripLetters paces its chunks so that they fall among the answers to a client's other requests.
+func dripLetters(w http.ResponseWriter, _ *http.Request) {
+	for _, letter := range letters {
+		fmt.Fprintf(w, "%c", letter)
+		w.(http.Flusher).Flush()
+		time.Sleep(4 * time.Millisecond)
+	}
+}
+
+func echoTagsInTrailer(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Trailer", "X-Tags")
+	fmt.Fprint(w, "body")
+	w.Header().Set("X-Tags", strings.Join(r.Header.Values("X-Tag"), ","))
 }
 
 func echoForm(w http.ResponseWriter, r *http.Request) {

@@ -24,6 +24,17 @@ export async function readInTwo(chunks, release) {
   return parts.join("|");
 }
 
+// Posts what it reads of a stream that goes on meanwhile. A replay that split it otherwise would post other bodies.
+export async function relay(chunks, post) {
+  let [all, count] = ["", 0];
+  for await (const chunk of chunks) {
+    const text = Buffer.from(chunk).toString();
+    await post(`/echo/relayed-${count++}`, text);
+    all += text;
+  }
+  return all;
+}
+
 // Gives the order in which two requests end, of which the earlier is held until the later has ended.
 export async function overtake(get, label) {
   const order = [];

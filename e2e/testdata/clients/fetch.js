@@ -1,4 +1,4 @@
-import { overtake, program, race, readInTwo } from "./cases.js";
+import { overtake, program, race, readInTwo, relay } from "./cases.js";
 
 export default program(({ url }) => {
   const send = (path, options) => fetch(url + path, options);
@@ -51,6 +51,7 @@ export default program(({ url }) => {
     "timeout that is not reached": () => get("/echo/in-time", { signal: AbortSignal.timeout(60_000) }),
     "unread body": async () => String((await send("/echo/unread", { method: "POST", body: "x" })).status),
     stream: async () => readInTwo((await send("/stream/whole")).body, () => get("/release/whole")),
+    relay: async () => relay((await send("/drip/letters")).body, post),
     all: () => overtake(get, "all"),
     race: () => race(get, "race"),
   };

@@ -4,7 +4,7 @@ import https from "node:https";
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { createGunzip } from "node:zlib";
-import { overtake, program, race, readInTwo } from "./cases.js";
+import { overtake, program, race, readInTwo, relay } from "./cases.js";
 
 export default program(({ url, secureUrl, ca }) => {
   const responseTo = async (request) => (await once(request, "response"))[0];
@@ -38,6 +38,11 @@ export default program(({ url, secureUrl, ca }) => {
       const { httpVersion, statusCode, statusMessage, headers, rawHeaders, complete } = response;
       return `${httpVersion} ${statusCode} ${statusMessage} ${headers["set-cookie"]} ${rawHeaders.includes("Set-Cookie")} ${complete}`;
     },
+    async "repeated header and trailers"() {
+      const response = await responseTo(httpGet(`${url}/trailers/tags`, { headers: ["Host", "service", "X-Tag", "a", "x-tag", "b"] }));
+      await text(response);
+      return response.trailers["x-tags"];
+    },
     gzip: async () => text((await responseTo(httpGet(`${url}/gzip/text`))).pipe(createGunzip())),
     error: () => read(post("/reset/error").end()).catch(failure),
     "broken body": () => get("/truncated/body").catch(failure),
@@ -54,6 +59,7 @@ export default program(({ url, secureUrl, ca }) => {
       return read(request).catch((error) => error.message);
     },
     stream: async () => readInTwo(await responseTo(httpGet(`${url}/stream/whole`)), () => get("/release/whole")),
+    relay: async () => relay(await responseTo(httpGet(`${url}/drip/letters`)), (path, body) => read(post(path).end(body))),
     all: () => overtake(get, "all"),
     race: () => race(get, "race"),
   };

@@ -29,7 +29,7 @@ let lastId = 0;
 let sdkCalls = 0;
 let cancelled: HostError | undefined;
 
-/** The entry of the last answer that the program heard, and what waits for an entry's answer. */
+/** The last answer that the program heard, named by its entry, and what waits for an answer. */
 export const answers = { last: "", awaited: new Map<string, (() => void)[]>() };
 
 function post(call: Call): number {
@@ -104,10 +104,11 @@ export function settle(reply: Reply): void {
     if (!more) open.delete(id);
     if (!cancelled) keepAlive(open.size > 0);
     if (!call.listener.keepsTape) moveOn(call.scope, reply);
-    answers.last = entry || answers.last;
+    const answer = more ? `${entry} head` : entry;
+    if (entry) answers.last = answer;
     call.listener.settle(reply);
-    for (const wake of answers.awaited.get(entry) ?? []) wake();
-    answers.awaited.delete(entry);
+    for (const wake of answers.awaited.get(answer) ?? []) wake();
+    answers.awaited.delete(answer);
   });
 }
 

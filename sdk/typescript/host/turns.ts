@@ -11,6 +11,7 @@ const FILE_REQUESTS = ["FSReqCallback", "FSReqPromise", "CloseReq"];
 const later = setImmediate;
 const now = Date.now;
 const due = new Map<number, () => void>();
+const between: (() => void)[] = [];
 let heard = 0;
 let scheduled = false;
 let briefCalls = 0;
@@ -29,7 +30,10 @@ function next(): void {
   scheduled = false;
   const deliver = due.get(heard + 1);
   if (isBusy()) stir();
-  else if (!deliver) send({ quiet: { turn: heard } });
+  else if (between.length > 0) {
+    stir();
+    between.shift()?.();
+  } else if (!deliver) send({ quiet: { turn: heard } });
   else {
     due.delete(++heard);
     stir();
@@ -50,6 +54,12 @@ export function inTurn(turn: number | undefined, deliver: () => void): void {
     return;
   }
   due.set(turn, deliver);
+  stir();
+}
+
+/** Calls `deliver` once the program has done what follows from all that it has heard, and before the next turn. */
+export function betweenTurns(deliver: () => void): void {
+  between.push(deliver);
   stir();
 }
 

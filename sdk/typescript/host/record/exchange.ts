@@ -1,13 +1,16 @@
 // One HTTP exchange, for any client. It is made and recorded, or else replayed.
 //
 // A response that comes at once is one answer. One that streams is two, its head
-// and its end, and each chunk between them notes the answer that it followed.
+// and its end, and each chunk between them notes the answer that it followed. Such
+// a chunk is handed over only when the program is idle, so that in a replay it
+// finds the program just where it did the first time.
 
 import { describeThrown, rebuildThrown, type Thrown } from "../../src/thrown.js";
 import { answers, begin, errorOf, hasRoom, type Listener } from "../calls.js";
 import type { Effect, Reply, RequestCall, ToolCall, ToolResult } from "../protocol.js";
 import { unrecorded } from "../scope.js";
 import { lineOf } from "../stacks.js";
+import { betweenTurns } from "../turns.js";
 import { Body } from "./body.js";
 import { noteUnrecorded } from "./sockets.js";
 import { clearRealTimeout, realTimeout } from "./timers.js";
@@ -42,7 +45,7 @@ export interface Answer<H extends Head> {
   body: Body;
 }
 
-/** A chunk's size, and the answer that came just before it, if one did. */
+/** A chunk's size, and the answer that came just before it, if one did. Those that came with the head have none. */
 type Mark = [size: number, after?: string];
 
 /** The JSON of an Effect. */
@@ -57,6 +60,12 @@ function codeOf(error: unknown): string {
   return ([cause?.code, code, name].find((text) => typeof text === "string") ?? "Error").slice(0, 100);
 }
 
+function afterAnswer(answer: string, wake: () => void): void {
+  const waiting = answers.awaited.get(answer) ?? [];
+  waiting.push(wake);
+  answers.awaited.set(answer, waiting);
+}
+
 class Exchange<H extends Head> implements Listener {
   keepsTape = false;
   readonly answer: Promise<Answer<H>>;
@@ -69,6 +78,8 @@ class Exchange<H extends Head> implements Listener {
   #head: Promise<H> | undefined;
   #recorded: Promise<Effect> | undefined;
   #ended: Promise<{ error?: unknown }> | undefined;
+  /** The program has been handed the head. */
+  #heard = false;
   /** The answer that the last chunk followed, and a last chunk that waits for the end. */
   #after: string | undefined;
   #held: Uint8Array | undefined;
@@ -131,6 +142,7 @@ class Exchange<H extends Head> implements Listener {
         // A client that knows the length would take the last chunk for the end.
         const last = keep && size === upstream.head.length;
         if (keep) {
+          if (this.#heard && !last) await new Promise<void>(betweenTurns);
           kept.push(Buffer.from(chunk));
           told.marks?.push(last ? [chunk.length, END] : this.#mark(chunk.length));
         }
@@ -149,13 +161,13 @@ class Exchange<H extends Head> implements Listener {
   }
 
   #mark(size: number): Mark {
-    if (this.#after === undefined || this.#after === answers.last) return [size];
+    if (!this.#heard || this.#after === answers.last) return [size];
     return [size, (this.#after = answers.last)];
   }
 
   settle(reply: Reply): void {
     this.keepsTape = true; // The end of a body that nobody reads may come at any time.
-    this.#after = answers.last;
+    this.#heard = true;
     if (reply.error) this.#reject(errorOf(reply));
     else if (this.#head) void this.handOver(!reply.more);
     else {
@@ -185,20 +197,21 @@ class Exchange<H extends Head> implements Listener {
     const { head, marks = [], thrown } = JSON.parse(json) as Told<H>;
     const bytes = Buffer.from(data, "base64");
     let [next, offset] = [0, 0];
-    // Hands over the chunks up to one, and those after it that followed no other answer.
-    const release = (upTo: number): void => {
-      for (let mark = marks[next]; mark && (next <= upTo || mark[1] === undefined); mark = marks[++next]) {
+    const handOverUpTo = (index: number): void => {
+      for (let mark = marks[next]; mark && next <= index; mark = marks[++next]) {
         this.#body.push(new Uint8Array(bytes.subarray(offset, (offset += mark[0]))));
       }
     };
+    let followed: string | undefined;
     marks.forEach(([, after], index) => {
-      if (after && after !== END) answers.awaited.set(after, [...(answers.awaited.get(after) ?? []), () => release(index)]);
+      followed = after ?? followed;
+      if (followed === undefined) handOverUpTo(index);
+      else if (followed !== END) afterAnswer(followed, () => betweenTurns(() => handOverUpTo(index)));
     });
-    release(-1);
     if (head) this.#resolve({ head, body: this.#body });
     else this.#reject(thrown && rebuildThrown(thrown));
     this.#finish = () => {
-      release(Infinity);
+      handOverUpTo(Infinity);
       this.#body.end(thrown ? { error: rebuildThrown(thrown) } : {});
     };
   }

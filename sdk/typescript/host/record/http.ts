@@ -16,6 +16,8 @@ import { describe, readAhead } from "./request.js";
 interface HttpHead extends Head {
   version: string;
   chunked: boolean;
+  /** Names and values, in turn. They are known only once the body has ended. */
+  trailers?: string[];
 }
 
 /** Stands in for a connected socket. It hears only a request's head, and the body is taken from the request itself. */
@@ -104,16 +106,24 @@ function upstreamOf(request: ClientRequest, response: IncomingMessage): Upstream
   const hasBody = request.method !== "HEAD" && status !== 204 && status !== 304;
   const chunks = response[Symbol.asyncIterator]() as AsyncIterator<Buffer, undefined>;
   const length = hasBody ? Number(response.headers["content-length"]) || undefined : undefined;
-  return {
-    head: { status, statusText, headers, length, version, chunked: hasBody && /\bchunked$/i.test(response.headers["transfer-encoding"] ?? "") },
-    read: async () => (await chunks.next()).value,
-    cancel: () => request.destroy(),
-  };
+  const chunked = hasBody && /\bchunked$/i.test(response.headers["transfer-encoding"] ?? "");
+  const head: HttpHead = { status, statusText, headers, length, version, chunked };
+  async function read(): Promise<Buffer | undefined> {
+    const { value } = await chunks.next();
+    if (response.rawTrailers.length > 0) head.trailers = response.rawTrailers;
+    return value;
+  }
+  return { head, read, cancel: () => request.destroy() };
+}
+
+/** Writes a first line, and then names and values, as HTTP does. */
+function section(firstLine: string, fields: string[] = []): Buffer {
+  const lines = fields.map((text, i) => (i % 2 === 0 ? `${text}: ` : `${text}\r\n`)).join("");
+  return Buffer.from(`${firstLine}\r\n${lines}\r\n`, "latin1");
 }
 
 async function answer(socket: RecordedSocket, { head, body }: Answer<HttpHead>): Promise<void> {
-  const fields = head.headers.map((text, i) => (i % 2 === 0 ? `${text}: ` : `${text}\r\n`)).join("");
-  await socket.deliver(Buffer.from(`HTTP/${head.version} ${head.status} ${head.statusText}\r\n${fields}\r\n`, "latin1"));
+  await socket.deliver(section(`HTTP/${head.version} ${head.status} ${head.statusText}`, head.headers));
   try {
     for await (const chunk of body) {
       const framed = head.chunked ? [Buffer.from(`${chunk.length.toString(16)}\r\n`), chunk, Buffer.from("\r\n")] : [chunk];
@@ -121,7 +131,7 @@ async function answer(socket: RecordedSocket, { head, body }: Answer<HttpHead>):
       // A stream joins the chunks that come in one turn of the event loop, as all would in a replay.
       await briefly(setImmediate());
     }
-    if (head.chunked) await socket.deliver(Buffer.from("0\r\n\r\n"));
+    if (head.chunked) await socket.deliver(section("0", head.trailers));
   } catch {
     // The client finds the body cut short, as on a connection that broke.
   }
@@ -132,8 +142,11 @@ async function serve(request: ClientRequest, options: RequestOptions, socket: Re
   const lines = (await socket.head).split("\r\n").slice(1);
   const fields = lines.map((line): [string, string] => [line.slice(0, line.indexOf(":")), line.slice(line.indexOf(":") + 2)]);
   const headers = Object.create(null) as Record<string, string | string[]>;
-  for (const [name, value] of fields) {
-    if (/^expect$/i.test(name)) await socket.deliver(Buffer.from("HTTP/1.1 100 Continue\r\n\r\n"));
+  const spellings = new Map<string, string>(); // Of two names that differ only in case, Node would keep the later alone.
+  for (const [given, value] of fields) {
+    const name = spellings.get(given.toLowerCase()) ?? given;
+    spellings.set(given.toLowerCase(), name);
+    if (/^expect$/i.test(name)) await socket.deliver(section("HTTP/1.1 100 Continue"));
     else headers[name] = name in headers ? [headers[name] ?? [], value].flat() : value;
   }
   const chunks: Uint8Array[] = [];
