@@ -51,9 +51,9 @@ func (p *Program) process(call *hostv1.Call) work {
 }
 
 func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run func(context.Context) (*hostv1.Reply, bool, error)) work {
-	c := command{text: given.GetCommand(), run: run}
+	c := command{text: outline(p.Mask.Text(given.GetCommand())), run: run}
 	c.effect = p.newEffect(call, journal.Call{Kind: journal.Command, Args: p.portable(given)}, &journalv1.Started{
-		Label: fmt.Sprintf("the command `%s`", abridge(p.Mask.Text(c.text))), Write: true, Asks: call.GetWrites(),
+		Label: fmt.Sprintf("the command `%s`", c.text), Write: true, Asks: call.GetWrites(),
 	})
 	return func(ctx context.Context) (*hostv1.Reply, error) {
 		defer c.entry.Close()
@@ -62,7 +62,7 @@ func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run func
 		if recorded.GetAgain() {
 			return p.restartCommand(ctx, c)
 		}
-		p.servers.await(ctx, recorded.GetPorts()...)
+		p.servers.awaitOnce(ctx, recorded.GetPorts())
 		ran := false
 		reply, err := p.do(ctx, c.effect, func(ctx context.Context) (*hostv1.Reply, error) {
 			ran = true

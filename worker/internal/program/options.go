@@ -14,6 +14,9 @@ func checkOptions(call *hostv1.Call) error {
 		return clash("builtin_names", "builtin_set")
 	case workflow.GetMethod() != "schedule" && workflow.GetCron()+workflow.GetRate()+workflow.GetAt()+workflow.GetTimezone() != "":
 		return clash("cron, rate, at and timezone", "the method "+workflow.GetMethod())
+	case call.GetWrites() && call.GetUnrecorded():
+		return fault.New(fault.Validation, `the option "effects" of shell() has no meaning where commands are not recorded`).
+			WithHint("give it to the step() or the tool that runs the command")
 	case call.GetSession().GetOpen() != nil && call.GetSession().GetId() != "":
 		return clash("id", "open")
 	}

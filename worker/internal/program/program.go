@@ -18,6 +18,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
@@ -76,7 +79,7 @@ func New(c Config) *Program {
 	p := &Program{
 		Config: c, console: log, stdout: log.Writer("stdout"), stderr: log.Writer("stderr"),
 		shells: make(chan struct{}, maxShells), firedTimers: map[string]bool{},
-		printed: printedLines{before: map[string]int{}}, servers: servers{cell: c.Process.Cell},
+		printed: printedLines{before: map[string]int{}}, servers: servers{cell: c.Process.Cell, looking: rate.Sometimes{Interval: 100 * time.Millisecond}},
 		unrecorded: unrecordedEffects{noted: map[string]journal.Stored{}},
 	}
 	log.Once = p.logOnce
@@ -97,10 +100,8 @@ func (p *Program) Start(ctx context.Context) error {
 		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
 		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Resuming: p.Journal.Resuming(), Declarative: as.GetDeclarative(),
 	}
-	if !as.GetDeclarative() {
-		if err := p.resume(ctx, start); err != nil {
-			return err
-		}
+	if err := p.resume(ctx, start); err != nil {
+		return err
 	}
 	if err := p.Process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: start}}); err != nil {
 		return fault.New(fault.Crashed, "the program's process ended before it could start: %v", err)

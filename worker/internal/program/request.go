@@ -1,13 +1,9 @@
 package program
 
 import (
-	"cmp"
 	"context"
 	"net/http"
-	"net/url"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -16,9 +12,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/journal"
-	"github.com/trestle-run/trestle/worker/internal/mask"
 )
 
 var readMethods = []string{http.MethodGet, http.MethodHead, http.MethodOptions}
@@ -27,29 +21,29 @@ var readMethods = []string{http.MethodGet, http.MethodHead, http.MethodOptions}
 type request struct {
 	*effect
 	method string
-	url    *url.URL
+	to     address
 }
 
 func (p *Program) request(call *hostv1.Call) work {
 	given := call.GetRequest()
-	address, host, port, err := parseAddress(given.GetUrl())
+	to, err := parseAddress(p.Mask, given.GetUrl())
 	if err != nil {
 		return refuse(err)
 	}
 	identity := proto.CloneOf(given)
 	identity.Idempotent = false
 	write := !slices.Contains(readMethods, given.GetMethod())
-	r := request{method: given.GetMethod(), url: address}
+	r := request{method: given.GetMethod(), to: to}
 	r.effect = p.newEffect(call, journal.Call{Kind: journal.Request, Args: identity}, &journalv1.Started{
-		Label: r.method + " " + address.Host + abridge(p.Mask.Text(address.Path)), Host: host, Port: uint32(port),
-		Write: write, Asks: write && !given.GetIdempotent() && !p.Repeatable.Covers(host, port),
+		Label: r.method + " " + to.authority + abridge(to.path), Host: to.host, Port: uint32(to.port),
+		Write: write, Asks: write && !given.GetIdempotent() && !p.Repeatable.Covers(to.host, to.port),
 	})
 	return func(ctx context.Context) (*hostv1.Reply, error) {
 		defer r.entry.Close()
 		end, ended := r.entry.Ended()
 		if end.GetEnd().GetOutcome().GetAgain() {
 			return r.entry.Again(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
-				p.servers.await(ctx, uint32(port))
+				p.servers.await(ctx, to.port)
 				return p.requestOwn(ctx, r)
 			})
 		}
@@ -57,7 +51,7 @@ func (p *Program) request(call *hostv1.Call) work {
 			return p.replayRequest(ctx, r, end.GetEnd())
 		}
 		reply, err := p.do(ctx, r.effect, func(ctx context.Context) (*hostv1.Reply, error) {
-			if p.servers.has(host, port) {
+			if p.servers.has(to.host, to.port) {
 				r.entry.Conclude(&journalv1.Outcome{Again: true})
 				r.entry.Start(&journalv1.Started{}, false)
 				return p.requestOwn(ctx, r)
@@ -66,20 +60,6 @@ func (p *Program) request(call *hostv1.Call) work {
 		})
 		return withoutEffect(reply), err
 	}
-}
-
-// parseAddress leaves out the query, and copes with a path that only Node would take, such as one with a bare "%".
-func parseAddress(text string) (address *url.URL, host string, port uint16, err error) {
-	scheme, rest, _ := strings.Cut(text, "://")
-	rest, _, _ = strings.Cut(rest, "?")
-	authority, path, _ := strings.Cut(rest, "/")
-	address = &url.URL{Scheme: scheme, Host: authority, Path: "/" + path}
-	digits := cmp.Or(address.Port(), map[string]string{"http": "80", "https": "443"}[scheme])
-	number, err := strconv.ParseUint(digits, 10, 16)
-	if err != nil {
-		return nil, "", 0, fault.New(fault.Validation, "a request must have an http or https address")
-	}
-	return address, address.Hostname(), uint16(number), nil
 }
 
 // withoutEffect spares the program a copy of what it has just sent.
@@ -113,14 +93,14 @@ func (p *Program) makeRequest(ctx context.Context, r request) (*hostv1.Reply, er
 	last := result.GetEffect()
 	outcome := &journalv1.Outcome{Status: head.GetStatus(), Error: p.Mask.Text(last.GetError()), Microseconds: time.Since(began).Microseconds()}
 	r.entry.Conclude(outcome)
-	if head.GetStatus() != 0 && p.servers.answered(r.start.GetHost(), uint16(r.start.GetPort())) {
+	if head.GetStatus() != 0 && p.servers.answered(r.to.host, r.to.port) {
 		outcome.Again = true
 		return new(hostv1.Reply), nil
 	}
 	p.logRequest(r, outcome, false)
 	if outcome.TooLarge = last.GetTooLarge(); outcome.GetTooLarge() {
 		return new(hostv1.Reply), p.noteUnrecorded(ctx, &hostv1.UnrecordedCall{
-			What: r.start.GetLabel() + ", whose response is over 16 MiB", Host: r.start.GetHost(), Port: r.start.GetPort(), Line: last.GetLine(),
+			What: r.start.GetLabel() + ", whose response is over 16 MiB", Host: r.to.host, Port: uint32(r.to.port), Line: last.GetLine(),
 		})
 	}
 	return &hostv1.Reply{Kind: &hostv1.Reply_Effect{Effect: last}}, nil
@@ -163,20 +143,11 @@ func (p *Program) replayRequest(ctx context.Context, r request, end *journalv1.E
 
 func (p *Program) logRequest(r request, outcome *journalv1.Outcome, replayed bool) {
 	p.emitEffect(&runnerv1.Event{Kind: &runnerv1.Event_Request{Request: &runnerv1.Request{
-		Method: r.method, Host: r.url.Host, Path: r.url.Path, Status: outcome.GetStatus(), Error: outcome.GetError(),
+		Method: r.method, Host: r.to.authority, Path: r.to.path, Status: outcome.GetStatus(), Error: outcome.GetError(),
 		Duration: durationOf(outcome), Replayed: replayed,
 	}}})
 }
 
 func durationOf(outcome *journalv1.Outcome) *durationpb.Duration {
 	return durationpb.New(time.Duration(outcome.GetMicroseconds()) * time.Microsecond)
-}
-
-// abridge cuts masked text to what a question or a notice can show.
-func abridge(text string) string {
-	const most = 200
-	if len(text) <= most {
-		return text
-	}
-	return mask.Head(text, most) + "…"
 }

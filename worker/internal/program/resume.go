@@ -13,8 +13,12 @@ import (
 // resume settles every doubt about earlier attempts, and adds what the program needs of them to start.
 // A question that came later would run out the timeouts of the program's own clients.
 func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
-	predates := p.Journal.PredatesRecording()
 	cutOff, lost := p.Journal.Doubts()
+	if p.Assignment.GetDeclarative() { // Its tools are units, and nothing within them is recorded but their calls.
+		return p.settleDoubts(ctx, cutOff, doubt.CutOff)
+	}
+	// Only the journal can tell if an older worker ran it under a new runner.
+	predates := p.Assignment.GetPredatesRecording() || p.Journal.PredatesRecording()
 	start.FiredTimers = p.Journal.FiredTimers()
 	for _, id := range start.GetFiredTimers() {
 		p.firedTimers[id] = true
@@ -33,19 +37,21 @@ func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
 			"so those that the program makes outside a step run again, this once.")
 		p.tape.AddSoon(&journalv1.Record{Kind: &journalv1.Record_Tape{Tape: new(hostv1.Tape)}})
 	}
-	for _, doubted := range []struct {
-		starts   []journal.Recorded
-		question func([]journal.Recorded) doubt.Question
-	}{{latestOfEach(p.unrecorded.entry.Past()), doubt.NotRecorded}, {cutOff, doubt.CutOff}, {lost, doubt.AnswersLost}} {
-		if len(doubted.starts) == 0 {
-			continue
-		}
-		if err := p.Doubts.Ask(ctx, doubted.question(doubted.starts)); err != nil {
-			return err
-		}
+	if err := p.settleDoubts(ctx, latestOfEach(p.unrecorded.entry.Past()), doubt.NotRecorded); err != nil {
+		return err
+	}
+	if err := p.settleDoubts(ctx, cutOff, doubt.CutOff); err != nil {
+		return err
 	}
 	start.ConnectsWatched = p.watchChildren(ctx)
-	return nil
+	return p.settleDoubts(ctx, lost, doubt.AnswersLost)
+}
+
+func (p *Program) settleDoubts(ctx context.Context, starts []journal.Recorded, question func([]journal.Recorded) doubt.Question) error {
+	if len(starts) == 0 {
+		return nil
+	}
+	return p.Doubts.Ask(ctx, question(starts))
 }
 
 // latestOfEach leaves out the effects that a later attempt has noted again.

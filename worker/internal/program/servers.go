@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
@@ -27,6 +29,8 @@ type servers struct {
 	uses atomic.Int64
 	// foreign holds the ports at which another's server has answered, and overdue those that were waited for in vain.
 	foreign, overdue sync.Map
+	awaited          sync.Map
+	looking          rate.Sometimes
 }
 
 func isLocal(host string) bool {
@@ -64,15 +68,33 @@ func (s *servers) ports() (ports []uint32) {
 	return ports
 }
 
-// await gives servers the time to start that they had in an earlier attempt, whose waits are now answered at once.
-func (s *servers) await(ctx context.Context, ports ...uint32) {
+// portsSometimes is ports for a timer, which may fire too often to look each time.
+func (s *servers) portsSometimes() (ports []uint32) {
+	s.looking.Do(func() { ports = s.ports() })
+	return ports
+}
+
+// await gives a server the time to start that it had in an earlier attempt, whose waits are now answered at once.
+func (s *servers) await(ctx context.Context, port uint16) {
+	ctx, cancel := context.WithTimeout(ctx, serverStart)
+	defer cancel()
+	for _, overdue := s.overdue.Load(port); !overdue && !slices.Contains(s.cell.Ports(), port); {
+		if overdue = !chore.Pause(ctx, 20*time.Millisecond); overdue {
+			s.overdue.Store(port, true)
+		}
+	}
+}
+
+// awaitOnce is await for those of some ports that it has not been given before.
+func (s *servers) awaitOnce(ctx context.Context, ports []uint32) {
+	if len(ports) == 0 {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, serverStart)
 	defer cancel()
 	for _, port := range ports {
-		for _, overdue := s.overdue.Load(port); !overdue && !slices.Contains(s.cell.Ports(), uint16(port)); {
-			if overdue = !chore.Pause(ctx, 20*time.Millisecond); overdue {
-				s.overdue.Store(port, true)
-			}
+		if _, done := s.awaited.LoadOrStore(port, true); !done {
+			s.await(ctx, uint16(port))
 		}
 	}
 }

@@ -33,6 +33,10 @@ func (q *timerQueue) join(scope string) (awaitEarlier, done func()) {
 // timer gives a timer's firing its place among the answers.
 func (p *Program) timer(call *hostv1.Call) work {
 	id := call.GetTimer()
+	// A call that waits for the next attempt must not time out meanwhile.
+	if p.Drain.Holding() && p.Drain.Holds(call.GetScope()) && !p.firedTimers[id] {
+		return func(ctx context.Context) (*hostv1.Reply, error) { return nil, p.Drain.Hold(ctx) }
+	}
 	// The time that a person takes must not run out a request's timeout.
 	if resolved := p.Doubts.Pending(); resolved != nil && !p.firedTimers[id] {
 		return func(ctx context.Context) (*hostv1.Reply, error) {
@@ -52,12 +56,12 @@ func (p *Program) timer(call *hostv1.Call) work {
 	return func(ctx context.Context) (*hostv1.Reply, error) {
 		awaitEarlier()
 		defer done()
-		p.servers.await(ctx, end.GetEnd().GetOutcome().GetPorts()...)
+		p.servers.awaitOnce(ctx, end.GetEnd().GetOutcome().GetPorts())
 		return entry.Do(ctx, func(context.Context) (*hostv1.Reply, error) {
 			if !p.Journal.HasRoom(journal.Timer) {
 				entry.Unrecorded()
 			}
-			entry.Conclude(&journalv1.Outcome{Timer: id, Ports: p.servers.ports()})
+			entry.Conclude(&journalv1.Outcome{Timer: id, Ports: p.servers.portsSometimes()})
 			return new(hostv1.Reply), nil
 		})
 	}

@@ -15,8 +15,8 @@ type Drain struct {
 	Begun context.Context
 	Waits *Tracker
 
-	underWay atomic.Int32
-	exempt   atomic.Bool
+	underWay        atomic.Int32
+	exempt, holding atomic.Bool
 }
 
 // Begin notes a call that must be let finish, even while it waits.
@@ -34,8 +34,12 @@ func (d *Drain) Holds(scope string) bool {
 	return d.Begun.Err() != nil && !d.exempt.Load() && (scope == "" || scope[0] == '/')
 }
 
+// Holding reports whether any call is being held.
+func (d *Drain) Holding() bool { return d.holding.Load() }
+
 // Hold waits for the end of the attempt, and returns its cause.
 func (d *Drain) Hold(ctx context.Context) error {
+	d.holding.Store(true)
 	return d.Waits.Wait(ctx, Nap, time.Time{}, func() error {
 		<-ctx.Done()
 		return context.Cause(ctx)

@@ -1919,7 +1919,7 @@ func (x *Request) GetError() string {
 // Command is a recorded command. It holds neither its input nor its output.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The command line. Cut at 1,000 characters.
+	// Its plain words and hosts, with "…" for anything that could be a token. Cut at 200 bytes.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
 	// 0 if it succeeded.
 	ExitCode int32 `protobuf:"varint,2,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`

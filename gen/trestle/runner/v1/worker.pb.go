@@ -516,6 +516,8 @@ type Assignment struct {
 	Head *Head `protobuf:"bytes,21,opt,name=head,proto3" json:"head,omitempty"`
 	// What the run's workspace starts from. An older runner sets none: then it is the head.
 	Pin *Pin `protobuf:"bytes,22,opt,name=pin,proto3" json:"pin,omitempty"`
+	// The run's earlier attempts were under a release that recorded no requests and commands.
+	PredatesRecording bool `protobuf:"varint,23,opt,name=predates_recording,json=predatesRecording,proto3" json:"predates_recording,omitempty"`
 	// The package holds a declarative agent or flow, and no program.
 	Declarative bool `protobuf:"varint,50,opt,name=declarative,proto3" json:"declarative,omitempty"`
 	// Set if the run is a turn of a session.
@@ -734,6 +736,13 @@ func (x *Assignment) GetPin() *Pin {
 		return x.Pin
 	}
 	return nil
+}
+
+func (x *Assignment) GetPredatesRecording() bool {
+	if x != nil {
+		return x.PredatesRecording
+	}
+	return false
 }
 
 func (x *Assignment) GetDeclarative() bool {
@@ -955,7 +964,7 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\x83\b\n" +
+	"assignment\"\xb2\b\n" +
 	"\n" +
 	"Assignment\x12 \n" +
 	"\trun_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\brunToken\x12/\n" +
@@ -987,7 +996,8 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\x10checkpoint_shelf\x18) \x01(\tR\x0fcheckpointShelf\x12\x14\n" +
 	"\x05retry\x18* \x01(\bR\x05retry\x12+\n" +
 	"\x04head\x18\x15 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\x12(\n" +
-	"\x03pin\x18\x16 \x01(\v2\x16.trestle.runner.v1.PinR\x03pin\x12 \n" +
+	"\x03pin\x18\x16 \x01(\v2\x16.trestle.runner.v1.PinR\x03pin\x12-\n" +
+	"\x12predates_recording\x18\x17 \x01(\bR\x11predatesRecording\x12 \n" +
 	"\vdeclarative\x182 \x01(\bR\vdeclarative\x12+\n" +
 	"\x04turn\x183 \x01(\v2\x17.trestle.runner.v1.TurnR\x04turn\"\x14\n" +
 	"\x12ListWorkersRequest\"J\n" +

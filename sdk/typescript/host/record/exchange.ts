@@ -114,7 +114,9 @@ class Exchange<H extends Head> implements Listener {
       return this.send();
     });
     this.#head = upstream.then(({ head }) => head);
-    this.#recorded = new Promise((record) => (this.#ended = unrecorded(() => this.#pump(upstream, keep, record))));
+    this.#recorded = new Promise((record) => {
+      this.#ended = unrecorded(() => this.#pump(upstream, keep, record));
+    });
     return this.#recorded;
   }
 

@@ -5,9 +5,9 @@ export type AnyFunction = (this: unknown, ...args: never[]) => unknown;
  * Puts what `wrap` makes of a method in its place. That keeps the method's name
  * and its other properties, such as the one that util.promisify looks for.
  */
-export function patch<Method extends AnyFunction>(owner: object, name: string, wrap: (real: Method) => AnyFunction): void {
-  const real = Reflect.get(owner, name) as Method;
-  const wrapper = wrap(real);
+export function patch(owner: object, name: string, wrap: (real: never) => AnyFunction): void {
+  const real = Reflect.get(owner, name) as AnyFunction;
+  const wrapper = wrap(real as never);
   for (const key of Reflect.ownKeys(real)) {
     const descriptor = Object.getOwnPropertyDescriptor(real, key);
     if (descriptor && (typeof key === "symbol" ? !(key in wrapper) : key !== "prototype")) Reflect.defineProperty(wrapper, key, descriptor);

@@ -19,6 +19,8 @@ import { bytesOf, patch, type Method } from "./patch.js";
 import { noteUnrecorded } from "./sockets.js";
 
 const MAX_OUTPUT_BYTES = 24 << 20;
+/** How long a process may outlive its command and not count as left running, as git's housekeeping does. */
+const LINGER_MS = 250;
 const COMMAND_VARIABLE = "TRESTLE_COMMAND";
 
 /** What Node passes to a ChildProcess's spawn(). */
@@ -79,7 +81,12 @@ function leftRunning(mark: string): boolean {
     }
   };
   const marked = (pid: string): boolean => read(() => readFileSync(`/proc/${pid}/environ`))?.includes(`${COMMAND_VARIABLE}=${mark}\0`) ?? false;
-  return read(() => readdirSync("/proc"))?.some((name) => /^\d/.test(name) && marked(name)) ?? false;
+  const sleeper = new Int32Array(new SharedArrayBuffer(4));
+  for (let waited = 0; read(() => readdirSync("/proc"))?.some((name) => /^\d/.test(name) && marked(name)); waited += 10) {
+    if (waited >= LINGER_MS) return true;
+    Atomics.wait(sleeper, 0, 0, 10);
+  }
+  return false;
 }
 
 function effectOf({ ending, outputs }: Ended, mark: string, caller: Error): Effect {

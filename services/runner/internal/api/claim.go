@@ -116,7 +116,8 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 		InputJson: payloads.Input, TriggerJson: r.TriggerJSON, ActorJson: r.ActorJSON, ModelScript: payloads.Script,
 		Usage: r.Usage, ComputeTime: durationpb.New(time.Duration(r.ComputeMicros) * time.Microsecond),
 		Traceparent: r.Traceparent, ApiUrl: s.PublicURL, JournalLength: r.Journal.Length, CheckpointShelf: r.Shelf(), Retry: r.RetryOf != "",
-		Head: head, Pin: r.Pin.Proto(), Declarative: v.Declarative, Turn: turn, RequestBody: []byte(payloads.RequestBody),
+		Head: head, Pin: r.Pin.Proto(), PredatesRecording: r.Pin.Late && !v.Declarative,
+		Declarative: v.Declarative, Turn: turn, RequestBody: []byte(payloads.RequestBody),
 	}, nil
 }
 

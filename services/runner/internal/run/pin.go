@@ -16,6 +16,8 @@ type Pin struct {
 	// Saved is the run's own files at its last save, without what other runs had
 	// saved. The next save applies what differs from it. At first it is Start.
 	Saved string
+	// Late says that the run had attempts before this, its first pin. It is not stored.
+	Late bool
 }
 
 // NeedsPin reports whether the next attempt starts from the scope's head. A run
@@ -33,7 +35,7 @@ func (r *Run) PinTo(snapshot string, now time.Time) {
 				"What the program writes itself, it writes again.",
 		}}}, now)
 	}
-	r.Pin = Pin{Set: true, Start: snapshot, Saved: snapshot}
+	r.Pin = Pin{Set: true, Start: snapshot, Saved: snapshot, Late: !r.Pin.Set && r.Attempt > 1}
 }
 
 // Proto is p as a worker sees it.

@@ -52,9 +52,13 @@ func started(t *testing.T, pool *node.Pool, source, input string, first ...*host
 
 func next(t *testing.T, p *node.Process) *hostv1.ProgramMessage {
 	t.Helper()
-	message, err := p.Receive()
-	check(t, err)
-	return message
+	for {
+		message, err := p.Receive()
+		check(t, err)
+		if message.GetQuiet() == nil {
+			return message
+		}
+	}
 }
 
 func returns(t *testing.T, p *node.Process, want string) {

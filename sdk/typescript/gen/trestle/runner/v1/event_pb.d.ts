@@ -1711,7 +1711,7 @@ export declare const RequestSchema: GenMessage<Request, {jsonType: RequestJson}>
  */
 export declare type Command = Message<"trestle.runner.v1.Command"> & {
   /**
-   * The command line. Cut at 1,000 characters.
+   * Its plain words and hosts, with "…" for anything that could be a token. Cut at 200 bytes.
    *
    * @generated from field: string text = 1;
    */
@@ -1746,7 +1746,7 @@ export declare type Command = Message<"trestle.runner.v1.Command"> & {
  */
 export declare type CommandJson = {
   /**
-   * The command line. Cut at 1,000 characters.
+   * Its plain words and hosts, with "…" for anything that could be a token. Cut at 200 bytes.
    *
    * @generated from field: string text = 1;
    */

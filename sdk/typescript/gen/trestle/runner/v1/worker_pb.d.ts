@@ -658,6 +658,13 @@ export declare type Assignment = Message<"trestle.runner.v1.Assignment"> & {
   pin?: Pin | undefined;
 
   /**
+   * The run's earlier attempts were under a release that recorded no requests and commands.
+   *
+   * @generated from field: bool predates_recording = 23;
+   */
+  predatesRecording: boolean;
+
+  /**
    * The package holds a declarative agent or flow, and no program.
    *
    * @generated from field: bool declarative = 50;
@@ -860,6 +867,13 @@ export declare type AssignmentJson = {
    * @generated from field: trestle.runner.v1.Pin pin = 22;
    */
   pin?: PinJson;
+
+  /**
+   * The run's earlier attempts were under a release that recorded no requests and commands.
+   *
+   * @generated from field: bool predates_recording = 23;
+   */
+  predatesRecording?: boolean;
 
   /**
    * The package holds a declarative agent or flow, and no program.
