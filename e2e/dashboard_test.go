@@ -183,6 +183,10 @@ func TestTheDashboardFromItsFirstLink(t *testing.T) {
 	v.press("Children")
 	v.sees("Environment", child.Slug)
 	v.look("run-children")
+	v.open("runs/"+c.run(newPkg(t, "", program(`await shell("exit 3"); if (context.attempt === 1) process.exit(1);`)).Dir).ID, "completed")
+	v.press("Calls")
+	v.sees("$ exit 3: exit 3 (", "Replayed: $ exit 3: exit 3")
+	v.look("run-calls")
 	browsing := c.start(newPkg(t, "", `import { computer, humanInput } from "@trestle/sdk"; export default async () => {
 		await (await computer.openBrowser()).eval("document.body.innerText = 'A page'"); await humanInput({ prompt: "Which?", input: { kind: "multiselect", options: ["a", "b"] } }); };`).Dir)
 	v.open("runs/"+browsing, "Which?")

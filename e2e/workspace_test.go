@@ -172,6 +172,27 @@ func TestAResumedOrRetriedRunKeepsWhatOthersSaved(t *testing.T) {
 	})
 }
 
+func TestARunThatFailsBeforeItHasCaughtUpLeavesItsEarlierSave(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		flow := newPkg(t, `"workspace": {"persist": true}`, program(`
+			if (!input) return fs.readdirSync(".");
+			if (context.attempt > 1 && input === "early") throw new Error("as asked");
+			fs.writeFileSync(input, "");
+			await humanInput({ key: "go", prompt: "Go on?", input: { kind: "text" } });
+			if (context.attempt === 1) process.exit(1);
+			fs.writeFileSync(input + "-end", "");
+			throw new Error("as asked");`))
+		c.ok("deploy", flow.Dir)
+		for _, when := range []string{`"early"`, `"late"`} {
+			id := c.start(flow.Slug, "--input", when)
+			c.awaitStatus(id, "awaiting_input")
+			c.ok("respond", id, "go", "--value", "yes")
+			equal(t, "the failure", c.await(id).Error.Message, "as asked")
+		}
+		equal(t, "files", c.output(flow.Slug), `["early","late","late-end"]`)
+	})
+}
+
 func TestNoRunUndoesAResetOrARollback(t *testing.T) {
 	bothModes(t, func(t *testing.T, c *client) {
 		slug := c.newScribe(`"workspace": {"persist": true}`)

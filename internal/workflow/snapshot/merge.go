@@ -61,16 +61,28 @@ func Diff(from, to *Manifest) (changes []*artifactv1.FileChange) {
 	return changes
 }
 
-// Retime returns a base for Merge under which a path that mine has only written
-// again, with the same content, leaves alone what theirs has done to it.
-func Retime(base, mine, theirs *Manifest) *Manifest {
-	retimed := &Manifest{Entries: slices.Clone(base.Entries)}
-	for before, after := range differences(base, mine) {
-		if before != nil && after != nil && before.sameContent(after) && !same(before, theirs.find(before.Path)) {
-			*retimed.find(before.Path) = *after
+// ReplayBase returns the base for Merge when mine was made anew from start, by a
+// program that got as far as saved before. Where theirs has changed a path since,
+// mine has no say if it only wrote the same content again, or never touched it.
+func ReplayBase(start, saved, mine, theirs *Manifest) *Manifest {
+	all := make(map[string]*Entry, len(saved.Entries))
+	for i := range saved.Entries {
+		all[saved.Entries[i].Path] = &saved.Entries[i]
+	}
+	for before, after := range differences(saved, mine) {
+		name := cmp.Or(after, before).Path
+		rewritten := before != nil && after != nil && before.sameContent(after)
+		if (rewritten || same(after, start.find(name))) && !same(before, theirs.find(name)) {
+			all[name] = after
 		}
 	}
-	return retimed
+	base := new(Manifest)
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if all[name] != nil {
+			base.Entries = append(base.Entries, *all[name])
+		}
+	}
+	return base
 }
 
 // Merge applies what changed from base to mine onto theirs, path by path. It

@@ -143,7 +143,9 @@ func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.
 	if err != nil {
 		outcome = outcomeOf(err)
 	}
-	if err == nil || !a.behind() {
+	// A program that throws right after its last recorded answer has all of its files, though it made no new call.
+	stoppedShort := a.behind() && (err != nil || outcome.GetFailure() != nil && a.journal.Skipped())
+	if !stoppedShort {
 		a.saveWorkspace(leased, outcome)
 	}
 	if err = a.reporter.Finish(outcome); err != nil && !ended(err) && leased.Err() == nil {

@@ -98,6 +98,18 @@ func (j *Journal) Behind() bool {
 	return j.Resuming() && !j.live
 }
 
+// Skipped reports whether an earlier attempt finished a call that the program has not made in this one.
+func (j *Journal) Skipped() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, past := range j.past {
+		if past[len(past)-1].GetEnd() != nil && past[0].GetBegin().GetKind() != Timer {
+			return true
+		}
+	}
+	return false
+}
+
 // Quiet notes that the program has done all that it can at once, having heard
 // the replies up to a turn.
 func (j *Journal) Quiet(turn uint32) { j.turns.quiet(turn) }

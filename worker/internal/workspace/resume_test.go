@@ -76,6 +76,21 @@ func TestAResumedRunSavesOnlyWhatItChangedSinceItsLastSave(t *testing.T) {
 	}
 }
 
+func TestWritesThatAreNotMadeAgainUndoNoOtherRuns(t *testing.T) {
+	k, s := newKeeper(t, 1<<20), newScope("aa")
+	s.change(t, k, "deleted", "0", "log", "0")
+	r := s.startRun(k)
+	first := r.attempt(t)
+	must(t, os.Remove(filepath.Join(first.dir, "deleted")))
+	for _, name := range []string{"log", "new", "only-mine"} {
+		write(t, first, name, "mine")
+	}
+	r.save(t, first)
+	s.change(t, k, "deleted", "theirs", "log", "theirs", "new", "theirs")
+	r.save(t, r.attempt(t))
+	wantFiles(t, s.open(t, k), "deleted=theirs log=theirs new=theirs")
+}
+
 func TestADeclarativeRunResumesFromItsOwnLastSave(t *testing.T) {
 	k, s := newKeeper(t, 1<<20), newScope("aa")
 	r := s.startRun(k)

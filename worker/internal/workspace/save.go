@@ -144,8 +144,8 @@ func (w *Workspace) merge(mine *snapshot.Manifest) (_ *snapshot.Manifest, overwr
 	if base == w.stored || snapshot.Equal(base, w.stored) {
 		return mine, nil
 	}
-	if base != w.tree.Manifest { // The program has made its earlier writes again, which gave them new times.
-		base = snapshot.Retime(base, mine, w.stored)
+	if base != w.tree.Manifest { // An earlier attempt made the last save.
+		base = snapshot.ReplayBase(w.tree.Manifest, base, mine, w.stored)
 	}
 	return snapshot.Merge(base, mine, w.stored)
 }
