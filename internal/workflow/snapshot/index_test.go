@@ -2,6 +2,7 @@ package snapshot_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"io/fs"
 	"os"
@@ -12,8 +13,11 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
+	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 )
@@ -253,6 +257,41 @@ func TestOneChangeInAHugeDirectoryCostsLittleToStoreAndToRestore(t *testing.T) {
 	third := newIndex(t, snapshot.IndexConfig{})
 	bringBack(t, store, third, digest, true)
 	wantSame(t, third, other)
+}
+
+func TestWhatItsOwnerCannotReadIsKeptAndReplaced(t *testing.T) {
+	store, x, other := newStore(), newIndex(t, snapshot.IndexConfig{}), newIndex(t, snapshot.IndexConfig{})
+	must(t, x.Root.MkdirAll("d/e", 0o755))
+	for _, content := range []string{"one", "two"} {
+		for _, name := range []string{"d", "d/e"} {
+			must(t, x.Root.Chmod(name, 0o700))
+		}
+		must(t, x.Root.RemoveAll("d/e/f"))
+		must(t, x.Root.WriteFile("d/e/f", []byte(content), 0))
+		must(t, x.Root.Chmod("d/e", 0))
+		must(t, x.Root.Chmod("d", 0o100))
+		bringBack(t, store, other, keep(t, store, x, now(t, x)), true)
+		wantSame(t, other, x)
+	}
+}
+
+func TestAPageThatWouldEscapeIsRefused(t *testing.T) {
+	for name, valid := range map[string]bool{"fine": true, "..": false, ".": false, "": false, "a/b": false, "/a": false} {
+		page, err := proto.Marshal(&artifactv1.DirectoryPage{Entries: []*artifactv1.ManifestEntry{{Path: []byte(name), Kind: snapshot.File}}})
+		must(t, err)
+		sum, size := sha256.Sum256(page), uint32(len(page))
+		plain, err := proto.Marshal(&artifactv1.Manifest{
+			Version: 2, Packs: []*artifactv1.ManifestPack{{Digest: sum[:], Size: size}},
+			Root: &artifactv1.ManifestChunk{Digest: sum[:], Size: size, Length: size},
+		})
+		must(t, err)
+		store, manifest := newStore(), zstd.EncodeTo(nil, plain)
+		store.objects[snapshot.Digest(page)], store.objects[snapshot.Digest(manifest)] = page, manifest
+		_, err = newIndex(t, snapshot.IndexConfig{}).Load(t.Context(), store, snapshot.Digest(manifest), "")
+		if valid && err != nil || !valid && !fault.Is(err, fault.Validation) {
+			t.Errorf("the name %q gave %v", name, err)
+		}
+	}
 }
 
 func TestATreeIsBoundedByItsDisk(t *testing.T) {

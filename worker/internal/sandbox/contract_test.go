@@ -25,6 +25,7 @@ func testContract(t *testing.T, config sandbox.Config) {
 	}
 
 	t.Run("a pause stops every role, and what has left its group", func(t *testing.T) { testPause(t, config) })
+	t.Run("files that are mapped for writing are found", func(t *testing.T) { testMappedFiles(t, config) })
 
 	t.Run("a background process lasts until a later command ends it", func(t *testing.T) {
 		cell, _ := open(t, config)
