@@ -34,15 +34,19 @@ func TestGeneratedProgramsRunOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := own(t, startDev, trialSettings)
+			effects, resumes, cutOff := 0, 0, 0
 			for some := range slices.Chunk(programs, programsPerTrial) {
 				trial := runTrial(c, some, restarts, false)
 				for _, r := range trial.runs {
+					effects, resumes, cutOff = effects+len(r.effects), resumes+r.ended.Attempt-1, cutOff+len(r.cutOff)
 					if problems := trial.check(r); len(problems) > 0 {
 						t.Errorf("seed %d, program %d:\n%s\n\n%s\n\n%s",
 							seed, r.number, strings.Join(problems, "\n"), r.source, c.ok("runs", r.id, "--verbose"))
 					}
 				}
 			}
+			t.Logf("seed %d: %d programs with %d effects resumed %d times, and at least %d effects were cut off", seed, len(programs), effects, resumes, cutOff)
+			equal(t, "some run met a restart", resumes > 0, true)
 		})
 	}
 	t.Run("not with recording off", func(t *testing.T) {
