@@ -77,8 +77,10 @@ func (p *Program) announce(ctx context.Context, e *effect) (end func(), err erro
 		}
 	}
 	end = p.Drain.Begin()
-	stored := e.entry.Start(e.start, e.start.GetWrite())
-	if err == nil && e.start.GetWrite() {
+	// A read waits for its start too, or a crash could have it sent again with no notice.
+	durable := e.start.GetWrite() || e.entry.Begin().GetKind() == journal.Request
+	stored := e.entry.Start(e.start, durable)
+	if err == nil && durable {
 		err = stored(ctx)
 	}
 	if err != nil {
