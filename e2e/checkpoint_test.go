@@ -26,6 +26,9 @@ func TestASelfHostedWorkerKeepsCheckpointsOnItsDisk(t *testing.T) {
 	home, elsewhere := t.TempDir(), t.TempDir()
 	serve := func(id, state string) run {
 		worker, _ := c.selfHosted("--pool", "home", "--state-dir", state, "--once")
+		if state == elsewhere {
+			c.respond(id, "files-lost", "retry")
+		}
 		worker.wait()
 		return c.show(id)
 	}
@@ -73,7 +76,7 @@ func TestCheckpointsLastAsLongAsTheyAreNeeded(t *testing.T) {
 	stop.Open()
 	equal(t, "the open run's, which is older", string(c.await(open).Output), `"from 1"`)
 
-	late := decode[run](t, c.ok("runs", "retry", failed.ID, "--json"))
+	late := c.retryWithoutFiles(failed.ID, `"work" has already run, but its files are gone`)
 	equal(t, "a late retry", string(late.Output), `"made"`)
 	equal(t, "model calls", len(m.Requests()), 4)
 	matches(t, (&played{events: c.events(late.ID)}).notices(), "RUNS_ANEW .*its files are gone")

@@ -26,10 +26,11 @@ const marking = `const mark = async (name) => (await fetch(process.env.MARKS + "
 const hang = async (name) => { await mark(name); if (globalThis[Symbol.for("trestle.host.v1")].context.attempt === 1) await new Promise((r) => setTimeout(r, 1e9)); return name; };
 `
 
-const cutOffProgram = `import { agent } from "@trestle/sdk";` + marking + `
+// "paying" marks within a step, since a tool that was cut off in a recorded request would go on.
+const cutOffProgram = `import { agent, step } from "@trestle/sdk";` + marking + `
 const tool = (name, effects, run = mark) => ({ name, description: name, inputSchema: { type: "object" }, effects, execute: () => run("program-" + name) });
 export default () => agent("program", { builtins: ["write", "run_code", "subagent"], tools: [
-	tool("fill"), tool("coded"), tool("paid", "write"), tool("paying", "write", hang), tool("reading", "read", hang),
+	tool("fill"), tool("coded"), tool("paid", "write"), tool("paying", "write", (name) => step("pay", () => hang(name))), tool("reading", "read", hang),
 ] });`
 
 const cutOffFlow = `import { Agent, Chain, Loop, Map, Parallel, Switch, tool } from "@trestle/sdk/define";` + marking + `

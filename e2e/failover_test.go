@@ -50,8 +50,8 @@ func TestTheMeshOutlivesItsParts(t *testing.T) {
 			if string(r.Output) != fmt.Sprint(wantAttempt) || r.Attempt != wantAttempt {
 				t.Fatalf("want attempt %d to complete:\n%s%s", wantAttempt, out.Stdout, out.Stderr)
 			}
-			want := strings.Repeat("queued pending running ", wantAttempt) + "output completed"
-			equal(t, "events", kinds(c.events(r.ID)), want)
+			// A later attempt says that it resumes only if the start of the request had been stored.
+			matches(t, kinds(c.events(r.ID)), fmt.Sprintf("^queued pending running (queued pending (notice )?running ){%d}request output completed$", wantAttempt-1))
 		})
 	}
 

@@ -22,8 +22,10 @@ const killRounds, killsPerRound = 5, 3
 
 const killedProgram = `
 	const at = (point) => fetch(input.url + "/at?" + point);
-	fetch(input.url + "/await-kill").then(() => process.kill(process.pid, "SIGKILL"), () => {});
-	await fetch(input.url + "/attempt");
+	await fresh(() => {
+		fetch(input.url + "/await-kill").then(() => process.kill(process.pid, "SIGKILL"), () => {});
+		return fetch(input.url + "/attempt");
+	});
 	await shell("mkdir left right; echo cloned > log");
 	const notes = [], note = tool("note", ({ text }) => { notes.push(text); return "noted"; });
 	await step("title", () => fs.writeFileSync("title", "a plan"));

@@ -64,7 +64,7 @@ func TestAgentsResume(t *testing.T) {
 			equal(t, "what the model keeps", last.Messages[4].ToolResults[0].Text, "attempt 1")
 		})
 		t.Run("a program clones a repository that has moved on", func(t *testing.T) {
-			play(t, `await shell("mkdir repo; cd repo; echo $N > head; echo $N > only-$N; echo $N > ../outside", { env: { N: String(context.attempt) } });
+			play(t, `await fresh(() => shell("mkdir repo; cd repo; echo $N > head; echo $N > only-$N; echo $N > ../outside", { env: { N: String(context.attempt) } }));
 				process.chdir("repo");
 				await agent("fix", { cwd: "repo", tools: [trip] });
 				return [fs.readdirSync(".").sort(), cat("head"), cat("../outside"), fs.statSync("tool").mode & 0o777, fs.readlinkSync("link")];`,
@@ -105,8 +105,11 @@ func TestAgentsResume(t *testing.T) {
 		})
 		t.Run("files that cannot be kept", func(t *testing.T) {
 			const tooDeep = "printf x >> log; d=$(printf %0250d 0); for i in $(seq 17); do mkdir $d; cd $d; done"
-			p := play(t, `await agent("work"); crash(); return cat("log");`, cast{"work": {callBash(tooDeep), done}})
-			matches(t, p.returned(`"x"`).paidFor(4).notices(), "FILES_NOT_KEPT .*would start afresh", "RUNS_ANEW .*could not be kept")
+			p := c.play(t, job{
+				body: resumable(`await agent("work"); crash(); return cat("log");`), model: cast{"work": {callBash(tooDeep), done}}.answer,
+				meanwhile: func(id string) { c.client(t).respond(id, "files-lost", "retry") },
+			})
+			matches(t, p.returned(`"x"`).paidFor(4).notices(), "FILES_NOT_KEPT .*start it afresh", "RUNS_ANEW .*could not be kept")
 		})
 
 		const secret = "hunter2-hunter2"
@@ -124,6 +127,15 @@ func TestAgentsResume(t *testing.T) {
 			matches(t, p.returned("true").paidFor(2).notices(), "held the secret KEY")
 		})
 	})
+}
+
+// retryWithoutFiles retries a run, and agrees that the work whose files are lost runs again.
+func (c *client) retryWithoutFiles(failed, asks string, flags ...string) run {
+	c.t.Helper()
+	id := c.ok(append([]string{"runs", "retry", failed, "--no-wait"}, flags...)...)
+	matches(c.t, c.awaitGate(id, "files-lost").Prompt, asks)
+	c.respond(id, "files-lost", "retry")
+	return c.await(id)
 }
 
 func TestRetry(t *testing.T) {
@@ -163,7 +175,7 @@ func TestRetry(t *testing.T) {
 			failed := c.run(flow.Dir)
 			c.ok("deploy", writeFiles(t, "src/index.ts", source, "workflow.jsonc",
 				fmt.Sprintf(`{"slug": %q, "triggers": [{"kind": "manual"}], "workspace": {"persist": true, "key": "new"}}`, flow.Slug)))
-			again := retry(c, failed.ID, "--latest")
+			again := c.retryWithoutFiles(failed.ID, `step\("note"\) has already run, but its files are gone`, "--latest")
 			equal(t, "only the step with files ran again", string(again.Output), "true")
 			matches(t, (&played{events: c.events(again.ID)}).notices(), `step\("note"\) runs anew: its files are gone`)
 		})
@@ -213,7 +225,7 @@ func TestRetry(t *testing.T) {
 				if ((await secrets.get("KEY")).includes("old")) throw new Error("the key is refused");
 				return (await agent("look")).includes("[redacted:KEY]");`)}.write(t, m), "--environment", environment)
 			c.ok("secrets", "set", "KEY", "--value", "the-new-value", "--environment", environment)
-			again := retry(c, failed.ID)
+			again := c.retryWithoutFiles(failed.ID, "former value of the secret KEY")
 			equal(t, "it is masked", string(again.Output), "true")
 			matches(t, (&played{events: c.events(again.ID)}).notices(), `step\("configure"\) runs anew: .*former value of the secret KEY`)
 		})

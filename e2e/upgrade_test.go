@@ -94,6 +94,11 @@ func openRelease(t *testing.T, archive string) {
 	program, flow := waiting("program"), waiting("flow")
 	c.respond(program, "go", "yes")
 	equal(t, "the program's output", string(c.await(program).Output), `[1,"done","yes","checkpointed","saved","yek-laer-a-ton","calm"]`)
+	wantNotices := 0
+	if strings.HasPrefix(archive, releases+"/1.") {
+		wantNotices = 1
+	}
+	equal(t, "notices that it has no recording", strings.Count((&played{events: c.events(program)}).notices(), "NOT_RECORDED"), wantNotices)
 	c.respond(flow, "", "approve")
 	equal(t, "the flow's output", string(c.await(flow).Output), `"plan shipped"`)
 	equal(t, "model calls", len(model.Requests()), 0)
