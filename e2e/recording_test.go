@@ -95,7 +95,7 @@ func TestPlainCodeRunsOnce(t *testing.T) {
 					randomUUID(), crypto.randomUUID(), crypto.getRandomValues(new Uint8Array(4)).join()];
 				const got = [draw(), await pause(5).then(draw), await parallel([draw, draw])];
 				for (const until = Date.now() + 20; Date.now() < until;);
-				await same([got, draw()]); crash();
+				await same([got, draw(), await usage.get()]); crash();
 				return new Set(got.flat(2).filter((value) => typeof value === "string" && value.length === 36)).size;`, want: `8`},
 			"timers keep their order, and do not wait again": {body: `
 				const realNow = () => fresh(Date.now), order = [], began = await realNow();

@@ -127,7 +127,7 @@ async function fresh<T>(fn: () => Promise<T>): Promise<T> {
 }
 
 async function usage(): Promise<UsageSnapshot> {
-  const spent = (await briefly(ask({ usage: {} }))).usage ?? {};
+  const spent = (await ask({ usage: {}, unrecorded: !recording() })).usage ?? {};
   const of = (spent: unknown = 0, cap?: unknown): UsageDimension => ({
     spent: Number(spent),
     cap: cap ? Number(cap) : null,

@@ -45,7 +45,7 @@ func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.R
 		e.journal.turns.leave(&e.ticket, unranked)
 		e.explain()
 		e.journal.mu.Lock()
-		e.journal.live = e.journal.live || e.begin.GetKind() != Timer
+		e.journal.live = e.journal.live || !isReading(e.begin.GetKind())
 		e.journal.mu.Unlock()
 	}
 	reply, err := execute(ctx)
@@ -68,7 +68,7 @@ func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.R
 	end := &journalv1.End{Reply: reply, Floor: max(e.floor, e.journal.floor), Outcome: e.outcome}
 	e.journal.mu.Unlock()
 	// Whatever follows from an answer is stored after it, so one that costs nothing to get again need not wait.
-	urgent := e.begin.GetKind() != Timer && e.begin.GetKind() != Fresh && (e.begin.GetKind() != Request || !e.outcome.GetAgain())
+	urgent := !isReading(e.begin.GetKind()) && (e.begin.GetKind() != Request || !e.outcome.GetAgain())
 	kept := end
 	if e.outcome.GetAgain() || e.outcome.GetTooLarge() {
 		kept = &journalv1.End{Floor: end.GetFloor(), Outcome: e.outcome}

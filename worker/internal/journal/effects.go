@@ -29,6 +29,17 @@ func (j *Journal) HasRoom(kind string) bool {
 	return j.bytes < maxRecordingBytes && j.length < maxRecordingRecords && (kind != Timer || j.length < maxTimerRecords)
 }
 
+// IfRoom leaves a call that has not ended unrecorded unless there is room for it, and reports whether it is recorded.
+func (e *Entry) IfRoom() bool {
+	if _, ended := e.Ended(); !ended && !e.journal.HasRoom(e.begin.GetKind()) {
+		e.Unrecorded()
+	}
+	return e.Kept()
+}
+
+// isReading reports whether a kind of call has no effect, and costs nothing to make again.
+func isReading(kind string) bool { return kind == Timer || kind == Fresh || kind == Usage }
+
 // Start records that the call is about to have its effect.
 func (e *Entry) Start(started *journalv1.Started, urgent bool) Stored {
 	e.journal.mask.Pass(started)

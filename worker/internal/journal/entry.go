@@ -24,6 +24,7 @@ const (
 	Command  = "command"
 	Timer    = "timer"
 	Fresh    = "fresh"
+	Usage    = "usage"
 	// KindTape holds all that the program read of the clock and of randomness.
 	KindTape  = "tape"
 	kindRetry = "retry"
@@ -207,7 +208,7 @@ func (e *Entry) explain() {
 	j := e.journal
 	j.mu.Lock()
 	why, similar := e.whyAfresh, groupOf(e.begin)
-	if isEffect(similar.kind) || similar.kind == Timer || similar.kind == Fresh {
+	if isEffect(similar.kind) || isReading(similar.kind) {
 		j.mu.Unlock()
 		return // A different read simply runs, and a person is asked about a different write.
 	}

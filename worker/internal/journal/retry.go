@@ -49,14 +49,14 @@ func (j *Journal) prune() {
 			firstRedone = min(firstRedone, past[0].Position)
 		case kind == Agent && last.GetEnd() == nil:
 			firstRedone = min(firstRedone, past[0].Position)
-		case kind != Timer && kind != Fresh && last.GetEnd() != nil:
+		case !isReading(kind) && last.GetEnd() != nil:
 			lastKept = max(lastKept, last.Position)
 		}
 	}
 	lastKept = max(lastKept, lastUnit)
 	for key, past := range j.past {
 		switch past[0].GetBegin().GetKind() {
-		case Timer: // It may be the timeout of a call that is made again.
+		case Timer, Usage: // It may be the timeout of a call that is made again, or why the run gave up.
 			if past[0].Position > min(firstRedone, lastKept) {
 				delete(j.past, key)
 			}

@@ -57,7 +57,7 @@ func (p *Program) accept(call *hostv1.Call) work {
 	case *hostv1.Call_Session:
 		return unrecorded(p.session, kind.Session)
 	case *hostv1.Call_Usage:
-		return p.usage
+		return p.usage(call)
 	}
 	return refuse(fault.New(fault.Unsupported, "this worker does not know that call").WithHint("upgrade the worker"))
 }
@@ -129,8 +129,17 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 	return nil
 }
 
-func (p *Program) usage(context.Context) (*hostv1.Reply, error) {
-	return &hostv1.Reply{Kind: &hostv1.Reply_Usage{Usage: p.Budget.Snapshot()}}, nil
+// usage is recorded as a reading of the clock is, since a request may hold it.
+func (p *Program) usage(call *hostv1.Call) work {
+	read := func(context.Context) (*hostv1.Reply, error) {
+		return &hostv1.Reply{Kind: &hostv1.Reply_Usage{Usage: p.Budget.Snapshot()}}, nil
+	}
+	if call.GetUnrecorded() {
+		return read
+	}
+	entry := p.Journal.Open(journal.Call{Kind: journal.Usage, Scope: call.GetScope(), Args: call.GetUsage()})
+	entry.IfRoom()
+	return recorded(entry, read)
 }
 
 func (p *Program) agent(call *hostv1.Call) work {

@@ -70,11 +70,8 @@ func (p *Program) announce(ctx context.Context, e *effect) (end func(), err erro
 			return nil, err
 		}
 	}
-	if kind := e.entry.Begin().GetKind(); kind != journal.Step && !p.Journal.HasRoom(kind) {
-		e.entry.Unrecorded()
-		if e.start.GetWrite() {
-			err = p.noteUnrecorded(ctx, &hostv1.UnrecordedCall{What: "a call past what a journal may record", Host: e.start.GetHost(), Port: e.start.GetPort()})
-		}
+	if e.call.GetStep() == nil && !e.entry.IfRoom() && e.start.GetWrite() {
+		err = p.noteUnrecorded(ctx, &hostv1.UnrecordedCall{What: "a call past what a journal may record", Host: e.start.GetHost(), Port: e.start.GetPort()})
 	}
 	end = p.Drain.Begin()
 	// A read waits for its start too, or a crash could have it sent again with no notice.

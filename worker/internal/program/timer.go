@@ -58,9 +58,7 @@ func (p *Program) timer(call *hostv1.Call) work {
 		defer done()
 		p.servers.awaitOnce(ctx, end.GetEnd().GetOutcome().GetPorts())
 		return entry.Do(ctx, func(context.Context) (*hostv1.Reply, error) {
-			if !p.Journal.HasRoom(journal.Timer) {
-				entry.Unrecorded()
-			}
+			entry.IfRoom()
 			entry.Conclude(&journalv1.Outcome{Timer: id, Ports: p.servers.portsSometimes()})
 			return new(hostv1.Reply), nil
 		})
@@ -83,9 +81,7 @@ func (p *Program) fresh(call *hostv1.Call) work {
 			return entry.Again(ctx, run)
 		}
 		return entry.Do(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
-			if !p.Journal.HasRoom(journal.Fresh) {
-				entry.Unrecorded()
-			}
+			entry.IfRoom()
 			entry.Start(new(journalv1.Started), false)
 			return run(ctx)
 		})

@@ -1387,7 +1387,7 @@ type Call struct {
 	Scope string `protobuf:"bytes,40,opt,name=scope,proto3" json:"scope,omitempty"`
 	// The program does nothing else until the Reply, which therefore takes no turn.
 	Blocking bool `protobuf:"varint,70,opt,name=blocking,proto3" json:"blocking,omitempty"`
-	// For a command: it is made within step() or fresh(), and so is not recorded.
+	// For a command or usage: it is made within step() or fresh(), and so is not recorded.
 	Unrecorded bool `protobuf:"varint,71,opt,name=unrecorded,proto3" json:"unrecorded,omitempty"`
 	// For a command or a step: if it is cut off, a person decides whether it runs again.
 	Writes bool `protobuf:"varint,72,opt,name=writes,proto3" json:"writes,omitempty"`

@@ -170,7 +170,7 @@ async function serve(request: ClientRequest, options: RequestOptions, socket: Re
     Readable.from(body()).on("error", reject).pipe(real);
   });
   const host = isIPv6(options.host ?? "") ? `[${options.host ?? ""}]` : (options.host ?? "localhost");
-  const url = /^https?:/.test(path) ? path : `${protocol}//${host}:${options.port ?? ""}${path}`.replace(socket.encrypted ? /:443(?=\/)/ : /:80(?=\/)/, "");
+  const url = /^https?:/.test(path) ? path : `${protocol}//${host}:${options.port ?? ""}${path.replace(/^\/?/, "/")}`.replace(socket.encrypted ? /:443(?=\/)/ : /:80(?=\/)/, "");
   const known = fields.map(([name, value]): [string, string] => [name.toLowerCase(), value]);
   await answer(socket, await exchange(describe(method, url, known, chunks), whole, send, signal));
 }

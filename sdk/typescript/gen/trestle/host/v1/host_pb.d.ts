@@ -1367,7 +1367,7 @@ export declare type Call = Message<"trestle.host.v1.Call"> & {
   blocking: boolean;
 
   /**
-   * For a command: it is made within step() or fresh(), and so is not recorded.
+   * For a command or usage: it is made within step() or fresh(), and so is not recorded.
    *
    * @generated from field: bool unrecorded = 71;
    */
@@ -1567,7 +1567,7 @@ export declare type CallJson = {
   blocking?: boolean;
 
   /**
-   * For a command: it is made within step() or fresh(), and so is not recorded.
+   * For a command or usage: it is made within step() or fresh(), and so is not recorded.
    *
    * @generated from field: bool unrecorded = 71;
    */
