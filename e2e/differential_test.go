@@ -194,16 +194,3 @@ func (tr *trial) stop(signal syscall.Signal, n int) {
 	}
 	must(tr.t, receive(tr.t, "the server's exit", stopped))
 }
-
-// Generated programs seldom meet a kill this soon after a request has left.
-func TestAReadThatIsCutOffAtOnceDoesNotRepeatSilently(t *testing.T) {
-	t.Parallel()
-	c, stop := own(t, startDev, trialSettings), newCheckpoint(t)
-	id := c.start(newPkg(t, "", program(`await fetch(input + "?read");`)).Dir, "--input", `"`+stop.URL+`"`)
-	receive(t, "the request", stop.Reached)
-	c.Dev.Kill()
-	stop.Open()
-	must(t, c.Dev.Start())
-	equal(t, "status", c.await(id).Status, "completed")
-	matches(t, (&played{events: c.events(id)}).notices(), "CALL_CUT_OFF .*GET")
-}

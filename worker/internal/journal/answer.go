@@ -39,6 +39,9 @@ func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.R
 	}
 	if e.journal.Resuming() {
 		// The recorded calls go first, so that this one finds their files in place.
+		if e.ticket.exempt {
+			e.journal.turns.catchUp(ctx, &e.ticket, rankOf(e.journal.horizon)+1)
+		}
 		if err := e.journal.turns.take(ctx, &e.ticket, rankOf(e.journal.horizon)+1); err != nil {
 			return nil, err
 		}

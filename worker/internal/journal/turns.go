@@ -13,6 +13,10 @@ import (
 // One of its inline tools may be waiting for one of them.
 const replayTimeout = 30 * time.Second
 
+// catchUpTimeout is how long a call that blocks the program waits for the recorded
+// ones. If the program has changed, they may need it to get any further.
+const catchUpTimeout = 5 * time.Second
+
 // unranked is the rank of a call that has nothing to be answered yet, and so holds up no other.
 const unranked = math.MaxInt64
 
@@ -96,6 +100,8 @@ type turnstile struct {
 	turn uint32
 	// programBusy is set while the program has work at hand, and is closed when it goes quiet.
 	programBusy chan struct{}
+	// blocked counts the calls in catchUp. The program does nothing until they end, and cannot say that it is quiet.
+	blocked int
 	// timeout runs while calls wait for one that is not ready.
 	timeout *time.Timer
 }
@@ -109,7 +115,7 @@ func (t *turnstile) update(change func()) {
 		t.stopTimeout()
 		return
 	}
-	if t.holder != nil || t.resuming && t.programBusy != nil {
+	if t.holder != nil || t.resuming && t.programBusy != nil && t.blocked == 0 {
 		return
 	}
 	t.holder = t.next()
@@ -266,6 +272,20 @@ func (t *turnstile) take(ctx context.Context, call *ticket, rank int64) error {
 		}
 	})
 	return context.Cause(ctx)
+}
+
+// catchUp lets the calls below a rank have their turns, before an exempt call executes.
+// In the attempt that was cut off they ended while this call blocked the program.
+func (t *turnstile) catchUp(ctx context.Context, call *ticket, rank int64) {
+	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
+	defer cancel()
+	t.update(func() { t.blocked++ })
+	last := &ticket{parent: call.parent}
+	err := t.take(ctx, last, rank)
+	t.update(func() { t.blocked-- })
+	if err == nil {
+		t.leave(last, unranked)
+	}
 }
 
 // leave ends a call's turn, and gives it the rank of its next one.
