@@ -71,16 +71,14 @@ func (p *Program) announce(ctx context.Context, e *effect) (end func(), err erro
 		}
 	}
 	if e.call.GetStep() == nil && !e.entry.IfRoom() && e.start.GetWrite() {
-		err = p.noteUnrecorded(ctx, &hostv1.UnrecordedCall{What: "a call past what a journal may record", Host: e.start.GetHost(), Port: e.start.GetPort()})
+		past := &hostv1.UnrecordedCall{What: "a call past what a journal may record", Host: e.start.GetHost(), Port: e.start.GetPort()}
+		if err := p.noteUnrecorded(ctx, past); err != nil {
+			return nil, err
+		}
 	}
 	end = p.Drain.Begin()
 	// A read waits for its start too, or a crash could have it sent again with no notice.
-	durable := e.start.GetWrite() || e.entry.Begin().GetKind() == journal.Request
-	stored := e.entry.Start(e.start, durable)
-	if err == nil && durable {
-		err = stored(ctx)
-	}
-	if err != nil {
+	if err := e.entry.Start(e.start, true)(ctx); err != nil {
 		end()
 		return nil, err
 	}
