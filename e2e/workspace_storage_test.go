@@ -46,7 +46,10 @@ func TestOverTheCapOrQuotaTheRunCompletesAndTheOldStateStays(t *testing.T) {
 func TestARunThatCannotRestoreFailsAndSavesNothing(t *testing.T) {
 	t.Parallel()
 	c := alone(t)
-	slug := c.newScribe(`"workspace": {"persist": true}`)
+	// Its command is not recorded, so that no checkpoint is among the stored objects.
+	flow := newPkg(t, `"workspace": {"persist": true}`, `import { fresh } from "@trestle/sdk";`+strings.Replace(scribe, "shell(sh)", "fresh(() => shell(sh))", 1))
+	c.ok("deploy", flow.Dir)
+	slug := flow.Slug
 	c.sh(slug, "echo precious > file")
 	stored, err := filepath.Glob(filepath.Join(c.Env["TRESTLE_DATA_DIR"], "blobs/orgs/*/snapshots/*"))
 	must(t, err)

@@ -11,6 +11,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -92,12 +93,14 @@ type attempt struct {
 	rules   *egress.Rules
 	// workspace is set once it has been restored.
 	workspace *workspace.Workspace
-	waits     wait.Tracker
-	drain     wait.Drain
-	doubts    doubt.Asker
-	budget    budget.Budget
-	compute   computeClock
-	cells     cells
+	// checkpointed counts the bytes that its checkpoints have stored.
+	checkpointed atomic.Int64
+	waits        wait.Tracker
+	drain        wait.Drain
+	doubts       doubt.Asker
+	budget       budget.Budget
+	compute      computeClock
+	cells        cells
 	// cancel ends the program's calls, and kill the program too.
 	kill, cancel context.CancelCauseFunc
 }
