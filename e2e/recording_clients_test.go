@@ -37,7 +37,7 @@ func TestRealClientsAcrossARestart(t *testing.T) {
 	}
 	runs = slices.DeleteFunc(runs, func(r restartedRun) bool {
 		return !t.Run("before/"+r.name, func(t *testing.T) {
-			c := c.site.client(t)
+			c := c.client(t)
 			c.awaitGate(r.id, "go")
 			if r.before != nil {
 				r.before(t, c)
@@ -47,7 +47,7 @@ func TestRealClientsAcrossARestart(t *testing.T) {
 	must(t, c.Dev.Stop())
 	must(t, c.Dev.Start())
 	for _, r := range runs {
-		t.Run("after/"+r.name, func(t *testing.T) { r.after(t, c.site.client(t)) })
+		t.Run("after/"+r.name, func(t *testing.T) { r.after(t, c.client(t)) })
 	}
 }
 

@@ -57,6 +57,19 @@ func TestKeysNeverChange(t *testing.T) {
 			journal.Call{Kind: journal.Step, Scope: "outer-1/branch", Args: &hostv1.StepCall{Name: "charge"}},
 			"f14af4b84d3f037ff1d7f3f8252a3adc-1",
 		},
+		"request": {
+			journal.Call{Kind: journal.Request, Args: &hostv1.RequestCall{
+				Method: "POST", Url: "https://api.example/a?b", Headers: map[string]string{"range": "bytes=1-", "accept": "*/*"}, Body: []byte("x"), RestDigest: "ab",
+			}},
+			"60a6a7f08d174f45bf2e4b968dce88a4-1",
+		},
+		"command": {
+			journal.Call{Kind: journal.Command, Args: &hostv1.ProcessCall{Command: "make", Cwd: "repo", Env: map[string]string{"B": "", "A": "1"}, Stdin: []byte("x")}},
+			"1364b6a50fae9e4e5d7175383fe30a02-1",
+		},
+		"timer": {journal.Call{Kind: journal.Timer, Args: new(hostv1.FreshCall), Digest: " 1000 1 0"}, "7ffd864e4a54c53166589b007d1c82ab-1"},
+		"fresh": {journal.Call{Kind: journal.Fresh, Args: new(hostv1.FreshCall)}, "3c3a6a56b0ff614ef0f522299663331c-1"},
+		"usage": {journal.Call{Kind: journal.Usage, Args: new(hostv1.UsageCall)}, "1f67622ad4f386ef8c8a3496f9635887-1"},
 		"sleep": {
 			journal.Call{Kind: "sleep", Args: &hostv1.SleepCall{Kind: &hostv1.SleepCall_DurationMs{DurationMs: 1500.5}}},
 			"24d92b1368c56f74f79a440d8ee4b1e3-1",
