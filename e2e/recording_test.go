@@ -105,6 +105,31 @@ func TestPlainCodeRunsOnce(t *testing.T) {
 				const waited = await realNow() - began >= 1000;
 				await same(ticks); crash();
 				return [order.join(""), waited];`, want: `["abc",false]`},
+			"tasks that work on files side by side keep their random values": {body: `
+				const { gzip } = await import("node:zlib"), { promisify } = await import("node:util"), { once } = await import("node:events");
+				// Each attempt makes another task the slowest.
+				const size = (i) => (context.attempt === 1 ? i : 5 - i) * 100_000;
+				const tasks = (work) => Promise.all([0, 1, 2, 3, 4, 5].map(async (i) => { await work(i); return crypto.randomUUID(); }));
+				await same([
+					await tasks(async (i) => { await fs.promises.writeFile("f" + i, Buffer.alloc(size(i))); await promisify(gzip)(await promisify(fs.readFile)("f" + i)); }),
+					await tasks((i) => once(cp.spawn("sleep", [String(size(i) / 5e6)]), "exit")),
+				]);
+				crash();
+				return true;`, want: `true`},
+			"processes that the program waits for": {body: `
+				const { once } = await import("node:events"), { setInterval: every } = await import("node:timers/promises");
+				cp.spawn("sh", ["-c", "sleep 0.2; touch ready; exec sleep 60"]);
+				await pause(1500);
+				if (context.attempt === 2 && !fs.existsSync("ready")) return "too soon";
+				const followed = cp.exec("echo up; exec sleep 60");
+				await once(followed.stdout, "data");
+				await post("/up", crypto.randomUUID().length);
+				followed.kill(); await once(followed, "close");
+				const fd = fs.openSync("out", "w");
+				fs.writeSync(fd, "a"); cp.execSync("printf b", { stdio: ["ignore", fd, fd] }); fs.writeSync(fd, "c");
+				for await (const _ of every(5)) break;
+				await step("stored", () => {}); crash();
+				return cat("out");`, want: `"abc"`, seen: "POST /up 36"},
 			"fresh() runs in every attempt, and a step is one unit": {body: `
 				const token = await fresh(() => post("/token"));
 				await step("unit", () => post("/unit"));
@@ -143,6 +168,15 @@ func TestPlainCodeRunsOnce(t *testing.T) {
 				matches(t, p.notices(), test.notices)
 			})
 		}
+		t.Run("a tool that was cut off writes once beside another branch's checkpoint", func(t *testing.T) {
+			l := newLedger(t)
+			c.play(t, job{model: cast{"note": {fakemodel.Call("note", "{}")}}.answer, body: l.body(`
+				let stored; const commanded = new Promise((done) => stored = done);
+				const note = async () => { await post("/note"); fs.appendFileSync("notes", "x"); await commanded; crash(); };
+				await parallel([() => agent("note", { tools: [tool("note", note)] }), () => shell("until [ -e notes ]; do sleep 0.01; done").then(stored)]);
+				return cat("notes");`)}).returned(`"x"`)
+			equal(t, "what the service saw", l.lines(), "POST /note")
+		})
 		t.Run("an inline tool meets the same world, and lines are logged once", func(t *testing.T) {
 			l := newLedger(t)
 			p := c.play(t, job{model: cast{"refund": {fakemodel.Call("refund", "{}")}}.answer, body: l.body(`

@@ -5,7 +5,7 @@
 import { send } from "./channel.js";
 
 // Files and secrets are not journaled, so work on them belongs to the turn that began it, up to this long.
-const LOCAL_WORK_MS = 100;
+const LOCAL_WORK_MS = 250;
 const FILE_REQUESTS = ["FSReqCallback", "FSReqPromise", "CloseReq"];
 
 const later = setImmediate;
@@ -15,6 +15,7 @@ const between: (() => void)[] = [];
 let heard = 0;
 let scheduled = false;
 let briefCalls = 0;
+let holds = 0;
 let busySince: number | undefined;
 
 function isBusy(): boolean {
@@ -29,6 +30,7 @@ function isBusy(): boolean {
 function next(): void {
   scheduled = false;
   const deliver = due.get(heard + 1);
+  if (holds > 0) return;
   if (isBusy()) stir();
   else if (between.length > 0) {
     stir();
@@ -61,6 +63,17 @@ export function inTurn(turn: number | undefined, deliver: () => void): void {
 export function betweenTurns(deliver: () => void): void {
   between.push(deliver);
   stir();
+}
+
+/** Holds back all further turns, until what it returns is called. That may be called more than once. */
+export function holdTurns(): () => void {
+  let held = true;
+  holds++;
+  return () => {
+    if (held) holds--;
+    held = false;
+    stir();
+  };
 }
 
 /** Holds back the next turn for a call that is soon answered, and takes none itself. */

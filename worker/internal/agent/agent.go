@@ -38,6 +38,8 @@ type Agent struct {
 	// searches holds the arguments of each call of find_tools, which outlast a compaction.
 	searches []string
 	answer   *agentloopv1.Answer
+	// resumedCalls holds, by scope, what waits for each call that was cut off and has been started again.
+	resumedCalls sync.Map
 	// releaseSession frees its browser or desktop for another agent.
 	releaseSession func()
 }
@@ -70,7 +72,7 @@ func (t *Team) prepare(call *hostv1.AgentCall, inline Inline, o Opening) (a *Age
 		return nil, err
 	}
 	a = &Agent{call: call, log: toolcall.AgentLog{Journal: t.Journal, Mask: t.Mask, Within: o.ParentCall}}
-	if a.equipment, err = t.equip(a, inline); err != nil {
+	if a.equipment, err = t.equip(a, a.adopting(inline)); err != nil {
 		return nil, err
 	}
 	o.Name, o.Prompt = call.GetName(), call.GetPrompt()

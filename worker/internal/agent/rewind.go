@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
+	"github.com/trestle-run/trestle/worker/internal/wait"
 )
 
 // stop is a point on the agent's way at which something must be done again.
@@ -21,6 +23,8 @@ type stop struct {
 	// A stop has either files, which come back after the answer at its position, or calls.
 	files *journalv1.Checkpoint
 	calls []*hostv1.ToolCall
+	// cutOff holds the scopes of those calls that had not ended.
+	cutOff []string
 }
 
 // stops covers the agent's subagents too.
@@ -31,6 +35,7 @@ func (a *Agent) stops(past []journal.Recorded) (stops []stop) {
 			answered[[2]string{record.GetWithin(), result.GetCallId()}] = true
 		}
 	}
+	_, ended := a.log.Entry.Ended()
 	var files []*journalv1.Checkpoint
 	for i, record := range past {
 		files = newest(files, record.GetCheckpoint())
@@ -39,10 +44,20 @@ func (a *Agent) stops(past []journal.Recorded) (stops []stop) {
 			calls = append(calls, code.GetCall())
 		}
 		var again []*hostv1.ToolCall
+		var cutOff []string
 		for _, call := range calls {
 			finished := answered[[2]string{record.GetWithin(), cmp.Or(record.GetCodeCall().GetToolCallId(), call.GetId())}]
-			if finished && a.tools.Find(call.GetName()).Replayed() && jsonvalue.IsObject(call.GetInputJson()) {
-				again = append(again, &hostv1.ToolCall{Name: call.GetName(), InputJson: call.GetInputJson(), Scope: a.log.Entry.Scope(record.GetWithin(), call.GetId())})
+			if !a.tools.Find(call.GetName()).Replayed() || !jsonvalue.IsObject(call.GetInputJson()) {
+				continue
+			}
+			scope := a.log.Entry.Scope(record.GetWithin(), call.GetId())
+			// One that was cut off starts where it did before, since other branches' checkpoints may hold what it wrote.
+			goesOn := !finished && !ended && record.GetCodeCall() == nil && a.team.Journal.HasCallsIn(scope)
+			if goesOn {
+				cutOff = append(cutOff, scope)
+			}
+			if finished || goesOn {
+				again = append(again, &hostv1.ToolCall{Name: call.GetName(), InputJson: call.GetInputJson(), Scope: scope})
 			}
 		}
 		if len(again) == 0 && i < len(past)-1 {
@@ -54,7 +69,7 @@ func (a *Agent) stops(past []journal.Recorded) (stops []stop) {
 		}
 		files = nil
 		if len(again) > 0 {
-			stops = append(stops, stop{position: record.Position, next: past[min(i+1, len(past)-1)].Position, calls: again})
+			stops = append(stops, stop{position: record.Position, next: past[min(i+1, len(past)-1)].Position, calls: again, cutOff: cutOff})
 		}
 	}
 	for i := 1; i < len(stops); i++ {
@@ -120,12 +135,34 @@ func (a *Agent) redo(ctx context.Context, s stop) error {
 	var running []func() (*hostv1.ToolResult, error)
 	err := a.log.Entry.At(ctx, s.position, s.next, func() error {
 		for _, call := range s.calls {
-			running = append(running, a.inline(ctx, call))
+			if result := a.inline(ctx, call); slices.Contains(s.cutOff, call.GetScope()) {
+				a.resumedCalls.Store(call.GetScope(), result)
+			} else {
+				running = append(running, result)
+			}
 		}
 		return nil
 	})
-	for _, wait := range running {
-		_, _ = wait() // The model keeps the recorded result.
+	for _, result := range running {
+		_, _ = result() // The model keeps the recorded result.
 	}
 	return err
+}
+
+// adopting has a call that rewind has started go on, in place of a second start.
+func (a *Agent) adopting(inline Inline) Inline {
+	return func(ctx context.Context, call *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
+		started, found := a.resumedCalls.LoadAndDelete(call.GetScope())
+		if !found {
+			return inline(ctx, call)
+		}
+		return func() (result *hostv1.ToolResult, err error) {
+			// What the tool calls lies beside this call and not within it, so this must not count as work.
+			err = a.team.Waits.Wait(ctx, wait.Nap, time.Time{}, func() (err error) {
+				result, err = started.(func() (*hostv1.ToolResult, error))()
+				return err
+			})
+			return result, err
+		}
+	}
 }

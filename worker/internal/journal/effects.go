@@ -162,3 +162,9 @@ func (j *Journal) OnlyWaited(scope string) bool {
 	kinds := j.cutOffIn[ownerOf(scope)]
 	return len(kinds) > 0 && !slices.Contains(kinds, Step) && !slices.Contains(kinds, Command)
 }
+
+// HasCallsIn reports whether an earlier attempt recorded any call within the tool call that has a scope.
+func (j *Journal) HasCallsIn(scope string) bool {
+	_, found := j.cutOffIn[ownerOf(scope)]
+	return found
+}

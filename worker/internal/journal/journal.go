@@ -79,7 +79,7 @@ type Journal struct {
 	unclaimed map[group]int
 	// writes holds, of those entries, the finished requests and commands that may have changed something.
 	writes map[group]map[string]Recorded
-	// cutOffIn holds, by owner, the kinds of the calls that did not end.
+	// cutOffIn holds, the kinds of the calls that did not end, for each owner of any call.
 	cutOffIn map[string][]string
 	// counts numbers equal calls.
 	counts map[string]int

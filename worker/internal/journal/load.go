@@ -120,11 +120,12 @@ func (j *Journal) survey() {
 		begin, started, end := past[0].GetBegin(), startOf(past), past[len(past)-1].GetEnd()
 		similar := groupOf(begin)
 		j.unclaimed[similar]++
+		cutOff := j.cutOffIn[begin.GetOwner()]
 		if end == nil {
-			j.cutOffIn[begin.GetOwner()] = append(j.cutOffIn[begin.GetOwner()], begin.GetKind())
-			continue
+			cutOff = append(cutOff, begin.GetKind())
 		}
-		isWrite := isEffect(begin.GetKind()) && started.GetStarted().GetWrite() && !end.GetOutcome().GetAgain()
+		j.cutOffIn[begin.GetOwner()] = cutOff
+		isWrite := end != nil && isEffect(begin.GetKind()) && started.GetStarted().GetWrite() && !end.GetOutcome().GetAgain()
 		if isWrite && started.Position > j.inherited && started.Position >= dismissed[similar] {
 			if j.writes[similar] == nil {
 				j.writes[similar] = map[string]Recorded{}

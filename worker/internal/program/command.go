@@ -2,6 +2,7 @@ package program
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -62,6 +63,11 @@ func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run func
 		if recorded.GetAgain() {
 			return p.restartCommand(ctx, c)
 		}
+		if given.GetFollowed() && end.GetEnd().GetReply().GetEffect() != nil {
+			if err := p.sendOutputAhead(ctx, c, end); err != nil {
+				return nil, err
+			}
+		}
 		p.servers.awaitOnce(ctx, recorded.GetPorts())
 		ran := false
 		reply, err := p.do(ctx, c.effect, func(ctx context.Context) (*hostv1.Reply, error) {
@@ -78,6 +84,16 @@ func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run func
 		p.relocate(reply, recorded.GetDirectories())
 		return reply, nil
 	}
+}
+
+// sendOutputAhead gives the program a recorded output where its command started, as the program may act on it before the end.
+func (p *Program) sendOutputAhead(ctx context.Context, c command, end journal.Recorded) error {
+	start := c.entry.Past()[0].Position
+	return c.entry.At(ctx, start, cmp.Or(end.GetCheckpoint().GetPosition(), end.Position), func() error {
+		output := &hostv1.Reply{Id: c.call.GetId(), More: true, Turn: p.Journal.Turn(), Kind: end.GetEnd().GetReply().GetKind()}
+		p.send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Reply{Reply: output}})
+		return nil
+	})
 }
 
 func (p *Program) runCommand(ctx context.Context, c command) (*hostv1.Reply, error) {

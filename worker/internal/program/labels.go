@@ -14,7 +14,11 @@ import (
 // Events and questions are read by viewers, and a call may hold a token that came in a
 // response, which no mask knows. So they show no query, no body and no word that could be one.
 
-const maxLabelBytes = 200
+const (
+	maxLabelBytes = 200
+	// minTokenBytes is the length from which a part of a path is shown only if it is made of plain words.
+	minTokenBytes = 16
+)
 
 var (
 	// plainWord matches an operator, a flag with no value, a short name or number, or a path of plain names.
@@ -65,7 +69,13 @@ func parseAddress(m mask.Mask, text string) (address, error) {
 	if !strings.HasPrefix(path, "/") {
 		path = "/" + strings.TrimPrefix(path, scheme+"://")
 	}
-	return address{authority: authority, path: path, host: origin.Hostname(), port: uint16(port)}, nil
+	segments := strings.Split(path, "/")
+	for i, segment := range segments {
+		if len(segment) >= minTokenBytes && !plainWord.MatchString(segment) && !strings.Contains(segment, "[redacted:") {
+			segments[i] = "…"
+		}
+	}
+	return address{authority: authority, path: strings.Join(segments, "/"), host: origin.Hostname(), port: uint16(port)}, nil
 }
 
 // abridge cuts masked text to what a question or a notice can show.

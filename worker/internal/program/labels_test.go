@@ -24,7 +24,8 @@ func TestAnAddressShowsNoSecretAndNoQuery(t *testing.T) {
 	m := mask.New()
 	m.Add("HOOK", "https://hooks.example/services/abc?x=1")
 	for text, want := range map[string]address{
-		"https://api.example/v1/100%?card=4242":  {"api.example", "/v1/100%", "api.example", 443},
+		"https://api.example/v1/100%?card=4242":                           {"api.example", "/v1/100%", "api.example", 443},
+		"https://chat.example/bot123:AAH8f2kQ9zXw/pull-request-reviews/7": {"chat.example", "/…/pull-request-reviews/7", "chat.example", 443},
 		"http://[::1]:8080/":                     {"[::1]:8080", "/", "::1", 8080},
 		"https://hooks.example/services/abc?x=1": {"hooks.example", "/[redacted:HOOK]", "hooks.example", 443},
 	} {

@@ -127,7 +127,9 @@ type ProcessCall struct {
 	// The first MiB of its standard input.
 	Stdin []byte `protobuf:"bytes,4,opt,name=stdin,proto3" json:"stdin,omitempty"`
 	// Stands for the rest.
-	RestDigest    string `protobuf:"bytes,5,opt,name=rest_digest,json=restDigest,proto3" json:"rest_digest,omitempty"`
+	RestDigest string `protobuf:"bytes,5,opt,name=rest_digest,json=restDigest,proto3" json:"rest_digest,omitempty"`
+	// The program reads the output as it comes, so a recorded one goes ahead of its end.
+	Followed      bool `protobuf:"varint,6,opt,name=followed,proto3" json:"followed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,6 +197,13 @@ func (x *ProcessCall) GetRestDigest() string {
 		return x.RestDigest
 	}
 	return ""
+}
+
+func (x *ProcessCall) GetFollowed() bool {
+	if x != nil {
+		return x.Followed
+	}
+	return false
 }
 
 // FreshCall is fresh(fn). The worker sends a ToolCall for it in every attempt,
@@ -535,14 +544,15 @@ const file_trestle_host_v1_effect_proto_rawDesc = "" +
 	"idempotent\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf1\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x02\n" +
 	"\vProcessCall\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x10\n" +
 	"\x03cwd\x18\x02 \x01(\tR\x03cwd\x12<\n" +
 	"\x03env\x18\x03 \x03(\v2%.trestle.host.v1.ProcessCall.EnvEntryB\x03\x80\x01\x01R\x03env\x12\x1f\n" +
 	"\x05stdin\x18\x04 \x01(\fB\t\xbaH\x06z\x04\x18\x80\x80@R\x05stdin\x12\x1f\n" +
 	"\vrest_digest\x18\x05 \x01(\tR\n" +
-	"restDigest\x1a6\n" +
+	"restDigest\x12\x1a\n" +
+	"\bfollowed\x18\x06 \x01(\bR\bfollowed\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\v\n" +

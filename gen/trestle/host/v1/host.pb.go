@@ -418,7 +418,7 @@ type Reply struct {
 	Turn uint32 `protobuf:"varint,40,opt,name=turn,proto3" json:"turn,omitempty"`
 	// The key of the call's journal entry. It names the Tape that follows this reply.
 	Entry string `protobuf:"bytes,42,opt,name=entry,proto3" json:"entry,omitempty"`
-	// Another Reply will end the Call: this one has the head of a response that streams.
+	// Another Reply will end the Call: this one has the head of a response that streams, or the output of a process that is followed.
 	More bool `protobuf:"varint,43,opt,name=more,proto3" json:"more,omitempty"`
 	// With the recorded head of such a response: all of it.
 	Whole *Effect `protobuf:"bytes,47,opt,name=whole,proto3" json:"whole,omitempty"`

@@ -1823,7 +1823,7 @@ type Request struct {
 	Method string `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
 	// With the port, unless that is the scheme's own. Cut at 260 characters.
 	Host string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
-	// Without the query. Cut at 1,000 characters.
+	// Without the query, and with "…" for a part that could be a token. Cut at 1,000 characters.
 	Path string `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
 	// The response's status; 0 if the request failed.
 	Status int32 `protobuf:"varint,4,opt,name=status,proto3" json:"status,omitempty"`

@@ -71,6 +71,7 @@ class RecordedSocket extends Duplex {
     return this;
   }
 
+  destroySoon = (): this => this.destroy();
   setNoDelay = (): this => this;
   setKeepAlive = (): this => this;
   ref = (): this => this;
@@ -188,6 +189,7 @@ export function recordHttp(): void {
     tap(request, socket.sent);
     socket.setTimeout(options.timeout ?? agent.options?.timeout ?? 0);
     request.onSocket(socket as never);
+    for (const event of socket.encrypted ? ["connect", "secureConnect"] : ["connect"]) process.nextTick(() => socket.emit(event));
     serve(request, { ...options, agent }, socket).catch((error: unknown) => socket.destroy(error as Error));
   });
 }

@@ -8,9 +8,11 @@ import { guardCiphers, loadEncrypted } from "./ciphers.js";
 import { recordClock, setClockOrigin } from "./clock.js";
 import { recordFetch } from "./fetch.js";
 import { recordHttp } from "./http.js";
-import { recordProcesses, setConnectsWatched } from "./processes.js";
+import { orderLocalWork } from "./local.js";
+import { recordProcesses } from "./processes.js";
 import { recordRandomness, recordTempNames } from "./random.js";
 import { watchSockets } from "./sockets.js";
+import { setConnectsWatched } from "./spawned.js";
 import { loadTapes } from "./tape.js";
 import { loadTimers, recordTimers } from "./timers.js";
 
@@ -20,7 +22,10 @@ let prepared = false;
 export function prepareRecording(): void {
   if (prepared) return;
   prepared = true;
-  for (const patch of [recordClock, recordTimers, recordRandomness, recordTempNames, guardCiphers, recordFetch, recordHttp, recordProcesses, watchSockets]) patch();
+  const patches = [
+    recordClock, recordTimers, recordRandomness, recordTempNames, guardCiphers, orderLocalWork, recordFetch, recordHttp, recordProcesses, watchSockets,
+  ];
+  for (const patch of patches) patch();
   syncBuiltinESMExports();
 }
 

@@ -1,5 +1,4 @@
-// The buffered calls of node:child_process are recorded. What spawn() starts runs in
-// every attempt, and the worker is told if that may reach anything outside.
+// The buffered calls of node:child_process are recorded.
 
 import childProcess, { ChildProcess } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
@@ -16,7 +15,7 @@ import { recording, unrecorded, within, type Scope } from "../scope.js";
 import { lineOf } from "../stacks.js";
 import { identify } from "./body.js";
 import { bytesOf, patch, type Method } from "./patch.js";
-import { noteUnrecorded } from "./sockets.js";
+import { markSpawned, orderExit } from "./spawned.js";
 
 const MAX_OUTPUT_BYTES = 24 << 20;
 /** How long a process may outlive its command and not count as left running, as git's housekeeping does. */
@@ -50,13 +49,7 @@ interface Ended {
   outputs: Buffer[];
 }
 
-let connectsWatched = false;
 let commands = 0;
-
-/** Says whether the worker sees a child connect out. */
-export function setConnectsWatched(watched: boolean): void {
-  connectsWatched = watched;
-}
 
 function describe(words: string[], cwd: string | URL | undefined, env: [string, unknown][], stdin: Buffer): ProcessCall {
   const quoted = words.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`));
@@ -109,6 +102,7 @@ interface SyncOptions {
   env?: Record<string, unknown>;
   input?: string | ArrayBufferView;
   encoding?: BufferEncoding | "buffer";
+  stdio?: unknown;
 }
 
 interface SyncResult {
@@ -140,6 +134,11 @@ function recordSync(name: "execSync" | "execFileSync" | "spawnSync"): void {
     if (!recording() || typeof file !== "string") return real(file, ...rest);
     const list = Array.isArray(rest[0]) ? (rest[0] as unknown[]) : [];
     const options = (rest.find((arg) => typeof arg === "object" && arg !== null && !Array.isArray(arg)) ?? {}) as SyncOptions;
+    const run = (given: object): unknown => unrecorded(() => (name === "execSync" ? real(file, given) : real(file, list, given)));
+    // A checkpoint could not move the program's own descriptor past what the command wrote to it.
+    if (Array.isArray(options.stdio) && options.stdio.some((to) => typeof to === "number" && to > 2)) {
+      return run({ ...options, env: { ...(options.env ?? process.env), ...markSpawned(file.split(" ")[0] ?? "") } });
+    }
     const encoding = options.encoding === "buffer" ? undefined : options.encoding;
     const input = typeof options.input === "string" ? Buffer.from(options.input, encoding) : options.input && bytesOf(options.input);
     const [caller, mark] = [new Error(), `${process.pid}.${++commands}`];
@@ -147,7 +146,7 @@ function recordSync(name: "execSync" | "execFileSync" | "spawnSync"): void {
     const call = describe([file, ...list.map(String)], options.cwd, Object.entries(options.env ?? {}), input ?? Buffer.alloc(0));
     let made: Ended | undefined;
     const reply = askBlocking({ process: call }, () => {
-      made = runSync(() => unrecorded(() => (name === "execSync" ? real(file, raw) : real(file, list, raw))), name === "spawnSync");
+      made = runSync(() => run(raw), name === "spawnSync");
       return effectOf(made, mark, caller);
     });
     const { ending: { status, signal, pid, error, thrown, piped }, outputs } = made ?? recordedEnd(reply);
@@ -207,12 +206,20 @@ async function standIn(child: ChildProcess, options: Spawn, scope: Scope, spawn:
   const words = args.length === 3 && args[1] === "-c" && /sh$/.test(file) ? args.slice(2) : [file, ...args.slice(1)];
   const env = envPairs.map((pair): [string, string] => [pair.slice(0, pair.indexOf("=")), pair.slice(pair.indexOf("=") + 1)]);
   child.emit("spawn");
-  const reply = await new Promise<Reply | undefined>((settle) => {
+  // One listener is that of execFile() itself.
+  const followed = streams.some((stream) => stream.listenerCount("data") + stream.listenerCount("readable") > 1);
+  const output = { given: false };
+  const reply = await new Promise<Reply | undefined>((resolve) => {
+    const settle = (heard: Reply): void => {
+      if (!heard.more) resolve(heard);
+      else within(scope, () => recordedEnd(heard).outputs.forEach((bytes, i) => streams[i]?.write(bytes)));
+      output.given ||= Boolean(heard.more);
+    };
     const run = async (): Promise<{ effect: Effect }> => ({ effect: effectOf(await (running = unrecorded(start)), mark, caller) });
-    begin({ process: describe(words, cwd, env, input) }, { run, settle, cancel: () => settle(undefined) });
+    begin({ process: { ...describe(words, cwd, env, input), followed } }, { run, settle, cancel: () => resolve(undefined) });
   });
   const { ending, outputs } = (await running) ?? recordedEnd(reply);
-  streams.forEach((stream, i) => stream.destroyed || stream.end(running ? undefined : outputs[i]));
+  streams.forEach((stream, i) => stream.destroyed || stream.end(running || output.given ? undefined : outputs[i]));
   await Promise.allSettled(streams.map((stream) => finished(stream.resume())));
   Object.assign(child, { exitCode: ending.status, signalCode: ending.signal, killed: ending.killed, pid: ending.pid });
   if (ending.error) child.emit("error", rebuildThrown(ending.error));
@@ -241,8 +248,11 @@ export function recordProcesses(): void {
       within(scope, () => standIn(child, options, scope, real)).catch((error: unknown) => child.emit("error", error));
       return 0;
     }
-    if (recording() && connectsWatched) options.envPairs.push(`TRESTLE_SPAWNED_AT=${lineOf(new Error())}`);
-    else if (recording()) noteUnrecorded({ what: `the spawned process ${options.file}` });
-    return real.call(child, options);
+    const spawning = recording();
+    if (!spawning) return real.call(child, options);
+    options.envPairs.push(...Object.entries(markSpawned(options.file)).map((pair) => pair.join("=")));
+    const result = real.call(child, options);
+    orderExit(child, spawning);
+    return result;
   });
 }

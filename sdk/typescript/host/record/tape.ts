@@ -42,8 +42,8 @@ class Readings {
 export class Tape {
   readonly clock = new Readings();
   readonly uptime = new Readings();
-  /** How many timers of each length were set. */
-  readonly timers = new Map<number, number>();
+  /** How many timers of each length were set, and events of each kind expected. */
+  readonly timers = new Map<number | string, number>();
   /** In base64. */
   seed: string | undefined;
   #unsentSeed: string | undefined;

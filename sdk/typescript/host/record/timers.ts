@@ -1,15 +1,21 @@
 // A timer's firing is an answer in the journal. So one that has fired does not wait
 // again, and a timeout wins or loses its race as it did the first time.
 
+import { EventEmitter, on } from "node:events";
 import timers from "node:timers";
 import promises from "node:timers/promises";
 import { promisify } from "node:util";
 import { begin, hasRoom } from "../calls.js";
 import { recording, within, type Scope } from "../scope.js";
+import { holdTurns } from "../turns.js";
 import { patch, type Method } from "./patch.js";
 import { tapeOf } from "./tape.js";
 
 const MAX_DELAY_MS = 2 ** 31 - 1;
+/** For how long a replay waits for a process that it has spawned again. */
+const MAX_HOLD_MS = 25_000;
+
+const realNow = Date.now;
 
 /** A timer that is never recorded. */
 export const { setTimeout: realTimeout, clearTimeout: clearRealTimeout } = timers;
@@ -22,6 +28,56 @@ let lastNumber = 2 ** 40;
 /** Takes in the IDs of the timers that fired in earlier attempts. */
 export function loadTimers(ids: string[]): void {
   fired = new Set(ids);
+}
+
+/** The spawned processes that are still at work, which a recorded timer may have been waiting for. */
+export const spawned = { running: 0, lastStarted: 0 };
+
+/** Names the next timer of a length, or the next event of a kind, on a scope's tape. */
+function nextId(scope: Scope, kind: number | string): string {
+  const tape = tapeOf(scope);
+  const count = (tape.timers.get(kind) ?? 0) + 1;
+  tape.timers.set(kind, count);
+  return `${tape.anchor} ${kind} ${count}`;
+}
+
+/**
+ * Gives an event that happens in every attempt its place among the answers, as if it were a
+ * timer. In a replay, later answers wait for it. Call what this returns once the event has happened.
+ */
+export function expectEvent(scope: Scope, kind: string): (deliver: () => void) => void {
+  const id = nextId(scope, kind);
+  const ask = (settle: () => void): void => within(scope, () => begin({ timer: id }, { keepsTape: true, settle, cancel: settle }));
+  if (!fired.delete(id)) return ask;
+  let state: { deliver?: () => void; release?: () => void } = {};
+  ask(() => {
+    if (state.deliver) state.deliver();
+    else {
+      state = { release: holdTurns() };
+      realTimeout(state.release as () => void, MAX_HOLD_MS).unref();
+    }
+  });
+  return (deliver) => {
+    if (!state.release) state = { deliver };
+    else {
+      deliver();
+      state.release();
+    }
+  };
+}
+
+/** Fires a timer at once, unless a process has just been spawned that needs the time which it had before. */
+function afterSpawned(dueAt: number, fire: () => void): void {
+  const waitMs = Math.min(dueAt, spawned.lastStarted + MAX_HOLD_MS) - realNow();
+  if (spawned.running === 0 || waitMs <= 0) {
+    fire();
+    return;
+  }
+  const release = holdTurns();
+  realTimeout(() => {
+    release();
+    fire();
+  }, waitMs);
 }
 
 class Timer {
@@ -37,10 +93,7 @@ class Timer {
   #number = 0;
 
   constructor(scope: Scope, delay: number, repeats: boolean, callback: () => void) {
-    const tape = tapeOf(scope);
-    const count = (tape.timers.get(delay) ?? 0) + 1;
-    tape.timers.set(delay, count);
-    [this.#scope, this.#id, this.#delay, this.#repeats, this.#callback] = [scope, `${tape.anchor} ${delay} ${count}`, delay, repeats, callback];
+    [this.#scope, this.#id, this.#delay, this.#repeats, this.#callback] = [scope, nextId(scope, delay), delay, repeats, callback];
     this.#start();
   }
 
@@ -56,6 +109,7 @@ class Timer {
 
   #ask(id: string, owedMs: number): void {
     this.#state = "due";
+    const dueAt = realNow() + owedMs;
     const alone = (): void => void realTimeout(() => this.#fire(this.#scope), owedMs);
     if (!hasRoom()) {
       alone();
@@ -66,7 +120,7 @@ class Timer {
         // The callback has a tape of its own, so that a heartbeat shifts nothing else.
         keepsTape: true,
         settle: ({ postponed, entry = "" }) => {
-          if (!postponed) this.#fire({ ...this.#scope, anchor: entry });
+          if (!postponed) afterSpawned(dueAt, () => this.#fire({ ...this.#scope, anchor: entry }));
           else if (this.#state === "due") this.#start();
         },
         cancel: alone,
@@ -163,7 +217,16 @@ function recordPromises(): void {
   patch(promises, "setInterval", (real: Method) => (delay?: number, value?: unknown, options?: Options) => {
     if (!recording()) return real(delay, value, options);
     return (async function* () {
-      for (;;) yield await promises.setTimeout(delay, value, options);
+      const ticks = new EventEmitter();
+      const heard = on(ticks, "tick", { signal: options?.signal });
+      const timer = setInterval(() => ticks.emit("tick"), delay);
+      if (options?.ref === false) timer.unref();
+      try {
+        while (!(await heard.next()).done) yield value;
+      } finally {
+        clearInterval(timer);
+        await heard.return?.();
+      }
     })();
   });
   patch(promises.scheduler, "wait", () => (delay?: number, options?: Options) => promises.setTimeout(delay, undefined, options));

@@ -157,6 +157,13 @@ export declare type ProcessCall = Message<"trestle.host.v1.ProcessCall"> & {
    * @generated from field: string rest_digest = 5;
    */
   restDigest: string;
+
+  /**
+   * The program reads the output as it comes, so a recorded one goes ahead of its end.
+   *
+   * @generated from field: bool followed = 6;
+   */
+  followed: boolean;
 };
 
 /**
@@ -200,6 +207,13 @@ export declare type ProcessCallJson = {
    * @generated from field: string rest_digest = 5;
    */
   restDigest?: string;
+
+  /**
+   * The program reads the output as it comes, so a recorded one goes ahead of its end.
+   *
+   * @generated from field: bool followed = 6;
+   */
+  followed?: boolean;
 };
 
 /**

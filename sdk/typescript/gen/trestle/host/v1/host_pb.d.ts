@@ -474,7 +474,7 @@ export declare type Reply = Message<"trestle.host.v1.Reply"> & {
   entry: string;
 
   /**
-   * Another Reply will end the Call: this one has the head of a response that streams.
+   * Another Reply will end the Call: this one has the head of a response that streams, or the output of a process that is followed.
    *
    * @generated from field: bool more = 43;
    */
@@ -604,7 +604,7 @@ export declare type ReplyJson = {
   entry?: string;
 
   /**
-   * Another Reply will end the Call: this one has the head of a response that streams.
+   * Another Reply will end the Call: this one has the head of a response that streams, or the output of a process that is followed.
    *
    * @generated from field: bool more = 43;
    */

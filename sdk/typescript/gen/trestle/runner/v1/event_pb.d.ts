@@ -1607,7 +1607,7 @@ export declare type Request = Message<"trestle.runner.v1.Request"> & {
   host: string;
 
   /**
-   * Without the query. Cut at 1,000 characters.
+   * Without the query, and with "…" for a part that could be a token. Cut at 1,000 characters.
    *
    * @generated from field: string path = 3;
    */
@@ -1663,7 +1663,7 @@ export declare type RequestJson = {
   host?: string;
 
   /**
-   * Without the query. Cut at 1,000 characters.
+   * Without the query, and with "…" for a part that could be a token. Cut at 1,000 characters.
    *
    * @generated from field: string path = 3;
    */
