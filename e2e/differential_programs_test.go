@@ -165,7 +165,8 @@ func (p *generatedProgram) effect(files string, depth int) string {
 		e.file, e.overwrites = files+".last", true
 		write = fmt.Sprintf(`, %q, "w"`, e.file)
 	}
-	e.name = fmt.Sprintf("p%de%dx", p.number, len(p.effects))
+	// Short, since a notice hides a word of a command that is long enough to be a token.
+	e.name = fmt.Sprintf("p%xi%xx", p.number, len(p.effects))
 	p.effects = append(p.effects, e)
 	return strings.ReplaceAll("carry = keep(NAME, carry, await "+call+write+");", "NAME", `"`+e.name+`"`)
 }

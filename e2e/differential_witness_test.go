@@ -110,7 +110,7 @@ func (w *witness) receive(name, sent string) string {
 // reach counts a program's call, and returns its hold if the call must wait. The caller holds the lock.
 func (w *witness) reach(name string) *hold {
 	var program int
-	_, _ = fmt.Sscanf(name, "p%d", &program) // An unknown name then counts for program 0, which does not exist.
+	_, _ = fmt.Sscanf(name, "p%x", &program) // An unknown name then counts for program 0, which does not exist.
 	h := w.holds[program]
 	if h == nil {
 		return nil
