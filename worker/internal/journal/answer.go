@@ -112,16 +112,16 @@ func (e *Entry) raiseFloor(floor int64) {
 // At calls redo when the program has been brought up to a recorded position.
 // Nothing that was recorded after next is answered until the call gets there.
 func (e *Entry) At(ctx context.Context, position, next int64, redo func() error) error {
-	if err := e.journal.turns.take(ctx, &e.ticket, rankOf(position)); err != nil {
-		return err
-	}
-	defer e.journal.turns.leave(&e.ticket, rankOf(next))
-	return redo()
+	return e.inTurn(ctx, rankOf(position), next, redo)
 }
 
 // After is At for a point between the answer at a position and the next one.
 func (e *Entry) After(ctx context.Context, position, next int64, redo func() error) error {
-	if err := e.journal.turns.take(ctx, &e.ticket, rankOf(position)+1); err != nil {
+	return e.inTurn(ctx, rankOf(position)+1, next, redo)
+}
+
+func (e *Entry) inTurn(ctx context.Context, rank, next int64, redo func() error) error {
+	if err := e.journal.turns.take(ctx, &e.ticket, rank); err != nil {
 		return err
 	}
 	defer e.journal.turns.leave(&e.ticket, rankOf(next))

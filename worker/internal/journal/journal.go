@@ -79,7 +79,7 @@ type Journal struct {
 	unclaimed map[group]int
 	// writes holds, of those entries, the finished requests and commands that may have changed something.
 	writes map[group]map[string]Recorded
-	// cutOffIn holds, the kinds of the calls that did not end, for each owner of any call.
+	// cutOffIn holds, for each owner of any call, the kinds of its calls that did not end.
 	cutOffIn map[string][]string
 	// counts numbers equal calls.
 	counts map[string]int
