@@ -83,6 +83,28 @@ func TestCheckpointsLastAsLongAsTheyAreNeeded(t *testing.T) {
 	eventually(t, "completed runs' checkpoints are deleted", func() bool { return stored() == 0 })
 }
 
+func TestWorkWhoseCheckpointIsDamagedDoesNotRunAgainUnasked(t *testing.T) {
+	t.Parallel()
+	c, l, stop := own(t, startDev, nil), newLedger(t), newCheckpoint(t)
+	id := c.start(job{body: l.body(`await shell("curl -s -d x " + URL + "/build > file"); await shell("true");
+		await fetch("` + stop.URL + `"); crash(); return cat("file");`)}.write(t, model{Options: "{}"}))
+	receive(t, "the command's end", stop.Reached)
+	objects, err := filepath.Glob(filepath.Join(c.Dev.DataDir, "blobs/orgs/*/snapshots/*"))
+	must(t, err)
+	for _, object := range objects {
+		data, err := os.ReadFile(object)
+		if must(t, err); bytes.HasPrefix(data, []byte("TRP2")) {
+			data[len(data)-1]++
+			must(t, os.WriteFile(object, data, 0o600))
+		}
+	}
+	stop.Open()
+	matches(t, c.awaitGate(id, "files-lost").Prompt, "curl .* has already run, but its files could not be restored")
+	equal(t, "what the service saw meanwhile", l.lines(), "POST /build x")
+	c.ok("respond", id, "files-lost", "--value", "retry")
+	equal(t, "the output", string(c.await(id).Output), `"2"`)
+}
+
 func TestTheJournalHoldsNoSecret(t *testing.T) {
 	t.Parallel()
 	const secret = "kept-out-of-the-journal"

@@ -20,6 +20,7 @@ func TestAnAgentsShellIsRealAndConfined(t *testing.T) {
 					must(t, p.Start())
 				}
 				testConfinedShell(t, c.client(t))
+				testPathsOutliveAnAttempt(t, c.client(t))
 			})
 		}
 	})
@@ -67,4 +68,13 @@ func testConfinedShell(t *testing.T, c *client) {
 	for step, want := range map[int]string{1: "a\nb\n", 3: "served", 4: "1048576\n"} {
 		equal(t, "what the command printed", strings.TrimSpace(resultsOf(p.requests[step])[0]), strings.TrimSpace("false exit code 0\nstdout:\n"+want))
 	}
+}
+
+func testPathsOutliveAnAttempt(t *testing.T, c *client) {
+	c.play(t, job{body: resumable(`
+		await shell('git init -q --bare "$TMPDIR/origin" && git clone -q "$TMPDIR/origin" clone && ln -s "$PWD/clone" link');
+		const paths = () => [process.cwd(), context.workspaceDir, process.env.HOME, process.env.TMPDIR].join();
+		const first = await step("paths", paths);
+		crash();
+		return [first === paths(), process.cwd() === context.workspaceDir, (await shell("git -C link fetch")).exitCode];`)}).returned(`[true,true,0]`)
 }

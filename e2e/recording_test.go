@@ -144,6 +144,23 @@ func TestPlainCodeRunsOnce(t *testing.T) {
 				while (!await count().catch(() => false)) await pause(50);
 				await step("stored", () => {}); crash();
 				return count();`, want: `"2"`, notices: "RUNS_ANEW This runs again, as the program needs a process"},
+			"commands that fill a server of the run's own": {body: `
+				const http = await import("node:http"), { promisify } = await import("node:util"), heard = [];
+				const server = http.createServer((q, r) => r.end(heard.push(q.url) + " in " + context.attempt));
+				const port = await step("port", () => new Promise((done) => { const s = http.createServer().listen(0, () => { done(s.address().port); s.close(); }); }));
+				await new Promise((up) => server.listen(port, up));
+				const own = "curl -s localhost:" + port;
+				const got = [(await shell(own + "/a | tee -a log")).stdout, (await promisify(cp.exec)(own + "/b")).stdout];
+				await shell(own + "/c; curl -s -d x " + URL + "/outside");
+				await shell(own + "/d", { effects: "write" });
+				crash();
+				return [got, heard, cat("log")];`, want: `[["1 in 1","2 in 1"],["/a","/b"],"1 in 2"]`, seen: "POST /outside x",
+				notices: `(?s)RUNS_ANEW This runs again, as it connected only.*RUNS_ANEW.*This is not repeated.*This is not repeated`},
+			"make finds its work done": {body: `
+				fs.writeFileSync("in", "x");
+				const make = () => shell("[ out -nt in ] || { sleep 0.02; curl -s -d x " + URL + "/made > out; }");
+				await make(); crash(); await make();
+				return cat("out");`, want: `"1"`, seen: "POST /made x"},
 			"a read, an idempotent request and a command that are cut off": {body: `
 				const head = (init) => fetch(URL + "/drip", init).then((r) => r.status);
 				const got = [await head(), await head({ method: "POST", headers: { "Idempotency-Key": "k" } })];

@@ -26,23 +26,29 @@ type unrecordedEffect struct {
 }
 
 var unrecordedEffects = map[string]unrecordedEffect{
-	"pg-retried":          {effect: "pg", answer: "retry", times: 2},
-	"pg-failed":           {effect: "pg", answer: "fail", times: 1},
-	"pg-listed":           {effect: "pg", repeatable: "listed", times: 2},
-	"pg-repeatable":       {effect: "pg", repeatable: "true", times: 2},
-	"pg-in-step":          {effect: "pg", within: "step", times: 1},
-	"pg-in-fresh":         {effect: "pg", within: "fresh", times: 2},
-	"spawn-retried":       {effect: "spawn", answer: "retry", times: 2},
-	"spawn-listed":        {effect: "spawn", repeatable: "listed", times: 2},
-	"spawn-in-step":       {effect: "spawn", within: "step", times: 1},
-	"spawn-in-fresh":      {effect: "spawn", within: "fresh", times: 2},
-	"spawn-that-is-quiet": {effect: "quiet spawn"},
-	"download-retried":    {effect: "download", answer: "retry", times: 2},
-	"download-listed":     {effect: "download", repeatable: "listed", times: 2},
-	"download-in-step":    {effect: "download", within: "step", times: 1},
+	"pg-retried":           {effect: "pg", answer: "retry", times: 2},
+	"pg-failed":            {effect: "pg", answer: "fail", times: 1},
+	"pg-listed":            {effect: "pg", repeatable: "listed", times: 2},
+	"pg-repeatable":        {effect: "pg", repeatable: "true", times: 2},
+	"pg-in-step":           {effect: "pg", within: "step", times: 1},
+	"pg-in-fresh":          {effect: "pg", within: "fresh", times: 2},
+	"spawn-retried":        {effect: "spawn", answer: "retry", times: 2},
+	"spawn-listed":         {effect: "spawn", repeatable: "listed", times: 2},
+	"spawn-in-step":        {effect: "spawn", within: "step", times: 1},
+	"spawn-in-fresh":       {effect: "spawn", within: "fresh", times: 2},
+	"spawn-that-is-quiet":  {effect: "quiet spawn"},
+	"thread-retried":       {effect: "thread", answer: "retry", times: 2},
+	"thread-in-step":       {effect: "thread", within: "step", times: 1},
+	"thread-that-is-quiet": {effect: "quiet thread"},
+	"download-retried":     {effect: "download", answer: "retry", times: 2},
+	"download-listed":      {effect: "download", repeatable: "listed", times: 2},
+	"download-in-step":     {effect: "download", within: "step", times: 1},
 }
 
-var effectResults = map[string]string{"pg": "inserted", "spawn": "exit 0", "quiet spawn": "exit 0", "download": fmt.Sprint(largeBody, " bytes")}
+var effectResults = map[string]string{
+	"pg": "inserted", "spawn": "exit 0", "quiet spawn": "exit 0", "thread": "exit 0", "quiet thread": "exit 0",
+	"download": fmt.Sprint(largeBody, " bytes"),
+}
 
 // effectTargets are the servers that those effects reach.
 type effectTargets struct {

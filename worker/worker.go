@@ -113,6 +113,7 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 			Artifacts:      artifactv1.NewArtifactServiceClient(conns.Artifact),
 			Environments:   authv1.NewEnvironmentServiceClient(conns.Auth),
 			Pool:           node.NewPool(box, installed, dir.Path, config.WarmProcesses),
+			WorkDir:        dir,
 			Packages:       packages.New(dir.Path, cacheBytes, box.Kind() == sandbox.Bubblewrap),
 			Workspaces:     newKeeper(config, conns, disk, dir.Path),
 			CheckpointDisk: checkpointDisk,

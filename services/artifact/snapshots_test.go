@@ -2,6 +2,8 @@ package artifact_test
 
 import (
 	"context"
+	"crypto/aes"
+	"crypto/cipher"
 	"errors"
 	"fmt"
 	"io"
@@ -59,7 +61,7 @@ func captureOf(t *testing.T, text string) *snapshot.Capture {
 func indexOf(t *testing.T) (*os.Root, *snapshot.Index) {
 	root, err := os.OpenRoot(t.TempDir())
 	must(t, err)
-	index := snapshot.NewIndex(snapshot.IndexConfig{Root: root})
+	index := snapshot.NewIndex(snapshot.IndexConfig{Root: root, Key: func() (cipher.Block, error) { return aes.NewCipher(make([]byte, 32)) }})
 	t.Cleanup(func() {
 		index.Close()
 		root.Close()

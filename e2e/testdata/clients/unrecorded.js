@@ -1,6 +1,7 @@
 import { fresh, humanInput, step } from "@trestle/sdk";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { Worker } from "node:worker_threads";
 import pg from "pg";
 
 // The test finds the line that a notice must name by the comment at its end.
@@ -18,6 +19,13 @@ const effects = {
   },
   async "quiet spawn"() {
     return `exit ${(await once(spawn("true"), "exit"))[0]}`;
+  },
+  async thread({ url, label }) {
+    const thread = new Worker(`fetch("${url}/echo/${label}", { method: "POST" }).then((r) => r.text())`, { eval: true }); // thread
+    return `exit ${(await once(thread, "exit"))[0]}`;
+  },
+  async "quiet thread"() {
+    return `exit ${(await once(new Worker("", { eval: true }), "exit"))[0]}`;
   },
   async download({ url, label }) {
     let size = 0;

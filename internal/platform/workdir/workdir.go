@@ -1,20 +1,27 @@
-// Package workdir gives a worker or a computer replica a directory of its own,
+// Package workdir gives a worker, a run or a computer replica a directory of its own,
 // and clears away those of others that were killed.
 package workdir
 
 import (
 	"cmp"
+	"crypto/rand"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
-const prefix = "trestle-"
+const (
+	prefix, suffix = "trestle-", ".worker"
+	// handOver is how long a name's last owner may take to give it up.
+	handOver = 2 * time.Second
+)
 
 // Dir is a directory that is locked for as long as its owner lives.
 type Dir struct {
@@ -60,16 +67,36 @@ func open(parent string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
+	return create(unusedPath(parent))
+}
+
+func unusedPath(parent string) string { return filepath.Join(parent, prefix+rand.Text()[:12]+suffix) }
+
+func create(path string) (*Dir, error) {
 	// It gets the name that Sweep looks for only once it is locked.
-	fresh, err := os.MkdirTemp(parent, prefix)
+	fresh, err := os.MkdirTemp(filepath.Dir(path), prefix)
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{Path: fresh + ".worker"}
-	if d.lock, err = lock(fresh); err != nil {
+	held, err := lock(fresh)
+	if err != nil {
 		return nil, err
 	}
-	return d, os.Rename(fresh, d.Path)
+	if err := os.Rename(fresh, path); err != nil {
+		return nil, errors.Join(err, held.Close(), os.Remove(fresh))
+	}
+	return &Dir{Path: path, lock: held}, nil
+}
+
+// Named makes an empty Dir beside d, whose path follows from the name. It fails if another keeps that name.
+func (d *Dir) Named(name string) (*Dir, error) {
+	path := filepath.Join(filepath.Dir(d.Path), prefix+name+suffix)
+	for deadline := time.Now().Add(handOver); ; time.Sleep(10 * time.Millisecond) {
+		removeIfAbandoned(path)
+		if named, err := create(path); !errors.Is(err, fs.ErrExist) || time.Now().After(deadline) {
+			return named, err
+		}
+	}
 }
 
 func lock(dir string) (*os.File, error) {
@@ -92,20 +119,33 @@ func Sweep(parent string) {
 	}
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), prefix) || !strings.HasSuffix(entry.Name(), ".worker") {
-			continue
-		}
-		if held, err := lock(filepath.Join(parent, entry.Name())); err == nil {
-			_ = Remove(held.Name()) // The next worker tries again.
-			held.Close()
+		if strings.HasPrefix(entry.Name(), prefix) && strings.HasSuffix(entry.Name(), suffix) {
+			removeIfAbandoned(filepath.Join(parent, entry.Name()))
 		}
 	}
 }
 
-// Close removes d.
+func removeIfAbandoned(path string) {
+	if held, err := lock(path); err == nil {
+		_ = (&Dir{Path: path, lock: held}).Close() // The next worker tries again.
+	}
+}
+
+// Close removes d. It frees its name first, as a large tree takes long.
 func (d *Dir) Close() error {
 	defer d.lock.Close()
-	return Remove(d.Path)
+	locked, err := d.lock.Stat()
+	if err != nil {
+		return err
+	}
+	if present, err := os.Lstat(d.Path); err != nil || !os.SameFile(locked, present) {
+		return nil // It is gone, and the name may be another's.
+	}
+	doomed := unusedPath(filepath.Dir(d.Path))
+	if os.Rename(d.Path, doomed) != nil { // A full disk may have no room for another name.
+		doomed = d.Path
+	}
+	return Remove(doomed)
 }
 
 // Remove is os.RemoveAll for a tree in which a run may have left read-only directories.

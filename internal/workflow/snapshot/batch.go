@@ -57,15 +57,19 @@ type Batch struct {
 // Capture reads the files of a tree that no earlier Batch has read. The tree is
 // one from Now, or a selection of it, or the changes that led to it.
 func (x *Index) Capture(ctx context.Context, tree *Node) (*Batch, error) {
+	key, err := x.Key()
+	if err != nil {
+		return nil, err
+	}
 	b := &Batch{
-		packer: &packer{dir: x.SpoolDir, known: x.chunks, holder: &holder{settled: make(chan struct{})}},
+		packer: &packer{dir: x.SpoolDir, key: key, known: x.chunks, holder: &holder{settled: make(chan struct{})}},
 		bases:  map[*holder]bool{}, gone: map[*Node]bool{}, resized: map[*Node]Entry{},
 	}
 	top := &page{}
 	if tree != nil && tree.children != nil {
 		top = &page{entries: tree.children.entries, parts: tree.children.parts} // The root is always written anew.
 	}
-	err := x.read(ctx, b, top)
+	err = x.read(ctx, b, top)
 	if err == nil {
 		err = b.writePage(top)
 	}

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"crypto/cipher"
 	"io"
 	"os"
 	"strings"
@@ -24,14 +25,18 @@ type Index struct {
 	// path, a checksum of each such file in the tree.
 	mapped map[uint64]bool
 	sums   map[string]uint64
+	// lastChange is when any file that it has seen was last changed, in Unix nanoseconds.
+	lastChange int64
 	// chunks and pages hold what is known to be stored, or on its way.
 	chunks map[sum]chunk
 	pages  map[place]*page
 }
 
-// IndexConfig says what an Index follows. Only Root is required.
+// IndexConfig says what an Index follows. Only Root and Key are required.
 type IndexConfig struct {
 	Root *os.Root
+	// Key returns what encrypts the packs of its snapshots.
+	Key func() (cipher.Block, error)
 	// SpoolDir holds a Batch's new bytes until they are stored.
 	SpoolDir string
 	// Skip names the paths to leave out. Sockets, pipes and devices always are.
@@ -115,7 +120,7 @@ func (x *Index) Now() (*Node, error) {
 			return nil, err
 		}
 	}
-	x.sums = w.newSums
+	x.sums, x.lastChange = w.newSums, max(x.lastChange, w.newest)
 	if x.notifier == nil {
 		// With only stamps to go by, the next write must fall into a later tick of the clock.
 		time.Sleep(min(time.Until(time.Unix(0, w.newest).Add(stampTick)), stampTick))

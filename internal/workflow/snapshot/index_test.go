@@ -2,6 +2,8 @@ package snapshot_test
 
 import (
 	"context"
+	"crypto/aes"
+	"crypto/cipher"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
@@ -23,7 +25,7 @@ import (
 )
 
 func newIndex(t tester, config snapshot.IndexConfig) *snapshot.Index {
-	config.Root = newRoot(t)
+	config.Root, config.Key = newRoot(t), func() (cipher.Block, error) { return aes.NewCipher(make([]byte, 32)) }
 	x := snapshot.NewIndex(config)
 	t.Cleanup(x.Close)
 	return x
@@ -50,7 +52,7 @@ func keep(t tester, store *memoryStore, x *snapshot.Index, tree *snapshot.Node) 
 // bringBack restores a snapshot into x: as changes, or so that x holds nothing else.
 func bringBack(t tester, store snapshot.Source, x *snapshot.Index, digest string, exactly bool) {
 	t.Helper()
-	source := snapshot.Recent(store)
+	source := x.Reader(store)
 	changes, err := x.Load(t.Context(), source, digest, "")
 	must(t, err)
 	if exactly {

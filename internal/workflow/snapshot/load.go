@@ -18,11 +18,11 @@ type place struct{ pack, page sum }
 
 func (c *chunk) place() place { return place{c.pack.sum, c.sum} }
 
-// Recent returns a Source that keeps the last few objects, since a tree's pages
-// lie in the same packs as each other, and often as its files.
-func Recent(source Source) Source {
+// Reader returns the Source for Load and Apply. It decrypts packs, and keeps the last
+// few, since a tree's pages lie in the same packs as each other, and often as its files.
+func (x *Index) Reader(source Source) Source {
 	objects, _ := lru.New[string, []byte](16) // Fails only for a size below 1.
-	return recent{source, objects}
+	return recent{decrypting{source, x.Key}, objects}
 }
 
 type recent struct {

@@ -2,9 +2,11 @@ package snapshot
 
 import (
 	"context"
+	"crypto/cipher"
 	"crypto/sha256"
 	"hash"
 	"os"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -24,12 +26,18 @@ type packer struct {
 	dir string
 	// holder is given to each new pack.
 	holder *holder
+	// key is nil unless the packs are encrypted.
+	key cipher.Block
 
 	mu    sync.Mutex
 	known map[sum]chunk
 	spool *os.File
 	packs []*pack
-	hash  hash.Hash // of the last pack, while that is open
+	// hash and stream are those of the last pack, while that is open.
+	hash   hash.Hash
+	stream cipher.Stream
+	// encrypted is a buffer, as a chunk's own bytes must stay as they are.
+	encrypted []byte
 }
 
 // reuse makes base's chunks known, but for those in the packs that it returns.
@@ -112,6 +120,11 @@ func (p *packer) current() (*pack, error) {
 
 // append adds to the current pack, and closes it if it is full.
 func (p *packer) append(stored []byte) error {
+	if p.stream != nil {
+		p.encrypted = slices.Grow(p.encrypted[:0], len(stored))[:len(stored)]
+		p.stream.XORKeyStream(p.encrypted, stored)
+		stored = p.encrypted
+	}
 	err := p.write(stored)
 	if p.packs[len(p.packs)-1].size >= packBytes {
 		p.seal()
@@ -129,7 +142,11 @@ func (p *packer) begin() (err error) {
 		}
 	}
 	p.packs, p.hash = append(p.packs, &pack{holder: p.holder}), sha256.New()
-	return p.write([]byte(packMagic))
+	header := []byte(packMagic)
+	if p.key != nil {
+		header, p.stream = newEncryptedPack(p.key)
+	}
+	return p.write(header)
 }
 
 func (p *packer) write(data []byte) error {

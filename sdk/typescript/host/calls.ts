@@ -78,11 +78,11 @@ export function errorOf(reply: Reply): HostError {
 }
 
 /** Makes a call that holds up the whole program. It returns undefined if the run is cancelled meanwhile. */
-export function askBlocking(call: Call, perform?: () => Effect): Reply | undefined {
+export function askBlocking(call: Call, perform?: (call: ToolCall) => Effect): Reply | undefined {
   const id = post({ ...call, blocking: true });
   for (;;) {
     const message = receive(({ reply, toolCall }) => (reply?.id ?? toolCall?.callId) === id);
-    if (message?.toolCall) send({ toolResult: { id: message.toolCall.id, effect: perform?.() } });
+    if (message?.toolCall) send({ toolResult: { id: message.toolCall.id, effect: perform?.(message.toolCall) } });
     else {
       if (message?.reply) moveOn(currentScope(), message.reply);
       return message?.reply;

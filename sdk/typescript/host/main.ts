@@ -139,6 +139,7 @@ async function rehearse(): Promise<void> {
 
 function begin(start: Start): void {
   Object.assign(process.env, start.env);
+  process.chdir(start.workspaceDir ?? "."); // The worker may have renamed it, and Node remembers the old path.
   mapStacks(start.bundle ?? "", __filename);
   if (!start.declarative) startRecording(start);
   keepAlive(false);

@@ -98,6 +98,7 @@ func newest(list []*journalv1.Checkpoint, c *journalv1.Checkpoint) []*journalv1.
 // If its files cannot be had, a person may have it start afresh.
 func (a *Agent) rewind(ctx context.Context) error {
 	stops := a.stops(a.log.Entry.Past())
+	ask := func(why error) error { return a.team.Doubts.Ask(ctx, doubt.FilesLost(a.log.Entry, a.label, why)) }
 	afresh := func(why error) error {
 		a.log.Entry.Forget(why.Error())
 		a.log.Files = new(toolcall.AgentFiles)
@@ -108,7 +109,7 @@ func (a *Agent) rewind(ctx context.Context) error {
 			continue
 		}
 		if why := a.team.Files.Check(ctx, s.files); why != nil {
-			if err := a.team.Doubts.Ask(ctx, doubt.FilesLost(a.log.Entry, a.label, why)); err != nil {
+			if err := ask(why); err != nil {
 				return err
 			}
 			return afresh(why)
@@ -122,7 +123,7 @@ func (a *Agent) rewind(ctx context.Context) error {
 		if err := a.redo(ctx, s); i == 0 && errors.Is(err, checkpoint.ErrOverwritten) {
 			return afresh(err)
 		} else if err != nil {
-			return a.log.Entry.Abandon(ctx, err)
+			return a.log.Entry.Abandon(ctx, err, ask)
 		}
 	}
 	return ctx.Err()

@@ -26,6 +26,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/netguard"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
+	"github.com/trestle-run/trestle/internal/platform/workdir"
 	"github.com/trestle-run/trestle/worker/internal/budget"
 	"github.com/trestle-run/trestle/worker/internal/declarative"
 	"github.com/trestle-run/trestle/worker/internal/doubt"
@@ -61,6 +62,7 @@ type Executor struct {
 	Artifacts    artifactv1.ArtifactServiceClient
 	Environments authv1.EnvironmentServiceClient
 	Pool         *node.Pool
+	WorkDir      *workdir.Dir
 	Packages     *packages.Cache
 	Workspaces   *workspace.Keeper
 	// DiskHasRoom is asked as an attempt begins, since its claim may have waited long.

@@ -41,6 +41,9 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	}
 	defer a.network.Close()
 	defer func() { _ = a.process.Kill() }() // Close reports a failure.
+	if err := a.keepPaths(wanted); err != nil {
+		return nil, err
+	}
 	if err := a.placePackage(wanted); err != nil {
 		return nil, err
 	}
@@ -111,6 +114,20 @@ func (a *attempt) takeProcess(ctx context.Context, d *descriptor.Descriptor, env
 	a.rules, a.network = rules, rules.Network(a.process.Cell)
 	a.network.Trust(a.assignment.GetApiUrl(), a.GatewayRoots)
 	return nil
+}
+
+// keepPaths gives each attempt and retry of a run the same workspace path and $TMPDIR, as
+// bubblewrap does. A restored file may hold them, as a Python virtual environment does.
+func (a *attempt) keepPaths(ctx context.Context) error {
+	if !a.process.SeesHostPaths() {
+		return nil
+	}
+	dir, err := a.WorkDir.Named(journal.Hash(a.assignment.GetCheckpointShelf())[:16])
+	if err != nil { // A frozen worker on this host may still have the last attempt.
+		a.warn(ctx, "a run's directories cannot have the paths that they had before", err)
+		return nil
+	}
+	return a.process.MoveInto(dir)
 }
 
 func (a *attempt) placePackage(ctx context.Context) error {

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 )
 
@@ -208,4 +209,46 @@ func TestAReleasedCheckpointKeepsItsMeaning(t *testing.T) {
 		t.Errorf("over newer work, got %v", err)
 	}
 	wantFiles(t, k, "workspace/made/file:made workspace/newer:newer")
+}
+
+func TestACheckpointOpensOnlyWithItsKey(t *testing.T) {
+	first, second := attempts(t)
+	const token = "k3v9-token-x7q2" // Too short to be compressed.
+	c := call(t, first, "echo "+token+" > workspace/npmrc-of-a-command")
+	for _, object := range first.Storage.(*storage).objects.Range {
+		if stored := object.(string); strings.Contains(stored, token) || strings.Contains(stored, "npmrc-of") {
+			t.Errorf("an object is in the clear: %q", stored)
+		}
+	}
+	stranger, _ := attempt(t, first.Storage.(*storage), 100)
+	stranger.Key = keyOf(1)
+	if err := stranger.Restore(t.Context(), c); !fault.Is(err, fault.StorageDamaged) {
+		t.Errorf("Restore() with another key = %v", err)
+	}
+	must(t, second.Restore(t.Context(), c))
+	wantFiles(t, second, "workspace/npmrc-of-a-command:"+token)
+}
+
+func TestFilesThatAreWrittenAgainKeepTheirOrderOfAge(t *testing.T) {
+	// Each pause lets the file system's clock move on.
+	const source, edit = "sleep 0.02; cd workspace; echo 1 > a.c; echo 1 > b.c; touch -d 2100-01-01 dated; sleep 0.02", "sleep 0.02; echo 2 > workspace/b.c; sleep 0.02"
+	for retry, want := range map[bool]string{false: "b.c dated", true: "a.c b.c dated"} {
+		first, second := attempts(t)
+		sh(t, first, source)
+		build := call(t, first, "touch workspace/built")
+		sh(t, first, edit)
+		other := call(t, first, "touch tmp/other")
+
+		second.Retry = retry
+		sh(t, second, source)
+		must(t, second.Restore(t.Context(), build))
+		sh(t, second, edit)
+		must(t, second.Restore(t.Context(), other))
+		if got := sh(t, second, "cd workspace; find * -newer built"); got != want {
+			t.Errorf("retry = %t: the files that are newer than the build are %q, want %q", retry, got, want)
+		}
+		if got := sh(t, second, "cd workspace; find * -newer ../tmp/other"); !retry && got != "dated" {
+			t.Errorf("the files that are newer than the last call are %q", got)
+		}
+	}
 }

@@ -10,10 +10,12 @@ package checkpoint
 
 import (
 	"context"
+	"crypto/cipher"
 	"errors"
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/redact"
@@ -35,8 +37,12 @@ type Config struct {
 	// Dir is the run's own, which holds "workspace" and "tmp". The run can reach only those.
 	Dir     string
 	Storage Storage
+	// Key returns what encrypts them, since a command may write a credential that no mask knows.
+	Key func() (cipher.Block, error)
 	// Epoch is the highest number that earlier attempts gave out.
-	Epoch    int64
+	Epoch int64
+	// Retry says that the program may have been changed since some checkpoints were taken.
+	Retry    bool
 	Redactor *redact.Redactor
 	// Secrets are the run's, by name.
 	Secrets map[string]string
@@ -52,6 +58,7 @@ type Keeper struct {
 	Config
 	// mounts names what the sandbox had put into $TMPDIR before the program began.
 	mounts map[string]bool
+	began  time.Time
 
 	// mu is held while files are looked at, read or restored.
 	mu sync.Mutex
@@ -70,6 +77,8 @@ type Keeper struct {
 	patches []patch
 	// restores holds what each restore changed, which is no live call's own work.
 	restores []*snapshot.Node
+	// backdated is the run's files after the last restore of a call.
+	backdated *snapshot.Node
 	// writing holds the watches whose tools are at work.
 	writing map[*Watch]bool
 }
@@ -77,7 +86,7 @@ type Keeper struct {
 // New returns a Keeper, which has read no file yet. Call it before the program starts.
 func New(c Config) *Keeper {
 	k := &Keeper{
-		Config: c, number: c.Epoch, latest: &moment{}, mounts: map[string]bool{}, writing: map[*Watch]bool{},
+		Config: c, began: time.Now(), number: c.Epoch, latest: &moment{}, mounts: map[string]bool{}, writing: map[*Watch]bool{},
 		restoredIn: map[string]*journalv1.Checkpoint{}, layers: map[string]*journalv1.Checkpoint{},
 	}
 	present, _ := os.ReadDir(filepath.Join(c.Dir, tempName)) // If it is gone, the first look finds that.
@@ -107,7 +116,7 @@ func (k *Keeper) now() (*snapshot.Node, error) {
 		if err != nil {
 			return nil, err
 		}
-		config := snapshot.IndexConfig{Root: root, SpoolDir: k.Dir, Skip: k.isWorkers, Mapped: k.Mapped}
+		config := snapshot.IndexConfig{Root: root, Key: k.Key, SpoolDir: k.Dir, Skip: k.isWorkers, Mapped: k.Mapped}
 		if len(k.Secrets) > 0 {
 			config.Label = k.secretsIn
 		}

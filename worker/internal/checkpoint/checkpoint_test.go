@@ -1,7 +1,10 @@
 package checkpoint_test
 
 import (
+	"bytes"
 	"context"
+	"crypto/aes"
+	"crypto/cipher"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -51,6 +54,10 @@ func must(t rapid.TB, err error) {
 	}
 }
 
+func keyOf(seed byte) func() (cipher.Block, error) {
+	return func() (cipher.Block, error) { return aes.NewCipher(bytes.Repeat([]byte{seed}, 32)) }
+}
+
 // attempt returns a Keeper of an empty run, and its workspace.
 func attempt(t rapid.TB, v *storage, epoch int64) (*checkpoint.Keeper, *os.Root) {
 	dir, err := os.MkdirTemp("", "run-")
@@ -58,7 +65,7 @@ func attempt(t rapid.TB, v *storage, epoch int64) (*checkpoint.Keeper, *os.Root)
 	must(t, errors.Join(os.Mkdir(dir+"/workspace", 0o755), os.MkdirAll(dir+"/tmp/mounted", 0o755)))
 	root, err := os.OpenRoot(dir + "/workspace")
 	must(t, err)
-	k := checkpoint.New(checkpoint.Config{Dir: dir, Storage: v, Epoch: epoch, Redactor: redact.New()})
+	k := checkpoint.New(checkpoint.Config{Dir: dir, Storage: v, Key: keyOf(0), Epoch: epoch, Redactor: redact.New()})
 	t.(interface{ Cleanup(func()) }).Cleanup(func() {
 		k.Close()
 		must(t, errors.Join(root.Close(), os.RemoveAll(dir)))

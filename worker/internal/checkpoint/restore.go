@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"time"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
@@ -66,7 +67,7 @@ func (k *Keeper) Restore(ctx context.Context, c *journalv1.Checkpoint, spared ..
 	if err != nil {
 		return err
 	}
-	r := &restore{Keeper: k, source: snapshot.Recent(store), disk: disk, spared: inTree(spared)}
+	r := &restore{Keeper: k, source: k.index.Reader(store), disk: disk, spared: inTree(spared)}
 	want, err := k.index.Load(ctx, r.source, c.GetSnapshot(), workspaceName)
 	if err != nil {
 		return err
@@ -99,11 +100,34 @@ func (r *restore) apply(ctx context.Context, changes *snapshot.Node) error {
 	if err != nil {
 		return err
 	}
-	r.restores, r.disk = append(r.restores, snapshot.Changes(r.disk, after)), after
+	r.changedTo(after)
 	return nil
 }
 
+func (r *restore) changedTo(disk *snapshot.Node) {
+	r.restores, r.disk = append(r.restores, snapshot.Changes(r.disk, disk)), disk
+}
+
+// backdate gives the files that the program has written again the age that they had when
+// a call began. Or they would be newer than what it made of them, and make would run it again.
+func (r *restore) backdate(c *journalv1.Checkpoint) error {
+	if r.Retry || c.GetLastChangeNanos() == 0 {
+		return nil
+	}
+	if err := r.index.Backdate(snapshot.Changes(r.backdated, r.disk), r.began, time.Unix(0, c.GetLastChangeNanos())); err != nil {
+		return err
+	}
+	after, err := r.index.Now()
+	if err == nil {
+		r.changedTo(after)
+	}
+	return err
+}
+
 func (r *restore) call(ctx context.Context, c *journalv1.Checkpoint, changes *snapshot.Node) error {
+	if err := r.backdate(c); err != nil {
+		return err
+	}
 	including, lacking := r.newerPaths(c, r.disk)
 	rest, lost := changes, false
 	for _, newer := range including {
@@ -117,6 +141,7 @@ func (r *restore) call(ctx context.Context, c *journalv1.Checkpoint, changes *sn
 	if err := r.apply(ctx, rest); err != nil {
 		return err
 	}
+	r.backdated = r.disk
 	r.addPatch(c, changes)
 	if lost {
 		return ErrOverwritten

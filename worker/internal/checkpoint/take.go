@@ -23,6 +23,8 @@ type Watch struct {
 	// before is the run's files at Begin. It is nil if they could not be listed, and problem says why.
 	before  *snapshot.Node
 	problem error
+	// lastChange is when any file had last changed before a call's Begin.
+	lastChange int64
 	// since is the last moment before a call's Begin.
 	since *moment
 	// expected is before, with the first so many of the Keeper's restores made to it.
@@ -69,6 +71,9 @@ func (w *Watch) Begin() {
 		if w.onlyChanges {
 			w.since = k.latest
 		}
+		if w.onlyChanges && w.problem == nil {
+			w.lastChange = k.index.LastChange().UnixNano()
+		}
 	}
 }
 
@@ -90,7 +95,7 @@ func (w *Watch) Look() *journalv1.Checkpoint {
 	k.number++
 	c := &journalv1.Checkpoint{
 		Directories: w.dirs, OnlyChanges: w.onlyChanges, Changed: w.Changed,
-		Number: k.number, Epoch: k.Epoch, BuildsOn: k.restored,
+		Number: k.number, Epoch: k.Epoch, BuildsOn: k.restored, LastChangeNanos: w.lastChange,
 	}
 	k.addLayer(c)
 	if err == nil {

@@ -160,6 +160,9 @@ func (e *Entry) Number() int { return e.number }
 // Past returns what earlier attempts recorded of the call.
 func (e *Entry) Past() []Recorded { return e.past }
 
+// Known reports whether an earlier attempt made the call, even if its records are of no use.
+func (e *Entry) Known() bool { return e.past != nil || e.whyAfresh != "" }
+
 // Begin describes the entry.
 func (e *Entry) Begin() *journalv1.Begin { return e.begin }
 

@@ -174,7 +174,7 @@ func TestASpoiledCallRunsAnewOnce(t *testing.T) {
 		"a reason":        func(e *journal.Entry) { e.Spoil("a reason") },
 		"over the 31 MiB": func(e *journal.Entry) { e.Add(progress(strings.Repeat("x", 31<<20))) },
 		"could not be restored (no disk)": func(e *journal.Entry) {
-			_ = e.Abandon(t.Context(), fault.New(fault.Internal, "no disk"))
+			_ = e.Abandon(t.Context(), fault.New(fault.Internal, "no disk"), func(error) error { return nil })
 		},
 	} {
 		t.Run(reason, func(t *testing.T) {
@@ -320,5 +320,21 @@ func TestAnAnswerThatIsNotStoredIsNotHeard(t *testing.T) {
 	reply, err := s.Open(callOf("sleep", "")).Do(s.Context, func(context.Context) (*hostv1.Reply, error) { return text("lost"), nil })
 	if reply != nil || !errors.Is(err, journaltest.ErrCrashed) {
 		t.Errorf("got %v and %v", reply, err)
+	}
+}
+
+func TestACallWhoseFilesCannotBeRestoredIsKeptUnlessAPersonAgrees(t *testing.T) {
+	for code, wantAsked := range map[string]bool{fault.Unavailable: false, fault.StorageDamaged: true} {
+		run, call := new(journaltest.Run), callOf(journal.Step, "")
+		start(t, run).hears(call, "first", "first")
+		asked := false
+		_ = start(t, run).Open(call).Abandon(t.Context(), fault.New(code, "no files"), func(error) error {
+			asked = true
+			return fault.New(fault.OutcomeUnknown, "a person said no")
+		})
+		if asked != wantAsked {
+			t.Errorf("after %s, a person was asked = %t", code, asked)
+		}
+		start(t, run).hears(call, "second", "first")
 	}
 }

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"fmt"
 
 	"google.golang.org/protobuf/proto"
 
@@ -98,17 +99,23 @@ func (e *Entry) spoil(why string) Stored {
 	return stored
 }
 
-// Abandon ends the attempt, for a call that could only be replayed in part. In
-// the next attempt it executes afresh.
-func (e *Entry) Abandon(ctx context.Context, why error) error {
+// Abandon ends the attempt, for a call whose files could only be restored in part. After an
+// outage the next attempt tries again. Otherwise the call executes afresh there, if ask agrees.
+func (e *Entry) Abandon(ctx context.Context, why error, ask func(why error) error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	message := fault.From(why).Message
-	stored := e.Spoil("its files could not be restored (" + e.journal.mask.Text(message) + ")")
-	if stored(ctx) == nil {
-		e.journal.Abort(fault.New(fault.Crashed, "a checkpoint could not be restored: %s", message))
+	message := e.journal.mask.Text(fault.From(why).Message)
+	if !fault.Is(why, fault.Unavailable) {
+		lost := fmt.Errorf("its files could not be restored (%s)", message)
+		if err := ask(lost); err != nil {
+			return err
+		}
+		if err := e.Spoil(lost.Error())(ctx); err != nil {
+			return err
+		}
 	}
+	e.journal.Abort(fault.New(fault.Crashed, "a checkpoint could not be restored: %s", message))
 	return context.Cause(ctx)
 }
 

@@ -22,16 +22,23 @@ type sealer struct {
 
 func newSealer(c Config) sealer { return sealer{key: sync.OnceValues(c.Key), secrets: c.Secrets} }
 
-// cipherOf gives each entry a key of its own, so that no record opens as another entry's.
-func (s sealer) cipherOf(entry string) (cipher.AEAD, error) {
+func (s sealer) derive(purpose string) (cipher.Block, error) {
 	key, err := s.key()
 	if err != nil {
 		return nil, err
 	}
-	if key, err = hkdf.Expand(sha256.New, key, entry, 32); err != nil {
+	if key, err = hkdf.Expand(sha256.New, key, purpose, 32); err != nil {
 		return nil, err
 	}
-	block, err := aes.NewCipher(key)
+	return aes.NewCipher(key)
+}
+
+// CheckpointKey returns what encrypts the run's checkpoints. No entry's key is that word.
+func (s sealer) CheckpointKey() (cipher.Block, error) { return s.derive("checkpoints") }
+
+// cipherOf gives each entry a key of its own, so that no record opens as another entry's.
+func (s sealer) cipherOf(entry string) (cipher.AEAD, error) {
+	block, err := s.derive(entry)
 	if err != nil {
 		return nil, err
 	}

@@ -1,11 +1,9 @@
 package program
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -24,34 +22,39 @@ const maxOutputBytes = 24 << 20
 type command struct {
 	*effect
 	text string
-	// run runs it, and says whether the program needs a process that it leaves or was.
-	run func(context.Context) (reply *hostv1.Reply, needed bool, err error)
+	run  runner
 }
 
+// runner runs a command with a mark, and says whether the program needs a process that it leaves or was.
+// If it runs only for the sake of the run's own servers, the program must not see its output.
+type runner func(ctx context.Context, mark string, forServers bool) (reply *hostv1.Reply, needed bool, err error)
+
 func (p *Program) shell(call *hostv1.Call) work {
-	run := func(ctx context.Context) (*hostv1.Reply, bool, error) { return p.runShell(ctx, call.GetShell()) }
+	given := call.GetShell()
 	if call.GetUnrecorded() {
 		return func(ctx context.Context) (*hostv1.Reply, error) {
-			reply, _, err := run(ctx)
+			reply, _, err := p.runShell(ctx, given, nil)
 			return reply, err
 		}
 	}
-	given := call.GetShell()
-	return p.command(call, &hostv1.ProcessCall{Command: given.GetCommand(), Cwd: given.GetCwd(), Env: given.GetEnv()}, run)
+	identity := &hostv1.ProcessCall{Command: given.GetCommand(), Cwd: given.GetCwd(), Env: given.GetEnv()}
+	return p.command(call, identity, func(ctx context.Context, mark string, _ bool) (*hostv1.Reply, bool, error) {
+		return p.runShell(ctx, given, map[string]string{markVariable: mark})
+	})
 }
 
 // process serves a child process, which the program starts itself once it is told to.
 func (p *Program) process(call *hostv1.Call) work {
-	return p.command(call, call.GetProcess(), func(ctx context.Context) (*hostv1.Reply, bool, error) {
+	return p.command(call, call.GetProcess(), func(ctx context.Context, mark string, forServers bool) (*hostv1.Reply, bool, error) {
 		usesBefore := p.servers.uses.Load()
-		result, err := p.callBack(ctx, &hostv1.ToolCall{CallId: call.GetId()})()
+		result, err := p.callBack(ctx, &hostv1.ToolCall{CallId: call.GetId(), Mark: mark, Own: forServers})()
 		ended := result.GetEffect()
 		wasServer := ended.GetKilled() && p.servers.uses.Load() > usesBefore
 		return &hostv1.Reply{Kind: &hostv1.Reply_Effect{Effect: ended}}, ended.GetLeftRunning() || wasServer, err
 	})
 }
 
-func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run func(context.Context) (*hostv1.Reply, bool, error)) work {
+func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run runner) work {
 	c := command{text: outline(p.Mask.Text(given.GetCommand())), run: run}
 	c.effect = p.newEffect(call, journal.Call{Kind: journal.Command, Args: p.portable(given)}, &journalv1.Started{
 		Label: fmt.Sprintf("the command `%s`", c.text), Write: true, Asks: call.GetWrites(),
@@ -60,8 +63,15 @@ func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run func
 		defer c.entry.Close()
 		end, _ := c.entry.Ended()
 		recorded := end.GetEnd().GetOutcome()
-		if recorded.GetAgain() {
-			return p.restartCommand(ctx, c)
+		p.relocate(end.GetEnd().GetReply(), recorded.GetDirectories())
+		switch {
+		case recorded.GetAgain():
+			return p.restartCommand(ctx, c, recorded)
+		case c.onlyUsedServers(recorded):
+			return p.repeatForServers(ctx, c, end.GetEnd())
+		case len(recorded.GetOwnPorts()) > 0:
+			p.notice("", "This is not repeated, as it may have had an effect outside the run, so the run's own server does not hear from it again: %s. "+
+				"If that server must, talk to it in a command of its own.", c.start.GetLabel())
 		}
 		if given.GetFollowed() && end.GetEnd().GetReply().GetEffect() != nil {
 			if err := p.sendOutputAhead(ctx, c, end); err != nil {
@@ -81,9 +91,13 @@ func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run func
 			return withoutEffect(reply), nil
 		}
 		p.logCommand(c, recorded, true)
-		p.relocate(reply, recorded.GetDirectories())
 		return reply, nil
 	}
+}
+
+// onlyUsedServers reports whether a command connected to the run's own servers, and had no effect outside.
+func (c command) onlyUsedServers(outcome *journalv1.Outcome) bool {
+	return len(outcome.GetOwnPorts()) > 0 && !outcome.GetReachedOut() && !c.start.GetAsks()
 }
 
 // sendOutputAhead gives the program a recorded output where its command started, as the program may act on it before the end.
@@ -106,14 +120,15 @@ func (p *Program) runCommand(ctx context.Context, c command) (*hostv1.Reply, err
 	c.entry.Conclude(outcome)
 	reply, err := p.keepingFiles(ctx, c.effect, func(ctx context.Context) (reply *hostv1.Reply, err error) {
 		began := time.Now()
-		reply, outcome.Again, err = c.run(ctx)
+		defer p.connects.follow(c.entry.Key())(outcome)
+		reply, outcome.Again, err = c.run(ctx, c.entry.Key(), false)
 		outcome.Microseconds, outcome.TooLarge = time.Since(began).Microseconds(), reply.GetEffect().GetTooLarge() || proto.Size(reply) > maxOutputBytes
 		return reply, err
-	}, func() bool { return !outcome.GetAgain() && !outcome.GetTooLarge() })
+	}, func() bool { return !outcome.GetAgain() && !outcome.GetTooLarge() && !c.onlyUsedServers(outcome) })
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	outcome.Status, outcome.Error = reply.GetShell().GetExitCode()|reply.GetEffect().GetStatus(), p.Mask.Text(reply.GetEffect().GetError())
+	outcome.Status, outcome.Error = exitCodeOf(reply), p.Mask.Text(reply.GetEffect().GetError())
 	if err != nil {
 		outcome.Error = fault.From(err).Code
 	}
@@ -129,61 +144,37 @@ func (p *Program) runCommand(ctx context.Context, c command) (*hostv1.Reply, err
 }
 
 // restartCommand runs a finished command again, for the process that the program needs.
-func (p *Program) restartCommand(ctx context.Context, c command) (*hostv1.Reply, error) {
+func (p *Program) restartCommand(ctx context.Context, c command, recorded *journalv1.Outcome) (*hostv1.Reply, error) {
 	reply, err := c.entry.Again(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
 		p.notice("RUNS_ANEW", "This runs again, as the program needs a process that it started: %s.", c.start.GetLabel())
 		p.servers.background.Store(true)
-		reply, _, err := c.run(ctx)
+		p.servers.awaitAll(ctx, recorded.GetOwnPorts())
+		reply, _, err := c.run(ctx, c.entry.Key(), false)
 		return reply, err
 	})
 	return withoutEffect(reply), err
+}
+
+// repeatForServers runs a finished command again, since this attempt's servers have not heard from it.
+// The program gets the first output, on which its later calls may rest, unless the command now ends otherwise.
+func (p *Program) repeatForServers(ctx context.Context, c command, end *journalv1.End) (*hostv1.Reply, error) {
+	return c.entry.Again(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
+		p.notice("RUNS_ANEW", "This runs again, as it connected only to a server of the run's own, which has started anew: %s.", c.start.GetLabel())
+		p.servers.awaitAll(ctx, end.GetOutcome().GetOwnPorts())
+		reply, _, err := c.run(ctx, c.entry.Key(), true)
+		if err == nil && exitCodeOf(reply) == end.GetOutcome().GetStatus() {
+			reply = end.GetReply()
+		}
+		return reply, err
+	})
+}
+
+func exitCodeOf(reply *hostv1.Reply) int32 {
+	return reply.GetShell().GetExitCode() | reply.GetEffect().GetStatus()
 }
 
 func (p *Program) logCommand(c command, outcome *journalv1.Outcome, replayed bool) {
 	p.emitEffect(&runnerv1.Event{Kind: &runnerv1.Event_Command{Command: &runnerv1.Command{
 		Text: c.text, ExitCode: outcome.GetStatus(), Duration: durationOf(outcome), Replayed: replayed,
 	}}})
-}
-
-// directories are those whose paths differ between attempts, unless the sandbox is bubblewrap.
-func (p *Program) directories() []string {
-	inside := p.Process.Cell.Inside()
-	return []string{inside.Workspace, inside.Temp, inside.Program}
-}
-
-// portable returns a command as it would be in any attempt.
-func (p *Program) portable(given *hostv1.ProcessCall) *hostv1.ProcessCall {
-	var pairs []string
-	for i, dir := range p.directories() {
-		pairs = append(pairs, dir, fmt.Sprintf("\x00%d", i))
-	}
-	replace := strings.NewReplacer(pairs...).Replace
-	identity := &hostv1.ProcessCall{
-		Command: replace(given.GetCommand()), Cwd: replace(given.GetCwd()), Env: map[string]string{},
-		Stdin: []byte(replace(string(given.GetStdin()))), RestDigest: given.GetRestDigest(),
-	}
-	for name, value := range given.GetEnv() {
-		identity.Env[name] = replace(value)
-	}
-	return identity
-}
-
-// relocate has a recorded output, such as that of mktemp, name this attempt's directories.
-func (p *Program) relocate(reply *hostv1.Reply, then []string) {
-	var outputs []*[]byte
-	if result := reply.GetShell(); result != nil {
-		outputs = append(outputs, &result.Stdout, &result.Stderr)
-	}
-	if ended := reply.GetEffect(); ended != nil {
-		outputs = append(outputs, &ended.Data, &ended.Stderr)
-	}
-	for i, now := range p.directories() {
-		// Bubblewrap's "/tmp" is too common a text to replace.
-		if i >= len(then) || then[i] == now || strings.Count(then[i], "/") < 3 {
-			continue
-		}
-		for _, output := range outputs {
-			*output = bytes.ReplaceAll(*output, []byte(then[i]), []byte(now))
-		}
-	}
 }

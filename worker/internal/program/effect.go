@@ -34,7 +34,7 @@ func (p *Program) newEffect(call *hostv1.Call, identity journal.Call, start *jou
 	start.Label = p.Mask.Text(start.GetLabel())
 	identity.Label, identity.Scope, identity.Blocking = start.GetLabel(), call.GetScope(), call.GetBlocking()
 	entry := p.Journal.Open(identity)
-	e := &effect{call: call, entry: entry, start: start, cutOff: entry.CutOff(), known: entry.Past() != nil}
+	e := &effect{call: call, entry: entry, start: start, cutOff: entry.CutOff(), known: entry.Known()}
 	// A person has been asked about these, if need be, before the program started.
 	if end, _ := entry.Ended(); e.cutOff || end.Lost || end.GetEnd().GetOutcome().GetTooLarge() {
 		entry.Forget("")
@@ -141,8 +141,9 @@ func (p *Program) restoreFiles(ctx context.Context, e *effect) error {
 	if !ended || files == nil {
 		return nil
 	}
+	ask := func(why error) error { return p.askAbout(ctx, e, doubt.FilesLost(e.entry, e.start.GetLabel(), why)) }
 	if why := p.Checkpoints.Check(ctx, files); why != nil {
-		if err := p.askAbout(ctx, e, doubt.FilesLost(e.entry, e.start.GetLabel(), why)); err != nil {
+		if err := ask(why); err != nil {
 			return err
 		}
 		e.entry.Forget(why.Error())
@@ -156,7 +157,7 @@ func (p *Program) restoreFiles(ctx context.Context, e *effect) error {
 	if errors.Is(err, checkpoint.ErrOverwritten) {
 		p.notice("FILES_NOT_KEPT", "This is not run again, but newer work takes the place of some of its changes to files: %s.", e.start.GetLabel())
 	} else if err != nil {
-		return e.entry.Abandon(ctx, err)
+		return e.entry.Abandon(ctx, err, ask)
 	}
 	return nil
 }

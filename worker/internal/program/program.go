@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -63,6 +64,7 @@ type Program struct {
 	printed      printedLines
 	unrecorded   unrecordedEffects
 	servers      servers
+	connects     connects
 	effectEvents atomic.Int64
 
 	shells  chan struct{} // holds a token for each running shell()
@@ -80,7 +82,7 @@ func New(c Config) *Program {
 		Config: c, console: log, stdout: log.Writer("stdout"), stderr: log.Writer("stderr"),
 		shells: make(chan struct{}, maxShells), firedTimers: map[string]bool{},
 		printed: printedLines{before: map[string]int{}}, servers: servers{cell: c.Process.Cell, looking: rate.Sometimes{Interval: 100 * time.Millisecond}},
-		unrecorded: unrecordedEffects{noted: map[string]journal.Stored{}},
+		unrecorded: unrecordedEffects{noted: map[string]journal.Stored{}}, connects: connects{commands: map[string]*destinations{}},
 	}
 	log.Once = p.logOnce
 	if !c.Assignment.GetDeclarative() {
@@ -91,14 +93,15 @@ func New(c Config) *Program {
 
 // Start hands the waiting process its attempt, once a person has settled any doubt about earlier ones.
 func (p *Program) Start(ctx context.Context) error {
-	as, inside := p.Assignment, p.Process.Cell.Inside()
+	as, inside, env := p.Assignment, p.Process.Cell.Inside(), maps.Clone(p.Process.Env)
+	maps.Copy(env, p.Env)
 	start := &hostv1.Start{
 		Bundle: filepath.Join(inside.Package(), archive.BundleFile), WorkspaceDir: inside.Workspace,
-		Env: p.Env, InputJson: as.GetInputJson(), RequestBody: as.GetRequestBody(), ApiUrl: as.GetApiUrl(),
+		Env: env, InputJson: as.GetInputJson(), RequestBody: as.GetRequestBody(), ApiUrl: as.GetApiUrl(),
 		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
 		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
 		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
-		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Resuming: p.Journal.Resuming(), Declarative: as.GetDeclarative(),
+		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Declarative: as.GetDeclarative(),
 	}
 	if err := p.resume(ctx, start); err != nil {
 		return err

@@ -43,7 +43,7 @@ func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
 	if err := p.settleDoubts(ctx, cutOff, doubt.CutOff); err != nil {
 		return err
 	}
-	start.ConnectsWatched = p.watchChildren(ctx)
+	start.ConnectsWatched = p.watchConnects(ctx)
 	return p.settleDoubts(ctx, lost, doubt.AnswersLost)
 }
 

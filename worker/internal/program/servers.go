@@ -85,6 +85,12 @@ func (s *servers) await(ctx context.Context, port uint16) {
 	}
 }
 
+func (s *servers) awaitAll(ctx context.Context, ports []uint32) {
+	for _, port := range ports {
+		s.await(ctx, uint16(port))
+	}
+}
+
 // awaitOnce is await for those of some ports that it has not been given before.
 func (s *servers) awaitOnce(ctx context.Context, ports []uint32) {
 	if len(ports) == 0 {

@@ -19,7 +19,7 @@ const (
 	defaultBuffer = 16 << 20
 )
 
-func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall) (_ *hostv1.Reply, leftRunning bool, _ error) {
+func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark map[string]string) (_ *hostv1.Reply, leftRunning bool, _ error) {
 	if err := p.Budget.Check(ctx); err != nil {
 		return nil, false, err
 	}
@@ -38,7 +38,7 @@ func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall) (_ *host
 	stdout, stderr := &buffer{name: "stdout", limit: limit}, &buffer{name: "stderr", limit: limit}
 	result, err := shell.Run(ctx, p.Process.Cell, shell.Request{
 		Role: sandbox.Shell, Script: call.GetCommand(), Dir: path.Join(workspace, cwd),
-		Env:     node.Environ(p.Process.Env, p.Env, p.Sessions.Display(), call.GetEnv()),
+		Env:     node.Environ(p.Process.Env, p.Env, p.Sessions.Display(), call.GetEnv(), mark),
 		Timeout: time.Duration(call.GetTimeoutMs()) * time.Millisecond, Stdout: stdout, Stderr: stderr,
 	})
 	return &hostv1.Reply{Kind: &hostv1.Reply_Shell{Shell: &hostv1.ShellResult{

@@ -21,7 +21,7 @@ const (
 type bubblewrap struct {
 	bwrap, self string
 	config      Config
-	// intercepts says that the connects of a Program can be watched in a cell that is not isolated.
+	// intercepts says that connects can be watched in a cell that is not isolated.
 	intercepts bool
 }
 
@@ -54,10 +54,10 @@ func (b *bubblewrap) Open(dirs Dirs) (Cell, error) {
 		return nil, err
 	}
 	l.start = ownChildren(nil)
-	c.supervise = b.supervisor(l)
 	if b.intercepts {
 		c.intercepts, l.start = true, ownChildren(c.observe)
 	}
+	c.supervise = b.supervisor(l)
 	c.program = func(cmd Command) (tree, error) { return l.launch(cmd) }
 	return c, nil
 }
@@ -102,7 +102,7 @@ func (b *bubblewrap) prepare(dirs Dirs) (*cell, launcher, error) {
 	if os.Geteuid() == 0 {
 		options = append(options, "--uid", nobody, "--gid", nobody)
 	}
-	c := &cell{host: dirs, inside: Dirs{Workspace: insideWorkspace, Temp: insideTemp, Program: insideProgram}}
+	c := &cell{inside: Dirs{Workspace: insideWorkspace, Temp: insideTemp, Program: insideProgram}}
 	return c, launcher{bwrap: b.bwrap, options: options, limits: b.config.Limits, copies: copies}, nil
 }
 

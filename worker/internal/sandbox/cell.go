@@ -34,7 +34,7 @@ type tree interface {
 }
 
 type cell struct {
-	host, inside Dirs
+	inside Dirs
 	// network is nil unless the cell is isolated.
 	network *network
 	// keeper, if not 0, is a process that the trees descend from.
@@ -46,7 +46,7 @@ type cell struct {
 	// program starts a Program without a box; if nil, it gets one like the other roles.
 	program func(Command) (tree, error)
 	pause   pauseState
-	// intercepts says that the worker sees each connect() under a Program, and so can tell watcher.
+	// intercepts says that the worker sees each connect(), and so can tell watcher.
 	intercepts bool
 	watcher    atomic.Pointer[connectWatcher]
 
@@ -61,10 +61,12 @@ type cell struct {
 // connectWatcher holds the arguments of WatchConnects.
 type connectWatcher struct {
 	variable string
-	seen     func(value, host string, port uint16)
+	seen     func(Connect)
 }
 
 func (c *cell) Inside() Dirs { return c.inside }
+
+func (c *cell) Moved(to Dirs) { c.inside = to }
 
 func (c *cell) Start(ctx context.Context, cmd Command) (Process, error) {
 	if err := cmp.Or(ctx.Err(), cmd.check()); err != nil {
@@ -131,7 +133,7 @@ func (*cell) LeftRunning(p Process) bool {
 	return ok && command.leftRunning()
 }
 
-func (c *cell) WatchConnects(variable string, seen func(value, host string, port uint16)) bool {
+func (c *cell) WatchConnects(variable string, seen func(Connect)) bool {
 	c.watcher.Store(&connectWatcher{variable, seen})
 	return c.intercepts
 }

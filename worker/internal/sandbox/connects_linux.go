@@ -85,7 +85,9 @@ type verdict struct {
 type connectCall struct {
 	// pid is the caller, as the host numbers it, and socket our copy of its descriptor.
 	pid, socket int
-	to          netip.AddrPort
+	// mainThread is false for the others, such as Node's worker threads.
+	mainThread bool
+	to         netip.AddrPort
 }
 
 // errCarryOn lets a call go ahead in the cell's own network.
@@ -176,7 +178,7 @@ func (c *heldCall) decide(filter syscall.RawConn, answer func(connectCall) error
 	if !ioctl(filter, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id) {
 		return errCarryOn
 	}
-	return answer(connectCall{pid: pid, socket: socket, to: to})
+	return answer(connectCall{pid: pid, socket: socket, mainThread: pid == int(c.thread), to: to})
 }
 
 func (c *heldCall) address() (to netip.AddrPort, ok bool) {

@@ -77,7 +77,7 @@ func (l *landlock) Open(dirs Dirs) (Cell, error) {
 		return kept{p.(*boxed)}, nil
 	}
 	return &cell{
-		host: dirs, inside: dirs, program: start, keeper: keeper.root(),
+		inside: dirs, program: start, keeper: keeper.root(),
 		supervise: func(control, stderr *os.File) (tree, error) {
 			return start(Command{Args: []string{l.self, supervisorArg}, Dir: "/", Stderr: stderr, ExtraFiles: []*os.File{control}})
 		},

@@ -26,7 +26,11 @@ func (c *cell) Listens(port uint16) bool {
 	return len(others) == 0
 }
 
-func (c *cell) Ports() (ports []uint16) {
+func (c *cell) Ports() []uint16 { return slices.Sorted(maps.Keys(c.servers())) }
+
+// servers returns a process of the cell's for each port on which any listens.
+func (c *cell) servers() map[uint16]int {
+	pids := map[uint16]int{}
 	// The kernel takes some 10 ms to write its tables, so they serve only where we may not ask a socket
 	// itself. A cell is never isolated there, so the host's tables are the right ones.
 	tables := sync.OnceValue(listeners)
@@ -37,12 +41,11 @@ func (c *cell) Ports() (ports []uint16) {
 				port = tables()[name]
 			}
 			if port != 0 {
-				ports = append(ports, port)
+				pids[port] = pid
 			}
 		}
 	}
-	slices.Sort(ports)
-	return slices.Compact(ports)
+	return pids
 }
 
 // openSockets names the sockets of a process as /proc does, by their descriptors.

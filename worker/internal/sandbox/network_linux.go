@@ -21,7 +21,7 @@ type network struct {
 	end    context.CancelFunc
 }
 
-func newNetwork(ctx context.Context, self string, way Way, leaving func(connectCall, string)) (*network, error) {
+func newNetwork(ctx context.Context, self string, way Way, report func(connectCall, string, bool)) (*network, error) {
 	same := func(id int) []syscall.SysProcIDMap {
 		return []syscall.SysProcIDMap{{ContainerID: id, HostID: id, Size: 1}}
 	}
@@ -35,7 +35,7 @@ func newNetwork(ctx context.Context, self string, way Way, leaving func(connectC
 	life, end := context.WithCancel(context.Background())
 	n := &network{keeper: keeper, end: end}
 	if err = n.raiseLoopback(ctx); err == nil {
-		err = n.openRelay(ctx, life, way, leaving)
+		err = n.openRelay(ctx, life, way, report)
 	}
 	if err != nil {
 		return nil, errors.Join(err, n.close())

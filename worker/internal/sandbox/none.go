@@ -27,7 +27,7 @@ func (u unconfined) Open(dirs Dirs) (Cell, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &cell{host: dirs, inside: dirs, supervise: superviseOnHost(u.self, u.limits, &syscall.SysProcAttr{Setsid: true})}, nil
+	return &cell{inside: dirs, supervise: superviseOnHost(u.self, u.limits, &syscall.SysProcAttr{Setsid: true})}, nil
 }
 
 func (unconfined) Isolate(context.Context, Dirs, Way) (Cell, error) { return nil, cannotIsolate(None) }

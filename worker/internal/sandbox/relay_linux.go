@@ -29,10 +29,10 @@ type relay struct {
 	*network
 	life context.Context
 	way  Way
-	// leaving is told of each connection before it is carried out.
-	leaving func(call connectCall, host string)
-	names   names
-	open    atomic.Int32
+	// report is told of each connection before it is made, and whether that leaves the cell.
+	report func(call connectCall, host string, leaves bool)
+	names  names
+	open   atomic.Int32
 
 	mu sync.Mutex
 	// expected has the other half of each connection on its way to the relay, by its source.
@@ -40,7 +40,7 @@ type relay struct {
 }
 
 // openRelay serves until life ends.
-func (n *network) openRelay(ctx, life context.Context, way Way, leaving func(connectCall, string)) error {
+func (n *network) openRelay(ctx, life context.Context, way Way, report func(connectCall, string, bool)) error {
 	// Better to learn now than at a run's first connection that this is forbidden.
 	fd, err := borrow(n.keeper.tree.(hostSupervisor).process.Pid, 0)
 	if err != nil {
@@ -69,7 +69,7 @@ func (n *network) openRelay(ctx, life context.Context, way Way, leaving func(con
 		return err
 	}
 	closeLater(watch)
-	r := &relay{network: n, life: life, way: way, leaving: leaving, expected: map[netip.AddrPort]func() (net.Conn, error){}}
+	r := &relay{network: n, life: life, way: way, report: report, expected: map[netip.AddrPort]func() (net.Conn, error){}}
 	go r.names.serve(queries, way)
 	go r.accept(listener)
 	go answerConnects(watch, r.connect)
@@ -83,6 +83,7 @@ func (r *relay) connect(call connectCall) error {
 	leave := func() (net.Conn, error) { return r.way.Leave(r.life, host, to.Port()) }
 	switch {
 	case own && (!admitted || r.taken(r.life, to)):
+		r.report(call, host, false)
 		return errCarryOn
 	case !admitted:
 		return unix.EACCES
@@ -102,7 +103,7 @@ func (r *relay) connect(call connectCall) error {
 			return conn, nil
 		}
 	}
-	r.leaving(call, host)
+	r.report(call, host, true)
 	return r.divert(call.socket, leave)
 }
 

@@ -97,6 +97,9 @@ type Way interface {
 type Cell interface {
 	// Inside returns the directories as the cell's processes see them.
 	Inside() Dirs
+	// Moved says that directories which the cell's processes know by the host's paths have
+	// been renamed. Landlock's rules follow them. No other call may run at the same time.
+	Moved(Dirs)
 	// Start starts a command in a process group of its own; ctx bounds only
 	// the start. A Program that cannot start may instead say so on its Stderr
 	// and exit with a code other than 0.
@@ -113,13 +116,12 @@ type Cell interface {
 	// Ports returns the TCP ports on which the cell's processes listen, in
 	// ascending order. Without /proc there are none.
 	Ports() []uint16
-	// WatchConnects reports the TCP connections that a Program's descendants make
-	// from now on, if they or an ancestor started with the environment variable.
-	// seen gets its value and the destination, and that one connect waits until
-	// seen returns, so calls may overlap. The host is a name only in an isolated
-	// cell. DNS and the cell's own servers are left out. The result is false, and
-	// seen is never called, where the sandbox or the kernel cannot do this.
-	WatchConnects(variable string, seen func(value, host string, port uint16)) bool
+	// WatchConnects reports the TCP connections that are made from now on by a Program's worker
+	// threads, and by the descendants of a Program or a Shell command that have a mark: the value
+	// of the variable that they or their nearest ancestor started with. Each waits until seen
+	// returns, so calls may overlap. DNS is left out, and so are servers with the same mark. The
+	// result is false, and seen is never called, where the sandbox or the kernel cannot do this.
+	WatchConnects(variable string, seen func(Connect)) bool
 	// LeftRunning reports whether a Shell or Agent command, which has ended, has
 	// a living descendant. On macOS it sees only the command's process group.
 	LeftRunning(Process) bool
@@ -135,6 +137,17 @@ type Cell interface {
 	MappedFiles() []uint64
 	// Close kills every process of the cell and returns when they are gone.
 	Close() error
+}
+
+// Connect is a TCP connection that a process of a cell is about to make.
+type Connect struct {
+	// Mark is empty for a worker thread.
+	Mark string
+	// Host is a name only in an isolated cell.
+	Host string
+	Port uint16
+	// Own says that it leads to another process of the cell.
+	Own bool
 }
 
 // Process is a started command. It is safe for concurrent use.

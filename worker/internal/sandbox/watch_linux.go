@@ -13,17 +13,28 @@ const dnsPort = 53
 
 // observe answers a connect() in a cell that shares the host's network. It changes no call.
 func (c *cell) observe(call connectCall) error {
-	if tell := c.watcherOf(call); tell != nil && c.leadsOut(call.to) {
-		tell(call.to.Addr().String())
+	if w, mark, wanted := c.watcherOf(call); wanted {
+		c.tell(w, mark, call.to.Addr().String(), call.to.Port(), c.leadsOut(call.to))
 	}
 	return errCarryOn
 }
 
-// reportConnect tells the watcher of a connection that is about to leave an isolated cell.
-func (c *cell) reportConnect(call connectCall, host string) {
-	if tell := c.watcherOf(call); tell != nil {
-		tell(host)
+// reportConnect tells the watcher of a connection in an isolated cell.
+func (c *cell) reportConnect(call connectCall, host string, leaves bool) {
+	if w, mark, wanted := c.watcherOf(call); wanted {
+		c.tell(w, mark, host, call.to.Port(), leaves)
 	}
+}
+
+func (c *cell) tell(w *connectWatcher, mark, host string, port uint16, leaves bool) {
+	if !leaves {
+		pid, listens := c.servers()[port]
+		line, _ := c.ancestry(pid)
+		if theirs, _ := markOf(line, w.variable); !listens || theirs == mark {
+			return
+		}
+	}
+	w.seen(Connect{Mark: mark, Host: host, Port: port, Own: !leaves})
 }
 
 // leadsOut reports whether an address of the host's network can reach a server
@@ -42,28 +53,35 @@ func (c *cell) leadsOut(to netip.AddrPort) bool {
 	return slices.Contains(slices.Collect(maps.Values(listeners())), to.Port())
 }
 
-// watcherOf returns a function that reports the call, or nil if nobody wants to hear of it.
-func (c *cell) watcherOf(call connectCall) func(host string) {
-	w := c.watcher.Load()
+// watcherOf says whether anybody wants to hear of a call.
+func (c *cell) watcherOf(call connectCall) (w *connectWatcher, mark string, wanted bool) {
+	w = c.watcher.Load()
 	if w == nil || call.to.Port() == dnsPort {
-		return nil
+		return nil, "", false
 	}
-	for _, pid := range c.ancestryInProgram(call.pid) {
-		if value, ok := startedWith(pid, w.variable); ok {
-			return func(host string) { w.seen(value, host, call.to.Port()) }
-		}
-	}
-	return nil
+	line, role := c.ancestry(call.pid)
+	mark, wanted = markOf(line, w.variable)
+	return w, mark, wanted || role == Program && len(line) == 1 && !call.mainThread
 }
 
-// ancestryInProgram lists a process and then its ancestors within a Program's
-// sandbox. It is empty for a process of another role.
-func (c *cell) ancestryInProgram(pid int) []int {
-	var roots []int
+func markOf(ancestry []int, variable string) (mark string, ok bool) {
+	for _, pid := range ancestry {
+		if mark, ok := startedWith(pid, variable); ok {
+			return mark, true
+		}
+	}
+	return "", false
+}
+
+// ancestry lists a process and then its ancestors within its sandbox. It is empty for an agent's process.
+func (c *cell) ancestry(pid int) ([]int, Role) {
+	roots := map[int]Role{}
 	c.mu.Lock()
 	for _, t := range c.trees {
-		if _, supervised := t.(*box); !supervised {
-			roots = append(roots, t.root())
+		if b, supervised := t.(*box); !supervised {
+			roots[t.root()] = Program
+		} else if b == c.boxes[Shell] {
+			roots[t.root()] = Shell
 		}
 	}
 	c.mu.Unlock()
@@ -73,18 +91,18 @@ func (c *cell) ancestryInProgram(pid int) []int {
 	line := []int{pid}
 	for range maxSteps {
 		parent, err := statusField(line[len(line)-1], "PPid")
-		switch {
+		switch role, isRoot := roots[parent]; {
 		case err != nil && len(line) > 1:
 			line = line[:len(line)-1] // That ancestor has just ended, so its child has a new parent.
 		case err != nil || parent == 0 || parent == os.Getpid():
-			return nil
-		case slices.Contains(roots, parent):
-			return line
+			return nil, Agent
+		case isRoot:
+			return line, role
 		default:
 			line = append(line, parent)
 		}
 	}
-	return nil
+	return nil, Agent
 }
 
 // startedWith returns a variable of the environment that a process was started with.

@@ -45,14 +45,14 @@ func inBothNetworks(t *testing.T, test func(*testing.T, watched)) {
 	})
 }
 
-func TestWatchConnectsReportsMarkedDescendantsThatConnectOut(t *testing.T) {
+func TestWatchConnectsReportsMarkedDescendantsAndWorkerThreads(t *testing.T) {
 	inBothNetworks(t, func(t *testing.T, cell watched) {
 		var mu sync.Mutex
 		var reports []string
-		if !cell.WatchConnects("MARK", func(value, host string, port uint16) {
+		if !cell.WatchConnects("MARK", func(to sandbox.Connect) {
 			mu.Lock()
 			defer mu.Unlock()
-			reports = append(reports, fmt.Sprintf("%s %s:%d", value, host, port))
+			reports = append(reports, fmt.Sprintf("%s %s:%d %t", to.Mark, to.Host, to.Port, to.Own))
 		}) {
 			t.Fatal("WatchConnects() = false")
 		}
@@ -60,6 +60,10 @@ func TestWatchConnectsReportsMarkedDescendantsThatConnectOut(t *testing.T) {
 		offered := must(cell.ListenTCP(t.Context(), 0))
 		defer offered.Close()
 		expect(t, cell, cell.command(sandbox.Shell, `MARK=shell curl -s $OUT`), "ok ", 0)
+		expect(t, cell, cell.command(sandbox.Agent, `MARK=agent curl -s $OUT`), "ok ", 0)
+		const inThread = `exec node -e 'new worker_threads.Worker("fetch(\"http://\" + process.env.OUT)", { eval: true })'`
+		expect(t, cell, cell.command(sandbox.Shell, inThread), "", 0)
+		expect(t, cell, cell.command(sandbox.Program, inThread), "", 0)
 		expect(t, cell, cell.command(sandbox.Program, fmt.Sprintf(`
 			curl -s $OUT
 			MARK=direct curl -s $OUT
@@ -67,6 +71,7 @@ func TestWatchConnectsReportsMarkedDescendantsThatConnectOut(t *testing.T) {
 			MARK=outer bash -c 'MARK=inner curl -s $OUT; true'
 			MARK=orphan setsid -f curl -s $OUT | cat
 			MARK=own curl -s 127.0.0.1:%d
+			MARK=itself node -e 'const s = net.createServer(() => process.exit()).listen(0, "127.0.0.1", () => net.connect(s.address().port, "127.0.0.1"))'
 			MARK=offered bash -c ': <>/dev/tcp/127.0.0.1/%d'
 			MARK=datagram bash -c ': <>/dev/udp/127.0.0.1/${OUT#*:}'
 			MARK=refused node -e 'const s = net.createServer().listen(0, "127.0.0.1", () => {
@@ -77,9 +82,10 @@ func TestWatchConnectsReportsMarkedDescendantsThatConnectOut(t *testing.T) {
 		mu.Lock()
 		defer mu.Unlock()
 		var want []string
-		for _, value := range []string{"direct", "cleared", "inner", "orphan"} {
-			want = append(want, value+" "+cell.outside)
+		for _, value := range []string{"shell", "", "direct", "cleared", "inner", "orphan"} {
+			want = append(want, value+" "+cell.outside+" false")
 		}
+		want = append(want, fmt.Sprintf("own 127.0.0.1:%d true", own))
 		if !slices.Equal(reports, want) {
 			t.Errorf("reports = %q, want %q", reports, want)
 		}
@@ -94,8 +100,8 @@ func TestWatchConnectsHoldsOnlyTheReportedConnect(t *testing.T) {
 		p, out := start(t, cell, cmd)
 		// The program has started already, as one from the pool has.
 		held, release := make(chan struct{}), make(chan struct{})
-		cell.WatchConnects("MARK", func(value, _ string, _ uint16) {
-			if value == "slow" {
+		cell.WatchConnects("MARK", func(to sandbox.Connect) {
+			if to.Mark == "slow" {
 				close(held)
 				<-release
 			}
@@ -113,7 +119,7 @@ func TestWatchConnectsHoldsOnlyTheReportedConnect(t *testing.T) {
 
 func TestOnlyBubblewrapWatchesConnects(t *testing.T) {
 	cell, _ := open(t, sandbox.Config{Kind: sandbox.None})
-	if cell.WatchConnects("MARK", func(string, string, uint16) {}) {
+	if cell.WatchConnects("MARK", func(sandbox.Connect) {}) {
 		t.Error("WatchConnects() = true")
 	}
 }

@@ -2,6 +2,8 @@ package workspace
 
 import (
 	"context"
+	"crypto/aes"
+	"crypto/cipher"
 	"os"
 	"path/filepath"
 	"testing"
@@ -18,7 +20,7 @@ func TestCleaningADiskKeepsWhatACheckpointBuildsOn(t *testing.T) {
 	root, err := os.OpenRoot(t.TempDir())
 	must(t, err)
 	defer root.Close()
-	index := snapshot.NewIndex(snapshot.IndexConfig{Root: root})
+	index := snapshot.NewIndex(snapshot.IndexConfig{Root: root, Key: func() (cipher.Block, error) { return aes.NewCipher(make([]byte, 32)) }})
 	defer index.Close()
 	var digests []string
 	for _, name := range []string{"first", "second", "third"} {
@@ -41,8 +43,8 @@ func TestCleaningADiskKeepsWhatACheckpointBuildsOn(t *testing.T) {
 		t.Errorf("left %v, want two packs and two manifests", left)
 	}
 	must(t, root.Remove("first"))
-	tree, err := index.Load(ctx, store, digests[1], "")
+	tree, err := index.Load(ctx, index.Reader(store), digests[1], "")
 	must(t, err)
-	_, err = index.Apply(ctx, store, tree)
+	_, err = index.Apply(ctx, index.Reader(store), tree)
 	must(t, err)
 }

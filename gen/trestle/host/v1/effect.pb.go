@@ -255,7 +255,9 @@ type UnrecordedCall struct {
 	// Its port.
 	Port uint32 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
 	// Where in the program, if that is known.
-	Line          string `protobuf:"bytes,4,opt,name=line,proto3" json:"line,omitempty"`
+	Line string `protobuf:"bytes,4,opt,name=line,proto3" json:"line,omitempty"`
+	// The program starts a worker thread, which has had no effect until the worker sees it connect out.
+	Thread        bool `protobuf:"varint,5,opt,name=thread,proto3" json:"thread,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -316,6 +318,13 @@ func (x *UnrecordedCall) GetLine() string {
 		return x.Line
 	}
 	return ""
+}
+
+func (x *UnrecordedCall) GetThread() bool {
+	if x != nil {
+		return x.Thread
+	}
+	return false
 }
 
 // Effect is what came of a request or a child process.
@@ -556,12 +565,13 @@ const file_trestle_host_v1_effect_proto_rawDesc = "" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\v\n" +
-	"\tFreshCall\"\x89\x01\n" +
+	"\tFreshCall\"\xa1\x01\n" +
 	"\x0eUnrecordedCall\x12\x1c\n" +
 	"\x04what\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04what\x12\x1c\n" +
 	"\x04host\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04host\x12\x1d\n" +
 	"\x04port\x18\x03 \x01(\rB\t\xbaH\x06*\x04\x18\xff\xff\x03R\x04port\x12\x1c\n" +
-	"\x04line\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04line\"\x9f\x02\n" +
+	"\x04line\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04line\x12\x16\n" +
+	"\x06thread\x18\x05 \x01(\bR\x06thread\"\x9f\x02\n" +
 	"\x06Effect\x12\x17\n" +
 	"\x04json\x18\x01 \x01(\tB\x03\x80\x01\x01R\x04json\x12\x17\n" +
 	"\x04data\x18\x02 \x01(\fB\x03\x80\x01\x01R\x04data\x12\x1b\n" +

@@ -224,7 +224,7 @@ type Start struct {
 	ActorJson string `protobuf:"bytes,13,opt,name=actor_json,json=actorJson,proto3" json:"actor_json,omitempty"`
 	// The gateway's public address, if the operator has set one.
 	ApiUrl string `protobuf:"bytes,14,opt,name=api_url,json=apiUrl,proto3" json:"api_url,omitempty"`
-	// The run has a journal, so the program may meet answers that it has heard before.
+	// Never set.
 	Resuming bool `protobuf:"varint,40,opt,name=resuming,proto3" json:"resuming,omitempty"`
 	// What earlier attempts read of the clock and of randomness, in their order.
 	Tapes []*Tape `protobuf:"bytes,70,rep,name=tapes,proto3" json:"tapes,omitempty"`
@@ -842,7 +842,10 @@ type ToolCall struct {
 	// For an inline tool: its place among the journaled replies, as in Reply.
 	Turn uint32 `protobuf:"varint,41,opt,name=turn,proto3" json:"turn,omitempty"`
 	// For a request: it goes to one of the run's own servers, so nothing of it is kept.
-	Own           bool `protobuf:"varint,42,opt,name=own,proto3" json:"own,omitempty"`
+	// For a process: it runs again for such a server's sake, and the Reply has what the program gets.
+	Own bool `protobuf:"varint,42,opt,name=own,proto3" json:"own,omitempty"`
+	// For a process: the value of TRESTLE_CALL, by which it and its descendants are known.
+	Mark          string `protobuf:"bytes,43,opt,name=mark,proto3" json:"mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -924,6 +927,13 @@ func (x *ToolCall) GetOwn() bool {
 		return x.Own
 	}
 	return false
+}
+
+func (x *ToolCall) GetMark() string {
+	if x != nil {
+		return x.Mark
+	}
+	return ""
 }
 
 // Cancel aborts the program's signal, and its calls fail from then on. The
@@ -3600,7 +3610,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\ausd_cap\x18\x04 \x01(\x01R\x06usdCap\x12\x1d\n" +
 	"\n" +
 	"tokens_cap\x18\x05 \x01(\x01R\ttokensCap\x12.\n" +
-	"\x13compute_seconds_cap\x18\x06 \x01(\x01R\x11computeSecondsCap\"\xa2\x01\n" +
+	"\x13compute_seconds_cap\x18\x06 \x01(\x01R\x11computeSecondsCap\"\xb6\x01\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x17\n" +
 	"\acall_id\x18\x02 \x01(\rR\x06callId\x12\x12\n" +
@@ -3609,7 +3619,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"input_json\x18\x04 \x01(\tR\tinputJson\x12\x14\n" +
 	"\x05scope\x18( \x01(\tR\x05scope\x12\x12\n" +
 	"\x04turn\x18) \x01(\rR\x04turn\x12\x10\n" +
-	"\x03own\x18* \x01(\bR\x03own\"\b\n" +
+	"\x03own\x18* \x01(\bR\x03own\x12\x12\n" +
+	"\x04mark\x18+ \x01(\tR\x04mark\"\b\n" +
 	"\x06Cancel\"\xe6\x03\n" +
 	"\x0eProgramMessage\x12.\n" +
 	"\x05ready\x18\x01 \x01(\v2\x16.trestle.host.v1.ReadyH\x00R\x05ready\x12.\n" +

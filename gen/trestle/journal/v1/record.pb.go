@@ -705,7 +705,11 @@ type Outcome struct {
 	// A timer's ID.
 	Timer string `protobuf:"bytes,7,opt,name=timer,proto3" json:"timer,omitempty"`
 	// The workspace and $TMPDIR as a command saw them, since its output may name them.
-	Directories   []string `protobuf:"bytes,8,rep,name=directories,proto3" json:"directories,omitempty"`
+	Directories []string `protobuf:"bytes,8,rep,name=directories,proto3" json:"directories,omitempty"`
+	// The ports of the run's own servers to which a command connected.
+	OwnPorts []uint32 `protobuf:"varint,9,rep,packed,name=own_ports,json=ownPorts,proto3" json:"own_ports,omitempty"`
+	// That command connected to the outside too.
+	ReachedOut    bool `protobuf:"varint,10,opt,name=reached_out,json=reachedOut,proto3" json:"reached_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -796,6 +800,20 @@ func (x *Outcome) GetDirectories() []string {
 	return nil
 }
 
+func (x *Outcome) GetOwnPorts() []uint32 {
+	if x != nil {
+		return x.OwnPorts
+	}
+	return nil
+}
+
+func (x *Outcome) GetReachedOut() bool {
+	if x != nil {
+		return x.ReachedOut
+	}
+	return false
+}
+
 // Results is what the model is told about some tool calls.
 type Results struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -870,9 +888,11 @@ type Checkpoint struct {
 	Position int64 `protobuf:"varint,11,opt,name=position,proto3" json:"position,omitempty"`
 	// The snapshot holds only the paths that the call changed or removed, and a
 	// restore leaves all others alone.
-	OnlyChanges   bool `protobuf:"varint,12,opt,name=only_changes,json=onlyChanges,proto3" json:"only_changes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	OnlyChanges bool `protobuf:"varint,12,opt,name=only_changes,json=onlyChanges,proto3" json:"only_changes,omitempty"`
+	// For a call: when any file had last changed before it began, in Unix nanoseconds.
+	LastChangeNanos int64 `protobuf:"varint,13,opt,name=last_change_nanos,json=lastChangeNanos,proto3" json:"last_change_nanos,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
@@ -989,6 +1009,13 @@ func (x *Checkpoint) GetOnlyChanges() bool {
 	return false
 }
 
+func (x *Checkpoint) GetLastChangeNanos() int64 {
+	if x != nil {
+		return x.LastChangeNanos
+	}
+	return 0
+}
+
 var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
 
 const file_trestle_journal_v1_record_proto_rawDesc = "" +
@@ -1045,7 +1072,7 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x03End\x12,\n" +
 	"\x05reply\x18\x01 \x01(\v2\x16.trestle.host.v1.ReplyR\x05reply\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\x03R\x05floor\x125\n" +
-	"\aoutcome\x18\x03 \x01(\v2\x1b.trestle.journal.v1.OutcomeR\aoutcome\"\xdc\x01\n" +
+	"\aoutcome\x18\x03 \x01(\v2\x1b.trestle.journal.v1.OutcomeR\aoutcome\"\x9a\x02\n" +
 	"\aOutcome\x12\x16\n" +
 	"\x06status\x18\x01 \x01(\x05R\x06status\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\"\n" +
@@ -1054,9 +1081,13 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\ttoo_large\x18\x05 \x01(\bR\btooLarge\x12\x14\n" +
 	"\x05ports\x18\x06 \x03(\rR\x05ports\x12\x14\n" +
 	"\x05timer\x18\a \x01(\tR\x05timer\x12 \n" +
-	"\vdirectories\x18\b \x03(\tR\vdirectories\"E\n" +
+	"\vdirectories\x18\b \x03(\tR\vdirectories\x12\x1b\n" +
+	"\town_ports\x18\t \x03(\rR\bownPorts\x12\x1f\n" +
+	"\vreached_out\x18\n" +
+	" \x01(\bR\n" +
+	"reachedOut\"E\n" +
 	"\aResults\x12:\n" +
-	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xbe\x03\n" +
+	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xea\x03\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12 \n" +
@@ -1071,7 +1102,8 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\acreated\x18\n" +
 	" \x03(\fR\acreated\x12\x1a\n" +
 	"\bposition\x18\v \x01(\x03R\bposition\x12!\n" +
-	"\fonly_changes\x18\f \x01(\bR\vonlyChanges\x1a:\n" +
+	"\fonly_changes\x18\f \x01(\bR\vonlyChanges\x12*\n" +
+	"\x11last_change_nanos\x18\r \x01(\x03R\x0flastChangeNanos\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01BAZ?github.com/trestle-run/trestle/gen/trestle/journal/v1;journalv1b\x06proto3"

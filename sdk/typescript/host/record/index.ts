@@ -12,7 +12,7 @@ import { orderLocalWork } from "./local.js";
 import { recordProcesses } from "./processes.js";
 import { recordRandomness, recordTempNames } from "./random.js";
 import { watchSockets } from "./sockets.js";
-import { setConnectsWatched } from "./spawned.js";
+import { setConnectsWatched, watchThreads } from "./spawned.js";
 import { loadTapes } from "./tape.js";
 import { loadTimers, recordTimers } from "./timers.js";
 
@@ -23,7 +23,8 @@ export function prepareRecording(): void {
   if (prepared) return;
   prepared = true;
   const patches = [
-    recordClock, recordTimers, recordRandomness, recordTempNames, guardCiphers, orderLocalWork, recordFetch, recordHttp, recordProcesses, watchSockets,
+    recordClock, recordTimers, recordRandomness, recordTempNames, guardCiphers, orderLocalWork,
+    recordFetch, recordHttp, recordProcesses, watchSockets, watchThreads,
   ];
   for (const patch of patches) patch();
   syncBuiltinESMExports();

@@ -10,17 +10,16 @@ import { promisify } from "node:util";
 import { HostError } from "../../src/errors.js";
 import { describeThrown, rebuildThrown, type Thrown } from "../../src/thrown.js";
 import { askBlocking, begin, errorOf } from "../calls.js";
-import type { Effect, ProcessCall, Reply } from "../protocol.js";
+import type { Effect, ProcessCall, Reply, ToolCall } from "../protocol.js";
 import { recording, unrecorded, within, type Scope } from "../scope.js";
 import { lineOf } from "../stacks.js";
 import { identify } from "./body.js";
 import { bytesOf, patch, type Method } from "./patch.js";
-import { markSpawned, orderExit } from "./spawned.js";
+import { MARK_VARIABLE, markSpawned, orderExit } from "./spawned.js";
 
 const MAX_OUTPUT_BYTES = 24 << 20;
 /** How long a process may outlive its command and not count as left running, as git's housekeeping does. */
 const LINGER_MS = 250;
-const COMMAND_VARIABLE = "TRESTLE_COMMAND";
 
 /** What Node passes to a ChildProcess's spawn(). */
 interface Spawn {
@@ -49,8 +48,6 @@ interface Ended {
   outputs: Buffer[];
 }
 
-let commands = 0;
-
 function describe(words: string[], cwd: string | URL | undefined, env: [string, unknown][], stdin: Buffer): ProcessCall {
   const quoted = words.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`));
   const explicit = env.filter(([name, value]) => value !== undefined && value !== process.env[name]);
@@ -73,7 +70,7 @@ function leftRunning(mark: string): boolean {
       return undefined;
     }
   };
-  const marked = (pid: string): boolean => read(() => readFileSync(`/proc/${pid}/environ`))?.includes(`${COMMAND_VARIABLE}=${mark}\0`) ?? false;
+  const marked = (pid: string): boolean => read(() => readFileSync(`/proc/${pid}/environ`))?.includes(`${MARK_VARIABLE}=${mark}\0`) ?? false;
   const sleeper = new Int32Array(new SharedArrayBuffer(4));
   for (let waited = 0; read(() => readdirSync("/proc"))?.some((name) => /^\d/.test(name) && marked(name)); waited += 10) {
     if (waited >= LINGER_MS) return true;
@@ -141,13 +138,14 @@ function recordSync(name: "execSync" | "execFileSync" | "spawnSync"): void {
     }
     const encoding = options.encoding === "buffer" ? undefined : options.encoding;
     const input = typeof options.input === "string" ? Buffer.from(options.input, encoding) : options.input && bytesOf(options.input);
-    const [caller, mark] = [new Error(), `${process.pid}.${++commands}`];
-    const raw = { ...options, input, encoding: "buffer", env: { ...(options.env ?? process.env), [COMMAND_VARIABLE]: mark } };
+    const caller = new Error();
     const call = describe([file, ...list.map(String)], options.cwd, Object.entries(options.env ?? {}), input ?? Buffer.alloc(0));
     let made: Ended | undefined;
-    const reply = askBlocking({ process: call }, () => {
-      made = runSync(() => run(raw), name === "spawnSync");
-      return effectOf(made, mark, caller);
+    const reply = askBlocking({ process: call }, ({ mark = "", own }) => {
+      const raw = { ...options, input, encoding: "buffer", env: { ...(options.env ?? process.env), [MARK_VARIABLE]: mark } };
+      const ended = runSync(() => run(raw), name === "spawnSync");
+      if (!own) made = ended;
+      return effectOf(ended, mark, caller);
     });
     const { ending: { status, signal, pid, error, thrown, piped }, outputs } = made ?? recordedEnd(reply);
     const [stdout, stderr] = outputs.map((bytes, i) => (!piped?.[i] ? null : encoding ? bytes.toString(encoding) : bytes));
@@ -161,7 +159,7 @@ function recordSync(name: "execSync" | "execFileSync" | "spawnSync"): void {
 async function standIn(child: ChildProcess, options: Spawn, scope: Scope, spawn: Method): Promise<void> {
   const stdin = new PassThrough({ highWaterMark: MAX_OUTPUT_BYTES });
   const streams = [new PassThrough(), new PassThrough()] as const;
-  const [caller, mark] = [new Error(), `${process.pid}.${++commands}`];
+  const caller = new Error();
   let real: ChildProcess | undefined;
   let killedBy: NodeJS.Signals | number | undefined;
   let running: Promise<Ended> | undefined;
@@ -175,7 +173,7 @@ async function standIn(child: ChildProcess, options: Spawn, scope: Scope, spawn:
 
   await new Promise((next) => process.nextTick(next)); // Input that is written at once is part of the command.
   const input = (stdin.read() as Buffer | null) ?? Buffer.alloc(0);
-  const start = (): Promise<Ended> => new Promise((end) => {
+  const start = (mark: string, shown: boolean): Promise<Ended> => new Promise((end) => {
     const started = (real = new ChildProcess());
     const chunks = streams.map((): Buffer[] => []);
     let error: Thrown | undefined;
@@ -183,7 +181,7 @@ async function standIn(child: ChildProcess, options: Spawn, scope: Scope, spawn:
       end({ ending: { status, signal, error, pid: started.pid, killed: child.killed }, outputs: chunks.map((list) => Buffer.concat(list)) });
     started.on("error", (thrown) => (error = describeThrown(thrown))).on("close", ended);
     try {
-      spawn.call(started, { ...options, envPairs: [...options.envPairs, `${COMMAND_VARIABLE}=${mark}`] });
+      spawn.call(started, { ...options, envPairs: [...options.envPairs, `${MARK_VARIABLE}=${mark}`] });
     } catch (thrown) {
       error = describeThrown(thrown);
       ended(null, null);
@@ -195,7 +193,7 @@ async function standIn(child: ChildProcess, options: Spawn, scope: Scope, spawn:
     [started.stdout, started.stderr].forEach((from, i) => {
       from?.on("data", (chunk: Buffer) => {
         chunks[i]?.push(chunk);
-        within(scope, () => streams[i]?.write(chunk));
+        if (shown) within(scope, () => streams[i]?.write(chunk));
       });
       streams[i]?.on("close", () => from?.destroy());
     });
@@ -215,7 +213,13 @@ async function standIn(child: ChildProcess, options: Spawn, scope: Scope, spawn:
       else within(scope, () => recordedEnd(heard).outputs.forEach((bytes, i) => streams[i]?.write(bytes)));
       output.given ||= Boolean(heard.more);
     };
-    const run = async (): Promise<{ effect: Effect }> => ({ effect: effectOf(await (running = unrecorded(start)), mark, caller) });
+    const run = async ({ mark = "", own }: ToolCall): Promise<{ effect: Effect }> => {
+      // A program that follows the output may act on it before the end, so it gets the new one.
+      const shown = !own || followed;
+      const ended = unrecorded(() => start(mark, shown));
+      if (shown) running = ended;
+      return { effect: effectOf(await ended, mark, caller) };
+    };
     begin({ process: { ...describe(words, cwd, env, input), followed } }, { run, settle, cancel: () => resolve(undefined) });
   });
   const { ending, outputs } = (await running) ?? recordedEnd(reply);

@@ -1,12 +1,17 @@
-// A process whose output is not buffered runs in every attempt. The worker is told if it may
-// reach anything outside, and its end keeps its place among the answers.
+// A process whose output is not buffered runs in every attempt, and so does a worker thread. The
+// worker is told if either may reach anything outside, and a process's end keeps its place among the answers.
 
 import type { ChildProcess } from "node:child_process";
-import { unrecorded, within, type Scope } from "../scope.js";
+import threads, { type WorkerOptions } from "node:worker_threads";
+import { askBlocking } from "../calls.js";
+import { recording, unrecorded, within, type Scope } from "../scope.js";
 import { lineOf } from "../stacks.js";
 import { patch, type Method } from "./patch.js";
 import { noteUnrecorded } from "./sockets.js";
 import { expectEvent, spawned } from "./timers.js";
+
+/** Tells the worker which call started a process. */
+export const MARK_VARIABLE = "TRESTLE_CALL";
 
 let connectsWatched = false;
 
@@ -17,9 +22,25 @@ export function setConnectsWatched(watched: boolean): void {
 
 /** Returns the variables by which the worker knows such a child, or else tells the worker that it cannot. */
 export function markSpawned(file: string): Record<string, string> {
-  if (connectsWatched) return { TRESTLE_SPAWNED_AT: lineOf(new Error()) };
+  if (connectsWatched) return { [MARK_VARIABLE]: `spawn ${lineOf(new Error())}` };
   noteUnrecorded({ what: `the spawned process ${file}` });
   return {};
+}
+
+/** Has worker threads, in which nothing is recorded, watched as spawned processes are. */
+export function watchThreads(): void {
+  threads.Worker = new Proxy(threads.Worker, {
+    construct(target, [file, options = {}]: [string | URL, WorkerOptions?], subclass) {
+      if (recording()) {
+        const line = lineOf(new Error());
+        if (connectsWatched) askBlocking({ unrecordedEffect: { thread: true, line } });
+        else noteUnrecorded({ what: "a worker thread" });
+        const { env = process.env } = options;
+        if (typeof env !== "symbol") options = { ...options, env: { ...env, [MARK_VARIABLE]: `spawn ${line}` } };
+      }
+      return Reflect.construct(target, [file, options], subclass) as object;
+    },
+  });
 }
 
 /** Has the program hear that a child has exited, and then closed, in that child's turn. */

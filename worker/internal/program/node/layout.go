@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/trestle-run/trestle/internal/platform/filetree"
+	"github.com/trestle-run/trestle/internal/platform/workdir"
 	"github.com/trestle-run/trestle/sdk"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
@@ -23,6 +24,18 @@ func (p *Process) layOut() error {
 		os.MkdirAll(p.Dirs.Package(), 0o755),
 		filetree.Write(p.Dirs.Program, sdk.Runtime()),
 	)
+}
+
+// SeesHostPaths reports whether the cell's processes know its directories by the worker's paths.
+func (p *Process) SeesHostPaths() bool { return p.Cell.Inside() == p.Dirs }
+
+// MoveInto puts the workspace and $TMPDIR of a waiting process that sees the host's paths into dir, which Close then removes.
+func (p *Process) MoveInto(dir *workdir.Dir) error {
+	from := p.Dirs
+	p.named, p.Dirs.Workspace, p.Dirs.Temp = dir, filepath.Join(dir.Path, "workspace"), filepath.Join(dir.Path, "tmp")
+	p.Env["HOME"], p.Env["TMPDIR"] = p.Dirs.Workspace, p.Dirs.Temp
+	p.Cell.Moved(p.Dirs)
+	return errors.Join(os.Rename(from.Workspace, p.Dirs.Workspace), os.Rename(from.Temp, p.Dirs.Temp))
 }
 
 // intact reports whether a cleaner of temporary files has spared a waiting process.

@@ -39,7 +39,9 @@ type Process struct {
 	// Node is the path of its executable.
 	Node string
 
-	dir            string
+	dir string
+	// named holds the workspace and $TMPDIR in place of dir, after MoveInto.
+	named          *workdir.Dir
 	stdout, stderr *os.File
 	files          []*os.File // the worker's ends of all pipes
 	copying        sync.WaitGroup
@@ -199,6 +201,9 @@ func (p *Process) Close() error {
 	err := p.Kill()
 	for _, file := range p.files {
 		file.Close()
+	}
+	if p.named != nil {
+		err = errors.Join(err, p.named.Close())
 	}
 	return errors.Join(err, workdir.Remove(p.dir))
 }

@@ -55,7 +55,7 @@ type Result struct {
 	// it is 143, or 137 if the shell outlasted TERM by five seconds.
 	ExitCode int
 	TimedOut bool
-	// LeftRunning says that the command left a process alive, as `npm start &`
+	// LeftRunning says that a Shell command left a process alive, as `npm start &`
 	// does. It is false after a timeout, which ends the command's group.
 	LeftRunning bool
 }
@@ -85,7 +85,7 @@ func Run(ctx context.Context, cell sandbox.Cell, req Request) (Result, error) {
 		_ = process.Signal(syscall.SIGKILL)
 		return result, out.err
 	}
-	if err == nil && !result.TimedOut {
+	if err == nil && !result.TimedOut && req.Role == sandbox.Shell {
 		result.LeftRunning = outlasts(cell, process, ended.Add(lingerTime))
 	}
 	return result, err

@@ -280,6 +280,13 @@ export declare type UnrecordedCall = Message<"trestle.host.v1.UnrecordedCall"> &
    * @generated from field: string line = 4;
    */
   line: string;
+
+  /**
+   * The program starts a worker thread, which has had no effect until the worker sees it connect out.
+   *
+   * @generated from field: bool thread = 5;
+   */
+  thread: boolean;
 };
 
 /**
@@ -316,6 +323,13 @@ export declare type UnrecordedCallJson = {
    * @generated from field: string line = 4;
    */
   line?: string;
+
+  /**
+   * The program starts a worker thread, which has had no effect until the worker sees it connect out.
+   *
+   * @generated from field: bool thread = 5;
+   */
+  thread?: boolean;
 };
 
 /**

@@ -255,7 +255,7 @@ export declare type Start = Message<"trestle.host.v1.Start"> & {
   apiUrl: string;
 
   /**
-   * The run has a journal, so the program may meet answers that it has heard before.
+   * Never set.
    *
    * @generated from field: bool resuming = 40;
    */
@@ -404,7 +404,7 @@ export declare type StartJson = {
   apiUrl?: string;
 
   /**
-   * The run has a journal, so the program may meet answers that it has heard before.
+   * Never set.
    *
    * @generated from field: bool resuming = 40;
    */
@@ -912,10 +912,18 @@ export declare type ToolCall = Message<"trestle.host.v1.ToolCall"> & {
 
   /**
    * For a request: it goes to one of the run's own servers, so nothing of it is kept.
+   * For a process: it runs again for such a server's sake, and the Reply has what the program gets.
    *
    * @generated from field: bool own = 42;
    */
   own: boolean;
+
+  /**
+   * For a process: the value of TRESTLE_CALL, by which it and its descendants are known.
+   *
+   * @generated from field: string mark = 43;
+   */
+  mark: string;
 };
 
 /**
@@ -969,10 +977,18 @@ export declare type ToolCallJson = {
 
   /**
    * For a request: it goes to one of the run's own servers, so nothing of it is kept.
+   * For a process: it runs again for such a server's sake, and the Reply has what the program gets.
    *
    * @generated from field: bool own = 42;
    */
   own?: boolean;
+
+  /**
+   * For a process: the value of TRESTLE_CALL, by which it and its descendants are known.
+   *
+   * @generated from field: string mark = 43;
+   */
+  mark?: string;
 };
 
 /**

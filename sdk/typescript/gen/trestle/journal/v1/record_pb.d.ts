@@ -726,6 +726,20 @@ export declare type Outcome = Message<"trestle.journal.v1.Outcome"> & {
    * @generated from field: repeated string directories = 8;
    */
   directories: string[];
+
+  /**
+   * The ports of the run's own servers to which a command connected.
+   *
+   * @generated from field: repeated uint32 own_ports = 9;
+   */
+  ownPorts: number[];
+
+  /**
+   * That command connected to the outside too.
+   *
+   * @generated from field: bool reached_out = 10;
+   */
+  reachedOut: boolean;
 };
 
 /**
@@ -789,6 +803,20 @@ export declare type OutcomeJson = {
    * @generated from field: repeated string directories = 8;
    */
   directories?: string[];
+
+  /**
+   * The ports of the run's own servers to which a command connected.
+   *
+   * @generated from field: repeated uint32 own_ports = 9;
+   */
+  ownPorts?: number[];
+
+  /**
+   * That command connected to the outside too.
+   *
+   * @generated from field: bool reached_out = 10;
+   */
+  reachedOut?: boolean;
 };
 
 /**
@@ -922,6 +950,13 @@ export declare type Checkpoint = Message<"trestle.journal.v1.Checkpoint"> & {
    * @generated from field: bool only_changes = 12;
    */
   onlyChanges: boolean;
+
+  /**
+   * For a call: when any file had last changed before it began, in Unix nanoseconds.
+   *
+   * @generated from field: int64 last_change_nanos = 13;
+   */
+  lastChangeNanos: bigint;
 };
 
 /**
@@ -1015,6 +1050,13 @@ export declare type CheckpointJson = {
    * @generated from field: bool only_changes = 12;
    */
   onlyChanges?: boolean;
+
+  /**
+   * For a call: when any file had last changed before it began, in Unix nanoseconds.
+   *
+   * @generated from field: int64 last_change_nanos = 13;
+   */
+  lastChangeNanos?: string;
 };
 
 /**
