@@ -70,6 +70,18 @@ func TestPlainCodeRunsOnce(t *testing.T) {
 				const got = [viaHttp, await post("/a", "x"), await post("/a", "x"), await get("/c")];
 				crash();
 				return got;`, want: `["1","2","3","4"]`, seen: "PUT /b y; POST /a x; POST /a x; GET /c"},
+			"a long row of requests, with other work among them": {body: `
+				const got = [];
+				for (let i = 0; i < 40; i++) {
+					got.push(await get("/r"), Math.random());
+					if (i === 11) got.push(await Promise.all([post("/r"), pause(1).then(Date.now)]));
+					if (i === 20) await shell("echo made > file");
+					if (i === 30 && context.attempt === 2) await get("/new");
+					got.push(cat("file"));
+				}
+				await same(got); crash();
+				return got.filter((value) => value === "made\n").length;`,
+				want: "20", seen: strings.Repeat("GET /r; ", 12) + "POST /r; " + strings.Repeat("GET /r; ", 28) + "GET /new"},
 			"a stream that the program cancels": {body: `
 				const reader = (await fetch(URL + "/drip", { method: "POST" })).body.getReader();
 				const first = Buffer.from((await reader.read()).value).toString();

@@ -1,12 +1,12 @@
 // The calls that are open with the worker.
 
 import { HostError } from "../src/errors.js";
-import { keepAlive, receive, send } from "./channel.js";
+import { keepAlive, receive, send, sendLater } from "./channel.js";
 import { messageOf } from "./outcome.js";
-import type { Call, Effect, Reply, ToolCall, ToolResult } from "./protocol.js";
+import type { Call, Effect, Reply, RequestCall, ToolCall, ToolResult } from "./protocol.js";
 import { flushTapes } from "./record/tape.js";
 import { currentScope, type Scope } from "./scope.js";
-import { inTurn, stir } from "./turns.js";
+import { inEarlyTurn, inTurn, prefetched, stir } from "./turns.js";
 
 const MAX_OPEN_CALLS = 10_000;
 const MAX_OPEN_EFFECTS = 100_000;
@@ -34,6 +34,7 @@ export const answers = { last: "", awaited: new Map<string, (() => void)[]>() };
 
 function post(call: Call): number {
   const id = ++lastId;
+  prefetched.length = 0;
   flushTapes();
   send({ call: { id, scope: currentScope().name, ...call } });
   stir();
@@ -47,6 +48,18 @@ export function begin(call: Call, listener: Listener): void {
     open.set(post(call), { scope: currentScope(), listener });
     keepAlive(true);
   }
+}
+
+/** Makes the call of a request, or answers it here if it is the one whose response the worker has sent ahead. */
+export function beginRequest(request: RequestCall, digest: string, listener: Listener): void {
+  if (cancelled || prefetched[0]?.effect?.requestDigest !== digest) {
+    begin({ request }, listener);
+    return;
+  }
+  const [id, scope, response] = [++lastId, currentScope(), prefetched.shift()];
+  sendLater({ call: { id, scope: scope.name, request: { ...request, answered: true } } });
+  open.set(id, { scope, listener });
+  inEarlyTurn(() => hear({ id, ...response }));
 }
 
 /** Whether one more request, child process or timer can be recorded now. */
@@ -95,21 +108,24 @@ function moveOn(scope: Scope, { entry, diverged }: Reply): void {
   if (diverged) scope.diverged = true;
 }
 
+function hear(reply: Reply): void {
+  const { id = 0, entry = "", more } = reply;
+  const call = open.get(id);
+  if (!call) return;
+  if (!more) open.delete(id);
+  if (!cancelled) keepAlive(open.size > 0);
+  if (!call.listener.keepsTape) moveOn(call.scope, reply);
+  const answer = more ? `${entry} head` : entry;
+  if (entry) answers.last = answer;
+  prefetched.push(...(reply.prefetched ?? []));
+  call.listener.settle(reply);
+  for (const wake of answers.awaited.get(answer) ?? []) wake();
+  answers.awaited.delete(answer);
+}
+
 /** Hands a reply to its call. */
 export function settle(reply: Reply): void {
-  inTurn(reply.turn, () => {
-    const { id = 0, entry = "", more } = reply;
-    const call = open.get(id);
-    if (!call) return;
-    if (!more) open.delete(id);
-    if (!cancelled) keepAlive(open.size > 0);
-    if (!call.listener.keepsTape) moveOn(call.scope, reply);
-    const answer = more ? `${entry} head` : entry;
-    if (entry) answers.last = answer;
-    call.listener.settle(reply);
-    for (const wake of answers.awaited.get(answer) ?? []) wake();
-    answers.awaited.delete(answer);
-  });
+  inTurn(reply.turn, () => hear(reply));
 }
 
 /** Runs what the worker asks for, and sends it what came of that. */

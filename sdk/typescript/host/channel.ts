@@ -8,6 +8,7 @@ import type { ProgramMessage, WorkerMessage } from "./protocol.js";
 const IN = 3;
 const OUT = 4;
 const MAX_LINE_BYTES = 64 << 20;
+const MAX_QUEUED = 32;
 
 // Taken before the program can replace them, as test doubles and shims do.
 const { parse, stringify } = JSON;
@@ -21,19 +22,37 @@ function wellFormed(_key: string, value: unknown): unknown {
   return typeof value === "string" ? value.toWellFormed() : value;
 }
 
-/** Writes a message before it returns, so that a sudden exit loses nothing. */
-export function send(message: ProgramMessage): void {
+const outbox: Buffer[] = [];
+
+function queue(message: ProgramMessage): void {
   const line = Buffer.from(stringify(message, wellFormed) + "\n");
   if (line.length > MAX_LINE_BYTES) {
     throw new HostError("LIMIT_EXCEEDED", `${line.length} bytes are too much to send at once; the limit is 64 MiB`, {
       hint: "put large data in a file in the workspace",
     });
   }
+  outbox.push(line);
+}
+
+function flush(): void {
+  const lines = Buffer.concat(outbox.splice(0));
   try {
-    for (let done = 0; done < line.length; ) done += write(OUT, line, done);
+    for (let done = 0; done < lines.length; ) done += write(OUT, lines, done);
   } catch {
     exit(1); // The worker is gone.
   }
+}
+
+/** Writes a message before it returns, so that a sudden exit loses nothing. */
+export function send(message: ProgramMessage): void {
+  queue(message);
+  flush();
+}
+
+/** Has a message that nothing waits for go out with later ones, since each write wakes the worker. */
+export function sendLater(message: ProgramMessage): void {
+  queue(message);
+  if (outbox.length >= MAX_QUEUED) flush();
 }
 
 const inbox: WorkerMessage[] = [];

@@ -19,6 +19,7 @@ export type {
 } from "../gen/trestle/host/v1/host_pb.js";
 export type {
   EffectJson as Effect,
+  PrefetchedJson as Prefetched,
   ProcessCallJson as ProcessCall,
   RequestCallJson as RequestCall,
   TapeJson as TapePart,

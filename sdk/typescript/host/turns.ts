@@ -3,6 +3,7 @@
 // every attempt.
 
 import { send } from "./channel.js";
+import type { Prefetched } from "./protocol.js";
 
 // Files and secrets are not journaled, so work on them belongs to the turn that began it, up to this long.
 const LOCAL_WORK_MS = 250;
@@ -12,11 +13,15 @@ const later = setImmediate;
 const now = Date.now;
 const due = new Map<number, () => void>();
 const between: (() => void)[] = [];
+const early: (() => void)[] = [];
 let heard = 0;
 let scheduled = false;
 let briefCalls = 0;
 let holds = 0;
 let busySince: number | undefined;
+
+/** The recorded responses that the worker has sent ahead, in their order. They came before any later turn. */
+export const prefetched: Prefetched[] = [];
 
 function isBusy(): boolean {
   if (briefCalls === 0 && !process.getActiveResourcesInfo().some((kind) => FILE_REQUESTS.includes(kind))) {
@@ -32,14 +37,17 @@ function next(): void {
   const deliver = due.get(heard + 1);
   if (holds > 0) return;
   if (isBusy()) stir();
-  else if (between.length > 0) {
+  else if (between.length + early.length > 0) {
     stir();
-    between.shift()?.();
-  } else if (!deliver) send({ quiet: { turn: heard } });
-  else {
-    due.delete(++heard);
-    stir();
-    deliver();
+    (between.shift() ?? early.shift())?.();
+  } else {
+    prefetched.length = 0;
+    if (!deliver) send({ quiet: { turn: heard } });
+    else {
+      due.delete(++heard);
+      stir();
+      deliver();
+    }
   }
 }
 
@@ -62,6 +70,12 @@ export function inTurn(turn: number | undefined, deliver: () => void): void {
 /** Calls `deliver` once the program has done what follows from all that it has heard, and before the next turn. */
 export function betweenTurns(deliver: () => void): void {
   between.push(deliver);
+  stir();
+}
+
+/** Calls `deliver` in a turn of its own, ahead of the worker's next. */
+export function inEarlyTurn(deliver: () => void): void {
+  early.push(deliver);
   stir();
 }
 

@@ -26,8 +26,10 @@ const (
 	Fresh    = "fresh"
 	Usage    = "usage"
 	// KindTape holds all that the program read of the clock and of randomness.
-	KindTape  = "tape"
-	kindRetry = "retry"
+	KindTape = "tape"
+	// KindPrinted holds the hashes of the lines that are in the log.
+	KindPrinted = "printed"
+	kindRetry   = "retry"
 )
 
 // Call is what identifies a call.

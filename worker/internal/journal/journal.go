@@ -81,6 +81,10 @@ type Journal struct {
 	writes map[group]map[string]Recorded
 	// cutOffIn holds, for each owner of any call, the kinds of its calls that did not end.
 	cutOffIn map[string][]string
+	// nextResponse holds, by a request's key, the key of the one whose response was the very next answer.
+	nextResponse map[string]string
+	// prefetchedTaken counts those of the last Prefetch that the program has used.
+	prefetchedTaken int
 	// counts numbers equal calls.
 	counts map[string]int
 	open   map[string]*Entry

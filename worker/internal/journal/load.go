@@ -39,7 +39,7 @@ func Load(ctx context.Context, c Config) (*Journal, error) {
 		mask: c.Mask, log: c.Log, sealer: newSealer(c), horizon: c.Length, length: c.Length,
 		turns: turnstile{resuming: c.Length > 0},
 		past:  map[string][]Recorded{}, unclaimed: map[group]int{},
-		writes: map[group]map[string]Recorded{}, cutOffIn: map[string][]string{},
+		writes: map[group]map[string]Recorded{}, cutOffIn: map[string][]string{}, nextResponse: map[string]string{},
 		counts: map[string]int{}, open: map[string]*Entry{}, blind: map[string][]*Entry{},
 	}
 	records, err := j.fetch(ctx, c.Client)
@@ -51,6 +51,9 @@ func Load(ctx context.Context, c Config) (*Journal, error) {
 	}
 	j.index(records)
 	j.survey()
+	if c.RetryID == "" { // A retry numbers equal calls anew.
+		j.linkResponses(records)
+	}
 	return j, nil
 }
 

@@ -19,7 +19,7 @@ const (
 type work func(context.Context) (*hostv1.Reply, error)
 
 // accept does the part of a call that must happen in the program's order, such
-// as opening its journal entry, and returns the rest. It must not wait.
+// as opening its journal entry, and returns the rest, or nil if no reply is wanted. It must not wait.
 func (p *Program) accept(call *hostv1.Call) work {
 	switch kind := call.GetKind().(type) {
 	case *hostv1.Call_Agent:
@@ -104,6 +104,10 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 	do := refuse(invalid)
 	if invalid == nil {
 		do = p.accept(call)
+	}
+	if do == nil {
+		open.Add(-1)
+		return nil
 	}
 	end := func() {}
 	if !runsInProgram(call) {

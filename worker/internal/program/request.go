@@ -31,13 +31,19 @@ func (p *Program) request(call *hostv1.Call) work {
 		return refuse(err)
 	}
 	identity := proto.CloneOf(given)
-	identity.Idempotent = false
+	identity.Idempotent, identity.Answered = false, false
 	write := !slices.Contains(readMethods, given.GetMethod())
 	r := request{method: given.GetMethod(), to: to}
 	r.effect = p.newEffect(call, journal.Call{Kind: journal.Request, Args: identity}, &journalv1.Started{
 		Label: r.method + " " + to.authority + abridge(to.path), Host: to.host, Port: uint32(to.port),
 		Write: write, Asks: write && !given.GetIdempotent() && !p.Repeatable.Covers(to.host, to.port),
 	})
+	if given.GetAnswered() {
+		end, _ := r.entry.Ended()
+		r.entry.TookPrefetched()
+		p.logRequest(r, end.GetEnd().GetOutcome(), true)
+		return nil
+	}
 	return func(ctx context.Context) (*hostv1.Reply, error) {
 		defer r.entry.Close()
 		end, ended := r.entry.Ended()
@@ -138,6 +144,7 @@ func (p *Program) replayRequest(ctx context.Context, r request, end *journalv1.E
 	if head != nil {
 		reply = withoutEffect(reply)
 	}
+	reply.Prefetched = r.entry.Prefetch()
 	return reply, nil
 }
 

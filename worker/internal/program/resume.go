@@ -23,7 +23,7 @@ func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
 	for _, id := range start.GetFiredTimers() {
 		p.firedTimers[id] = true
 	}
-	p.tape, p.printed.entry, p.unrecorded.entry = p.Journal.Named(journal.KindTape), p.Journal.Named("printed"), p.Journal.Named("unrecorded")
+	p.tape, p.printed.entry, p.unrecorded.entry = p.Journal.Named(journal.KindTape), p.Journal.Named(journal.KindPrinted), p.Journal.Named("unrecorded")
 	for _, record := range p.tape.Past() {
 		if !record.Lost {
 			start.Tapes = append(start.Tapes, record.GetTape())
@@ -87,7 +87,7 @@ func (p *Program) logOnce(scope, line string, log func()) {
 		return
 	}
 	log()
-	if p.printed.entry != nil && p.Journal.HasRoom("printed") {
+	if p.printed.entry != nil && p.Journal.HasRoom(journal.KindPrinted) {
 		p.printed.entry.AddToThisRun(&journalv1.Record{Kind: &journalv1.Record_Value{Value: key}}, false)
 	}
 }

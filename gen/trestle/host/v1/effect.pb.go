@@ -37,7 +37,9 @@ type RequestCall struct {
 	// Stands for the rest.
 	RestDigest string `protobuf:"bytes,5,opt,name=rest_digest,json=restDigest,proto3" json:"rest_digest,omitempty"`
 	// It has an Idempotency-Key.
-	Idempotent    bool `protobuf:"varint,6,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
+	Idempotent bool `protobuf:"varint,6,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
+	// The program has taken its answer from a Prefetched, and wants no Reply.
+	Answered      bool `protobuf:"varint,7,opt,name=answered,proto3" json:"answered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -114,6 +116,68 @@ func (x *RequestCall) GetIdempotent() bool {
 	return false
 }
 
+func (x *RequestCall) GetAnswered() bool {
+	if x != nil {
+		return x.Answered
+	}
+	return false
+}
+
+// Prefetched is a recorded response that is sent before it is asked for, to spare a replay the round trip.
+type Prefetched struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The key of its journal entry.
+	Entry string `protobuf:"bytes,1,opt,name=entry,proto3" json:"entry,omitempty"`
+	// It answers the program's next request, if that has its request_digest.
+	Effect        *Effect `protobuf:"bytes,2,opt,name=effect,proto3" json:"effect,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Prefetched) Reset() {
+	*x = Prefetched{}
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Prefetched) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Prefetched) ProtoMessage() {}
+
+func (x *Prefetched) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Prefetched.ProtoReflect.Descriptor instead.
+func (*Prefetched) Descriptor() ([]byte, []int) {
+	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Prefetched) GetEntry() string {
+	if x != nil {
+		return x.Entry
+	}
+	return ""
+}
+
+func (x *Prefetched) GetEffect() *Effect {
+	if x != nil {
+		return x.Effect
+	}
+	return nil
+}
+
 // ProcessCall is exec, execFile or a Sync call of node:child_process. The program
 // starts the process itself, once the worker has sent a ToolCall for it.
 type ProcessCall struct {
@@ -136,7 +200,7 @@ type ProcessCall struct {
 
 func (x *ProcessCall) Reset() {
 	*x = ProcessCall{}
-	mi := &file_trestle_host_v1_effect_proto_msgTypes[1]
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -148,7 +212,7 @@ func (x *ProcessCall) String() string {
 func (*ProcessCall) ProtoMessage() {}
 
 func (x *ProcessCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_effect_proto_msgTypes[1]
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -161,7 +225,7 @@ func (x *ProcessCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessCall.ProtoReflect.Descriptor instead.
 func (*ProcessCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{1}
+	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ProcessCall) GetCommand() string {
@@ -216,7 +280,7 @@ type FreshCall struct {
 
 func (x *FreshCall) Reset() {
 	*x = FreshCall{}
-	mi := &file_trestle_host_v1_effect_proto_msgTypes[2]
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -228,7 +292,7 @@ func (x *FreshCall) String() string {
 func (*FreshCall) ProtoMessage() {}
 
 func (x *FreshCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_effect_proto_msgTypes[2]
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -241,7 +305,7 @@ func (x *FreshCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreshCall.ProtoReflect.Descriptor instead.
 func (*FreshCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{2}
+	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{3}
 }
 
 // UnrecordedCall is answered once the journal says that the run has had such an
@@ -264,7 +328,7 @@ type UnrecordedCall struct {
 
 func (x *UnrecordedCall) Reset() {
 	*x = UnrecordedCall{}
-	mi := &file_trestle_host_v1_effect_proto_msgTypes[3]
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -276,7 +340,7 @@ func (x *UnrecordedCall) String() string {
 func (*UnrecordedCall) ProtoMessage() {}
 
 func (x *UnrecordedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_effect_proto_msgTypes[3]
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -289,7 +353,7 @@ func (x *UnrecordedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnrecordedCall.ProtoReflect.Descriptor instead.
 func (*UnrecordedCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{3}
+	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *UnrecordedCall) GetWhat() string {
@@ -349,14 +413,16 @@ type Effect struct {
 	// The program itself ended the process.
 	Killed bool `protobuf:"varint,9,opt,name=killed,proto3" json:"killed,omitempty"`
 	// The process left another alive.
-	LeftRunning   bool `protobuf:"varint,10,opt,name=left_running,json=leftRunning,proto3" json:"left_running,omitempty"`
+	LeftRunning bool `protobuf:"varint,10,opt,name=left_running,json=leftRunning,proto3" json:"left_running,omitempty"`
+	// For a response: the program's own digest of the request and its scope.
+	RequestDigest string `protobuf:"bytes,11,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Effect) Reset() {
 	*x = Effect{}
-	mi := &file_trestle_host_v1_effect_proto_msgTypes[4]
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -368,7 +434,7 @@ func (x *Effect) String() string {
 func (*Effect) ProtoMessage() {}
 
 func (x *Effect) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_effect_proto_msgTypes[4]
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -381,7 +447,7 @@ func (x *Effect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Effect.ProtoReflect.Descriptor instead.
 func (*Effect) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{4}
+	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Effect) GetJson() string {
@@ -454,6 +520,13 @@ func (x *Effect) GetLeftRunning() bool {
 	return false
 }
 
+func (x *Effect) GetRequestDigest() string {
+	if x != nil {
+		return x.RequestDigest
+	}
+	return ""
+}
+
 // Tape adds to what one scope read of the clock and of randomness between two answers.
 type Tape struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -473,7 +546,7 @@ type Tape struct {
 
 func (x *Tape) Reset() {
 	*x = Tape{}
-	mi := &file_trestle_host_v1_effect_proto_msgTypes[5]
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -485,7 +558,7 @@ func (x *Tape) String() string {
 func (*Tape) ProtoMessage() {}
 
 func (x *Tape) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_effect_proto_msgTypes[5]
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -498,7 +571,7 @@ func (x *Tape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tape.ProtoReflect.Descriptor instead.
 func (*Tape) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{5}
+	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Tape) GetAnchor() string {
@@ -540,7 +613,7 @@ var File_trestle_host_v1_effect_proto protoreflect.FileDescriptor
 
 const file_trestle_host_v1_effect_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctrestle/host/v1/effect.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\"\x98\x02\n" +
+	"\x1ctrestle/host/v1/effect.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\"\xb4\x02\n" +
 	"\vRequestCall\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x10\n" +
 	"\x03url\x18\x02 \x01(\tR\x03url\x12C\n" +
@@ -550,10 +623,15 @@ const file_trestle_host_v1_effect_proto_rawDesc = "" +
 	"restDigest\x12\x1e\n" +
 	"\n" +
 	"idempotent\x18\x06 \x01(\bR\n" +
-	"idempotent\x1a:\n" +
+	"idempotent\x12\x1a\n" +
+	"\banswered\x18\a \x01(\bR\banswered\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"S\n" +
+	"\n" +
+	"Prefetched\x12\x14\n" +
+	"\x05entry\x18\x01 \x01(\tR\x05entry\x12/\n" +
+	"\x06effect\x18\x02 \x01(\v2\x17.trestle.host.v1.EffectR\x06effect\"\x8d\x02\n" +
 	"\vProcessCall\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x10\n" +
 	"\x03cwd\x18\x02 \x01(\tR\x03cwd\x12<\n" +
@@ -571,7 +649,7 @@ const file_trestle_host_v1_effect_proto_rawDesc = "" +
 	"\x04host\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04host\x12\x1d\n" +
 	"\x04port\x18\x03 \x01(\rB\t\xbaH\x06*\x04\x18\xff\xff\x03R\x04port\x12\x1c\n" +
 	"\x04line\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04line\x12\x16\n" +
-	"\x06thread\x18\x05 \x01(\bR\x06thread\"\x9f\x02\n" +
+	"\x06thread\x18\x05 \x01(\bR\x06thread\"\xcf\x02\n" +
 	"\x06Effect\x12\x17\n" +
 	"\x04json\x18\x01 \x01(\tB\x03\x80\x01\x01R\x04json\x12\x17\n" +
 	"\x04data\x18\x02 \x01(\fB\x03\x80\x01\x01R\x04data\x12\x1b\n" +
@@ -583,7 +661,8 @@ const file_trestle_host_v1_effect_proto_rawDesc = "" +
 	"\x04line\x18\b \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04line\x12\x16\n" +
 	"\x06killed\x18\t \x01(\bR\x06killed\x12!\n" +
 	"\fleft_running\x18\n" +
-	" \x01(\bR\vleftRunning\"\x8a\x01\n" +
+	" \x01(\bR\vleftRunning\x12.\n" +
+	"\x0erequest_digest\x18\v \x01(\tB\a\xbaH\x04r\x02\x18dR\rrequestDigest\"\x8a\x01\n" +
 	"\x04Tape\x12\x16\n" +
 	"\x06anchor\x18\x01 \x01(\tR\x06anchor\x12\x1e\n" +
 	"\x04seed\x18\x02 \x01(\fB\n" +
@@ -604,25 +683,27 @@ func file_trestle_host_v1_effect_proto_rawDescGZIP() []byte {
 	return file_trestle_host_v1_effect_proto_rawDescData
 }
 
-var file_trestle_host_v1_effect_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_trestle_host_v1_effect_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_trestle_host_v1_effect_proto_goTypes = []any{
 	(*RequestCall)(nil),    // 0: trestle.host.v1.RequestCall
-	(*ProcessCall)(nil),    // 1: trestle.host.v1.ProcessCall
-	(*FreshCall)(nil),      // 2: trestle.host.v1.FreshCall
-	(*UnrecordedCall)(nil), // 3: trestle.host.v1.UnrecordedCall
-	(*Effect)(nil),         // 4: trestle.host.v1.Effect
-	(*Tape)(nil),           // 5: trestle.host.v1.Tape
-	nil,                    // 6: trestle.host.v1.RequestCall.HeadersEntry
-	nil,                    // 7: trestle.host.v1.ProcessCall.EnvEntry
+	(*Prefetched)(nil),     // 1: trestle.host.v1.Prefetched
+	(*ProcessCall)(nil),    // 2: trestle.host.v1.ProcessCall
+	(*FreshCall)(nil),      // 3: trestle.host.v1.FreshCall
+	(*UnrecordedCall)(nil), // 4: trestle.host.v1.UnrecordedCall
+	(*Effect)(nil),         // 5: trestle.host.v1.Effect
+	(*Tape)(nil),           // 6: trestle.host.v1.Tape
+	nil,                    // 7: trestle.host.v1.RequestCall.HeadersEntry
+	nil,                    // 8: trestle.host.v1.ProcessCall.EnvEntry
 }
 var file_trestle_host_v1_effect_proto_depIdxs = []int32{
-	6, // 0: trestle.host.v1.RequestCall.headers:type_name -> trestle.host.v1.RequestCall.HeadersEntry
-	7, // 1: trestle.host.v1.ProcessCall.env:type_name -> trestle.host.v1.ProcessCall.EnvEntry
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	7, // 0: trestle.host.v1.RequestCall.headers:type_name -> trestle.host.v1.RequestCall.HeadersEntry
+	5, // 1: trestle.host.v1.Prefetched.effect:type_name -> trestle.host.v1.Effect
+	8, // 2: trestle.host.v1.ProcessCall.env:type_name -> trestle.host.v1.ProcessCall.EnvEntry
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_trestle_host_v1_effect_proto_init() }
@@ -636,7 +717,7 @@ func file_trestle_host_v1_effect_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_host_v1_effect_proto_rawDesc), len(file_trestle_host_v1_effect_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -422,6 +422,9 @@ type Reply struct {
 	More bool `protobuf:"varint,43,opt,name=more,proto3" json:"more,omitempty"`
 	// With the recorded head of such a response: all of it.
 	Whole *Effect `protobuf:"bytes,47,opt,name=whole,proto3" json:"whole,omitempty"`
+	// With a replayed response: the answers that came next, if those were responses too.
+	// They hold until the program makes another call, hears another turn, or says Quiet.
+	Prefetched []*Prefetched `protobuf:"bytes,48,rep,name=prefetched,proto3" json:"prefetched,omitempty"`
 	// A person has let the program go on from a call that differs from the recorded
 	// one, so its scope must draw no recorded randomness from now on.
 	Diverged bool `protobuf:"varint,44,opt,name=diverged,proto3" json:"diverged,omitempty"`
@@ -504,6 +507,13 @@ func (x *Reply) GetMore() bool {
 func (x *Reply) GetWhole() *Effect {
 	if x != nil {
 		return x.Whole
+	}
+	return nil
+}
+
+func (x *Reply) GetPrefetched() []*Prefetched {
+	if x != nil {
+		return x.Prefetched
 	}
 	return nil
 }
@@ -3579,13 +3589,16 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\vdeclarative\x182 \x01(\bR\vdeclarative\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xae\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xeb\x04\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04turn\x18( \x01(\rR\x04turn\x12\x14\n" +
 	"\x05entry\x18* \x01(\tR\x05entry\x12\x12\n" +
 	"\x04more\x18+ \x01(\bR\x04more\x12-\n" +
-	"\x05whole\x18/ \x01(\v2\x17.trestle.host.v1.EffectR\x05whole\x12\x1a\n" +
+	"\x05whole\x18/ \x01(\v2\x17.trestle.host.v1.EffectR\x05whole\x12;\n" +
+	"\n" +
+	"prefetched\x180 \x03(\v2\x1b.trestle.host.v1.PrefetchedR\n" +
+	"prefetched\x12\x1a\n" +
 	"\bdiverged\x18, \x01(\bR\bdiverged\x12-\n" +
 	"\x05error\x18\x02 \x01(\v2\x15.trestle.api.v1.ErrorH\x00R\x05error\x12\x19\n" +
 	"\x04text\x18\x03 \x01(\tB\x03\x80\x01\x01H\x00R\x04text\x12\x1f\n" +
@@ -3879,15 +3892,16 @@ var file_trestle_host_v1_host_proto_goTypes = []any{
 	nil,                    // 36: trestle.host.v1.ShellCall.EnvEntry
 	(*Tape)(nil),           // 37: trestle.host.v1.Tape
 	(*Effect)(nil),         // 38: trestle.host.v1.Effect
-	(*v1.Error)(nil),       // 39: trestle.api.v1.Error
-	(*RequestCall)(nil),    // 40: trestle.host.v1.RequestCall
-	(*ProcessCall)(nil),    // 41: trestle.host.v1.ProcessCall
-	(*FreshCall)(nil),      // 42: trestle.host.v1.FreshCall
-	(*UnrecordedCall)(nil), // 43: trestle.host.v1.UnrecordedCall
-	(*v11.Reasoning)(nil),  // 44: trestle.agentloop.v1.Reasoning
-	(*v12.Start)(nil),      // 45: trestle.computer.v1.Start
-	(*v12.Nothing)(nil),    // 46: trestle.computer.v1.Nothing
-	(*v12.Screenshot)(nil), // 47: trestle.computer.v1.Screenshot
+	(*Prefetched)(nil),     // 39: trestle.host.v1.Prefetched
+	(*v1.Error)(nil),       // 40: trestle.api.v1.Error
+	(*RequestCall)(nil),    // 41: trestle.host.v1.RequestCall
+	(*ProcessCall)(nil),    // 42: trestle.host.v1.ProcessCall
+	(*FreshCall)(nil),      // 43: trestle.host.v1.FreshCall
+	(*UnrecordedCall)(nil), // 44: trestle.host.v1.UnrecordedCall
+	(*v11.Reasoning)(nil),  // 45: trestle.agentloop.v1.Reasoning
+	(*v12.Start)(nil),      // 46: trestle.computer.v1.Start
+	(*v12.Nothing)(nil),    // 47: trestle.computer.v1.Nothing
+	(*v12.Screenshot)(nil), // 48: trestle.computer.v1.Screenshot
 }
 var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	1,  // 0: trestle.host.v1.WorkerMessage.start:type_name -> trestle.host.v1.Start
@@ -3897,54 +3911,55 @@ var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	33, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
 	37, // 5: trestle.host.v1.Start.tapes:type_name -> trestle.host.v1.Tape
 	38, // 6: trestle.host.v1.Reply.whole:type_name -> trestle.host.v1.Effect
-	39, // 7: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
-	3,  // 8: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
-	4,  // 9: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
-	29, // 10: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
-	38, // 11: trestle.host.v1.Reply.effect:type_name -> trestle.host.v1.Effect
-	9,  // 12: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
-	10, // 13: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
-	11, // 14: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
-	12, // 15: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
-	30, // 16: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
-	31, // 17: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
-	27, // 18: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
-	8,  // 19: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
-	37, // 20: trestle.host.v1.ProgramMessage.tape:type_name -> trestle.host.v1.Tape
-	40, // 21: trestle.host.v1.Call.request:type_name -> trestle.host.v1.RequestCall
-	41, // 22: trestle.host.v1.Call.process:type_name -> trestle.host.v1.ProcessCall
-	42, // 23: trestle.host.v1.Call.fresh:type_name -> trestle.host.v1.FreshCall
-	43, // 24: trestle.host.v1.Call.unrecorded_effect:type_name -> trestle.host.v1.UnrecordedCall
-	13, // 25: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
-	19, // 26: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
-	20, // 27: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
-	26, // 28: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
-	23, // 29: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
-	24, // 30: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
-	25, // 31: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
-	22, // 32: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
-	28, // 33: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
-	21, // 34: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
-	15, // 35: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
-	14, // 36: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
-	18, // 37: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
-	17, // 38: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
-	44, // 39: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
-	16, // 40: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
-	45, // 41: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
-	46, // 42: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
-	47, // 43: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
-	46, // 44: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
-	34, // 45: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
-	35, // 46: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
-	36, // 47: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
-	38, // 48: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
-	32, // 49: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
-	50, // [50:50] is the sub-list for method output_type
-	50, // [50:50] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	39, // 7: trestle.host.v1.Reply.prefetched:type_name -> trestle.host.v1.Prefetched
+	40, // 8: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
+	3,  // 9: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
+	4,  // 10: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
+	29, // 11: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
+	38, // 12: trestle.host.v1.Reply.effect:type_name -> trestle.host.v1.Effect
+	9,  // 13: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
+	10, // 14: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
+	11, // 15: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
+	12, // 16: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
+	30, // 17: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
+	31, // 18: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
+	27, // 19: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
+	8,  // 20: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
+	37, // 21: trestle.host.v1.ProgramMessage.tape:type_name -> trestle.host.v1.Tape
+	41, // 22: trestle.host.v1.Call.request:type_name -> trestle.host.v1.RequestCall
+	42, // 23: trestle.host.v1.Call.process:type_name -> trestle.host.v1.ProcessCall
+	43, // 24: trestle.host.v1.Call.fresh:type_name -> trestle.host.v1.FreshCall
+	44, // 25: trestle.host.v1.Call.unrecorded_effect:type_name -> trestle.host.v1.UnrecordedCall
+	13, // 26: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
+	19, // 27: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
+	20, // 28: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
+	26, // 29: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
+	23, // 30: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
+	24, // 31: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
+	25, // 32: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
+	22, // 33: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
+	28, // 34: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
+	21, // 35: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
+	15, // 36: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
+	14, // 37: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
+	18, // 38: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
+	17, // 39: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
+	45, // 40: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
+	16, // 41: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
+	46, // 42: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
+	47, // 43: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
+	48, // 44: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
+	47, // 45: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
+	34, // 46: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
+	35, // 47: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
+	36, // 48: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
+	38, // 49: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
+	32, // 50: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_trestle_host_v1_host_proto_init() }

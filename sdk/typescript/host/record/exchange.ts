@@ -5,10 +5,11 @@
 // a chunk is handed over only when the program is idle, so that in a replay it
 // finds the program just where it did the first time.
 
+import { createHash } from "node:crypto";
 import { describeThrown, rebuildThrown, type Thrown } from "../../src/thrown.js";
-import { answers, begin, errorOf, hasRoom, type Listener } from "../calls.js";
+import { answers, beginRequest, errorOf, hasRoom, type Listener } from "../calls.js";
 import type { Effect, Reply, RequestCall, ToolCall, ToolResult } from "../protocol.js";
-import { unrecorded } from "../scope.js";
+import { currentScope, unrecorded } from "../scope.js";
 import { lineOf } from "../stacks.js";
 import { betweenTurns } from "../turns.js";
 import { Body } from "./body.js";
@@ -86,9 +87,9 @@ class Exchange<H extends Head> implements Listener {
   /** In a replay: hands over the rest of the body. */
   #finish: (() => void) | undefined;
 
-  constructor(readonly send: () => Promise<Upstream<H>>, readonly signal: AbortSignal) {
+  constructor(readonly requestDigest: string, readonly send: () => Promise<Upstream<H>>, readonly signal: AbortSignal | undefined) {
     this.answer = new Promise((resolve, reject) => ([this.#resolve, this.#reject] = [resolve, reject]));
-    signal.addEventListener("abort", () => {
+    signal?.addEventListener("abort", () => {
       this.#reject(signal.reason);
       this.#body.cancel(signal.reason);
     }, { once: true });
@@ -110,7 +111,7 @@ class Exchange<H extends Head> implements Listener {
   /** Sends the request, and returns what is to be recorded of it. */
   make(keep: boolean): Promise<Effect> {
     const upstream = unrecorded(async () => {
-      this.signal.throwIfAborted();
+      this.signal?.throwIfAborted();
       return this.send();
     });
     this.#head = upstream.then(({ head }) => head);
@@ -155,10 +156,10 @@ class Exchange<H extends Head> implements Listener {
     } catch (error) {
       ended = { error };
     }
-    if (reader.gaveUp && !this.signal.aborted) told.thrown = describeThrown(new Error("the recorded response ends here, where the program had cancelled it"));
+    if (reader.gaveUp && !this.signal?.aborted) told.thrown = describeThrown(new Error("the recorded response ends here, where the program had cancelled it"));
     else if ("error" in ended) ended = { error: rebuildThrown((told.thrown = describeThrown(ended.error))) };
-    const error = "error" in ended && (!reader.gaveUp || this.signal.aborted) ? codeOf(ended.error) : undefined;
-    record({ json: JSON.stringify(told), data: Buffer.concat(kept).toString("base64"), status: told.head?.status, error });
+    const error = "error" in ended && (!reader.gaveUp || this.signal?.aborted) ? codeOf(ended.error) : undefined;
+    record({ json: JSON.stringify(told), data: Buffer.concat(kept).toString("base64"), status: told.head?.status, error, requestDigest: this.requestDigest });
     return ended;
   }
 
@@ -220,10 +221,11 @@ class Exchange<H extends Head> implements Listener {
 }
 
 /** Gives the answer to a request, which `send` makes unless it is recorded. `whole` says that `request` describes enough of it. */
-export function exchange<H extends Head>(request: RequestCall, whole: boolean, send: () => Promise<Upstream<H>>, signal: AbortSignal): Promise<Answer<H>> {
-  signal.throwIfAborted();
-  const made = new Exchange(send, signal);
-  if (whole && hasRoom()) begin({ request }, made);
+export function exchange<H extends Head>(request: RequestCall, whole: boolean, send: () => Promise<Upstream<H>>, signal?: AbortSignal): Promise<Answer<H>> {
+  signal?.throwIfAborted();
+  const digest = createHash("sha256").update(JSON.stringify([currentScope().name, request])).digest("base64");
+  const made = new Exchange(digest, send, signal);
+  if (whole && hasRoom()) beginRequest(request, digest, made);
   else {
     const { hostname, port, protocol } = new URL(request.url ?? "");
     const what = whole ? "one of over 100,000 requests at once" : `a request to ${hostname} whose body streams`;

@@ -48,19 +48,40 @@ function responseOf({ head, body }: Answer<FetchHead>): Response {
   return dress(new Response(stream, { headers }), head);
 }
 
-async function recordedFetch(real: typeof fetch, input: string | URL | Request, init?: RequestInit): Promise<Response> {
+/** The arguments of fetch(), fixed as they were when it was called. */
+interface Prepared extends Pick<Request, "method" | "url" | "headers"> {
+  signal: AbortSignal | null | undefined;
+  args: Parameters<typeof fetch>;
+  body: string | Request | undefined;
+}
+
+function prepare(input: string | URL | Request, init: RequestInit = {}): Prepared {
+  const { method = "GET", body, signal, dispatcher } = init;
+  const url = String(input as string);
+  // Making a Request would be a good part of a replay's time, and the usual call needs none.
+  if (Object.getPrototypeOf(init) === Object.prototype && (body === undefined || typeof body === "string") && URL.canParse(url)) {
+    const headers = new Headers(init.headers);
+    if (body !== undefined && !headers.has("content-type")) headers.set("content-type", "text/plain;charset=UTF-8");
+    return { method, url: new URL(url).href, headers, signal, body, args: [url, { ...init, headers }] };
+  }
   const request = unrecorded(() => new Request(input, init));
-  if (!/^https?:/.test(request.url)) return unrecorded(() => real(request));
+  const args: Prepared["args"] = [request, dispatcher && { dispatcher }];
+  return { method: request.method, url: request.url, headers: request.headers, signal: request.signal, body: request.body ? request : undefined, args };
+}
+
+async function recordedFetch(real: typeof fetch, input: string | URL | Request, init?: RequestInit | null): Promise<Response> {
+  const { method, url, headers, signal, body, args } = prepare(input, init ?? undefined);
+  if (!/^https?:/.test(url)) return unrecorded(() => real(...args));
   const chunks: Uint8Array[] = [];
   let whole = true;
-  if (typeof init?.body === "string") chunks.push(Buffer.from(init.body));
-  else if (request.body) {
-    const reader = request.clone().body?.getReader() as ReadableStreamDefaultReader<Uint8Array>;
+  if (typeof body === "string") chunks.push(Buffer.from(body));
+  else if (body) {
+    const reader = body.clone().body?.getReader() as ReadableStreamDefaultReader<Uint8Array>;
     whole = await readAhead(async () => (await reader.read()).value, chunks);
     reader.cancel().catch(() => undefined);
   }
-  const send = async (): Promise<Upstream<FetchHead>> => upstreamOf(await real(request, init?.dispatcher && { dispatcher: init.dispatcher }));
-  return responseOf(await exchange(describe(request.method, request.url, request.headers, chunks), whole, send, request.signal));
+  const send = async (): Promise<Upstream<FetchHead>> => upstreamOf(await real(...args));
+  return responseOf(await exchange(describe(method, url, headers, chunks), whole, send, signal ?? undefined));
 }
 
 /** Has fetch() go through the journal. */

@@ -58,6 +58,13 @@ export declare type RequestCall = Message<"trestle.host.v1.RequestCall"> & {
    * @generated from field: bool idempotent = 6;
    */
   idempotent: boolean;
+
+  /**
+   * The program has taken its answer from a Prefetched, and wants no Reply.
+   *
+   * @generated from field: bool answered = 7;
+   */
+  answered: boolean;
 };
 
 /**
@@ -108,6 +115,13 @@ export declare type RequestCallJson = {
    * @generated from field: bool idempotent = 6;
    */
   idempotent?: boolean;
+
+  /**
+   * The program has taken its answer from a Prefetched, and wants no Reply.
+   *
+   * @generated from field: bool answered = 7;
+   */
+  answered?: boolean;
 };
 
 /**
@@ -115,6 +129,54 @@ export declare type RequestCallJson = {
  * Use `create(RequestCallSchema)` to create a new message.
  */
 export declare const RequestCallSchema: GenMessage<RequestCall, {jsonType: RequestCallJson}>;
+
+/**
+ * Prefetched is a recorded response that is sent before it is asked for, to spare a replay the round trip.
+ *
+ * @generated from message trestle.host.v1.Prefetched
+ */
+export declare type Prefetched = Message<"trestle.host.v1.Prefetched"> & {
+  /**
+   * The key of its journal entry.
+   *
+   * @generated from field: string entry = 1;
+   */
+  entry: string;
+
+  /**
+   * It answers the program's next request, if that has its request_digest.
+   *
+   * @generated from field: trestle.host.v1.Effect effect = 2;
+   */
+  effect?: Effect | undefined;
+};
+
+/**
+ * Prefetched is a recorded response that is sent before it is asked for, to spare a replay the round trip.
+ *
+ * @generated from message trestle.host.v1.Prefetched
+ */
+export declare type PrefetchedJson = {
+  /**
+   * The key of its journal entry.
+   *
+   * @generated from field: string entry = 1;
+   */
+  entry?: string;
+
+  /**
+   * It answers the program's next request, if that has its request_digest.
+   *
+   * @generated from field: trestle.host.v1.Effect effect = 2;
+   */
+  effect?: EffectJson;
+};
+
+/**
+ * Describes the message trestle.host.v1.Prefetched.
+ * Use `create(PrefetchedSchema)` to create a new message.
+ */
+export declare const PrefetchedSchema: GenMessage<Prefetched, {jsonType: PrefetchedJson}>;
 
 /**
  * ProcessCall is exec, execFile or a Sync call of node:child_process. The program
@@ -413,6 +475,13 @@ export declare type Effect = Message<"trestle.host.v1.Effect"> & {
    * @generated from field: bool left_running = 10;
    */
   leftRunning: boolean;
+
+  /**
+   * For a response: the program's own digest of the request and its scope.
+   *
+   * @generated from field: string request_digest = 11;
+   */
+  requestDigest: string;
 };
 
 /**
@@ -490,6 +559,13 @@ export declare type EffectJson = {
    * @generated from field: bool left_running = 10;
    */
   leftRunning?: boolean;
+
+  /**
+   * For a response: the program's own digest of the request and its scope.
+   *
+   * @generated from field: string request_digest = 11;
+   */
+  requestDigest?: string;
 };
 
 /**

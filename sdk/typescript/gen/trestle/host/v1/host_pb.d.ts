@@ -13,7 +13,7 @@
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
-import type { Effect, EffectJson, FreshCall, FreshCallJson, ProcessCall, ProcessCallJson, RequestCall, RequestCallJson, Tape, TapeJson, UnrecordedCall, UnrecordedCallJson } from "./effect_pb.js";
+import type { Effect, EffectJson, FreshCall, FreshCallJson, Prefetched, PrefetchedJson, ProcessCall, ProcessCallJson, RequestCall, RequestCallJson, Tape, TapeJson, UnrecordedCall, UnrecordedCallJson } from "./effect_pb.js";
 import type { Error, ErrorJson } from "../../api/v1/error_pb.js";
 import type { Reasoning, ReasoningJson } from "../../agentloop/v1/agent_pb.js";
 import type { Start as Start$1, StartJson as StartJson$1 } from "../../computer/v1/computer_pb.js";
@@ -488,6 +488,14 @@ export declare type Reply = Message<"trestle.host.v1.Reply"> & {
   whole?: Effect | undefined;
 
   /**
+   * With a replayed response: the answers that came next, if those were responses too.
+   * They hold until the program makes another call, hears another turn, or says Quiet.
+   *
+   * @generated from field: repeated trestle.host.v1.Prefetched prefetched = 48;
+   */
+  prefetched: Prefetched[];
+
+  /**
    * A person has let the program go on from a call that differs from the recorded
    * one, so its scope must draw no recorded randomness from now on.
    *
@@ -616,6 +624,14 @@ export declare type ReplyJson = {
    * @generated from field: trestle.host.v1.Effect whole = 47;
    */
   whole?: EffectJson;
+
+  /**
+   * With a replayed response: the answers that came next, if those were responses too.
+   * They hold until the program makes another call, hears another turn, or says Quiet.
+   *
+   * @generated from field: repeated trestle.host.v1.Prefetched prefetched = 48;
+   */
+  prefetched?: PrefetchedJson[];
 
   /**
    * A person has let the program go on from a call that differs from the recorded
