@@ -3,6 +3,7 @@ package journal_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -129,5 +130,38 @@ func TestOnlyAnUnmatchedWriteIsDisplaced(t *testing.T) {
 	}
 	if label, found := start(t, run.Retry()).Open(callOf(journal.Command, "sh other")).Displaced(); found {
 		t.Fatalf("a person has asked for the retry, and yet %q is displaced", label)
+	}
+}
+
+func TestRecordingGivesWayBeforeTheJournalIsFull(t *testing.T) {
+	run := new(journaltest.Run)
+	for _, stage := range []struct {
+		length int64
+		want   string
+	}{{199_990, "timer request step"}, {200_000, "request step"}, {499_999, "request step"}, {500_100, "step"}} {
+		run.SkipTo(stage.length)
+		first := start(t, run)
+		var calls []journal.Call
+		for _, kind := range []string{journal.Timer, journal.Request, journal.Step} {
+			calls = append(calls, callOf(kind, fmt.Sprint(stage.length)))
+			entry := first.Open(calls[len(calls)-1])
+			if kind != journal.Step {
+				entry.IfRoom()
+			}
+			if heard := first.finish(entry, kind, nil); heard != kind {
+				t.Errorf("after %d records, a %s gave %q", stage.length, kind, heard)
+			}
+		}
+		second, replayed := start(t, run), ""
+		for _, call := range calls {
+			entry := second.Open(call)
+			if _, ended := entry.Ended(); ended {
+				replayed += " " + call.Kind
+			}
+			entry.Close()
+		}
+		if replayed != " "+stage.want {
+			t.Errorf("after %d records, these were recorded:%s; want %s", stage.length, replayed, stage.want)
+		}
 	}
 }

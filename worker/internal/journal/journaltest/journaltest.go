@@ -74,6 +74,13 @@ func (r *Run) Start(ctx context.Context, m mask.Mask) *Attempt {
 	return a
 }
 
+// SkipTo makes the journal longer between attempts, as the records that a retry has left out do.
+func (r *Run) SkipTo(length int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.length = length
+}
+
 // Records returns the stored records. A test may alter them between attempts.
 func (r *Run) Records() []*runnerv1.JournalRecord {
 	r.mu.Lock()
