@@ -166,8 +166,20 @@ func TestPlainCodeRunsOnce(t *testing.T) {
 				await shell(own + "/c; curl -s -d x " + URL + "/outside");
 				await shell(own + "/d", { effects: "write" });
 				crash();
-				return [got, heard, cat("log")];`, want: `[["1 in 1","2 in 1"],["/a","/b"],"1 in 2"]`, seen: "POST /outside x",
+				return [got, heard, cat("log")];`, want: `[["1 in 1","2 in 1"],["/a","/b"],"1 in 1"]`, seen: "POST /outside x",
 				notices: `(?s)RUNS_ANEW This runs again, as it connected only.*RUNS_ANEW.*This is not repeated.*This is not repeated`},
+			"a server that was stopped gives way to the next": {body: `
+				fs.writeFileSync("server.cjs", 'require("http").createServer((q, r) => r.end(process.argv[2])).listen(process.argv[3]);');
+				const net = await import("node:net");
+				const port = await step("port", () => new Promise((done) => { const s = net.createServer().listen(0, () => { done(s.address().port); s.close(); }); }));
+				const serve = async (name) => {
+					await shell("node server.cjs " + name + " " + port + " >/dev/null 2>&1 & echo $! > pid");
+					return (await shell("until curl -s localhost:" + port + "; do sleep 0.02; done")).stdout;
+				};
+				const stop = () => shell("kill $(cat pid); while kill -0 $(cat pid); do sleep 0.02; done");
+				const got = [await serve("v1"), await stop().then(() => serve("v2")), await (await fetch("http://localhost:" + port)).text()];
+				await stop(); crash();
+				return [...got, await serve("v3")];`, want: `["v1","v2","v2","v3"]`},
 			"make finds its work done": {body: `
 				fs.writeFileSync("in", "x");
 				const make = () => shell("[ out -nt in ] || { sleep 0.02; curl -s -d x " + URL + "/made > out; }");
@@ -241,6 +253,12 @@ func TestAPersonSettlesDoubts(t *testing.T) {
 				key: "outcome-unknown", asks: `step\("charge"\)`, answer: "fail", seen: "POST /charge"},
 			"another POST goes on": {body: divergent, key: "diverged", asks: `POST 127.0.0.1:\d+/pay, which it did before with other contents`, answer: "continue",
 				want: "false", seen: "POST /pay in attempt 1; POST /pay in attempt 2"},
+			"a background process that passes a write on": {body: `
+				fs.writeFileSync("tunnel.cjs", 'const net = require("net"), s = net.createServer((c) => c.pipe(net.connect(process.argv[2], "127.0.0.1")).pipe(c));' +
+					's.listen(0, () => console.log(String(s.address().port)));');
+				await shell("node tunnel.cjs " + URL.split(":")[2] + " > port 2>&1 & until [ -s port ]; do sleep 0.02; done");
+				await shell("curl -s -d x localhost:$(cat port)/through"); crash(); return true;`,
+				key: "not-recorded", asks: `a command's background process that connects to 127.0.0.1`, answer: "retry", want: "true", seen: "POST /through x"},
 			"another command": {body: `cp.execSync("echo " + context.attempt); crash();`, key: "diverged", asks: "`echo 2`, where before it did the command `echo 1`", answer: "fail"},
 		} {
 			t.Run(name, func(t *testing.T) {

@@ -25,8 +25,6 @@ type Index struct {
 	// path, a checksum of each such file in the tree.
 	mapped map[uint64]bool
 	sums   map[string]uint64
-	// lastChange is when any file that it has seen was last changed, in Unix nanoseconds.
-	lastChange int64
 	// chunks and pages hold what is known to be stored, or on its way.
 	chunks map[sum]chunk
 	pages  map[place]*page
@@ -120,7 +118,7 @@ func (x *Index) Now() (*Node, error) {
 			return nil, err
 		}
 	}
-	x.sums, x.lastChange = w.newSums, max(x.lastChange, w.newest)
+	x.sums = w.newSums
 	if x.notifier == nil {
 		// With only stamps to go by, the next write must fall into a later tick of the clock.
 		time.Sleep(min(time.Until(time.Unix(0, w.newest).Add(stampTick)), stampTick))

@@ -178,7 +178,7 @@ func (a *attempt) sendReport(ctx context.Context, request *runnerv1.ReportReques
 func outcomeOf(err error) *runnerv1.Outcome {
 	failure := fault.From(err)
 	switch {
-	case errors.Is(err, errReleased), errors.Is(err, errDiskFull):
+	case errors.Is(err, errReleased), errors.Is(err, errDiskFull), errors.Is(err, journal.ErrStartOver):
 		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Released{Released: &runnerv1.Released{}}}
 	case failure.Code == fault.Internal || failure.Code == fault.Unavailable || failure.Code == fault.Crashed:
 		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Crash{Crash: failure.Proto()}}

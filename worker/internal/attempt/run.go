@@ -2,7 +2,9 @@ package attempt
 
 import (
 	"context"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
@@ -41,7 +43,7 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	}
 	defer a.network.Close()
 	defer func() { _ = a.process.Kill() }() // Close reports a failure.
-	if err := a.keepPaths(wanted); err != nil {
+	if err := a.keepPaths(); err != nil {
 		return nil, err
 	}
 	if err := a.placePackage(wanted); err != nil {
@@ -118,14 +120,17 @@ func (a *attempt) takeProcess(ctx context.Context, d *descriptor.Descriptor, env
 
 // keepPaths gives each attempt and retry of a run the same workspace path and $TMPDIR, as
 // bubblewrap does. A restored file may hold them, as a Python virtual environment does.
-func (a *attempt) keepPaths(ctx context.Context) error {
+func (a *attempt) keepPaths() error {
 	if !a.process.SeesHostPaths() {
 		return nil
 	}
 	dir, err := a.WorkDir.Named(journal.Hash(a.assignment.GetCheckpointShelf())[:16])
-	if err != nil { // A frozen worker on this host may still have the last attempt.
-		a.warn(ctx, "a run's directories cannot have the paths that they had before", err)
+	if errors.Is(err, fs.ErrExist) {
+		a.reporter.Emit(report.Notice("", "Another retry of this run, or a frozen worker, is using its directories on this host. "+
+			"So the workspace and $TMPDIR have other paths now, and a file that holds the old ones leads to that other copy."))
 		return nil
+	} else if err != nil {
+		return err
 	}
 	return a.process.MoveInto(dir)
 }

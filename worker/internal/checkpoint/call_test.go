@@ -229,26 +229,23 @@ func TestACheckpointOpensOnlyWithItsKey(t *testing.T) {
 	wantFiles(t, second, "workspace/npmrc-of-a-command:"+token)
 }
 
-func TestFilesThatAreWrittenAgainKeepTheirOrderOfAge(t *testing.T) {
+func TestAFileThatIsWrittenAgainKeepsItsTimeIfItsContentIsTheSame(t *testing.T) {
 	// Each pause lets the file system's clock move on.
-	const source, edit = "sleep 0.02; cd workspace; echo 1 > a.c; echo 1 > b.c; touch -d 2100-01-01 dated; sleep 0.02", "sleep 0.02; echo 2 > workspace/b.c; sleep 0.02"
-	for retry, want := range map[bool]string{false: "b.c dated", true: "a.c b.c dated"} {
-		first, second := attempts(t)
-		sh(t, first, source)
-		build := call(t, first, "touch workspace/built")
-		sh(t, first, edit)
-		other := call(t, first, "touch tmp/other")
+	const sources = "sleep 0.02; cd workspace; echo 1 > same; echo 1 > edited; echo $$ > differs; sleep 0.02"
+	const edit = "sleep 0.02; echo 2 > workspace/edited; sleep 0.02"
+	first, second := attempts(t)
+	sh(t, first, sources)
+	build := call(t, first, "touch workspace/built")
+	sh(t, first, edit)
+	other := call(t, first, "touch tmp/other")
 
-		second.Retry = retry
-		sh(t, second, source)
-		must(t, second.Restore(t.Context(), build))
-		sh(t, second, edit)
-		must(t, second.Restore(t.Context(), other))
-		if got := sh(t, second, "cd workspace; find * -newer built"); got != want {
-			t.Errorf("retry = %t: the files that are newer than the build are %q, want %q", retry, got, want)
-		}
-		if got := sh(t, second, "cd workspace; find * -newer ../tmp/other"); !retry && got != "dated" {
-			t.Errorf("the files that are newer than the last call are %q", got)
+	sh(t, second, sources)
+	must(t, second.Restore(t.Context(), build))
+	sh(t, second, edit)
+	must(t, second.Restore(t.Context(), other))
+	for than, want := range map[string]string{"built": "differs edited", "../tmp/other": "differs"} {
+		if got := sh(t, second, "cd workspace; find * -newer "+than); got != want {
+			t.Errorf("the files that are newer than %s are %q, want %q", than, got, want)
 		}
 	}
 }

@@ -40,9 +40,7 @@ type Config struct {
 	// Key returns what encrypts them, since a command may write a credential that no mask knows.
 	Key func() (cipher.Block, error)
 	// Epoch is the highest number that earlier attempts gave out.
-	Epoch int64
-	// Retry says that the program may have been changed since some checkpoints were taken.
-	Retry    bool
+	Epoch    int64
 	Redactor *redact.Redactor
 	// Secrets are the run's, by name.
 	Secrets map[string]string
@@ -77,8 +75,8 @@ type Keeper struct {
 	patches []patch
 	// restores holds what each restore changed, which is no live call's own work.
 	restores []*snapshot.Node
-	// backdated is the run's files after the last restore of a call.
-	backdated *snapshot.Node
+	// dated is the run's files when a call's checkpoint was last taken or restored.
+	dated *snapshot.Node
 	// writing holds the watches whose tools are at work.
 	writing map[*Watch]bool
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"time"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
@@ -108,13 +107,13 @@ func (r *restore) changedTo(disk *snapshot.Node) {
 	r.restores, r.disk = append(r.restores, snapshot.Changes(r.disk, disk)), disk
 }
 
-// backdate gives the files that the program has written again the age that they had when
-// a call began. Or they would be newer than what it made of them, and make would run it again.
+// backdate gives the files that the program has written again the times that they had.
+// Or they would be newer than what a call made of them, and make would run that again.
 func (r *restore) backdate(c *journalv1.Checkpoint) error {
-	if r.Retry || c.GetLastChangeNanos() == 0 {
+	if len(c.GetFileTimes()) == 0 {
 		return nil
 	}
-	if err := r.index.Backdate(snapshot.Changes(r.backdated, r.disk), r.began, time.Unix(0, c.GetLastChangeNanos())); err != nil {
+	if err := r.index.SetFileTimes(snapshot.Changes(r.dated, r.disk), r.began, c.GetFileTimes()); err != nil {
 		return err
 	}
 	after, err := r.index.Now()
@@ -141,7 +140,7 @@ func (r *restore) call(ctx context.Context, c *journalv1.Checkpoint, changes *sn
 	if err := r.apply(ctx, rest); err != nil {
 		return err
 	}
-	r.backdated = r.disk
+	r.dated = r.disk
 	r.addPatch(c, changes)
 	if lost {
 		return ErrOverwritten

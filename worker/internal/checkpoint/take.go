@@ -23,8 +23,6 @@ type Watch struct {
 	// before is the run's files at Begin. It is nil if they could not be listed, and problem says why.
 	before  *snapshot.Node
 	problem error
-	// lastChange is when any file had last changed before a call's Begin.
-	lastChange int64
 	// since is the last moment before a call's Begin.
 	since *moment
 	// expected is before, with the first so many of the Keeper's restores made to it.
@@ -71,9 +69,6 @@ func (w *Watch) Begin() {
 		if w.onlyChanges {
 			w.since = k.latest
 		}
-		if w.onlyChanges && w.problem == nil {
-			w.lastChange = k.index.LastChange().UnixNano()
-		}
 	}
 }
 
@@ -95,7 +90,7 @@ func (w *Watch) Look() *journalv1.Checkpoint {
 	k.number++
 	c := &journalv1.Checkpoint{
 		Directories: w.dirs, OnlyChanges: w.onlyChanges, Changed: w.Changed,
-		Number: k.number, Epoch: k.Epoch, BuildsOn: k.restored, LastChangeNanos: w.lastChange,
+		Number: k.number, Epoch: k.Epoch, BuildsOn: k.restored,
 	}
 	k.addLayer(c)
 	if err == nil {
@@ -201,6 +196,13 @@ func (w *Watch) capture(ctx context.Context, c *journalv1.Checkpoint) (files cap
 	if files.tree = snapshot.Select(now, w.paths); w.onlyChanges {
 		// With what was restored meanwhile: a call that is answered from the journal restores none of those within it.
 		files.tree = w.changes(now)
+		if c.FileTimes == nil { // A second capture would find none.
+			earlier, _ := snapshot.Without(snapshot.Changes(k.dated, now), files.tree, now)
+			if c.FileTimes, err = k.index.FileTimes(earlier, k.began); err != nil {
+				return capture{}, err
+			}
+			k.dated = now
+		}
 	}
 	if w.onlyChanges || w.tree == nil || snapshot.Changes(w.tree, files.tree) != nil {
 		if files.batch, err = k.index.Capture(ctx, files.tree); err != nil {

@@ -29,6 +29,8 @@ const (
 	KindTape = "tape"
 	// KindPrinted holds the hashes of the lines that are in the log.
 	KindPrinted = "printed"
+	// KindStopped holds the marks of the commands whose servers have ended.
+	KindStopped = "stopped"
 	kindRetry   = "retry"
 )
 

@@ -1,6 +1,9 @@
 package journal
 
 import (
+	"strconv"
+	"strings"
+
 	"google.golang.org/protobuf/proto"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
@@ -49,9 +52,13 @@ func (e *Entry) Prefetch() (ahead []*hostv1.Prefetched) {
 	defer j.mu.Unlock()
 	count, room := min(2*j.prefetchedTaken+1, maxPrefetched), maxPrefetchBytes
 	j.prefetchedTaken = 0
+	offered := map[string]int{}
 	for key := j.nextResponse[e.key]; len(ahead) < count; key = j.nextResponse[key] {
-		response := wholeResponse(j.past[key]) // A call that is already open has taken its entry from there.
-		if room -= proto.Size(response); response == nil || room < 0 {
+		// Equal calls may have been answered out of order, and the program cannot tell them apart.
+		base, number, _ := strings.Cut(key, "-")
+		offered[base]++
+		response := wholeResponse(j.past[key])
+		if room -= proto.Size(response); response == nil || room < 0 || number != strconv.Itoa(j.counts[base]+offered[base]) {
 			break
 		}
 		ahead = append(ahead, &hostv1.Prefetched{Entry: key, Effect: response})

@@ -14,12 +14,15 @@ import (
 // respond records a request for each letter, whose response is that letter.
 func (s *serial) respond(letters string) {
 	for _, letter := range strings.Split(letters, "") {
-		entry := s.Open(callOf(journal.Request, letter))
-		_, _ = entry.Do(s.Context, func(context.Context) (*hostv1.Reply, error) {
-			entry.Start(new(journalv1.Started), true)
-			return &hostv1.Reply{Kind: &hostv1.Reply_Effect{Effect: &hostv1.Effect{Json: letter}}}, nil
-		})
+		respondTo(s, s.Open(callOf(journal.Request, letter)), letter)
 	}
+}
+
+func respondTo(s *serial, entry *journal.Entry, response string) {
+	_, _ = entry.Do(s.Context, func(context.Context) (*hostv1.Reply, error) {
+		entry.Start(new(journalv1.Started), true)
+		return &hostv1.Reply{Kind: &hostv1.Reply_Effect{Effect: &hostv1.Effect{Json: response}}}, nil
+	})
 }
 
 func TestPrefetchingStopsAtWhateverHasAPlaceOfItsOwn(t *testing.T) {
@@ -49,5 +52,17 @@ func TestPrefetchingStopsAtWhateverHasAPlaceOfItsOwn(t *testing.T) {
 		if got != row {
 			t.Errorf("got %q, want %q", got, row)
 		}
+	}
+}
+
+func TestEqualRequestsThatWereAnsweredOutOfOrderAreNotPrefetched(t *testing.T) {
+	run := new(journaltest.Run)
+	first := start(t, run)
+	first.respond("a")
+	overtaken := first.Open(callOf(journal.Request, "b"))
+	first.respond("b")
+	respondTo(first, overtaken, "late")
+	if ahead := start(t, run).Open(callOf(journal.Request, "a")).Prefetch(); len(ahead) > 0 {
+		t.Errorf("the first of the equal requests would take %v", ahead)
 	}
 }

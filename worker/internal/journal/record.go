@@ -14,6 +14,9 @@ import (
 // maxRecordBytes leaves room for the Begin under the runner's limit of 32 MiB.
 const maxRecordBytes = 31 << 20
 
+// ErrStartOver ends an attempt that a person has let go on, but whose files are half restored. That is no crash.
+var ErrStartOver = fault.New(fault.Cancelled, "the run starts over, without a checkpoint that could not be restored")
+
 // noWait is the Stored of a record that is left out.
 func noWait(context.Context) error { return nil }
 
@@ -106,16 +109,18 @@ func (e *Entry) Abandon(ctx context.Context, why error, ask func(why error) erro
 		return context.Cause(ctx)
 	}
 	message := e.journal.mask.Text(fault.From(why).Message)
-	if !fault.Is(why, fault.Unavailable) {
-		lost := fmt.Errorf("its files could not be restored (%s)", message)
-		if err := ask(lost); err != nil {
-			return err
-		}
-		if err := e.Spoil(lost.Error())(ctx); err != nil {
-			return err
-		}
+	if fault.Is(why, fault.Unavailable) {
+		e.journal.Abort(fault.New(fault.Crashed, "a checkpoint could not be restored: %s", message))
+		return context.Cause(ctx)
 	}
-	e.journal.Abort(fault.New(fault.Crashed, "a checkpoint could not be restored: %s", message))
+	lost := fmt.Errorf("its files could not be restored (%s)", message)
+	if err := ask(lost); err != nil {
+		return err
+	}
+	if err := e.Spoil(lost.Error())(ctx); err != nil {
+		return err
+	}
+	e.journal.Abort(ErrStartOver)
 	return context.Cause(ctx)
 }
 

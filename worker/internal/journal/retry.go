@@ -60,7 +60,7 @@ func (j *Journal) prune() {
 			if past[0].Position > min(firstRedone, lastKept) {
 				delete(j.past, key)
 			}
-		case KindTape: // What is kept may hold its readings, and must match again.
+		case KindTape, KindStopped: // What is kept may hold those readings, and must match again. A later server may have crashed.
 			j.past[key] = slices.DeleteFunc(past, func(r Recorded) bool { return r.Position > lastKept && r.GetTape().GetEncrypted() == nil })
 			if len(j.past[key]) == 0 {
 				delete(j.past, key)

@@ -64,17 +64,16 @@ func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run runn
 		end, _ := c.entry.Ended()
 		recorded := end.GetEnd().GetOutcome()
 		p.relocate(end.GetEnd().GetReply(), recorded.GetDirectories())
-		switch {
-		case recorded.GetAgain():
-			return p.restartCommand(ctx, c, recorded)
-		case c.onlyUsedServers(recorded):
-			return p.repeatForServers(ctx, c, end.GetEnd())
-		case len(recorded.GetOwnPorts()) > 0:
-			p.notice("", "This is not repeated, as it may have had an effect outside the run, so the run's own server does not hear from it again: %s. "+
-				"If that server must, talk to it in a command of its own.", c.start.GetLabel())
+		if recorded.GetAgain() {
+			return p.restartCommand(ctx, c)
 		}
 		if given.GetFollowed() && end.GetEnd().GetReply().GetEffect() != nil {
 			if err := p.sendOutputAhead(ctx, c, end); err != nil {
+				return nil, err
+			}
+		}
+		if recorded.GetUsedServers() {
+			if err := p.repeatForServers(ctx, c, end); err != nil {
 				return nil, err
 			}
 		}
@@ -95,19 +94,33 @@ func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run runn
 	}
 }
 
-// onlyUsedServers reports whether a command connected to the run's own servers, and had no effect outside.
-func (c command) onlyUsedServers(outcome *journalv1.Outcome) bool {
-	return len(outcome.GetOwnPorts()) > 0 && !outcome.GetReachedOut() && !c.start.GetAsks()
+// atStart calls redo where a finished command started, and holds back what came after its files.
+func (c command) atStart(ctx context.Context, end journal.Recorded, redo func()) error {
+	return c.entry.At(ctx, c.entry.Past()[0].Position, cmp.Or(end.GetCheckpoint().GetPosition(), end.Position), func() error {
+		redo()
+		return nil
+	})
 }
 
 // sendOutputAhead gives the program a recorded output where its command started, as the program may act on it before the end.
 func (p *Program) sendOutputAhead(ctx context.Context, c command, end journal.Recorded) error {
-	start := c.entry.Past()[0].Position
-	return c.entry.At(ctx, start, cmp.Or(end.GetCheckpoint().GetPosition(), end.Position), func() error {
+	return c.atStart(ctx, end, func() {
 		output := &hostv1.Reply{Id: c.call.GetId(), More: true, Turn: p.Journal.Turn(), Kind: end.GetEnd().GetReply().GetKind()}
 		p.send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Reply{Reply: output}})
-		return nil
 	})
+}
+
+// execute runs a command among the servers that it should find, and notes in outcome what it did with them.
+func (p *Program) execute(ctx context.Context, c command, outcome *journalv1.Outcome, forServers bool) (reply *hostv1.Reply, err error) {
+	p.stopServersBefore(c.entry)
+	p.noteStoppedServers()
+	defer p.noteStoppedServersSoon(ctx)
+	defer p.connects.follow(c.entry.Key(), outcome)()
+	reply, outcome.Again, err = c.run(ctx, c.entry.Key(), forServers)
+	if outcome.GetAgain() {
+		p.servers.background.Store(true)
+	}
+	return reply, err
 }
 
 func (p *Program) runCommand(ctx context.Context, c command) (*hostv1.Reply, error) {
@@ -120,11 +133,10 @@ func (p *Program) runCommand(ctx context.Context, c command) (*hostv1.Reply, err
 	c.entry.Conclude(outcome)
 	reply, err := p.keepingFiles(ctx, c.effect, func(ctx context.Context) (reply *hostv1.Reply, err error) {
 		began := time.Now()
-		defer p.connects.follow(c.entry.Key())(outcome)
-		reply, outcome.Again, err = c.run(ctx, c.entry.Key(), false)
+		reply, err = p.execute(ctx, c, outcome, false)
 		outcome.Microseconds, outcome.TooLarge = time.Since(began).Microseconds(), reply.GetEffect().GetTooLarge() || proto.Size(reply) > maxOutputBytes
 		return reply, err
-	}, func() bool { return !outcome.GetAgain() && !outcome.GetTooLarge() && !c.onlyUsedServers(outcome) })
+	}, func() bool { return !outcome.GetAgain() && !outcome.GetTooLarge() })
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -132,10 +144,9 @@ func (p *Program) runCommand(ctx context.Context, c command) (*hostv1.Reply, err
 	if err != nil {
 		outcome.Error = fault.From(err).Code
 	}
-	if outcome.GetAgain() {
-		p.servers.background.Store(true)
+	if outcome.GetUsedServers() || p.servers.background.Load() {
+		outcome.Ports = p.servers.ports()
 	}
-	outcome.Ports = p.servers.ports()
 	p.logCommand(c, outcome, false)
 	if err == nil && outcome.GetTooLarge() {
 		err = p.noteUnrecorded(ctx, &hostv1.UnrecordedCall{What: c.start.GetLabel() + ", whose output is over 24 MiB", Line: reply.GetEffect().GetLine()})
@@ -144,29 +155,32 @@ func (p *Program) runCommand(ctx context.Context, c command) (*hostv1.Reply, err
 }
 
 // restartCommand runs a finished command again, for the process that the program needs.
-func (p *Program) restartCommand(ctx context.Context, c command, recorded *journalv1.Outcome) (*hostv1.Reply, error) {
+func (p *Program) restartCommand(ctx context.Context, c command) (*hostv1.Reply, error) {
 	reply, err := c.entry.Again(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
 		p.notice("RUNS_ANEW", "This runs again, as the program needs a process that it started: %s.", c.start.GetLabel())
-		p.servers.background.Store(true)
-		p.servers.awaitAll(ctx, recorded.GetOwnPorts())
-		reply, _, err := c.run(ctx, c.entry.Key(), false)
-		return reply, err
+		return p.execute(ctx, c, new(journalv1.Outcome), false)
 	})
 	return withoutEffect(reply), err
 }
 
-// repeatForServers runs a finished command again, since this attempt's servers have not heard from it.
-// The program gets the first output, on which its later calls may rest, unless the command now ends otherwise.
-func (p *Program) repeatForServers(ctx context.Context, c command, end *journalv1.End) (*hostv1.Reply, error) {
-	return c.entry.Again(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
-		p.notice("RUNS_ANEW", "This runs again, as it connected only to a server of the run's own, which has started anew: %s.", c.start.GetLabel())
-		p.servers.awaitAll(ctx, end.GetOutcome().GetOwnPorts())
-		reply, _, err := c.run(ctx, c.entry.Key(), true)
-		if err == nil && exitCodeOf(reply) == end.GetOutcome().GetStatus() {
-			reply = end.GetReply()
-		}
-		return reply, err
-	})
+// repeatForServers lets this attempt's servers hear from a finished command, if that is all that it reached.
+// The program still gets the first output and files, on which its later calls rest.
+func (p *Program) repeatForServers(ctx context.Context, c command, end journal.Recorded) error {
+	recorded, label := end.GetEnd().GetOutcome(), c.start.GetLabel()
+	if recorded.GetReachedOut() || c.start.GetAsks() {
+		p.notice("", "This is not repeated, as it may have had an effect outside the run, so the run's own server does not hear from it again: %s.", label)
+		return nil
+	}
+	if err := c.atStart(ctx, end, func() {}); err != nil {
+		return err
+	}
+	p.notice("RUNS_ANEW", "This runs again, as it connected only to a server of the run's own, which has started anew: %s.", label)
+	p.servers.awaitAll(ctx, recorded.GetPorts())
+	reply, err := p.execute(ctx, c, new(journalv1.Outcome), true)
+	if code := exitCodeOf(reply); err == nil && code != recorded.GetStatus() {
+		p.notice("", "This exited with %d now, but the program gets its first result, with the code %d: %s.", code, recorded.GetStatus(), label)
+	}
+	return context.Cause(ctx)
 }
 
 func exitCodeOf(reply *hostv1.Reply) int32 {

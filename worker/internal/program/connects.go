@@ -2,7 +2,6 @@ package program
 
 import (
 	"context"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -28,28 +27,25 @@ const (
 // connects follows where the program's other processes and threads connect to.
 type connects struct {
 	mu sync.Mutex
-	// commands holds those that are running, by their marks.
-	commands map[string]*destinations
+	// commands holds the outcomes of those that are running, by their marks.
+	commands map[string]*journalv1.Outcome
+	// relayed says that something which outlives its call has connected out, and so may pass on what a command sends it.
+	relayed bool
 	// thread is set once a worker thread has been started outside any step.
 	thread *hostv1.UnrecordedCall
 }
 
-type destinations struct {
-	ownPorts map[uint32]bool
-	outside  bool
-}
-
-// follow notes a command's connections, until what it returns adds them to its outcome.
-func (c *connects) follow(mark string) func(*journalv1.Outcome) {
-	reached := &destinations{ownPorts: map[uint32]bool{}}
+// follow notes a command's connections, until what it returns completes its outcome with them.
+func (c *connects) follow(mark string, outcome *journalv1.Outcome) (end func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.commands[mark] = reached
-	return func(outcome *journalv1.Outcome) {
+	c.commands[mark] = outcome
+	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.commands, mark)
-		outcome.OwnPorts, outcome.ReachedOut = slices.Sorted(maps.Keys(reached.ownPorts)), reached.outside
+		c.relayed = c.relayed || outcome.GetAgain() && outcome.GetReachedOut()
+		outcome.ReachedOut = outcome.GetReachedOut() || c.relayed && outcome.GetUsedServers()
 	}
 }
 
@@ -63,18 +59,20 @@ func (c *connects) expectThread(call *hostv1.UnrecordedCall) {
 func (c *connects) attribute(to sandbox.Connect) (who, line string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	reached := c.commands[to.Mark]
-	switch line, spawned := strings.CutPrefix(to.Mark, spawnMark); {
-	case reached != nil && to.Own:
-		reached.ownPorts[uint32(to.Port)] = true
-	case reached != nil:
-		reached.outside = true
-	case spawned && !to.Own:
+	running := c.commands[to.Mark]
+	if running != nil {
+		running.UsedServers, running.ReachedOut = running.UsedServers || to.Own, running.ReachedOut || !to.Own
+	}
+	if running != nil || to.Own || to.Mark == "" && c.thread == nil {
+		return "", ""
+	}
+	c.relayed = true
+	if line, spawned := strings.CutPrefix(to.Mark, spawnMark); spawned {
 		return "a spawned process", line
-	case to.Mark == "" && c.thread != nil && !to.Own:
+	} else if to.Mark == "" {
 		return "a worker thread", c.thread.GetLine()
 	}
-	return "", ""
+	return "a command's background process", ""
 }
 
 // watchConnects reports whether the sandbox can see them.

@@ -25,6 +25,7 @@ import (
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/archive"
@@ -64,6 +65,7 @@ type Program struct {
 	printed      printedLines
 	unrecorded   unrecordedEffects
 	servers      servers
+	background   background
 	connects     connects
 	effectEvents atomic.Int64
 
@@ -82,7 +84,7 @@ func New(c Config) *Program {
 		Config: c, console: log, stdout: log.Writer("stdout"), stderr: log.Writer("stderr"),
 		shells: make(chan struct{}, maxShells), firedTimers: map[string]bool{},
 		printed: printedLines{before: map[string]int{}}, servers: servers{cell: c.Process.Cell, looking: rate.Sometimes{Interval: 100 * time.Millisecond}},
-		unrecorded: unrecordedEffects{noted: map[string]journal.Stored{}}, connects: connects{commands: map[string]*destinations{}},
+		unrecorded: unrecordedEffects{noted: map[string]journal.Stored{}}, connects: connects{commands: map[string]*journalv1.Outcome{}},
 	}
 	log.Once = p.logOnce
 	if !c.Assignment.GetDeclarative() {

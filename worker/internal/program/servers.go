@@ -58,49 +58,56 @@ func (s *servers) answered(host string, port uint16) bool {
 	return own
 }
 
-// ports lists where background processes may be listening.
+// ports lists where the run listens.
 func (s *servers) ports() (ports []uint32) {
-	if s.background.Load() {
-		for _, port := range s.cell.Ports() {
-			ports = append(ports, uint32(port))
-		}
+	for _, port := range s.cell.Ports() {
+		ports = append(ports, uint32(port))
 	}
 	return ports
 }
 
-// portsSometimes is ports for a timer, which may fire too often to look each time.
+// portsSometimes is ports for a timer, which may have waited for a background process, and may fire too often to look each time.
 func (s *servers) portsSometimes() (ports []uint32) {
-	s.looking.Do(func() { ports = s.ports() })
+	if s.background.Load() {
+		s.looking.Do(func() { ports = s.ports() })
+	}
 	return ports
 }
 
 // await gives a server the time to start that it had in an earlier attempt, whose waits are now answered at once.
 func (s *servers) await(ctx context.Context, port uint16) {
+	s.awaitUntil(ctx, port, func(listening []uint16) bool { return slices.Contains(listening, port) })
+}
+
+// awaitAll is await for the ports that were open at some point. As many others will do, since the system may have picked them.
+func (s *servers) awaitAll(ctx context.Context, ports []uint32) {
 	ctx, cancel := context.WithTimeout(ctx, serverStart)
 	defer cancel()
-	for _, overdue := s.overdue.Load(port); !overdue && !slices.Contains(s.cell.Ports(), port); {
+	for _, port := range ports {
+		s.awaitUntil(ctx, uint16(port), func(listening []uint16) bool {
+			return slices.Contains(listening, uint16(port)) || len(listening) >= len(ports)
+		})
+	}
+}
+
+// awaitOnce is awaitAll if there is a port that it has not been given before.
+func (s *servers) awaitOnce(ctx context.Context, ports []uint32) {
+	allKnown := true
+	for _, port := range ports {
+		_, known := s.awaited.LoadOrStore(port, true)
+		allKnown = allKnown && known
+	}
+	if !allKnown {
+		s.awaitAll(ctx, ports)
+	}
+}
+
+func (s *servers) awaitUntil(ctx context.Context, port uint16, ready func(listening []uint16) bool) {
+	ctx, cancel := context.WithTimeout(ctx, serverStart)
+	defer cancel()
+	for _, overdue := s.overdue.Load(port); !overdue && !ready(s.cell.Ports()); {
 		if overdue = !chore.Pause(ctx, 20*time.Millisecond); overdue {
 			s.overdue.Store(port, true)
-		}
-	}
-}
-
-func (s *servers) awaitAll(ctx context.Context, ports []uint32) {
-	for _, port := range ports {
-		s.await(ctx, uint16(port))
-	}
-}
-
-// awaitOnce is await for those of some ports that it has not been given before.
-func (s *servers) awaitOnce(ctx context.Context, ports []uint32) {
-	if len(ports) == 0 {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, serverStart)
-	defer cancel()
-	for _, port := range ports {
-		if _, done := s.awaited.LoadOrStore(port, true); !done {
-			s.await(ctx, uint16(port))
 		}
 	}
 }

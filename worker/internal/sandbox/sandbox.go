@@ -122,6 +122,11 @@ type Cell interface {
 	// returns, so calls may overlap. DNS is left out, and so are servers with the same mark. The
 	// result is false, and seen is never called, where the sandbox or the kernel cannot do this.
 	WatchConnects(variable string, seen func(Connect)) bool
+	// Marks returns the values of a variable with which living processes were started, and for
+	// each whether one of them listens on a TCP port. Without /proc there are none.
+	Marks(variable string) (listens map[string]bool)
+	// KillMarked kills the processes that were started with such a value, and waits a moment for their end.
+	KillMarked(variable, mark string)
 	// LeftRunning reports whether a Shell or Agent command, which has ended, has
 	// a living descendant. On macOS it sees only the command's process group.
 	LeftRunning(Process) bool

@@ -1,12 +1,10 @@
 package sandbox
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
 	"os"
 	"slices"
-	"strings"
 )
 
 const dnsPort = 53
@@ -103,15 +101,4 @@ func (c *cell) ancestry(pid int) ([]int, Role) {
 		}
 	}
 	return nil, Agent
-}
-
-// startedWith returns a variable of the environment that a process was started with.
-func startedWith(pid int, variable string) (value string, ok bool) {
-	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // It may have ended.
-	for pair := range strings.SplitSeq(string(environment), "\x00") {
-		if value, ok := strings.CutPrefix(pair, variable+"="); ok {
-			return value, true
-		}
-	}
-	return "", false
 }

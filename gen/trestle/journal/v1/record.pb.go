@@ -706,9 +706,9 @@ type Outcome struct {
 	Timer string `protobuf:"bytes,7,opt,name=timer,proto3" json:"timer,omitempty"`
 	// The workspace and $TMPDIR as a command saw them, since its output may name them.
 	Directories []string `protobuf:"bytes,8,rep,name=directories,proto3" json:"directories,omitempty"`
-	// The ports of the run's own servers to which a command connected.
-	OwnPorts []uint32 `protobuf:"varint,9,rep,packed,name=own_ports,json=ownPorts,proto3" json:"own_ports,omitempty"`
-	// That command connected to the outside too.
+	// A command connected to a server of the run's own.
+	UsedServers bool `protobuf:"varint,9,opt,name=used_servers,json=usedServers,proto3" json:"used_servers,omitempty"`
+	// It, or a process that may have served it, connected to the outside.
 	ReachedOut    bool `protobuf:"varint,10,opt,name=reached_out,json=reachedOut,proto3" json:"reached_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -800,11 +800,11 @@ func (x *Outcome) GetDirectories() []string {
 	return nil
 }
 
-func (x *Outcome) GetOwnPorts() []uint32 {
+func (x *Outcome) GetUsedServers() bool {
 	if x != nil {
-		return x.OwnPorts
+		return x.UsedServers
 	}
-	return nil
+	return false
 }
 
 func (x *Outcome) GetReachedOut() bool {
@@ -889,10 +889,11 @@ type Checkpoint struct {
 	// The snapshot holds only the paths that the call changed or removed, and a
 	// restore leaves all others alone.
 	OnlyChanges bool `protobuf:"varint,12,opt,name=only_changes,json=onlyChanges,proto3" json:"only_changes,omitempty"`
-	// For a call: when any file had last changed before it began, in Unix nanoseconds.
-	LastChangeNanos int64 `protobuf:"varint,13,opt,name=last_change_nanos,json=lastChangeNanos,proto3" json:"last_change_nanos,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// For a call: the times, in Unix nanoseconds, of the files that the program had written since
+	// the last one. A file is named by a keyed digest of its path and its content.
+	FileTimes     map[uint64]int64 `protobuf:"bytes,13,rep,name=file_times,json=fileTimes,proto3" json:"file_times,omitempty" protobuf_key:"fixed64,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
@@ -1009,11 +1010,11 @@ func (x *Checkpoint) GetOnlyChanges() bool {
 	return false
 }
 
-func (x *Checkpoint) GetLastChangeNanos() int64 {
+func (x *Checkpoint) GetFileTimes() map[uint64]int64 {
 	if x != nil {
-		return x.LastChangeNanos
+		return x.FileTimes
 	}
-	return 0
+	return nil
 }
 
 var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
@@ -1072,7 +1073,7 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x03End\x12,\n" +
 	"\x05reply\x18\x01 \x01(\v2\x16.trestle.host.v1.ReplyR\x05reply\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\x03R\x05floor\x125\n" +
-	"\aoutcome\x18\x03 \x01(\v2\x1b.trestle.journal.v1.OutcomeR\aoutcome\"\x9a\x02\n" +
+	"\aoutcome\x18\x03 \x01(\v2\x1b.trestle.journal.v1.OutcomeR\aoutcome\"\xa0\x02\n" +
 	"\aOutcome\x12\x16\n" +
 	"\x06status\x18\x01 \x01(\x05R\x06status\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\"\n" +
@@ -1081,13 +1082,13 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\ttoo_large\x18\x05 \x01(\bR\btooLarge\x12\x14\n" +
 	"\x05ports\x18\x06 \x03(\rR\x05ports\x12\x14\n" +
 	"\x05timer\x18\a \x01(\tR\x05timer\x12 \n" +
-	"\vdirectories\x18\b \x03(\tR\vdirectories\x12\x1b\n" +
-	"\town_ports\x18\t \x03(\rR\bownPorts\x12\x1f\n" +
+	"\vdirectories\x18\b \x03(\tR\vdirectories\x12!\n" +
+	"\fused_servers\x18\t \x01(\bR\vusedServers\x12\x1f\n" +
 	"\vreached_out\x18\n" +
 	" \x01(\bR\n" +
 	"reachedOut\"E\n" +
 	"\aResults\x12:\n" +
-	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xea\x03\n" +
+	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xca\x04\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12 \n" +
@@ -1102,11 +1103,15 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\acreated\x18\n" +
 	" \x03(\fR\acreated\x12\x1a\n" +
 	"\bposition\x18\v \x01(\x03R\bposition\x12!\n" +
-	"\fonly_changes\x18\f \x01(\bR\vonlyChanges\x12*\n" +
-	"\x11last_change_nanos\x18\r \x01(\x03R\x0flastChangeNanos\x1a:\n" +
+	"\fonly_changes\x18\f \x01(\bR\vonlyChanges\x12L\n" +
+	"\n" +
+	"file_times\x18\r \x03(\v2-.trestle.journal.v1.Checkpoint.FileTimesEntryR\tfileTimes\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01BAZ?github.com/trestle-run/trestle/gen/trestle/journal/v1;journalv1b\x06proto3"
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
+	"\x0eFileTimesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x06R\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01BAZ?github.com/trestle-run/trestle/gen/trestle/journal/v1;journalv1b\x06proto3"
 
 var (
 	file_trestle_journal_v1_record_proto_rawDescOnce sync.Once
@@ -1120,7 +1125,7 @@ func file_trestle_journal_v1_record_proto_rawDescGZIP() []byte {
 	return file_trestle_journal_v1_record_proto_rawDescData
 }
 
-var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_trestle_journal_v1_record_proto_goTypes = []any{
 	(*Record)(nil),        // 0: trestle.journal.v1.Record
 	(*Sealed)(nil),        // 1: trestle.journal.v1.Sealed
@@ -1133,37 +1138,39 @@ var file_trestle_journal_v1_record_proto_goTypes = []any{
 	(*Checkpoint)(nil),    // 8: trestle.journal.v1.Checkpoint
 	nil,                   // 9: trestle.journal.v1.Sealed.SecretsEntry
 	nil,                   // 10: trestle.journal.v1.Checkpoint.SecretsEntry
-	(*v1.Message)(nil),    // 11: trestle.agentloop.v1.Message
-	(*v1.Compaction)(nil), // 12: trestle.agentloop.v1.Compaction
-	(*v11.Reply)(nil),     // 13: trestle.host.v1.Reply
-	(*v11.Tape)(nil),      // 14: trestle.host.v1.Tape
-	(*v1.ToolCall)(nil),   // 15: trestle.agentloop.v1.ToolCall
-	(*v1.ToolResult)(nil), // 16: trestle.agentloop.v1.ToolResult
+	nil,                   // 11: trestle.journal.v1.Checkpoint.FileTimesEntry
+	(*v1.Message)(nil),    // 12: trestle.agentloop.v1.Message
+	(*v1.Compaction)(nil), // 13: trestle.agentloop.v1.Compaction
+	(*v11.Reply)(nil),     // 14: trestle.host.v1.Reply
+	(*v11.Tape)(nil),      // 15: trestle.host.v1.Tape
+	(*v1.ToolCall)(nil),   // 16: trestle.agentloop.v1.ToolCall
+	(*v1.ToolResult)(nil), // 17: trestle.agentloop.v1.ToolResult
 }
 var file_trestle_journal_v1_record_proto_depIdxs = []int32{
 	4,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
 	8,  // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
 	5,  // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
-	11, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
+	12, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
 	7,  // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
-	12, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
+	13, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
 	4,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
 	3,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
 	2,  // 8: trestle.journal.v1.Record.started:type_name -> trestle.journal.v1.Started
-	13, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
-	14, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
+	14, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
+	15, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
 	0,  // 11: trestle.journal.v1.Sealed.record:type_name -> trestle.journal.v1.Record
 	9,  // 12: trestle.journal.v1.Sealed.secrets:type_name -> trestle.journal.v1.Sealed.SecretsEntry
-	15, // 13: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
-	13, // 14: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
+	16, // 13: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
+	14, // 14: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
 	6,  // 15: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
-	16, // 16: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
+	17, // 16: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
 	10, // 17: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	11, // 18: trestle.journal.v1.Checkpoint.file_times:type_name -> trestle.journal.v1.Checkpoint.FileTimesEntry
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_trestle_journal_v1_record_proto_init() }
@@ -1191,7 +1198,7 @@ func file_trestle_journal_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_journal_v1_record_proto_rawDesc), len(file_trestle_journal_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -48,24 +48,30 @@ function responseOf({ head, body }: Answer<FetchHead>): Response {
   return dress(new Response(stream, { headers }), head);
 }
 
+const PLAIN_OPTIONS = new Set(["method", "headers", "body"]);
+
 /** The arguments of fetch(), fixed as they were when it was called. */
 interface Prepared extends Pick<Request, "method" | "url" | "headers"> {
-  signal: AbortSignal | null | undefined;
+  signal?: AbortSignal;
   args: Parameters<typeof fetch>;
   body: string | Request | undefined;
 }
 
-function prepare(input: string | URL | Request, init: RequestInit = {}): Prepared {
-  const { method = "GET", body, signal, dispatcher } = init;
-  const url = String(input as string);
+function isPlain(init: RequestInit): init is { method?: string; headers?: RequestInit["headers"]; body?: string } {
+  const isPlainOption = (name: string): boolean => PLAIN_OPTIONS.has(name) && (name === "headers" || typeof Reflect.get(init, name) === "string");
+  return Object.getPrototypeOf(init) === Object.prototype && Object.getOwnPropertyNames(init).every(isPlainOption);
+}
+
+function prepare(input: string | URL | Request, init: RequestInit | undefined): Prepared {
   // Making a Request would be a good part of a replay's time, and the usual call needs none.
-  if (Object.getPrototypeOf(init) === Object.prototype && (body === undefined || typeof body === "string") && URL.canParse(url)) {
-    const headers = new Headers(init.headers);
+  if (typeof input === "string" && URL.canParse(input) && (!init || isPlain(init))) {
+    const { method = "GET", body } = init ?? {};
+    const headers = new Headers(init?.headers);
     if (body !== undefined && !headers.has("content-type")) headers.set("content-type", "text/plain;charset=UTF-8");
-    return { method, url: new URL(url).href, headers, signal, body, args: [url, { ...init, headers }] };
+    return { method, url: new URL(input).href, headers, body, args: [input, { method, headers, body }] };
   }
   const request = unrecorded(() => new Request(input, init));
-  const args: Prepared["args"] = [request, dispatcher && { dispatcher }];
+  const args: Prepared["args"] = [request, init?.dispatcher && { dispatcher: init.dispatcher }];
   return { method: request.method, url: request.url, headers: request.headers, signal: request.signal, body: request.body ? request : undefined, args };
 }
 
@@ -81,7 +87,7 @@ async function recordedFetch(real: typeof fetch, input: string | URL | Request, 
     reader.cancel().catch(() => undefined);
   }
   const send = async (): Promise<Upstream<FetchHead>> => upstreamOf(await real(...args));
-  return responseOf(await exchange(describe(method, url, headers, chunks), whole, send, signal ?? undefined));
+  return responseOf(await exchange(describe(method, url, headers, chunks), whole, send, signal));
 }
 
 /** Has fetch() go through the journal. */

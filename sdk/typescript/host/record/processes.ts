@@ -214,10 +214,8 @@ async function standIn(child: ChildProcess, options: Spawn, scope: Scope, spawn:
       output.given ||= Boolean(heard.more);
     };
     const run = async ({ mark = "", own }: ToolCall): Promise<{ effect: Effect }> => {
-      // A program that follows the output may act on it before the end, so it gets the new one.
-      const shown = !own || followed;
-      const ended = unrecorded(() => start(mark, shown));
-      if (shown) running = ended;
+      const ended = unrecorded(() => start(mark, !own));
+      if (!own) running = ended;
       return { effect: effectOf(await ended, mark, caller) };
     };
     begin({ process: { ...describe(words, cwd, env, input), followed } }, { run, settle, cancel: () => resolve(undefined) });

@@ -33,10 +33,13 @@ export function watchThreads(): void {
     construct(target, [file, options = {}]: [string | URL, WorkerOptions?], subclass) {
       if (recording()) {
         const line = lineOf(new Error());
-        if (connectsWatched) askBlocking({ unrecordedEffect: { thread: true, line } });
-        else noteUnrecorded({ what: "a worker thread" });
         const { env = process.env } = options;
-        if (typeof env !== "symbol") options = { ...options, env: { ...env, [MARK_VARIABLE]: `spawn ${line}` } };
+        // The children of a thread that shares the program's variables could not be marked.
+        if (!connectsWatched || typeof env === "symbol") noteUnrecorded({ what: "a worker thread" });
+        else {
+          askBlocking({ unrecordedEffect: { thread: true, line } });
+          options = { ...options, env: { ...env, [MARK_VARIABLE]: `spawn ${line}` } };
+        }
       }
       return Reflect.construct(target, [file, options], subclass) as object;
     },

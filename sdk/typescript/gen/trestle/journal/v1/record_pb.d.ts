@@ -728,14 +728,14 @@ export declare type Outcome = Message<"trestle.journal.v1.Outcome"> & {
   directories: string[];
 
   /**
-   * The ports of the run's own servers to which a command connected.
+   * A command connected to a server of the run's own.
    *
-   * @generated from field: repeated uint32 own_ports = 9;
+   * @generated from field: bool used_servers = 9;
    */
-  ownPorts: number[];
+  usedServers: boolean;
 
   /**
-   * That command connected to the outside too.
+   * It, or a process that may have served it, connected to the outside.
    *
    * @generated from field: bool reached_out = 10;
    */
@@ -805,14 +805,14 @@ export declare type OutcomeJson = {
   directories?: string[];
 
   /**
-   * The ports of the run's own servers to which a command connected.
+   * A command connected to a server of the run's own.
    *
-   * @generated from field: repeated uint32 own_ports = 9;
+   * @generated from field: bool used_servers = 9;
    */
-  ownPorts?: number[];
+  usedServers?: boolean;
 
   /**
-   * That command connected to the outside too.
+   * It, or a process that may have served it, connected to the outside.
    *
    * @generated from field: bool reached_out = 10;
    */
@@ -952,11 +952,12 @@ export declare type Checkpoint = Message<"trestle.journal.v1.Checkpoint"> & {
   onlyChanges: boolean;
 
   /**
-   * For a call: when any file had last changed before it began, in Unix nanoseconds.
+   * For a call: the times, in Unix nanoseconds, of the files that the program had written since
+   * the last one. A file is named by a keyed digest of its path and its content.
    *
-   * @generated from field: int64 last_change_nanos = 13;
+   * @generated from field: map<fixed64, int64> file_times = 13;
    */
-  lastChangeNanos: bigint;
+  fileTimes: { [key: string]: bigint };
 };
 
 /**
@@ -1052,11 +1053,12 @@ export declare type CheckpointJson = {
   onlyChanges?: boolean;
 
   /**
-   * For a call: when any file had last changed before it began, in Unix nanoseconds.
+   * For a call: the times, in Unix nanoseconds, of the files that the program had written since
+   * the last one. A file is named by a keyed digest of its path and its content.
    *
-   * @generated from field: int64 last_change_nanos = 13;
+   * @generated from field: map<fixed64, int64> file_times = 13;
    */
-  lastChangeNanos?: string;
+  fileTimes?: { [key: string]: string };
 };
 
 /**

@@ -1,0 +1,99 @@
+package program
+
+import (
+	"context"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
+	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/worker/internal/journal"
+)
+
+// serverStop is for how long after a command a server that it has signalled is expected to end.
+const serverStop = 10 * time.Second
+
+// background follows the servers that commands leave running. A restart starts each again, but does
+// not repeat the command that stopped it. So the journal says where it had ended, and the worker stops it there.
+type background struct {
+	entry *journal.Entry
+
+	mu sync.Mutex
+	// serving holds the marks of the commands whose processes have been seen to listen.
+	serving map[string]bool
+	// stopped holds the records of earlier attempts whose servers this one has yet to stop.
+	stopped []journal.Recorded
+	// watchUntil is when the goroutine that looks for stopped servers ends, and zero if there is none.
+	watchUntil time.Time
+}
+
+func (b *background) load(entry *journal.Entry) {
+	b.entry, b.stopped, b.serving = entry, entry.Past(), map[string]bool{}
+}
+
+// stopServersBefore ends the servers that a command did not find, which is all that had ended for a new one.
+func (p *Program) stopServersBefore(command *journal.Entry) {
+	until := int64(math.MaxInt64)
+	if end, ended := command.Ended(); end.GetEnd().GetOutcome().GetAgain() {
+		until = end.Position // The server whose place it takes may have been slow to go.
+	} else if ended {
+		until = command.Past()[0].Position
+	}
+	b := &p.background
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for ; len(b.stopped) > 0 && b.stopped[0].Position < until; b.stopped = b.stopped[1:] {
+		mark := b.stopped[0].GetValue()
+		p.Process.Cell.KillMarked(markVariable, mark)
+		delete(b.serving, mark)
+	}
+}
+
+// noteStoppedServers records those that have ended since its last call, and reports whether any is left.
+func (p *Program) noteStoppedServers() bool {
+	if !p.servers.background.Load() {
+		return false
+	}
+	b := &p.background
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	alive := p.Process.Cell.Marks(markVariable)
+	for mark := range b.serving {
+		if _, lives := alive[mark]; !lives {
+			delete(b.serving, mark)
+			b.entry.AddSoon(&journalv1.Record{Kind: &journalv1.Record_Value{Value: mark}})
+		}
+	}
+	for mark, listens := range alive {
+		if listens && !strings.HasPrefix(mark, spawnMark) {
+			b.serving[mark] = true
+		}
+	}
+	return len(b.serving) > 0
+}
+
+// noteStoppedServersSoon goes on looking after a command, since kill returns before its target has ended.
+func (p *Program) noteStoppedServersSoon(ctx context.Context) {
+	if !p.noteStoppedServers() {
+		return
+	}
+	b := &p.background
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	watching := !b.watchUntil.IsZero()
+	if b.watchUntil = time.Now().Add(serverStop); watching {
+		return
+	}
+	p.calls.Go(func() {
+		for watching := true; watching && chore.Pause(ctx, serverStop/100); {
+			p.noteStoppedServers()
+			b.mu.Lock()
+			if watching = time.Now().Before(b.watchUntil); !watching {
+				b.watchUntil = time.Time{}
+			}
+			b.mu.Unlock()
+		}
+	})
+}
