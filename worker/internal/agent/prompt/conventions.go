@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/internal/platform/textfile"
 	"github.com/trestle-run/trestle/worker/internal/mask"
@@ -117,7 +119,14 @@ func list(root *os.Root, dir string) []fs.DirEntry {
 		return nil
 	}
 	defer file.Close()
-	entries, _ := file.ReadDir(-1)
+	// A directory that was opened in a Root looks up each of its entries, which is slow in a large checkout.
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	plain := os.NewFile(uintptr(fd), file.Name())
+	defer plain.Close()
+	entries, _ := plain.ReadDir(-1)
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	return entries
 }
