@@ -20,7 +20,7 @@ func TestAnAgentsShellIsRealAndConfined(t *testing.T) {
 					must(t, p.Start())
 				}
 				testConfinedShell(t, c.client(t))
-				testPathsOutliveAnAttempt(t, c.client(t))
+				testPathsAndDaemonsOutliveAnAttempt(t, c.client(t))
 			})
 		}
 	})
@@ -70,11 +70,17 @@ func testConfinedShell(t *testing.T, c *client) {
 	}
 }
 
-func testPathsOutliveAnAttempt(t *testing.T, c *client) {
-	c.play(t, job{body: resumable(`
+func testPathsAndDaemonsOutliveAnAttempt(t *testing.T, c *client) {
+	p := c.play(t, job{body: resumable(`
 		await shell('git init -q --bare "$TMPDIR/origin" && git clone -q "$TMPDIR/origin" clone && ln -s "$PWD/clone" link');
 		const paths = () => [process.cwd(), context.workspaceDir, process.env.HOME, process.env.TMPDIR].join();
 		const first = await step("paths", paths);
+		const { execSync } = await import("node:child_process");
+		execSync("env -i setsid sleep 300 >/dev/null 2>&1 & echo $! > pid");
+		execSync("date +%N > time");
+		const time = await step("time", () => cat("time"));
 		crash();
-		return [first === paths(), process.cwd() === context.workspaceDir, (await shell("git -C link fetch")).exitCode];`)}).returned(`[true,true,0]`)
+		process.kill(Number(cat("pid")), 0);
+		return [time === cat("time") && first === paths(), process.cwd() === context.workspaceDir, (await shell("git -C link fetch")).exitCode];`)}).returned(`[true,true,0]`)
+	matches(t, p.notices(), "RUNS_ANEW .*sleep 300")
 }

@@ -157,23 +157,25 @@ func TestPlainCodeRunsOnce(t *testing.T) {
 				await step("stored", () => {}); crash();
 				return count();`, want: `"2"`, notices: "RUNS_ANEW This runs again, as the program needs a process"},
 			"commands that fill a server of the run's own": {body: `
-				const http = await import("node:http"), { promisify } = await import("node:util"), heard = [];
-				const server = http.createServer((q, r) => r.end(heard.push(q.url) + " in " + context.attempt));
+				const http = await import("node:http"), { promisify } = await import("node:util"), heard = [], log = fs.openSync("log", "a");
+				const server = http.createServer((q, r) => { fs.writeSync(log, String(context.attempt)); r.end(heard.push(q.url) + " in " + context.attempt); });
 				const port = await step("port", () => new Promise((done) => { const s = http.createServer().listen(0, () => { done(s.address().port); s.close(); }); }));
 				await new Promise((up) => server.listen(port, up));
 				const own = "curl -s localhost:" + port;
-				const got = [(await shell(own + "/a | tee -a log")).stdout, (await promisify(cp.exec)(own + "/b")).stdout];
+				const got = [(await shell(own + "/a")).stdout, (await promisify(cp.exec)(own + "/b")).stdout];
+				const itsOwn = cat("log");
+				await shell(own + "/e > result");
 				await shell(own + "/c; curl -s -d x " + URL + "/outside");
 				await shell(own + "/d", { effects: "write" });
 				crash();
-				return [got, heard, cat("log")];`, want: `[["1 in 1","2 in 1"],["/a","/b"],"1 in 1"]`, seen: "POST /outside x",
-				notices: `(?s)RUNS_ANEW This runs again, as it connected only.*RUNS_ANEW.*This is not repeated.*This is not repeated`},
+				return [got, heard, itsOwn, cat("result")];`, want: `[["1 in 1","2 in 1"],["/a","/b"],"22","3 in 1"]`, seen: "POST /outside x",
+				notices: `(?s)RUNS_ANEW This runs again, as it connected only.*RUNS_ANEW(.*This is not repeated){3}`},
 			"a server that was stopped gives way to the next": {body: `
 				fs.writeFileSync("server.cjs", 'require("http").createServer((q, r) => r.end(process.argv[2])).listen(process.argv[3]);');
 				const net = await import("node:net");
 				const port = await step("port", () => new Promise((done) => { const s = net.createServer().listen(0, () => { done(s.address().port); s.close(); }); }));
 				const serve = async (name) => {
-					await shell("node server.cjs " + name + " " + port + " >/dev/null 2>&1 & echo $! > pid");
+					await shell("setsid node server.cjs " + name + " " + port + " >/dev/null 2>&1 & echo $! > pid");
 					return (await shell("until curl -s localhost:" + port + "; do sleep 0.02; done")).stdout;
 				};
 				const stop = () => shell("kill $(cat pid); while kill -0 $(cat pid); do sleep 0.02; done");
@@ -319,5 +321,21 @@ func TestARetryCanEndDifferently(t *testing.T) {
 		retry := decode[run](t, c.ok("runs", "retry", failed.run.GetId(), "--json"))
 		equal(t, "the retry's output", string(c.await(retry.ID).Output), `"done"`)
 		equal(t, "what the retry sent", strings.TrimPrefix(l.lines(), before), "; GET /late; POST /status/503")
+	})
+}
+
+func TestARetriedCommandFindsTheServerThatWasStoppedAfterIt(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		l := newLedger(t)
+		failed := c.play(t, job{body: l.body(`
+			await shell("node -e 'http.createServer((q, r) => r.end()).listen(0, function () { console.log(String(this.address().port)); })' > port & " +
+				"echo $! > pid; until [ -s port ]; do sleep 0.02; done");
+			const test = await shell("curl -s localhost:$(cat port) && curl -sf " + URL + "/status/500");
+			await shell("kill $(cat pid); while kill -0 $(cat pid); do sleep 0.02; done");
+			await shell("true");
+			if (test.exitCode !== 0) throw new Error("the test exited with " + test.exitCode);
+			return "passed";`)}).failed("PROGRAM_ERROR", "exited with 22")
+		retry := decode[run](t, c.ok("runs", "retry", failed.run.GetId(), "--json"))
+		equal(t, "the retry's output", string(c.await(retry.ID).Output), `"passed"`)
 	})
 }

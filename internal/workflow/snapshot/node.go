@@ -92,6 +92,19 @@ func (n *Node) Touches(path string) bool {
 	return n != nil
 }
 
+// HoldsOnly reports whether some changes are all to files on disk that have one of some inodes.
+func (n *Node) HoldsOnly(inodes []uint64) bool {
+	if !n.isDirectory() {
+		return n == nil || n.entry.Kind == File && slices.Contains(inodes, n.stamp.inode)
+	}
+	for child := range n.children.all() {
+		if !child.HoldsOnly(inodes) {
+			return false
+		}
+	}
+	return n.leads || n.children != nil
+}
+
 // Has reports whether anything lies at a path.
 func (n *Node) Has(path string) bool { return n.at(path) != nil }
 

@@ -99,6 +99,14 @@ func (w *Watch) Look() *journalv1.Checkpoint {
 	return c
 }
 
+// ChangedOnly reports whether all that has changed since Begin is among some files, which are named by their inodes.
+func (w *Watch) ChangedOnly(inodes []uint64) bool {
+	w.k.mu.Lock()
+	defer w.k.mu.Unlock()
+	now, err := w.k.now()
+	return err == nil && w.before != nil && w.changes(now).HoldsOnly(inodes)
+}
+
 func (w *Watch) between(from, to *snapshot.Node) *snapshot.Node {
 	if from == to {
 		return nil

@@ -60,13 +60,13 @@ func (j *Journal) prune() {
 			if past[0].Position > min(firstRedone, lastKept) {
 				delete(j.past, key)
 			}
-		case KindTape, KindStopped: // What is kept may hold those readings, and must match again. A later server may have crashed.
+		case KindStopped: // What is made again needs its servers, and one may have crashed.
+			j.past[key] = slices.DeleteFunc(past, func(r Recorded) bool { return r.Position > min(firstRedone, lastKept) })
+		case KindTape: // What is kept may hold its readings, and must match again.
 			j.past[key] = slices.DeleteFunc(past, func(r Recorded) bool { return r.Position > lastKept && r.GetTape().GetEncrypted() == nil })
-			if len(j.past[key]) == 0 {
-				delete(j.past, key)
-			}
 		}
 	}
+	maps.DeleteFunc(j.past, func(_ string, past []Recorded) bool { return len(past) == 0 })
 }
 
 // redone reports whether a retry makes a request or a command again.

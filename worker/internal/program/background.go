@@ -33,20 +33,20 @@ func (b *background) load(entry *journal.Entry) {
 	b.entry, b.stopped, b.serving = entry, entry.Past(), map[string]bool{}
 }
 
-// stopServersBefore ends the servers that a command did not find, which is all that had ended for a new one.
-func (p *Program) stopServersBefore(command *journal.Entry) {
+// stopServersBefore ends the servers that a call did not find, which is all that had ended for a new one.
+func (p *Program) stopServersBefore(call *journal.Entry) {
 	until := int64(math.MaxInt64)
-	if end, ended := command.Ended(); end.GetEnd().GetOutcome().GetAgain() {
+	if end, ended := call.Ended(); end.GetEnd().GetOutcome().GetAgain() {
 		until = end.Position // The server whose place it takes may have been slow to go.
 	} else if ended {
-		until = command.Past()[0].Position
+		until = call.Past()[0].Position
 	}
 	b := &p.background
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for ; len(b.stopped) > 0 && b.stopped[0].Position < until; b.stopped = b.stopped[1:] {
 		mark := b.stopped[0].GetValue()
-		p.Process.Cell.KillMarked(markVariable, mark)
+		p.Process.Cell.KillMarked(mark)
 		delete(b.serving, mark)
 	}
 }
@@ -59,7 +59,7 @@ func (p *Program) noteStoppedServers() bool {
 	b := &p.background
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	alive := p.Process.Cell.Marks(markVariable)
+	alive := p.Process.Cell.Marks()
 	for mark := range b.serving {
 		if _, lives := alive[mark]; !lives {
 			delete(b.serving, mark)

@@ -12,7 +12,9 @@ import (
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/sandbox/shell"
 )
 
 // maxOutputBytes is the most output of a command that is recorded.
@@ -33,24 +35,24 @@ func (p *Program) shell(call *hostv1.Call) work {
 	given := call.GetShell()
 	if call.GetUnrecorded() {
 		return func(ctx context.Context) (*hostv1.Reply, error) {
-			reply, _, err := p.runShell(ctx, given, nil)
+			reply, _, err := p.runShell(ctx, given, "")
 			return reply, err
 		}
 	}
 	identity := &hostv1.ProcessCall{Command: given.GetCommand(), Cwd: given.GetCwd(), Env: given.GetEnv()}
 	return p.command(call, identity, func(ctx context.Context, mark string, _ bool) (*hostv1.Reply, bool, error) {
-		return p.runShell(ctx, given, map[string]string{markVariable: mark})
+		return p.runShell(ctx, given, mark)
 	})
 }
 
 // process serves a child process, which the program starts itself once it is told to.
 func (p *Program) process(call *hostv1.Call) work {
 	return p.command(call, call.GetProcess(), func(ctx context.Context, mark string, forServers bool) (*hostv1.Reply, bool, error) {
-		usesBefore := p.servers.uses.Load()
+		usesBefore, leftRunning := p.servers.uses.Load(), p.Process.Cell.FollowChild(mark)
 		result, err := p.callBack(ctx, &hostv1.ToolCall{CallId: call.GetId(), Mark: mark, Own: forServers})()
 		ended := result.GetEffect()
 		wasServer := ended.GetKilled() && p.servers.uses.Load() > usesBefore
-		return &hostv1.Reply{Kind: &hostv1.Reply_Effect{Effect: ended}}, ended.GetLeftRunning() || wasServer, err
+		return &hostv1.Reply{Kind: &hostv1.Reply_Effect{Effect: ended}}, shell.Outlasts(time.Now(), leftRunning) || wasServer, err
 	})
 }
 
@@ -76,6 +78,10 @@ func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run runn
 			if err := p.repeatForServers(ctx, c, end); err != nil {
 				return nil, err
 			}
+		} else if !p.connects.watched && len(recorded.GetPorts()) > 0 {
+			p.connects.warnUnwatched.Do(func() {
+				p.notice("", "Without bubblewrap no finished command is repeated, so the run's own servers start anew without what commands sent them.")
+			})
 		}
 		p.servers.awaitOnce(ctx, recorded.GetPorts())
 		ran := false
@@ -92,6 +98,11 @@ func (p *Program) command(call *hostv1.Call, given *hostv1.ProcessCall, run runn
 		p.logCommand(c, recorded, true)
 		return reply, nil
 	}
+}
+
+// stayedWithin reports whether a command talked to the run's own servers, and had no effect outside.
+func (c command) stayedWithin(outcome *journalv1.Outcome) bool {
+	return outcome.GetUsedServers() && !outcome.GetReachedOut() && !c.start.GetAsks()
 }
 
 // atStart calls redo where a finished command started, and holds back what came after its files.
@@ -136,7 +147,11 @@ func (p *Program) runCommand(ctx context.Context, c command) (*hostv1.Reply, err
 		reply, err = p.execute(ctx, c, outcome, false)
 		outcome.Microseconds, outcome.TooLarge = time.Since(began).Microseconds(), reply.GetEffect().GetTooLarge() || proto.Size(reply) > maxOutputBytes
 		return reply, err
-	}, func() bool { return !outcome.GetAgain() && !outcome.GetTooLarge() })
+	}, func(files *checkpoint.Watch) bool {
+		// The new servers will write their own files again, and must not have these laid over them.
+		repeated := c.stayedWithin(outcome) && files.ChangedOnly(p.Process.Cell.OpenFiles())
+		return !outcome.GetAgain() && !outcome.GetTooLarge() && !repeated
+	})
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -163,12 +178,12 @@ func (p *Program) restartCommand(ctx context.Context, c command) (*hostv1.Reply,
 	return withoutEffect(reply), err
 }
 
-// repeatForServers lets this attempt's servers hear from a finished command, if that is all that it reached.
-// The program still gets the first output and files, on which its later calls rest.
+// repeatForServers lets this attempt's servers hear from a finished command, if that is all that it did.
+// The program still gets the first output, on which its later calls rest.
 func (p *Program) repeatForServers(ctx context.Context, c command, end journal.Recorded) error {
 	recorded, label := end.GetEnd().GetOutcome(), c.start.GetLabel()
-	if recorded.GetReachedOut() || c.start.GetAsks() {
-		p.notice("", "This is not repeated, as it may have had an effect outside the run, so the run's own server does not hear from it again: %s.", label)
+	if !c.stayedWithin(recorded) || end.GetCheckpoint() != nil {
+		p.notice("", "This is not repeated, as it did more than talk to a server of the run's own, so the new server does not hear from it: %s.", label)
 		return nil
 	}
 	if err := c.atStart(ctx, end, func() {}); err != nil {

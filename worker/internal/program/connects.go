@@ -17,15 +17,17 @@ import (
 )
 
 const (
-	// markVariable says which call started a process, outside any step. For a
-	// command it is the entry's key, and for a spawn spawnMark and the program's line.
-	markVariable  = "TRESTLE_CALL"
+	// spawnMark and the program's line are the mark of a spawned process. That of a command is its entry's key.
 	spawnMark     = "spawn "
 	lookupTimeout = 2 * time.Second
 )
 
 // connects follows where the program's other processes and threads connect to.
 type connects struct {
+	// watched is set before the program starts. If it is false, warnUnwatched says so once.
+	watched       bool
+	warnUnwatched sync.Once
+
 	mu sync.Mutex
 	// commands holds the outcomes of those that are running, by their marks.
 	commands map[string]*journalv1.Outcome
@@ -77,7 +79,7 @@ func (c *connects) attribute(to sandbox.Connect) (who, line string) {
 
 // watchConnects reports whether the sandbox can see them.
 func (p *Program) watchConnects(ctx context.Context) bool {
-	return p.Process.Cell.WatchConnects(markVariable, func(to sandbox.Connect) {
+	return p.Process.Cell.WatchConnects(func(to sandbox.Connect) {
 		who, line := p.connects.attribute(to)
 		if who == "" {
 			return

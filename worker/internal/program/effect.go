@@ -52,6 +52,7 @@ func (p *Program) do(ctx context.Context, e *effect, perform work) (*hostv1.Repl
 		if p.Drain.Holds(e.call.GetScope()) {
 			return nil, p.Drain.Hold(ctx)
 		}
+		p.stopServersBefore(e.entry)
 		return perform(ctx)
 	})
 	if err == nil {
@@ -119,11 +120,11 @@ func (p *Program) askAbout(ctx context.Context, e *effect, q doubt.Question) err
 }
 
 // keepingFiles runs perform, and has the files that it changed recorded with its end, if wanted says so then.
-func (p *Program) keepingFiles(ctx context.Context, e *effect, perform work, wanted func() bool) (*hostv1.Reply, error) {
+func (p *Program) keepingFiles(ctx context.Context, e *effect, perform work, wanted func(*checkpoint.Watch) bool) (*hostv1.Reply, error) {
 	watch := p.Checkpoints.WatchCall()
 	watch.Begin()
 	reply, err := perform(ctx)
-	if files := watch.Look(); files.GetChanged() && ctx.Err() == nil && e.entry.Kept() && wanted() {
+	if files := watch.Look(); files.GetChanged() && ctx.Err() == nil && e.entry.Kept() && wanted(watch) {
 		watch.Store(ctx, files)
 		if files.GetSnapshot() == "" && ctx.Err() == nil {
 			p.notice("FILES_NOT_KEPT", "The files that %s changed cannot be kept, so after a restart a person would be asked whether to run it again: %s.",

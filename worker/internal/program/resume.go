@@ -44,7 +44,8 @@ func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
 	if err := p.settleDoubts(ctx, cutOff, doubt.CutOff); err != nil {
 		return err
 	}
-	start.ConnectsWatched = p.watchConnects(ctx)
+	p.connects.watched = p.watchConnects(ctx)
+	start.ConnectsWatched = p.connects.watched
 	return p.settleDoubts(ctx, lost, doubt.AnswersLost)
 }
 

@@ -19,7 +19,7 @@ const (
 	defaultBuffer = 16 << 20
 )
 
-func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark map[string]string) (_ *hostv1.Reply, leftRunning bool, _ error) {
+func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark string) (_ *hostv1.Reply, leftRunning bool, _ error) {
 	if err := p.Budget.Check(ctx); err != nil {
 		return nil, false, err
 	}
@@ -37,8 +37,8 @@ func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark map
 	limit := cmp.Or(int(call.GetMaxBuffer()), defaultBuffer)
 	stdout, stderr := &buffer{name: "stdout", limit: limit}, &buffer{name: "stderr", limit: limit}
 	result, err := shell.Run(ctx, p.Process.Cell, shell.Request{
-		Role: sandbox.Shell, Script: call.GetCommand(), Dir: path.Join(workspace, cwd),
-		Env:     node.Environ(p.Process.Env, p.Env, p.Sessions.Display(), call.GetEnv(), mark),
+		Role: sandbox.Shell, Mark: mark, Script: call.GetCommand(), Dir: path.Join(workspace, cwd),
+		Env:     node.Environ(p.Process.Env, p.Env, p.Sessions.Display(), call.GetEnv()),
 		Timeout: time.Duration(call.GetTimeoutMs()) * time.Millisecond, Stdout: stdout, Stderr: stderr,
 	})
 	return &hostv1.Reply{Kind: &hostv1.Reply_Shell{Shell: &hostv1.ShellResult{

@@ -8,6 +8,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 )
@@ -32,7 +33,7 @@ func (p *Program) step(call *hostv1.Call) work {
 				return nil, err
 			}
 			defer end()
-			return p.keepingFiles(ctx, e, run, func() bool { return true })
+			return p.keepingFiles(ctx, e, run, func(*checkpoint.Watch) bool { return true })
 		})
 	}
 }

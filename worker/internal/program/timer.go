@@ -70,6 +70,7 @@ func (p *Program) fresh(call *hostv1.Call) work {
 	entry := p.Journal.Open(journal.Call{Kind: journal.Fresh, Scope: call.GetScope(), Args: call.GetFresh()})
 	run := func(ctx context.Context) (*hostv1.Reply, error) {
 		defer p.Drain.Begin()()
+		p.stopServersBefore(entry)
 		// No call that it makes matches one of another attempt.
 		scope := entry.Key() + "/" + journal.Hash(p.Assignment.GetRunId(), fmt.Sprint(p.Assignment.GetAttempt()))
 		_, err := p.callBack(ctx, &hostv1.ToolCall{CallId: call.GetId(), Scope: scope})()

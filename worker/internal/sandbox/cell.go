@@ -48,7 +48,9 @@ type cell struct {
 	pause   pauseState
 	// intercepts says that the worker sees each connect(), and so can tell watcher.
 	intercepts bool
-	watcher    atomic.Pointer[connectWatcher]
+	watcher    atomic.Pointer[func(Connect)]
+	// marks holds those that have a number, by that.
+	marks sync.Map
 
 	mu     sync.Mutex
 	closed bool
@@ -56,12 +58,6 @@ type cell struct {
 	trees  []tree
 	// offered has the ports of the host's network that ListenTCP has given the cell.
 	offered []uint16
-}
-
-// connectWatcher holds the arguments of WatchConnects.
-type connectWatcher struct {
-	variable string
-	seen     func(Connect)
 }
 
 func (c *cell) Inside() Dirs { return c.inside }
@@ -81,13 +77,17 @@ func (c *cell) Start(ctx context.Context, cmd Command) (Process, error) {
 	if cmd.Role == Program && c.program != nil {
 		return c.startProgram(cmd)
 	}
+	var req request
+	if cmd.Mark != "" {
+		req.Mark = c.numberOf(cmd.Mark)
+	}
 	// A box may have died since its last command, so one fresh box gets a try.
 	for retried := false; ; retried = true {
 		b, err := c.box(cmd.Role)
 		if err != nil {
 			return nil, err
 		}
-		p, err := b.start(ctx, cmd)
+		p, err := b.startAs(ctx, req, cmd)
 		if !errors.Is(err, errBoxGone) {
 			return p, err
 		}
@@ -133,8 +133,8 @@ func (*cell) LeftRunning(p Process) bool {
 	return ok && command.leftRunning()
 }
 
-func (c *cell) WatchConnects(variable string, seen func(Connect)) bool {
-	c.watcher.Store(&connectWatcher{variable, seen})
+func (c *cell) WatchConnects(seen func(Connect)) bool {
+	c.watcher.Store(&seen)
 	return c.intercepts
 }
 

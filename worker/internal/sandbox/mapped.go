@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
+	"syscall"
 )
 
 func (c *cell) MappedFiles() (inodes []uint64) {
@@ -20,6 +22,18 @@ func (c *cell) MappedFiles() (inodes []uint64) {
 				if number, err := strconv.ParseUint(string(fields[inode]), 10, 64); err == nil {
 					inodes = append(inodes, number)
 				}
+			}
+		}
+	}
+	return inodes
+}
+
+func (c *cell) OpenFiles() (inodes []uint64) {
+	for _, pid := range c.processes() {
+		names, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid)) // The pattern is well formed.
+		for _, name := range names {
+			if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+				inodes = append(inodes, info.Sys().(*syscall.Stat_t).Ino)
 			}
 		}
 	}

@@ -28,6 +28,8 @@ func (Limits) impose(int) error { return nil }
 // Orphans cannot be adopted here, so only process groups are tracked.
 func becomeSupervisor() error    { return nil }
 func markChildren(uint64)        {}
+func setMarkNumber(int, uint64)  {}
+func markNumber(int) uint64      { return 0 }
 func hasMarkedChild(uint64) bool { return false }
 
 // No cell is isolated here.

@@ -67,6 +67,8 @@ type Command struct {
 	Dir string
 	// Env is the whole environment: nothing of the worker's is inherited.
 	Env []string
+	// Mark, which may be empty, names the call that a Shell command and its descendants belong to.
+	Mark string
 	// A nil file is the null device.
 	Stdin, Stdout, Stderr *os.File
 	// ExtraFiles become descriptors 3 and up; at most 16.
@@ -117,16 +119,19 @@ type Cell interface {
 	// ascending order. Without /proc there are none.
 	Ports() []uint16
 	// WatchConnects reports the TCP connections that are made from now on by a Program's worker
-	// threads, and by the descendants of a Program or a Shell command that have a mark: the value
-	// of the variable that they or their nearest ancestor started with. Each waits until seen
-	// returns, so calls may overlap. DNS is left out, and so are servers with the same mark. The
-	// result is false, and seen is never called, where the sandbox or the kernel cannot do this.
-	WatchConnects(variable string, seen func(Connect)) bool
-	// Marks returns the values of a variable with which living processes were started, and for
-	// each whether one of them listens on a TCP port. Without /proc there are none.
-	Marks(variable string) (listens map[string]bool)
-	// KillMarked kills the processes that were started with such a value, and waits a moment for their end.
-	KillMarked(variable, mark string)
+	// threads, and by those of its descendants and of Shell commands' that have a mark, or an ancestor
+	// with one. Each waits until seen returns, so calls may overlap. DNS is left out, and so are servers
+	// with the same mark. The result is false, and seen is never called, where the sandbox or the kernel cannot do this.
+	WatchConnects(seen func(Connect)) bool
+	// FollowChild comes before the Program starts a child with a mark. What it returns reports,
+	// once that has ended, whether it has a living descendant. Without /proc there is none.
+	FollowChild(mark string) (leftRunning func() bool)
+	// Marks returns those of the living processes, and for each whether one of them listens on a TCP port.
+	Marks() (listens map[string]bool)
+	// KillMarked kills the processes that have a mark, and waits a moment for their end.
+	KillMarked(mark string)
+	// OpenFiles returns the inodes of the files that the cell's processes have open. Without /proc there are none.
+	OpenFiles() []uint64
 	// LeftRunning reports whether a Shell or Agent command, which has ended, has
 	// a living descendant. On macOS it sees only the command's process group.
 	LeftRunning(Process) bool

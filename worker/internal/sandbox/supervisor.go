@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -131,9 +132,10 @@ func (s *supervisor) serve(conn net.Conn, fds []int) {
 		start = spawnConfined
 	}
 	s.commands++
-	mark := firstMark + s.commands
+	mark := cmp.Or(req.Mark, firstMark+s.commands)
 	markChildren(mark)
 	pid, err := start(req, files)
+	markChildren(firstMark) // Or the supervisor would pass for one of the command's processes.
 	if err != nil {
 		finish(reply{Error: err.Error()})
 		return

@@ -22,9 +22,18 @@ func becomeSupervisor() error {
 // descendants inherit. The mark is the soft limit on file locks, which Linux has
 // not enforced since 2.4. Unlike a session, a variable or a descriptor, it
 // survives all that a daemon does to detach itself.
-func markChildren(mark uint64) {
+func markChildren(mark uint64) { setMarkNumber(0, mark) }
+
+func setMarkNumber(pid int, number uint64) {
 	// Under a lower hard limit this fails, and only process groups are tracked.
-	_ = unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: mark, Max: unix.RLIM_INFINITY})
+	_ = unix.Prlimit(pid, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: number, Max: unix.RLIM_INFINITY}, nil)
+}
+
+// markNumber is 0 for a process that has ended.
+func markNumber(pid int) uint64 {
+	var limit unix.Rlimit
+	_ = unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit)
+	return limit.Cur
 }
 
 // hasMarkedChild looks no deeper than our children, as a command's orphans become those.
@@ -33,10 +42,7 @@ func hasMarkedChild(mark uint64) bool {
 	if errors.Is(unix.Waitid(unix.P_ALL, 0, nil, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil), unix.ECHILD) {
 		return false
 	}
-	return slices.ContainsFunc(children("/proc/self"), func(pid int) bool {
-		var limit unix.Rlimit
-		return unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == mark
-	})
+	return slices.ContainsFunc(children("/proc/self"), func(pid int) bool { return markNumber(pid) == mark })
 }
 
 // send makes a descriptor, and passes it over the socket to.

@@ -11,28 +11,28 @@ const dnsPort = 53
 
 // observe answers a connect() in a cell that shares the host's network. It changes no call.
 func (c *cell) observe(call connectCall) error {
-	if w, mark, wanted := c.watcherOf(call); wanted {
-		c.tell(w, mark, call.to.Addr().String(), call.to.Port(), c.leadsOut(call.to))
+	if seen, mark, wanted := c.watcherOf(call); wanted {
+		c.tell(seen, mark, call.to.Addr().String(), call.to.Port(), c.leadsOut(call.to))
 	}
 	return errCarryOn
 }
 
 // reportConnect tells the watcher of a connection in an isolated cell.
 func (c *cell) reportConnect(call connectCall, host string, leaves bool) {
-	if w, mark, wanted := c.watcherOf(call); wanted {
-		c.tell(w, mark, host, call.to.Port(), leaves)
+	if seen, mark, wanted := c.watcherOf(call); wanted {
+		c.tell(seen, mark, host, call.to.Port(), leaves)
 	}
 }
 
-func (c *cell) tell(w *connectWatcher, mark, host string, port uint16, leaves bool) {
+func (c *cell) tell(seen func(Connect), mark, host string, port uint16, leaves bool) {
 	if !leaves {
 		pid, listens := c.servers()[port]
 		line, _ := c.ancestry(pid)
-		if theirs, _ := markOf(line, w.variable); !listens || theirs == mark {
+		if theirs, _ := c.nearestMark(line); !listens || theirs == mark {
 			return
 		}
 	}
-	w.seen(Connect{Mark: mark, Host: host, Port: port, Own: !leaves})
+	seen(Connect{Mark: mark, Host: host, Port: port, Own: !leaves})
 }
 
 // leadsOut reports whether an address of the host's network can reach a server
@@ -52,19 +52,19 @@ func (c *cell) leadsOut(to netip.AddrPort) bool {
 }
 
 // watcherOf says whether anybody wants to hear of a call.
-func (c *cell) watcherOf(call connectCall) (w *connectWatcher, mark string, wanted bool) {
-	w = c.watcher.Load()
+func (c *cell) watcherOf(call connectCall) (seen func(Connect), mark string, wanted bool) {
+	w := c.watcher.Load()
 	if w == nil || call.to.Port() == dnsPort {
 		return nil, "", false
 	}
 	line, role := c.ancestry(call.pid)
-	mark, wanted = markOf(line, w.variable)
-	return w, mark, wanted || role == Program && len(line) == 1 && !call.mainThread
+	mark, wanted = c.nearestMark(line)
+	return *w, mark, wanted || role == Program && len(line) == 1 && !call.mainThread
 }
 
-func markOf(ancestry []int, variable string) (mark string, ok bool) {
+func (c *cell) nearestMark(ancestry []int) (mark string, ok bool) {
 	for _, pid := range ancestry {
-		if mark, ok := startedWith(pid, variable); ok {
+		if mark, ok := c.markOf(pid); ok {
 			return mark, true
 		}
 	}

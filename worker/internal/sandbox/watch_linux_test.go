@@ -49,7 +49,7 @@ func TestWatchConnectsReportsMarkedDescendantsAndWorkerThreads(t *testing.T) {
 	inBothNetworks(t, func(t *testing.T, cell watched) {
 		var mu sync.Mutex
 		var reports []string
-		if !cell.WatchConnects("MARK", func(to sandbox.Connect) {
+		if !cell.WatchConnects(func(to sandbox.Connect) {
 			mu.Lock()
 			defer mu.Unlock()
 			reports = append(reports, fmt.Sprintf("%s %s:%d %t", to.Mark, to.Host, to.Port, to.Own))
@@ -59,22 +59,22 @@ func TestWatchConnectsReportsMarkedDescendantsAndWorkerThreads(t *testing.T) {
 		own := serveInside(t, cell, "127.0.0.1")
 		offered := must(cell.ListenTCP(t.Context(), 0))
 		defer offered.Close()
-		expect(t, cell, cell.command(sandbox.Shell, `MARK=shell curl -s $OUT`), "ok ", 0)
-		expect(t, cell, cell.command(sandbox.Agent, `MARK=agent curl -s $OUT`), "ok ", 0)
+		expect(t, cell, cell.command(sandbox.Shell, `TRESTLE_CALL=shell curl -s $OUT`), "ok ", 0)
+		expect(t, cell, cell.command(sandbox.Agent, `TRESTLE_CALL=agent curl -s $OUT`), "ok ", 0)
 		const inThread = `exec node -e 'new worker_threads.Worker("fetch(\"http://\" + process.env.OUT)", { eval: true })'`
 		expect(t, cell, cell.command(sandbox.Shell, inThread), "", 0)
 		expect(t, cell, cell.command(sandbox.Program, inThread), "", 0)
 		expect(t, cell, cell.command(sandbox.Program, fmt.Sprintf(`
 			curl -s $OUT
-			MARK=direct curl -s $OUT
-			MARK=cleared bash -c 'env -i curl -s $OUT; true'
-			MARK=outer bash -c 'MARK=inner curl -s $OUT; true'
-			MARK=orphan setsid -f curl -s $OUT | cat
-			MARK=own curl -s 127.0.0.1:%d
-			MARK=itself node -e 'const s = net.createServer(() => process.exit()).listen(0, "127.0.0.1", () => net.connect(s.address().port, "127.0.0.1"))'
-			MARK=offered bash -c ': <>/dev/tcp/127.0.0.1/%d'
-			MARK=datagram bash -c ': <>/dev/udp/127.0.0.1/${OUT#*:}'
-			MARK=refused node -e 'const s = net.createServer().listen(0, "127.0.0.1", () => {
+			TRESTLE_CALL=direct curl -s $OUT
+			TRESTLE_CALL=cleared bash -c 'env -i curl -s $OUT; true'
+			TRESTLE_CALL=outer bash -c 'TRESTLE_CALL=inner curl -s $OUT; true'
+			TRESTLE_CALL=orphan setsid -f curl -s $OUT | cat
+			TRESTLE_CALL=own curl -s 127.0.0.1:%d
+			TRESTLE_CALL=itself node -e 'const s = net.createServer(() => process.exit()).listen(0, "127.0.0.1", () => net.connect(s.address().port, "127.0.0.1"))'
+			TRESTLE_CALL=offered bash -c ': <>/dev/tcp/127.0.0.1/%d'
+			TRESTLE_CALL=datagram bash -c ': <>/dev/udp/127.0.0.1/${OUT#*:}'
+			TRESTLE_CALL=refused node -e 'const s = net.createServer().listen(0, "127.0.0.1", () => {
 				const { port } = s.address();
 				s.close(() => net.connect(port, "127.0.0.1").on("error", (e) => process.stdout.write(e.code)));
 			})'`, own, offered.Addr().(*net.TCPAddr).Port)), "ok ok ok ok ok own ECONNREFUSED", 0)
@@ -95,12 +95,12 @@ func TestWatchConnectsReportsMarkedDescendantsAndWorkerThreads(t *testing.T) {
 func TestWatchConnectsHoldsOnlyTheReportedConnect(t *testing.T) {
 	inBothNetworks(t, func(t *testing.T, cell watched) {
 		stdin, feed := pipe(t)
-		cmd := cell.command(sandbox.Program, `read; MARK=slow curl -s $OUT & read; MARK=quick curl -s $OUT; curl -s $OUT; echo ready; wait`)
+		cmd := cell.command(sandbox.Program, `read; TRESTLE_CALL=slow curl -s $OUT & read; TRESTLE_CALL=quick curl -s $OUT; curl -s $OUT; echo ready; wait`)
 		cmd.Stdin = stdin
 		p, out := start(t, cell, cmd)
 		// The program has started already, as one from the pool has.
 		held, release := make(chan struct{}), make(chan struct{})
-		cell.WatchConnects("MARK", func(to sandbox.Connect) {
+		cell.WatchConnects(func(to sandbox.Connect) {
 			if to.Mark == "slow" {
 				close(held)
 				<-release
@@ -119,7 +119,7 @@ func TestWatchConnectsHoldsOnlyTheReportedConnect(t *testing.T) {
 
 func TestOnlyBubblewrapWatchesConnects(t *testing.T) {
 	cell, _ := open(t, sandbox.Config{Kind: sandbox.None})
-	if cell.WatchConnects("MARK", func(sandbox.Connect) {}) {
+	if cell.WatchConnects(func(sandbox.Connect) {}) {
 		t.Error("WatchConnects() = true")
 	}
 }

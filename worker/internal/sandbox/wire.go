@@ -20,6 +20,8 @@ const supervisorArg = "__sandbox-supervisor-v2"
 type request struct {
 	Args, Env []string
 	Dir       string
+	// Mark, unless 0, takes the place of the mark that the supervisor would give the command.
+	Mark uint64
 	// Landlock, unless 0, is the version of the ruleset that follows the command's files.
 	Landlock int
 	Make     descriptor

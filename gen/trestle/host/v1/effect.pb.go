@@ -412,10 +412,8 @@ type Effect struct {
 	Line string `protobuf:"bytes,8,opt,name=line,proto3" json:"line,omitempty"`
 	// The program itself ended the process.
 	Killed bool `protobuf:"varint,9,opt,name=killed,proto3" json:"killed,omitempty"`
-	// The process left another alive.
-	LeftRunning bool `protobuf:"varint,10,opt,name=left_running,json=leftRunning,proto3" json:"left_running,omitempty"`
 	// For a response: the program's own digest of the request and its scope.
-	RequestDigest string `protobuf:"bytes,11,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`
+	RequestDigest string `protobuf:"bytes,10,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -509,13 +507,6 @@ func (x *Effect) GetLine() string {
 func (x *Effect) GetKilled() bool {
 	if x != nil {
 		return x.Killed
-	}
-	return false
-}
-
-func (x *Effect) GetLeftRunning() bool {
-	if x != nil {
-		return x.LeftRunning
 	}
 	return false
 }
@@ -649,7 +640,7 @@ const file_trestle_host_v1_effect_proto_rawDesc = "" +
 	"\x04host\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04host\x12\x1d\n" +
 	"\x04port\x18\x03 \x01(\rB\t\xbaH\x06*\x04\x18\xff\xff\x03R\x04port\x12\x1c\n" +
 	"\x04line\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04line\x12\x16\n" +
-	"\x06thread\x18\x05 \x01(\bR\x06thread\"\xcf\x02\n" +
+	"\x06thread\x18\x05 \x01(\bR\x06thread\"\xac\x02\n" +
 	"\x06Effect\x12\x17\n" +
 	"\x04json\x18\x01 \x01(\tB\x03\x80\x01\x01R\x04json\x12\x17\n" +
 	"\x04data\x18\x02 \x01(\fB\x03\x80\x01\x01R\x04data\x12\x1b\n" +
@@ -659,10 +650,9 @@ const file_trestle_host_v1_effect_proto_rawDesc = "" +
 	"\astreams\x18\x06 \x01(\bR\astreams\x12\x1b\n" +
 	"\ttoo_large\x18\a \x01(\bR\btooLarge\x12\x1c\n" +
 	"\x04line\x18\b \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04line\x12\x16\n" +
-	"\x06killed\x18\t \x01(\bR\x06killed\x12!\n" +
-	"\fleft_running\x18\n" +
-	" \x01(\bR\vleftRunning\x12.\n" +
-	"\x0erequest_digest\x18\v \x01(\tB\a\xbaH\x04r\x02\x18dR\rrequestDigest\"\x8a\x01\n" +
+	"\x06killed\x18\t \x01(\bR\x06killed\x12.\n" +
+	"\x0erequest_digest\x18\n" +
+	" \x01(\tB\a\xbaH\x04r\x02\x18dR\rrequestDigest\"\x8a\x01\n" +
 	"\x04Tape\x12\x16\n" +
 	"\x06anchor\x18\x01 \x01(\tR\x06anchor\x12\x1e\n" +
 	"\x04seed\x18\x02 \x01(\fB\n" +

@@ -1,7 +1,6 @@
 // The buffered calls of node:child_process are recorded.
 
 import childProcess, { ChildProcess } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { PassThrough } from "node:stream";
 import { finished } from "node:stream/promises";
@@ -18,8 +17,6 @@ import { bytesOf, patch, type Method } from "./patch.js";
 import { MARK_VARIABLE, markSpawned, orderExit } from "./spawned.js";
 
 const MAX_OUTPUT_BYTES = 24 << 20;
-/** How long a process may outlive its command and not count as left running, as git's housekeeping does. */
-const LINGER_MS = 250;
 
 /** What Node passes to a ChildProcess's spawn(). */
 interface Spawn {
@@ -61,27 +58,9 @@ function describe(words: string[], cwd: string | URL | undefined, env: [string, 
   };
 }
 
-/** Whether any process still has a command's mark in its environment. Without /proc, none is found. */
-function leftRunning(mark: string): boolean {
-  const read = <T>(get: () => T): T | undefined => {
-    try {
-      return get();
-    } catch {
-      return undefined;
-    }
-  };
-  const marked = (pid: string): boolean => read(() => readFileSync(`/proc/${pid}/environ`))?.includes(`${MARK_VARIABLE}=${mark}\0`) ?? false;
-  const sleeper = new Int32Array(new SharedArrayBuffer(4));
-  for (let waited = 0; read(() => readdirSync("/proc"))?.some((name) => /^\d/.test(name) && marked(name)); waited += 10) {
-    if (waited >= LINGER_MS) return true;
-    Atomics.wait(sleeper, 0, 0, 10);
-  }
-  return false;
-}
-
-function effectOf({ ending, outputs }: Ended, mark: string, caller: Error): Effect {
+function effectOf({ ending, outputs }: Ended, caller: Error): Effect {
   const { status, signal, killed, error } = ending;
-  const about = { status: status ?? 1, error: signal ?? error?.name, killed, leftRunning: leftRunning(mark) };
+  const about = { status: status ?? 1, error: signal ?? error?.name, killed };
   const [stdout, stderr] = outputs;
   if ((stdout?.length ?? 0) + (stderr?.length ?? 0) > MAX_OUTPUT_BYTES) return { ...about, tooLarge: true, line: lineOf(caller) };
   return { ...about, json: JSON.stringify(ending), data: stdout?.toString("base64"), stderr: stderr?.toString("base64") };
@@ -145,7 +124,7 @@ function recordSync(name: "execSync" | "execFileSync" | "spawnSync"): void {
       const raw = { ...options, input, encoding: "buffer", env: { ...(options.env ?? process.env), [MARK_VARIABLE]: mark } };
       const ended = runSync(() => run(raw), name === "spawnSync");
       if (!own) made = ended;
-      return effectOf(ended, mark, caller);
+      return effectOf(ended, caller);
     });
     const { ending: { status, signal, pid, error, thrown, piped }, outputs } = made ?? recordedEnd(reply);
     const [stdout, stderr] = outputs.map((bytes, i) => (!piped?.[i] ? null : encoding ? bytes.toString(encoding) : bytes));
@@ -216,7 +195,7 @@ async function standIn(child: ChildProcess, options: Spawn, scope: Scope, spawn:
     const run = async ({ mark = "", own }: ToolCall): Promise<{ effect: Effect }> => {
       const ended = unrecorded(() => start(mark, !own));
       if (!own) running = ended;
-      return { effect: effectOf(await ended, mark, caller) };
+      return { effect: effectOf(await ended, caller) };
     };
     begin({ process: { ...describe(words, cwd, env, input), followed } }, { run, settle, cancel: () => resolve(undefined) });
   });

@@ -41,6 +41,8 @@ type Request struct {
 	Dir string
 	// Env is the whole environment.
 	Env []string
+	// Mark is as in sandbox.Command.
+	Mark string
 	// Timeout is no limit when zero. It does not run while the cell is paused.
 	Timeout time.Duration
 	// Stdout and Stderr are never called at once, or after Run returns. Nil discards.
@@ -86,14 +88,15 @@ func Run(ctx context.Context, cell sandbox.Cell, req Request) (Result, error) {
 		return result, out.err
 	}
 	if err == nil && !result.TimedOut && req.Role == sandbox.Shell {
-		result.LeftRunning = outlasts(cell, process, ended.Add(lingerTime))
+		result.LeftRunning = Outlasts(ended, func() bool { return cell.LeftRunning(process) })
 	}
 	return result, err
 }
 
-// outlasts reports whether something that the command started is still alive at the deadline.
-func outlasts(cell sandbox.Cell, process sandbox.Process, deadline time.Time) bool {
-	for pause := time.Millisecond; cell.LeftRunning(process); pause *= 2 {
+// Outlasts reports whether something that a command started is still alive a moment after its end.
+func Outlasts(ended time.Time, alive func() bool) bool {
+	deadline := ended.Add(lingerTime)
+	for pause := time.Millisecond; alive(); pause *= 2 {
 		if time.Now().After(deadline) {
 			return true
 		}
@@ -104,7 +107,7 @@ func outlasts(cell sandbox.Cell, process sandbox.Process, deadline time.Time) bo
 
 func start(ctx context.Context, cell sandbox.Cell, req Request, out *output) (_ sandbox.Process, err error) {
 	// Without --norc, bash may take its caller for a remote shell and read ~/.bashrc.
-	cmd := sandbox.Command{Role: req.Role, Dir: req.Dir, Env: req.Env, ExtraFiles: req.ExtraFiles, Args: []string{"bash", "--norc", "-c", "--", req.Script}}
+	cmd := sandbox.Command{Role: req.Role, Dir: req.Dir, Env: req.Env, Mark: req.Mark, ExtraFiles: req.ExtraFiles, Args: []string{"bash", "--norc", "-c", "--", req.Script}}
 	if cmd.Stdout, err = out.pipe(req.Stdout); err != nil {
 		return nil, err
 	}

@@ -470,16 +470,9 @@ export declare type Effect = Message<"trestle.host.v1.Effect"> & {
   killed: boolean;
 
   /**
-   * The process left another alive.
-   *
-   * @generated from field: bool left_running = 10;
-   */
-  leftRunning: boolean;
-
-  /**
    * For a response: the program's own digest of the request and its scope.
    *
-   * @generated from field: string request_digest = 11;
+   * @generated from field: string request_digest = 10;
    */
   requestDigest: string;
 };
@@ -554,16 +547,9 @@ export declare type EffectJson = {
   killed?: boolean;
 
   /**
-   * The process left another alive.
-   *
-   * @generated from field: bool left_running = 10;
-   */
-  leftRunning?: boolean;
-
-  /**
    * For a response: the program's own digest of the request and its scope.
    *
-   * @generated from field: string request_digest = 11;
+   * @generated from field: string request_digest = 10;
    */
   requestDigest?: string;
 };
