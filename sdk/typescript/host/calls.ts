@@ -50,9 +50,14 @@ export function begin(call: Call, listener: Listener): void {
   }
 }
 
-/** Makes the call of a request, or answers it here if it is the one whose response the worker has sent ahead. */
+/** Whether a request is the one whose response the worker has sent ahead. */
+export function isPrefetched(digest: string): boolean {
+  return !cancelled && prefetched[0]?.effect?.requestDigest === digest;
+}
+
+/** Makes the call of a request, or answers it here if it is prefetched. */
 export function beginRequest(request: RequestCall, digest: string, listener: Listener): void {
-  if (cancelled || prefetched[0]?.effect?.requestDigest !== digest) {
+  if (!isPrefetched(digest)) {
     begin({ request }, listener);
     return;
   }

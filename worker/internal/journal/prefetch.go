@@ -11,7 +11,7 @@ import (
 
 // These bound what is prefetched at once.
 const (
-	maxPrefetched    = 256
+	maxPrefetched    = 1024
 	maxPrefetchBytes = 1 << 20
 )
 

@@ -7,7 +7,7 @@
 
 import { createHash } from "node:crypto";
 import { describeThrown, rebuildThrown, type Thrown } from "../../src/thrown.js";
-import { answers, beginRequest, errorOf, hasRoom, type Listener } from "../calls.js";
+import { answers, beginRequest, errorOf, hasRoom, isPrefetched, type Listener } from "../calls.js";
 import type { Effect, Reply, RequestCall, ToolCall, ToolResult } from "../protocol.js";
 import { currentScope, unrecorded } from "../scope.js";
 import { lineOf } from "../stacks.js";
@@ -71,7 +71,8 @@ class Exchange<H extends Head> implements Listener {
   keepsTape = false;
   readonly answer: Promise<Answer<H>>;
   readonly #body = new Body();
-  readonly #caller = new Error();
+  /** Where the program made the request, unless it cannot be sent. */
+  readonly #caller: Error | undefined;
   #resolve!: (answer: Answer<H>) => void;
   #reject!: (error: unknown) => void;
 
@@ -88,6 +89,7 @@ class Exchange<H extends Head> implements Listener {
   #finish: (() => void) | undefined;
 
   constructor(readonly requestDigest: string, readonly send: () => Promise<Upstream<H>>, readonly signal: AbortSignal | undefined) {
+    this.#caller = isPrefetched(requestDigest) ? undefined : new Error(); // A stack is a good part of a replay's time.
     this.answer = new Promise((resolve, reject) => ([this.#resolve, this.#reject] = [resolve, reject]));
     signal?.addEventListener("abort", () => {
       this.#reject(signal.reason);
@@ -130,7 +132,7 @@ class Exchange<H extends Head> implements Listener {
     const checkSize = (bytes: number): void => {
       if (!keep || bytes <= MAX_BODY_BYTES) return;
       [keep, kept] = [false, []];
-      record({ status: told.head?.status, tooLarge: true, line: lineOf(this.#caller) });
+      record({ status: told.head?.status, tooLarge: true, line: this.#caller && lineOf(this.#caller) });
     };
     try {
       const upstream = await sending;
