@@ -21,7 +21,7 @@ type background struct {
 	entry *journal.Entry
 
 	mu sync.Mutex
-	// serving holds the marks of the commands whose processes have been seen to listen.
+	// serving holds the marks of the commands whose processes have been seen to listen. One is false if the last look missed it.
 	serving map[string]bool
 	// stopped holds the records of earlier attempts whose servers this one has yet to stop.
 	stopped []journal.Recorded
@@ -51,8 +51,9 @@ func (p *Program) stopServersBefore(call *journal.Entry) {
 	}
 }
 
-// noteStoppedServers records those that have ended since its last call, and reports whether any is left.
-func (p *Program) noteStoppedServers() bool {
+// noteStoppedServers records those that have ended, and reports whether any is left. A program that dies takes
+// its children with it, which is no stop. So unless it has just made a call, it must live to a second look.
+func (p *Program) noteStoppedServers(justCalled bool) bool {
 	if !p.servers.background.Load() {
 		return false
 	}
@@ -60,8 +61,9 @@ func (p *Program) noteStoppedServers() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	alive := p.Process.Cell.Marks()
-	for mark := range b.serving {
-		if _, lives := alive[mark]; !lives {
+	for mark, seenLast := range b.serving {
+		_, lives := alive[mark]
+		if b.serving[mark] = lives; !lives && (justCalled || !seenLast) {
 			delete(b.serving, mark)
 			b.entry.AddSoon(&journalv1.Record{Kind: &journalv1.Record_Value{Value: mark}})
 		}
@@ -76,7 +78,7 @@ func (p *Program) noteStoppedServers() bool {
 
 // noteStoppedServersSoon goes on looking after a command, since kill returns before its target has ended.
 func (p *Program) noteStoppedServersSoon(ctx context.Context) {
-	if !p.noteStoppedServers() {
+	if !p.noteStoppedServers(false) {
 		return
 	}
 	b := &p.background
@@ -88,7 +90,7 @@ func (p *Program) noteStoppedServersSoon(ctx context.Context) {
 	}
 	p.calls.Go(func() {
 		for watching := true; watching && chore.Pause(ctx, serverStop/100); {
-			p.noteStoppedServers()
+			p.noteStoppedServers(false)
 			b.mu.Lock()
 			if watching = time.Now().Before(b.watchUntil); !watching {
 				b.watchUntil = time.Time{}
