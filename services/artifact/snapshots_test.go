@@ -150,9 +150,9 @@ func testSnapshots(t *testing.T, db *database.DB) {
 			must(t, errors.Join(err, sweepLater()))
 		}
 		root, index = indexOf(t)
-		tree, err := index.Load(ctx, o, digest, "")
+		tree, err := index.Load(ctx, index.Reader(o), digest, "")
 		must(t, err)
-		_, err = index.Apply(ctx, o, tree)
+		_, err = index.Apply(ctx, index.Reader(o), tree)
 		must(t, err)
 		if text, err := root.ReadFile("first"); string(text) != "first" {
 			t.Errorf("the first file reads %q, %v", text, err)
