@@ -160,6 +160,8 @@ func TestDamagedArtifactIsNeverServedWhole(t *testing.T) {
 	if left, _ := filepath.Glob(filepath.Join(c.home, "*a.bin*")); len(left) > 0 {
 		t.Errorf("the command left %q", left)
 	}
+	must(t, os.Remove(stored[0]))
+	matches(t, c.follow(ref.URL).Body, "damaged or lost")
 }
 
 func TestArtifactsWithNoServer(t *testing.T) {

@@ -16,7 +16,7 @@ func TestAnAgentsShellIsRealAndConfined(t *testing.T) {
 			t.Run(kind, func(t *testing.T) {
 				for _, p := range c.workerProcesses() {
 					must(t, p.Stop())
-					p.Env = append(p.Env, "TRESTLE_SANDBOX="+kind)
+					p.Env = append(p.Env, "TRESTLE_SANDBOX="+kind, "TRESTLE_WORK_DIR="+filepath.Join(c.dir, "work")) // As in pods, the path is the same.
 					must(t, p.Start())
 				}
 				testConfinedShell(t, c.client(t))

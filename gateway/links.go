@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"io"
 	"mime"
 	"net/http"
@@ -45,6 +47,14 @@ func (l links) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		first, err = stream.Recv()
 	}
+	var body *bufio.Reader
+	if err == nil && r.Method != http.MethodHead {
+		// The first bytes come before the status, so that an artifact which was deleted just now gets its 404.
+		body = bufio.NewReader(rpc.ChunkReader(stream.Recv))
+		if _, err = body.Peek(1); errors.Is(err, io.EOF) {
+			err = nil
+		}
+	}
 	if err != nil {
 		_ = errorWriter.Write(w, r, public(err)) // Fails only if the client has gone.
 		return
@@ -53,7 +63,7 @@ func (l links) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodHead {
 		return
 	}
-	if _, err := io.Copy(w, rpc.ChunkReader(stream.Recv)); err != nil {
+	if _, err := io.Copy(w, body); err != nil {
 		panic(http.ErrAbortHandler) // The only way left to say that the file is not whole.
 	}
 }
