@@ -24,18 +24,17 @@ function wellFormed(_key: string, value: unknown): unknown {
 
 const outbox: Buffer[] = [];
 
-function queue(message: ProgramMessage): void {
+function encode(message: ProgramMessage): Buffer {
   const line = Buffer.from(stringify(message, wellFormed) + "\n");
   if (line.length > MAX_LINE_BYTES) {
     throw new HostError("LIMIT_EXCEEDED", `${line.length} bytes are too much to send at once; the limit is 64 MiB`, {
       hint: "put large data in a file in the workspace",
     });
   }
-  outbox.push(line);
+  return line;
 }
 
-function flush(): void {
-  const lines = Buffer.concat(outbox.splice(0));
+function writeAll(lines: Buffer): void {
   try {
     for (let done = 0; done < lines.length; ) done += write(OUT, lines, done);
   } catch {
@@ -43,15 +42,20 @@ function flush(): void {
   }
 }
 
+function flush(): void {
+  if (outbox.length > 0) writeAll(Buffer.concat(outbox.splice(0)));
+}
+
 /** Writes a message before it returns, so that a sudden exit loses nothing. */
 export function send(message: ProgramMessage): void {
-  queue(message);
+  const line = encode(message);
   flush();
+  writeAll(line);
 }
 
 /** Has a message that nothing waits for go out with later ones, since each write wakes the worker. */
 export function sendLater(message: ProgramMessage): void {
-  queue(message);
+  outbox.push(encode(message));
   if (outbox.length >= MAX_QUEUED) flush();
 }
 

@@ -11,12 +11,12 @@ import (
 	"time"
 )
 
-// A mark says which call started a process. The Program gives its children one in MarkVariable.
+// A mark says which call started a process. The Program gives its children one in markVariable.
 // A daemon may overwrite its variables, as Redis does, so wherever the worker can, it puts
 // the mark's number in a limit that is inherited; see markChildren.
 
-// MarkVariable holds the mark of a child of the Program's.
-const MarkVariable = "TRESTLE_CALL"
+// markVariable holds the mark of a child of the Program's.
+const markVariable = "TRESTLE_CALL"
 
 var markSeed = maphash.MakeSeed()
 
@@ -33,7 +33,7 @@ func (c *cell) markOf(pid int) (mark string, ok bool) {
 	}
 	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // It may have ended.
 	for pair := range strings.SplitSeq(string(environment), "\x00") {
-		if mark, ok := strings.CutPrefix(pair, MarkVariable+"="); ok {
+		if mark, ok := strings.CutPrefix(pair, markVariable+"="); ok {
 			return mark, true
 		}
 	}

@@ -72,7 +72,9 @@ function prepare(input: string | URL | Request, init: RequestInit | undefined): 
   }
   const request = unrecorded(() => new Request(input, init));
   const args: Prepared["args"] = [request, init?.dispatcher && { dispatcher: init.dispatcher }];
-  return { method: request.method, url: request.url, headers: request.headers, signal: request.signal, body: request.body ? request : undefined, args };
+  const streamed = request.body ? request : undefined;
+  const body = typeof init?.body === "string" ? init.body : streamed;
+  return { method: request.method, url: request.url, headers: request.headers, signal: request.signal, body, args };
 }
 
 async function recordedFetch(real: typeof fetch, input: string | URL | Request, init?: RequestInit | null): Promise<Response> {
