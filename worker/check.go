@@ -38,7 +38,7 @@ func CheckSandbox(ctx context.Context, config Config) (Confinement, error) {
 	}
 	defer dir.Close()
 	var refused error
-	box, err := chooseSandbox(ctx, config, sandbox.Config{ReadOnly: config.Expose, Hide: append(slices.Clone(config.Hide), filepath.Dir(dir.Path))},
+	box, _, err := chooseSandbox(ctx, config, sandbox.Config{ReadOnly: config.Expose, Hide: append(slices.Clone(config.Hide), filepath.Dir(dir.Path))},
 		func(ctx context.Context, wanted sandbox.Config) (sandbox.Sandbox, error) {
 			box, err := sandbox.New(ctx, wanted)
 			if refused == nil {

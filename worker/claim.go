@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
@@ -17,7 +19,11 @@ const (
 	// claimTimeout is well over the 20 seconds that the runner holds a claim.
 	claimTimeout = 45 * time.Second
 	// minPoll keeps a runner that answers at once from being asked without pause.
-	minPoll      = 50 * time.Millisecond
+	minPoll = 50 * time.Millisecond
+	// narrowPoll is how often a worker that has room for only some runs asks for those.
+	narrowPoll = 100 * time.Millisecond
+	// newsInterval is how soon queued runs can say why a worker does not take them.
+	newsInterval = 500 * time.Millisecond
 	retryPause   = 250 * time.Millisecond
 	leaveTimeout = 2 * time.Second
 )
@@ -48,8 +54,11 @@ func (w *Worker) run(ctx context.Context, runID string) error {
 	})
 	announcing.Go(func() { w.cleanDisk(ctx) })
 	announcing.Go(func() { w.cleanCheckpoints(ctx) })
+	watching, endWatch := context.WithCancel(context.Background()) // Runs that drain are still watched.
+	announcing.Go(func() { w.executor.Watchdog.Run(watching) })
+	announcing.Go(func() { w.slots.Watch(watching) })
 	err := w.claim(ctx, runID, func(assignment *runnerv1.Assignment) {
-		slot := w.slots.Take()
+		slot := w.slots.Take(assignment.GetOrgId(), assignment.GetWorkflowId())
 		attempts.Go(func() {
 			defer slot.Close()
 			w.executor.Execute(ctx, release, assignment, slot)
@@ -59,6 +68,7 @@ func (w *Worker) run(ctx context.Context, runID string) error {
 		stop()
 	}
 	attempts.Wait()
+	endWatch()
 	stop()
 	announcing.Wait()
 	if err != nil {
@@ -75,8 +85,9 @@ func refused(err error) bool {
 // announce keeps the worker online until ctx ends, and then says that it is leaving.
 func (w *Worker) announce(ctx context.Context) error {
 	online, failing := false, false
-	for wait := time.Duration(0); chore.Pause(ctx, wait); {
-		response, err := w.runner.Announce(ctx, &runnerv1.AnnounceRequest{Worker: w.info})
+	info := proto.CloneOf(w.info)
+	for wait := time.Duration(0); w.awaitNews(ctx, info, wait); {
+		response, err := w.runner.Announce(ctx, &runnerv1.AnnounceRequest{Worker: info})
 		switch {
 		case refused(err):
 			return fault.From(err)
@@ -101,13 +112,28 @@ func (w *Worker) announce(ctx context.Context) error {
 	return nil
 }
 
-// claim hands assignments to start while a slot is free.
+// awaitNews waits for a time, or until the worker is busy in another way than info says, and brings that up to date.
+func (w *Worker) awaitNews(ctx context.Context, info *runnerv1.WorkerInfo, wait time.Duration) bool {
+	for until := time.Now().Add(wait); chore.Pause(ctx, min(time.Until(until), newsInterval)); {
+		reason := w.slots.Room().Reason
+		if w.diskIsFull() {
+			reason = "its disk is nearly full"
+		}
+		if reason != info.GetBusyReason() || time.Now().After(until) {
+			info.BusyReason = reason
+			return true
+		}
+	}
+	return false
+}
+
+// claim hands assignments to start, as far as there is room for them.
 func (w *Worker) claim(ctx context.Context, runID string, start func(*runnerv1.Assignment)) error {
 	select {
 	case <-w.online:
 	case <-ctx.Done():
 	}
-	for w.slots.AwaitRoom(ctx) == nil {
+	for ctx.Err() == nil {
 		assignment, err := w.next(ctx, runID)
 		if assignment == nil {
 			return err
@@ -130,16 +156,24 @@ func (w *Worker) next(ctx context.Context, runID string) (*runnerv1.Assignment, 
 		defer cancel()
 	}
 	for wait := time.Duration(0); chore.Pause(waiting, wait) && w.awaitDiskRoom(waiting); {
+		request := w.claimRequest(waiting, runID)
+		if request == nil {
+			wait = 0
+			continue
+		}
 		asked := time.Now()
 		poll, cancel := context.WithTimeout(ctx, claimTimeout)
-		_, waiting := w.slots.Count()
-		response, err := w.runner.Claim(poll, &runnerv1.ClaimRequest{Worker: w.info, RunId: runID, ChildrenOnly: waiting >= w.config.MaxWaiting})
+		response, err := w.runner.Claim(poll, request)
 		cancel()
 		switch wait = minPoll - time.Since(asked); {
 		case response.GetAssignment() != nil:
 			return response.GetAssignment(), nil
 		case refused(err):
 			return nil, fault.From(err)
+		case err == nil && len(request.GetSkipOrgIds()) > 0: // The wait for a slot is pause enough.
+			wait = 0
+		case err == nil && (request.GetChildrenOnly() || len(request.GetChildrenOnlyIds()) > 0):
+			wait = narrowPoll
 		case fault.Is(err, fault.Unavailable):
 			wait = retryPause
 		case err != nil && ctx.Err() == nil:
@@ -151,4 +185,19 @@ func (w *Worker) next(ctx context.Context, runID string) (*runnerv1.Assignment, 
 		w.config.Log.Info("no run came within --idle-timeout; exiting")
 	}
 	return nil, nil
+}
+
+// claimRequest waits a moment for a free slot. With none, it asks for the runs that may overtake, or is nil.
+func (w *Worker) claimRequest(ctx context.Context, runID string) *runnerv1.ClaimRequest {
+	ctx, cancel := context.WithTimeout(ctx, narrowPoll)
+	defer cancel()
+	room := w.slots.AwaitRoom(ctx)
+	if room.None {
+		return nil
+	}
+	const most = 1000
+	return &runnerv1.ClaimRequest{
+		Worker: w.info, RunId: runID, SkipOrgIds: room.SkipOrgs[:min(len(room.SkipOrgs), most)],
+		ChildrenOnly: room.ChildrenOnly, ChildrenOnlyIds: room.ChildrenOnlyIDs[:min(len(room.ChildrenOnlyIDs), most)],
+	}
 }

@@ -36,16 +36,20 @@ type Config struct {
 	Labels            []string
 	SelfHosted, Once  bool
 
-	Slots, MaxWaiting, WarmProcesses int
-	Flows                            declarative.Limits
+	Slots, MaxRuns, MaxWaiting, WarmProcesses int
+	Flows                                     declarative.Limits
 
 	FetchAllow           []string
+	AllowMetadata        bool
 	SearchURL, SearchKey string
 
 	Node, Sandbox                 string
 	Expose                        []string
 	MaxProcesses                  int64
 	MaxProcessMemory, MaxFileSize settings.Bytes
+
+	Memory, RunMemory, MaxRunMemory, RunDisk, MaxRunDisk settings.Bytes
+	MaxCompute                                           time.Duration
 
 	// Workers may share either directory.
 	WorkDir, StateDir           string
@@ -59,6 +63,10 @@ type Config struct {
 	// Local marks a worker that runs its own user's code on that user's machine.
 	// Only such a worker falls back to no sandbox when "auto" finds none.
 	Local bool
+	// Models run commands there only with a yes on the terminal. ConsentAtStart, if set, asks for it at once.
+	// Attended says that a run's questions show there, so that it can be asked for when it is needed.
+	ConsentAtStart func(why string) bool
+	Attended       bool
 	// Log defaults to slog.Default.
 	Log *slog.Logger
 }
@@ -70,14 +78,16 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.StringVar(&c.Pool, "pool", "", "self-hosted pool to serve; empty takes the runs that name no pool")
 	f.StringSliceVar(&c.Labels, "labels", nil, "labels of this worker; it takes a run only if it has all of the run's")
 	f.StringVar(&c.Image, "image", "", "container image that this worker runs in, for runs that name one")
-	f.IntVar(&c.Slots, "slots", defaultSlots, "how many runs to execute at once")
-	f.IntVar(&c.MaxWaiting, "max-waiting", 500, "with this many runs waiting in their processes, take only child runs")
+	f.IntVar(&c.Slots, "slots", defaultSlots, "how many runs may use a processor at once; one that waits for a model or a server takes no slot")
+	f.IntVar(&c.MaxRuns, "max-runs", 0, "most runs under way at once, whatever they use (0: as many as fit in memory)")
+	f.IntVar(&c.MaxWaiting, "max-waiting", 500, "with this many runs waiting in their processes, take no more of their workflows, but for child runs")
 	f.DurationVar(&c.LongSleep, "long-sleep", 30*time.Second, "from this length a sleep saves the workspace and gives up its slot")
 	f.DurationVar(&c.Flows.ParkAfter, "park-after", 30*time.Second, "how long a declarative workflow that only waits keeps its process")
 	f.IntVar(&c.Flows.Concurrency, "max-concurrency", 8, "how many of a flow's nodes work at once")
 	f.IntVar(&c.Flows.MapItems, "max-map-items", 1000, "most items of a flow's Map")
 	f.IntVar(&c.Flows.LoopIterations, "max-loop-iterations", 100, "most iterations of a flow's Loop")
-	f.StringSliceVar(&c.FetchAllow, "fetch-allow", nil, "private address `RANGES` that agents' webfetch and http, and browsers, may reach, such as 10.0.0.0/8")
+	f.StringSliceVar(&c.FetchAllow, "fetch-allow", nil, "private address `RANGES` that agents' tools and commands, and browsers, may reach, such as 10.0.0.0/8")
+	f.BoolVar(&c.AllowMetadata, "allow-metadata", false, "let programs and their commands, but never models, reach a cloud's metadata addresses")
 	f.StringVar(&c.SearchURL, "search-url", "", "`URL` of a SearXNG's search page, which gives agents web_search")
 	f.StringVar(&c.SearchKey, "search-key", "", "a Brave Search API `KEY`, which gives agents web_search")
 	f.DurationVar(&c.MCPTimeout, "mcp-timeout", time.Minute, "how long an MCP server may take to answer")
@@ -92,6 +102,12 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.Int64Var(&c.MaxProcesses, "max-processes", 0, "most processes and threads of a run's program, of its shell() commands, and of its agents' (0: 4096)")
 	f.Var(&c.MaxProcessMemory, "max-process-memory", "most memory of each of a run's processes (0: no limit)")
 	f.Var(&c.MaxFileSize, "max-file-size", "largest file that a run's processes may write (0: 64GiB)")
+	f.Var(&c.Memory, "memory", "memory that this worker and its runs may use (0: its container's limit, or else the machine's)")
+	f.Var(&c.RunMemory, "run-memory", "memory of a run that asks for none (0: half of --memory, within --max-run-memory)")
+	f.Var(&c.MaxRunMemory, "max-run-memory", "most memory that a run may ask for (0: half of --memory, or --run-memory if that is more)")
+	f.Var(&c.RunDisk, "run-disk", "disk of a run that asks for none (0: half of what is free in --work-dir when it starts)")
+	f.Var(&c.MaxRunDisk, "max-run-disk", "most disk that a run may ask for (0: any)")
+	f.DurationVar(&c.MaxCompute, "max-compute", 24*time.Hour, "how long a run with no budget.max_compute_seconds may work (0: for ever)")
 	f.StringVar(&c.WorkDir, "work-dir", "", "directory for runs' files and cached packages (default: in the temporary directory)")
 	f.StringVar(&c.StateDir, "state-dir", defaultStateDir, "directory in which a self-hosted worker keeps workspaces")
 	c.WorkspaceCache = 2 << 30
@@ -120,6 +136,8 @@ func (c Config) settled() (Config, error) {
 		return c, fault.New(fault.Validation, "--max-waiting must be at least 1, and --long-sleep cannot be negative")
 	case min(c.Flows.Concurrency, c.Flows.MapItems, c.Flows.LoopIterations) < 1 || c.Flows.Concurrency > 1000 || c.Flows.ParkAfter < 0:
 		return c, fault.New(fault.Validation, "--max-concurrency must be from 1 to 1000, --max-map-items and --max-loop-iterations at least 1, and --park-after not negative")
+	case c.MaxRuns < 0 || c.MaxCompute < 0:
+		return c, fault.New(fault.Validation, "--max-runs and --max-compute cannot be negative")
 	case c.MCPTimeout <= 0 || c.SessionWait <= 0:
 		return c, fault.New(fault.Validation, "--mcp-timeout and --session-wait must be above 0")
 	case c.WarmProcesses < 0 || c.WarmProcesses > maxWarm:
@@ -157,7 +175,7 @@ func (c Config) settled() (Config, error) {
 	if c.Log == nil {
 		c.Log = slog.Default()
 	}
-	return c, nil
+	return c.withResources()
 }
 
 // Conns are a worker's ways to the services. Behind a gateway all are the

@@ -30,6 +30,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/slots"
 	"github.com/trestle-run/trestle/worker/internal/tools/web"
+	"github.com/trestle-run/trestle/worker/internal/watchdog"
 )
 
 const (
@@ -68,6 +69,7 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
+	guard.Metadata = config.AllowMetadata
 	search, err := web.NewSearch(config.SearchURL, config.SearchKey)
 	if err != nil {
 		return nil, err
@@ -84,16 +86,16 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	box, err := chooseSandbox(ctx, config, sandbox.Config{
+	box, missing, err := chooseSandbox(ctx, config, sandbox.Config{
 		ReadOnly: slices.Concat(installed.Needs, config.Expose), Hide: append(slices.Clone(config.Hide), filepath.Dir(dir.Path)),
-		Limits: sandbox.Limits{Processes: config.MaxProcesses, Memory: int64(config.MaxProcessMemory), File: int64(config.MaxFileSize)},
+		Limits: config.limits(),
 	}, sandbox.New)
 	if err != nil {
 		_ = dir.Close()
 		return nil, err
 	}
 	w := &Worker{
-		slots:  slots.New(config.Slots),
+		slots:  slots.New(slots.Config{Size: config.Slots, MaxRuns: config.MaxRuns, MaxWaiting: config.MaxWaiting, Memory: int64(config.Memory)}),
 		config: config, token: conns.Token, dir: dir, online: make(chan struct{}),
 		runner: runnerv1.NewWorkerServiceClient(conns.Runner),
 		info: &runnerv1.WorkerInfo{
@@ -112,14 +114,19 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 			Archives:       artifactv1.NewPackageServiceClient(conns.Artifact),
 			Artifacts:      artifactv1.NewArtifactServiceClient(conns.Artifact),
 			Environments:   authv1.NewEnvironmentServiceClient(conns.Auth),
+			Audit:          authv1.NewAuditServiceClient(conns.Auth),
+			Policies:       authv1.NewPolicyServiceClient(conns.Auth),
 			Pool:           node.NewPool(box, installed, dir.Path, config.WarmProcesses),
 			WorkDir:        dir,
+			Watchdog:       &watchdog.Watchdog{Memory: int64(config.Memory), Machine: watchdog.ReadMachine(dir.Path)},
+			Resources:      config.resources(box.Kind()),
 			Packages:       packages.New(dir.Path, cacheBytes, box.Kind() == sandbox.Bubblewrap),
 			Workspaces:     newKeeper(config, conns, disk, dir.Path),
 			CheckpointDisk: checkpointDisk,
 			CancelGrace:    config.CancelGrace, LongSleep: config.LongSleep, Flows: config.Flows, Log: config.Log,
 		},
 	}
+	w.executor.Unconfined = confinementOf(config, box, missing)
 	w.executor.DiskHasRoom = w.makeDiskRoom
 	if conns.Computer != nil {
 		w.executor.Computer, w.executor.SessionWait = computerv1.NewComputerServiceClient(conns.Computer), config.SessionWait
@@ -134,8 +141,8 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 
 func (w *Worker) observe() error {
 	meter := otel.Meter(mask.Scope)
-	size, sizeErr := meter.Int64ObservableGauge("trestle.worker.slots", metric.WithDescription("Attempts that the worker can run at once."))
-	used, err := meter.Int64ObservableGauge("trestle.worker.slots.used", metric.WithDescription("Attempts that the worker is running."))
+	size, sizeErr := meter.Int64ObservableGauge("trestle.worker.slots", metric.WithDescription("Attempts that may use a processor at once."))
+	used, err := meter.Int64ObservableGauge("trestle.worker.slots.used", metric.WithDescription("Attempts that hold a slot."))
 	if err := cmp.Or(sizeErr, err); err != nil {
 		return err
 	}

@@ -103,5 +103,6 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 	authv1.RegisterSecretServiceServer(r, s.api)
 	authv1.RegisterCredentialServiceServer(r, s.api)
 	authv1.RegisterInferenceServiceServer(r, s.api)
+	authv1.RegisterPolicyServiceServer(r, s.api)
 	authv1.RegisterWebhookServiceServer(r, s.api)
 }

@@ -43,7 +43,7 @@ function summary(run: Run): Child {
   ];
   return [
     h("dl", "facts card", facts.map(([name, value]) => value && h("div", "", h("dt", "", name), h("dd", "", value)))),
-    run.queuedReason && h("p", "card gate", `It stays queued: ${run.queuedReason}`),
+    run.queuedReason && h("p", "card gate", `It ${run.needsWorker ? "stays" : "is"} queued: ${run.queuedReason}`),
     run.retryOfRunId && h("p", "quiet", "What the earlier run had finished is kept, and shown on its page only."),
     run.error && failure(run.error),
   ];

@@ -22,6 +22,7 @@ export type { RoleJson as Role } from "#gen/api/v1/access_pb.js";
 export type { ErrorJson as Failure } from "#gen/api/v1/error_pb.js";
 export type { UsageJson as Usage } from "#gen/api/v1/usage_pb.js";
 export type { ProviderJson as Provider } from "#gen/auth/v1/inference_pb.js";
+export type { SecretBindingJson as Binding } from "#gen/auth/v1/secret_pb.js";
 export type { VariableJson as Variable } from "#gen/auth/v1/variable_pb.js";
 export type { PresetJson as Preset } from "#gen/auth/v1/webhook_pb.js";
 export type { ChannelJson as Channel, EventJson as RunEvent } from "#gen/runner/v1/event_pb.js";

@@ -3,10 +3,11 @@
 import { call } from "./api.js";
 import { address, h, type Child, type Route } from "./dom.js";
 import { environmentLabel, time } from "./format.js";
-import type { Variable } from "./types.js";
-import { area, button, code, dialog, formCard, nameInput, problem, select, table } from "./widgets.js";
+import type { Binding, Variable } from "./types.js";
+import { area, button, code, dialog, formCard, input, nameInput, problem, select, table } from "./widgets.js";
 
 type Kind = "Variable" | "Secret";
+type Value = Variable & { binding?: Binding };
 
 const CHOICE = "trestle.environment";
 
@@ -22,21 +23,47 @@ export async function environments(signal: AbortSignal): Promise<[string, string
 /** Drops the line breaks after a lone line, as `--from-file` does. A key of many lines may need its last. */
 const withoutFinalBreaks = (value: string): string => /^([^\r\n]*)[\r\n]\s*$/.exec(value)?.[1] ?? value;
 
+const words = (text = ""): string[] => text.split(/[\s,]+/).filter(Boolean);
+
+function bindingOf({ hosts, header, methods, paths }: Record<string, string>): Binding | undefined {
+  if (hosts) return { hosts: words(hosts), header, methods: words(methods), paths: words(paths) };
+  if (header || methods || paths) throw new Error("a header, methods and paths narrow a binding, so they need hosts");
+  return undefined;
+}
+
+function describeBinding({ hosts = [], header, methods = [], paths = [] }: Binding): Child {
+  return h("span", "prose", ["Brokered to", hosts.join(", "), header && `in ${header}`, methods.join(", "), paths.join(", ")].filter(Boolean).join(" "));
+}
+
+const bindingFields = (): Child => [
+  input("Hosts, to broker it (empty keeps its binding)", "hosts", { placeholder: "api.github.com, github.com" }),
+  input("Header, beside Authorization", "header"),
+  input("Methods (empty for all)", "methods"),
+  input("Paths (empty for all)", "paths"),
+];
+
+async function tellAffected(name: string, workflows: string[] = []): Promise<void> {
+  if (workflows.length === 0) return;
+  await dialog(h("p", "", "These workflows now get only a placeholder for ", code(name), `, so code that signs with the value will fail: ${workflows.join(", ")}.`));
+}
+
 async function valuesIn(kind: Kind, environment: string, { signal, reload }: Route): Promise<Child> {
   const noun = kind.toLowerCase();
   const place = environment || "the base";
-  const listIn = async (environment: string): Promise<Variable[]> => {
+  const listIn = async (environment: string): Promise<Value[]> => {
     if (kind === "Secret") return (await call("auth.Secret/ListSecrets", { environment }, signal)).secrets ?? [];
     return (await call("auth.Variable/ListVariables", { environment }, signal)).variables ?? [];
   };
   // This asks the server, since someone may have set the name after the page was drawn.
   const isSetIn = async (environment: string, name: string): Promise<boolean> => (await listIn(environment)).some((one) => one.name === name);
 
-  const save = async ({ name = "", value = "" }: Record<string, string>): Promise<void> => {
+  const save = async (fields: Record<string, string>): Promise<void> => {
+    const [{ name = "", value = "" }, binding] = [fields, bindingOf(fields)];
     const question = [`Replace the ${noun} `, code(name), ` in ${place}? Its present value will be lost.`];
     if ((await isSetIn(environment, name)) && !(await dialog(h("p", "", question), "Replace"))) return;
-    if (kind === "Secret") await call("auth.Secret/SetSecret", { environment, name, value: withoutFinalBreaks(value) });
-    else await call("auth.Variable/SetVariable", { environment, name, value: withoutFinalBreaks(value) });
+    const given = { environment, name, value: withoutFinalBreaks(value) };
+    if (kind === "Secret") await tellAffected(name, (await call("auth.Secret/SetSecret", { ...given, binding })).affectedWorkflows);
+    else await call("auth.Variable/SetVariable", given);
     reload();
   };
   const afterDeleting = async (name: string): Promise<string> => {
@@ -49,13 +76,21 @@ async function valuesIn(kind: Kind, environment: string, { signal, reload }: Rou
     else await call("auth.Variable/DeleteVariable", { environment, name });
     reload();
   };
-  const cells = ({ name = "", value, valueWithheld, updateTime }: Variable): Child[] => {
-    const hidden = kind === "Secret" ? "cannot be read" : valueWithheld && "hidden from viewers";
-    return [code(name), hidden ? h("span", "quiet", hidden) : h("span", "prose", value), time(updateTime), button("Delete", () => remove(name))];
+  const unbind = async (name: string): Promise<void> => {
+    if (!(await dialog(h("p", "", "Unbind ", code(name), "? Programs will then get its value, and agents can no longer use it."), "Unbind"))) return;
+    await call("auth.Secret/BindSecret", { environment, name });
+    reload();
   };
+  const cells = ({ name = "", value, valueWithheld, updateTime, binding }: Value): Child[] => {
+    const hidden = kind === "Secret" ? "cannot be read" : valueWithheld && "hidden from viewers";
+    const shown = hidden ? h("span", "quiet", hidden) : h("span", "prose", value);
+    const actions = h("div", "row", binding && button("Unbind", () => unbind(name)), button("Delete", () => remove(name)));
+    return [code(name), binding ? describeBinding(binding) : shown, time(updateTime), actions];
+  };
+  const fields = [nameInput(), area("Value", "value", { required: kind === "Secret" }), kind === "Secret" && bindingFields()];
   return [
     table(["Name", "Value", "Set", ""], await listIn(environment), cells, `There is no ${noun} set in ${place}.`),
-    formCard(`Set a ${noun} in ${place}`, `Save in ${place}`, [nameInput(), area("Value", "value", { required: kind === "Secret" })], save),
+    formCard(`Set a ${noun} in ${place}`, `Save in ${place}`, fields, save),
   ];
 }
 

@@ -93,7 +93,7 @@ func (s *session) outlast(ctx context.Context, id string, say func(string)) erro
 		if child.GetEndTime() == nil {
 			say("Waiting for the child run " + child.GetId() + " of " + child.GetWorkflow() + ", as no server is running.")
 		}
-		for err == nil && child.GetEndTime() == nil && child.GetQueuedReason() == "" && s.ctx.Err() == nil {
+		for err == nil && child.GetEndTime() == nil && !child.GetNeedsWorker() && s.ctx.Err() == nil {
 			time.Sleep(50 * time.Millisecond)
 			child, err = s.getRun(ctx, child.GetId())
 		}
@@ -106,14 +106,18 @@ func (s *session) outlast(ctx context.Context, id string, say func(string)) erro
 
 // watchQueue says why a run that has yet to start cannot.
 func (s *session) watchQueue(ctx context.Context, id string, say, stuck func(reason string)) {
-	for behind := ""; chore.Pause(ctx, 2*time.Second); {
+	for said := ""; chore.Pause(ctx, 2*time.Second); {
 		run, err := s.getRun(ctx, id)
-		if reason := run.GetQueuedReason(); reason != "" {
+		switch reason, holder := run.GetQueuedReason(), run.GetBehindRunId(); {
+		case run.GetNeedsWorker():
 			stuck(reason)
 			return
-		}
-		if holder := run.GetBehindRunId(); holder != "" && holder != behind {
-			behind = holder
+		case reason == "" || reason == said:
+		case holder == "":
+			said = reason
+			say("Queued: " + reason)
+		default:
+			said = reason
 			say("Queued behind run " + holder + ", which holds its lane.")
 			if s.own != nil {
 				say("No server is running. If no other command is executing that run, start `trestle dev`, or run `trestle cancel " + holder + "`.")

@@ -9,7 +9,7 @@ import (
 
 func auditCommand() *cobra.Command {
 	var limit uint32
-	cmd := withJSON(remote("audit", "List secret reads and administrative changes, newest first", func(s *session, _ []string) error {
+	cmd := withJSON(remote("audit", "List secrets' reads and uses, decisions on tools and administrative changes, newest first", func(s *session, _ []string) error {
 		entries, err := paged(limit, func(size uint32, token string) ([]*authv1.AuditEntry, string, error) {
 			resp, err := authv1.NewAuditServiceClient(s.conn).ListAuditEntries(s.ctx, &authv1.ListAuditEntriesRequest{PageSize: size, PageToken: token})
 			return resp.GetEntries(), resp.GetNextPageToken(), err

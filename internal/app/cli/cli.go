@@ -71,7 +71,7 @@ func newRoot() *cobra.Command {
 			usageCommand(), artifactsCommand(), sessionsCommand(),
 		}},
 		{"Triggers:", []*cobra.Command{schedulesCommand(), webhooksCommand()}},
-		{"Settings:", []*cobra.Command{secretsCommand(), variablesCommand(), environmentsCommand(), inferenceCommand()}},
+		{"Settings:", []*cobra.Command{secretsCommand(), variablesCommand(), environmentsCommand(), inferenceCommand(), policyCommand()}},
 		{"Access:", []*cobra.Command{loginCommand(), logoutCommand(), whoamiCommand(), keysCommand(), workersCommand(), auditCommand()}},
 		{"Servers:", []*cobra.Command{devCommand(), doctorCommand(), serveCommand(), workerCommand(), certsCommand(), orgsCommand()}},
 	} {

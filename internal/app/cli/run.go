@@ -118,8 +118,8 @@ func begin[Req any, Resp interface{ GetRun() *runnerv1.Run }](
 func (s *session) reportAccepted(run *runnerv1.Run) error {
 	if s.own != nil && run.GetStatus() == runnerv1.RunStatus_RUN_STATUS_QUEUED {
 		note("No server is running, so the run stays queued until `trestle dev` starts.")
-	} else if reason := run.GetQueuedReason(); reason != "" {
-		note("Queued: %s", reason)
+	} else if run.GetNeedsWorker() {
+		note("Queued: %s", run.GetQueuedReason())
 	}
 	return result(s.cmd, run, nil, func() error {
 		_, err := fmt.Println(run.GetId())

@@ -74,7 +74,7 @@ func (o *runsOptions) list(s *session) (err error) {
 	})
 	return listing(s.cmd, runs, err, "No runs.", "ID WORKFLOW STATUS CREATED TOOK COST", func(r *runnerv1.Run) []string {
 		status := show.Enum(r.GetStatus())
-		if r.GetQueuedReason() != "" {
+		if r.GetNeedsWorker() {
 			status += " (no worker)"
 		}
 		return []string{r.GetId(), r.GetWorkflow(), status, show.Time(r.GetCreateTime()), show.Span(r.GetStartTime(), r.GetEndTime()), show.Cost(r.GetUsage())}
@@ -117,8 +117,8 @@ func (o *runsOptions) events(s *session, id string) error {
 	if len(req.GetChannels()) == 0 {
 		req.Channels = allChannels
 	}
-	if reason := run.GetQueuedReason(); reason != "" {
-		note("Queued: %s", reason)
+	if run.GetNeedsWorker() {
+		note("Queued: %s", run.GetQueuedReason())
 	}
 	view := progress.New(os.Stdout, progress.Options{Verbose: o.verbose, Statuses: true, Live: o.follow && !asJSON})
 	each := view.Add

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -71,6 +73,13 @@ func devCommand() *cobra.Command {
 				return err
 			}
 			defer exporters.Flush()
+			if atTerminal() {
+				config.Worker.ConsentAtStart = func(why string) bool {
+					note("There is no sandbox here, as %s.\nLet models run commands, which can then reach all that you can? [y/N]", why)
+					answer, _, _ := stdin().line(cmd.Context())
+					return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
+				}
+			}
 			return embedded.Dev(cmd.Context(), config, exporters.Metrics, log, func(url, signInURL string) {
 				note("Trestle is ready at %s\nCommands find it by themselves. For other clients, the key is in %s.\nDashboard: %s",
 					url, filepath.Join(config.DataDir, "server.json"), signInURL)

@@ -132,6 +132,7 @@ func startOwn(ctx context.Context, dataDir string) (*embedded.Platform, func(), 
 	logs.Flags(flags)
 	// Another command's cancel reaches this one only through the database.
 	config.Runner.Poll, config.Worker.WarmProcesses, config.Worker.DrainTimeout = 200*time.Millisecond, 1, 0
+	config.Worker.Attended = atTerminal()
 	config.Runner.Triggers.Off, config.Computer.KeepBrowser = true, 0
 	if err := settings.FromEnv(flags); err != nil {
 		return nil, nil, err

@@ -116,9 +116,14 @@ func (s *session) pull(digest, dir string) error {
 	defer root.Close()
 	size, _ := m.Size()
 	received := progress.NewTransfer(os.Stderr, "Pulling the workspace", size)
-	defer received.Close()
 	counted := countedSource{source, received, size / int64(max(1, len(m.Packs())))}
 	_, err = snapshot.Restore(s.ctx, counted, m, root, nil) // Nothing is selected, so nothing is deleted.
+	received.Close()
+	for _, e := range m.Entries {
+		if err == nil && e.Sealed() {
+			note("%q holds a secret, which only a run gets. Here it is overwritten with a marker.", e.Path)
+		}
+	}
 	return err
 }
 

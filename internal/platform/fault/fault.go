@@ -38,6 +38,8 @@ const (
 	SessionBusy      = "SESSION_BUSY"
 	BrowserError     = "BROWSER_ERROR"
 	OutcomeUnknown   = "OUTCOME_UNKNOWN"
+	OutOfMemory      = "OUT_OF_MEMORY"
+	OutOfDisk        = "OUT_OF_DISK"
 	Crashed          = "CRASHED"
 	Internal         = "INTERNAL"
 )

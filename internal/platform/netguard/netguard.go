@@ -20,6 +20,8 @@ type Guard struct {
 	// Flag is the setting that fills Allow.
 	Flag  string
 	Allow []netip.Prefix
+	// Metadata lets Allow open a metadata address too.
+	Metadata bool
 	// Resolve and Dial are the network's.
 	Resolve func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	Dial    func(ctx context.Context, network, address string) (net.Conn, error)
@@ -38,22 +40,40 @@ func New(flag string, ranges []string) (*Guard, error) {
 	return g, nil
 }
 
-// ErrBarred marks a host with no address that may be dialled.
-var ErrBarred = errors.New("not a public address")
+// ErrBarred marks a host with no address that may be dialled. ErrMetadata is one of those.
+var (
+	ErrBarred   = errors.New("not a public address")
+	ErrMetadata = fmt.Errorf("%w but a cloud's metadata address", ErrBarred)
+)
 
-// DialContext suits an http.Transport that has no proxy.
-func (g *Guard) DialContext(ctx context.Context, network, address string) (conn net.Conn, err error) {
-	host, port, _ := net.SplitHostPort(address)
+// Addresses returns those of a host's that may be dialled. With none it fails.
+func (g *Guard) Addresses(ctx context.Context, host string) (open []netip.Addr, err error) {
 	ips, err := g.Resolve(ctx, "ip", host)
 	if err != nil {
 		return nil, err
 	}
 	err = fmt.Errorf("%s is %w, and the operator's %s does not list it", host, ErrBarred, g.Flag)
 	for _, ip := range ips {
-		if ip = ip.Unmap().WithZone(""); !within(metadata, ip) && (public(ip) || within(g.Allow, ip)) {
-			if conn, err = g.Dial(ctx, network, net.JoinHostPort(ip.String(), port)); err == nil {
-				break
-			}
+		switch ip = ip.Unmap().WithZone(""); {
+		case within(metadata, ip) && !g.Metadata:
+			err = fmt.Errorf("%s is %w", host, ErrMetadata)
+		case public(ip) || within(g.Allow, ip):
+			open = append(open, ip)
+		}
+	}
+	if len(open) == 0 {
+		return nil, err
+	}
+	return open, nil
+}
+
+// DialContext suits an http.Transport that has no proxy.
+func (g *Guard) DialContext(ctx context.Context, network, address string) (conn net.Conn, err error) {
+	host, port, _ := net.SplitHostPort(address)
+	ips, err := g.Addresses(ctx, host)
+	for _, ip := range ips {
+		if conn, err = g.Dial(ctx, network, net.JoinHostPort(ip.String(), port)); err == nil {
+			break
 		}
 	}
 	return conn, err
@@ -67,7 +87,7 @@ func ranges(all ...string) (prefixes []netip.Prefix) {
 }
 
 var (
-	// Where clouds hand out credentials. No setting opens these.
+	// Where clouds hand out credentials.
 	metadata = ranges("169.254.0.0/16", "fe80::/10", "fd00:ec2::/32", "100.100.100.200/32", "168.63.129.16/32")
 	// These count as global unicast, but lead to this site or can wrap an address that does.
 	special = ranges("0.0.0.0/8", "100.64.0.0/10", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4", "::/96", "64:ff9b::/32", "2002::/16")

@@ -83,6 +83,18 @@ func forgetOldTokens(secrets []secret) []secret {
 	return secrets
 }
 
+// Names lists the secrets whose values have been added.
+func (r *Redactor) Names() (names []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.secrets {
+		if !s.prefix {
+			names = append(names, s.name)
+		}
+	}
+	return names
+}
+
 // String returns s with its secrets masked. Secrets that overlap become one
 // marker, which names the first.
 func (r *Redactor) String(s string) string {

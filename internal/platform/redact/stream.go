@@ -1,6 +1,8 @@
 package redact
 
 import (
+	"errors"
+	"io"
 	"strings"
 	"unicode/utf8"
 )
@@ -9,6 +11,9 @@ import (
 type Stream struct {
 	redactor  *Redactor
 	keepLines bool
+	// overwrite is set for a stream that keeps its length.
+	overwrite func(Span)
+	passed    int64  // bytes before held
 	before    string // the end of what was passed on, as it was written
 	held      string // not passed on yet
 	covered   int    // bytes of held that the last marker already stands for
@@ -20,6 +25,21 @@ func (r *Redactor) Stream() *Stream { return &Stream{redactor: r} }
 // LineStream is like Stream, but the line feeds inside a secret follow its
 // marker, so that later lines keep their numbers.
 func (r *Redactor) LineStream() *Stream { return &Stream{redactor: r, keepLines: true} }
+
+// Span is a part of a text that holds a secret, or the rest of one.
+type Span struct {
+	Offset     int64
+	Name, Text string
+}
+
+// FixedStream is like Stream, but each marker is cut or padded to the length of what
+// it replaces, so that binary formats stay whole. found may be nil.
+func (r *Redactor) FixedStream(found func(Span)) *Stream {
+	if found == nil {
+		found = func(Span) {}
+	}
+	return &Stream{redactor: r, overwrite: found}
+}
 
 // Write returns the text that is now safe to pass on. It holds back a tail
 // that may be the beginning of a secret or a marker, and an incomplete character.
@@ -56,20 +76,26 @@ func (s *Stream) emit(text string, hits []hit, cut int) string {
 		if h.start >= cut {
 			break
 		}
+		var label string
 		if h.start >= done {
 			out.WriteString(text[done:h.start])
-			out.WriteString(marker(h.name))
-			done = h.start
+			label, done = marker(h.name), h.start
+		}
+		if s.overwrite == nil {
+			out.WriteString(label)
 		}
 		if h.end > done {
-			if s.keepLines {
+			if s.overwrite != nil {
+				s.overwrite(Span{s.passed + int64(done), h.name, text[done:h.end]})
+				out.WriteString((label + strings.Repeat("*", h.end-done))[:h.end-done])
+			} else if s.keepLines {
 				out.WriteString(strings.Repeat("\n", strings.Count(text[done:h.end], "\n")))
 			}
 			done = h.end
 		}
 	}
 	s.before = lineEnd(s.before, text[:cut])
-	s.held, s.covered = text[cut:], max(done-cut, 0)
+	s.held, s.covered, s.passed = text[cut:], max(done-cut, 0), s.passed+int64(cut)
 	rest := text[min(done, cut):cut]
 	if out.Len() == 0 {
 		return rest
@@ -89,4 +115,31 @@ func wholeRunes(s string) int {
 		}
 	}
 	return len(s)
+}
+
+// Reader returns what from gives, masked. It takes the place of Write and Flush.
+func (s *Stream) Reader(from io.Reader) io.Reader { return &reader{stream: s, from: from} }
+
+type reader struct {
+	stream *Stream
+	from   io.Reader
+	ready  string
+	err    error
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	for r.ready == "" && r.err == nil && len(p) > 0 {
+		var n int
+		n, r.err = r.from.Read(p)
+		r.ready = r.stream.Write(string(p[:n]))
+		if errors.Is(r.err, io.EOF) { // After any other error, the tail may be half of a secret.
+			r.ready += r.stream.Flush()
+		}
+	}
+	if r.ready == "" {
+		return 0, r.err
+	}
+	n := copy(p, r.ready)
+	r.ready = r.ready[n:]
+	return n, nil
 }

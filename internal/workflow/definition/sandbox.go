@@ -20,8 +20,8 @@ type Sandbox struct {
 		Allow  []string `json:"allow,omitempty"`
 	} `json:"network,omitempty"`
 	Resources struct {
-		CPUs   *int   `json:"cpus,omitempty"`
-		Memory string `json:"memory,omitempty"`
+		CPUs *int `json:"cpus,omitempty"`
+		descriptor.Resources
 	} `json:"resources,omitzero"`
 	Idle string `json:"idle,omitempty"`
 }
@@ -53,7 +53,7 @@ func (s *Sandbox) Egress() descriptor.Egress {
 
 var (
 	idleSyntax   = regexp.MustCompile(`^([1-9]\d{0,8})(ms|s|m|h|d)$`)
-	memorySyntax = regexp.MustCompile(`^[1-9]\d*(B|[KMGT]iB)$`)
+	memorySyntax = regexp.MustCompile(`^([1-9]\d{0,11}(B|[KM]iB)|[1-9]\d{0,5}[GT]iB)$`)
 )
 
 // IdleAfter is how long the sandbox's processes outlast its last call.
@@ -70,6 +70,7 @@ func (c *checker) sandbox(s *Sandbox) {
 	}
 	c.need(s.Idle == "" || idleSyntax.MatchString(s.Idle), "the sandbox's idle is %q, and must be like 15m", s.Idle)
 	c.need(s.Resources.Memory == "" || memorySyntax.MatchString(s.Resources.Memory), "the sandbox's memory must be like 2GiB")
+	c.need(s.Resources.Disk == "" || memorySyntax.MatchString(s.Resources.Disk), "the sandbox's disk must be like 10GiB")
 	c.need(s.Resources.CPUs == nil || *s.Resources.CPUs >= 1 && *s.Resources.CPUs <= 64, "the sandbox's cpus must be from 1 to 64")
 	if s.Network == nil {
 		return
@@ -86,9 +87,9 @@ func (c *checker) sandbox(s *Sandbox) {
 func (d *Definition) Unsupported(with *descriptor.Descriptor) error {
 	s := cmp.Or(d.Sandbox(), new(Sandbox))
 	switch {
-	case s.Resources.CPUs != nil || s.Resources.Memory != "":
-		return fault.New(fault.Unsupported, "the sandbox's resources.cpus and resources.memory cannot be enforced").
-			WithHint("leave out resources, and size the workers instead; runs_on in a descriptor picks among them")
+	case s.Resources.CPUs != nil:
+		return fault.New(fault.Unsupported, "the sandbox's resources.cpus cannot be enforced").
+			WithHint("leave it out, and size the workers instead; runs_on in a descriptor picks among them")
 	case s.Image != "" && s.Image != with.Container.Image:
 		return fault.New(fault.Validation, "the sandbox's image is %q, but the descriptor's container.image is %q", s.Image, with.Container.Image).WithHint("give only one")
 	case with.Resume != nil && !*with.Resume:

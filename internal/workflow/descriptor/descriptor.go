@@ -25,6 +25,7 @@ type Descriptor struct {
 	Env         map[string]string `json:"env,omitempty"` // see EnvSecret
 	Permissions Permissions       `json:"permissions"`
 	Budget      Budget            `json:"budget,omitzero"`
+	Resources   Resources         `json:"resources,omitzero"`
 	Concurrency Concurrency       `json:"concurrency"`
 	Workspace   Workspace         `json:"workspace,omitzero"`
 	RunsOn      RunsOn            `json:"runs_on"`

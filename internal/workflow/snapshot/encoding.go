@@ -16,7 +16,9 @@ import (
 const (
 	flatFormat = 1
 	treeFormat = 2
-	packMagic  = "TRP1"
+	// sealedFormat is flatFormat with a sealed entry, which a reader that does not know of those would take for the whole file.
+	sealedFormat = 3
+	packMagic    = "TRP1"
 	// parallel is how many chunks are compressed, or packs moved, at once. It
 	// bounds memory, whatever the number of cores.
 	parallel = 4
@@ -46,9 +48,13 @@ func (m *Manifest) Encode() ([]byte, error) {
 		return nil, err
 	}
 	wire := &artifactv1.Manifest{Version: flatFormat, Entries: make([]*artifactv1.ManifestEntry, len(m.Entries))}
+	wire.AgentWrote, wire.SearchedFor = m.AgentWrote, m.SearchedFor
 	var packs packList
 	for i := range m.Entries {
 		wire.Entries[i] = packs.entry(&m.Entries[i])
+		if m.Entries[i].Sealed() {
+			wire.Version, wire.Entries[i].Sealed = sealedFormat, m.Entries[i].sealed
+		}
 	}
 	wire.Packs = packs.wire
 	return encodeManifest(wire)
@@ -74,7 +80,7 @@ func Decode(data []byte) (*Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	if wire.GetVersion() != flatFormat {
+	if wire.GetVersion() == treeFormat {
 		return nil, fault.New(fault.Unsupported, "the snapshot is a run's checkpoint, and not a saved workspace")
 	}
 	return decodeFlat(wire, packs)
@@ -89,7 +95,7 @@ func decodeManifest(data []byte) (*artifactv1.Manifest, []*pack, error) {
 	}
 	packs, err := decodePacks(wire.GetPacks(), nil)
 	switch wire.GetVersion() {
-	case flatFormat:
+	case flatFormat, sealedFormat:
 		if len(packs) > maxPacks {
 			err = errMalformed
 		}
@@ -99,19 +105,20 @@ func decodeManifest(data []byte) (*artifactv1.Manifest, []*pack, error) {
 			err = errMalformed
 		}
 	default:
-		err = fault.New(fault.Unsupported, "the snapshot has format %d, and this build reads formats up to %d", wire.GetVersion(), treeFormat).
+		err = fault.New(fault.Unsupported, "the snapshot has format %d, and this build reads formats up to %d", wire.GetVersion(), sealedFormat).
 			WithHint("upgrade Trestle")
 	}
 	return wire, packs, err
 }
 
 func decodeFlat(wire *artifactv1.Manifest, packs []*pack) (*Manifest, error) {
-	m := &Manifest{Entries: make([]Entry, len(wire.GetEntries()))}
+	m := &Manifest{Entries: make([]Entry, len(wire.GetEntries())), AgentWrote: wire.GetAgentWrote(), SearchedFor: wire.GetSearchedFor()}
 	for i, w := range wire.GetEntries() {
 		var ok bool
 		if m.Entries[i], ok = decodeEntry(w, packs, maxChunkBytes); !ok {
 			return nil, errMalformed
 		}
+		m.Entries[i].sealed = w.GetSealed()
 	}
 	return m, m.check()
 }
@@ -123,7 +130,7 @@ func Needs(data []byte) (packs, bases []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if wire.GetVersion() == flatFormat {
+	if wire.GetVersion() != treeFormat {
 		m, err := decodeFlat(wire, listed)
 		if err != nil {
 			return nil, nil, err

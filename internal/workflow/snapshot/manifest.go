@@ -11,6 +11,7 @@
 package snapshot
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"path"
@@ -55,6 +56,10 @@ func spell(s sum) string { return "sha256:" + hex.EncodeToString(s[:]) }
 type Manifest struct {
 	// Entries are sorted by path, so a directory comes before what it holds.
 	Entries []Entry
+	// AgentWrote says that the files may hold what an agent wrote.
+	AgentWrote bool
+	// SearchedFor is the SearchFor of the Sealer that has seen every file.
+	SearchedFor string
 }
 
 // Entry is a file, a directory or a link.
@@ -66,6 +71,7 @@ type Entry struct {
 	Size           int64
 	Target         string
 	chunks         []chunk
+	sealed         []byte
 }
 
 type chunk struct {
@@ -116,7 +122,7 @@ func (m *Manifest) find(name string) *Entry {
 }
 
 func (e *Entry) sameContent(other *Entry) bool {
-	return e.Kind == other.Kind && e.Mode == other.Mode && e.Size == other.Size && e.Target == other.Target &&
+	return e.Kind == other.Kind && e.Mode == other.Mode && e.Size == other.Size && e.Target == other.Target && bytes.Equal(e.sealed, other.sealed) &&
 		slices.EqualFunc(e.chunks, other.chunks, func(a, b chunk) bool { return a.sum == b.sum })
 }
 
@@ -139,7 +145,7 @@ func CheckPath(name string) error {
 // valid checks all of an entry but its path.
 func (e *Entry) valid() bool {
 	return e.Kind >= File && e.Kind <= removed && e.Mode <= 0o777 && e.Nanos < 1e9 &&
-		(e.Kind == File || len(e.chunks) == 0) && (e.Kind == Link) == (e.Target != "") &&
+		(e.Kind == File || len(e.chunks)+len(e.sealed) == 0) && (e.Kind == Link) == (e.Target != "") &&
 		len(e.Target) <= maxPathBytes && !strings.Contains(e.Target, "\x00")
 }
 

@@ -124,7 +124,10 @@ func Merge(base, mine, theirs *Manifest) (_ *Manifest, overwritten []string) {
 			all[dir] = theirs.find(dir)
 		}
 	}
-	merged := &Manifest{Entries: make([]Entry, 0, len(all))}
+	merged := &Manifest{Entries: make([]Entry, 0, len(all)), AgentWrote: mine.AgentWrote || theirs.AgentWrote}
+	if mine.SearchedFor == theirs.SearchedFor {
+		merged.SearchedFor = mine.SearchedFor
+	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		merged.Entries = append(merged.Entries, *all[name])
 	}

@@ -10,6 +10,8 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/trestle-run/trestle/internal/platform/panics"
 )
 
 const (
@@ -28,6 +30,8 @@ type packer struct {
 	holder *holder
 	// key is nil unless the packs are encrypted.
 	key cipher.Block
+	// sealer is nil unless secrets are kept out of them.
+	sealer *Sealer
 
 	mu    sync.Mutex
 	known map[sum]chunk
@@ -182,7 +186,7 @@ func (p *packer) upload(ctx context.Context, store Store) error {
 	for _, pack := range p.packs {
 		offset := next
 		next += int64(pack.size)
-		group.Go(func() error {
+		group.Go(panics.Try(ctx, func() error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
@@ -191,7 +195,7 @@ func (p *packer) upload(ctx context.Context, store Store) error {
 				return err
 			}
 			return store.PutPack(ctx, spell(pack.sum), data)
-		})
+		}))
 	}
 	return group.Wait()
 }

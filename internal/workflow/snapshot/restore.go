@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/trestle-run/trestle/internal/platform/panics"
 )
 
 // piece is a chunk, and where in which entry it goes.
@@ -71,7 +73,7 @@ func (w *writer) fill(ctx context.Context, source Source, c *cursor) error {
 	group, fetching := errgroup.WithContext(ctx)
 	group.SetLimit(parallel)
 	for _, s := range packs {
-		group.Go(func() error { return w.unpack(fetching, source, c.root, pieces[s]) })
+		group.Go(panics.Try(ctx, func() error { return w.unpack(fetching, source, c.root, pieces[s]) }))
 	}
 	if err := group.Wait(); err != nil {
 		return err

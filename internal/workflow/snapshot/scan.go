@@ -45,7 +45,7 @@ func scan(ctx context.Context, root *os.Root, selection Selection) (_ *Tree, und
 		return nil, undo, err
 	}
 	slices.SortFunc(s.found, func(a, b scanned) int { return strings.Compare(a.entry.Path, b.entry.Path) })
-	t := &Tree{Manifest: &Manifest{make([]Entry, len(s.found))}, stamps: make([]stamp, len(s.found)), Skipped: s.skipped, Exact: !s.inexact}
+	t := &Tree{Manifest: &Manifest{Entries: make([]Entry, len(s.found))}, stamps: make([]stamp, len(s.found)), Skipped: s.skipped, Exact: !s.inexact}
 	for i, f := range s.found {
 		t.Entries[i], t.stamps[i] = f.entry, f.stamp
 	}

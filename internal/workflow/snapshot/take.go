@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 )
 
 // Where files are cut. A change to these costs one full upload, and nothing more.
@@ -39,6 +40,10 @@ func Like(m *Manifest) *Tree { return &Tree{Manifest: m, stamps: make([]stamp, l
 // that is being written may be caught halfway. If nothing differs, the result
 // has base's own Manifest. Past a limit it fails with LIMIT_EXCEEDED.
 func Take(ctx context.Context, root *os.Root, selection Selection, base *Tree, spoolDir string) (*Capture, error) {
+	return take(ctx, root, selection, base, &packer{dir: spoolDir})
+}
+
+func take(ctx context.Context, root *os.Root, selection Selection, base *Tree, p *packer) (*Capture, error) {
 	t, undo, err := scan(ctx, root, selection)
 	defer undo()
 	if err != nil {
@@ -48,13 +53,13 @@ func Take(ctx context.Context, root *os.Root, selection Selection, base *Tree, s
 	for i := range t.Entries {
 		if e := &t.Entries[i]; e.Kind == File {
 			if then, fresh := base.untouched(t, i); then != nil && !fresh {
-				e.chunks = then.chunks
+				e.chunks, e.sealed = then.chunks, then.sealed
 			} else {
 				unread = append(unread, e)
 			}
 		}
 	}
-	c := &Capture{t, &packer{dir: spoolDir}}
+	c := &Capture{t, p}
 	if len(unread) > 0 {
 		wasteful := c.packer.reuse(base.Manifest)
 		for i := range t.Entries {
@@ -81,7 +86,7 @@ func (p *packer) readFiles(ctx context.Context, root *os.Root, files []*Entry) e
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	for range min(parallel, (len(files)+batch-1)/batch) {
-		group.Go(func() error {
+		group.Go(panics.Try(ctx, func() error {
 			r := &reader{cursor: cursor{root: root}, packer: p}
 			defer r.close()
 			for from := int(next.Add(batch)) - batch; from < len(files); from = int(next.Add(batch)) - batch {
@@ -94,7 +99,7 @@ func (p *packer) readFiles(ctx context.Context, root *os.Root, files []*Entry) e
 				}
 			}
 			return nil
-		})
+		}))
 	}
 	return group.Wait()
 }
@@ -139,7 +144,21 @@ func (r *reader) read(ctx context.Context, e *Entry) error {
 		return fault.New(fault.Conflict, "%s stopped being a file while it was being saved", e.Path)
 	}
 	// What the file has grown by since the scan is left for the next save.
-	content, whole := io.LimitReader(file, e.Size), e.Size <= minChunkBytes
+	content := io.LimitReader(file, e.Size)
+	if r.packer.sealer == nil {
+		return r.cut(ctx, content, e)
+	}
+	e.sealed = nil
+	content, seal := r.packer.sealer.mask(content, e)
+	if err := r.cut(ctx, content, e); err != nil {
+		return err
+	}
+	return seal()
+}
+
+// cut gives a file its chunks.
+func (r *reader) cut(ctx context.Context, content io.Reader, e *Entry) error {
+	whole := e.Size <= minChunkBytes
 	switch e.chunks, e.Size = nil, 0; {
 	case whole:
 		buffer := bytes.NewBuffer(r.plain[:0])

@@ -63,9 +63,18 @@ const inbox: WorkerMessage[] = [];
 let parts: Buffer[] = [];
 let handle: (message: WorkerMessage) => void;
 
+const awaitingAgent: (() => void)[] = [];
+
+/** Calls `listener` once, as soon as a message that says so is read, and so before any is handled. */
+export function onAgentWrote(listener: () => void): void {
+  awaitingAgent.push(listener);
+}
+
 function take(chunk: Buffer): void {
   for (let end = chunk.indexOf("\n"); end >= 0; end = chunk.indexOf("\n")) {
-    inbox.push(parse(Buffer.concat([...parts, chunk.subarray(0, end)]).toString()) as WorkerMessage);
+    const message = parse(Buffer.concat([...parts, chunk.subarray(0, end)]).toString()) as WorkerMessage;
+    inbox.push(message);
+    if (message.agentWrote) awaitingAgent.pop()?.();
     parts = [];
     chunk = chunk.subarray(end + 1);
   }
@@ -87,24 +96,38 @@ export function listen(handler: (message: WorkerMessage) => void): void {
   incoming.on("error", () => exit(1));
 }
 
+const buffer = Buffer.allocUnsafe(64 << 10);
+
+/** Takes what the worker has sent so far, and says whether there was any. */
+function readSome(): boolean {
+  let size: number;
+  try {
+    size = read(IN, buffer);
+  } catch {
+    return false; // Node has made the descriptor non-blocking, and nothing has come yet.
+  }
+  if (size === 0) exit(1);
+  take(Buffer.from(buffer.subarray(0, size)));
+  return true;
+}
+
+/** Reads the messages that wait, for code that has not let the event loop run. They are handled later. */
+export function readAhead(): void {
+  if (!readSome()) return;
+  while (readSome());
+  later(dispatch);
+}
+
 /** Blocks until a wanted message comes, or returns undefined if the run is cancelled. The others are handled later. */
 export function receive(wanted: (message: WorkerMessage) => boolean): WorkerMessage | undefined {
   const sleeper = new Int32Array(new SharedArrayBuffer(4));
-  const buffer = Buffer.allocUnsafe(64 << 10);
   later(dispatch);
   for (let pauseMs = 0.05; ; ) {
     const index = inbox.findIndex(wanted);
     if (index >= 0) return inbox.splice(index, 1)[0];
     if (inbox.some((message) => message.cancel)) return undefined;
-    try {
-      const size = read(IN, buffer);
-      if (size === 0) exit(1);
-      take(Buffer.from(buffer.subarray(0, size)));
-      pauseMs = 0.05;
-    } catch {
-      // Node has made the descriptor non-blocking, and nothing has come yet.
-      Atomics.wait(sleeper, 0, 0, (pauseMs = Math.min(pauseMs * 1.2, 50)));
-    }
+    if (readSome()) pauseMs = 0.05;
+    else Atomics.wait(sleeper, 0, 0, (pauseMs = Math.min(pauseMs * 1.2, 50)));
   }
 }
 

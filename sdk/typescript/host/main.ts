@@ -18,6 +18,7 @@ import type { Failure, Finish, Start } from "./protocol.js";
 import { prepareRecording, startRecording } from "./record/index.js";
 import { setRecording } from "./scope.js";
 import { mapStacks } from "./stacks.js";
+import { guardChildren, learnSecret } from "./withhold.js";
 
 type Run = (input: unknown, context: Context) => unknown;
 
@@ -139,6 +140,7 @@ async function rehearse(): Promise<void> {
 
 function begin(start: Start): void {
   Object.assign(process.env, start.env);
+  for (const name of start.secretVariables ?? []) learnSecret(start.env?.[name]);
   process.chdir(start.workspaceDir ?? "."); // The worker may have renamed it, and Node remembers the old path.
   mapStacks(start.bundle ?? "", __filename);
   if (!start.declarative) startRecording(start);
@@ -150,6 +152,7 @@ function begin(start: Start): void {
   );
 }
 
+guardChildren();
 capturePrints();
 failForStrayErrors();
 send({ ready: {} });

@@ -4,7 +4,7 @@ import { HostError } from "../src/errors.js";
 import type { Host, StepOutcome } from "../src/host.js";
 import { fromJson, toJson } from "../src/json.js";
 import type {
-  AgentAttachment, AgentOptions, Context, McpServerRef, ShellOptions, ShellResult, StepOptions, ToolDef, UsageDimension,
+  AgentAttachment, AgentOptions, ApprovalFunction, Context, McpServerRef, ShellOptions, ShellResult, StepOptions, ToolDef, UsageDimension,
   UsageSnapshot,
 } from "../src/types.js";
 import { artifactWriter } from "./artifacts.js";
@@ -16,6 +16,7 @@ import type { AgentCall, Attachment, Call, InlineTool, McpServer, Reply, ShellCa
 import { branches, inScope, recording, unrecorded } from "./scope.js";
 import { briefly } from "./turns.js";
 import { waits } from "./waits.js";
+import { handedOver, learnSecret } from "./withhold.js";
 
 /** Every field that a member of a union has. Picking them from a message checks that the wire has each. */
 type FieldOf<Union> = Union extends unknown ? keyof Union : never;
@@ -50,9 +51,23 @@ function describeTool({ name, description, effects, inputSchema }: ToolDef): Inl
   return { name, description, effects, inputSchemaJson, identityJson: identityOf(schema, inputSchemaJson) };
 }
 
+function describeApproval(approval: AgentOptions["approval"] = {}): AgentCall["approval"] {
+  const given = Object.entries(approval).filter(([, when]) => when !== undefined);
+  return Object.fromEntries(given.map(([name, when]) => [name, when === true ? "APPROVAL_ALWAYS" : when ? "APPROVAL_BY_FUNCTION" : "APPROVAL_UNSPECIFIED"]));
+}
+
+/** Gives true, false or the question, as JSON. */
+async function decideApproval(decide: unknown, input: unknown): Promise<string> {
+  const answer: unknown = await (decide as ApprovalFunction)(input);
+  // A function that forgot to return must not let the call through.
+  if (typeof answer !== "boolean" && typeof answer !== "string") throw new Error(`it must return true, false or a question, and returned ${typeof answer}`);
+  return JSON.stringify(answer);
+}
+
 async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
   const options = given ?? {};
   const tools = [...(options.tools ?? [])];
+  const approval = { ...options.approval };
   const builtins = options.builtins ?? "all";
   const { name, provider, model, schema, cwd, skills, memory } = options;
   const reasoning = typeof options.reasoning === "string" ? { effort: options.reasoning } : options.reasoning;
@@ -65,6 +80,8 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
     cwd,
     skills: skills?.slice(),
     humanInput: options.humanInput,
+    secrets: options.secrets?.slice(),
+    approval: describeApproval(approval),
     memory,
     mcp: options.mcp as Pick<McpServer, FieldOf<McpServerRef>>[] | undefined,
     sessionId: options.session?.id,
@@ -77,7 +94,8 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
     builtinNames: typeof builtins === "string" ? undefined : [...builtins],
     maxIterations: Math.min(options.maxIterations ?? 0, 2 ** 31 - 1),
   };
-  const reply = await ask({ agent: call }, async ({ name, inputJson = "", scope = "" }) => {
+  const reply = await ask({ agent: call }, async ({ name, approval: asked, inputJson = "", scope = "" }) => {
+    if (asked) return { text: await inScope(scope, false, () => decideApproval(approval[asked], fromJson(inputJson))) };
     const tool = tools.find((candidate) => candidate.name === name);
     if (!tool) throw new Error(`the program has no tool named ${name ?? ""}`);
     const result = (await inScope(scope, true, () => tool.execute(fromJson(inputJson)))) ?? "";
@@ -87,7 +105,7 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
 }
 
 async function shell(command: string, options?: ShellOptions): Promise<ShellResult> {
-  const env = Object.entries(options?.env ?? {}).filter((pair): pair is [string, string] => pair[1] !== undefined);
+  const env = Object.entries(handedOver(options?.env ?? {})).filter((pair): pair is [string, string] => pair[1] !== undefined);
   const call: ShellCall = {
     command,
     cwd: options?.cwd,
@@ -126,6 +144,11 @@ async function fresh<T>(fn: () => Promise<T>): Promise<T> {
   return running ?? unrecorded(fn);
 }
 
+async function secret(name: string): Promise<string> {
+  const { text = "" } = await briefly(ask({ secret: { name } }));
+  return text.startsWith("trestle-brokered-") ? text : learnSecret(text);
+}
+
 async function usage(): Promise<UsageSnapshot> {
   const spent = (await ask({ usage: {}, unrecorded: !recording() })).usage ?? {};
   const of = (spent: unknown = 0, cap?: unknown): UsageDimension => ({
@@ -151,10 +174,10 @@ export function platformHost(context: Context, signal: AbortSignal, apiUrl: stri
       step,
       ...waits(ask),
       ...computer(ask, signal),
-      "secrets.get": async (name) => (await briefly(ask({ secret: { name } }))).text ?? "",
+      "secrets.get": secret,
       "usage.get": usage,
-      "auth.idToken": async (audience) => (await briefly(ask({ token: { audience } }))).text ?? "",
-      "auth.apiToken": async () => (await briefly(ask({ token: {} }))).text ?? "",
+      "auth.idToken": async (audience) => learnSecret((await briefly(ask({ token: { audience } }))).text),
+      "auth.apiToken": async () => learnSecret((await briefly(ask({ token: {} }))).text),
       "artifacts.write": artifactWriter(ask, signal),
     },
     branches,

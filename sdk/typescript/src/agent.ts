@@ -36,6 +36,8 @@ const RULES: Record<keyof AgentOptions, Rule> = {
   session: ["what computer.openBrowser() or openDesktop() gave, once awaited", (v) => isObject(v) && text[1](v["id"])],
   humanInput: flag,
   attachments: list,
+  secrets: texts,
+  approval: ["an object, as in { bash: true }", (v) => isObject(v) && !isInstance(v)],
 };
 
 const toolName: Rule = [
@@ -73,7 +75,7 @@ function checkTools(tools: readonly unknown[]): void {
       if (tool[name] === undefined) continue;
       throw invalid(
         `tools[${i}] has no option "${name}"`,
-        "its options are name, description, inputSchema, execute and effects; keep state in a variable, or make the tool an instance of a class; to ask first, call humanInput() in execute",
+        "its options are name, description, inputSchema, execute and effects; keep state in a variable, or make the tool an instance of a class; to ask first, name the tool in the agent's option approval",
       );
     }
     if (names.has(tool["name"])) throw invalid(`two tools are named "${tool["name"] as string}"`, "rename one of them");
@@ -105,6 +107,9 @@ export async function agent(prompt: string, options?: AgentOptions): Promise<unk
   }
   checkAttachments(options?.attachments ?? []);
   checkTools(options?.tools ?? []);
+  for (const [name, when] of Object.entries(options?.approval ?? {})) {
+    check(`approval.${name}`, when ?? false, ["true, false or a function", (v) => typeof v === "boolean" || typeof v === "function"]);
+  }
   checkServers(options?.mcp ?? []);
   return call("agent", prompt, options);
 }

@@ -154,7 +154,15 @@ export interface AgentOptions {
   humanInput?: boolean;
   /** Images and documents that go with the prompt. */
   attachments?: readonly AgentAttachment[];
+  /** Brokered secrets that its commands may use, each as a variable of its name. */
+  secrets?: readonly string[];
+  /** The tools whose calls a person must approve, by name. It holds for subagents and for `run_code`'s calls too. */
+  approval?: Readonly<Record<string, boolean | ApprovalFunction | undefined>>;
 }
+
+/** Given a call's arguments, says whether a person is asked first. A string is the question. */
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- Each tool has its own, which the author knows.
+export type ApprovalFunction = (input: any) => boolean | string | Promise<boolean | string>;
 
 /** How `shell()` runs a command. */
 export interface ShellOptions {

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"path"
+	"slices"
 	"sync"
 	"time"
 
@@ -58,6 +59,9 @@ func (t *Team) NewAgent(call *hostv1.AgentCall, scope string, inline Inline) (*A
 			return nil, err
 		}
 	}
+	if slices.ContainsFunc(a.tools, (*toolcall.Tool).ModelWrites) {
+		t.Taint.Mark()
+	}
 	a.openEntry(scope)
 	return a, nil
 }
@@ -91,6 +95,10 @@ func (t *Team) prepare(call *hostv1.AgentCall, inline Inline, o Opening) (a *Age
 	if a.Conversation, err = t.NewConversation(o); err != nil {
 		return nil, err
 	}
+	a.Dirs = []string{a.env.Cwd}
+	if a.memory.Memory != nil {
+		a.Dirs = append(a.Dirs, a.memory.Dir())
+	}
 	t.running.Add(1)
 	return a, nil
 }
@@ -105,6 +113,9 @@ func (a *Agent) Answer(ctx context.Context) (*hostv1.Reply, error) {
 	if err := a.rewind(ctx); err != nil {
 		return nil, err
 	}
+	if _, ended := entry.Ended(); ended {
+		a.team.Taint.AgentEnded(a.Dirs...)
+	}
 	return entry.Do(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
 		disconnect, err := a.connect(ctx)
 		if err != nil {
@@ -112,6 +123,9 @@ func (a *Agent) Answer(ctx context.Context) (*hostv1.Reply, error) {
 			return nil, err
 		}
 		defer disconnect()
+		if err := a.checkApproval(); err != nil {
+			return nil, err
+		}
 		err = a.run(ctx)
 		if a.log.Files.Changed.Load() {
 			entry.ChangedFiles()
@@ -130,11 +144,8 @@ func (a *Agent) Answer(ctx context.Context) (*hostv1.Reply, error) {
 // run drives the agent to its answer, from its last recorded step.
 func (a *Agent) run(ctx context.Context) error {
 	a.Calls.Caller, a.Calls.Errors = a.id, programErrors
-	dirs := []string{a.env.Cwd}
-	if a.memory.Memory != nil {
-		dirs = append(dirs, a.memory.Dir())
-	}
-	a.log.Watch = a.team.Files.Watch(dirs...)
+	a.Calls.WantsApproval = a.wantsApproval
+	a.log.Watch = a.team.Files.Watch(a.Dirs...)
 	var warned sync.Once
 	a.log.FilesNotKept = func(problem string) {
 		warned.Do(func() {
@@ -150,7 +161,7 @@ func (a *Agent) run(ctx context.Context) error {
 func (a *Agent) instructions() []string {
 	in := prompt.Input{
 		HasTools: len(a.tools) > 0, Package: a.team.Package, Workspace: a.env.Root, Cwd: a.env.Cwd,
-		Skills: a.skills, Deferred: a.catalog(), Memory: a.memory.news(), Now: time.Now(), Redactor: a.team.Mask.Redactor,
+		Skills: a.skills, Deferred: a.catalog(), Memory: a.memory.news(), Secrets: a.secrets, Now: time.Now(), Redactor: a.team.Mask.Redactor,
 	}
 	if len(a.builtins) > 0 {
 		in.Dir, in.Entries = path.Join(a.env.Cell.Inside().Workspace, a.env.Cwd), files.TopLevel(a.env)

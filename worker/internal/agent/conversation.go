@@ -9,6 +9,8 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 
+	"google.golang.org/protobuf/proto"
+
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -51,6 +53,9 @@ type Conversation struct {
 	// Calls runs its tools. A Kind completes it before Drive.
 	Calls toolcall.Executor
 
+	// Dirs are where it works, relative to the workspace.
+	Dirs []string
+
 	team *Team
 	id   string
 	span mask.Span
@@ -81,8 +86,9 @@ func (t *Team) NewConversation(o Opening) (*Conversation, error) {
 		}
 		o.Spec.Script.Replies = append(o.Spec.Script.Replies, script.GetReplies()...)
 	}
-	c := &Conversation{Opening: o, team: t, usage: new(apiv1.Usage), transcript: slices.Clone(o.History)}
-	c.Calls = toolcall.Executor{IfCutOff: toolcall.TellModel, Mask: t.Mask, Waits: t.Waits, Notify: t.Emit, Emit: c.emit}
+	c := &Conversation{Opening: o, Dirs: []string{"."}, team: t, usage: new(apiv1.Usage), transcript: slices.Clone(o.History)}
+	c.Calls = toolcall.Executor{IfCutOff: toolcall.TellModel, Mask: t.Mask, Waits: t.Waits, Notify: t.Emit, Emit: c.emit, Review: t.Review}
+	c.Calls.Writing = func() func() { return t.Taint.AgentWorks(c.Dirs...) }
 	c.announce = sync.OnceFunc(func() {
 		started := &runnerv1.TurnStarted{Prompt: o.Prompt, RecordedReplies: c.recalledReplies, ParentToolCallId: o.ParentCall, Path: o.Path}
 		if o.Parent != nil {
@@ -111,7 +117,14 @@ func (c *Conversation) Drive(ctx context.Context, kind Kind) error {
 		attribute.String("gen_ai.agent.id", c.id), attribute.String("gen_ai.agent.name", c.Name),
 		attribute.String("gen_ai.request.model", c.Spec.GetModel()))
 	defer c.closeStream()
+	if c.Parent == nil {
+		defer c.team.Taint.AgentEnded(c.Dirs...)
+	}
+	release := func() {}
+	defer func() { release() }()
 	for step := 0; ; step++ {
+		release()
+		release = c.team.Tools.Account.Hold(c.size())
 		calls, done, err := kind.Step(ctx, step)
 		if err == nil && len(calls) > 0 {
 			err = c.runCalls(ctx, kind, calls)
@@ -120,6 +133,14 @@ func (c *Conversation) Drive(ctx context.Context, kind Kind) error {
 			return c.end(ctx, err)
 		}
 	}
+}
+
+// size is about what the conversation takes of the worker's memory, with the copy that is sent.
+func (c *Conversation) size() (bytes int) {
+	for _, message := range c.transcript {
+		bytes += 2 * proto.Size(message)
+	}
+	return bytes
 }
 
 func (c *Conversation) runCalls(ctx context.Context, kind Kind, calls []*toolcall.Call) error {

@@ -5,11 +5,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/skill"
+	"github.com/trestle-run/trestle/worker/internal/broker"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/screens"
@@ -33,6 +36,8 @@ type equipment struct {
 	builtins []string
 	inline   Inline
 	session  *screens.Session
+	// secrets has a line for each brokered secret that its commands may use.
+	secrets []string
 	// deferred are the tools that the model is shown only once it has found them.
 	deferred toolcall.Toolset
 }
@@ -41,6 +46,9 @@ func (t *Team) equip(a *Agent, inline Inline) (e equipment, err error) {
 	call := a.call
 	e.env, e.inline = t.Tools, inline
 	if e.env.Cwd, err = files.CheckCwd(e.env.Root, e.env.Cell.Inside().Workspace, call.GetCwd()); err != nil {
+		return e, err
+	}
+	if err := t.equipSecrets(&e, call.GetSecrets()); err != nil {
 		return e, err
 	}
 	more, driving, err := t.equipSession(&e, call.GetSessionId())
@@ -54,6 +62,10 @@ func (t *Team) equip(a *Agent, inline Inline) (e equipment, err error) {
 	}
 	e.tools.Add(selected...)
 	e.builtins = e.tools.Names()
+	if a.log.Within == "" && e.secrets != nil && e.tools.Find("bash") == nil && e.tools.Find("run_code") == nil {
+		return e, fault.New(fault.Validation, "the option secrets is for an agent's commands, and this one has neither bash nor run_code").
+			WithHint("add bash to its builtins, or leave secrets out")
+	}
 	e.tools.Add(driving...)
 	for _, name := range call.GetSkills() {
 		s, err := skill.Load(t.Package.FS(), name)
@@ -118,6 +130,21 @@ func inlineTool(given *hostv1.InlineTool, inline Inline) tools.Tool {
 			return tools.Result{Text: result.GetText()}, err
 		},
 	}
+}
+
+// equipSecrets gives the agent's commands placeholders, and a group in which those work.
+func (t *Team) equipSecrets(e *equipment, names []string) error {
+	for _, name := range names {
+		variables, hosts, err := t.Brokered(name)
+		if err != nil {
+			return err
+		}
+		e.env.Environ = slices.Concat(e.env.Environ, node.Environ(variables))
+		e.secrets = append(e.secrets, fmt.Sprintf("In commands, $%s stands for a credential. It works only in the header that carries "+
+			"credentials, or as a URL's password, and only over HTTPS to %s.", name, strings.Join(hosts, ", ")))
+	}
+	e.env.Group = broker.Group(names)
+	return nil
 }
 
 const whyAfresh = "it drove a browser or a desktop, which ended with its attempt; to keep its answer, put the session and the agent in a step()"

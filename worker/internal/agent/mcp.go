@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
+	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
 	"github.com/trestle-run/trestle/worker/internal/tools"
@@ -33,6 +34,9 @@ func (a *Agent) connect(ctx context.Context) (disconnect func(), err error) {
 	offered, disconnect, err := mcp.Connect(ctx, a.team.MCP, a.call.GetMcp())
 	if err != nil {
 		return nil, err
+	}
+	if slices.ContainsFunc(a.call.GetMcp(), func(s *hostv1.McpServer) bool { return s.GetTransport() == "stdio" }) {
+		a.team.Taint.Mark()
 	}
 	size, own := 0, len(a.tools)
 	for _, tool := range offered {

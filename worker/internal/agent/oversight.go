@@ -11,6 +11,8 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/budget"
 	"github.com/trestle-run/trestle/worker/internal/doubt"
 	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/taint"
+	"github.com/trestle-run/trestle/worker/internal/toolcall"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/wait"
 )
@@ -21,6 +23,8 @@ type Oversight struct {
 	Budget *budget.Budget
 	Drain  *wait.Drain
 	Doubts *doubt.Asker
+	Review *toolcall.Review
+	Taint  *taint.State
 	// Ask returns a gate's answer.
 	Ask func(context.Context, *runnerv1.AskRequest) (answerJSON string, err error)
 }

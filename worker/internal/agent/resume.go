@@ -38,6 +38,7 @@ func identityOf(call *hostv1.AgentCall) *hostv1.AgentCall {
 	if identity.GetSessionId() != "" {
 		identity.SessionId = "any"
 	}
+	identity.Approval = nil // A version that asks about more or less keeps the work so far.
 	for _, server := range identity.GetMcp() {
 		server.Headers, server.Env = nil, nil
 	}
@@ -95,7 +96,7 @@ func (a *Agent) recallResults(calls []*agentloopv1.ToolCall, following []journal
 		}
 		reminder = cmp.Or(record.GetValue(), reminder)
 	}
-	a.log.Interrupted = recorded
+	a.log.Interrupted, a.log.Held = recorded, toolcall.HeldCalls(a.log.Within, following)
 	if len(calls) == 0 || len(recorded) < len(calls) {
 		return
 	}
@@ -105,5 +106,5 @@ func (a *Agent) recallResults(calls []*agentloopv1.ToolCall, following []journal
 	}
 	results[len(results)-1].Text += reminder
 	a.Recall(&journalv1.Record{Kind: &journalv1.Record_Message{Message: resultsMessage(results)}})
-	a.log.Interrupted = nil
+	a.log.Interrupted, a.log.Held = nil, nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
@@ -40,6 +41,10 @@ func (a *Agent) stops(past []journal.Recorded) (stops []stop) {
 	for i, record := range past {
 		files = newest(files, record.GetCheckpoint())
 		calls := callsOf(record.GetMessage())
+		if len(calls) > 0 { // A call that was denied has a result, but must never run.
+			held := toolcall.HeldCalls(record.GetWithin(), past[i+1:])
+			calls = slices.DeleteFunc(calls, func(call *agentloopv1.ToolCall) bool { return held[call.GetId()] })
+		}
 		if code := record.GetCodeCall(); code != nil {
 			calls = append(calls, code.GetCall())
 		}

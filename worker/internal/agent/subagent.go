@@ -42,6 +42,7 @@ func (a *Agent) order(task builtin.Task) (*hostv1.AgentCall, error) {
 	order := &hostv1.AgentCall{
 		Prompt: task.Prompt, Name: task.Name, Provider: a.call.GetProvider(), Model: task.Model,
 		Cwd: a.call.GetCwd(), Reasoning: a.call.GetReasoning(), MaxIterations: a.call.GetMaxIterations(),
+		Secrets: a.call.GetSecrets(), Approval: a.call.GetApproval(),
 	}
 	if task.Provider != "" {
 		order.Provider = task.Provider

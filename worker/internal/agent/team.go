@@ -36,6 +36,8 @@ type Team struct {
 	Sessions *screens.Sessions
 	// Remember adds a memory directory to what the workspace saves.
 	Remember func(dir string) error
+	// Brokered returns the variables that hold a secret's placeholder, and where it may go.
+	Brokered func(name string) (variables map[string]string, hosts []string, err error)
 	Journal  *journal.Journal
 	Files    *checkpoint.Keeper
 	// Unrecorded keeps agents out of the journal.

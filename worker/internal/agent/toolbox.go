@@ -30,7 +30,7 @@ func (b toolbox) Call(ctx context.Context, outer tools.Call, n int, name, inputJ
 	a.emitCallInput(request)
 	call := a.Calls.NewCall(request, a.tools)
 	a.log.OpenNested(outer.ID, call)
-	call.Started = started
+	call.Started, call.Waiting = started, outer.Waiting
 	if !call.Tool.Replayed() { // Only those must start in the order in which they are recorded.
 		started()
 	}

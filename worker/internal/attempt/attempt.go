@@ -24,9 +24,12 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/netguard"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
 	"github.com/trestle-run/trestle/internal/platform/workdir"
+	"github.com/trestle-run/trestle/worker/internal/audit"
+	"github.com/trestle-run/trestle/worker/internal/broker"
 	"github.com/trestle-run/trestle/worker/internal/budget"
 	"github.com/trestle-run/trestle/worker/internal/declarative"
 	"github.com/trestle-run/trestle/worker/internal/doubt"
@@ -37,10 +40,18 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
+	"github.com/trestle-run/trestle/worker/internal/taint"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/wait"
+	"github.com/trestle-run/trestle/worker/internal/watchdog"
 	"github.com/trestle-run/trestle/worker/internal/workspace"
 )
+
+// afterPanic is how long an attempt that panicked has to report that.
+const afterPanic = 30 * time.Second
+
+// runToken names the attempt's own token in its mask.
+const runToken = "RUN_TOKEN"
 
 // lastReport is how long a released attempt goes on trying to say so.
 const lastReport = 3 * time.Second
@@ -61,8 +72,12 @@ type Executor struct {
 	Archives     artifactv1.PackageServiceClient
 	Artifacts    artifactv1.ArtifactServiceClient
 	Environments authv1.EnvironmentServiceClient
+	Audit        authv1.AuditServiceClient
+	Policies     authv1.PolicyServiceClient
 	Pool         *node.Pool
 	WorkDir      *workdir.Dir
+	Watchdog     *watchdog.Watchdog
+	Resources    Resources
 	Packages     *packages.Cache
 	Workspaces   *workspace.Keeper
 	// DiskHasRoom is asked as an attempt begins, since its claim may have waited long.
@@ -79,20 +94,29 @@ type Executor struct {
 	GatewayRoots   func() (*x509.CertPool, error)
 	LongSleep      time.Duration
 	Flows          declarative.Limits
-	Log            *slog.Logger
+	// Unconfined is nil unless runs have no sandbox, and nobody asked for that.
+	Unconfined *Unconfined
+	Log        *slog.Logger
 }
 
 type attempt struct {
 	*Executor
 	assignment *runnerv1.Assignment
-	began      time.Time
-	mask       mask.Mask
-	reporter   *report.Reporter
-	journal    *journal.Journal
-	process    *node.Process
+	slot       Slot
+	// account is set once the attempt has its process.
+	account  *watchdog.Account
+	began    time.Time
+	mask     mask.Mask
+	reporter *report.Reporter
+	journal  *journal.Journal
+	process  *node.Process
 	// network is the one way by which the worker connects for the run.
 	network *egress.Network
 	rules   *egress.Rules
+	// broker is nil unless the run has a brokered secret.
+	broker *broker.Broker
+	audit  audit.Log
+	taint  *taint.State
 	// workspace is set once it has been restored.
 	workspace *workspace.Workspace
 	// checkpointed counts the bytes that its checkpoints have stored.
@@ -109,12 +133,19 @@ type attempt struct {
 
 // Execute returns when the attempt is over. Once drain has ended, the run is given back
 // as soon as no call is under way. If release ends first, it is given back at once.
-func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.Assignment, slot wait.Slot) {
-	a := &attempt{Executor: e, assignment: assignment, began: time.Now(), mask: mask.New()}
-	a.mask.Add("RUN_TOKEN", assignment.GetRunToken())
+func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.Assignment, slot Slot) {
+	a := &attempt{Executor: e, assignment: assignment, slot: slot, began: time.Now(), mask: mask.New()}
+	a.mask.Add(runToken, assignment.GetRunToken())
 	ctx := rpc.WithToken(telemetry.WithTraceparent(context.Background(), assignment.GetTraceparent()), assignment.GetRunToken())
 	ctx, span := a.mask.Span(ctx, "attempt", "")
 
+	var drop context.CancelCauseFunc
+	ctx = panics.WithHandler(ctx, func(report string) {
+		a.Log.ErrorContext(ctx, "an attempt panicked", "run", assignment.GetRunId(), "panic", a.mask.Text(report))
+		a.kill(panics.Err)
+		// It may have left a lock held. Then the lease must run out, so that the run moves on.
+		time.AfterFunc(afterPanic, func() { drop(panics.Err) })
+	})
 	leased, drop := context.WithCancelCause(ctx)
 	alive, kill := context.WithCancelCause(leased)
 	wanted, cancel := context.WithCancelCause(alive)
@@ -122,6 +153,8 @@ func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.
 	a.drain.Begun, a.drain.Waits = drain, &a.waits
 	a.doubts.Person, a.doubts.Fail = a.askPerson, kill
 	defer drop(program.ErrEnded)
+	defer a.cleanUp(ctx)
+	defer panics.Catch(ctx, nil)
 	defer context.AfterFunc(drain, func() {
 		if !assignment.GetDeclarative() && a.drain.AwaitIdle(wanted) {
 			kill(errReleased)
@@ -133,6 +166,7 @@ func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.
 	})()
 	polls := telemetry.Untraced(leased)
 	a.reporter = report.Start(polls, a.mask, a.sendReport, kill)
+	a.audit.Mask, a.audit.Send = a.mask, func(actions []*authv1.RunAction) error { return a.sendAudit(polls, actions) }
 	go a.renewLease(polls)
 	go a.awaitCancel(polls)
 
@@ -153,16 +187,24 @@ func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.
 	if !stoppedShort {
 		a.saveWorkspace(leased, outcome)
 	}
+	if err := a.audit.Flush(); err != nil {
+		a.warn(ctx, "could not write to the audit log", err)
+	}
 	if err = a.reporter.Finish(outcome); err != nil && !ended(err) && leased.Err() == nil {
 		outcome = outcomeOf(err)
 		err = a.reporter.Abandon(polls, outcome)
 	}
 	a.record(ctx, span, outcome, err)
 	drop(program.ErrEnded)
-	if a.process != nil {
-		if err := a.process.Close(); err != nil {
-			a.warn(ctx, "could not clean up after a run", err)
-		}
+}
+
+func (a *attempt) cleanUp(ctx context.Context) {
+	defer a.account.Close()
+	if a.process == nil {
+		return
+	}
+	if err := a.process.Close(); err != nil {
+		a.warn(ctx, "could not clean up after a run", err)
 	}
 }
 

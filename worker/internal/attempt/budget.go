@@ -9,6 +9,8 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/agent"
@@ -17,8 +19,9 @@ import (
 
 // The compute cap is looked at when it could first have been reached, within these bounds.
 const (
-	soonestLook = 20 * time.Millisecond
-	latestLook  = 5 * time.Second
+	soonestLook             = 20 * time.Millisecond
+	latestLook              = 5 * time.Second
+	latestLookWithoutBudget = time.Minute
 )
 
 const (
@@ -75,17 +78,15 @@ func (a *attempt) freeTime() time.Duration {
 }
 
 // watchCompute pauses the run whenever it reaches its compute cap, whatever it
-// is doing, until a person has answered. What it returns ends the watch.
+// is doing, until a person has answered. With no cap it fails the run at the operator's. What it returns ends the watch.
 func (a *attempt) watchCompute(ctx context.Context) (end func()) {
 	ctx, a.compute.stop = context.WithCancel(ctx)
 	var watching sync.WaitGroup
-	if a.budget.Snapshot().GetComputeSecondsCap() > 0 {
-		watching.Go(func() {
-			if err := a.enforceCompute(ctx); err != nil && ctx.Err() == nil {
-				a.kill(err)
-			}
-		})
-	}
+	watching.Go(panics.Guard(ctx, func() {
+		if err := a.enforceCompute(ctx); err != nil && ctx.Err() == nil {
+			a.kill(err)
+		}
+	}))
 	return func() {
 		a.compute.stop()
 		watching.Wait()
@@ -93,19 +94,31 @@ func (a *attempt) watchCompute(ctx context.Context) (end func()) {
 }
 
 func (a *attempt) enforceCompute(ctx context.Context) error {
-	last := a.sampleUse()
+	last, slowest := useSample{at: time.Now(), idle: a.freeTime()}, latestLook
+	hasBudget := a.budget.Snapshot().GetComputeSecondsCap() > 0
+	if hasBudget {
+		last = a.sampleUse()
+	} else {
+		slowest = latestLookWithoutBudget
+	}
 	var unstored time.Duration
 	for {
 		s := a.budget.Snapshot()
-		left := s.GetComputeSecondsCap() - s.GetComputeSeconds()
-		switch {
-		case s.GetComputeSecondsCap() == 0:
+		limit := s.GetComputeSecondsCap()
+		if !hasBudget {
+			limit = a.Resources.Compute.Seconds()
+		}
+		switch left := limit - s.GetComputeSeconds(); {
+		case limit == 0:
 			return nil
+		case left <= 0 && !hasBudget:
+			return fault.New(fault.BudgetExceeded, "the run has worked for %s, which is the limit for one with no budget", a.Resources.Compute).
+				WithHint("set budget.max_compute_seconds in its descriptor")
 		case left <= 0:
 			if err := a.pauseAtCap(ctx); err != nil {
 				return err
 			}
-		case !chore.Pause(ctx, max(soonestLook, time.Duration(min(left, latestLook.Seconds())*float64(time.Second)))):
+		case !chore.Pause(ctx, max(soonestLook, time.Duration(min(left, slowest.Seconds())*float64(time.Second)))):
 			return nil
 		}
 		now := a.sampleUse()
@@ -139,7 +152,8 @@ type useSample struct {
 }
 
 func (a *attempt) sampleUse() useSample {
-	return useSample{at: time.Now(), idle: a.freeTime(), processor: a.cells.processorTime()}
+	processor, _ := a.cells.activity()
+	return useSample{at: time.Now(), idle: a.freeTime(), processor: processor}
 }
 
 // usedWhileWaiting is the processor time since an earlier sample that the time

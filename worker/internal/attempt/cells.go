@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,8 +28,8 @@ func (c *cells) Open(dirs sandbox.Dirs) (sandbox.Cell, error) {
 	return cell, err
 }
 
-func (c *cells) Isolate(ctx context.Context, dirs sandbox.Dirs, way sandbox.Way) (sandbox.Cell, error) {
-	cell, err := c.Sandbox.Isolate(ctx, dirs, way)
+func (c *cells) Isolate(ctx context.Context, dirs sandbox.Dirs) (sandbox.Cell, error) {
+	cell, err := c.Sandbox.Isolate(ctx, dirs)
 	if err == nil {
 		c.add(cell)
 	}
@@ -62,11 +63,25 @@ func (c *cells) resume() {
 	c.paused, c.resumes = false, nil
 }
 
-func (c *cells) processorTime() (total time.Duration) {
+// list lets slow questions be put to the cells without the lock.
+func (c *cells) list() []sandbox.Cell {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, cell := range c.all {
-		total += cell.ProcessorTime()
+	return slices.Clone(c.all)
+}
+
+func (c *cells) activity() (processor time.Duration, runnable bool) {
+	for _, cell := range c.list() {
+		used, wants := cell.Activity()
+		processor, runnable = processor+used, runnable || wants
+	}
+	return processor, runnable
+}
+
+func (c *cells) usage(exact bool) (total sandbox.Usage) {
+	for _, cell := range c.list() {
+		u := cell.Usage(exact)
+		total = sandbox.Usage{Memory: total.Memory + u.Memory, Deleted: total.Deleted + u.Deleted, Tasks: total.Tasks + u.Tasks}
 	}
 	return total
 }
@@ -78,4 +93,8 @@ func (c *cells) mappedFiles() (inodes []uint64) {
 		inodes = append(inodes, cell.MappedFiles()...)
 	}
 	return inodes
+}
+
+func (c *cells) agentsRunning() bool {
+	return slices.ContainsFunc(c.list(), sandbox.Cell.AgentsRunning)
 }

@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"slices"
 
@@ -9,15 +10,19 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/worker/internal/broker"
 )
 
 // environment is the variables and secrets of a run.
 type environment struct {
 	name    string
 	granted []string
-	secrets map[string]string
-	// all is for the program and shell(); public is for agents' commands.
-	all, public map[string]string
+	// secrets has the values that the program gets, and brokered the rest.
+	secrets  map[string]string
+	brokered []*authv1.BrokeredSecret
+	// all is for the program. safe, which holds no secret, is for its commands once an agent has
+	// written. public, which holds no placeholder either, is for agents' commands.
+	all, safe, public map[string]string
 }
 
 // loadEnvironment also teaches the mask every granted secret, read or not.
@@ -31,31 +36,82 @@ func (a *attempt) loadEnvironment(ctx context.Context, d *descriptor.Descriptor)
 		return nil, err
 	}
 	e := &environment{name: a.assignment.GetEnvironment(), granted: d.SecretNames(), secrets: response.GetSecrets(), all: map[string]string{}}
+	e.brokered = response.GetBrokered()
+	for _, s := range e.brokered {
+		a.mask.Add(s.GetName(), s.GetValue())
+	}
 	for _, name := range slices.Sorted(maps.Keys(e.secrets)) {
 		a.mask.Add(name, e.secrets[name])
 	}
 	maps.Copy(e.all, response.GetVariables())
 	maps.Copy(e.all, d.Env)
-	e.public = maps.Clone(e.all)
+	var fromSecrets []string
 	for _, variable := range slices.Sorted(maps.Keys(d.Env)) {
 		if name, ok := descriptor.EnvSecret(d.Env[variable]); ok {
 			if e.all[variable], err = e.secret(name); err != nil {
 				return nil, err
 			}
-			delete(e.public, variable)
+			fromSecrets = append(fromSecrets, variable)
 		}
 	}
-	maps.DeleteFunc(e.public, func(_, value string) bool {
-		_, holdsSecret := a.mask.Find(value)
-		return holdsSecret
+	e.safe = maps.Clone(e.all)
+	maps.DeleteFunc(e.safe, func(variable, value string) bool {
+		return a.holdsSecret(value) || slices.Contains(fromSecrets, variable) && !e.isPlaceholder(value)
 	})
+	e.public = maps.Clone(e.safe)
+	maps.DeleteFunc(e.public, func(_, value string) bool { return e.isPlaceholder(value) })
 	return e, nil
+}
+
+func (a *attempt) holdsSecret(text string) bool {
+	_, found := a.mask.Find(text)
+	return found
+}
+
+func (e *environment) isPlaceholder(value string) bool {
+	return slices.ContainsFunc(e.brokered, func(s *authv1.BrokeredSecret) bool { return broker.Placeholder(s.GetName()) == value })
+}
+
+// drop takes variables out, whose values the worker sets.
+func (e *environment) drop(variables iter.Seq[string]) {
+	for variable := range variables {
+		for _, layer := range []map[string]string{e.all, e.safe, e.public} {
+			delete(layer, variable)
+		}
+	}
+}
+
+// forAgent returns the variables that hold the placeholder of a brokered secret, and where that may go.
+func (e *environment) forAgent(name string) (variables map[string]string, hosts []string, err error) {
+	placeholder, err := e.secret(name)
+	if err != nil {
+		return nil, nil, err
+	}
+	i := slices.IndexFunc(e.brokered, func(s *authv1.BrokeredSecret) bool { return s.GetName() == name })
+	if i < 0 {
+		return nil, nil, fault.New(fault.Validation, "an agent can be given only a brokered secret, and %s is bound to no host", name).
+			WithHint("an admin binds it with `trestle secrets bind %s --host HOST%s`", name, e.flag())
+	}
+	variables = maps.Clone(e.all)
+	maps.DeleteFunc(variables, func(_, value string) bool { return value != placeholder })
+	variables[name] = placeholder
+	return variables, e.brokered[i].GetBinding().GetHosts(), nil
+}
+
+func (e *environment) flag() string {
+	if e.name == "" {
+		return ""
+	}
+	return " --environment " + e.name
 }
 
 func (e *environment) secret(name string) (string, error) {
 	if !slices.Contains(e.granted, name) {
 		return "", fault.New(fault.SecretUndeclared, "the workflow is not granted the secret %s", name).
 			WithHint(`add {"name": %q} to permissions.secrets in its descriptor`, name)
+	}
+	if placeholder := broker.Placeholder(name); e.isPlaceholder(placeholder) {
+		return placeholder, nil
 	}
 	if value, ok := e.secrets[name]; ok {
 		return value, nil

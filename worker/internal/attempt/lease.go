@@ -7,6 +7,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/worker/internal/program"
 )
@@ -33,6 +34,7 @@ func (a *attempt) Observe(err error) error {
 }
 
 func (a *attempt) renewLease(ctx context.Context) {
+	defer panics.Catch(ctx, nil)
 	every := max(a.assignment.GetLease().AsDuration()/4, 10*time.Millisecond)
 	for chore.Pause(ctx, every) {
 		err := rpc.Retry(ctx, func() error {
@@ -51,6 +53,7 @@ func (a *attempt) renewLease(ctx context.Context) {
 }
 
 func (a *attempt) awaitCancel(ctx context.Context) {
+	defer panics.Catch(ctx, nil)
 	for wait := firstPoll; chore.Pause(ctx, wait); {
 		poll, cancel := context.WithTimeout(ctx, pollTimeout)
 		response, err := a.Attempts.AwaitCancel(poll, &runnerv1.AwaitCancelRequest{})

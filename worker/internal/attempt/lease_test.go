@@ -95,7 +95,7 @@ func (p *platform) execute() {
 		defer close(p.ended)
 		executor.Execute(released, released, &runnerv1.Assignment{
 			RunToken: "run-token", Attempt: 1, Lease: durationpb.New(lease), DescriptorJson: `{"slug":"a","triggers":[{"kind":"manual"}]}`,
-		}, slots.New(1).Take())
+		}, slots.New(slots.Config{Size: 1}).Take("org", "workflow"))
 	}()
 }
 

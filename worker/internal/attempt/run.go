@@ -11,23 +11,25 @@ import (
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/llm/modelscript"
-	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
-	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/packages"
 	"github.com/trestle-run/trestle/worker/internal/report"
-	"github.com/trestle-run/trestle/worker/internal/sandbox"
-	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
 )
 
 // run prepares the program and serves it. alive ends when the program must die,
 // and wanted as soon as the run is cancelled.
-func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) {
+func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err error) {
+	defer panics.Catch(alive, &err)
 	if !a.DiskHasRoom() {
 		return nil, errDiskFull
 	}
 	d, err := readDescriptor(a.assignment.GetDescriptorJson())
+	if err != nil {
+		return nil, err
+	}
+	limits, err := a.Resources.limitsOf(d.Resources, a.WorkDir.Path)
 	if err != nil {
 		return nil, err
 	}
@@ -46,16 +48,22 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	if err := a.keepPaths(); err != nil {
 		return nil, err
 	}
+	a.cells.Sandbox = a.Pool.Sandbox()
+	a.cells.add(a.process.Cell)
+	a.account = a.watch(alive, limits)
+	a.account.Hold(len(a.assignment.GetInputJson()) + len(a.assignment.GetRequestBody()) + int(a.journal.Bytes()))
 	if err := a.placePackage(wanted); err != nil {
 		return nil, err
 	}
 	if a.assignment.GetTurn().GetOwnWorkspace() {
 		d.Workspace.Persist.All = true
 	}
-	a.workspace, err = a.Workspaces.Open(wanted, a.assignment, d.Workspace.Persist, a.process.Dirs.Workspace, a.reporter.Emit)
+	a.taint = a.newTaint()
+	a.workspace, err = a.Workspaces.Open(wanted, a.assignment, d.Workspace.Persist, a.process.Dirs.Workspace, a.reporter.Emit, a.workspaceGuards())
 	if err != nil {
 		return nil, err
 	}
+	a.account.AddFiles(a.workspace.Bytes())
 	workspace, err := os.OpenRoot(a.process.Dirs.Workspace)
 	if err != nil {
 		return nil, err
@@ -83,39 +91,15 @@ func (a *attempt) run(alive, wanted context.Context) (*runnerv1.Outcome, error) 
 	defer context.AfterFunc(alive, func() { _ = a.process.Kill() })()
 	a.reporter.Emit(&runnerv1.Event{Kind: &runnerv1.Event_RunStatus{RunStatus: &runnerv1.StatusChanged{Status: runnerv1.RunStatus_RUN_STATUS_RUNNING}}})
 	prog := a.newProgram(d, env, team)
+	a.slot.Follow(&use{attempt: a})
 	if err := prog.Start(wanted); err != nil {
 		return nil, err
 	}
 	if team.Script != nil {
 		a.reporter.Emit(report.Notice("", "Model replies are scripted: no model is called. The tools really run."))
 	}
-	a.cells.Sandbox = a.Pool.Sandbox()
-	a.cells.add(a.process.Cell)
 	defer a.watchCompute(wanted)()
 	return prog.Serve(wanted)
-}
-
-// takeProcess gets a process whose sandbox holds the run to its egress policy.
-func (a *attempt) takeProcess(ctx context.Context, d *descriptor.Descriptor, env *environment) error {
-	rules, err := egress.New(d.Egress, a.Guard, a.reporter.Emit)
-	if err != nil {
-		return err
-	}
-	var policy sandbox.Way
-	if rules.Restricted() {
-		policy = rules
-	}
-	a.process, err = a.Pool.Take(ctx, env.all, policy)
-	if fault.Is(err, fault.Unsupported) {
-		why := fault.From(err)
-		return fault.New(fault.Unsupported, "this worker cannot enforce the egress level %q: %s", d.Egress.Level, why.Message).
-			WithHint("%s", why.Hint)
-	} else if err != nil {
-		return err
-	}
-	a.rules, a.network = rules, rules.Network(a.process.Cell)
-	a.network.Trust(a.assignment.GetApiUrl(), a.GatewayRoots)
-	return nil
 }
 
 // keepPaths gives each attempt and retry of a run the same workspace path and $TMPDIR, as

@@ -22,21 +22,21 @@ import (
 func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace, pkg *os.Root) *agent.Team {
 	process := a.process
 	team := &agent.Team{
-		Loop: a.Agentloop, Mask: a.mask, Emit: a.reporter.Emit, Package: pkg, Remember: a.workspace.Remember,
+		Loop: a.Agentloop, Mask: a.mask, Emit: a.reporter.Emit, Package: pkg, Remember: a.workspace.Remember, Brokered: env.forAgent,
 		Journal: a.journal, Unrecorded: d.Resume != nil && !*d.Resume,
-		Oversight: agent.Oversight{Waits: &a.waits, Budget: &a.budget, Drain: &a.drain, Doubts: &a.doubts, Ask: a.askPerson},
+		Oversight: agent.Oversight{Waits: &a.waits, Budget: &a.budget, Drain: &a.drain, Doubts: &a.doubts, Ask: a.askPerson, Review: a.newReview(), Taint: a.taint},
 		Files: checkpoint.New(checkpoint.Config{
 			Dir: filepath.Dir(process.Dirs.Workspace), Storage: storage{a}, Key: a.journal.CheckpointKey, Mapped: a.cells.mappedFiles,
-			Epoch: a.journal.Checkpoints, Redactor: a.mask.Redactor, Secrets: env.secrets,
+			Epoch: a.journal.Checkpoints, Redactor: a.mask.Redactor, Secrets: env.secrets, Taint: a.taint,
 		}),
 		Tools: tools.Env{
 			Root: workspace, Locks: new(tools.Locks), Cell: process.Cell, Node: process.Node, TempDir: process.Dirs.Temp,
 			Environ: node.Environ(process.Env, env.public), Redactor: a.mask.Redactor, Artifacts: a.publisher(),
-			Web: &tools.Web{Network: a.network, Search: a.Search},
+			Web: &tools.Web{Network: a.network, Search: a.Search}, MayRunCode: a.mayRunCode, Account: a.account,
 		},
 		MCP: mcp.Env{
-			Cell: process.Cell, HTTP: a.network.ForProgram(), Timeout: a.MCPTimeout,
-			Environ: func(own map[string]string) []string { return node.Environ(process.Env, env.all, own) },
+			Cell: process.Cell, HTTP: a.programTransport(), Timeout: a.MCPTimeout,
+			Environ: func(own map[string]string) []string { return a.serverEnviron(env, own) },
 			Warn:    func(code, text string) { a.reporter.Emit(report.Notice(code, "%s", text)) },
 		},
 		Sessions: &screens.Sessions{
@@ -52,15 +52,16 @@ func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace,
 func (a *attempt) newProgram(d *descriptor.Descriptor, env *environment, team *agent.Team) *program.Program {
 	return program.New(program.Config{
 		Assignment: a.assignment, Process: a.process, Lease: a, Mask: a.mask, Emit: a.reporter.Emit,
-		Env: env.all, Secret: env.secret, Journal: a.journal, Checkpoints: team.Files, Workspace: team.Tools.Root,
+		Env: env.all, SafeEnv: env.safe, Taint: a.taint, Secret: env.secret, Journal: a.journal, Checkpoints: team.Files, Workspace: team.Tools.Root,
 		Publisher: a.publisher(), Sessions: team.Sessions, Children: a.Children, Credentials: a.Credentials,
 		Budget: &a.budget, Waits: &a.waits, LongSleep: a.LongSleep, Ask: a.askPerson, Team: team,
 		Drain: &a.drain, Doubts: &a.doubts, Repeatable: d.Repeatable,
+		Account: a.account, SpoolDir: a.spoolDir(), AwaitRoom: a.reporter.AwaitRoom,
 		NewRuntime: func(d *definition.Definition, call program.Caller) *declarative.Runtime {
 			return declarative.New(declarative.Config{
 				Limits: a.Flows, LongSleep: a.LongSleep, Definition: d, Assignment: a.assignment, Team: team,
 				Program: call, Ask: a.askOnce, Workspace: a.workspace,
-				Cells: &a.cells, Dirs: a.process.Dirs, Egress: a.rules, PackageDir: a.process.Cell.Inside().Package(),
+				Cells: &a.cells, Dirs: a.process.Dirs, Egress: a.rules, Limit: a.limitSandbox, PackageDir: a.process.Cell.Inside().Package(),
 				OnPark: func() {
 					a.reporter.Mute()
 					a.compute.stop() // A paused program could not hear that its turn has ended.

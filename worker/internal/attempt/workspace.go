@@ -2,8 +2,10 @@ package attempt
 
 import (
 	"context"
+	"errors"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/worker/internal/workspace"
 )
 
 // saveWorkspace saves if the outcome ends or parks the run. After a crash or a release,
@@ -29,7 +31,7 @@ func (a *attempt) saveBeforeWait(ctx context.Context) {
 	if !a.workspace.Persists() || a.behind() {
 		return
 	}
-	if err := a.workspace.Save(ctx); err != nil && ctx.Err() == nil {
+	if err := a.workspace.Save(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, workspace.ErrPutOff) {
 		a.warn(ctx, "could not save a workspace before a wait", err)
 	}
 }

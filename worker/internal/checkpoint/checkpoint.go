@@ -20,6 +20,7 @@ import (
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/internal/workflow/snapshot"
+	"github.com/trestle-run/trestle/worker/internal/taint"
 )
 
 // Storage is where a run's snapshots are kept.
@@ -49,6 +50,8 @@ type Config struct {
 	Still func(ctx context.Context, capture func()) (position int64)
 	// Mapped, which may be nil, returns the inodes of the files that the run can write to through memory.
 	Mapped func() []uint64
+	// Taint, which may be nil, follows whose work the files are.
+	Taint *taint.State
 }
 
 // Keeper serves one attempt. It is safe for concurrent use. Close it.

@@ -60,6 +60,9 @@ func (k *Keeper) Restore(ctx context.Context, c *journalv1.Checkpoint, spared ..
 		return err
 	}
 	defer done()
+	if k.Taint != nil {
+		defer k.Taint.Restoring(c)()
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	disk, err := k.now()

@@ -170,6 +170,9 @@ func (w *Watch) store(ctx context.Context, c *journalv1.Checkpoint) error {
 	if err != nil {
 		return err
 	}
+	if k.Taint != nil {
+		k.Taint.Describe(c)
+	}
 	if files.batch != nil {
 		defer files.batch.Close()
 		store, done, err := k.Storage.Open()

@@ -84,6 +84,9 @@ func (t *turn) run(ctx context.Context, message json.RawMessage, o agent.Opening
 	if t.talk, err = t.rt.Team.NewConversation(o); err != nil {
 		return nil, err
 	}
+	if t.Manifest.Sandbox() != nil {
+		t.rt.Team.Taint.Mark()
+	}
 	calls := &t.talk.Calls
 	calls.Caller, calls.Errors, calls.Reserve, calls.Fan = t.Path, toolErrors, t.rt.Branches.Proceed, t.rt.Branches.Fan
 	if o.Parent == nil {

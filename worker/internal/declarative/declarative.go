@@ -18,6 +18,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/jsonsize"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/agent"
 	"github.com/trestle-run/trestle/worker/internal/failure"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
@@ -54,6 +55,8 @@ type Config struct {
 	Cells  sandbox.Sandbox
 	Dirs   sandbox.Dirs
 	Egress *egress.Rules
+	// Limit holds that cell to its resources, until end is called.
+	Limit func(context.Context, sandbox.Cell, descriptor.Resources) (end func(), err error)
 	// PackageDir is where the run's processes see the package.
 	PackageDir string
 }

@@ -50,6 +50,7 @@ func (f *files) restore(ctx context.Context) error {
 		return fault.New(fault.RestoreFailed, "the turn cannot go on where it stopped: %v", err).WithHint("start it anew")
 	}
 	f.stranded.Store(f.last.GetDiskId() != "")
+	defer f.team.Taint.Settle()
 	return f.team.Files.Restore(ctx, f.last, spared...)
 }
 

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
@@ -121,7 +122,7 @@ func (s *servers) survey(ctx context.Context, members []member) {
 	links := make([]*link, len(members))
 	var connecting sync.WaitGroup
 	for i, m := range members {
-		connecting.Go(func() { links[i] = s.connect(ctx, m.Server) })
+		connecting.Go(panics.Guard(ctx, func() { links[i] = s.connect(ctx, m.Server) }))
 	}
 	connecting.Wait()
 	taken := map[string][]string{}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/failure"
 	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
@@ -27,6 +28,7 @@ type box struct {
 	// serial is held by the call at work, and guards the rest.
 	serial  chan struct{}
 	cell    sandbox.Cell
+	unlimit func()
 	working []tools.Tool
 	idle    *time.Timer
 	calls   int
@@ -50,29 +52,35 @@ func (rt *Runtime) newBox(ctx context.Context) (_ *box, err error) {
 		tool.Run = func(ctx context.Context, call tools.Call) (tools.Result, error) { return b.use(ctx, tool.Name, call) }
 		b.offered.Add(tool)
 	}
-	if b.options.Network == nil {
+	if b.options.Network == nil && b.options.Resources.Resources == (descriptor.Resources{}) {
 		return b, nil
 	}
 	return b, b.start(ctx) // What cannot be enforced is refused before any model is paid.
 }
 
 func (b *box) start(ctx context.Context) (err error) {
-	b.cell, err = b.rt.Cells.Isolate(ctx, b.rt.Dirs, b.way)
+	b.cell, err = b.rt.Cells.Isolate(ctx, b.rt.Dirs)
 	switch {
 	case !fault.Is(err, fault.Unsupported):
 	case b.options.Network != nil:
 		return fault.New(fault.Unsupported, "this worker cannot enforce the sandbox's network: %s", fault.From(err).Message).WithHint("%s", fault.From(err).Hint)
 	default:
 		if !b.warned {
-			b.rt.Team.Emit(report.Notice("SANDBOX_NETWORK", "The sandbox has the worker's whole network in place of the preset \"dev\": %s.", fault.From(err).Message))
+			b.rt.Team.Emit(report.Notice("SANDBOX_NETWORK", "The sandbox is not held to the preset \"dev\", and reaches what an agent's commands do: %s.", fault.From(err).Message))
 		}
-		b.warned = true
+		b.warned, b.way = true, b.rt.Egress
 		b.cell, err = b.rt.Cells.Open(b.rt.Dirs)
 	}
 	if err != nil {
 		b.cell = nil
 		return err
 	}
+	if b.unlimit, err = b.rt.Limit(b.rt.alive, b.cell, b.options.Resources.Resources); err != nil {
+		_ = b.cell.Close() // It has started no command.
+		b.cell = nil
+		return err
+	}
+	b.cell.Route(b.way, nil)
 	env := b.rt.Team.Tools
 	env.Cell = b.cell
 	b.working, err = builtin.Select(env, "", definition.SandboxTools)
@@ -117,6 +125,7 @@ func (b *box) stop(due func() bool) {
 		if _ = b.cell.Close(); b.idle != nil { // The removal of the run's directories reports what would not die.
 			b.idle.Stop()
 		}
+		b.unlimit()
 		b.cell = nil
 	}
 }

@@ -149,3 +149,10 @@ func (j *Journal) Whole() bool {
 	defer j.mu.Unlock()
 	return !j.spoiled
 }
+
+// Bytes is the size of all the records.
+func (j *Journal) Bytes() int64 {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.bytes
+}

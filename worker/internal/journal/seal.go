@@ -22,16 +22,24 @@ type sealer struct {
 
 func newSealer(c Config) sealer { return sealer{key: sync.OnceValues(c.Key), secrets: c.Secrets} }
 
-func (s sealer) derive(purpose string) (cipher.Block, error) {
+func (s sealer) expand(purpose string, size int) ([]byte, error) {
 	key, err := s.key()
 	if err != nil {
 		return nil, err
 	}
-	if key, err = hkdf.Expand(sha256.New, key, purpose, 32); err != nil {
+	return hkdf.Expand(sha256.New, key, purpose, size)
+}
+
+func (s sealer) derive(purpose string) (cipher.Block, error) {
+	key, err := s.expand(purpose, 32)
+	if err != nil {
 		return nil, err
 	}
 	return aes.NewCipher(key)
 }
+
+// WorkspaceKey returns what seals the secrets in the workflow's saved files.
+func (s sealer) WorkspaceKey() ([]byte, error) { return s.expand("workspace", 64) }
 
 // CheckpointKey returns what encrypts the run's checkpoints. No entry's key is that word.
 func (s sealer) CheckpointKey() (cipher.Block, error) { return s.derive("checkpoints") }

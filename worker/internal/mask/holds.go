@@ -16,6 +16,8 @@ var ours = map[protoreflect.FullName]bool{
 	"trestle.host.v1.Tape.anchor":            true,
 	"trestle.host.v1.Tape.encrypted":         true,
 	"trestle.journal.v1.Outcome.directories": true,
+	"trestle.journal.v1.Record.held":         true,
+	"trestle.journal.v1.Record.released":     true,
 	"trestle.journal.v1.Outcome.timer":       true,
 	"trestle.journal.v1.Checkpoint.disk_id":  true,
 	"trestle.journal.v1.Checkpoint.secrets":  true,

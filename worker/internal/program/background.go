@@ -9,6 +9,7 @@ import (
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 )
 
@@ -88,7 +89,7 @@ func (p *Program) noteStoppedServersSoon(ctx context.Context) {
 	if b.watchUntil = time.Now().Add(serverStop); watching {
 		return
 	}
-	p.calls.Go(func() {
+	p.calls.Go(panics.Guard(ctx, func() {
 		for watching := true; watching && chore.Pause(ctx, serverStop/100); {
 			p.noteStoppedServers(false)
 			b.mu.Lock()
@@ -97,5 +98,5 @@ func (p *Program) noteStoppedServersSoon(ctx context.Context) {
 			}
 			b.mu.Unlock()
 		}
-	})
+	}))
 }

@@ -3,6 +3,8 @@ package program
 import (
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 )
 
@@ -22,6 +24,9 @@ func (p *Program) callBack(ctx context.Context, call *hostv1.ToolCall) func() (*
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case result := <-answered:
+			if call.GetName() == "" { // A tool's result is cut at once.
+				p.hold(ctx, proto.Size(result))
+			}
 			return result, nil
 		}
 	}

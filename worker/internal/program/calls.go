@@ -3,8 +3,11 @@ package program
 import (
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 )
@@ -91,6 +94,10 @@ func runsInProgram(call *hostv1.Call) bool {
 
 // begin starts on a call. Its error fails the run, while the call's own goes to the program.
 func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) error {
+	if call.GetChild() != nil && p.blocked.Load() <= 1 { // It may come within one other blocking call.
+		p.calls.Go(panics.Guard(ctx, func() { p.answerChild(call) }))
+		return nil
+	}
 	open, limit := &p.openCalls, int32(maxOpenCalls)
 	if runsInProgram(call) {
 		open, limit = &p.openEffects, maxOpenEffects
@@ -116,7 +123,10 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 		p.blocked.Add(1)
 		end = func() { p.blocked.Add(-1) }
 	}
-	p.calls.Go(func() {
+	ctx, release := withHoldings(ctx)
+	p.hold(ctx, proto.Size(call))
+	p.calls.Go(panics.Guard(ctx, func() {
+		defer release()
 		defer end()
 		defer open.Add(-1)
 		reply, err := do(ctx)
@@ -129,7 +139,7 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 		}
 		reply.Id = call.GetId()
 		p.send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Reply{Reply: reply}})
-	})
+	}))
 	return nil
 }
 
@@ -148,6 +158,10 @@ func (p *Program) usage(call *hostv1.Call) work {
 
 func (p *Program) agent(call *hostv1.Call) work {
 	inline := func(ctx context.Context, tool *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
+		if tool.GetApproval() != "" { // It is asked again only where its answer is not recorded, and so takes no turn.
+			tool.CallId = call.GetId()
+			return p.callBack(ctx, tool)
+		}
 		p.toolStarts.RLock()
 		defer p.toolStarts.RUnlock()
 		tool.CallId, tool.Turn = call.GetId(), p.Journal.Turn()

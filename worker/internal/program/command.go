@@ -39,7 +39,7 @@ func (p *Program) shell(call *hostv1.Call) work {
 			return reply, err
 		}
 	}
-	identity := &hostv1.ProcessCall{Command: given.GetCommand(), Cwd: given.GetCwd(), Env: given.GetEnv()}
+	identity := &hostv1.ProcessCall{Command: given.GetCommand(), Cwd: given.GetCwd(), Env: p.withoutSecrets(given.GetEnv())}
 	return p.command(call, identity, func(ctx context.Context, mark string, _ bool) (*hostv1.Reply, bool, error) {
 		return p.runShell(ctx, given, mark)
 	})
@@ -48,6 +48,7 @@ func (p *Program) shell(call *hostv1.Call) work {
 // process serves a child process, which the program starts itself once it is told to.
 func (p *Program) process(call *hostv1.Call) work {
 	return p.command(call, call.GetProcess(), func(ctx context.Context, mark string, forServers bool) (*hostv1.Reply, bool, error) {
+		defer p.Taint.ProgramWorks()()
 		usesBefore, leftRunning := p.servers.uses.Load(), p.Process.Cell.FollowChild(mark)
 		result, err := p.callBack(ctx, &hostv1.ToolCall{CallId: call.GetId(), Mark: mark, Own: forServers})()
 		ended := result.GetEffect()

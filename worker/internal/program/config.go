@@ -20,7 +20,9 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/publish"
 	"github.com/trestle-run/trestle/worker/internal/screens"
+	"github.com/trestle-run/trestle/worker/internal/taint"
 	"github.com/trestle-run/trestle/worker/internal/wait"
+	"github.com/trestle-run/trestle/worker/internal/watchdog"
 )
 
 // Config is what a Program needs from its attempt. Every field is required.
@@ -31,8 +33,17 @@ type Config struct {
 	Mask       mask.Mask
 	Emit       func(*runnerv1.Event)
 	// Env holds the variables of the program and of its shell() commands.
-	Env    map[string]string
-	Secret func(name string) (string, error)
+	Env map[string]string
+	// SafeEnv is Env with no secret, for the commands that run once Taint is marked.
+	SafeEnv map[string]string
+	Taint   *taint.State
+	Secret  func(name string) (string, error)
+
+	// Account is charged for what open calls hold, and SpoolDir takes commands' long output.
+	Account  *watchdog.Account
+	SpoolDir string
+	// AwaitRoom returns when the journal has stored most of what it was given.
+	AwaitRoom func()
 
 	Journal     *journal.Journal
 	Checkpoints *checkpoint.Keeper

@@ -23,6 +23,8 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"golang.org/x/sync/semaphore"
+
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
@@ -70,6 +72,8 @@ type Program struct {
 	effectEvents atomic.Int64
 
 	shells  chan struct{} // holds a token for each running shell()
+	outputs *semaphore.Weighted
+	heap    heapWatch
 	uploads uploads
 	minted  minted
 	// runtime is set once a declarative workflow has offered its definition, and decided when that has run.
@@ -82,11 +86,13 @@ func New(c Config) *Program {
 	log := console.New(c.Mask, c.Emit)
 	p := &Program{
 		Config: c, console: log, stdout: log.Writer("stdout"), stderr: log.Writer("stderr"),
-		shells: make(chan struct{}, maxShells), firedTimers: map[string]bool{},
+		outputs: semaphore.NewWeighted(outputBytes), shells: make(chan struct{}, maxShells), firedTimers: map[string]bool{},
 		printed: printedLines{before: map[string]int{}}, servers: servers{cell: c.Process.Cell, looking: rate.Sometimes{Interval: 100 * time.Millisecond}},
 		unrecorded: unrecordedEffects{noted: map[string]journal.Stored{}}, connects: connects{commands: map[string]*journalv1.Outcome{}},
 	}
 	log.Once = p.logOnce
+	// On a goroutine, since whoever reads the program's messages must not wait for it to read.
+	c.Taint.OnMark = func() { go p.send(new(hostv1.WorkerMessage)) }
 	if !c.Assignment.GetDeclarative() {
 		c.Checkpoints.Still = p.still
 	}
@@ -104,11 +110,12 @@ func (p *Program) Start(ctx context.Context) error {
 		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
 		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
 		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Declarative: as.GetDeclarative(),
+		SecretVariables: Withheld(p.Env, p.SafeEnv, nil),
 	}
 	if err := p.resume(ctx, start); err != nil {
 		return err
 	}
-	if err := p.Process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: start}}); err != nil {
+	if err := p.Process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Start{Start: start}, AgentWrote: p.Taint.Marked()}); err != nil {
 		return fault.New(fault.Crashed, "the program's process ended before it could start: %v", err)
 	}
 	return nil
@@ -117,7 +124,8 @@ func (p *Program) Start(ctx context.Context) error {
 // Serve answers the program until it ends, and returns when its processes are
 // stopped and its last events are queued.
 func (p *Program) Serve(wanted context.Context) (*runnerv1.Outcome, error) {
-	p.Process.CopyOutput(p.console.Writer("stdout"), p.console.Writer("stderr"))
+	p.heap.Writer = p.console.Writer("stderr")
+	p.Process.CopyOutput(wanted, p.console.Writer("stdout"), &p.heap)
 	calls, endCalls := context.WithCancelCause(wanted)
 	stop := context.AfterFunc(wanted, func() {
 		// A run that is only moving to another worker must not clean up as if cancelled.
@@ -135,6 +143,7 @@ func (p *Program) Serve(wanted context.Context) (*runnerv1.Outcome, error) {
 		p.console.Flush()
 	}()
 	for {
+		p.AwaitRoom()
 		message, err := p.Process.Receive()
 		if errors.Is(err, io.EOF) {
 			return nil, p.crash()
@@ -198,7 +207,12 @@ func finished(finish *hostv1.Finish) (*runnerv1.Outcome, error) {
 
 func (p *Program) crash() error {
 	code, exited := p.Process.ExitCode()
+	_ = p.Process.Kill() // Close reports a failure.
+	p.Process.AwaitOutput()
 	switch signal := syscall.Signal(code - 128); {
+	case signal == syscall.SIGABRT && p.heap.full.Load():
+		return fault.New(fault.OutOfMemory, "the program's JavaScript heap is full").
+			WithHint("keep less in variables, or raise it with NODE_OPTIONS=--max-old-space-size=MiB in the descriptor's env, within resources.memory")
 	case !exited:
 		return fault.New(fault.Crashed, "the program closed its channel to the worker").WithHint("leave descriptors 3 and 4 open")
 	case signal == syscall.SIGKILL || signal == syscall.SIGABRT:
@@ -214,4 +228,7 @@ func (p *Program) notice(code, format string, args ...any) {
 }
 
 // send ignores a failure, since Serve notices a dead process.
-func (p *Program) send(message *hostv1.WorkerMessage) { _ = p.Process.Send(message) }
+func (p *Program) send(message *hostv1.WorkerMessage) {
+	message.AgentWrote = p.Taint.Marked()
+	_ = p.Process.Send(message)
+}

@@ -8,7 +8,6 @@ import (
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
-	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/shell"
 	"github.com/trestle-run/trestle/worker/internal/tools/files"
@@ -35,28 +34,25 @@ func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark str
 		return nil, false, fault.From(err).WithHint("give shell() an existing directory, relative to the workspace")
 	}
 	limit := cmp.Or(int(call.GetMaxBuffer()), defaultBuffer)
-	stdout, stderr := &buffer{name: "stdout", limit: limit}, &buffer{name: "stderr", limit: limit}
+	stdout, stderr := &spool{name: "stdout", dir: p.SpoolDir, limit: limit}, &spool{name: "stderr", dir: p.SpoolDir, limit: limit}
+	defer stdout.close()
+	defer stderr.close()
+	endWork := p.Taint.ProgramWorks()
 	result, err := shell.Run(ctx, p.Process.Cell, shell.Request{
 		Role: sandbox.Shell, Mark: mark, Script: call.GetCommand(), Dir: path.Join(workspace, cwd),
-		Env:     node.Environ(p.Process.Env, p.Env, p.Sessions.Display(), call.GetEnv()),
+		Env:     p.shellEnviron(call),
 		Timeout: time.Duration(call.GetTimeoutMs()) * time.Millisecond, Stdout: stdout, Stderr: stderr,
 	})
-	return &hostv1.Reply{Kind: &hostv1.Reply_Shell{Shell: &hostv1.ShellResult{
-		ExitCode: int32(result.ExitCode), Stdout: stdout.data, Stderr: stderr.data,
-	}}}, result.LeftRunning, err
-}
-
-type buffer struct {
-	name  string
-	limit int
-	data  []byte
-}
-
-func (b *buffer) Write(data []byte) (int, error) {
-	if len(b.data)+len(data) > b.limit {
-		return 0, fault.New(fault.LimitExceeded, "the command wrote more to %s than maxBuffer, which is %d bytes", b.name, b.limit).
-			WithHint("raise maxBuffer, or send the output to a file")
+	endWork()
+	ended := &hostv1.ShellResult{ExitCode: int32(result.ExitCode)}
+	if err == nil {
+		err = p.admitOutput(ctx, stdout.size+stderr.size)
 	}
-	b.data = append(b.data, data...)
-	return len(data), nil
+	if err == nil {
+		ended.Stdout, err = stdout.read()
+	}
+	if err == nil {
+		ended.Stderr, err = stderr.read()
+	}
+	return &hostv1.Reply{Kind: &hostv1.Reply_Shell{Shell: ended}}, result.LeftRunning, err
 }

@@ -5,6 +5,7 @@ package report
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 )
@@ -42,6 +44,7 @@ type Reporter struct {
 	pressed int // how many of the queue are urgent, which ends the lingering
 	bytes   int
 	sent    int64
+	records int64 // how many have been queued in all
 	muted   bool
 	outcome *runnerv1.Outcome
 	err     error // why delivery stopped
@@ -64,7 +67,7 @@ func Start(ctx context.Context, m mask.Mask, send Send, failed func(error)) *Rep
 	go func() {
 		defer close(r.done)
 		defer context.AfterFunc(ctx, func() { r.stop(context.Cause(ctx)) })()
-		if err := r.deliver(ctx); err != nil {
+		if err := panics.Try(ctx, func() error { return r.deliver(ctx) })(); err != nil {
 			r.stop(err)
 			failed(err)
 		}
@@ -87,6 +90,22 @@ func (r *Reporter) Emit(e *runnerv1.Event) {
 	}
 }
 
+// AwaitRoom returns when the queue holds few bytes. Records never wait, so whoever takes in their contents should.
+func (r *Reporter) AwaitRoom() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for r.open() && r.bytes >= maxQueueBytes {
+		r.changed.Wait()
+	}
+}
+
+// Records counts those that have been queued.
+func (r *Reporter) Records() int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.records
+}
+
 // Mute drops all further events.
 func (r *Reporter) Mute() {
 	r.mu.Lock()
@@ -100,6 +119,7 @@ func (r *Reporter) Record(record *runnerv1.JournalRecord, urgent bool) func(cont
 	stored := make(chan struct{})
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.records++
 	if r.open() {
 		if r.push(item{record: record, size: proto.Size(record), urgent: urgent, stored: stored}); urgent {
 			r.pressed++
@@ -199,8 +219,9 @@ func (r *Reporter) next() (*runnerv1.ReportRequest, []item, error) {
 			request.Events = append(request.Events, it.event)
 		}
 	}
-	items := r.queue[:count]
-	select { // Or the next batch would leave early, and the record behind it wait for a second commit.
+	items := slices.Clone(r.queue[:count])
+	clear(r.queue[:count]) // Or the array would keep what has been sent.
+	select {               // Or the next batch would leave early, and the record behind it wait for a second commit.
 	case <-r.urgent:
 	default:
 	}

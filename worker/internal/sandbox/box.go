@@ -25,9 +25,10 @@ const patience = 30 * time.Second
 // errBoxGone means that a request never reached the box, so it is safe to repeat.
 var errBoxGone = errors.New("the sandbox did not start")
 
-// box is the worker's side of a supervisor, which runs the commands of one role.
+// box is the worker's side of a supervisor, which runs the commands of one party.
 type box struct {
 	tree
+	party     Party
 	control   *net.UnixConn
 	killed    atomic.Bool
 	lastWords func() string // the supervisor's stderr, once it has ended

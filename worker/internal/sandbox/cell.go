@@ -33,16 +33,26 @@ type tree interface {
 	root() int
 }
 
+type route struct {
+	way    Way
+	broker Broker
+}
+
 type cell struct {
 	inside Dirs
-	// network is nil unless the cell is isolated.
-	network *network
+	// isolated says that it has a network of its own, and ownDev that each tree has a /dev.
+	isolated, ownDev bool
+	// network is the whole cell's if that is isolated. Otherwise it is nil, or that of the Agent commands.
+	network atomic.Pointer[network]
+	route   atomic.Pointer[route]
+	// fromHost carries the connections that cannot go straight from the host's network to where they are headed.
+	fromHost hostRelay
 	// keeper, if not 0, is a process that the trees descend from.
 	keeper int
 	// release, if set, ends what the cell's processes were started through.
 	release func() error
 	// supervise starts a supervisor with control as its descriptor 3.
-	supervise func(control, stderr *os.File) (tree, error)
+	supervise func(party Party, control, stderr *os.File) (tree, error)
 	// program starts a Program without a box; if nil, it gets one like the other roles.
 	program func(Command) (tree, error)
 	pause   pauseState
@@ -54,15 +64,17 @@ type cell struct {
 
 	mu     sync.Mutex
 	closed bool
-	boxes  [Agent + 1]*box
+	boxes  map[Party]*box
 	trees  []tree
 	// offered has the ports of the host's network that ListenTCP has given the cell.
-	offered []uint16
+	offered map[uint16]bool
 }
 
 func (c *cell) Inside() Dirs { return c.inside }
 
 func (c *cell) Moved(to Dirs) { c.inside = to }
+
+func (c *cell) Route(way Way, broker Broker) { c.route.Store(&route{way, broker}) }
 
 func (c *cell) Start(ctx context.Context, cmd Command) (Process, error) {
 	if err := cmp.Or(ctx.Err(), cmd.check()); err != nil {
@@ -83,7 +95,7 @@ func (c *cell) Start(ctx context.Context, cmd Command) (Process, error) {
 	}
 	// A box may have died since its last command, so one fresh box gets a try.
 	for retried := false; ; retried = true {
-		b, err := c.box(cmd.Role)
+		b, err := c.box(Party{cmd.Role, cmd.Group})
 		if err != nil {
 			return nil, err
 		}
@@ -112,20 +124,36 @@ func (c *cell) startProgram(cmd Command) (Process, error) {
 	return t, nil
 }
 
-func (c *cell) box(role Role) (*box, error) {
+func (c *cell) box(party Party) (*box, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
 		return nil, ErrClosed
 	}
-	if b := c.boxes[role]; b == nil || b.killed.Load() {
-		b, err := newBox(c.supervise)
-		if err != nil {
-			return nil, err
-		}
-		c.boxes[role], c.trees = b, append(c.trees, b)
+	if b := c.boxes[party]; b != nil && !b.killed.Load() {
+		return b, nil
 	}
-	return c.boxes[role], nil
+	b, err := newBox(func(control, stderr *os.File) (tree, error) { return c.supervise(party, control, stderr) })
+	if err != nil {
+		return nil, err
+	}
+	if c.boxes == nil {
+		c.boxes = map[Party]*box{}
+	}
+	b.party = party
+	c.boxes[party], c.trees = b, append(c.trees, b)
+	return b, nil
+}
+
+func (c *cell) AgentsRunning() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for party, b := range c.boxes {
+		if party.Role == Agent && len(children(fmt.Sprint("/proc/", b.root()))) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func (*cell) LeftRunning(p Process) bool {
@@ -149,6 +177,10 @@ func (c *cell) Close() error {
 		group.Go(func() { errs[i] = t.kill() })
 	}
 	group.Wait()
+	c.fromHost.close()
+	if n := c.network.Load(); n != nil {
+		errs = append(errs, n.close())
+	}
 	if c.release != nil {
 		errs = append(errs, c.release())
 	}

@@ -1,30 +1,48 @@
 package sandbox
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/trestle-run/trestle/internal/platform/panics"
 )
 
 // The kernel holds up each connect() of a filtered process until the worker has
-// answered. That confines nothing. In an isolated cell it only opens ways out: a
-// call that slips past it, or changes its address afterwards, is still in a
-// network that leads nowhere. In any other cell it only observes.
+// answered. A call that is let go on may have changed its address by then, so no rule
+// rests on that. In a cell's own network the filter only opens ways out, and such a call
+// is still in a network that leads nowhere. On the host's network, see guardConnects.
 
 // maxHeldCalls bounds the calls that one filter has the worker answer at once. Others wait in the kernel.
 const maxHeldCalls = 256
 
+// The instructions of a seccomp filter, and the places that it can load from.
+const (
+	load    = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
+	equals  = unix.BPF_JMP | unix.BPF_JEQ
+	atLeast = unix.BPF_JMP | unix.BPF_JGE
+	hasBit  = unix.BPF_JMP | unix.BPF_JSET
+	give    = unix.BPF_RET
+
+	callNumber, architecture, firstArgument = 0, 4, 16
+)
+
 // canIntercept reports whether the kernel lets us look at the socket of a held call.
-func canIntercept() bool {
-	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); strings.TrimSpace(string(scope)) == "3" {
+// Yama forbids that from the given level of its ptrace_scope.
+func canIntercept(forbiddenFrom int) bool {
+	text, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
+	if scope, _ := strconv.Atoi(strings.TrimSpace(string(text))); scope >= forbiddenFrom {
 		return false
 	}
 	fd, err := borrow(os.Getpid(), 0)
@@ -34,14 +52,14 @@ func canIntercept() bool {
 	return err == nil
 }
 
-// interceptConnects filters this thread, and all that it starts.
-func interceptConnects() (int, error) {
-	filter := []unix.SockFilter{
-		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // The call's number.
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_CONNECT, Jf: 1},
-		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_USER_NOTIF},
-		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
-	}
+// interceptConnects filters this thread, and all that it starts. The rules come first.
+func interceptConnects(rules ...unix.SockFilter) (int, error) {
+	filter := slices.Concat(rules, []unix.SockFilter{
+		{Code: load, K: callNumber},
+		{Code: equals, K: unix.SYS_CONNECT, Jf: 1},
+		{Code: give, K: unix.SECCOMP_RET_USER_NOTIF},
+		{Code: give, K: unix.SECCOMP_RET_ALLOW},
+	})
 	// Since Linux 5.19 we can keep a signal from interrupting a call that we are answering.
 	fd, err := filterCalls(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, filter)
 	if errors.Is(err, unix.EINVAL) {
@@ -88,9 +106,13 @@ type connectCall struct {
 	// mainThread is false for the others, such as Node's worker threads.
 	mainThread bool
 	to         netip.AddrPort
+	// raw is our copy of the address, which the caller can no longer change.
+	raw []byte
+	// held reports whether the caller still waits.
+	held func() bool
 }
 
-// errCarryOn lets a call go ahead in the cell's own network.
+// errCarryOn leaves a call to the kernel.
 var errCarryOn = errors.New("carry on")
 
 func ioctl[T any](filter syscall.RawConn, request uintptr, argument *T) (ok bool) {
@@ -121,9 +143,11 @@ func answerConnects(held *os.File, answer func(connectCall) error) {
 		go func() {
 			defer func() { <-room }()
 			v := verdict{id: call.id}
-			err := call.decide(filter, answer)
+			err := panics.Try(context.Background(), func() error { return call.decide(filter, answer) })()
 			if errno, ok := errors.AsType[unix.Errno](err); ok {
 				v.errno = -int32(errno)
+			} else if errors.Is(err, panics.Err) {
+				v.errno = -int32(unix.EIO)
 			} else if err != nil {
 				v.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 			}
@@ -158,7 +182,7 @@ func holdsCall(filter uintptr) bool {
 }
 
 func (c *heldCall) decide(filter syscall.RawConn, answer func(connectCall) error) error {
-	to, ok := c.address()
+	to, raw, ok := c.address()
 	if !ok {
 		return errCarryOn
 	}
@@ -175,13 +199,14 @@ func (c *heldCall) decide(filter syscall.RawConn, answer func(connectCall) error
 		return errCarryOn
 	}
 	// If the call is no longer held, its thread's number may be a stranger's.
-	if !ioctl(filter, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id) {
+	held := func() bool { return ioctl(filter, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id) }
+	if !held() {
 		return errCarryOn
 	}
-	return answer(connectCall{pid: pid, socket: socket, mainThread: pid == int(c.thread), to: to})
+	return answer(connectCall{pid: pid, socket: socket, mainThread: pid == int(c.thread), to: to, raw: raw, held: held})
 }
 
-func (c *heldCall) address() (to netip.AddrPort, ok bool) {
+func (c *heldCall) address() (to netip.AddrPort, _ []byte, ok bool) {
 	var raw [unix.SizeofSockaddrInet6]byte
 	local := unix.Iovec{Base: &raw[0]}
 	local.SetLen(len(raw))
@@ -195,7 +220,7 @@ func (c *heldCall) address() (to netip.AddrPort, ok bool) {
 		ip = netip.AddrFrom16([16]byte(raw[8:])).Unmap()
 	}
 	to = netip.AddrPortFrom(ip, binary.BigEndian.Uint16(raw[2:]))
-	return to, ip.IsValid() && to.Port() != 0
+	return to, raw[:max(size, 0)], ip.IsValid() && to.Port() != 0
 }
 
 // borrow copies a descriptor of a process's.

@@ -16,6 +16,7 @@ import (
 // The versions of Landlock that brought what we use.
 const (
 	abiTruncate    = 3 // Linux 6.2
+	abiNetwork     = 4 // Linux 6.7
 	abiDevices     = 5
 	abiScopes      = 6 // Linux 6.12
 	abiUnixSockets = 9
@@ -35,15 +36,22 @@ type landlock struct {
 	self   string
 	abi    int
 	config Config
+	// guards says that the worker can make the connections of a cell.
+	guards bool
 }
 
 func newLandlock(ctx context.Context, config Config, self string) (Sandbox, error) {
-	l := &landlock{self: self, abi: landlockABI(), config: config}
+	l := &landlock{self: self, abi: landlockABI(), config: config, guards: canIntercept(2) && auditArch[runtime.GOARCH] != 0}
 	const hint = "it needs Linux 6.2 or later, with landlock in the kernel's lsm= list"
 	if l.abi < abiTruncate || l.abi < abiUnixSockets && auditArch[runtime.GOARCH] == 0 {
 		return nil, fault.New(fault.Unavailable, "this kernel has no Landlock, or too old a one").WithHint(hint)
 	}
-	if err := probe(ctx, l, "Landlock", hint); err != nil {
+	err := probe(ctx, l, "Landlock", hint)
+	if err != nil && l.guards { // A container may forbid the filter.
+		l.guards = false
+		err = probe(ctx, l, "Landlock", hint)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return l, nil
@@ -51,7 +59,16 @@ func newLandlock(ctx context.Context, config Config, self string) (Sandbox, erro
 
 func (*landlock) Kind() string { return Landlock }
 
-func (*landlock) Isolate(context.Context, Dirs, Way) (Cell, error) {
+func (l *landlock) Routes() bool { return l.guards }
+
+func (l *landlock) NetworkGaps() []string {
+	if !l.guards {
+		return []string{gapEverything + ", as the worker may not use pidfd_getfd or a seccomp listener"}
+	}
+	return hostNetworkGaps(l.abi)
+}
+
+func (*landlock) Isolate(context.Context, Dirs) (Cell, error) {
 	return nil, cannotIsolate(Landlock)
 }
 
@@ -69,23 +86,39 @@ func (l *landlock) Open(dirs Dirs) (Cell, error) {
 		rules.Close()
 		return nil, err
 	}
-	start := func(cmd Command) (tree, error) {
-		p, err := keeper.startAs(context.Background(), request{Landlock: l.abi}, cmd, rules)
+	life, end := context.WithCancel(context.Background())
+	c := &cell{inside: dirs, keeper: keeper.root()}
+	start := func(party Party, cmd Command) (tree, error) {
+		ours, theirs, err := socketPair()
 		if err != nil {
 			return nil, err
 		}
+		defer ours.Close()
+		p, err := keeper.startAs(life, request{Landlock: l.abi, Guard: l.guards}, cmd, theirs, rules)
+		theirs.Close()
+		if err != nil {
+			return nil, err
+		}
+		if l.guards {
+			held, err := receive(ours)
+			if err != nil {
+				return nil, errors.Join(err, p.Signal(syscall.SIGKILL))
+			}
+			context.AfterFunc(life, func() { held.Close() })
+			go answerConnects(held, c.guard(party))
+		}
 		return kept{p.(*boxed)}, nil
 	}
-	return &cell{
-		inside: dirs, program: start, keeper: keeper.root(),
-		supervise: func(control, stderr *os.File) (tree, error) {
-			return start(Command{Args: []string{l.self, supervisorArg}, Dir: "/", Stderr: stderr, ExtraFiles: []*os.File{control}})
-		},
-		release: func() error {
-			defer rules.Close()
-			return keeper.kill()
-		},
-	}, nil
+	c.program = func(cmd Command) (tree, error) { return start(Party{Role: Program}, cmd) }
+	c.supervise = func(party Party, control, stderr *os.File) (tree, error) {
+		return start(party, Command{Args: []string{l.self, supervisorArg}, Dir: "/", Stderr: stderr, ExtraFiles: []*os.File{control}})
+	}
+	c.release = func() error {
+		defer rules.Close()
+		defer end()
+		return keeper.kill()
+	}
+	return c, nil
 }
 
 // kept is a process whose strays end with its keeper.
@@ -97,14 +130,19 @@ func (k kept) root() int   { return k.group }
 // auditArch is how seccomp names the architectures whose calls we know.
 var auditArch = map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}
 
-// spawnConfined starts a command in a new domain. The last file is its ruleset.
+// spawnConfined starts a command in a new domain. Its last two files are a socket, over which any guard is sent, and the ruleset.
 func spawnConfined(req request, files []uintptr) (pid int, err error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		runtime.LockOSThread() // Never unlocked, so the confined thread ends here.
-		if err = confineThread(req.Landlock, files[len(files)-1]); err == nil {
-			pid, err = spawn(req, files[:len(files)-1])
+		own, socket, ruleset := files[:len(files)-2], files[len(files)-2], files[len(files)-1]
+		err = confineThread(req.Landlock, ruleset)
+		if err == nil && req.Guard {
+			err = send(connectGuard, int(socket))
+		}
+		if err == nil {
+			pid, err = spawn(req, own)
 		}
 	}()
 	<-done
@@ -122,26 +160,29 @@ func confineThread(abi int, ruleset uintptr) error {
 	if err != nil {
 		return fmt.Errorf("dropping privileges: %w", err)
 	}
-	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
-		return os.NewSyscallError("landlock_restrict_self", errno)
-	}
-	if abi >= abiUnixSockets {
-		return nil
+	if err := restrictSelf(ruleset); err != nil || abi >= abiUnixSockets {
+		return err
 	}
 	// This Landlock would let a run talk to Docker's socket or an SSH agent's,
 	// so the run gets no Unix sockets but pairs.
-	const load, equals, atLeast, give = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_JMP | unix.BPF_JGE, unix.BPF_RET
 	_, err = filterCalls(0, []unix.SockFilter{
-		{Code: load, K: 4},
+		{Code: load, K: architecture},
 		{Code: equals, K: auditArch[runtime.GOARCH], Jf: 7},
-		{Code: load},                          // The call's number.
+		{Code: load, K: callNumber},
 		{Code: atLeast, K: 0x40000000, Jt: 5}, // Of the x32 interface.
 		{Code: equals, K: unix.SYS_IO_URING_SETUP, Jt: 4},
 		{Code: equals, K: unix.SYS_SOCKET, Jf: 2},
-		{Code: load, K: 16}, // Its first argument.
+		{Code: load, K: firstArgument},
 		{Code: equals, K: unix.AF_UNIX, Jt: 1},
 		{Code: give, K: unix.SECCOMP_RET_ALLOW},
 		{Code: give, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
 	})
 	return err
+}
+
+func restrictSelf(ruleset uintptr) error {
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
+		return os.NewSyscallError("landlock_restrict_self", errno)
+	}
+	return nil
 }

@@ -36,7 +36,7 @@ func ownChildren(answer func(connectCall) error) starter {
 				defer runtime.UnlockOSThread()
 			} else {
 				// A filter cannot be taken off, so this thread stays locked, and ends with the goroutine.
-				fd, err := interceptConnects()
+				fd, err := guardConnects()
 				if err != nil {
 					started <- err
 					return -1, err
@@ -84,6 +84,12 @@ type launcher struct {
 	copies  []mount
 	// files are laid over the host's, by their paths inside.
 	files map[string]string
+}
+
+// within returns a launcher whose commands are in a network.
+func (l launcher) within(n *network) launcher {
+	l.start, l.files = n.start, resolverFiles()
+	return l
 }
 
 func (l launcher) launch(cmd Command, more ...string) (tree, error) {

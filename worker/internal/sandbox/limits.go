@@ -26,13 +26,21 @@ func (l Limits) settle(kind string) (Limits, error) {
 		return l, fault.New(fault.Unsupported, "a run's processes can be limited only on Linux").
 			WithHint("leave out --max-processes, --max-process-memory and --max-file-size")
 	}
-	// The kernel counts by user and user namespace, and lets root have any number.
-	if kind == Bubblewrap && os.Geteuid() != 0 {
-		l.Processes = cmp.Or(l.Processes, defaultProcesses)
-	} else if l.Processes != 0 {
-		return l, fault.New(fault.Unsupported, "--max-processes holds only under bubblewrap, for a user other than root").
-			WithHint("run the worker so, or leave the flag out and limit the worker's container")
+	l.Processes = cmp.Or(l.Processes, defaultProcesses)
+	if !kernelCounts(kind) {
+		l.Processes = 0
 	}
 	l.File = cmp.Or(l.File, defaultFile)
 	return l, nil
+}
+
+// kernelCounts reports whether the kernel can limit a run's processes. It counts by user and user namespace, and lets root have any number.
+func kernelCounts(kind string) bool { return kind == Bubblewrap && os.Geteuid() != 0 }
+
+// Uncounted returns the limit on processes that the caller must enforce under a kind of sandbox, or 0.
+func (l Limits) Uncounted(kind string) int64 {
+	if kernelCounts(kind) {
+		return 0
+	}
+	return cmp.Or(l.Processes, defaultProcesses)
 }

@@ -11,7 +11,19 @@ import (
 	"sync"
 )
 
-func (c *cell) Listens(port uint16) bool {
+// hostListens reports whether any server listens on a port of the host's network.
+func hostListens(port uint16) bool {
+	return slices.Contains(slices.Collect(maps.Values(listeners())), port)
+}
+
+// listensOnHost reports whether a port of the host's network is the cell's, and nobody else's.
+func (c *cell) listensOnHost(port uint16) bool {
+	c.mu.Lock()
+	offered := c.offered[port]
+	c.mu.Unlock()
+	if offered || c.isolated {
+		return offered
+	}
 	// All of them, or a run could open the host's port by taking it at another address.
 	others := listeners()
 	maps.DeleteFunc(others, func(_ string, at uint16) bool { return at != port })

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
-	"syscall"
 )
 
 func (c *cell) MappedFiles() (inodes []uint64) {
@@ -30,11 +28,8 @@ func (c *cell) MappedFiles() (inodes []uint64) {
 
 func (c *cell) OpenFiles() (inodes []uint64) {
 	for _, pid := range c.processes() {
-		names, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid)) // The pattern is well formed.
-		for _, name := range names {
-			if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
-				inodes = append(inodes, info.Sys().(*syscall.Stat_t).Ino)
-			}
+		for _, file := range openFiles(pid) {
+			inodes = append(inodes, file.Ino)
 		}
 	}
 	return inodes

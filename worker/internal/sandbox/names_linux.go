@@ -1,6 +1,12 @@
 package sandbox
 
 import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/trestle-run/trestle/internal/platform/panics"
+
 	"fmt"
 	"net"
 	"net/netip"
@@ -24,8 +30,8 @@ func resolverFiles() map[string]string {
 	}
 }
 
-// names is the resolver of an isolated cell. It gives each admitted name an
-// address that stands for it, and asks nobody, so no query carries data out.
+// names is the resolver of a cell's own network. It gives each admitted name an
+// address that stands for it, and passes no query on, so none carries data out.
 type names struct {
 	mu     sync.Mutex
 	last   netip.Addr
@@ -56,7 +62,12 @@ func (n *names) standIn(name string) (ip netip.Addr, ok bool) {
 	return ip, ok
 }
 
-func (n *names) serve(conn net.PacketConn, way Way) {
+// maxLookups is how many names of one network are looked up at once.
+const maxLookups = 32
+
+func (n *names) serve(conn net.PacketConn, admits func(name string) bool) {
+	var lookups errgroup.Group
+	lookups.SetLimit(maxLookups)
 	packet := make([]byte, 1500)
 	for {
 		size, from, err := conn.ReadFrom(packet)
@@ -67,20 +78,24 @@ func (n *names) serve(conn net.PacketConn, way Way) {
 		if query.Unpack(packet[:size]) != nil || query.Response || len(query.Questions) != 1 {
 			continue
 		}
-		answer := dnsmessage.Message{Questions: query.Questions, Header: dnsmessage.Header{
-			ID: query.ID, Response: true, RecursionDesired: query.RecursionDesired, RecursionAvailable: true,
-		}}
-		answer.RCode, answer.Answers = n.answer(query.Questions[0], way)
-		if reply, err := answer.Pack(); err == nil {
-			_, _ = conn.WriteTo(reply, from)
-		}
+		lookups.Go(panics.Try(context.Background(), func() error {
+			answer := dnsmessage.Message{Questions: query.Questions, Header: dnsmessage.Header{
+				ID: query.ID, Response: true, RecursionDesired: query.RecursionDesired, RecursionAvailable: true,
+			}}
+			answer.RCode, answer.Answers = n.answer(query.Questions[0], admits)
+			reply, err := answer.Pack()
+			if err == nil {
+				_, err = conn.WriteTo(reply, from)
+			}
+			return err // Nobody reads it: the client asks again.
+		}))
 	}
 }
 
-func (n *names) answer(q dnsmessage.Question, way Way) (dnsmessage.RCode, []dnsmessage.Resource) {
+func (n *names) answer(q dnsmessage.Question, admits func(name string) bool) (dnsmessage.RCode, []dnsmessage.Resource) {
 	// The way may log the name, and could not mask a secret in it whose case had changed.
 	name := strings.TrimSuffix(q.Name.String(), ".")
-	if q.Type == dnsmessage.TypePTR || !way.Admits(name, 0) {
+	if q.Type == dnsmessage.TypePTR || !admits(name) {
 		return dnsmessage.RCodeNameError, nil
 	} else if q.Type != dnsmessage.TypeA {
 		return dnsmessage.RCodeSuccess, nil

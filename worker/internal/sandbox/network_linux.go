@@ -18,10 +18,14 @@ import (
 // worker owns the namespace, and so may configure it through those sockets.
 type network struct {
 	keeper *box
+	life   context.Context
 	end    context.CancelFunc
+	cell   *cell
+	relay  *relay
+	names  names
 }
 
-func newNetwork(ctx context.Context, self string, way Way, report func(connectCall, string, bool)) (*network, error) {
+func newNetwork(ctx context.Context, self string, c *cell) (*network, error) {
 	same := func(id int) []syscall.SysProcIDMap {
 		return []syscall.SysProcIDMap{{ContainerID: id, HostID: id, Size: 1}}
 	}
@@ -33,9 +37,9 @@ func newNetwork(ctx context.Context, self string, way Way, report func(connectCa
 		return nil, err
 	}
 	life, end := context.WithCancel(context.Background())
-	n := &network{keeper: keeper, end: end}
+	n := &network{keeper: keeper, life: life, end: end, cell: c}
 	if err = n.raiseLoopback(ctx); err == nil {
-		err = n.openRelay(ctx, life, way, report)
+		err = n.openExit(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, n.close())
@@ -67,8 +71,13 @@ func (n *network) make(ctx context.Context, what descriptor) (*os.File, error) {
 	if e.conn.Close(); e.first.Error != "" {
 		return nil, errors.New(e.first.Error)
 	}
+	return receive(ours)
+}
+
+// receive returns the descriptor that a supervisor has sent.
+func receive(from *net.UnixConn) (*os.File, error) {
 	rights := make([]byte, unix.CmsgSpace(4))
-	_, size, _, _, err := ours.ReadMsgUnix(make([]byte, 1), rights)
+	_, size, _, _, err := from.ReadMsgUnix(make([]byte, 1), rights)
 	if err != nil {
 		return nil, err
 	}

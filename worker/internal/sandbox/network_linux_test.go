@@ -34,14 +34,14 @@ type fakeWay struct {
 	refused sync.Map
 }
 
-func (w *fakeWay) Admits(host string, _ uint16) bool {
+func (w *fakeWay) Admits(_ sandbox.Role, host string, _ uint16) bool {
 	if w.servers[host] == nil {
 		w.refused.Store(host, true)
 	}
 	return w.servers[host] != nil
 }
 
-func (w *fakeWay) Leave(_ context.Context, host string, _ uint16) (net.Conn, error) {
+func (w *fakeWay) Leave(_ context.Context, _ sandbox.Role, host string, _ uint16) (net.Conn, error) {
 	return net.Dial("tcp", w.servers[host].Listener.Addr().String())
 }
 
@@ -61,7 +61,8 @@ func isolate(t *testing.T, way sandbox.Way) (sandbox.Cell, sandbox.Dirs, []strin
 	node := must(filepath.EvalSymlinks(must(exec.LookPath("node"))))
 	box := must(sandbox.New(t.Context(), sandbox.Config{Kind: sandbox.Bubblewrap, ReadOnly: []string{filepath.Dir(filepath.Dir(node))}}))
 	dirs := sandbox.Dirs{Workspace: t.TempDir(), Temp: t.TempDir(), Program: t.TempDir()}
-	cell := must(box.Isolate(t.Context(), dirs, way))
+	cell := must(box.Isolate(t.Context(), dirs))
+	cell.Route(way, nil)
 	t.Cleanup(func() {
 		if err := cell.Close(); err != nil {
 			t.Error(err)
@@ -124,8 +125,8 @@ func TestAnIsolatedCellHasItsOwnLocalhost(t *testing.T) {
 	address := netip.MustParseAddrPort(outside.Listener.Addr().String())
 	get := fmt.Sprintf("curl -sS localhost:%d", address.Port())
 	expect(t, cell, script(sandbox.Shell, get), "the host's", 0)
-	if _, err := cell.DialLocal(t.Context(), address); err == nil {
-		t.Error("DialLocal reached the host")
+	if _, err := cell.DialOwn(t.Context(), address); err == nil {
+		t.Error("DialOwn reached the host")
 	}
 
 	server := script(sandbox.Agent, fmt.Sprintf(`node -e 'http.createServer((_, r) => r.end("its own")).listen(%d, () => console.log("ready"))'`, address.Port()))
@@ -135,11 +136,11 @@ func TestAnIsolatedCellHasItsOwnLocalhost(t *testing.T) {
 	for _, role := range roles {
 		expect(t, cell, script(role, get), "its own", 0)
 	}
-	conn := must(cell.DialLocal(t.Context(), address))
+	conn := must(cell.DialOwn(t.Context(), address))
 	defer conn.Close()
 	must(io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n"))
 	if got := string(must(io.ReadAll(conn))); !strings.HasSuffix(got, "its own") {
-		t.Errorf("DialLocal got %q", got)
+		t.Errorf("DialOwn got %q", got)
 	}
 	testListeners(t, cell)
 }
@@ -154,7 +155,7 @@ func testListeners(t *testing.T, cell sandbox.Cell) {
 
 func TestOnlyBubblewrapIsolates(t *testing.T) {
 	for _, kind := range []string{sandbox.None} {
-		_, err := must(sandbox.New(t.Context(), sandbox.Config{Kind: kind})).Isolate(t.Context(), sandbox.Dirs{}, &fakeWay{})
+		_, err := must(sandbox.New(t.Context(), sandbox.Config{Kind: kind})).Isolate(t.Context(), sandbox.Dirs{})
 		if !fault.Is(err, fault.Unsupported) || !strings.Contains(err.Error(), kind) {
 			t.Errorf("Isolate() error = %v", err)
 		}

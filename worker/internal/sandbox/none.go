@@ -27,10 +27,17 @@ func (u unconfined) Open(dirs Dirs) (Cell, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &cell{inside: dirs, supervise: superviseOnHost(u.self, u.limits, &syscall.SysProcAttr{Setsid: true})}, nil
+	supervise := superviseOnHost(u.self, u.limits, &syscall.SysProcAttr{Setsid: true})
+	return &cell{inside: dirs, supervise: func(_ Party, control, stderr *os.File) (tree, error) { return supervise(control, stderr) }}, nil
 }
 
-func (unconfined) Isolate(context.Context, Dirs, Way) (Cell, error) { return nil, cannotIsolate(None) }
+func (unconfined) Isolate(context.Context, Dirs) (Cell, error) { return nil, cannotIsolate(None) }
+
+func (unconfined) Routes() bool { return false }
+
+func (unconfined) NetworkGaps() []string { return []string{gapEverything} }
+
+const gapEverything = "a run's processes reach all that the worker does, private and metadata addresses too"
 
 func cannotIsolate(kind string) error {
 	return fault.New(fault.Unsupported, "the sandbox %q cannot give a run a network of its own", kind).

@@ -43,6 +43,12 @@ func (*network) listen(context.Context, netip.AddrPort) (net.Listener, error) {
 	return nil, errors.ErrUnsupported
 }
 
+func (*network) close() error { return nil }
+
+type hostRelay struct{}
+
+func (*hostRelay) close() {}
+
 func send(descriptor, int) error { return errors.ErrUnsupported }
 
 func listeningPort(int, int) (uint16, error) { return 0, errors.ErrUnsupported }

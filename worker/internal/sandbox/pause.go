@@ -2,11 +2,8 @@ package sandbox
 
 import (
 	"context"
-	"fmt"
-	"os"
+	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -91,7 +88,7 @@ func WithTimeout(ctx context.Context, cell Cell, timeout time.Duration, cause er
 // signalAll spares the supervisors, which must go on answering the worker.
 func (c *cell) signalAll(signal syscall.Signal) {
 	c.mu.Lock()
-	closed, boxes := c.closed, c.boxes
+	closed, boxes := c.closed, maps.Clone(c.boxes)
 	c.mu.Unlock()
 	if closed {
 		return
@@ -99,7 +96,7 @@ func (c *cell) signalAll(signal syscall.Signal) {
 	// Without /proc, as on macOS, the commands' groups are all that is known.
 	spared := []int{c.keeper}
 	for _, b := range boxes {
-		if b != nil && !b.killed.Load() {
+		if !b.killed.Load() {
 			spared = append(spared, b.root())
 			_ = (&boxed{box: b, group: everyGroup}).Signal(signal) // A box that does not answer is killed.
 		}
@@ -116,36 +113,4 @@ func (c *cell) signalAll(signal syscall.Signal) {
 			}
 		}
 	}
-}
-
-// processes lists the cell's living processes as the host numbers them, each before its children.
-func (c *cell) processes() []int {
-	pids := []int{c.keeper}
-	if c.keeper == 0 {
-		c.mu.Lock()
-		for _, t := range c.trees {
-			pids = append(pids, t.root())
-		}
-		c.mu.Unlock()
-	}
-	pids = slices.DeleteFunc(pids, func(pid int) bool { return pid == 0 })
-	for i := 0; i < len(pids); i++ {
-		pids = append(pids, children(fmt.Sprint("/proc/", pids[i]))...)
-	}
-	return pids
-}
-
-func (c *cell) ProcessorTime() (total time.Duration) {
-	// After the command's name, these fields hold the user and system time of a
-	// process, and of the children that it has reaped, in hundredths of a second.
-	const first, count, tick = 11, 4, 10 * time.Millisecond
-	for _, pid := range c.processes() {
-		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // It may have ended.
-		fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-		for i := first; i < min(first+count, len(fields)); i++ {
-			ticks, _ := strconv.Atoi(fields[i])
-			total += time.Duration(ticks) * tick
-		}
-	}
-	return total
 }

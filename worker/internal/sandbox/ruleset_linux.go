@@ -24,6 +24,9 @@ var (
 // ruleset returns what the processes of one cell may do with files.
 func (l *landlock) ruleset(dirs Dirs) (_ *os.File, err error) {
 	attributes := unix.LandlockRulesetAttr{Handled_access_fs: unix.LANDLOCK_ACCESS_FS_TRUNCATE<<1 - 1}
+	if l.abi >= abiNetwork && l.guards { // A layer for this alone would forbid renames between directories.
+		attributes.Handled_access_net = unix.LANDLOCK_ACCESS_NET_CONNECT_TCP
+	}
 	if l.abi >= abiDevices {
 		attributes.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_IOCTL_DEV
 	}
@@ -37,11 +40,10 @@ func (l *landlock) ruleset(dirs Dirs) (_ *os.File, err error) {
 	if err != nil {
 		return nil, err
 	}
-	fd, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attributes)), unsafe.Sizeof(attributes), 0)
-	if errno != 0 {
-		return nil, os.NewSyscallError("landlock_create_ruleset", errno)
+	r := rules{hidden: realPaths(l.config.Hide)}
+	if r.file, err = newRuleset(attributes); err != nil {
+		return nil, err
 	}
-	r := rules{file: os.NewFile(fd, "ruleset"), hidden: realPaths(l.config.Hide)}
 	err = errors.Join(r.allow(dirs.Workspace, attributes.Handled_access_fs), r.allow(dirs.Temp, attributes.Handled_access_fs),
 		r.allow(dirs.Program, mayRead), r.allow(l.self, mayRead))
 	for _, path := range realPaths(devices) {
@@ -58,6 +60,14 @@ func (l *landlock) ruleset(dirs Dirs) (_ *os.File, err error) {
 		return nil, err
 	}
 	return r.file, nil
+}
+
+func newRuleset(attributes unix.LandlockRulesetAttr) (*os.File, error) {
+	fd, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attributes)), unsafe.Sizeof(attributes), 0)
+	if errno != 0 {
+		return nil, os.NewSyscallError("landlock_create_ruleset", errno)
+	}
+	return os.NewFile(fd, "ruleset"), nil
 }
 
 // realPaths resolves those of paths that exist.

@@ -58,9 +58,18 @@ const (
 	Agent
 )
 
+// Party is the commands that see each other, and have the same rights.
+type Party struct {
+	Role Role
+	// Group sets some Agent commands apart from the rest. They all share one network.
+	Group string
+}
+
 // Command describes a process. The caller closes its files once Start returns.
 type Command struct {
 	Role Role
+	// Group is as in Party.
+	Group string
 	// Args[0] is looked up in the PATH of Env.
 	Args []string
 	// Dir is a path inside the cell; empty means the workspace.
@@ -82,18 +91,28 @@ type Sandbox interface {
 	// filled later. It starts no process.
 	Open(Dirs) (Cell, error)
 	// Isolate is Open for a cell with a network of its own, which it leaves only
-	// by way. Where that cannot be enforced, the error has the code UNSUPPORTED.
-	Isolate(ctx context.Context, dirs Dirs, way Way) (Cell, error)
+	// as Route allows. Where that cannot be enforced, the error has the code UNSUPPORTED.
+	Isolate(ctx context.Context, dirs Dirs) (Cell, error)
+	// Routes reports whether Route has any effect on a cell that is not isolated.
+	Routes() bool
+	// NetworkGaps says what a Way cannot hold a cell to on this machine.
+	NetworkGaps() []string
 }
 
-// Way is how TCP connections leave an isolated cell. A host is a name or an
-// address, as the process gave it. It must be safe for concurrent use.
+// Way is how TCP connections leave a cell. A host is a name or an address, as the process
+// gave it; on the host's network it is always an address. It must be safe for concurrent use.
 type Way interface {
-	// Admits holds up the cell's other look-ups. The port is 0 when a name is only looked up.
-	Admits(host string, port uint16) bool
+	// Admits may take as long as a look-up does. The port is 0 when a name is only looked up.
+	Admits(role Role, host string, port uint16) bool
 	// Leave connects to what was admitted.
-	Leave(ctx context.Context, host string, port uint16) (net.Conn, error)
+	Leave(ctx context.Context, role Role, host string, port uint16) (net.Conn, error)
 }
+
+// Broker returns what may serve an admitted connection in the place of its host, or nil.
+type Broker func(from Party, host string, port uint16) Handler
+
+// Handler serves a connection to its end. Or else it returns what it has read, and the connection goes on to its host.
+type Handler func(ctx context.Context, conn net.Conn) (read []byte, served bool)
 
 // Cell holds the processes of one run. It is safe for concurrent use.
 type Cell interface {
@@ -106,15 +125,15 @@ type Cell interface {
 	// the start. A Program that cannot start may instead say so on its Stderr
 	// and exit with a code other than 0.
 	Start(ctx context.Context, cmd Command) (Process, error)
-	// DialLocal connects to a loopback address of the cell's network, which is
-	// the host's unless the cell is isolated. It applies no rule.
-	DialLocal(ctx context.Context, address netip.AddrPort) (net.Conn, error)
+	// Route holds the cell's connections to a way. Call it before any command that connects; broker may be nil.
+	// Under bubblewrap, Agent commands then get a network of their own even if the cell is not
+	// isolated, and the servers on either side can still be reached from the other.
+	Route(way Way, broker Broker)
+	// DialOwn connects to a server of the cell's at a loopback address, and to no other.
+	DialOwn(ctx context.Context, address netip.AddrPort) (net.Conn, error)
 	// ListenTCP offers the cell's processes a port of their 127.0.0.1; 0 picks
 	// one. Unless the cell is isolated, the whole host can connect to it.
 	ListenTCP(ctx context.Context, port uint16) (net.Listener, error)
-	// Listens reports whether the cell's processes, and no others, listen on a
-	// port of the host's network.
-	Listens(port uint16) bool
 	// Ports returns the TCP ports on which the cell's processes listen, in
 	// ascending order. Without /proc there are none.
 	Ports() []uint16
@@ -132,6 +151,8 @@ type Cell interface {
 	KillMarked(mark string)
 	// OpenFiles returns the inodes of the files that the cell's processes have open. Without /proc there are none.
 	OpenFiles() []uint64
+	// AgentsRunning reports whether any process of an Agent command is alive. Without /proc there is none.
+	AgentsRunning() bool
 	// LeftRunning reports whether a Shell or Agent command, which has ended, has
 	// a living descendant. On macOS it sees only the command's process group.
 	LeftRunning(Process) bool
@@ -140,8 +161,11 @@ type Cell interface {
 	Pause() (resume func())
 	// PausedFor returns how long the cell has been paused in all, which timeouts leave out.
 	PausedFor() time.Duration
-	// ProcessorTime returns what the cell's processes have used. It is 0 without /proc.
-	ProcessorTime() time.Duration
+	// Activity returns the processor time that the cell's processes have used, and whether one of them
+	// wants a processor or the disk now. Without /proc it knows of neither.
+	Activity() (processor time.Duration, runnable bool)
+	// Usage may count shared pages many times over, unless it is exact, which takes longer.
+	Usage(exact bool) Usage
 	// MappedFiles returns the inodes of the files that the cell's processes can
 	// write to through memory. Without /proc there are none.
 	MappedFiles() []uint64

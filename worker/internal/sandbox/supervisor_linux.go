@@ -58,6 +58,8 @@ func send(what descriptor, to int) (err error) {
 		fd, err = unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|flags, 0)
 	case connectWatch:
 		fd, err = interceptConnects()
+	case connectGuard:
+		fd, err = interceptConnects(guardRules()...)
 	}
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"maps"
 	"net/netip"
 	"os"
 	"slices"
@@ -9,15 +8,14 @@ import (
 
 const dnsPort = 53
 
-// observe answers a connect() in a cell that shares the host's network. It changes no call.
-func (c *cell) observe(call connectCall) error {
+// observe tells the watcher of a connection on the host's network.
+func (c *cell) observe(call connectCall) {
 	if seen, mark, wanted := c.watcherOf(call); wanted {
 		c.tell(seen, mark, call.to.Addr().String(), call.to.Port(), c.leadsOut(call.to))
 	}
-	return errCarryOn
 }
 
-// reportConnect tells the watcher of a connection in an isolated cell.
+// reportConnect tells the watcher of a connection in the cell's own network.
 func (c *cell) reportConnect(call connectCall, host string, leaves bool) {
 	if seen, mark, wanted := c.watcherOf(call); wanted {
 		c.tell(seen, mark, host, call.to.Port(), leaves)
@@ -39,27 +37,27 @@ func (c *cell) tell(seen func(Connect), mark, host string, port uint16, leaves b
 // that is not the cell's. A loopback port on which nobody listens cannot, and a
 // command that waits for the run's own server to start tries just that.
 func (c *cell) leadsOut(to netip.AddrPort) bool {
-	if !to.Addr().IsLoopback() && !to.Addr().IsUnspecified() {
+	if !isLocal(to) {
 		return true
 	}
 	c.mu.Lock()
-	offered := slices.Contains(c.offered, to.Port())
+	offered := c.offered[to.Port()]
 	c.mu.Unlock()
 	if offered || slices.Contains(c.Ports(), to.Port()) {
 		return false
 	}
-	return slices.Contains(slices.Collect(maps.Values(listeners())), to.Port())
+	return hostListens(to.Port())
 }
 
 // watcherOf says whether anybody wants to hear of a call.
 func (c *cell) watcherOf(call connectCall) (seen func(Connect), mark string, wanted bool) {
 	w := c.watcher.Load()
-	if w == nil || call.to.Port() == dnsPort {
+	if w == nil || !c.intercepts || call.to.Port() == dnsPort {
 		return nil, "", false
 	}
-	line, role := c.ancestry(call.pid)
+	line, party := c.ancestry(call.pid)
 	mark, wanted = c.nearestMark(line)
-	return *w, mark, wanted || role == Program && len(line) == 1 && !call.mainThread
+	return *w, mark, wanted || party.Role == Program && len(line) == 1 && !call.mainThread
 }
 
 func (c *cell) nearestMark(ancestry []int) (mark string, ok bool) {
@@ -71,15 +69,15 @@ func (c *cell) nearestMark(ancestry []int) (mark string, ok bool) {
 	return "", false
 }
 
-// ancestry lists a process and then its ancestors within its sandbox. It is empty for an agent's process.
-func (c *cell) ancestry(pid int) ([]int, Role) {
-	roots := map[int]Role{}
+// ancestry lists a process and then its ancestors within its sandbox, unless it is an agent's.
+// One that cannot be placed has the least rights: it counts as an agent's, in no group.
+func (c *cell) ancestry(pid int) ([]int, Party) {
+	roots := map[int]Party{}
 	c.mu.Lock()
 	for _, t := range c.trees {
-		if b, supervised := t.(*box); !supervised {
-			roots[t.root()] = Program
-		} else if b == c.boxes[Shell] {
-			roots[t.root()] = Shell
+		roots[t.root()] = Party{Role: Program}
+		if b, supervised := t.(*box); supervised {
+			roots[t.root()] = b.party
 		}
 	}
 	c.mu.Unlock()
@@ -89,16 +87,18 @@ func (c *cell) ancestry(pid int) ([]int, Role) {
 	line := []int{pid}
 	for range maxSteps {
 		parent, err := statusField(line[len(line)-1], "PPid")
-		switch role, isRoot := roots[parent]; {
+		switch party, isRoot := roots[parent]; {
 		case err != nil && len(line) > 1:
 			line = line[:len(line)-1] // That ancestor has just ended, so its child has a new parent.
 		case err != nil || parent == 0 || parent == os.Getpid():
-			return nil, Agent
+			return nil, Party{Role: Agent}
+		case isRoot && party.Role == Agent:
+			return nil, party
 		case isRoot:
-			return line, role
+			return line, party
 		default:
 			line = append(line, parent)
 		}
 	}
-	return nil, Agent
+	return nil, Party{Role: Agent}
 }

@@ -13,7 +13,7 @@ import (
 
 // supervisorArg marks a supervisor's command line. It holds the version of the
 // exchange, as the binary on disk may be newer than the running worker.
-const supervisorArg = "__sandbox-supervisor-v2"
+const supervisorArg = "__sandbox-supervisor-v3"
 
 // request starts Args, or sends what Make names over its one file, which is a
 // socket, or asks whether Group's command has LeftRunning, or else signals Group.
@@ -24,9 +24,11 @@ type request struct {
 	Mark uint64
 	// Landlock, unless 0, is the version of the ruleset that follows the command's files.
 	Landlock int
-	Make     descriptor
-	Group    int
-	Signal   syscall.Signal
+	// Guard has a command under Landlock leave its connections to the worker.
+	Guard  bool
+	Make   descriptor
+	Group  int
+	Signal syscall.Signal
 	// LeftRunning, unless 0, is the mark of the command that is asked about.
 	LeftRunning uint64
 }
@@ -43,6 +45,8 @@ const (
 	udp4Socket
 	// connectWatch holds up each connect() of the commands that start after it.
 	connectWatch
+	// connectGuard is connectWatch for the host's network.
+	connectGuard
 )
 
 type reply struct {

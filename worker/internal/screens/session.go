@@ -11,6 +11,7 @@ import (
 
 	computerv1 "github.com/trestle-run/trestle/gen/trestle/computer/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/internal/platform/tunnel"
 )
 
@@ -114,6 +115,7 @@ func (s *Session) end() {
 }
 
 func (s *Session) handle(req *computerv1.Request, body io.Reader) (resp *computerv1.Response, conn net.Conn, err error) {
+	defer panics.Catch(s.life, &err)
 	resp = new(computerv1.Response)
 	switch kind := req.GetKind().(type) {
 	case *computerv1.Request_Dial:

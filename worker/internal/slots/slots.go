@@ -1,29 +1,77 @@
-// Package slots bounds how many of a worker's attempts are at work. One that
-// waits gives up its slot, and gets the next free one before any new run does.
+// Package slots decides which runs a worker has room for, by what its runs use.
+//
+// An attempt holds a slot while it uses a processor. One that only waits for a model or
+// a server is found to be idle, and then holds nothing but memory. One that is suspended
+// gives its slot up, and gets the next free one before any new run does.
 package slots
 
 import (
 	"context"
 	"sync"
+	"time"
+
+	"github.com/trestle-run/trestle/internal/platform/chore"
 )
+
+const (
+	// A working attempt counts as idle if it did nothing for this long. An idle one is looked at less often.
+	workingWindow, idleWindow = 150 * time.Millisecond, 2 * time.Second
+)
+
+// Config is a worker's limits.
+type Config struct {
+	// Size is the number of slots.
+	Size int
+	// MaxRuns bounds the attempts that are not suspended, and MaxWaiting the rest. Memory is in bytes. 0 is no bound.
+	MaxRuns, MaxWaiting int
+	Memory              int64
+}
 
 // Slots is safe for concurrent use.
 type Slots struct {
-	size int
-
-	mu                   sync.Mutex
-	used, idle, resuming int
-	changed              chan struct{}
+	Config
+	mu      sync.Mutex
+	all     map[*Slot]bool
+	changed chan struct{}
 }
 
-// New returns size free slots.
-func New(size int) *Slots { return &Slots{size: size, changed: make(chan struct{})} }
+// New returns free slots.
+func New(c Config) *Slots {
+	return &Slots{Config: c, all: map[*Slot]bool{}, changed: make(chan struct{})}
+}
 
-// Count returns how many attempts are at work, and how many wait.
+type state int
+
+const (
+	working state = iota
+	idle
+	suspended
+	resuming
+)
+
+// Use tells what an attempt uses.
+type Use interface {
+	// Busy reports whether it has wanted a processor since it was last asked.
+	Busy() bool
+	Memory() int64
+}
+
+// Slot is one attempt's. Its methods must not be called concurrently.
+type Slot struct {
+	s             *Slots
+	org, workflow string
+	// The lock of s guards these.
+	state  state
+	use    Use
+	looked time.Time
+}
+
+// Count returns how many attempts are at work, and how many are not.
 func (s *Slots) Count() (used, waiting int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.used, s.idle
+	used = s.tally().in[working]
+	return used, len(s.all) - used
 }
 
 func (s *Slots) change(fn func()) {
@@ -51,49 +99,79 @@ func (s *Slots) until(ctx context.Context, done func() bool) error {
 	}
 }
 
-// AwaitRoom returns when a new run may be claimed. It reserves nothing, as a
-// claim may wait long, so a resumed attempt can put the worker one over.
-func (s *Slots) AwaitRoom(ctx context.Context) error {
-	return s.until(ctx, func() bool { return s.used+s.resuming < s.size })
-}
-
-// Slot is one attempt's. Its methods must not be called concurrently.
-type Slot struct {
-	s    *Slots
-	held bool
-}
-
 // Take gives a claimed run its slot.
-func (s *Slots) Take() *Slot {
-	s.change(func() { s.used++ })
-	return &Slot{s, true}
+func (s *Slots) Take(org, workflow string) *Slot {
+	t := &Slot{s: s, org: org, workflow: workflow}
+	s.change(func() { s.all[t] = true })
+	return t
 }
 
-// Yield gives up a held slot for a wait.
-func (t *Slot) Yield() {
-	t.s.change(func() { t.s.used, t.s.idle, t.held = t.s.used-1, t.s.idle+1, false })
+// Follow has the attempt judged by its use. Until then it counts as working.
+func (t *Slot) Follow(use Use) {
+	t.s.mu.Lock()
+	defer t.s.mu.Unlock()
+	t.use, t.looked = use, time.Now()
 }
+
+// Yield gives up the slot for a wait.
+func (t *Slot) Yield() { t.s.change(func() { t.state = suspended }) }
 
 // Regain waits for a slot after Yield.
 func (t *Slot) Regain(ctx context.Context) error {
 	s := t.s
-	s.change(func() { s.resuming++ })
-	defer s.change(func() { s.resuming-- })
-	return s.until(ctx, func() bool {
-		if t.held = s.used < s.size; t.held {
-			s.used, s.idle = s.used+1, s.idle-1
+	s.change(func() { t.state = resuming })
+	defer s.change(func() {
+		if t.state == resuming {
+			t.state = suspended
 		}
-		return t.held
+	})
+	return s.until(ctx, func() bool {
+		now := s.tally()
+		if !s.capped(now.in[working]+now.in[idle]) && (now.in[working] < s.Size || s.mayOvertake(now, t.org)) {
+			t.state, t.looked = working, time.Now()
+		}
+		return t.state == working
 	})
 }
 
 // Close ends the attempt's part.
-func (t *Slot) Close() {
-	t.s.change(func() {
-		if t.held {
-			t.s.used--
-		} else {
-			t.s.idle--
+func (t *Slot) Close() { t.s.change(func() { delete(t.s.all, t) }) }
+
+// Watch finds out which attempts are idle, until ctx ends. It looks at none while there are slots for all.
+func (s *Slots) Watch(ctx context.Context) {
+	for chore.Pause(ctx, workingWindow/3) {
+		for t, use := range s.due() {
+			next := idle
+			if use.Busy() {
+				next = working
+			}
+			s.mu.Lock()
+			t.looked = time.Now()
+			changes := t.state < suspended && t.state != next
+			s.mu.Unlock()
+			if changes {
+				s.change(func() {
+					if t.state < suspended {
+						t.state = next
+					}
+				})
+			}
 		}
-	})
+	}
+}
+
+func (s *Slots) due() map[*Slot]Use {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	due := map[*Slot]Use{}
+	if len(s.all)-s.tally().in[suspended] < s.Size {
+		return nil
+	}
+	for t := range s.all {
+		since := time.Since(t.looked)
+		if t.use != nil && (t.state == working && since >= workingWindow || t.state == idle && since >= idleWindow) {
+			due[t] = t.use
+		}
+	}
+	return due
 }

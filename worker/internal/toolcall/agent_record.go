@@ -33,6 +33,8 @@ type AgentLog struct {
 	FilesNotKept func(problem string)
 	// Interrupted is set while the last reply is an earlier attempt's. It holds the recorded results of its calls.
 	Interrupted map[string]*agentloopv1.ToolResult
+	// Held has the IDs of those of its calls that had not started.
+	Held map[string]bool
 
 	replyStored journal.Stored
 	writes      *writes
@@ -53,7 +55,7 @@ func (l *AgentLog) Add(record *journalv1.Record) journal.Stored {
 
 // AddStep records a message or a compaction, after the results that came before it.
 func (l *AgentLog) AddStep(ctx context.Context, record *journalv1.Record) journal.Stored {
-	l.Interrupted = nil
+	l.Interrupted, l.Held = nil, nil
 	l.Flush()
 	if ctx.Err() != nil { // Those results may have gone unrecorded.
 		return func(context.Context) error { return ctx.Err() }
@@ -75,7 +77,8 @@ func (l *AgentLog) Open(ctx context.Context, calls []*Call) {
 	w := &writes{log: l, ctx: ctx}
 	l.writes = w
 	for _, c := range calls {
-		r := &agentRecord{log: l, writes: w, call: c, result: l.Interrupted[c.ID], interrupted: l.Interrupted != nil}
+		r := &agentRecord{log: l, writes: w, call: c, result: l.Interrupted[c.ID], held: l.Held[c.ID]}
+		r.interrupted = l.Interrupted != nil && !r.held
 		r.mayWrite = r.result == nil && c.Tool.Effects != tools.Read && !c.Tool.NoFiles
 		if r.mayWrite {
 			w.open++
@@ -104,7 +107,7 @@ type agentRecord struct {
 	outerID string
 	result  *agentloopv1.ToolResult
 	// mayWrite makes the call one of writes, and needsCheckpoint says that its tool has run.
-	interrupted, mayWrite, needsCheckpoint bool
+	interrupted, held, mayWrite, needsCheckpoint bool
 }
 
 func (r *agentRecord) ID() string { return r.Scope() }
@@ -125,6 +128,31 @@ func (r *agentRecord) Past() ([]facts.Fact, *facts.Outcome) {
 	return nil, nil
 }
 
+func (r *agentRecord) Hold() journal.Stored {
+	if r.held || r.interrupted || r.outerID != "" {
+		return context.Context.Err
+	}
+	r.held = true
+	return r.log.Add(&journalv1.Record{Kind: &journalv1.Record_Held{Held: r.call.ID}})
+}
+
+// HeldCalls returns the IDs of a reply's calls that never started, from the records that follow it.
+func HeldCalls(within string, following []journal.Recorded) map[string]bool {
+	held := map[string]bool{}
+	for _, record := range following {
+		switch {
+		case record.GetWithin() != within:
+		case record.GetMessage() != nil:
+			return held
+		case record.GetHeld() != "":
+			held[record.GetHeld()] = true
+		default:
+			delete(held, record.GetReleased())
+		}
+	}
+	return held
+}
+
 // Note is only ever told of a start, as these calls cannot pause.
 func (r *agentRecord) Note(facts.Fact) journal.Stored {
 	c := r.call
@@ -135,6 +163,9 @@ func (r *agentRecord) Note(facts.Fact) journal.Stored {
 		}
 		if r.mayWrite {
 			r.writes.begin(c.Tool)
+		}
+		if r.held {
+			return r.log.Add(&journalv1.Record{Kind: &journalv1.Record_Released{Released: c.ID}})(ctx)
 		}
 		if r.log.replyStored == nil { // An earlier attempt stored it.
 			return ctx.Err()
@@ -153,6 +184,8 @@ func (r *agentRecord) End(c *Call, o *facts.Outcome) {
 	r.result = &agentloopv1.ToolResult{CallId: c.ID, Text: c.Shown.Text, Media: c.Shown.Media}
 	if o.Error != nil {
 		r.result.Text, r.result.IsError = o.Error.Unwrap().Error(), true
+	} else if o.Denied != "" {
+		r.result.Text, r.result.IsError = "The call was denied, and did not run: "+o.Denied+". Do not try to get the same effect another way.", true
 	}
 	switch {
 	case r.outerID != "" || r.writes.ctx.Err() != nil:

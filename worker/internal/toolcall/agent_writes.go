@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 )
 
 // writes gathers the results of the calls of one reply that may change files, for their checkpoint.
@@ -55,7 +56,7 @@ func (w *writes) commit() {
 	defer w.mu.Unlock()
 	if w.watching {
 		w.watching = false
-		w.log.committing.Go(w.checkpoint)
+		w.log.committing.Go(panics.Guard(w.ctx, w.checkpoint))
 	}
 }
 

@@ -29,9 +29,12 @@ type Call struct {
 	Consent *Consent
 	// Started, if set, is called at least once, as soon as a later call may start.
 	Started func()
+	// Waiting, if set, is called around a wait for the call's approval.
+	Waiting func() (end func())
 	// Shown is what the event log adds about the result.
 	Shown tools.Result
 
+	reviewed bool
 	// running is set from a start to the next pause, and paused while an answer is due.
 	running bool
 	paused  *facts.Pause
@@ -65,6 +68,8 @@ type Record interface {
 	Scope(parts ...string) string
 	// Past returns what earlier attempts recorded, with the outcome if there is one.
 	Past() ([]facts.Fact, *facts.Outcome)
+	// Hold records that the call has not started, where its reply alone would say that it may have.
+	Hold() journal.Stored
 	// Note records the call's progress.
 	Note(facts.Fact) journal.Stored
 	// Checkpoint makes sure that the workspace is kept no later than what is recorded next.

@@ -2,6 +2,7 @@ package toolcall
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
@@ -74,3 +75,6 @@ func (r *FactRecord) Result(callID string) *agentloopv1.ToolResult {
 	}
 	return result
 }
+
+// Hold implements Record. A call of these has started only once a fact says so.
+func (*FactRecord) Hold() journal.Stored { return context.Context.Err }

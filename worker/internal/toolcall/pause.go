@@ -23,7 +23,8 @@ import (
 const (
 	maxPauses = 1000
 	// rerun is the answer that has a call which was cut off run again.
-	rerun = "retry"
+	rerun       = "retry"
+	notApproved = "a person did not approve it"
 	// maxKey bounds a question's key, in characters.
 	maxKey = 200
 )
@@ -75,7 +76,7 @@ func (e *Executor) resume(ctx context.Context, c *Call) (*facts.Outcome, error) 
 	case err != nil:
 		return nil, err
 	case p.Kind == facts.Approval && !answer.Approved:
-		return &facts.Outcome{Denied: "a person did not approve it"}, nil
+		return &facts.Outcome{Denied: notApproved}, nil
 	case p.Purpose == facts.ForRerun && jsonvalue.Text(answer.Value) != rerun:
 		return nil, new(e.Errors.OutcomeUnknown)
 	}
@@ -111,7 +112,7 @@ func (e *Executor) awaitAnswer(ctx context.Context, c *Call, answer *facts.Answe
 	}
 	switch {
 	case c.paused.Kind == facts.Approval:
-		answer.Approved = given.Value == "approve"
+		answer.Approved = given.Value == question.Approve
 	case c.paused.Options != nil:
 		answer.Value = jsonvalue.Encode(given.Value)
 	default:
@@ -143,7 +144,7 @@ func gateRequest(p *facts.Pause, id, key string) *runnerv1.AskRequest {
 	options := p.Options
 	switch p.Kind {
 	case facts.Approval:
-		options = []string{"approve", "deny"}
+		options = []string{question.Approve, question.Deny}
 	case facts.Event:
 		key = "event:" + p.Text
 		req.Prompt, req.MatchJson = fmt.Sprintf("Waiting for the event %q. Its payload, as JSON:", p.Text), string(p.Match)
@@ -155,13 +156,17 @@ func gateRequest(p *facts.Pause, id, key string) *runnerv1.AskRequest {
 	if options != nil {
 		form = question.Form{Kind: question.Choice, Options: options, AllowOther: new(false)}
 	}
-	// A key is one short line, and the end of a path says the most.
+	req.Key, req.InputJson = keyOf(key), string(jsonvalue.Encode(form))
+	return req
+}
+
+// keyOf makes a question's key, which is one short line. The end of a path says the most.
+func keyOf(text string) string {
 	line := []rune(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '
 		}
 		return r
-	}, key))
-	req.Key, req.InputJson = string(line[max(0, len(line)-maxKey):]), string(jsonvalue.Encode(form))
-	return req
+	}, text))
+	return string(line[max(0, len(line)-maxKey):])
 }

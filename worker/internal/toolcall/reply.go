@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 )
 
@@ -17,6 +18,9 @@ const maxAtOnce = 64
 func (e *Executor) RunAll(ctx context.Context, calls []*Call) ([]*facts.Outcome, error) {
 	asking := slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return c.Consent == nil || c.Finished() })
 	err := e.each(ctx, len(asking), func(ctx context.Context, i int) error { return e.askConsent(ctx, asking[i]) })
+	if err == nil {
+		err = e.review(ctx, calls...)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +55,7 @@ func (e *Executor) each(ctx context.Context, n int, run func(context.Context, in
 	var group errgroup.Group
 	group.SetLimit(maxAtOnce)
 	for i := range n {
-		group.Go(func() error { return run(ctx, i) })
+		group.Go(panics.Try(ctx, func() error { return run(ctx, i) }))
 	}
 	return group.Wait()
 }

@@ -44,6 +44,11 @@ func (t *Tool) Spec() *agentloopv1.ToolSpec {
 // Replayed reports whether a later attempt makes the tool's recorded calls again, to fill the program's variables.
 func (t *Tool) Replayed() bool { return t != nil && t.Inline && t.Effects.Repeatable() }
 
+// ModelWrites reports whether a model can change files through the tool, with none of the program's code between.
+func (t *Tool) ModelWrites() bool {
+	return !t.Inline && t.Invoke == nil && t.Effects != tools.Read && !t.NoFiles
+}
+
 func (t *Tool) traits(ctx context.Context) (Traits, error) {
 	if t.Traits != nil {
 		return t.Traits(ctx)

@@ -56,6 +56,12 @@ type Executor struct {
 	Fan func(ctx context.Context, n, width int, run func(context.Context, int) error) error
 	// Pauses is nil for a caller that cannot pause.
 	Pauses *Pauses
+	// Review, if set, holds calls to the org's policy.
+	Review *Review
+	// WantsApproval, if set, returns what the workflow would have a person asked before a call, or "".
+	WantsApproval func(context.Context, *Call) (prompt string, err error)
+	// Writing, if set, is called around a tool through which a model may change files.
+	Writing func() (end func())
 }
 
 // Run returns the call's outcome, and records it if no earlier attempt has.
@@ -82,6 +88,9 @@ func (e *Executor) Run(ctx context.Context, c *Call) (*facts.Outcome, error) {
 
 // advance takes a call from where earlier attempts left it to its outcome.
 func (e *Executor) advance(ctx context.Context, c *Call) (*facts.Outcome, error) {
+	if err := e.review(ctx, c); err != nil {
+		return nil, err
+	}
 	if c.Refusal != nil {
 		return c.Refusal, nil
 	}
@@ -152,7 +161,7 @@ func (e *Executor) runOnce(ctx context.Context, c *Call, traits Traits) (*Reply,
 	if err := c.note(facts.Fact{Started: true})(ctx); err != nil {
 		return nil, err
 	}
-	reply, err := e.invoke(ctx, c)
+	reply, err := e.invoke(ctx, c, traits)
 	if own := failure.Of(err); own != nil && ctx.Err() == nil {
 		reply, err = &Reply{Outcome: facts.Outcome{Error: own}}, nil
 	}
@@ -162,9 +171,12 @@ func (e *Executor) runOnce(ctx context.Context, c *Call, traits Traits) (*Reply,
 	return reply, err
 }
 
-func (e *Executor) invoke(ctx context.Context, c *Call) (*Reply, error) {
+func (e *Executor) invoke(ctx context.Context, c *Call, traits Traits) (*Reply, error) {
 	if c.Tool.Invoke != nil {
 		return c.Tool.Invoke(ctx, c)
+	}
+	if e.Writing != nil && c.Tool.ModelWrites() && traits.Effects != tools.Read {
+		defer e.Writing()()
 	}
 	result, err := c.Tool.Run(ctx, tools.Call{
 		ID: c.ID, Scope: c.Record.Scope(), InputJSON: string(c.Input), Started: c.markStarted,

@@ -10,6 +10,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
+	"github.com/trestle-run/trestle/worker/internal/watchdog"
 )
 
 // Env is where one agent's tools work. Every field is required.
@@ -24,6 +25,12 @@ type Env struct {
 	TempDir string
 	// Environ is the whole environment of bash.
 	Environ []string
+	// Group, which may be empty, is that of its commands in the sandbox.
+	Group string
+	// MayRunCode, which may be nil, is asked before each of them.
+	MayRunCode func(context.Context) error
+	// Account, which may be nil, is charged for what the tools hold in memory.
+	Account *watchdog.Account
 	// Node is the path of the program that run_code starts.
 	Node     string
 	Redactor *redact.Redactor

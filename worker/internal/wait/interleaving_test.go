@@ -135,7 +135,7 @@ func TestSuspendingDelaysNothingWhileASlotIsFree(t *testing.T) {
 			began := time.Now()
 			ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
 			defer cancel()
-			a := execute(ctx, t, slots.New(1).Take(), k)
+			a := execute(ctx, t, slots.New(slots.Config{Size: 1}).Take("org", "workflow"), k)
 			finished := time.Since(began)
 			// Close may wait for a look and a save that are under way.
 			if late := finished - k.length(); late < 0 || late > 30*time.Millisecond {
@@ -150,7 +150,7 @@ func TestAWaitEndsWithoutTheOthersInItsContext(t *testing.T) {
 		reasons := rapid.SliceOfN(rapid.SampledFrom([]wait.Reason{wait.Nap, wait.Sleep, wait.Child, wait.Human}), 1, 4).Draw(t, "reasons")
 		rapid.SyncTest(t, func(t *rapid.T) {
 			tracker := &wait.Tracker{
-				Wanted: context.Background(), Slot: slots.New(1).Take(), Emit: func(*runnerv1.Event) {}, Save: func(context.Context) {},
+				Wanted: context.Background(), Slot: slots.New(slots.Config{Size: 1}).Take("org", "workflow"), Emit: func(*runnerv1.Event) {}, Save: func(context.Context) {},
 			}
 			defer tracker.Close()
 			ctx, end := tracker.Begin(context.Background(), "")
@@ -189,7 +189,7 @@ func TestAttemptsShareSlotsAndGiveThemAllBack(t *testing.T) {
 				if err := worker.AwaitRoom(context.Background()); err != nil {
 					t.Fatal(err)
 				}
-				slot := worker.Take()
+				slot := worker.Take("org", "workflow")
 				attempts.Go(func() {
 					ctx, cancel := context.WithTimeout(context.Background(), lives[i])
 					defer cancel()

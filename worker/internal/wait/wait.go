@@ -13,6 +13,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 )
 
 // Reason is what is waited for. Of several, the highest names the run's status.
@@ -48,7 +49,7 @@ type Tracker struct {
 	scopes    map[string]*node
 	longWaits int // Waits that are no Nap.
 	// idle runs while the attempt only waits, and napping while those waits are all naps.
-	idle, napping stopwatch
+	idle, napping Stopwatch
 	// resumed is set from the start of a suspension, and closed at its end.
 	resumed chan struct{}
 
@@ -103,8 +104,8 @@ func (t *Tracker) link(n *node, open bool) {
 		t.longWaits += step
 	}
 	idle := !t.working() && len(t.waits) > 0
-	t.idle.set(idle)
-	t.napping.set(idle && t.longWaits == 0)
+	t.idle.Set(idle)
+	t.napping.Set(idle && t.longWaits == 0)
 	chore.Wake(t.changed)
 }
 
@@ -167,7 +168,7 @@ func (t *Tracker) wait(ctx context.Context, n *node, fn func() error) error {
 		t.waits, t.changed = map[*node]struct{}{}, make(chan struct{}, 1)
 		var watch context.Context
 		watch, t.stop = context.WithCancel(t.Wanted)
-		t.watching.Go(func() { t.watch(watch) })
+		t.watching.Go(panics.Guard(watch, func() { t.watch(watch) }))
 	}
 	t.link(n, true)
 	t.mu.Unlock()
@@ -202,32 +203,34 @@ func Until(ctx context.Context, deadline time.Time) error {
 func (t *Tracker) Idle() time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.idle.read()
+	return t.idle.Read()
 }
 
 // Napped returns the part of Idle in which the attempt kept its slot, as all its waits were naps.
 func (t *Tracker) Napped() time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.napping.read()
+	return t.napping.Read()
 }
 
-// stopwatch adds up the times for which it runs.
-type stopwatch struct {
+// Stopwatch adds up the times for which it runs.
+type Stopwatch struct {
 	since time.Time
 	total time.Duration
 }
 
-func (s *stopwatch) set(running bool) {
+// Set starts or stops it.
+func (s *Stopwatch) Set(running bool) {
 	switch {
 	case running && s.since.IsZero():
 		s.since = time.Now()
 	case !running:
-		s.total, s.since = s.read(), time.Time{}
+		s.total, s.since = s.Read(), time.Time{}
 	}
 }
 
-func (s *stopwatch) read() time.Duration {
+// Read returns the total so far.
+func (s *Stopwatch) Read() time.Duration {
 	if s.since.IsZero() {
 		return s.total
 	}

@@ -25,7 +25,7 @@ func (s *scope) startRun(k *Keeper) *pinned {
 func (r *pinned) attempt(t *testing.T) *Workspace {
 	r.keeper.Heads = r.scope
 	as := &runnerv1.Assignment{OrgId: "ORG", Head: r.head, Pin: r.pin, Declarative: r.declarative, JournalLength: 1}
-	w, err := r.keeper.Open(t.Context(), as, descriptor.Persist{All: true}, t.TempDir(), func(e *runnerv1.Event) { r.notices += e.GetNotice().GetText() })
+	w, err := r.keeper.Open(t.Context(), as, descriptor.Persist{All: true}, t.TempDir(), func(e *runnerv1.Event) { r.notices += e.GetNotice().GetText() }, Guards{})
 	must(t, err)
 	return w
 }

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"os"
@@ -17,6 +18,9 @@ import (
 // maxRaces bounds how often a save builds anew on a head that has moved. Each
 // race that one save loses, another has won.
 const maxRaces = 16
+
+// ErrPutOff means that a save was left out, since it would keep an agent's settings as the program's. The agent may still need them.
+var ErrPutOff = errors.New("the save is put off until the agent has ended")
 
 // Save applies what the run has changed since its last save to the scope. It may be
 // called while the program runs, but not before a resumed one has made its earlier
@@ -34,6 +38,11 @@ func (w *Workspace) save(ctx context.Context, last bool) (err error) {
 	selection := w.Selection()
 	if len(selection) == 0 {
 		return nil
+	}
+	if taint := w.guards.Taint; taint != nil && last {
+		taint.Settle()
+	} else if taint != nil && taint.Unsettled() {
+		return ErrPutOff
 	}
 	defer func() {
 		if err != nil {
@@ -65,9 +74,16 @@ func (w *Workspace) save(ctx context.Context, last bool) (err error) {
 
 // try saves, reading only what has changed since known.
 func (w *Workspace) try(ctx context.Context, store snapshot.Store, root *os.Root, selection snapshot.Selection, known *snapshot.Tree) error {
-	capture, err := snapshot.Take(ctx, root, selection, known, w.keeper.SpoolDir)
+	take := snapshot.Take
+	if w.guards.Sealer != nil && w.guards.HasSecrets() {
+		take = w.guards.Sealer.Take
+	}
+	capture, err := take(ctx, root, selection, known, w.keeper.SpoolDir)
 	if err != nil {
 		return err
+	}
+	if capture.Manifest != known.Manifest && w.guards.Taint != nil {
+		capture.AgentWrote = w.guards.Taint.Marked()
 	}
 	defer capture.Close()
 	if err := capture.Upload(ctx, store); err != nil {

@@ -20,7 +20,7 @@ type databaseRun struct {
 func (s *scope) openDatabase(t *testing.T, k *Keeper) databaseRun {
 	k.Heads = s
 	persist := descriptor.Persist{Paths: []string{"state.db"}}
-	w, err := k.Open(t.Context(), &runnerv1.Assignment{OrgId: "ORG", Head: s.head}, persist, t.TempDir(), func(*runnerv1.Event) {})
+	w, err := k.Open(t.Context(), &runnerv1.Assignment{OrgId: "ORG", Head: s.head}, persist, t.TempDir(), func(*runnerv1.Event) {}, Guards{})
 	must(t, err)
 	db, err := sql.Open("sqlite", filepath.Join(w.dir, "state.db"))
 	must(t, err)

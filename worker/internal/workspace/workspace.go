@@ -26,6 +26,7 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 	"github.com/trestle-run/trestle/worker/internal/report"
+	"github.com/trestle-run/trestle/worker/internal/taint"
 )
 
 const maxMemories = 1000
@@ -56,6 +57,7 @@ type Workspace struct {
 	scope   string
 	persist descriptor.Persist
 	emit    func(*runnerv1.Event)
+	guards  Guards
 	// resets is how often the scope had been reset or rolled back when the attempt began.
 	resets int64
 
@@ -75,10 +77,18 @@ type Workspace struct {
 	stored *snapshot.Manifest
 }
 
+// Guards keep a run's secrets out of what it saves, and an agent's work apart from the program's. Any may be nil.
+type Guards struct {
+	Sealer *snapshot.Sealer
+	// HasSecrets spares a run that has none the search for them.
+	HasSecrets func() bool
+	Taint      *taint.State
+}
+
 // Open fills an attempt's empty directory with the files that its run started
 // from. For a run that keeps nothing it does no work at all.
-func (k *Keeper) Open(ctx context.Context, as *runnerv1.Assignment, persist descriptor.Persist, dir string, emit func(*runnerv1.Event)) (*Workspace, error) {
-	w := &Workspace{keeper: k, dir: dir, org: as.GetOrgId(), scope: as.GetHead().GetScopeId(), persist: persist, emit: emit, head: as.GetHead()}
+func (k *Keeper) Open(ctx context.Context, as *runnerv1.Assignment, persist descriptor.Persist, dir string, emit func(*runnerv1.Event), guards Guards) (*Workspace, error) {
+	w := &Workspace{keeper: k, dir: dir, org: as.GetOrgId(), scope: as.GetHead().GetScopeId(), persist: persist, emit: emit, guards: guards, head: as.GetHead()}
 	start, saved := as.GetPin().GetStart(), as.GetPin().GetSaved()
 	switch {
 	case as.GetPin() == nil:
@@ -147,14 +157,23 @@ func (w *Workspace) fill(ctx context.Context, store snapshot.Store, digest strin
 		return nil, err
 	}
 	defer root.Close()
-	if tree := w.keeper.Cache.take(ctx, w.scope, digest, root); tree != nil {
-		return tree, nil
+	tree := w.keeper.Cache.take(ctx, w.scope, digest, root)
+	if tree == nil {
+		m, err := snapshot.Load(ctx, store, digest)
+		if err != nil {
+			return nil, err
+		}
+		if tree, err = snapshot.Restore(ctx, store, m, root, snapshot.Everything); err != nil {
+			return nil, err
+		}
 	}
-	m, err := snapshot.Load(ctx, store, digest)
-	if err != nil {
-		return nil, err
+	if tree.AgentWrote && w.guards.Taint != nil {
+		w.guards.Taint.Mark()
 	}
-	return snapshot.Restore(ctx, store, m, root, snapshot.Everything)
+	if w.guards.Sealer != nil {
+		err = w.guards.Sealer.Unseal(tree, root)
+	}
+	return tree, err
 }
 
 // Store returns where this run's snapshots go. Call done once the runner knows
@@ -209,6 +228,12 @@ func (w *Workspace) memories() []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return slices.Clone(w.memory)
+}
+
+// Bytes is the size of the files that were restored.
+func (w *Workspace) Bytes() int64 {
+	bytes, _ := w.tree.Size()
+	return bytes
 }
 
 // Persists reports whether there is anything to save.

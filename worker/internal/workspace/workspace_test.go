@@ -55,7 +55,7 @@ func newKeeper(t *testing.T, cacheBytes int64) *Keeper {
 
 func (s *scope) open(t *testing.T, k *Keeper) *Workspace {
 	k.Heads = s
-	w, err := k.Open(t.Context(), &runnerv1.Assignment{OrgId: "ORG", Head: s.head}, descriptor.Persist{All: true}, t.TempDir(), func(*runnerv1.Event) {})
+	w, err := k.Open(t.Context(), &runnerv1.Assignment{OrgId: "ORG", Head: s.head}, descriptor.Persist{All: true}, t.TempDir(), func(*runnerv1.Event) {}, Guards{})
 	must(t, err)
 	return w
 }
@@ -107,7 +107,7 @@ func TestAPathTakenOffTheListIsRestoredOnceMore(t *testing.T) {
 		write(t, w, "kept", "2")
 		must(t, w.Finish(t.Context()))
 		for _, want := range []string{"dropped=1 kept=2", "kept=2"} {
-			w, err := k.Open(t.Context(), &runnerv1.Assignment{OrgId: "ORG", Head: s.head}, descriptor.Persist{Paths: []string{"kept"}}, t.TempDir(), w.emit)
+			w, err := k.Open(t.Context(), &runnerv1.Assignment{OrgId: "ORG", Head: s.head}, descriptor.Persist{Paths: []string{"kept"}}, t.TempDir(), w.emit, Guards{})
 			must(t, err)
 			wantFiles(t, w, want)
 			must(t, w.Finish(t.Context()))

@@ -86,7 +86,7 @@ func (EntryKind) EnumDescriptor() ([]byte, []int) {
 // SHA-256 of that frame names the snapshot. docs/storage.md has the rules.
 type Manifest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 1 or 2. A reader refuses a version that it does not know.
+	// 1, 2, or 3, which is format 1 with a sealed entry. A reader refuses a version that it does not know.
 	Version uint32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// The packs that hold the files' bytes. Format 2 lists only those that it adds.
 	Packs []*ManifestPack `protobuf:"bytes,2,rep,name=packs,proto3" json:"packs,omitempty"`
@@ -97,7 +97,11 @@ type Manifest struct {
 	// packs, this snapshot needs too.
 	Bases [][]byte `protobuf:"bytes,4,rep,name=bases,proto3" json:"bases,omitempty"`
 	// Format 2: where the root's DirectoryPage lies.
-	Root          *ManifestChunk `protobuf:"bytes,5,opt,name=root,proto3" json:"root,omitempty"`
+	Root *ManifestChunk `protobuf:"bytes,5,opt,name=root,proto3" json:"root,omitempty"`
+	// Formats 1 and 3: the files may hold what an agent wrote.
+	AgentWrote bool `protobuf:"varint,6,opt,name=agent_wrote,json=agentWrote,proto3" json:"agent_wrote,omitempty"`
+	// Formats 1 and 3: a hash of the names of the secrets for which every file has been searched.
+	SearchedFor   string `protobuf:"bytes,7,opt,name=searched_for,json=searchedFor,proto3" json:"searched_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -165,6 +169,20 @@ func (x *Manifest) GetRoot() *ManifestChunk {
 		return x.Root
 	}
 	return nil
+}
+
+func (x *Manifest) GetAgentWrote() bool {
+	if x != nil {
+		return x.AgentWrote
+	}
+	return false
+}
+
+func (x *Manifest) GetSearchedFor() string {
+	if x != nil {
+		return x.SearchedFor
+	}
+	return ""
 }
 
 // DirectoryPage is a directory of format 2, or a part of a large one. It is
@@ -308,7 +326,9 @@ type ManifestEntry struct {
 	// A file's content, in order.
 	Chunks []*ManifestChunk `protobuf:"bytes,7,rep,name=chunks,proto3" json:"chunks,omitempty"`
 	// Format 2: the directory is listed only as the way to what it holds here.
-	Leads         bool `protobuf:"varint,8,opt,name=leads,proto3" json:"leads,omitempty"`
+	Leads bool `protobuf:"varint,8,opt,name=leads,proto3" json:"leads,omitempty"`
+	// Format 3: the secrets that lay in the file, encrypted. Its chunks have markers of the same lengths in their places.
+	Sealed        []byte `protobuf:"bytes,9,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -399,6 +419,13 @@ func (x *ManifestEntry) GetLeads() bool {
 	return false
 }
 
+func (x *ManifestEntry) GetSealed() []byte {
+	if x != nil {
+		return x.Sealed
+	}
+	return nil
+}
+
 // ManifestChunk is a piece of a file, and where it is stored.
 type ManifestChunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -485,20 +512,23 @@ var File_trestle_artifact_v1_manifest_proto protoreflect.FileDescriptor
 
 const file_trestle_artifact_v1_manifest_proto_rawDesc = "" +
 	"\n" +
-	"\"trestle/artifact/v1/manifest.proto\x12\x13trestle.artifact.v1\"\xe9\x01\n" +
+	"\"trestle/artifact/v1/manifest.proto\x12\x13trestle.artifact.v1\"\xad\x02\n" +
 	"\bManifest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x127\n" +
 	"\x05packs\x18\x02 \x03(\v2!.trestle.artifact.v1.ManifestPackR\x05packs\x12<\n" +
 	"\aentries\x18\x03 \x03(\v2\".trestle.artifact.v1.ManifestEntryR\aentries\x12\x14\n" +
 	"\x05bases\x18\x04 \x03(\fR\x05bases\x126\n" +
-	"\x04root\x18\x05 \x01(\v2\".trestle.artifact.v1.ManifestChunkR\x04root\"\xc0\x01\n" +
+	"\x04root\x18\x05 \x01(\v2\".trestle.artifact.v1.ManifestChunkR\x04root\x12\x1f\n" +
+	"\vagent_wrote\x18\x06 \x01(\bR\n" +
+	"agentWrote\x12!\n" +
+	"\fsearched_for\x18\a \x01(\tR\vsearchedFor\"\xc0\x01\n" +
 	"\rDirectoryPage\x127\n" +
 	"\x05packs\x18\x01 \x03(\v2!.trestle.artifact.v1.ManifestPackR\x05packs\x12<\n" +
 	"\aentries\x18\x02 \x03(\v2\".trestle.artifact.v1.ManifestEntryR\aentries\x128\n" +
 	"\x05parts\x18\x03 \x03(\v2\".trestle.artifact.v1.ManifestChunkR\x05parts\":\n" +
 	"\fManifestPack\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x12\n" +
-	"\x04size\x18\x02 \x01(\rR\x04size\"\x9f\x02\n" +
+	"\x04size\x18\x02 \x01(\rR\x04size\"\xb7\x02\n" +
 	"\rManifestEntry\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x122\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x1e.trestle.artifact.v1.EntryKindR\x04kind\x12\x12\n" +
@@ -507,7 +537,8 @@ const file_trestle_artifact_v1_manifest_proto_rawDesc = "" +
 	"\fmodify_nanos\x18\x05 \x01(\rR\vmodifyNanos\x12\x16\n" +
 	"\x06target\x18\x06 \x01(\fR\x06target\x12:\n" +
 	"\x06chunks\x18\a \x03(\v2\".trestle.artifact.v1.ManifestChunkR\x06chunks\x12\x14\n" +
-	"\x05leads\x18\b \x01(\bR\x05leads\"\x7f\n" +
+	"\x05leads\x18\b \x01(\bR\x05leads\x12\x16\n" +
+	"\x06sealed\x18\t \x01(\fR\x06sealed\"\x7f\n" +
 	"\rManifestChunk\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\rR\x04size\x12\x12\n" +

@@ -326,6 +326,144 @@ func (*RecordAuditEntryResponse) Descriptor() ([]byte, []int) {
 	return file_trestle_auth_v1_audit_proto_rawDescGZIP(), []int{4}
 }
 
+// RecordRunActionsRequest holds the actions, oldest first.
+type RecordRunActionsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 1,000.
+	Actions       []*RunAction `protobuf:"bytes,1,rep,name=actions,proto3" json:"actions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordRunActionsRequest) Reset() {
+	*x = RecordRunActionsRequest{}
+	mi := &file_trestle_auth_v1_audit_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordRunActionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordRunActionsRequest) ProtoMessage() {}
+
+func (x *RecordRunActionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_audit_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordRunActionsRequest.ProtoReflect.Descriptor instead.
+func (*RecordRunActionsRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_audit_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RecordRunActionsRequest) GetActions() []*RunAction {
+	if x != nil {
+		return x.Actions
+	}
+	return nil
+}
+
+// RunAction is an entry whose actor is the calling run.
+type RunAction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A use of a brokered secret, or what was decided about a tool call.
+	Action string `protobuf:"bytes,1,opt,name=action,proto3" json:"action,omitempty"`
+	// As in AuditEntry.
+	Target        string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunAction) Reset() {
+	*x = RunAction{}
+	mi := &file_trestle_auth_v1_audit_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunAction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunAction) ProtoMessage() {}
+
+func (x *RunAction) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_audit_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunAction.ProtoReflect.Descriptor instead.
+func (*RunAction) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_audit_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RunAction) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+func (x *RunAction) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+// RecordRunActionsResponse is empty.
+type RecordRunActionsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordRunActionsResponse) Reset() {
+	*x = RecordRunActionsResponse{}
+	mi := &file_trestle_auth_v1_audit_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordRunActionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordRunActionsResponse) ProtoMessage() {}
+
+func (x *RecordRunActionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_audit_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordRunActionsResponse.ProtoReflect.Descriptor instead.
+func (*RecordRunActionsResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_audit_proto_rawDescGZIP(), []int{7}
+}
+
 var File_trestle_auth_v1_audit_proto protoreflect.FileDescriptor
 
 const file_trestle_auth_v1_audit_proto_rawDesc = "" +
@@ -350,10 +488,17 @@ const file_trestle_auth_v1_audit_proto_rawDesc = "" +
 	"\x05actor\x18\x02 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x05actor\x12\x1f\n" +
 	"\x06action\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x06action\x12\x16\n" +
 	"\x06target\x18\x04 \x01(\tR\x06target\"\x1a\n" +
-	"\x18RecordAuditEntryResponse2\x83\x02\n" +
+	"\x18RecordAuditEntryResponse\"Z\n" +
+	"\x17RecordRunActionsRequest\x12?\n" +
+	"\aactions\x18\x01 \x03(\v2\x1a.trestle.auth.v1.RunActionB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\aactions\"t\n" +
+	"\tRunAction\x12E\n" +
+	"\x06action\x18\x01 \x01(\tB-\xbaH*r(2&^(secret\\.use|tool\\.(allow|ask|deny))$R\x06action\x12 \n" +
+	"\x06target\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x06target\"\x1a\n" +
+	"\x18RecordRunActionsResponse2\xf4\x02\n" +
 	"\fAuditService\x12r\n" +
 	"\x10ListAuditEntries\x12(.trestle.auth.v1.ListAuditEntriesRequest\x1a).trestle.auth.v1.ListAuditEntriesResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x01\x12\x7f\n" +
-	"\x10RecordAuditEntry\x12(.trestle.auth.v1.RecordAuditEntryRequest\x1a).trestle.auth.v1.RecordAuditEntryResponse\"\x16\x8a\xb2\x19\x12\"\x06runner\"\bartifactB;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
+	"\x10RecordAuditEntry\x12(.trestle.auth.v1.RecordAuditEntryRequest\x1a).trestle.auth.v1.RecordAuditEntryResponse\"\x16\x8a\xb2\x19\x12\"\x06runner\"\bartifact\x12o\n" +
+	"\x10RecordRunActions\x12(.trestle.auth.v1.RecordRunActionsRequest\x1a).trestle.auth.v1.RecordRunActionsResponse\"\x06\x8a\xb2\x19\x02\x18\x01B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
 
 var (
 	file_trestle_auth_v1_audit_proto_rawDescOnce sync.Once
@@ -367,27 +512,33 @@ func file_trestle_auth_v1_audit_proto_rawDescGZIP() []byte {
 	return file_trestle_auth_v1_audit_proto_rawDescData
 }
 
-var file_trestle_auth_v1_audit_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_trestle_auth_v1_audit_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_trestle_auth_v1_audit_proto_goTypes = []any{
 	(*AuditEntry)(nil),               // 0: trestle.auth.v1.AuditEntry
 	(*ListAuditEntriesRequest)(nil),  // 1: trestle.auth.v1.ListAuditEntriesRequest
 	(*ListAuditEntriesResponse)(nil), // 2: trestle.auth.v1.ListAuditEntriesResponse
 	(*RecordAuditEntryRequest)(nil),  // 3: trestle.auth.v1.RecordAuditEntryRequest
 	(*RecordAuditEntryResponse)(nil), // 4: trestle.auth.v1.RecordAuditEntryResponse
-	(*timestamppb.Timestamp)(nil),    // 5: google.protobuf.Timestamp
+	(*RecordRunActionsRequest)(nil),  // 5: trestle.auth.v1.RecordRunActionsRequest
+	(*RunAction)(nil),                // 6: trestle.auth.v1.RunAction
+	(*RecordRunActionsResponse)(nil), // 7: trestle.auth.v1.RecordRunActionsResponse
+	(*timestamppb.Timestamp)(nil),    // 8: google.protobuf.Timestamp
 }
 var file_trestle_auth_v1_audit_proto_depIdxs = []int32{
-	5, // 0: trestle.auth.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
+	8, // 0: trestle.auth.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
 	0, // 1: trestle.auth.v1.ListAuditEntriesResponse.entries:type_name -> trestle.auth.v1.AuditEntry
-	1, // 2: trestle.auth.v1.AuditService.ListAuditEntries:input_type -> trestle.auth.v1.ListAuditEntriesRequest
-	3, // 3: trestle.auth.v1.AuditService.RecordAuditEntry:input_type -> trestle.auth.v1.RecordAuditEntryRequest
-	2, // 4: trestle.auth.v1.AuditService.ListAuditEntries:output_type -> trestle.auth.v1.ListAuditEntriesResponse
-	4, // 5: trestle.auth.v1.AuditService.RecordAuditEntry:output_type -> trestle.auth.v1.RecordAuditEntryResponse
-	4, // [4:6] is the sub-list for method output_type
-	2, // [2:4] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	6, // 2: trestle.auth.v1.RecordRunActionsRequest.actions:type_name -> trestle.auth.v1.RunAction
+	1, // 3: trestle.auth.v1.AuditService.ListAuditEntries:input_type -> trestle.auth.v1.ListAuditEntriesRequest
+	3, // 4: trestle.auth.v1.AuditService.RecordAuditEntry:input_type -> trestle.auth.v1.RecordAuditEntryRequest
+	5, // 5: trestle.auth.v1.AuditService.RecordRunActions:input_type -> trestle.auth.v1.RecordRunActionsRequest
+	2, // 6: trestle.auth.v1.AuditService.ListAuditEntries:output_type -> trestle.auth.v1.ListAuditEntriesResponse
+	4, // 7: trestle.auth.v1.AuditService.RecordAuditEntry:output_type -> trestle.auth.v1.RecordAuditEntryResponse
+	7, // 8: trestle.auth.v1.AuditService.RecordRunActions:output_type -> trestle.auth.v1.RecordRunActionsResponse
+	6, // [6:9] is the sub-list for method output_type
+	3, // [3:6] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_trestle_auth_v1_audit_proto_init() }
@@ -401,7 +552,7 @@ func file_trestle_auth_v1_audit_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_audit_proto_rawDesc), len(file_trestle_auth_v1_audit_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	AuditService_ListAuditEntries_FullMethodName = "/trestle.auth.v1.AuditService/ListAuditEntries"
 	AuditService_RecordAuditEntry_FullMethodName = "/trestle.auth.v1.AuditService/RecordAuditEntry"
+	AuditService_RecordRunActions_FullMethodName = "/trestle.auth.v1.AuditService/RecordRunActions"
 )
 
 // AuditServiceClient is the client API for AuditService service.
@@ -34,6 +35,8 @@ type AuditServiceClient interface {
 	ListAuditEntries(ctx context.Context, in *ListAuditEntriesRequest, opts ...grpc.CallOption) (*ListAuditEntriesResponse, error)
 	// RecordAuditEntry notes a change that another service is about to make.
 	RecordAuditEntry(ctx context.Context, in *RecordAuditEntryRequest, opts ...grpc.CallOption) (*RecordAuditEntryResponse, error)
+	// RecordRunActions notes what a run does under its org's rules.
+	RecordRunActions(ctx context.Context, in *RecordRunActionsRequest, opts ...grpc.CallOption) (*RecordRunActionsResponse, error)
 }
 
 type auditServiceClient struct {
@@ -64,6 +67,16 @@ func (c *auditServiceClient) RecordAuditEntry(ctx context.Context, in *RecordAud
 	return out, nil
 }
 
+func (c *auditServiceClient) RecordRunActions(ctx context.Context, in *RecordRunActionsRequest, opts ...grpc.CallOption) (*RecordRunActionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RecordRunActionsResponse)
+	err := c.cc.Invoke(ctx, AuditService_RecordRunActions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AuditServiceServer is the server API for AuditService service.
 // All implementations must embed UnimplementedAuditServiceServer
 // for forward compatibility.
@@ -75,6 +88,8 @@ type AuditServiceServer interface {
 	ListAuditEntries(context.Context, *ListAuditEntriesRequest) (*ListAuditEntriesResponse, error)
 	// RecordAuditEntry notes a change that another service is about to make.
 	RecordAuditEntry(context.Context, *RecordAuditEntryRequest) (*RecordAuditEntryResponse, error)
+	// RecordRunActions notes what a run does under its org's rules.
+	RecordRunActions(context.Context, *RecordRunActionsRequest) (*RecordRunActionsResponse, error)
 	mustEmbedUnimplementedAuditServiceServer()
 }
 
@@ -90,6 +105,9 @@ func (UnimplementedAuditServiceServer) ListAuditEntries(context.Context, *ListAu
 }
 func (UnimplementedAuditServiceServer) RecordAuditEntry(context.Context, *RecordAuditEntryRequest) (*RecordAuditEntryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RecordAuditEntry not implemented")
+}
+func (UnimplementedAuditServiceServer) RecordRunActions(context.Context, *RecordRunActionsRequest) (*RecordRunActionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RecordRunActions not implemented")
 }
 func (UnimplementedAuditServiceServer) mustEmbedUnimplementedAuditServiceServer() {}
 func (UnimplementedAuditServiceServer) testEmbeddedByValue()                      {}
@@ -148,6 +166,24 @@ func _AuditService_RecordAuditEntry_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AuditService_RecordRunActions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RecordRunActionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuditServiceServer).RecordRunActions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuditService_RecordRunActions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuditServiceServer).RecordRunActions(ctx, req.(*RecordRunActionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AuditService_ServiceDesc is the grpc.ServiceDesc for AuditService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -162,6 +198,10 @@ var AuditService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RecordAuditEntry",
 			Handler:    _AuditService_RecordAuditEntry_Handler,
+		},
+		{
+			MethodName: "RecordRunActions",
+			Handler:    _AuditService_RecordRunActions_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

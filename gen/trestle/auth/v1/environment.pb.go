@@ -489,8 +489,10 @@ type GetRunEnvironmentResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Every variable.
 	Variables map[string]string `protobuf:"bytes,1,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The granted secrets that have a value.
-	Secrets       map[string]string `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The granted secrets that have a value, and are not brokered.
+	Secrets map[string]string `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The brokered ones. They lie apart, so that a worker which cannot broker hands none to a program.
+	Brokered      []*BrokeredSecret `protobuf:"bytes,3,rep,name=brokered,proto3" json:"brokered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -539,6 +541,77 @@ func (x *GetRunEnvironmentResponse) GetSecrets() map[string]string {
 	return nil
 }
 
+func (x *GetRunEnvironmentResponse) GetBrokered() []*BrokeredSecret {
+	if x != nil {
+		return x.Brokered
+	}
+	return nil
+}
+
+// BrokeredSecret is one that no process of the run may see.
+type BrokeredSecret struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name in permissions.secrets.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Never empty.
+	Value string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// Where it may go.
+	Binding       *SecretBinding `protobuf:"bytes,3,opt,name=binding,proto3" json:"binding,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BrokeredSecret) Reset() {
+	*x = BrokeredSecret{}
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BrokeredSecret) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BrokeredSecret) ProtoMessage() {}
+
+func (x *BrokeredSecret) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BrokeredSecret.ProtoReflect.Descriptor instead.
+func (*BrokeredSecret) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *BrokeredSecret) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *BrokeredSecret) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *BrokeredSecret) GetBinding() *SecretBinding {
+	if x != nil {
+		return x.Binding
+	}
+	return nil
+}
+
 // GetNotificationSecretRequest names a run that has ended, and a secret.
 type GetNotificationSecretRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -556,7 +629,7 @@ type GetNotificationSecretRequest struct {
 
 func (x *GetNotificationSecretRequest) Reset() {
 	*x = GetNotificationSecretRequest{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[11]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +641,7 @@ func (x *GetNotificationSecretRequest) String() string {
 func (*GetNotificationSecretRequest) ProtoMessage() {}
 
 func (x *GetNotificationSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[11]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +654,7 @@ func (x *GetNotificationSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNotificationSecretRequest.ProtoReflect.Descriptor instead.
 func (*GetNotificationSecretRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{11}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetNotificationSecretRequest) GetOrgId() string {
@@ -623,7 +696,7 @@ type GetNotificationSecretResponse struct {
 
 func (x *GetNotificationSecretResponse) Reset() {
 	*x = GetNotificationSecretResponse{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[12]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -635,7 +708,7 @@ func (x *GetNotificationSecretResponse) String() string {
 func (*GetNotificationSecretResponse) ProtoMessage() {}
 
 func (x *GetNotificationSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[12]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -648,7 +721,7 @@ func (x *GetNotificationSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNotificationSecretResponse.ProtoReflect.Descriptor instead.
 func (*GetNotificationSecretResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{12}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetNotificationSecretResponse) GetValue() string {
@@ -662,7 +735,7 @@ var File_trestle_auth_v1_environment_proto protoreflect.FileDescriptor
 
 const file_trestle_auth_v1_environment_proto_rawDesc = "" +
 	"\n" +
-	"!trestle/auth/v1/environment.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"n\n" +
+	"!trestle/auth/v1/environment.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ctrestle/auth/v1/secret.proto\"n\n" +
 	"\vEnvironment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12;\n" +
@@ -683,16 +756,21 @@ const file_trestle_auth_v1_environment_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,100}$R\x04name\"\\\n" +
 	"\x1aResolveEnvironmentResponse\x12>\n" +
 	"\venvironment\x18\x01 \x01(\v2\x1c.trestle.auth.v1.EnvironmentR\venvironment\"\x1a\n" +
-	"\x18GetRunEnvironmentRequest\"\xc6\x02\n" +
+	"\x18GetRunEnvironmentRequest\"\x83\x03\n" +
 	"\x19GetRunEnvironmentResponse\x12W\n" +
 	"\tvariables\x18\x01 \x03(\v29.trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntryR\tvariables\x12V\n" +
-	"\asecrets\x18\x02 \x03(\v27.trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntryB\x03\x80\x01\x01R\asecrets\x1a<\n" +
+	"\asecrets\x18\x02 \x03(\v27.trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntryB\x03\x80\x01\x01R\asecrets\x12;\n" +
+	"\bbrokered\x18\x03 \x03(\v2\x1f.trestle.auth.v1.BrokeredSecretR\bbrokered\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb5\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"y\n" +
+	"\x0eBrokeredSecret\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\x05value\x18\x02 \x01(\tB\x03\x80\x01\x01R\x05value\x128\n" +
+	"\abinding\x18\x03 \x01(\v2\x1e.trestle.auth.v1.SecretBindingR\abinding\"\xb5\x01\n" +
 	"\x1cGetNotificationSecretRequest\x12,\n" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12%\n" +
 	"\x0eenvironment_id\x18\x02 \x01(\tR\renvironmentId\x12,\n" +
@@ -720,7 +798,7 @@ func file_trestle_auth_v1_environment_proto_rawDescGZIP() []byte {
 	return file_trestle_auth_v1_environment_proto_rawDescData
 }
 
-var file_trestle_auth_v1_environment_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_trestle_auth_v1_environment_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_trestle_auth_v1_environment_proto_goTypes = []any{
 	(*Environment)(nil),                   // 0: trestle.auth.v1.Environment
 	(*CreateEnvironmentRequest)(nil),      // 1: trestle.auth.v1.CreateEnvironmentRequest
@@ -733,36 +811,40 @@ var file_trestle_auth_v1_environment_proto_goTypes = []any{
 	(*ResolveEnvironmentResponse)(nil),    // 8: trestle.auth.v1.ResolveEnvironmentResponse
 	(*GetRunEnvironmentRequest)(nil),      // 9: trestle.auth.v1.GetRunEnvironmentRequest
 	(*GetRunEnvironmentResponse)(nil),     // 10: trestle.auth.v1.GetRunEnvironmentResponse
-	(*GetNotificationSecretRequest)(nil),  // 11: trestle.auth.v1.GetNotificationSecretRequest
-	(*GetNotificationSecretResponse)(nil), // 12: trestle.auth.v1.GetNotificationSecretResponse
-	nil,                                   // 13: trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
-	nil,                                   // 14: trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
-	(*timestamppb.Timestamp)(nil),         // 15: google.protobuf.Timestamp
+	(*BrokeredSecret)(nil),                // 11: trestle.auth.v1.BrokeredSecret
+	(*GetNotificationSecretRequest)(nil),  // 12: trestle.auth.v1.GetNotificationSecretRequest
+	(*GetNotificationSecretResponse)(nil), // 13: trestle.auth.v1.GetNotificationSecretResponse
+	nil,                                   // 14: trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
+	nil,                                   // 15: trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
+	(*timestamppb.Timestamp)(nil),         // 16: google.protobuf.Timestamp
+	(*SecretBinding)(nil),                 // 17: trestle.auth.v1.SecretBinding
 }
 var file_trestle_auth_v1_environment_proto_depIdxs = []int32{
-	15, // 0: trestle.auth.v1.Environment.create_time:type_name -> google.protobuf.Timestamp
+	16, // 0: trestle.auth.v1.Environment.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.auth.v1.CreateEnvironmentResponse.environment:type_name -> trestle.auth.v1.Environment
 	0,  // 2: trestle.auth.v1.ListEnvironmentsResponse.environments:type_name -> trestle.auth.v1.Environment
 	0,  // 3: trestle.auth.v1.ResolveEnvironmentResponse.environment:type_name -> trestle.auth.v1.Environment
-	13, // 4: trestle.auth.v1.GetRunEnvironmentResponse.variables:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
-	14, // 5: trestle.auth.v1.GetRunEnvironmentResponse.secrets:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
-	1,  // 6: trestle.auth.v1.EnvironmentService.CreateEnvironment:input_type -> trestle.auth.v1.CreateEnvironmentRequest
-	3,  // 7: trestle.auth.v1.EnvironmentService.ListEnvironments:input_type -> trestle.auth.v1.ListEnvironmentsRequest
-	5,  // 8: trestle.auth.v1.EnvironmentService.DeleteEnvironment:input_type -> trestle.auth.v1.DeleteEnvironmentRequest
-	7,  // 9: trestle.auth.v1.EnvironmentService.ResolveEnvironment:input_type -> trestle.auth.v1.ResolveEnvironmentRequest
-	9,  // 10: trestle.auth.v1.EnvironmentService.GetRunEnvironment:input_type -> trestle.auth.v1.GetRunEnvironmentRequest
-	11, // 11: trestle.auth.v1.EnvironmentService.GetNotificationSecret:input_type -> trestle.auth.v1.GetNotificationSecretRequest
-	2,  // 12: trestle.auth.v1.EnvironmentService.CreateEnvironment:output_type -> trestle.auth.v1.CreateEnvironmentResponse
-	4,  // 13: trestle.auth.v1.EnvironmentService.ListEnvironments:output_type -> trestle.auth.v1.ListEnvironmentsResponse
-	6,  // 14: trestle.auth.v1.EnvironmentService.DeleteEnvironment:output_type -> trestle.auth.v1.DeleteEnvironmentResponse
-	8,  // 15: trestle.auth.v1.EnvironmentService.ResolveEnvironment:output_type -> trestle.auth.v1.ResolveEnvironmentResponse
-	10, // 16: trestle.auth.v1.EnvironmentService.GetRunEnvironment:output_type -> trestle.auth.v1.GetRunEnvironmentResponse
-	12, // 17: trestle.auth.v1.EnvironmentService.GetNotificationSecret:output_type -> trestle.auth.v1.GetNotificationSecretResponse
-	12, // [12:18] is the sub-list for method output_type
-	6,  // [6:12] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	14, // 4: trestle.auth.v1.GetRunEnvironmentResponse.variables:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
+	15, // 5: trestle.auth.v1.GetRunEnvironmentResponse.secrets:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
+	11, // 6: trestle.auth.v1.GetRunEnvironmentResponse.brokered:type_name -> trestle.auth.v1.BrokeredSecret
+	17, // 7: trestle.auth.v1.BrokeredSecret.binding:type_name -> trestle.auth.v1.SecretBinding
+	1,  // 8: trestle.auth.v1.EnvironmentService.CreateEnvironment:input_type -> trestle.auth.v1.CreateEnvironmentRequest
+	3,  // 9: trestle.auth.v1.EnvironmentService.ListEnvironments:input_type -> trestle.auth.v1.ListEnvironmentsRequest
+	5,  // 10: trestle.auth.v1.EnvironmentService.DeleteEnvironment:input_type -> trestle.auth.v1.DeleteEnvironmentRequest
+	7,  // 11: trestle.auth.v1.EnvironmentService.ResolveEnvironment:input_type -> trestle.auth.v1.ResolveEnvironmentRequest
+	9,  // 12: trestle.auth.v1.EnvironmentService.GetRunEnvironment:input_type -> trestle.auth.v1.GetRunEnvironmentRequest
+	12, // 13: trestle.auth.v1.EnvironmentService.GetNotificationSecret:input_type -> trestle.auth.v1.GetNotificationSecretRequest
+	2,  // 14: trestle.auth.v1.EnvironmentService.CreateEnvironment:output_type -> trestle.auth.v1.CreateEnvironmentResponse
+	4,  // 15: trestle.auth.v1.EnvironmentService.ListEnvironments:output_type -> trestle.auth.v1.ListEnvironmentsResponse
+	6,  // 16: trestle.auth.v1.EnvironmentService.DeleteEnvironment:output_type -> trestle.auth.v1.DeleteEnvironmentResponse
+	8,  // 17: trestle.auth.v1.EnvironmentService.ResolveEnvironment:output_type -> trestle.auth.v1.ResolveEnvironmentResponse
+	10, // 18: trestle.auth.v1.EnvironmentService.GetRunEnvironment:output_type -> trestle.auth.v1.GetRunEnvironmentResponse
+	13, // 19: trestle.auth.v1.EnvironmentService.GetNotificationSecret:output_type -> trestle.auth.v1.GetNotificationSecretResponse
+	14, // [14:20] is the sub-list for method output_type
+	8,  // [8:14] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_trestle_auth_v1_environment_proto_init() }
@@ -770,13 +852,14 @@ func file_trestle_auth_v1_environment_proto_init() {
 	if File_trestle_auth_v1_environment_proto != nil {
 		return
 	}
+	file_trestle_auth_v1_secret_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_environment_proto_rawDesc), len(file_trestle_auth_v1_environment_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -30,7 +30,9 @@ type Secret struct {
 	// Its name in permissions.secrets.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// When it was last set.
-	UpdateTime    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	// Unset unless it is brokered.
+	Binding       *SecretBinding `protobuf:"bytes,3,opt,name=binding,proto3" json:"binding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -79,6 +81,87 @@ func (x *Secret) GetUpdateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Secret) GetBinding() *SecretBinding {
+	if x != nil {
+		return x.Binding
+	}
+	return nil
+}
+
+// SecretBinding makes a secret brokered: a run holds only a placeholder, and the
+// worker puts the value in its place in HTTPS requests to some hosts.
+type SecretBinding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 1 to 50 names, "*.name" or addresses. Without a port, each means 443.
+	Hosts []string `protobuf:"bytes,1,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// One more header that may carry it, beside Authorization.
+	Header string `protobuf:"bytes,2,opt,name=header,proto3" json:"header,omitempty"`
+	// The methods of the requests that may use it, in any case. Empty means all but TRACE.
+	Methods []string `protobuf:"bytes,3,rep,name=methods,proto3" json:"methods,omitempty"`
+	// Their paths, each with all that lies beneath it. Empty means all.
+	Paths         []string `protobuf:"bytes,4,rep,name=paths,proto3" json:"paths,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SecretBinding) Reset() {
+	*x = SecretBinding{}
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SecretBinding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SecretBinding) ProtoMessage() {}
+
+func (x *SecretBinding) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SecretBinding.ProtoReflect.Descriptor instead.
+func (*SecretBinding) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *SecretBinding) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *SecretBinding) GetHeader() string {
+	if x != nil {
+		return x.Header
+	}
+	return ""
+}
+
+func (x *SecretBinding) GetMethods() []string {
+	if x != nil {
+		return x.Methods
+	}
+	return nil
+}
+
+func (x *SecretBinding) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
 // SetSecretRequest holds the new value.
 type SetSecretRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -88,14 +171,16 @@ type SetSecretRequest struct {
 	// a dot or a hyphen.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// 1 byte to 64 KiB, with no NUL. One under 4 characters is not redacted.
-	Value         string `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	Value string `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	// Unset keeps the binding that the secret has, so a new value is as safe as the last.
+	Binding       *SecretBinding `protobuf:"bytes,4,opt,name=binding,proto3" json:"binding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SetSecretRequest) Reset() {
 	*x = SetSecretRequest{}
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[1]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -107,7 +192,7 @@ func (x *SetSecretRequest) String() string {
 func (*SetSecretRequest) ProtoMessage() {}
 
 func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[1]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -120,7 +205,7 @@ func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{1}
+	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SetSecretRequest) GetEnvironment() string {
@@ -144,16 +229,25 @@ func (x *SetSecretRequest) GetValue() string {
 	return ""
 }
 
-// SetSecretResponse is empty.
+func (x *SetSecretRequest) GetBinding() *SecretBinding {
+	if x != nil {
+		return x.Binding
+	}
+	return nil
+}
+
+// SetSecretResponse says whom a binding concerns.
 type SetSecretResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If the request had a binding: the workflows that are granted the secret.
+	AffectedWorkflows []string `protobuf:"bytes,1,rep,name=affected_workflows,json=affectedWorkflows,proto3" json:"affected_workflows,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *SetSecretResponse) Reset() {
 	*x = SetSecretResponse{}
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[2]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -165,7 +259,7 @@ func (x *SetSecretResponse) String() string {
 func (*SetSecretResponse) ProtoMessage() {}
 
 func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[2]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -178,7 +272,124 @@ func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretResponse.ProtoReflect.Descriptor instead.
 func (*SetSecretResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{2}
+	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SetSecretResponse) GetAffectedWorkflows() []string {
+	if x != nil {
+		return x.AffectedWorkflows
+	}
+	return nil
+}
+
+// BindSecretRequest names the secret.
+type BindSecretRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The environment's name. Empty means the org's base.
+	Environment string `protobuf:"bytes,1,opt,name=environment,proto3" json:"environment,omitempty"`
+	// Required.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Unset removes the binding, so that runs get the value again.
+	Binding       *SecretBinding `protobuf:"bytes,3,opt,name=binding,proto3" json:"binding,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BindSecretRequest) Reset() {
+	*x = BindSecretRequest{}
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BindSecretRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BindSecretRequest) ProtoMessage() {}
+
+func (x *BindSecretRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BindSecretRequest.ProtoReflect.Descriptor instead.
+func (*BindSecretRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *BindSecretRequest) GetEnvironment() string {
+	if x != nil {
+		return x.Environment
+	}
+	return ""
+}
+
+func (x *BindSecretRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *BindSecretRequest) GetBinding() *SecretBinding {
+	if x != nil {
+		return x.Binding
+	}
+	return nil
+}
+
+// BindSecretResponse says whom the change concerns.
+type BindSecretResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The workflows that are granted the secret.
+	AffectedWorkflows []string `protobuf:"bytes,1,rep,name=affected_workflows,json=affectedWorkflows,proto3" json:"affected_workflows,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *BindSecretResponse) Reset() {
+	*x = BindSecretResponse{}
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BindSecretResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BindSecretResponse) ProtoMessage() {}
+
+func (x *BindSecretResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BindSecretResponse.ProtoReflect.Descriptor instead.
+func (*BindSecretResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *BindSecretResponse) GetAffectedWorkflows() []string {
+	if x != nil {
+		return x.AffectedWorkflows
+	}
+	return nil
 }
 
 // ListSecretsRequest names the environment.
@@ -192,7 +403,7 @@ type ListSecretsRequest struct {
 
 func (x *ListSecretsRequest) Reset() {
 	*x = ListSecretsRequest{}
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[3]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -204,7 +415,7 @@ func (x *ListSecretsRequest) String() string {
 func (*ListSecretsRequest) ProtoMessage() {}
 
 func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[3]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -217,7 +428,7 @@ func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsRequest.ProtoReflect.Descriptor instead.
 func (*ListSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{3}
+	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListSecretsRequest) GetEnvironment() string {
@@ -238,7 +449,7 @@ type ListSecretsResponse struct {
 
 func (x *ListSecretsResponse) Reset() {
 	*x = ListSecretsResponse{}
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[4]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -250,7 +461,7 @@ func (x *ListSecretsResponse) String() string {
 func (*ListSecretsResponse) ProtoMessage() {}
 
 func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[4]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -263,7 +474,7 @@ func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsResponse.ProtoReflect.Descriptor instead.
 func (*ListSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{4}
+	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListSecretsResponse) GetSecrets() []*Secret {
@@ -286,7 +497,7 @@ type DeleteSecretRequest struct {
 
 func (x *DeleteSecretRequest) Reset() {
 	*x = DeleteSecretRequest{}
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[5]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -298,7 +509,7 @@ func (x *DeleteSecretRequest) String() string {
 func (*DeleteSecretRequest) ProtoMessage() {}
 
 func (x *DeleteSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[5]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -311,7 +522,7 @@ func (x *DeleteSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSecretRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSecretRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{5}
+	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DeleteSecretRequest) GetEnvironment() string {
@@ -337,7 +548,7 @@ type DeleteSecretResponse struct {
 
 func (x *DeleteSecretResponse) Reset() {
 	*x = DeleteSecretResponse{}
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[6]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -349,7 +560,7 @@ func (x *DeleteSecretResponse) String() string {
 func (*DeleteSecretResponse) ProtoMessage() {}
 
 func (x *DeleteSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_secret_proto_msgTypes[6]
+	mi := &file_trestle_auth_v1_secret_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -362,24 +573,38 @@ func (x *DeleteSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSecretResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSecretResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{6}
+	return file_trestle_auth_v1_secret_proto_rawDescGZIP(), []int{9}
 }
 
 var File_trestle_auth_v1_secret_proto protoreflect.FileDescriptor
 
 const file_trestle_auth_v1_secret_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctrestle/auth/v1/secret.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"Y\n" +
+	"\x1ctrestle/auth/v1/secret.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\x93\x01\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12;\n" +
 	"\vupdate_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"updateTime\"\xbd\x01\n" +
+	"updateTime\x128\n" +
+	"\abinding\x18\x03 \x01(\v2\x1e.trestle.auth.v1.SecretBindingR\abinding\"\xd0\x01\n" +
+	"\rSecretBinding\x12'\n" +
+	"\x05hosts\x18\x01 \x03(\tB\x11\xbaH\x0e\x92\x01\v\b\x01\x102\"\x05r\x03\x18\x84\x02R\x05hosts\x125\n" +
+	"\x06header\x18\x02 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\x06header\x128\n" +
+	"\amethods\x18\x03 \x03(\tB\x1e\xbaH\x1b\x92\x01\x18\x10\x14\"\x14r\x122\x10^[A-Za-z]{1,20}$R\amethods\x12%\n" +
+	"\x05paths\x18\x04 \x03(\tB\x0f\xbaH\f\x92\x01\t\x10d\"\x05r\x03\x18\xe8\aR\x05paths\"\xf7\x01\n" +
 	"\x10SetSecretRequest\x12?\n" +
 	"\venvironment\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\x12>\n" +
 	"\x04name\x18\x02 \x01(\tB*\xbaH'r%2#^[A-Za-z0-9_][A-Za-z0-9_.-]{0,119}$R\x04name\x12(\n" +
 	"\x05value\x18\x03 \x01(\tB\x12\xbaH\fr\n" +
-	" \x01(\x80\x80\x04\xba\x01\x01\x00\x80\x01\x01R\x05value\"\x13\n" +
-	"\x11SetSecretResponse\"U\n" +
+	" \x01(\x80\x80\x04\xba\x01\x01\x00\x80\x01\x01R\x05value\x128\n" +
+	"\abinding\x18\x04 \x01(\v2\x1e.trestle.auth.v1.SecretBindingR\abinding\"B\n" +
+	"\x11SetSecretResponse\x12-\n" +
+	"\x12affected_workflows\x18\x01 \x03(\tR\x11affectedWorkflows\"\xce\x01\n" +
+	"\x11BindSecretRequest\x12?\n" +
+	"\venvironment\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\x12>\n" +
+	"\x04name\x18\x02 \x01(\tB*\xbaH'r%2#^[A-Za-z0-9_][A-Za-z0-9_.-]{0,119}$R\x04name\x128\n" +
+	"\abinding\x18\x03 \x01(\v2\x1e.trestle.auth.v1.SecretBindingR\abinding\"C\n" +
+	"\x12BindSecretResponse\x12-\n" +
+	"\x12affected_workflows\x18\x01 \x03(\tR\x11affectedWorkflows\"U\n" +
 	"\x12ListSecretsRequest\x12?\n" +
 	"\venvironment\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\"H\n" +
 	"\x13ListSecretsResponse\x121\n" +
@@ -387,9 +612,11 @@ const file_trestle_auth_v1_secret_proto_rawDesc = "" +
 	"\x13DeleteSecretRequest\x12?\n" +
 	"\venvironment\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\x12>\n" +
 	"\x04name\x18\x02 \x01(\tB*\xbaH'r%2#^[A-Za-z0-9_][A-Za-z0-9_.-]{0,119}$R\x04name\"\x16\n" +
-	"\x14DeleteSecretResponse2\xb8\x02\n" +
+	"\x14DeleteSecretResponse2\x9a\x03\n" +
 	"\rSecretService\x12]\n" +
-	"\tSetSecret\x12!.trestle.auth.v1.SetSecretRequest\x1a\".trestle.auth.v1.SetSecretResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x02\x12c\n" +
+	"\tSetSecret\x12!.trestle.auth.v1.SetSecretRequest\x1a\".trestle.auth.v1.SetSecretResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x02\x12`\n" +
+	"\n" +
+	"BindSecret\x12\".trestle.auth.v1.BindSecretRequest\x1a#.trestle.auth.v1.BindSecretResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x02\x12c\n" +
 	"\vListSecrets\x12#.trestle.auth.v1.ListSecretsRequest\x1a$.trestle.auth.v1.ListSecretsResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12c\n" +
 	"\fDeleteSecret\x12$.trestle.auth.v1.DeleteSecretRequest\x1a%.trestle.auth.v1.DeleteSecretResponse\"\x06\x8a\xb2\x19\x02\b\x03B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
 
@@ -405,31 +632,39 @@ func file_trestle_auth_v1_secret_proto_rawDescGZIP() []byte {
 	return file_trestle_auth_v1_secret_proto_rawDescData
 }
 
-var file_trestle_auth_v1_secret_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_trestle_auth_v1_secret_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_trestle_auth_v1_secret_proto_goTypes = []any{
 	(*Secret)(nil),                // 0: trestle.auth.v1.Secret
-	(*SetSecretRequest)(nil),      // 1: trestle.auth.v1.SetSecretRequest
-	(*SetSecretResponse)(nil),     // 2: trestle.auth.v1.SetSecretResponse
-	(*ListSecretsRequest)(nil),    // 3: trestle.auth.v1.ListSecretsRequest
-	(*ListSecretsResponse)(nil),   // 4: trestle.auth.v1.ListSecretsResponse
-	(*DeleteSecretRequest)(nil),   // 5: trestle.auth.v1.DeleteSecretRequest
-	(*DeleteSecretResponse)(nil),  // 6: trestle.auth.v1.DeleteSecretResponse
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*SecretBinding)(nil),         // 1: trestle.auth.v1.SecretBinding
+	(*SetSecretRequest)(nil),      // 2: trestle.auth.v1.SetSecretRequest
+	(*SetSecretResponse)(nil),     // 3: trestle.auth.v1.SetSecretResponse
+	(*BindSecretRequest)(nil),     // 4: trestle.auth.v1.BindSecretRequest
+	(*BindSecretResponse)(nil),    // 5: trestle.auth.v1.BindSecretResponse
+	(*ListSecretsRequest)(nil),    // 6: trestle.auth.v1.ListSecretsRequest
+	(*ListSecretsResponse)(nil),   // 7: trestle.auth.v1.ListSecretsResponse
+	(*DeleteSecretRequest)(nil),   // 8: trestle.auth.v1.DeleteSecretRequest
+	(*DeleteSecretResponse)(nil),  // 9: trestle.auth.v1.DeleteSecretResponse
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
 }
 var file_trestle_auth_v1_secret_proto_depIdxs = []int32{
-	7, // 0: trestle.auth.v1.Secret.update_time:type_name -> google.protobuf.Timestamp
-	0, // 1: trestle.auth.v1.ListSecretsResponse.secrets:type_name -> trestle.auth.v1.Secret
-	1, // 2: trestle.auth.v1.SecretService.SetSecret:input_type -> trestle.auth.v1.SetSecretRequest
-	3, // 3: trestle.auth.v1.SecretService.ListSecrets:input_type -> trestle.auth.v1.ListSecretsRequest
-	5, // 4: trestle.auth.v1.SecretService.DeleteSecret:input_type -> trestle.auth.v1.DeleteSecretRequest
-	2, // 5: trestle.auth.v1.SecretService.SetSecret:output_type -> trestle.auth.v1.SetSecretResponse
-	4, // 6: trestle.auth.v1.SecretService.ListSecrets:output_type -> trestle.auth.v1.ListSecretsResponse
-	6, // 7: trestle.auth.v1.SecretService.DeleteSecret:output_type -> trestle.auth.v1.DeleteSecretResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	10, // 0: trestle.auth.v1.Secret.update_time:type_name -> google.protobuf.Timestamp
+	1,  // 1: trestle.auth.v1.Secret.binding:type_name -> trestle.auth.v1.SecretBinding
+	1,  // 2: trestle.auth.v1.SetSecretRequest.binding:type_name -> trestle.auth.v1.SecretBinding
+	1,  // 3: trestle.auth.v1.BindSecretRequest.binding:type_name -> trestle.auth.v1.SecretBinding
+	0,  // 4: trestle.auth.v1.ListSecretsResponse.secrets:type_name -> trestle.auth.v1.Secret
+	2,  // 5: trestle.auth.v1.SecretService.SetSecret:input_type -> trestle.auth.v1.SetSecretRequest
+	4,  // 6: trestle.auth.v1.SecretService.BindSecret:input_type -> trestle.auth.v1.BindSecretRequest
+	6,  // 7: trestle.auth.v1.SecretService.ListSecrets:input_type -> trestle.auth.v1.ListSecretsRequest
+	8,  // 8: trestle.auth.v1.SecretService.DeleteSecret:input_type -> trestle.auth.v1.DeleteSecretRequest
+	3,  // 9: trestle.auth.v1.SecretService.SetSecret:output_type -> trestle.auth.v1.SetSecretResponse
+	5,  // 10: trestle.auth.v1.SecretService.BindSecret:output_type -> trestle.auth.v1.BindSecretResponse
+	7,  // 11: trestle.auth.v1.SecretService.ListSecrets:output_type -> trestle.auth.v1.ListSecretsResponse
+	9,  // 12: trestle.auth.v1.SecretService.DeleteSecret:output_type -> trestle.auth.v1.DeleteSecretResponse
+	9,  // [9:13] is the sub-list for method output_type
+	5,  // [5:9] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_trestle_auth_v1_secret_proto_init() }
@@ -443,7 +678,7 @@ func file_trestle_auth_v1_secret_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_secret_proto_rawDesc), len(file_trestle_auth_v1_secret_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	SecretService_SetSecret_FullMethodName    = "/trestle.auth.v1.SecretService/SetSecret"
+	SecretService_BindSecret_FullMethodName   = "/trestle.auth.v1.SecretService/BindSecret"
 	SecretService_ListSecrets_FullMethodName  = "/trestle.auth.v1.SecretService/ListSecrets"
 	SecretService_DeleteSecret_FullMethodName = "/trestle.auth.v1.SecretService/DeleteSecret"
 )
@@ -34,6 +35,8 @@ const (
 type SecretServiceClient interface {
 	// SetSecret creates or replaces one, for attempts that start afterwards.
 	SetSecret(ctx context.Context, in *SetSecretRequest, opts ...grpc.CallOption) (*SetSecretResponse, error)
+	// BindSecret replaces the binding of a secret that exists, and keeps its value.
+	BindSecret(ctx context.Context, in *BindSecretRequest, opts ...grpc.CallOption) (*BindSecretResponse, error)
 	// ListSecrets lists the names in one environment, or in the base.
 	ListSecrets(ctx context.Context, in *ListSecretsRequest, opts ...grpc.CallOption) (*ListSecretsResponse, error)
 	// DeleteSecret deletes one, or fails with NOT_FOUND.
@@ -52,6 +55,16 @@ func (c *secretServiceClient) SetSecret(ctx context.Context, in *SetSecretReques
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SetSecretResponse)
 	err := c.cc.Invoke(ctx, SecretService_SetSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *secretServiceClient) BindSecret(ctx context.Context, in *BindSecretRequest, opts ...grpc.CallOption) (*BindSecretResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BindSecretResponse)
+	err := c.cc.Invoke(ctx, SecretService_BindSecret_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -88,6 +101,8 @@ func (c *secretServiceClient) DeleteSecret(ctx context.Context, in *DeleteSecret
 type SecretServiceServer interface {
 	// SetSecret creates or replaces one, for attempts that start afterwards.
 	SetSecret(context.Context, *SetSecretRequest) (*SetSecretResponse, error)
+	// BindSecret replaces the binding of a secret that exists, and keeps its value.
+	BindSecret(context.Context, *BindSecretRequest) (*BindSecretResponse, error)
 	// ListSecrets lists the names in one environment, or in the base.
 	ListSecrets(context.Context, *ListSecretsRequest) (*ListSecretsResponse, error)
 	// DeleteSecret deletes one, or fails with NOT_FOUND.
@@ -104,6 +119,9 @@ type UnimplementedSecretServiceServer struct{}
 
 func (UnimplementedSecretServiceServer) SetSecret(context.Context, *SetSecretRequest) (*SetSecretResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetSecret not implemented")
+}
+func (UnimplementedSecretServiceServer) BindSecret(context.Context, *BindSecretRequest) (*BindSecretResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BindSecret not implemented")
 }
 func (UnimplementedSecretServiceServer) ListSecrets(context.Context, *ListSecretsRequest) (*ListSecretsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSecrets not implemented")
@@ -146,6 +164,24 @@ func _SecretService_SetSecret_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SecretServiceServer).SetSecret(ctx, req.(*SetSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SecretService_BindSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BindSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SecretServiceServer).BindSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SecretService_BindSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SecretServiceServer).BindSecret(ctx, req.(*BindSecretRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -196,6 +232,10 @@ var SecretService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetSecret",
 			Handler:    _SecretService_SetSecret_Handler,
+		},
+		{
+			MethodName: "BindSecret",
+			Handler:    _SecretService_BindSecret_Handler,
 		},
 		{
 			MethodName: "ListSecrets",

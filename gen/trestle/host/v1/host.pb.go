@@ -34,6 +34,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Approval says when a person is asked about a call of a tool.
+type Approval int32
+
+const (
+	// Never.
+	Approval_APPROVAL_UNSPECIFIED Approval = 0
+	// Always.
+	Approval_APPROVAL_ALWAYS Approval = 1
+	// The program's function decides.
+	Approval_APPROVAL_BY_FUNCTION Approval = 2
+)
+
+// Enum value maps for Approval.
+var (
+	Approval_name = map[int32]string{
+		0: "APPROVAL_UNSPECIFIED",
+		1: "APPROVAL_ALWAYS",
+		2: "APPROVAL_BY_FUNCTION",
+	}
+	Approval_value = map[string]int32{
+		"APPROVAL_UNSPECIFIED": 0,
+		"APPROVAL_ALWAYS":      1,
+		"APPROVAL_BY_FUNCTION": 2,
+	}
+)
+
+func (x Approval) Enum() *Approval {
+	p := new(Approval)
+	*p = x
+	return p
+}
+
+func (x Approval) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Approval) Descriptor() protoreflect.EnumDescriptor {
+	return file_trestle_host_v1_host_proto_enumTypes[0].Descriptor()
+}
+
+func (Approval) Type() protoreflect.EnumType {
+	return &file_trestle_host_v1_host_proto_enumTypes[0]
+}
+
+func (x Approval) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Approval.Descriptor instead.
+func (Approval) EnumDescriptor() ([]byte, []int) {
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{0}
+}
+
 // WorkerMessage is one line to the program.
 type WorkerMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -47,7 +100,9 @@ type WorkerMessage struct {
 	//	*WorkerMessage_Cancel
 	//	*WorkerMessage_Abort
 	//	*WorkerMessage_Rehearse
-	Kind          isWorkerMessage_Kind `protobuf_oneof:"kind"`
+	Kind isWorkerMessage_Kind `protobuf_oneof:"kind"`
+	// The run's files may hold what an agent wrote. From this message on, the program's children inherit no secret.
+	AgentWrote    bool `protobuf:"varint,7,opt,name=agent_wrote,json=agentWrote,proto3" json:"agent_wrote,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -143,6 +198,13 @@ func (x *WorkerMessage) GetRehearse() bool {
 	return false
 }
 
+func (x *WorkerMessage) GetAgentWrote() bool {
+	if x != nil {
+		return x.AgentWrote
+	}
+	return false
+}
+
 type isWorkerMessage_Kind interface {
 	isWorkerMessage_Kind()
 }
@@ -232,6 +294,8 @@ type Start struct {
 	FiredTimers []string `protobuf:"bytes,71,rep,name=fired_timers,json=firedTimers,proto3" json:"fired_timers,omitempty"`
 	// The worker sees when a child process connects out.
 	ConnectsWatched bool `protobuf:"varint,72,opt,name=connects_watched,json=connectsWatched,proto3" json:"connects_watched,omitempty"`
+	// The variables of env that hold a secret.
+	SecretVariables []string `protobuf:"bytes,73,rep,name=secret_variables,json=secretVariables,proto3" json:"secret_variables,omitempty"`
 	// The bundle exports a definition. The program then makes a Call with it.
 	Declarative   bool `protobuf:"varint,50,opt,name=declarative,proto3" json:"declarative,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -399,6 +463,13 @@ func (x *Start) GetConnectsWatched() bool {
 		return x.ConnectsWatched
 	}
 	return false
+}
+
+func (x *Start) GetSecretVariables() []string {
+	if x != nil {
+		return x.SecretVariables
+	}
+	return nil
 }
 
 func (x *Start) GetDeclarative() bool {
@@ -855,7 +926,9 @@ type ToolCall struct {
 	// For a process: it runs again for such a server's sake, and the Reply has what the program gets.
 	Own bool `protobuf:"varint,42,opt,name=own,proto3" json:"own,omitempty"`
 	// For a process: the value of TRESTLE_CALL, by which it and its descendants are known.
-	Mark          string `protobuf:"bytes,43,opt,name=mark,proto3" json:"mark,omitempty"`
+	Mark string `protobuf:"bytes,43,opt,name=mark,proto3" json:"mark,omitempty"`
+	// For an agent: run the function that `approval` has for this name. The result is its value as JSON.
+	Approval      string `protobuf:"bytes,44,opt,name=approval,proto3" json:"approval,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -942,6 +1015,13 @@ func (x *ToolCall) GetOwn() bool {
 func (x *ToolCall) GetMark() string {
 	if x != nil {
 		return x.Mark
+	}
+	return ""
+}
+
+func (x *ToolCall) GetApproval() string {
+	if x != nil {
+		return x.Approval
 	}
 	return ""
 }
@@ -1420,6 +1500,7 @@ type Call struct {
 	//	*Call_Timer
 	//	*Call_Fresh
 	//	*Call_UnrecordedEffect
+	//	*Call_Child
 	//	*Call_Agent
 	//	*Call_Shell
 	//	*Call_Secret
@@ -1550,6 +1631,15 @@ func (x *Call) GetUnrecordedEffect() *UnrecordedCall {
 	if x != nil {
 		if x, ok := x.Kind.(*Call_UnrecordedEffect); ok {
 			return x.UnrecordedEffect
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetChild() *ChildCall {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Child); ok {
+			return x.Child
 		}
 	}
 	return nil
@@ -1701,6 +1791,11 @@ type Call_UnrecordedEffect struct {
 	UnrecordedEffect *UnrecordedCall `protobuf:"bytes,77,opt,name=unrecorded_effect,json=unrecordedEffect,proto3,oneof"`
 }
 
+type Call_Child struct {
+	// The program is about to start a process, after an agent wrote. The reply is a JSON object of variables to add.
+	Child *ChildCall `protobuf:"bytes,79,opt,name=child,proto3,oneof"`
+}
+
 type Call_Agent struct {
 	// Run an agent.
 	Agent *AgentCall `protobuf:"bytes,2,opt,name=agent,proto3,oneof"`
@@ -1777,6 +1872,8 @@ func (*Call_Fresh) isCall_Kind() {}
 
 func (*Call_UnrecordedEffect) isCall_Kind() {}
 
+func (*Call_Child) isCall_Kind() {}
+
 func (*Call_Agent) isCall_Kind() {}
 
 func (*Call_Shell) isCall_Kind() {}
@@ -1841,7 +1938,11 @@ type AgentCall struct {
 	// Sent with the prompt.
 	Attachments []*Attachment `protobuf:"bytes,51,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	// The browser or desktop that it drives; empty for none.
-	SessionId     string `protobuf:"bytes,52,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	SessionId string `protobuf:"bytes,52,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The brokered secrets that its commands may use.
+	Secrets []string `protobuf:"bytes,53,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// Which calls a person must approve, by tool.
+	Approval      map[string]Approval `protobuf:"bytes,54,rep,name=approval,proto3" json:"approval,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=trestle.host.v1.Approval"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2002,6 +2103,84 @@ func (x *AgentCall) GetSessionId() string {
 	return ""
 }
 
+func (x *AgentCall) GetSecrets() []string {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *AgentCall) GetApproval() map[string]Approval {
+	if x != nil {
+		return x.Approval
+	}
+	return nil
+}
+
+// ChildCall describes a process of the program's.
+type ChildCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its command line.
+	Args []string `protobuf:"bytes,1,rep,name=args,proto3" json:"args,omitempty"`
+	// All of its variables.
+	Env map[string]string `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The variables that it does not inherit, as they hold secrets.
+	Withheld      []string `protobuf:"bytes,2,rep,name=withheld,proto3" json:"withheld,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChildCall) Reset() {
+	*x = ChildCall{}
+	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChildCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChildCall) ProtoMessage() {}
+
+func (x *ChildCall) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChildCall.ProtoReflect.Descriptor instead.
+func (*ChildCall) Descriptor() ([]byte, []int) {
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ChildCall) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *ChildCall) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *ChildCall) GetWithheld() []string {
+	if x != nil {
+		return x.Withheld
+	}
+	return nil
+}
+
 // ContextCall is a method of a tool's ctx that does not pause it.
 type ContextCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2019,7 +2198,7 @@ type ContextCall struct {
 
 func (x *ContextCall) Reset() {
 	*x = ContextCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2031,7 +2210,7 @@ func (x *ContextCall) String() string {
 func (*ContextCall) ProtoMessage() {}
 
 func (x *ContextCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2223,7 @@ func (x *ContextCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContextCall.ProtoReflect.Descriptor instead.
 func (*ContextCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{14}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ContextCall) GetInvocationId() string {
@@ -2100,7 +2279,7 @@ type SessionCall struct {
 
 func (x *SessionCall) Reset() {
 	*x = SessionCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2112,7 +2291,7 @@ func (x *SessionCall) String() string {
 func (*SessionCall) ProtoMessage() {}
 
 func (x *SessionCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2125,7 +2304,7 @@ func (x *SessionCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionCall.ProtoReflect.Descriptor instead.
 func (*SessionCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{15}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SessionCall) GetId() string {
@@ -2291,7 +2470,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2303,7 +2482,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2316,7 +2495,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{16}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Attachment) GetMimeType() string {
@@ -2374,7 +2553,7 @@ type McpServer struct {
 
 func (x *McpServer) Reset() {
 	*x = McpServer{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2386,7 +2565,7 @@ func (x *McpServer) String() string {
 func (*McpServer) ProtoMessage() {}
 
 func (x *McpServer) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2399,7 +2578,7 @@ func (x *McpServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServer.ProtoReflect.Descriptor instead.
 func (*McpServer) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{17}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *McpServer) GetName() string {
@@ -2485,7 +2664,7 @@ type InlineTool struct {
 
 func (x *InlineTool) Reset() {
 	*x = InlineTool{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2497,7 +2676,7 @@ func (x *InlineTool) String() string {
 func (*InlineTool) ProtoMessage() {}
 
 func (x *InlineTool) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2510,7 +2689,7 @@ func (x *InlineTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InlineTool.ProtoReflect.Descriptor instead.
 func (*InlineTool) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{18}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *InlineTool) GetName() string {
@@ -2568,7 +2747,7 @@ type ShellCall struct {
 
 func (x *ShellCall) Reset() {
 	*x = ShellCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2580,7 +2759,7 @@ func (x *ShellCall) String() string {
 func (*ShellCall) ProtoMessage() {}
 
 func (x *ShellCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2593,7 +2772,7 @@ func (x *ShellCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShellCall.ProtoReflect.Descriptor instead.
 func (*ShellCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{19}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ShellCall) GetCommand() string {
@@ -2642,7 +2821,7 @@ type SecretCall struct {
 
 func (x *SecretCall) Reset() {
 	*x = SecretCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2654,7 +2833,7 @@ func (x *SecretCall) String() string {
 func (*SecretCall) ProtoMessage() {}
 
 func (x *SecretCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2667,7 +2846,7 @@ func (x *SecretCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretCall.ProtoReflect.Descriptor instead.
 func (*SecretCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{20}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SecretCall) GetName() string {
@@ -2689,7 +2868,7 @@ type StepCall struct {
 
 func (x *StepCall) Reset() {
 	*x = StepCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2701,7 +2880,7 @@ func (x *StepCall) String() string {
 func (*StepCall) ProtoMessage() {}
 
 func (x *StepCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2714,7 +2893,7 @@ func (x *StepCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepCall.ProtoReflect.Descriptor instead.
 func (*StepCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{21}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StepCall) GetName() string {
@@ -2735,7 +2914,7 @@ type TokenCall struct {
 
 func (x *TokenCall) Reset() {
 	*x = TokenCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2747,7 +2926,7 @@ func (x *TokenCall) String() string {
 func (*TokenCall) ProtoMessage() {}
 
 func (x *TokenCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2760,7 +2939,7 @@ func (x *TokenCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenCall.ProtoReflect.Descriptor instead.
 func (*TokenCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{22}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TokenCall) GetAudience() string {
@@ -2786,7 +2965,7 @@ type SleepCall struct {
 
 func (x *SleepCall) Reset() {
 	*x = SleepCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2798,7 +2977,7 @@ func (x *SleepCall) String() string {
 func (*SleepCall) ProtoMessage() {}
 
 func (x *SleepCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2811,7 +2990,7 @@ func (x *SleepCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SleepCall.ProtoReflect.Descriptor instead.
 func (*SleepCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{23}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SleepCall) GetKind() isSleepCall_Kind {
@@ -2876,7 +3055,7 @@ type HumanInputCall struct {
 
 func (x *HumanInputCall) Reset() {
 	*x = HumanInputCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2888,7 +3067,7 @@ func (x *HumanInputCall) String() string {
 func (*HumanInputCall) ProtoMessage() {}
 
 func (x *HumanInputCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2901,7 +3080,7 @@ func (x *HumanInputCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HumanInputCall.ProtoReflect.Descriptor instead.
 func (*HumanInputCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{24}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *HumanInputCall) GetPrompt() string {
@@ -2966,7 +3145,7 @@ type WorkflowCall struct {
 
 func (x *WorkflowCall) Reset() {
 	*x = WorkflowCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2978,7 +3157,7 @@ func (x *WorkflowCall) String() string {
 func (*WorkflowCall) ProtoMessage() {}
 
 func (x *WorkflowCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2991,7 +3170,7 @@ func (x *WorkflowCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowCall.ProtoReflect.Descriptor instead.
 func (*WorkflowCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{25}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WorkflowCall) GetMethod() string {
@@ -3066,7 +3245,7 @@ type UsageCall struct {
 
 func (x *UsageCall) Reset() {
 	*x = UsageCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3078,7 +3257,7 @@ func (x *UsageCall) String() string {
 func (*UsageCall) ProtoMessage() {}
 
 func (x *UsageCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3091,7 +3270,7 @@ func (x *UsageCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageCall.ProtoReflect.Descriptor instead.
 func (*UsageCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{26}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{27}
 }
 
 // BodyPart carries a body that may be too large for one line. The parts of one
@@ -3108,7 +3287,7 @@ type BodyPart struct {
 
 func (x *BodyPart) Reset() {
 	*x = BodyPart{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3120,7 +3299,7 @@ func (x *BodyPart) String() string {
 func (*BodyPart) ProtoMessage() {}
 
 func (x *BodyPart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3133,7 +3312,7 @@ func (x *BodyPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BodyPart.ProtoReflect.Descriptor instead.
 func (*BodyPart) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{27}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *BodyPart) GetOffset() uint32 {
@@ -3172,7 +3351,7 @@ type ArtifactCall struct {
 
 func (x *ArtifactCall) Reset() {
 	*x = ArtifactCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3184,7 +3363,7 @@ func (x *ArtifactCall) String() string {
 func (*ArtifactCall) ProtoMessage() {}
 
 func (x *ArtifactCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3197,7 +3376,7 @@ func (x *ArtifactCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactCall.ProtoReflect.Descriptor instead.
 func (*ArtifactCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{28}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ArtifactCall) GetName() string {
@@ -3259,7 +3438,7 @@ type ArtifactRef struct {
 
 func (x *ArtifactRef) Reset() {
 	*x = ArtifactRef{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3271,7 +3450,7 @@ func (x *ArtifactRef) String() string {
 func (*ArtifactRef) ProtoMessage() {}
 
 func (x *ArtifactRef) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3284,7 +3463,7 @@ func (x *ArtifactRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactRef.ProtoReflect.Descriptor instead.
 func (*ArtifactRef) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{29}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ArtifactRef) GetExpiresMs() int64 {
@@ -3333,7 +3512,7 @@ type ToolResult struct {
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3345,7 +3524,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3358,7 +3537,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{30}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ToolResult) GetId() uint32 {
@@ -3405,7 +3584,7 @@ type Finish struct {
 
 func (x *Finish) Reset() {
 	*x = Finish{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3417,7 +3596,7 @@ func (x *Finish) String() string {
 func (*Finish) ProtoMessage() {}
 
 func (x *Finish) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3430,7 +3609,7 @@ func (x *Finish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finish.ProtoReflect.Descriptor instead.
 func (*Finish) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{31}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Finish) GetKind() isFinish_Kind {
@@ -3493,7 +3672,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3505,7 +3684,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3518,7 +3697,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{32}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Failure) GetCode() string {
@@ -3553,15 +3732,17 @@ var File_trestle_host_v1_host_proto protoreflect.FileDescriptor
 
 const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\x1a\x1ctrestle/host/v1/effect.proto\"\x9a\x02\n" +
+	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\x1a\x1ctrestle/host/v1/effect.proto\"\xbb\x02\n" +
 	"\rWorkerMessage\x12.\n" +
 	"\x05start\x18\x01 \x01(\v2\x16.trestle.host.v1.StartH\x00R\x05start\x12.\n" +
 	"\x05reply\x18\x02 \x01(\v2\x16.trestle.host.v1.ReplyH\x00R\x05reply\x128\n" +
 	"\ttool_call\x18\x03 \x01(\v2\x19.trestle.host.v1.ToolCallH\x00R\btoolCall\x121\n" +
 	"\x06cancel\x18\x04 \x01(\v2\x17.trestle.host.v1.CancelH\x00R\x06cancel\x12\x16\n" +
 	"\x05abort\x18\x05 \x01(\rH\x00R\x05abort\x12\x1c\n" +
-	"\brehearse\x18\x06 \x01(\bH\x00R\brehearseB\x06\n" +
-	"\x04kind\"\xe7\x05\n" +
+	"\brehearse\x18\x06 \x01(\bH\x00R\brehearse\x12\x1f\n" +
+	"\vagent_wrote\x18\a \x01(\bR\n" +
+	"agentWroteB\x06\n" +
+	"\x04kind\"\x92\x06\n" +
 	"\x05Start\x12\x16\n" +
 	"\x06bundle\x18\x01 \x01(\tR\x06bundle\x126\n" +
 	"\x03env\x18\x02 \x03(\v2\x1f.trestle.host.v1.Start.EnvEntryB\x03\x80\x01\x01R\x03env\x12\x1d\n" +
@@ -3585,7 +3766,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\bresuming\x18( \x01(\bR\bresuming\x12+\n" +
 	"\x05tapes\x18F \x03(\v2\x15.trestle.host.v1.TapeR\x05tapes\x12!\n" +
 	"\ffired_timers\x18G \x03(\tR\vfiredTimers\x12)\n" +
-	"\x10connects_watched\x18H \x01(\bR\x0fconnectsWatched\x12 \n" +
+	"\x10connects_watched\x18H \x01(\bR\x0fconnectsWatched\x12)\n" +
+	"\x10secret_variables\x18I \x03(\tR\x0fsecretVariables\x12 \n" +
 	"\vdeclarative\x182 \x01(\bR\vdeclarative\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -3623,7 +3805,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\ausd_cap\x18\x04 \x01(\x01R\x06usdCap\x12\x1d\n" +
 	"\n" +
 	"tokens_cap\x18\x05 \x01(\x01R\ttokensCap\x12.\n" +
-	"\x13compute_seconds_cap\x18\x06 \x01(\x01R\x11computeSecondsCap\"\xb6\x01\n" +
+	"\x13compute_seconds_cap\x18\x06 \x01(\x01R\x11computeSecondsCap\"\xd2\x01\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x17\n" +
 	"\acall_id\x18\x02 \x01(\rR\x06callId\x12\x12\n" +
@@ -3633,7 +3815,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x05scope\x18( \x01(\tR\x05scope\x12\x12\n" +
 	"\x04turn\x18) \x01(\rR\x04turn\x12\x10\n" +
 	"\x03own\x18* \x01(\bR\x03own\x12\x12\n" +
-	"\x04mark\x18+ \x01(\tR\x04mark\"\b\n" +
+	"\x04mark\x18+ \x01(\tR\x04mark\x12\x1a\n" +
+	"\bapproval\x18, \x01(\tR\bapproval\"\b\n" +
 	"\x06Cancel\"\xe6\x03\n" +
 	"\x0eProgramMessage\x12.\n" +
 	"\x05ready\x18\x01 \x01(\v2\x16.trestle.host.v1.ReadyH\x00R\x05ready\x12.\n" +
@@ -3657,7 +3840,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x06_scope\"4\n" +
 	"\x05Phase\x12\x1b\n" +
 	"\x04name\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x04name\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\xfc\b\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\xb0\t\n" +
 	"\x04Call\x12\x17\n" +
 	"\x02id\x18\x01 \x01(\rB\a\xbaH\x04*\x02(\x01R\x02id\x12\x1f\n" +
 	"\x05scope\x18( \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05scope\x12\x1a\n" +
@@ -3671,6 +3854,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x05timer\x18K \x01(\tH\x00R\x05timer\x122\n" +
 	"\x05fresh\x18L \x01(\v2\x1a.trestle.host.v1.FreshCallH\x00R\x05fresh\x12N\n" +
 	"\x11unrecorded_effect\x18M \x01(\v2\x1f.trestle.host.v1.UnrecordedCallH\x00R\x10unrecordedEffect\x122\n" +
+	"\x05child\x18O \x01(\v2\x1a.trestle.host.v1.ChildCallH\x00R\x05child\x122\n" +
 	"\x05agent\x18\x02 \x01(\v2\x1a.trestle.host.v1.AgentCallH\x00R\x05agent\x122\n" +
 	"\x05shell\x18\x03 \x01(\v2\x1a.trestle.host.v1.ShellCallH\x00R\x05shell\x125\n" +
 	"\x06secret\x18\x04 \x01(\v2\x1b.trestle.host.v1.SecretCallH\x00R\x06secret\x122\n" +
@@ -3685,7 +3869,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\asession\x182 \x01(\v2\x1c.trestle.host.v1.SessionCallH\x00R\asession\x12)\n" +
 	"\x0fdefinition_json\x18< \x01(\tH\x00R\x0edefinitionJson\x128\n" +
 	"\acontext\x18= \x01(\v2\x1c.trestle.host.v1.ContextCallH\x00R\acontextB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x9d\x06\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xeb\a\n" +
 	"\tAgentCall\x12$\n" +
 	"\x06prompt\x18\x01 \x01(\tB\f\xbaH\tr\a\x10\x01(\x80\x80\x80\bR\x06prompt\x12\x1c\n" +
 	"\x04name\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xc8\x01R\x04name\x12#\n" +
@@ -3709,8 +3893,20 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\treasoning\x182 \x01(\v2\x1f.trestle.agentloop.v1.ReasoningR\treasoning\x12G\n" +
 	"\vattachments\x183 \x03(\v2\x1b.trestle.host.v1.AttachmentB\b\xbaH\x05\x92\x01\x02\x10dR\vattachments\x12&\n" +
 	"\n" +
-	"session_id\x184 \x01(\tB\a\xbaH\x04r\x02\x18dR\tsessionIdB\t\n" +
-	"\a_memory\"\x89\x01\n" +
+	"session_id\x184 \x01(\tB\a\xbaH\x04r\x02\x18dR\tsessionId\x12#\n" +
+	"\asecrets\x185 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xf4\x03R\asecrets\x12O\n" +
+	"\bapproval\x186 \x03(\v2(.trestle.host.v1.AgentCall.ApprovalEntryB\t\xbaH\x06\x9a\x01\x03\x10\xe8\aR\bapproval\x1aV\n" +
+	"\rApprovalEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x19.trestle.host.v1.ApprovalR\x05value:\x028\x01B\t\n" +
+	"\a_memory\"\xb4\x01\n" +
+	"\tChildCall\x12\x17\n" +
+	"\x04args\x18\x01 \x03(\tB\x03\x80\x01\x01R\x04args\x12:\n" +
+	"\x03env\x18\x03 \x03(\v2#.trestle.host.v1.ChildCall.EnvEntryB\x03\x80\x01\x01R\x03env\x12\x1a\n" +
+	"\bwithheld\x18\x02 \x03(\tR\bwithheld\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x01\n" +
 	"\vContextCall\x12#\n" +
 	"\rinvocation_id\x18\x01 \x01(\tR\finvocationId\x12\x16\n" +
 	"\x06method\x18\x02 \x01(\tR\x06method\x12\x12\n" +
@@ -3837,7 +4033,11 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x04code\x18\x01 \x01(\tB\x1e\xbaH\x1br\x192\x17^[A-Z][A-Z0-9_]{0,127}$R\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
 	"\x04hint\x18\x03 \x01(\tR\x04hint\x12\x14\n" +
-	"\x05stack\x18\x04 \x01(\tR\x05stackB;Z9github.com/trestle-run/trestle/gen/trestle/host/v1;hostv1b\x06proto3"
+	"\x05stack\x18\x04 \x01(\tR\x05stack*S\n" +
+	"\bApproval\x12\x18\n" +
+	"\x14APPROVAL_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fAPPROVAL_ALWAYS\x10\x01\x12\x18\n" +
+	"\x14APPROVAL_BY_FUNCTION\x10\x02B;Z9github.com/trestle-run/trestle/gen/trestle/host/v1;hostv1b\x06proto3"
 
 var (
 	file_trestle_host_v1_host_proto_rawDescOnce sync.Once
@@ -3851,115 +4051,124 @@ func file_trestle_host_v1_host_proto_rawDescGZIP() []byte {
 	return file_trestle_host_v1_host_proto_rawDescData
 }
 
-var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_trestle_host_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_trestle_host_v1_host_proto_goTypes = []any{
-	(*WorkerMessage)(nil),  // 0: trestle.host.v1.WorkerMessage
-	(*Start)(nil),          // 1: trestle.host.v1.Start
-	(*Reply)(nil),          // 2: trestle.host.v1.Reply
-	(*ShellResult)(nil),    // 3: trestle.host.v1.ShellResult
-	(*Spending)(nil),       // 4: trestle.host.v1.Spending
-	(*ToolCall)(nil),       // 5: trestle.host.v1.ToolCall
-	(*Cancel)(nil),         // 6: trestle.host.v1.Cancel
-	(*ProgramMessage)(nil), // 7: trestle.host.v1.ProgramMessage
-	(*Quiet)(nil),          // 8: trestle.host.v1.Quiet
-	(*Ready)(nil),          // 9: trestle.host.v1.Ready
-	(*Print)(nil),          // 10: trestle.host.v1.Print
-	(*Phase)(nil),          // 11: trestle.host.v1.Phase
-	(*Call)(nil),           // 12: trestle.host.v1.Call
-	(*AgentCall)(nil),      // 13: trestle.host.v1.AgentCall
-	(*ContextCall)(nil),    // 14: trestle.host.v1.ContextCall
-	(*SessionCall)(nil),    // 15: trestle.host.v1.SessionCall
-	(*Attachment)(nil),     // 16: trestle.host.v1.Attachment
-	(*McpServer)(nil),      // 17: trestle.host.v1.McpServer
-	(*InlineTool)(nil),     // 18: trestle.host.v1.InlineTool
-	(*ShellCall)(nil),      // 19: trestle.host.v1.ShellCall
-	(*SecretCall)(nil),     // 20: trestle.host.v1.SecretCall
-	(*StepCall)(nil),       // 21: trestle.host.v1.StepCall
-	(*TokenCall)(nil),      // 22: trestle.host.v1.TokenCall
-	(*SleepCall)(nil),      // 23: trestle.host.v1.SleepCall
-	(*HumanInputCall)(nil), // 24: trestle.host.v1.HumanInputCall
-	(*WorkflowCall)(nil),   // 25: trestle.host.v1.WorkflowCall
-	(*UsageCall)(nil),      // 26: trestle.host.v1.UsageCall
-	(*BodyPart)(nil),       // 27: trestle.host.v1.BodyPart
-	(*ArtifactCall)(nil),   // 28: trestle.host.v1.ArtifactCall
-	(*ArtifactRef)(nil),    // 29: trestle.host.v1.ArtifactRef
-	(*ToolResult)(nil),     // 30: trestle.host.v1.ToolResult
-	(*Finish)(nil),         // 31: trestle.host.v1.Finish
-	(*Failure)(nil),        // 32: trestle.host.v1.Failure
-	nil,                    // 33: trestle.host.v1.Start.EnvEntry
-	nil,                    // 34: trestle.host.v1.McpServer.EnvEntry
-	nil,                    // 35: trestle.host.v1.McpServer.HeadersEntry
-	nil,                    // 36: trestle.host.v1.ShellCall.EnvEntry
-	(*Tape)(nil),           // 37: trestle.host.v1.Tape
-	(*Effect)(nil),         // 38: trestle.host.v1.Effect
-	(*Prefetched)(nil),     // 39: trestle.host.v1.Prefetched
-	(*v1.Error)(nil),       // 40: trestle.api.v1.Error
-	(*RequestCall)(nil),    // 41: trestle.host.v1.RequestCall
-	(*ProcessCall)(nil),    // 42: trestle.host.v1.ProcessCall
-	(*FreshCall)(nil),      // 43: trestle.host.v1.FreshCall
-	(*UnrecordedCall)(nil), // 44: trestle.host.v1.UnrecordedCall
-	(*v11.Reasoning)(nil),  // 45: trestle.agentloop.v1.Reasoning
-	(*v12.Start)(nil),      // 46: trestle.computer.v1.Start
-	(*v12.Nothing)(nil),    // 47: trestle.computer.v1.Nothing
-	(*v12.Screenshot)(nil), // 48: trestle.computer.v1.Screenshot
+	(Approval)(0),          // 0: trestle.host.v1.Approval
+	(*WorkerMessage)(nil),  // 1: trestle.host.v1.WorkerMessage
+	(*Start)(nil),          // 2: trestle.host.v1.Start
+	(*Reply)(nil),          // 3: trestle.host.v1.Reply
+	(*ShellResult)(nil),    // 4: trestle.host.v1.ShellResult
+	(*Spending)(nil),       // 5: trestle.host.v1.Spending
+	(*ToolCall)(nil),       // 6: trestle.host.v1.ToolCall
+	(*Cancel)(nil),         // 7: trestle.host.v1.Cancel
+	(*ProgramMessage)(nil), // 8: trestle.host.v1.ProgramMessage
+	(*Quiet)(nil),          // 9: trestle.host.v1.Quiet
+	(*Ready)(nil),          // 10: trestle.host.v1.Ready
+	(*Print)(nil),          // 11: trestle.host.v1.Print
+	(*Phase)(nil),          // 12: trestle.host.v1.Phase
+	(*Call)(nil),           // 13: trestle.host.v1.Call
+	(*AgentCall)(nil),      // 14: trestle.host.v1.AgentCall
+	(*ChildCall)(nil),      // 15: trestle.host.v1.ChildCall
+	(*ContextCall)(nil),    // 16: trestle.host.v1.ContextCall
+	(*SessionCall)(nil),    // 17: trestle.host.v1.SessionCall
+	(*Attachment)(nil),     // 18: trestle.host.v1.Attachment
+	(*McpServer)(nil),      // 19: trestle.host.v1.McpServer
+	(*InlineTool)(nil),     // 20: trestle.host.v1.InlineTool
+	(*ShellCall)(nil),      // 21: trestle.host.v1.ShellCall
+	(*SecretCall)(nil),     // 22: trestle.host.v1.SecretCall
+	(*StepCall)(nil),       // 23: trestle.host.v1.StepCall
+	(*TokenCall)(nil),      // 24: trestle.host.v1.TokenCall
+	(*SleepCall)(nil),      // 25: trestle.host.v1.SleepCall
+	(*HumanInputCall)(nil), // 26: trestle.host.v1.HumanInputCall
+	(*WorkflowCall)(nil),   // 27: trestle.host.v1.WorkflowCall
+	(*UsageCall)(nil),      // 28: trestle.host.v1.UsageCall
+	(*BodyPart)(nil),       // 29: trestle.host.v1.BodyPart
+	(*ArtifactCall)(nil),   // 30: trestle.host.v1.ArtifactCall
+	(*ArtifactRef)(nil),    // 31: trestle.host.v1.ArtifactRef
+	(*ToolResult)(nil),     // 32: trestle.host.v1.ToolResult
+	(*Finish)(nil),         // 33: trestle.host.v1.Finish
+	(*Failure)(nil),        // 34: trestle.host.v1.Failure
+	nil,                    // 35: trestle.host.v1.Start.EnvEntry
+	nil,                    // 36: trestle.host.v1.AgentCall.ApprovalEntry
+	nil,                    // 37: trestle.host.v1.ChildCall.EnvEntry
+	nil,                    // 38: trestle.host.v1.McpServer.EnvEntry
+	nil,                    // 39: trestle.host.v1.McpServer.HeadersEntry
+	nil,                    // 40: trestle.host.v1.ShellCall.EnvEntry
+	(*Tape)(nil),           // 41: trestle.host.v1.Tape
+	(*Effect)(nil),         // 42: trestle.host.v1.Effect
+	(*Prefetched)(nil),     // 43: trestle.host.v1.Prefetched
+	(*v1.Error)(nil),       // 44: trestle.api.v1.Error
+	(*RequestCall)(nil),    // 45: trestle.host.v1.RequestCall
+	(*ProcessCall)(nil),    // 46: trestle.host.v1.ProcessCall
+	(*FreshCall)(nil),      // 47: trestle.host.v1.FreshCall
+	(*UnrecordedCall)(nil), // 48: trestle.host.v1.UnrecordedCall
+	(*v11.Reasoning)(nil),  // 49: trestle.agentloop.v1.Reasoning
+	(*v12.Start)(nil),      // 50: trestle.computer.v1.Start
+	(*v12.Nothing)(nil),    // 51: trestle.computer.v1.Nothing
+	(*v12.Screenshot)(nil), // 52: trestle.computer.v1.Screenshot
 }
 var file_trestle_host_v1_host_proto_depIdxs = []int32{
-	1,  // 0: trestle.host.v1.WorkerMessage.start:type_name -> trestle.host.v1.Start
-	2,  // 1: trestle.host.v1.WorkerMessage.reply:type_name -> trestle.host.v1.Reply
-	5,  // 2: trestle.host.v1.WorkerMessage.tool_call:type_name -> trestle.host.v1.ToolCall
-	6,  // 3: trestle.host.v1.WorkerMessage.cancel:type_name -> trestle.host.v1.Cancel
-	33, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
-	37, // 5: trestle.host.v1.Start.tapes:type_name -> trestle.host.v1.Tape
-	38, // 6: trestle.host.v1.Reply.whole:type_name -> trestle.host.v1.Effect
-	39, // 7: trestle.host.v1.Reply.prefetched:type_name -> trestle.host.v1.Prefetched
-	40, // 8: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
-	3,  // 9: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
-	4,  // 10: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
-	29, // 11: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
-	38, // 12: trestle.host.v1.Reply.effect:type_name -> trestle.host.v1.Effect
-	9,  // 13: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
-	10, // 14: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
-	11, // 15: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
-	12, // 16: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
-	30, // 17: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
-	31, // 18: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
-	27, // 19: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
-	8,  // 20: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
-	37, // 21: trestle.host.v1.ProgramMessage.tape:type_name -> trestle.host.v1.Tape
-	41, // 22: trestle.host.v1.Call.request:type_name -> trestle.host.v1.RequestCall
-	42, // 23: trestle.host.v1.Call.process:type_name -> trestle.host.v1.ProcessCall
-	43, // 24: trestle.host.v1.Call.fresh:type_name -> trestle.host.v1.FreshCall
-	44, // 25: trestle.host.v1.Call.unrecorded_effect:type_name -> trestle.host.v1.UnrecordedCall
-	13, // 26: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
-	19, // 27: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
-	20, // 28: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
-	26, // 29: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
-	23, // 30: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
-	24, // 31: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
-	25, // 32: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
-	22, // 33: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
-	28, // 34: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
-	21, // 35: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
-	15, // 36: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
-	14, // 37: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
-	18, // 38: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
-	17, // 39: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
-	45, // 40: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
-	16, // 41: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
-	46, // 42: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
-	47, // 43: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
-	48, // 44: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
-	47, // 45: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
-	34, // 46: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
-	35, // 47: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
-	36, // 48: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
-	38, // 49: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
-	32, // 50: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	2,  // 0: trestle.host.v1.WorkerMessage.start:type_name -> trestle.host.v1.Start
+	3,  // 1: trestle.host.v1.WorkerMessage.reply:type_name -> trestle.host.v1.Reply
+	6,  // 2: trestle.host.v1.WorkerMessage.tool_call:type_name -> trestle.host.v1.ToolCall
+	7,  // 3: trestle.host.v1.WorkerMessage.cancel:type_name -> trestle.host.v1.Cancel
+	35, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
+	41, // 5: trestle.host.v1.Start.tapes:type_name -> trestle.host.v1.Tape
+	42, // 6: trestle.host.v1.Reply.whole:type_name -> trestle.host.v1.Effect
+	43, // 7: trestle.host.v1.Reply.prefetched:type_name -> trestle.host.v1.Prefetched
+	44, // 8: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
+	4,  // 9: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
+	5,  // 10: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
+	31, // 11: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
+	42, // 12: trestle.host.v1.Reply.effect:type_name -> trestle.host.v1.Effect
+	10, // 13: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
+	11, // 14: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
+	12, // 15: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
+	13, // 16: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
+	32, // 17: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
+	33, // 18: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
+	29, // 19: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
+	9,  // 20: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
+	41, // 21: trestle.host.v1.ProgramMessage.tape:type_name -> trestle.host.v1.Tape
+	45, // 22: trestle.host.v1.Call.request:type_name -> trestle.host.v1.RequestCall
+	46, // 23: trestle.host.v1.Call.process:type_name -> trestle.host.v1.ProcessCall
+	47, // 24: trestle.host.v1.Call.fresh:type_name -> trestle.host.v1.FreshCall
+	48, // 25: trestle.host.v1.Call.unrecorded_effect:type_name -> trestle.host.v1.UnrecordedCall
+	15, // 26: trestle.host.v1.Call.child:type_name -> trestle.host.v1.ChildCall
+	14, // 27: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
+	21, // 28: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
+	22, // 29: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
+	28, // 30: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
+	25, // 31: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
+	26, // 32: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
+	27, // 33: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
+	24, // 34: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
+	30, // 35: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
+	23, // 36: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
+	17, // 37: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
+	16, // 38: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
+	20, // 39: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
+	19, // 40: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
+	49, // 41: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
+	18, // 42: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
+	36, // 43: trestle.host.v1.AgentCall.approval:type_name -> trestle.host.v1.AgentCall.ApprovalEntry
+	37, // 44: trestle.host.v1.ChildCall.env:type_name -> trestle.host.v1.ChildCall.EnvEntry
+	50, // 45: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
+	51, // 46: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
+	52, // 47: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
+	51, // 48: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
+	38, // 49: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
+	39, // 50: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
+	40, // 51: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
+	42, // 52: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
+	34, // 53: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
+	0,  // 54: trestle.host.v1.AgentCall.ApprovalEntry.value:type_name -> trestle.host.v1.Approval
+	55, // [55:55] is the sub-list for method output_type
+	55, // [55:55] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_trestle_host_v1_host_proto_init() }
@@ -4005,6 +4214,7 @@ func file_trestle_host_v1_host_proto_init() {
 		(*Call_Timer)(nil),
 		(*Call_Fresh)(nil),
 		(*Call_UnrecordedEffect)(nil),
+		(*Call_Child)(nil),
 		(*Call_Agent)(nil),
 		(*Call_Shell)(nil),
 		(*Call_Secret)(nil),
@@ -4020,7 +4230,7 @@ func file_trestle_host_v1_host_proto_init() {
 		(*Call_Context)(nil),
 	}
 	file_trestle_host_v1_host_proto_msgTypes[13].OneofWrappers = []any{}
-	file_trestle_host_v1_host_proto_msgTypes[15].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[16].OneofWrappers = []any{
 		(*SessionCall_Open)(nil),
 		(*SessionCall_Close)(nil),
 		(*SessionCall_Screenshot)(nil),
@@ -4030,11 +4240,11 @@ func file_trestle_host_v1_host_proto_init() {
 		(*SessionCall_ConsoleSince)(nil),
 		(*SessionCall_NetworkSince)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[23].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[24].OneofWrappers = []any{
 		(*SleepCall_DurationMs)(nil),
 		(*SleepCall_UntilMs)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[31].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[32].OneofWrappers = []any{
 		(*Finish_OutputJson)(nil),
 		(*Finish_Failure)(nil),
 	}
@@ -4043,13 +4253,14 @@ func file_trestle_host_v1_host_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_host_v1_host_proto_rawDesc), len(file_trestle_host_v1_host_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   37,
+			NumEnums:      1,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_trestle_host_v1_host_proto_goTypes,
 		DependencyIndexes: file_trestle_host_v1_host_proto_depIdxs,
+		EnumInfos:         file_trestle_host_v1_host_proto_enumTypes,
 		MessageInfos:      file_trestle_host_v1_host_proto_msgTypes,
 	}.Build()
 	File_trestle_host_v1_host_proto = out.File

@@ -49,6 +49,8 @@ type Record struct {
 	//	*Record_Started
 	//	*Record_Head
 	//	*Record_Tape
+	//	*Record_Held
+	//	*Record_Released
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
 	// Part of it is in a Sealed beside it.
 	Sealed bool `protobuf:"varint,11,opt,name=sealed,proto3" json:"sealed,omitempty"`
@@ -217,6 +219,24 @@ func (x *Record) GetTape() *v11.Tape {
 	return nil
 }
 
+func (x *Record) GetHeld() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Held); ok {
+			return x.Held
+		}
+	}
+	return ""
+}
+
+func (x *Record) GetReleased() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Released); ok {
+			return x.Released
+		}
+	}
+	return ""
+}
+
 func (x *Record) GetSealed() bool {
 	if x != nil {
 		return x.Sealed
@@ -295,6 +315,16 @@ type Record_Tape struct {
 	Tape *v11.Tape `protobuf:"bytes,10,opt,name=tape,proto3,oneof"`
 }
 
+type Record_Held struct {
+	// The ID of a tool call that has not started, as it or another of its reply was denied or needs approval.
+	Held string `protobuf:"bytes,24,opt,name=held,proto3,oneof"`
+}
+
+type Record_Released struct {
+	// The ID of such a call, which now starts.
+	Released string `protobuf:"bytes,25,opt,name=released,proto3,oneof"`
+}
+
 func (*Record_Value) isRecord_Kind() {}
 
 func (*Record_End) isRecord_Kind() {}
@@ -318,6 +348,10 @@ func (*Record_Started) isRecord_Kind() {}
 func (*Record_Head) isRecord_Kind() {}
 
 func (*Record_Tape) isRecord_Kind() {}
+
+func (*Record_Held) isRecord_Kind() {}
+
+func (*Record_Released) isRecord_Kind() {}
 
 // Sealed is the part of a record that may hold credentials. It is encrypted with
 // AES-GCM, and goes when the run's checkpoints do.
@@ -891,9 +925,13 @@ type Checkpoint struct {
 	OnlyChanges bool `protobuf:"varint,12,opt,name=only_changes,json=onlyChanges,proto3" json:"only_changes,omitempty"`
 	// For a call: the times, in Unix nanoseconds, of the files that the program had written since
 	// the last one. A file is named by a keyed digest of its path and its content.
-	FileTimes     map[uint64]int64 `protobuf:"bytes,13,rep,name=file_times,json=fileTimes,proto3" json:"file_times,omitempty" protobuf_key:"fixed64,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	FileTimes map[uint64]int64 `protobuf:"bytes,13,rep,name=file_times,json=fileTimes,proto3" json:"file_times,omitempty" protobuf_key:"fixed64,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// An agent that can write had worked in the run's files by then.
+	AgentWrote bool `protobuf:"varint,30,opt,name=agent_wrote,json=agentWrote,proto3" json:"agent_wrote,omitempty"`
+	// Set if an agent's changes to tools' settings had yet to be taken out: 16 bytes of a hash for each file that was the program's.
+	TrustedSettings []byte `protobuf:"bytes,31,opt,name=trusted_settings,json=trustedSettings,proto3,oneof" json:"trusted_settings,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
@@ -1017,11 +1055,25 @@ func (x *Checkpoint) GetFileTimes() map[uint64]int64 {
 	return nil
 }
 
+func (x *Checkpoint) GetAgentWrote() bool {
+	if x != nil {
+		return x.AgentWrote
+	}
+	return false
+}
+
+func (x *Checkpoint) GetTrustedSettings() []byte {
+	if x != nil {
+		return x.TrustedSettings
+	}
+	return nil
+}
+
 var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
 
 const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1ctrestle/host/v1/effect.proto\x1a\x1atrestle/host/v1/host.proto\"\xf3\x05\n" +
+	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1ctrestle/host/v1/effect.proto\x1a\x1atrestle/host/v1/host.proto\"\xa7\x06\n" +
 	"\x06Record\x12/\n" +
 	"\x05begin\x18\x01 \x01(\v2\x19.trestle.journal.v1.BeginR\x05begin\x12>\n" +
 	"\n" +
@@ -1041,7 +1093,9 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\astarted\x18\b \x01(\v2\x1b.trestle.journal.v1.StartedH\x00R\astarted\x12,\n" +
 	"\x04head\x18\t \x01(\v2\x16.trestle.host.v1.ReplyH\x00R\x04head\x12+\n" +
 	"\x04tape\x18\n" +
-	" \x01(\v2\x15.trestle.host.v1.TapeH\x00R\x04tape\x12\x16\n" +
+	" \x01(\v2\x15.trestle.host.v1.TapeH\x00R\x04tape\x12\x14\n" +
+	"\x04held\x18\x18 \x01(\tH\x00R\x04held\x12\x1c\n" +
+	"\breleased\x18\x19 \x01(\tH\x00R\breleased\x12\x16\n" +
 	"\x06sealed\x18\v \x01(\bR\x06sealed\x12\x16\n" +
 	"\x06within\x18\x17 \x01(\tR\x06withinB\x06\n" +
 	"\x04kind\"\xc0\x01\n" +
@@ -1088,7 +1142,7 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	" \x01(\bR\n" +
 	"reachedOut\"E\n" +
 	"\aResults\x12:\n" +
-	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xca\x04\n" +
+	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xb0\x05\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12 \n" +
@@ -1105,13 +1159,17 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\bposition\x18\v \x01(\x03R\bposition\x12!\n" +
 	"\fonly_changes\x18\f \x01(\bR\vonlyChanges\x12L\n" +
 	"\n" +
-	"file_times\x18\r \x03(\v2-.trestle.journal.v1.Checkpoint.FileTimesEntryR\tfileTimes\x1a:\n" +
+	"file_times\x18\r \x03(\v2-.trestle.journal.v1.Checkpoint.FileTimesEntryR\tfileTimes\x12\x1f\n" +
+	"\vagent_wrote\x18\x1e \x01(\bR\n" +
+	"agentWrote\x12.\n" +
+	"\x10trusted_settings\x18\x1f \x01(\fH\x00R\x0ftrustedSettings\x88\x01\x01\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eFileTimesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x06R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01BAZ?github.com/trestle-run/trestle/gen/trestle/journal/v1;journalv1b\x06proto3"
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\x13\n" +
+	"\x11_trusted_settingsBAZ?github.com/trestle-run/trestle/gen/trestle/journal/v1;journalv1b\x06proto3"
 
 var (
 	file_trestle_journal_v1_record_proto_rawDescOnce sync.Once
@@ -1191,7 +1249,10 @@ func file_trestle_journal_v1_record_proto_init() {
 		(*Record_Started)(nil),
 		(*Record_Head)(nil),
 		(*Record_Tape)(nil),
+		(*Record_Held)(nil),
+		(*Record_Released)(nil),
 	}
+	file_trestle_journal_v1_record_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

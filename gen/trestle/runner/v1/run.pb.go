@@ -51,8 +51,10 @@ type Run struct {
 	Usage *v1.Usage `protobuf:"bytes,11,opt,name=usage,proto3" json:"usage,omitempty"`
 	// Whether a script answers in place of the model.
 	Scripted bool `protobuf:"varint,12,opt,name=scripted,proto3" json:"scripted,omitempty"`
-	// Set while it is queued and no worker online can take it: what it needs.
+	// Set while it is queued: what it waits for.
 	QueuedReason string `protobuf:"bytes,13,opt,name=queued_reason,json=queuedReason,proto3" json:"queued_reason,omitempty"`
+	// It is queued, and no worker online could take it even with room to spare.
+	NeedsWorker bool `protobuf:"varint,70,opt,name=needs_worker,json=needsWorker,proto3" json:"needs_worker,omitempty"`
 	// When it was stored.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// When it was first claimed.
@@ -190,6 +192,13 @@ func (x *Run) GetQueuedReason() string {
 		return x.QueuedReason
 	}
 	return ""
+}
+
+func (x *Run) GetNeedsWorker() bool {
+	if x != nil {
+		return x.NeedsWorker
+	}
+	return false
 }
 
 func (x *Run) GetCreateTime() *timestamppb.Timestamp {
@@ -974,7 +983,7 @@ var File_trestle_runner_v1_run_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\"\x87\x06\n" +
+	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\"\xaa\x06\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusR\x06status\x12\x1a\n" +
@@ -992,7 +1001,8 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	" \x01(\rR\aattempt\x12+\n" +
 	"\x05usage\x18\v \x01(\v2\x15.trestle.api.v1.UsageR\x05usage\x12\x1a\n" +
 	"\bscripted\x18\f \x01(\bR\bscripted\x12#\n" +
-	"\rqueued_reason\x18\r \x01(\tR\fqueuedReason\x12;\n" +
+	"\rqueued_reason\x18\r \x01(\tR\fqueuedReason\x12!\n" +
+	"\fneeds_worker\x18F \x01(\bR\vneedsWorker\x12;\n" +
 	"\vcreate_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x129\n" +
 	"\n" +

@@ -43,7 +43,7 @@ type WorkerInfo struct {
 	// The container image that it runs in. A run that names an image goes only
 	// to a worker with that one.
 	Image string `protobuf:"bytes,6,opt,name=image,proto3" json:"image,omitempty"`
-	// How many attempts it runs at once.
+	// How many attempts may use its processors at once.
 	Slots uint32 `protobuf:"varint,7,opt,name=slots,proto3" json:"slots,omitempty"`
 	// Such as "linux/amd64".
 	Platform string `protobuf:"bytes,8,opt,name=platform,proto3" json:"platform,omitempty"`
@@ -53,7 +53,9 @@ type WorkerInfo struct {
 	Version string `protobuf:"bytes,10,opt,name=version,proto3" json:"version,omitempty"`
 	// Names the disk on which a self-hosted worker keeps workspaces. It stays the
 	// same over a restart, and a scope's runs go only to its disk.
-	DiskId        string `protobuf:"bytes,11,opt,name=disk_id,json=diskId,proto3" json:"disk_id,omitempty"`
+	DiskId string `protobuf:"bytes,11,opt,name=disk_id,json=diskId,proto3" json:"disk_id,omitempty"`
+	// Why it passes over some runs, or all, at the moment. Empty if it takes any.
+	BusyReason    string `protobuf:"bytes,12,opt,name=busy_reason,json=busyReason,proto3" json:"busy_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -161,6 +163,13 @@ func (x *WorkerInfo) GetVersion() string {
 func (x *WorkerInfo) GetDiskId() string {
 	if x != nil {
 		return x.DiskId
+	}
+	return ""
+}
+
+func (x *WorkerInfo) GetBusyReason() string {
+	if x != nil {
+		return x.BusyReason
 	}
 	return ""
 }
@@ -356,11 +365,14 @@ type ClaimRequest struct {
 	Worker *WorkerInfo `protobuf:"bytes,1,opt,name=worker,proto3" json:"worker,omitempty"`
 	// If set, only this run and its descendants may be claimed.
 	RunId string `protobuf:"bytes,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	// The worker is full of waiting runs, and takes only a child that some run
-	// waits for. Such a claim waits at most 2 seconds.
-	ChildrenOnly  bool `protobuf:"varint,3,opt,name=children_only,json=childrenOnly,proto3" json:"children_only,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The worker takes only a child that some run waits for.
+	ChildrenOnly bool `protobuf:"varint,3,opt,name=children_only,json=childrenOnly,proto3" json:"children_only,omitempty"`
+	// It takes no run of these orgs.
+	SkipOrgIds []string `protobuf:"bytes,4,rep,name=skip_org_ids,json=skipOrgIds,proto3" json:"skip_org_ids,omitempty"`
+	// Of these orgs and workflows it takes only a child that some run waits for.
+	ChildrenOnlyIds []string `protobuf:"bytes,5,rep,name=children_only_ids,json=childrenOnlyIds,proto3" json:"children_only_ids,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ClaimRequest) Reset() {
@@ -412,6 +424,20 @@ func (x *ClaimRequest) GetChildrenOnly() bool {
 		return x.ChildrenOnly
 	}
 	return false
+}
+
+func (x *ClaimRequest) GetSkipOrgIds() []string {
+	if x != nil {
+		return x.SkipOrgIds
+	}
+	return nil
+}
+
+func (x *ClaimRequest) GetChildrenOnlyIds() []string {
+	if x != nil {
+		return x.ChildrenOnlyIds
+	}
+	return nil
 }
 
 // ClaimResponse holds the work, if there was any.
@@ -929,7 +955,7 @@ var File_trestle_runner_v1_worker_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\n" +
-	"\x1etrestle/runner/v1/worker.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1ctrestle/runner/v1/head.proto\x1a\x1ctrestle/runner/v1/turn.proto\"\xf3\x03\n" +
+	"\x1etrestle/runner/v1/worker.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1ctrestle/runner/v1/head.proto\x1a\x1ctrestle/runner/v1/turn.proto\"\x9e\x04\n" +
 	"\n" +
 	"WorkerInfo\x12%\n" +
 	"\x02id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x02id\x12)\n" +
@@ -944,7 +970,9 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\asandbox\x18\t \x01(\tB\a\xbaH\x04r\x02\x18dR\asandbox\x12!\n" +
 	"\aversion\x18\n" +
 	" \x01(\tB\a\xbaH\x04r\x02\x18dR\aversion\x121\n" +
-	"\adisk_id\x18\v \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\x06diskId\"\xc8\x01\n" +
+	"\adisk_id\x18\v \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\x06diskId\x12)\n" +
+	"\vbusy_reason\x18\f \x01(\tB\b\xbaH\x05r\x03\x18\xf4\x03R\n" +
+	"busyReason\"\xc8\x01\n" +
 	"\x06Worker\x121\n" +
 	"\x04info\x18\x01 \x01(\v2\x1d.trestle.runner.v1.WorkerInfoR\x04info\x12\x16\n" +
 	"\x06online\x18\x02 \x01(\bR\x06online\x12\x19\n" +
@@ -956,11 +984,14 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\x06worker\x18\x01 \x01(\v2\x1d.trestle.runner.v1.WorkerInfoB\x06\xbaH\x03\xc8\x01\x01R\x06worker\x12\x18\n" +
 	"\aleaving\x18\x02 \x01(\bR\aleaving\"I\n" +
 	"\x10AnnounceResponse\x125\n" +
-	"\binterval\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\binterval\"\xa3\x01\n" +
+	"\binterval\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\binterval\"\x9b\x02\n" +
 	"\fClaimRequest\x12=\n" +
 	"\x06worker\x18\x01 \x01(\v2\x1d.trestle.runner.v1.WorkerInfoB\x06\xbaH\x03\xc8\x01\x01R\x06worker\x12/\n" +
 	"\x06run_id\x18\x02 \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\x05runId\x12#\n" +
-	"\rchildren_only\x18\x03 \x01(\bR\fchildrenOnly\"N\n" +
+	"\rchildren_only\x18\x03 \x01(\bR\fchildrenOnly\x12+\n" +
+	"\fskip_org_ids\x18\x04 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\n" +
+	"skipOrgIds\x12I\n" +
+	"\x11children_only_ids\x18\x05 \x03(\tB\x1d\xbaH\x1a\x92\x01\x17\x10\xe8\a\"\x12r\x102\x0e^[0-9A-Z]{26}$R\x0fchildrenOnlyIds\"N\n" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +

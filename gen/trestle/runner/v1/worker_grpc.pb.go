@@ -37,6 +37,7 @@ type WorkerServiceClient interface {
 	// Claim takes a queued run that fits the worker and begins its next attempt.
 	// Orgs and workflows take turns, each workflow with its oldest run. With no
 	// such run, it waits for one: up to half a lease, and 20 seconds at most.
+	// A claim that passes over some runs does not wait, as the worker may soon have room for any.
 	Claim(ctx context.Context, in *ClaimRequest, opts ...grpc.CallOption) (*ClaimResponse, error)
 	// ListWorkers lists the org's workers that were seen in the last day, and the
 	// platform's that are online; at most 1,000.
@@ -106,6 +107,7 @@ type WorkerServiceServer interface {
 	// Claim takes a queued run that fits the worker and begins its next attempt.
 	// Orgs and workflows take turns, each workflow with its oldest run. With no
 	// such run, it waits for one: up to half a lease, and 20 seconds at most.
+	// A claim that passes over some runs does not wait, as the worker may soon have room for any.
 	Claim(context.Context, *ClaimRequest) (*ClaimResponse, error)
 	// ListWorkers lists the org's workers that were seen in the last day, and the
 	// platform's that are online; at most 1,000.

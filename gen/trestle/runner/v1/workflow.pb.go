@@ -989,6 +989,107 @@ func (*CloseEnvironmentResponse) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{15}
 }
 
+// ListSecretUsersRequest names the secret.
+type ListSecretUsersRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its org.
+	OrgId string `protobuf:"bytes,1,opt,name=org_id,json=orgId,proto3" json:"org_id,omitempty"`
+	// Its name.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSecretUsersRequest) Reset() {
+	*x = ListSecretUsersRequest{}
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSecretUsersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSecretUsersRequest) ProtoMessage() {}
+
+func (x *ListSecretUsersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSecretUsersRequest.ProtoReflect.Descriptor instead.
+func (*ListSecretUsersRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListSecretUsersRequest) GetOrgId() string {
+	if x != nil {
+		return x.OrgId
+	}
+	return ""
+}
+
+func (x *ListSecretUsersRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// ListSecretUsersResponse holds the workflows.
+type ListSecretUsersResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their slugs, in order.
+	Workflows     []string `protobuf:"bytes,1,rep,name=workflows,proto3" json:"workflows,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSecretUsersResponse) Reset() {
+	*x = ListSecretUsersResponse{}
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSecretUsersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSecretUsersResponse) ProtoMessage() {}
+
+func (x *ListSecretUsersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSecretUsersResponse.ProtoReflect.Descriptor instead.
+func (*ListSecretUsersResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListSecretUsersResponse) GetWorkflows() []string {
+	if x != nil {
+		return x.Workflows
+	}
+	return nil
+}
+
 var File_trestle_runner_v1_workflow_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
@@ -1055,14 +1156,20 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12%\n" +
 	"\x02id\x18\x02 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x02id\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\"\x1a\n" +
-	"\x18CloseEnvironmentResponse2\xe2\x06\n" +
+	"\x18CloseEnvironmentResponse\"Z\n" +
+	"\x16ListSecretUsersRequest\x12,\n" +
+	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"7\n" +
+	"\x17ListSecretUsersResponse\x12\x1c\n" +
+	"\tworkflows\x18\x01 \x03(\tR\tworkflows2\xdb\a\n" +
 	"\x0fWorkflowService\x12p\n" +
 	"\x0eDeployWorkflow\x12(.trestle.runner.v1.DeployWorkflowRequest\x1a).trestle.runner.v1.DeployWorkflowResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x02\x12m\n" +
 	"\rCreateVersion\x12'.trestle.runner.v1.CreateVersionRequest\x1a(.trestle.runner.v1.CreateVersionResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x02\x12v\n" +
 	"\vGetWorkflow\x12%.trestle.runner.v1.GetWorkflowRequest\x1a&.trestle.runner.v1.GetWorkflowResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12|\n" +
 	"\rListWorkflows\x12'.trestle.runner.v1.ListWorkflowsRequest\x1a(.trestle.runner.v1.ListWorkflowsResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12\x8c\x01\n" +
 	"\x12SetWorkflowEnabled\x12,.trestle.runner.v1.SetWorkflowEnabledRequest\x1a-.trestle.runner.v1.SetWorkflowEnabledResponse\"\x19\x8a\xb2\x19\x12\b\x02*\x0econtents:write\x90\x02\x02\x12m\n" +
-	"\x0eDeleteWorkflow\x12(.trestle.runner.v1.DeleteWorkflowRequest\x1a).trestle.runner.v1.DeleteWorkflowResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12z\n" +
+	"\x0eDeleteWorkflow\x12(.trestle.runner.v1.DeleteWorkflowRequest\x1a).trestle.runner.v1.DeleteWorkflowResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12w\n" +
+	"\x0fListSecretUsers\x12).trestle.runner.v1.ListSecretUsersRequest\x1a*.trestle.runner.v1.ListSecretUsersResponse\"\r\x8a\xb2\x19\x06\"\x04auth\x90\x02\x01\x12z\n" +
 	"\x10CloseEnvironment\x12*.trestle.runner.v1.CloseEnvironmentRequest\x1a+.trestle.runner.v1.CloseEnvironmentResponse\"\r\x8a\xb2\x19\x06\"\x04auth\x90\x02\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
@@ -1077,7 +1184,7 @@ func file_trestle_runner_v1_workflow_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_workflow_proto_rawDescData
 }
 
-var file_trestle_runner_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_trestle_runner_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_trestle_runner_v1_workflow_proto_goTypes = []any{
 	(*Workflow)(nil),                   // 0: trestle.runner.v1.Workflow
 	(*Version)(nil),                    // 1: trestle.runner.v1.Version
@@ -1095,23 +1202,25 @@ var file_trestle_runner_v1_workflow_proto_goTypes = []any{
 	(*DeleteWorkflowResponse)(nil),     // 13: trestle.runner.v1.DeleteWorkflowResponse
 	(*CloseEnvironmentRequest)(nil),    // 14: trestle.runner.v1.CloseEnvironmentRequest
 	(*CloseEnvironmentResponse)(nil),   // 15: trestle.runner.v1.CloseEnvironmentResponse
-	(*timestamppb.Timestamp)(nil),      // 16: google.protobuf.Timestamp
-	(CatchUp)(0),                       // 17: trestle.runner.v1.CatchUp
-	(*Schedule)(nil),                   // 18: trestle.runner.v1.Schedule
+	(*ListSecretUsersRequest)(nil),     // 16: trestle.runner.v1.ListSecretUsersRequest
+	(*ListSecretUsersResponse)(nil),    // 17: trestle.runner.v1.ListSecretUsersResponse
+	(*timestamppb.Timestamp)(nil),      // 18: google.protobuf.Timestamp
+	(CatchUp)(0),                       // 19: trestle.runner.v1.CatchUp
+	(*Schedule)(nil),                   // 20: trestle.runner.v1.Schedule
 }
 var file_trestle_runner_v1_workflow_proto_depIdxs = []int32{
 	1,  // 0: trestle.runner.v1.Workflow.version:type_name -> trestle.runner.v1.Version
-	16, // 1: trestle.runner.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
-	17, // 2: trestle.runner.v1.Workflow.catch_up:type_name -> trestle.runner.v1.CatchUp
-	16, // 3: trestle.runner.v1.Workflow.release_time:type_name -> google.protobuf.Timestamp
-	16, // 4: trestle.runner.v1.Version.create_time:type_name -> google.protobuf.Timestamp
-	17, // 5: trestle.runner.v1.DeployWorkflowRequest.catch_up:type_name -> trestle.runner.v1.CatchUp
+	18, // 1: trestle.runner.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
+	19, // 2: trestle.runner.v1.Workflow.catch_up:type_name -> trestle.runner.v1.CatchUp
+	18, // 3: trestle.runner.v1.Workflow.release_time:type_name -> google.protobuf.Timestamp
+	18, // 4: trestle.runner.v1.Version.create_time:type_name -> google.protobuf.Timestamp
+	19, // 5: trestle.runner.v1.DeployWorkflowRequest.catch_up:type_name -> trestle.runner.v1.CatchUp
 	0,  // 6: trestle.runner.v1.DeployWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
 	0,  // 7: trestle.runner.v1.CreateVersionResponse.workflow:type_name -> trestle.runner.v1.Workflow
 	1,  // 8: trestle.runner.v1.CreateVersionResponse.version:type_name -> trestle.runner.v1.Version
 	0,  // 9: trestle.runner.v1.GetWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
 	1,  // 10: trestle.runner.v1.GetWorkflowResponse.versions:type_name -> trestle.runner.v1.Version
-	18, // 11: trestle.runner.v1.GetWorkflowResponse.schedules:type_name -> trestle.runner.v1.Schedule
+	20, // 11: trestle.runner.v1.GetWorkflowResponse.schedules:type_name -> trestle.runner.v1.Schedule
 	0,  // 12: trestle.runner.v1.ListWorkflowsResponse.workflows:type_name -> trestle.runner.v1.Workflow
 	0,  // 13: trestle.runner.v1.SetWorkflowEnabledResponse.workflow:type_name -> trestle.runner.v1.Workflow
 	2,  // 14: trestle.runner.v1.WorkflowService.DeployWorkflow:input_type -> trestle.runner.v1.DeployWorkflowRequest
@@ -1120,16 +1229,18 @@ var file_trestle_runner_v1_workflow_proto_depIdxs = []int32{
 	8,  // 17: trestle.runner.v1.WorkflowService.ListWorkflows:input_type -> trestle.runner.v1.ListWorkflowsRequest
 	10, // 18: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:input_type -> trestle.runner.v1.SetWorkflowEnabledRequest
 	12, // 19: trestle.runner.v1.WorkflowService.DeleteWorkflow:input_type -> trestle.runner.v1.DeleteWorkflowRequest
-	14, // 20: trestle.runner.v1.WorkflowService.CloseEnvironment:input_type -> trestle.runner.v1.CloseEnvironmentRequest
-	3,  // 21: trestle.runner.v1.WorkflowService.DeployWorkflow:output_type -> trestle.runner.v1.DeployWorkflowResponse
-	5,  // 22: trestle.runner.v1.WorkflowService.CreateVersion:output_type -> trestle.runner.v1.CreateVersionResponse
-	7,  // 23: trestle.runner.v1.WorkflowService.GetWorkflow:output_type -> trestle.runner.v1.GetWorkflowResponse
-	9,  // 24: trestle.runner.v1.WorkflowService.ListWorkflows:output_type -> trestle.runner.v1.ListWorkflowsResponse
-	11, // 25: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:output_type -> trestle.runner.v1.SetWorkflowEnabledResponse
-	13, // 26: trestle.runner.v1.WorkflowService.DeleteWorkflow:output_type -> trestle.runner.v1.DeleteWorkflowResponse
-	15, // 27: trestle.runner.v1.WorkflowService.CloseEnvironment:output_type -> trestle.runner.v1.CloseEnvironmentResponse
-	21, // [21:28] is the sub-list for method output_type
-	14, // [14:21] is the sub-list for method input_type
+	16, // 20: trestle.runner.v1.WorkflowService.ListSecretUsers:input_type -> trestle.runner.v1.ListSecretUsersRequest
+	14, // 21: trestle.runner.v1.WorkflowService.CloseEnvironment:input_type -> trestle.runner.v1.CloseEnvironmentRequest
+	3,  // 22: trestle.runner.v1.WorkflowService.DeployWorkflow:output_type -> trestle.runner.v1.DeployWorkflowResponse
+	5,  // 23: trestle.runner.v1.WorkflowService.CreateVersion:output_type -> trestle.runner.v1.CreateVersionResponse
+	7,  // 24: trestle.runner.v1.WorkflowService.GetWorkflow:output_type -> trestle.runner.v1.GetWorkflowResponse
+	9,  // 25: trestle.runner.v1.WorkflowService.ListWorkflows:output_type -> trestle.runner.v1.ListWorkflowsResponse
+	11, // 26: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:output_type -> trestle.runner.v1.SetWorkflowEnabledResponse
+	13, // 27: trestle.runner.v1.WorkflowService.DeleteWorkflow:output_type -> trestle.runner.v1.DeleteWorkflowResponse
+	17, // 28: trestle.runner.v1.WorkflowService.ListSecretUsers:output_type -> trestle.runner.v1.ListSecretUsersResponse
+	15, // 29: trestle.runner.v1.WorkflowService.CloseEnvironment:output_type -> trestle.runner.v1.CloseEnvironmentResponse
+	22, // [22:30] is the sub-list for method output_type
+	14, // [14:22] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -1147,7 +1258,7 @@ func file_trestle_runner_v1_workflow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_workflow_proto_rawDesc), len(file_trestle_runner_v1_workflow_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

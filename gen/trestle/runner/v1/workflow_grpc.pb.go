@@ -25,6 +25,7 @@ const (
 	WorkflowService_ListWorkflows_FullMethodName      = "/trestle.runner.v1.WorkflowService/ListWorkflows"
 	WorkflowService_SetWorkflowEnabled_FullMethodName = "/trestle.runner.v1.WorkflowService/SetWorkflowEnabled"
 	WorkflowService_DeleteWorkflow_FullMethodName     = "/trestle.runner.v1.WorkflowService/DeleteWorkflow"
+	WorkflowService_ListSecretUsers_FullMethodName    = "/trestle.runner.v1.WorkflowService/ListSecretUsers"
 	WorkflowService_CloseEnvironment_FullMethodName   = "/trestle.runner.v1.WorkflowService/CloseEnvironment"
 )
 
@@ -53,6 +54,8 @@ type WorkflowServiceClient interface {
 	// DeleteWorkflow deletes a workflow with its versions and runs. It fails with
 	// CONFLICT while one of the runs has not ended. What they spent stays in usage.
 	DeleteWorkflow(ctx context.Context, in *DeleteWorkflowRequest, opts ...grpc.CallOption) (*DeleteWorkflowResponse, error)
+	// ListSecretUsers names the workflows whose current version is granted a secret.
+	ListSecretUsers(ctx context.Context, in *ListSecretUsersRequest, opts ...grpc.CallOption) (*ListSecretUsersResponse, error)
 	// CloseEnvironment comes before an environment's deletion. It refuses new runs
 	// there for good, and deletes the schedules. It fails with CONFLICT, and changes
 	// nothing, while one of the environment's runs has not ended.
@@ -127,6 +130,16 @@ func (c *workflowServiceClient) DeleteWorkflow(ctx context.Context, in *DeleteWo
 	return out, nil
 }
 
+func (c *workflowServiceClient) ListSecretUsers(ctx context.Context, in *ListSecretUsersRequest, opts ...grpc.CallOption) (*ListSecretUsersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSecretUsersResponse)
+	err := c.cc.Invoke(ctx, WorkflowService_ListSecretUsers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *workflowServiceClient) CloseEnvironment(ctx context.Context, in *CloseEnvironmentRequest, opts ...grpc.CallOption) (*CloseEnvironmentResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CloseEnvironmentResponse)
@@ -162,6 +175,8 @@ type WorkflowServiceServer interface {
 	// DeleteWorkflow deletes a workflow with its versions and runs. It fails with
 	// CONFLICT while one of the runs has not ended. What they spent stays in usage.
 	DeleteWorkflow(context.Context, *DeleteWorkflowRequest) (*DeleteWorkflowResponse, error)
+	// ListSecretUsers names the workflows whose current version is granted a secret.
+	ListSecretUsers(context.Context, *ListSecretUsersRequest) (*ListSecretUsersResponse, error)
 	// CloseEnvironment comes before an environment's deletion. It refuses new runs
 	// there for good, and deletes the schedules. It fails with CONFLICT, and changes
 	// nothing, while one of the environment's runs has not ended.
@@ -193,6 +208,9 @@ func (UnimplementedWorkflowServiceServer) SetWorkflowEnabled(context.Context, *S
 }
 func (UnimplementedWorkflowServiceServer) DeleteWorkflow(context.Context, *DeleteWorkflowRequest) (*DeleteWorkflowResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteWorkflow not implemented")
+}
+func (UnimplementedWorkflowServiceServer) ListSecretUsers(context.Context, *ListSecretUsersRequest) (*ListSecretUsersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSecretUsers not implemented")
 }
 func (UnimplementedWorkflowServiceServer) CloseEnvironment(context.Context, *CloseEnvironmentRequest) (*CloseEnvironmentResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CloseEnvironment not implemented")
@@ -326,6 +344,24 @@ func _WorkflowService_DeleteWorkflow_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WorkflowService_ListSecretUsers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSecretUsersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkflowServiceServer).ListSecretUsers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkflowService_ListSecretUsers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkflowServiceServer).ListSecretUsers(ctx, req.(*ListSecretUsersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _WorkflowService_CloseEnvironment_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CloseEnvironmentRequest)
 	if err := dec(in); err != nil {
@@ -374,6 +410,10 @@ var WorkflowService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteWorkflow",
 			Handler:    _WorkflowService_DeleteWorkflow_Handler,
+		},
+		{
+			MethodName: "ListSecretUsers",
+			Handler:    _WorkflowService_ListSecretUsers_Handler,
 		},
 		{
 			MethodName: "CloseEnvironment",

@@ -17,6 +17,7 @@ const RULES = new Map<string, Rule>([
   ["resources", ["an object", isObject]],
   ["resources.cpus", ["a whole number from 1 to 64", (v) => typeof v === "number" && Number.isInteger(v) && v >= 1 && v <= 64]],
   ["resources.memory", ["a size such as 2GiB", like(/^[1-9]\d*(B|[KMGT]iB)$/)]],
+  ["resources.disk", ["a size such as 10GiB", like(/^[1-9]\d*(B|[KMGT]iB)$/)]],
   ["idle", ["a duration such as 15m", like(/^[1-9]\d{0,8}(ms|[smhd])$/)]],
 ]);
 

@@ -22,6 +22,19 @@ func (s *Server) RecordAuditEntry(ctx context.Context, req *authv1.RecordAuditEn
 	})
 }
 
+// RecordRunActions implements AuditService.
+func (s *Server) RecordRunActions(ctx context.Context, req *authv1.RecordRunActionsRequest) (*authv1.RecordRunActionsResponse, error) {
+	caller := access.From(ctx)
+	return &authv1.RecordRunActionsResponse{}, s.db.Tx(ctx, func(tx database.Querier) error {
+		for _, done := range req.GetActions() {
+			if err := audit(ctx, tx, caller.GetOrgId(), caller.Actor(), done.GetAction(), done.GetTarget()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
 // ListAuditEntries implements AuditService.
 func (s *Server) ListAuditEntries(ctx context.Context, req *authv1.ListAuditEntriesRequest) (*authv1.ListAuditEntriesResponse, error) {
 	entries, err := database.List(ctx, s.db.Querier, func(scan database.Scan) (*authv1.AuditEntry, error) {

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
@@ -27,10 +28,23 @@ func (s *Server) GetRunEnvironment(ctx context.Context, _ *authv1.GetRunEnvironm
 			resp.Variables[v.name] = v.value
 		}
 	}
-	if len(caller.Grant.GetSecrets()) > 0 {
-		resp.Secrets, err = s.readSecrets(ctx, caller.Actor(), caller.Grant.GetSecrets(), layers)
+	if len(caller.Grant.GetSecrets()) == 0 {
+		return resp, nil
 	}
-	return resp, err
+	var bindings map[string]string
+	if resp.Secrets, bindings, err = s.readSecrets(ctx, caller.Actor(), caller.Grant.GetSecrets(), layers); err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(resp.GetSecrets())) {
+		bound, err := decodeBinding(bindings[name])
+		if err != nil {
+			return nil, err
+		} else if bound != nil {
+			resp.Brokered = append(resp.Brokered, &authv1.BrokeredSecret{Name: name, Value: resp.GetSecrets()[name], Binding: bound})
+			delete(resp.GetSecrets(), name)
+		}
+	}
+	return resp, nil
 }
 
 // GetNotificationSecret implements EnvironmentService.
@@ -39,7 +53,7 @@ func (s *Server) GetNotificationSecret(ctx context.Context, req *authv1.GetNotif
 	if err != nil {
 		return nil, err
 	}
-	values, err := s.readSecrets(ctx, "notification:"+req.GetRunId(), []string{req.GetName()}, layers)
+	values, _, err := s.readSecrets(ctx, "notification:"+req.GetRunId(), []string{req.GetName()}, layers)
 	if err != nil {
 		return nil, err
 	}
@@ -63,9 +77,9 @@ func (s *Server) layers(ctx context.Context, org, environmentID string) ([]place
 }
 
 // readSecrets is the only reader of secret values, and audits before it reads.
-func (s *Server) readSecrets(ctx context.Context, actor string, names []string, layers []place) (map[string]string, error) {
-	found := map[string]place{}
-	err := s.db.Tx(ctx, func(tx database.Querier) error {
+func (s *Server) readSecrets(ctx context.Context, actor string, names []string, layers []place) (values, bindings map[string]string, err error) {
+	found, bindings := map[string]place{}, map[string]string{}
+	err = s.db.Tx(ctx, func(tx database.Querier) error {
 		for _, layer := range slices.Backward(layers) {
 			secrets, err := layer.list(ctx, tx, secretKind)
 			if err != nil {
@@ -75,7 +89,7 @@ func (s *Server) readSecrets(ctx context.Context, actor string, names []string, 
 				if _, hidden := found[secret.name]; hidden || !slices.Contains(names, secret.name) {
 					continue
 				}
-				found[secret.name] = layer
+				found[secret.name], bindings[secret.name] = layer, secret.value
 				if err := audit(ctx, tx, layer.org, actor, "secret.read", target(layer.environment, secret.name)); err != nil {
 					return err
 				}
@@ -84,17 +98,17 @@ func (s *Server) readSecrets(ctx context.Context, actor string, names []string, 
 		return nil
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	values := map[string]string{}
+	values = map[string]string{}
 	for name, layer := range found {
 		// A row whose value is gone is unset. The base must not stand in for it.
 		value, ok, err := s.secrets.Get(ctx, layer.secretPath(name))
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		} else if ok {
 			values[name] = value
 		}
 	}
-	return values, nil
+	return values, bindings, nil
 }

@@ -32,13 +32,14 @@ type Server struct {
 	authv1.UnsafeVariableServiceServer
 	authv1.UnsafeSecretServiceServer
 	authv1.UnsafeInferenceServiceServer
+	authv1.UnsafePolicyServiceServer
 	authv1.UnsafeWebhookServiceServer
 	authv1.UnsafeCredentialServiceServer
 
 	// Both must be set before the first call.
 	Issuer   *issuer.Issuer
 	Attempts runnerv1.AttemptServiceClient
-	// Workflows closes an environment before it is deleted.
+	// Workflows closes an environment before it is deleted, and says who uses a secret.
 	Workflows runnerv1.WorkflowServiceClient
 
 	db          *database.DB

@@ -17,7 +17,7 @@ const (
 	secretKind   = "secret"
 )
 
-// setting is a variable, or a secret without its value.
+// setting is a variable, or a secret, whose value here is its binding as JSON, or empty.
 type setting struct {
 	name, value string
 	updatedAt   int64
@@ -55,10 +55,14 @@ func (p place) checkRoom(ctx context.Context, tx database.Querier, kind, name st
 		p.org, p.environmentID, kind, name)
 }
 
-func (p place) checkExists(ctx context.Context, q database.Querier, kind, name string) error {
-	_, err := database.Column[string](q.Row(ctx,
-		`SELECT name FROM auth_settings WHERE org_id = $1 AND environment_id = $2 AND kind = $3 AND name = $4`,
+func (p place) value(ctx context.Context, q database.Querier, kind, name string) (string, error) {
+	return database.Column[string](q.Row(ctx,
+		`SELECT value FROM auth_settings WHERE org_id = $1 AND environment_id = $2 AND kind = $3 AND name = $4`,
 		p.org, p.environmentID, kind, name))
+}
+
+func (p place) checkExists(ctx context.Context, q database.Querier, kind, name string) error {
+	_, err := p.value(ctx, q, kind, name)
 	where, flag := "the base", ""
 	if p.environment != "" {
 		where, flag = p.environment, " --environment "+p.environment

@@ -31,8 +31,9 @@ func (s *Server) Claim(ctx context.Context, req *runnerv1.ClaimRequest) (*runner
 	// A worker that falls silent leaves its claim open. That must end before its
 	// leases do, or it would take the worker's own runs back for another period.
 	resp, limit := &runnerv1.ClaimResponse{}, min(longPoll, s.Lease/2)
-	if req.GetChildrenOnly() {
-		limit /= 10 // The worker may soon have room for any run.
+	if req.GetChildrenOnly() || len(req.GetSkipOrgIds())+len(req.GetChildrenOnlyIds()) > 0 { // The worker may soon have room for any run.
+		assignment, err := s.claim(ctx, req)
+		return &runnerv1.ClaimResponse{Assignment: assignment}, err
 	}
 	err := s.await(ctx, store.QueueTopic(req.GetWorker().GetPool()), time.After(limit), func() (done bool, err error) {
 		resp.Assignment, err = s.claim(ctx, req)
@@ -43,7 +44,9 @@ func (s *Server) Claim(ctx context.Context, req *runnerv1.ClaimRequest) (*runner
 
 func (s *Server) claim(ctx context.Context, req *runnerv1.ClaimRequest) (*runnerv1.Assignment, error) {
 	queues, err := s.Store.Queues(ctx, org(ctx))
-	queues = slices.DeleteFunc(queues, func(q store.Queue) bool { return !q.Placement.Fits(req.GetWorker()) })
+	queues = slices.DeleteFunc(queues, func(q store.Queue) bool {
+		return !q.Placement.Fits(req.GetWorker()) || slices.Contains(req.GetSkipOrgIds(), q.OrgID)
+	})
 	if err != nil || len(queues) == 0 {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -104,6 +105,13 @@ func (s *Server) AnswerGate(ctx context.Context, req *runnerv1.AnswerGateRequest
 		}
 		if budget, ok := question.BudgetOf(g.Entry); ok && err == nil {
 			_, err = budget.Read(cmp.Or(req.GetValue(), req.GetOther()))
+		}
+		if err == nil && question.IsApproval(g.Entry, g.GetInputJson()) {
+			action := "tool.deny"
+			if question.Approved(resp.GetAnswerJson()) {
+				action = "tool.approve"
+			}
+			err = s.audit(ctx, action, fmt.Sprintf("%s %s question %s", strings.ToUpper(req.GetRunId()), g.GetKey(), g.GetId()))
 		}
 		return resp.GetAnswerJson(), err
 	})

@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -71,8 +72,7 @@ func (s *Server) CancelRun(ctx context.Context, req *runnerv1.CancelRunRequest) 
 	return &runnerv1.CancelRunResponse{Run: runProto(r)}, nil
 }
 
-// summaries returns runs without their payloads, and says of each queued one
-// if no worker can take it.
+// summaries returns runs without their payloads, and says of each queued one why it waits.
 func (s *Server) summaries(ctx context.Context, runs ...*run.Run) (shown []*runnerv1.Run, err error) {
 	var workers []*runnerv1.Worker
 	if slices.ContainsFunc(runs, func(r *run.Run) bool { return r.Status == run.Queued }) {
@@ -84,23 +84,44 @@ func (s *Server) summaries(ctx context.Context, runs ...*run.Run) (shown []*runn
 		if shown = append(shown, runProto(r)); r.Status != run.Queued {
 			continue
 		}
-		if r.Blocked {
-			if shown[i].BehindRunId, err = s.Store.LaneHolder(ctx, r.Lane); err != nil {
-				return nil, err
-			}
-		}
-		v, err := s.Store.Version(ctx, r.WorkflowID, r.Version)
-		if err != nil {
-			return nil, err
-		}
-		placement := run.PlacementOf(v.Descriptor)
-		if !slices.ContainsFunc(workers, func(w *runnerv1.Worker) bool { return w.GetOnline() && placement.Fits(w.GetInfo()) }) {
-			shown[i].QueuedReason = placement.Unmet()
-		} else if shown[i].QueuedReason, err = s.awaitedDisk(ctx, r, placement, workers); err != nil {
+		if err := s.explainQueued(ctx, r, workers, shown[i]); err != nil {
 			return nil, err
 		}
 	}
 	return shown, nil
+}
+
+// explainQueued says what a queued run waits for.
+func (s *Server) explainQueued(ctx context.Context, r *run.Run, workers []*runnerv1.Worker, shown *runnerv1.Run) (err error) {
+	if r.Blocked {
+		if shown.BehindRunId, err = s.Store.LaneHolder(ctx, r.Lane); err != nil {
+			return err
+		}
+	}
+	v, err := s.Store.Version(ctx, r.WorkflowID, r.Version)
+	if err != nil {
+		return err
+	}
+	placement := run.PlacementOf(v.Descriptor)
+	fitting := slices.DeleteFunc(slices.Clone(workers), func(w *runnerv1.Worker) bool { return !w.GetOnline() || !placement.Fits(w.GetInfo()) })
+	if len(fitting) == 0 {
+		shown.QueuedReason = placement.Unmet()
+	} else if shown.QueuedReason, err = s.awaitedDisk(ctx, r, placement, workers); err != nil {
+		return err
+	}
+	shown.NeedsWorker = shown.GetQueuedReason() != ""
+	switch {
+	case shown.GetNeedsWorker():
+	case r.Blocked:
+		shown.QueuedReason = "its concurrency lets one run go at a time, and it is behind run " + shown.GetBehindRunId()
+	case slices.ContainsFunc(fitting, func(w *runnerv1.Worker) bool { return w.GetInfo().GetBusyReason() == "" }):
+		shown.QueuedReason = "it waits its turn at a worker that has room"
+	case len(fitting) == 1:
+		shown.QueuedReason = fmt.Sprintf("the worker %s is busy: %s", fitting[0].GetInfo().GetName(), fitting[0].GetInfo().GetBusyReason())
+	default:
+		shown.QueuedReason = fmt.Sprintf("all %d workers that can take it are busy, %s as %s", len(fitting), fitting[0].GetInfo().GetName(), fitting[0].GetInfo().GetBusyReason())
+	}
+	return nil
 }
 
 func runProto(r *run.Run) *runnerv1.Run {

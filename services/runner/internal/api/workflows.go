@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"slices"
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -73,6 +74,28 @@ func (s *Server) ListWorkflows(ctx context.Context, req *runnerv1.ListWorkflowsR
 		resp.Workflows = append(resp.Workflows, shown)
 	}
 	return resp, nil
+}
+
+// ListSecretUsers implements WorkflowService.
+func (s *Server) ListSecretUsers(ctx context.Context, req *runnerv1.ListSecretUsersRequest) (*runnerv1.ListSecretUsersResponse, error) {
+	const page = 1000
+	resp := &runnerv1.ListSecretUsersResponse{}
+	for after := ""; ; {
+		workflows, err := s.Store.Workflows(ctx, req.GetOrgId(), after, page)
+		if err != nil || len(workflows) == 0 {
+			return resp, err
+		}
+		for _, w := range workflows {
+			v, err := s.Store.Version(ctx, w.ID, w.Current())
+			if err != nil {
+				return nil, err
+			}
+			if slices.Contains(v.Descriptor.SecretNames(), req.GetName()) {
+				resp.Workflows = append(resp.Workflows, w.Slug)
+			}
+			after = w.Slug
+		}
+	}
 }
 
 // SetWorkflowEnabled implements WorkflowService.

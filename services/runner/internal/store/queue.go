@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"slices"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
@@ -61,13 +62,22 @@ func (s *Store) Claim(ctx context.Context, queue Queue, req *runnerv1.ClaimReque
 	worker, only := req.GetWorker(), req.GetRunId()
 	queued := `SELECT ` + originColumns + `, ` + stateColumns + `, ` + diskOfRun + ` FROM runner_runs
 		WHERE status = 1 AND NOT blocked AND placement_id = $1 AND (pool = '' OR coalesce(` + diskOfRun + `, '') IN ('', $3)) AND `
-	if req.GetChildrenOnly() { // A child behind a lane's holder needs that run to go first.
-		queued += `(awaited OR lane <> '' AND EXISTS (SELECT 1 FROM runner_runs b
-			WHERE b.status = 1 AND b.blocked AND b.org_id = runner_runs.org_id AND b.lane = runner_runs.lane AND b.awaited)) AND `
+	// A child behind a lane's holder needs that run to go first.
+	const awaited = `awaited OR lane <> '' AND EXISTS (SELECT 1 FROM runner_runs b
+		WHERE b.status = 1 AND b.blocked AND b.org_id = runner_runs.org_id AND b.lane = runner_runs.lane AND b.awaited)`
+	var narrowed []any
+	switch ids := req.GetChildrenOnlyIds(); {
+	case req.GetChildrenOnly() || slices.Contains(ids, queue.OrgID):
+		queued += `(` + awaited + `) AND `
+	case len(ids) > 0:
+		for _, id := range ids {
+			narrowed = append(narrowed, id)
+		}
+		queued += `(workflow_id NOT IN (` + marks(4, len(ids)) + `) OR ` + awaited + `) AND `
 	}
 	var disk sql.NullString
 	find := func(tx database.Querier, query, id string) (*run.Run, error) {
-		scan := tx.Row(ctx, query, queue.ID, id, worker.GetDiskId())
+		scan := tx.Row(ctx, query, append([]any{queue.ID, id, worker.GetDiskId()}, narrowed...)...)
 		return scanRun(func(dest ...any) error { return scan(append(dest, &disk)...) })
 	}
 	next := queued + `workflow_id > $2 ORDER BY workflow_id, id LIMIT 1` + s.db.SkipLocked()

@@ -5,6 +5,7 @@ package prompt
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,7 +34,9 @@ type Input struct {
 	Deferred []string
 	// Memory is the index of the agent's memory, if it has one.
 	Memory string
-	Now    time.Time
+	// Secrets has a line for each brokered secret.
+	Secrets []string
+	Now     time.Time
 	// Dir is Cwd as tools see it. It is empty for an agent without file tools,
 	// and Entries is then not shown.
 	Dir     string
@@ -86,5 +89,5 @@ func environment(in Input) string {
 			lines = append(lines, oneLine.Replace(in.Redactor.String(line)))
 		}
 	}
-	return strings.Join(append(lines, "</env>"), "\n")
+	return strings.Join(slices.Concat(lines, in.Secrets, []string{"</env>"}), "\n")
 }

@@ -36,12 +36,13 @@ func NewChannel(in io.Reader, out io.Writer) *Channel {
 // Send is safe for concurrent use. It blocks while the program is busy, so the
 // goroutine that calls Receive must leave it to others once the program runs.
 func (c *Channel) Send(message *hostv1.WorkerMessage) error {
+	// Encoded under the lock, so that the messages which wait are not held twice.
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	line, err := protojson.Marshal(message)
 	if err != nil {
 		return err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	_, err = c.out.Write(append(line, '\n'))
 	return err
 }

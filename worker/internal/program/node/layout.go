@@ -2,8 +2,11 @@ package node
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/trestle-run/trestle/internal/platform/filetree"
 	"github.com/trestle-run/trestle/internal/platform/workdir"
@@ -24,6 +27,22 @@ func (p *Process) layOut() error {
 		os.MkdirAll(p.Dirs.Package(), 0o755),
 		filetree.Write(p.Dirs.Program, sdk.Runtime()),
 	)
+}
+
+// addFiles writes each content once, and names it in the process's variables.
+func (p *Process) addFiles(contents map[string]string) error {
+	names := map[string]string{}
+	for _, variable := range slices.Sorted(maps.Keys(contents)) {
+		content := contents[variable]
+		if names[content] == "" {
+			names[content] = strings.ToLower(variable)
+			if err := os.WriteFile(filepath.Join(p.Dirs.Program, names[content]), []byte(content), 0o444); err != nil {
+				return err
+			}
+		}
+		p.Env[variable] = filepath.Join(p.Cell.Inside().Program, names[content])
+	}
+	return nil
 }
 
 // SeesHostPaths reports whether the cell's processes know its directories by the worker's paths.

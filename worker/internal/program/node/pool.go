@@ -81,7 +81,7 @@ func (p *Pool) fill(ctx context.Context, s *spare) {
 		if s != nil {
 			// A failure keeps its place, so nothing spins. Whoever takes it starts
 			// cold, and so learns the reason.
-			s.process, _ = p.start(ctx, nil, nil)
+			s.process, _ = p.start(ctx, Needs{})
 			close(s.started)
 			p.rehearseSoon(s)
 		} else {
@@ -107,12 +107,21 @@ func (p *Pool) rehearseSoon(s *spare) {
 	})
 }
 
-// Take returns a process for a run with the given variables: one that waits, if
-// any will do. With a way, its cell is isolated. The caller closes it.
-func (p *Pool) Take(ctx context.Context, env map[string]string, way sandbox.Way) (*Process, error) {
-	early := maps.Clone(env)
-	maps.DeleteFunc(early, func(name, _ string) bool { return !slices.Contains(readAtStart, name) })
-	for len(early) == 0 && way == nil {
+// Needs is what a run asks of its process.
+type Needs struct {
+	// Env holds the run's variables.
+	Env map[string]string
+	// Files holds the contents of read-only files, by the variables that name them to all of the run's processes.
+	Files map[string]string
+	// Isolated gives the cell a network of its own.
+	Isolated bool
+}
+
+// Take returns a process for a run: one that waits, if any will do. The caller closes it.
+func (p *Pool) Take(ctx context.Context, needs Needs) (*Process, error) {
+	needs.Env = maps.Clone(needs.Env)
+	maps.DeleteFunc(needs.Env, func(name, _ string) bool { return !slices.Contains(readAtStart, name) })
+	for len(needs.Env)+len(needs.Files) == 0 && !needs.Isolated {
 		s := p.pop()
 		if s == nil {
 			break
@@ -129,7 +138,7 @@ func (p *Pool) Take(ctx context.Context, env map[string]string, way sandbox.Way)
 		}
 		_ = s.process.Close()
 	}
-	return p.start(ctx, early, way)
+	return p.start(ctx, needs)
 }
 
 func (p *Pool) pop() *spare {

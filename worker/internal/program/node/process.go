@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/internal/platform/workdir"
 	"github.com/trestle-run/trestle/sdk"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
@@ -50,7 +51,7 @@ type Process struct {
 }
 
 // start returns a process that has said Ready.
-func (p *Pool) start(ctx context.Context, env map[string]string, way sandbox.Way) (_ *Process, err error) {
+func (p *Pool) start(ctx context.Context, needs Needs) (_ *Process, err error) {
 	dir, err := os.MkdirTemp(p.dir, "run-")
 	if err != nil {
 		return nil, err
@@ -64,10 +65,10 @@ func (p *Pool) start(ctx context.Context, env map[string]string, way sandbox.Way
 	if err := process.layOut(); err != nil {
 		return nil, err
 	}
-	if way == nil {
-		process.Cell, err = p.sandbox.Open(process.Dirs)
+	if needs.Isolated {
+		process.Cell, err = p.sandbox.Isolate(ctx, process.Dirs)
 	} else {
-		process.Cell, err = p.sandbox.Isolate(ctx, process.Dirs, way)
+		process.Cell, err = p.sandbox.Open(process.Dirs)
 	}
 	if err != nil {
 		return nil, err
@@ -82,7 +83,10 @@ func (p *Pool) start(ctx context.Context, env map[string]string, way sandbox.Way
 	if p.sandbox.Kind() == sandbox.Landlock {
 		process.Env["GIT_CONFIG_NOSYSTEM"] = "1" // Git stops at a file that it can see and cannot read.
 	}
-	if err := process.launch(ctx, p.node.Path, Environ(process.Env, env)); err != nil {
+	if err := process.addFiles(needs.Files); err != nil {
+		return nil, err
+	}
+	if err := process.launch(ctx, p.node.Path, Environ(process.Env, needs.Env)); err != nil {
 		return nil, err
 	}
 	if err := process.awaitReady(ctx); err != nil {
@@ -148,9 +152,9 @@ func Environ(layers ...map[string]string) []string {
 
 // CopyOutput passes on what is written straight to descriptors 1 and 2, by
 // child processes and by Node when it dies.
-func (p *Process) CopyOutput(stdout, stderr io.Writer) {
-	p.copying.Go(func() { drain(stdout, p.stdout) })
-	p.copying.Go(func() { drain(stderr, p.stderr) })
+func (p *Process) CopyOutput(ctx context.Context, stdout, stderr io.Writer) {
+	p.copying.Go(panics.Guard(ctx, func() { drain(stdout, p.stdout) }))
+	p.copying.Go(panics.Guard(ctx, func() { drain(stderr, p.stderr) }))
 }
 
 // drain copies until the pipe ends or its deadline passes, and then what it still holds.

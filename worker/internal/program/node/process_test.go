@@ -39,7 +39,7 @@ func newPool(t *testing.T, size int) *node.Pool {
 // started returns a process that has been told to run a program, after some other messages.
 func started(t *testing.T, pool *node.Pool, source, input string, first ...*hostv1.WorkerMessage) *node.Process {
 	t.Helper()
-	p, err := pool.Take(t.Context(), nil, nil)
+	p, err := pool.Take(t.Context(), node.Needs{})
 	check(t, err)
 	t.Cleanup(func() { check(t, p.Close()) })
 	check(t, os.WriteFile(filepath.Join(p.Dirs.Package(), "program.mjs"), []byte(source), 0o644))
@@ -156,7 +156,7 @@ func TestASlowReaderLosesNoOutputOfAKilledProcess(t *testing.T) {
 	check(t, p.Kill())
 	time.Sleep(node.LastOutput) // The pipes' deadline passes.
 	var stdout strings.Builder
-	p.CopyOutput(&stdout, io.Discard)
+	p.CopyOutput(t.Context(), &stdout, io.Discard)
 	if p.AwaitOutput(); stdout.Len() != 30000 {
 		t.Errorf("%d bytes came", stdout.Len())
 	}

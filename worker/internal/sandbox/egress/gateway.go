@@ -15,10 +15,7 @@ func (n *Network) Trust(gatewayURL string, roots func() (*x509.CertPool, error))
 	if err != nil || roots == nil {
 		return
 	}
-	own := http.DefaultTransport.(*http.Transport).Clone()
-	if n.rules.Restricted() {
-		own = n.program.Clone()
-	}
+	own := n.program.Clone()
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	own.TLSClientConfig = config
 	n.gateway = &toGateway{host: gateway.Host, own: transport{own}, others: n.ForProgram(), loadRoots: sync.OnceValue(func() (err error) {

@@ -7,15 +7,17 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
+	"strings"
 	"time"
+
+	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 
 type dialer = func(ctx context.Context, network, address string) (net.Conn, error)
 
 // Cell is the part of a sandbox's cell that a Network uses.
 type Cell interface {
-	DialLocal(ctx context.Context, address netip.AddrPort) (net.Conn, error)
-	Listens(port uint16) bool
+	DialOwn(ctx context.Context, address netip.AddrPort) (net.Conn, error)
 }
 
 // Network is how the worker connects on an attempt's behalf. No two attempts
@@ -31,43 +33,72 @@ type Network struct {
 func (r *Rules) Network(cell Cell) *Network {
 	n := &Network{rules: r, cell: cell}
 	n.model, n.program = newTransport(n.Dial), newTransport(n.dialForProgram)
+	if !r.Restricted() {
+		n.program.Proxy = http.ProxyFromEnvironment
+	}
 	return n
 }
 
-// Dial connects by TCP to what a model or a web page has chosen, if the rules allow it.
+// Dial connects by TCP to what a model or a web page has chosen: a server of the run's, or what the rules allow.
 func (n *Network) Dial(ctx context.Context, _, address string) (net.Conn, error) {
 	host, port, err := split(address)
 	if err != nil {
 		return nil, err
 	}
-	return n.rules.connect(ctx, host, port, func(ctx context.Context, network, address string) (net.Conn, error) {
-		if conn, ok := n.dialOwn(ctx, address); ok {
-			return conn, nil
-		}
-		return n.rules.guard.Dial(ctx, network, address)
-	})
-}
-
-// dialForProgram reaches what an isolated program could reach itself.
-func (n *Network) dialForProgram(ctx context.Context, network, address string) (net.Conn, error) {
-	if conn, ok := n.dialOwn(ctx, address); ok {
+	if conn, ok := n.dialOwn(ctx, host, port); ok {
 		return conn, nil
 	}
-	return n.Dial(ctx, network, address)
+	return n.rules.Leave(ctx, sandbox.Agent, host, port)
 }
 
-// dialOwn connects to a server on an isolated cell's loopback, if address names one.
-func (n *Network) dialOwn(ctx context.Context, address string) (net.Conn, bool) {
-	host, port, _ := split(address)
-	ips, own := loopback(host)
-	if own && n.rules.Restricted() {
-		for _, ip := range ips {
-			if conn, err := n.cell.DialLocal(ctx, netip.AddrPortFrom(ip, port)); err == nil {
-				return conn, true
-			}
+// dialForProgram reaches what the program could reach itself.
+func (n *Network) dialForProgram(ctx context.Context, _, address string) (net.Conn, error) {
+	host, port, err := split(address)
+	if err != nil {
+		return nil, err
+	}
+	if n.rules.Restricted() {
+		if conn, ok := n.dialOwn(ctx, host, port); ok {
+			return conn, nil
+		}
+		return n.rules.Leave(ctx, sandbox.Program, host, port)
+	}
+	// On the worker's network, the host's server comes before an agent's on the same port.
+	conn, err := n.rules.Leave(ctx, sandbox.Program, host, port)
+	if err != nil {
+		if conn, ok := n.dialOwn(ctx, host, port); ok {
+			return conn, nil
 		}
 	}
-	return nil, false
+	return conn, err
+}
+
+// DialForBrowser is Dial, but a page on this machine that the program has named is reached as the program would.
+func (n *Network) DialForBrowser(ctx context.Context, address string, named bool) (net.Conn, error) {
+	host, port, err := split(address)
+	if err != nil {
+		return nil, err
+	}
+	if _, local := loopback(host); !local {
+		return n.Dial(ctx, "tcp", address)
+	}
+	if _, err := netip.ParseAddr(host); err != nil { // A resolver need not know the names beneath localhost.
+		address = net.JoinHostPort("localhost", strconv.Itoa(int(port)))
+	}
+	if named {
+		return n.dialForProgram(ctx, "tcp", address)
+	}
+	return n.Dial(ctx, "tcp", address)
+}
+
+// dialOwn connects to a server of the run's, if host and port name one.
+func (n *Network) dialOwn(ctx context.Context, host string, port uint16) (net.Conn, bool) {
+	ip, local := loopback(host)
+	if !local {
+		return nil, false
+	}
+	conn, err := n.cell.DialOwn(ctx, netip.AddrPortFrom(ip, port))
+	return conn, err == nil
 }
 
 // Check refuses, and logs, a host that the rules do not allow. It dials nothing.
@@ -76,7 +107,7 @@ func (n *Network) Check(ctx context.Context, address string) error {
 	if err != nil {
 		return err
 	}
-	return n.rules.check(ctx, host, port)
+	return n.rules.check(ctx, sandbox.Agent, host, port)
 }
 
 // ForModel makes requests through Dial.
@@ -86,9 +117,6 @@ func (n *Network) ForModel() http.RoundTripper { return n.model }
 func (n *Network) ForProgram() http.RoundTripper {
 	if n.gateway != nil {
 		return n.gateway
-	}
-	if !n.rules.Restricted() {
-		return http.DefaultTransport
 	}
 	return n.program
 }
@@ -111,12 +139,12 @@ func split(address string) (string, uint16, error) {
 	return host, uint16(port), nil
 }
 
-// loopback returns the addresses that host stands for, if it names this machine.
-func loopback(host string) ([]netip.Addr, bool) {
+// loopback returns the address that host stands for, if it names this machine.
+func loopback(host string) (netip.Addr, bool) {
 	if ip, err := netip.ParseAddr(host); err == nil {
-		return []netip.Addr{ip.Unmap()}, ip.IsLoopback() || ip.IsUnspecified()
+		return ip.Unmap(), ip.Unmap().IsLoopback() || ip.IsUnspecified()
 	}
-	return []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()}, canonical(host) == "localhost"
+	return netip.AddrFrom4([4]byte{127, 0, 0, 1}), strings.HasSuffix("."+canonical(host), ".localhost")
 }
 
 // methodKey carries a request's method to the event that refuses it.
@@ -126,7 +154,7 @@ type transport struct{ *http.Transport }
 
 func newTransport(dial dialer) transport {
 	return transport{&http.Transport{
-		DialContext: dial, ForceAttemptHTTP2: true, MaxIdleConns: 16, IdleConnTimeout: 30 * time.Second,
+		DialContext: dial, ForceAttemptHTTP2: true, MaxIdleConns: 16, MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second,
 		TLSHandshakeTimeout: 30 * time.Second, MaxResponseHeaderBytes: 256 << 10,
 	}}
 }

@@ -1,12 +1,15 @@
 package shell
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/trestle-run/trestle/internal/platform/panics"
 )
 
 const (
@@ -18,6 +21,7 @@ const (
 
 // output copies a command's pipes to their writers.
 type output struct {
+	ctx     context.Context
 	pipes   []*os.File
 	copying sync.WaitGroup
 	failed  chan struct{} // closed when err is set
@@ -26,7 +30,7 @@ type output struct {
 	err error // a writer's first
 }
 
-func newOutput() *output { return &output{failed: make(chan struct{})} }
+func newOutput(ctx context.Context) *output { return &output{ctx: ctx, failed: make(chan struct{})} }
 
 // pipe returns a file whose contents go to w.
 func (o *output) pipe(w io.Writer) (*os.File, error) {
@@ -76,7 +80,11 @@ func (o *output) write(w io.Writer, data []byte) {
 	if w == nil || len(data) == 0 || o.err != nil {
 		return
 	}
-	if _, o.err = w.Write(data); o.err != nil {
+	o.err = panics.Try(o.ctx, func() error {
+		_, err := w.Write(data)
+		return err
+	})()
+	if o.err != nil {
 		close(o.failed)
 	}
 }

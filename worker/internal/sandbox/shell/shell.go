@@ -35,7 +35,9 @@ var grace = 5 * time.Second
 // Request is a command line to run. It gets no standard input.
 type Request struct {
 	// Role is sandbox.Shell or sandbox.Agent.
-	Role   sandbox.Role
+	Role sandbox.Role
+	// Group is as in sandbox.Party.
+	Group  string
 	Script string
 	// Dir is a path inside the cell; empty means the workspace.
 	Dir string
@@ -73,7 +75,7 @@ func Run(ctx context.Context, cell sandbox.Cell, req Request) (Result, error) {
 		return Result{}, fault.New(fault.Validation, "the command holds a NUL character").
 			WithHint(`write it as an escape, as in printf '\0'`)
 	}
-	out := newOutput()
+	out := newOutput(ctx)
 	process, err := start(ctx, cell, req, out)
 	if err != nil {
 		out.drain()
@@ -107,7 +109,7 @@ func Outlasts(ended time.Time, alive func() bool) bool {
 
 func start(ctx context.Context, cell sandbox.Cell, req Request, out *output) (_ sandbox.Process, err error) {
 	// Without --norc, bash may take its caller for a remote shell and read ~/.bashrc.
-	cmd := sandbox.Command{Role: req.Role, Dir: req.Dir, Env: req.Env, Mark: req.Mark, ExtraFiles: req.ExtraFiles, Args: []string{"bash", "--norc", "-c", "--", req.Script}}
+	cmd := sandbox.Command{Role: req.Role, Group: req.Group, Dir: req.Dir, Env: req.Env, Mark: req.Mark, ExtraFiles: req.ExtraFiles, Args: []string{"bash", "--norc", "-c", "--", req.Script}}
 	if cmd.Stdout, err = out.pipe(req.Stdout); err != nil {
 		return nil, err
 	}

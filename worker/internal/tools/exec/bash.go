@@ -43,10 +43,10 @@ func bash(ctx context.Context, env tools.Env, args bashArgs, call tools.Call) (t
 		return tools.Result{}, err
 	}
 	stdout, stderr := newCapture(env, call, "stdout", maxShown), newCapture(env, call, "stderr", maxShown)
+	defer stdout.close()
+	defer stderr.close()
 	timeout := time.Duration(cmp.Or(args.TimeoutMs, defaultTimeoutMs)) * time.Millisecond
-	ended, err := shell.Run(ctx, env.Cell, shell.Request{
-		Role: sandbox.Agent, Script: args.Command, Dir: dir, Env: env.Environ, Timeout: timeout, Stdout: stdout, Stderr: stderr,
-	})
+	ended, refused, err := run(ctx, env, shell.Request{Script: args.Command, Dir: dir, Env: env.Environ, Timeout: timeout, Stdout: stdout, Stderr: stderr})
 	if err != nil {
 		return tools.Result{}, err
 	}
@@ -63,11 +63,27 @@ func bash(ctx context.Context, env tools.Env, args bashArgs, call tools.Call) (t
 	}
 	command := tools.Clean(env.Redactor.String(args.Command))
 	return tools.Result{
-		Text: strings.Join(sections, "\n"), Kind: tools.KindShell,
+		Text: strings.Join(sections, "\n") + refused, Kind: tools.KindShell,
 		Summary: fmt.Sprintf("%s (%s)", tools.Shorten(command, tools.MaxSummary/2), status),
 		DataJSON: tools.ToJSON(tools.Data{
 			"command": tools.Shorten(command, tools.MaxEventChars), "exitCode": ended.ExitCode, "timedOut": ended.TimedOut,
 			"truncated": stdout.cut() || stderr.cut(),
 		}),
 	}, nil
+}
+
+// run runs a model's command. refused has a line for each connection that the run's rules kept from being made meanwhile.
+func run(ctx context.Context, env tools.Env, req shell.Request) (_ shell.Result, refused string, _ error) {
+	if env.MayRunCode != nil {
+		if err := env.MayRunCode(ctx); err != nil {
+			return shell.Result{}, "", err
+		}
+	}
+	req.Role, req.Group = sandbox.Agent, env.Group
+	refusals := env.Web.Network.WatchRefusals()
+	ended, err := shell.Run(ctx, env.Cell, req)
+	for _, refusal := range refusals() {
+		refused += "\n[" + tools.Clean(env.Redactor.String(refusal)) + ".]"
+	}
+	return ended, refused, err
 }

@@ -34,6 +34,9 @@ type capture struct {
 	start []byte // the first maxSpill bytes
 	end   []byte // at least the last tail bytes
 	total int
+	// charged ends the run's charge for start, which was made when that had chargedFor bytes of room.
+	charged    func()
+	chargedFor int
 }
 
 func newCapture(env tools.Env, call tools.Call, name string, shown int) *capture {
@@ -49,6 +52,11 @@ func (c *capture) Write(chunk []byte) (int, error) {
 func (c *capture) add(text string) {
 	c.total += len(text)
 	c.start = append(c.start, text[:min(len(text), maxSpill-len(c.start))]...)
+	if cap(c.start) > c.chargedFor {
+		c.close()
+		c.chargedFor = cap(c.start)
+		c.charged = c.env.Account.Hold(2 * c.chargedFor)
+	}
 	if c.end = append(c.end, text...); len(c.end) > 4*c.tail {
 		c.end = append(c.end[:0], c.end[len(c.end)-c.tail:]...)
 	}
@@ -56,6 +64,12 @@ func (c *capture) add(text string) {
 		text = tools.FirstChars(tools.Clean(text), c.liveRoom)
 		c.liveRoom -= utf8.RuneCountInString(text)
 		c.live(c.name, text)
+	}
+}
+
+func (c *capture) close() {
+	if c.charged != nil {
+		c.charged()
 	}
 }
 

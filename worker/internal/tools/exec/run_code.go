@@ -16,10 +16,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/sdk"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/shell"
 	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/wait"
 )
 
 const (
@@ -56,9 +58,12 @@ func RunCode(env tools.Env, box Toolbox) tools.Tool {
 		},"required":["code"],"additionalProperties":false}`,
 	}, func(ctx context.Context, args codeArgs, call tools.Call) (tools.Result, error) {
 		out := newCapture(env, call, "stdout", maxCodeShown)
+		defer out.close()
 		timeout := time.Duration(cmp.Or(args.TimeoutMs, codeTimeoutMs)) * time.Millisecond
+		cell := &waitingCell{Cell: env.Cell}
 		run := codeRun{env: env, box: box, outer: call}
-		ended, err := run.execute(ctx, args.Code, timeout, out)
+		run.env.Cell, run.outer.Waiting = cell, cell.wait
+		ended, refused, err := run.execute(ctx, args.Code, timeout, out)
 		if err != nil {
 			return tools.Result{}, err
 		}
@@ -72,7 +77,7 @@ func RunCode(env tools.Env, box Toolbox) tools.Tool {
 			text = strings.TrimPrefix(text+"\n[The code "+status+".]", "\n")
 		}
 		return tools.Result{
-			Text: cmp.Or(text, "[The code printed and returned nothing.]"), Kind: tools.KindCode, Summary: fmt.Sprintf("%d tool calls (%s)", run.calls, status),
+			Text: cmp.Or(text, "[The code printed and returned nothing.]") + refused, Kind: tools.KindCode, Summary: fmt.Sprintf("%d tool calls (%s)", run.calls, status),
 			DataJSON: tools.ToJSON(tools.Data{"calls": run.calls, "exitCode": ended.ExitCode, "timedOut": ended.TimedOut, "truncated": out.cut()}),
 		}, nil
 	})
@@ -89,24 +94,24 @@ type codeRun struct {
 	results *json.Encoder
 }
 
-func (r *codeRun) execute(ctx context.Context, code string, timeout time.Duration, out *capture) (shell.Result, error) {
+func (r *codeRun) execute(ctx context.Context, code string, timeout time.Duration, out *capture) (_ shell.Result, refused string, _ error) {
 	theirResults, results, err := os.Pipe()
 	if err != nil {
-		return shell.Result{}, err
+		return shell.Result{}, "", err
 	}
 	calls, theirCalls, err := os.Pipe()
 	if err != nil {
-		return shell.Result{}, errors.Join(err, theirResults.Close(), results.Close())
+		return shell.Result{}, "", errors.Join(err, theirResults.Close(), results.Close())
 	}
 	r.results = json.NewEncoder(results)
 	running, stop := context.WithCancelCause(ctx)
 	var serving sync.WaitGroup
-	serving.Go(func() {
+	serving.Go(panics.Guard(running, func() {
 		r.send(tools.Data{"code": code, "names": r.box.Names()})
 		r.serve(running, calls, stop)
-	})
-	ended, err := shell.Run(running, r.env.Cell, shell.Request{
-		Role: sandbox.Agent, Dir: path.Join(r.env.Cell.Inside().Workspace, r.env.Cwd), Timeout: timeout, Stdout: out, Stderr: out,
+	}))
+	ended, refused, err := run(running, r.env, shell.Request{
+		Dir: path.Join(r.env.Cell.Inside().Workspace, r.env.Cwd), Timeout: timeout, Stdout: out, Stderr: out,
 		Script:     `exec "$TRESTLE_NODE" --input-type=module --eval "$TRESTLE_CODE_HOST" 2>&1`,
 		Env:        append(slices.Clone(r.env.Environ), "TRESTLE_NODE="+r.env.Node, "TRESTLE_CODE_HOST="+sdk.CodeHost()),
 		ExtraFiles: []*os.File{theirResults, theirCalls},
@@ -117,7 +122,7 @@ func (r *codeRun) execute(ctx context.Context, code string, timeout time.Duratio
 		_ = file.Close()
 	}
 	serving.Wait()
-	return ended, err
+	return ended, refused, err
 }
 
 func (r *codeRun) serve(ctx context.Context, calls *os.File, fail func(error)) {
@@ -138,11 +143,12 @@ func (r *codeRun) serve(ctx context.Context, calls *os.File, fail func(error)) {
 		}
 		r.calls++
 		n, started := r.calls, make(chan struct{})
-		group.Go(func() error {
+		group.Go(panics.Try(ctx, func() error {
+			defer r.env.Account.Hold(4 * len(call.InputJSON))()
 			text, isError := r.box.Call(ctx, r.outer, n, call.Name, call.InputJSON, sync.OnceFunc(func() { close(started) }))
 			r.send(tools.Data{"id": call.ID, "text": text, "isError": isError})
 			return nil
-		})
+		}))
 		<-started
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
@@ -155,4 +161,29 @@ func (r *codeRun) send(message tools.Data) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	_ = r.results.Encode(message) // Fails only once the code has ended.
+}
+
+// waitingCell counts as paused while a person is asked about one of the code's calls, which keeps that out of the timeout.
+type waitingCell struct {
+	sandbox.Cell
+	mu     sync.Mutex
+	open   int
+	waited wait.Stopwatch
+}
+
+func (c *waitingCell) wait() (end func()) {
+	count := func(step int) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.open += step
+		c.waited.Set(c.open > 0)
+	}
+	count(1)
+	return func() { count(-1) }
+}
+
+func (c *waitingCell) PausedFor() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.Cell.PausedFor() + c.waited.Read()
 }

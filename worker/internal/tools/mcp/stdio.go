@@ -17,6 +17,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 
@@ -80,7 +81,7 @@ func start(ctx context.Context, env Env, ref *hostv1.McpServer) (_ *process, err
 	go p.feed()
 	var sifted *io.PipeWriter
 	p.messages, sifted = io.Pipe()
-	go func() { sifted.CloseWithError(p.sift(p.stdout, sifted)) }()
+	go func() { sifted.CloseWithError(panics.Try(ctx, func() error { return p.sift(p.stdout, sifted) })()) }()
 	return p, nil
 }
 

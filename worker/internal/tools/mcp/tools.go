@@ -16,6 +16,7 @@ import (
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
@@ -56,6 +57,7 @@ func Connect(ctx context.Context, env Env, refs []*hostv1.McpServer) (all []Offe
 		s := &server{Env: env, ref: ref, life: life}
 		servers[i] = s
 		group.Go(func() (err error) {
+			defer panics.Catch(ctx, &err)
 			if err = s.request(ctx, s.connect); err == nil {
 				offered[i], err = s.list(ctx)
 			}

@@ -112,6 +112,7 @@ func readBody(env tools.Env, resp *http.Response, limit int) (text string, cut b
 	if err != nil {
 		return "", false, err
 	}
+	defer env.Account.Hold(4 * len(raw))()
 	raw, cut = raw[:min(len(raw), limit)], len(raw) > limit
 	_, params, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	if encoding, _ := charset.Lookup(params["charset"]); encoding != nil {

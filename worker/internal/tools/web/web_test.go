@@ -100,7 +100,7 @@ func TestWebSearch(t *testing.T) {
 
 	b.Env.Web.Search = toolstest.Must(web.NewSearch(engine.URL, "good"))
 	allow := func(host string) {
-		b.Env.Web.Network = toolstest.Must(egress.New(descriptor.Egress{Level: "custom", Allow: []string{host}}, nil, func(*runnerv1.Event) {})).Network(b.Env.Cell)
+		b.Env.Web.Network = toolstest.Must(egress.New(descriptor.Egress{Level: "custom", Allow: []string{host}}, new(netguard.Guard), func(*runnerv1.Event) {})).Network(b.Env.Cell)
 	}
 	allow("other.test")
 	b.Fails("web_search", args{"query": "q"}, "egress does not allow")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/panics"
 )
 
 // tieWindow is how long a failure waits for that of an earlier branch, which is then reported in its place.
@@ -86,7 +87,7 @@ func (g *Group) Fan(ctx context.Context, n, width int, run func(ctx context.Cont
 			defer leave()
 			defer end()
 			defer b.makeRoom()
-			errs[i] = run(branchCtx, i)
+			errs[i] = panics.Try(branchCtx, func() error { return run(branchCtx, i) })()
 			if errs[i] != nil && !failed.Swap(true) {
 				fail(i)
 			}

@@ -18,7 +18,7 @@ export declare const file_trestle_artifact_v1_manifest: GenFile;
  */
 export declare type Manifest = Message<"trestle.artifact.v1.Manifest"> & {
   /**
-   * 1 or 2. A reader refuses a version that it does not know.
+   * 1, 2, or 3, which is format 1 with a sealed entry. A reader refuses a version that it does not know.
    *
    * @generated from field: uint32 version = 1;
    */
@@ -53,6 +53,20 @@ export declare type Manifest = Message<"trestle.artifact.v1.Manifest"> & {
    * @generated from field: trestle.artifact.v1.ManifestChunk root = 5;
    */
   root?: ManifestChunk | undefined;
+
+  /**
+   * Formats 1 and 3: the files may hold what an agent wrote.
+   *
+   * @generated from field: bool agent_wrote = 6;
+   */
+  agentWrote: boolean;
+
+  /**
+   * Formats 1 and 3: a hash of the names of the secrets for which every file has been searched.
+   *
+   * @generated from field: string searched_for = 7;
+   */
+  searchedFor: string;
 };
 
 /**
@@ -63,7 +77,7 @@ export declare type Manifest = Message<"trestle.artifact.v1.Manifest"> & {
  */
 export declare type ManifestJson = {
   /**
-   * 1 or 2. A reader refuses a version that it does not know.
+   * 1, 2, or 3, which is format 1 with a sealed entry. A reader refuses a version that it does not know.
    *
    * @generated from field: uint32 version = 1;
    */
@@ -98,6 +112,20 @@ export declare type ManifestJson = {
    * @generated from field: trestle.artifact.v1.ManifestChunk root = 5;
    */
   root?: ManifestChunkJson;
+
+  /**
+   * Formats 1 and 3: the files may hold what an agent wrote.
+   *
+   * @generated from field: bool agent_wrote = 6;
+   */
+  agentWrote?: boolean;
+
+  /**
+   * Formats 1 and 3: a hash of the names of the secrets for which every file has been searched.
+   *
+   * @generated from field: string searched_for = 7;
+   */
+  searchedFor?: string;
 };
 
 /**
@@ -284,6 +312,13 @@ export declare type ManifestEntry = Message<"trestle.artifact.v1.ManifestEntry">
    * @generated from field: bool leads = 8;
    */
   leads: boolean;
+
+  /**
+   * Format 3: the secrets that lay in the file, encrypted. Its chunks have markers of the same lengths in their places.
+   *
+   * @generated from field: bytes sealed = 9;
+   */
+  sealed: Uint8Array;
 };
 
 /**
@@ -348,6 +383,13 @@ export declare type ManifestEntryJson = {
    * @generated from field: bool leads = 8;
    */
   leads?: boolean;
+
+  /**
+   * Format 3: the secrets that lay in the file, encrypted. Its chunks have markers of the same lengths in their places.
+   *
+   * @generated from field: bytes sealed = 9;
+   */
+  sealed?: string;
 };
 
 /**

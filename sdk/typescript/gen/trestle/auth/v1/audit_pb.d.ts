@@ -296,6 +296,110 @@ export declare type RecordAuditEntryResponseJson = {
 export declare const RecordAuditEntryResponseSchema: GenMessage<RecordAuditEntryResponse, {jsonType: RecordAuditEntryResponseJson}>;
 
 /**
+ * RecordRunActionsRequest holds the actions, oldest first.
+ *
+ * @generated from message trestle.auth.v1.RecordRunActionsRequest
+ */
+export declare type RecordRunActionsRequest = Message<"trestle.auth.v1.RecordRunActionsRequest"> & {
+  /**
+   * At most 1,000.
+   *
+   * @generated from field: repeated trestle.auth.v1.RunAction actions = 1;
+   */
+  actions: RunAction[];
+};
+
+/**
+ * RecordRunActionsRequest holds the actions, oldest first.
+ *
+ * @generated from message trestle.auth.v1.RecordRunActionsRequest
+ */
+export declare type RecordRunActionsRequestJson = {
+  /**
+   * At most 1,000.
+   *
+   * @generated from field: repeated trestle.auth.v1.RunAction actions = 1;
+   */
+  actions?: RunActionJson[];
+};
+
+/**
+ * Describes the message trestle.auth.v1.RecordRunActionsRequest.
+ * Use `create(RecordRunActionsRequestSchema)` to create a new message.
+ */
+export declare const RecordRunActionsRequestSchema: GenMessage<RecordRunActionsRequest, {jsonType: RecordRunActionsRequestJson}>;
+
+/**
+ * RunAction is an entry whose actor is the calling run.
+ *
+ * @generated from message trestle.auth.v1.RunAction
+ */
+export declare type RunAction = Message<"trestle.auth.v1.RunAction"> & {
+  /**
+   * A use of a brokered secret, or what was decided about a tool call.
+   *
+   * @generated from field: string action = 1;
+   */
+  action: string;
+
+  /**
+   * As in AuditEntry.
+   *
+   * @generated from field: string target = 2;
+   */
+  target: string;
+};
+
+/**
+ * RunAction is an entry whose actor is the calling run.
+ *
+ * @generated from message trestle.auth.v1.RunAction
+ */
+export declare type RunActionJson = {
+  /**
+   * A use of a brokered secret, or what was decided about a tool call.
+   *
+   * @generated from field: string action = 1;
+   */
+  action?: string;
+
+  /**
+   * As in AuditEntry.
+   *
+   * @generated from field: string target = 2;
+   */
+  target?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.RunAction.
+ * Use `create(RunActionSchema)` to create a new message.
+ */
+export declare const RunActionSchema: GenMessage<RunAction, {jsonType: RunActionJson}>;
+
+/**
+ * RecordRunActionsResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.RecordRunActionsResponse
+ */
+export declare type RecordRunActionsResponse = Message<"trestle.auth.v1.RecordRunActionsResponse"> & {
+};
+
+/**
+ * RecordRunActionsResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.RecordRunActionsResponse
+ */
+export declare type RecordRunActionsResponseJson = {
+};
+
+/**
+ * Describes the message trestle.auth.v1.RecordRunActionsResponse.
+ * Use `create(RecordRunActionsResponseSchema)` to create a new message.
+ */
+export declare const RecordRunActionsResponseSchema: GenMessage<RecordRunActionsResponse, {jsonType: RecordRunActionsResponseJson}>;
+
+/**
  * AuditService keeps each org's record of secret reads and administrative
  * changes. If an entry cannot be written, what it describes does not happen.
  *
@@ -321,6 +425,16 @@ export declare const AuditService: GenService<{
     methodKind: "unary";
     input: typeof RecordAuditEntryRequestSchema;
     output: typeof RecordAuditEntryResponseSchema;
+  },
+  /**
+   * RecordRunActions notes what a run does under its org's rules.
+   *
+   * @generated from rpc trestle.auth.v1.AuditService.RecordRunActions
+   */
+  recordRunActions: {
+    methodKind: "unary";
+    input: typeof RecordRunActionsRequestSchema;
+    output: typeof RecordRunActionsResponseSchema;
   },
 }>;
 

@@ -5,6 +5,7 @@
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
 import type { Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
+import type { SecretBinding, SecretBindingJson } from "./secret_pb.js";
 
 /**
  * Describes the file trestle/auth/v1/environment.proto.
@@ -371,11 +372,18 @@ export declare type GetRunEnvironmentResponse = Message<"trestle.auth.v1.GetRunE
   variables: { [key: string]: string };
 
   /**
-   * The granted secrets that have a value.
+   * The granted secrets that have a value, and are not brokered.
    *
    * @generated from field: map<string, string> secrets = 2;
    */
   secrets: { [key: string]: string };
+
+  /**
+   * The brokered ones. They lie apart, so that a worker which cannot broker hands none to a program.
+   *
+   * @generated from field: repeated trestle.auth.v1.BrokeredSecret brokered = 3;
+   */
+  brokered: BrokeredSecret[];
 };
 
 /**
@@ -392,11 +400,18 @@ export declare type GetRunEnvironmentResponseJson = {
   variables?: { [key: string]: string };
 
   /**
-   * The granted secrets that have a value.
+   * The granted secrets that have a value, and are not brokered.
    *
    * @generated from field: map<string, string> secrets = 2;
    */
   secrets?: { [key: string]: string };
+
+  /**
+   * The brokered ones. They lie apart, so that a worker which cannot broker hands none to a program.
+   *
+   * @generated from field: repeated trestle.auth.v1.BrokeredSecret brokered = 3;
+   */
+  brokered?: BrokeredSecretJson[];
 };
 
 /**
@@ -404,6 +419,68 @@ export declare type GetRunEnvironmentResponseJson = {
  * Use `create(GetRunEnvironmentResponseSchema)` to create a new message.
  */
 export declare const GetRunEnvironmentResponseSchema: GenMessage<GetRunEnvironmentResponse, {jsonType: GetRunEnvironmentResponseJson}>;
+
+/**
+ * BrokeredSecret is one that no process of the run may see.
+ *
+ * @generated from message trestle.auth.v1.BrokeredSecret
+ */
+export declare type BrokeredSecret = Message<"trestle.auth.v1.BrokeredSecret"> & {
+  /**
+   * Its name in permissions.secrets.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Never empty.
+   *
+   * @generated from field: string value = 2;
+   */
+  value: string;
+
+  /**
+   * Where it may go.
+   *
+   * @generated from field: trestle.auth.v1.SecretBinding binding = 3;
+   */
+  binding?: SecretBinding | undefined;
+};
+
+/**
+ * BrokeredSecret is one that no process of the run may see.
+ *
+ * @generated from message trestle.auth.v1.BrokeredSecret
+ */
+export declare type BrokeredSecretJson = {
+  /**
+   * Its name in permissions.secrets.
+   *
+   * @generated from field: string name = 1;
+   */
+  name?: string;
+
+  /**
+   * Never empty.
+   *
+   * @generated from field: string value = 2;
+   */
+  value?: string;
+
+  /**
+   * Where it may go.
+   *
+   * @generated from field: trestle.auth.v1.SecretBinding binding = 3;
+   */
+  binding?: SecretBindingJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.BrokeredSecret.
+ * Use `create(BrokeredSecretSchema)` to create a new message.
+ */
+export declare const BrokeredSecretSchema: GenMessage<BrokeredSecret, {jsonType: BrokeredSecretJson}>;
 
 /**
  * GetNotificationSecretRequest names a run that has ended, and a secret.

@@ -30,6 +30,13 @@ export declare type Secret = Message<"trestle.auth.v1.Secret"> & {
    * @generated from field: google.protobuf.Timestamp update_time = 2;
    */
   updateTime?: Timestamp | undefined;
+
+  /**
+   * Unset unless it is brokered.
+   *
+   * @generated from field: trestle.auth.v1.SecretBinding binding = 3;
+   */
+  binding?: SecretBinding | undefined;
 };
 
 /**
@@ -51,6 +58,13 @@ export declare type SecretJson = {
    * @generated from field: google.protobuf.Timestamp update_time = 2;
    */
   updateTime?: TimestampJson;
+
+  /**
+   * Unset unless it is brokered.
+   *
+   * @generated from field: trestle.auth.v1.SecretBinding binding = 3;
+   */
+  binding?: SecretBindingJson;
 };
 
 /**
@@ -58,6 +72,84 @@ export declare type SecretJson = {
  * Use `create(SecretSchema)` to create a new message.
  */
 export declare const SecretSchema: GenMessage<Secret, {jsonType: SecretJson}>;
+
+/**
+ * SecretBinding makes a secret brokered: a run holds only a placeholder, and the
+ * worker puts the value in its place in HTTPS requests to some hosts.
+ *
+ * @generated from message trestle.auth.v1.SecretBinding
+ */
+export declare type SecretBinding = Message<"trestle.auth.v1.SecretBinding"> & {
+  /**
+   * 1 to 50 names, "*.name" or addresses. Without a port, each means 443.
+   *
+   * @generated from field: repeated string hosts = 1;
+   */
+  hosts: string[];
+
+  /**
+   * One more header that may carry it, beside Authorization.
+   *
+   * @generated from field: string header = 2;
+   */
+  header: string;
+
+  /**
+   * The methods of the requests that may use it, in any case. Empty means all but TRACE.
+   *
+   * @generated from field: repeated string methods = 3;
+   */
+  methods: string[];
+
+  /**
+   * Their paths, each with all that lies beneath it. Empty means all.
+   *
+   * @generated from field: repeated string paths = 4;
+   */
+  paths: string[];
+};
+
+/**
+ * SecretBinding makes a secret brokered: a run holds only a placeholder, and the
+ * worker puts the value in its place in HTTPS requests to some hosts.
+ *
+ * @generated from message trestle.auth.v1.SecretBinding
+ */
+export declare type SecretBindingJson = {
+  /**
+   * 1 to 50 names, "*.name" or addresses. Without a port, each means 443.
+   *
+   * @generated from field: repeated string hosts = 1;
+   */
+  hosts?: string[];
+
+  /**
+   * One more header that may carry it, beside Authorization.
+   *
+   * @generated from field: string header = 2;
+   */
+  header?: string;
+
+  /**
+   * The methods of the requests that may use it, in any case. Empty means all but TRACE.
+   *
+   * @generated from field: repeated string methods = 3;
+   */
+  methods?: string[];
+
+  /**
+   * Their paths, each with all that lies beneath it. Empty means all.
+   *
+   * @generated from field: repeated string paths = 4;
+   */
+  paths?: string[];
+};
+
+/**
+ * Describes the message trestle.auth.v1.SecretBinding.
+ * Use `create(SecretBindingSchema)` to create a new message.
+ */
+export declare const SecretBindingSchema: GenMessage<SecretBinding, {jsonType: SecretBindingJson}>;
 
 /**
  * SetSecretRequest holds the new value.
@@ -86,6 +178,13 @@ export declare type SetSecretRequest = Message<"trestle.auth.v1.SetSecretRequest
    * @generated from field: string value = 3;
    */
   value: string;
+
+  /**
+   * Unset keeps the binding that the secret has, so a new value is as safe as the last.
+   *
+   * @generated from field: trestle.auth.v1.SecretBinding binding = 4;
+   */
+  binding?: SecretBinding | undefined;
 };
 
 /**
@@ -115,6 +214,13 @@ export declare type SetSecretRequestJson = {
    * @generated from field: string value = 3;
    */
   value?: string;
+
+  /**
+   * Unset keeps the binding that the secret has, so a new value is as safe as the last.
+   *
+   * @generated from field: trestle.auth.v1.SecretBinding binding = 4;
+   */
+  binding?: SecretBindingJson;
 };
 
 /**
@@ -124,19 +230,31 @@ export declare type SetSecretRequestJson = {
 export declare const SetSecretRequestSchema: GenMessage<SetSecretRequest, {jsonType: SetSecretRequestJson}>;
 
 /**
- * SetSecretResponse is empty.
+ * SetSecretResponse says whom a binding concerns.
  *
  * @generated from message trestle.auth.v1.SetSecretResponse
  */
 export declare type SetSecretResponse = Message<"trestle.auth.v1.SetSecretResponse"> & {
+  /**
+   * If the request had a binding: the workflows that are granted the secret.
+   *
+   * @generated from field: repeated string affected_workflows = 1;
+   */
+  affectedWorkflows: string[];
 };
 
 /**
- * SetSecretResponse is empty.
+ * SetSecretResponse says whom a binding concerns.
  *
  * @generated from message trestle.auth.v1.SetSecretResponse
  */
 export declare type SetSecretResponseJson = {
+  /**
+   * If the request had a binding: the workflows that are granted the secret.
+   *
+   * @generated from field: repeated string affected_workflows = 1;
+   */
+  affectedWorkflows?: string[];
 };
 
 /**
@@ -144,6 +262,102 @@ export declare type SetSecretResponseJson = {
  * Use `create(SetSecretResponseSchema)` to create a new message.
  */
 export declare const SetSecretResponseSchema: GenMessage<SetSecretResponse, {jsonType: SetSecretResponseJson}>;
+
+/**
+ * BindSecretRequest names the secret.
+ *
+ * @generated from message trestle.auth.v1.BindSecretRequest
+ */
+export declare type BindSecretRequest = Message<"trestle.auth.v1.BindSecretRequest"> & {
+  /**
+   * The environment's name. Empty means the org's base.
+   *
+   * @generated from field: string environment = 1;
+   */
+  environment: string;
+
+  /**
+   * Required.
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+
+  /**
+   * Unset removes the binding, so that runs get the value again.
+   *
+   * @generated from field: trestle.auth.v1.SecretBinding binding = 3;
+   */
+  binding?: SecretBinding | undefined;
+};
+
+/**
+ * BindSecretRequest names the secret.
+ *
+ * @generated from message trestle.auth.v1.BindSecretRequest
+ */
+export declare type BindSecretRequestJson = {
+  /**
+   * The environment's name. Empty means the org's base.
+   *
+   * @generated from field: string environment = 1;
+   */
+  environment?: string;
+
+  /**
+   * Required.
+   *
+   * @generated from field: string name = 2;
+   */
+  name?: string;
+
+  /**
+   * Unset removes the binding, so that runs get the value again.
+   *
+   * @generated from field: trestle.auth.v1.SecretBinding binding = 3;
+   */
+  binding?: SecretBindingJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.BindSecretRequest.
+ * Use `create(BindSecretRequestSchema)` to create a new message.
+ */
+export declare const BindSecretRequestSchema: GenMessage<BindSecretRequest, {jsonType: BindSecretRequestJson}>;
+
+/**
+ * BindSecretResponse says whom the change concerns.
+ *
+ * @generated from message trestle.auth.v1.BindSecretResponse
+ */
+export declare type BindSecretResponse = Message<"trestle.auth.v1.BindSecretResponse"> & {
+  /**
+   * The workflows that are granted the secret.
+   *
+   * @generated from field: repeated string affected_workflows = 1;
+   */
+  affectedWorkflows: string[];
+};
+
+/**
+ * BindSecretResponse says whom the change concerns.
+ *
+ * @generated from message trestle.auth.v1.BindSecretResponse
+ */
+export declare type BindSecretResponseJson = {
+  /**
+   * The workflows that are granted the secret.
+   *
+   * @generated from field: repeated string affected_workflows = 1;
+   */
+  affectedWorkflows?: string[];
+};
+
+/**
+ * Describes the message trestle.auth.v1.BindSecretResponse.
+ * Use `create(BindSecretResponseSchema)` to create a new message.
+ */
+export declare const BindSecretResponseSchema: GenMessage<BindSecretResponse, {jsonType: BindSecretResponseJson}>;
 
 /**
  * ListSecretsRequest names the environment.
@@ -300,6 +514,16 @@ export declare const SecretService: GenService<{
     methodKind: "unary";
     input: typeof SetSecretRequestSchema;
     output: typeof SetSecretResponseSchema;
+  },
+  /**
+   * BindSecret replaces the binding of a secret that exists, and keeps its value.
+   *
+   * @generated from rpc trestle.auth.v1.SecretService.BindSecret
+   */
+  bindSecret: {
+    methodKind: "unary";
+    input: typeof BindSecretRequestSchema;
+    output: typeof BindSecretResponseSchema;
   },
   /**
    * ListSecrets lists the names in one environment, or in the base.

@@ -11,7 +11,7 @@
 // none of it. A line over 64 MiB, or one that is no ProgramMessage, fails the
 // run; a Call that only breaks its field rules is answered with VALIDATION.
 
-import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
 import type { Effect, EffectJson, FreshCall, FreshCallJson, Prefetched, PrefetchedJson, ProcessCall, ProcessCallJson, RequestCall, RequestCallJson, Tape, TapeJson, UnrecordedCall, UnrecordedCallJson } from "./effect_pb.js";
 import type { Error, ErrorJson } from "../../api/v1/error_pb.js";
@@ -84,6 +84,13 @@ export declare type WorkerMessage = Message<"trestle.host.v1.WorkerMessage"> & {
     value: boolean;
     case: "rehearse";
   } | { case: undefined; value?: undefined };
+
+  /**
+   * The run's files may hold what an agent wrote. From this message on, the program's children inherit no secret.
+   *
+   * @generated from field: bool agent_wrote = 7;
+   */
+  agentWrote: boolean;
 };
 
 /**
@@ -133,6 +140,13 @@ export declare type WorkerMessageJson = {
    * @generated from field: bool rehearse = 6;
    */
   rehearse?: boolean;
+
+  /**
+   * The run's files may hold what an agent wrote. From this message on, the program's children inherit no secret.
+   *
+   * @generated from field: bool agent_wrote = 7;
+   */
+  agentWrote?: boolean;
 };
 
 /**
@@ -283,6 +297,13 @@ export declare type Start = Message<"trestle.host.v1.Start"> & {
   connectsWatched: boolean;
 
   /**
+   * The variables of env that hold a secret.
+   *
+   * @generated from field: repeated string secret_variables = 73;
+   */
+  secretVariables: string[];
+
+  /**
    * The bundle exports a definition. The program then makes a Call with it.
    *
    * @generated from field: bool declarative = 50;
@@ -430,6 +451,13 @@ export declare type StartJson = {
    * @generated from field: bool connects_watched = 72;
    */
   connectsWatched?: boolean;
+
+  /**
+   * The variables of env that hold a secret.
+   *
+   * @generated from field: repeated string secret_variables = 73;
+   */
+  secretVariables?: string[];
 
   /**
    * The bundle exports a definition. The program then makes a Call with it.
@@ -940,6 +968,13 @@ export declare type ToolCall = Message<"trestle.host.v1.ToolCall"> & {
    * @generated from field: string mark = 43;
    */
   mark: string;
+
+  /**
+   * For an agent: run the function that `approval` has for this name. The result is its value as JSON.
+   *
+   * @generated from field: string approval = 44;
+   */
+  approval: string;
 };
 
 /**
@@ -1005,6 +1040,13 @@ export declare type ToolCallJson = {
    * @generated from field: string mark = 43;
    */
   mark?: string;
+
+  /**
+   * For an agent: run the function that `approval` has for this name. The result is its value as JSON.
+   *
+   * @generated from field: string approval = 44;
+   */
+  approval?: string;
 };
 
 /**
@@ -1459,6 +1501,14 @@ export declare type Call = Message<"trestle.host.v1.Call"> & {
     case: "unrecordedEffect";
   } | {
     /**
+     * The program is about to start a process, after an agent wrote. The reply is a JSON object of variables to add.
+     *
+     * @generated from field: trestle.host.v1.ChildCall child = 79;
+     */
+    value: ChildCall;
+    case: "child";
+  } | {
+    /**
      * Run an agent.
      *
      * @generated from field: trestle.host.v1.AgentCall agent = 2;
@@ -1646,6 +1696,13 @@ export declare type CallJson = {
    * @generated from field: trestle.host.v1.UnrecordedCall unrecorded_effect = 77;
    */
   unrecordedEffect?: UnrecordedCallJson;
+
+  /**
+   * The program is about to start a process, after an agent wrote. The reply is a JSON object of variables to add.
+   *
+   * @generated from field: trestle.host.v1.ChildCall child = 79;
+   */
+  child?: ChildCallJson;
 
   /**
    * Run an agent.
@@ -1877,6 +1934,20 @@ export declare type AgentCall = Message<"trestle.host.v1.AgentCall"> & {
    * @generated from field: string session_id = 52;
    */
   sessionId: string;
+
+  /**
+   * The brokered secrets that its commands may use.
+   *
+   * @generated from field: repeated string secrets = 53;
+   */
+  secrets: string[];
+
+  /**
+   * Which calls a person must approve, by tool.
+   *
+   * @generated from field: map<string, trestle.host.v1.Approval> approval = 54;
+   */
+  approval: { [key: string]: Approval };
 };
 
 /**
@@ -2010,6 +2081,20 @@ export declare type AgentCallJson = {
    * @generated from field: string session_id = 52;
    */
   sessionId?: string;
+
+  /**
+   * The brokered secrets that its commands may use.
+   *
+   * @generated from field: repeated string secrets = 53;
+   */
+  secrets?: string[];
+
+  /**
+   * Which calls a person must approve, by tool.
+   *
+   * @generated from field: map<string, trestle.host.v1.Approval> approval = 54;
+   */
+  approval?: { [key: string]: ApprovalJson };
 };
 
 /**
@@ -2017,6 +2102,68 @@ export declare type AgentCallJson = {
  * Use `create(AgentCallSchema)` to create a new message.
  */
 export declare const AgentCallSchema: GenMessage<AgentCall, {jsonType: AgentCallJson}>;
+
+/**
+ * ChildCall describes a process of the program's.
+ *
+ * @generated from message trestle.host.v1.ChildCall
+ */
+export declare type ChildCall = Message<"trestle.host.v1.ChildCall"> & {
+  /**
+   * Its command line.
+   *
+   * @generated from field: repeated string args = 1;
+   */
+  args: string[];
+
+  /**
+   * All of its variables.
+   *
+   * @generated from field: map<string, string> env = 3;
+   */
+  env: { [key: string]: string };
+
+  /**
+   * The variables that it does not inherit, as they hold secrets.
+   *
+   * @generated from field: repeated string withheld = 2;
+   */
+  withheld: string[];
+};
+
+/**
+ * ChildCall describes a process of the program's.
+ *
+ * @generated from message trestle.host.v1.ChildCall
+ */
+export declare type ChildCallJson = {
+  /**
+   * Its command line.
+   *
+   * @generated from field: repeated string args = 1;
+   */
+  args?: string[];
+
+  /**
+   * All of its variables.
+   *
+   * @generated from field: map<string, string> env = 3;
+   */
+  env?: { [key: string]: string };
+
+  /**
+   * The variables that it does not inherit, as they hold secrets.
+   *
+   * @generated from field: repeated string withheld = 2;
+   */
+  withheld?: string[];
+};
+
+/**
+ * Describes the message trestle.host.v1.ChildCall.
+ * Use `create(ChildCallSchema)` to create a new message.
+ */
+export declare const ChildCallSchema: GenMessage<ChildCall, {jsonType: ChildCallJson}>;
 
 /**
  * ContextCall is a method of a tool's ctx that does not pause it.
@@ -3524,4 +3671,44 @@ export declare type FailureJson = {
  * Use `create(FailureSchema)` to create a new message.
  */
 export declare const FailureSchema: GenMessage<Failure, {jsonType: FailureJson}>;
+
+/**
+ * Approval says when a person is asked about a call of a tool.
+ *
+ * @generated from enum trestle.host.v1.Approval
+ */
+export enum Approval {
+  /**
+   * Never.
+   *
+   * @generated from enum value: APPROVAL_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * Always.
+   *
+   * @generated from enum value: APPROVAL_ALWAYS = 1;
+   */
+  ALWAYS = 1,
+
+  /**
+   * The program's function decides.
+   *
+   * @generated from enum value: APPROVAL_BY_FUNCTION = 2;
+   */
+  BY_FUNCTION = 2,
+}
+
+/**
+ * Approval says when a person is asked about a call of a tool.
+ *
+ * @generated from enum trestle.host.v1.Approval
+ */
+export declare type ApprovalJson = "APPROVAL_UNSPECIFIED" | "APPROVAL_ALWAYS" | "APPROVAL_BY_FUNCTION";
+
+/**
+ * Describes the enum trestle.host.v1.Approval.
+ */
+export declare const ApprovalSchema: GenEnum<Approval, ApprovalJson>;
 

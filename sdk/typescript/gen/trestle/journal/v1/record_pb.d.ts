@@ -137,6 +137,22 @@ export declare type Record = Message<"trestle.journal.v1.Record"> & {
      */
     value: Tape;
     case: "tape";
+  } | {
+    /**
+     * The ID of a tool call that has not started, as it or another of its reply was denied or needs approval.
+     *
+     * @generated from field: string held = 24;
+     */
+    value: string;
+    case: "held";
+  } | {
+    /**
+     * The ID of such a call, which now starts.
+     *
+     * @generated from field: string released = 25;
+     */
+    value: string;
+    case: "released";
   } | { case: undefined; value?: undefined };
 
   /**
@@ -257,6 +273,20 @@ export declare type RecordJson = {
    * @generated from field: trestle.host.v1.Tape tape = 10;
    */
   tape?: TapeJson;
+
+  /**
+   * The ID of a tool call that has not started, as it or another of its reply was denied or needs approval.
+   *
+   * @generated from field: string held = 24;
+   */
+  held?: string;
+
+  /**
+   * The ID of such a call, which now starts.
+   *
+   * @generated from field: string released = 25;
+   */
+  released?: string;
 
   /**
    * Part of it is in a Sealed beside it.
@@ -958,6 +988,20 @@ export declare type Checkpoint = Message<"trestle.journal.v1.Checkpoint"> & {
    * @generated from field: map<fixed64, int64> file_times = 13;
    */
   fileTimes: { [key: string]: bigint };
+
+  /**
+   * An agent that can write had worked in the run's files by then.
+   *
+   * @generated from field: bool agent_wrote = 30;
+   */
+  agentWrote: boolean;
+
+  /**
+   * Set if an agent's changes to tools' settings had yet to be taken out: 16 bytes of a hash for each file that was the program's.
+   *
+   * @generated from field: optional bytes trusted_settings = 31;
+   */
+  trustedSettings?: Uint8Array | undefined;
 };
 
 /**
@@ -1059,6 +1103,20 @@ export declare type CheckpointJson = {
    * @generated from field: map<fixed64, int64> file_times = 13;
    */
   fileTimes?: { [key: string]: string };
+
+  /**
+   * An agent that can write had worked in the run's files by then.
+   *
+   * @generated from field: bool agent_wrote = 30;
+   */
+  agentWrote?: boolean;
+
+  /**
+   * Set if an agent's changes to tools' settings had yet to be taken out: 16 bytes of a hash for each file that was the program's.
+   *
+   * @generated from field: optional bytes trusted_settings = 31;
+   */
+  trustedSettings?: string;
 };
 
 /**

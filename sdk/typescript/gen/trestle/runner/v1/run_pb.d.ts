@@ -106,11 +106,18 @@ export declare type Run = Message<"trestle.runner.v1.Run"> & {
   scripted: boolean;
 
   /**
-   * Set while it is queued and no worker online can take it: what it needs.
+   * Set while it is queued: what it waits for.
    *
    * @generated from field: string queued_reason = 13;
    */
   queuedReason: string;
+
+  /**
+   * It is queued, and no worker online could take it even with room to spare.
+   *
+   * @generated from field: bool needs_worker = 70;
+   */
+  needsWorker: boolean;
 
   /**
    * When it was stored.
@@ -253,11 +260,18 @@ export declare type RunJson = {
   scripted?: boolean;
 
   /**
-   * Set while it is queued and no worker online can take it: what it needs.
+   * Set while it is queued: what it waits for.
    *
    * @generated from field: string queued_reason = 13;
    */
   queuedReason?: string;
+
+  /**
+   * It is queued, and no worker online could take it even with room to spare.
+   *
+   * @generated from field: bool needs_worker = 70;
+   */
+  needsWorker?: boolean;
 
   /**
    * When it was stored.

@@ -66,7 +66,7 @@ export declare type WorkerInfo = Message<"trestle.runner.v1.WorkerInfo"> & {
   image: string;
 
   /**
-   * How many attempts it runs at once.
+   * How many attempts may use its processors at once.
    *
    * @generated from field: uint32 slots = 7;
    */
@@ -100,6 +100,13 @@ export declare type WorkerInfo = Message<"trestle.runner.v1.WorkerInfo"> & {
    * @generated from field: string disk_id = 11;
    */
   diskId: string;
+
+  /**
+   * Why it passes over some runs, or all, at the moment. Empty if it takes any.
+   *
+   * @generated from field: string busy_reason = 12;
+   */
+  busyReason: string;
 };
 
 /**
@@ -154,7 +161,7 @@ export declare type WorkerInfoJson = {
   image?: string;
 
   /**
-   * How many attempts it runs at once.
+   * How many attempts may use its processors at once.
    *
    * @generated from field: uint32 slots = 7;
    */
@@ -188,6 +195,13 @@ export declare type WorkerInfoJson = {
    * @generated from field: string disk_id = 11;
    */
   diskId?: string;
+
+  /**
+   * Why it passes over some runs, or all, at the moment. Empty if it takes any.
+   *
+   * @generated from field: string busy_reason = 12;
+   */
+  busyReason?: string;
 };
 
 /**
@@ -391,12 +405,25 @@ export declare type ClaimRequest = Message<"trestle.runner.v1.ClaimRequest"> & {
   runId: string;
 
   /**
-   * The worker is full of waiting runs, and takes only a child that some run
-   * waits for. Such a claim waits at most 2 seconds.
+   * The worker takes only a child that some run waits for.
    *
    * @generated from field: bool children_only = 3;
    */
   childrenOnly: boolean;
+
+  /**
+   * It takes no run of these orgs.
+   *
+   * @generated from field: repeated string skip_org_ids = 4;
+   */
+  skipOrgIds: string[];
+
+  /**
+   * Of these orgs and workflows it takes only a child that some run waits for.
+   *
+   * @generated from field: repeated string children_only_ids = 5;
+   */
+  childrenOnlyIds: string[];
 };
 
 /**
@@ -420,12 +447,25 @@ export declare type ClaimRequestJson = {
   runId?: string;
 
   /**
-   * The worker is full of waiting runs, and takes only a child that some run
-   * waits for. Such a claim waits at most 2 seconds.
+   * The worker takes only a child that some run waits for.
    *
    * @generated from field: bool children_only = 3;
    */
   childrenOnly?: boolean;
+
+  /**
+   * It takes no run of these orgs.
+   *
+   * @generated from field: repeated string skip_org_ids = 4;
+   */
+  skipOrgIds?: string[];
+
+  /**
+   * Of these orgs and workflows it takes only a child that some run waits for.
+   *
+   * @generated from field: repeated string children_only_ids = 5;
+   */
+  childrenOnlyIds?: string[];
 };
 
 /**
@@ -1029,6 +1069,7 @@ export declare const WorkerService: GenService<{
    * Claim takes a queued run that fits the worker and begins its next attempt.
    * Orgs and workflows take turns, each workflow with its oldest run. With no
    * such run, it waits for one: up to half a lease, and 20 seconds at most.
+   * A claim that passes over some runs does not wait, as the worker may soon have room for any.
    *
    * @generated from rpc trestle.runner.v1.WorkerService.Claim
    */

@@ -919,6 +919,88 @@ export declare type CloseEnvironmentResponseJson = {
 export declare const CloseEnvironmentResponseSchema: GenMessage<CloseEnvironmentResponse, {jsonType: CloseEnvironmentResponseJson}>;
 
 /**
+ * ListSecretUsersRequest names the secret.
+ *
+ * @generated from message trestle.runner.v1.ListSecretUsersRequest
+ */
+export declare type ListSecretUsersRequest = Message<"trestle.runner.v1.ListSecretUsersRequest"> & {
+  /**
+   * Its org.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId: string;
+
+  /**
+   * Its name.
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+};
+
+/**
+ * ListSecretUsersRequest names the secret.
+ *
+ * @generated from message trestle.runner.v1.ListSecretUsersRequest
+ */
+export declare type ListSecretUsersRequestJson = {
+  /**
+   * Its org.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId?: string;
+
+  /**
+   * Its name.
+   *
+   * @generated from field: string name = 2;
+   */
+  name?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ListSecretUsersRequest.
+ * Use `create(ListSecretUsersRequestSchema)` to create a new message.
+ */
+export declare const ListSecretUsersRequestSchema: GenMessage<ListSecretUsersRequest, {jsonType: ListSecretUsersRequestJson}>;
+
+/**
+ * ListSecretUsersResponse holds the workflows.
+ *
+ * @generated from message trestle.runner.v1.ListSecretUsersResponse
+ */
+export declare type ListSecretUsersResponse = Message<"trestle.runner.v1.ListSecretUsersResponse"> & {
+  /**
+   * Their slugs, in order.
+   *
+   * @generated from field: repeated string workflows = 1;
+   */
+  workflows: string[];
+};
+
+/**
+ * ListSecretUsersResponse holds the workflows.
+ *
+ * @generated from message trestle.runner.v1.ListSecretUsersResponse
+ */
+export declare type ListSecretUsersResponseJson = {
+  /**
+   * Their slugs, in order.
+   *
+   * @generated from field: repeated string workflows = 1;
+   */
+  workflows?: string[];
+};
+
+/**
+ * Describes the message trestle.runner.v1.ListSecretUsersResponse.
+ * Use `create(ListSecretUsersResponseSchema)` to create a new message.
+ */
+export declare const ListSecretUsersResponseSchema: GenMessage<ListSecretUsersResponse, {jsonType: ListSecretUsersResponseJson}>;
+
+/**
  * WorkflowService manages an org's workflows, of which it has at most 10,000,
  * and their versions.
  *
@@ -990,6 +1072,16 @@ export declare const WorkflowService: GenService<{
     methodKind: "unary";
     input: typeof DeleteWorkflowRequestSchema;
     output: typeof DeleteWorkflowResponseSchema;
+  },
+  /**
+   * ListSecretUsers names the workflows whose current version is granted a secret.
+   *
+   * @generated from rpc trestle.runner.v1.WorkflowService.ListSecretUsers
+   */
+  listSecretUsers: {
+    methodKind: "unary";
+    input: typeof ListSecretUsersRequestSchema;
+    output: typeof ListSecretUsersResponseSchema;
   },
   /**
    * CloseEnvironment comes before an environment's deletion. It refuses new runs
