@@ -83,6 +83,7 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
+	rows.Log = b.Log
 	queues := &backlog{store: rows, limit: c.MaxQueuedRuns}
 	gauges, err := queues.observe()
 	if err != nil {

@@ -120,24 +120,29 @@ func (s *Server) beginSave(ctx context.Context, save *runnerv1.WorkspaceSave, di
 // ReleaseSaves lets the artifact service clean up the saves that have left a
 // history, or never entered one, once no run has them pinned.
 func (s *Server) ReleaseSaves(ctx context.Context) error {
+	now := s.Now()
 	for {
-		dropped, err := s.Store.DroppedSaves(ctx, s.Now())
+		dropped, err := s.Store.DroppedSaves(ctx, now)
 		if err != nil || len(dropped) == 0 {
 			return err
 		}
 		for org, ids := range dropped {
-			request := &artifactv1.ReleaseSnapshotsRequest{OrgId: org}
-			for _, id := range ids {
-				request.Names = append(request.Names, reference(id))
-			}
-			if _, err := artifactv1.NewSnapshotServiceClient(s.Artifact).ReleaseSnapshots(ctx, request); err != nil {
-				return err
-			}
-			if err := s.Store.ForgetSaves(ctx, ids); err != nil {
+			if err := s.Store.Isolate(ctx, store.ReleaseSaves, org, now, func() error { return s.releaseSaves(ctx, org, ids) }); err != nil {
 				return err
 			}
 		}
 	}
+}
+
+func (s *Server) releaseSaves(ctx context.Context, org string, ids []string) error {
+	request := &artifactv1.ReleaseSnapshotsRequest{OrgId: org}
+	for _, id := range ids {
+		request.Names = append(request.Names, reference(id))
+	}
+	if _, err := artifactv1.NewSnapshotServiceClient(s.Artifact).ReleaseSnapshots(ctx, request); err != nil {
+		return err
+	}
+	return s.Store.ForgetSaves(ctx, ids)
 }
 
 // ListKeptSnapshots implements HeadService.

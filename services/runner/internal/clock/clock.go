@@ -29,7 +29,7 @@ type Clock struct {
 func (c *Clock) Tick(ctx context.Context) error {
 	for {
 		now, fired := c.Now(), false
-		if next, found, err := c.Store.NextDue(ctx); !found || next.After(now) {
+		if next, found, err := c.Store.NextDue(ctx, now); !found || next.After(now) {
 			return err
 		}
 		err := c.Store.Fire(ctx, now, func(s *store.Schedule, w *store.Workflow, v *store.Version) ([]*run.Run, time.Time) {

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
@@ -53,7 +54,9 @@ func (w *Worker) Drain(ctx context.Context, kind string) error {
 		}
 		var all errgroup.Group
 		for _, f := range taken {
-			all.Go(func() error { return w.settle(ctx, f, w.do(ctx, f)) })
+			all.Go(func() error {
+				return w.settle(ctx, f, chore.Recover(func() error { return w.do(ctx, f) }))
+			})
 		}
 		if err := all.Wait(); err != nil {
 			return err

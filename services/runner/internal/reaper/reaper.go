@@ -51,22 +51,26 @@ func (p *Reaper) Tick(ctx context.Context) error {
 		return nil
 	}
 	for _, ref := range expired {
-		reaped := false
-		r, err := p.Store.Update(ctx, ref.OrgID, ref.ID, func(r *run.Run) error {
-			reaped = r.Expire(now)
-			return nil
-		})
-		if err != nil {
+		if err := p.Store.Isolate(ctx, store.ReapLease, ref.ID, now, func() error { return p.reap(ctx, ref, now) }); err != nil {
 			return err
-		}
-		if reaped {
-			p.Log.Warn("a worker lost its lease", "run", r.ID, "attempt", r.Attempt, "worker", r.Holder.ID)
 		}
 		if p.Now().Sub(now) > p.Interval() {
 			break // The rest next time, lest a long batch look like an outage.
 		}
 	}
 	return nil
+}
+
+func (p *Reaper) reap(ctx context.Context, ref store.Ref, now time.Time) error {
+	reaped := false
+	r, err := p.Store.Update(ctx, ref.OrgID, ref.ID, func(r *run.Run) error {
+		reaped = r.Expire(now)
+		return nil
+	})
+	if err == nil && reaped {
+		p.Log.Warn("a worker lost its lease", "run", r.ID, "attempt", r.Attempt, "worker", r.Holder.ID)
+	}
+	return err
 }
 
 func (p *Reaper) look(ctx context.Context) ([]store.Ref, error) {

@@ -2,8 +2,11 @@ package store
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
+	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
@@ -33,6 +36,31 @@ func (s *Store) change(ctx context.Context, fn func(*change) error) error {
 		s.bus.Publish(topic)
 	}
 	return nil
+}
+
+// undoable runs fn, and undoes what it did if it fails or panics, so that the
+// transaction can go on.
+func (c *change) undoable(ctx context.Context, fn func() error) error {
+	if err := c.Exec(ctx, `SAVEPOINT step`); err != nil {
+		return brokenTransaction(err)
+	}
+	runs, topics := len(c.runs), len(c.topics)
+	failure := chore.Recover(fn)
+	if failure != nil {
+		c.runs, c.topics = c.runs[:runs], c.topics[:topics]
+		if err := c.Exec(ctx, `ROLLBACK TO SAVEPOINT step`); err != nil {
+			return brokenTransaction(errors.Join(failure, err))
+		}
+	}
+	if err := c.Exec(ctx, `RELEASE SAVEPOINT step`); err != nil {
+		return brokenTransaction(err)
+	}
+	return failure
+}
+
+// brokenTransaction counts as an outage, since no later step could succeed either.
+func brokenTransaction(cause error) error {
+	return fmt.Errorf("%w: %w", fault.New(fault.Unavailable, "the database ended a transaction").WithHint("try again"), cause)
 }
 
 // changeRun is a change that begins by locking one run, which fn may change too.

@@ -60,13 +60,17 @@ var needed = fmt.Sprintf(`EXISTS (SELECT 1 FROM runner_checkpoints k JOIN runner
 // ReleaseShelves forgets the shelves that no run needs, each once release has succeeded.
 func (s *Store) ReleaseShelves(ctx context.Context, failedBefore time.Time, release func(shelf Ref) error) error {
 	shelves, err := database.List(ctx, s.db.Querier, scanRef,
-		`SELECT org_id, shelf FROM (SELECT DISTINCT org_id, shelf FROM runner_checkpoints) c WHERE NOT `+needed, failedBefore.UnixMicro())
+		`SELECT org_id, shelf FROM (SELECT DISTINCT org_id, shelf FROM runner_checkpoints) c WHERE NOT `+needed+
+			s.putOff.except(releaseShelf, "shelf", failedBefore), failedBefore.UnixMicro())
 	for _, shelf := range shelves {
-		if err := release(shelf); err != nil {
-			return err
-		}
-		if err := s.db.Write(ctx, `DELETE FROM runner_checkpoints AS c WHERE org_id = $2 AND shelf = $3 AND NOT `+needed,
-			failedBefore.UnixMicro(), shelf.OrgID, shelf.ID); err != nil {
+		err := s.Isolate(ctx, releaseShelf, shelf.ID, failedBefore, func() error {
+			if err := release(shelf); err != nil {
+				return err
+			}
+			return s.db.Write(ctx, `DELETE FROM runner_checkpoints AS c WHERE org_id = $2 AND shelf = $3 AND NOT `+needed,
+				failedBefore.UnixMicro(), shelf.OrgID, shelf.ID)
+		})
+		if err != nil {
 			return err
 		}
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"github.com/trestle-run/trestle/internal/platform/database"
 )
@@ -25,6 +26,7 @@ type Deletions struct {
 
 // AnnounceDeletions passes every recorded deletion to tell, at least once.
 func (s *Store) AnnounceDeletions(ctx context.Context, tell func(Deletions) error) error {
+	now := time.Now()
 	for {
 		var d Deletions
 		ids, err := database.List(ctx, s.db.Querier, func(scan database.Scan) (any, error) {
@@ -36,14 +38,18 @@ func (s *Store) AnnounceDeletions(ctx context.Context, tell func(Deletions) erro
 				d.WorkflowIDs = append(d.WorkflowIDs, id)
 			}
 			return id, err
-		}, `SELECT id, org_id, kind FROM runner_deletions WHERE org_id = (SELECT org_id FROM runner_deletions ORDER BY id LIMIT 1) LIMIT 200`)
+		}, `SELECT id, org_id, kind FROM runner_deletions WHERE org_id = (
+			SELECT org_id FROM runner_deletions WHERE TRUE`+s.putOff.except(announceDeletions, "org_id", now)+` ORDER BY id LIMIT 1) LIMIT 200`)
 		if err != nil || len(ids) == 0 {
 			return err
 		}
-		if err := tell(d); err != nil {
-			return err
-		}
-		if err := s.db.Write(ctx, `DELETE FROM runner_deletions WHERE id IN (`+marks(1, len(ids))+`)`, ids...); err != nil {
+		err = s.Isolate(ctx, announceDeletions, d.OrgID, now, func() error {
+			if err := tell(d); err != nil {
+				return err
+			}
+			return s.db.Write(ctx, `DELETE FROM runner_deletions WHERE id IN (`+marks(1, len(ids))+`)`, ids...)
+		})
+		if err != nil {
 			return err
 		}
 	}

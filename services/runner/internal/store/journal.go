@@ -55,7 +55,7 @@ func (s *Store) Journal(ctx context.Context, r *run.Run, after int64) ([]*runner
 // ExpireSealed empties the sealed parts of the records of runs that failed before
 // cutoff. The rest of each record stays, so that a retry still knows what was done.
 func (s *Store) ExpireSealed(ctx context.Context, cutoff time.Time) error {
-	return s.eachEnded(ctx, cutoff, ` AND journal_sealed`, func(tx database.Querier, r Ref) error {
+	return s.eachEnded(ctx, expireSealed, cutoff, ` AND journal_sealed`, func(tx database.Querier, r Ref) error {
 		if err := tx.Exec(ctx, `UPDATE runner_journal SET sealed = NULL WHERE run_id = $1 AND sealed IS NOT NULL`, r.ID); err != nil {
 			return err
 		}

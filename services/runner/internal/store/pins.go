@@ -49,7 +49,7 @@ func unpinFailed(ctx context.Context, tx database.Querier, scope run.Scope) erro
 
 // ExpirePins lets go of the pins of runs that failed before cutoff.
 func (s *Store) ExpirePins(ctx context.Context, cutoff time.Time) error {
-	return s.eachEnded(ctx, cutoff, ` AND pinned`, func(tx database.Querier, r Ref) error {
+	return s.eachEnded(ctx, expirePin, cutoff, ` AND pinned`, func(tx database.Querier, r Ref) error {
 		return tx.Exec(ctx, unpin+`WHERE id = $1`, r.ID)
 	})
 }

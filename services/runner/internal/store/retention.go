@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/database"
 )
 
@@ -22,7 +23,7 @@ const unneeded = ` AND NOT EXISTS (SELECT 1 FROM runner_followups f WHERE f.run_
 
 // ExpireRuns deletes the runs that ended before cutoff.
 func (s *Store) ExpireRuns(ctx context.Context, cutoff time.Time) error {
-	return s.eachEnded(ctx, cutoff, unneeded, func(tx database.Querier, r Ref) error {
+	return s.eachEnded(ctx, expireRun, cutoff, unneeded, func(tx database.Querier, r Ref) error {
 		if _, more, err := deleteEvents(ctx, tx, r.ID, ""); more || err != nil {
 			return err
 		}
@@ -41,7 +42,7 @@ var (
 // ExpireEvents deletes the events of runs that ended before cutoff, but for those
 // that say how each went. A notice takes the place of the first.
 func (s *Store) ExpireEvents(ctx context.Context, cutoff, now time.Time) error {
-	return s.eachEnded(ctx, cutoff, ` AND NOT events_expired`, func(tx database.Querier, r Ref) error {
+	return s.eachEnded(ctx, expireEvents, cutoff, ` AND NOT events_expired`, func(tx database.Querier, r Ref) error {
 		first, more, err := deleteEvents(ctx, tx, r.ID, expiring)
 		if more || err != nil {
 			return err
@@ -63,18 +64,26 @@ func (s *Store) ExpireEvents(ctx context.Context, cutoff, now time.Time) error {
 
 // eachEnded calls step, under the run's lock, until no run that ended before
 // cutoff meets the condition. Replicas pass over each other's runs.
-func (s *Store) eachEnded(ctx context.Context, cutoff time.Time, condition string, step func(database.Querier, Ref) error) error {
+//
+// The cutoff moves with the clock, so it also times the runs that are put off.
+func (s *Store) eachEnded(ctx context.Context, job Job, cutoff time.Time, condition string, step func(database.Querier, Ref) error) error {
 	for {
-		err := s.db.Tx(ctx, func(tx database.Querier) error {
-			r, err := scanRef(tx.Row(ctx, `SELECT org_id, id FROM runner_runs WHERE ended_at > 0 AND ended_at < $1`+condition+
-				` ORDER BY ended_at LIMIT 1`+s.db.SkipLocked(), cutoff.UnixMicro()))
-			if err != nil {
-				return err
-			}
-			return step(tx, r)
+		var r Ref
+		err := chore.Recover(func() error {
+			return s.db.Tx(ctx, func(tx database.Querier) (err error) {
+				r, err = scanRef(tx.Row(ctx, `SELECT org_id, id FROM runner_runs WHERE ended_at > 0 AND ended_at < $1`+condition+
+					s.putOff.except(job, "id", cutoff)+` ORDER BY ended_at LIMIT 1`+s.db.SkipLocked(), cutoff.UnixMicro()))
+				if err != nil {
+					return err
+				}
+				return step(tx, r)
+			})
 		})
-		if err != nil {
+		if r.ID == "" {
 			return database.OrMissing(err, nil)
+		}
+		if err := s.Isolate(ctx, job, r.ID, cutoff, func() error { return err }); err != nil {
+			return err
 		}
 	}
 }

@@ -139,7 +139,8 @@ func scanRef(scan database.Scan) (Ref, error) {
 // Expired lists some of the runs whose lease has run out.
 func (s *Store) Expired(ctx context.Context, now time.Time) ([]Ref, error) {
 	return database.List(ctx, s.db.Querier, scanRef,
-		`SELECT org_id, id FROM runner_runs WHERE lease_until > 0 AND lease_until < $1 ORDER BY lease_until LIMIT 1000`, now.UnixMicro())
+		`SELECT org_id, id FROM runner_runs WHERE lease_until > 0 AND lease_until < $1`+s.putOff.except(ReapLease, "id", now)+`
+		ORDER BY lease_until LIMIT 1000`, now.UnixMicro())
 }
 
 // HeldWith lists the runs whose living attempt was claimed with a worker token.

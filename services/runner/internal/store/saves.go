@@ -114,7 +114,7 @@ func (s *Store) DroppedSaves(ctx context.Context, now time.Time) (map[string][]s
 	if err := s.db.Write(ctx, `UPDATE runner_saves SET pending_until = 0 WHERE pending_until > 0 AND `+loose, now.UnixMicro()); err != nil {
 		return nil, err
 	}
-	refs, err := database.List(ctx, s.db.Querier, scanRef, `SELECT org_id, id FROM runner_saves WHERE `+loose+` LIMIT 200`, 0)
+	refs, err := database.List(ctx, s.db.Querier, scanRef, `SELECT org_id, id FROM runner_saves WHERE `+loose+s.putOff.except(ReleaseSaves, "org_id", now)+` LIMIT 200`, 0)
 	byOrg := map[string][]string{}
 	for _, ref := range refs {
 		byOrg[ref.OrgID] = append(byOrg[ref.OrgID], ref.ID)

@@ -85,9 +85,11 @@ func (s *Store) DeleteSchedule(ctx context.Context, id string) error {
 	return s.db.Write(ctx, `DELETE FROM runner_schedules WHERE id = $1`, id)
 }
 
-// NextDue returns the earliest time at which a schedule is due, or false.
-func (s *Store) NextDue(ctx context.Context) (time.Time, bool, error) {
-	next, err := database.Column[int64](s.db.Row(ctx, `SELECT next_at FROM runner_schedules WHERE NOT paused ORDER BY next_at LIMIT 1`))
+// NextDue returns the earliest time at which a schedule is due, or false. It
+// passes over those that are put off now.
+func (s *Store) NextDue(ctx context.Context, now time.Time) (time.Time, bool, error) {
+	next, err := database.Column[int64](s.db.Row(ctx,
+		`SELECT next_at FROM runner_schedules WHERE NOT paused`+s.putOff.except(fireSchedule, "id", now)+` ORDER BY next_at LIMIT 1`))
 	return time.UnixMicro(next), err == nil, database.OrMissing(err, nil)
 }
 
@@ -95,16 +97,40 @@ func (s *Store) NextDue(ctx context.Context) (time.Time, bool, error) {
 // that is the zero time.
 type Firing func(*Schedule, *Workflow, *Version) (runs []*run.Run, next time.Time)
 
+// firingBatch is under the 64 savepoints that PostgreSQL tracks cheaply in a transaction.
+const firingBatch = 60
+
 // Fire handles a batch of due schedules. Each moves on in the transaction that
-// stores its runs, so each time fires once however many replicas call this.
+// stores its runs, so each time fires once however many replicas call this. One
+// that fails keeps its time and is put off, and the others fire.
 func (s *Store) Fire(ctx context.Context, now time.Time, decide Firing) error {
 	return s.change(ctx, func(c *change) error {
-		due, err := database.List(ctx, c.Querier, scanSchedule,
-			selectSchedule+`WHERE NOT paused AND next_at <= $1 ORDER BY next_at LIMIT 100`+s.db.SkipLocked(), now.UnixMicro())
-		for i := 0; i < len(due) && err == nil; i++ {
-			err = c.fire(ctx, due[i], decide)
+		unreadable := map[string]error{}
+		read := func(scan database.Scan) (*Schedule, error) {
+			schedule, err := scanSchedule(scan)
+			if schedule.ID == "" { // The ID is read first, so no row is to blame.
+				return nil, err
+			}
+			unreadable[schedule.ID] = err
+			return schedule, nil
 		}
-		return err
+		due, err := database.List(ctx, c.Querier, read, selectSchedule+`WHERE NOT paused AND next_at <= $1`+
+			s.putOff.except(fireSchedule, "id", now)+` ORDER BY next_at LIMIT $2`+s.db.SkipLocked(), now.UnixMicro(), firingBatch)
+		if err != nil {
+			return err
+		}
+		for _, schedule := range due {
+			err := s.Isolate(ctx, fireSchedule, schedule.ID, now, func() error {
+				if err := unreadable[schedule.ID]; err != nil {
+					return err
+				}
+				return c.undoable(ctx, func() error { return c.fire(ctx, schedule, decide) })
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 

@@ -7,6 +7,7 @@ package store
 
 import (
 	"fmt"
+	"log/slog"
 	"strconv"
 	"strings"
 
@@ -20,12 +21,16 @@ import (
 
 // Store is the runner's tables in one database.
 type Store struct {
+	// Log hears of the rows that periodic jobs put off.
+	Log *slog.Logger
+
 	db       *database.DB
 	bus      bus.Bus
 	versions *lru.Cache[versionKey, *Version]
 	// turns holds, by placement, the workflow whose run was claimed last.
-	turns *lru.Cache[string, string]
-	ended metric.Int64Counter
+	turns  *lru.Cache[string, string]
+	ended  metric.Int64Counter
+	putOff putOff
 }
 
 // New returns the store in a migrated database.
@@ -34,7 +39,7 @@ func New(db *database.DB, wakes bus.Bus) (*Store, error) {
 	turns, _ := lru.New[string, string](10_000)
 	ended, err := otel.Meter("trestle/runner").Int64Counter("trestle.runs.ended",
 		metric.WithUnit("{run}"), metric.WithDescription("Runs that have ended, by status."))
-	return &Store{db: db, bus: wakes, versions: versions, turns: turns, ended: ended}, err
+	return &Store{Log: slog.Default(), db: db, bus: wakes, versions: versions, turns: turns, ended: ended}, err
 }
 
 // EventsTopic is published when a run has new events.
