@@ -2,28 +2,38 @@ package gateway
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 
+	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 )
 
-// frame is an encoded message. The gateway passes it on unread, so it also
-// carries fields that are newer than the gateway.
-type frame []byte
+// innerCodec carries frames to and from the services.
+type innerCodec struct{}
 
-// binaryCodec serves both Connect and gRPC.
+func (innerCodec) Name() string { return "proto" }
+
+func (innerCodec) Marshal(v any) (mem.BufferSlice, error) {
+	return mem.BufferSlice{mem.SliceBuffer(*v.(*frame))}, nil
+}
+
+func (innerCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	*v.(*frame) = data.Materialize()
+	return nil
+}
+
+// binaryCodec carries them to and from clients.
 type binaryCodec struct{}
 
 func (binaryCodec) Name() string { return "proto" }
 
 func (binaryCodec) Marshal(v any) ([]byte, error) {
 	if f, ok := v.(*frame); ok {
-		return bytes.Clone(*f), nil // Connect reuses what it is given as a buffer.
+		return *f, nil // Connect reuses it as a buffer, so a frame is sent only once.
 	}
 	return proto.Marshal(v.(proto.Message)) // A status.
 }
@@ -47,12 +57,16 @@ func (c jsonCodec) Marshal(v any) ([]byte, error) {
 	if err := proto.Unmarshal(*v.(*frame), message); err != nil {
 		return nil, err
 	}
+	*v.(*frame) = nil // It would otherwise be kept while the client reads.
 	return protojson.Marshal(message)
 }
 
 func (c jsonCodec) Unmarshal(data []byte, v any) (err error) {
 	message := dynamicpb.NewMessage(c.method.Input())
-	if err := protojson.Unmarshal([]byte(cmp.Or(string(data), "{}")), message); err != nil {
+	if len(data) == 0 {
+		data = []byte("{}")
+	}
+	if err := protojson.Unmarshal(data, message); err != nil {
 		if !json.Valid(data) {
 			return fmt.Errorf("%w; send JSON as UTF-8, with no byte order mark", err)
 		}

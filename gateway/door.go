@@ -30,6 +30,8 @@ type caller struct {
 	*rate.Limiter
 	// known is set once the token has proved to be one of ours.
 	known atomic.Bool
+	// org is set once the token has proved to be a key.
+	org atomic.Value
 }
 
 func newDoor(perSecond int, auth grpc.ClientConnInterface) *door {
@@ -80,7 +82,7 @@ func (p proxy) checkType(r *http.Request) *fault.Error {
 
 // pace holds a worker's call until its turn, since a refusal would fail its run.
 func (d *door) pace(ctx context.Context, p proxy, token string) bool {
-	if p.Access.GetRun() || p.Access.GetWorker() {
+	if p.ForWorkers() {
 		return d.caller(token).Wait(ctx) == nil
 	}
 	return d.allow(token)
@@ -95,12 +97,23 @@ func (d *door) vet(ctx context.Context, token string) *fault.Error {
 	}
 	ctx, cancel := context.WithTimeout(telemetry.Untraced(ctx), 2*time.Second)
 	defer cancel()
-	_, err := d.keys.WhoAmI(ctx, &authv1.WhoAmIRequest{})
+	who, err := d.keys.WhoAmI(ctx, &authv1.WhoAmIRequest{})
 	if fault.Is(err, fault.Unauthorized) {
 		return fault.From(err)
 	}
+	if err == nil {
+		c.org.Store(who.GetOrgId())
+	}
 	c.known.Store(err == nil || fault.Is(err, fault.Forbidden)) // Forbidden: a worker's or a run's.
 	return nil
+}
+
+// org vets a token, and returns its org if it is a key. All other tokens have
+// the empty name, so that programs, which can mint many, share one allowance.
+func (d *door) org(ctx context.Context, token string) (string, *fault.Error) {
+	refusal := d.vet(ctx, token)
+	org, _ := d.caller(token).org.Load().(string)
+	return org, refusal
 }
 
 func (d *door) allow(token string) bool { return d.caller(token).Allow() }

@@ -101,12 +101,17 @@ func (c Config) tls() (*tls.Config, error) {
 
 func (g *Gateway) route(services map[string]grpc.ClientConnInterface, door *door) {
 	var names []string
+	callers, workers := newPools(door)
 	for _, m := range rpc.Methods() {
 		if !m.Public() {
 			continue
 		}
 		names = append(names, string(m.Parent().FullName()))
-		handler := door.guard(proxy{m, services[m.Service], g.draining})
+		room := callers
+		if m.ForWorkers() {
+			room = workers
+		}
+		handler := door.guard(proxy{m, services[m.Service], g.draining, room})
 		if services[m.Service] == nil {
 			handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				refuse(w, r, fault.New(fault.Unsupported, "this server has no %s service", m.Service).WithHint("start its gateway with --%s-addr", m.Service))

@@ -2,15 +2,13 @@ package gateway
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"net/http"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 const (
@@ -42,13 +40,13 @@ var (
 // apart. Nobody waits for the growing pool, and whoever has a whole reservation
 // waits for nothing, so bodies that have partly arrived cannot deadlock.
 type hookBodies struct {
-	whole, growing *bytePool
+	whole, growing *rpc.BytePool
 }
 
 func newHookBodies() *hookBodies {
 	return &hookBodies{
-		whole:   newBytePool(endpointHookBytes, totalHookBytes),
-		growing: newBytePool(endpointGrowingBytes, totalGrowingBytes),
+		whole:   rpc.NewBytePool(endpointHookBytes, totalHookBytes),
+		growing: rpc.NewBytePool(endpointGrowingBytes, totalGrowingBytes),
 	}
 }
 
@@ -70,14 +68,14 @@ func (b *hookBodies) with(w http.ResponseWriter, r *http.Request, endpoint strin
 		}
 		return int64(body.Len()) <= size, nil
 	}
-	growing, whole := b.growing.reservation(endpoint), b.whole.reservation(endpoint)
-	defer growing.release()
-	defer whole.release()
+	growing, whole := b.growing.Reservation(endpoint), b.whole.Reservation(endpoint)
+	defer growing.Release()
+	defer whole.Release()
 
 	startClock()
 	ended, err := readUpTo(smallHookBytes)
-	for err == nil && !ended && r.ContentLength < 0 && growing.tryAdd(smallHookBytes) {
-		ended, err = readUpTo(smallHookBytes + growing.size)
+	for err == nil && !ended && r.ContentLength < 0 && growing.TryAdd(smallHookBytes) {
+		ended, err = readUpTo(smallHookBytes + growing.Size())
 	}
 	if err != nil {
 		return err
@@ -90,25 +88,14 @@ func (b *hookBodies) with(w http.ResponseWriter, r *http.Request, endpoint strin
 	if size < 0 {
 		size = maxHookBytes
 	}
-	if !reserve(r, whole, size) {
+	if !reserve(r, whole, size, hookWaitTime) {
 		return errHooksBusy
 	}
-	growing.release()
+	growing.Release()
 	body.Grow(int(max(r.ContentLength, 0)))
 	startClock()
 	if _, err := readUpTo(size); err != nil {
 		return err
 	}
 	return use(body.Bytes())
-}
-
-// reserve waits its turn only over HTTP/1, since many senders never try again.
-// Over HTTP/2 an unread body would stall every other request on its connection.
-func reserve(r *http.Request, room *reservation, size int64) bool {
-	if r.ProtoMajor > 1 {
-		return room.tryAdd(size)
-	}
-	ctx, cancel := context.WithTimeout(r.Context(), hookWaitTime)
-	defer cancel()
-	return room.add(size, func(limit *semaphore.Weighted) bool { return limit.Acquire(ctx, size) == nil })
 }

@@ -8,7 +8,18 @@ import (
 	"net/http/httptest"
 	"testing"
 	"testing/synctest"
+
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
+
+func allFree(pool *rpc.BytePool, share, total int64) bool {
+	for i := range total / share {
+		if !pool.Reservation(string('a' + rune(i))).TryAdd(share) {
+			return false
+		}
+	}
+	return true
+}
 
 // Each case posts its bodies at once, and ends none until all have come as far as they can.
 func TestBodiesOfUnknownLengthCountAsTheyArrive(t *testing.T) {
@@ -53,7 +64,7 @@ func TestBodiesOfUnknownLengthCountAsTheyArrive(t *testing.T) {
 				if taken != c.taken {
 					t.Errorf("%d bodies were taken, want %d", taken, c.taken)
 				}
-				if !bodies.growing.total.TryAcquire(totalGrowingBytes) || !bodies.whole.total.TryAcquire(totalHookBytes) {
+				if !allFree(bodies.growing, endpointGrowingBytes, totalGrowingBytes) || !allFree(bodies.whole, endpointHookBytes, totalHookBytes) {
 					t.Error("some room was not given back")
 				}
 			})

@@ -121,10 +121,14 @@ func firstAnswer(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Metho
 		return err
 	}
 	_, _ = stream.SendMsg(request), stream.CloseSend() // RecvMsg has any failure.
-	if err := stream.RecvMsg(answer); !errors.Is(err, io.EOF) {
-		return err
+	err = stream.RecvMsg(answer)
+	if err == nil && m.IsStreamingServer() && proto.Size(answer) == 0 { // It announces a large batch.
+		err = stream.RecvMsg(answer)
 	}
-	return nil
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }
 
 // toolWait is under the minute that MCP clients usually give a call.

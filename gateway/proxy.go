@@ -8,10 +8,10 @@ import (
 
 	"connectrpc.com/connect"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
@@ -21,18 +21,16 @@ type proxy struct {
 	rpc.Method
 	service  grpc.ClientConnInterface
 	draining context.Context
+	pools    *pools
 }
 
-var asFrames = grpc.ForceCodec(binaryCodec{})
+var asFrames = grpc.ForceCodecV2(innerCodec{})
 
 const smallRequest = 4 << 20
 
 // readLimit is small unless the method carries a run's own data.
 func (p proxy) readLimit() int {
-	switch p.Path {
-	case runnerv1.RunService_StartRun_FullMethodName, runnerv1.AttemptService_Report_FullMethodName,
-		runnerv1.ChildService_StartChild_FullMethodName, agentloopv1.AgentService_RunAgent_FullMethodName,
-		artifactv1.SnapshotService_PutPack_FullMethodName, artifactv1.SnapshotService_PutManifest_FullMethodName:
+	if rpc.HasLargeRequest(p.Path) || p.Path == agentloopv1.AgentService_RunAgent_FullMethodName {
 		return rpc.MaxMessageBytes
 	}
 	return smallRequest
@@ -43,7 +41,7 @@ func (p proxy) handler() http.Handler {
 	if p.IsStreamingClient() { // Only each message has a limit, and stream sees the failure.
 		return p.connectHandler(connect.WithReadMaxBytes(limit))
 	}
-	return limitBody(limit, p.connectHandler(limitGzip(limit)))
+	return limitBody(limit, p.withRoom(p.connectHandler(limitGzip(limit))))
 }
 
 func (p proxy) connectHandler(limit connect.HandlerOption) http.Handler {
@@ -101,12 +99,42 @@ func (p proxy) watch(ctx context.Context) (context.Context, context.CancelCauseF
 
 func (p proxy) unary(ctx context.Context, req *frame) (*frame, error) {
 	ctx, _, finish := p.watch(ctx)
-	reply := new(frame)
-	call := func() error { return p.service.Invoke(ctx, p.Path, req, reply, asFrames) }
-	if p.Path == runnerv1.RunService_StartRun_FullMethodName {
-		return reply, finish(p.start(ctx, req, call))
+	room, send := roomOf(ctx), p.call
+	if p.Path == runnerv1.RunService_StartRun_FullMethodName || room.holdsRequest() && p.Waits() {
+		send = p.start
 	}
-	return reply, finish(call())
+	reply, err := send(ctx, req)
+	*req = nil // Connect would keep it while the client reads the answer.
+	room.releaseRequest()
+	return reply, finish(err)
+}
+
+// call makes one unary call. It reads a large answer only once there is room for it.
+func (p proxy) call(ctx context.Context, req *frame) (*frame, error) {
+	ctx, reply := rpc.WithRequestSize(ctx, len(*req)), new(frame)
+	if !rpc.HasLargeAnswer(p.Path) {
+		return reply, p.service.Invoke(ctx, p.Path, req, reply, asFrames)
+	}
+	// Only a stream shows the header before the answer, and a stream has no default deadline.
+	var cancel context.CancelFunc
+	if _, set := ctx.Deadline(); set || p.Waits() {
+		ctx, cancel = context.WithCancel(ctx)
+	} else {
+		ctx, cancel = context.WithTimeout(ctx, rpc.DefaultDeadline)
+	}
+	defer cancel()
+	inner, err := p.service.NewStream(ctx, &grpc.StreamDesc{}, p.Path, asFrames)
+	if err != nil {
+		return nil, err
+	}
+	if err := inner.SendMsg(req); err != nil {
+		return nil, err
+	}
+	header, _ := inner.Header() // RecvMsg has any failure.
+	if err := roomOf(ctx).reserveAnswer(ctx, rpc.AnswerSize(header)); err != nil {
+		return nil, status.FromContextError(err).Err()
+	}
+	return reply, inner.RecvMsg(reply)
 }
 
 func (p proxy) stream(ctx context.Context, receive func() (*frame, error), send func(*frame) error) error {
@@ -114,6 +142,11 @@ func (p proxy) stream(ctx context.Context, receive func() (*frame, error), send 
 	inner, err := p.service.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, p.Path, asFrames)
 	if err != nil {
 		return finish(err)
+	}
+	room := roomOf(ctx)
+	// No stream's only request needs to be large, and it would keep its room for as long as the stream lasts.
+	if room.holdsRequest() {
+		return finish(errTooLarge(rpc.LargeBytes))
 	}
 	go func() {
 		for {
@@ -135,8 +168,16 @@ func (p proxy) stream(ctx context.Context, receive func() (*frame, error), send 
 			return finish(nil)
 		} else if err != nil {
 			return finish(err)
-		} else if err := send(f); err != nil {
+		}
+		if len(*f) == 0 && rpc.HasLargeAnswer(p.Path) { // The next message is large.
+			if err := room.reserveAnswer(ctx, rpc.MaxMessageBytes); err != nil {
+				return finish(status.FromContextError(err).Err())
+			}
+			continue
+		}
+		if err := send(f); err != nil {
 			return finish(err)
 		}
+		room.releaseAnswer()
 	}
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"os"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
@@ -15,6 +17,7 @@ import (
 	"github.com/trestle-run/trestle/internal/app/cli/progress"
 	"github.com/trestle-run/trestle/internal/app/cli/show"
 	"github.com/trestle-run/trestle/internal/llm/modelscript"
+	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
@@ -109,10 +112,18 @@ func begin[Req any, Resp interface{ GetRun() *runnerv1.Run }](
 	if err := cmp.Or(worker.ready(), s.ctx.Err()); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), rpc.DefaultDeadline)
-	defer cancel()
-	resp, err := call(ctx, req)
-	return resp.GetRun(), err
+	for giveUp := time.Now().Add(5 * time.Minute); ; {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), rpc.DefaultDeadline)
+		resp, err := call(ctx, req)
+		cancel()
+		// A request that found no room was not read, so it has started nothing.
+		if !rpc.IsNoRoom(err) || time.Now().After(giveUp) {
+			return resp.GetRun(), err
+		}
+		if !chore.Pause(s.ctx, time.Second/2+rand.N(time.Second)) {
+			return nil, s.ctx.Err()
+		}
+	}
 }
 
 func (s *session) reportAccepted(run *runnerv1.Run) error {

@@ -56,7 +56,7 @@ func newClient(target string, extra ...grpc.DialOption) (*grpc.ClientConn, error
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(MaxMessageBytes)),
 		grpc.WithStatsHandler(codesOnly{otelgrpc.NewClientHandler(
 			otelgrpc.WithFilter(notHealthCheck), otelgrpc.WithMeterProvider(noop.NewMeterProvider()))}),
-		grpc.WithUnaryInterceptor(withDefaultDeadline),
+		grpc.WithChainUnaryInterceptor(withDefaultDeadline, stateRequestSize),
 		// A restarted replica must be back in use well within a lease period.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
@@ -65,6 +65,11 @@ func newClient(target string, extra ...grpc.DialOption) (*grpc.ClientConn, error
 		// Notices a replica that froze or vanished without closing its socket.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
 	}, extra...)...)
+}
+
+// newInnerClient is newClient for a connection to a service, whose answers may have to wait for room.
+func newInnerClient(target string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
+	return newClient(target, append(extra, grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(connectionWindow))...)
 }
 
 func withDefaultDeadline(ctx context.Context, path string, req, reply any, cc *grpc.ClientConn,

@@ -21,7 +21,7 @@ type Pipe struct {
 // any order.
 func NewPipe(caller string) (*Pipe, error) {
 	listener := namedListener{bufconn.Listen(64 << 10), caller}
-	conn, err := newClient("passthrough:///memory",
+	conn, err := newInnerClient("passthrough:///memory",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDisableHealthCheck(),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))

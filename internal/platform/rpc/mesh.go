@@ -96,7 +96,7 @@ func (id *Identity) dial(service string, r *replicas) (*grpc.ClientConn, error) 
 			return nil, fault.New(fault.Validation, "the %s's address %q is not host:port", service, address).WithHint("%s", hint)
 		}
 	}
-	return newClient(r.Scheme()+":///"+CertName(service), grpc.WithResolvers(r), grpc.WithNoProxy(),
+	return newInnerClient(r.Scheme()+":///"+CertName(service), grpc.WithResolvers(r), grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
 			MinVersion:           tls.VersionTLS13,
 			RootCAs:              id.ca,

@@ -34,14 +34,21 @@ type Server struct {
 	log      *slog.Logger
 	draining chan struct{}
 	drain    func()
+
+	// Workers have a pool of answers apart, so that callers who read slowly hold up no run.
+	requests, answers, workerAnswers *BytePool
 }
 
 // NewServer returns a Server that reports itself healthy.
 func NewServer(admit Admit, log *slog.Logger, options ...grpc.ServerOption) *Server {
 	s := &Server{health: health.NewServer(), admit: admit, log: log, draining: make(chan struct{})}
 	s.drain = sync.OnceFunc(func() { close(s.draining) })
+	s.requests, s.answers, s.workerAnswers = NewMessagePool(), NewMessagePool(), NewMessagePool()
 	s.Server = grpc.NewServer(append(options,
 		grpc.MaxRecvMsgSize(MaxMessageBytes),
+		grpc.ForceServerCodecV2(newServerCodec()),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.StatsHandler(codesOnly{otelgrpc.NewServerHandler(otelgrpc.WithFilter(notHealthCheck))}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 30 * time.Second}),

@@ -152,12 +152,16 @@ func link(ctx context.Context, tx database.Querier, by Caller, id, kind string, 
 
 // Get reads an object. The snapshot package checks what it uses of it.
 func (s *Store) Get(ctx context.Context, by Caller, digest string) ([]byte, error) {
-	find := func() (string, error) {
-		id, err := database.Column[string](s.DB.Row(ctx, `SELECT id`+readable+inScope+`digest = $3`, by.Org, by.Scope, digest))
+	var size int64
+	find := func() (id string, err error) {
+		err = s.DB.Row(ctx, `SELECT id, bytes`+readable+inScope+`digest = $3`, by.Org, by.Scope, digest)(&id, &size)
 		return id, database.OrMissing(err, missing(digest))
 	}
 	id, err := find()
 	if err != nil {
+		return nil, err
+	}
+	if err := rpc.ReserveAnswer(ctx, by.Org, size); err != nil {
 		return nil, err
 	}
 	data, err := s.read(ctx, key(by.Org, id))

@@ -75,7 +75,7 @@ func (s *Server) createChild(ctx context.Context, parent *run.Run, w *store.Work
 ) (*run.Run, error) {
 	payloads := store.Payloads{Input: req.GetInputJson()}
 	if parent.Scripted { // A scripted run reaches no provider, through a child either.
-		inherited, err := s.Store.Payloads(ctx, parent)
+		inherited, err := s.Store.Payloads(ctx, parent, store.Script)
 		if err != nil {
 			return nil, err
 		}
@@ -137,7 +137,7 @@ func (s *Server) AwaitChild(ctx context.Context, req *runnerv1.AwaitChildRequest
 		if err != nil || !child.Ended() {
 			return false, err
 		}
-		payloads, err := s.Store.Payloads(ctx, child)
+		payloads, err := s.Store.Payloads(ctx, child, store.Output)
 		resp.Status, resp.Error, resp.OutputJson = child.Status, child.Error, cmp.Or(payloads.Output, "null")
 		return true, err
 	})

@@ -14,6 +14,7 @@ import (
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
@@ -88,7 +89,13 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 	if err != nil {
 		return nil, err
 	}
-	payloads, err := s.Store.Payloads(ctx, r)
+	// The lease is running, so a large input must not wait long for room.
+	loading, cancel := context.WithTimeout(ctx, max(s.Lease/2, time.Second))
+	defer cancel()
+	payloads, err := s.Store.Payloads(loading, r)
+	if err != nil && loading.Err() != nil {
+		return nil, fault.New(fault.Unavailable, "too many large inputs are on their way to workers").WithHint("claim again")
+	}
 	if err != nil {
 		return nil, err
 	}

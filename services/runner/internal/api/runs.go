@@ -28,7 +28,7 @@ func (s *Server) show(ctx context.Context, id string, wait bool) (*runnerv1.Run,
 	if err != nil {
 		return nil, err
 	}
-	payloads, err := s.Store.Payloads(ctx, r)
+	payloads, err := s.Store.Payloads(ctx, r, store.Input, store.Output)
 	if err != nil {
 		return nil, err
 	}

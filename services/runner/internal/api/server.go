@@ -63,6 +63,7 @@ func (s *Server) await(ctx context.Context, topic string, giveUp <-chan time.Tim
 		if done, err := check(); done || err != nil {
 			return err
 		}
+		rpc.ReleaseAnswer(ctx) // What the call loaded to start a run must not hold room while that runs.
 		select {
 		case <-wake:
 		case <-poll.C:

@@ -91,10 +91,11 @@ func userActor(ctx context.Context) launch.Object {
 }
 
 func checkInput(input string) error {
-	if input == "" {
+	text := []byte(input)
+	if input == "" || json.Valid(text) {
 		return nil
 	}
-	if err := json.Unmarshal([]byte(input), new(json.RawMessage)); err != nil {
+	if err := json.Unmarshal(text, new(json.RawMessage)); err != nil {
 		return fault.New(fault.Validation, "the input is not JSON: %v", err).
 			WithHint(`write it like {"name": "value"}; a lone string needs its double quotes too`)
 	}

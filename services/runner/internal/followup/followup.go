@@ -29,6 +29,8 @@ import (
 
 const (
 	batch = 32
+	// Each trigger holds a run's whole output in memory.
+	parallelTriggers = 4
 	// A notification's last try comes about 18 hours after its first.
 	maxNotifyTries = 30
 )
@@ -53,6 +55,9 @@ func (w *Worker) Drain(ctx context.Context, kind string) error {
 			return err
 		}
 		var all errgroup.Group
+		if kind == store.TriggerWorkflow {
+			all.SetLimit(parallelTriggers)
+		}
 		for _, f := range taken {
 			all.Go(func() error {
 				return w.settle(ctx, f, chore.Recover(func() error { return w.do(ctx, f) }))
@@ -122,7 +127,7 @@ func (w *Worker) trigger(ctx context.Context, source *run.Run, workflowID string
 	if err != nil {
 		return err
 	}
-	payloads, err := w.Store.Payloads(ctx, source)
+	payloads, err := w.Store.Payloads(ctx, source, store.Output, store.Script)
 	if err != nil {
 		return err
 	}

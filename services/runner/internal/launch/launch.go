@@ -43,8 +43,14 @@ type Request struct {
 // Hash is a short digest of a list of strings.
 func Hash(parts ...string) string {
 	sum := sha256.New()
+	var piece [512]byte
 	for _, part := range parts {
-		fmt.Fprintf(sum, "%d:%s", len(part), part)
+		fmt.Fprintf(sum, "%d:", len(part))
+		for len(part) > 0 { // In pieces, since a part may be a whole input.
+			n := copy(piece[:], part)
+			sum.Write(piece[:n])
+			part = part[n:]
+		}
 	}
 	return hex.EncodeToString(sum.Sum(nil)[:16])
 }

@@ -95,13 +95,13 @@ func (c *change) insert(ctx context.Context, r *run.Run, p Payloads) error {
 			return err
 		}
 	}
-	if err := putPayload(ctx, c.Querier, r, input, p.Input); err != nil {
+	if err := putPayload(ctx, c.Querier, r, Input, p.Input); err != nil {
 		return err
 	}
-	if err := putPayload(ctx, c.Querier, r, requestBody, p.RequestBody); err != nil {
+	if err := putPayload(ctx, c.Querier, r, RequestBody, p.RequestBody); err != nil {
 		return err
 	}
-	if err := putPayload(ctx, c.Querier, r, script, p.Script); err != nil {
+	if err := putPayload(ctx, c.Querier, r, Script, p.Script); err != nil {
 		return err
 	}
 	if err := putEvents(ctx, c.Querier, r); err != nil {

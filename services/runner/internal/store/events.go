@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +12,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
@@ -48,17 +51,34 @@ func (s *Store) Events(ctx context.Context, r *run.Run, channels []runnerv1.Chan
 		numbers[i] = fmt.Sprint(int32(channel))
 	}
 	size := 0
-	return database.List(ctx, s.db.Querier, func(scan database.Scan) (*runnerv1.Event, error) {
-		body, err := database.Column[[]byte](scan)
-		if err != nil {
+	var position, length int64
+	events, err := database.List(ctx, s.db.Querier, func(scan database.Scan) (*runnerv1.Event, error) {
+		var body []byte
+		if err := scan(&position, &length, &body); err != nil {
 			return nil, err
 		}
-		if size > 0 && size+len(body) > batchBytes {
+		size += int(length)
+		if size > batchBytes {
 			return nil, database.ErrEnough
 		}
-		size += len(body)
 		e := &runnerv1.Event{}
 		return e, proto.Unmarshal(body, e)
-	}, `SELECT body FROM runner_events WHERE run_id = $1 AND position > $2 AND position <= $3 AND channel IN (`+
-		strings.Join(numbers, ", ")+`) ORDER BY position LIMIT $4`, r.ID, after, r.Cursor, batchEvents)
+	}, `SELECT position, length(body), CASE WHEN length(body) <= $5 THEN body END FROM runner_events
+		WHERE run_id = $1 AND position > $2 AND position <= $3 AND channel IN (`+strings.Join(numbers, ", ")+`) ORDER BY position LIMIT $4`,
+		r.ID, after, r.Cursor, batchEvents, batchBytes)
+	if err != nil || len(events) > 0 || length == 0 {
+		return events, err
+	}
+	// The next event is larger than a batch, so it waits for room and goes alone.
+	if err := rpc.ReserveAnswer(ctx, r.OrgID, length); err != nil {
+		return nil, err
+	}
+	body, err := database.Column[[]byte](s.db.Row(ctx, `SELECT body FROM runner_events WHERE run_id = $1 AND position = $2`, r.ID, position))
+	if errors.Is(err, sql.ErrNoRows) { // Retention came between.
+		return s.Events(ctx, r, channels, position)
+	} else if err != nil {
+		return nil, err
+	}
+	e := &runnerv1.Event{}
+	return []*runnerv1.Event{e}, proto.Unmarshal(body, e)
 }

@@ -8,6 +8,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
@@ -39,6 +40,16 @@ func putJournal(ctx context.Context, tx database.Querier, r *run.Run) error {
 
 // Journal reads the next page of a run's records. It is empty only at the end.
 func (s *Store) Journal(ctx context.Context, r *run.Run, after int64) ([]*runnerv1.JournalRecord, error) {
+	// A page ends with the record that fills it, so it is at most that much over.
+	pageSize, err := database.Column[int64](s.db.Row(ctx, `SELECT CAST(CASE WHEN sum(size) > $4 THEN $4 + max(size) ELSE coalesce(sum(size), 0) END AS BIGINT)
+		FROM (SELECT length(body) + coalesce(length(sealed), 0) AS size FROM runner_journal
+			WHERE run_id = $1 AND position > $2 ORDER BY position LIMIT $3) page`, r.ID, after, pageRecords, pageBytes))
+	if err != nil {
+		return nil, err
+	}
+	if err := rpc.ReserveAnswer(ctx, r.OrgID, pageSize); err != nil {
+		return nil, err
+	}
 	size := 0
 	return database.List(ctx, s.db.Querier, func(scan database.Scan) (*runnerv1.JournalRecord, error) {
 		if size > pageBytes {

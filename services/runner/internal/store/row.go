@@ -63,7 +63,7 @@ func save(ctx context.Context, tx database.Querier, r *run.Run) error {
 	if err := tx.Exec(ctx, updateRun, append([]any{r.ID}, stateFields(r)...)...); err != nil {
 		return err
 	}
-	if err := putPayload(ctx, tx, r, output, r.NewOutput); err != nil {
+	if err := putPayload(ctx, tx, r, Output, r.NewOutput); err != nil {
 		return err
 	}
 	if err := putJournal(ctx, tx, r); err != nil {

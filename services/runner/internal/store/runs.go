@@ -22,22 +22,6 @@ var isOpen = fmt.Sprintf(`status IN (%d, %d, %d, %d, %d, %d, %d)`,
 	run.Queued, run.Pending, run.Running, run.Cancelling, runnerv1.RunStatus_RUN_STATUS_SLEEPING,
 	runnerv1.RunStatus_RUN_STATUS_AWAITING_INPUT, runnerv1.RunStatus_RUN_STATUS_WAITING_FOR_CHILD)
 
-// Payloads are a run's large values. Each may be empty.
-type Payloads struct {
-	Input, Script, Output string
-	// RequestBody is that of the webhook delivery which started the run, unless
-	// it is the same as Input.
-	RequestBody string
-}
-
-const (
-	input  = "input"
-	script = "script"
-	output = "output"
-
-	requestBody = "request_body"
-)
-
 // ErrRequestTaken means that another run has the request ID.
 var ErrRequestTaken = errors.New("the request ID is taken")
 
@@ -147,27 +131,6 @@ func (s *Store) Expired(ctx context.Context, now time.Time) ([]Ref, error) {
 func (s *Store) HeldWith(ctx context.Context, org, tokenID string) ([]Ref, error) {
 	return database.List(ctx, s.db.Querier, scanRef,
 		`SELECT org_id, id FROM runner_runs WHERE lease_until > 0 AND org_id = $1 AND worker_token_id = $2`, org, tokenID)
-}
-
-func putPayload(ctx context.Context, tx database.Querier, r *run.Run, kind, body string) error {
-	if body == "" {
-		return nil
-	}
-	return tx.Exec(ctx, `INSERT INTO runner_payloads (org_id, run_id, kind, body) VALUES ($1, $2, $3, $4)`, r.OrgID, r.ID, kind, []byte(body))
-}
-
-// Payloads reads a run's large values.
-func (s *Store) Payloads(ctx context.Context, r *run.Run) (Payloads, error) {
-	var p Payloads
-	fields := map[string]*string{input: &p.Input, script: &p.Script, output: &p.Output, requestBody: &p.RequestBody}
-	_, err := database.List(ctx, s.db.Querier, func(scan database.Scan) (kind string, err error) {
-		var body []byte
-		if err = scan(&kind, &body); fields[kind] != nil {
-			*fields[kind] = string(body)
-		}
-		return kind, err
-	}, `SELECT kind, body FROM runner_payloads WHERE run_id = $1`, r.ID)
-	return p, err
 }
 
 const maxChildren = 10_000
