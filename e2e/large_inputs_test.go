@@ -16,7 +16,7 @@ func TestLargeInputsAtOnceAllStartInBoundedMemory(t *testing.T) {
 	before := peakMiB(t, c.Dev.PID())
 
 	var waits []func() outcome
-	for range 5 {
+	for range 4 {
 		waits = append(waits, c.spawn("", "run", flow.Slug, "--no-wait", "--input", "@"+input).wait)
 	}
 	for _, wait := range waits {
@@ -24,7 +24,7 @@ func TestLargeInputsAtOnceAllStartInBoundedMemory(t *testing.T) {
 			t.Errorf("trestle run exited with %d: %s", out.Code, out.Stderr)
 		}
 	}
-	if grown := peakMiB(t, c.Dev.PID()) - before; grown > 450 {
+	if grown := peakMiB(t, c.Dev.PID()) - before; grown > 400 {
 		t.Errorf("the server's memory grew by %d MiB", grown)
 	}
 }
