@@ -35,7 +35,7 @@ const (
 
 var someRun = rpc.NewID()
 
-// behind stands for the services. A token is its org's ID, and its one run has a large output.
+// behind stands for the services. A token is its org's ID, and a run that nobody waited for has a large output.
 type behind struct {
 	authv1.UnimplementedKeyServiceServer
 	runnerv1.UnimplementedRunServiceServer
@@ -58,6 +58,7 @@ func (b *behind) StartRun(_ context.Context, req *runnerv1.StartRunRequest) (*ru
 func (b *behind) GetRun(ctx context.Context, req *runnerv1.GetRunRequest) (*runnerv1.GetRunResponse, error) {
 	if req.GetWait() {
 		<-b.ended
+		return &runnerv1.GetRunResponse{Run: &runnerv1.Run{Id: req.GetId(), OutputJson: "1"}}, nil
 	}
 	err := rpc.ReserveAnswer(ctx, rpc.Token(ctx), overHalf)
 	return &runnerv1.GetRunResponse{Run: &runnerv1.Run{Id: req.GetId(), OutputJson: strings.Repeat("1", overHalf)}}, err
@@ -132,9 +133,9 @@ func (r rig) post(org, path, kind string, size int, body io.Reader) <-chan answe
 	return answered
 }
 
+// call states no length, so a large request takes a whole share.
 func (r rig) call(org, path string, message proto.Message) <-chan answer {
-	body := must(proto.Marshal(message))
-	return r.post(org, path, "proto", len(body), bytes.NewReader(body))
+	return r.post(org, path, "proto", -1, bytes.NewReader(must(proto.Marshal(message))))
 }
 
 // stall begins a large request, and sends no more of it.
@@ -156,7 +157,7 @@ func (r rig) want(what string, call <-chan answer, status int, after time.Durati
 }
 
 func largeStart(wait bool) *runnerv1.StartRunRequest {
-	return &runnerv1.StartRunRequest{Workflow: "a", InputJson: strings.Repeat("1", overHalf), Wait: wait}
+	return &runnerv1.StartRunRequest{Workflow: "a", InputJson: strings.Repeat("1", 2*rpc.LargeBytes), Wait: wait}
 }
 
 func TestAStalledSenderHoldsUpOnlyItsOrgsLargeRequestsAndNotForLong(t *testing.T) {
@@ -190,7 +191,7 @@ func TestALargeRequestHoldsNoRoomWhileItWaitsForItsRun(t *testing.T) {
 			time.AfterFunc(time.Hour, func() { close(r.ended) })
 			var resp runnerv1.StartRunResponse
 			must(0, proto.Unmarshal(must(io.ReadAll(r.want("the wait", first, http.StatusOK, time.Hour).body)), &resp))
-			if run := resp.GetRun(); run.GetId() != someRun || len(run.GetOutputJson()) != overHalf || r.started.Load() != 2 {
+			if run := resp.GetRun(); run.GetId() != someRun || run.GetOutputJson() != "1" || r.started.Load() != 2 {
 				t.Errorf("run %q has %d bytes of output, and %d were started", run.GetId(), len(run.GetOutputJson()), r.started.Load())
 			}
 		})
