@@ -34,9 +34,12 @@ release:
 	@tools/release.sh '$(DIST)' '$(VERSION)' $(PLATFORMS)
 
 # Needs only Go and Node, and touches no server or data of the user's.
+# The script's commands are the example's own, so they may run where there is no sandbox. A real model's need a yes.
 demo: build
 	@data=$$(mktemp -d); trap 'rm -rf "$$data"' EXIT; unset TRESTLE_URL TRESTLE_TOKEN; \
-	TRESTLE_DATA_DIR=$$data bin/trestle run $(DEMO) $(if $(TRESTLE_MODEL),,--script $(DEMO)/model.script.jsonc)
+	export TRESTLE_DATA_DIR=$$data; \
+	$(if $(TRESTLE_MODEL),,if grep -q 'sandbox.*none' <<<"$$(bin/trestle doctor 2>&1 || true)"; then export TRESTLE_SANDBOX=none; fi;) \
+	bin/trestle run $(DEMO) $(if $(TRESTLE_MODEL),,--script $(DEMO)/model.script.jsonc)
 
 tools: $(SDK)/node_modules/.package-lock.json
 	@tools/install.sh buf golangci-lint grpcurl $(SERVERS)

@@ -3,7 +3,10 @@ package e2e
 import (
 	"fmt"
 	"io/fs"
+	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -83,4 +86,31 @@ func testPathsAndDaemonsOutliveAnAttempt(t *testing.T, c *client) {
 		process.kill(Number(cat("pid")), 0);
 		return [time === cat("time") && first === paths(), process.cwd() === context.workspaceDir, (await shell("git -C link fetch")).exitCode];`)}).returned(`[true,true,0]`)
 	matches(t, p.notices(), "RUNS_ANEW .*sleep 300")
+}
+
+// withoutLandlock runs a command in which Landlock's first system call, which has one number everywhere, does not exist.
+const withoutLandlock = `
+import ctypes, os, struct, sys
+rules = ctypes.create_string_buffer(struct.pack("HBBI" * 4, 0x20, 0, 0, 0, 0x15, 0, 1, 444, 6, 0, 0, 0x50026, 6, 0, 0, 0x7FFF0000))
+prctl = ctypes.CDLL(None).prctl
+assert prctl(38, 1, 0, 0, 0) == prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(rules))) == 0
+os.execv(sys.argv[1], sys.argv[1:])`
+
+func TestWithNoSandboxAModelRunsNoCommandUnasked(t *testing.T) {
+	t.Parallel()
+	dir := writeFiles(t, "bwrap", "#!/bin/sh\nexit 1", "script.json",
+		`{"version": 1, "agents": [{"replies": [{"toolCalls": [{"name": "bash", "input": {"command": "echo -n model >>log"}}]}, {"text": "done"}]}]}`)
+	must(t, os.Chmod(filepath.Join(dir, "bwrap"), 0o755))
+	flow := job{body: `await shell("echo -n program, >log"); console.log("it ran"); await agent("work").catch(() => {}); return fs.readFileSync("log", "utf8")`}.write(t, model{Options: "{}"})
+	run := func(sandbox, typed string, terminal ...string) string {
+		args := slices.Concat(terminal, []string{"python3", "-c", withoutLandlock, binary, "run", flow, "--script", filepath.Join(dir, "script.json")})
+		cmd := exec.CommandContext(bounded(t), args[0], args[1:]...)
+		cmd.Env = baseEnv(t.TempDir(), map[string]string{"PATH": dir + ":" + os.Getenv("PATH"), "TRESTLE_SANDBOX": sandbox, "TRESTLE_WORK_DIR": t.TempDir()})
+		cmd.Stdin = strings.NewReader(typed)
+		out, _ := cmd.CombinedOutput()
+		return string(out)
+	}
+	matches(t, run("", ""), "without a sandbox", "it ran", "(?s)UNSUPPORTED.*no sandbox for it.*--sandbox=none")
+	matches(t, run("none", ""), "program,model")
+	matches(t, run("", "approve\n", "python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])"), "(?s)Let models run commands.*program,model")
 }

@@ -27,7 +27,7 @@ func TestOnlyALocalWorkerGoesOnWithNoSandbox(t *testing.T) {
 		var log strings.Builder
 		var chosen string
 		config := Config{Sandbox: c.asked, Local: c.local, Log: slog.New(slog.NewTextHandler(&log, nil))}
-		_, err := chooseSandbox(t.Context(), config, sandbox.Config{}, func(_ context.Context, wanted sandbox.Config) (sandbox.Sandbox, _, error) {
+		_, _, err := chooseSandbox(t.Context(), config, sandbox.Config{}, func(_ context.Context, wanted sandbox.Config) (sandbox.Sandbox, error) {
 			if !strings.Contains(c.works, wanted.Kind) {
 				return nil, fault.New(fault.Unavailable, "no %s", wanted.Kind)
 			}

@@ -43,7 +43,7 @@ func TestAManifestThatWouldEscapeIsRefused(t *testing.T) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
-	if err := decode(3, nil); !fault.Is(err, fault.Unsupported) {
+	if err := decode(4, nil); !fault.Is(err, fault.Unsupported) {
 		t.Errorf("a later format: got %v", err)
 	}
 }

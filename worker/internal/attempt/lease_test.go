@@ -3,7 +3,9 @@ package attempt_test
 import (
 	"context"
 	"log/slog"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -16,6 +18,7 @@ import (
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/workdir"
 	"github.com/trestle-run/trestle/worker/internal/attempt"
 	"github.com/trestle-run/trestle/worker/internal/slots"
 )
@@ -87,7 +90,7 @@ func (p *platform) Invoke(ctx context.Context, _ string, request, response any, 
 func (p *platform) execute() {
 	executor := &attempt.Executor{
 		Attempts: runnerv1.NewAttemptServiceClient(p), Environments: authv1.NewEnvironmentServiceClient(p),
-		DiskHasRoom: func() bool { return true }, CancelGrace: time.Second, Log: slog.New(slog.DiscardHandler),
+		WorkDir: &workdir.Dir{Path: os.TempDir()}, DiskHasRoom: func() bool { return true }, CancelGrace: time.Second, Log: slog.New(slog.DiscardHandler),
 	}
 	released, release := context.WithCancel(context.Background())
 	p.began, p.release, p.ended = time.Now(), release, make(chan struct{})
@@ -236,4 +239,23 @@ func TestARefusedReportFailsTheRunWithTheReason(t *testing.T) {
 			t.Errorf("the outcome is %v", p.outcome)
 		}
 	})
+}
+
+func TestAPanicEndsOnlyItsAttempt(t *testing.T) {
+	panics := func(context.Context) error { panic("a bug") }
+	for place, breakIt := range map[string]func(*platform){
+		"the attempt's own goroutine": func(p *platform) { p.environment = panics },
+		"the lease's":                 func(p *platform) { p.renew = panics },
+		"the wait for a cancel":       func(p *platform) { p.poll = panics },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			p := newPlatform()
+			breakIt(p)
+			p.execute()
+			p.awaitEnd(t)
+			if crash := p.outcome.GetCrash(); crash.GetCode() != fault.Internal || strings.Contains(crash.GetMessage(), "a bug") {
+				t.Errorf("a panic in %s gave the outcome %v", place, p.outcome)
+			}
+		})
+	}
 }

@@ -87,6 +87,7 @@ const nodeVariable = "NODE_EXTRA_CA_CERTS"
 
 var bundleVariables = []string{
 	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "DENO_CERT",
+	"npm_config_cafile",
 }
 
 // systemBundles are where systems keep their authorities.

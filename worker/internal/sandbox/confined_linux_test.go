@@ -137,11 +137,11 @@ func testLimits(t *testing.T, kind string) {
 				head -c 2M /dev/zero >big; wc -c <big`), "0\n100M\n1048576\n", 0)
 		}
 	})
-	t.Run("processes are limited, or the limit is refused", func(t *testing.T) {
+	t.Run("processes are limited, or left to the watchdog", func(t *testing.T) {
 		config.Limits.Processes = 64
 		if kind != sandbox.Bubblewrap || os.Geteuid() == 0 {
-			if _, err := sandbox.New(t.Context(), config); !fault.Is(err, fault.Unsupported) || !strings.Contains(err.Error(), "--max-processes") {
-				t.Errorf("New() error = %v", err)
+			if left := config.Limits.Uncounted(kind); left != 64 {
+				t.Errorf("Uncounted() = %d", left)
 			}
 			return
 		}

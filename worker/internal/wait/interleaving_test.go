@@ -183,12 +183,10 @@ func TestAttemptsShareSlotsAndGiveThemAllBack(t *testing.T) {
 			time.Hour, time.Hour, 12 * time.Millisecond, 300 * time.Millisecond, 1100 * time.Millisecond,
 		}), len(tasks), len(tasks)).Draw(t, "lives")
 		rapid.SyncTest(t, func(t *rapid.T) {
-			worker, began := slots.New(size), time.Now()
+			worker, began := slots.New(slots.Config{Size: size}), time.Now()
 			var attempts sync.WaitGroup
 			for i, k := range tasks {
-				if err := worker.AwaitRoom(context.Background()); err != nil {
-					t.Fatal(err)
-				}
+				worker.AwaitRoom(context.Background())
 				slot := worker.Take("org", "workflow")
 				attempts.Go(func() {
 					ctx, cancel := context.WithTimeout(context.Background(), lives[i])

@@ -14,9 +14,9 @@ import (
 
 func TestAnAttemptIsSuspendedExactlyWhileEveryLeafWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		worker, log := slots.New(1), make(chan string, 100)
+		worker, log := slots.New(slots.Config{Size: 1}), make(chan string, 100)
 		tracker := &wait.Tracker{
-			Wanted: t.Context(), Slot: worker.Take(), Save: func(context.Context) { log <- "save" },
+			Wanted: t.Context(), Slot: worker.Take("org", "workflow"), Save: func(context.Context) { log <- "save" },
 			Emit: func(e *runnerv1.Event) {
 				if change := e.GetRunStatus(); change != nil {
 					log <- strings.TrimPrefix(change.GetStatus().String(), "RUN_STATUS_")
@@ -59,10 +59,8 @@ func TestAnAttemptIsSuspendedExactlyWhileEveryLeafWaits(t *testing.T) {
 			t.Errorf("idle for %s", got)
 		}
 
-		if err := worker.AwaitRoom(t.Context()); err != nil {
-			t.Fatal(err)
-		}
-		other := worker.Take()
+		worker.AwaitRoom(t.Context())
+		other := worker.Take("org", "workflow")
 		answer()
 		expect("an answer while another run has the slot", "")
 		other.Close()
@@ -82,9 +80,9 @@ func TestAnAttemptIsSuspendedExactlyWhileEveryLeafWaits(t *testing.T) {
 
 func TestAHoldSuspendsAnAttemptWhoseWorkIsPausedAndSavesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		worker := slots.New(1)
+		worker := slots.New(slots.Config{Size: 1})
 		tracker := &wait.Tracker{
-			Wanted: t.Context(), Slot: worker.Take(), Emit: func(*runnerv1.Event) {},
+			Wanted: t.Context(), Slot: worker.Take("org", "workflow"), Emit: func(*runnerv1.Event) {},
 			Save: func(context.Context) { t.Error("files that may be half written were saved") },
 		}
 		defer tracker.Close()
