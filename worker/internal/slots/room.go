@@ -24,41 +24,26 @@ type Room struct {
 	SkipOrgs, ChildrenOnlyIDs []string
 }
 
-// tally is what a worker's attempts hold.
-type tally struct {
-	in [resuming + 1]int
-	// working and memory are by org, and suspended by workflow.
-	working, suspended map[string]int
-	memory             map[string]int64
-	allMemory          int64
-}
-
-// tally needs the lock.
-func (s *Slots) tally() tally {
-	now := tally{working: map[string]int{}, suspended: map[string]int{}, memory: map[string]int64{}}
+// memoryShares returns how much of the worker's memory each org's runs have, and all of them. It needs the lock.
+func (s *Slots) memoryShares() (byOrg map[string]float64, all float64) {
+	byOrg = map[string]float64{}
+	var total int64
 	for t := range s.all {
-		now.in[t.state]++
-		switch t.state {
-		case working:
-			now.working[t.org]++
-		case suspended:
-			now.suspended[t.workflow]++
-		}
-		if t.use != nil {
+		if t.use != nil && s.Memory > 0 {
 			bytes := t.use.Memory()
-			now.memory[t.org] += bytes
-			now.allMemory += bytes
+			byOrg[t.org] += float64(bytes) / float64(s.Memory)
+			total += bytes
 		}
 	}
-	return now
+	return byOrg, float64(total) / float64(max(s.Memory, 1))
 }
 
 func (s *Slots) capped(runs int) bool { return s.MaxRuns > 0 && runs >= s.MaxRuns }
 
 // mayOvertake reports whether an org gets a slot although all are taken. No run is ever
 // stopped to make room, so this is what keeps one org from holding up the others for hours.
-func (s *Slots) mayOvertake(now tally, org string) bool {
-	return now.in[working] < 2*s.Size && now.working[org] < max(1, s.Size/4)
+func (s *Slots) mayOvertake(org string) bool {
+	return s.in[working] < 2*s.Size && s.working[org] < max(1, s.Size/4)
 }
 
 // Room returns what may be claimed now. It reserves nothing, as a claim may
@@ -79,34 +64,32 @@ func (s *Slots) AwaitRoom(ctx context.Context) (room Room) {
 }
 
 func (s *Slots) room() (room Room) {
-	now := s.tally()
-	active := len(s.all) - now.in[suspended]
+	active := len(s.all) - s.in[suspended]
 	if s.capped(active) {
 		return Room{None: true, Reason: fmt.Sprintf("it has as many runs as its --max-runs of %d allows", s.MaxRuns)}
 	}
-	if s.MaxWaiting > 0 && now.in[suspended] >= s.MaxWaiting {
-		for workflow, count := range now.suspended {
+	if s.MaxWaiting > 0 && s.in[suspended] >= s.MaxWaiting {
+		for workflow, count := range s.suspended {
 			if count >= s.MaxWaiting/10 {
 				room.ChildrenOnlyIDs = append(room.ChildrenOnlyIDs, workflow)
 				room.Reason = fmt.Sprintf("it holds its --max-waiting of %d waiting runs, and takes no more of the workflows that have many of those", s.MaxWaiting)
 			}
 		}
 	}
-	share := func(bytes int64) float64 { return float64(bytes) / float64(s.Memory) }
-	if s.Memory > 0 && share(now.allMemory) >= tightShare {
-		room.ChildrenOnly = share(now.allMemory) >= fullShare
+	if byOrg, all := s.memoryShares(); all >= tightShare {
+		room.ChildrenOnly = all >= fullShare
 		room.None = room.ChildrenOnly && active >= s.Size
-		large := slices.DeleteFunc(slices.Collect(maps.Keys(now.memory)), func(org string) bool { return share(now.memory[org]) <= muchShare })
+		large := slices.DeleteFunc(slices.Collect(maps.Keys(byOrg)), func(org string) bool { return byOrg[org] <= muchShare })
 		room.ChildrenOnlyIDs = append(room.ChildrenOnlyIDs, large...)
 		if room.ChildrenOnly || len(large) > 0 {
 			room.Reason = "its runs have taken most of its memory"
 		}
 	}
-	if now.in[working]+now.in[resuming] >= s.Size {
+	if s.in[working]+s.in[resuming] >= s.Size {
 		room.Reason, room.SkipOrgs = fmt.Sprintf("all of its %d slots are at work", s.Size), []string{}
-		room.None = room.None || !s.mayOvertake(now, "")
-		for org := range now.working {
-			if !s.mayOvertake(now, org) {
+		room.None = room.None || !s.mayOvertake("")
+		for org := range s.working {
+			if !s.mayOvertake(org) {
 				room.SkipOrgs = append(room.SkipOrgs, org)
 			}
 		}

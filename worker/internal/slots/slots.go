@@ -33,11 +33,14 @@ type Slots struct {
 	mu      sync.Mutex
 	all     map[*Slot]bool
 	changed chan struct{}
+	// in counts the attempts by their state, working those by org, and suspended those by workflow.
+	in                 [gone + 1]int
+	working, suspended map[string]int
 }
 
 // New returns free slots.
 func New(c Config) *Slots {
-	return &Slots{Config: c, all: map[*Slot]bool{}, changed: make(chan struct{})}
+	return &Slots{Config: c, all: map[*Slot]bool{}, changed: make(chan struct{}), working: map[string]int{}, suspended: map[string]int{}}
 }
 
 type state int
@@ -47,6 +50,7 @@ const (
 	idle
 	suspended
 	resuming
+	gone
 )
 
 // Use tells what an attempt uses.
@@ -70,8 +74,7 @@ type Slot struct {
 func (s *Slots) Count() (used, waiting int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	used = s.tally().in[working]
-	return used, len(s.all) - used
+	return s.in[working], len(s.all) - s.in[working]
 }
 
 func (s *Slots) change(fn func()) {
@@ -99,10 +102,36 @@ func (s *Slots) until(ctx context.Context, done func() bool) error {
 	}
 }
 
+// become needs the lock.
+func (t *Slot) become(next state) {
+	t.count(-1)
+	t.state = next
+	t.count(1)
+}
+
+func (t *Slot) count(step int) {
+	add := func(counts map[string]int, key string) {
+		counts[key] += step
+		if counts[key] == 0 {
+			delete(counts, key)
+		}
+	}
+	t.s.in[t.state] += step
+	switch t.state {
+	case working:
+		add(t.s.working, t.org)
+	case suspended:
+		add(t.s.suspended, t.workflow)
+	}
+}
+
 // Take gives a claimed run its slot.
 func (s *Slots) Take(org, workflow string) *Slot {
-	t := &Slot{s: s, org: org, workflow: workflow}
-	s.change(func() { s.all[t] = true })
+	t := &Slot{s: s, org: org, workflow: workflow, state: gone}
+	s.change(func() {
+		s.all[t] = true
+		t.become(working)
+	})
 	return t
 }
 
@@ -114,28 +143,33 @@ func (t *Slot) Follow(use Use) {
 }
 
 // Yield gives up the slot for a wait.
-func (t *Slot) Yield() { t.s.change(func() { t.state = suspended }) }
+func (t *Slot) Yield() { t.s.change(func() { t.become(suspended) }) }
 
 // Regain waits for a slot after Yield.
 func (t *Slot) Regain(ctx context.Context) error {
 	s := t.s
-	s.change(func() { t.state = resuming })
+	s.change(func() { t.become(resuming) })
 	defer s.change(func() {
 		if t.state == resuming {
-			t.state = suspended
+			t.become(suspended)
 		}
 	})
 	return s.until(ctx, func() bool {
-		now := s.tally()
-		if !s.capped(now.in[working]+now.in[idle]) && (now.in[working] < s.Size || s.mayOvertake(now, t.org)) {
-			t.state, t.looked = working, time.Now()
+		if !s.capped(s.in[working]+s.in[idle]) && (s.in[working] < s.Size || s.mayOvertake(t.org)) {
+			t.become(working)
+			t.looked = time.Now()
 		}
 		return t.state == working
 	})
 }
 
 // Close ends the attempt's part.
-func (t *Slot) Close() { t.s.change(func() { delete(t.s.all, t) }) }
+func (t *Slot) Close() {
+	t.s.change(func() {
+		delete(t.s.all, t)
+		t.become(gone)
+	})
+}
 
 // Watch finds out which attempts are idle, until ctx ends. It looks at none while there are slots for all.
 func (s *Slots) Watch(ctx context.Context) {
@@ -152,7 +186,7 @@ func (s *Slots) Watch(ctx context.Context) {
 			if changes {
 				s.change(func() {
 					if t.state < suspended {
-						t.state = next
+						t.become(next)
 					}
 				})
 			}
@@ -164,7 +198,7 @@ func (s *Slots) due() map[*Slot]Use {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	due := map[*Slot]Use{}
-	if len(s.all)-s.tally().in[suspended] < s.Size {
+	if len(s.all)-s.in[suspended] < s.Size {
 		return nil
 	}
 	for t := range s.all {

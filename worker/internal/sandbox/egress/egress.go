@@ -153,7 +153,7 @@ func (r *Rules) check(ctx context.Context, role sandbox.Role, host string, port 
 	}
 	reason := `the workflow's egress is "none"`
 	if r.outer != nil {
-		reason = fmt.Sprintf("the sandbox's network does not allow it; add %q to its network.allow", canonical(host))
+		reason = `the sandbox's network does not allow it; add its name to network.allow, or set network.preset to "open"`
 	} else if r.level != "none" {
 		reason = "the workflow's egress.allow does not list it"
 		if others, _ := r.match(host, 0); others {
