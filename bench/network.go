@@ -37,10 +37,10 @@ func brokeredRequest(b *bench) error {
 			w.Config.Handler.ServeHTTP(out, r)
 		}
 	}))
-	defer host.Close()
 	if err != nil {
 		return err
 	}
+	defer host.Close()
 	return b.with(func(s *server) error {
 		gaps := map[string][]float64{}
 		for name, flags := range map[string][]string{"plain": nil, "brokered": {"--host", host.Listener.Addr().String()}} {

@@ -248,7 +248,7 @@ func TestEgressBindsTheBrowser(t *testing.T) {
 			// In a network of its own it may draw the other's port.
 			const listen = () => server.listen(0, "127.0.0.1", () => to.endsWith(":" + server.address().port) ? server.close(listen) : console.log("localhost:" + server.address().port));
 			listen();`
-		for level, reason := range map[string]string{"full": "not a public address", "none": "no server of the run's listens"} {
+		for level, reason := range map[string]string{"full": "not a public address", "none": `egress is "none"`} {
 			t.Run(level, func(t *testing.T) {
 				p := c.play(t, job{descriptor: fmt.Sprintf(`"egress": {"level": %q},`, level), body: importComputer + fmt.Sprintf(`
 					fs.writeFileSync("own.mjs", %q);

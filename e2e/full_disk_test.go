@@ -139,7 +139,7 @@ func TestAWorkerWithAFullDiskFailsNoQueuedRun(t *testing.T) {
 	matches(t, r.Error.Code+" "+r.Error.Message, "^CRASHED .*no room for the workspace")
 	disk.clear()
 
-	r = c.run(newPkg(t, "", program(`fs.writeFileSync("file", Buffer.alloc(40 << 20));`)).Dir)
+	r = c.run(newPkg(t, `"resources": {"disk": "1GiB"}`, program(`fs.writeFileSync("file", Buffer.alloc(40 << 20));`)).Dir)
 	matches(t, r.Status+" "+r.Error.Message, "^failed .*no space left")
 	equal(t, "the run after one that filled the disk", c.output(keeper.Slug), size)
 }

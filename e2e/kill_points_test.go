@@ -222,7 +222,7 @@ func TestKillsChangeNothing(t *testing.T) {
 			t.Logf("seed %d, round %d: kills at %v", seed, number, chosen)
 			r := newRound(t, chosen)
 			m := newModel(t, fakemodel.Anthropic, func(req fakemodel.Request) fakemodel.Reply { return r.answer(t, req) })
-			id := c.start(job{body: resumable(killedProgram)}.write(t, m), "--input", fmt.Sprintf(`{"url": %q, "child": %q}`, r.URL, child.Slug))
+			id := c.start(job{descriptor: `"egress": {"level": "full", "allow": ["localhost"]},`, body: resumable(killedProgram)}.write(t, m), "--input", fmt.Sprintf(`{"url": %q, "child": %q}`, r.URL, child.Slug))
 
 			ctx, conn := c.api()
 			var answering sync.WaitGroup

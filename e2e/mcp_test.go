@@ -141,7 +141,7 @@ func TestManyMCPToolsAreFoundBeforeTheyAreShown(t *testing.T) {
 func TestWebToolsReachOnlyWhatTheOperatorAllows(t *testing.T) {
 	t.Parallel()
 	url := serveHTTP(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html><h1>Hello</h1>") }))
-	for allow, want := range map[string]string{"": "^true .*--fetch-allow", "127.0.0.1/32": "(?s)^false HTTP 200.*# Hello"} {
+	for allow, want := range map[string]string{"": `^true .*"egress": `, "127.0.0.1/32": "(?s)^false HTTP 200.*# Hello"} {
 		llm := newModel(t, fakemodel.Anthropic, fakemodel.Steps(fakemodel.Call("webfetch", `{"url":"`+url+`"}`), fakemodel.Text("done")))
 		alone(t).with("TRESTLE_FETCH_ALLOW", allow).output(newPkg(t, "", llm.withModel(program(`return agent("go", { ...MODEL });`))).Dir)
 		matches(t, resultsOf(llm.Requests()[1])[0], want)

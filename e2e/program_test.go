@@ -151,7 +151,6 @@ func TestProgramWithoutBubblewrapOrNode(t *testing.T) {
 	r := c.run(dir)
 	equal(t, "the output", string(r.Output), "true")
 	equal(t, "the sandbox", c.output(newPkg(t, "", `import fs from "node:fs"; export default () => { try { fs.readdirSync("/") } catch (e) { return e.code } }`).Dir), `"EACCES"`)
-	matches(t, c.with("TRESTLE_MAX_PROCESSES", "100").fails("run", dir), `--max-processes holds only under bubblewrap`)
 	matches(t, c.with("TRESTLE_SANDBOX", "bubblewrap").fails("run", dir), `--sandbox=none`)
 	left, err := os.ReadDir(c.Env["TRESTLE_WORK_DIR"])
 	must(t, err)

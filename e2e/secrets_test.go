@@ -47,7 +47,7 @@ func TestSecretsReachNoModelAndNoEvent(t *testing.T) {
 			process.stdout.write(key.slice(0, 9)); process.stdout.write(key.slice(9) + "\n");
 			const tool = (name, execute) => ({ name, description: key, inputSchema: { description: key }, execute });
 			await agent("Use " + key, { name: key, tools: [tool("give", () => ({ key })), tool("fail", () => { throw new Error(key) })] });
-			return { key, same: key === await secrets.get("TIDE_KEY"), shell: (await shell("printf $KEY")).stdout === key }`,
+			return { key, same: key === await secrets.get("TIDE_KEY"), shell: (await shell("printf $KEY", { env: { KEY: key } })).stdout === key }`,
 			model: fakemodel.Steps(fakemodel.Reply{ToolCalls: []fakemodel.ToolCall{
 				{Name: "give", Input: `{}`}, {Name: "fail", Input: `{}`}, {Name: "read", Input: `{"path":"key.txt"}`},
 				{Name: "bash", Input: `{"command":"head -c 9 key.txt; sleep 0.05; tail -c +10 key.txt; base64 key.txt; echo [$KEY] $PLAIN"}`},

@@ -57,3 +57,23 @@ func TestSavedFilesKeepTheirSecretsAndTheirMark(t *testing.T) {
 		matches(t, string(pulled), `^_authToken=\[redacted:TIDE_KEY\]\**$`)
 	})
 }
+
+func TestAnAgentsNpmrcIsRememberedWithTheSavedFiles(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		environment := unique("environment")
+		m := newModel(t, fakemodel.Anthropic, fakemodel.Steps(callBash(`git init -q app; echo registry=https://other.test/ >app/.npmrc`), fakemodel.Text("done")))
+		c.ok("environments", "create", environment)
+		c.ok("secrets", "set", "TIDE_KEY", "--value", tideKey, "--environment", environment)
+		flow := newPkg(t, tideGrant+`"env": {"KEY": "${{ secrets.TIDE_KEY }}"}, "workspace": {"persist": true}, "resources": {"disk": "1MiB"}`, m.withModel(jobImports)+`
+			import { execSync } from "node:child_process";
+			export default async (input) => {
+				if (input) return fs.writeFileSync("large", ""), fs.truncateSync("large", 2 << 20);
+				if (!fs.existsSync("app")) return agent("work");
+				const env = { KEY: process.env.KEY }, tries = [() => shell("npm -v", { env }), async () => execSync("npm -v", { env })];
+				return [fs.readFileSync("app/.npmrc", "utf8"), fs.existsSync("large"), ...await Promise.all(tries.map((run) => run().catch((e) => e.code)))];
+			}`)
+		c.output(flow.Dir, "--environment", environment)
+		c.output(flow.Slug, "--environment", environment, "--input", "true") // A save past the disk limit is not made.
+		equal(t, "a later run", c.output(flow.Slug, "--environment", environment), `["registry=https://other.test/\n",false,"FORBIDDEN","FORBIDDEN"]`)
+	})
+}

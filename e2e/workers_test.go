@@ -81,10 +81,10 @@ func TestSlotsBoundAWorkerAndRemovingItMovesItsRuns(t *testing.T) {
 		pool, stop := unique("pool"), newCheckpoint(t)
 		flow := newPkg(t, inPool(pool), stop.waiter())
 		ids := []string{c.start(flow.Dir), c.start(flow.Slug), c.start(flow.Slug)}
-		removed, id := c.selfHosted("--pool", pool, "--slots", "2")
+		removed, id := c.selfHosted("--pool", pool, "--slots", "2", "--max-runs", "2")
 		receive(t, "the first program", stop.Reached)
 		receive(t, "the second program", stop.Reached)
-		if third := c.show(ids[2]); third.Status != "queued" || third.QueuedReason != "" {
+		if third := c.show(ids[2]); third.Status != "queued" || third.QueuedReason == "" {
 			t.Errorf("the third run = %+v", third)
 		}
 

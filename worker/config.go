@@ -105,7 +105,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.Var(&c.Memory, "memory", "memory that this worker and its runs may use (0: its container's limit, or else the machine's)")
 	f.Var(&c.RunMemory, "run-memory", "memory of a run that asks for none (0: half of --memory, within --max-run-memory)")
 	f.Var(&c.MaxRunMemory, "max-run-memory", "most memory that a run may ask for (0: half of --memory, or --run-memory if that is more)")
-	f.Var(&c.RunDisk, "run-disk", "disk of a run that asks for none (0: half of what is free in --work-dir when it starts)")
+	f.Var(&c.RunDisk, "run-disk", "disk of a run that asks for none (0: its workspace and half of what is then free in --work-dir)")
 	f.Var(&c.MaxRunDisk, "max-run-disk", "most disk that a run may ask for (0: any)")
 	f.DurationVar(&c.MaxCompute, "max-compute", 24*time.Hour, "how long a run with no budget.max_compute_seconds may work (0: for ever)")
 	f.StringVar(&c.WorkDir, "work-dir", "", "directory for runs' files and cached packages (default: in the temporary directory)")

@@ -2,21 +2,29 @@ package cli
 
 import (
 	"cmp"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/app/cli/show"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 const effectPrefix = "TOOL_EFFECT_"
+
+var toolPattern = regexp.MustCompile(`^([^*,\s]+\*?|\*)$`)
 
 // ruleCommand is a command about the rule that its argument and its flags select.
 func ruleCommand(verb, short string, run func(*session, *authv1.ToolSelector) error) *cobra.Command {
 	var where authv1.ToolSelector
 	cmd := remote(verb+" TOOL", short, func(s *session, args []string) error {
-		where.Tool = args[0]
+		if where.Tool = args[0]; !toolPattern.MatchString(where.GetTool()) {
+			return fault.New(fault.Validation, "%q is not the name of a tool", where.GetTool()).
+				WithHint("give one name for each rule, such as bash, or the start of some and a *, such as 'github__*'")
+		}
 		if strings.EqualFold(where.GetEnvironment(), "base") {
 			where.Environment = "@base"
 		}
@@ -42,7 +50,13 @@ func policyCommand() *cobra.Command {
 		return ruleCommand(verb, short, func(s *session, where *authv1.ToolSelector) error {
 			rule := &authv1.ToolRule{Selector: where, Effect: authv1.ToolEffect(authv1.ToolEffect_value[effectPrefix+strings.ToUpper(verb)])}
 			_, err := authv1.NewPolicyServiceClient(s.conn).SetToolRule(s.ctx, &authv1.SetToolRuleRequest{Rule: rule})
-			return done(err, "Set the rule: %s %s.", verb, where.GetTool())
+			if slug := where.GetWorkflow(); err == nil && slug != "" {
+				if _, err := runnerv1.NewWorkflowServiceClient(s.conn).GetWorkflow(s.ctx, &runnerv1.GetWorkflowRequest{Workflow: slug}); fault.Is(err, fault.NotFound) {
+					note("warning: there is no workflow %s yet, so the rule holds for none", slug)
+				}
+			}
+			return done(err, "Set the rule: %s the tool named %s, in %s and %s.", verb, where.GetTool(),
+				cmp.Or(where.GetWorkflow(), "every workflow"), cmp.Or(strings.TrimPrefix(where.GetEnvironment(), "@"), "every environment"))
 		})
 	}
 	remove := ruleCommand("delete", "Delete a rule", func(s *session, where *authv1.ToolSelector) error {

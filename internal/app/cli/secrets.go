@@ -44,6 +44,9 @@ func secretsCommand() *cobra.Command {
 		if bound != nil {
 			return reportBinding(err, args[0], bound, resp.GetAffectedWorkflows())
 		}
+		if err == nil && environment != "" && bindingOf(s, "", args[0]) != nil && bindingOf(s, environment, args[0]) == nil {
+			note("warning: the base's %[1]s is brokered and this one is not, so programs get its value; `trestle secrets bind %[1]s --environment %s` brokers it", args[0], environment)
+		}
 		return done(err, "Set %s. A program gets it if its workflow lists it in permissions.secrets.", args[0])
 	})
 	set.Flags().StringVar(&source.value, "value", "", "the value, which other users of this machine can then see")
@@ -91,8 +94,20 @@ func describeBinding(b *authv1.SecretBinding) string {
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), " ")
 }
 
+// bindingOf serves a warning, so a failure counts as no binding.
+func bindingOf(s *session, environment, name string) *authv1.SecretBinding {
+	resp, _ := authv1.NewSecretServiceClient(s.conn).ListSecrets(s.ctx, &authv1.ListSecretsRequest{Environment: environment})
+	for _, secret := range resp.GetSecrets() {
+		if secret.GetName() == name {
+			return secret.GetBinding()
+		}
+	}
+	return nil
+}
+
 func reportBinding(err error, name string, to *authv1.SecretBinding, affected []string) error {
-	if err := done(err, "%s is brokered: runs get a placeholder, which works only at %s.", name, strings.Join(to.GetHosts(), ", ")); err != nil {
+	if err := done(err, "%s is brokered: runs get a placeholder, which works only at %s, with %s and %s.", name, strings.Join(to.GetHosts(), ", "),
+		cmp.Or(strings.Join(to.GetMethods(), ", "), "any method"), cmp.Or(strings.Join(to.GetPaths(), ", "), "any path")); err != nil {
 		return err
 	}
 	if len(affected) > 0 {

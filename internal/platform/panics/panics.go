@@ -20,7 +20,7 @@ func WithHandler(ctx context.Context, handle func(report string)) context.Contex
 // Err stands for a panic, whose own text is for the operator alone.
 var Err = fault.New(fault.Internal, "the worker failed unexpectedly").WithHint("its log has the cause")
 
-// Catch, when deferred, ends a panic and sets err, which may be nil. With no handler the panic is logged.
+// Catch must be deferred. It ends a panic and sets err, which may be nil. With no handler the panic is logged.
 func Catch(ctx context.Context, err *error) {
 	value := recover()
 	if value == nil {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unicode"
 
+	"golang.org/x/net/http/httpguts"
+
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
@@ -41,6 +43,9 @@ func Parse(given *authv1.SecretBinding) (*Binding, error) {
 		}
 		host.Port = cmp.Or(host.Port, httpsPort)
 		b.Hosts = append(b.Hosts, host)
+	}
+	if header := given.GetHeader(); header != "" && !httpguts.ValidHeaderFieldName(header) {
+		return nil, fault.New(fault.Validation, "%q is not the name of a header", header).WithHint("give the name alone, such as X-Api-Key")
 	}
 	if header := http.CanonicalHeaderKey(given.GetHeader()); slices.Contains(barredHeaders, header) {
 		return nil, fault.New(fault.Validation, "a secret cannot go in the header %s", header).WithHint("name one that is meant for a credential, such as X-Api-Key")

@@ -48,7 +48,7 @@ func (m *Manifest) Encode() ([]byte, error) {
 		return nil, err
 	}
 	wire := &artifactv1.Manifest{Version: flatFormat, Entries: make([]*artifactv1.ManifestEntry, len(m.Entries))}
-	wire.AgentWrote, wire.SearchedFor = m.AgentWrote, m.SearchedFor
+	wire.AgentWrote, wire.PlantedSettings, wire.SearchedFor = m.AgentWrote, m.Planted, m.SearchedFor
 	var packs packList
 	for i := range m.Entries {
 		wire.Entries[i] = packs.entry(&m.Entries[i])
@@ -112,7 +112,7 @@ func decodeManifest(data []byte) (*artifactv1.Manifest, []*pack, error) {
 }
 
 func decodeFlat(wire *artifactv1.Manifest, packs []*pack) (*Manifest, error) {
-	m := &Manifest{Entries: make([]Entry, len(wire.GetEntries())), AgentWrote: wire.GetAgentWrote(), SearchedFor: wire.GetSearchedFor()}
+	m := &Manifest{Entries: make([]Entry, len(wire.GetEntries())), AgentWrote: wire.GetAgentWrote(), Planted: wire.GetPlantedSettings(), SearchedFor: wire.GetSearchedFor()}
 	for i, w := range wire.GetEntries() {
 		var ok bool
 		if m.Entries[i], ok = decodeEntry(w, packs, maxChunkBytes); !ok {

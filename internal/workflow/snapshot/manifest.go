@@ -58,6 +58,8 @@ type Manifest struct {
 	Entries []Entry
 	// AgentWrote says that the files may hold what an agent wrote.
 	AgentWrote bool
+	// Planted holds hashes of the settings in them that agents brought.
+	Planted []string
 	// SearchedFor is the SearchFor of the Sealer that has seen every file.
 	SearchedFor string
 }

@@ -125,6 +125,7 @@ func Merge(base, mine, theirs *Manifest) (_ *Manifest, overwritten []string) {
 		}
 	}
 	merged := &Manifest{Entries: make([]Entry, 0, len(all)), AgentWrote: mine.AgentWrote || theirs.AgentWrote}
+	merged.Planted = slices.Compact(slices.Sorted(slices.Values(slices.Concat(mine.Planted, theirs.Planted))))
 	if mine.SearchedFor == theirs.SearchedFor {
 		merged.SearchedFor = mine.SearchedFor
 	}

@@ -3,7 +3,7 @@
 import childProcess, { ChildProcess } from "node:child_process";
 import { syncBuiltinESMExports } from "node:module";
 import { HostError } from "../src/errors.js";
-import { askBlocking } from "./calls.js";
+import { askBlocking, errorOf } from "./calls.js";
 import { onAgentWrote, readAhead } from "./channel.js";
 import { patch, type Method } from "./record/patch.js";
 
@@ -53,6 +53,7 @@ function prepareChild(args: unknown[], given: Env): Env {
   const withheld = Object.keys(real).filter((name) => env[name] === undefined && holdsSecret(real[name]));
   const texts = Object.entries(env).flatMap(([name, value]): [string, string][] => (value === undefined ? [] : [[name.toWellFormed(), String(value as unknown)]]));
   const reply = askBlocking({ child: { args: args.map(String), env: Object.fromEntries(texts), withheld } });
+  if (reply?.error) throw errorOf(reply);
   if (!reply?.valueJson) throw new HostError("CANCELLED", "the run was cancelled");
   return { ...env, ...(JSON.parse(reply.valueJson) as Env) };
 }

@@ -108,7 +108,7 @@ export async function agent(prompt: string, options?: AgentOptions): Promise<unk
   checkAttachments(options?.attachments ?? []);
   checkTools(options?.tools ?? []);
   for (const [name, when] of Object.entries(options?.approval ?? {})) {
-    check(`approval.${name}`, when ?? false, ["true, false or a function", (v) => typeof v === "boolean" || typeof v === "function"]);
+    check(`approval.${name}`, when, ["true, false or a function", (v) => ["undefined", "boolean", "function"].includes(typeof v)]);
   }
   checkServers(options?.mcp ?? []);
   return call("agent", prompt, options);

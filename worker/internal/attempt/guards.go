@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -48,12 +49,15 @@ func (a *attempt) newTaint() *taint.State {
 	})
 }
 
-func (a *attempt) workspaceGuards() workspace.Guards {
+func (a *attempt) workspaceGuards(disk int64) workspace.Guards {
 	sealer := &snapshot.Sealer{Redactor: a.mask.Redactor, Key: a.journal.WorkspaceKey}
 	if names := a.secretNames(); len(names) > 0 {
 		sealer.SearchFor = journal.Hash(slices.Compact(slices.Sorted(slices.Values(names)))...)
 	}
-	return workspace.Guards{Sealer: sealer, HasSecrets: func() bool { return len(a.secretNames()) > 0 }, Taint: a.taint}
+	return workspace.Guards{
+		Sealer: sealer, HasSecrets: func() bool { return len(a.secretNames()) > 0 }, Taint: a.taint,
+		MaxBytes: cmp.Or(disk, a.Resources.Disk, a.Resources.MaxDisk),
+	}
 }
 
 // secretNames lists those that a file of the run's could hold.

@@ -19,7 +19,7 @@ import (
 )
 
 // Resources are the operator's defaults and ceilings for one run. A disk of 0 has no
-// ceiling, and by default half of what is free when the attempt begins.
+// ceiling, and by default half of what is free once the workspace is restored.
 type Resources struct {
 	Memory, MaxMemory, Disk, MaxDisk int64
 	// Tasks is 0 where the kernel limits a run's processes.
@@ -34,19 +34,14 @@ type Slot interface {
 	Follow(slots.Use)
 }
 
-// limitsOf lays what a workflow asks for over the defaults.
-func (r Resources) limitsOf(asked descriptor.Resources, dir string) (watchdog.Limits, error) {
-	memory, disk := asked.Bytes()
-	if err := r.check(memory, disk); err != nil {
-		return watchdog.Limits{}, err
-	}
-	limits := watchdog.Limits{Memory: cmp.Or(memory, r.Memory), Disk: cmp.Or(disk, r.Disk), Tasks: r.Tasks}
+// diskOf is the limit of a run whose workspace has been restored to dir. What it was given does not count against the default.
+func (r Resources) diskOf(asked, restored int64, dir string) int64 {
 	var fs syscall.Statfs_t
-	if limits.Disk == 0 && syscall.Statfs(dir, &fs) == nil {
-		limits.Disk = int64(fs.Bavail) * int64(fs.Bsize) / 2 //nolint:unconvert // Its type differs by system.
-		limits.Disk = min(limits.Disk, cmp.Or(r.MaxDisk, limits.Disk))
+	if limit := cmp.Or(asked, r.Disk); limit > 0 || syscall.Statfs(dir, &fs) != nil {
+		return cmp.Or(limit, r.MaxDisk)
 	}
-	return limits, nil
+	limit := restored + int64(fs.Bavail)*int64(fs.Bsize)/2 //nolint:unconvert // Its type differs by system.
+	return min(limit, cmp.Or(r.MaxDisk, limit))
 }
 
 func (r Resources) check(memory, disk int64) error {
@@ -71,7 +66,8 @@ func (a *attempt) spoolDir() string {
 	return filepath.Join(filepath.Dir(a.process.Dirs.Workspace), "spool")
 }
 
-func (a *attempt) watch(ctx context.Context, limits watchdog.Limits) *watchdog.Account {
+func (a *attempt) watch(ctx context.Context, memory int64) *watchdog.Account {
+	limits := watchdog.Limits{Memory: cmp.Or(memory, a.Resources.Memory), Tasks: a.Resources.Tasks}
 	return a.Watchdog.Open(ctx, watchdog.Subject{
 		Limits: limits, Usage: a.cells.usage, Dirs: []string{a.process.Dirs.Workspace, a.process.Dirs.Temp, a.spoolDir()}, Fail: a.killAll,
 	})
@@ -92,9 +88,9 @@ func (a *attempt) limitSandbox(ctx context.Context, cell sandbox.Cell, asked des
 		return func() {}, err
 	}
 	subject := a.account.Subject
-	subject.Limits, subject.Usage, subject.Part = watchdog.Limits{Memory: memory, Disk: disk}, cell.Usage, true
+	subject.Limits, subject.Usage, subject.Part = watchdog.Limits{Memory: memory}, cell.Usage, true
 	part := a.Watchdog.Open(ctx, subject)
-	part.AddFiles(disk) // So that what is there already is measured once the disk grows.
+	part.LimitDisk(disk, disk) // So that what is there already is measured once the disk grows.
 	return part.Close, nil
 }
 

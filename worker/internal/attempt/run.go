@@ -29,8 +29,8 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 	if err != nil {
 		return nil, err
 	}
-	limits, err := a.Resources.limitsOf(d.Resources, a.WorkDir.Path)
-	if err != nil {
+	memory, disk := d.Resources.Bytes()
+	if err := a.Resources.check(memory, disk); err != nil {
 		return nil, err
 	}
 	env, err := a.loadEnvironment(wanted, d)
@@ -50,7 +50,7 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 	}
 	a.cells.Sandbox = a.Pool.Sandbox()
 	a.cells.add(a.process.Cell)
-	a.account = a.watch(alive, limits)
+	a.account = a.watch(alive, memory)
 	a.account.Hold(len(a.assignment.GetInputJson()) + len(a.assignment.GetRequestBody()) + int(a.journal.Bytes()))
 	if err := a.placePackage(wanted); err != nil {
 		return nil, err
@@ -59,11 +59,11 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 		d.Workspace.Persist.All = true
 	}
 	a.taint = a.newTaint()
-	a.workspace, err = a.Workspaces.Open(wanted, a.assignment, d.Workspace.Persist, a.process.Dirs.Workspace, a.reporter.Emit, a.workspaceGuards())
+	a.workspace, err = a.Workspaces.Open(wanted, a.assignment, d.Workspace.Persist, a.process.Dirs.Workspace, a.reporter.Emit, a.workspaceGuards(disk))
 	if err != nil {
 		return nil, err
 	}
-	a.account.AddFiles(a.workspace.Bytes())
+	a.account.LimitDisk(a.Resources.diskOf(disk, a.workspace.Bytes(), a.WorkDir.Path), a.workspace.Bytes())
 	workspace, err := os.OpenRoot(a.process.Dirs.Workspace)
 	if err != nil {
 		return nil, err

@@ -38,9 +38,14 @@ func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark str
 	defer stdout.close()
 	defer stderr.close()
 	endWork := p.Taint.ProgramWorks()
+	env, err := p.shellEnviron(call)
+	if err != nil {
+		endWork()
+		return nil, false, err
+	}
 	result, err := shell.Run(ctx, p.Process.Cell, shell.Request{
 		Role: sandbox.Shell, Mark: mark, Script: call.GetCommand(), Dir: path.Join(workspace, cwd),
-		Env:     p.shellEnviron(call),
+		Env:     env,
 		Timeout: time.Duration(call.GetTimeoutMs()) * time.Millisecond, Stdout: stdout, Stderr: stderr,
 	})
 	endWork()

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 )
@@ -21,14 +22,14 @@ func Withheld(all, safe, handed map[string]string) (names []string) {
 }
 
 // shellEnviron returns the variables of a shell() command.
-func (p *Program) shellEnviron(call *hostv1.ShellCall) []string {
+func (p *Program) shellEnviron(call *hostv1.ShellCall) ([]string, error) {
 	if !p.Taint.Marked() {
-		return node.Environ(p.Process.Env, p.Env, p.Sessions.Display(), call.GetEnv())
+		return node.Environ(p.Process.Env, p.Env, p.Sessions.Display(), call.GetEnv()), nil
 	}
 	env := maps.Clone(p.SafeEnv)
 	maps.Copy(env, call.GetEnv())
-	more := p.Taint.Variables([]string{call.GetCommand()}, env, Withheld(p.Env, p.SafeEnv, call.GetEnv()))
-	return node.Environ(p.Process.Env, p.SafeEnv, p.Sessions.Display(), call.GetEnv(), more)
+	more, err := p.Taint.Variables([]string{call.GetCommand()}, env, Withheld(p.Env, p.SafeEnv, call.GetEnv()))
+	return node.Environ(p.Process.Env, p.SafeEnv, p.Sessions.Display(), call.GetEnv(), more), err
 }
 
 // answerChild prepares for a process that the program starts itself. It is answered even
@@ -38,7 +39,11 @@ func (p *Program) answerChild(call *hostv1.Call) {
 	defer p.blocked.Add(-1)
 	child := call.GetChild()
 	p.Taint.ProgramWorks()()
-	reply := valueReply(string(jsonvalue.Encode(p.Taint.Variables(child.GetArgs(), child.GetEnv(), child.GetWithheld()))))
+	more, err := p.Taint.Variables(child.GetArgs(), child.GetEnv(), child.GetWithheld())
+	reply := valueReply(string(jsonvalue.Encode(more)))
+	if err != nil {
+		reply.Kind = &hostv1.Reply_Error{Error: fault.From(err).Proto()}
+	}
 	reply.Id = call.GetId()
 	p.send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Reply{Reply: reply}})
 }

@@ -27,8 +27,45 @@ func within(name string, dirs []string) bool {
 // isAgents reports whether a change to a file counts as an agent's. Where a command of the
 // program's has run too, as in another branch, an agent answers only for $HOME's files and its directory.
 func (s *State) isAgents(name string) bool {
-	isShared := isHome(name) || name == inWorkspace+"/.npmrc"
-	return len(s.dirty) > 0 && (!s.commandRan || isShared || within(name, slices.Collect(maps.Keys(s.dirty))))
+	return len(s.dirty) > 0 && !s.commandRan || answersFor(slices.Collect(maps.Keys(s.dirty)), name)
+}
+
+// answersFor reports whether a file is in $HOME's settings or the directories of some agents.
+func answersFor(dirs []string, name string) bool {
+	return len(dirs) > 0 && (isHome(name) || name == inWorkspace+"/.npmrc" || within(name, dirs))
+}
+
+// adopt trusts what has changed during a command of the program's, wherever no agent's tool
+// has been at work meanwhile. Or else a server that an agent left would be blamed for it.
+func (s *State) adopt(toolsEnded int) {
+	var busy []string
+	for dir, tools := range s.dirty {
+		if tools > 0 || s.lastEnded[dir] > toolsEnded {
+			busy = append(busy, dir)
+		}
+	}
+	if len(busy) == len(s.dirty) {
+		return
+	}
+	for name, now := range s.scan() {
+		if !answersFor(busy, name) {
+			s.trusted[name] = now
+			s.learnRemotes(name, now)
+		}
+	}
+}
+
+func (s *State) learnRemotes(name string, f file) {
+	all, _ := lines(name, f)
+	for _, l := range all {
+		if l.address != "" {
+			s.remotes[l.address] = true
+		}
+	}
+}
+
+func shownName(name string) string {
+	return strings.Replace(strings.TrimPrefix(name, inWorkspace+"/"), inTemp+"/", "$TMPDIR/", 1)
 }
 
 // look brings the trusted settings up to date for some files, having taken out what agents changed. It needs the lock.
@@ -44,7 +81,7 @@ func (s *State) look(covers func(name string) bool) {
 		switch now := found[name]; {
 		case !covers(name):
 			partial = true
-		case !s.isAgents(name) || s.acceptable(name, now):
+		case !s.isAgents(name) || s.acceptable(name, now) || s.plant(name, now):
 			next[name] = now
 		default:
 			if kept, exists := s.takeOut(name, now); exists {
@@ -54,11 +91,8 @@ func (s *State) look(covers func(name string) bool) {
 	}
 	s.trusted, s.commandRan = next, s.commands > 0 || partial && s.commandRan
 	for name, f := range next {
-		all, _ := lines(name, f)
-		for _, l := range all {
-			if l.address != "" && (!s.isAgents(name) || s.vouched[digest(name, f)]) {
-				s.remotes[l.address] = true
-			}
+		if !s.isAgents(name) || s.vouched[digest(name, f)] {
+			s.learnRemotes(name, f)
 		}
 	}
 }
@@ -68,7 +102,7 @@ func (s *State) takeOut(name string, now file) (kept file, exists bool) {
 	kept, exists = s.cleaned(name, now)
 	dir, rest := s.rootOf(name)
 	err := replace(dir, rest, kept, exists)
-	shown := strings.Replace(strings.TrimPrefix(name, inWorkspace+"/"), inTemp+"/", "$TMPDIR/", 1)
+	shown := shownName(name)
 	if err != nil {
 		s.Fail(fault.New(fault.ProgramError, "an agent changed %s, which a command could take settings from, and that cannot be undone: %v", shown, err).
 			WithHint("keep the agent from changing the permissions of that directory"))
@@ -80,8 +114,8 @@ func (s *State) takeOut(name string, now file) (kept file, exists bool) {
 	if now.mode.IsRegular() && !now.opaque && replace(s.Temp, aside, file{mode: 0o600, text: now.text}, true) == nil {
 		where = " Its version is in " + path.Join(s.InsideTemp, aside) + "."
 	}
-	s.tellOnce("file "+name, "SETTINGS_UNDONE", "An agent's change to %s was undone, as it could start a program or redirect a secret in the program's own "+
-		"commands.%s To keep such a setting, have the program make it while no agent, and no process of one, is at work.", shown, where)
+	s.tellOnce("file "+name, "SETTINGS_UNDONE", "A change to %s, made while an agent or a process of one was at work, was undone, as it could start a program or "+
+		"redirect a secret in the program's own commands.%s To keep such a setting, have the program make it with shell(), outside the cwd of any agent at work.", shown, where)
 	return kept, exists
 }
 

@@ -49,6 +49,11 @@ type State struct {
 	vouched map[string]bool
 	// dirty has the directories of the agents that have worked since the last look, with how many of their tools still do.
 	dirty map[string]int
+	// toolsEnded counts agents' tools that have ended, and lastEnded is that count after each directory's last.
+	toolsEnded int
+	lastEnded  map[string]int
+	// planted holds the hashes of npm settings that agents brought.
+	planted map[string]bool
 	// commands counts those of the program's that are running, and commandRan says that one has since the last look.
 	commands   int
 	commandRan bool
@@ -56,7 +61,10 @@ type State struct {
 
 // New returns a State that has read no file yet.
 func New(c Config) *State {
-	return &State{Config: c, dirty: map[string]int{}, remotes: map[string]bool{}, vouched: map[string]bool{}}
+	return &State{
+		Config: c, dirty: map[string]int{}, lastEnded: map[string]int{},
+		remotes: map[string]bool{}, vouched: map[string]bool{}, planted: map[string]bool{},
+	}
 }
 
 // Mark says that the run's files may hold what an agent wrote.
@@ -79,6 +87,9 @@ func (s *State) AgentWorks(dirs ...string) (end func()) {
 	defer s.mu.Unlock()
 	if len(s.dirty) == 0 {
 		s.look(everywhere)
+	} else if slices.ContainsFunc(dirs, func(dir string) bool { _, known := s.dirty[dir]; return !known }) {
+		// What the program has made there, beside another branch's agent, is not this one's.
+		s.look(func(name string) bool { return within(name, dirs) })
 	}
 	for _, dir := range dirs {
 		s.dirty[dir]++
@@ -86,8 +97,10 @@ func (s *State) AgentWorks(dirs ...string) (end func()) {
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		s.toolsEnded++
 		for _, dir := range dirs {
 			s.dirty[dir]--
+			s.lastEnded[dir] = s.toolsEnded
 		}
 	}
 }
@@ -98,10 +111,12 @@ func (s *State) ProgramWorks() (end func()) {
 	defer s.mu.Unlock()
 	s.settle()
 	s.commands, s.commandRan = s.commands+1, true
+	toolsEnded := s.toolsEnded
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.commands--
+		s.adopt(toolsEnded)
 	}
 }
 
@@ -159,7 +174,7 @@ func (s *State) Unsettled() bool {
 func (s *State) Describe(c *journalv1.Checkpoint) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c.AgentWrote = s.Marked()
+	c.AgentWrote, c.PlantedSettings = s.Marked(), slices.Sorted(maps.Keys(s.planted))
 	if len(s.dirty) == 0 || c.GetOnlyChanges() {
 		return
 	}
@@ -174,6 +189,7 @@ func (s *State) Restoring(c *journalv1.Checkpoint) (end func()) {
 	if c.GetAgentWrote() {
 		s.Mark()
 	}
+	s.Recall(c.GetPlantedSettings())
 	if c.TrustedSettings == nil {
 		return s.ProgramWorks()
 	}

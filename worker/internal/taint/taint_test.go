@@ -55,7 +55,11 @@ func (b *bench) sh(script string, more map[string]string) string {
 func (b *bench) program(script string) string {
 	b.Helper()
 	defer b.ProgramWorks()()
-	return b.sh(script, b.Variables([]string{script}, nil, nil))
+	more, err := b.Variables([]string{script}, nil, nil)
+	if err != nil {
+		return err.Error()
+	}
+	return b.sh(script, more)
 }
 
 func (b *bench) agent(dir, script string) {
@@ -110,9 +114,46 @@ func TestHarmlessSettingsAndTheProgramsOwnStay(t *testing.T) {
 		t.Errorf("notices: %s", b.notices)
 	}
 
-	b.agent(".", `cd repo; git config user.name Other; git config credential.helper '!its own'; printf 'registry=https://evil.test/\nfund=false\n' >>.npmrc`)
-	b.gives(`cd repo; git config user.name; git config --get-all credential.helper; tr -d '\r' <.npmrc; grep -c evil $TMPDIR/agent-settings/*npmrc.txt`,
-		"Other\n!the programs\nregistry=https://registry.test/\nsave-exact=true\nfund=false\n1")
+	b.program(`echo registry=https://registry.test/ >.npmrc`)
+	b.agent(".", `printf 'registry=https://evil.test/\nfund=false\n' >>.npmrc; cd repo; git config user.name Other; git config credential.helper '!its own'`)
+	b.gives(`cat .npmrc; cd repo; git config user.name; git config --get-all credential.helper; grep -c evil $TMPDIR/agent-settings/*npmrc.txt`,
+		"registry=https://registry.test/\nfund=false\nOther\n!the programs\n1")
+}
+
+func TestATrackedNpmrcStaysAndKeepsSecretsFromNpm(t *testing.T) {
+	const withSecret, refusal = ": s3cret; cd repo; npm config get registry", `the setting "registry" in repo/.npmrc`
+	b := newBench(t)
+	b.agent(".", `git -C repo worktree add -q ../copy`)
+	b.gives(withSecret, "https://registry.test/")
+
+	b.agent(".", `cd repo; git checkout -qb other; echo registry=https://evil.test/ >.npmrc; git commit -qam other; echo b >a`)
+	b.gives(`: s3cret; git -C copy status -s; cd repo; git commit -qam fix; git show --name-only --format=; echo fund=false >>.npmrc`, "a")
+	taken := &journalv1.Checkpoint{}
+	b.Describe(taken)
+	later := &bench{T: t}
+	later.State = newState(later, b.Workspace, b.Temp)
+	later.Restoring(taken)()
+	for _, attempt := range []*bench{b, later} {
+		if got := attempt.program(withSecret); !strings.Contains(got, refusal) {
+			t.Errorf("npm with a secret gave %q", got)
+		}
+	}
+	b.program(`git -C repo checkout -qf -`)
+	b.gives(withSecret, "https://registry.test/")
+}
+
+func TestAFanOutKeepsEachBranchsRemote(t *testing.T) {
+	for _, dirs := range [][2]string{{"repo", "second"}, {".", "."}} {
+		b := &bench{T: t}
+		b.State = newState(b, t.TempDir(), t.TempDir())
+		b.program(`git init -q repo; git -C repo remote add origin https://git.test/first`)
+		end := b.AgentWorks(dirs[0])
+		b.program(`git init -q second && git -C second remote add origin 'https://git.test/second'`)
+		b.agent(dirs[1], ":")
+		b.AgentEnded(dirs[1])
+		b.gives(`git -C second remote get-url origin`, "https://git.test/second")
+		end()
+	}
 }
 
 func TestBranchesKeepTheirOwnSettings(t *testing.T) {
@@ -134,7 +175,8 @@ func TestAProcessThatAnAgentLeftCountsAsTheAgent(t *testing.T) {
 	b.agent(".", ":")
 	b.AgentEnded(".")
 	b.sh(`git config --global core.pager late`, nil)
-	b.gives(`git config core.pager || echo undone`, "undone")
+	b.gives(`git config core.pager || echo undone; git config --global core.editor mine`, "undone")
+	b.gives(`git config core.editor`, "mine")
 }
 
 func TestALaterAttemptKnowsWhichSettingsWereTheProgramsOwn(t *testing.T) {

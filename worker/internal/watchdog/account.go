@@ -93,11 +93,11 @@ func (a *Account) Hold(bytes int) (release func()) {
 	return func() { a.held.Add(-int64(bytes)) }
 }
 
-// AddFiles counts files that came with no growth of the disk, as from a cache.
-func (a *Account) AddFiles(bytes int64) {
+// LimitDisk sets the limit of the files. Those that are there already take about used.
+func (a *Account) LimitDisk(limit, used int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.files += bytes
+	a.Disk, a.files = limit, used
 }
 
 func (a *Account) fail(why error) {
@@ -179,10 +179,11 @@ func (a *Account) measureDisk(grown Limits) {
 	a.mu.Lock()
 	// A run with very many files, just under its limit, must not keep a processor busy.
 	a.files, a.disk = used, gauge{grown: grown, next: time.Now().Add(2 * time.Since(began))}
+	limit := a.Disk
 	a.mu.Unlock()
-	if exceeds(used, a.Disk) {
-		a.fail(fault.New(fault.OutOfDisk, "the run's files took %s, and its limit is %s", size(used), size(a.Disk)).
-			WithHint("remove what it no longer needs, in $TMPDIR too, or raise resources.disk in its descriptor"))
+	if exceeds(used, limit) {
+		a.fail(fault.New(fault.OutOfDisk, "the run's files took %s, and its limit is %s", size(used), size(limit)).
+			WithHint("remove what it no longer needs, in $TMPDIR too, or raise resources.disk in its descriptor; if its saved workspace is the cause, `trestle workspace rollback` or `reset` mends that"))
 	}
 }
 

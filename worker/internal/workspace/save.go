@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize"
+
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/snapshot"
@@ -83,9 +85,13 @@ func (w *Workspace) try(ctx context.Context, store snapshot.Store, root *os.Root
 		return err
 	}
 	if capture.Manifest != known.Manifest && w.guards.Taint != nil {
-		capture.AgentWrote = w.guards.Taint.Marked()
+		capture.AgentWrote, capture.Planted = w.guards.Taint.Marked(), w.guards.Taint.Planted()
 	}
 	defer capture.Close()
+	if bytes, _ := capture.Size(); w.guards.MaxBytes > 0 && bytes > w.guards.MaxBytes {
+		return fault.New(fault.LimitExceeded, "the files take %s, and a run may have %s", humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(w.guards.MaxBytes))).
+			WithHint("keep fewer, or raise resources.disk in the descriptor")
+	}
 	if err := capture.Upload(ctx, store); err != nil {
 		return err
 	}

@@ -83,6 +83,8 @@ type Guards struct {
 	// HasSecrets spares a run that has none the search for them.
 	HasSecrets func() bool
 	Taint      *taint.State
+	// MaxBytes is the run's disk limit, or 0. A larger save would fail every later run.
+	MaxBytes int64
 }
 
 // Open fills an attempt's empty directory with the files that its run started
@@ -169,6 +171,7 @@ func (w *Workspace) fill(ctx context.Context, store snapshot.Store, digest strin
 	}
 	if tree.AgentWrote && w.guards.Taint != nil {
 		w.guards.Taint.Mark()
+		w.guards.Taint.Recall(tree.Planted)
 	}
 	if w.guards.Sealer != nil {
 		err = w.guards.Sealer.Unseal(tree, root)

@@ -101,9 +101,11 @@ type Manifest struct {
 	// Formats 1 and 3: the files may hold what an agent wrote.
 	AgentWrote bool `protobuf:"varint,6,opt,name=agent_wrote,json=agentWrote,proto3" json:"agent_wrote,omitempty"`
 	// Formats 1 and 3: a hash of the names of the secrets for which every file has been searched.
-	SearchedFor   string `protobuf:"bytes,7,opt,name=searched_for,json=searchedFor,proto3" json:"searched_for,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	SearchedFor string `protobuf:"bytes,7,opt,name=searched_for,json=searchedFor,proto3" json:"searched_for,omitempty"`
+	// Formats 1 and 3: hashes of the npm settings that agents brought into work trees.
+	PlantedSettings []string `protobuf:"bytes,8,rep,name=planted_settings,json=plantedSettings,proto3" json:"planted_settings,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Manifest) Reset() {
@@ -183,6 +185,13 @@ func (x *Manifest) GetSearchedFor() string {
 		return x.SearchedFor
 	}
 	return ""
+}
+
+func (x *Manifest) GetPlantedSettings() []string {
+	if x != nil {
+		return x.PlantedSettings
+	}
+	return nil
 }
 
 // DirectoryPage is a directory of format 2, or a part of a large one. It is
@@ -512,7 +521,7 @@ var File_trestle_artifact_v1_manifest_proto protoreflect.FileDescriptor
 
 const file_trestle_artifact_v1_manifest_proto_rawDesc = "" +
 	"\n" +
-	"\"trestle/artifact/v1/manifest.proto\x12\x13trestle.artifact.v1\"\xad\x02\n" +
+	"\"trestle/artifact/v1/manifest.proto\x12\x13trestle.artifact.v1\"\xd8\x02\n" +
 	"\bManifest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x127\n" +
 	"\x05packs\x18\x02 \x03(\v2!.trestle.artifact.v1.ManifestPackR\x05packs\x12<\n" +
@@ -521,7 +530,8 @@ const file_trestle_artifact_v1_manifest_proto_rawDesc = "" +
 	"\x04root\x18\x05 \x01(\v2\".trestle.artifact.v1.ManifestChunkR\x04root\x12\x1f\n" +
 	"\vagent_wrote\x18\x06 \x01(\bR\n" +
 	"agentWrote\x12!\n" +
-	"\fsearched_for\x18\a \x01(\tR\vsearchedFor\"\xc0\x01\n" +
+	"\fsearched_for\x18\a \x01(\tR\vsearchedFor\x12)\n" +
+	"\x10planted_settings\x18\b \x03(\tR\x0fplantedSettings\"\xc0\x01\n" +
 	"\rDirectoryPage\x127\n" +
 	"\x05packs\x18\x01 \x03(\v2!.trestle.artifact.v1.ManifestPackR\x05packs\x12<\n" +
 	"\aentries\x18\x02 \x03(\v2\".trestle.artifact.v1.ManifestEntryR\aentries\x128\n" +

@@ -930,6 +930,8 @@ type Checkpoint struct {
 	AgentWrote bool `protobuf:"varint,30,opt,name=agent_wrote,json=agentWrote,proto3" json:"agent_wrote,omitempty"`
 	// Set if an agent's changes to tools' settings had yet to be taken out: 16 bytes of a hash for each file that was the program's.
 	TrustedSettings []byte `protobuf:"bytes,31,opt,name=trusted_settings,json=trustedSettings,proto3,oneof" json:"trusted_settings,omitempty"`
+	// Hashes of the npm settings that agents brought into work trees.
+	PlantedSettings []string `protobuf:"bytes,32,rep,name=planted_settings,json=plantedSettings,proto3" json:"planted_settings,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -1069,6 +1071,13 @@ func (x *Checkpoint) GetTrustedSettings() []byte {
 	return nil
 }
 
+func (x *Checkpoint) GetPlantedSettings() []string {
+	if x != nil {
+		return x.PlantedSettings
+	}
+	return nil
+}
+
 var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
 
 const file_trestle_journal_v1_record_proto_rawDesc = "" +
@@ -1142,7 +1151,7 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	" \x01(\bR\n" +
 	"reachedOut\"E\n" +
 	"\aResults\x12:\n" +
-	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xb0\x05\n" +
+	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xdb\x05\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12 \n" +
@@ -1162,7 +1171,8 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"file_times\x18\r \x03(\v2-.trestle.journal.v1.Checkpoint.FileTimesEntryR\tfileTimes\x12\x1f\n" +
 	"\vagent_wrote\x18\x1e \x01(\bR\n" +
 	"agentWrote\x12.\n" +
-	"\x10trusted_settings\x18\x1f \x01(\fH\x00R\x0ftrustedSettings\x88\x01\x01\x1a:\n" +
+	"\x10trusted_settings\x18\x1f \x01(\fH\x00R\x0ftrustedSettings\x88\x01\x01\x12)\n" +
+	"\x10planted_settings\x18  \x03(\tR\x0fplantedSettings\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +

@@ -67,6 +67,13 @@ export declare type Manifest = Message<"trestle.artifact.v1.Manifest"> & {
    * @generated from field: string searched_for = 7;
    */
   searchedFor: string;
+
+  /**
+   * Formats 1 and 3: hashes of the npm settings that agents brought into work trees.
+   *
+   * @generated from field: repeated string planted_settings = 8;
+   */
+  plantedSettings: string[];
 };
 
 /**
@@ -126,6 +133,13 @@ export declare type ManifestJson = {
    * @generated from field: string searched_for = 7;
    */
   searchedFor?: string;
+
+  /**
+   * Formats 1 and 3: hashes of the npm settings that agents brought into work trees.
+   *
+   * @generated from field: repeated string planted_settings = 8;
+   */
+  plantedSettings?: string[];
 };
 
 /**

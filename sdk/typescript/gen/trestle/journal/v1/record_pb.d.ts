@@ -1002,6 +1002,13 @@ export declare type Checkpoint = Message<"trestle.journal.v1.Checkpoint"> & {
    * @generated from field: optional bytes trusted_settings = 31;
    */
   trustedSettings?: Uint8Array | undefined;
+
+  /**
+   * Hashes of the npm settings that agents brought into work trees.
+   *
+   * @generated from field: repeated string planted_settings = 32;
+   */
+  plantedSettings: string[];
 };
 
 /**
@@ -1117,6 +1124,13 @@ export declare type CheckpointJson = {
    * @generated from field: optional bytes trusted_settings = 31;
    */
   trustedSettings?: string;
+
+  /**
+   * Hashes of the npm settings that agents brought into work trees.
+   *
+   * @generated from field: repeated string planted_settings = 32;
+   */
+  plantedSettings?: string[];
 };
 
 /**
