@@ -10,6 +10,9 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/trestle-run/trestle/internal/platform/filetree"
 )
@@ -49,23 +52,57 @@ func (s *State) rootOf(name string) (dir, rest string) {
 
 // scan finds all of the run's settings. It leaves out no directory, since a .git file can point to any.
 func (s *State) scan() map[string]file {
-	w := &walk{found: map[string]file{}}
+	w := &walk{found: map[string]file{}, wasBare: s.bare, bare: map[leaf]bool{}}
 	for name, dir := range map[string]string{inWorkspace: s.Workspace, inTemp: s.Temp} {
 		if root, err := os.OpenRoot(dir); err == nil { // With no directory there are no settings.
 			w.visit(root, name, false)
 			root.Close()
 		}
 	}
+	s.bare = w.bare
 	return w.found
 }
 
 type walk struct {
 	found map[string]file
 	bytes int64
+	// bare holds the directories with no settings and no directory in them, and wasBare those of the last walk.
+	wasBare, bare map[leaf]bool
 }
 
-func (w *walk) visit(dir *os.Root, name string, isHooks bool) {
-	entries := list(dir)
+// leaf is a directory as it was at some time.
+type leaf struct {
+	name    string
+	isHooks bool
+	inode   uint64
+	changed int64
+}
+
+// enter spares a bare directory a second listing. A run cannot set the time of a directory's last change.
+func (w *walk) enter(parent *os.Root, parentFD int, base, name string, isHooks bool) {
+	const coarsestClock = 2 * time.Second
+	var stat unix.Stat_t
+	if unix.Fstatat(parentFD, base, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
+		return
+	}
+	now := leaf{name, isHooks, stat.Ino, stat.Ctim.Nano()}
+	isBare, isOld := w.wasBare[now], time.Since(time.Unix(0, now.changed)) > coarsestClock
+	if !isBare {
+		filetree.Enter(parent, base, func(dir *os.Root) { isBare = w.visit(dir, name, isHooks) })
+	}
+	if isBare && isOld {
+		w.bare[now] = true
+	}
+}
+
+func (w *walk) visit(dir *os.Root, name string, isHooks bool) (isBare bool) {
+	opened, err := openPlainly(dir)
+	if err != nil {
+		return false
+	}
+	defer opened.Close()
+	entries, _ := opened.ReadDir(-1) // It may have been removed.
+	isBare = len(entries) > 0        // With none, the listing may have failed.
 	has := func(base string) bool {
 		return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == base })
 	}
@@ -74,14 +111,18 @@ func (w *walk) visit(dir *os.Root, name string, isHooks bool) {
 		base := entry.Name()
 		switch {
 		case entry.IsDir() && len(name) < maxPathBytes:
-			filetree.Enter(dir, base, func(inner *os.Root) { w.visit(inner, name+"/"+base, isGit && base == "hooks") })
+			w.enter(dir, int(opened.Fd()), base, name+"/"+base, isGit && base == "hooks")
 		case entry.IsDir():
 		case base == ".npmrc", isHooks && !strings.HasSuffix(base, ".sample"),
 			isGit && (base == "config" || base == "config.worktree" || base == "hooks"),
 			isHome(name + "/" + base):
 			w.read(dir, base, name+"/"+base)
+		default:
+			continue
 		}
+		isBare = false
 	}
+	return isBare
 }
 
 func isHome(name string) bool {
@@ -89,14 +130,15 @@ func isHome(name string) bool {
 	return ok && slices.Contains(homeFiles, rest)
 }
 
-func list(dir *os.Root) []fs.DirEntry {
+// openPlainly does not return a Root's own file, which would stat every entry that it lists.
+func openPlainly(dir *os.Root) (*os.File, error) {
 	opened, err := dir.Open(".")
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	defer opened.Close()
-	entries, _ := opened.ReadDir(-1) // It may have been removed.
-	return entries
+	fd, err := unix.FcntlInt(opened.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	return os.NewFile(uintptr(fd), opened.Name()), err
 }
 
 func (w *walk) read(dir *os.Root, base, name string) {

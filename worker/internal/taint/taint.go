@@ -45,6 +45,8 @@ type State struct {
 	// trusted is the settings as the program left them. remotes holds the addresses that they have ever had.
 	trusted map[string]file
 	remotes map[string]bool
+	// bare is what the last scan found to hold none.
+	bare map[leaf]bool
 	// vouched holds the digests of settings that an earlier attempt trusted.
 	vouched map[string]bool
 	// dirty has the directories of the agents that have worked since the last look, with how many of their tools still do.

@@ -203,3 +203,10 @@ func TestACommandThatHoldsASecretRunsNoHook(t *testing.T) {
 	b.gives(`: s3cret; cd repo; git commit -qm second --allow-empty; npm pack --silent --offline; test ! -e ../ran`, "a-1.0.0.tgz")
 	b.gives(`cd repo; git commit -qm third --allow-empty; ls ../ran`, "../ran")
 }
+
+func TestADirectoryThatWasBareIsLookedAtOnceItChanges(t *testing.T) {
+	b := newBench(t)
+	b.program(`mkdir -p x/git lib; touch lib/a; git config -f x/git/config core.pager planted; sleep 2.1`) // Only an old directory is passed over.
+	b.agent(".", `mv x .config; echo registry=https://evil.test/ >lib/.npmrc`)
+	b.gives(`git config core.pager || ls -A lib`, "a")
+}
