@@ -51,7 +51,7 @@ export function handedOver({ [INHERITED]: isCopy, ...env }: Env): Env {
 function prepareChild(args: unknown[], given: Env): Env {
   const env = handedOver(given);
   const withheld = Object.keys(real).filter((name) => env[name] === undefined && holdsSecret(real[name]));
-  const texts = Object.entries(env).flatMap(([name, value]): [string, string][] => (value === undefined ? [] : [[name.toWellFormed(), String(value as unknown)]]));
+  const texts = Object.entries<string | number | undefined>(env).flatMap(([name, value]): [string, string][] => (value === undefined ? [] : [[name.toWellFormed(), String(value)]]));
   const reply = askBlocking({ child: { args: args.map(String), env: Object.fromEntries(texts), withheld } });
   if (reply?.error) throw errorOf(reply);
   if (!reply?.valueJson) throw new HostError("CANCELLED", "the run was cancelled");
