@@ -101,6 +101,7 @@ func TestABrokeredSecretIsUsedAndNeverSeen(t *testing.T) {
 	c.ok("secrets", "set", "GITHUB_TOKEN", "--value", brokeredValue)
 	matches(t, c.ok("secrets"), "GITHUB_TOKEN .* "+h.Address)
 	matches(t, c.fails("secrets", "bind", "PLAIN", "--host", "https://a.test"), "without a scheme")
+	matches(t, c.fails("secrets", "bind", "PLAIN", "--host", "a.test", "--method", "GTE"), `"GTE" is not a method`, "choose from GET")
 
 	const masked = "yes [redacted:GITHUB_TOKEN]*"
 	const works = masked + "\nother\n" + masked + "\nnpm\npushed\n0\n"

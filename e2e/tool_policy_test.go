@@ -61,6 +61,7 @@ func TestAnOrgsPolicyHoldsForEveryKindOfWorkflow(t *testing.T) {
 			flow := newPkg(t, "", source)
 			c.ok("policy", "deny", "*", "--workflow", flow.Slug)
 			c.ok("policy", "ask", "write", "--workflow", flow.Slug, "--environment", "base")
+			matches(t, c.try("policy", "allow", "bsh", "--workflow", flow.Slug).Stderr, "no built-in tool is named bsh.*did you mean bash")
 			id := c.start(flow.Dir, "--script", script)
 			matches(t, c.decide(id, "write", "approve"), `org's policy[^{]*write \{"path": ?"a"`)
 			equal(t, "the run", c.await(id).Status, "completed")

@@ -11,6 +11,8 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/app/cli/show"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/worker"
 )
 
 const effectPrefix = "TOOL_EFFECT_"
@@ -35,6 +37,11 @@ func ruleCommand(verb, short string, run func(*session, *authv1.ToolSelector) er
 	return cmd
 }
 
+// isSlip reports whether a rule for name misses the built-in tool guess, which it resembles.
+func isSlip(name, guess string) bool {
+	return guess != "" && !strings.EqualFold(name, guess) && !strings.HasSuffix(name, "*") && !strings.Contains(name, "__")
+}
+
 func policyCommand() *cobra.Command {
 	list := func() *cobra.Command {
 		return withJSON(remote("list", "List the org's rules for tools", func(s *session, _ []string) error {
@@ -50,6 +57,9 @@ func policyCommand() *cobra.Command {
 		return ruleCommand(verb, short, func(s *session, where *authv1.ToolSelector) error {
 			rule := &authv1.ToolRule{Selector: where, Effect: authv1.ToolEffect(authv1.ToolEffect_value[effectPrefix+strings.ToUpper(verb)])}
 			_, err := authv1.NewPolicyServiceClient(s.conn).SetToolRule(s.ctx, &authv1.SetToolRuleRequest{Rule: rule})
+			if guess := descriptor.Nearest(where.GetTool(), worker.BuiltinTools()); err == nil && isSlip(where.GetTool(), guess) {
+				note("warning: no built-in tool is named %s, so the rule holds only for an author's own; did you mean %s?", where.GetTool(), guess)
+			}
 			if slug := where.GetWorkflow(); err == nil && slug != "" {
 				if _, err := runnerv1.NewWorkflowServiceClient(s.conn).GetWorkflow(s.ctx, &runnerv1.GetWorkflowRequest{Workflow: slug}); fault.Is(err, fault.NotFound) {
 					note("warning: there is no workflow %s yet, so the rule holds for none", slug)

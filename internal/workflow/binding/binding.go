@@ -33,6 +33,9 @@ var barredHeaders = []string{
 	"Content-Type", "Content-Length", "Content-Encoding", "Transfer-Encoding", "Proxy-Authorization",
 }
 
+// knownMethods are HTTP's and WebDAV's, without TRACE, which the server echoes.
+var knownMethods = strings.Fields("GET HEAD POST PUT PATCH DELETE OPTIONS QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT SEARCH")
+
 // Parse returns a VALIDATION error for a binding that cannot be honoured.
 func Parse(given *authv1.SecretBinding) (*Binding, error) {
 	b := &Binding{Headers: []string{"Authorization"}}
@@ -53,10 +56,11 @@ func Parse(given *authv1.SecretBinding) (*Binding, error) {
 		b.Headers = append(b.Headers, header)
 	}
 	for _, method := range given.GetMethods() {
+		if !slices.Contains(knownMethods, strings.ToUpper(method)) {
+			return nil, fault.New(fault.Validation, "%q is not a method that a secret can be bound to", method).
+				WithHint("choose from %s", strings.Join(knownMethods, ", "))
+		}
 		b.methods = append(b.methods, strings.ToUpper(method))
-	}
-	if slices.Contains(b.methods, http.MethodTrace) {
-		return nil, fault.New(fault.Validation, "a secret cannot go in a TRACE request, which the server echoes").WithHint("leave that method out")
 	}
 	for _, text := range given.GetPaths() {
 		if !strings.HasPrefix(text, "/") || strings.ContainsAny(text, "*?#") || !isPlain(text) {

@@ -156,7 +156,7 @@ func (r *report) unknownKey(n *node, known []string) {
 	known = slices.DeleteFunc(known, func(key string) bool { return key == "$schema" })
 	if message, ok := retired[n.path()]; ok {
 		r.atKey(n, "%s", message)
-	} else if guess := nearest(n.key, known); guess != "" {
+	} else if guess := Nearest(n.key, known); guess != "" {
 		r.atKey(n, "unknown field; did you mean %q?", guess)
 	} else {
 		r.atKey(n, "unknown field; allowed here: %s", strings.Join(known, ", "))
@@ -175,15 +175,15 @@ func notOneOf(n *node, want []any) string {
 	if len(names) == 1 {
 		message = fmt.Sprintf("must be %q, not %s", names[0], show(n))
 	} else if text, ok := n.text(); ok {
-		if guess := nearest(text, names); guess != "" {
+		if guess := Nearest(text, names); guess != "" {
 			message += fmt.Sprintf("; did you mean %q?", guess)
 		}
 	}
 	return message
 }
 
-// nearest returns the candidate that word is most likely a slip for, or "".
-func nearest(word string, candidates []string) string {
+// Nearest returns the candidate that word is most likely a slip for, or "".
+func Nearest(word string, candidates []string) string {
 	if len(word) > 64 {
 		return ""
 	}

@@ -61,7 +61,16 @@ func (s swapper) swap(req *http.Request) (out *http.Request, used bool, err erro
 	out = req.Clone(req.Context())
 	host, port := req.URL.Hostname(), portOf(req.URL.Port())
 	for _, secret := range s.secrets {
-		if req.URL.Scheme != "https" || !secret.Covers(host, port) || !secret.putIn(out.Header) {
+		if req.URL.Scheme != "https" || !secret.Covers(host, port) {
+			continue
+		}
+		if !secret.putIn(out.Header) {
+			// The host would only answer that the credential is wrong.
+			if name := secret.strayHeader(out.Header); name != "" {
+				return nil, false, &refusal{http.StatusForbidden, fmt.Sprintf(
+					"the secret %s is not bound to the header %s; send it in %s, or have an admin bind it with --header",
+					secret.name, name, strings.Join(secret.Headers, " or "))}
+			}
 			continue
 		}
 		if err := secret.allows(req); err != nil {
@@ -98,6 +107,16 @@ func (s *secret) putIn(header http.Header) (found bool) {
 		}
 	}
 	return found
+}
+
+// strayHeader returns the name of a header that holds the placeholder, or "".
+func (s *secret) strayHeader(header http.Header) string {
+	for name, values := range header {
+		if strings.Contains(strings.Join(values, "\n"), s.placeholder) {
+			return name
+		}
+	}
+	return ""
 }
 
 func (s *secret) allows(req *http.Request) error {

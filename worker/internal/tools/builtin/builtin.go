@@ -13,6 +13,16 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/tools/web"
 )
 
+// Names lists the tools that Select can give, and the two that agents add.
+func Names() []string {
+	names := []string{"web_search", "subagent", "run_code"}
+	all, _ := Select(tools.Env{Web: new(tools.Web)}, "all", nil) // A known set cannot fail.
+	for _, tool := range all {
+		names = append(names, tool.Name)
+	}
+	return names
+}
+
 // Select returns the tools of the set "all", "read-only" or "none", or if
 // set is empty, those in names. Their order is always the same. more are the
 // built-in tools that need their agent.

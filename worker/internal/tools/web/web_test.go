@@ -69,7 +69,8 @@ func TestWebTools(t *testing.T) {
 	b.Ends("webfetch", args{"url": site + "/hidden"}, "[redacted:TOKEN]")
 	b.Ends("http", args{"url": site + "/secret", "maxBytes": 12}, "key: \n[Cut here; the response goes on.]")
 	b.Ends("webfetch", args{"url": site + "/big"}, "x\n[Cut here; the response goes on.]")
-	b.Fails("webfetch", args{"url": site + "/away"}, "inner.test is not a public address, and the operator's --fetch-allow")
+	b.Fails("webfetch", args{"url": site + "/away"},
+		`not a public address; to open it, add "egress": {"level": "full", "allow": ["inner.test:80"]} to the descriptor`)
 	b.Fails("http", args{"url": "http://inner.test/"}, "not a public address")
 	b.Fails("http", args{"url": site, "headers": args{"host": "other.test"}}, "the header Host cannot differ")
 	b.Ends("http", args{"url": site, "headers": args{"Host": "public.test", "x-a": "1"}}, "GET 1 ")
