@@ -215,21 +215,30 @@ services:
     environment:
       <<: [*observed, *addresses]
       TRESTLE_CERTS: /certs/worker
+      TRESTLE_ALLOW_METADATA:
       TRESTLE_CANCEL_GRACE:
       TRESTLE_FETCH_ALLOW:
       TRESTLE_IMAGE:
       TRESTLE_LABELS:
       TRESTLE_LONG_SLEEP:
+      TRESTLE_MAX_COMPUTE:
       TRESTLE_MAX_CONCURRENCY:
       TRESTLE_MAX_FILE_SIZE:
       TRESTLE_MAX_LOOP_ITERATIONS:
       TRESTLE_MAX_MAP_ITEMS:
       TRESTLE_MAX_PROCESS_MEMORY:
       TRESTLE_MAX_PROCESSES:
+      TRESTLE_MAX_RUN_DISK:
+      TRESTLE_MAX_RUN_MEMORY:
+      TRESTLE_MAX_RUNS:
       TRESTLE_MAX_WAITING:
       TRESTLE_MCP_TIMEOUT:
+      # Unset, each replica counts on all of the machine's memory. Set it to one replica's share.
+      TRESTLE_MEMORY:
       TRESTLE_MIN_FREE_DISK:
       TRESTLE_PARK_AFTER:
+      TRESTLE_RUN_DISK:
+      TRESTLE_RUN_MEMORY:
       TRESTLE_SEARCH_KEY:
       TRESTLE_SEARCH_URL:
       TRESTLE_SESSION_WAIT:
