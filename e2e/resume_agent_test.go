@@ -50,6 +50,20 @@ func TestAgentsResume(t *testing.T) {
 			}
 			matches(t, p.notices(), "CALL_CUT_OFF A call of bash")
 		})
+		t.Run("commands that die with their program have no result", func(t *testing.T) {
+			// The large process is slow to die, which gives the others' ends time to be taken for results.
+			p := play(t, `const names = ["a", "b", "c", "d"], large = "globalThis.held = Buffer.alloc(5e8, 1); fs.writeFileSync('large', ''); setTimeout(() => {}, 6e4)";
+				for (const name of names) fs.mkdirSync(name);
+				void fresh(async () => {
+					if (context.attempt > 1) return;
+					void shell('node -e "' + large + '"');
+					while (["large", ...names.map((name) => name + "/began")].some((file) => cat(file) === null)) await pause(5);
+					crash();
+				});
+				return parallel(names.map((cwd) => async () => (await agent("work", { cwd })).includes("outcome is unknown")));`,
+				cast{"work": {callBash("touch began; sleep 60")}})
+			p.returned(`[true,true,true,true]`)
+		})
 		t.Run("an inline tool fills an array", func(t *testing.T) {
 			add := func(n int) string { return fmt.Sprintf(`{"n": %d}`, n) }
 			p := play(t, `const found = [], sent = [];

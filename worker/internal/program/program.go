@@ -146,6 +146,8 @@ func (p *Program) Serve(wanted context.Context) (*runnerv1.Outcome, error) {
 		p.AwaitRoom()
 		message, err := p.Process.Receive()
 		if errors.Is(err, io.EOF) {
+			// Before crash kills the commands, or their ends would be recorded as results.
+			endCalls(ErrEnded)
 			return nil, p.crash()
 		} else if err != nil {
 			return nil, err
