@@ -9,8 +9,6 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 
-	"google.golang.org/protobuf/proto"
-
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -65,7 +63,9 @@ type Conversation struct {
 	usage           *apiv1.Usage
 
 	transcript []*agentloopv1.Message
-	draft      draft
+	// sized is what size has added up. Whatever changes a message in place resets it.
+	sized tally
+	draft draft
 	// stream is nil unless agentloop waits there for the results that end the transcript.
 	stream    agentloopv1.AgentService_RunAgentClient
 	endStream context.CancelFunc
@@ -133,14 +133,6 @@ func (c *Conversation) Drive(ctx context.Context, kind Kind) error {
 			return c.end(ctx, err)
 		}
 	}
-}
-
-// size is about what the conversation takes of the worker's memory, with the copy that is sent.
-func (c *Conversation) size() (bytes int) {
-	for _, message := range c.transcript {
-		bytes += 2 * proto.Size(message)
-	}
-	return bytes
 }
 
 func (c *Conversation) runCalls(ctx context.Context, kind Kind, calls []*toolcall.Call) error {

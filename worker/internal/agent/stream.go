@@ -13,7 +13,6 @@ import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/llm/compaction"
 	"github.com/trestle-run/trestle/internal/llm/media"
 	"github.com/trestle-run/trestle/internal/llm/usage"
 	"github.com/trestle-run/trestle/internal/platform/fault"
@@ -83,7 +82,7 @@ func (c *Conversation) exchange(ctx context.Context, record Recorder) (response 
 // send is the only way to agentloop. An open stream gets the last results, and a new one the whole transcript.
 func (c *Conversation) send(ctx context.Context) (err error) {
 	if c.stream == nil || media.InResults([]*agentloopv1.Message{c.last()}) {
-		media.Shed(c.transcript)
+		c.shed()
 	}
 	request := new(agentloopv1.RunAgentRequest)
 	if c.stream != nil {
@@ -153,7 +152,7 @@ func (c *Conversation) receive(ctx context.Context, record Recorder) (*agentloop
 
 // compact edits the transcript and records the edit, so that its summary is paid for once.
 func (c *Conversation) compact(ctx context.Context, done *agentloopv1.Compacted, record Recorder) error {
-	c.transcript = compaction.Apply(c.transcript, done.GetEdit())
+	c.applyCompaction(done.GetEdit())
 	if done.GetCall() != nil {
 		c.charge(done.GetCall(), true)
 	}

@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"google.golang.org/protobuf/proto"
+
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/llm/compaction"
@@ -9,8 +11,29 @@ import (
 
 // Transcript returns the conversation so far, with its history.
 func (c *Conversation) Transcript() []*agentloopv1.Message {
-	media.Shed(c.transcript)
+	c.shed()
 	return c.transcript
+}
+
+func (c *Conversation) shed() {
+	media.Shed(c.transcript)
+	c.sized = tally{}
+}
+
+func (c *Conversation) applyCompaction(edit *agentloopv1.Compaction) {
+	c.transcript, c.sized = compaction.Apply(c.transcript, edit), tally{}
+}
+
+// tally is the size of a transcript's first messages.
+type tally struct{ messages, bytes int }
+
+// size is about what the conversation takes of the worker's memory, with the copy that is sent.
+func (c *Conversation) size() int {
+	for _, message := range c.transcript[c.sized.messages:] {
+		c.sized.bytes += proto.Size(message)
+	}
+	c.sized.messages = len(c.transcript)
+	return 2 * c.sized.bytes
 }
 
 // Recall brings a message or a compaction that an earlier attempt recorded into the transcript.
@@ -20,7 +43,7 @@ func (c *Conversation) Recall(record *journalv1.Record) {
 		c.recalledReplies += repliesIn(message)
 		c.draft.named += len(message.GetBlocks()) + 1 // So that no block's ID is used again.
 	} else if edit := record.GetCompaction(); edit != nil {
-		c.transcript = compaction.Apply(c.transcript, edit)
+		c.applyCompaction(edit)
 	}
 }
 
@@ -35,6 +58,7 @@ func (c *Conversation) LastReply() (text string, calls []*agentloopv1.ToolCall) 
 // Replace puts text in place of the last reply.
 func (c *Conversation) Replace(text string) {
 	c.transcript[len(c.transcript)-1] = c.textMessage(agentloopv1.Role_ROLE_ASSISTANT, text)
+	c.sized = tally{}
 }
 
 // Tell adds a message of the user's.
