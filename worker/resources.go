@@ -7,12 +7,10 @@ import (
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/settings"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/attempt"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
-
-// leastMemory is what Node needs for a small program.
-const leastMemory = 128 << 20
 
 // withResources checks the limits on memory and disk, and fills in those that depend on the machine.
 func (c Config) withResources() (Config, error) {
@@ -31,7 +29,7 @@ func (c Config) withResources() (Config, error) {
 	c.MaxRunMemory = cmp.Or(c.MaxRunMemory, max(share, c.RunMemory))
 	c.RunMemory = cmp.Or(c.RunMemory, min(share, c.MaxRunMemory))
 	switch {
-	case c.RunMemory < leastMemory:
+	case c.RunMemory < descriptor.MinMemory:
 		return c, fault.New(fault.Validation, "a run would have %s of memory, and needs 128MiB", &c.RunMemory).WithHint("raise --memory, --run-memory or --max-run-memory")
 	case c.RunMemory > c.MaxRunMemory || c.MaxRunMemory > c.Memory:
 		return c, fault.New(fault.Validation, "--run-memory (%s) must be within --max-run-memory (%s), and that within --memory (%s)", &c.RunMemory, &c.MaxRunMemory, &c.Memory)

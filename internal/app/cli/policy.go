@@ -48,7 +48,7 @@ func policyCommand() *cobra.Command {
 			resp, err := authv1.NewPolicyServiceClient(s.conn).ListToolRules(s.ctx, &authv1.ListToolRulesRequest{})
 			const none = "No rules, so every tool is allowed. `trestle policy ask TOOL` adds one."
 			return listing(s.cmd, resp.GetRules(), err, none, "EFFECT TOOL WORKFLOW ENVIRONMENT UPDATED", func(r *authv1.ToolRule) []string {
-				where, effect := r.GetSelector(), strings.ToLower(strings.TrimPrefix(r.GetEffect().String(), effectPrefix))
+				where, effect := r.GetSelector(), show.Enum(r.GetEffect())
 				return []string{effect, where.GetTool(), cmp.Or(where.GetWorkflow(), "*"), cmp.Or(where.GetEnvironment(), "*"), show.Time(r.GetUpdateTime())}
 			})
 		}))

@@ -8,8 +8,10 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/settings"
 )
 
-// The least that a run can start with.
-const minMemory, minDisk = 128 << 20, 1 << 20
+// MinMemory is what Node needs for a small program.
+const MinMemory = 128 << 20
+
+const minDisk = 1 << 20
 
 // Resources are the most that a run may hold at once, as sizes such as "2GiB". Empty means the worker's default.
 type Resources struct {

@@ -70,7 +70,7 @@ func (r *report) checkRules(root *node) {
 	for _, n := range slices.Concat(root.get("egress", "allow").members('['), root.get("repeatable").members('[')) {
 		check(n, func(text string) error { _, err := ParseHost(text); return err })
 	}
-	check(root.get("resources", "memory"), sizeFrom(minMemory))
+	check(root.get("resources", "memory"), sizeFrom(MinMemory))
 	check(root.get("resources", "disk"), sizeFrom(minDisk))
 	r.checkEnv(root)
 }

@@ -107,8 +107,8 @@ func (s *Sealer) open(e *Entry) (spans []redact.Span, err error) {
 	}
 	unreadable := fault.New(fault.StorageDamaged, "the secrets of %s were sealed with a key that this installation does not have", e.Path).
 		WithHint("restore the secret store's keys/recording from a backup, or start afresh with `trestle workspace reset`")
-	cut := min(aead.NonceSize(), len(e.sealed))
-	if cut < aead.NonceSize() {
+	cut := aead.NonceSize()
+	if len(e.sealed) < cut {
 		return nil, unreadable
 	}
 	plain, err := aead.Open(nil, e.sealed[:cut], e.sealed[cut:], nil)

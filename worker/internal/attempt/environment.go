@@ -116,9 +116,9 @@ func (e *environment) secret(name string) (string, error) {
 	if value, ok := e.secrets[name]; ok {
 		return value, nil
 	}
+	missing := fault.New(fault.SecretMissing, "the secret %s has no value", name)
 	if e.name != "" {
-		return "", fault.New(fault.SecretMissing, "the secret %s has no value in the environment %s or in the base", name, e.name).
-			WithHint("set it with `trestle secrets set %s --environment %s`", name, e.name)
+		missing = fault.New(fault.SecretMissing, "the secret %s has no value in the environment %s or in the base", name, e.name)
 	}
-	return "", fault.New(fault.SecretMissing, "the secret %s has no value", name).WithHint("set it with `trestle secrets set %s`", name)
+	return "", missing.WithHint("set it with `trestle secrets set %s%s`", name, e.flag())
 }

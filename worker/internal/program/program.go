@@ -21,9 +21,8 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"

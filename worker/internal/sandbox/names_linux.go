@@ -2,11 +2,6 @@ package sandbox
 
 import (
 	"context"
-
-	"golang.org/x/sync/errgroup"
-
-	"github.com/trestle-run/trestle/internal/platform/panics"
-
 	"fmt"
 	"net"
 	"net/netip"
@@ -15,6 +10,9 @@ import (
 	"sync"
 
 	"golang.org/x/net/dns/dnsmessage"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/trestle-run/trestle/internal/platform/panics"
 )
 
 // standIns is set aside for benchmarks, so no real host is in it.
