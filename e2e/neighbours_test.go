@@ -50,9 +50,11 @@ func TestAHogFailsOnceAndItsNeighboursComplete(t *testing.T) {
 		bomb.returned("true")
 	}
 
-	c.play(t, job{body: `let bytes = 0;
-		await Promise.all(Array.from({ length: 20 }, async (_, i) => { const { stdout } = await shell("yes " + i + " | head -c 15M"); bytes += stdout.length; }));
-		return bytes >> 20;`}).returned("300")
+	const flood = `let bytes = 0;
+		await Promise.all(Array.from({ length: %d }, async (_, i) => { const { stdout } = await shell("yes " + i + " | head -c 15M"); bytes += stdout.length; }));
+		return bytes >> 20;`
+	c.play(t, job{body: fmt.Sprintf(flood, 20)}).returned("300")
+	equal(t, "attempts", c.play(t, job{body: fmt.Sprintf(flood, 40)}).failed("LIMIT_EXCEEDED", "journal").run.GetAttempt(), 1)
 	if grown := peakMiB(t, c.Dev.PID()) - before; grown > 600 {
 		t.Errorf("the server's memory grew by %d MiB", grown)
 	}
