@@ -57,7 +57,7 @@ export interface SandboxOptions {
   image?: string;
   /** The default preset is `"dev"`: package registries and code hosts. */
   network?: { preset?: "none" | "dev" | "open"; allow?: readonly string[] };
-  /** Refused when the package is built, as Trestle cannot enforce it. */
+  /** Sizes such as `"2GiB"`, past which the run fails. `cpus` is refused, as Trestle cannot enforce it. */
   resources?: { cpus?: number; memory?: string; disk?: string };
   /** How long its processes outlast its last call; `"15m"` by default. */
   idle?: string;
