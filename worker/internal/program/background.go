@@ -11,10 +11,14 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
 
-// serverStop is for how long after a command a server that it has signalled is expected to end.
-const serverStop = 10 * time.Second
+const (
+	// serverStop is for how long after a command a server that it has signalled is expected to end.
+	serverStop = 10 * time.Second
+	serverLook = 100 * time.Millisecond
+)
 
 // background follows the servers that commands leave running. A restart starts each again, but does
 // not repeat the command that stopped it. So the journal says where it had ended, and the worker stops it there.
@@ -22,7 +26,7 @@ type background struct {
 	entry *journal.Entry
 
 	mu sync.Mutex
-	// serving holds the marks of the commands whose processes have been seen to listen. One is false if the last look missed it.
+	// serving holds the marks of the commands whose processes have been seen to listen.
 	serving map[string]bool
 	// stopped holds the records of earlier attempts whose servers this one has yet to stop.
 	stopped []journal.Recorded
@@ -53,20 +57,35 @@ func (p *Program) stopServersBefore(call *journal.Entry) {
 }
 
 // noteStoppedServers records those that have ended, and reports whether any is left. A program that dies takes
-// its children with it, which is no stop. So unless it has just made a call, it must live to a second look.
-func (p *Program) noteStoppedServers(justCalled bool) bool {
+// its children with it, which is no stop. So it must outlive them by grace.
+func (p *Program) noteStoppedServers(ctx context.Context, grace time.Duration) bool {
 	if !p.servers.background.Load() {
 		return false
 	}
 	b := &p.background
+	gone := b.look(p.Process.Cell)
+	if len(gone) > 0 && !chore.Pause(ctx, grace) {
+		return false
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	alive := p.Process.Cell.Marks()
-	for mark, seenLast := range b.serving {
-		_, lives := alive[mark]
-		if b.serving[mark] = lives; !lives && (justCalled || !seenLast) {
+	for _, mark := range gone {
+		if b.serving[mark] {
 			delete(b.serving, mark)
 			b.entry.AddSoon(&journalv1.Record{Kind: &journalv1.Record_Value{Value: mark}})
+		}
+	}
+	return len(b.serving) > 0
+}
+
+// look takes in the servers that have begun to listen, and returns the marks of those that have ended.
+func (b *background) look(cell sandbox.Cell) (gone []string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	alive := cell.Marks()
+	for mark := range b.serving {
+		if _, lives := alive[mark]; !lives {
+			gone = append(gone, mark)
 		}
 	}
 	for mark, listens := range alive {
@@ -74,12 +93,13 @@ func (p *Program) noteStoppedServers(justCalled bool) bool {
 			b.serving[mark] = true
 		}
 	}
-	return len(b.serving) > 0
+	return gone
 }
 
-// noteStoppedServersSoon goes on looking after a command, since kill returns before its target has ended.
+// noteStoppedServersSoon comes before a command's end is recorded, so that no crash can part that from a stop
+// that the command waited for. It then goes on looking, since kill returns before its target has ended.
 func (p *Program) noteStoppedServersSoon(ctx context.Context) {
-	if !p.noteStoppedServers(false) {
+	if !p.noteStoppedServers(ctx, serverLook) {
 		return
 	}
 	b := &p.background
@@ -90,8 +110,8 @@ func (p *Program) noteStoppedServersSoon(ctx context.Context) {
 		return
 	}
 	p.calls.Go(panics.Guard(ctx, func() {
-		for watching := true; watching && chore.Pause(ctx, serverStop/100); {
-			p.noteStoppedServers(false)
+		for watching := true; watching && chore.Pause(ctx, serverLook); {
+			p.noteStoppedServers(ctx, serverLook)
 			b.mu.Lock()
 			if watching = time.Now().Before(b.watchUntil); !watching {
 				b.watchUntil = time.Time{}

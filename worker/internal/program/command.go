@@ -125,7 +125,7 @@ func (p *Program) sendOutputAhead(ctx context.Context, c command, end journal.Re
 // execute runs a command among the servers that it should find, and notes in outcome what it did with them.
 func (p *Program) execute(ctx context.Context, c command, outcome *journalv1.Outcome, forServers bool) (reply *hostv1.Reply, err error) {
 	p.stopServersBefore(c.entry)
-	p.noteStoppedServers(true)
+	p.noteStoppedServers(ctx, 0)
 	defer p.noteStoppedServersSoon(ctx)
 	defer p.connects.follow(c.entry.Key(), outcome)()
 	reply, outcome.Again, err = c.run(ctx, c.entry.Key(), forServers)
