@@ -131,7 +131,7 @@ func (g *Gateway) route(services map[string]grpc.ClientConnInterface, door *door
 	for _, path := range []string{discoveryPath, keySetPath} {
 		g.Mux.Handle("GET "+path, issuer{authv1.NewCredentialServiceClient(services[rpc.Auth]), door})
 	}
-	g.Mux.Handle("/mcp/v1", otelhttp.NewHandler(limitBody(smallRequest, mcpHandler(services, door)), "/mcp/v1", otelhttp.WithServerName(rpc.Gateway)))
+	g.Mux.Handle("/mcp/v1", otelhttp.NewHandler(limitBody(smallRequest, mcpHandler(services, door, callers)), "/mcp/v1", otelhttp.WithServerName(rpc.Gateway)))
 	g.signIn.door = door
 	for _, route := range []string{"POST /sign-in", "DELETE /sign-in"} {
 		g.Mux.Handle(route, http.NewCrossOriginProtection().Handler(&g.signIn))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -28,13 +29,13 @@ import (
 
 // mcpHandler serves the API as MCP tools. It has no sessions, so any replica can
 // answer, and each call reaches its service with the request's own token.
-func mcpHandler(services map[string]grpc.ClientConnInterface, door *door) http.Handler {
+func mcpHandler(services map[string]grpc.ClientConnInterface, door *door, pools *pools) http.Handler {
 	server := sync.OnceValue(func() *mcp.Server { // Not at start, which every command would pay for.
 		s := mcp.NewServer(&mcp.Implementation{Name: "trestle", Version: version.String()}, &mcp.ServerOptions{
 			Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
 		})
 		for _, tool := range mcpTools {
-			tool.addTo(s, services)
+			tool.addTo(s, services, pools)
 		}
 		return s
 	})
@@ -53,11 +54,17 @@ func mcpHandler(services map[string]grpc.ClientConnInterface, door *door) http.H
 			refuse(w, r, refusal)
 			return
 		}
-		handler.ServeHTTP(w, r)
+		// The response is paced whatever its size, which only the tools will know.
+		paced := &callRoom{control: http.NewResponseController(w), answer: new(rpc.Reservation)}
+		defer paced.releaseAnswer()
+		handler.ServeHTTP(&pacedResponse{ResponseWriter: w, room: paced}, r.WithContext(context.WithValue(r.Context(), requestKey{}, r.Context())))
 	})
 }
 
-func (t mcpTool) addTo(server *mcp.Server, services map[string]grpc.ClientConnInterface) {
+// requestKey holds the context of the HTTP request, which outlasts its tools' until their answers are sent.
+type requestKey struct{}
+
+func (t mcpTool) addTo(server *mcp.Server, services map[string]grpc.ClientConnInterface, pools *pools) {
 	m, _ := rpc.FindMethod("/trestle." + t.method)
 	var fixed map[string]json.RawMessage
 	_ = json.Unmarshal([]byte(cmp.Or(t.fixed, "{}")), &fixed) // A constant.
@@ -68,8 +75,10 @@ func (t mcpTool) addTo(server *mcp.Server, services map[string]grpc.ClientConnIn
 		Name: t.name, Description: t.description, InputSchema: schema,
 		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: level == descriptorpb.MethodOptions_NO_SIDE_EFFECTS, IdempotentHint: m.Safe},
 	}, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		ctx = rpc.WithToken(ctx, rpc.ParseBearer(req.Extra.Header.Get("Authorization")))
+		room := &callRoom{pools: pools, token: rpc.ParseBearer(req.Extra.Header.Get("Authorization"))}
+		ctx = context.WithValue(rpc.WithToken(ctx, room.token), callRoomKey{}, room)
 		text, err := callAsTool(ctx, services[m.Service], m, req.Params.Arguments, fixed)
+		context.AfterFunc(ctx.Value(requestKey{}).(context.Context), room.answer.Release)
 		if err != nil {
 			text = public(err).Error()
 		}
@@ -100,30 +109,43 @@ func callAsTool(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Method
 	if waits {
 		request.Clear(wait)
 	}
-	if err := firstAnswer(ctx, conn, m, request, answer); err != nil {
+	if err := firstAnswer(ctx, conn, m, request, answer, rpc.DefaultDeadline); err != nil {
 		return "", err
 	}
 	var shown proto.Message = answer
 	if waits {
 		run := answer.Get(m.Output().Fields().ByName("run")).Message()
-		shown = awaitRun(ctx, conn, run.Get(run.Descriptor().Fields().ByName("id")).String(), answer)
+		fields := run.Descriptor().Fields()
+		if room := roomOf(ctx); room.answer != nil { // A wait holds no room.
+			run.Clear(fields.ByName("input_json"))
+			run.Clear(fields.ByName("output_json"))
+			room.answer.Release()
+		}
+		shown = awaitRun(ctx, conn, run.Get(fields.ByName("id")).String(), answer)
 	}
 	text, err := protojson.Marshal(shown)
 	return string(text), err
 }
 
 // firstAnswer makes a call. Of a stream it reads the first batch.
-func firstAnswer(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Method, request, answer proto.Message) error {
-	ctx, cancel := context.WithTimeout(ctx, rpc.DefaultDeadline)
+func firstAnswer(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Method, request, answer proto.Message, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: m.IsStreamingServer()}, m.Path)
 	if err != nil {
 		return err
 	}
 	_, _ = stream.SendMsg(request), stream.CloseSend() // RecvMsg has any failure.
-	err = stream.RecvMsg(answer)
+	receive := func(size int64) error {
+		if err := roomOf(ctx).reserveAnswer(ctx, size); err != nil {
+			return status.FromContextError(err).Err()
+		}
+		return stream.RecvMsg(answer)
+	}
+	header, _ := stream.Header()
+	err = receive(rpc.AnswerSize(header))
 	if err == nil && m.IsStreamingServer() && proto.Size(answer) == 0 { // It announces a large batch.
-		err = stream.RecvMsg(answer)
+		err = receive(rpc.MaxMessageBytes)
 	}
 	if errors.Is(err, io.EOF) {
 		return nil
@@ -137,16 +159,11 @@ const toolWait = 50 * time.Second
 // awaitRun gives a run once it has ended, or else as it stands. It cannot fail,
 // since a caller that saw an error would start the run again.
 func awaitRun(ctx context.Context, runner grpc.ClientConnInterface, id string, known proto.Message) proto.Message {
-	runs := runnerv1.NewRunServiceClient(runner)
-	waiting, cancel := context.WithTimeout(ctx, toolWait)
-	defer cancel()
-	if ended, err := runs.GetRun(waiting, &runnerv1.GetRunRequest{Id: id, Wait: true}); err == nil {
-		return ended
-	}
-	reading, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	if now, err := runs.GetRun(reading, &runnerv1.GetRunRequest{Id: id}); err == nil {
-		return now
+	getRun, _ := rpc.FindMethod(runnerv1.RunService_GetRun_FullMethodName)
+	answer := new(runnerv1.GetRunResponse)
+	if firstAnswer(ctx, runner, getRun, &runnerv1.GetRunRequest{Id: id, Wait: true}, answer, toolWait) == nil ||
+		firstAnswer(ctx, runner, getRun, &runnerv1.GetRunRequest{Id: id}, answer, 5*time.Second) == nil {
+		return answer
 	}
 	return known
 }

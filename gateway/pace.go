@@ -9,14 +9,10 @@ import (
 	"time"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
-// A client that holds room must keep its bytes moving, or others would wait for ever.
-const (
-	stallTime   = 10 * time.Second
-	slowestRate = 128 << 10 // Bytes a second.
-	writeBytes  = 64 << 10
-)
+const writeBytes = 64 << 10
 
 // pace is the progress of one large message.
 type pace struct {
@@ -28,8 +24,7 @@ func newPace() *pace { return &pace{began: time.Now()} }
 
 // deadline is when the next bytes must have moved.
 func (p *pace) deadline() time.Time {
-	earned := time.Duration(p.moved) * time.Second / slowestRate
-	return p.began.Add(min(earned, time.Since(p.began)) + stallTime)
+	return p.began.Add(min(rpc.TimeToSend(p.moved), time.Since(p.began)+rpc.StallTime))
 }
 
 // pacedBody fails a request that falls behind.

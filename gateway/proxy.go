@@ -39,7 +39,11 @@ func (p proxy) readLimit() int {
 func (p proxy) handler() http.Handler {
 	limit := p.readLimit()
 	if p.IsStreamingClient() { // Only each message has a limit, and stream sees the failure.
-		return p.connectHandler(connect.WithReadMaxBytes(limit))
+		handler := p.connectHandler(connect.WithReadMaxBytes(limit))
+		if limit > smallRequest {
+			return p.withLargeStream(handler)
+		}
+		return handler
 	}
 	return limitBody(limit, p.withRoom(p.connectHandler(limitGzip(limit))))
 }
@@ -149,17 +153,7 @@ func (p proxy) stream(ctx context.Context, receive func() (*frame, error), send 
 		return finish(errTooLarge(rpc.LargeBytes))
 	}
 	go func() {
-		for {
-			f, err := receive()
-			if errors.Is(err, io.EOF) {
-				_ = inner.CloseSend()
-				return
-			} else if err != nil {
-				cancel(err) // The service must not take half an upload for a whole one.
-				return
-			} else if inner.SendMsg(f) != nil {
-				return // RecvMsg has the reason.
-			}
+		for forward(ctx, receive, inner, cancel) {
 		}
 	}()
 	for {
@@ -180,4 +174,23 @@ func (p proxy) stream(ctx context.Context, receive func() (*frame, error), send 
 		}
 		room.releaseAnswer()
 	}
+}
+
+// forward passes on the client's next message, and reports whether more may follow.
+func forward(ctx context.Context, receive func() (*frame, error), inner grpc.ClientStream, cancel func(error)) bool {
+	release, err := largeStreamOf(ctx).admit(ctx, cancel)
+	if err != nil {
+		cancel(err)
+		return false
+	}
+	defer release()
+	f, err := receive()
+	if errors.Is(err, io.EOF) {
+		_ = inner.CloseSend()
+		return false
+	} else if err != nil {
+		cancel(err) // The service must not take half an upload for a whole one.
+		return false
+	}
+	return inner.SendMsg(f) == nil // RecvMsg has the reason.
 }

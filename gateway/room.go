@@ -28,7 +28,7 @@ func newPools(d *door) (callers, workers *pools) {
 		return &pools{
 			requests: rpc.NewMessagePool(), answers: rpc.NewMessagePool(), holder: holder,
 			busy: rpc.NoRoom(busyCode),
-			slow: fault.New(fault.Unavailable, "the request arrived too slowly").WithHint("send it again, at %d KiB a second or more", slowestRate>>10),
+			slow: fault.New(fault.Unavailable, "the request arrived too slowly").WithHint("send it again, at %d KiB a second or more", rpc.SlowestRate>>10),
 		}
 	}
 	byToken := func(ctx context.Context, token string) (string, *fault.Error) { return token, d.vet(ctx, token) }

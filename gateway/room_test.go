@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 	"google.golang.org/protobuf/proto"
 
+	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
@@ -39,6 +40,7 @@ var someRun = rpc.NewID()
 type behind struct {
 	authv1.UnimplementedKeyServiceServer
 	runnerv1.UnimplementedRunServiceServer
+	agentloopv1.UnimplementedAgentServiceServer
 	started atomic.Int32
 	ended   chan struct{}
 }
@@ -71,6 +73,15 @@ func (*behind) StreamEvents(req *runnerv1.StreamEventsRequest, stream runnerv1.R
 	return stream.Send(&runnerv1.StreamEventsResponse{Events: []*runnerv1.Event{{RunId: req.GetRunId()}}})
 }
 
+func (*behind) RunAgent(stream agentloopv1.AgentService_RunAgentServer) error {
+	for range 2 {
+		if _, err := stream.Recv(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func must[T any](v T, err error) T {
 	if err != nil {
 		panic(err)
@@ -93,10 +104,11 @@ func onRig(t *testing.T, http2 bool, test func(*testing.T, rig)) {
 		defer server.Stop()
 		authv1.RegisterKeyServiceServer(server, b)
 		runnerv1.RegisterRunServiceServer(server, b)
+		agentloopv1.RegisterAgentServiceServer(server, b)
 		pipe := must(rpc.NewPipe(rpc.Gateway))
 		defer pipe.Close()
 		pipe.Attach(server)
-		g := must(New(Config{RateLimit: 1000}, map[string]grpc.ClientConnInterface{rpc.Auth: pipe, rpc.Runner: pipe}, log))
+		g := must(New(Config{RateLimit: 1000}, map[string]grpc.ClientConnInterface{rpc.Auth: pipe, rpc.Runner: pipe, rpc.Agentloop: pipe}, log))
 		defer g.server.Close()
 		listener := bufconn.Listen(64 << 10)
 		go func() { _ = g.Serve(listener) }()
@@ -120,6 +132,7 @@ type answer struct {
 func (r rig) post(org, path, kind string, size int, body io.Reader) <-chan answer {
 	req := must(http.NewRequestWithContext(r.t.Context(), http.MethodPost, "http://127.0.0.1"+path, body))
 	req.ContentLength, req.Header = int64(size), http.Header{"Authorization": {"Bearer " + org}, "Content-Type": {"application/" + kind}}
+	req.Header.Set("Accept", "application/json, text/event-stream") // MCP asks for it.
 	answered := make(chan answer, 1)
 	go func() {
 		resp, err := r.client.Do(req) //nolint:bodyclose // The test's end closes it.
@@ -166,7 +179,7 @@ func TestAStalledSenderHoldsUpOnlyItsOrgsLargeRequestsAndNotForLong(t *testing.T
 		second := r.call("a", startRun, largeStart(false))
 		r.want("a small request", r.call("a", startRun, &runnerv1.StartRunRequest{Workflow: "a"}), http.StatusOK, 0)
 		r.want("another org's", r.call("b", startRun, largeStart(false)), http.StatusOK, 0)
-		r.want("the next large one", second, http.StatusOK, stallTime)
+		r.want("the next large one", second, http.StatusOK, rpc.StallTime)
 	})
 }
 
@@ -205,7 +218,7 @@ func TestAStalledReaderHoldsUpOnlyItsOrgsLargeAnswersAndNotForLong(t *testing.T)
 			r.want("the unread one", r.call("a", getRun, get), http.StatusOK, 0)
 			second := r.call("a", getRun, get)
 			r.want("another org's", r.call("b", getRun, get), http.StatusOK, 0)
-			r.want("the next large one", second, http.StatusOK, stallTime)
+			r.want("the next large one", second, http.StatusOK, rpc.StallTime)
 		})
 	}
 }
@@ -219,11 +232,54 @@ func TestALargeEventWaitsForRoomAndItsAnnouncementStaysInside(t *testing.T) {
 		r.call("a", getRun, &runnerv1.GetRunRequest{Id: someRun})
 		req := enveloped(0, must(proto.Marshal(&runnerv1.StreamEventsRequest{RunId: someRun})))
 		stream := r.post("a", runnerv1.RunService_StreamEvents_FullMethodName, "connect+proto", len(req), bytes.NewReader(req))
-		got := must(io.ReadAll(r.want("the stream", stream, http.StatusOK, stallTime).body))
+		got := must(io.ReadAll(r.want("the stream", stream, http.StatusOK, rpc.StallTime).body))
 		want := enveloped(0, must(proto.Marshal(&runnerv1.StreamEventsResponse{Events: []*runnerv1.Event{{RunId: someRun}}})))
 		if !bytes.HasPrefix(got, want) {
 			t.Errorf("the stream is %q, want it to begin with %q", got, want)
 		}
+	})
+}
+
+func TestEachLargeMessageOfAnAgentNeedsRoomUntilItHasPassed(t *testing.T) {
+	onRig(t, true, func(t *testing.T, r rig) {
+		results := &agentloopv1.ToolResults{Results: []*agentloopv1.ToolResult{{CallId: "1", Text: strings.Repeat("a", overHalf)}}}
+		large := enveloped(0, must(proto.Marshal(&agentloopv1.RunAgentRequest{Kind: &agentloopv1.RunAgentRequest_ToolResults{ToolResults: results}})))
+		open := func(token string, second io.Reader) <-chan answer {
+			return r.post(token, agentloopv1.AgentService_RunAgent_FullMethodName, "connect+proto", -1, io.MultiReader(bytes.NewReader(large), second))
+		}
+		ends := func(what string, call <-chan answer, after time.Duration, want string) {
+			t.Helper()
+			if got := must(io.ReadAll(r.want(what, call, http.StatusOK, after).body)); !bytes.Contains(got, []byte(want)) {
+				t.Errorf("%s ended with %q, want %q", what, got, want)
+			}
+		}
+		const wellEnded = "\x02{}"
+		nothing, sender := io.Pipe()
+		defer sender.Close()
+		stalled := open("a", io.MultiReader(bytes.NewReader(large[:100]), nothing))
+		ends("a stream beside it", open("a", bytes.NewReader(large)), 0, "too many large requests")
+		ends("another run's", open("b", bytes.NewReader(large)), 0, wellEnded)
+		ends("the stalled one", stalled, rpc.TimeToSend(int64(len(large)-prefixBytes)), "too slowly")
+		synctest.Wait()
+		ends("a stream after it", open("a", bytes.NewReader(large)), 0, wellEnded)
+	})
+}
+
+func TestAToolsLargeAnswerHoldsRoomUntilItIsReadButNotWhileItWaits(t *testing.T) {
+	onRig(t, false, func(t *testing.T, r rig) {
+		getRunTool := func(wait bool) <-chan answer {
+			call := fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"get_run","arguments":{"id":%q,"wait":%t}}}`, someRun, wait)
+			return r.post("a", "/mcp/v1", "json", len(call), strings.NewReader(call))
+		}
+		waiting := getRunTool(true)
+		r.want("the unread one", getRunTool(false), http.StatusOK, 0)
+		next := r.want("the next large one", getRunTool(false), http.StatusOK, rpc.StallTime)
+		if size := must(io.Copy(io.Discard, next.body)); size < overHalf {
+			t.Errorf("the answer has %d bytes", size)
+		}
+		r.want("one behind that", r.call("a", getRun, &runnerv1.GetRunRequest{Id: someRun}), http.StatusOK, 0)
+		close(r.ended)
+		r.want("the wait", waiting, http.StatusOK, 0)
 	})
 }
 

@@ -14,12 +14,15 @@ import (
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/netguard"
+	"github.com/trestle-run/trestle/internal/platform/settings"
 	"github.com/trestle-run/trestle/services/agentloop/internal/loop"
 	"github.com/trestle-run/trestle/services/agentloop/internal/model"
 	"github.com/trestle-run/trestle/services/agentloop/internal/price"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider/openai"
+	"github.com/trestle-run/trestle/services/agentloop/internal/room"
 )
 
 const (
@@ -27,6 +30,8 @@ const (
 	defaultMaxRetryAfter = 2 * time.Minute
 	defaultIdleTimeout   = 5 * time.Minute
 	defaultTimeout       = time.Hour
+	defaultRoom          = 192 << 20
+	leastRoom            = 1 << 20
 )
 
 // Config is the service's settings, which Flags describes. A zero field means its default.
@@ -35,6 +40,7 @@ type Config struct {
 	MaxOutput, ContextWindow                        int
 	Allow                                           []string
 	RetryDelay, MaxRetryAfter, IdleTimeout, Timeout time.Duration
+	TranscriptRoom                                  settings.Bytes
 	// Getenv gives the providers' keys and base URLs, such as OPENAI_API_KEY.
 	// The default is os.Getenv.
 	Getenv func(string) string
@@ -52,12 +58,15 @@ func (c *Config) Flags(flags *pflag.FlagSet) {
 	flags.DurationVar(&c.MaxRetryAfter, "model-max-retry-after", defaultMaxRetryAfter, "the longest Retry-After to wait for")
 	flags.DurationVar(&c.IdleTimeout, "model-idle-timeout", defaultIdleTimeout, "retry a model call that is silent for this long")
 	flags.DurationVar(&c.Timeout, "model-timeout", defaultTimeout, "fail a model call when one attempt takes this long")
+	c.TranscriptRoom = defaultRoom
+	flags.Var(&c.TranscriptRoom, "transcript-room", "most transcripts that a replica holds at once; it needs up to eight times as much memory")
 }
 
 // Service implements trestle.agentloop.v1.AgentService.
 type Service struct {
 	agentloopv1.UnimplementedAgentServiceServer
 	router *model.Router
+	room   *room.Pool
 }
 
 // New checks the settings and reads the price file. A missing route or key is
@@ -68,6 +77,9 @@ func New(c Config, auth grpc.ClientConnInterface) (*Service, error) {
 	}
 	if c.OpenAIAPI != "" && c.OpenAIAPI != openai.Responses && c.OpenAIAPI != openai.Chat {
 		return nil, fault.New(fault.Validation, "--openai-api cannot be %.100q", c.OpenAIAPI).WithHint("use responses or chat")
+	}
+	if c.TranscriptRoom = cmp.Or(c.TranscriptRoom, defaultRoom); c.TranscriptRoom < leastRoom {
+		return nil, fault.New(fault.Validation, "--transcript-room is %s, and must be at least 1MiB", &c.TranscriptRoom).WithHint("give it a unit, as in 192MiB")
 	}
 	if c.Getenv == nil {
 		c.Getenv = os.Getenv
@@ -91,7 +103,7 @@ func New(c Config, auth grpc.ClientConnInterface) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Service{router: router}, nil
+	return &Service{router: router, room: room.NewPool(int64(c.TranscriptRoom))}, nil
 }
 
 // Register adds the service to a gRPC server.
@@ -104,5 +116,9 @@ func (s *Service) Close() { s.router.Close() }
 
 // RunAgent drives one agent to its answer.
 func (s *Service) RunAgent(stream agentloopv1.AgentService_RunAgentServer) error {
-	return loop.Run(stream.Context(), stream, func(spec *agentloopv1.AgentSpec) (loop.Model, error) { return s.router.Open(stream.Context(), spec) })
+	ctx := stream.Context()
+	caller := access.From(ctx)
+	share := s.room.Share(caller.GetOrgId(), caller.GetAttempt().GetRunId())
+	defer share.Release()
+	return loop.Run(ctx, stream, share, func(spec *agentloopv1.AgentSpec) (loop.Model, error) { return s.router.Open(ctx, spec) })
 }

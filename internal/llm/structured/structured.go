@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"regexp/syntax"
 	"strings"
 	"time"
 
@@ -152,8 +153,8 @@ func balanced(text string) (length, deepest int) {
 // compilePattern prefers Go's linear-time engine. Patterns are JavaScript's,
 // though, and those from Zod use lookahead, which it lacks.
 func compilePattern(pattern string) (jsonschema.Regexp, error) {
-	if linear, err := regexp.Compile(pattern); err == nil {
-		return linear, nil
+	if _, err := syntax.Parse(pattern, syntax.Perl); err == nil {
+		return linear(pattern), nil
 	}
 	re, err := regexp2.Compile(pattern, regexp2.ECMAScript)
 	if err != nil {
@@ -161,6 +162,16 @@ func compilePattern(pattern string) (jsonschema.Regexp, error) {
 	}
 	re.MatchTimeout = 250 * time.Millisecond
 	return backtracking{re}, nil
+}
+
+// linear is compiled at each use, since its program can be a thousand times the size of its text.
+type linear string
+
+func (l linear) String() string { return string(l) }
+
+func (l linear) MatchString(s string) bool {
+	matched, _ := regexp.MatchString(string(l), s) // It has been parsed.
+	return matched
 }
 
 type backtracking struct{ *regexp2.Regexp }

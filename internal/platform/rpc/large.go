@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"strconv"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -36,6 +37,17 @@ const (
 	streamWindow     = LargeBytes
 	connectionWindow = 16 << 20
 )
+
+// A sender that holds room must keep its bytes moving, or others would wait for ever.
+const (
+	StallTime   = 10 * time.Second
+	SlowestRate = 128 << 10 // Bytes a second.
+)
+
+// TimeToSend is the longest that such a sender may take over a message.
+func TimeToSend(bytes int64) time.Duration {
+	return StallTime + time.Duration(bytes)*time.Second/SlowestRate
+}
 
 const noRoomMessage = "too many large requests are in progress"
 

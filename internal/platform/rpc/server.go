@@ -146,7 +146,7 @@ func (s *Server) serve(ctx context.Context, path string, handle func(context.Con
 		return status.FromContextError(ctx.Err()).Err()
 	}
 	if planned, ok := errors.AsType[*fault.Error](err); ok {
-		if planned.Code == fault.Unavailable && planned != ErrDraining {
+		if planned.Code == fault.Unavailable && planned != ErrDraining && !IsNoRoom(planned) {
 			s.log.WarnContext(ctx, "a back end is unavailable", "method", path, "error", err)
 		}
 		return planned

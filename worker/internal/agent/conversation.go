@@ -69,6 +69,8 @@ type Conversation struct {
 	// stream is nil unless agentloop waits there for the results that end the transcript.
 	stream    agentloopv1.AgentService_RunAgentClient
 	endStream context.CancelFunc
+	// crowdedOut says that the last stream ended for want of room, so the next waits its turn.
+	crowdedOut bool
 }
 
 // NewConversation takes its replies from the run's script, if there is one, so call it in the workflow's order.

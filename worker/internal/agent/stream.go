@@ -13,6 +13,7 @@ import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/llm/footprint"
 	"github.com/trestle-run/trestle/internal/llm/media"
 	"github.com/trestle-run/trestle/internal/llm/usage"
 	"github.com/trestle-run/trestle/internal/platform/fault"
@@ -20,8 +21,12 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/journal"
 )
 
-// maxOutage is how long an agent goes on reopening its stream without getting further.
-const maxOutage = 5 * time.Minute
+const (
+	// maxOutage is how long an agent goes on reopening its stream without getting further.
+	maxOutage = 5 * time.Minute
+	// noticeableWait is how long an agent waits for room before the run's log says so.
+	noticeableWait = 2 * time.Second
+)
 
 // errReopen says that a stream has ended in good order, and that the next goes on from the transcript.
 var errReopen = errors.New("the stream has ended")
@@ -36,6 +41,10 @@ func (c *Conversation) Ask(ctx context.Context, record Recorder) (response *agen
 	err = rpc.Retry(ctx, func() error {
 		for err = errReopen; errors.Is(err, errReopen); {
 			response, err = c.exchange(ctx, record)
+		}
+		if c.crowdedOut = rpc.IsNoRoom(err); c.crowdedOut {
+			stuckAt = nil // agentloop is in reach.
+			return err
 		}
 		broken := errors.Is(err, io.EOF) || fault.Is(err, fault.Unavailable) || fault.Is(err, fault.Cancelled)
 		if !broken || ctx.Err() != nil {
@@ -101,6 +110,26 @@ func (c *Conversation) send(ctx context.Context) (err error) {
 	}
 	request = proto.CloneOf(request)
 	c.team.Mask.Pass(request)
+	if c.crowdedOut || proto.Size(request) > rpc.LargeBytes {
+		if err := c.awaitRoom(request); err != nil {
+			return err
+		}
+	}
+	return c.write(request)
+}
+
+// awaitRoom keeps a request here, where it counts as the run's memory, until agentloop has room for it.
+func (c *Conversation) awaitRoom(request *agentloopv1.RunAgentRequest) error {
+	reserve := &agentloopv1.Reserve{Footprint: footprint.Of(request)}
+	if err := c.write(&agentloopv1.RunAgentRequest{Kind: &agentloopv1.RunAgentRequest_Reserve{Reserve: reserve}}); err != nil {
+		return err
+	}
+	defer time.AfterFunc(noticeableWait, c.team.noteWaitForRoom).Stop()
+	_, err := c.stream.Recv()
+	return err
+}
+
+func (c *Conversation) write(request *agentloopv1.RunAgentRequest) error {
 	if err := c.stream.Send(request); !errors.Is(err, io.EOF) {
 		return err
 	}

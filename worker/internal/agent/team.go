@@ -51,6 +51,16 @@ type Team struct {
 	running  atomic.Int32
 	mu       sync.Mutex
 	usage    apiv1.Usage
+	crowded  sync.Once
+}
+
+func (t *Team) noteWaitForRoom() {
+	t.crowded.Do(func() {
+		t.Emit(&runnerv1.Event{Kind: &runnerv1.Event_Notice{Notice: &runnerv1.Notice{
+			Code: "WAITS_FOR_ROOM",
+			Text: "Agents are taking turns at their model, as the server has no room for all of their conversations at once. Its operator can raise --transcript-room, or add a replica of agentloop.",
+		}}})
+	})
 }
 
 // Usage returns what the team's model calls have consumed.

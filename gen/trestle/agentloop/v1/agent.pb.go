@@ -32,6 +32,7 @@ type RunAgentRequest struct {
 	//
 	//	*RunAgentRequest_Start
 	//	*RunAgentRequest_ToolResults
+	//	*RunAgentRequest_Reserve
 	Kind          isRunAgentRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -92,12 +93,21 @@ func (x *RunAgentRequest) GetToolResults() *ToolResults {
 	return nil
 }
 
+func (x *RunAgentRequest) GetReserve() *Reserve {
+	if x != nil {
+		if x, ok := x.Kind.(*RunAgentRequest_Reserve); ok {
+			return x.Reserve
+		}
+	}
+	return nil
+}
+
 type isRunAgentRequest_Kind interface {
 	isRunAgentRequest_Kind()
 }
 
 type RunAgentRequest_Start struct {
-	// The first message, and only the first.
+	// The first message but for a Reserve, and only that.
 	Start *Start `protobuf:"bytes,1,opt,name=start,proto3,oneof"`
 }
 
@@ -106,9 +116,101 @@ type RunAgentRequest_ToolResults struct {
 	ToolResults *ToolResults `protobuf:"bytes,2,opt,name=tool_results,json=toolResults,proto3,oneof"`
 }
 
+type RunAgentRequest_Reserve struct {
+	// Comes before any other message of over 256 KiB.
+	Reserve *Reserve `protobuf:"bytes,3,opt,name=reserve,proto3,oneof"`
+}
+
 func (*RunAgentRequest_Start) isRunAgentRequest_Kind() {}
 
 func (*RunAgentRequest_ToolResults) isRunAgentRequest_Kind() {}
+
+func (*RunAgentRequest_Reserve) isRunAgentRequest_Kind() {}
+
+// Reserve asks for room for the next message, which the worker keeps until it
+// gets Reserved. Before Start it waits its turn; later it succeeds at once or fails.
+type Reserve struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The message's size, with 5 more for each control character but tab, CR and LF,
+	// and 256 for each value in an output schema. At most 96 MiB.
+	Footprint     int64 `protobuf:"varint,1,opt,name=footprint,proto3" json:"footprint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reserve) Reset() {
+	*x = Reserve{}
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reserve) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reserve) ProtoMessage() {}
+
+func (x *Reserve) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reserve.ProtoReflect.Descriptor instead.
+func (*Reserve) Descriptor() ([]byte, []int) {
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Reserve) GetFootprint() int64 {
+	if x != nil {
+		return x.Footprint
+	}
+	return 0
+}
+
+// Reserved answers Reserve. The message must follow at 128 KiB a second or more.
+type Reserved struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reserved) Reset() {
+	*x = Reserved{}
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reserved) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reserved) ProtoMessage() {}
+
+func (x *Reserved) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reserved.ProtoReflect.Descriptor instead.
+func (*Reserved) Descriptor() ([]byte, []int) {
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{2}
+}
 
 // Start opens or resumes an agent.
 type Start struct {
@@ -125,7 +227,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[1]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -137,7 +239,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[1]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -150,7 +252,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{1}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Start) GetSpec() *AgentSpec {
@@ -198,7 +300,7 @@ type AgentSpec struct {
 
 func (x *AgentSpec) Reset() {
 	*x = AgentSpec{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[2]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -210,7 +312,7 @@ func (x *AgentSpec) String() string {
 func (*AgentSpec) ProtoMessage() {}
 
 func (x *AgentSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[2]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -223,7 +325,7 @@ func (x *AgentSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentSpec.ProtoReflect.Descriptor instead.
 func (*AgentSpec) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{2}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AgentSpec) GetProvider() string {
@@ -311,7 +413,7 @@ type Metering struct {
 
 func (x *Metering) Reset() {
 	*x = Metering{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[3]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -323,7 +425,7 @@ func (x *Metering) String() string {
 func (*Metering) ProtoMessage() {}
 
 func (x *Metering) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[3]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -336,7 +438,7 @@ func (x *Metering) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Metering.ProtoReflect.Descriptor instead.
 func (*Metering) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Metering) GetRequirePrice() bool {
@@ -366,7 +468,7 @@ type ModelPrice struct {
 
 func (x *ModelPrice) Reset() {
 	*x = ModelPrice{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[4]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -378,7 +480,7 @@ func (x *ModelPrice) String() string {
 func (*ModelPrice) ProtoMessage() {}
 
 func (x *ModelPrice) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[4]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -391,7 +493,7 @@ func (x *ModelPrice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelPrice.ProtoReflect.Descriptor instead.
 func (*ModelPrice) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ModelPrice) GetInput() float64 {
@@ -423,7 +525,7 @@ type Reasoning struct {
 
 func (x *Reasoning) Reset() {
 	*x = Reasoning{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[5]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +537,7 @@ func (x *Reasoning) String() string {
 func (*Reasoning) ProtoMessage() {}
 
 func (x *Reasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[5]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +550,7 @@ func (x *Reasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reasoning.ProtoReflect.Descriptor instead.
 func (*Reasoning) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Reasoning) GetEffort() string {
@@ -489,7 +591,7 @@ type ToolSpec struct {
 
 func (x *ToolSpec) Reset() {
 	*x = ToolSpec{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[6]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -501,7 +603,7 @@ func (x *ToolSpec) String() string {
 func (*ToolSpec) ProtoMessage() {}
 
 func (x *ToolSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[6]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -514,7 +616,7 @@ func (x *ToolSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolSpec.ProtoReflect.Descriptor instead.
 func (*ToolSpec) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ToolSpec) GetName() string {
@@ -556,7 +658,7 @@ type Script struct {
 
 func (x *Script) Reset() {
 	*x = Script{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[7]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +670,7 @@ func (x *Script) String() string {
 func (*Script) ProtoMessage() {}
 
 func (x *Script) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[7]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +683,7 @@ func (x *Script) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Script.ProtoReflect.Descriptor instead.
 func (*Script) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Script) GetReplies() []*Message {
@@ -603,7 +705,7 @@ type ToolResults struct {
 
 func (x *ToolResults) Reset() {
 	*x = ToolResults{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[8]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -615,7 +717,7 @@ func (x *ToolResults) String() string {
 func (*ToolResults) ProtoMessage() {}
 
 func (x *ToolResults) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[8]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -628,7 +730,7 @@ func (x *ToolResults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResults.ProtoReflect.Descriptor instead.
 func (*ToolResults) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ToolResults) GetResults() []*ToolResult {
@@ -654,6 +756,7 @@ type RunAgentResponse struct {
 	//	*RunAgentResponse_Compacting
 	//	*RunAgentResponse_Compacted
 	//	*RunAgentResponse_UnpricedModel
+	//	*RunAgentResponse_Reserved
 	Kind          isRunAgentResponse_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -661,7 +764,7 @@ type RunAgentResponse struct {
 
 func (x *RunAgentResponse) Reset() {
 	*x = RunAgentResponse{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[9]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +776,7 @@ func (x *RunAgentResponse) String() string {
 func (*RunAgentResponse) ProtoMessage() {}
 
 func (x *RunAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[9]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +789,7 @@ func (x *RunAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunAgentResponse.ProtoReflect.Descriptor instead.
 func (*RunAgentResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RunAgentResponse) GetKind() isRunAgentResponse_Kind {
@@ -777,6 +880,15 @@ func (x *RunAgentResponse) GetUnpricedModel() string {
 	return ""
 }
 
+func (x *RunAgentResponse) GetReserved() *Reserved {
+	if x != nil {
+		if x, ok := x.Kind.(*RunAgentResponse_Reserved); ok {
+			return x.Reserved
+		}
+	}
+	return nil
+}
+
 type isRunAgentResponse_Kind interface {
 	isRunAgentResponse_Kind()
 }
@@ -826,6 +938,11 @@ type RunAgentResponse_UnpricedModel struct {
 	UnpricedModel string `protobuf:"bytes,9,opt,name=unpriced_model,json=unpricedModel,proto3,oneof"`
 }
 
+type RunAgentResponse_Reserved struct {
+	// There is room for the next message.
+	Reserved *Reserved `protobuf:"bytes,10,opt,name=reserved,proto3,oneof"`
+}
+
 func (*RunAgentResponse_Delta) isRunAgentResponse_Kind() {}
 
 func (*RunAgentResponse_Retry) isRunAgentResponse_Kind() {}
@@ -844,6 +961,8 @@ func (*RunAgentResponse_Compacted) isRunAgentResponse_Kind() {}
 
 func (*RunAgentResponse_UnpricedModel) isRunAgentResponse_Kind() {}
 
+func (*RunAgentResponse_Reserved) isRunAgentResponse_Kind() {}
+
 // Compacting says why a compaction begins. Tokens are estimates.
 type Compacting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -859,7 +978,7 @@ type Compacting struct {
 
 func (x *Compacting) Reset() {
 	*x = Compacting{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[10]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -871,7 +990,7 @@ func (x *Compacting) String() string {
 func (*Compacting) ProtoMessage() {}
 
 func (x *Compacting) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[10]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -884,7 +1003,7 @@ func (x *Compacting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacting.ProtoReflect.Descriptor instead.
 func (*Compacting) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Compacting) GetTokens() uint32 {
@@ -927,7 +1046,7 @@ type Compacted struct {
 
 func (x *Compacted) Reset() {
 	*x = Compacted{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[11]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1058,7 @@ func (x *Compacted) String() string {
 func (*Compacted) ProtoMessage() {}
 
 func (x *Compacted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[11]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1071,7 @@ func (x *Compacted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacted.ProtoReflect.Descriptor instead.
 func (*Compacted) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Compacted) GetEdit() *Compaction {
@@ -1010,7 +1129,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1141,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1154,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Delta) GetBlock() uint32 {
@@ -1131,7 +1250,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1143,7 +1262,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1156,7 +1275,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Retry) GetReason() string {
@@ -1183,7 +1302,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1195,7 +1314,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1208,7 +1327,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Reply) GetMessage() *Message {
@@ -1250,7 +1369,7 @@ type ToolRequest struct {
 
 func (x *ToolRequest) Reset() {
 	*x = ToolRequest{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[15]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1262,7 +1381,7 @@ func (x *ToolRequest) String() string {
 func (*ToolRequest) ProtoMessage() {}
 
 func (x *ToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[15]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1275,7 +1394,7 @@ func (x *ToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRequest.ProtoReflect.Descriptor instead.
 func (*ToolRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ToolRequest) GetCalls() []*ToolCall {
@@ -1301,7 +1420,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[16]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1313,7 +1432,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[16]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1326,7 +1445,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Answer) GetKind() isAnswer_Kind {
@@ -1376,11 +1495,16 @@ var File_trestle_agentloop_v1_agent_proto protoreflect.FileDescriptor
 
 const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	" trestle/agentloop/v1/agent.proto\x12\x14trestle.agentloop.v1\x1a\x1bbuf/validate/validate.proto\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\"\x9d\x01\n" +
+	" trestle/agentloop/v1/agent.proto\x12\x14trestle.agentloop.v1\x1a\x1bbuf/validate/validate.proto\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\"\xd8\x01\n" +
 	"\x0fRunAgentRequest\x123\n" +
 	"\x05start\x18\x01 \x01(\v2\x1b.trestle.agentloop.v1.StartH\x00R\x05start\x12F\n" +
-	"\ftool_results\x18\x02 \x01(\v2!.trestle.agentloop.v1.ToolResultsH\x00R\vtoolResultsB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x8d\x01\n" +
+	"\ftool_results\x18\x02 \x01(\v2!.trestle.agentloop.v1.ToolResultsH\x00R\vtoolResults\x129\n" +
+	"\areserve\x18\x03 \x01(\v2\x1d.trestle.agentloop.v1.ReserveH\x00R\areserveB\r\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"0\n" +
+	"\aReserve\x12%\n" +
+	"\tfootprint\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02 \x00R\tfootprint\"\n" +
+	"\n" +
+	"\bReserved\"\x8d\x01\n" +
 	"\x05Start\x12;\n" +
 	"\x04spec\x18\x01 \x01(\v2\x1f.trestle.agentloop.v1.AgentSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12G\n" +
 	"\n" +
@@ -1421,7 +1545,7 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\x06Script\x127\n" +
 	"\areplies\x18\x01 \x03(\v2\x1d.trestle.agentloop.v1.MessageR\areplies\"S\n" +
 	"\vToolResults\x12D\n" +
-	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultB\b\xbaH\x05\x92\x01\x02\b\x01R\aresults\"\xa4\x04\n" +
+	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultB\b\xbaH\x05\x92\x01\x02\b\x01R\aresults\"\xe2\x04\n" +
 	"\x10RunAgentResponse\x123\n" +
 	"\x05delta\x18\x01 \x01(\v2\x1b.trestle.agentloop.v1.DeltaH\x00R\x05delta\x123\n" +
 	"\x05retry\x18\x02 \x01(\v2\x1b.trestle.agentloop.v1.RetryH\x00R\x05retry\x123\n" +
@@ -1433,7 +1557,9 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"compacting\x18\a \x01(\v2 .trestle.agentloop.v1.CompactingH\x00R\n" +
 	"compacting\x12?\n" +
 	"\tcompacted\x18\b \x01(\v2\x1f.trestle.agentloop.v1.CompactedH\x00R\tcompacted\x12'\n" +
-	"\x0eunpriced_model\x18\t \x01(\tH\x00R\runpricedModelB\x06\n" +
+	"\x0eunpriced_model\x18\t \x01(\tH\x00R\runpricedModel\x12<\n" +
+	"\breserved\x18\n" +
+	" \x01(\v2\x1e.trestle.agentloop.v1.ReservedH\x00R\breservedB\x06\n" +
 	"\x04kind\"c\n" +
 	"\n" +
 	"Compacting\x12\x16\n" +
@@ -1483,66 +1609,70 @@ func file_trestle_agentloop_v1_agent_proto_rawDescGZIP() []byte {
 	return file_trestle_agentloop_v1_agent_proto_rawDescData
 }
 
-var file_trestle_agentloop_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_trestle_agentloop_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_trestle_agentloop_v1_agent_proto_goTypes = []any{
 	(*RunAgentRequest)(nil),  // 0: trestle.agentloop.v1.RunAgentRequest
-	(*Start)(nil),            // 1: trestle.agentloop.v1.Start
-	(*AgentSpec)(nil),        // 2: trestle.agentloop.v1.AgentSpec
-	(*Metering)(nil),         // 3: trestle.agentloop.v1.Metering
-	(*ModelPrice)(nil),       // 4: trestle.agentloop.v1.ModelPrice
-	(*Reasoning)(nil),        // 5: trestle.agentloop.v1.Reasoning
-	(*ToolSpec)(nil),         // 6: trestle.agentloop.v1.ToolSpec
-	(*Script)(nil),           // 7: trestle.agentloop.v1.Script
-	(*ToolResults)(nil),      // 8: trestle.agentloop.v1.ToolResults
-	(*RunAgentResponse)(nil), // 9: trestle.agentloop.v1.RunAgentResponse
-	(*Compacting)(nil),       // 10: trestle.agentloop.v1.Compacting
-	(*Compacted)(nil),        // 11: trestle.agentloop.v1.Compacted
-	(*Delta)(nil),            // 12: trestle.agentloop.v1.Delta
-	(*Retry)(nil),            // 13: trestle.agentloop.v1.Retry
-	(*Reply)(nil),            // 14: trestle.agentloop.v1.Reply
-	(*ToolRequest)(nil),      // 15: trestle.agentloop.v1.ToolRequest
-	(*Answer)(nil),           // 16: trestle.agentloop.v1.Answer
-	nil,                      // 17: trestle.agentloop.v1.Metering.PricesEntry
-	(*Message)(nil),          // 18: trestle.agentloop.v1.Message
-	(*ToolResult)(nil),       // 19: trestle.agentloop.v1.ToolResult
-	(*Compaction)(nil),       // 20: trestle.agentloop.v1.Compaction
-	(*ToolCall)(nil),         // 21: trestle.agentloop.v1.ToolCall
-	(*v1.Usage)(nil),         // 22: trestle.api.v1.Usage
+	(*Reserve)(nil),          // 1: trestle.agentloop.v1.Reserve
+	(*Reserved)(nil),         // 2: trestle.agentloop.v1.Reserved
+	(*Start)(nil),            // 3: trestle.agentloop.v1.Start
+	(*AgentSpec)(nil),        // 4: trestle.agentloop.v1.AgentSpec
+	(*Metering)(nil),         // 5: trestle.agentloop.v1.Metering
+	(*ModelPrice)(nil),       // 6: trestle.agentloop.v1.ModelPrice
+	(*Reasoning)(nil),        // 7: trestle.agentloop.v1.Reasoning
+	(*ToolSpec)(nil),         // 8: trestle.agentloop.v1.ToolSpec
+	(*Script)(nil),           // 9: trestle.agentloop.v1.Script
+	(*ToolResults)(nil),      // 10: trestle.agentloop.v1.ToolResults
+	(*RunAgentResponse)(nil), // 11: trestle.agentloop.v1.RunAgentResponse
+	(*Compacting)(nil),       // 12: trestle.agentloop.v1.Compacting
+	(*Compacted)(nil),        // 13: trestle.agentloop.v1.Compacted
+	(*Delta)(nil),            // 14: trestle.agentloop.v1.Delta
+	(*Retry)(nil),            // 15: trestle.agentloop.v1.Retry
+	(*Reply)(nil),            // 16: trestle.agentloop.v1.Reply
+	(*ToolRequest)(nil),      // 17: trestle.agentloop.v1.ToolRequest
+	(*Answer)(nil),           // 18: trestle.agentloop.v1.Answer
+	nil,                      // 19: trestle.agentloop.v1.Metering.PricesEntry
+	(*Message)(nil),          // 20: trestle.agentloop.v1.Message
+	(*ToolResult)(nil),       // 21: trestle.agentloop.v1.ToolResult
+	(*Compaction)(nil),       // 22: trestle.agentloop.v1.Compaction
+	(*ToolCall)(nil),         // 23: trestle.agentloop.v1.ToolCall
+	(*v1.Usage)(nil),         // 24: trestle.api.v1.Usage
 }
 var file_trestle_agentloop_v1_agent_proto_depIdxs = []int32{
-	1,  // 0: trestle.agentloop.v1.RunAgentRequest.start:type_name -> trestle.agentloop.v1.Start
-	8,  // 1: trestle.agentloop.v1.RunAgentRequest.tool_results:type_name -> trestle.agentloop.v1.ToolResults
-	2,  // 2: trestle.agentloop.v1.Start.spec:type_name -> trestle.agentloop.v1.AgentSpec
-	18, // 3: trestle.agentloop.v1.Start.transcript:type_name -> trestle.agentloop.v1.Message
-	6,  // 4: trestle.agentloop.v1.AgentSpec.tools:type_name -> trestle.agentloop.v1.ToolSpec
-	7,  // 5: trestle.agentloop.v1.AgentSpec.script:type_name -> trestle.agentloop.v1.Script
-	5,  // 6: trestle.agentloop.v1.AgentSpec.reasoning:type_name -> trestle.agentloop.v1.Reasoning
-	3,  // 7: trestle.agentloop.v1.AgentSpec.metering:type_name -> trestle.agentloop.v1.Metering
-	17, // 8: trestle.agentloop.v1.Metering.prices:type_name -> trestle.agentloop.v1.Metering.PricesEntry
-	18, // 9: trestle.agentloop.v1.Script.replies:type_name -> trestle.agentloop.v1.Message
-	19, // 10: trestle.agentloop.v1.ToolResults.results:type_name -> trestle.agentloop.v1.ToolResult
-	12, // 11: trestle.agentloop.v1.RunAgentResponse.delta:type_name -> trestle.agentloop.v1.Delta
-	13, // 12: trestle.agentloop.v1.RunAgentResponse.retry:type_name -> trestle.agentloop.v1.Retry
-	14, // 13: trestle.agentloop.v1.RunAgentResponse.reply:type_name -> trestle.agentloop.v1.Reply
-	18, // 14: trestle.agentloop.v1.RunAgentResponse.feedback:type_name -> trestle.agentloop.v1.Message
-	15, // 15: trestle.agentloop.v1.RunAgentResponse.tool_request:type_name -> trestle.agentloop.v1.ToolRequest
-	16, // 16: trestle.agentloop.v1.RunAgentResponse.answer:type_name -> trestle.agentloop.v1.Answer
-	10, // 17: trestle.agentloop.v1.RunAgentResponse.compacting:type_name -> trestle.agentloop.v1.Compacting
-	11, // 18: trestle.agentloop.v1.RunAgentResponse.compacted:type_name -> trestle.agentloop.v1.Compacted
-	20, // 19: trestle.agentloop.v1.Compacted.edit:type_name -> trestle.agentloop.v1.Compaction
-	14, // 20: trestle.agentloop.v1.Compacted.call:type_name -> trestle.agentloop.v1.Reply
-	21, // 21: trestle.agentloop.v1.Delta.tool_call:type_name -> trestle.agentloop.v1.ToolCall
-	18, // 22: trestle.agentloop.v1.Reply.message:type_name -> trestle.agentloop.v1.Message
-	22, // 23: trestle.agentloop.v1.Reply.usage:type_name -> trestle.api.v1.Usage
-	21, // 24: trestle.agentloop.v1.ToolRequest.calls:type_name -> trestle.agentloop.v1.ToolCall
-	4,  // 25: trestle.agentloop.v1.Metering.PricesEntry.value:type_name -> trestle.agentloop.v1.ModelPrice
-	0,  // 26: trestle.agentloop.v1.AgentService.RunAgent:input_type -> trestle.agentloop.v1.RunAgentRequest
-	9,  // 27: trestle.agentloop.v1.AgentService.RunAgent:output_type -> trestle.agentloop.v1.RunAgentResponse
-	27, // [27:28] is the sub-list for method output_type
-	26, // [26:27] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	3,  // 0: trestle.agentloop.v1.RunAgentRequest.start:type_name -> trestle.agentloop.v1.Start
+	10, // 1: trestle.agentloop.v1.RunAgentRequest.tool_results:type_name -> trestle.agentloop.v1.ToolResults
+	1,  // 2: trestle.agentloop.v1.RunAgentRequest.reserve:type_name -> trestle.agentloop.v1.Reserve
+	4,  // 3: trestle.agentloop.v1.Start.spec:type_name -> trestle.agentloop.v1.AgentSpec
+	20, // 4: trestle.agentloop.v1.Start.transcript:type_name -> trestle.agentloop.v1.Message
+	8,  // 5: trestle.agentloop.v1.AgentSpec.tools:type_name -> trestle.agentloop.v1.ToolSpec
+	9,  // 6: trestle.agentloop.v1.AgentSpec.script:type_name -> trestle.agentloop.v1.Script
+	7,  // 7: trestle.agentloop.v1.AgentSpec.reasoning:type_name -> trestle.agentloop.v1.Reasoning
+	5,  // 8: trestle.agentloop.v1.AgentSpec.metering:type_name -> trestle.agentloop.v1.Metering
+	19, // 9: trestle.agentloop.v1.Metering.prices:type_name -> trestle.agentloop.v1.Metering.PricesEntry
+	20, // 10: trestle.agentloop.v1.Script.replies:type_name -> trestle.agentloop.v1.Message
+	21, // 11: trestle.agentloop.v1.ToolResults.results:type_name -> trestle.agentloop.v1.ToolResult
+	14, // 12: trestle.agentloop.v1.RunAgentResponse.delta:type_name -> trestle.agentloop.v1.Delta
+	15, // 13: trestle.agentloop.v1.RunAgentResponse.retry:type_name -> trestle.agentloop.v1.Retry
+	16, // 14: trestle.agentloop.v1.RunAgentResponse.reply:type_name -> trestle.agentloop.v1.Reply
+	20, // 15: trestle.agentloop.v1.RunAgentResponse.feedback:type_name -> trestle.agentloop.v1.Message
+	17, // 16: trestle.agentloop.v1.RunAgentResponse.tool_request:type_name -> trestle.agentloop.v1.ToolRequest
+	18, // 17: trestle.agentloop.v1.RunAgentResponse.answer:type_name -> trestle.agentloop.v1.Answer
+	12, // 18: trestle.agentloop.v1.RunAgentResponse.compacting:type_name -> trestle.agentloop.v1.Compacting
+	13, // 19: trestle.agentloop.v1.RunAgentResponse.compacted:type_name -> trestle.agentloop.v1.Compacted
+	2,  // 20: trestle.agentloop.v1.RunAgentResponse.reserved:type_name -> trestle.agentloop.v1.Reserved
+	22, // 21: trestle.agentloop.v1.Compacted.edit:type_name -> trestle.agentloop.v1.Compaction
+	16, // 22: trestle.agentloop.v1.Compacted.call:type_name -> trestle.agentloop.v1.Reply
+	23, // 23: trestle.agentloop.v1.Delta.tool_call:type_name -> trestle.agentloop.v1.ToolCall
+	20, // 24: trestle.agentloop.v1.Reply.message:type_name -> trestle.agentloop.v1.Message
+	24, // 25: trestle.agentloop.v1.Reply.usage:type_name -> trestle.api.v1.Usage
+	23, // 26: trestle.agentloop.v1.ToolRequest.calls:type_name -> trestle.agentloop.v1.ToolCall
+	6,  // 27: trestle.agentloop.v1.Metering.PricesEntry.value:type_name -> trestle.agentloop.v1.ModelPrice
+	0,  // 28: trestle.agentloop.v1.AgentService.RunAgent:input_type -> trestle.agentloop.v1.RunAgentRequest
+	11, // 29: trestle.agentloop.v1.AgentService.RunAgent:output_type -> trestle.agentloop.v1.RunAgentResponse
+	29, // [29:30] is the sub-list for method output_type
+	28, // [28:29] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_trestle_agentloop_v1_agent_proto_init() }
@@ -1554,8 +1684,9 @@ func file_trestle_agentloop_v1_agent_proto_init() {
 	file_trestle_agentloop_v1_agent_proto_msgTypes[0].OneofWrappers = []any{
 		(*RunAgentRequest_Start)(nil),
 		(*RunAgentRequest_ToolResults)(nil),
+		(*RunAgentRequest_Reserve)(nil),
 	}
-	file_trestle_agentloop_v1_agent_proto_msgTypes[9].OneofWrappers = []any{
+	file_trestle_agentloop_v1_agent_proto_msgTypes[11].OneofWrappers = []any{
 		(*RunAgentResponse_Delta)(nil),
 		(*RunAgentResponse_Retry)(nil),
 		(*RunAgentResponse_Reply)(nil),
@@ -1565,14 +1696,15 @@ func file_trestle_agentloop_v1_agent_proto_init() {
 		(*RunAgentResponse_Compacting)(nil),
 		(*RunAgentResponse_Compacted)(nil),
 		(*RunAgentResponse_UnpricedModel)(nil),
+		(*RunAgentResponse_Reserved)(nil),
 	}
-	file_trestle_agentloop_v1_agent_proto_msgTypes[12].OneofWrappers = []any{
+	file_trestle_agentloop_v1_agent_proto_msgTypes[14].OneofWrappers = []any{
 		(*Delta_Text)(nil),
 		(*Delta_Reasoning)(nil),
 		(*Delta_ToolCall)(nil),
 		(*Delta_ToolInput)(nil),
 	}
-	file_trestle_agentloop_v1_agent_proto_msgTypes[16].OneofWrappers = []any{
+	file_trestle_agentloop_v1_agent_proto_msgTypes[18].OneofWrappers = []any{
 		(*Answer_Text)(nil),
 		(*Answer_ValueJson)(nil),
 	}
@@ -1582,7 +1714,7 @@ func file_trestle_agentloop_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_agentloop_v1_agent_proto_rawDesc), len(file_trestle_agentloop_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

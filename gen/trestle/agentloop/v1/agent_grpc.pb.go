@@ -36,6 +36,10 @@ type AgentServiceClient interface {
 	// A stream that fails with UNAVAILABLE may be opened again, on any replica,
 	// with the transcript so far: no reply in it is asked of the model again. Any
 	// other failure is the agent's and carries a trestle.api.v1.Error.
+	//
+	// A transcript needs room in its replica. A stream that finds none, or whose
+	// room others wait for, fails with UNAVAILABLE between two steps. The next
+	// should begin with Reserve, to wait its turn.
 	RunAgent(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RunAgentRequest, RunAgentResponse], error)
 }
 
@@ -74,6 +78,10 @@ type AgentServiceServer interface {
 	// A stream that fails with UNAVAILABLE may be opened again, on any replica,
 	// with the transcript so far: no reply in it is asked of the model again. Any
 	// other failure is the agent's and carries a trestle.api.v1.Error.
+	//
+	// A transcript needs room in its replica. A stream that finds none, or whose
+	// room others wait for, fails with UNAVAILABLE between two steps. The next
+	// should begin with Reserve, to wait its turn.
 	RunAgent(grpc.BidiStreamingServer[RunAgentRequest, RunAgentResponse]) error
 	mustEmbedUnimplementedAgentServiceServer()
 }

@@ -12,10 +12,12 @@ import (
 	"slices"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
+	"github.com/trestle-run/trestle/internal/llm/footprint"
 	"github.com/trestle-run/trestle/internal/llm/structured"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
+	"github.com/trestle-run/trestle/services/agentloop/internal/room"
 	"github.com/trestle-run/trestle/services/agentloop/internal/window"
 )
 
@@ -46,13 +48,17 @@ type agent struct {
 	metering *agentloopv1.Metering
 	// last is the newest message, as the model was given it.
 	last *agentloopv1.Message
+	// footprint is that of all the stream's messages. The room catches up with it at each of the worker's.
+	footprint int64
+	room      *room.Share
 	past
 }
 
 // Run serves one stream. It calls open once the spec has proved valid. On a
 // draining server it stops between steps, so a model call under way is kept.
-func Run(ctx context.Context, worker Worker, open func(*agentloopv1.AgentSpec) (Model, error)) error {
-	first, err := receive(ctx, worker)
+func Run(ctx context.Context, worker Worker, share *room.Share, open func(*agentloopv1.AgentSpec) (Model, error)) error {
+	a := &agent{worker: worker, room: share}
+	first, err := a.receive(ctx)
 	if err != nil {
 		return err
 	}
@@ -60,7 +66,7 @@ func Run(ctx context.Context, worker Worker, open func(*agentloopv1.AgentSpec) (
 	if len(start.GetTranscript()) == 0 {
 		return fault.New(fault.Validation, "the stream must begin with start and a transcript")
 	}
-	a := &agent{worker: worker, metering: start.GetSpec().GetMetering()}
+	a.metering = start.GetSpec().GetMetering()
 	if a.state.rules, err = readSpec(start.GetSpec()); err != nil {
 		return err
 	}
@@ -119,6 +125,7 @@ func (a *agent) step(ctx context.Context) (*agentloopv1.Message, error) {
 	}
 	reply.Message.TokenScale = window.Scale(reply.GetUsage().GetInputTokens(), estimate)
 	a.meter(reply, estimate)
+	a.footprint += footprint.Of(reply)
 	return reply.GetMessage(), a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_Reply{Reply: reply}})
 }
 
@@ -134,7 +141,7 @@ func (a *agent) runTools(ctx context.Context, calls []*agentloopv1.ToolCall) (*a
 	if err != nil || a.state.stepwise {
 		return nil, err
 	}
-	answer, err := receive(ctx, a.worker)
+	answer, err := a.receive(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -4,11 +4,17 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
+	"github.com/trestle-run/trestle/internal/llm/footprint"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/services/agentloop/internal/room"
 )
+
+// idleTime is for how long an agent that waits for its tools keeps room that others want.
+const idleTime = time.Second
 
 // Worker is the other end of the stream.
 type Worker interface {
@@ -16,24 +22,67 @@ type Worker interface {
 	Recv() (*agentloopv1.RunAgentRequest, error)
 }
 
-// receive waits for the worker, whose tools may outlast any shutdown. It keeps
-// their results, so leaving early loses nothing.
-func receive(ctx context.Context, worker Worker) (*agentloopv1.RunAgentRequest, error) {
+// receive returns the worker's next Start or ToolResults, which has room.
+func (a *agent) receive(ctx context.Context) (*agentloopv1.RunAgentRequest, error) {
+	request, err := a.await(ctx, idleTime)
+	if bytes := request.GetReserve().GetFootprint(); bytes > 0 {
+		if err := a.reserve(ctx, bytes); err != nil {
+			return nil, err
+		}
+		request, err = a.await(ctx, rpc.TimeToSend(bytes))
+	}
+	if err != nil {
+		return nil, err
+	}
+	a.footprint += footprint.Of(request)
+	return request, a.room.Grow(a.footprint)
+}
+
+func (a *agent) reserve(ctx context.Context, bytes int64) (err error) {
+	if a.room.Empty() {
+		waiting, stop := context.WithCancelCause(ctx)
+		defer stop(nil)
+		go func() {
+			select {
+			case <-rpc.Draining(ctx):
+				stop(rpc.ErrDraining)
+			case <-waiting.Done():
+			}
+		}()
+		err = a.room.Await(waiting, bytes)
+	} else {
+		err = a.room.Grow(a.footprint + min(bytes, 1<<40)) // So that the sum cannot overflow.
+	}
+	if err != nil {
+		return err
+	}
+	return a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_Reserved{Reserved: &agentloopv1.Reserved{}}})
+}
+
+// await waits for the worker, whose tools may outlast any shutdown, or need another agent to
+// get room. It keeps their results, so leaving early loses nothing.
+func (a *agent) await(ctx context.Context, patience time.Duration) (*agentloopv1.RunAgentRequest, error) {
 	var request *agentloopv1.RunAgentRequest
 	done := make(chan error, 1)
 	go func() { // Recv ends with the stream
 		var err error
-		request, err = worker.Recv()
+		request, err = a.worker.Recv()
 		done <- err
 	}()
-	select {
-	case <-rpc.Draining(ctx):
-		return nil, rpc.ErrDraining
-	case err := <-done:
-		if errors.Is(err, io.EOF) {
-			return nil, fault.New(fault.Cancelled, "the worker closed the stream")
+	for ; ; patience = idleTime {
+		select {
+		case <-rpc.Draining(ctx):
+			return nil, rpc.ErrDraining
+		case <-time.After(patience):
+			if a.room.Wanted() {
+				return nil, room.ErrNone
+			}
+		case err := <-done:
+			if errors.Is(err, io.EOF) {
+				return nil, fault.New(fault.Cancelled, "the worker closed the stream")
+			}
+			return request, err
 		}
-		return request, err
 	}
 }
 

@@ -25,7 +25,7 @@ export declare type RunAgentRequest = Message<"trestle.agentloop.v1.RunAgentRequ
    */
   kind: {
     /**
-     * The first message, and only the first.
+     * The first message but for a Reserve, and only that.
      *
      * @generated from field: trestle.agentloop.v1.Start start = 1;
      */
@@ -39,6 +39,14 @@ export declare type RunAgentRequest = Message<"trestle.agentloop.v1.RunAgentRequ
      */
     value: ToolResults;
     case: "toolResults";
+  } | {
+    /**
+     * Comes before any other message of over 256 KiB.
+     *
+     * @generated from field: trestle.agentloop.v1.Reserve reserve = 3;
+     */
+    value: Reserve;
+    case: "reserve";
   } | { case: undefined; value?: undefined };
 };
 
@@ -49,7 +57,7 @@ export declare type RunAgentRequest = Message<"trestle.agentloop.v1.RunAgentRequ
  */
 export declare type RunAgentRequestJson = {
   /**
-   * The first message, and only the first.
+   * The first message but for a Reserve, and only that.
    *
    * @generated from field: trestle.agentloop.v1.Start start = 1;
    */
@@ -61,6 +69,13 @@ export declare type RunAgentRequestJson = {
    * @generated from field: trestle.agentloop.v1.ToolResults tool_results = 2;
    */
   toolResults?: ToolResultsJson;
+
+  /**
+   * Comes before any other message of over 256 KiB.
+   *
+   * @generated from field: trestle.agentloop.v1.Reserve reserve = 3;
+   */
+  reserve?: ReserveJson;
 };
 
 /**
@@ -68,6 +83,66 @@ export declare type RunAgentRequestJson = {
  * Use `create(RunAgentRequestSchema)` to create a new message.
  */
 export declare const RunAgentRequestSchema: GenMessage<RunAgentRequest, {jsonType: RunAgentRequestJson}>;
+
+/**
+ * Reserve asks for room for the next message, which the worker keeps until it
+ * gets Reserved. Before Start it waits its turn; later it succeeds at once or fails.
+ *
+ * @generated from message trestle.agentloop.v1.Reserve
+ */
+export declare type Reserve = Message<"trestle.agentloop.v1.Reserve"> & {
+  /**
+   * The message's size, with 5 more for each control character but tab, CR and LF,
+   * and 256 for each value in an output schema. At most 96 MiB.
+   *
+   * @generated from field: int64 footprint = 1;
+   */
+  footprint: bigint;
+};
+
+/**
+ * Reserve asks for room for the next message, which the worker keeps until it
+ * gets Reserved. Before Start it waits its turn; later it succeeds at once or fails.
+ *
+ * @generated from message trestle.agentloop.v1.Reserve
+ */
+export declare type ReserveJson = {
+  /**
+   * The message's size, with 5 more for each control character but tab, CR and LF,
+   * and 256 for each value in an output schema. At most 96 MiB.
+   *
+   * @generated from field: int64 footprint = 1;
+   */
+  footprint?: string;
+};
+
+/**
+ * Describes the message trestle.agentloop.v1.Reserve.
+ * Use `create(ReserveSchema)` to create a new message.
+ */
+export declare const ReserveSchema: GenMessage<Reserve, {jsonType: ReserveJson}>;
+
+/**
+ * Reserved answers Reserve. The message must follow at 128 KiB a second or more.
+ *
+ * @generated from message trestle.agentloop.v1.Reserved
+ */
+export declare type Reserved = Message<"trestle.agentloop.v1.Reserved"> & {
+};
+
+/**
+ * Reserved answers Reserve. The message must follow at 128 KiB a second or more.
+ *
+ * @generated from message trestle.agentloop.v1.Reserved
+ */
+export declare type ReservedJson = {
+};
+
+/**
+ * Describes the message trestle.agentloop.v1.Reserved.
+ * Use `create(ReservedSchema)` to create a new message.
+ */
+export declare const ReservedSchema: GenMessage<Reserved, {jsonType: ReservedJson}>;
 
 /**
  * Start opens or resumes an agent.
@@ -676,6 +751,14 @@ export declare type RunAgentResponse = Message<"trestle.agentloop.v1.RunAgentRes
      */
     value: string;
     case: "unpricedModel";
+  } | {
+    /**
+     * There is room for the next message.
+     *
+     * @generated from field: trestle.agentloop.v1.Reserved reserved = 10;
+     */
+    value: Reserved;
+    case: "reserved";
   } | { case: undefined; value?: undefined };
 };
 
@@ -747,6 +830,13 @@ export declare type RunAgentResponseJson = {
    * @generated from field: string unpriced_model = 9;
    */
   unpricedModel?: string;
+
+  /**
+   * There is room for the next message.
+   *
+   * @generated from field: trestle.agentloop.v1.Reserved reserved = 10;
+   */
+  reserved?: ReservedJson;
 };
 
 /**
@@ -1224,6 +1314,10 @@ export declare const AgentService: GenService<{
    * A stream that fails with UNAVAILABLE may be opened again, on any replica,
    * with the transcript so far: no reply in it is asked of the model again. Any
    * other failure is the agent's and carries a trestle.api.v1.Error.
+   *
+   * A transcript needs room in its replica. A stream that finds none, or whose
+   * room others wait for, fails with UNAVAILABLE between two steps. The next
+   * should begin with Reserve, to wait its turn.
    *
    * @generated from rpc trestle.agentloop.v1.AgentService.RunAgent
    */
