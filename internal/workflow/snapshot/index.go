@@ -46,6 +46,8 @@ type IndexConfig struct {
 	Label func(content io.Reader, size int64) []string
 	// WalkOnly does without the kernel's reports.
 	WalkOnly bool
+	// Fits, which may be nil, is told how much memory the Index needs, and may refuse it.
+	Fits func(bytes int) error
 }
 
 // NewIndex returns an Index that has read nothing yet. Close it.

@@ -320,3 +320,24 @@ func TestAFileThatChangesBeforeItIsReadIsReadAgainLater(t *testing.T) {
 	bringBack(t, store, other, keep(t, store, x, now(t, x)), true)
 	wantSame(t, other, x)
 }
+
+func TestAnIndexStopsGrowingWhenItsMemoryIsRefused(t *testing.T) {
+	limit, asked := 10<<10, 0
+	x := newIndex(t, snapshot.IndexConfig{Fits: func(bytes int) error {
+		if asked = bytes; bytes > limit {
+			return fault.New(fault.OutOfMemory, "no room")
+		}
+		return nil
+	}})
+	for i := range 100 {
+		must(t, x.Root.WriteFile(fmt.Sprint(i), nil, 0o600))
+	}
+	if _, err := x.Now(); !fault.Is(err, fault.OutOfMemory) || asked != 11<<10 {
+		t.Fatalf("it asked for %d bytes, and ended with %v", asked, err)
+	}
+	limit = 1 << 20
+	must(t, x.Root.Remove("0"))
+	if now(t, x); asked != 99<<10 {
+		t.Errorf("99 files take %d bytes", asked)
+	}
+}

@@ -21,6 +21,9 @@ var (
 	errTooManyEntries = fault.New(fault.LimitExceeded, "there are over %s files and directories", humanize.Comma(MaxTreeEntries))
 )
 
+// indexedBytes is about the memory that an entry takes, while it is stored too.
+const indexedBytes = 1 << 10
+
 // walk brings an Index's tree up to date, by looking at its suspects.
 type walk struct {
 	*Index
@@ -31,6 +34,8 @@ type walk struct {
 	// newest is when the last file that it saw was changed.
 	newest  int64
 	visited int
+	// added counts the entries that the tree does not have yet.
+	added int
 }
 
 func (w *walk) run() error {
@@ -44,7 +49,7 @@ func (w *walk) run() error {
 		return err
 	}
 	defer top.Close()
-	w.visited = 0
+	w.visited, w.added = 0, 0
 	tree, err := w.visit(int(top.Fd()), ".", ".", w.tree, suspects)
 	switch {
 	case err != nil:
@@ -54,8 +59,19 @@ func (w *walk) run() error {
 	case tree.children.size() > MaxTreeEntries:
 		return errTooManyEntries
 	}
-	w.tree, w.suspects = tree, &suspect{}
-	return nil
+	w.tree, w.suspects, w.added = tree, &suspect{}, 0
+	return w.fits()
+}
+
+func (w *walk) fits() error {
+	if w.Fits == nil {
+		return nil
+	}
+	entries := w.added
+	if w.tree != nil {
+		entries += w.tree.children.size()
+	}
+	return w.Fits(entries * indexedBytes)
 }
 
 // visit returns what now lies at a name in the directory parent, which is old itself if that is still true.
@@ -65,6 +81,12 @@ func (w *walk) visit(parent int, name, path string, old *Node, s suspect) (n *No
 	}
 	if len(path) > maxPathBytes {
 		return nil, CheckPath(path)
+	}
+	if old == nil {
+		w.added++
+		if err := w.fits(); err != nil {
+			return nil, err
+		}
 	}
 	var st unix.Stat_t
 	if err := unix.Fstatat(parent, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {

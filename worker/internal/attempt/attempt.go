@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
@@ -190,6 +191,7 @@ func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.
 	if err := a.audit.Flush(); err != nil {
 		a.warn(ctx, "could not write to the audit log", err)
 	}
+	a.account.Hold(watchdog.Copies * proto.Size(outcome)) // So that the worker takes fewer runs meanwhile.
 	if err = a.reporter.Finish(outcome); err != nil && !ended(err) && leased.Err() == nil {
 		outcome = outcomeOf(err)
 		err = a.reporter.Abandon(polls, outcome)

@@ -56,7 +56,7 @@ func (a *attempt) workspaceGuards(disk int64) workspace.Guards {
 	}
 	return workspace.Guards{
 		Sealer: sealer, HasSecrets: func() bool { return len(a.secretNames()) > 0 }, Taint: a.taint,
-		MaxBytes: cmp.Or(disk, a.Resources.Disk, a.Resources.MaxDisk),
+		MaxBytes: cmp.Or(disk, a.Resources.Disk, a.Resources.MaxDisk), Charge: a.account.Level(),
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 
+	"google.golang.org/protobuf/proto"
+
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -16,6 +18,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/packages"
 	"github.com/trestle-run/trestle/worker/internal/report"
+	"github.com/trestle-run/trestle/worker/internal/watchdog"
 )
 
 // run prepares the program and serves it. alive ends when the program must die,
@@ -52,6 +55,7 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 	a.cells.add(a.process.Cell)
 	a.account = a.watch(alive, memory)
 	a.account.Hold(len(a.assignment.GetInputJson()) + len(a.assignment.GetRequestBody()) + int(a.journal.Bytes()))
+	a.account.Hold(watchdog.Copies * proto.Size(a.assignment.GetTurn()))
 	if err := a.placePackage(wanted); err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace,
 		Oversight: agent.Oversight{Waits: &a.waits, Budget: &a.budget, Drain: &a.drain, Doubts: &a.doubts, Ask: a.askPerson, Review: a.newReview(), Taint: a.taint},
 		Files: checkpoint.New(checkpoint.Config{
 			Dir: filepath.Dir(process.Dirs.Workspace), Storage: storage{a}, Key: a.journal.CheckpointKey, Mapped: a.cells.mappedFiles,
-			Epoch: a.journal.Checkpoints, Redactor: a.mask.Redactor, Secrets: env.secrets, Taint: a.taint,
+			Epoch: a.journal.Checkpoints, Redactor: a.mask.Redactor, Secrets: env.secrets, Taint: a.taint, Fits: a.account.Level(),
 		}),
 		Tools: tools.Env{
 			Root: workspace, Locks: new(tools.Locks), Cell: process.Cell, Node: process.Node, TempDir: process.Dirs.Temp,

@@ -52,6 +52,8 @@ type Config struct {
 	Mapped func() []uint64
 	// Taint, which may be nil, follows whose work the files are.
 	Taint *taint.State
+	// Fits is as in snapshot.IndexConfig.
+	Fits func(bytes int) error
 }
 
 // Keeper serves one attempt. It is safe for concurrent use. Close it.
@@ -117,7 +119,7 @@ func (k *Keeper) now() (*snapshot.Node, error) {
 		if err != nil {
 			return nil, err
 		}
-		config := snapshot.IndexConfig{Root: root, Key: k.Key, SpoolDir: k.Dir, Skip: k.isWorkers, Mapped: k.Mapped}
+		config := snapshot.IndexConfig{Root: root, Key: k.Key, SpoolDir: k.Dir, Skip: k.isWorkers, Mapped: k.Mapped, Fits: k.Fits}
 		if len(k.Secrets) > 0 {
 			config.Label = k.secretsIn
 		}

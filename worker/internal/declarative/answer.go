@@ -39,7 +39,7 @@ func (t *turn) outputOf(ctx context.Context, text string) (json.RawMessage, erro
 	if t.Manifest.OutputSchema == nil {
 		return t.rt.Mask(jsonvalue.Encode(text)), nil
 	}
-	schema, err := t.rt.Schema(t.Manifest.OutputSchema)
+	schema, err := t.rt.schema(t.Manifest.OutputSchema)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/jsonsize"
@@ -78,12 +80,13 @@ type Runtime struct {
 	// traits holds what the program has said of its tools and agents, and schemas the compiled ones.
 	traits, schemas sync.Map
 	// running holds, by ID, the calls whose tools the program is running.
-	running sync.Map
+	running   sync.Map
+	arguments *semaphore.Weighted
 }
 
 // New returns a Runtime, whose Run may be called once.
 func New(c Config) *Runtime {
-	rt := &Runtime{Config: c}
+	rt := &Runtime{Config: c, arguments: semaphore.NewWeighted(argumentBytes)}
 	rt.files.team, rt.files.workspace, rt.servers.rt = c.Team, c.Workspace, rt
 	return rt
 }

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
-	"github.com/trestle-run/trestle/internal/llm/structured"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/jsonsize"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
@@ -16,6 +15,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
 	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/watchdog"
 )
 
 // MaxValueBytes leaves room in a record for what surrounds a value.
@@ -53,7 +53,10 @@ func (rt *Runtime) AskProgram(ctx context.Context, operation, scope string, req 
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
-	result, err := rt.Program(ctx, &hostv1.ToolCall{Name: operation, InputJson: string(jsonvalue.Encode(req)), Scope: scope})
+	input := string(jsonvalue.Encode(req))
+	defer rt.Hold(watchdog.Copies * len(input))()
+	result, err := rt.Program(ctx, &hostv1.ToolCall{Name: operation, InputJson: input, Scope: scope})
+	defer rt.Hold(watchdog.Copies * len(result.GetText()))()
 	resp := new(toolcall.Reply)
 	switch {
 	case ctx.Err() != nil && (err != nil || json.Unmarshal([]byte(result.GetText()), resp) != nil || resp.Error != nil):
@@ -130,11 +133,6 @@ func (rt *Runtime) TraitsOf(ctx context.Context, operation string, of Address) (
 		}
 		return t, json.Unmarshal(resp.Value, &t)
 	})
-}
-
-// Schema compiles a JSON Schema, once.
-func (rt *Runtime) Schema(text json.RawMessage) (*structured.Schema, error) {
-	return cached(&rt.schemas, string(text), func() (*structured.Schema, error) { return structured.Compile(string(text)) })
 }
 
 // cached keeps what compute gives, unless that fails.

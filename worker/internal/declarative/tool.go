@@ -97,13 +97,10 @@ func (rt *Runtime) checker(schema json.RawMessage, code, what string) func(json.
 		return nil
 	}
 	return func(value json.RawMessage) error {
-		compiled, err := rt.Schema(schema)
-		if err != nil {
-			return err
+		misfit, err := rt.Misfit(schema, value)
+		if misfit != nil {
+			return failure.New(code, "%s is refused, as %v", what, misfit)
 		}
-		if err := compiled.Check(string(value)); err != nil {
-			return failure.New(code, "%s is refused, as %v", what, err)
-		}
-		return nil
+		return err
 	}
 }

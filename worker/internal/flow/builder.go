@@ -41,13 +41,11 @@ func (w *walker) builder(ctx context.Context, n *definition.Node, p place, input
 func (w *walker) checkBuilder(ctx context.Context, p place, side string, schema json.RawMessage, inProgram bool, value json.RawMessage) error {
 	var problem string
 	if schema != nil {
-		compiled, err := w.Schema(schema)
-		if err != nil {
+		misfit, err := w.Misfit(schema, value)
+		if misfit == nil {
 			return err
 		}
-		if err := compiled.Check(string(value)); err != nil {
-			problem = err.Error()
-		}
+		problem = misfit.Error()
 	} else if inProgram {
 		resp, err := w.AskProgram(ctx, "checkBuilder", "", declarative.Request{Address: declarative.Address{At: p.at, Fn: side + "Schema"}, Input: value})
 		if err != nil {

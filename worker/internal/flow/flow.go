@@ -112,8 +112,17 @@ func (w *walker) enter(ctx context.Context, n *definition.Node, p place, value j
 }
 
 // call runs one of a builder's or a slot's own functions.
-func (w *walker) call(ctx context.Context, p place, name string, argument json.RawMessage, code string, accept func(*facts.Outcome) error) (*facts.Outcome, error) {
-	return w.Function(ctx, "call", p.scope, declarative.Request{Address: declarative.Address{At: p.at, Fn: name}, Input: argument}, code, accept)
+func (w *walker) call(ctx context.Context, p place, name string, argument any, code string, accept func(*facts.Outcome) error) (*facts.Outcome, error) {
+	release, err := w.Admit(ctx, jsonvalue.RawBytes(argument))
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	encoded, isEncoded := argument.(json.RawMessage)
+	if !isEncoded {
+		encoded = jsonvalue.Encode(argument)
+	}
+	return w.Function(ctx, "call", p.scope, declarative.Request{Address: declarative.Address{At: p.at, Fn: name}, Input: encoded}, code, accept)
 }
 
 func (w *walker) slot(ctx context.Context, n *definition.Node, p place, value json.RawMessage) (json.RawMessage, error) {
@@ -125,7 +134,7 @@ func (w *walker) slot(ctx context.Context, n *definition.Node, p place, value js
 		if p.index != nil {
 			args["index"] = *p.index
 		}
-		computed, err := w.call(ctx, p, "input", jsonvalue.Encode(args), "fn.failed", nil)
+		computed, err := w.call(ctx, p, "input", args, "fn.failed", nil)
 		if err != nil {
 			return nil, err
 		}
@@ -154,6 +163,7 @@ func (w *walker) chain(ctx context.Context, n *definition.Node, p place, input j
 		if value, err = w.node(ctx, step.Node, p.child(step, input, 0), value); err != nil {
 			return nil, err
 		}
+		defer w.keep(value)()
 		p.results = maps.Clone(p.results)
 		p.results[step.Part] = value
 	}
@@ -186,24 +196,23 @@ func (w *walker) choose(ctx context.Context, n *definition.Node, p place, input 
 
 func (w *walker) parallel(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (json.RawMessage, error) {
 	children := n.Children()
-	fields := make([][]byte, len(children))
-	err := w.Branches.Fan(ctx, len(children), w.Concurrency, func(ctx context.Context, i int) error {
+	return w.gather(ctx, "{", len(children), "}", func(ctx context.Context, i int) ([]byte, error) {
 		output, err := w.node(ctx, children[i].Node, p.child(children[i], input, 0), input)
-		fields[i] = slices.Concat(jsonvalue.Encode(children[i].Key), []byte(":"), output)
-		return err
+		return slices.Concat(jsonvalue.Encode(children[i].Key), []byte(":"), output), err
 	})
-	return joined("{", fields, "}", err)
 }
 
 func (w *walker) each(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (json.RawMessage, error) {
 	read := func(o *facts.Outcome) (items []json.RawMessage, _ error) {
-		if json.Unmarshal(o.Value, &items) != nil || items == nil {
+		var counted []ignored // First, since millions of small items would take far more than their text.
+		if json.Unmarshal(o.Value, &counted) != nil || counted == nil {
 			return nil, failure.New("map.not-a-list", "over() must return an array, and returned %.200s", o.Value)
-		} else if len(items) > w.MapItems {
-			return nil, failure.New("map.too-many-items", "over() returned %d items, and the limit is %d", len(items), w.MapItems).
+		} else if len(counted) > w.MapItems {
+			return nil, failure.New("map.too-many-items", "over() returned %d items, and the limit is %d", len(counted), w.MapItems).
 				WithHint("work in batches, or raise the worker's --max-map-items")
 		}
-		return items, nil
+		err := json.Unmarshal(o.Value, &items)
+		return items, err
 	}
 	list, err := w.call(ctx, p, "over", input, "fn.failed", declarative.Accepting(read))
 	if err != nil {
@@ -213,26 +222,49 @@ func (w *walker) each(ctx context.Context, n *definition.Node, p place, input js
 	if err != nil {
 		return nil, err
 	}
-	each, outputs := n.Children()[0], make([][]byte, len(items))
-	err = w.Branches.Fan(ctx, len(items), w.Concurrency, func(ctx context.Context, i int) (err error) {
+	defer w.keep(list.Value)()
+	each := n.Children()[0]
+	return w.gather(ctx, "[", len(items), "]", func(ctx context.Context, i int) ([]byte, error) {
 		at := p
 		at.path, at.index = fmt.Sprintf("%s[%d]", p.path, i), &i
-		outputs[i], err = w.node(ctx, each.Node, at.child(each, input, i), items[i])
-		return err
+		return w.node(ctx, each.Node, at.child(each, input, i), items[i])
 	})
-	return joined("[", outputs, "]", err)
 }
 
-func joined(open string, parts [][]byte, end string, err error) (json.RawMessage, error) {
-	size := 0
-	for _, part := range parts {
-		size += len(part)
-	}
+// ignored is any JSON value, and takes no memory.
+type ignored struct{}
+
+func (*ignored) UnmarshalJSON([]byte) error { return nil }
+
+// keep charges the run for values that wait for a later node, and for the garbage that Go allows beside them.
+func (w *walker) keep(values ...json.RawMessage) (release func()) {
+	return w.Hold(2 * jsonvalue.RawBytes(values))
+}
+
+// gather runs n branches, and joins what they give. It fails as soon as that is too much.
+func (w *walker) gather(ctx context.Context, open string, n int, end string, branch func(context.Context, int) ([]byte, error)) (json.RawMessage, error) {
+	parts, releases := make([][]byte, n), make([]func(), n)
+	defer func() {
+		for _, release := range releases {
+			if release != nil {
+				release()
+			}
+		}
+	}()
+	var size atomic.Int64
+	err := w.Branches.Fan(ctx, n, w.Concurrency, func(ctx context.Context, i int) (err error) {
+		if parts[i], err = branch(ctx, i); err != nil {
+			return err
+		}
+		releases[i] = w.keep(parts[i])
+		if size.Add(int64(len(parts[i]))) > declarative.MaxValueBytes {
+			return failure.New(fault.LimitExceeded, "the outputs together are over the limit of 25 MiB of JSON").
+				WithHint("write them to files in the workspace, and return the paths")
+		}
+		return nil
+	})
 	if err != nil {
 		return nil, err
-	} else if size > declarative.MaxValueBytes {
-		return nil, failure.New(fault.LimitExceeded, "the outputs are %d bytes of JSON together, and the limit is 25 MiB", size).
-			WithHint("write them to files in the workspace, and return the paths")
 	}
 	all := slices.Concat([]byte(open), bytes.Join(parts, []byte(",")), []byte(end))
 	if jsonsize.Of(all).Depth > declarative.MaxValueDepth {

@@ -70,6 +70,7 @@ func (w *walker) loop(ctx context.Context, n *definition.Node, p place, input js
 		if next, err = w.decide(ctx, p, i, args, original, next.variant); err != nil || next.Output != nil {
 			return next.Output, err
 		}
+		defer w.keep(output, said)()
 		history = append(history, jsonvalue.Object{"iteration": i, "output": output, "verdict": said})
 	}
 	return nil, failure.New("loop.too-many-iterations", "decide() wants more than %d iterations, which is the limit", w.LoopIterations).
@@ -113,7 +114,7 @@ func (w *walker) decide(ctx context.Context, p place, i int, args jsonvalue.Obje
 		return d, err
 	}
 	p.scope = journal.Hash(p.scope, fmt.Sprint(i))
-	decided, err := w.call(ctx, p, "decide", jsonvalue.Encode(args), "loop.stopped", func(o *facts.Outcome) error {
+	decided, err := w.call(ctx, p, "decide", args, "loop.stopped", func(o *facts.Outcome) error {
 		d, err := read(o)
 		if err == nil {
 			w.Team.Emit(&runnerv1.Event{Kind: &runnerv1.Event_LoopDecided{LoopDecided: &runnerv1.LoopDecided{Path: p.path, Iteration: uint32(i), Again: d.Output == nil}}})

@@ -4,6 +4,7 @@ package jsonvalue
 import (
 	"bytes"
 	"encoding/json"
+	"reflect"
 	"strings"
 )
 
@@ -17,6 +18,19 @@ func Encode(value any) json.RawMessage {
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(value) // Only plain values and valid JSON come here.
 	return bytes.TrimSpace(out.Bytes())
+}
+
+// RawBytes adds up the JSON text within a value, which is nearly all of it if it is large.
+func RawBytes(value any) (bytes int) {
+	switch v := reflect.ValueOf(value); {
+	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8:
+		return v.Len()
+	case v.Kind() == reflect.Slice || v.Kind() == reflect.Map:
+		for _, member := range v.Seq2() {
+			bytes += RawBytes(member.Interface())
+		}
+	}
+	return bytes
 }
 
 // OrNull returns null for a missing value.

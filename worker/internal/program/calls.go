@@ -69,8 +69,14 @@ func (p *Program) accept(call *hostv1.Call) work {
 //
 // The reply has its place in the order of answers: what the call must wait for
 // belongs within execute, and the reply must reach the program unchanged.
-func recorded(entry *journal.Entry, execute work) work {
-	return func(ctx context.Context) (*hostv1.Reply, error) { return entry.Do(ctx, execute) }
+func (p *Program) recorded(entry *journal.Entry, execute work) work {
+	return func(ctx context.Context) (*hostv1.Reply, error) {
+		return entry.Do(ctx, func(inner context.Context) (*hostv1.Reply, error) {
+			reply, err := execute(inner)
+			p.hold(ctx, proto.Size(reply)) // A busy program may leave it here for long.
+			return reply, err
+		})
+	}
 }
 
 // unrecorded executes a call in every attempt.
@@ -124,6 +130,7 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 		end = func() { p.blocked.Add(-1) }
 	}
 	ctx, release := withHoldings(ctx)
+	untilReplied(ctx, p.Account.Hold(callBytes))
 	p.hold(ctx, proto.Size(call))
 	p.calls.Go(panics.Guard(ctx, func() {
 		defer release()
@@ -153,7 +160,7 @@ func (p *Program) usage(call *hostv1.Call) work {
 	}
 	entry := p.Journal.Open(journal.Call{Kind: journal.Usage, Scope: call.GetScope(), Args: call.GetUsage()})
 	entry.IfRoom()
-	return recorded(entry, read)
+	return p.recorded(entry, read)
 }
 
 func (p *Program) agent(call *hostv1.Call) work {

@@ -26,11 +26,14 @@ func (p *Program) workflow(call *hostv1.Call) work {
 	}
 	identity := &hostv1.WorkflowCall{Slug: given.GetSlug(), IdempotencyKey: given.GetIdempotencyKey()}
 	if given.GetIdempotencyKey() == "" {
-		identity.InputJson = sortedKeys(cmp.Or(given.GetIdentityJson(), given.GetInputJson()))
+		input := cmp.Or(given.GetIdentityJson(), given.GetInputJson())
+		if err := p.Account.Decoding([]byte(input), func() { identity.InputJson = sortedKeys(input) }); err != nil {
+			return refuse(err)
+		}
 		identity.Cron, identity.Rate, identity.At, identity.Timezone = given.GetCron(), given.GetRate(), given.GetAt(), given.GetTimezone()
 	}
 	entry := p.Journal.Open(journal.Call{Kind: kind, Scope: call.GetScope(), Args: identity})
-	return recorded(entry, func(ctx context.Context) (*hostv1.Reply, error) {
+	return p.recorded(entry, func(ctx context.Context) (*hostv1.Reply, error) {
 		key := "key " + given.GetIdempotencyKey()
 		if given.GetIdempotencyKey() == "" {
 			key = p.Assignment.GetRunId() + " " + entry.Key()

@@ -9,12 +9,13 @@ import (
 	"sync/atomic"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/worker/internal/watchdog"
 )
 
 const (
-	// copies is about how often the worker holds a message's bytes on their way: as they came, decoded, masked, sealed and sent.
-	copies = 5
-	// smallBytes is the most that is neither spooled nor counted.
+	// callBytes is what an open call takes, apart from its messages.
+	callBytes = 8 << 10
+	// smallBytes is the most output that is not spooled, and waits for no other.
 	smallBytes = 64 << 10
 	// outputBytes bounds the commands' output that one attempt has in memory, but for one larger result.
 	outputBytes = 16 << 20
@@ -49,21 +50,18 @@ func untilReplied(ctx context.Context, release func()) {
 
 // hold charges the run for a message of a call's.
 func (p *Program) hold(ctx context.Context, bytes int) {
-	if bytes > smallBytes {
-		untilReplied(ctx, p.Account.Hold(copies*bytes))
-	}
+	untilReplied(ctx, p.Account.Hold(watchdog.Copies*bytes))
 }
 
 // admitOutput waits until a command's output may be read into memory.
 func (p *Program) admitOutput(ctx context.Context, bytes int) error {
-	if bytes <= smallBytes {
-		return nil
+	if bytes > smallBytes {
+		weight := int64(min(bytes, outputBytes))
+		if err := p.outputs.Acquire(ctx, weight); err != nil {
+			return err
+		}
+		untilReplied(ctx, func() { p.outputs.Release(weight) })
 	}
-	weight := int64(min(bytes, outputBytes))
-	if err := p.outputs.Acquire(ctx, weight); err != nil {
-		return err
-	}
-	untilReplied(ctx, func() { p.outputs.Release(weight) })
 	p.hold(ctx, bytes)
 	return nil
 }

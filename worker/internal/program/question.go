@@ -22,7 +22,7 @@ func (p *Program) humanInput(call *hostv1.Call) work {
 	if p.inheritsFromOthers(entry, assignees) {
 		entry.Forget("the answer that was recorded may come from someone who is not among its assignees")
 	}
-	return recorded(entry, func(ctx context.Context) (*hostv1.Reply, error) {
+	return p.recorded(entry, func(ctx context.Context) (*hostv1.Reply, error) {
 		if _, err := entry.Remember(ctx, p.Mask.Text(assignees)); err != nil {
 			return nil, err
 		}

@@ -82,17 +82,6 @@ func (a *Account) Close() {
 // Memory is what the run uses, as far as that is known.
 func (a *Account) Memory() int64 { return a.processes.Load() + a.held.Load() }
 
-// Hold charges the run for memory of the worker's own, until release is called.
-func (a *Account) Hold(bytes int) (release func()) {
-	if a == nil {
-		return func() {}
-	}
-	if held := a.held.Add(int64(bytes)); a.Limits.Memory > 0 && held > a.Limits.Memory {
-		a.fail(a.outOfMemory())
-	}
-	return func() { a.held.Add(-int64(bytes)) }
-}
-
 // LimitDisk sets the limit of the files. Those that are there already take about used.
 func (a *Account) LimitDisk(limit, used int64) {
 	a.mu.Lock()
@@ -113,7 +102,7 @@ func (a *Account) outOfMemory() error {
 	}
 	message := fmt.Sprintf("the %s used %s of memory, and its limit is %s", who, size(a.Memory()), size(a.Limits.Memory))
 	if held := a.held.Load(); held > a.Limits.Memory/10 {
-		message += fmt.Sprintf("; %s of that was the inputs and results of its open calls", size(held))
+		message += fmt.Sprintf("; %s of that was what the worker held for it: the inputs and results of its open calls, and the lists of its files", size(held))
 	}
 	return fault.New(fault.OutOfMemory, "%s", message).WithHint("use less at once, or raise %s", field)
 }

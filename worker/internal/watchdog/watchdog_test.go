@@ -142,3 +142,17 @@ func TestFilesCountOnceAndEvenWhenEmptyOrHidden(t *testing.T) {
 		after("chmod 700 d")
 	})
 }
+
+func TestALevelReplacesItsChargeAndADecodingGivesItsBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newMachine(t).start(t, watchdog.Limits{Memory: 100 * mib})
+		idle, level, decoded := r.Memory(), r.Level(), 0
+		if err := cmp.Or(level(90*mib), level(60*mib), r.Decoding([]byte("[1]"), func() { decoded++ })); err != nil || r.Memory() != idle+60*mib {
+			t.Fatalf("it holds %d bytes: %v", r.Memory()-idle, err)
+		}
+		err := r.Decoding([]byte("["+strings.Repeat("{},", 100_000)+"1]"), func() { decoded++ })
+		if !fault.Is(err, fault.OutOfMemory) || r.failure.Load() == nil || decoded != 1 {
+			t.Errorf("past the limit it gave %v, and decoded %d texts in all", err, decoded)
+		}
+	})
+}

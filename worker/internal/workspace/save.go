@@ -88,6 +88,7 @@ func (w *Workspace) try(ctx context.Context, store snapshot.Store, root *os.Root
 		capture.AgentWrote, capture.Planted = w.guards.Taint.Marked(), w.guards.Taint.Planted()
 	}
 	defer capture.Close()
+	w.guards.charge(capture.Manifest)
 	if bytes, _ := capture.Size(); w.guards.MaxBytes > 0 && bytes > w.guards.MaxBytes {
 		return fault.New(fault.LimitExceeded, "the files take %s, and a run may have %s", humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(w.guards.MaxBytes))).
 			WithHint("keep fewer, or raise resources.disk in the descriptor")

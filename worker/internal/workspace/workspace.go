@@ -85,6 +85,20 @@ type Guards struct {
 	Taint      *taint.State
 	// MaxBytes is the run's disk limit, or 0. A larger save would fail every later run.
 	MaxBytes int64
+	// Charge is told how much memory the list of the files takes. Past its limit, the run ends.
+	Charge func(bytes int) error
+}
+
+func (g Guards) charge(m *snapshot.Manifest) {
+	if g.Charge == nil {
+		return
+	}
+	const entryBytes, pathCopies = 512, 3
+	bytes := entryBytes * len(m.Entries)
+	for i := range m.Entries {
+		bytes += pathCopies * len(m.Entries[i].Path)
+	}
+	_ = g.Charge(bytes) // The memory is taken already, so a save may as well finish.
 }
 
 // Open fills an attempt's empty directory with the files that its run started
@@ -142,6 +156,7 @@ func (w *Workspace) restore(ctx context.Context, start, saved string) error {
 	if err != nil {
 		return err
 	}
+	w.guards.charge(tree.Manifest)
 	w.tree, w.saved, w.savedDigest = tree, tree.Manifest, saved
 	if start == w.head.GetSnapshot() {
 		w.stored = tree.Manifest
