@@ -69,17 +69,20 @@ func (a *fakeAuth) Invoke(_ context.Context, _ string, request, response any, _ 
 type platform struct {
 	t    *testing.T
 	db   *database.DB
+	bus  bus.Memory
 	rows *store.Store
 	org  string
 	auth fakeAuth
 	conn *rpc.Pipe
-	stop func()
+	// gateway is the connection for those who have a token.
+	gateway *rpc.Pipe
+	stop    func()
 }
 
 // newPlatform returns a runner that has been well for long enough to reap.
 func newPlatform(t *testing.T) *platform {
 	p := &platform{t: t, org: rpc.NewID(), db: must(database.OpenSQLite(filepath.Join(t.TempDir(), "db")))}
-	p.rows = must(store.New(p.db, &bus.Memory{}))
+	p.rows = must(store.New(p.db, &p.bus))
 	p.start()
 	t.Cleanup(func() {
 		p.stop()
@@ -95,13 +98,16 @@ func (p *platform) start() {
 	config.Lease, config.Poll, config.Triggers.Off = lease, time.Hour, true
 	log := slog.New(slog.DiscardHandler)
 	service := must(runner.New(p.t.Context(), config, runner.Backends{
-		DB: p.db, Bus: &bus.Memory{}, Auth: &p.auth, Artifact: &p.auth, Log: log,
+		DB: p.db, Bus: &p.bus, Auth: &p.auth, Artifact: &p.auth, Log: log,
 	}))
 	server := rpc.NewServer(service.Guard(), log)
 	service.Register(server)
 	p.conn = must(rpc.NewPipe(rpc.Worker))
 	p.conn.Attach(server)
+	p.gateway = must(rpc.NewPipe(rpc.Gateway))
+	p.gateway.Attach(server)
 	p.stop = func() {
+		p.gateway.Close()
 		p.conn.Close()
 		server.Stop()
 		service.Close()

@@ -83,7 +83,8 @@ func HasLargeRequest(path string) bool {
 func HasLargeAnswer(path string) bool {
 	switch path {
 	case runnerv1.RunService_StartRun_FullMethodName, runnerv1.RunService_GetRun_FullMethodName,
-		runnerv1.RunService_StreamEvents_FullMethodName,
+		runnerv1.RunService_StreamEvents_FullMethodName, runnerv1.RunService_ListRuns_FullMethodName,
+		runnerv1.GateService_ListGates_FullMethodName, runnerv1.SessionService_GetSession_FullMethodName,
 		runnerv1.RunService_RetryRun_FullMethodName, runnerv1.SessionService_SendMessage_FullMethodName,
 		runnerv1.WorkerService_Claim_FullMethodName, runnerv1.ChildService_AwaitChild_FullMethodName,
 		runnerv1.JournalService_ReadJournal_FullMethodName, artifactv1.SnapshotService_GetObject_FullMethodName:

@@ -95,7 +95,7 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 	// The lease is running, so a large input must not wait long for room.
 	loading, cancel := context.WithTimeout(ctx, max(s.Lease/2, time.Second))
 	defer cancel()
-	payloads, err := s.Store.Payloads(loading, r)
+	payloads, turn, err := s.Store.AttemptInputs(loading, r)
 	if err != nil && loading.Err() != nil {
 		return nil, fault.New(fault.Unavailable, "too many large inputs are on their way to workers").WithHint("claim again")
 	}
@@ -107,10 +107,6 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 		return nil, err
 	}
 	descriptorJSON, err := s.descriptorFor(ctx, r, v, head)
-	if err != nil {
-		return nil, err
-	}
-	turn, err := s.Store.Turn(ctx, r)
 	if err != nil {
 		return nil, err
 	}

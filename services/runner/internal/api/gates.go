@@ -51,6 +51,8 @@ func (s *Server) Ask(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.A
 	if req.GetTimeout() != nil {
 		question.ExpireTime = timestamppb.New(now.Add(req.GetTimeout().AsDuration()))
 	}
+	// A run may have thousands of calls waiting here, so none keeps its question's text.
+	req.Prompt, req.InputJson, req.MatchJson = "", "", ""
 	resp, giveUp := &runnerv1.AskResponse{}, time.NewTimer(longPoll)
 	defer giveUp.Stop()
 	return resp, s.await(ctx, store.GateTopic(r.ID), giveUp.C, func() (bool, error) {
@@ -62,6 +64,7 @@ func (s *Server) Ask(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.A
 		if err != nil {
 			return false, err
 		}
+		question = &runnerv1.Gate{RunId: r.ID} // The gate is stored, and lasts as long as its run.
 		if left := time.UnixMicro(g.ExpiresAt).Sub(now); g.ExpiresAt != 0 && left < longPoll {
 			giveUp.Reset(left) // The worker asks again at once, and finds it expired.
 		}

@@ -54,11 +54,10 @@ func (s *Server) ListRuns(ctx context.Context, req *runnerv1.ListRunsRequest) (*
 		OrgID: org(ctx), WorkflowID: workflowID, Status: req.GetStatus(),
 		ParentID: strings.ToUpper(req.GetParentRunId()), SessionID: strings.ToUpper(req.GetSessionId()),
 	}
-	runs, err := s.Store.Runs(ctx, filter, database.IDsBefore(req.GetPageToken()), database.PageLimit(req.GetPageSize()))
+	runs, next, err := s.Store.Runs(ctx, filter, req.GetPageToken(), req.GetPageSize())
 	if err != nil {
 		return nil, err
 	}
-	runs, next := database.Page(runs, req.GetPageSize(), func(r *run.Run) string { return r.ID })
 	shown, err := s.summaries(ctx, runs...)
 	return &runnerv1.ListRunsResponse{Runs: shown, NextPageToken: next}, err
 }

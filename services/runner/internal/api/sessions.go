@@ -90,12 +90,8 @@ func (s *Server) GetSession(ctx context.Context, req *runnerv1.GetSessionRequest
 	if err != nil {
 		return nil, err
 	}
-	resp := &runnerv1.GetSessionResponse{Session: sessionProto(n)}
-	if n.LastRunID == "" {
-		return resp, nil
-	}
-	resp.Pending, _, err = s.Store.OpenGates(ctx, n.OrgID, n.LastRunID, "", s.Now())
-	return resp, err
+	pending, err := s.Store.DescribeSession(ctx, n, s.Now())
+	return &runnerv1.GetSessionResponse{Session: sessionProto(n), Pending: pending}, err
 }
 
 // ListSessions implements SessionService.

@@ -37,6 +37,9 @@ func GateTopic(runID string) string { return "gate:" + runID }
 
 const selectGate = `SELECT g.question, g.entry, g.attempt, g.expires_at, g.closed_at, g.answer FROM runner_gates g `
 
+// selectGateState is selectGate without the question, which may be large.
+const selectGateState = `SELECT NULL, g.entry, g.attempt, g.expires_at, g.closed_at, g.answer FROM runner_gates g `
+
 func scanGate(scan database.Scan) (*Gate, error) {
 	g := &Gate{Gate: &runnerv1.Gate{}}
 	var question []byte
@@ -46,16 +49,17 @@ func scanGate(scan database.Scan) (*Gate, error) {
 	return g, proto.Unmarshal(question, g.Gate)
 }
 
-// Gate reads the gate of a run's entry, or returns nil.
+// Gate reads the gate of a run's entry without its question, or returns nil.
 func (s *Store) Gate(ctx context.Context, runID, entry string) (*Gate, error) {
-	g, err := scanGate(s.db.Row(ctx, selectGate+`WHERE run_id = $1 AND entry = $2`, runID, entry))
+	g, err := scanGate(s.db.Row(ctx, selectGateState+`WHERE run_id = $1 AND entry = $2`, runID, entry))
 	return g, database.OrMissing(err, nil)
 }
 
 // AnsweredGates lists a run's gates that have an answer, and whose entries begin with prefix.
+// It leaves out their questions.
 func (s *Store) AnsweredGates(ctx context.Context, runID, prefix string) ([]*Gate, error) {
 	return database.List(ctx, s.db.Querier, scanGate,
-		selectGate+`WHERE run_id = $1 AND answer <> '' AND substr(entry, 1, length(CAST($2 AS TEXT))) = $2`, runID, prefix)
+		selectGateState+`WHERE run_id = $1 AND answer <> '' AND substr(entry, 1, length(CAST($2 AS TEXT))) = $2`, runID, prefix)
 }
 
 // AskGate opens the gate of an entry if need be, notes that this attempt asks it,
@@ -121,30 +125,29 @@ const takesAnswer = `g.closed_at = 0 AND (g.expires_at = 0 OR g.expires_at > $3)
 
 const gatesWithRuns = selectGate + `JOIN runner_runs r ON r.id = g.run_id WHERE g.org_id = $1 AND `
 
-// Limits on a page of gates. The bytes are what one message can carry.
-const (
-	pageGates     = 1000
-	pageGateBytes = 32 << 20
-)
+const pageGates = 1000
 
 // OpenGates lists a page of an org's, or of those of a run and the runs below it,
 // oldest first. If there are more, next is what to give as after.
 func (s *Store) OpenGates(ctx context.Context, org, runID, after string, now time.Time) (gates []*runnerv1.Gate, next string, err error) {
-	count, size, last := 0, 0, ""
-	gates, err = database.List(ctx, s.db.Querier, func(scan database.Scan) (*runnerv1.Gate, error) {
-		if count == pageGates || size > pageGateBytes {
-			next = last
-			return nil, database.ErrEnough
-		}
-		g, err := scanGate(scan)
-		if err != nil {
-			return nil, err
-		}
-		count, size, last = count+1, size+proto.Size(g.Gate), g.GetId()
-		return g.Gate, nil
-	}, gatesWithRuns+`(r.id = $2 OR r.parent_id = $2 OR r.root_id = $2 OR $2 = '') AND g.id > $4 AND `+takesAnswer+` ORDER BY g.id LIMIT $5`,
+	return s.openGates(ctx, org, runID, after, now, 0)
+}
+
+func (s *Store) openGates(ctx context.Context, org, runID, after string, now time.Time, besides int64) ([]*runnerv1.Gate, string, error) {
+	page := largePage[*runnerv1.Gate]{
+		org: org, rows: pageGates, besides: besides, id: (*runnerv1.Gate).GetId,
+		size: func(g *runnerv1.Gate) int { return proto.Size(g) },
+		scan: func(scan database.Scan) (*runnerv1.Gate, error) {
+			g, err := scanGate(scan)
+			if err != nil {
+				return nil, err
+			}
+			return g.Gate, nil
+		},
+	}
+	return page.read(ctx, s.db.Querier,
+		gatesWithRuns+`(r.id = $2 OR r.parent_id = $2 OR r.root_id = $2 OR $2 = '') AND g.id > $4 AND `+takesAnswer+` ORDER BY g.id LIMIT $5`,
 		org, runID, now.UnixMicro(), after, pageGates+1)
-	return gates, next, err
 }
 
 // AnswerGate closes a run's oldest open gate that has the key or the ID, with
@@ -167,11 +170,19 @@ func (s *Store) AnswerGate(ctx context.Context, org, runID, key, by string, now 
 
 // AnswerAll closes each open gate of a run that has the key and that wants the answer, and counts them.
 func (s *Store) AnswerAll(ctx context.Context, org, runID, key, by, answer string, now time.Time, wants func(*runnerv1.Gate) bool) (count uint32, err error) {
+	// A run may have thousands of large questions, so only their names are kept.
+	wanted := func(scan database.Scan) (*Gate, error) {
+		g, err := scanGate(scan)
+		if err != nil || !wants(g.Gate) {
+			return nil, err
+		}
+		return &Gate{Gate: &runnerv1.Gate{Id: g.GetId(), Key: g.GetKey()}}, nil
+	}
 	err = s.changeRun(ctx, org, runID, func(c *change, r *run.Run) error {
-		gates, err := database.List(ctx, c.Querier, scanGate, gatesWithRuns+`g.run_id = $2 AND g.name = $4 AND `+takesAnswer, org, runID, now.UnixMicro(), key)
+		gates, err := database.List(ctx, c.Querier, wanted, gatesWithRuns+`g.run_id = $2 AND g.name = $4 AND `+takesAnswer, org, runID, now.UnixMicro(), key)
 		count = 0
 		for _, g := range gates {
-			if err == nil && wants(g.Gate) {
+			if err == nil && g != nil {
 				g.Answer, count = answer, count+1
 				err = c.closeGate(ctx, r, g, by, now)
 			}

@@ -5,6 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
+
+	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
@@ -37,6 +40,22 @@ func TestLargePayloadsAndEventsAreReadWhole(t *testing.T) {
 		}
 		if !slices.Equal(batches, []int{2, 1, 1}) {
 			t.Errorf("the batches have %v events, want the output alone between the others", batches)
+		}
+	})
+}
+
+func TestLargeErrorsEndAPageOfRunsEarly(t *testing.T) {
+	onBoth(t, func(t *testing.T, f fixture) {
+		f.queue("a", "", 3)
+		filter := store.RunFilter{OrgID: f.org}
+		all, _, err := f.Runs(t.Context(), filter, "", 0)
+		must(0, err)
+		f.write(`UPDATE runner_runs SET error = $1 WHERE id = $2`, must(proto.Marshal(&apiv1.Error{Message: strings.Repeat(" ", 32<<20)})), all[1].ID)
+		first, next, err := f.Runs(t.Context(), filter, "", 0)
+		must(0, err)
+		rest, end, err := f.Runs(t.Context(), filter, next, 0)
+		if len(first) != 2 || len(rest) != 1 || end != "" || err != nil {
+			t.Errorf("the pages have %d and %d runs, and then come %q and %v", len(first), len(rest), end, err)
 		}
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
+	"google.golang.org/protobuf/proto"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
@@ -55,9 +56,10 @@ type RunFilter struct {
 	Status                                 runnerv1.RunStatus
 }
 
-// Runs lists runs with an ID below before, newest first.
-func (s *Store) Runs(ctx context.Context, f RunFilter, before string, limit int) ([]*run.Run, error) {
-	query, args := selectRun+`WHERE org_id = $1 AND id < $2`, []any{f.OrgID, before, limit}
+// Runs lists a page of runs, newest first, and gives the next page's token.
+func (s *Store) Runs(ctx context.Context, f RunFilter, pageToken string, pageSize uint32) ([]*run.Run, string, error) {
+	limit := database.PageLimit(pageSize)
+	query, args := selectRun+`WHERE org_id = $1 AND id < $2`, []any{f.OrgID, database.IDsBefore(pageToken), limit}
 	if f.WorkflowID != "" {
 		query, args = query+` AND workflow_id = $4`, append(args, f.WorkflowID)
 	}
@@ -72,7 +74,12 @@ func (s *Store) Runs(ctx context.Context, f RunFilter, before string, limit int)
 	if f.Status != 0 {
 		query += fmt.Sprintf(` AND status = %d`, f.Status)
 	}
-	return database.List(ctx, s.db.Querier, scanRun, query+` ORDER BY id DESC LIMIT $3`, args...)
+	page := largePage[*run.Run]{
+		org: f.OrgID, rows: limit - 1, scan: scanRun,
+		size: func(r *run.Run) int { return proto.Size(r.Error) + len(r.TriggerJSON) },
+		id:   func(r *run.Run) string { return r.ID },
+	}
+	return page.read(ctx, s.db.Querier, query+` ORDER BY id DESC LIMIT $3`, args...)
 }
 
 // Update applies fn to a run under its lock.

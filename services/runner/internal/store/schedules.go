@@ -22,18 +22,19 @@ type Schedule struct {
 	MakerID                    string
 	Depth                      uint32
 	When                       *runnerv1.When
-	Input                      string
 	EnvironmentID, Environment string
 	Paused                     bool
 	NextAt                     int64
+	// Input may be large, so it is read only to fire the schedule.
+	Input string
 }
 
-const scheduleColumns = `id, org_id, workflow_id, fingerprint, run_id, depth, cron, rate, once, timezone, input, environment_id, environment, paused, next_at`
+const scheduleColumns = `id, org_id, workflow_id, fingerprint, run_id, depth, cron, rate, once, timezone, environment_id, environment, paused, next_at`
 
 func (s *Schedule) fields() []any {
 	return []any{
 		&s.ID, &s.OrgID, &s.WorkflowID, &s.Fingerprint, &s.MakerID, &s.Depth, &s.When.Cron, &s.When.Rate, &s.When.At, &s.When.Timezone,
-		&s.Input, &s.EnvironmentID, &s.Environment, &s.Paused, &s.NextAt,
+		&s.EnvironmentID, &s.Environment, &s.Paused, &s.NextAt,
 	}
 }
 
@@ -47,8 +48,8 @@ func scanSchedule(scan database.Scan) (*Schedule, error) {
 // putSchedule keeps a schedule that has the same fingerprint, and returns the
 // ID of the one that stands.
 func putSchedule(ctx context.Context, tx database.Querier, s *Schedule) (string, error) {
-	fields := s.fields()
-	return database.Column[string](tx.Row(ctx, `INSERT INTO runner_schedules (`+scheduleColumns+`) VALUES (`+marks(1, len(fields))+`)
+	fields := append(s.fields(), s.Input)
+	return database.Column[string](tx.Row(ctx, `INSERT INTO runner_schedules (`+scheduleColumns+`, input) VALUES (`+marks(1, len(fields))+`)
 		ON CONFLICT (workflow_id, fingerprint) DO UPDATE SET paused = runner_schedules.paused RETURNING id`, fields...))
 }
 
@@ -144,6 +145,12 @@ func (c *change) fire(ctx context.Context, schedule *Schedule, decide Firing) er
 	if err != nil {
 		return err
 	}
+	input, err := database.Column[string](c.Row(ctx, `SELECT input FROM runner_schedules WHERE id = $1`, schedule.ID))
+	if err != nil {
+		return err
+	}
+	schedule.Input = input
+	defer func() { schedule.Input = "" }() // The batch would otherwise keep every input.
 	runs, next := decide(schedule, w, v)
 	for _, r := range runs {
 		err := c.insert(ctx, r, Payloads{Input: schedule.Input})

@@ -10,6 +10,25 @@ import (
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
+func TestOnlyFiringLoadsASchedulesInput(t *testing.T) {
+	onBoth(t, func(t *testing.T, f fixture) {
+		f.schedules("first")
+		f.write(`UPDATE runner_schedules SET input = '1'`)
+		if listed := must(f.Schedules(t.Context(), f.org, "", "z", 10)); len(listed) != 1 || listed[0].Input != "" {
+			t.Errorf("listed %+v", listed)
+		}
+		var fired *run.Run
+		must(0, f.Fire(t.Context(), epoch, func(s *store.Schedule, w *store.Workflow, v *store.Version) ([]*run.Run, time.Time) {
+			runs, next := firing(s, w, v)
+			fired = runs[0]
+			return runs, next
+		}))
+		if input := must(f.Payloads(t.Context(), fired)).Input; input != "1" {
+			t.Errorf("the run's input is %q", input)
+		}
+	})
+}
+
 func TestADeployMayMeetItsCronTime(t *testing.T) {
 	onBoth(t, func(t *testing.T, f fixture) {
 		deployed := make(chan error, 1)

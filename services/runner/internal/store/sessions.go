@@ -2,12 +2,15 @@ package store
 
 import (
 	"context"
+	"math"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
@@ -19,7 +22,7 @@ type Session struct {
 	EnvironmentID, Environment  string
 	CreatedAt                   int64
 	LastRunID                   string
-	// Only Store.Session reads these two.
+	// These are its details, which only DescribeSession reads.
 	InfoJSON string
 	MCP      *runnerv1.McpSnapshot
 }
@@ -40,15 +43,41 @@ func (s *Store) CreateSession(ctx context.Context, n *Session) error {
 	return s.db.Write(ctx, `INSERT INTO runner_sessions (`+sessionColumns+`, info, busy) VALUES (`+marks(1, 11)+`, FALSE)`, append(n.fields(), n.InfoJSON)...)
 }
 
-// Session reads one.
+// Session reads one, without its details.
 func (s *Store) Session(ctx context.Context, org, id string) (*Session, error) {
-	n := &Session{MCP: new(runnerv1.McpSnapshot)}
-	var mcp []byte
-	err := s.db.Row(ctx, `SELECT `+sessionColumns+`, info, mcp FROM runner_sessions WHERE id = $1 AND org_id = $2`, id, org)(append(n.fields(), &n.InfoJSON, &mcp)...)
+	n := new(Session)
+	err := s.db.Row(ctx, `SELECT `+sessionColumns+` FROM runner_sessions WHERE id = $1 AND org_id = $2`, id, org)(n.fields()...)
 	if err != nil {
 		return nil, database.OrMissing(err, noSession(id))
 	}
-	return n, proto.Unmarshal(mcp, n.MCP)
+	return n, nil
+}
+
+// detailBytes is the size of what readDetails loads.
+const detailBytes = `length(info) + coalesce(length(mcp), 0)`
+
+func (s *Store) readDetails(ctx context.Context, n *Session) error {
+	var mcp []byte
+	if err := s.db.Row(ctx, `SELECT info, mcp FROM runner_sessions WHERE id = $1`, n.ID)(&n.InfoJSON, &mcp); err != nil {
+		return database.OrMissing(err, noSession(n.ID))
+	}
+	n.MCP = new(runnerv1.McpSnapshot)
+	return proto.Unmarshal(mcp, n.MCP)
+}
+
+// DescribeSession reads n's details, and returns the first page of its open gates.
+// If they are large, it first waits for room in the call being served.
+func (s *Store) DescribeSession(ctx context.Context, n *Session, now time.Time) (pending []*runnerv1.Gate, err error) {
+	if n.LastRunID != "" { // Only a turn makes either large.
+		size, err := database.Column[int64](s.db.Row(ctx, `SELECT `+detailBytes+` FROM runner_sessions WHERE id = $1`, n.ID))
+		if err != nil {
+			return nil, database.OrMissing(err, noSession(n.ID))
+		}
+		if pending, _, err = s.openGates(ctx, n.OrgID, n.LastRunID, "", now, size); err != nil {
+			return nil, err
+		}
+	}
+	return pending, s.readDetails(ctx, n)
 }
 
 // Sessions lists an org's or a workflow's with an ID below before, newest first.
@@ -63,13 +92,32 @@ func (s *Store) Sessions(ctx context.Context, org, workflowID, before string, li
 	}, query+` ORDER BY id DESC LIMIT $3`, args...)
 }
 
-// Turn returns what a run takes from its session, or nil if it has none.
-func (s *Store) Turn(ctx context.Context, r *run.Run) (*runnerv1.Turn, error) {
+// AttemptInputs reads a run's payloads, and what it takes from its session if it has one.
+// If they are large together, it first waits for room in the call being served.
+func (s *Store) AttemptInputs(ctx context.Context, r *run.Run) (Payloads, *runnerv1.Turn, error) {
 	if r.SessionID == "" {
-		return nil, nil
+		p, err := s.Payloads(ctx, r)
+		return p, nil, err
 	}
-	n, err := s.Session(ctx, r.OrgID, r.SessionID)
+	size, err := database.Column[int64](s.db.Row(ctx, `SELECT `+detailBytes+` + coalesce(length(memory), 0) +
+		(SELECT coalesce(sum(length(body)), 0) FROM runner_payloads WHERE run_id = $2) FROM runner_sessions WHERE id = $1`, r.SessionID, r.ID))
 	if err != nil {
+		return Payloads{}, nil, database.OrMissing(err, noSession(r.SessionID))
+	}
+	if err := rpc.ReserveAnswer(ctx, r.OrgID, size); err != nil {
+		return Payloads{}, nil, err
+	}
+	p, _, err := s.payloadsUpTo(ctx, r, nil, math.MaxInt32)
+	if err != nil {
+		return Payloads{}, nil, err
+	}
+	turn, err := s.turn(ctx, r)
+	return p, turn, err
+}
+
+func (s *Store) turn(ctx context.Context, r *run.Run) (*runnerv1.Turn, error) {
+	n := &Session{ID: r.SessionID}
+	if err := s.readDetails(ctx, n); err != nil {
 		return nil, err
 	}
 	turn := &runnerv1.Turn{SessionId: n.ID, InfoJson: n.InfoJSON, Mcp: n.MCP, State: new(runnerv1.SessionState), OwnWorkspace: r.WorkspaceKey == n.WorkspaceKey()}
