@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"connectrpc.com/connect"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -38,6 +39,21 @@ func (binaryCodec) Marshal(v any) ([]byte, error) {
 	return proto.Marshal(v.(proto.Message)) // A status.
 }
 
+// MarshalAppend makes Connect take a buffer from its pool for each one that it puts
+// there. The pool would otherwise collect every chunk of a download.
+func (c binaryCodec) MarshalAppend(buffer []byte, v any) ([]byte, error) {
+	return appendEncoded(c, buffer, v)
+}
+
+// appendEncoded spares a large message the copy, since Connect's buffer is empty.
+func appendEncoded(c connect.Codec, buffer []byte, v any) ([]byte, error) {
+	data, err := c.Marshal(v)
+	if len(buffer) == 0 {
+		return data, err
+	}
+	return append(buffer, data...), err
+}
+
 func (binaryCodec) Unmarshal(data []byte, v any) error {
 	*v.(*frame) = bytes.Clone(data)
 	return nil
@@ -59,6 +75,11 @@ func (c jsonCodec) Marshal(v any) ([]byte, error) {
 	}
 	*v.(*frame) = nil // It would otherwise be kept while the client reads.
 	return protojson.Marshal(message)
+}
+
+// MarshalAppend is here for the same reason as binaryCodec's.
+func (c jsonCodec) MarshalAppend(buffer []byte, v any) ([]byte, error) {
+	return appendEncoded(c, buffer, v)
 }
 
 func (c jsonCodec) Unmarshal(data []byte, v any) (err error) {
