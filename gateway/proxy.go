@@ -119,26 +119,7 @@ func (p proxy) call(ctx context.Context, req *frame) (*frame, error) {
 	if !rpc.HasLargeAnswer(p.Path) {
 		return reply, p.service.Invoke(ctx, p.Path, req, reply, asFrames)
 	}
-	// Only a stream shows the header before the answer, and a stream has no default deadline.
-	var cancel context.CancelFunc
-	if _, set := ctx.Deadline(); set || p.Waits() {
-		ctx, cancel = context.WithCancel(ctx)
-	} else {
-		ctx, cancel = context.WithTimeout(ctx, rpc.DefaultDeadline)
-	}
-	defer cancel()
-	inner, err := p.service.NewStream(ctx, &grpc.StreamDesc{}, p.Path, asFrames)
-	if err != nil {
-		return nil, err
-	}
-	if err := inner.SendMsg(req); err != nil {
-		return nil, err
-	}
-	header, _ := inner.Header() // RecvMsg has any failure.
-	if err := roomOf(ctx).reserveAnswer(ctx, rpc.AnswerSize(header)); err != nil {
-		return nil, status.FromContextError(err).Err()
-	}
-	return reply, inner.RecvMsg(reply)
+	return reply, rpc.InvokeWithRoom(ctx, p.service, p.Path, req, reply, roomOf(ctx).reserveAnswer, asFrames)
 }
 
 func (p proxy) stream(ctx context.Context, receive func() (*frame, error), send func(*frame) error) error {

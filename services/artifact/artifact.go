@@ -21,6 +21,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/platform/settings"
+	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 	"github.com/trestle-run/trestle/services/artifact/internal/files"
 	"github.com/trestle-run/trestle/services/artifact/internal/migrations"
 	"github.com/trestle-run/trestle/services/artifact/internal/objects"
@@ -57,11 +58,11 @@ type Backends struct {
 
 // Service is one replica of the artifact service.
 type Service struct {
-	bucket  *blob.Bucket
-	objects *objects.Store
-	files   *files.Server
-	stop    context.CancelFunc
-	chores  sync.WaitGroup
+	packages packages.Store
+	objects  *objects.Store
+	files    *files.Server
+	stop     context.CancelFunc
+	chores   sync.WaitGroup
 }
 
 // New migrates the service's tables and starts its background work.
@@ -75,12 +76,18 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 	if err := b.DB.Migrate(ctx, rpc.Artifact, migrations.FS); err != nil {
 		return nil, err
 	}
+	uploads := blobs.NewUploads(b.Bucket)
 	s := &Service{
-		bucket:  b.Bucket,
-		objects: &objects.Store{DB: b.DB, Bucket: b.Bucket, Quota: quota.Quota(c.Quota), Grace: c.UploadGrace, Now: time.Now},
+		packages: packages.Store{Bucket: b.Bucket, Uploads: uploads},
+		objects: &objects.Store{
+			DB: b.DB, Bucket: b.Bucket, Quota: quota.Quota(c.Quota), Checking: rpc.NewMessagePool(), Grace: c.UploadGrace, Now: time.Now,
+		},
 	}
 	s.files = &files.Server{
-		Store:    &files.Store{DB: b.DB, Bucket: b.Bucket, Quota: s.objects.Quota, WithRoom: s.objects.WithRoom, Retention: c.Retention, Now: time.Now},
+		Store: &files.Store{
+			DB: b.DB, Bucket: b.Bucket, Uploads: uploads, Quota: s.objects.Quota, WithRoom: s.objects.WithRoom,
+			Retention: c.Retention, Now: time.Now,
+		},
 		Attempts: runnerv1.NewAttemptServiceClient(b.Runner), Audit: authv1.NewAuditServiceClient(b.Auth), LinkLifetime: c.LinkLifetime,
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -93,9 +100,9 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 
 // Register adds the service's RPCs to a server.
 func (s *Service) Register(r grpc.ServiceRegistrar) {
-	artifactv1.RegisterPackageServiceServer(r, packages.NewServer(s.bucket))
+	artifactv1.RegisterPackageServiceServer(r, packages.NewServer(s.packages))
 	artifactv1.RegisterArtifactServiceServer(r, s.files)
-	artifactv1.RegisterSnapshotServiceServer(r, &snapshots.Server{Store: s.objects})
+	artifactv1.RegisterSnapshotServiceServer(r, &snapshots.Server{Store: s.objects, Reading: rpc.NewMessagePool()})
 }
 
 // Close stops the background work.

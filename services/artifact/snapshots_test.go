@@ -108,7 +108,10 @@ func testSnapshots(t *testing.T, db *database.DB) {
 	must(t, err)
 	defer bucket.Close()
 	var ahead atomic.Int64
-	store := &objects.Store{DB: db, Bucket: bucket, Quota: 1 << 20, Grace: time.Hour, Now: func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }}
+	store := &objects.Store{
+		DB: db, Bucket: bucket, Quota: 1 << 20, Checking: rpc.NewMessagePool(), Grace: time.Hour,
+		Now: func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) },
+	}
 	sweepLater := func() error {
 		ahead.Add(int64(2 * time.Hour))
 		return store.Sweep(ctx)

@@ -21,6 +21,7 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/services/artifact"
+	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 	"github.com/trestle-run/trestle/services/artifact/internal/packages"
 )
 
@@ -28,7 +29,7 @@ func TestDirectory(t *testing.T) {
 	bucket, err := artifact.OpenDirectory(filepath.Join(t.TempDir(), "new dir"))
 	must(t, err)
 	defer bucket.Close()
-	testStore(t, packages.Store{Bucket: bucket})
+	testStore(t, packages.Store{Bucket: bucket, Uploads: blobs.NewUploads(bucket)})
 }
 
 func TestS3(t *testing.T) {
@@ -41,7 +42,7 @@ func TestS3(t *testing.T) {
 		bucket, err := artifact.OpenS3(t.Context(), server.BucketURL())
 		must(t, err)
 		t.Cleanup(func() { must(t, bucket.Close()) })
-		return packages.Store{Bucket: bucket}
+		return packages.Store{Bucket: bucket, Uploads: blobs.NewUploads(bucket)}
 	}
 	store := open()
 	testStore(t, store)

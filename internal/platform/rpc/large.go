@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
@@ -20,7 +21,9 @@ import (
 //
 // A call takes room in one order: for its request in the gateway, for its request
 // in the service, for its answer in the service, and for its answer in the gateway.
-// Each is a pool of its own, so no two calls can wait for each other.
+// Each is a pool of its own, so no two calls can wait for each other. A service's
+// room for its own work comes before that for its answer, and a service that passes
+// on another's answer takes its room after that one has.
 
 // LargeBytes is the size above which a message needs room.
 const LargeBytes = 256 << 10
@@ -87,7 +90,8 @@ func HasLargeAnswer(path string) bool {
 		runnerv1.GateService_ListGates_FullMethodName, runnerv1.SessionService_GetSession_FullMethodName,
 		runnerv1.RunService_RetryRun_FullMethodName, runnerv1.SessionService_SendMessage_FullMethodName,
 		runnerv1.WorkerService_Claim_FullMethodName, runnerv1.ChildService_AwaitChild_FullMethodName,
-		runnerv1.JournalService_ReadJournal_FullMethodName, artifactv1.SnapshotService_GetObject_FullMethodName:
+		runnerv1.JournalService_ReadJournal_FullMethodName, artifactv1.SnapshotService_GetObject_FullMethodName,
+		runnerv1.WorkspaceService_DiffWorkspace_FullMethodName, artifactv1.SnapshotService_DiffSnapshots_FullMethodName:
 		return true
 	}
 	return false
@@ -109,6 +113,34 @@ func stateRequestSize(ctx context.Context, path string, req, reply any, cc *grpc
 		ctx = WithRequestSize(ctx, proto.Size(message))
 	}
 	return invoke(ctx, path, req, reply, cc, opts...)
+}
+
+// InvokeWithRoom makes a unary call for which HasLargeAnswer holds. It reads the answer
+// only once reserve, which is given what AnswerSize returns, has found room for it.
+func InvokeWithRoom(ctx context.Context, conn grpc.ClientConnInterface, path string, req, reply any,
+	reserve func(ctx context.Context, size int64) error, opts ...grpc.CallOption,
+) error {
+	// Only a stream shows the header before the answer, and a stream has no default deadline.
+	m, _ := FindMethod(path)
+	var cancel context.CancelFunc
+	if _, set := ctx.Deadline(); set || m.Waits() {
+		ctx, cancel = context.WithCancel(ctx)
+	} else {
+		ctx, cancel = context.WithTimeout(ctx, DefaultDeadline)
+	}
+	defer cancel()
+	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{}, path, opts...)
+	if err != nil {
+		return err
+	}
+	if err := stream.SendMsg(req); err != nil {
+		return err
+	}
+	header, _ := stream.Header() // RecvMsg has any failure.
+	if err := reserve(ctx, AnswerSize(header)); err != nil {
+		return status.FromContextError(err).Err()
+	}
+	return stream.RecvMsg(reply)
 }
 
 // AnswerSize returns the size that an answer's header states, or 0 for a small one.

@@ -31,13 +31,15 @@ var (
 			zstd.WithEncoderConcurrency(parallel), zstd.WithWindowSize(1<<20))
 		return e
 	})
-	chunkDecoder    = decoder(maxChunkBytes)
-	manifestDecoder = decoder(maxDecodedBytes)
+	chunkDecoder = decoder(maxChunkBytes)
+	pageDecoder  = decoder(maxDecodedBytes)
+	// This one stops at the end of the buffer that it is given.
+	manifestDecoder = decoder(maxDecodedBytes, zstd.WithDecodeAllCapLimit(true))
 )
 
-func decoder(limit uint64) func() *zstd.Decoder {
+func decoder(limit uint64, options ...zstd.DOption) func() *zstd.Decoder {
 	return sync.OnceValue(func() *zstd.Decoder {
-		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(limit), zstd.WithDecoderConcurrency(parallel))
+		d, _ := zstd.NewReader(nil, append(options, zstd.WithDecoderMaxMemory(limit), zstd.WithDecoderConcurrency(parallel))...)
 		return d
 	})
 }
@@ -86,10 +88,29 @@ func Decode(data []byte) (*Manifest, error) {
 	return decodeFlat(wire, packs)
 }
 
+// HeaderBytes is how many of a stored manifest's first bytes DecodedSize needs.
+const HeaderBytes = 32
+
+// DecodedSize returns the most that a stored manifest can be once it is decompressed.
+// One that turns out to be larger is refused as malformed.
+func DecodedSize(data []byte) int64 {
+	const maxBlockBytes = 128 << 10
+	var frame zstd.Header
+	switch err := frame.Decode(data); {
+	case err != nil:
+		return 0
+	case frame.HasFCS:
+		return int64(min(frame.FrameContentSize, maxDecodedBytes))
+	case frame.FirstBlock.Last: // The frame of a tiny manifest states no size.
+		return maxBlockBytes
+	}
+	return maxDecodedBytes
+}
+
 // decodeManifest does what both formats have in common.
 func decodeManifest(data []byte) (*artifactv1.Manifest, []*pack, error) {
 	wire := &artifactv1.Manifest{}
-	plain, err := manifestDecoder().DecodeAll(data, nil)
+	plain, err := manifestDecoder().DecodeAll(data, make([]byte, 0, DecodedSize(data)))
 	if err != nil || !withinCounts(plain) || proto.Unmarshal(plain, wire) != nil {
 		return nil, nil, errMalformed
 	}
@@ -119,6 +140,7 @@ func decodeFlat(wire *artifactv1.Manifest, packs []*pack) (*Manifest, error) {
 			return nil, errMalformed
 		}
 		m.Entries[i].sealed = w.GetSealed()
+		wire.Entries[i] = nil // Long paths would otherwise all be held twice.
 	}
 	return m, m.check()
 }
@@ -192,7 +214,7 @@ func (c *chunk) open(pack []byte, buffer *[]byte) (plain []byte, err error) {
 	if plain = pack[c.offset:][:c.length]; c.length < c.size {
 		decoder := chunkDecoder
 		if c.size > maxChunkBytes { // Only a page is larger.
-			decoder = manifestDecoder
+			decoder = pageDecoder
 		}
 		plain, err = decoder().DecodeAll(plain, (*buffer)[:0])
 		*buffer = plain

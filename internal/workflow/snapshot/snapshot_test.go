@@ -147,3 +147,24 @@ func TestOverTheCapNamesTheLargestDirectories(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAManifestDecodesToNoMoreThanItsHeaderSays(t *testing.T) {
+	encoder, err := zstd.NewWriter(nil)
+	must(t, err)
+	frame := func(size int) []byte {
+		plain, err := proto.Marshal(&artifactv1.Manifest{Version: 1, SearchedFor: string(make([]byte, size))})
+		must(t, err)
+		data := encoder.EncodeAll(plain, nil)
+		if stated := snapshot.DecodedSize(data[:min(len(data), snapshot.HeaderBytes)]); stated < int64(len(plain)) || stated > 2<<20 {
+			t.Errorf("a manifest of %d bytes is said to have %d", len(plain), stated)
+		}
+		_, err = snapshot.Decode(data)
+		must(t, err)
+		return data
+	}
+	for _, first := range []int{0, 1000} {
+		if _, err := snapshot.Decode(append(frame(first), frame(1<<20)...)); !fault.Is(err, fault.Validation) {
+			t.Errorf("a large frame behind one of %d bytes gave %v", first, err)
+		}
+	}
+}

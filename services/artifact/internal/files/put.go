@@ -13,7 +13,6 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
-	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )
 
@@ -107,7 +106,7 @@ func (s *Store) reserve(ctx context.Context, tx database.Querier, f *File) error
 }
 
 func (s *Store) write(ctx context.Context, f *File, body io.Reader) error {
-	return blobs.Write(ctx, s.Bucket, key(f.Org, f.GetId()), func(w io.Writer) error {
+	return s.Uploads.Receive(ctx, f.Org, key(f.Org, f.GetId()), f.GetSize(), func(w io.Writer) error {
 		sum := sha256.New()
 		size, err := io.Copy(io.MultiWriter(w, sum), io.LimitReader(body, f.GetSize()+1))
 		if err == nil && (size != f.GetSize() || fmt.Sprintf("sha256:%x", sum.Sum(nil)) != f.GetDigest()) {

@@ -13,18 +13,21 @@ import (
 	"time"
 
 	"gocloud.dev/blob"
+	"google.golang.org/protobuf/proto"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )
 
 // Store is the artifacts of every org. All fields are required but Retention.
 type Store struct {
-	DB     *database.DB
-	Bucket *blob.Bucket
-	Quota  quota.Quota
+	DB      *database.DB
+	Bucket  *blob.Bucket
+	Uploads *blobs.Uploads
+	Quota   quota.Quota
 	// WithRoom calls charge, and again if it could free what the quota lacked.
 	WithRoom func(ctx context.Context, charge func() error) error
 	// Retention is how long an artifact is kept; 0 is for ever.
@@ -67,7 +70,8 @@ func (s *Store) Get(ctx context.Context, org, id string) (*File, error) {
 // Filter selects artifacts. Empty fields, other than Org, select all.
 type Filter struct{ Org, RunID, Workflow, Name string }
 
-// List returns artifacts with an ID below before, newest first.
+// List returns artifacts with an ID below before, newest first. It stops after
+// the one that passes pageBytes.
 func (s *Store) List(ctx context.Context, f Filter, before string, limit int) ([]*File, error) {
 	query, args := stored+`org_id = $1 AND id < $2`, []any{f.Org, before, limit}
 	mark := func(value string) string {
@@ -83,5 +87,13 @@ func (s *Store) List(ctx context.Context, f Filter, before string, limit int) ([
 	if f.Workflow != "" {
 		query += ` AND (workflow = ` + mark(f.Workflow) + ` OR workflow_id = ` + mark(strings.ToUpper(f.Workflow)) + `)`
 	}
-	return database.List(ctx, s.DB.Querier, scanFile, query+` ORDER BY id DESC LIMIT $3`, args...)
+	size := 0
+	return database.List(ctx, s.DB.Querier, func(scan database.Scan) (*File, error) {
+		if size > pageBytes {
+			return nil, database.ErrEnough
+		}
+		file, err := scanFile(scan)
+		size += proto.Size(file.Artifact)
+		return file, err
+	}, query+` ORDER BY id DESC LIMIT $3`, args...)
 }

@@ -16,6 +16,7 @@ import (
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 	"github.com/trestle-run/trestle/services/artifact/internal/files"
 	"github.com/trestle-run/trestle/services/artifact/internal/migrations"
 )
@@ -39,7 +40,7 @@ func newBench(t *testing.T) *bench {
 	b.must(err)
 	t.Cleanup(func() { _, _ = db.Close(), bucket.Close() })
 	b.store = &files.Store{
-		DB: db, Bucket: bucket, Quota: 10, Now: func() time.Time { return b.now },
+		DB: db, Bucket: bucket, Uploads: blobs.NewUploads(bucket), Quota: 10, Now: func() time.Time { return b.now },
 		WithRoom: func(_ context.Context, charge func() error) error { return charge() },
 	}
 	return b
@@ -145,4 +146,16 @@ func TestARunHasAtMostTenThousandArtifacts(t *testing.T) {
 	b.must(b.put("last", strings.NewReader(body))) // A repeat adds none.
 	b.must(b.store.Delete(t.Context(), "org", files.Selection{IDs: []string{"old1"}}))
 	b.must(b.put("", strings.NewReader(body)))
+}
+
+func TestAListLoadsNoMoreThanAPage(t *testing.T) {
+	b := newBench(t)
+	b.store.Quota *= 4
+	for range 4 {
+		b.must(b.put("", strings.NewReader(body)))
+	}
+	b.must(b.store.DB.Write(t.Context(), `UPDATE artifact_files SET metadata_json = $1`, strings.Repeat(" ", 1<<20)))
+	if found, err := b.store.List(t.Context(), files.Filter{Org: "org"}, "Z", 50); len(found) != 2 || err != nil {
+		t.Errorf("loaded %d artifacts, %v", len(found), err)
+	}
 }

@@ -31,6 +31,8 @@ type Store struct {
 	DB     *database.DB
 	Bucket *blob.Bucket
 	Quota  quota.Quota
+	// Checking is the room for the manifests that are being checked on their way in.
+	Checking *rpc.BytePool
 	// Grace is how long an upload is kept though nothing holds it.
 	Grace time.Duration
 	Now   func() time.Time
@@ -65,7 +67,12 @@ func (s *Store) PutPack(ctx context.Context, by Caller, digest string, data []by
 
 // PutManifest checks and stores a manifest whose packs and bases are all stored.
 func (s *Store) PutManifest(ctx context.Context, by Caller, digest string, data []byte) error {
+	room, err := ReserveManifests(ctx, s.Checking, by.Org, snapshot.DecodedSize(data))
+	if err != nil {
+		return err
+	}
 	packs, bases, err := snapshot.Needs(data)
+	room.Release()
 	if err != nil {
 		return err
 	}
@@ -152,6 +159,11 @@ func link(ctx context.Context, tx database.Querier, by Caller, id, kind string, 
 
 // Get reads an object. The snapshot package checks what it uses of it.
 func (s *Store) Get(ctx context.Context, by Caller, digest string) ([]byte, error) {
+	return s.head(ctx, by, digest, rpc.MaxMessageBytes)
+}
+
+// head reads at most limit of an object's first bytes.
+func (s *Store) head(ctx context.Context, by Caller, digest string, limit int64) ([]byte, error) {
 	var size int64
 	find := func() (id string, err error) {
 		err = s.DB.Row(ctx, `SELECT id, bytes`+readable+inScope+`digest = $3`, by.Org, by.Scope, digest)(&id, &size)
@@ -161,10 +173,10 @@ func (s *Store) Get(ctx context.Context, by Caller, digest string) ([]byte, erro
 	if err != nil {
 		return nil, err
 	}
-	if err := rpc.ReserveAnswer(ctx, by.Org, size); err != nil {
+	if err := rpc.ReserveAnswer(ctx, by.Org, min(size, limit)); err != nil {
 		return nil, err
 	}
-	data, err := s.read(ctx, key(by.Org, id))
+	data, err := s.read(ctx, key(by.Org, id), limit)
 	if gcerrors.Code(err) != gcerrors.NotFound {
 		return data, blobs.Unavailable(err)
 	}
@@ -174,13 +186,13 @@ func (s *Store) Get(ctx context.Context, by Caller, digest string) ([]byte, erro
 	return nil, snapshot.Damaged(digest)
 }
 
-func (s *Store) read(ctx context.Context, key string) ([]byte, error) {
+func (s *Store) read(ctx context.Context, key string, limit int64) ([]byte, error) {
 	r, err := s.Bucket.NewReader(ctx, key, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer r.Close()
-	data := make([]byte, min(r.Size(), rpc.MaxMessageBytes)) // Growing it would cost a tenth of a restore.
+	data := make([]byte, min(r.Size(), limit)) // Growing it would cost a tenth of a restore.
 	_, err = io.ReadFull(r, data)
 	return data, err
 }

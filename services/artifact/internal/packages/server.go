@@ -4,8 +4,6 @@ import (
 	"context"
 	"io"
 
-	"gocloud.dev/blob"
-
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	"github.com/trestle-run/trestle/internal/platform/access"
@@ -20,8 +18,8 @@ type Server struct {
 	store Store
 }
 
-// NewServer serves the archives in a bucket.
-func NewServer(bucket *blob.Bucket) *Server { return &Server{store: Store{bucket}} }
+// NewServer serves the archives in a store.
+func NewServer(store Store) *Server { return &Server{store: store} }
 
 // UploadPackage implements PackageService.
 func (s *Server) UploadPackage(stream artifactv1.PackageService_UploadPackageServer) error {

@@ -8,7 +8,6 @@ import (
 	"encoding/hex"
 	"hash"
 	"io"
-	"os"
 	"strings"
 
 	"gocloud.dev/blob"
@@ -20,7 +19,10 @@ import (
 )
 
 // Store keeps archives in a bucket.
-type Store struct{ Bucket *blob.Bucket }
+type Store struct {
+	Bucket  *blob.Bucket
+	Uploads *blobs.Uploads
+}
 
 func key(org, digest string) string {
 	return "orgs/" + org + "/packages/" + strings.TrimPrefix(digest, "sha256:") + ".tgz"
@@ -31,14 +33,11 @@ func digestOf(h hash.Hash) string { return "sha256:" + hex.EncodeToString(h.Sum(
 // Put checks and stores an archive. Storing it again repairs a damaged copy.
 func (s Store) Put(ctx context.Context, org string, tgz io.Reader) (digest string, err error) {
 	// Spooled, since the name is known only at the end and memory is bounded.
-	spool, err := os.CreateTemp("", "trestle-package-")
+	spool, err := blobs.NewSpool()
 	if err != nil {
 		return "", err
 	}
 	defer spool.Close()
-	if err := os.Remove(spool.Name()); err != nil {
-		return "", err
-	}
 	sum := sha256.New()
 	size, err := io.Copy(io.MultiWriter(spool, sum), io.LimitReader(tgz, archive.MaxArchiveBytes+1))
 	if err != nil {
@@ -52,10 +51,7 @@ func (s Store) Put(ctx context.Context, org string, tgz io.Reader) (digest strin
 		return "", err
 	}
 	digest = digestOf(sum)
-	return digest, blobs.Write(ctx, s.Bucket, key(org, digest), func(w io.Writer) error {
-		_, err := io.Copy(w, io.NewSectionReader(spool, 0, size))
-		return err
-	})
+	return digest, s.Uploads.Copy(ctx, org, key(org, digest), io.NewSectionReader(spool, 0, size))
 }
 
 // Open reads an archive. The reader fails in place of io.EOF if the bytes do

@@ -4,9 +4,14 @@ package snapshots
 import (
 	"context"
 	"io"
+	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 	"github.com/trestle-run/trestle/services/artifact/internal/objects"
@@ -16,6 +21,9 @@ import (
 type Server struct {
 	artifactv1.UnsafeSnapshotServiceServer
 	Store *objects.Store
+	// Reading is the room for the manifests of diffs and downloads. It is apart from
+	// the store's own, so that a slow reader holds up no save.
+	Reading *rpc.BytePool
 }
 
 func caller(ctx context.Context) objects.Caller {
@@ -56,23 +64,56 @@ func (s *Server) GetObject(ctx context.Context, req *artifactv1.GetObjectRequest
 	return &artifactv1.GetObjectResponse{Data: data}, err
 }
 
+// downloadBytes stands for the packs that a download keeps, beside its manifest.
+const downloadBytes = 1 << 20
+
+var errStalled = fault.New(fault.Unavailable, "the download was read too slowly").WithHint("ask again, and read it without pauses")
+
 // DownloadSnapshot implements SnapshotService.
 func (s *Server) DownloadSnapshot(req *artifactv1.DownloadSnapshotRequest, stream artifactv1.SnapshotService_DownloadSnapshotServer) error {
-	ctx := stream.Context()
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() {
+		w.CloseWithError(chore.Recover(func() error { return s.writeTar(stream.Context(), req.GetSnapshot(), w) }))
+	}()
+	return rpc.SendChunks(r, func(chunk []byte) error {
+		// Send cannot be interrupted, but ending writeTar frees the room.
+		stalled := time.AfterFunc(rpc.TimeToSend(int64(len(chunk))), func() { w.CloseWithError(errStalled) })
+		defer stalled.Stop()
+		return stream.Send(&artifactv1.DownloadSnapshotResponse{Chunk: chunk})
+	})
+}
+
+func (s *Server) writeTar(ctx context.Context, digest string, w io.Writer) error {
 	from := source{s.Store, caller(ctx)}
-	m, err := snapshot.Load(ctx, from, req.GetSnapshot())
+	size, err := s.Store.DecodedSize(ctx, from.by, digest)
 	if err != nil {
 		return err
 	}
-	r, w := io.Pipe()
-	defer r.Close()
-	go func() { w.CloseWithError(snapshot.WriteTar(ctx, from, m, w)) }()
-	return rpc.SendChunks(r, func(chunk []byte) error { return stream.Send(&artifactv1.DownloadSnapshotResponse{Chunk: chunk}) })
+	room, err := objects.ReserveManifests(ctx, s.Reading, from.by.Org, size+downloadBytes)
+	if err != nil {
+		return err
+	}
+	defer room.Release()
+	m, err := snapshot.Load(ctx, from, digest)
+	if err != nil {
+		return err
+	}
+	return snapshot.WriteTar(ctx, from, m, w)
 }
 
 // DiffSnapshots implements SnapshotService.
 func (s *Server) DiffSnapshots(ctx context.Context, req *artifactv1.DiffSnapshotsRequest) (*artifactv1.DiffSnapshotsResponse, error) {
 	stored := source{s.Store, objects.Caller{Org: req.GetOrgId()}}
+	size, err := s.Store.DecodedSize(ctx, stored.by, req.GetFrom(), req.GetTo())
+	if err != nil {
+		return nil, err
+	}
+	room, err := objects.ReserveManifests(ctx, s.Reading, req.GetOrgId(), size)
+	if err != nil {
+		return nil, err
+	}
+	defer room.Release()
 	from, err := snapshot.Load(ctx, stored, req.GetFrom())
 	if err != nil {
 		return nil, err
@@ -81,7 +122,13 @@ func (s *Server) DiffSnapshots(ctx context.Context, req *artifactv1.DiffSnapshot
 	if err != nil {
 		return nil, err
 	}
-	return &artifactv1.DiffSnapshotsResponse{Changes: snapshot.Diff(from, to)}, nil
+	resp := &artifactv1.DiffSnapshotsResponse{Changes: snapshot.Diff(from, to)}
+	answerSize := int64(proto.Size(resp))
+	if answerSize > rpc.MaxMessageBytes {
+		return nil, fault.New(fault.LimitExceeded, "the list of the paths that differ is over %d MiB", rpc.MaxMessageBytes>>20).
+			WithHint("`trestle workspace pull` downloads a save, so that you can compare two yourself")
+	}
+	return resp, rpc.ReserveAnswer(ctx, req.GetOrgId(), answerSize)
 }
 
 // HoldSnapshot implements SnapshotService.

@@ -12,6 +12,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
@@ -130,9 +131,10 @@ func (s *Server) DiffWorkspace(ctx context.Context, req *runnerv1.DiffWorkspaceR
 		return nil, err
 	}
 	history = append(history, nil) // Before the oldest save come no files.
-	diff, err := artifactv1.NewSnapshotServiceClient(s.Artifact).DiffSnapshots(ctx, &artifactv1.DiffSnapshotsRequest{
-		OrgId: w.OrgID, From: history[from].GetSnapshot(), To: history[to].GetSnapshot(),
-	})
+	request := &artifactv1.DiffSnapshotsRequest{OrgId: w.OrgID, From: history[from].GetSnapshot(), To: history[to].GetSnapshot()}
+	diff := new(artifactv1.DiffSnapshotsResponse)
+	err = rpc.InvokeWithRoom(ctx, s.Artifact, artifactv1.SnapshotService_DiffSnapshots_FullMethodName, request, diff,
+		func(ctx context.Context, size int64) error { return rpc.ReserveAnswer(ctx, w.OrgID, size) })
 	return &runnerv1.DiffWorkspaceResponse{Changes: diff.GetChanges()}, err
 }
 
