@@ -48,7 +48,8 @@ type SnapshotServiceClient interface {
 	// GetObject reads a pack or a manifest, which the caller checks against its digest.
 	// A run finds only those that its workspace's scope has uploaded.
 	GetObject(ctx context.Context, in *GetObjectRequest, opts ...grpc.CallOption) (*GetObjectResponse, error)
-	// DownloadSnapshot streams a snapshot's files as a tar archive.
+	// DownloadSnapshot streams a snapshot's files as a tar archive. It fails with
+	// UNAVAILABLE if the client stops reading for 10 seconds.
 	DownloadSnapshot(ctx context.Context, in *DownloadSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadSnapshotResponse], error)
 	// DiffSnapshots lists what differs between two snapshots.
 	DiffSnapshots(ctx context.Context, in *DiffSnapshotsRequest, opts ...grpc.CallOption) (*DiffSnapshotsResponse, error)
@@ -175,7 +176,8 @@ type SnapshotServiceServer interface {
 	// GetObject reads a pack or a manifest, which the caller checks against its digest.
 	// A run finds only those that its workspace's scope has uploaded.
 	GetObject(context.Context, *GetObjectRequest) (*GetObjectResponse, error)
-	// DownloadSnapshot streams a snapshot's files as a tar archive.
+	// DownloadSnapshot streams a snapshot's files as a tar archive. It fails with
+	// UNAVAILABLE if the client stops reading for 10 seconds.
 	DownloadSnapshot(*DownloadSnapshotRequest, grpc.ServerStreamingServer[DownloadSnapshotResponse]) error
 	// DiffSnapshots lists what differs between two snapshots.
 	DiffSnapshots(context.Context, *DiffSnapshotsRequest) (*DiffSnapshotsResponse, error)

@@ -31,7 +31,8 @@ const (
 //
 // GateService holds the questions that runs ask of people.
 type GateServiceClient interface {
-	// ListGates lists the open ones, oldest first, in pages of at most 1,000.
+	// ListGates lists the open ones, oldest first, in pages of at most 1,000. A page
+	// ends early once it passes 32 MiB.
 	ListGates(ctx context.Context, in *ListGatesRequest, opts ...grpc.CallOption) (*ListGatesResponse, error)
 	// AnswerGate gives a gate its answer. An invalid one fails with VALIDATION and
 	// leaves the gate open; any after the first valid one fails with CONFLICT. A
@@ -98,7 +99,8 @@ func (c *gateServiceClient) Ask(ctx context.Context, in *AskRequest, opts ...grp
 //
 // GateService holds the questions that runs ask of people.
 type GateServiceServer interface {
-	// ListGates lists the open ones, oldest first, in pages of at most 1,000.
+	// ListGates lists the open ones, oldest first, in pages of at most 1,000. A page
+	// ends early once it passes 32 MiB.
 	ListGates(context.Context, *ListGatesRequest) (*ListGatesResponse, error)
 	// AnswerGate gives a gate its answer. An invalid one fails with VALIDATION and
 	// leaves the gate open; any after the first valid one fails with CONFLICT. A

@@ -629,7 +629,7 @@ type ListRunsRequest struct {
 	Workflow string `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
 	// Unspecified means every status.
 	Status RunStatus `protobuf:"varint,2,opt,name=status,proto3,enum=trestle.runner.v1.RunStatus" json:"status,omitempty"`
-	// 0 means 50; at most 1,000.
+	// 0 means 50; at most 1,000. A page ends early once it passes 32 MiB.
 	PageSize uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before.
 	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`

@@ -492,6 +492,7 @@ type GetSessionResponse struct {
 	// Always set.
 	Session *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
 	// The approvals, questions and awaited events of the whole tree, oldest first.
+	// They are the first page of ListGates for the last turn.
 	Pending       []*Gate `protobuf:"bytes,2,rep,name=pending,proto3" json:"pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

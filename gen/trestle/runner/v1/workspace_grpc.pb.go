@@ -44,7 +44,8 @@ type WorkspaceServiceClient interface {
 	// GetWorkspace reads one scope with its history. An empty scope is no error.
 	GetWorkspace(ctx context.Context, in *GetWorkspaceRequest, opts ...grpc.CallOption) (*GetWorkspaceResponse, error)
 	// DiffWorkspace lists what differs between two saves. It fails with
-	// UNSUPPORTED for a scope that a self-hosted worker keeps.
+	// UNSUPPORTED for a scope that a self-hosted worker keeps, and with
+	// LIMIT_EXCEEDED if the list is over 64 MiB.
 	DiffWorkspace(ctx context.Context, in *DiffWorkspaceRequest, opts ...grpc.CallOption) (*DiffWorkspaceResponse, error)
 	// RollbackWorkspace adds a save with the files of an earlier one.
 	RollbackWorkspace(ctx context.Context, in *RollbackWorkspaceRequest, opts ...grpc.CallOption) (*RollbackWorkspaceResponse, error)
@@ -128,7 +129,8 @@ type WorkspaceServiceServer interface {
 	// GetWorkspace reads one scope with its history. An empty scope is no error.
 	GetWorkspace(context.Context, *GetWorkspaceRequest) (*GetWorkspaceResponse, error)
 	// DiffWorkspace lists what differs between two saves. It fails with
-	// UNSUPPORTED for a scope that a self-hosted worker keeps.
+	// UNSUPPORTED for a scope that a self-hosted worker keeps, and with
+	// LIMIT_EXCEEDED if the list is over 64 MiB.
 	DiffWorkspace(context.Context, *DiffWorkspaceRequest) (*DiffWorkspaceResponse, error)
 	// RollbackWorkspace adds a save with the files of an earlier one.
 	RollbackWorkspace(context.Context, *RollbackWorkspaceRequest) (*RollbackWorkspaceResponse, error)

@@ -720,7 +720,8 @@ export declare const SnapshotService: GenService<{
     output: typeof GetObjectResponseSchema;
   },
   /**
-   * DownloadSnapshot streams a snapshot's files as a tar archive.
+   * DownloadSnapshot streams a snapshot's files as a tar archive. It fails with
+   * UNAVAILABLE if the client stops reading for 10 seconds.
    *
    * @generated from rpc trestle.artifact.v1.SnapshotService.DownloadSnapshot
    */

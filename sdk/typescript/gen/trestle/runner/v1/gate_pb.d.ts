@@ -764,7 +764,8 @@ export declare const AskResponseSchema: GenMessage<AskResponse, {jsonType: AskRe
  */
 export declare const GateService: GenService<{
   /**
-   * ListGates lists the open ones, oldest first, in pages of at most 1,000.
+   * ListGates lists the open ones, oldest first, in pages of at most 1,000. A page
+   * ends early once it passes 32 MiB.
    *
    * @generated from rpc trestle.runner.v1.GateService.ListGates
    */

@@ -706,7 +706,7 @@ export declare type ListRunsRequest = Message<"trestle.runner.v1.ListRunsRequest
   status: RunStatus;
 
   /**
-   * 0 means 50; at most 1,000.
+   * 0 means 50; at most 1,000. A page ends early once it passes 32 MiB.
    *
    * @generated from field: uint32 page_size = 3;
    */
@@ -755,7 +755,7 @@ export declare type ListRunsRequestJson = {
   status?: RunStatusJson;
 
   /**
-   * 0 means 50; at most 1,000.
+   * 0 means 50; at most 1,000. A page ends early once it passes 32 MiB.
    *
    * @generated from field: uint32 page_size = 3;
    */

@@ -481,6 +481,7 @@ export declare type GetSessionResponse = Message<"trestle.runner.v1.GetSessionRe
 
   /**
    * The approvals, questions and awaited events of the whole tree, oldest first.
+   * They are the first page of ListGates for the last turn.
    *
    * @generated from field: repeated trestle.runner.v1.Gate pending = 2;
    */
@@ -502,6 +503,7 @@ export declare type GetSessionResponseJson = {
 
   /**
    * The approvals, questions and awaited events of the whole tree, oldest first.
+   * They are the first page of ListGates for the last turn.
    *
    * @generated from field: repeated trestle.runner.v1.Gate pending = 2;
    */

@@ -829,7 +829,8 @@ export declare const WorkspaceService: GenService<{
   },
   /**
    * DiffWorkspace lists what differs between two saves. It fails with
-   * UNSUPPORTED for a scope that a self-hosted worker keeps.
+   * UNSUPPORTED for a scope that a self-hosted worker keeps, and with
+   * LIMIT_EXCEEDED if the list is over 64 MiB.
    *
    * @generated from rpc trestle.runner.v1.WorkspaceService.DiffWorkspace
    */
