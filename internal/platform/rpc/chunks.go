@@ -5,7 +5,8 @@ import (
 	"io"
 )
 
-const chunkBytes = 256 << 10
+// chunkBytes keeps a message under 32 KiB, past which gRPC gives each a buffer of 1 MiB.
+const chunkBytes = 31 << 10
 
 // ChunkReader reads the bytes of a stream, given its Recv method.
 func ChunkReader[T interface{ GetChunk() []byte }](recv func() (T, error)) io.Reader {
