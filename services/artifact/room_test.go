@@ -3,6 +3,7 @@ package artifact_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -116,5 +117,31 @@ func TestAStalledDownloadHoldsUpOnlyLargeReadsAndNotForLong(t *testing.T) {
 		wantTook(t, "a large diff", rpc.StallTime, diff(large))
 		close(client.resume)
 		wantCode(t, <-ended, fault.Unavailable)
+	})
+}
+
+func TestALargeDiffStatesItsSizeBeforeItIsRead(t *testing.T) {
+	onSnapshotServer(t, func(t *testing.T, snapshotServer *snapshots.Server, o orgObjects) {
+		o.org = rpc.NewID()
+		large, err := snapshot.Put(t.Context(), o, manifestOf(100))
+		must(t, err)
+		server := rpc.NewServer(func(ctx context.Context, _ rpc.Method) (context.Context, error) { return ctx, nil }, slog.New(slog.DiscardHandler))
+		defer server.Stop()
+		artifactv1.RegisterSnapshotServiceServer(server, snapshotServer)
+		pipe, err := rpc.NewPipe(rpc.Runner)
+		must(t, err)
+		defer pipe.Close()
+		pipe.Attach(server)
+
+		var stated int64
+		request, diff := &artifactv1.DiffSnapshotsRequest{OrgId: o.org, To: large}, new(artifactv1.DiffSnapshotsResponse)
+		must(t, rpc.InvokeWithRoom(t.Context(), pipe, artifactv1.SnapshotService_DiffSnapshots_FullMethodName, request, diff,
+			func(_ context.Context, size int64) error {
+				stated = size
+				return nil
+			}))
+		if stated <= rpc.LargeBytes || len(diff.GetChanges()) != 100 {
+			t.Errorf("a diff of %d paths is said to have %d bytes", len(diff.GetChanges()), stated)
+		}
 	})
 }
