@@ -32,7 +32,7 @@ var (
 		return e
 	})
 	chunkDecoder = decoder(maxChunkBytes)
-	pageDecoder  = decoder(maxDecodedBytes)
+	largeDecoder = decoder(maxDecodedBytes)
 	// This one stops at the end of the buffer that it is given.
 	manifestDecoder = decoder(maxDecodedBytes, zstd.WithDecodeAllCapLimit(true))
 )
@@ -214,7 +214,7 @@ func (c *chunk) open(pack []byte, buffer *[]byte) (plain []byte, err error) {
 	if plain = pack[c.offset:][:c.length]; c.length < c.size {
 		decoder := chunkDecoder
 		if c.size > maxChunkBytes { // Only a page is larger.
-			decoder = pageDecoder
+			decoder = largeDecoder
 		}
 		plain, err = decoder().DecodeAll(plain, (*buffer)[:0])
 		*buffer = plain

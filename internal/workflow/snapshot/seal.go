@@ -113,7 +113,7 @@ func (s *Sealer) open(e *Entry) (spans []redact.Span, err error) {
 	}
 	plain, err := aead.Open(nil, e.sealed[:cut], e.sealed[cut:], nil)
 	if err == nil {
-		plain, err = manifestDecoder().DecodeAll(plain, nil)
+		plain, err = largeDecoder().DecodeAll(plain, nil)
 	}
 	for err == nil && len(plain) > 0 {
 		offset, a := protowire.ConsumeVarint(plain)
