@@ -2,10 +2,13 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/testkit/fakemodel"
 )
 
@@ -41,6 +44,44 @@ func TestAgentsTakeTurnsInAgentloopsRoom(t *testing.T) {
 			equal(t, "notices", strings.Count(p.notices(), "WAITS_FOR_ROOM"), 1)
 		})
 	}
+	// Each of these prompts needs all of its run's room.
+	const oneByOne = words + `return parallel([0, 1, 2, 3, 4].map((i) => () => agent("work " + i + words(600), { builtins: "none" })));`
+	t.Run("an agent that has waited does not pass a budget that is spent", func(t *testing.T) {
+		p := c.play(t, job{descriptor: `"budget": {"max_tokens": 1},`, body: oneByOne, model: counting(), meanwhile: func(id string) {
+			c.awaitGate(id, "budget")
+			c.ok("cancel", id)
+		}})
+		equal(t, "fewer calls than agents", len(p.requests) < 5, true)
+	})
+	t.Run("nor does it start its call on a worker that is stopping", func(t *testing.T) {
+		worker, workerID := c.selfHosted("--pool", "leaving")
+		var asked atomic.Int32
+		open := make(chan struct{})
+		c.play(t, job{
+			descriptor: inPool("leaving"), body: oneByOne,
+			model: func(fakemodel.Request) fakemodel.Reply {
+				asked.Add(1)
+				select {
+				case <-open:
+				case <-t.Context().Done():
+				}
+				return fakemodel.Text("done")
+			},
+			meanwhile: func(id string) {
+				eventually(t, "agents wait", func() bool {
+					return asked.Load() == 1 && strings.Contains((&played{events: c.events(id)}).notices(), "WAITS_FOR_ROOM")
+				})
+				must(t, worker.Process.Signal(syscall.SIGTERM))
+				c.awaitWorkers("the worker is leaving", func(workers []*runnerv1.Worker) bool {
+					return !slices.ContainsFunc(workers, func(w *runnerv1.Worker) bool { return w.GetInfo().GetId() == workerID && w.GetOnline() })
+				})
+				close(open)
+				worker.wait()
+				equal(t, "calls before it stopped", asked.Load(), 1)
+				c.selfHosted("--pool", "leaving")
+			},
+		}).returned(`["done","done","done","done","done"]`).paidFor(5)
+	})
 	// The parents fill the room, and then wait for their children. Small ones find that out by being turned away.
 	for name, size := range map[string]struct{ agents, kB int }{"large": {3, 400}, "small": {6, 200}} {
 		t.Run(name+" agents that wait for each other all finish, and repeat nothing", func(t *testing.T) {

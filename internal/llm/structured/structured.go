@@ -5,13 +5,16 @@ package structured
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 	"regexp/syntax"
 	"strings"
+	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/dlclark/regexp2"
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -154,7 +157,7 @@ func balanced(text string) (length, deepest int) {
 // though, and those from Zod use lookahead, which it lacks.
 func compilePattern(pattern string) (jsonschema.Regexp, error) {
 	if _, err := syntax.Parse(pattern, syntax.Perl); err == nil {
-		return linear(pattern), nil
+		return &linear{pattern: pattern}, nil
 	}
 	re, err := regexp2.Compile(pattern, regexp2.ECMAScript)
 	if err != nil {
@@ -164,14 +167,21 @@ func compilePattern(pattern string) (jsonschema.Regexp, error) {
 	return backtracking{re}, nil
 }
 
-// linear is compiled at each use, since its program can be a thousand times the size of its text.
-type linear string
+// linear keeps its program only until the next collection, since that can be a thousand times the size of its text.
+type linear struct {
+	pattern  string
+	compiled atomic.Pointer[weak.Pointer[regexp.Regexp]]
+}
 
-func (l linear) String() string { return string(l) }
+func (l *linear) String() string { return l.pattern }
 
-func (l linear) MatchString(s string) bool {
-	matched, _ := regexp.MatchString(string(l), s) // It has been parsed.
-	return matched
+func (l *linear) MatchString(s string) bool {
+	re := cmp.Or(l.compiled.Load(), new(weak.Pointer[regexp.Regexp])).Value()
+	if re == nil {
+		re = regexp.MustCompile(l.pattern) // It has been parsed.
+		l.compiled.Store(new(weak.Make(re)))
+	}
+	return re.MatchString(s)
 }
 
 type backtracking struct{ *regexp2.Regexp }

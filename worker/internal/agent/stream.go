@@ -125,8 +125,16 @@ func (c *Conversation) awaitRoom(request *agentloopv1.RunAgentRequest) error {
 		return err
 	}
 	defer time.AfterFunc(noticeableWait, c.team.noteWaitForRoom).Stop()
-	_, err := c.stream.Recv()
-	return err
+	// What let this call start may change during the wait. The next stream then asks Reserve again.
+	if begun := c.team.Drain.Begun; begun.Err() == nil {
+		defer context.AfterFunc(begun, c.endStream)()
+	}
+	if _, err := c.stream.Recv(); err != nil {
+		return err
+	} else if !c.team.Budget.Allows() {
+		return errReopen
+	}
+	return nil
 }
 
 func (c *Conversation) write(request *agentloopv1.RunAgentRequest) error {

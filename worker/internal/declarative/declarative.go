@@ -86,7 +86,8 @@ type Runtime struct {
 
 // New returns a Runtime, whose Run may be called once.
 func New(c Config) *Runtime {
-	rt := &Runtime{Config: c, arguments: semaphore.NewWeighted(argumentBytes)}
+	rt := &Runtime{Config: c}
+	rt.arguments = semaphore.NewWeighted(rt.argumentBytes())
 	rt.files.team, rt.files.workspace, rt.servers.rt = c.Team, c.Workspace, rt
 	return rt
 }

@@ -9,8 +9,6 @@ import (
 )
 
 const (
-	// argumentBytes bounds the large arguments that an attempt's functions have at once, but for one that is larger.
-	argumentBytes = 16 << 20
 	smallArgument = 64 << 10
 	// schemaValueBytes is what each value of a schema takes once it is compiled.
 	schemaValueBytes = 512
@@ -19,12 +17,15 @@ const (
 // Hold charges the run for memory of the worker's, until release is called.
 func (rt *Runtime) Hold(bytes int) (release func()) { return rt.Team.Tools.Account.Hold(bytes) }
 
+// argumentBytes bounds the large arguments that an attempt's functions have at once, but for one that is larger.
+func (rt *Runtime) argumentBytes() int64 { return rt.Team.Tools.Account.Limits.Memory / 16 }
+
 // Admit waits until a function's argument may be encoded. Nested fans would otherwise make a copy for every branch at once.
 func (rt *Runtime) Admit(ctx context.Context, bytes int) (release func(), err error) {
 	if bytes <= smallArgument {
 		return func() {}, nil
 	}
-	weight := int64(min(bytes, argumentBytes))
+	weight := min(int64(bytes), rt.argumentBytes())
 	if rt.arguments.Acquire(ctx, weight) != nil {
 		return nil, context.Cause(ctx)
 	}

@@ -54,7 +54,7 @@ func (rt *Runtime) AskProgram(ctx context.Context, operation, scope string, req 
 		return nil, err
 	}
 	input := string(jsonvalue.Encode(req))
-	defer rt.Hold(watchdog.Copies * len(input))()
+	defer rt.Hold(2 * len(input))() // It is sent one at a time, so only this copy lasts.
 	result, err := rt.Program(ctx, &hostv1.ToolCall{Name: operation, InputJson: input, Scope: scope})
 	defer rt.Hold(watchdog.Copies * len(result.GetText()))()
 	resp := new(toolcall.Reply)

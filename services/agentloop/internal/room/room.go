@@ -23,22 +23,25 @@ const (
 var ErrNone = rpc.NoRoom(fault.Unavailable)
 
 // Pool is a replica's room, of which an org may take half, and a run a quarter.
-type Pool struct{ runs, orgs *rpc.BytePool }
+type Pool struct {
+	runs, orgs *rpc.BytePool
+	runBytes   int64
+}
 
 // NewPool returns a Pool of so many bytes.
 func NewPool(bytes int64) *Pool {
-	return &Pool{runs: rpc.NewBytePool(bytes/4, math.MaxInt64), orgs: rpc.NewBytePool(bytes/2, bytes)}
+	return &Pool{runs: rpc.NewBytePool(bytes/4, math.MaxInt64), orgs: rpc.NewBytePool(bytes/2, bytes), runBytes: bytes / 4}
 }
 
 // Share is what one agent holds. It is not safe for concurrent use.
 type Share struct {
-	run, org *rpc.Reservation
-	bytes    int64
+	run, org        *rpc.Reservation
+	bytes, runBytes int64
 }
 
 // Share returns an empty one.
 func (p *Pool) Share(org, run string) *Share {
-	return &Share{run: p.runs.Reservation(run), org: p.orgs.Reservation(org)}
+	return &Share{run: p.runs.Reservation(run), org: p.orgs.Reservation(org), runBytes: p.runBytes}
 }
 
 // Await takes the first room, in its turn.
@@ -65,7 +68,8 @@ func (s *Share) Grow(bytes int64) error {
 	if s.Empty() {
 		more += streamBytes
 	}
-	if !s.run.TryAdd(more) || !s.org.TryAdd(more) {
+	// An agent that has all of its run's share may grow past it.
+	if !s.run.TryAdd(min(more, s.runBytes-s.run.Size())) || !s.org.TryAdd(more) {
 		return ErrNone
 	}
 	s.bytes = bytes

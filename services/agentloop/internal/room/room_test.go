@@ -79,6 +79,13 @@ func TestOnlyThoseWhoHoldAWaiterUpGiveWay(t *testing.T) {
 	})
 }
 
+func TestAnAgentThatIsAloneGrowsPastItsRunsShare(t *testing.T) {
+	share := NewPool(total).Share("org", "run")
+	if err := errors.Join(share.Grow(3<<20), share.Grow(5<<20), share.Grow(6<<20)); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestATranscriptOverAShareGoesAloneUpToALimit(t *testing.T) {
 	pool := NewPool(total)
 	if err := pool.Share("org", "run").Await(t.Context(), maxBytes); err != nil {
