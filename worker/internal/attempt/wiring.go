@@ -59,6 +59,7 @@ func (a *attempt) newProgram(d *descriptor.Descriptor, env *environment, team *a
 		Account: a.account, SpoolDir: a.spoolDir(), AwaitRoom: a.reporter.AwaitRoom,
 		NewRuntime: func(d *definition.Definition, call program.Caller) *declarative.Runtime {
 			return declarative.New(declarative.Config{
+				Memory: a.account.Limits.Memory,
 				Limits: a.Flows, LongSleep: a.LongSleep, Definition: d, Assignment: a.assignment, Team: team,
 				Program: call, Ask: a.askOnce, Workspace: a.workspace,
 				Cells: &a.cells, Dirs: a.process.Dirs, Egress: a.rules, Limit: a.limitSandbox, PackageDir: a.process.Cell.Inside().Package(),

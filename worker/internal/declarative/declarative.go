@@ -42,6 +42,8 @@ type Limits struct {
 // Config is what one attempt's Runtime works with. Every field is required.
 type Config struct {
 	Limits
+	// Memory is the run's limit, in bytes.
+	Memory     int64
 	LongSleep  time.Duration
 	Definition *definition.Definition
 	Assignment *runnerv1.Assignment

@@ -18,7 +18,7 @@ const (
 func (rt *Runtime) Hold(bytes int) (release func()) { return rt.Team.Tools.Account.Hold(bytes) }
 
 // argumentBytes bounds the large arguments that an attempt's functions have at once, but for one that is larger.
-func (rt *Runtime) argumentBytes() int64 { return rt.Team.Tools.Account.Limits.Memory / 16 }
+func (rt *Runtime) argumentBytes() int64 { return rt.Memory / 16 }
 
 // Admit waits until a function's argument may be encoded. Nested fans would otherwise make a copy for every branch at once.
 func (rt *Runtime) Admit(ctx context.Context, bytes int) (release func(), err error) {
