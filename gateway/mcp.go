@@ -109,7 +109,7 @@ func callAsTool(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Method
 	if waits {
 		request.Clear(wait)
 	}
-	if err := firstAnswer(ctx, conn, m, request, answer, rpc.DefaultDeadline); err != nil {
+	if err := firstAnswer(ctx, conn, m, request, answer); err != nil {
 		return "", err
 	}
 	var shown proto.Message = answer
@@ -128,8 +128,8 @@ func callAsTool(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Method
 }
 
 // firstAnswer makes a call. Of a stream it reads the first batch.
-func firstAnswer(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Method, request, answer proto.Message, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+func firstAnswer(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Method, request, answer proto.Message) error {
+	ctx, cancel := context.WithTimeout(ctx, rpc.DefaultDeadline)
 	defer cancel()
 	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: m.IsStreamingServer()}, m.Path)
 	if err != nil {
@@ -159,10 +159,14 @@ const toolWait = 50 * time.Second
 // awaitRun gives a run once it has ended, or else as it stands. It cannot fail,
 // since a caller that saw an error would start the run again.
 func awaitRun(ctx context.Context, runner grpc.ClientConnInterface, id string, known proto.Message) proto.Message {
-	getRun, _ := rpc.FindMethod(runnerv1.RunService_GetRun_FullMethodName)
 	answer := new(runnerv1.GetRunResponse)
-	if firstAnswer(ctx, runner, getRun, &runnerv1.GetRunRequest{Id: id, Wait: true}, answer, toolWait) == nil ||
-		firstAnswer(ctx, runner, getRun, &runnerv1.GetRunRequest{Id: id}, answer, 5*time.Second) == nil {
+	get := func(wait bool, timeout time.Duration) error {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		request := &runnerv1.GetRunRequest{Id: id, Wait: wait}
+		return rpc.InvokeWithRoom(ctx, runner, runnerv1.RunService_GetRun_FullMethodName, request, answer, roomOf(ctx).reserveAnswer)
+	}
+	if get(true, toolWait) == nil || get(false, 5*time.Second) == nil {
 		return answer
 	}
 	return known

@@ -17,6 +17,10 @@ const (
 	flagCompressed = 1
 )
 
+func readPrefix(prefix []byte) (size int64, compressed bool) {
+	return int64(binary.BigEndian.Uint32(prefix[1:])), prefix[0]&flagCompressed != 0
+}
+
 // measure returns the size of a request's one message, once it is unpacked. It
 // reads no more than a small message to learn that, and otherwise assumes limit.
 // It puts back what it read, and leaves any failure for Connect to meet and report.
@@ -26,7 +30,8 @@ func measure(r *http.Request, limit int) int64 {
 	if kind := strings.ToLower(r.Header.Get("Content-Type")); strings.HasPrefix(kind, "application/grpc") || strings.HasPrefix(kind, "application/connect+") {
 		prefix := make([]byte, prefixBytes)
 		n, err := io.ReadFull(r.Body, prefix)
-		skip, size, compressed = prefixBytes, int64(binary.BigEndian.Uint32(prefix[1:])), prefix[0]&flagCompressed != 0
+		skip = prefixBytes
+		size, compressed = readPrefix(prefix)
 		if err != nil {
 			putBack(r, prefix[:n], r.Body)
 			return 0

@@ -3,7 +3,6 @@ package gateway
 import (
 	"bufio"
 	"context"
-	"encoding/binary"
 	"io"
 	"net/http"
 	"time"
@@ -60,12 +59,12 @@ func (s *largeStream) nextSize() int64 {
 	if s == nil {
 		return 0
 	}
-	switch prefix, err := s.Peek(prefixBytes); {
-	case err != nil:
+	prefix, err := s.Peek(prefixBytes)
+	if err != nil {
 		return 0
-	case prefix[0]&flagCompressed != 0:
-		return rpc.MaxMessageBytes
-	default:
-		return min(int64(binary.BigEndian.Uint32(prefix[1:])), rpc.MaxMessageBytes)
 	}
+	if size, compressed := readPrefix(prefix); !compressed {
+		return min(size, rpc.MaxMessageBytes)
+	}
+	return rpc.MaxMessageBytes
 }

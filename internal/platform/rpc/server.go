@@ -77,6 +77,19 @@ func Draining(ctx context.Context) <-chan struct{} {
 	return draining
 }
 
+// UntilDraining returns a context that also ends then, with ErrDraining as its cause.
+func UntilDraining(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		select {
+		case <-Draining(ctx):
+			cancel(ErrDraining)
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
 // ErrDraining sends a caller to another replica.
 var ErrDraining = fault.New(fault.Unavailable, "the server is shutting down").WithHint("try again")
 
@@ -87,19 +100,12 @@ func isHealthCheck(path string) bool { return strings.HasPrefix(path, "/grpc.hea
 // drainingHealth ends Watch streams on drain; they would hold it up for ever.
 type drainingHealth struct {
 	*health.Server
-	draining <-chan struct{}
+	draining chan struct{}
 }
 
 func (h drainingHealth) Watch(req *grpc_health_v1.HealthCheckRequest, stream grpc_health_v1.Health_WatchServer) error {
-	ctx, cancel := context.WithCancel(stream.Context())
-	defer cancel()
-	go func() {
-		select {
-		case <-h.draining:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
+	ctx, stop := UntilDraining(context.WithValue(stream.Context(), drainingKey{}, h.draining))
+	defer stop()
 	return h.Server.Watch(req, &grpc.GenericServerStream[grpc_health_v1.HealthCheckRequest, grpc_health_v1.HealthCheckResponse]{
 		ServerStream: checkedStream{stream, ctx},
 	})

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/trestle-run/trestle/internal/platform/filetree"
 	"github.com/trestle-run/trestle/internal/platform/panics"
 )
 
@@ -138,10 +139,7 @@ func (p *packer) append(stored []byte) error {
 
 func (p *packer) begin() (err error) {
 	if p.spool == nil {
-		if p.spool, err = os.CreateTemp(p.dir, "spool-"); err != nil {
-			return err
-		}
-		if err := os.Remove(p.spool.Name()); err != nil {
+		if p.spool, err = filetree.Spool(p.dir); err != nil {
 			return err
 		}
 	}

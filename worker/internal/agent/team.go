@@ -19,6 +19,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/mask"
+	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/screens"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
@@ -56,10 +57,8 @@ type Team struct {
 
 func (t *Team) noteWaitForRoom() {
 	t.crowded.Do(func() {
-		t.Emit(&runnerv1.Event{Kind: &runnerv1.Event_Notice{Notice: &runnerv1.Notice{
-			Code: "WAITS_FOR_ROOM",
-			Text: "Agents are taking turns at their model, as the server has no room for all of their conversations at once. Its operator can raise --transcript-room, or add a replica of agentloop.",
-		}}})
+		t.Emit(report.Notice("WAITS_FOR_ROOM", "Agents are taking turns at their model, as the server has no room for all of their conversations at once. "+
+			"Its operator can raise --transcript-room, or add a replica of agentloop."))
 	})
 }
 

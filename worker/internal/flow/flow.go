@@ -203,23 +203,25 @@ func (w *walker) parallel(ctx context.Context, n *definition.Node, p place, inpu
 }
 
 func (w *walker) each(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (json.RawMessage, error) {
-	read := func(o *facts.Outcome) (items []json.RawMessage, _ error) {
-		var counted []ignored // First, since millions of small items would take far more than their text.
-		if json.Unmarshal(o.Value, &counted) != nil || counted == nil {
-			return nil, failure.New("map.not-a-list", "over() must return an array, and returned %.200s", o.Value)
-		} else if len(counted) > w.MapItems {
-			return nil, failure.New("map.too-many-items", "over() returned %d items, and the limit is %d", len(counted), w.MapItems).
+	check := func(o *facts.Outcome) error {
+		var items []ignored // Only counted, since millions of small ones would take far more than their text.
+		if json.Unmarshal(o.Value, &items) != nil || items == nil {
+			return failure.New("map.not-a-list", "over() must return an array, and returned %.200s", o.Value)
+		} else if len(items) > w.MapItems {
+			return failure.New("map.too-many-items", "over() returned %d items, and the limit is %d", len(items), w.MapItems).
 				WithHint("work in batches, or raise the worker's --max-map-items")
 		}
-		err := json.Unmarshal(o.Value, &items)
-		return items, err
+		return nil
 	}
-	list, err := w.call(ctx, p, "over", input, "fn.failed", declarative.Accepting(read))
+	list, err := w.call(ctx, p, "over", input, "fn.failed", check)
 	if err != nil {
 		return nil, err
 	}
-	items, err := read(list)
-	if err != nil {
+	if err := check(list); err != nil { // A list from the journal has not been checked by this worker.
+		return nil, err
+	}
+	var items []json.RawMessage
+	if err := json.Unmarshal(list.Value, &items); err != nil {
 		return nil, err
 	}
 	defer w.keep(list.Value)()

@@ -3,12 +3,12 @@ package publish
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"hash"
 	"io"
 	"os"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/filetree"
 )
 
 // MaxBytes is the size of the largest artifact.
@@ -26,12 +26,9 @@ type Spool struct {
 
 // NewSpool returns an empty Spool, which must be closed.
 func (p *Publisher) NewSpool() (*Spool, error) {
-	file, err := os.CreateTemp(p.Dir, "artifact-")
+	file, err := filetree.Spool(p.Dir)
 	if err != nil {
 		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
 	}
 	return &Spool{file: file, sum: sha256.New()}, nil
 }

@@ -40,15 +40,8 @@ func (a *agent) receive(ctx context.Context) (*agentloopv1.RunAgentRequest, erro
 
 func (a *agent) reserve(ctx context.Context, bytes int64) (err error) {
 	if a.room.Empty() {
-		waiting, stop := context.WithCancelCause(ctx)
-		defer stop(nil)
-		go func() {
-			select {
-			case <-rpc.Draining(ctx):
-				stop(rpc.ErrDraining)
-			case <-waiting.Done():
-			}
-		}()
+		waiting, stop := rpc.UntilDraining(ctx)
+		defer stop()
 		err = a.room.Await(waiting, bytes)
 	} else {
 		err = a.room.Grow(a.footprint + min(bytes, 1<<40)) // So that the sum cannot overflow.

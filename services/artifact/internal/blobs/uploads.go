@@ -7,6 +7,7 @@ import (
 
 	"gocloud.dev/blob"
 
+	"github.com/trestle-run/trestle/internal/platform/filetree"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
@@ -35,7 +36,7 @@ func (u *Uploads) Receive(ctx context.Context, org, key string, size int64, fill
 	if !u.needsRoom(size) {
 		return Write(ctx, u.bucket, key, fill)
 	}
-	spool, err := NewSpool()
+	spool, err := filetree.Spool("")
 	if err != nil {
 		return Unavailable(err)
 	}
@@ -62,16 +63,3 @@ func (u *Uploads) Copy(ctx context.Context, org, key string, whole *io.SectionRe
 }
 
 func (u *Uploads) needsRoom(size int64) bool { return !u.directory && size > rpc.LargeBytes }
-
-// NewSpool returns a temporary file that has no name, so that not even a crash leaves it behind.
-func NewSpool() (*os.File, error) {
-	spool, err := os.CreateTemp("", "trestle-upload-")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(spool.Name()); err != nil {
-		spool.Close()
-		return nil, err
-	}
-	return spool, nil
-}

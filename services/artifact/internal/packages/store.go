@@ -14,6 +14,7 @@ import (
 	"gocloud.dev/gcerrors"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/filetree"
 	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/services/artifact/internal/blobs"
 )
@@ -33,7 +34,7 @@ func digestOf(h hash.Hash) string { return "sha256:" + hex.EncodeToString(h.Sum(
 // Put checks and stores an archive. Storing it again repairs a damaged copy.
 func (s Store) Put(ctx context.Context, org string, tgz io.Reader) (digest string, err error) {
 	// Spooled, since the name is known only at the end and memory is bounded.
-	spool, err := blobs.NewSpool()
+	spool, err := filetree.Spool("")
 	if err != nil {
 		return "", err
 	}
