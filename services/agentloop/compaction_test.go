@@ -222,7 +222,7 @@ func TestImagesDoNotComeBackAfterASummary(t *testing.T) {
 	pad := a.amend
 	a.amend = func(call *pb.ToolCall, result *pb.ToolResult) {
 		if pad(call, result); len(a.batches) < 7 {
-			result.Media = []*pb.Media{{MimeType: "image/png", Data: []byte("png")}}
+			result.Media = []*pb.Media{{MimeType: "image/png", Data: fakemodel.PNG(1, 1)}}
 		}
 	}
 	contains(t, a.answers(t, r, "done").methods(), "summarized")
