@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"fmt"
 	"testing"
 
@@ -9,18 +10,19 @@ import (
 
 func TestMediaAndReasoningSurviveAResume(t *testing.T) {
 	onDev(t, func(t *testing.T, c *client) {
+		encode := base64.StdEncoding.EncodeToString
 		p := c.play(t, job{wire: fakemodel.OpenAI, body: resumable(`const b64 = (text) => Buffer.from(text).toString("base64");
-			fs.writeFileSync("a.GIF", "GIF89a" + context.attempt); fs.writeFileSync("fake.png", "only text");
+			fs.writeFileSync("a.PNG", context.attempt === 1 ? "` + encode(fakemodel.PNG(1, 1)) + `" : "", "base64"); fs.writeFileSync("fake.png", "only text");
 			const codes = [];
 			for (const bad of [{ data: "?" }, { data: b64("text") }, { url: "file:///a" }, {}, { mimeType: "audio/wav", data: "AA" }])
 				codes.push(await agent("bad", { attachments: [{ mimeType: "image/png", ...bad }] }).catch((e) => e.code[0]));
 			codes.push(await agent("bad", { reasoning: "utmost" }).catch((e) => e.code[0]));
 			return codes.join("") + await agent("look", { tools: [trip], reasoning: "low", attachments: [
-				{ mimeType: "application/pdf", data: b64("%PDF-1") }, { mimeType: "text/plain", url: "data:,high%20tide" }] });`),
-			model: fakemodel.Steps(callAll("read", `{"path": "a.GIF"}`, "read", `{"path": "fake.png"}`), callTrip, fakemodel.Text(" done")),
+				{ mimeType: "application/pdf", data: "` + encode(fakemodel.PDF(1)) + `" }, { mimeType: "text/plain", url: "data:,high%20tide" }] });`),
+			model: fakemodel.Steps(callAll("read", `{"path": "a.PNG"}`, "read", `{"path": "fake.png"}`), callTrip, fakemodel.Text(" done")),
 		}).returned(`"VVVVUV done"`).paidFor(3)
 		last := p.requests[2]
-		equal(t, "media", fmt.Sprint(last.Media()), "[{application/pdf %PDF-1 } {image/gif GIF89a1 }]")
+		equal(t, "media", fmt.Sprint(last.Media()), "[application/pdf 1p image/png 1x1]")
 		matches(t, string(last.Body), "high tide", "only text", `"reasoning_effort":"low"`)
 	})
 }

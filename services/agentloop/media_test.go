@@ -21,14 +21,14 @@ func attaching(files ...*pb.Media) *agent {
 func TestAttachmentsStayAndOnlyTheNewestImagesDo(t *testing.T) {
 	eachWire(t, func(t *testing.T, wire fakemodel.Wire) {
 		r := serve(t, wire, busy)
-		a := attaching(&pb.Media{MimeType: media.PDF, Data: []byte("pdf")}, &pb.Media{MimeType: "image/gif", Url: "https://example.test/a"})
+		a := attaching(&pb.Media{MimeType: media.PDF, Data: fakemodel.PDF(1)}, &pb.Media{MimeType: "image/gif", Url: "https://example.test/a"})
 		a.spec.MaxIterations = 5
 		a.amend = func(_ *pb.ToolCall, result *pb.ToolResult) {
-			result.Media = []*pb.Media{{MimeType: "image/png", Data: fmt.Append(nil, len(a.batches))}}
+			result.Media = []*pb.Media{{MimeType: "image/png", Data: fakemodel.PNG(len(a.batches)+1, 1)}}
 		}
 		a.answers(t, r, "done")
 		last := r.Requests()[5]
-		equal(t, "media", fmt.Sprint(last.Media()), "[{application/pdf pdf } {  https://example.test/a} {image/png 2 } {image/png 3 } {image/png 4 }]")
+		equal(t, "media", fmt.Sprint(last.Media()), "[application/pdf 1p https://example.test/a image/png 3x1 image/png 4x1 image/png 5x1]")
 		contains(t, last.Messages[2].ToolResults[0].Text, "No longer shown")
 
 		a.transcript = a.transcript[:len(a.transcript)-1]

@@ -59,9 +59,9 @@ func parseAnthropic(r *Request) error {
 			Content blocks
 		}
 		Tools []struct {
-			Name         string
-			InputSchema  json.RawMessage `json:"input_schema"`
-			CacheControl *struct{}       `json:"cache_control"`
+			Name, Description string
+			InputSchema       json.RawMessage `json:"input_schema"`
+			CacheControl      *struct{}       `json:"cache_control"`
 		}
 		ToolChoice   *struct{ Type string } `json:"tool_choice"`
 		OutputConfig struct {
@@ -85,7 +85,7 @@ func parseAnthropic(r *Request) error {
 		if tool.CacheControl != nil {
 			marks++
 		}
-		if err := r.addTool(tool.Name, tool.InputSchema); err != nil {
+		if err := r.addTool(tool.Name, tool.Description, tool.InputSchema); err != nil {
 			return err
 		}
 	}

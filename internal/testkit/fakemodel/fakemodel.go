@@ -9,6 +9,7 @@ package fakemodel
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -76,6 +77,7 @@ type Server struct {
 	requests []Request
 	rejected []string
 	keyless  bool
+	window   int
 }
 
 // New starts a server that stops when the test ends.
@@ -163,12 +165,19 @@ func (s *Server) serve(wire Wire, w http.ResponseWriter, r *http.Request) {
 	case Anthropic:
 		parse, key = parseAnthropic, cmp.Or(r.Header.Get("X-Api-Key"), key)
 	}
-	status, err := http.StatusBadRequest, parse(&req)
+	err = parse(&req)
+	if err == nil {
+		err = req.checkMedia()
+	}
 
 	s.mu.Lock()
+	window := s.window
+	if err == nil {
+		err = req.checkWindow(window)
+	}
 	if key != Key && (key != "" || !s.keyless) {
 		// Real servers quote the key, which is why it must be scrubbed.
-		status, err = http.StatusUnauthorized, fmt.Errorf("incorrect API key provided: %s", key)
+		err = refusal{Reply{Status: http.StatusUnauthorized, Error: "incorrect API key provided: " + key}}
 	}
 	if err != nil {
 		s.rejected = append(s.rejected, err.Error())
@@ -179,10 +188,18 @@ func (s *Server) serve(wire Wire, w http.ResponseWriter, r *http.Request) {
 	s.mu.Unlock()
 
 	if err != nil {
-		Reply{Status: status, Error: err.Error()}.write(w, req, serial)
+		refused, ok := errors.AsType[refusal](err)
+		if !ok {
+			refused = refuse("", "%v", err)
+		}
+		refused.write(w, req, serial)
 		return
 	}
-	s.handler(req).write(w, req, serial)
+	reply := s.handler(req)
+	if window > 0 && reply.Usage == nil {
+		reply.Usage = &Usage{Input: req.Tokens(), Output: reply.tokens()}
+	}
+	reply.write(w, req, serial)
 }
 
 // Sequence answers the nth request with the nth reply, and any more with a 400.

@@ -4,11 +4,24 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
+	"image"
 	"strings"
 )
 
 // Media is an image or a PDF in a request: either its type and bytes, or a URL.
 type Media struct{ Type, Data, URL string }
+
+// String describes the file, as in "image/png 640x480" or "application/pdf 3p".
+func (m Media) String() string {
+	if m.URL != "" {
+		return m.URL
+	}
+	if config, _, err := image.DecodeConfig(strings.NewReader(m.Data)); err == nil {
+		return fmt.Sprintf("%s %dx%d", m.Type, config.Width, config.Height)
+	}
+	return fmt.Sprintf("%s %dp", m.Type, m.Pages())
+}
 
 // mediaFields are the ways in which the wires spell a file.
 type mediaFields struct {

@@ -29,8 +29,8 @@ func parseOpenAI(r *Request) error {
 		Messages []openAIMessage
 		Tools    []struct {
 			Function struct {
-				Name       string
-				Parameters json.RawMessage
+				Name, Description string
+				Parameters        json.RawMessage
 			}
 		}
 		ToolChoice     any `json:"tool_choice"`
@@ -46,7 +46,7 @@ func parseOpenAI(r *Request) error {
 		return errors.New("tools: must not be empty, and tool_choice needs them")
 	}
 	for _, tool := range body.Tools {
-		if err := r.addTool(tool.Function.Name, tool.Function.Parameters); err != nil {
+		if err := r.addTool(tool.Function.Name, tool.Function.Description, tool.Function.Parameters); err != nil {
 			return err
 		}
 	}

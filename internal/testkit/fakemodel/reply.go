@@ -15,7 +15,7 @@ type Reply struct {
 	Reasoning string
 	Text      string
 	ToolCalls []ToolCall
-	// Usage defaults to 100 tokens in and 20 out.
+	// Usage defaults to 100 tokens in and 20 out, or to a true count if the server has a window.
 	Usage *Usage
 	// Stop defaults to a normal end.
 	Stop Stop
@@ -24,6 +24,8 @@ type Reply struct {
 	Status int
 	// Error is the message of a Status or of BreakError.
 	Error string
+	// Code is the error's code, on OpenAI's wires.
+	Code string
 	// Header is added to the response.
 	Header http.Header
 	// Break ends the stream badly, after the content and before the finish.
@@ -111,7 +113,7 @@ func (r Reply) write(w http.ResponseWriter, req Request, serial int) {
 	maps.Copy(w.Header(), r.Header)
 	if r.Status != 0 {
 		w.WriteHeader(r.Status)
-		body, _ := json.Marshal(errorBody(req.Wire, r.Status, r.Error)) // only strings
+		body, _ := json.Marshal(errorBody(req.Wire, r.Status, r.Code, r.Error)) // only strings
 		if req.Wire == Google {
 			body = fmt.Appendf(nil, "[%s]", body)
 		}
@@ -140,7 +142,7 @@ func (r Reply) write(w http.ResponseWriter, req Request, serial int) {
 	}
 	switch {
 	case r.Break == BreakError:
-		out.send(errorEvent, errorBody(req.Wire, 529, r.Error))
+		out.send(errorEvent, errorBody(req.Wire, 529, r.Code, r.Error))
 	case r.Break == BreakHang:
 		<-req.Context.Done()
 	case r.Break == 0 && r.Raw == "":
@@ -148,7 +150,7 @@ func (r Reply) write(w http.ResponseWriter, req Request, serial int) {
 	}
 }
 
-func errorBody(wire Wire, status int, message string) object {
+func errorBody(wire Wire, status int, code, message string) object {
 	if wire == Bedrock {
 		return object{"message": cmp.Or(message, http.StatusText(status), "Overloaded")}
 	}
@@ -156,6 +158,8 @@ func errorBody(wire Wire, status int, message string) object {
 	switch {
 	case status == http.StatusUnauthorized:
 		kind = "authentication_error"
+	case status == http.StatusRequestEntityTooLarge:
+		kind = "request_too_large"
 	case status == http.StatusTooManyRequests:
 		kind = "rate_limit_error"
 	case status >= 500 && wire != Anthropic:
@@ -165,11 +169,16 @@ func errorBody(wire Wire, status int, message string) object {
 	case status >= 500:
 		kind = "api_error"
 	}
-	body := object{"error": object{"type": kind, "message": cmp.Or(message, http.StatusText(status), "Overloaded")}}
-	if wire == Anthropic {
-		body["type"] = "error"
+	inner := object{"type": kind, "message": cmp.Or(message, http.StatusText(status), "Overloaded")}
+	switch {
+	case wire == Anthropic:
+		return object{"type": "error", "error": inner}
+	case wire == Google && status == http.StatusBadRequest:
+		inner = object{"code": status, "message": inner["message"], "status": "INVALID_ARGUMENT"}
+	case code != "":
+		inner["code"] = code
 	}
-	return body
+	return object{"error": inner}
 }
 
 // pieces cuts text into deltas of 7 characters, or into 64 if it is long.

@@ -28,6 +28,8 @@ type Request struct {
 	Tools []string
 	// Schema is the JSON Schema of native structured output, if asked for.
 	Schema string
+
+	toolBytes int
 }
 
 // Message is one turn of the conversation.
@@ -86,7 +88,7 @@ func (m *Message) addResult(result ToolResult) error {
 
 var toolName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 
-func (r *Request) addTool(name string, schema json.RawMessage) error {
+func (r *Request) addTool(name, description string, schema json.RawMessage) error {
 	if !toolName.MatchString(name) || slices.Contains(r.Tools, name) {
 		return fmt.Errorf("tools: the name %q is invalid or repeated", name)
 	}
@@ -95,6 +97,7 @@ func (r *Request) addTool(name string, schema json.RawMessage) error {
 		return fmt.Errorf("tools: the schema of %s must have type object", name)
 	}
 	r.Tools = append(r.Tools, name)
+	r.toolBytes += len(name) + len(description) + len(schema)
 	return nil
 }
 

@@ -23,8 +23,8 @@ func parseResponses(r *Request) error {
 		Store               *bool
 		Input               []inputItem
 		Tools               []struct {
-			Name       string
-			Parameters json.RawMessage
+			Name, Description string
+			Parameters        json.RawMessage
 		}
 		ToolChoice any `json:"tool_choice"`
 		Text       struct {
@@ -39,7 +39,7 @@ func parseResponses(r *Request) error {
 	}
 	r.Model, r.System, r.Schema = body.Model, body.Instructions, string(body.Text.Format.Schema)
 	for _, tool := range body.Tools {
-		if err := r.addTool(tool.Name, tool.Parameters); err != nil {
+		if err := r.addTool(tool.Name, tool.Description, tool.Parameters); err != nil {
 			return err
 		}
 	}
