@@ -69,7 +69,7 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
   const tools = [...(options.tools ?? [])];
   const approval = { ...options.approval };
   const builtins = options.builtins ?? "all";
-  const { name, provider, model, schema, cwd, skills, memory } = options;
+  const { name, provider, model, route, schema, cwd, skills, memory } = options;
   const reasoning = typeof options.reasoning === "string" ? { effort: options.reasoning } : options.reasoning;
   const schemaJson = schema ? toJson("the schema", schema) : "";
   const call: AgentCall = {
@@ -77,6 +77,7 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
     name,
     provider,
     model,
+    route,
     cwd,
     skills: skills?.slice(),
     humanInput: options.humanInput,

@@ -17,10 +17,16 @@ const REASONING: Record<string, Rule> = {
   exclude: flag,
 };
 
+const shortName: Rule = [
+  "1 to 64 letters, digits, hyphens and underscores",
+  (v) => typeof v === "string" && /^[\w-]{1,64}$/.test(v),
+];
+
 const RULES: Record<keyof AgentOptions, Rule> = {
   name: anyString,
   model: anyString,
   provider: anyString,
+  route: shortName,
   schema,
   tools: list,
   builtins: [
@@ -39,11 +45,6 @@ const RULES: Record<keyof AgentOptions, Rule> = {
   secrets: texts,
   approval: ["an object, as in { bash: true }", (v) => isObject(v) && !isInstance(v)],
 };
-
-const toolName: Rule = [
-  "1 to 64 letters, digits, hyphens and underscores",
-  (v) => typeof v === "string" && /^[\w-]{1,64}$/.test(v),
-];
 
 const effects: Rule = ['"read", "idempotent" or "write"', (v) => v === "read" || v === "idempotent" || v === "write"];
 
@@ -66,7 +67,7 @@ function checkTools(tools: readonly unknown[]): void {
         'built-in tools are chosen by name with the option "builtins"',
       );
     }
-    check(`tools[${i}].name`, tool["name"], toolName);
+    check(`tools[${i}].name`, tool["name"], shortName);
     check(`tools[${i}].description`, tool["description"], anyString);
     check(`tools[${i}].inputSchema`, tool["inputSchema"], schema);
     check(`tools[${i}].execute`, tool["execute"], callable);
@@ -101,6 +102,9 @@ export async function agent(prompt: string, options?: AgentOptions): Promise<unk
   checkArity("agent()", arguments, 2);
   check("the prompt of agent()", prompt, text);
   checkOptions("agent()", options, RULES);
+  for (const other of ["provider", "model"] as const) {
+    if (options?.route && options[other]) throw invalid(`agent() takes "route" or "${other}", not both`, "a route names its own models, so leave out one of them");
+  }
   if (isObject(options?.reasoning)) {
     checkOptions("reasoning", options.reasoning, REASONING);
     if (options.reasoning.effort && options.reasoning.maxTokens) throw invalid('reasoning takes "effort" or "maxTokens", not both', "leave out one of them");

@@ -130,6 +130,8 @@ export interface AgentOptions {
   model?: string;
   /** Picks the endpoint and credentials. */
   provider?: string;
+  /** One of the org's named routes, whose models are tried in order. It goes with neither `provider` nor `model`. */
+  route?: string;
   /** Makes the answer a value that fits this schema. */
   schema?: JsonSchema;
   /** Added to the built-in tools. */

@@ -72,6 +72,10 @@ func (t *Team) prepare(call *hostv1.AgentCall, inline Inline, o Opening) (a *Age
 		return nil, fault.New(fault.LimitExceeded, "a run may have %d agents at work at once", maxRunning).
 			WithHint("work in batches, and wait for each")
 	}
+	if call.GetRoute() != "" && call.GetProvider()+call.GetModel() != "" {
+		return nil, fault.New(fault.Validation, `agent() takes "route", or "provider" and "model", not both`).
+			WithHint("a route names its own models, so leave out one of them")
+	}
 	if o.Attached, err = attach(call.GetAttachments()); err != nil {
 		return nil, err
 	}

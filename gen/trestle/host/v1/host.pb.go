@@ -1911,6 +1911,8 @@ type AgentCall struct {
 	Provider string `protobuf:"bytes,3,opt,name=provider,proto3" json:"provider,omitempty"`
 	// Empty means the route's model.
 	Model string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
+	// One of the org's named routes, in any letter case. It goes with neither provider nor model.
+	Route string `protobuf:"bytes,55,opt,name=route,proto3" json:"route,omitempty"`
 	// A JSON Schema for the answer. Empty means free text.
 	SchemaJson string `protobuf:"bytes,5,opt,name=schema_json,json=schemaJson,proto3" json:"schema_json,omitempty"`
 	// Unless empty, it stands for schema_json in the journal.
@@ -2001,6 +2003,13 @@ func (x *AgentCall) GetProvider() string {
 func (x *AgentCall) GetModel() string {
 	if x != nil {
 		return x.Model
+	}
+	return ""
+}
+
+func (x *AgentCall) GetRoute() string {
+	if x != nil {
+		return x.Route
 	}
 	return ""
 }
@@ -3869,12 +3878,13 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\asession\x182 \x01(\v2\x1c.trestle.host.v1.SessionCallH\x00R\asession\x12)\n" +
 	"\x0fdefinition_json\x18< \x01(\tH\x00R\x0edefinitionJson\x128\n" +
 	"\acontext\x18= \x01(\v2\x1c.trestle.host.v1.ContextCallH\x00R\acontextB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xeb\a\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x9f\b\n" +
 	"\tAgentCall\x12$\n" +
 	"\x06prompt\x18\x01 \x01(\tB\f\xbaH\tr\a\x10\x01(\x80\x80\x80\bR\x06prompt\x12\x1c\n" +
 	"\x04name\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xc8\x01R\x04name\x12#\n" +
 	"\bprovider\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x18dR\bprovider\x12\x1e\n" +
-	"\x05model\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x05model\x12*\n" +
+	"\x05model\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x05model\x122\n" +
+	"\x05route\x187 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9_-]{0,64}$R\x05route\x12*\n" +
 	"\vschema_json\x18\x05 \x01(\tB\t\xbaH\x06r\x04(\x80\x80@R\n" +
 	"schemaJson\x12#\n" +
 	"\ridentity_json\x18< \x01(\tR\fidentityJson\x12<\n" +

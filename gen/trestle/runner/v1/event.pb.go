@@ -137,6 +137,8 @@ type Event struct {
 	//	*Event_ModelCallEnded
 	//	*Event_CompactionStarted
 	//	*Event_CompactionEnded
+	//	*Event_ModelWaitStarted
+	//	*Event_ModelWaitEnded
 	//	*Event_TextStart
 	//	*Event_TextDelta
 	//	*Event_TextEnd
@@ -473,6 +475,24 @@ func (x *Event) GetCompactionEnded() *CompactionEnded {
 	return nil
 }
 
+func (x *Event) GetModelWaitStarted() *ModelWaitStarted {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ModelWaitStarted); ok {
+			return x.ModelWaitStarted
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetModelWaitEnded() *ModelWaitEnded {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ModelWaitEnded); ok {
+			return x.ModelWaitEnded
+		}
+	}
+	return nil
+}
+
 func (x *Event) GetTextStart() *TextBlock {
 	if x != nil {
 		if x, ok := x.Kind.(*Event_TextStart); ok {
@@ -706,6 +726,16 @@ type Event_CompactionEnded struct {
 	CompactionEnded *CompactionEnded `protobuf:"bytes,505,opt,name=compaction_ended,json=compactionEnded,proto3,oneof"`
 }
 
+type Event_ModelWaitStarted struct {
+	// The agent waits until its model can be called. Another may follow, with a newer reason.
+	ModelWaitStarted *ModelWaitStarted `protobuf:"bytes,506,opt,name=model_wait_started,json=modelWaitStarted,proto3,oneof"`
+}
+
+type Event_ModelWaitEnded struct {
+	// That wait is over. So it is at turn_ended, and when a new attempt begins.
+	ModelWaitEnded *ModelWaitEnded `protobuf:"bytes,507,opt,name=model_wait_ended,json=modelWaitEnded,proto3,oneof"`
+}
+
 type Event_TextStart struct {
 	// A block of prose begins.
 	TextStart *TextBlock `protobuf:"bytes,510,opt,name=text_start,json=textStart,proto3,oneof"`
@@ -812,6 +842,10 @@ func (*Event_ModelCallEnded) isEvent_Kind() {}
 func (*Event_CompactionStarted) isEvent_Kind() {}
 
 func (*Event_CompactionEnded) isEvent_Kind() {}
+
+func (*Event_ModelWaitStarted) isEvent_Kind() {}
+
+func (*Event_ModelWaitEnded) isEvent_Kind() {}
 
 func (*Event_TextStart) isEvent_Kind() {}
 
@@ -2191,7 +2225,9 @@ type ModelCallEnded struct {
 	// What the call consumed.
 	Usage *v1.Usage `protobuf:"bytes,3,opt,name=usage,proto3" json:"usage,omitempty"`
 	// The call wrote a compaction's summary, and no reply of the agent's.
-	Summary       bool `protobuf:"varint,4,opt,name=summary,proto3" json:"summary,omitempty"`
+	Summary bool `protobuf:"varint,4,opt,name=summary,proto3" json:"summary,omitempty"`
+	// The named route that led to the model; empty if none did.
+	Route         string `protobuf:"bytes,5,opt,name=route,proto3" json:"route,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2254,6 +2290,123 @@ func (x *ModelCallEnded) GetSummary() bool {
 	return false
 }
 
+func (x *ModelCallEnded) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+// ModelWaitStarted says what an agent waits for.
+type ModelWaitStarted struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The provider that cannot be called now.
+	Provider string `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
+	// Its model.
+	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
+	// Why, for people.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// When it will next be tried, if that is known.
+	Until         *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelWaitStarted) Reset() {
+	*x = ModelWaitStarted{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelWaitStarted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelWaitStarted) ProtoMessage() {}
+
+func (x *ModelWaitStarted) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelWaitStarted.ProtoReflect.Descriptor instead.
+func (*ModelWaitStarted) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ModelWaitStarted) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *ModelWaitStarted) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *ModelWaitStarted) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ModelWaitStarted) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+// ModelWaitEnded is empty.
+type ModelWaitEnded struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelWaitEnded) Reset() {
+	*x = ModelWaitEnded{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelWaitEnded) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelWaitEnded) ProtoMessage() {}
+
+func (x *ModelWaitEnded) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelWaitEnded.ProtoReflect.Descriptor instead.
+func (*ModelWaitEnded) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
+}
+
 // CompactionStarted says why a conversation is shortened.
 type CompactionStarted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2269,7 +2422,7 @@ type CompactionStarted struct {
 
 func (x *CompactionStarted) Reset() {
 	*x = CompactionStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2281,7 +2434,7 @@ func (x *CompactionStarted) String() string {
 func (*CompactionStarted) ProtoMessage() {}
 
 func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2294,7 +2447,7 @@ func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionStarted.ProtoReflect.Descriptor instead.
 func (*CompactionStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CompactionStarted) GetTokens() uint32 {
@@ -2333,7 +2486,7 @@ type CompactionEnded struct {
 
 func (x *CompactionEnded) Reset() {
 	*x = CompactionEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2345,7 +2498,7 @@ func (x *CompactionEnded) String() string {
 func (*CompactionEnded) ProtoMessage() {}
 
 func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2358,7 +2511,7 @@ func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionEnded.ProtoReflect.Descriptor instead.
 func (*CompactionEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CompactionEnded) GetTokens() uint32 {
@@ -2395,7 +2548,7 @@ type TextBlock struct {
 
 func (x *TextBlock) Reset() {
 	*x = TextBlock{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2407,7 +2560,7 @@ func (x *TextBlock) String() string {
 func (*TextBlock) ProtoMessage() {}
 
 func (x *TextBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2420,7 +2573,7 @@ func (x *TextBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextBlock.ProtoReflect.Descriptor instead.
 func (*TextBlock) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TextBlock) GetBlockId() string {
@@ -2452,7 +2605,7 @@ type ToolCallStart struct {
 
 func (x *ToolCallStart) Reset() {
 	*x = ToolCallStart{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2464,7 +2617,7 @@ func (x *ToolCallStart) String() string {
 func (*ToolCallStart) ProtoMessage() {}
 
 func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2477,7 +2630,7 @@ func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallStart.ProtoReflect.Descriptor instead.
 func (*ToolCallStart) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ToolCallStart) GetToolCallId() string {
@@ -2514,7 +2667,7 @@ type ToolCallInputDelta struct {
 
 func (x *ToolCallInputDelta) Reset() {
 	*x = ToolCallInputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2526,7 +2679,7 @@ func (x *ToolCallInputDelta) String() string {
 func (*ToolCallInputDelta) ProtoMessage() {}
 
 func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2539,7 +2692,7 @@ func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallInputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{28}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ToolCallInputDelta) GetToolCallId() string {
@@ -2569,7 +2722,7 @@ type ToolCallInputComplete struct {
 
 func (x *ToolCallInputComplete) Reset() {
 	*x = ToolCallInputComplete{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2581,7 +2734,7 @@ func (x *ToolCallInputComplete) String() string {
 func (*ToolCallInputComplete) ProtoMessage() {}
 
 func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2594,7 +2747,7 @@ func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputComplete.ProtoReflect.Descriptor instead.
 func (*ToolCallInputComplete) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{29}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ToolCallInputComplete) GetToolCallId() string {
@@ -2622,7 +2775,7 @@ type ToolCallExecuting struct {
 
 func (x *ToolCallExecuting) Reset() {
 	*x = ToolCallExecuting{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2634,7 +2787,7 @@ func (x *ToolCallExecuting) String() string {
 func (*ToolCallExecuting) ProtoMessage() {}
 
 func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2647,7 +2800,7 @@ func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallExecuting.ProtoReflect.Descriptor instead.
 func (*ToolCallExecuting) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ToolCallExecuting) GetToolCallId() string {
@@ -2672,7 +2825,7 @@ type ToolOutputDelta struct {
 
 func (x *ToolOutputDelta) Reset() {
 	*x = ToolOutputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2684,7 +2837,7 @@ func (x *ToolOutputDelta) String() string {
 func (*ToolOutputDelta) ProtoMessage() {}
 
 func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2697,7 +2850,7 @@ func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutputDelta.ProtoReflect.Descriptor instead.
 func (*ToolOutputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ToolOutputDelta) GetToolCallId() string {
@@ -2740,7 +2893,7 @@ type ToolCallResult struct {
 
 func (x *ToolCallResult) Reset() {
 	*x = ToolCallResult{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2752,7 +2905,7 @@ func (x *ToolCallResult) String() string {
 func (*ToolCallResult) ProtoMessage() {}
 
 func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2765,7 +2918,7 @@ func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallResult.ProtoReflect.Descriptor instead.
 func (*ToolCallResult) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ToolCallResult) GetToolCallId() string {
@@ -2816,7 +2969,7 @@ type ToolCallError struct {
 
 func (x *ToolCallError) Reset() {
 	*x = ToolCallError{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2828,7 +2981,7 @@ func (x *ToolCallError) String() string {
 func (*ToolCallError) ProtoMessage() {}
 
 func (x *ToolCallError) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2841,7 +2994,7 @@ func (x *ToolCallError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallError.ProtoReflect.Descriptor instead.
 func (*ToolCallError) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{33}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ToolCallError) GetToolCallId() string {
@@ -2875,7 +3028,7 @@ type ArtifactWritten struct {
 
 func (x *ArtifactWritten) Reset() {
 	*x = ArtifactWritten{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2887,7 +3040,7 @@ func (x *ArtifactWritten) String() string {
 func (*ArtifactWritten) ProtoMessage() {}
 
 func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2900,7 +3053,7 @@ func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactWritten.ProtoReflect.Descriptor instead.
 func (*ArtifactWritten) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{34}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ArtifactWritten) GetId() string {
@@ -2935,7 +3088,7 @@ var File_trestle_runner_v1_event_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\x90\x17\n" +
+	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\xb6\x18\n" +
 	"\x05Event\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\x12.\n" +
@@ -2974,7 +3127,9 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"turn_reset\x18\xf6\x03 \x01(\v2\x1c.trestle.runner.v1.TurnResetH\x00R\tturnReset\x12N\n" +
 	"\x10model_call_ended\x18\xf7\x03 \x01(\v2!.trestle.runner.v1.ModelCallEndedH\x00R\x0emodelCallEnded\x12V\n" +
 	"\x12compaction_started\x18\xf8\x03 \x01(\v2$.trestle.runner.v1.CompactionStartedH\x00R\x11compactionStarted\x12P\n" +
-	"\x10compaction_ended\x18\xf9\x03 \x01(\v2\".trestle.runner.v1.CompactionEndedH\x00R\x0fcompactionEnded\x12>\n" +
+	"\x10compaction_ended\x18\xf9\x03 \x01(\v2\".trestle.runner.v1.CompactionEndedH\x00R\x0fcompactionEnded\x12T\n" +
+	"\x12model_wait_started\x18\xfa\x03 \x01(\v2#.trestle.runner.v1.ModelWaitStartedH\x00R\x10modelWaitStarted\x12N\n" +
+	"\x10model_wait_ended\x18\xfb\x03 \x01(\v2!.trestle.runner.v1.ModelWaitEndedH\x00R\x0emodelWaitEnded\x12>\n" +
 	"\n" +
 	"text_start\x18\xfe\x03 \x01(\v2\x1c.trestle.runner.v1.TextBlockH\x00R\ttextStart\x12>\n" +
 	"\n" +
@@ -3074,12 +3229,19 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\x05usage\x18\x02 \x01(\v2\x15.trestle.api.v1.UsageR\x05usage\x12+\n" +
 	"\x05error\x18\x03 \x01(\v2\x15.trestle.api.v1.ErrorR\x05error\"#\n" +
 	"\tTurnReset\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\"\x89\x01\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\"\x9f\x01\n" +
 	"\x0eModelCallEnded\x12\x1a\n" +
 	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12+\n" +
 	"\x05usage\x18\x03 \x01(\v2\x15.trestle.api.v1.UsageR\x05usage\x12\x18\n" +
-	"\asummary\x18\x04 \x01(\bR\asummary\"j\n" +
+	"\asummary\x18\x04 \x01(\bR\asummary\x12\x14\n" +
+	"\x05route\x18\x05 \x01(\tR\x05route\"\x8e\x01\n" +
+	"\x10ModelWaitStarted\x12\x1a\n" +
+	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x14\n" +
+	"\x05model\x18\x02 \x01(\tR\x05model\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x120\n" +
+	"\x05until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\x10\n" +
+	"\x0eModelWaitEnded\"j\n" +
 	"\x11CompactionStarted\x12\x16\n" +
 	"\x06tokens\x18\x01 \x01(\rR\x06tokens\x12\x16\n" +
 	"\x06budget\x18\x02 \x01(\rR\x06budget\x12%\n" +
@@ -3150,7 +3312,7 @@ func file_trestle_runner_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_runner_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(Channel)(0),                    // 0: trestle.runner.v1.Channel
 	(*Event)(nil),                   // 1: trestle.runner.v1.Event
@@ -3177,25 +3339,27 @@ var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(*TurnEnded)(nil),               // 22: trestle.runner.v1.TurnEnded
 	(*TurnReset)(nil),               // 23: trestle.runner.v1.TurnReset
 	(*ModelCallEnded)(nil),          // 24: trestle.runner.v1.ModelCallEnded
-	(*CompactionStarted)(nil),       // 25: trestle.runner.v1.CompactionStarted
-	(*CompactionEnded)(nil),         // 26: trestle.runner.v1.CompactionEnded
-	(*TextBlock)(nil),               // 27: trestle.runner.v1.TextBlock
-	(*ToolCallStart)(nil),           // 28: trestle.runner.v1.ToolCallStart
-	(*ToolCallInputDelta)(nil),      // 29: trestle.runner.v1.ToolCallInputDelta
-	(*ToolCallInputComplete)(nil),   // 30: trestle.runner.v1.ToolCallInputComplete
-	(*ToolCallExecuting)(nil),       // 31: trestle.runner.v1.ToolCallExecuting
-	(*ToolOutputDelta)(nil),         // 32: trestle.runner.v1.ToolOutputDelta
-	(*ToolCallResult)(nil),          // 33: trestle.runner.v1.ToolCallResult
-	(*ToolCallError)(nil),           // 34: trestle.runner.v1.ToolCallError
-	(*ArtifactWritten)(nil),         // 35: trestle.runner.v1.ArtifactWritten
-	(*timestamppb.Timestamp)(nil),   // 36: google.protobuf.Timestamp
-	(RunStatus)(0),                  // 37: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),                // 38: trestle.api.v1.Error
-	(*durationpb.Duration)(nil),     // 39: google.protobuf.Duration
-	(*v1.Usage)(nil),                // 40: trestle.api.v1.Usage
+	(*ModelWaitStarted)(nil),        // 25: trestle.runner.v1.ModelWaitStarted
+	(*ModelWaitEnded)(nil),          // 26: trestle.runner.v1.ModelWaitEnded
+	(*CompactionStarted)(nil),       // 27: trestle.runner.v1.CompactionStarted
+	(*CompactionEnded)(nil),         // 28: trestle.runner.v1.CompactionEnded
+	(*TextBlock)(nil),               // 29: trestle.runner.v1.TextBlock
+	(*ToolCallStart)(nil),           // 30: trestle.runner.v1.ToolCallStart
+	(*ToolCallInputDelta)(nil),      // 31: trestle.runner.v1.ToolCallInputDelta
+	(*ToolCallInputComplete)(nil),   // 32: trestle.runner.v1.ToolCallInputComplete
+	(*ToolCallExecuting)(nil),       // 33: trestle.runner.v1.ToolCallExecuting
+	(*ToolOutputDelta)(nil),         // 34: trestle.runner.v1.ToolOutputDelta
+	(*ToolCallResult)(nil),          // 35: trestle.runner.v1.ToolCallResult
+	(*ToolCallError)(nil),           // 36: trestle.runner.v1.ToolCallError
+	(*ArtifactWritten)(nil),         // 37: trestle.runner.v1.ArtifactWritten
+	(*timestamppb.Timestamp)(nil),   // 38: google.protobuf.Timestamp
+	(RunStatus)(0),                  // 39: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),                // 40: trestle.api.v1.Error
+	(*durationpb.Duration)(nil),     // 41: google.protobuf.Duration
+	(*v1.Usage)(nil),                // 42: trestle.api.v1.Usage
 }
 var file_trestle_runner_v1_event_proto_depIdxs = []int32{
-	36, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
+	38, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.runner.v1.Event.channel:type_name -> trestle.runner.v1.Channel
 	2,  // 2: trestle.runner.v1.Event.run_status:type_name -> trestle.runner.v1.StatusChanged
 	3,  // 3: trestle.runner.v1.Event.notice:type_name -> trestle.runner.v1.Notice
@@ -3212,7 +3376,7 @@ var file_trestle_runner_v1_event_proto_depIdxs = []int32{
 	14, // 14: trestle.runner.v1.Event.loop_decided:type_name -> trestle.runner.v1.LoopDecided
 	15, // 15: trestle.runner.v1.Event.tool_progress:type_name -> trestle.runner.v1.ToolProgress
 	16, // 16: trestle.runner.v1.Event.output:type_name -> trestle.runner.v1.Output
-	35, // 17: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
+	37, // 17: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
 	17, // 18: trestle.runner.v1.Event.program_output:type_name -> trestle.runner.v1.ProgramOutput
 	18, // 19: trestle.runner.v1.Event.egress_denied:type_name -> trestle.runner.v1.EgressDenied
 	19, // 20: trestle.runner.v1.Event.request:type_name -> trestle.runner.v1.Request
@@ -3221,35 +3385,38 @@ var file_trestle_runner_v1_event_proto_depIdxs = []int32{
 	22, // 23: trestle.runner.v1.Event.turn_ended:type_name -> trestle.runner.v1.TurnEnded
 	23, // 24: trestle.runner.v1.Event.turn_reset:type_name -> trestle.runner.v1.TurnReset
 	24, // 25: trestle.runner.v1.Event.model_call_ended:type_name -> trestle.runner.v1.ModelCallEnded
-	25, // 26: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
-	26, // 27: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
-	27, // 28: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
-	27, // 29: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
-	27, // 30: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
-	27, // 31: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
-	28, // 32: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
-	29, // 33: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
-	30, // 34: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
-	31, // 35: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
-	32, // 36: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
-	33, // 37: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
-	34, // 38: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
-	37, // 39: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
-	38, // 40: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
-	38, // 41: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
-	36, // 42: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
-	38, // 43: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
-	39, // 44: trestle.runner.v1.Request.duration:type_name -> google.protobuf.Duration
-	39, // 45: trestle.runner.v1.Command.duration:type_name -> google.protobuf.Duration
-	40, // 46: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
-	38, // 47: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
-	40, // 48: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
-	38, // 49: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
-	50, // [50:50] is the sub-list for method output_type
-	50, // [50:50] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	27, // 26: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
+	28, // 27: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
+	25, // 28: trestle.runner.v1.Event.model_wait_started:type_name -> trestle.runner.v1.ModelWaitStarted
+	26, // 29: trestle.runner.v1.Event.model_wait_ended:type_name -> trestle.runner.v1.ModelWaitEnded
+	29, // 30: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
+	29, // 31: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
+	29, // 32: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
+	29, // 33: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
+	30, // 34: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
+	31, // 35: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
+	32, // 36: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
+	33, // 37: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
+	34, // 38: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
+	35, // 39: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
+	36, // 40: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
+	39, // 41: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
+	40, // 42: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
+	40, // 43: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
+	38, // 44: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
+	40, // 45: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
+	41, // 46: trestle.runner.v1.Request.duration:type_name -> google.protobuf.Duration
+	41, // 47: trestle.runner.v1.Command.duration:type_name -> google.protobuf.Duration
+	42, // 48: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
+	40, // 49: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
+	42, // 50: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
+	38, // 51: trestle.runner.v1.ModelWaitStarted.until:type_name -> google.protobuf.Timestamp
+	40, // 52: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
+	53, // [53:53] is the sub-list for method output_type
+	53, // [53:53] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_event_proto_init() }
@@ -3285,6 +3452,8 @@ func file_trestle_runner_v1_event_proto_init() {
 		(*Event_ModelCallEnded)(nil),
 		(*Event_CompactionStarted)(nil),
 		(*Event_CompactionEnded)(nil),
+		(*Event_ModelWaitStarted)(nil),
+		(*Event_ModelWaitEnded)(nil),
 		(*Event_TextStart)(nil),
 		(*Event_TextDelta)(nil),
 		(*Event_TextEnd)(nil),
@@ -3303,7 +3472,7 @@ func file_trestle_runner_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_event_proto_rawDesc), len(file_trestle_runner_v1_event_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   35,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1838,6 +1838,13 @@ export declare type AgentCall = Message<"trestle.host.v1.AgentCall"> & {
   model: string;
 
   /**
+   * One of the org's named routes, in any letter case. It goes with neither provider nor model.
+   *
+   * @generated from field: string route = 55;
+   */
+  route: string;
+
+  /**
    * A JSON Schema for the answer. Empty means free text.
    *
    * @generated from field: string schema_json = 5;
@@ -1983,6 +1990,13 @@ export declare type AgentCallJson = {
    * @generated from field: string model = 4;
    */
   model?: string;
+
+  /**
+   * One of the org's named routes, in any letter case. It goes with neither provider nor model.
+   *
+   * @generated from field: string route = 55;
+   */
+  route?: string;
 
   /**
    * A JSON Schema for the answer. Empty means free text.

@@ -285,6 +285,22 @@ export declare type Event = Message<"trestle.runner.v1.Event"> & {
     case: "compactionEnded";
   } | {
     /**
+     * The agent waits until its model can be called. Another may follow, with a newer reason.
+     *
+     * @generated from field: trestle.runner.v1.ModelWaitStarted model_wait_started = 506;
+     */
+    value: ModelWaitStarted;
+    case: "modelWaitStarted";
+  } | {
+    /**
+     * That wait is over. So it is at turn_ended, and when a new attempt begins.
+     *
+     * @generated from field: trestle.runner.v1.ModelWaitEnded model_wait_ended = 507;
+     */
+    value: ModelWaitEnded;
+    case: "modelWaitEnded";
+  } | {
+    /**
      * A block of prose begins.
      *
      * @generated from field: trestle.runner.v1.TextBlock text_start = 510;
@@ -611,6 +627,20 @@ export declare type EventJson = {
    * @generated from field: trestle.runner.v1.CompactionEnded compaction_ended = 505;
    */
   compactionEnded?: CompactionEndedJson;
+
+  /**
+   * The agent waits until its model can be called. Another may follow, with a newer reason.
+   *
+   * @generated from field: trestle.runner.v1.ModelWaitStarted model_wait_started = 506;
+   */
+  modelWaitStarted?: ModelWaitStartedJson;
+
+  /**
+   * That wait is over. So it is at turn_ended, and when a new attempt begins.
+   *
+   * @generated from field: trestle.runner.v1.ModelWaitEnded model_wait_ended = 507;
+   */
+  modelWaitEnded?: ModelWaitEndedJson;
 
   /**
    * A block of prose begins.
@@ -1999,6 +2029,13 @@ export declare type ModelCallEnded = Message<"trestle.runner.v1.ModelCallEnded">
    * @generated from field: bool summary = 4;
    */
   summary: boolean;
+
+  /**
+   * The named route that led to the model; empty if none did.
+   *
+   * @generated from field: string route = 5;
+   */
+  route: string;
 };
 
 /**
@@ -2034,6 +2071,13 @@ export declare type ModelCallEndedJson = {
    * @generated from field: bool summary = 4;
    */
   summary?: boolean;
+
+  /**
+   * The named route that led to the model; empty if none did.
+   *
+   * @generated from field: string route = 5;
+   */
+  route?: string;
 };
 
 /**
@@ -2041,6 +2085,104 @@ export declare type ModelCallEndedJson = {
  * Use `create(ModelCallEndedSchema)` to create a new message.
  */
 export declare const ModelCallEndedSchema: GenMessage<ModelCallEnded, {jsonType: ModelCallEndedJson}>;
+
+/**
+ * ModelWaitStarted says what an agent waits for.
+ *
+ * @generated from message trestle.runner.v1.ModelWaitStarted
+ */
+export declare type ModelWaitStarted = Message<"trestle.runner.v1.ModelWaitStarted"> & {
+  /**
+   * The provider that cannot be called now.
+   *
+   * @generated from field: string provider = 1;
+   */
+  provider: string;
+
+  /**
+   * Its model.
+   *
+   * @generated from field: string model = 2;
+   */
+  model: string;
+
+  /**
+   * Why, for people.
+   *
+   * @generated from field: string reason = 3;
+   */
+  reason: string;
+
+  /**
+   * When it will next be tried, if that is known.
+   *
+   * @generated from field: google.protobuf.Timestamp until = 4;
+   */
+  until?: Timestamp | undefined;
+};
+
+/**
+ * ModelWaitStarted says what an agent waits for.
+ *
+ * @generated from message trestle.runner.v1.ModelWaitStarted
+ */
+export declare type ModelWaitStartedJson = {
+  /**
+   * The provider that cannot be called now.
+   *
+   * @generated from field: string provider = 1;
+   */
+  provider?: string;
+
+  /**
+   * Its model.
+   *
+   * @generated from field: string model = 2;
+   */
+  model?: string;
+
+  /**
+   * Why, for people.
+   *
+   * @generated from field: string reason = 3;
+   */
+  reason?: string;
+
+  /**
+   * When it will next be tried, if that is known.
+   *
+   * @generated from field: google.protobuf.Timestamp until = 4;
+   */
+  until?: TimestampJson;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ModelWaitStarted.
+ * Use `create(ModelWaitStartedSchema)` to create a new message.
+ */
+export declare const ModelWaitStartedSchema: GenMessage<ModelWaitStarted, {jsonType: ModelWaitStartedJson}>;
+
+/**
+ * ModelWaitEnded is empty.
+ *
+ * @generated from message trestle.runner.v1.ModelWaitEnded
+ */
+export declare type ModelWaitEnded = Message<"trestle.runner.v1.ModelWaitEnded"> & {
+};
+
+/**
+ * ModelWaitEnded is empty.
+ *
+ * @generated from message trestle.runner.v1.ModelWaitEnded
+ */
+export declare type ModelWaitEndedJson = {
+};
+
+/**
+ * Describes the message trestle.runner.v1.ModelWaitEnded.
+ * Use `create(ModelWaitEndedSchema)` to create a new message.
+ */
+export declare const ModelWaitEndedSchema: GenMessage<ModelWaitEnded, {jsonType: ModelWaitEndedJson}>;
 
 /**
  * CompactionStarted says why a conversation is shortened.
