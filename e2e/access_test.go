@@ -98,6 +98,11 @@ var rules = map[string]rule{
 	"InferenceService/ListProviders":      {"viewer", `{}`},
 	"InferenceService/SetDefaultProvider": {"admin", `{"name":"$PROVIDER"}`},
 	"InferenceService/DeleteProvider":     {"admin", `{"name":"$PROVIDER"}`},
+	"InferenceService/SetRoute": {"admin", `{"route":{"name":"access","models":["openai/m"]}}`},
+	"InferenceService/ListRoutes": {"viewer", `{}`},
+	"InferenceService/DeleteRoute": {"admin", `{"name":"$ROUTE"}`},
+	"InferenceService/SetProviderLimit": {"admin", `{"limit":{"provider":"$PROVIDER","concurrentCalls":1}}`},
+	"InferenceService/ListProviderLimits": {"viewer", `{}`},
 	"InferenceService/ResolveProvider":    {"agentloop", `{}`},
 
 	"HeadService/GetHead":                {"run", `{}`},

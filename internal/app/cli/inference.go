@@ -12,32 +12,32 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
+var yesNo = map[bool]string{true: "yes", false: "no"}
+
 func inferenceCommand() *cobra.Command {
 	list := func() *cobra.Command {
 		return withJSON(remote("list", "List the org's providers", func(s *session, _ []string) error {
 			resp, err := authv1.NewInferenceServiceClient(s.conn).ListProviders(s.ctx, &authv1.ListProvidersRequest{})
-			yes := map[bool]string{true: "yes", false: "no"}
-			return listing(s.cmd, resp.GetProviders(), err, "The org has no providers of its own, so the server's TRESTLE_MODEL serves. `trestle inference add NAME` adds one.",
+			return listing(s.cmd, resp.GetProviders(), err, "The org has no providers of its own, so the server's serve. `trestle inference add NAME` adds one.",
 				"NAME SOURCE ENDPOINT MODEL KEY DEFAULT", func(p *authv1.Provider) []string {
-					return []string{p.GetName(), p.GetSource(), cmp.Or(p.GetBaseUrl(), p.GetRegion(), "-"), cmp.Or(p.GetModel(), "-"), yes[p.GetHasKey()], yes[p.GetIsDefault()]}
+					return []string{p.GetName(), p.GetSource(), cmp.Or(p.GetBaseUrl(), p.GetRegion(), "-"), cmp.Or(p.GetModel(), "-"), yesNo[p.GetHasKey()], yesNo[p.GetIsDefault()]}
 				})
 		}))
 	}
 	var unset bool
-	choose := remote("default [NAME]", "Choose the provider for agents that name none", func(s *session, args []string) error {
+	choose := remote("default [NAME]", "Choose the provider or the route for agents that name none", func(s *session, args []string) error {
 		if unset == (len(args) > 0) {
-			return fault.New(fault.Validation, "give a provider's NAME, or --unset").WithHint("`trestle inference` shows which is the default")
+			return fault.New(fault.Validation, "give a provider's or a route's NAME, or --unset").WithHint("`trestle inference` shows which is the default")
 		}
 		name := strings.ToLower(strings.Join(args, ""))
-		_, err := authv1.NewInferenceServiceClient(s.conn).SetDefaultProvider(s.ctx, &authv1.SetDefaultProviderRequest{Name: name})
-		return done(err, "Agents that name no provider now use %s.", cmp.Or(name, "the server's TRESTLE_MODEL"))
+		return done(chooseDefault(s, name), "Agents that name no provider now use %s.", cmp.Or(name, "the server's TRESTLE_MODEL"))
 	})
 	choose.Flags().BoolVar(&unset, "unset", false, "go back to the server's TRESTLE_MODEL")
 	remove := destructive(remote("delete NAME", "Delete a provider with its key", func(s *session, args []string) error {
 		_, err := authv1.NewInferenceServiceClient(s.conn).DeleteProvider(s.ctx, &authv1.DeleteProviderRequest{Name: strings.ToLower(args[0])})
 		return done(err, "Deleted %s.", args[0])
 	}), "delete the provider %s with its key")
-	return group("inference", "Manage the org's model providers", list, addProviderCommand(), choose, remove)
+	return group("inference", "Manage the org's model providers, routes and limits", list, addProviderCommand(), choose, remove, routeCommand(), limitCommand())
 }
 
 func addProviderCommand() *cobra.Command {

@@ -11,6 +11,8 @@ import (
 	v1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -220,7 +222,11 @@ type Start struct {
 	// The conversation so far, from the user message that holds the prompt. If it
 	// ends in a reply, the loop goes on from that reply: it requests its tools,
 	// or takes it as the answer.
-	Transcript    []*Message `protobuf:"bytes,2,rep,name=transcript,proto3" json:"transcript,omitempty"`
+	Transcript []*Message `protobuf:"bytes,2,rep,name=transcript,proto3" json:"transcript,omitempty"`
+	// What the worker understands. From 1: Waiting, and all of Compaction's fields.
+	Revision uint32 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// From the last Waiting, if no reply has come since, so that a new stream does not start the wait afresh.
+	TroubledFor   *durationpb.Duration `protobuf:"bytes,4,opt,name=troubled_for,json=troubledFor,proto3" json:"troubled_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,6 +275,20 @@ func (x *Start) GetTranscript() []*Message {
 	return nil
 }
 
+func (x *Start) GetRevision() uint32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Start) GetTroubledFor() *durationpb.Duration {
+	if x != nil {
+		return x.TroubledFor
+	}
+	return nil
+}
+
 // AgentSpec is everything about an agent but its conversation.
 type AgentSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -293,7 +313,9 @@ type AgentSpec struct {
 	// answer, though asked to fit the schema, comes back as text, uncorrected.
 	Stepwise bool `protobuf:"varint,9,opt,name=stepwise,proto3" json:"stepwise,omitempty"`
 	// Set for a run whose budget counts model calls.
-	Metering      *Metering `protobuf:"bytes,10,opt,name=metering,proto3" json:"metering,omitempty"`
+	Metering *Metering `protobuf:"bytes,10,opt,name=metering,proto3" json:"metering,omitempty"`
+	// One of the org's named routes, in any letter case, in place of provider and model.
+	Route         string `protobuf:"bytes,11,opt,name=route,proto3" json:"route,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -396,6 +418,13 @@ func (x *AgentSpec) GetMetering() *Metering {
 		return x.Metering
 	}
 	return nil
+}
+
+func (x *AgentSpec) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
 }
 
 // Metering lets the worker count every call against a budget. A call for which
@@ -583,7 +612,8 @@ type ToolSpec struct {
 	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
 	// A JSON Schema with an object at its root.
 	InputSchemaJson string `protobuf:"bytes,3,opt,name=input_schema_json,json=inputSchemaJson,proto3" json:"input_schema_json,omitempty"`
-	// A built-in tool that only looks. Getting the same text from it again is no progress.
+	// A built-in tool that only looks, so a compaction may drop its old results. Unless
+	// the agent is stepwise, getting the same text from it again is no progress.
 	Looks         bool `protobuf:"varint,4,opt,name=looks,proto3" json:"looks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -757,6 +787,8 @@ type RunAgentResponse struct {
 	//	*RunAgentResponse_Compacted
 	//	*RunAgentResponse_UnpricedModel
 	//	*RunAgentResponse_Reserved
+	//	*RunAgentResponse_Waiting
+	//	*RunAgentResponse_Calling
 	Kind          isRunAgentResponse_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -889,6 +921,24 @@ func (x *RunAgentResponse) GetReserved() *Reserved {
 	return nil
 }
 
+func (x *RunAgentResponse) GetWaiting() *Waiting {
+	if x != nil {
+		if x, ok := x.Kind.(*RunAgentResponse_Waiting); ok {
+			return x.Waiting
+		}
+	}
+	return nil
+}
+
+func (x *RunAgentResponse) GetCalling() *Calling {
+	if x != nil {
+		if x, ok := x.Kind.(*RunAgentResponse_Calling); ok {
+			return x.Calling
+		}
+	}
+	return nil
+}
+
 type isRunAgentResponse_Kind interface {
 	isRunAgentResponse_Kind()
 }
@@ -943,6 +993,16 @@ type RunAgentResponse_Reserved struct {
 	Reserved *Reserved `protobuf:"bytes,10,opt,name=reserved,proto3,oneof"`
 }
 
+type RunAgentResponse_Waiting struct {
+	// The model cannot be called yet. Any other message ends the wait.
+	Waiting *Waiting `protobuf:"bytes,11,opt,name=waiting,proto3,oneof"`
+}
+
+type RunAgentResponse_Calling struct {
+	// The wait is over, and the model is being called.
+	Calling *Calling `protobuf:"bytes,12,opt,name=calling,proto3,oneof"`
+}
+
 func (*RunAgentResponse_Delta) isRunAgentResponse_Kind() {}
 
 func (*RunAgentResponse_Retry) isRunAgentResponse_Kind() {}
@@ -963,6 +1023,130 @@ func (*RunAgentResponse_UnpricedModel) isRunAgentResponse_Kind() {}
 
 func (*RunAgentResponse_Reserved) isRunAgentResponse_Kind() {}
 
+func (*RunAgentResponse_Waiting) isRunAgentResponse_Kind() {}
+
+func (*RunAgentResponse_Calling) isRunAgentResponse_Kind() {}
+
+// Waiting says what an agent waits for. After a failure it goes on waiting during
+// the next attempts, until the model begins to reply.
+type Waiting struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The provider that is to be called.
+	Provider string `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
+	// Its model.
+	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
+	// For people, with any key removed.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// When it will next be tried, if that is known.
+	Until *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=until,proto3" json:"until,omitempty"`
+	// For how long the call has been failing. Unset while it only queues.
+	TroubledFor   *durationpb.Duration `protobuf:"bytes,5,opt,name=troubled_for,json=troubledFor,proto3" json:"troubled_for,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Waiting) Reset() {
+	*x = Waiting{}
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Waiting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Waiting) ProtoMessage() {}
+
+func (x *Waiting) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
+func (*Waiting) Descriptor() ([]byte, []int) {
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Waiting) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *Waiting) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *Waiting) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Waiting) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *Waiting) GetTroubledFor() *durationpb.Duration {
+	if x != nil {
+		return x.TroubledFor
+	}
+	return nil
+}
+
+// Calling is empty.
+type Calling struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Calling) Reset() {
+	*x = Calling{}
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Calling) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Calling) ProtoMessage() {}
+
+func (x *Calling) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Calling.ProtoReflect.Descriptor instead.
+func (*Calling) Descriptor() ([]byte, []int) {
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{13}
+}
+
 // Compacting says why a compaction begins. Tokens are estimates.
 type Compacting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -978,7 +1162,7 @@ type Compacting struct {
 
 func (x *Compacting) Reset() {
 	*x = Compacting{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1174,7 @@ func (x *Compacting) String() string {
 func (*Compacting) ProtoMessage() {}
 
 func (x *Compacting) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[12]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1187,7 @@ func (x *Compacting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacting.ProtoReflect.Descriptor instead.
 func (*Compacting) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Compacting) GetTokens() uint32 {
@@ -1036,7 +1220,7 @@ type Compacted struct {
 	Tokens uint32 `protobuf:"varint,2,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// By how much it shrank.
 	Reclaimed uint32 `protobuf:"varint,3,opt,name=reclaimed,proto3" json:"reclaimed,omitempty"`
-	// "deduped", "summarized" or "none".
+	// The last means that it took: "deduped", "dropped", "summarized", "cut", "files_replaced" or "none".
 	Method string `protobuf:"bytes,4,opt,name=method,proto3" json:"method,omitempty"`
 	// The call for a summary, if there was one, less its message.
 	Call          *Reply `protobuf:"bytes,5,opt,name=call,proto3" json:"call,omitempty"`
@@ -1046,7 +1230,7 @@ type Compacted struct {
 
 func (x *Compacted) Reset() {
 	*x = Compacted{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1242,7 @@ func (x *Compacted) String() string {
 func (*Compacted) ProtoMessage() {}
 
 func (x *Compacted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[13]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1255,7 @@ func (x *Compacted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacted.ProtoReflect.Descriptor instead.
 func (*Compacted) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Compacted) GetEdit() *Compaction {
@@ -1129,7 +1313,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1325,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[14]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1338,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Delta) GetBlock() uint32 {
@@ -1250,7 +1434,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[15]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1262,7 +1446,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[15]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1275,7 +1459,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Retry) GetReason() string {
@@ -1295,14 +1479,16 @@ type Reply struct {
 	// The provider that answered; "script" for scripted replies.
 	Provider string `protobuf:"bytes,3,opt,name=provider,proto3" json:"provider,omitempty"`
 	// The model that was asked.
-	Model         string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
+	Model string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
+	// The named route that led to it, if one did.
+	Route         string `protobuf:"bytes,5,opt,name=route,proto3" json:"route,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[16]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1500,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[16]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1513,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Reply) GetMessage() *Message {
@@ -1358,6 +1544,13 @@ func (x *Reply) GetModel() string {
 	return ""
 }
 
+func (x *Reply) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
 // ToolRequest asks the worker to run calls of the last reply, concurrently.
 type ToolRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1369,7 +1562,7 @@ type ToolRequest struct {
 
 func (x *ToolRequest) Reset() {
 	*x = ToolRequest{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[17]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1381,7 +1574,7 @@ func (x *ToolRequest) String() string {
 func (*ToolRequest) ProtoMessage() {}
 
 func (x *ToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[17]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1394,7 +1587,7 @@ func (x *ToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRequest.ProtoReflect.Descriptor instead.
 func (*ToolRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ToolRequest) GetCalls() []*ToolCall {
@@ -1420,7 +1613,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[18]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1432,7 +1625,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[18]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1445,7 +1638,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Answer) GetKind() isAnswer_Kind {
@@ -1495,7 +1688,7 @@ var File_trestle_agentloop_v1_agent_proto protoreflect.FileDescriptor
 
 const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	" trestle/agentloop/v1/agent.proto\x12\x14trestle.agentloop.v1\x1a\x1bbuf/validate/validate.proto\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\"\xd8\x01\n" +
+	" trestle/agentloop/v1/agent.proto\x12\x14trestle.agentloop.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\"\xd8\x01\n" +
 	"\x0fRunAgentRequest\x123\n" +
 	"\x05start\x18\x01 \x01(\v2\x1b.trestle.agentloop.v1.StartH\x00R\x05start\x12F\n" +
 	"\ftool_results\x18\x02 \x01(\v2!.trestle.agentloop.v1.ToolResultsH\x00R\vtoolResults\x129\n" +
@@ -1504,12 +1697,14 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\aReserve\x12%\n" +
 	"\tfootprint\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02 \x00R\tfootprint\"\n" +
 	"\n" +
-	"\bReserved\"\x8d\x01\n" +
+	"\bReserved\"\xe7\x01\n" +
 	"\x05Start\x12;\n" +
 	"\x04spec\x18\x01 \x01(\v2\x1f.trestle.agentloop.v1.AgentSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12G\n" +
 	"\n" +
 	"transcript\x18\x02 \x03(\v2\x1d.trestle.agentloop.v1.MessageB\b\xbaH\x05\x92\x01\x02\b\x01R\n" +
-	"transcript\"\xe2\x03\n" +
+	"transcript\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\rR\brevision\x12<\n" +
+	"\ftroubled_for\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vtroubledFor\"\x96\x04\n" +
 	"\tAgentSpec\x12#\n" +
 	"\bprovider\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18dR\bprovider\x12\x1e\n" +
 	"\x05model\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x05model\x12\"\n" +
@@ -1521,7 +1716,8 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\treasoning\x18\b \x01(\v2\x1f.trestle.agentloop.v1.ReasoningR\treasoning\x12\x1a\n" +
 	"\bstepwise\x18\t \x01(\bR\bstepwise\x12:\n" +
 	"\bmetering\x18\n" +
-	" \x01(\v2\x1e.trestle.agentloop.v1.MeteringR\bmetering\"\xd0\x01\n" +
+	" \x01(\v2\x1e.trestle.agentloop.v1.MeteringR\bmetering\x122\n" +
+	"\x05route\x18\v \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9_-]{0,64}$R\x05route\"\xd0\x01\n" +
 	"\bMetering\x12#\n" +
 	"\rrequire_price\x18\x01 \x01(\bR\frequirePrice\x12B\n" +
 	"\x06prices\x18\x02 \x03(\v2*.trestle.agentloop.v1.Metering.PricesEntryR\x06prices\x1a[\n" +
@@ -1545,7 +1741,7 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\x06Script\x127\n" +
 	"\areplies\x18\x01 \x03(\v2\x1d.trestle.agentloop.v1.MessageR\areplies\"S\n" +
 	"\vToolResults\x12D\n" +
-	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultB\b\xbaH\x05\x92\x01\x02\b\x01R\aresults\"\xe2\x04\n" +
+	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultB\b\xbaH\x05\x92\x01\x02\b\x01R\aresults\"\xd8\x05\n" +
 	"\x10RunAgentResponse\x123\n" +
 	"\x05delta\x18\x01 \x01(\v2\x1b.trestle.agentloop.v1.DeltaH\x00R\x05delta\x123\n" +
 	"\x05retry\x18\x02 \x01(\v2\x1b.trestle.agentloop.v1.RetryH\x00R\x05retry\x123\n" +
@@ -1559,8 +1755,17 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\tcompacted\x18\b \x01(\v2\x1f.trestle.agentloop.v1.CompactedH\x00R\tcompacted\x12'\n" +
 	"\x0eunpriced_model\x18\t \x01(\tH\x00R\runpricedModel\x12<\n" +
 	"\breserved\x18\n" +
-	" \x01(\v2\x1e.trestle.agentloop.v1.ReservedH\x00R\breservedB\x06\n" +
-	"\x04kind\"c\n" +
+	" \x01(\v2\x1e.trestle.agentloop.v1.ReservedH\x00R\breserved\x129\n" +
+	"\awaiting\x18\v \x01(\v2\x1d.trestle.agentloop.v1.WaitingH\x00R\awaiting\x129\n" +
+	"\acalling\x18\f \x01(\v2\x1d.trestle.agentloop.v1.CallingH\x00R\acallingB\x06\n" +
+	"\x04kind\"\xc3\x01\n" +
+	"\aWaiting\x12\x1a\n" +
+	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x14\n" +
+	"\x05model\x18\x02 \x01(\tR\x05model\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x120\n" +
+	"\x05until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12<\n" +
+	"\ftroubled_for\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\vtroubledFor\"\t\n" +
+	"\aCalling\"c\n" +
 	"\n" +
 	"Compacting\x12\x16\n" +
 	"\x06tokens\x18\x01 \x01(\rR\x06tokens\x12\x16\n" +
@@ -1581,12 +1786,13 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"tool_input\x18\x05 \x01(\tH\x00R\ttoolInputB\x06\n" +
 	"\x04kind\"\x1f\n" +
 	"\x05Retry\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\"\x9f\x01\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\"\xb5\x01\n" +
 	"\x05Reply\x127\n" +
 	"\amessage\x18\x01 \x01(\v2\x1d.trestle.agentloop.v1.MessageR\amessage\x12+\n" +
 	"\x05usage\x18\x02 \x01(\v2\x15.trestle.api.v1.UsageR\x05usage\x12\x1a\n" +
 	"\bprovider\x18\x03 \x01(\tR\bprovider\x12\x14\n" +
-	"\x05model\x18\x04 \x01(\tR\x05model\"C\n" +
+	"\x05model\x18\x04 \x01(\tR\x05model\x12\x14\n" +
+	"\x05route\x18\x05 \x01(\tR\x05route\"C\n" +
 	"\vToolRequest\x124\n" +
 	"\x05calls\x18\x01 \x03(\v2\x1e.trestle.agentloop.v1.ToolCallR\x05calls\"G\n" +
 	"\x06Answer\x12\x14\n" +
@@ -1609,70 +1815,79 @@ func file_trestle_agentloop_v1_agent_proto_rawDescGZIP() []byte {
 	return file_trestle_agentloop_v1_agent_proto_rawDescData
 }
 
-var file_trestle_agentloop_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_trestle_agentloop_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_trestle_agentloop_v1_agent_proto_goTypes = []any{
-	(*RunAgentRequest)(nil),  // 0: trestle.agentloop.v1.RunAgentRequest
-	(*Reserve)(nil),          // 1: trestle.agentloop.v1.Reserve
-	(*Reserved)(nil),         // 2: trestle.agentloop.v1.Reserved
-	(*Start)(nil),            // 3: trestle.agentloop.v1.Start
-	(*AgentSpec)(nil),        // 4: trestle.agentloop.v1.AgentSpec
-	(*Metering)(nil),         // 5: trestle.agentloop.v1.Metering
-	(*ModelPrice)(nil),       // 6: trestle.agentloop.v1.ModelPrice
-	(*Reasoning)(nil),        // 7: trestle.agentloop.v1.Reasoning
-	(*ToolSpec)(nil),         // 8: trestle.agentloop.v1.ToolSpec
-	(*Script)(nil),           // 9: trestle.agentloop.v1.Script
-	(*ToolResults)(nil),      // 10: trestle.agentloop.v1.ToolResults
-	(*RunAgentResponse)(nil), // 11: trestle.agentloop.v1.RunAgentResponse
-	(*Compacting)(nil),       // 12: trestle.agentloop.v1.Compacting
-	(*Compacted)(nil),        // 13: trestle.agentloop.v1.Compacted
-	(*Delta)(nil),            // 14: trestle.agentloop.v1.Delta
-	(*Retry)(nil),            // 15: trestle.agentloop.v1.Retry
-	(*Reply)(nil),            // 16: trestle.agentloop.v1.Reply
-	(*ToolRequest)(nil),      // 17: trestle.agentloop.v1.ToolRequest
-	(*Answer)(nil),           // 18: trestle.agentloop.v1.Answer
-	nil,                      // 19: trestle.agentloop.v1.Metering.PricesEntry
-	(*Message)(nil),          // 20: trestle.agentloop.v1.Message
-	(*ToolResult)(nil),       // 21: trestle.agentloop.v1.ToolResult
-	(*Compaction)(nil),       // 22: trestle.agentloop.v1.Compaction
-	(*ToolCall)(nil),         // 23: trestle.agentloop.v1.ToolCall
-	(*v1.Usage)(nil),         // 24: trestle.api.v1.Usage
+	(*RunAgentRequest)(nil),       // 0: trestle.agentloop.v1.RunAgentRequest
+	(*Reserve)(nil),               // 1: trestle.agentloop.v1.Reserve
+	(*Reserved)(nil),              // 2: trestle.agentloop.v1.Reserved
+	(*Start)(nil),                 // 3: trestle.agentloop.v1.Start
+	(*AgentSpec)(nil),             // 4: trestle.agentloop.v1.AgentSpec
+	(*Metering)(nil),              // 5: trestle.agentloop.v1.Metering
+	(*ModelPrice)(nil),            // 6: trestle.agentloop.v1.ModelPrice
+	(*Reasoning)(nil),             // 7: trestle.agentloop.v1.Reasoning
+	(*ToolSpec)(nil),              // 8: trestle.agentloop.v1.ToolSpec
+	(*Script)(nil),                // 9: trestle.agentloop.v1.Script
+	(*ToolResults)(nil),           // 10: trestle.agentloop.v1.ToolResults
+	(*RunAgentResponse)(nil),      // 11: trestle.agentloop.v1.RunAgentResponse
+	(*Waiting)(nil),               // 12: trestle.agentloop.v1.Waiting
+	(*Calling)(nil),               // 13: trestle.agentloop.v1.Calling
+	(*Compacting)(nil),            // 14: trestle.agentloop.v1.Compacting
+	(*Compacted)(nil),             // 15: trestle.agentloop.v1.Compacted
+	(*Delta)(nil),                 // 16: trestle.agentloop.v1.Delta
+	(*Retry)(nil),                 // 17: trestle.agentloop.v1.Retry
+	(*Reply)(nil),                 // 18: trestle.agentloop.v1.Reply
+	(*ToolRequest)(nil),           // 19: trestle.agentloop.v1.ToolRequest
+	(*Answer)(nil),                // 20: trestle.agentloop.v1.Answer
+	nil,                           // 21: trestle.agentloop.v1.Metering.PricesEntry
+	(*Message)(nil),               // 22: trestle.agentloop.v1.Message
+	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
+	(*ToolResult)(nil),            // 24: trestle.agentloop.v1.ToolResult
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*Compaction)(nil),            // 26: trestle.agentloop.v1.Compaction
+	(*ToolCall)(nil),              // 27: trestle.agentloop.v1.ToolCall
+	(*v1.Usage)(nil),              // 28: trestle.api.v1.Usage
 }
 var file_trestle_agentloop_v1_agent_proto_depIdxs = []int32{
 	3,  // 0: trestle.agentloop.v1.RunAgentRequest.start:type_name -> trestle.agentloop.v1.Start
 	10, // 1: trestle.agentloop.v1.RunAgentRequest.tool_results:type_name -> trestle.agentloop.v1.ToolResults
 	1,  // 2: trestle.agentloop.v1.RunAgentRequest.reserve:type_name -> trestle.agentloop.v1.Reserve
 	4,  // 3: trestle.agentloop.v1.Start.spec:type_name -> trestle.agentloop.v1.AgentSpec
-	20, // 4: trestle.agentloop.v1.Start.transcript:type_name -> trestle.agentloop.v1.Message
-	8,  // 5: trestle.agentloop.v1.AgentSpec.tools:type_name -> trestle.agentloop.v1.ToolSpec
-	9,  // 6: trestle.agentloop.v1.AgentSpec.script:type_name -> trestle.agentloop.v1.Script
-	7,  // 7: trestle.agentloop.v1.AgentSpec.reasoning:type_name -> trestle.agentloop.v1.Reasoning
-	5,  // 8: trestle.agentloop.v1.AgentSpec.metering:type_name -> trestle.agentloop.v1.Metering
-	19, // 9: trestle.agentloop.v1.Metering.prices:type_name -> trestle.agentloop.v1.Metering.PricesEntry
-	20, // 10: trestle.agentloop.v1.Script.replies:type_name -> trestle.agentloop.v1.Message
-	21, // 11: trestle.agentloop.v1.ToolResults.results:type_name -> trestle.agentloop.v1.ToolResult
-	14, // 12: trestle.agentloop.v1.RunAgentResponse.delta:type_name -> trestle.agentloop.v1.Delta
-	15, // 13: trestle.agentloop.v1.RunAgentResponse.retry:type_name -> trestle.agentloop.v1.Retry
-	16, // 14: trestle.agentloop.v1.RunAgentResponse.reply:type_name -> trestle.agentloop.v1.Reply
-	20, // 15: trestle.agentloop.v1.RunAgentResponse.feedback:type_name -> trestle.agentloop.v1.Message
-	17, // 16: trestle.agentloop.v1.RunAgentResponse.tool_request:type_name -> trestle.agentloop.v1.ToolRequest
-	18, // 17: trestle.agentloop.v1.RunAgentResponse.answer:type_name -> trestle.agentloop.v1.Answer
-	12, // 18: trestle.agentloop.v1.RunAgentResponse.compacting:type_name -> trestle.agentloop.v1.Compacting
-	13, // 19: trestle.agentloop.v1.RunAgentResponse.compacted:type_name -> trestle.agentloop.v1.Compacted
-	2,  // 20: trestle.agentloop.v1.RunAgentResponse.reserved:type_name -> trestle.agentloop.v1.Reserved
-	22, // 21: trestle.agentloop.v1.Compacted.edit:type_name -> trestle.agentloop.v1.Compaction
-	16, // 22: trestle.agentloop.v1.Compacted.call:type_name -> trestle.agentloop.v1.Reply
-	23, // 23: trestle.agentloop.v1.Delta.tool_call:type_name -> trestle.agentloop.v1.ToolCall
-	20, // 24: trestle.agentloop.v1.Reply.message:type_name -> trestle.agentloop.v1.Message
-	24, // 25: trestle.agentloop.v1.Reply.usage:type_name -> trestle.api.v1.Usage
-	23, // 26: trestle.agentloop.v1.ToolRequest.calls:type_name -> trestle.agentloop.v1.ToolCall
-	6,  // 27: trestle.agentloop.v1.Metering.PricesEntry.value:type_name -> trestle.agentloop.v1.ModelPrice
-	0,  // 28: trestle.agentloop.v1.AgentService.RunAgent:input_type -> trestle.agentloop.v1.RunAgentRequest
-	11, // 29: trestle.agentloop.v1.AgentService.RunAgent:output_type -> trestle.agentloop.v1.RunAgentResponse
-	29, // [29:30] is the sub-list for method output_type
-	28, // [28:29] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	22, // 4: trestle.agentloop.v1.Start.transcript:type_name -> trestle.agentloop.v1.Message
+	23, // 5: trestle.agentloop.v1.Start.troubled_for:type_name -> google.protobuf.Duration
+	8,  // 6: trestle.agentloop.v1.AgentSpec.tools:type_name -> trestle.agentloop.v1.ToolSpec
+	9,  // 7: trestle.agentloop.v1.AgentSpec.script:type_name -> trestle.agentloop.v1.Script
+	7,  // 8: trestle.agentloop.v1.AgentSpec.reasoning:type_name -> trestle.agentloop.v1.Reasoning
+	5,  // 9: trestle.agentloop.v1.AgentSpec.metering:type_name -> trestle.agentloop.v1.Metering
+	21, // 10: trestle.agentloop.v1.Metering.prices:type_name -> trestle.agentloop.v1.Metering.PricesEntry
+	22, // 11: trestle.agentloop.v1.Script.replies:type_name -> trestle.agentloop.v1.Message
+	24, // 12: trestle.agentloop.v1.ToolResults.results:type_name -> trestle.agentloop.v1.ToolResult
+	16, // 13: trestle.agentloop.v1.RunAgentResponse.delta:type_name -> trestle.agentloop.v1.Delta
+	17, // 14: trestle.agentloop.v1.RunAgentResponse.retry:type_name -> trestle.agentloop.v1.Retry
+	18, // 15: trestle.agentloop.v1.RunAgentResponse.reply:type_name -> trestle.agentloop.v1.Reply
+	22, // 16: trestle.agentloop.v1.RunAgentResponse.feedback:type_name -> trestle.agentloop.v1.Message
+	19, // 17: trestle.agentloop.v1.RunAgentResponse.tool_request:type_name -> trestle.agentloop.v1.ToolRequest
+	20, // 18: trestle.agentloop.v1.RunAgentResponse.answer:type_name -> trestle.agentloop.v1.Answer
+	14, // 19: trestle.agentloop.v1.RunAgentResponse.compacting:type_name -> trestle.agentloop.v1.Compacting
+	15, // 20: trestle.agentloop.v1.RunAgentResponse.compacted:type_name -> trestle.agentloop.v1.Compacted
+	2,  // 21: trestle.agentloop.v1.RunAgentResponse.reserved:type_name -> trestle.agentloop.v1.Reserved
+	12, // 22: trestle.agentloop.v1.RunAgentResponse.waiting:type_name -> trestle.agentloop.v1.Waiting
+	13, // 23: trestle.agentloop.v1.RunAgentResponse.calling:type_name -> trestle.agentloop.v1.Calling
+	25, // 24: trestle.agentloop.v1.Waiting.until:type_name -> google.protobuf.Timestamp
+	23, // 25: trestle.agentloop.v1.Waiting.troubled_for:type_name -> google.protobuf.Duration
+	26, // 26: trestle.agentloop.v1.Compacted.edit:type_name -> trestle.agentloop.v1.Compaction
+	18, // 27: trestle.agentloop.v1.Compacted.call:type_name -> trestle.agentloop.v1.Reply
+	27, // 28: trestle.agentloop.v1.Delta.tool_call:type_name -> trestle.agentloop.v1.ToolCall
+	22, // 29: trestle.agentloop.v1.Reply.message:type_name -> trestle.agentloop.v1.Message
+	28, // 30: trestle.agentloop.v1.Reply.usage:type_name -> trestle.api.v1.Usage
+	27, // 31: trestle.agentloop.v1.ToolRequest.calls:type_name -> trestle.agentloop.v1.ToolCall
+	6,  // 32: trestle.agentloop.v1.Metering.PricesEntry.value:type_name -> trestle.agentloop.v1.ModelPrice
+	0,  // 33: trestle.agentloop.v1.AgentService.RunAgent:input_type -> trestle.agentloop.v1.RunAgentRequest
+	11, // 34: trestle.agentloop.v1.AgentService.RunAgent:output_type -> trestle.agentloop.v1.RunAgentResponse
+	34, // [34:35] is the sub-list for method output_type
+	33, // [33:34] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_trestle_agentloop_v1_agent_proto_init() }
@@ -1697,14 +1912,16 @@ func file_trestle_agentloop_v1_agent_proto_init() {
 		(*RunAgentResponse_Compacted)(nil),
 		(*RunAgentResponse_UnpricedModel)(nil),
 		(*RunAgentResponse_Reserved)(nil),
+		(*RunAgentResponse_Waiting)(nil),
+		(*RunAgentResponse_Calling)(nil),
 	}
-	file_trestle_agentloop_v1_agent_proto_msgTypes[14].OneofWrappers = []any{
+	file_trestle_agentloop_v1_agent_proto_msgTypes[16].OneofWrappers = []any{
 		(*Delta_Text)(nil),
 		(*Delta_Reasoning)(nil),
 		(*Delta_ToolCall)(nil),
 		(*Delta_ToolInput)(nil),
 	}
-	file_trestle_agentloop_v1_agent_proto_msgTypes[18].OneofWrappers = []any{
+	file_trestle_agentloop_v1_agent_proto_msgTypes[20].OneofWrappers = []any{
 		(*Answer_Text)(nil),
 		(*Answer_ValueJson)(nil),
 	}
@@ -1714,7 +1931,7 @@ func file_trestle_agentloop_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_agentloop_v1_agent_proto_rawDesc), len(file_trestle_agentloop_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -91,6 +91,17 @@ type Message struct {
 	Compacted bool `protobuf:"varint,5,opt,name=compacted,proto3" json:"compacted,omitempty"`
 	// That compaction paid for a summary, and could not use it.
 	SummaryUnusable bool `protobuf:"varint,6,opt,name=summary_unusable,json=summaryUnusable,proto3" json:"summary_unusable,omitempty"`
+	// On a reply: the "provider/model" that wrote it. No other model is sent its reasoning.
+	Model string `protobuf:"bytes,7,opt,name=model,proto3" json:"model,omitempty"`
+	// The model has shown that its context window is no larger than this. It holds
+	// until the agent answers.
+	Window uint32 `protobuf:"varint,8,opt,name=window,proto3" json:"window,omitempty"`
+	// On a reply: the provider's count of the request's tokens, and the loop's
+	// estimate of them less any reasoning. A count that stops growing gives away
+	// a server that drops messages.
+	CountedTokens uint32 `protobuf:"varint,9,opt,name=counted_tokens,json=countedTokens,proto3" json:"counted_tokens,omitempty"`
+	// See counted_tokens.
+	EstimatedTokens uint32 `protobuf:"varint,10,opt,name=estimated_tokens,json=estimatedTokens,proto3" json:"estimated_tokens,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -165,6 +176,34 @@ func (x *Message) GetSummaryUnusable() bool {
 		return x.SummaryUnusable
 	}
 	return false
+}
+
+func (x *Message) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *Message) GetWindow() uint32 {
+	if x != nil {
+		return x.Window
+	}
+	return 0
+}
+
+func (x *Message) GetCountedTokens() uint32 {
+	if x != nil {
+		return x.CountedTokens
+	}
+	return 0
+}
+
+func (x *Message) GetEstimatedTokens() uint32 {
+	if x != nil {
+		return x.EstimatedTokens
+	}
+	return 0
 }
 
 // Omitted is what the loop must still know of the messages that a summary replaced.
@@ -311,7 +350,15 @@ type Compaction struct {
 	// As in Message.
 	SummaryUnusable bool `protobuf:"varint,6,opt,name=summary_unusable,json=summaryUnusable,proto3" json:"summary_unusable,omitempty"`
 	// As in Omitted.
-	Streaks       *Streaks `protobuf:"bytes,7,opt,name=streaks,proto3" json:"streaks,omitempty"`
+	Streaks *Streaks `protobuf:"bytes,7,opt,name=streaks,proto3" json:"streaks,omitempty"`
+	// The calls whose results shrink to a note, since they can be made again.
+	DroppedCallIds []string `protobuf:"bytes,8,rep,name=dropped_call_ids,json=droppedCallIds,proto3" json:"dropped_call_ids,omitempty"`
+	// The results that lose their middle.
+	Cuts []*Cut `protobuf:"bytes,9,rep,name=cuts,proto3" json:"cuts,omitempty"`
+	// If set, the files of one message give way to a note.
+	RefusedFiles *RefusedFiles `protobuf:"bytes,10,opt,name=refused_files,json=refusedFiles,proto3" json:"refused_files,omitempty"`
+	// As in Message.
+	Window        uint32 `protobuf:"varint,11,opt,name=window,proto3" json:"window,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -395,6 +442,153 @@ func (x *Compaction) GetStreaks() *Streaks {
 	return nil
 }
 
+func (x *Compaction) GetDroppedCallIds() []string {
+	if x != nil {
+		return x.DroppedCallIds
+	}
+	return nil
+}
+
+func (x *Compaction) GetCuts() []*Cut {
+	if x != nil {
+		return x.Cuts
+	}
+	return nil
+}
+
+func (x *Compaction) GetRefusedFiles() *RefusedFiles {
+	if x != nil {
+		return x.RefusedFiles
+	}
+	return nil
+}
+
+func (x *Compaction) GetWindow() uint32 {
+	if x != nil {
+		return x.Window
+	}
+	return 0
+}
+
+// Cut shortens one result.
+type Cut struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The result's call.
+	CallId string `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	// How much of its text stays.
+	Bytes uint32 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// Where the agent's tools find the whole. The worker fills it in, if it can.
+	Path          string `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cut) Reset() {
+	*x = Cut{}
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cut) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cut) ProtoMessage() {}
+
+func (x *Cut) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cut.ProtoReflect.Descriptor instead.
+func (*Cut) Descriptor() ([]byte, []int) {
+	return file_trestle_agentloop_v1_transcript_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Cut) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
+func (x *Cut) GetBytes() uint32 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Cut) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+// RefusedFiles names files that a provider does not take.
+type RefusedFiles struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The index of the message that holds them.
+	Message uint32 `protobuf:"varint,1,opt,name=message,proto3" json:"message,omitempty"`
+	// The provider's words, with its key removed.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefusedFiles) Reset() {
+	*x = RefusedFiles{}
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefusedFiles) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefusedFiles) ProtoMessage() {}
+
+func (x *RefusedFiles) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefusedFiles.ProtoReflect.Descriptor instead.
+func (*RefusedFiles) Descriptor() ([]byte, []int) {
+	return file_trestle_agentloop_v1_transcript_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RefusedFiles) GetMessage() uint32 {
+	if x != nil {
+		return x.Message
+	}
+	return 0
+}
+
+func (x *RefusedFiles) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // Block is one part of a message.
 type Block struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -417,7 +611,7 @@ type Block struct {
 
 func (x *Block) Reset() {
 	*x = Block{}
-	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[4]
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -429,7 +623,7 @@ func (x *Block) String() string {
 func (*Block) ProtoMessage() {}
 
 func (x *Block) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[4]
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -442,7 +636,7 @@ func (x *Block) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Block.ProtoReflect.Descriptor instead.
 func (*Block) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_transcript_proto_rawDescGZIP(), []int{4}
+	return file_trestle_agentloop_v1_transcript_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Block) GetKind() isBlock_Kind {
@@ -559,7 +753,7 @@ type ToolCall struct {
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[5]
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +765,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[5]
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +778,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_transcript_proto_rawDescGZIP(), []int{5}
+	return file_trestle_agentloop_v1_transcript_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ToolCall) GetId() string {
@@ -621,14 +815,16 @@ type ToolResult struct {
 	// results that have any, so older ones may come without their data.
 	Media []*Media `protobuf:"bytes,4,rep,name=media,proto3" json:"media,omitempty"`
 	// A compaction has put a note in place of the output.
-	Stale         bool `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale bool `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
+	// A compaction has cut the output, whose whole is in this file.
+	WholePath     string `protobuf:"bytes,6,opt,name=whole_path,json=wholePath,proto3" json:"whole_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[6]
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +836,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[6]
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +849,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_transcript_proto_rawDescGZIP(), []int{6}
+	return file_trestle_agentloop_v1_transcript_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ToolResult) GetCallId() string {
@@ -691,6 +887,13 @@ func (x *ToolResult) GetStale() bool {
 	return false
 }
 
+func (x *ToolResult) GetWholePath() string {
+	if x != nil {
+		return x.WholePath
+	}
+	return ""
+}
+
 // Media is an image or a PDF.
 type Media struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -708,7 +911,7 @@ type Media struct {
 
 func (x *Media) Reset() {
 	*x = Media{}
-	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[7]
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -720,7 +923,7 @@ func (x *Media) String() string {
 func (*Media) ProtoMessage() {}
 
 func (x *Media) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[7]
+	mi := &file_trestle_agentloop_v1_transcript_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -733,7 +936,7 @@ func (x *Media) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Media.ProtoReflect.Descriptor instead.
 func (*Media) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_transcript_proto_rawDescGZIP(), []int{7}
+	return file_trestle_agentloop_v1_transcript_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Media) GetMimeType() string {
@@ -768,7 +971,7 @@ var File_trestle_agentloop_v1_transcript_proto protoreflect.FileDescriptor
 
 const file_trestle_agentloop_v1_transcript_proto_rawDesc = "" +
 	"\n" +
-	"%trestle/agentloop/v1/transcript.proto\x12\x14trestle.agentloop.v1\"\x91\x02\n" +
+	"%trestle/agentloop/v1/transcript.proto\x12\x14trestle.agentloop.v1\"\x91\x03\n" +
 	"\aMessage\x12.\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x1a.trestle.agentloop.v1.RoleR\x04role\x123\n" +
 	"\x06blocks\x18\x02 \x03(\v2\x1b.trestle.agentloop.v1.BlockR\x06blocks\x12\x1f\n" +
@@ -776,7 +979,12 @@ const file_trestle_agentloop_v1_transcript_proto_rawDesc = "" +
 	"tokenScale\x127\n" +
 	"\aomitted\x18\x04 \x01(\v2\x1d.trestle.agentloop.v1.OmittedR\aomitted\x12\x1c\n" +
 	"\tcompacted\x18\x05 \x01(\bR\tcompacted\x12)\n" +
-	"\x10summary_unusable\x18\x06 \x01(\bR\x0fsummaryUnusable\"\x96\x01\n" +
+	"\x10summary_unusable\x18\x06 \x01(\bR\x0fsummaryUnusable\x12\x14\n" +
+	"\x05model\x18\a \x01(\tR\x05model\x12\x16\n" +
+	"\x06window\x18\b \x01(\rR\x06window\x12%\n" +
+	"\x0ecounted_tokens\x18\t \x01(\rR\rcountedTokens\x12)\n" +
+	"\x10estimated_tokens\x18\n" +
+	" \x01(\rR\x0festimatedTokens\"\x96\x01\n" +
 	"\aOmitted\x12\x18\n" +
 	"\areplies\x18\x01 \x01(\rR\areplies\x12\x1d\n" +
 	"\n" +
@@ -785,7 +993,7 @@ const file_trestle_agentloop_v1_transcript_proto_rawDesc = "" +
 	"\astreaks\x18\x04 \x01(\v2\x1d.trestle.agentloop.v1.StreaksR\astreaks\"O\n" +
 	"\aStreaks\x12!\n" +
 	"\frecent_calls\x18\x01 \x03(\x06R\vrecentCalls\x12!\n" +
-	"\ffailed_turns\x18\x02 \x01(\rR\vfailedTurns\"\xf3\x01\n" +
+	"\ffailed_turns\x18\x02 \x01(\rR\vfailedTurns\"\xad\x03\n" +
 	"\n" +
 	"Compaction\x12$\n" +
 	"\x0estale_call_ids\x18\x01 \x03(\tR\fstaleCallIds\x12\x18\n" +
@@ -795,7 +1003,19 @@ const file_trestle_agentloop_v1_transcript_proto_rawDesc = "" +
 	"\n" +
 	"tool_turns\x18\x05 \x01(\rR\ttoolTurns\x12)\n" +
 	"\x10summary_unusable\x18\x06 \x01(\bR\x0fsummaryUnusable\x127\n" +
-	"\astreaks\x18\a \x01(\v2\x1d.trestle.agentloop.v1.StreaksR\astreaks\"\xa3\x02\n" +
+	"\astreaks\x18\a \x01(\v2\x1d.trestle.agentloop.v1.StreaksR\astreaks\x12(\n" +
+	"\x10dropped_call_ids\x18\b \x03(\tR\x0edroppedCallIds\x12-\n" +
+	"\x04cuts\x18\t \x03(\v2\x19.trestle.agentloop.v1.CutR\x04cuts\x12G\n" +
+	"\rrefused_files\x18\n" +
+	" \x01(\v2\".trestle.agentloop.v1.RefusedFilesR\frefusedFiles\x12\x16\n" +
+	"\x06window\x18\v \x01(\rR\x06window\"H\n" +
+	"\x03Cut\x12\x17\n" +
+	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\rR\x05bytes\x12\x12\n" +
+	"\x04path\x18\x03 \x01(\tR\x04path\"@\n" +
+	"\fRefusedFiles\x12\x18\n" +
+	"\amessage\x18\x01 \x01(\rR\amessage\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xa3\x02\n" +
 	"\x05Block\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12\x1e\n" +
 	"\treasoning\x18\x02 \x01(\tH\x00R\treasoning\x12=\n" +
@@ -809,14 +1029,16 @@ const file_trestle_agentloop_v1_transcript_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
-	"input_json\x18\x03 \x01(\tR\tinputJson\"\x9d\x01\n" +
+	"input_json\x18\x03 \x01(\tR\tinputJson\"\xbc\x01\n" +
 	"\n" +
 	"ToolResult\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x19\n" +
 	"\bis_error\x18\x03 \x01(\bR\aisError\x121\n" +
 	"\x05media\x18\x04 \x03(\v2\x1b.trestle.agentloop.v1.MediaR\x05media\x12\x14\n" +
-	"\x05stale\x18\x05 \x01(\bR\x05stale\"f\n" +
+	"\x05stale\x18\x05 \x01(\bR\x05stale\x12\x1d\n" +
+	"\n" +
+	"whole_path\x18\x06 \x01(\tR\twholePath\"f\n" +
 	"\x05Media\x12\x1b\n" +
 	"\tmime_type\x18\x01 \x01(\tR\bmimeType\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x10\n" +
@@ -840,33 +1062,37 @@ func file_trestle_agentloop_v1_transcript_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_agentloop_v1_transcript_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_agentloop_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_trestle_agentloop_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_trestle_agentloop_v1_transcript_proto_goTypes = []any{
-	(Role)(0),          // 0: trestle.agentloop.v1.Role
-	(*Message)(nil),    // 1: trestle.agentloop.v1.Message
-	(*Omitted)(nil),    // 2: trestle.agentloop.v1.Omitted
-	(*Streaks)(nil),    // 3: trestle.agentloop.v1.Streaks
-	(*Compaction)(nil), // 4: trestle.agentloop.v1.Compaction
-	(*Block)(nil),      // 5: trestle.agentloop.v1.Block
-	(*ToolCall)(nil),   // 6: trestle.agentloop.v1.ToolCall
-	(*ToolResult)(nil), // 7: trestle.agentloop.v1.ToolResult
-	(*Media)(nil),      // 8: trestle.agentloop.v1.Media
+	(Role)(0),            // 0: trestle.agentloop.v1.Role
+	(*Message)(nil),      // 1: trestle.agentloop.v1.Message
+	(*Omitted)(nil),      // 2: trestle.agentloop.v1.Omitted
+	(*Streaks)(nil),      // 3: trestle.agentloop.v1.Streaks
+	(*Compaction)(nil),   // 4: trestle.agentloop.v1.Compaction
+	(*Cut)(nil),          // 5: trestle.agentloop.v1.Cut
+	(*RefusedFiles)(nil), // 6: trestle.agentloop.v1.RefusedFiles
+	(*Block)(nil),        // 7: trestle.agentloop.v1.Block
+	(*ToolCall)(nil),     // 8: trestle.agentloop.v1.ToolCall
+	(*ToolResult)(nil),   // 9: trestle.agentloop.v1.ToolResult
+	(*Media)(nil),        // 10: trestle.agentloop.v1.Media
 }
 var file_trestle_agentloop_v1_transcript_proto_depIdxs = []int32{
-	0, // 0: trestle.agentloop.v1.Message.role:type_name -> trestle.agentloop.v1.Role
-	5, // 1: trestle.agentloop.v1.Message.blocks:type_name -> trestle.agentloop.v1.Block
-	2, // 2: trestle.agentloop.v1.Message.omitted:type_name -> trestle.agentloop.v1.Omitted
-	3, // 3: trestle.agentloop.v1.Omitted.streaks:type_name -> trestle.agentloop.v1.Streaks
-	3, // 4: trestle.agentloop.v1.Compaction.streaks:type_name -> trestle.agentloop.v1.Streaks
-	6, // 5: trestle.agentloop.v1.Block.tool_call:type_name -> trestle.agentloop.v1.ToolCall
-	7, // 6: trestle.agentloop.v1.Block.tool_result:type_name -> trestle.agentloop.v1.ToolResult
-	8, // 7: trestle.agentloop.v1.Block.media:type_name -> trestle.agentloop.v1.Media
-	8, // 8: trestle.agentloop.v1.ToolResult.media:type_name -> trestle.agentloop.v1.Media
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	0,  // 0: trestle.agentloop.v1.Message.role:type_name -> trestle.agentloop.v1.Role
+	7,  // 1: trestle.agentloop.v1.Message.blocks:type_name -> trestle.agentloop.v1.Block
+	2,  // 2: trestle.agentloop.v1.Message.omitted:type_name -> trestle.agentloop.v1.Omitted
+	3,  // 3: trestle.agentloop.v1.Omitted.streaks:type_name -> trestle.agentloop.v1.Streaks
+	3,  // 4: trestle.agentloop.v1.Compaction.streaks:type_name -> trestle.agentloop.v1.Streaks
+	5,  // 5: trestle.agentloop.v1.Compaction.cuts:type_name -> trestle.agentloop.v1.Cut
+	6,  // 6: trestle.agentloop.v1.Compaction.refused_files:type_name -> trestle.agentloop.v1.RefusedFiles
+	8,  // 7: trestle.agentloop.v1.Block.tool_call:type_name -> trestle.agentloop.v1.ToolCall
+	9,  // 8: trestle.agentloop.v1.Block.tool_result:type_name -> trestle.agentloop.v1.ToolResult
+	10, // 9: trestle.agentloop.v1.Block.media:type_name -> trestle.agentloop.v1.Media
+	10, // 10: trestle.agentloop.v1.ToolResult.media:type_name -> trestle.agentloop.v1.Media
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_trestle_agentloop_v1_transcript_proto_init() }
@@ -874,7 +1100,7 @@ func file_trestle_agentloop_v1_transcript_proto_init() {
 	if File_trestle_agentloop_v1_transcript_proto != nil {
 		return
 	}
-	file_trestle_agentloop_v1_transcript_proto_msgTypes[4].OneofWrappers = []any{
+	file_trestle_agentloop_v1_transcript_proto_msgTypes[6].OneofWrappers = []any{
 		(*Block_Text)(nil),
 		(*Block_Reasoning)(nil),
 		(*Block_ToolCall)(nil),
@@ -887,7 +1113,7 @@ func file_trestle_agentloop_v1_transcript_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_agentloop_v1_transcript_proto_rawDesc), len(file_trestle_agentloop_v1_transcript_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -515,6 +515,568 @@ func (*DeleteProviderResponse) Descriptor() ([]byte, []int) {
 	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{8}
 }
 
+// Route is a name for some models, of which each takes over when those before it are down.
+type Route struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What agents give as their route: 1 to 64 small letters, digits, underscores and hyphens.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// From 1 to 10, in order of preference, each "provider/model". The provider is
+	// one of the org's or of the operator's.
+	Models []string `protobuf:"bytes,2,rep,name=models,proto3" json:"models,omitempty"`
+	// Whether it serves agents that name no provider or route. In SetRoute, false keeps things as they are.
+	IsDefault     bool `protobuf:"varint,3,opt,name=is_default,json=isDefault,proto3" json:"is_default,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Route) Reset() {
+	*x = Route{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Route) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Route) ProtoMessage() {}
+
+func (x *Route) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Route.ProtoReflect.Descriptor instead.
+func (*Route) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Route) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Route) GetModels() []string {
+	if x != nil {
+		return x.Models
+	}
+	return nil
+}
+
+func (x *Route) GetIsDefault() bool {
+	if x != nil {
+		return x.IsDefault
+	}
+	return false
+}
+
+// SetRouteRequest describes the route.
+type SetRouteRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Route         *Route `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetRouteRequest) Reset() {
+	*x = SetRouteRequest{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetRouteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetRouteRequest) ProtoMessage() {}
+
+func (x *SetRouteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetRouteRequest.ProtoReflect.Descriptor instead.
+func (*SetRouteRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SetRouteRequest) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+// SetRouteResponse holds the route.
+type SetRouteResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As stored.
+	Route         *Route `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetRouteResponse) Reset() {
+	*x = SetRouteResponse{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetRouteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetRouteResponse) ProtoMessage() {}
+
+func (x *SetRouteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetRouteResponse.ProtoReflect.Descriptor instead.
+func (*SetRouteResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *SetRouteResponse) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+// ListRoutesRequest is empty.
+type ListRoutesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRoutesRequest) Reset() {
+	*x = ListRoutesRequest{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRoutesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRoutesRequest) ProtoMessage() {}
+
+func (x *ListRoutesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRoutesRequest.ProtoReflect.Descriptor instead.
+func (*ListRoutesRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{12}
+}
+
+// ListRoutesResponse holds the org's routes.
+type ListRoutesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By name.
+	Routes        []*Route `protobuf:"bytes,1,rep,name=routes,proto3" json:"routes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRoutesResponse) Reset() {
+	*x = ListRoutesResponse{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRoutesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRoutesResponse) ProtoMessage() {}
+
+func (x *ListRoutesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRoutesResponse.ProtoReflect.Descriptor instead.
+func (*ListRoutesResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ListRoutesResponse) GetRoutes() []*Route {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
+// DeleteRouteRequest names the route.
+type DeleteRouteRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRouteRequest) Reset() {
+	*x = DeleteRouteRequest{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRouteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRouteRequest) ProtoMessage() {}
+
+func (x *DeleteRouteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRouteRequest.ProtoReflect.Descriptor instead.
+func (*DeleteRouteRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *DeleteRouteRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// DeleteRouteResponse is empty.
+type DeleteRouteResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRouteResponse) Reset() {
+	*x = DeleteRouteResponse{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRouteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRouteResponse) ProtoMessage() {}
+
+func (x *DeleteRouteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRouteResponse.ProtoReflect.Descriptor instead.
+func (*DeleteRouteResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{15}
+}
+
+// ProviderLimit holds an org's calls to one provider, over all its models. Calls past it queue. 0 means no limit.
+type ProviderLimit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One of the org's providers, or of the operator's.
+	Provider string `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
+	// Requests in any 60 seconds.
+	RequestsPerMinute uint32 `protobuf:"varint,2,opt,name=requests_per_minute,json=requestsPerMinute,proto3" json:"requests_per_minute,omitempty"`
+	// Input and output tokens in any 60 seconds. A larger request goes alone.
+	TokensPerMinute uint32 `protobuf:"varint,3,opt,name=tokens_per_minute,json=tokensPerMinute,proto3" json:"tokens_per_minute,omitempty"`
+	// Calls that are open at once.
+	ConcurrentCalls uint32 `protobuf:"varint,4,opt,name=concurrent_calls,json=concurrentCalls,proto3" json:"concurrent_calls,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ProviderLimit) Reset() {
+	*x = ProviderLimit{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProviderLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProviderLimit) ProtoMessage() {}
+
+func (x *ProviderLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProviderLimit.ProtoReflect.Descriptor instead.
+func (*ProviderLimit) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ProviderLimit) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *ProviderLimit) GetRequestsPerMinute() uint32 {
+	if x != nil {
+		return x.RequestsPerMinute
+	}
+	return 0
+}
+
+func (x *ProviderLimit) GetTokensPerMinute() uint32 {
+	if x != nil {
+		return x.TokensPerMinute
+	}
+	return 0
+}
+
+func (x *ProviderLimit) GetConcurrentCalls() uint32 {
+	if x != nil {
+		return x.ConcurrentCalls
+	}
+	return 0
+}
+
+// SetProviderLimitRequest describes the limits.
+type SetProviderLimitRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Limit         *ProviderLimit `protobuf:"bytes,1,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetProviderLimitRequest) Reset() {
+	*x = SetProviderLimitRequest{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetProviderLimitRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetProviderLimitRequest) ProtoMessage() {}
+
+func (x *SetProviderLimitRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetProviderLimitRequest.ProtoReflect.Descriptor instead.
+func (*SetProviderLimitRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *SetProviderLimitRequest) GetLimit() *ProviderLimit {
+	if x != nil {
+		return x.Limit
+	}
+	return nil
+}
+
+// SetProviderLimitResponse is empty.
+type SetProviderLimitResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetProviderLimitResponse) Reset() {
+	*x = SetProviderLimitResponse{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetProviderLimitResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetProviderLimitResponse) ProtoMessage() {}
+
+func (x *SetProviderLimitResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetProviderLimitResponse.ProtoReflect.Descriptor instead.
+func (*SetProviderLimitResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{18}
+}
+
+// ListProviderLimitsRequest is empty.
+type ListProviderLimitsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListProviderLimitsRequest) Reset() {
+	*x = ListProviderLimitsRequest{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListProviderLimitsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListProviderLimitsRequest) ProtoMessage() {}
+
+func (x *ListProviderLimitsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListProviderLimitsRequest.ProtoReflect.Descriptor instead.
+func (*ListProviderLimitsRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{19}
+}
+
+// ListProviderLimitsResponse holds the org's limits.
+type ListProviderLimitsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By provider.
+	Limits        []*ProviderLimit `protobuf:"bytes,1,rep,name=limits,proto3" json:"limits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListProviderLimitsResponse) Reset() {
+	*x = ListProviderLimitsResponse{}
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListProviderLimitsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListProviderLimitsResponse) ProtoMessage() {}
+
+func (x *ListProviderLimitsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListProviderLimitsResponse.ProtoReflect.Descriptor instead.
+func (*ListProviderLimitsResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ListProviderLimitsResponse) GetLimits() []*ProviderLimit {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
 // ResolveProviderRequest says whose agent asks for which provider.
 type ResolveProviderRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -523,14 +1085,16 @@ type ResolveProviderRequest struct {
 	// The run, for the audit log.
 	RunId string `protobuf:"bytes,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// Empty means the org's default.
-	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// If set, a route is asked for in place of a provider.
+	Route         string `protobuf:"bytes,4,opt,name=route,proto3" json:"route,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ResolveProviderRequest) Reset() {
 	*x = ResolveProviderRequest{}
-	mi := &file_trestle_auth_v1_inference_proto_msgTypes[9]
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -542,7 +1106,7 @@ func (x *ResolveProviderRequest) String() string {
 func (*ResolveProviderRequest) ProtoMessage() {}
 
 func (x *ResolveProviderRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_inference_proto_msgTypes[9]
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -555,7 +1119,7 @@ func (x *ResolveProviderRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveProviderRequest.ProtoReflect.Descriptor instead.
 func (*ResolveProviderRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{9}
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ResolveProviderRequest) GetOrgId() string {
@@ -579,20 +1143,31 @@ func (x *ResolveProviderRequest) GetName() string {
 	return ""
 }
 
-// ResolveProviderResponse is empty if the org has no such provider.
+func (x *ResolveProviderRequest) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+// ResolveProviderResponse has no provider and no route if the org has none such.
 type ResolveProviderResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The provider.
 	Provider *Provider `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
 	// Its key, if it has one.
-	ApiKey        string `protobuf:"bytes,2,opt,name=api_key,json=apiKey,proto3" json:"api_key,omitempty"`
+	ApiKey string `protobuf:"bytes,2,opt,name=api_key,json=apiKey,proto3" json:"api_key,omitempty"`
+	// In place of a provider: the route that was asked for, or is the default.
+	Route *Route `protobuf:"bytes,3,opt,name=route,proto3" json:"route,omitempty"`
+	// All of the org's, as the caller may go on to one of the operator's providers.
+	Limits        []*ProviderLimit `protobuf:"bytes,4,rep,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ResolveProviderResponse) Reset() {
 	*x = ResolveProviderResponse{}
-	mi := &file_trestle_auth_v1_inference_proto_msgTypes[10]
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -604,7 +1179,7 @@ func (x *ResolveProviderResponse) String() string {
 func (*ResolveProviderResponse) ProtoMessage() {}
 
 func (x *ResolveProviderResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_inference_proto_msgTypes[10]
+	mi := &file_trestle_auth_v1_inference_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -617,7 +1192,7 @@ func (x *ResolveProviderResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveProviderResponse.ProtoReflect.Descriptor instead.
 func (*ResolveProviderResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{10}
+	return file_trestle_auth_v1_inference_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ResolveProviderResponse) GetProvider() *Provider {
@@ -632,6 +1207,20 @@ func (x *ResolveProviderResponse) GetApiKey() string {
 		return x.ApiKey
 	}
 	return ""
+}
+
+func (x *ResolveProviderResponse) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+func (x *ResolveProviderResponse) GetLimits() []*ProviderLimit {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
 }
 
 var File_trestle_auth_v1_inference_proto protoreflect.FileDescriptor
@@ -670,19 +1259,55 @@ const file_trestle_auth_v1_inference_proto_rawDesc = "" +
 	"\x1aSetDefaultProviderResponse\"F\n" +
 	"\x15DeleteProviderRequest\x12-\n" +
 	"\x04name\x18\x01 \x01(\tB\x19\xbaH\x16r\x142\x12^[a-z0-9_-]{1,64}$R\x04name\"\x18\n" +
-	"\x16DeleteProviderResponse\"Z\n" +
+	"\x16DeleteProviderResponse\"\x88\x01\n" +
+	"\x05Route\x125\n" +
+	"\x04name\x18\x01 \x01(\tB!\xbaH\x1er\x1c2\x1a^[a-z0-9][a-z0-9_-]{0,63}$R\x04name\x12)\n" +
+	"\x06models\x18\x02 \x03(\tB\x11\xbaH\x0e\x92\x01\v\b\x01\x10\n" +
+	"\"\x05r\x03\x18\xc1\x02R\x06models\x12\x1d\n" +
+	"\n" +
+	"is_default\x18\x03 \x01(\bR\tisDefault\"G\n" +
+	"\x0fSetRouteRequest\x124\n" +
+	"\x05route\x18\x01 \x01(\v2\x16.trestle.auth.v1.RouteB\x06\xbaH\x03\xc8\x01\x01R\x05route\"@\n" +
+	"\x10SetRouteResponse\x12,\n" +
+	"\x05route\x18\x01 \x01(\v2\x16.trestle.auth.v1.RouteR\x05route\"\x13\n" +
+	"\x11ListRoutesRequest\"D\n" +
+	"\x12ListRoutesResponse\x12.\n" +
+	"\x06routes\x18\x01 \x03(\v2\x16.trestle.auth.v1.RouteR\x06routes\"C\n" +
+	"\x12DeleteRouteRequest\x12-\n" +
+	"\x04name\x18\x01 \x01(\tB\x19\xbaH\x16r\x142\x12^[a-z0-9_-]{1,64}$R\x04name\"\x15\n" +
+	"\x13DeleteRouteResponse\"\xd5\x01\n" +
+	"\rProviderLimit\x12=\n" +
+	"\bprovider\x18\x01 \x01(\tB!\xbaH\x1er\x1c2\x1a^[a-z0-9][a-z0-9_-]{0,63}$R\bprovider\x12.\n" +
+	"\x13requests_per_minute\x18\x02 \x01(\rR\x11requestsPerMinute\x12*\n" +
+	"\x11tokens_per_minute\x18\x03 \x01(\rR\x0ftokensPerMinute\x12)\n" +
+	"\x10concurrent_calls\x18\x04 \x01(\rR\x0fconcurrentCalls\"W\n" +
+	"\x17SetProviderLimitRequest\x12<\n" +
+	"\x05limit\x18\x01 \x01(\v2\x1e.trestle.auth.v1.ProviderLimitB\x06\xbaH\x03\xc8\x01\x01R\x05limit\"\x1a\n" +
+	"\x18SetProviderLimitResponse\"\x1b\n" +
+	"\x19ListProviderLimitsRequest\"T\n" +
+	"\x1aListProviderLimitsResponse\x126\n" +
+	"\x06limits\x18\x01 \x03(\v2\x1e.trestle.auth.v1.ProviderLimitR\x06limits\"p\n" +
 	"\x16ResolveProviderRequest\x12\x15\n" +
 	"\x06org_id\x18\x01 \x01(\tR\x05orgId\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"n\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
+	"\x05route\x18\x04 \x01(\tR\x05route\"\xd4\x01\n" +
 	"\x17ResolveProviderResponse\x125\n" +
 	"\bprovider\x18\x01 \x01(\v2\x19.trestle.auth.v1.ProviderR\bprovider\x12\x1c\n" +
-	"\aapi_key\x18\x02 \x01(\tB\x03\x80\x01\x01R\x06apiKey2\xbe\x04\n" +
+	"\aapi_key\x18\x02 \x01(\tB\x03\x80\x01\x01R\x06apiKey\x12,\n" +
+	"\x05route\x18\x03 \x01(\v2\x16.trestle.auth.v1.RouteR\x05route\x126\n" +
+	"\x06limits\x18\x04 \x03(\v2\x1e.trestle.auth.v1.ProviderLimitR\x06limits2\xcc\b\n" +
 	"\x10InferenceService\x12c\n" +
 	"\vSetProvider\x12#.trestle.auth.v1.SetProviderRequest\x1a$.trestle.auth.v1.SetProviderResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x02\x12i\n" +
 	"\rListProviders\x12%.trestle.auth.v1.ListProvidersRequest\x1a&.trestle.auth.v1.ListProvidersResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12x\n" +
 	"\x12SetDefaultProvider\x12*.trestle.auth.v1.SetDefaultProviderRequest\x1a+.trestle.auth.v1.SetDefaultProviderResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x02\x12i\n" +
-	"\x0eDeleteProvider\x12&.trestle.auth.v1.DeleteProviderRequest\x1a'.trestle.auth.v1.DeleteProviderResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12u\n" +
+	"\x0eDeleteProvider\x12&.trestle.auth.v1.DeleteProviderRequest\x1a'.trestle.auth.v1.DeleteProviderResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12Z\n" +
+	"\bSetRoute\x12 .trestle.auth.v1.SetRouteRequest\x1a!.trestle.auth.v1.SetRouteResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x02\x12`\n" +
+	"\n" +
+	"ListRoutes\x12\".trestle.auth.v1.ListRoutesRequest\x1a#.trestle.auth.v1.ListRoutesResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12`\n" +
+	"\vDeleteRoute\x12#.trestle.auth.v1.DeleteRouteRequest\x1a$.trestle.auth.v1.DeleteRouteResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12r\n" +
+	"\x10SetProviderLimit\x12(.trestle.auth.v1.SetProviderLimitRequest\x1a).trestle.auth.v1.SetProviderLimitResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x02\x12x\n" +
+	"\x12ListProviderLimits\x12*.trestle.auth.v1.ListProviderLimitsRequest\x1a+.trestle.auth.v1.ListProviderLimitsResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12u\n" +
 	"\x0fResolveProvider\x12'.trestle.auth.v1.ResolveProviderRequest\x1a(.trestle.auth.v1.ResolveProviderResponse\"\x0f\x8a\xb2\x19\v\"\tagentloopB;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
 
 var (
@@ -697,7 +1322,7 @@ func file_trestle_auth_v1_inference_proto_rawDescGZIP() []byte {
 	return file_trestle_auth_v1_inference_proto_rawDescData
 }
 
-var file_trestle_auth_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_trestle_auth_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_trestle_auth_v1_inference_proto_goTypes = []any{
 	(*Provider)(nil),                   // 0: trestle.auth.v1.Provider
 	(*SetProviderRequest)(nil),         // 1: trestle.auth.v1.SetProviderRequest
@@ -708,31 +1333,60 @@ var file_trestle_auth_v1_inference_proto_goTypes = []any{
 	(*SetDefaultProviderResponse)(nil), // 6: trestle.auth.v1.SetDefaultProviderResponse
 	(*DeleteProviderRequest)(nil),      // 7: trestle.auth.v1.DeleteProviderRequest
 	(*DeleteProviderResponse)(nil),     // 8: trestle.auth.v1.DeleteProviderResponse
-	(*ResolveProviderRequest)(nil),     // 9: trestle.auth.v1.ResolveProviderRequest
-	(*ResolveProviderResponse)(nil),    // 10: trestle.auth.v1.ResolveProviderResponse
-	(*timestamppb.Timestamp)(nil),      // 11: google.protobuf.Timestamp
+	(*Route)(nil),                      // 9: trestle.auth.v1.Route
+	(*SetRouteRequest)(nil),            // 10: trestle.auth.v1.SetRouteRequest
+	(*SetRouteResponse)(nil),           // 11: trestle.auth.v1.SetRouteResponse
+	(*ListRoutesRequest)(nil),          // 12: trestle.auth.v1.ListRoutesRequest
+	(*ListRoutesResponse)(nil),         // 13: trestle.auth.v1.ListRoutesResponse
+	(*DeleteRouteRequest)(nil),         // 14: trestle.auth.v1.DeleteRouteRequest
+	(*DeleteRouteResponse)(nil),        // 15: trestle.auth.v1.DeleteRouteResponse
+	(*ProviderLimit)(nil),              // 16: trestle.auth.v1.ProviderLimit
+	(*SetProviderLimitRequest)(nil),    // 17: trestle.auth.v1.SetProviderLimitRequest
+	(*SetProviderLimitResponse)(nil),   // 18: trestle.auth.v1.SetProviderLimitResponse
+	(*ListProviderLimitsRequest)(nil),  // 19: trestle.auth.v1.ListProviderLimitsRequest
+	(*ListProviderLimitsResponse)(nil), // 20: trestle.auth.v1.ListProviderLimitsResponse
+	(*ResolveProviderRequest)(nil),     // 21: trestle.auth.v1.ResolveProviderRequest
+	(*ResolveProviderResponse)(nil),    // 22: trestle.auth.v1.ResolveProviderResponse
+	(*timestamppb.Timestamp)(nil),      // 23: google.protobuf.Timestamp
 }
 var file_trestle_auth_v1_inference_proto_depIdxs = []int32{
-	11, // 0: trestle.auth.v1.Provider.update_time:type_name -> google.protobuf.Timestamp
+	23, // 0: trestle.auth.v1.Provider.update_time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.auth.v1.SetProviderRequest.provider:type_name -> trestle.auth.v1.Provider
 	0,  // 2: trestle.auth.v1.SetProviderResponse.provider:type_name -> trestle.auth.v1.Provider
 	0,  // 3: trestle.auth.v1.ListProvidersResponse.providers:type_name -> trestle.auth.v1.Provider
-	0,  // 4: trestle.auth.v1.ResolveProviderResponse.provider:type_name -> trestle.auth.v1.Provider
-	1,  // 5: trestle.auth.v1.InferenceService.SetProvider:input_type -> trestle.auth.v1.SetProviderRequest
-	3,  // 6: trestle.auth.v1.InferenceService.ListProviders:input_type -> trestle.auth.v1.ListProvidersRequest
-	5,  // 7: trestle.auth.v1.InferenceService.SetDefaultProvider:input_type -> trestle.auth.v1.SetDefaultProviderRequest
-	7,  // 8: trestle.auth.v1.InferenceService.DeleteProvider:input_type -> trestle.auth.v1.DeleteProviderRequest
-	9,  // 9: trestle.auth.v1.InferenceService.ResolveProvider:input_type -> trestle.auth.v1.ResolveProviderRequest
-	2,  // 10: trestle.auth.v1.InferenceService.SetProvider:output_type -> trestle.auth.v1.SetProviderResponse
-	4,  // 11: trestle.auth.v1.InferenceService.ListProviders:output_type -> trestle.auth.v1.ListProvidersResponse
-	6,  // 12: trestle.auth.v1.InferenceService.SetDefaultProvider:output_type -> trestle.auth.v1.SetDefaultProviderResponse
-	8,  // 13: trestle.auth.v1.InferenceService.DeleteProvider:output_type -> trestle.auth.v1.DeleteProviderResponse
-	10, // 14: trestle.auth.v1.InferenceService.ResolveProvider:output_type -> trestle.auth.v1.ResolveProviderResponse
-	10, // [10:15] is the sub-list for method output_type
-	5,  // [5:10] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	9,  // 4: trestle.auth.v1.SetRouteRequest.route:type_name -> trestle.auth.v1.Route
+	9,  // 5: trestle.auth.v1.SetRouteResponse.route:type_name -> trestle.auth.v1.Route
+	9,  // 6: trestle.auth.v1.ListRoutesResponse.routes:type_name -> trestle.auth.v1.Route
+	16, // 7: trestle.auth.v1.SetProviderLimitRequest.limit:type_name -> trestle.auth.v1.ProviderLimit
+	16, // 8: trestle.auth.v1.ListProviderLimitsResponse.limits:type_name -> trestle.auth.v1.ProviderLimit
+	0,  // 9: trestle.auth.v1.ResolveProviderResponse.provider:type_name -> trestle.auth.v1.Provider
+	9,  // 10: trestle.auth.v1.ResolveProviderResponse.route:type_name -> trestle.auth.v1.Route
+	16, // 11: trestle.auth.v1.ResolveProviderResponse.limits:type_name -> trestle.auth.v1.ProviderLimit
+	1,  // 12: trestle.auth.v1.InferenceService.SetProvider:input_type -> trestle.auth.v1.SetProviderRequest
+	3,  // 13: trestle.auth.v1.InferenceService.ListProviders:input_type -> trestle.auth.v1.ListProvidersRequest
+	5,  // 14: trestle.auth.v1.InferenceService.SetDefaultProvider:input_type -> trestle.auth.v1.SetDefaultProviderRequest
+	7,  // 15: trestle.auth.v1.InferenceService.DeleteProvider:input_type -> trestle.auth.v1.DeleteProviderRequest
+	10, // 16: trestle.auth.v1.InferenceService.SetRoute:input_type -> trestle.auth.v1.SetRouteRequest
+	12, // 17: trestle.auth.v1.InferenceService.ListRoutes:input_type -> trestle.auth.v1.ListRoutesRequest
+	14, // 18: trestle.auth.v1.InferenceService.DeleteRoute:input_type -> trestle.auth.v1.DeleteRouteRequest
+	17, // 19: trestle.auth.v1.InferenceService.SetProviderLimit:input_type -> trestle.auth.v1.SetProviderLimitRequest
+	19, // 20: trestle.auth.v1.InferenceService.ListProviderLimits:input_type -> trestle.auth.v1.ListProviderLimitsRequest
+	21, // 21: trestle.auth.v1.InferenceService.ResolveProvider:input_type -> trestle.auth.v1.ResolveProviderRequest
+	2,  // 22: trestle.auth.v1.InferenceService.SetProvider:output_type -> trestle.auth.v1.SetProviderResponse
+	4,  // 23: trestle.auth.v1.InferenceService.ListProviders:output_type -> trestle.auth.v1.ListProvidersResponse
+	6,  // 24: trestle.auth.v1.InferenceService.SetDefaultProvider:output_type -> trestle.auth.v1.SetDefaultProviderResponse
+	8,  // 25: trestle.auth.v1.InferenceService.DeleteProvider:output_type -> trestle.auth.v1.DeleteProviderResponse
+	11, // 26: trestle.auth.v1.InferenceService.SetRoute:output_type -> trestle.auth.v1.SetRouteResponse
+	13, // 27: trestle.auth.v1.InferenceService.ListRoutes:output_type -> trestle.auth.v1.ListRoutesResponse
+	15, // 28: trestle.auth.v1.InferenceService.DeleteRoute:output_type -> trestle.auth.v1.DeleteRouteResponse
+	18, // 29: trestle.auth.v1.InferenceService.SetProviderLimit:output_type -> trestle.auth.v1.SetProviderLimitResponse
+	20, // 30: trestle.auth.v1.InferenceService.ListProviderLimits:output_type -> trestle.auth.v1.ListProviderLimitsResponse
+	22, // 31: trestle.auth.v1.InferenceService.ResolveProvider:output_type -> trestle.auth.v1.ResolveProviderResponse
+	22, // [22:32] is the sub-list for method output_type
+	12, // [12:22] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_trestle_auth_v1_inference_proto_init() }
@@ -746,7 +1400,7 @@ func file_trestle_auth_v1_inference_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_inference_proto_rawDesc), len(file_trestle_auth_v1_inference_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

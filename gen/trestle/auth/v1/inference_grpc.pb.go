@@ -23,6 +23,11 @@ const (
 	InferenceService_ListProviders_FullMethodName      = "/trestle.auth.v1.InferenceService/ListProviders"
 	InferenceService_SetDefaultProvider_FullMethodName = "/trestle.auth.v1.InferenceService/SetDefaultProvider"
 	InferenceService_DeleteProvider_FullMethodName     = "/trestle.auth.v1.InferenceService/DeleteProvider"
+	InferenceService_SetRoute_FullMethodName           = "/trestle.auth.v1.InferenceService/SetRoute"
+	InferenceService_ListRoutes_FullMethodName         = "/trestle.auth.v1.InferenceService/ListRoutes"
+	InferenceService_DeleteRoute_FullMethodName        = "/trestle.auth.v1.InferenceService/DeleteRoute"
+	InferenceService_SetProviderLimit_FullMethodName   = "/trestle.auth.v1.InferenceService/SetProviderLimit"
+	InferenceService_ListProviderLimits_FullMethodName = "/trestle.auth.v1.InferenceService/ListProviderLimits"
 	InferenceService_ResolveProvider_FullMethodName    = "/trestle.auth.v1.InferenceService/ResolveProvider"
 )
 
@@ -31,7 +36,7 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // InferenceService manages an org's own model providers, of which it may have
-// 100. Their keys are write-only here: agentloop alone reads them. A change
+// 100, and its routes and limits. The keys are write-only here: agentloop alone reads them. A change
 // holds for every agent that starts or resumes afterwards.
 type InferenceServiceClient interface {
 	// SetProvider creates one, or replaces its settings. Without api_key it keeps
@@ -40,11 +45,25 @@ type InferenceServiceClient interface {
 	SetProvider(ctx context.Context, in *SetProviderRequest, opts ...grpc.CallOption) (*SetProviderResponse, error)
 	// ListProviders lists them, without their keys.
 	ListProviders(ctx context.Context, in *ListProvidersRequest, opts ...grpc.CallOption) (*ListProvidersResponse, error)
-	// SetDefaultProvider chooses the one that serves agents which name none.
+	// SetDefaultProvider chooses the one that serves agents which name none. No
+	// route is the default afterwards.
 	SetDefaultProvider(ctx context.Context, in *SetDefaultProviderRequest, opts ...grpc.CallOption) (*SetDefaultProviderResponse, error)
-	// DeleteProvider deletes one with its key, or fails with NOT_FOUND.
+	// DeleteProvider deletes one with its key, or fails with NOT_FOUND. It fails
+	// with VALIDATION_FAILED while a route names the provider.
 	DeleteProvider(ctx context.Context, in *DeleteProviderRequest, opts ...grpc.CallOption) (*DeleteProviderResponse, error)
-	// ResolveProvider gives one with its key, once the read is in the audit log.
+	// SetRoute creates a route, or replaces its models. An org may have 100.
+	SetRoute(ctx context.Context, in *SetRouteRequest, opts ...grpc.CallOption) (*SetRouteResponse, error)
+	// ListRoutes lists them.
+	ListRoutes(ctx context.Context, in *ListRoutesRequest, opts ...grpc.CallOption) (*ListRoutesResponse, error)
+	// DeleteRoute deletes one, or fails with NOT_FOUND.
+	DeleteRoute(ctx context.Context, in *DeleteRouteRequest, opts ...grpc.CallOption) (*DeleteRouteResponse, error)
+	// SetProviderLimit replaces the limits on the org's use of a provider, which
+	// may be one of the operator's. With all of them 0, it has none.
+	SetProviderLimit(ctx context.Context, in *SetProviderLimitRequest, opts ...grpc.CallOption) (*SetProviderLimitResponse, error)
+	// ListProviderLimits lists them.
+	ListProviderLimits(ctx context.Context, in *ListProviderLimitsRequest, opts ...grpc.CallOption) (*ListProviderLimitsResponse, error)
+	// ResolveProvider gives a provider with its key, once the read is in the audit
+	// log, or the route that is asked for or is the default.
 	ResolveProvider(ctx context.Context, in *ResolveProviderRequest, opts ...grpc.CallOption) (*ResolveProviderResponse, error)
 }
 
@@ -96,6 +115,56 @@ func (c *inferenceServiceClient) DeleteProvider(ctx context.Context, in *DeleteP
 	return out, nil
 }
 
+func (c *inferenceServiceClient) SetRoute(ctx context.Context, in *SetRouteRequest, opts ...grpc.CallOption) (*SetRouteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetRouteResponse)
+	err := c.cc.Invoke(ctx, InferenceService_SetRoute_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *inferenceServiceClient) ListRoutes(ctx context.Context, in *ListRoutesRequest, opts ...grpc.CallOption) (*ListRoutesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRoutesResponse)
+	err := c.cc.Invoke(ctx, InferenceService_ListRoutes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *inferenceServiceClient) DeleteRoute(ctx context.Context, in *DeleteRouteRequest, opts ...grpc.CallOption) (*DeleteRouteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteRouteResponse)
+	err := c.cc.Invoke(ctx, InferenceService_DeleteRoute_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *inferenceServiceClient) SetProviderLimit(ctx context.Context, in *SetProviderLimitRequest, opts ...grpc.CallOption) (*SetProviderLimitResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetProviderLimitResponse)
+	err := c.cc.Invoke(ctx, InferenceService_SetProviderLimit_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *inferenceServiceClient) ListProviderLimits(ctx context.Context, in *ListProviderLimitsRequest, opts ...grpc.CallOption) (*ListProviderLimitsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListProviderLimitsResponse)
+	err := c.cc.Invoke(ctx, InferenceService_ListProviderLimits_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *inferenceServiceClient) ResolveProvider(ctx context.Context, in *ResolveProviderRequest, opts ...grpc.CallOption) (*ResolveProviderResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ResolveProviderResponse)
@@ -111,7 +180,7 @@ func (c *inferenceServiceClient) ResolveProvider(ctx context.Context, in *Resolv
 // for forward compatibility.
 //
 // InferenceService manages an org's own model providers, of which it may have
-// 100. Their keys are write-only here: agentloop alone reads them. A change
+// 100, and its routes and limits. The keys are write-only here: agentloop alone reads them. A change
 // holds for every agent that starts or resumes afterwards.
 type InferenceServiceServer interface {
 	// SetProvider creates one, or replaces its settings. Without api_key it keeps
@@ -120,11 +189,25 @@ type InferenceServiceServer interface {
 	SetProvider(context.Context, *SetProviderRequest) (*SetProviderResponse, error)
 	// ListProviders lists them, without their keys.
 	ListProviders(context.Context, *ListProvidersRequest) (*ListProvidersResponse, error)
-	// SetDefaultProvider chooses the one that serves agents which name none.
+	// SetDefaultProvider chooses the one that serves agents which name none. No
+	// route is the default afterwards.
 	SetDefaultProvider(context.Context, *SetDefaultProviderRequest) (*SetDefaultProviderResponse, error)
-	// DeleteProvider deletes one with its key, or fails with NOT_FOUND.
+	// DeleteProvider deletes one with its key, or fails with NOT_FOUND. It fails
+	// with VALIDATION_FAILED while a route names the provider.
 	DeleteProvider(context.Context, *DeleteProviderRequest) (*DeleteProviderResponse, error)
-	// ResolveProvider gives one with its key, once the read is in the audit log.
+	// SetRoute creates a route, or replaces its models. An org may have 100.
+	SetRoute(context.Context, *SetRouteRequest) (*SetRouteResponse, error)
+	// ListRoutes lists them.
+	ListRoutes(context.Context, *ListRoutesRequest) (*ListRoutesResponse, error)
+	// DeleteRoute deletes one, or fails with NOT_FOUND.
+	DeleteRoute(context.Context, *DeleteRouteRequest) (*DeleteRouteResponse, error)
+	// SetProviderLimit replaces the limits on the org's use of a provider, which
+	// may be one of the operator's. With all of them 0, it has none.
+	SetProviderLimit(context.Context, *SetProviderLimitRequest) (*SetProviderLimitResponse, error)
+	// ListProviderLimits lists them.
+	ListProviderLimits(context.Context, *ListProviderLimitsRequest) (*ListProviderLimitsResponse, error)
+	// ResolveProvider gives a provider with its key, once the read is in the audit
+	// log, or the route that is asked for or is the default.
 	ResolveProvider(context.Context, *ResolveProviderRequest) (*ResolveProviderResponse, error)
 	mustEmbedUnimplementedInferenceServiceServer()
 }
@@ -147,6 +230,21 @@ func (UnimplementedInferenceServiceServer) SetDefaultProvider(context.Context, *
 }
 func (UnimplementedInferenceServiceServer) DeleteProvider(context.Context, *DeleteProviderRequest) (*DeleteProviderResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteProvider not implemented")
+}
+func (UnimplementedInferenceServiceServer) SetRoute(context.Context, *SetRouteRequest) (*SetRouteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetRoute not implemented")
+}
+func (UnimplementedInferenceServiceServer) ListRoutes(context.Context, *ListRoutesRequest) (*ListRoutesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRoutes not implemented")
+}
+func (UnimplementedInferenceServiceServer) DeleteRoute(context.Context, *DeleteRouteRequest) (*DeleteRouteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteRoute not implemented")
+}
+func (UnimplementedInferenceServiceServer) SetProviderLimit(context.Context, *SetProviderLimitRequest) (*SetProviderLimitResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetProviderLimit not implemented")
+}
+func (UnimplementedInferenceServiceServer) ListProviderLimits(context.Context, *ListProviderLimitsRequest) (*ListProviderLimitsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListProviderLimits not implemented")
 }
 func (UnimplementedInferenceServiceServer) ResolveProvider(context.Context, *ResolveProviderRequest) (*ResolveProviderResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResolveProvider not implemented")
@@ -244,6 +342,96 @@ func _InferenceService_DeleteProvider_Handler(srv interface{}, ctx context.Conte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _InferenceService_SetRoute_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetRouteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InferenceServiceServer).SetRoute(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: InferenceService_SetRoute_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InferenceServiceServer).SetRoute(ctx, req.(*SetRouteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _InferenceService_ListRoutes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRoutesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InferenceServiceServer).ListRoutes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: InferenceService_ListRoutes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InferenceServiceServer).ListRoutes(ctx, req.(*ListRoutesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _InferenceService_DeleteRoute_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteRouteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InferenceServiceServer).DeleteRoute(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: InferenceService_DeleteRoute_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InferenceServiceServer).DeleteRoute(ctx, req.(*DeleteRouteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _InferenceService_SetProviderLimit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetProviderLimitRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InferenceServiceServer).SetProviderLimit(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: InferenceService_SetProviderLimit_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InferenceServiceServer).SetProviderLimit(ctx, req.(*SetProviderLimitRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _InferenceService_ListProviderLimits_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListProviderLimitsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InferenceServiceServer).ListProviderLimits(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: InferenceService_ListProviderLimits_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InferenceServiceServer).ListProviderLimits(ctx, req.(*ListProviderLimitsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _InferenceService_ResolveProvider_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ResolveProviderRequest)
 	if err := dec(in); err != nil {
@@ -284,6 +472,26 @@ var InferenceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteProvider",
 			Handler:    _InferenceService_DeleteProvider_Handler,
+		},
+		{
+			MethodName: "SetRoute",
+			Handler:    _InferenceService_SetRoute_Handler,
+		},
+		{
+			MethodName: "ListRoutes",
+			Handler:    _InferenceService_ListRoutes_Handler,
+		},
+		{
+			MethodName: "DeleteRoute",
+			Handler:    _InferenceService_DeleteRoute_Handler,
+		},
+		{
+			MethodName: "SetProviderLimit",
+			Handler:    _InferenceService_SetProviderLimit_Handler,
+		},
+		{
+			MethodName: "ListProviderLimits",
+			Handler:    _InferenceService_ListProviderLimits_Handler,
 		},
 		{
 			MethodName: "ResolveProvider",

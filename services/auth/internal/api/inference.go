@@ -65,7 +65,7 @@ func makeDefault(ctx context.Context, tx database.Querier, org string, p *authv1
 	if p != nil && p.GetModel() == "" {
 		return fault.New(fault.Validation, "the default provider needs a model, and %s has none", p.GetName()).WithHint("add it with --model")
 	}
-	return tx.Exec(ctx, `UPDATE auth_providers SET is_default = (name = $2) WHERE org_id = $1`, org, p.GetName())
+	return setDefault(ctx, tx, org, p.GetName(), "")
 }
 
 // SetProvider implements InferenceService.
@@ -191,6 +191,12 @@ func (s *Server) DeleteProvider(ctx context.Context, req *authv1.DeleteProviderR
 		if err != nil {
 			return err
 		}
+		if err := checkUnrouted(ctx, tx, org, req.GetName()); err != nil {
+			return err
+		}
+		if err := deleteLimit(ctx, tx, org, req.GetName()); err != nil {
+			return err
+		}
 		if err := tx.Exec(ctx, `DELETE FROM auth_providers WHERE org_id = $1 AND name = $2`, org, req.GetName()); err != nil {
 			return err
 		}
@@ -199,26 +205,40 @@ func (s *Server) DeleteProvider(ctx context.Context, req *authv1.DeleteProviderR
 }
 
 // ResolveProvider implements InferenceService.
-func (s *Server) ResolveProvider(ctx context.Context, req *authv1.ResolveProviderRequest) (*authv1.ResolveProviderResponse, error) {
-	p, err := findProvider(ctx, s.db.Querier, req.GetOrgId(), req.GetName())
-	switch {
-	case fault.Is(err, fault.NotFound):
-		return &authv1.ResolveProviderResponse{}, nil
-	case err != nil || p.keyID == "":
-		return &authv1.ResolveProviderResponse{Provider: p.Provider}, err
+func (s *Server) ResolveProvider(ctx context.Context, req *authv1.ResolveProviderRequest) (resp *authv1.ResolveProviderResponse, err error) {
+	resp = &authv1.ResolveProviderResponse{}
+	if req.GetName() == "" {
+		resp.Route, err = findRoute(ctx, s.db.Querier, req.GetOrgId(), req.GetRoute())
+		if err != nil || resp.GetRoute() != nil || req.GetRoute() != "" {
+			return resp, err
+		}
 	}
-	if err := s.db.Tx(ctx, func(tx database.Querier) error {
-		return audit(ctx, tx, p.org, "run:"+req.GetRunId(), "provider.read", p.GetName())
-	}); err != nil {
+	if resp.Limits, err = listLimits(ctx, s.db.Querier, req.GetOrgId()); err != nil {
 		return nil, err
+	}
+	p, err := findProvider(ctx, s.db.Querier, req.GetOrgId(), req.GetName())
+	if fault.Is(err, fault.NotFound) {
+		return resp, nil
+	}
+	if resp.Provider = p.Provider; err == nil && p.keyID != "" {
+		resp.ApiKey, err = s.readKey(ctx, p, req.GetRunId())
+	}
+	return resp, err
+}
+
+func (s *Server) readKey(ctx context.Context, p provider, run string) (string, error) {
+	if err := s.db.Tx(ctx, func(tx database.Querier) error {
+		return audit(ctx, tx, p.org, "run:"+run, "provider.read", p.GetName())
+	}); err != nil {
+		return "", err
 	}
 	key, found, err := s.secrets.Get(ctx, p.keyPath())
 	if err != nil || found {
-		return &authv1.ResolveProviderResponse{Provider: p.Provider, ApiKey: key}, err
+		return key, err
 	}
 	if now, _ := findProvider(ctx, s.db.Querier, p.org, p.GetName()); now.keyID != p.keyID {
-		return nil, fault.New(fault.Unavailable, "the provider %s has just changed", p.GetName())
+		return "", fault.New(fault.Unavailable, "the provider %s has just changed", p.GetName())
 	}
-	return nil, fault.New(fault.ProviderError, "the key of the provider %s is missing from the secret store", p.GetName()).
+	return "", fault.New(fault.ProviderError, "the key of the provider %s is missing from the secret store", p.GetName()).
 		WithHint("give it again with `trestle inference add`")
 }

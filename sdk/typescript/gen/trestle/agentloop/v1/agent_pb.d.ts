@@ -5,6 +5,7 @@
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
 import type { Compaction, CompactionJson, Message as Message$1, MessageJson, ToolCall, ToolCallJson, ToolResult, ToolResultJson } from "./transcript_pb.js";
+import type { Duration, DurationJson, Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
 import type { Usage, UsageJson } from "../../api/v1/usage_pb.js";
 
 /**
@@ -165,6 +166,20 @@ export declare type Start = Message<"trestle.agentloop.v1.Start"> & {
    * @generated from field: repeated trestle.agentloop.v1.Message transcript = 2;
    */
   transcript: Message$1[];
+
+  /**
+   * What the worker understands. From 1: Waiting, and all of Compaction's fields.
+   *
+   * @generated from field: uint32 revision = 3;
+   */
+  revision: number;
+
+  /**
+   * From the last Waiting, if no reply has come since, so that a new stream does not start the wait afresh.
+   *
+   * @generated from field: google.protobuf.Duration troubled_for = 4;
+   */
+  troubledFor?: Duration | undefined;
 };
 
 /**
@@ -188,6 +203,20 @@ export declare type StartJson = {
    * @generated from field: repeated trestle.agentloop.v1.Message transcript = 2;
    */
   transcript?: MessageJson[];
+
+  /**
+   * What the worker understands. From 1: Waiting, and all of Compaction's fields.
+   *
+   * @generated from field: uint32 revision = 3;
+   */
+  revision?: number;
+
+  /**
+   * From the last Waiting, if no reply has come since, so that a new stream does not start the wait afresh.
+   *
+   * @generated from field: google.protobuf.Duration troubled_for = 4;
+   */
+  troubledFor?: DurationJson;
 };
 
 /**
@@ -273,6 +302,13 @@ export declare type AgentSpec = Message<"trestle.agentloop.v1.AgentSpec"> & {
    * @generated from field: trestle.agentloop.v1.Metering metering = 10;
    */
   metering?: Metering | undefined;
+
+  /**
+   * One of the org's named routes, in any letter case, in place of provider and model.
+   *
+   * @generated from field: string route = 11;
+   */
+  route: string;
 };
 
 /**
@@ -352,6 +388,13 @@ export declare type AgentSpecJson = {
    * @generated from field: trestle.agentloop.v1.Metering metering = 10;
    */
   metering?: MeteringJson;
+
+  /**
+   * One of the org's named routes, in any letter case, in place of provider and model.
+   *
+   * @generated from field: string route = 11;
+   */
+  route?: string;
 };
 
 /**
@@ -550,7 +593,8 @@ export declare type ToolSpec = Message<"trestle.agentloop.v1.ToolSpec"> & {
   inputSchemaJson: string;
 
   /**
-   * A built-in tool that only looks. Getting the same text from it again is no progress.
+   * A built-in tool that only looks, so a compaction may drop its old results. Unless
+   * the agent is stepwise, getting the same text from it again is no progress.
    *
    * @generated from field: bool looks = 4;
    */
@@ -585,7 +629,8 @@ export declare type ToolSpecJson = {
   inputSchemaJson?: string;
 
   /**
-   * A built-in tool that only looks. Getting the same text from it again is no progress.
+   * A built-in tool that only looks, so a compaction may drop its old results. Unless
+   * the agent is stepwise, getting the same text from it again is no progress.
    *
    * @generated from field: bool looks = 4;
    */
@@ -759,6 +804,22 @@ export declare type RunAgentResponse = Message<"trestle.agentloop.v1.RunAgentRes
      */
     value: Reserved;
     case: "reserved";
+  } | {
+    /**
+     * The model cannot be called yet. Any other message ends the wait.
+     *
+     * @generated from field: trestle.agentloop.v1.Waiting waiting = 11;
+     */
+    value: Waiting;
+    case: "waiting";
+  } | {
+    /**
+     * The wait is over, and the model is being called.
+     *
+     * @generated from field: trestle.agentloop.v1.Calling calling = 12;
+     */
+    value: Calling;
+    case: "calling";
   } | { case: undefined; value?: undefined };
 };
 
@@ -837,6 +898,20 @@ export declare type RunAgentResponseJson = {
    * @generated from field: trestle.agentloop.v1.Reserved reserved = 10;
    */
   reserved?: ReservedJson;
+
+  /**
+   * The model cannot be called yet. Any other message ends the wait.
+   *
+   * @generated from field: trestle.agentloop.v1.Waiting waiting = 11;
+   */
+  waiting?: WaitingJson;
+
+  /**
+   * The wait is over, and the model is being called.
+   *
+   * @generated from field: trestle.agentloop.v1.Calling calling = 12;
+   */
+  calling?: CallingJson;
 };
 
 /**
@@ -844,6 +919,120 @@ export declare type RunAgentResponseJson = {
  * Use `create(RunAgentResponseSchema)` to create a new message.
  */
 export declare const RunAgentResponseSchema: GenMessage<RunAgentResponse, {jsonType: RunAgentResponseJson}>;
+
+/**
+ * Waiting says what an agent waits for. After a failure it goes on waiting during
+ * the next attempts, until the model begins to reply.
+ *
+ * @generated from message trestle.agentloop.v1.Waiting
+ */
+export declare type Waiting = Message<"trestle.agentloop.v1.Waiting"> & {
+  /**
+   * The provider that is to be called.
+   *
+   * @generated from field: string provider = 1;
+   */
+  provider: string;
+
+  /**
+   * Its model.
+   *
+   * @generated from field: string model = 2;
+   */
+  model: string;
+
+  /**
+   * For people, with any key removed.
+   *
+   * @generated from field: string reason = 3;
+   */
+  reason: string;
+
+  /**
+   * When it will next be tried, if that is known.
+   *
+   * @generated from field: google.protobuf.Timestamp until = 4;
+   */
+  until?: Timestamp | undefined;
+
+  /**
+   * For how long the call has been failing. Unset while it only queues.
+   *
+   * @generated from field: google.protobuf.Duration troubled_for = 5;
+   */
+  troubledFor?: Duration | undefined;
+};
+
+/**
+ * Waiting says what an agent waits for. After a failure it goes on waiting during
+ * the next attempts, until the model begins to reply.
+ *
+ * @generated from message trestle.agentloop.v1.Waiting
+ */
+export declare type WaitingJson = {
+  /**
+   * The provider that is to be called.
+   *
+   * @generated from field: string provider = 1;
+   */
+  provider?: string;
+
+  /**
+   * Its model.
+   *
+   * @generated from field: string model = 2;
+   */
+  model?: string;
+
+  /**
+   * For people, with any key removed.
+   *
+   * @generated from field: string reason = 3;
+   */
+  reason?: string;
+
+  /**
+   * When it will next be tried, if that is known.
+   *
+   * @generated from field: google.protobuf.Timestamp until = 4;
+   */
+  until?: TimestampJson;
+
+  /**
+   * For how long the call has been failing. Unset while it only queues.
+   *
+   * @generated from field: google.protobuf.Duration troubled_for = 5;
+   */
+  troubledFor?: DurationJson;
+};
+
+/**
+ * Describes the message trestle.agentloop.v1.Waiting.
+ * Use `create(WaitingSchema)` to create a new message.
+ */
+export declare const WaitingSchema: GenMessage<Waiting, {jsonType: WaitingJson}>;
+
+/**
+ * Calling is empty.
+ *
+ * @generated from message trestle.agentloop.v1.Calling
+ */
+export declare type Calling = Message<"trestle.agentloop.v1.Calling"> & {
+};
+
+/**
+ * Calling is empty.
+ *
+ * @generated from message trestle.agentloop.v1.Calling
+ */
+export declare type CallingJson = {
+};
+
+/**
+ * Describes the message trestle.agentloop.v1.Calling.
+ * Use `create(CallingSchema)` to create a new message.
+ */
+export declare const CallingSchema: GenMessage<Calling, {jsonType: CallingJson}>;
 
 /**
  * Compacting says why a compaction begins. Tokens are estimates.
@@ -935,7 +1124,7 @@ export declare type Compacted = Message<"trestle.agentloop.v1.Compacted"> & {
   reclaimed: number;
 
   /**
-   * "deduped", "summarized" or "none".
+   * The last means that it took: "deduped", "dropped", "summarized", "cut", "files_replaced" or "none".
    *
    * @generated from field: string method = 4;
    */
@@ -977,7 +1166,7 @@ export declare type CompactedJson = {
   reclaimed?: number;
 
   /**
-   * "deduped", "summarized" or "none".
+   * The last means that it took: "deduped", "dropped", "summarized", "cut", "files_replaced" or "none".
    *
    * @generated from field: string method = 4;
    */
@@ -1165,6 +1354,13 @@ export declare type Reply = Message<"trestle.agentloop.v1.Reply"> & {
    * @generated from field: string model = 4;
    */
   model: string;
+
+  /**
+   * The named route that led to it, if one did.
+   *
+   * @generated from field: string route = 5;
+   */
+  route: string;
 };
 
 /**
@@ -1200,6 +1396,13 @@ export declare type ReplyJson = {
    * @generated from field: string model = 4;
    */
   model?: string;
+
+  /**
+   * The named route that led to it, if one did.
+   *
+   * @generated from field: string route = 5;
+   */
+  route?: string;
 };
 
 /**

@@ -59,6 +59,37 @@ export declare type Message = Message$1<"trestle.agentloop.v1.Message"> & {
    * @generated from field: bool summary_unusable = 6;
    */
   summaryUnusable: boolean;
+
+  /**
+   * On a reply: the "provider/model" that wrote it. No other model is sent its reasoning.
+   *
+   * @generated from field: string model = 7;
+   */
+  model: string;
+
+  /**
+   * The model has shown that its context window is no larger than this. It holds
+   * until the agent answers.
+   *
+   * @generated from field: uint32 window = 8;
+   */
+  window: number;
+
+  /**
+   * On a reply: the provider's count of the request's tokens, and the loop's
+   * estimate of them less any reasoning. A count that stops growing gives away
+   * a server that drops messages.
+   *
+   * @generated from field: uint32 counted_tokens = 9;
+   */
+  countedTokens: number;
+
+  /**
+   * See counted_tokens.
+   *
+   * @generated from field: uint32 estimated_tokens = 10;
+   */
+  estimatedTokens: number;
 };
 
 /**
@@ -110,6 +141,37 @@ export declare type MessageJson = {
    * @generated from field: bool summary_unusable = 6;
    */
   summaryUnusable?: boolean;
+
+  /**
+   * On a reply: the "provider/model" that wrote it. No other model is sent its reasoning.
+   *
+   * @generated from field: string model = 7;
+   */
+  model?: string;
+
+  /**
+   * The model has shown that its context window is no larger than this. It holds
+   * until the agent answers.
+   *
+   * @generated from field: uint32 window = 8;
+   */
+  window?: number;
+
+  /**
+   * On a reply: the provider's count of the request's tokens, and the loop's
+   * estimate of them less any reasoning. A count that stops growing gives away
+   * a server that drops messages.
+   *
+   * @generated from field: uint32 counted_tokens = 9;
+   */
+  countedTokens?: number;
+
+  /**
+   * See counted_tokens.
+   *
+   * @generated from field: uint32 estimated_tokens = 10;
+   */
+  estimatedTokens?: number;
 };
 
 /**
@@ -296,6 +358,34 @@ export declare type Compaction = Message$1<"trestle.agentloop.v1.Compaction"> & 
    * @generated from field: trestle.agentloop.v1.Streaks streaks = 7;
    */
   streaks?: Streaks | undefined;
+
+  /**
+   * The calls whose results shrink to a note, since they can be made again.
+   *
+   * @generated from field: repeated string dropped_call_ids = 8;
+   */
+  droppedCallIds: string[];
+
+  /**
+   * The results that lose their middle.
+   *
+   * @generated from field: repeated trestle.agentloop.v1.Cut cuts = 9;
+   */
+  cuts: Cut[];
+
+  /**
+   * If set, the files of one message give way to a note.
+   *
+   * @generated from field: trestle.agentloop.v1.RefusedFiles refused_files = 10;
+   */
+  refusedFiles?: RefusedFiles | undefined;
+
+  /**
+   * As in Message.
+   *
+   * @generated from field: uint32 window = 11;
+   */
+  window: number;
 };
 
 /**
@@ -352,6 +442,34 @@ export declare type CompactionJson = {
    * @generated from field: trestle.agentloop.v1.Streaks streaks = 7;
    */
   streaks?: StreaksJson;
+
+  /**
+   * The calls whose results shrink to a note, since they can be made again.
+   *
+   * @generated from field: repeated string dropped_call_ids = 8;
+   */
+  droppedCallIds?: string[];
+
+  /**
+   * The results that lose their middle.
+   *
+   * @generated from field: repeated trestle.agentloop.v1.Cut cuts = 9;
+   */
+  cuts?: CutJson[];
+
+  /**
+   * If set, the files of one message give way to a note.
+   *
+   * @generated from field: trestle.agentloop.v1.RefusedFiles refused_files = 10;
+   */
+  refusedFiles?: RefusedFilesJson;
+
+  /**
+   * As in Message.
+   *
+   * @generated from field: uint32 window = 11;
+   */
+  window?: number;
 };
 
 /**
@@ -359,6 +477,116 @@ export declare type CompactionJson = {
  * Use `create(CompactionSchema)` to create a new message.
  */
 export declare const CompactionSchema: GenMessage<Compaction, {jsonType: CompactionJson}>;
+
+/**
+ * Cut shortens one result.
+ *
+ * @generated from message trestle.agentloop.v1.Cut
+ */
+export declare type Cut = Message$1<"trestle.agentloop.v1.Cut"> & {
+  /**
+   * The result's call.
+   *
+   * @generated from field: string call_id = 1;
+   */
+  callId: string;
+
+  /**
+   * How much of its text stays.
+   *
+   * @generated from field: uint32 bytes = 2;
+   */
+  bytes: number;
+
+  /**
+   * Where the agent's tools find the whole. The worker fills it in, if it can.
+   *
+   * @generated from field: string path = 3;
+   */
+  path: string;
+};
+
+/**
+ * Cut shortens one result.
+ *
+ * @generated from message trestle.agentloop.v1.Cut
+ */
+export declare type CutJson = {
+  /**
+   * The result's call.
+   *
+   * @generated from field: string call_id = 1;
+   */
+  callId?: string;
+
+  /**
+   * How much of its text stays.
+   *
+   * @generated from field: uint32 bytes = 2;
+   */
+  bytes?: number;
+
+  /**
+   * Where the agent's tools find the whole. The worker fills it in, if it can.
+   *
+   * @generated from field: string path = 3;
+   */
+  path?: string;
+};
+
+/**
+ * Describes the message trestle.agentloop.v1.Cut.
+ * Use `create(CutSchema)` to create a new message.
+ */
+export declare const CutSchema: GenMessage<Cut, {jsonType: CutJson}>;
+
+/**
+ * RefusedFiles names files that a provider does not take.
+ *
+ * @generated from message trestle.agentloop.v1.RefusedFiles
+ */
+export declare type RefusedFiles = Message$1<"trestle.agentloop.v1.RefusedFiles"> & {
+  /**
+   * The index of the message that holds them.
+   *
+   * @generated from field: uint32 message = 1;
+   */
+  message: number;
+
+  /**
+   * The provider's words, with its key removed.
+   *
+   * @generated from field: string reason = 2;
+   */
+  reason: string;
+};
+
+/**
+ * RefusedFiles names files that a provider does not take.
+ *
+ * @generated from message trestle.agentloop.v1.RefusedFiles
+ */
+export declare type RefusedFilesJson = {
+  /**
+   * The index of the message that holds them.
+   *
+   * @generated from field: uint32 message = 1;
+   */
+  message?: number;
+
+  /**
+   * The provider's words, with its key removed.
+   *
+   * @generated from field: string reason = 2;
+   */
+  reason?: string;
+};
+
+/**
+ * Describes the message trestle.agentloop.v1.RefusedFiles.
+ * Use `create(RefusedFilesSchema)` to create a new message.
+ */
+export declare const RefusedFilesSchema: GenMessage<RefusedFiles, {jsonType: RefusedFilesJson}>;
 
 /**
  * Block is one part of a message.
@@ -583,6 +811,13 @@ export declare type ToolResult = Message$1<"trestle.agentloop.v1.ToolResult"> & 
    * @generated from field: bool stale = 5;
    */
   stale: boolean;
+
+  /**
+   * A compaction has cut the output, whose whole is in this file.
+   *
+   * @generated from field: string whole_path = 6;
+   */
+  wholePath: string;
 };
 
 /**
@@ -626,6 +861,13 @@ export declare type ToolResultJson = {
    * @generated from field: bool stale = 5;
    */
   stale?: boolean;
+
+  /**
+   * A compaction has cut the output, whose whole is in this file.
+   *
+   * @generated from field: string whole_path = 6;
+   */
+  wholePath?: string;
 };
 
 /**

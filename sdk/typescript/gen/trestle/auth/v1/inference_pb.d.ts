@@ -446,6 +446,438 @@ export declare type DeleteProviderResponseJson = {
 export declare const DeleteProviderResponseSchema: GenMessage<DeleteProviderResponse, {jsonType: DeleteProviderResponseJson}>;
 
 /**
+ * Route is a name for some models, of which each takes over when those before it are down.
+ *
+ * @generated from message trestle.auth.v1.Route
+ */
+export declare type Route = Message<"trestle.auth.v1.Route"> & {
+  /**
+   * What agents give as their route: 1 to 64 small letters, digits, underscores and hyphens.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * From 1 to 10, in order of preference, each "provider/model". The provider is
+   * one of the org's or of the operator's.
+   *
+   * @generated from field: repeated string models = 2;
+   */
+  models: string[];
+
+  /**
+   * Whether it serves agents that name no provider or route. In SetRoute, false keeps things as they are.
+   *
+   * @generated from field: bool is_default = 3;
+   */
+  isDefault: boolean;
+};
+
+/**
+ * Route is a name for some models, of which each takes over when those before it are down.
+ *
+ * @generated from message trestle.auth.v1.Route
+ */
+export declare type RouteJson = {
+  /**
+   * What agents give as their route: 1 to 64 small letters, digits, underscores and hyphens.
+   *
+   * @generated from field: string name = 1;
+   */
+  name?: string;
+
+  /**
+   * From 1 to 10, in order of preference, each "provider/model". The provider is
+   * one of the org's or of the operator's.
+   *
+   * @generated from field: repeated string models = 2;
+   */
+  models?: string[];
+
+  /**
+   * Whether it serves agents that name no provider or route. In SetRoute, false keeps things as they are.
+   *
+   * @generated from field: bool is_default = 3;
+   */
+  isDefault?: boolean;
+};
+
+/**
+ * Describes the message trestle.auth.v1.Route.
+ * Use `create(RouteSchema)` to create a new message.
+ */
+export declare const RouteSchema: GenMessage<Route, {jsonType: RouteJson}>;
+
+/**
+ * SetRouteRequest describes the route.
+ *
+ * @generated from message trestle.auth.v1.SetRouteRequest
+ */
+export declare type SetRouteRequest = Message<"trestle.auth.v1.SetRouteRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: trestle.auth.v1.Route route = 1;
+   */
+  route?: Route | undefined;
+};
+
+/**
+ * SetRouteRequest describes the route.
+ *
+ * @generated from message trestle.auth.v1.SetRouteRequest
+ */
+export declare type SetRouteRequestJson = {
+  /**
+   * Required.
+   *
+   * @generated from field: trestle.auth.v1.Route route = 1;
+   */
+  route?: RouteJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.SetRouteRequest.
+ * Use `create(SetRouteRequestSchema)` to create a new message.
+ */
+export declare const SetRouteRequestSchema: GenMessage<SetRouteRequest, {jsonType: SetRouteRequestJson}>;
+
+/**
+ * SetRouteResponse holds the route.
+ *
+ * @generated from message trestle.auth.v1.SetRouteResponse
+ */
+export declare type SetRouteResponse = Message<"trestle.auth.v1.SetRouteResponse"> & {
+  /**
+   * As stored.
+   *
+   * @generated from field: trestle.auth.v1.Route route = 1;
+   */
+  route?: Route | undefined;
+};
+
+/**
+ * SetRouteResponse holds the route.
+ *
+ * @generated from message trestle.auth.v1.SetRouteResponse
+ */
+export declare type SetRouteResponseJson = {
+  /**
+   * As stored.
+   *
+   * @generated from field: trestle.auth.v1.Route route = 1;
+   */
+  route?: RouteJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.SetRouteResponse.
+ * Use `create(SetRouteResponseSchema)` to create a new message.
+ */
+export declare const SetRouteResponseSchema: GenMessage<SetRouteResponse, {jsonType: SetRouteResponseJson}>;
+
+/**
+ * ListRoutesRequest is empty.
+ *
+ * @generated from message trestle.auth.v1.ListRoutesRequest
+ */
+export declare type ListRoutesRequest = Message<"trestle.auth.v1.ListRoutesRequest"> & {
+};
+
+/**
+ * ListRoutesRequest is empty.
+ *
+ * @generated from message trestle.auth.v1.ListRoutesRequest
+ */
+export declare type ListRoutesRequestJson = {
+};
+
+/**
+ * Describes the message trestle.auth.v1.ListRoutesRequest.
+ * Use `create(ListRoutesRequestSchema)` to create a new message.
+ */
+export declare const ListRoutesRequestSchema: GenMessage<ListRoutesRequest, {jsonType: ListRoutesRequestJson}>;
+
+/**
+ * ListRoutesResponse holds the org's routes.
+ *
+ * @generated from message trestle.auth.v1.ListRoutesResponse
+ */
+export declare type ListRoutesResponse = Message<"trestle.auth.v1.ListRoutesResponse"> & {
+  /**
+   * By name.
+   *
+   * @generated from field: repeated trestle.auth.v1.Route routes = 1;
+   */
+  routes: Route[];
+};
+
+/**
+ * ListRoutesResponse holds the org's routes.
+ *
+ * @generated from message trestle.auth.v1.ListRoutesResponse
+ */
+export declare type ListRoutesResponseJson = {
+  /**
+   * By name.
+   *
+   * @generated from field: repeated trestle.auth.v1.Route routes = 1;
+   */
+  routes?: RouteJson[];
+};
+
+/**
+ * Describes the message trestle.auth.v1.ListRoutesResponse.
+ * Use `create(ListRoutesResponseSchema)` to create a new message.
+ */
+export declare const ListRoutesResponseSchema: GenMessage<ListRoutesResponse, {jsonType: ListRoutesResponseJson}>;
+
+/**
+ * DeleteRouteRequest names the route.
+ *
+ * @generated from message trestle.auth.v1.DeleteRouteRequest
+ */
+export declare type DeleteRouteRequest = Message<"trestle.auth.v1.DeleteRouteRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+};
+
+/**
+ * DeleteRouteRequest names the route.
+ *
+ * @generated from message trestle.auth.v1.DeleteRouteRequest
+ */
+export declare type DeleteRouteRequestJson = {
+  /**
+   * Required.
+   *
+   * @generated from field: string name = 1;
+   */
+  name?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.DeleteRouteRequest.
+ * Use `create(DeleteRouteRequestSchema)` to create a new message.
+ */
+export declare const DeleteRouteRequestSchema: GenMessage<DeleteRouteRequest, {jsonType: DeleteRouteRequestJson}>;
+
+/**
+ * DeleteRouteResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.DeleteRouteResponse
+ */
+export declare type DeleteRouteResponse = Message<"trestle.auth.v1.DeleteRouteResponse"> & {
+};
+
+/**
+ * DeleteRouteResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.DeleteRouteResponse
+ */
+export declare type DeleteRouteResponseJson = {
+};
+
+/**
+ * Describes the message trestle.auth.v1.DeleteRouteResponse.
+ * Use `create(DeleteRouteResponseSchema)` to create a new message.
+ */
+export declare const DeleteRouteResponseSchema: GenMessage<DeleteRouteResponse, {jsonType: DeleteRouteResponseJson}>;
+
+/**
+ * ProviderLimit holds an org's calls to one provider, over all its models. Calls past it queue. 0 means no limit.
+ *
+ * @generated from message trestle.auth.v1.ProviderLimit
+ */
+export declare type ProviderLimit = Message<"trestle.auth.v1.ProviderLimit"> & {
+  /**
+   * One of the org's providers, or of the operator's.
+   *
+   * @generated from field: string provider = 1;
+   */
+  provider: string;
+
+  /**
+   * Requests in any 60 seconds.
+   *
+   * @generated from field: uint32 requests_per_minute = 2;
+   */
+  requestsPerMinute: number;
+
+  /**
+   * Input and output tokens in any 60 seconds. A larger request goes alone.
+   *
+   * @generated from field: uint32 tokens_per_minute = 3;
+   */
+  tokensPerMinute: number;
+
+  /**
+   * Calls that are open at once.
+   *
+   * @generated from field: uint32 concurrent_calls = 4;
+   */
+  concurrentCalls: number;
+};
+
+/**
+ * ProviderLimit holds an org's calls to one provider, over all its models. Calls past it queue. 0 means no limit.
+ *
+ * @generated from message trestle.auth.v1.ProviderLimit
+ */
+export declare type ProviderLimitJson = {
+  /**
+   * One of the org's providers, or of the operator's.
+   *
+   * @generated from field: string provider = 1;
+   */
+  provider?: string;
+
+  /**
+   * Requests in any 60 seconds.
+   *
+   * @generated from field: uint32 requests_per_minute = 2;
+   */
+  requestsPerMinute?: number;
+
+  /**
+   * Input and output tokens in any 60 seconds. A larger request goes alone.
+   *
+   * @generated from field: uint32 tokens_per_minute = 3;
+   */
+  tokensPerMinute?: number;
+
+  /**
+   * Calls that are open at once.
+   *
+   * @generated from field: uint32 concurrent_calls = 4;
+   */
+  concurrentCalls?: number;
+};
+
+/**
+ * Describes the message trestle.auth.v1.ProviderLimit.
+ * Use `create(ProviderLimitSchema)` to create a new message.
+ */
+export declare const ProviderLimitSchema: GenMessage<ProviderLimit, {jsonType: ProviderLimitJson}>;
+
+/**
+ * SetProviderLimitRequest describes the limits.
+ *
+ * @generated from message trestle.auth.v1.SetProviderLimitRequest
+ */
+export declare type SetProviderLimitRequest = Message<"trestle.auth.v1.SetProviderLimitRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: trestle.auth.v1.ProviderLimit limit = 1;
+   */
+  limit?: ProviderLimit | undefined;
+};
+
+/**
+ * SetProviderLimitRequest describes the limits.
+ *
+ * @generated from message trestle.auth.v1.SetProviderLimitRequest
+ */
+export declare type SetProviderLimitRequestJson = {
+  /**
+   * Required.
+   *
+   * @generated from field: trestle.auth.v1.ProviderLimit limit = 1;
+   */
+  limit?: ProviderLimitJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.SetProviderLimitRequest.
+ * Use `create(SetProviderLimitRequestSchema)` to create a new message.
+ */
+export declare const SetProviderLimitRequestSchema: GenMessage<SetProviderLimitRequest, {jsonType: SetProviderLimitRequestJson}>;
+
+/**
+ * SetProviderLimitResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.SetProviderLimitResponse
+ */
+export declare type SetProviderLimitResponse = Message<"trestle.auth.v1.SetProviderLimitResponse"> & {
+};
+
+/**
+ * SetProviderLimitResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.SetProviderLimitResponse
+ */
+export declare type SetProviderLimitResponseJson = {
+};
+
+/**
+ * Describes the message trestle.auth.v1.SetProviderLimitResponse.
+ * Use `create(SetProviderLimitResponseSchema)` to create a new message.
+ */
+export declare const SetProviderLimitResponseSchema: GenMessage<SetProviderLimitResponse, {jsonType: SetProviderLimitResponseJson}>;
+
+/**
+ * ListProviderLimitsRequest is empty.
+ *
+ * @generated from message trestle.auth.v1.ListProviderLimitsRequest
+ */
+export declare type ListProviderLimitsRequest = Message<"trestle.auth.v1.ListProviderLimitsRequest"> & {
+};
+
+/**
+ * ListProviderLimitsRequest is empty.
+ *
+ * @generated from message trestle.auth.v1.ListProviderLimitsRequest
+ */
+export declare type ListProviderLimitsRequestJson = {
+};
+
+/**
+ * Describes the message trestle.auth.v1.ListProviderLimitsRequest.
+ * Use `create(ListProviderLimitsRequestSchema)` to create a new message.
+ */
+export declare const ListProviderLimitsRequestSchema: GenMessage<ListProviderLimitsRequest, {jsonType: ListProviderLimitsRequestJson}>;
+
+/**
+ * ListProviderLimitsResponse holds the org's limits.
+ *
+ * @generated from message trestle.auth.v1.ListProviderLimitsResponse
+ */
+export declare type ListProviderLimitsResponse = Message<"trestle.auth.v1.ListProviderLimitsResponse"> & {
+  /**
+   * By provider.
+   *
+   * @generated from field: repeated trestle.auth.v1.ProviderLimit limits = 1;
+   */
+  limits: ProviderLimit[];
+};
+
+/**
+ * ListProviderLimitsResponse holds the org's limits.
+ *
+ * @generated from message trestle.auth.v1.ListProviderLimitsResponse
+ */
+export declare type ListProviderLimitsResponseJson = {
+  /**
+   * By provider.
+   *
+   * @generated from field: repeated trestle.auth.v1.ProviderLimit limits = 1;
+   */
+  limits?: ProviderLimitJson[];
+};
+
+/**
+ * Describes the message trestle.auth.v1.ListProviderLimitsResponse.
+ * Use `create(ListProviderLimitsResponseSchema)` to create a new message.
+ */
+export declare const ListProviderLimitsResponseSchema: GenMessage<ListProviderLimitsResponse, {jsonType: ListProviderLimitsResponseJson}>;
+
+/**
  * ResolveProviderRequest says whose agent asks for which provider.
  *
  * @generated from message trestle.auth.v1.ResolveProviderRequest
@@ -471,6 +903,13 @@ export declare type ResolveProviderRequest = Message<"trestle.auth.v1.ResolvePro
    * @generated from field: string name = 3;
    */
   name: string;
+
+  /**
+   * If set, a route is asked for in place of a provider.
+   *
+   * @generated from field: string route = 4;
+   */
+  route: string;
 };
 
 /**
@@ -499,6 +938,13 @@ export declare type ResolveProviderRequestJson = {
    * @generated from field: string name = 3;
    */
   name?: string;
+
+  /**
+   * If set, a route is asked for in place of a provider.
+   *
+   * @generated from field: string route = 4;
+   */
+  route?: string;
 };
 
 /**
@@ -508,7 +954,7 @@ export declare type ResolveProviderRequestJson = {
 export declare const ResolveProviderRequestSchema: GenMessage<ResolveProviderRequest, {jsonType: ResolveProviderRequestJson}>;
 
 /**
- * ResolveProviderResponse is empty if the org has no such provider.
+ * ResolveProviderResponse has no provider and no route if the org has none such.
  *
  * @generated from message trestle.auth.v1.ResolveProviderResponse
  */
@@ -526,10 +972,24 @@ export declare type ResolveProviderResponse = Message<"trestle.auth.v1.ResolvePr
    * @generated from field: string api_key = 2;
    */
   apiKey: string;
+
+  /**
+   * In place of a provider: the route that was asked for, or is the default.
+   *
+   * @generated from field: trestle.auth.v1.Route route = 3;
+   */
+  route?: Route | undefined;
+
+  /**
+   * All of the org's, as the caller may go on to one of the operator's providers.
+   *
+   * @generated from field: repeated trestle.auth.v1.ProviderLimit limits = 4;
+   */
+  limits: ProviderLimit[];
 };
 
 /**
- * ResolveProviderResponse is empty if the org has no such provider.
+ * ResolveProviderResponse has no provider and no route if the org has none such.
  *
  * @generated from message trestle.auth.v1.ResolveProviderResponse
  */
@@ -547,6 +1007,20 @@ export declare type ResolveProviderResponseJson = {
    * @generated from field: string api_key = 2;
    */
   apiKey?: string;
+
+  /**
+   * In place of a provider: the route that was asked for, or is the default.
+   *
+   * @generated from field: trestle.auth.v1.Route route = 3;
+   */
+  route?: RouteJson;
+
+  /**
+   * All of the org's, as the caller may go on to one of the operator's providers.
+   *
+   * @generated from field: repeated trestle.auth.v1.ProviderLimit limits = 4;
+   */
+  limits?: ProviderLimitJson[];
 };
 
 /**
@@ -557,7 +1031,7 @@ export declare const ResolveProviderResponseSchema: GenMessage<ResolveProviderRe
 
 /**
  * InferenceService manages an org's own model providers, of which it may have
- * 100. Their keys are write-only here: agentloop alone reads them. A change
+ * 100, and its routes and limits. The keys are write-only here: agentloop alone reads them. A change
  * holds for every agent that starts or resumes afterwards.
  *
  * @generated from service trestle.auth.v1.InferenceService
@@ -586,7 +1060,8 @@ export declare const InferenceService: GenService<{
     output: typeof ListProvidersResponseSchema;
   },
   /**
-   * SetDefaultProvider chooses the one that serves agents which name none.
+   * SetDefaultProvider chooses the one that serves agents which name none. No
+   * route is the default afterwards.
    *
    * @generated from rpc trestle.auth.v1.InferenceService.SetDefaultProvider
    */
@@ -596,7 +1071,8 @@ export declare const InferenceService: GenService<{
     output: typeof SetDefaultProviderResponseSchema;
   },
   /**
-   * DeleteProvider deletes one with its key, or fails with NOT_FOUND.
+   * DeleteProvider deletes one with its key, or fails with NOT_FOUND. It fails
+   * with VALIDATION_FAILED while a route names the provider.
    *
    * @generated from rpc trestle.auth.v1.InferenceService.DeleteProvider
    */
@@ -606,7 +1082,59 @@ export declare const InferenceService: GenService<{
     output: typeof DeleteProviderResponseSchema;
   },
   /**
-   * ResolveProvider gives one with its key, once the read is in the audit log.
+   * SetRoute creates a route, or replaces its models. An org may have 100.
+   *
+   * @generated from rpc trestle.auth.v1.InferenceService.SetRoute
+   */
+  setRoute: {
+    methodKind: "unary";
+    input: typeof SetRouteRequestSchema;
+    output: typeof SetRouteResponseSchema;
+  },
+  /**
+   * ListRoutes lists them.
+   *
+   * @generated from rpc trestle.auth.v1.InferenceService.ListRoutes
+   */
+  listRoutes: {
+    methodKind: "unary";
+    input: typeof ListRoutesRequestSchema;
+    output: typeof ListRoutesResponseSchema;
+  },
+  /**
+   * DeleteRoute deletes one, or fails with NOT_FOUND.
+   *
+   * @generated from rpc trestle.auth.v1.InferenceService.DeleteRoute
+   */
+  deleteRoute: {
+    methodKind: "unary";
+    input: typeof DeleteRouteRequestSchema;
+    output: typeof DeleteRouteResponseSchema;
+  },
+  /**
+   * SetProviderLimit replaces the limits on the org's use of a provider, which
+   * may be one of the operator's. With all of them 0, it has none.
+   *
+   * @generated from rpc trestle.auth.v1.InferenceService.SetProviderLimit
+   */
+  setProviderLimit: {
+    methodKind: "unary";
+    input: typeof SetProviderLimitRequestSchema;
+    output: typeof SetProviderLimitResponseSchema;
+  },
+  /**
+   * ListProviderLimits lists them.
+   *
+   * @generated from rpc trestle.auth.v1.InferenceService.ListProviderLimits
+   */
+  listProviderLimits: {
+    methodKind: "unary";
+    input: typeof ListProviderLimitsRequestSchema;
+    output: typeof ListProviderLimitsResponseSchema;
+  },
+  /**
+   * ResolveProvider gives a provider with its key, once the read is in the audit
+   * log, or the route that is asked for or is the default.
    *
    * @generated from rpc trestle.auth.v1.InferenceService.ResolveProvider
    */
