@@ -13,7 +13,7 @@ async function listProviders(signal: AbortSignal): Promise<Provider[]> {
 
 /** The form that adds a provider, or changes the one given. */
 function providerForm({ signal, reload }: Route, stored?: Provider): HTMLElement {
-  const { name = "", source, model = "", baseUrl = "", region = "", apiVersion = "", contextWindow = "", hasKey } = stored ?? {};
+  const { name = "", source, model = "", baseUrl = "", region = "", apiVersion = "", workspaceId = "", contextWindow = "", hasKey } = stored ?? {};
   const fields = [
     nameInput({ value: name, readOnly: stored !== undefined }),
     select("Source", "source", SOURCES.map((one) => [one, one]), source),
@@ -22,14 +22,15 @@ function providerForm({ signal, reload }: Route, stored?: Provider): HTMLElement
     input("Base URL", "baseUrl", { value: baseUrl }),
     input("Region, for Bedrock", "region", { value: region }),
     input("API version, for Azure", "apiVersion", { value: apiVersion }),
+    input("Workspace ID, for Anthropic", "workspaceId", { value: workspaceId }),
     input("Context window, in tokens", "contextWindow", { type: "number", value: String(contextWindow) }),
     hasKey && source === "openai_compatible" && h("div", "row", h("label", "check", set(h("input"), { type: "checkbox", name: "removeKey" }), "Remove its key")),
     stored && button("Cancel", reload),
   ];
   const save = async (given: Record<string, string>): Promise<void> => {
-    const { name = "", region = "", source, model, baseUrl, apiVersion, contextWindow, apiKey, removeKey } = given;
+    const { name = "", region = "", source, model, baseUrl, apiVersion, workspaceId, contextWindow, apiKey, removeKey } = given;
     const provider: Provider = {
-      name: name.toLowerCase(), region: region.toLowerCase(), source, model, baseUrl, apiVersion, contextWindow: Number(contextWindow),
+      name: name.toLowerCase(), region: region.toLowerCase(), source, model, baseUrl, apiVersion, workspaceId, contextWindow: Number(contextWindow),
     };
     const taken = stored ? undefined : (await listProviders(signal)).find((one) => one.name === provider.name);
     if (taken) {

@@ -83,6 +83,7 @@ func addProviderCommand() *cobra.Command {
 	f.StringVar(&p.BaseUrl, "base-url", "", "the endpoint's `URL`; required for openai_compatible and azure_openai")
 	f.StringVar(&p.Region, "region", "", "the AWS `REGION`, for bedrock")
 	f.StringVar(&p.ApiVersion, "api-version", "", "a dated `VERSION`, for azure_openai (default: the v1 API)")
+	f.StringVar(&p.WorkspaceId, "workspace-id", "", "the workspace's `ID`, for an anthropic key that can act in several")
 	f.StringVar(&key, "api-key", "", "the `KEY`, which other users of this machine can then see; - reads standard input")
 	f.BoolVar(&removeKey, "remove-key", false, "delete its stored key, for an openai_compatible server that wants none")
 	cmd.MarkFlagsMutuallyExclusive("api-key", "remove-key")

@@ -62,6 +62,8 @@ func Check(p *authv1.Provider, key string) error {
 		return refuse("a region goes with the source bedrock, and with no other").WithHint("give --region, such as us-east-1, for bedrock alone")
 	case p.GetApiVersion() != "" && source != Azure:
 		return refuse("only the source azure_openai takes an API version").WithHint("leave out --api-version")
+	case p.GetWorkspaceId() != "" && source != Anthropic:
+		return refuse("only the source anthropic takes a workspace").WithHint("leave out --workspace-id")
 	case p.GetHasKey() || p.GetUpdateTime() != nil: // A listed provider that is sent back would lose its key.
 		return refuse("has_key and update_time cannot be set").WithHint("leave them out, and give the key again in api_key")
 	case p.GetContextWindow() > 0 && p.GetContextWindow() < 1000:

@@ -8,7 +8,7 @@ const schema: Rule = [
   (v) => isObject(v) && typeof v["safeParse"] !== "function",
 ];
 
-const LEVELS: readonly unknown[] = ["none", "minimal", "low", "medium", "high", "xhigh"];
+const LEVELS: readonly unknown[] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 const level: Rule = [`one of ${LEVELS.join(", ")}`, (v) => LEVELS.includes(v)];
 
 const REASONING: Record<string, Rule> = {

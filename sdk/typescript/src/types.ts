@@ -106,7 +106,7 @@ export interface ToolDef {
 }
 
 /** How hard a model should think. */
-export type ReasoningEffort = "none" | "minimal" | "low" | "medium" | "high" | "xhigh";
+export type ReasoningEffort = "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max";
 
 /** An MCP server whose tools an agent may call. */
 export type McpServerRef = { name: string; excludeTools?: readonly string[] } & (

@@ -542,7 +542,7 @@ func (x *ModelPrice) GetOutput() float64 {
 // Reasoning is how much the model thinks before it replies.
 type Reasoning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "none", "minimal", "low", "medium", "high" or "xhigh"; empty for the default.
+	// "none", "minimal", "low", "medium", "high", "xhigh" or "max"; empty for the default.
 	Effort string `protobuf:"bytes,1,opt,name=effort,proto3" json:"effort,omitempty"`
 	// A budget, for providers that take one. It counts only without an effort.
 	MaxTokens uint32 `protobuf:"varint,2,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
@@ -1727,9 +1727,9 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"ModelPrice\x12$\n" +
 	"\x05input\x18\x01 \x01(\x01B\x0e\xbaH\v\x12\t)\x00\x00\x00\x00\x00\x00\x00\x00R\x05input\x12&\n" +
-	"\x06output\x18\x02 \x01(\x01B\x0e\xbaH\v\x12\t)\x00\x00\x00\x00\x00\x00\x00\x00R\x06output\"\x97\x01\n" +
-	"\tReasoning\x12F\n" +
-	"\x06effort\x18\x01 \x01(\tB.\xbaH+r)2'^(none|minimal|low|medium|high|xhigh)?$R\x06effort\x12(\n" +
+	"\x06output\x18\x02 \x01(\x01B\x0e\xbaH\v\x12\t)\x00\x00\x00\x00\x00\x00\x00\x00R\x06output\"\x9b\x01\n" +
+	"\tReasoning\x12J\n" +
+	"\x06effort\x18\x01 \x01(\tB2\xbaH/r-2+^(none|minimal|low|medium|high|xhigh|max)?$R\x06effort\x12(\n" +
 	"\n" +
 	"max_tokens\x18\x02 \x01(\rB\t\xbaH\x06*\x04\x18\xc0\x84=R\tmaxTokens\x12\x18\n" +
 	"\aexclude\x18\x03 \x01(\bR\aexclude\"\xa9\x01\n" +

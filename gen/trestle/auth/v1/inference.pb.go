@@ -49,7 +49,9 @@ type Provider struct {
 	// Whether it has a key. SetProvider refuses it.
 	HasKey bool `protobuf:"varint,9,opt,name=has_key,json=hasKey,proto3" json:"has_key,omitempty"`
 	// When it was last set. SetProvider refuses it.
-	UpdateTime    *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	// For anthropic alone: the workspace to act in, which a key that can act in several needs.
+	WorkspaceId   string `protobuf:"bytes,11,opt,name=workspace_id,json=workspaceId,proto3" json:"workspace_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -152,6 +154,13 @@ func (x *Provider) GetUpdateTime() *timestamppb.Timestamp {
 		return x.UpdateTime
 	}
 	return nil
+}
+
+func (x *Provider) GetWorkspaceId() string {
+	if x != nil {
+		return x.WorkspaceId
+	}
+	return ""
 }
 
 // SetProviderRequest describes the provider.
@@ -1227,7 +1236,7 @@ var File_trestle_auth_v1_inference_proto protoreflect.FileDescriptor
 
 const file_trestle_auth_v1_inference_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/auth/v1/inference.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\xd8\x03\n" +
+	"\x1ftrestle/auth/v1/inference.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\x9a\x04\n" +
 	"\bProvider\x125\n" +
 	"\x04name\x18\x01 \x01(\tB!\xbaH\x1er\x1c2\x1a^[a-z0-9][a-z0-9_-]{0,63}$R\x04name\x12\x1f\n" +
 	"\x06source\x18\x02 \x01(\tB\a\xbaH\x04r\x02\x18dR\x06source\x12#\n" +
@@ -1243,7 +1252,8 @@ const file_trestle_auth_v1_inference_proto_rawDesc = "" +
 	"\ahas_key\x18\t \x01(\bR\x06hasKey\x12;\n" +
 	"\vupdate_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"updateTime\"\x99\x01\n" +
+	"updateTime\x12@\n" +
+	"\fworkspace_id\x18\v \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\vworkspaceId\"\x99\x01\n" +
 	"\x12SetProviderRequest\x12=\n" +
 	"\bprovider\x18\x01 \x01(\v2\x19.trestle.auth.v1.ProviderB\x06\xbaH\x03\xc8\x01\x01R\bprovider\x12%\n" +
 	"\aapi_key\x18\x02 \x01(\tB\f\xbaH\x06r\x04(\x80\x80\x01\x80\x01\x01R\x06apiKey\x12\x1d\n" +

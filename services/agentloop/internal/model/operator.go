@@ -30,6 +30,7 @@ func (r *Router) operatorRoute(v variables) route {
 	e := provider.Endpoint{
 		Key: get(v.key), BaseURL: get(v.url), API: r.settings.OpenAIAPI, Client: r.client,
 		APIVersion: get("OPENAI_API_VERSION"), Region: cmp.Or(get("AWS_REGION"), get("AWS_DEFAULT_REGION")),
+		Workspace: get("ANTHROPIC_WORKSPACE_ID"),
 	}
 	// A machine's AWS credentials may be there for other things, so they serve only if asked to.
 	e.Ambient = v.source == inference.Bedrock && defaultName == v.source && e.Key == ""

@@ -23,6 +23,7 @@ func (r *Router) orgRoute(p *authv1.Provider, key, model string) (route, string,
 			WithHint("pass model to agent(), or give --model to `trestle inference add %s`", p.GetName())
 	}
 	e := provider.Endpoint{BaseURL: p.GetBaseUrl(), Key: key, Region: p.GetRegion(), APIVersion: p.GetApiVersion(), API: openai.Responses, Client: r.client}
+	e.Workspace = p.GetWorkspaceId()
 	if p.GetSource() == inference.Compatible {
 		e.API = openai.Chat
 	}

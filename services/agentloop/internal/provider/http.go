@@ -31,6 +31,8 @@ type Endpoint struct {
 	API string
 	// APIVersion is Azure's, and Region is Bedrock's.
 	APIVersion, Region string
+	// Workspace is Anthropic's, for a key that can act in several.
+	Workspace string
 	// Ambient lets Bedrock use the AWS credentials of this process.
 	Ambient bool
 	Client  *http.Client

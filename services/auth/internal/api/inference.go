@@ -26,13 +26,13 @@ type provider struct {
 
 func (p provider) keyPath() string { return path.Join("providers", p.org, p.keyID) }
 
-const selectProviders = `SELECT org_id, key_id, name, source, base_url, region, api_version, model, context_window, is_default, updated_at
+const selectProviders = `SELECT org_id, key_id, name, source, base_url, region, api_version, model, context_window, is_default, updated_at, workspace_id
 	FROM auth_providers WHERE org_id = $1 `
 
 func scanProvider(scan database.Scan) (provider, error) {
 	p := provider{Provider: &authv1.Provider{}}
 	var updated int64
-	err := scan(&p.org, &p.keyID, &p.Name, &p.Source, &p.BaseUrl, &p.Region, &p.ApiVersion, &p.Model, &p.ContextWindow, &p.IsDefault, &updated)
+	err := scan(&p.org, &p.keyID, &p.Name, &p.Source, &p.BaseUrl, &p.Region, &p.ApiVersion, &p.Model, &p.ContextWindow, &p.IsDefault, &updated, &p.WorkspaceId)
 	p.HasKey, p.UpdateTime = p.keyID != "", database.Timestamp(updated)
 	return p, err
 }
@@ -142,12 +142,12 @@ func (p provider) save(ctx context.Context, tx database.Querier, isDefault bool)
 		return nil, err
 	}
 	err = tx.Exec(ctx, `
-		INSERT INTO auth_providers (org_id, name, key_id, source, base_url, region, api_version, model, context_window, is_default, updated_at)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, FALSE, $10)
+		INSERT INTO auth_providers (org_id, name, key_id, source, base_url, region, api_version, model, context_window, is_default, updated_at, workspace_id)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, FALSE, $10, $11)
 		ON CONFLICT (org_id, name) DO UPDATE
-		SET key_id = $3, source = $4, base_url = $5, region = $6, api_version = $7, model = $8, context_window = $9, updated_at = $10`,
+		SET key_id = $3, source = $4, base_url = $5, region = $6, api_version = $7, model = $8, context_window = $9, updated_at = $10, workspace_id = $11`,
 		p.org, p.GetName(), p.keyID, p.GetSource(), p.GetBaseUrl(), p.GetRegion(), p.GetApiVersion(), p.GetModel(),
-		int64(p.GetContextWindow()), time.Now().UnixMicro())
+		int64(p.GetContextWindow()), time.Now().UnixMicro(), p.GetWorkspaceId())
 	if err != nil {
 		return nil, err
 	}

@@ -510,7 +510,7 @@ export declare const ModelPriceSchema: GenMessage<ModelPrice, {jsonType: ModelPr
  */
 export declare type Reasoning = Message<"trestle.agentloop.v1.Reasoning"> & {
   /**
-   * "none", "minimal", "low", "medium", "high" or "xhigh"; empty for the default.
+   * "none", "minimal", "low", "medium", "high", "xhigh" or "max"; empty for the default.
    *
    * @generated from field: string effort = 1;
    */
@@ -538,7 +538,7 @@ export declare type Reasoning = Message<"trestle.agentloop.v1.Reasoning"> & {
  */
 export declare type ReasoningJson = {
   /**
-   * "none", "minimal", "low", "medium", "high" or "xhigh"; empty for the default.
+   * "none", "minimal", "low", "medium", "high", "xhigh" or "max"; empty for the default.
    *
    * @generated from field: string effort = 1;
    */

@@ -89,6 +89,13 @@ export declare type Provider = Message<"trestle.auth.v1.Provider"> & {
    * @generated from field: google.protobuf.Timestamp update_time = 10;
    */
   updateTime?: Timestamp | undefined;
+
+  /**
+   * For anthropic alone: the workspace to act in, which a key that can act in several needs.
+   *
+   * @generated from field: string workspace_id = 11;
+   */
+  workspaceId: string;
 };
 
 /**
@@ -169,6 +176,13 @@ export declare type ProviderJson = {
    * @generated from field: google.protobuf.Timestamp update_time = 10;
    */
   updateTime?: TimestampJson;
+
+  /**
+   * For anthropic alone: the workspace to act in, which a key that can act in several needs.
+   *
+   * @generated from field: string workspace_id = 11;
+   */
+  workspaceId?: string;
 };
 
 /**
