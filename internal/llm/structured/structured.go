@@ -60,10 +60,28 @@ type noLoader struct{}
 
 func (noLoader) Load(string) (any, error) { return nil, errors.New("other documents are not loaded") }
 
-// Instruction asks for an answer that fits.
-func (s *Schema) Instruction() string {
-	return "Give your final answer as one JSON value that fits this JSON Schema, with no other text:\n" + s.text
+// Text returns the schema as it was given; empty for nil.
+func (s *Schema) Text() string {
+	if s == nil {
+		return ""
+	}
+	return s.text
 }
+
+// Instruction asks for an answer that fits a schema.
+func Instruction(schemaJSON string) string {
+	return "Give your final answer as one JSON value that fits this JSON Schema, with no other text:\n" + schemaJSON
+}
+
+const rejected = "Your answer was rejected: "
+
+// Rejection tells a model what was wrong with its answer, and asks for another.
+func Rejection(schemaJSON, problem string) string {
+	return rejected + problem + "\n\n" + Instruction(schemaJSON)
+}
+
+// IsRejection reports whether Rejection wrote the text.
+func IsRejection(text string) bool { return strings.HasPrefix(text, rejected) }
 
 // Parse returns the compact JSON of the value in a reply. An error is worded
 // for the model as well as for people.

@@ -1481,7 +1481,11 @@ type Reply struct {
 	// The model that was asked.
 	Model string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
 	// The named route that led to it, if one did.
-	Route         string `protobuf:"bytes,5,opt,name=route,proto3" json:"route,omitempty"`
+	Route string `protobuf:"bytes,5,opt,name=route,proto3" json:"route,omitempty"`
+	// The model was told to call no tool.
+	ToolsForbidden bool `protobuf:"varint,20,opt,name=tools_forbidden,json=toolsForbidden,proto3" json:"tools_forbidden,omitempty"`
+	// Set for a call outside the conversation, such as for a summary.
+	Aside         *Aside `protobuf:"bytes,21,opt,name=aside,proto3" json:"aside,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1551,6 +1555,84 @@ func (x *Reply) GetRoute() string {
 	return ""
 }
 
+func (x *Reply) GetToolsForbidden() bool {
+	if x != nil {
+		return x.ToolsForbidden
+	}
+	return false
+}
+
+func (x *Reply) GetAside() *Aside {
+	if x != nil {
+		return x.Aside
+	}
+	return nil
+}
+
+// Aside is a model call that the transcript does not hold.
+type Aside struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its system prompt.
+	Instructions string `protobuf:"bytes,1,opt,name=instructions,proto3" json:"instructions,omitempty"`
+	// Its one message.
+	Prompt string `protobuf:"bytes,2,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	// The reply's prose.
+	Answer        string `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Aside) Reset() {
+	*x = Aside{}
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Aside) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Aside) ProtoMessage() {}
+
+func (x *Aside) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Aside.ProtoReflect.Descriptor instead.
+func (*Aside) Descriptor() ([]byte, []int) {
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Aside) GetInstructions() string {
+	if x != nil {
+		return x.Instructions
+	}
+	return ""
+}
+
+func (x *Aside) GetPrompt() string {
+	if x != nil {
+		return x.Prompt
+	}
+	return ""
+}
+
+func (x *Aside) GetAnswer() string {
+	if x != nil {
+		return x.Answer
+	}
+	return ""
+}
+
 // ToolRequest asks the worker to run calls of the last reply, concurrently.
 type ToolRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1562,7 +1644,7 @@ type ToolRequest struct {
 
 func (x *ToolRequest) Reset() {
 	*x = ToolRequest{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[19]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1656,7 @@ func (x *ToolRequest) String() string {
 func (*ToolRequest) ProtoMessage() {}
 
 func (x *ToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[19]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1669,7 @@ func (x *ToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRequest.ProtoReflect.Descriptor instead.
 func (*ToolRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ToolRequest) GetCalls() []*ToolCall {
@@ -1613,7 +1695,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[20]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1625,7 +1707,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[20]
+	mi := &file_trestle_agentloop_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1638,7 +1720,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_trestle_agentloop_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Answer) GetKind() isAnswer_Kind {
@@ -1786,13 +1868,19 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"tool_input\x18\x05 \x01(\tH\x00R\ttoolInputB\x06\n" +
 	"\x04kind\"\x1f\n" +
 	"\x05Retry\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\"\xb5\x01\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\"\x91\x02\n" +
 	"\x05Reply\x127\n" +
 	"\amessage\x18\x01 \x01(\v2\x1d.trestle.agentloop.v1.MessageR\amessage\x12+\n" +
 	"\x05usage\x18\x02 \x01(\v2\x15.trestle.api.v1.UsageR\x05usage\x12\x1a\n" +
 	"\bprovider\x18\x03 \x01(\tR\bprovider\x12\x14\n" +
 	"\x05model\x18\x04 \x01(\tR\x05model\x12\x14\n" +
-	"\x05route\x18\x05 \x01(\tR\x05route\"C\n" +
+	"\x05route\x18\x05 \x01(\tR\x05route\x12'\n" +
+	"\x0ftools_forbidden\x18\x14 \x01(\bR\x0etoolsForbidden\x121\n" +
+	"\x05aside\x18\x15 \x01(\v2\x1b.trestle.agentloop.v1.AsideR\x05aside\"[\n" +
+	"\x05Aside\x12\"\n" +
+	"\finstructions\x18\x01 \x01(\tR\finstructions\x12\x16\n" +
+	"\x06prompt\x18\x02 \x01(\tR\x06prompt\x12\x16\n" +
+	"\x06answer\x18\x03 \x01(\tR\x06answer\"C\n" +
 	"\vToolRequest\x124\n" +
 	"\x05calls\x18\x01 \x03(\v2\x1e.trestle.agentloop.v1.ToolCallR\x05calls\"G\n" +
 	"\x06Answer\x12\x14\n" +
@@ -1815,7 +1903,7 @@ func file_trestle_agentloop_v1_agent_proto_rawDescGZIP() []byte {
 	return file_trestle_agentloop_v1_agent_proto_rawDescData
 }
 
-var file_trestle_agentloop_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_trestle_agentloop_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_trestle_agentloop_v1_agent_proto_goTypes = []any{
 	(*RunAgentRequest)(nil),       // 0: trestle.agentloop.v1.RunAgentRequest
 	(*Reserve)(nil),               // 1: trestle.agentloop.v1.Reserve
@@ -1836,58 +1924,60 @@ var file_trestle_agentloop_v1_agent_proto_goTypes = []any{
 	(*Delta)(nil),                 // 16: trestle.agentloop.v1.Delta
 	(*Retry)(nil),                 // 17: trestle.agentloop.v1.Retry
 	(*Reply)(nil),                 // 18: trestle.agentloop.v1.Reply
-	(*ToolRequest)(nil),           // 19: trestle.agentloop.v1.ToolRequest
-	(*Answer)(nil),                // 20: trestle.agentloop.v1.Answer
-	nil,                           // 21: trestle.agentloop.v1.Metering.PricesEntry
-	(*Message)(nil),               // 22: trestle.agentloop.v1.Message
-	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
-	(*ToolResult)(nil),            // 24: trestle.agentloop.v1.ToolResult
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
-	(*Compaction)(nil),            // 26: trestle.agentloop.v1.Compaction
-	(*ToolCall)(nil),              // 27: trestle.agentloop.v1.ToolCall
-	(*v1.Usage)(nil),              // 28: trestle.api.v1.Usage
+	(*Aside)(nil),                 // 19: trestle.agentloop.v1.Aside
+	(*ToolRequest)(nil),           // 20: trestle.agentloop.v1.ToolRequest
+	(*Answer)(nil),                // 21: trestle.agentloop.v1.Answer
+	nil,                           // 22: trestle.agentloop.v1.Metering.PricesEntry
+	(*Message)(nil),               // 23: trestle.agentloop.v1.Message
+	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
+	(*ToolResult)(nil),            // 25: trestle.agentloop.v1.ToolResult
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*Compaction)(nil),            // 27: trestle.agentloop.v1.Compaction
+	(*ToolCall)(nil),              // 28: trestle.agentloop.v1.ToolCall
+	(*v1.Usage)(nil),              // 29: trestle.api.v1.Usage
 }
 var file_trestle_agentloop_v1_agent_proto_depIdxs = []int32{
 	3,  // 0: trestle.agentloop.v1.RunAgentRequest.start:type_name -> trestle.agentloop.v1.Start
 	10, // 1: trestle.agentloop.v1.RunAgentRequest.tool_results:type_name -> trestle.agentloop.v1.ToolResults
 	1,  // 2: trestle.agentloop.v1.RunAgentRequest.reserve:type_name -> trestle.agentloop.v1.Reserve
 	4,  // 3: trestle.agentloop.v1.Start.spec:type_name -> trestle.agentloop.v1.AgentSpec
-	22, // 4: trestle.agentloop.v1.Start.transcript:type_name -> trestle.agentloop.v1.Message
-	23, // 5: trestle.agentloop.v1.Start.troubled_for:type_name -> google.protobuf.Duration
+	23, // 4: trestle.agentloop.v1.Start.transcript:type_name -> trestle.agentloop.v1.Message
+	24, // 5: trestle.agentloop.v1.Start.troubled_for:type_name -> google.protobuf.Duration
 	8,  // 6: trestle.agentloop.v1.AgentSpec.tools:type_name -> trestle.agentloop.v1.ToolSpec
 	9,  // 7: trestle.agentloop.v1.AgentSpec.script:type_name -> trestle.agentloop.v1.Script
 	7,  // 8: trestle.agentloop.v1.AgentSpec.reasoning:type_name -> trestle.agentloop.v1.Reasoning
 	5,  // 9: trestle.agentloop.v1.AgentSpec.metering:type_name -> trestle.agentloop.v1.Metering
-	21, // 10: trestle.agentloop.v1.Metering.prices:type_name -> trestle.agentloop.v1.Metering.PricesEntry
-	22, // 11: trestle.agentloop.v1.Script.replies:type_name -> trestle.agentloop.v1.Message
-	24, // 12: trestle.agentloop.v1.ToolResults.results:type_name -> trestle.agentloop.v1.ToolResult
+	22, // 10: trestle.agentloop.v1.Metering.prices:type_name -> trestle.agentloop.v1.Metering.PricesEntry
+	23, // 11: trestle.agentloop.v1.Script.replies:type_name -> trestle.agentloop.v1.Message
+	25, // 12: trestle.agentloop.v1.ToolResults.results:type_name -> trestle.agentloop.v1.ToolResult
 	16, // 13: trestle.agentloop.v1.RunAgentResponse.delta:type_name -> trestle.agentloop.v1.Delta
 	17, // 14: trestle.agentloop.v1.RunAgentResponse.retry:type_name -> trestle.agentloop.v1.Retry
 	18, // 15: trestle.agentloop.v1.RunAgentResponse.reply:type_name -> trestle.agentloop.v1.Reply
-	22, // 16: trestle.agentloop.v1.RunAgentResponse.feedback:type_name -> trestle.agentloop.v1.Message
-	19, // 17: trestle.agentloop.v1.RunAgentResponse.tool_request:type_name -> trestle.agentloop.v1.ToolRequest
-	20, // 18: trestle.agentloop.v1.RunAgentResponse.answer:type_name -> trestle.agentloop.v1.Answer
+	23, // 16: trestle.agentloop.v1.RunAgentResponse.feedback:type_name -> trestle.agentloop.v1.Message
+	20, // 17: trestle.agentloop.v1.RunAgentResponse.tool_request:type_name -> trestle.agentloop.v1.ToolRequest
+	21, // 18: trestle.agentloop.v1.RunAgentResponse.answer:type_name -> trestle.agentloop.v1.Answer
 	14, // 19: trestle.agentloop.v1.RunAgentResponse.compacting:type_name -> trestle.agentloop.v1.Compacting
 	15, // 20: trestle.agentloop.v1.RunAgentResponse.compacted:type_name -> trestle.agentloop.v1.Compacted
 	2,  // 21: trestle.agentloop.v1.RunAgentResponse.reserved:type_name -> trestle.agentloop.v1.Reserved
 	12, // 22: trestle.agentloop.v1.RunAgentResponse.waiting:type_name -> trestle.agentloop.v1.Waiting
 	13, // 23: trestle.agentloop.v1.RunAgentResponse.calling:type_name -> trestle.agentloop.v1.Calling
-	25, // 24: trestle.agentloop.v1.Waiting.until:type_name -> google.protobuf.Timestamp
-	23, // 25: trestle.agentloop.v1.Waiting.troubled_for:type_name -> google.protobuf.Duration
-	26, // 26: trestle.agentloop.v1.Compacted.edit:type_name -> trestle.agentloop.v1.Compaction
+	26, // 24: trestle.agentloop.v1.Waiting.until:type_name -> google.protobuf.Timestamp
+	24, // 25: trestle.agentloop.v1.Waiting.troubled_for:type_name -> google.protobuf.Duration
+	27, // 26: trestle.agentloop.v1.Compacted.edit:type_name -> trestle.agentloop.v1.Compaction
 	18, // 27: trestle.agentloop.v1.Compacted.call:type_name -> trestle.agentloop.v1.Reply
-	27, // 28: trestle.agentloop.v1.Delta.tool_call:type_name -> trestle.agentloop.v1.ToolCall
-	22, // 29: trestle.agentloop.v1.Reply.message:type_name -> trestle.agentloop.v1.Message
-	28, // 30: trestle.agentloop.v1.Reply.usage:type_name -> trestle.api.v1.Usage
-	27, // 31: trestle.agentloop.v1.ToolRequest.calls:type_name -> trestle.agentloop.v1.ToolCall
-	6,  // 32: trestle.agentloop.v1.Metering.PricesEntry.value:type_name -> trestle.agentloop.v1.ModelPrice
-	0,  // 33: trestle.agentloop.v1.AgentService.RunAgent:input_type -> trestle.agentloop.v1.RunAgentRequest
-	11, // 34: trestle.agentloop.v1.AgentService.RunAgent:output_type -> trestle.agentloop.v1.RunAgentResponse
-	34, // [34:35] is the sub-list for method output_type
-	33, // [33:34] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	28, // 28: trestle.agentloop.v1.Delta.tool_call:type_name -> trestle.agentloop.v1.ToolCall
+	23, // 29: trestle.agentloop.v1.Reply.message:type_name -> trestle.agentloop.v1.Message
+	29, // 30: trestle.agentloop.v1.Reply.usage:type_name -> trestle.api.v1.Usage
+	19, // 31: trestle.agentloop.v1.Reply.aside:type_name -> trestle.agentloop.v1.Aside
+	28, // 32: trestle.agentloop.v1.ToolRequest.calls:type_name -> trestle.agentloop.v1.ToolCall
+	6,  // 33: trestle.agentloop.v1.Metering.PricesEntry.value:type_name -> trestle.agentloop.v1.ModelPrice
+	0,  // 34: trestle.agentloop.v1.AgentService.RunAgent:input_type -> trestle.agentloop.v1.RunAgentRequest
+	11, // 35: trestle.agentloop.v1.AgentService.RunAgent:output_type -> trestle.agentloop.v1.RunAgentResponse
+	35, // [35:36] is the sub-list for method output_type
+	34, // [34:35] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_trestle_agentloop_v1_agent_proto_init() }
@@ -1921,7 +2011,7 @@ func file_trestle_agentloop_v1_agent_proto_init() {
 		(*Delta_ToolCall)(nil),
 		(*Delta_ToolInput)(nil),
 	}
-	file_trestle_agentloop_v1_agent_proto_msgTypes[20].OneofWrappers = []any{
+	file_trestle_agentloop_v1_agent_proto_msgTypes[21].OneofWrappers = []any{
 		(*Answer_Text)(nil),
 		(*Answer_ValueJson)(nil),
 	}
@@ -1931,7 +2021,7 @@ func file_trestle_agentloop_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_agentloop_v1_agent_proto_rawDesc), len(file_trestle_agentloop_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -105,6 +105,7 @@ func (a *agent) summarize(ctx context.Context, transcript []*agentloopv1.Message
 	if done.Call, err = a.model.Ask(ctx, summaryInstructions, prompt); err != nil {
 		return err
 	}
+	done.Call.Aside = &agentloopv1.Aside{Instructions: summaryInstructions, Prompt: prompt, Answer: message.Text(done.GetCall().GetMessage())}
 	a.meter(done.GetCall(), replaced)
 	text := message.Text(done.GetCall().GetMessage()) // none if the reply was cut
 	done.Call.Message = nil

@@ -13,6 +13,7 @@ import (
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/internal/llm/footprint"
+	"github.com/trestle-run/trestle/internal/llm/shown"
 	"github.com/trestle-run/trestle/internal/llm/structured"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
@@ -43,7 +44,7 @@ type agent struct {
 	worker Worker
 	model  Model
 	state  state
-	window window.Window
+	window shown.Window
 	// metering is nil unless a budget counts the calls.
 	metering *agentloopv1.Metering
 	// last is the newest message, as the model was given it.
@@ -124,6 +125,7 @@ func (a *agent) step(ctx context.Context) (*agentloopv1.Message, error) {
 		return nil, err
 	}
 	reply.Message.TokenScale = window.Scale(reply.GetUsage().GetInputTokens(), estimate)
+	reply.ToolsForbidden = !a.state.toolsAllowed()
 	a.meter(reply, estimate)
 	a.footprint += footprint.Of(reply)
 	return reply.GetMessage(), a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_Reply{Reply: reply}})
@@ -158,46 +160,18 @@ func (a *agent) runTools(ctx context.Context, calls []*agentloopv1.ToolCall) (*a
 
 func (a *agent) append(m *agentloopv1.Message) error {
 	a.remember(m, standing{uint32(a.state.toolTurns), a.state.guards.streaks()})
-	switch {
-	case m.GetRole() == agentloopv1.Role_ROLE_USER:
-		m = pair(message.Calls(a.last), m)
-	case !message.FromModel(m) || a.last == nil || message.FromModel(a.last):
+	if m.GetRole() != agentloopv1.Role_ROLE_USER && (!message.FromModel(m) || a.last == nil || message.FromModel(a.last)) {
 		return fault.New(fault.Validation, "each message of a transcript needs a role, and each reply must follow a user message")
 	}
 	if a.last == nil && message.Blank(message.Text(m)) {
 		return fault.New(fault.Validation, "the agent's prompt is empty").WithHint("say what the agent should do")
 	}
-	if a.last == nil && a.state.schema != nil {
-		// Asked for even with native structured output, which a server may ignore.
-		m.Blocks = append(m.Blocks, message.TextBlock(a.state.schema.Instruction()))
-	}
+	m = shown.Complete(a.last, m, a.state.schema.Text())
 	a.last = m
 	a.state.observe(m)
 	a.model.Append(m)
 	a.window.Add(m)
 	return nil
-}
-
-// pair returns a copy of a user message that opens with exactly one result for
-// each call. Providers refuse anything else, and an interruption leaves gaps.
-func pair(calls []*agentloopv1.ToolCall, m *agentloopv1.Message) *agentloopv1.Message {
-	paired := &agentloopv1.Message{Role: m.GetRole(), Omitted: m.GetOmitted(), Blocks: make([]*agentloopv1.Block, len(calls))}
-	results := map[string]*agentloopv1.Block{}
-	for _, b := range m.GetBlocks() {
-		if result := b.GetToolResult(); result != nil {
-			results[result.GetCallId()] = message.ResultBlock(result)
-		} else if b.GetText() != "" || b.GetMedia() != nil {
-			paired.Blocks = append(paired.Blocks, b)
-		}
-	}
-	for i, call := range calls {
-		if paired.Blocks[i] = results[call.GetId()]; paired.Blocks[i] == nil {
-			paired.Blocks[i] = message.ResultBlock(&agentloopv1.ToolResult{
-				CallId: call.GetId(), IsError: true, Text: "This call was interrupted, and its outcome is unknown.",
-			})
-		}
-	}
-	return paired
 }
 
 func readSpec(spec *agentloopv1.AgentSpec) (r rules, err error) {

@@ -57,6 +57,8 @@ func (s *state) observe(m *agentloopv1.Message) {
 		*s = state{rules: s.rules, toolTurns: int(m.GetOmitted().GetToolTurns()), guards: s.guards.afterSummary(m.GetOmitted().GetStreaks())}
 	case message.FromModel(m):
 		s.next = s.afterReply(m)
+	case s.next.answer.GetValueJson() != "" && structured.IsRejection(message.Text(m)): // by the program's own validator
+		s.correcting, s.next = true, action{}
 	case s.next.answer != nil: // a further prompt starts afresh
 		*s = state{rules: s.rules}
 	case s.next.calls != nil:
@@ -127,7 +129,7 @@ func (s *state) reject(err error) action {
 			WithHint("loosen the schema, or explain its fields in the prompt")}
 	}
 	s.correcting = true
-	return action{feedback: fmt.Sprintf("Your answer was rejected: %v\n\n%s", err, s.schema.Instruction())}
+	return action{feedback: structured.Rejection(s.schema.Text(), err.Error())}
 }
 
 func (s *state) afterResults(m *agentloopv1.Message) action {

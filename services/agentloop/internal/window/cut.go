@@ -1,3 +1,4 @@
+// Package window measures a transcript, and finds what it can do without.
 package window
 
 import (

@@ -1361,6 +1361,20 @@ export declare type Reply = Message<"trestle.agentloop.v1.Reply"> & {
    * @generated from field: string route = 5;
    */
   route: string;
+
+  /**
+   * The model was told to call no tool.
+   *
+   * @generated from field: bool tools_forbidden = 20;
+   */
+  toolsForbidden: boolean;
+
+  /**
+   * Set for a call outside the conversation, such as for a summary.
+   *
+   * @generated from field: trestle.agentloop.v1.Aside aside = 21;
+   */
+  aside?: Aside | undefined;
 };
 
 /**
@@ -1403,6 +1417,20 @@ export declare type ReplyJson = {
    * @generated from field: string route = 5;
    */
   route?: string;
+
+  /**
+   * The model was told to call no tool.
+   *
+   * @generated from field: bool tools_forbidden = 20;
+   */
+  toolsForbidden?: boolean;
+
+  /**
+   * Set for a call outside the conversation, such as for a summary.
+   *
+   * @generated from field: trestle.agentloop.v1.Aside aside = 21;
+   */
+  aside?: AsideJson;
 };
 
 /**
@@ -1410,6 +1438,68 @@ export declare type ReplyJson = {
  * Use `create(ReplySchema)` to create a new message.
  */
 export declare const ReplySchema: GenMessage<Reply, {jsonType: ReplyJson}>;
+
+/**
+ * Aside is a model call that the transcript does not hold.
+ *
+ * @generated from message trestle.agentloop.v1.Aside
+ */
+export declare type Aside = Message<"trestle.agentloop.v1.Aside"> & {
+  /**
+   * Its system prompt.
+   *
+   * @generated from field: string instructions = 1;
+   */
+  instructions: string;
+
+  /**
+   * Its one message.
+   *
+   * @generated from field: string prompt = 2;
+   */
+  prompt: string;
+
+  /**
+   * The reply's prose.
+   *
+   * @generated from field: string answer = 3;
+   */
+  answer: string;
+};
+
+/**
+ * Aside is a model call that the transcript does not hold.
+ *
+ * @generated from message trestle.agentloop.v1.Aside
+ */
+export declare type AsideJson = {
+  /**
+   * Its system prompt.
+   *
+   * @generated from field: string instructions = 1;
+   */
+  instructions?: string;
+
+  /**
+   * Its one message.
+   *
+   * @generated from field: string prompt = 2;
+   */
+  prompt?: string;
+
+  /**
+   * The reply's prose.
+   *
+   * @generated from field: string answer = 3;
+   */
+  answer?: string;
+};
+
+/**
+ * Describes the message trestle.agentloop.v1.Aside.
+ * Use `create(AsideSchema)` to create a new message.
+ */
+export declare const AsideSchema: GenMessage<Aside, {jsonType: AsideJson}>;
 
 /**
  * ToolRequest asks the worker to run calls of the last reply, concurrently.

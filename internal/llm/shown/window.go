@@ -1,13 +1,12 @@
-// Package window is the part of a transcript that the model is shown. Like the
-// loop, it is a fold: the same messages always give the same window.
-package window
+package shown
 
 import (
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/internal/llm/media"
 )
 
-// Window holds messages whose calls are all answered in the next one.
+// Window holds messages whose calls are all answered in the next one. Like the
+// loop, it is a fold: the same messages always give the same window.
 type Window struct {
 	messages []*agentloopv1.Message
 	// shown holds the newest results that came with media.
