@@ -104,7 +104,7 @@ services:
     command: [serve, agentloop]
     deploy: { replicas: 2 }
     environment:
-      <<: *served
+      <<: [*served, *redis]
       TRESTLE_CERTS: /certs/agentloop
       TRESTLE_AUTH_ADDR: auth:7421
       TRESTLE_RUNNER_ADDR: runner:7421
@@ -115,6 +115,7 @@ services:
       TRESTLE_MODEL_MAX_OUTPUT:
       TRESTLE_MODEL_MAX_RETRY_AFTER:
       TRESTLE_MODEL_RETRY_DELAY:
+      TRESTLE_MODEL_RETRY_FOR:
       TRESTLE_MODEL_TIMEOUT:
       TRESTLE_OPENAI_API:
       TRESTLE_TRANSCRIPT_ROOM:
@@ -139,8 +140,13 @@ services:
       HTTPS_PROXY: ${HTTPS_PROXY:-${https_proxy:-}}
       HTTP_PROXY: ${HTTP_PROXY:-${http_proxy:-}}
       NO_PROXY: jaeger,${NO_PROXY:-${no_proxy:-}}
+    networks: [mesh, leases]
+    depends_on:
+      <<: [*after-certs, *after-passwords]
+      redis: { condition: service_started }
     volumes:
       - certs-agentloop:/certs/agentloop:ro
+      - password-redis:/passwords/redis:ro
       - type: bind
         source: ${TRESTLE_PRICES:-/dev/null}
         target: /prices.jsonc
@@ -417,7 +423,7 @@ networks:
   mesh:
   # Workers, and so runs, have no way into this one.
   storage: { internal: true }
-  # Browsers run beside the computer service, so it reaches Redis and no other store.
+  # Browsers run beside the computer service, and agentloop dials orgs' addresses, so they reach Redis and no other store.
   leases: { internal: true }
 
 volumes:

@@ -98,10 +98,10 @@ var rules = map[string]rule{
 	"InferenceService/ListProviders":      {"viewer", `{}`},
 	"InferenceService/SetDefaultProvider": {"admin", `{"name":"$PROVIDER"}`},
 	"InferenceService/DeleteProvider":     {"admin", `{"name":"$PROVIDER"}`},
-	"InferenceService/SetRoute": {"admin", `{"route":{"name":"access","models":["openai/m"]}}`},
-	"InferenceService/ListRoutes": {"viewer", `{}`},
-	"InferenceService/DeleteRoute": {"admin", `{"name":"$ROUTE"}`},
-	"InferenceService/SetProviderLimit": {"admin", `{"limit":{"provider":"$PROVIDER","concurrentCalls":1}}`},
+	"InferenceService/SetRoute":           {"admin", `{"route":{"name":"access","models":["openai/m"]}}`},
+	"InferenceService/ListRoutes":         {"viewer", `{}`},
+	"InferenceService/DeleteRoute":        {"admin", `{"name":"$ROUTE"}`},
+	"InferenceService/SetProviderLimit":   {"admin", `{"limit":{"provider":"$PROVIDER","concurrentCalls":1}}`},
 	"InferenceService/ListProviderLimits": {"viewer", `{}`},
 	"InferenceService/ResolveProvider":    {"agentloop", `{}`},
 
@@ -255,6 +255,8 @@ func newTenant(t *testing.T, c *client) tenant {
 	c.ok("webhooks", "create", n.names["HOOK"])
 	n.names["PROVIDER"] = unique("access-provider")
 	c.ok("inference", "add", n.names["PROVIDER"], "--source", "openai_compatible", "--base-url", models.URL, "--model", "m")
+	n.names["ROUTE"] = unique("access-route")
+	c.ok("inference", "route", "set", n.names["ROUTE"], "openai/m")
 	c.ok("cancel", n.names["RUN"]) // So that AwaitCancel answers at once.
 	n.names["QUEUED"] = c.start(flow.Slug)
 	return n

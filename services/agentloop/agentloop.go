@@ -1,14 +1,16 @@
 // Package agentloop is the service that runs the model loop.
 //
-// It keeps no state and runs no tool, so any replica can take over an agent
+// It keeps no agent's state and runs no tool, so any replica can take over an agent
 // from its transcript. It alone holds the provider keys, and no error shows them.
 package agentloop
 
 import (
 	"cmp"
+	"log/slog"
 	"os"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 
@@ -23,27 +25,32 @@ import (
 	"github.com/trestle-run/trestle/services/agentloop/internal/price"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider/openai"
 	"github.com/trestle-run/trestle/services/agentloop/internal/room"
+	"github.com/trestle-run/trestle/services/agentloop/internal/throttle"
 )
 
 const (
-	defaultRetryDelay    = 500 * time.Millisecond
-	defaultMaxRetryAfter = 2 * time.Minute
-	defaultIdleTimeout   = 5 * time.Minute
-	defaultTimeout       = time.Hour
-	defaultRoom          = 192 << 20
-	leastRoom            = 1 << 20
+	defaultRetryDelay  = 500 * time.Millisecond
+	defaultRetryFor    = 30 * time.Minute
+	defaultIdleTimeout = 5 * time.Minute
+	defaultTimeout     = time.Hour
+	defaultRoom        = 192 << 20
+	leastRoom          = 1 << 20
 )
 
 // Config is the service's settings, which Flags describes. A zero field means its default.
 type Config struct {
-	Model, Prices, OpenAIAPI                        string
-	MaxOutput, ContextWindow                        int
-	Allow                                           []string
-	RetryDelay, MaxRetryAfter, IdleTimeout, Timeout time.Duration
-	TranscriptRoom                                  settings.Bytes
+	Model, Prices, OpenAIAPI                                  string
+	MaxOutput, ContextWindow                                  int
+	Allow                                                     []string
+	RetryDelay, RetryFor, MaxRetryAfter, IdleTimeout, Timeout time.Duration
+	TranscriptRoom                                            settings.Bytes
 	// Getenv gives the providers' keys and base URLs, such as OPENAI_API_KEY.
 	// The default is os.Getenv.
 	Getenv func(string) string
+	// Redis is where replicas share what they know of providers' limits. It is nil for a single one.
+	Redis *redis.Client
+	// Log is needed only with Redis.
+	Log *slog.Logger
 }
 
 // Flags registers the settings.
@@ -55,7 +62,8 @@ func (c *Config) Flags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.OpenAIAPI, "openai-api", "", "the `API` that the provider openai speaks: responses or chat (default chat if OPENAI_BASE_URL is set)")
 	flags.StringSliceVar(&c.Allow, "inference-allow", c.Allow, "private address `RANGES` that an org's providers may be at, such as 10.0.0.0/8")
 	flags.DurationVar(&c.RetryDelay, "model-retry-delay", defaultRetryDelay, "the wait before a model call's second attempt; it then doubles")
-	flags.DurationVar(&c.MaxRetryAfter, "model-max-retry-after", defaultMaxRetryAfter, "the longest Retry-After to wait for")
+	flags.DurationVar(&c.RetryFor, "model-retry-for", defaultRetryFor, "how long a model call is tried again before it fails")
+	flags.DurationVar(&c.MaxRetryAfter, "model-max-retry-after", 0, "the longest Retry-After to wait for (default: --model-retry-for)")
 	flags.DurationVar(&c.IdleTimeout, "model-idle-timeout", defaultIdleTimeout, "retry a model call that is silent for this long")
 	flags.DurationVar(&c.Timeout, "model-timeout", defaultTimeout, "fail a model call when one attempt takes this long")
 	c.TranscriptRoom = defaultRoom
@@ -72,7 +80,7 @@ type Service struct {
 // New checks the settings and reads the price file. A missing route or key is
 // no error here: it fails only the agents that need it.
 func New(c Config, auth grpc.ClientConnInterface) (*Service, error) {
-	if min(c.MaxOutput, c.ContextWindow) < 0 || min(c.RetryDelay, c.MaxRetryAfter, c.IdleTimeout, c.Timeout) < 0 {
+	if min(c.MaxOutput, c.ContextWindow) < 0 || min(c.RetryDelay, c.RetryFor, c.MaxRetryAfter, c.IdleTimeout, c.Timeout) < 0 {
 		return nil, fault.New(fault.Validation, "one of the --model-* settings is negative").WithHint("use a positive value, or 0 for the default")
 	}
 	if c.OpenAIAPI != "" && c.OpenAIAPI != openai.Responses && c.OpenAIAPI != openai.Chat {
@@ -92,11 +100,12 @@ func New(c Config, auth grpc.ClientConnInterface) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.RetryDelay, c.RetryFor = cmp.Or(c.RetryDelay, defaultRetryDelay), cmp.Or(c.RetryFor, defaultRetryFor)
 	router, err := model.NewRouter(model.Settings{
 		Default: c.Model, Getenv: c.Getenv, Prices: prices, MaxOutput: c.MaxOutput, Window: c.ContextWindow, OpenAIAPI: c.OpenAIAPI,
 		Orgs: authv1.NewInferenceServiceClient(auth), Guard: guard,
-		RetryDelay:    cmp.Or(c.RetryDelay, defaultRetryDelay),
-		MaxRetryAfter: cmp.Or(c.MaxRetryAfter, defaultMaxRetryAfter),
+		Throttle: throttle.NewHub(c.Redis, c.Log, c.RetryDelay), RetryDelay: c.RetryDelay, RetryFor: c.RetryFor,
+		MaxRetryAfter: cmp.Or(c.MaxRetryAfter, c.RetryFor),
 		IdleTimeout:   cmp.Or(c.IdleTimeout, defaultIdleTimeout),
 		Timeout:       cmp.Or(c.Timeout, defaultTimeout),
 	})
@@ -120,5 +129,5 @@ func (s *Service) RunAgent(stream agentloopv1.AgentService_RunAgentServer) error
 	caller := access.From(ctx)
 	share := s.room.Share(caller.GetOrgId(), caller.GetAttempt().GetRunId())
 	defer share.Release()
-	return loop.Run(ctx, stream, share, func(spec *agentloopv1.AgentSpec) (loop.Model, error) { return s.router.Open(ctx, spec) })
+	return loop.Run(ctx, stream, share, s.router)
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
@@ -41,10 +42,18 @@ type settings struct {
 	env map[string]string
 	// own stands for the auth service's answer.
 	own *authv1.ResolveProviderResponse
+	// route is the org's default one, and the only one.
+	route *authv1.Route
 	grpc.ClientConnInterface
 }
 
-func (s *settings) Invoke(_ context.Context, _ string, _, reply any, _ ...grpc.CallOption) error {
+func (s *settings) Invoke(_ context.Context, _ string, request, reply any, _ ...grpc.CallOption) error {
+	if asked := request.(*authv1.ResolveProviderRequest); s.route != nil && asked.GetName() == "" {
+		if asked.GetRoute() == "" || asked.GetRoute() == s.route.GetName() {
+			reply.(*authv1.ResolveProviderResponse).Route = s.route
+		}
+		return nil
+	}
 	proto.Merge(reply.(proto.Message), s.own)
 	return nil
 }
@@ -63,7 +72,7 @@ func serve(t *testing.T, wire fakemodel.Wire, handler fakemodel.Handler, changes
 		name, value, _ := strings.Cut(pair, "=")
 		s.env[name] = value
 	}
-	s.Config = agentloop.Config{Model: s.env["TRESTLE_MODEL"], OpenAIAPI: s.env["TRESTLE_OPENAI_API"], RetryDelay: time.Millisecond, Getenv: func(name string) string { return s.env[name] }}
+	s.Config = agentloop.Config{Model: s.env["TRESTLE_MODEL"], OpenAIAPI: s.env["TRESTLE_OPENAI_API"], RetryDelay: time.Millisecond, RetryFor: 20 * time.Second, Getenv: func(name string) string { return s.env[name] }}
 	for _, change := range changes {
 		change(&s)
 	}
@@ -115,6 +124,11 @@ type agent struct {
 	// amend may change each result.
 	amend func(*pb.ToolCall, *pb.ToolResult)
 
+	revision    uint32
+	saves       bool
+	troubledFor *durationpb.Duration
+
+	waits   []*pb.Waiting
 	deltas  []*pb.Delta // since the last retry
 	retries []string
 	replies []*pb.Reply
@@ -128,7 +142,7 @@ var errCut = errors.New("the test cut the stream")
 
 func newAgent() *agent {
 	const object = `{"type":"object"}`
-	return &agent{transcript: []*pb.Message{message.User("Do it.")}, spec: &pb.AgentSpec{
+	return &agent{revision: 1, transcript: []*pb.Message{message.User("Do it.")}, spec: &pb.AgentSpec{
 		Instructions: []string{"Be brief.", "Use <tools>."},
 		Tools:        []*pb.ToolSpec{{Name: "echo", Description: "Echoes.", InputSchemaJson: object}, {Name: "fail", InputSchemaJson: object}},
 	}}
@@ -142,7 +156,9 @@ func (a *agent) run(r *replica) error {
 		return err
 	}
 	// Recv reports why a Send failed.
-	_ = stream.Send(&pb.RunAgentRequest{Kind: &pb.RunAgentRequest_Start{Start: &pb.Start{Spec: a.spec, Transcript: a.transcript}}})
+	_ = stream.Send(&pb.RunAgentRequest{Kind: &pb.RunAgentRequest_Start{Start: &pb.Start{
+		Spec: a.spec, Transcript: a.transcript, Revision: a.revision, SavesResults: a.saves, TroubledFor: a.troubledFor,
+	}}})
 	for {
 		m, err := stream.Recv()
 		switch {
@@ -156,6 +172,8 @@ func (a *agent) run(r *replica) error {
 		switch kind := m.GetKind().(type) {
 		case *pb.RunAgentResponse_Delta:
 			a.deltas = append(a.deltas, kind.Delta)
+		case *pb.RunAgentResponse_Waiting:
+			a.waits = append(a.waits, kind.Waiting)
 		case *pb.RunAgentResponse_Retry:
 			a.deltas, a.retries = nil, append(a.retries, kind.Retry.GetReason())
 		case *pb.RunAgentResponse_Reply:

@@ -2,31 +2,129 @@ package agentloop_test
 
 import (
 	"errors"
+	"fmt"
+	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/testkit/fakemodel"
+	"github.com/trestle-run/trestle/internal/testkit/servers"
 )
 
-func TestAttempts(t *testing.T) {
+func impatient(s *settings) { s.RetryFor = 100 * time.Millisecond }
+
+func TestTroubleIsWaitedOutByTime(t *testing.T) {
 	eachWire(t, func(t *testing.T, wire fakemodel.Wire) {
-		for status, want := range map[int]int{408: 5, 429: 5, 500: 5, 503: 5, 529: 5, 400: 1, 401: 1, 403: 1, 404: 1} {
-			r, a := serve(t, wire, always(fakemodel.Reply{Status: status, Error: "no luck"})), newAgent()
-			a.fails(t, r, fault.ProviderError, "no luck", wire.Model())
-			equal(t, "attempts and retries after "+http.StatusText(status), [2]int{len(r.Requests()), len(a.retries)}, [2]int{want, want - 1})
+		for _, status := range []int{408, 429, 500, 503, 529} {
+			trouble := fakemodel.Reply{Status: status, Error: "no luck"}
+			r := serve(t, wire, fakemodel.Sequence(append(slices.Repeat([]fakemodel.Reply{trouble}, 6), done)...))
+			equal(t, "retries after "+http.StatusText(status), len(newAgent().answers(t, r, "done").retries), 6)
+		}
+		began, a := time.Now(), newAgent()
+		a.fails(t, serve(t, wire, always(fakemodel.Reply{Status: 503, Error: "no luck"}), impatient), fault.ProviderError, "no luck", wire.Model(), "runs retry")
+		equal(t, "tried for its whole time", time.Since(began) >= 100*time.Millisecond, true)
+		for _, status := range []int{400, 401, 402, 403, 404} {
+			r := serve(t, wire, always(fakemodel.Reply{Status: status, Error: "no luck"}))
+			newAgent().fails(t, r, fault.ProviderError, "no luck", wire.Model())
+			equal(t, "attempts after "+http.StatusText(status), len(r.Requests()), 1)
 		}
 	})
 }
 
+func TestTheWorkerHearsOfAWait(t *testing.T) {
+	t.Parallel()
+	for revision, want := range []int{0, 1} {
+		down := fakemodel.Reply{Status: 503, Error: "be right back", Header: http.Header{"Retry-After": {"0.2"}}}
+		a := newAgent()
+		a.revision = uint32(revision)
+		equal(t, "waits", len(a.answers(t, serve(t, fakemodel.OpenAI, fakemodel.Sequence(down, done)), "done").waits), want)
+		for _, wait := range a.waits {
+			contains(t, wait.GetProvider()+"/"+wait.GetModel()+" "+wait.GetReason(), "openai/gpt-4.1 HTTP 503: be right back")
+			equal(t, "it has an end and a length", wait.GetUntil() != nil && wait.GetTroubledFor() != nil, true)
+		}
+	}
+}
+
+func TestANewStreamDoesNotStartTheWaitAfresh(t *testing.T) {
+	t.Parallel()
+	r, a := serve(t, fakemodel.OpenAI, always(fakemodel.Reply{Status: 503})), newAgent()
+	a.troubledFor = durationpb.New(30 * time.Minute)
+	a.fails(t, r, fault.ProviderError, "HTTP 503")
+	equal(t, "attempts", len(r.Requests()), 1)
+}
+
 func TestEmptyAccountIsNotRetried(t *testing.T) {
 	t.Parallel()
-	r := serve(t, fakemodel.OpenAI, always(fakemodel.Reply{Status: 429, Raw: `{"error":{"type":"insufficient_quota","message":"pay up"}}`}))
-	newAgent().fails(t, r, fault.ProviderError, "pay up")
-	equal(t, "attempts", len(r.Requests()), 1)
+	for _, body := range []string{
+		`{"error":{"type":"insufficient_quota","message":"pay up"}}`,
+		`{"error":{"code":429,"message":"Your prepayment credits are depleted, so pay up."}}`,
+	} {
+		r := serve(t, fakemodel.OpenAI, always(fakemodel.Reply{Status: 429, Raw: body}))
+		newAgent().fails(t, r, fault.ProviderError, "pay up", "balance")
+		equal(t, "attempts", len(r.Requests()), 1)
+	}
+}
+
+func TestRateLimitInsideAStream(t *testing.T) {
+	t.Parallel()
+	for wire, event := range map[fakemodel.Wire]string{
+		fakemodel.Responses: `event: error` + "\n" + `data: {"type":"error","error":{"type":"tokens","code":"rate_limit_exceeded","message":"Please try again in 250ms."}}`,
+		fakemodel.Azure:     `data: {"error":{"type":"invalid_request_error","code":"rate_limit_exceeded","message":"Please retry after 0.25 seconds."}}`,
+	} {
+		r, began := serve(t, wire, fakemodel.Sequence(fakemodel.Reply{Raw: event + "\n\n"}, done)), time.Now()
+		newAgent().answers(t, r, "done")
+		equal(t, "waited as the text asks", time.Since(began) >= 250*time.Millisecond, true)
+	}
+}
+
+// The limit is 60 requests in each second, in place of each minute.
+func TestFanOutQueuesOverReplicas(t *testing.T) {
+	t.Parallel()
+	var mu sync.Mutex
+	var window time.Time
+	var taken, refused int
+	model := fakemodel.New(t, func(fakemodel.Request) fakemodel.Reply {
+		mu.Lock()
+		defer mu.Unlock()
+		if time.Since(window) >= time.Second {
+			window, taken = time.Now(), 0
+		}
+		if taken++; taken <= 60 {
+			return done
+		}
+		refused++
+		return fakemodel.Reply{Status: 429, Header: http.Header{"Retry-After-Ms": {fmt.Sprint(1001 - time.Since(window).Milliseconds())}}}
+	})
+	store := servers.For(t, servers.StartRedis)
+	var replicas []*replica
+	for range 2 {
+		replicas = append(replicas, serve(t, fakemodel.OpenAI, nil, func(s *settings) {
+			s.env["OPENAI_BASE_URL"], s.Log = model.URL+"/v1", slog.New(slog.DiscardHandler)
+			s.Redis = redis.NewClient(&redis.Options{Addr: store.Addr, Password: store.Password})
+			t.Cleanup(func() { s.Redis.Close() })
+		}))
+	}
+	var agents sync.WaitGroup
+	for i := range 180 {
+		agents.Go(func() {
+			if a := newAgent(); a.run(replicas[i%2]) != nil || a.answer != "done" {
+				t.Errorf("agent %d gave %q", i, a.answer)
+			}
+		})
+	}
+	agents.Wait()
+	if refused > 100 { // All at once, 120 and then 60 would be.
+		t.Errorf("%d requests were refused", refused)
+	}
 }
 
 func TestWaitsAtLeastAsAsked(t *testing.T) {
@@ -58,8 +156,8 @@ func TestWaitsAtLeastAsAsked(t *testing.T) {
 func TestGeminiAsksForItsWaitInTheBody(t *testing.T) {
 	t.Parallel()
 	r := serve(t, fakemodel.Google, always(fakemodel.Reply{Status: 429,
-		Raw: `[{"error":{"code":429,"message":"quota","details":[{"violations":[]},{"@type":"type.googleapis.com/google.rpc.RetryInfo","retryDelay":"300s"}]}}]`}))
-	newAgent().fails(t, r, fault.ProviderError, "quota", "a wait of 5m0s")
+		Raw: `[{"error":{"code":429,"message":"quota","details":[{"violations":[]},{"@type":"type.googleapis.com/google.rpc.RetryInfo","retryDelay":"3000s"}]}}]`}))
+	newAgent().fails(t, r, fault.ProviderError, "quota", "a wait of 50m0s")
 	equal(t, "attempts", len(r.Requests()), 1)
 }
 
@@ -85,10 +183,10 @@ func TestServerThatNeverAnswers(t *testing.T) {
 			<-r.Context.Done()
 			return done
 		}
-		newAgent().fails(t, serve(t, wire, mute, func(s *settings) { s.IdleTimeout = 10 * time.Millisecond }), fault.ProviderError, "5 attempts", "--model-idle-timeout")
+		newAgent().fails(t, serve(t, wire, mute, impatient, func(s *settings) { s.IdleTimeout = 10 * time.Millisecond }), fault.ProviderError, "--model-idle-timeout")
 		newAgent().fails(t, serve(t, wire, mute, func(s *settings) { s.Timeout = 10 * time.Millisecond }), fault.ProviderError, "longer than 10ms")
 		hangUp := func(fakemodel.Request) fakemodel.Reply { panic(http.ErrAbortHandler) }
-		newAgent().fails(t, serve(t, wire, hangUp), fault.ProviderError, "5 attempts", variable(wire, 2))
+		newAgent().fails(t, serve(t, wire, hangUp, impatient), fault.ProviderError, variable(wire, 2))
 	})
 }
 
@@ -102,7 +200,7 @@ func TestKeysStayOutOfErrors(t *testing.T) {
 			{Break: fakemodel.BreakError, Error: fakemodel.Key},
 		} {
 			a := newAgent()
-			said += a.fails(t, serve(t, wire, always(reply)), fault.ProviderError, "[redacted") + strings.Join(a.retries, "")
+			said += a.fails(t, serve(t, wire, always(reply), impatient), fault.ProviderError, "[redacted") + strings.Join(a.retries, "")
 		}
 		if strings.Contains(said, "sk-mistyped") || strings.Contains(said, fakemodel.Key[:8]) {
 			t.Errorf("a key shows in: %s", said)

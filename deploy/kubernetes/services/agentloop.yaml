@@ -19,6 +19,9 @@ spec:
             - --certs=/certs
             - --auth-addr=auth:7421
             - --runner-addr=runner:7421
+          env:
+            - name: TRESTLE_REDIS_URL
+              valueFrom: { secretKeyRef: { name: redis, key: url } }
           envFrom:
             - configMapRef: { name: telemetry }
             - configMapRef: { name: agentloop }

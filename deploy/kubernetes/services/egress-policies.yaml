@@ -62,6 +62,17 @@ spec:
   egress:
     - ports: [{ port: 6379 }]
 ---
+# Redis, where the replicas share providers' limits.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: { name: egress-agentloop }
+spec:
+  podSelector:
+    matchLabels: { app.kubernetes.io/component: agentloop }
+  policyTypes: [Egress]
+  egress:
+    - ports: [{ port: 6379 }]
+---
 # Model providers and S3, and the agent of EKS Pod Identity, which gives their credentials.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -80,6 +80,9 @@ func Build(dir string, opts Options) (*Result, error) {
 	if p.descriptor == nil {
 		return nil, t.noDescriptor()
 	}
+	if err := p.definition.CheckRoutes(p.descriptor.Routes); err != nil {
+		return nil, err
+	}
 	if p.descriptorFile != "" && !code.hasDefault && p.definition == nil {
 		return nil, fault.New(fault.Validation, "%s has no default export, so there is nothing to run", p.entry).
 			WithHint("add `export default async function run(input, context) { ... }`")

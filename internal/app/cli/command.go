@@ -14,14 +14,14 @@ import (
 )
 
 // command takes its arguments from use: one for each word after the first, and
-// those in brackets may be left out.
+// those in brackets may be left out. The last may be repeated if it ends in dots.
 func command(use, short string, run func(cmd *cobra.Command, args []string) error) *cobra.Command {
 	names := strings.Fields(use)[1:]
 	return &cobra.Command{Use: use, Short: short, RunE: run, ValidArgsFunction: completeLocal, Args: func(cmd *cobra.Command, args []string) error {
 		switch {
 		case len(args) > len(names) && cmd.HasSubCommands():
 			return fmt.Errorf("%s has no command %q", cmd.CommandPath(), args[0])
-		case len(args) > len(names):
+		case len(args) > len(names) && !strings.HasSuffix(use, "..."):
 			return fmt.Errorf("unexpected argument %q", args[len(names)])
 		case len(args) < len(names) && names[len(args)][0] != '[':
 			return fmt.Errorf("%s is missing", names[len(args)])

@@ -76,7 +76,13 @@ func serveAgentloop(f *pflag.FlagSet) Part {
 	m := newMember(rpc.Agentloop, servicePort, f, rpc.Auth, rpc.Runner)
 	var config agentloop.Config
 	config.Flags(f)
-	return m.serve(func(context.Context) (server, error) {
+	openRedis := m.redis(f)
+	return m.serve(func(context.Context) (_ server, err error) {
+		if config.Log = m.log; f.Lookup("redis-url").Value.String() == "" {
+			m.log.Warn("without --redis-url, each replica of agentloop keeps to providers' limits by itself")
+		} else if config.Redis, err = openRedis(); err != nil {
+			return nil, err
+		}
 		service, err := agentloop.New(config, m.Conns[rpc.Auth])
 		if err != nil {
 			return nil, err

@@ -2,6 +2,7 @@
 package inference
 
 import (
+	"cmp"
 	"net/url"
 	"regexp"
 	"slices"
@@ -76,4 +77,10 @@ func Check(p *authv1.Provider, key string) error {
 		return refuse("the API key has a line break or another control character").WithHint("give the key alone")
 	}
 	return nil
+}
+
+// TelemetryName returns what OpenTelemetry's conventions call a source, or the provider's own name if they have no word for it.
+func TelemetryName(source, name string) string {
+	conventional := map[string]string{Anthropic: "anthropic", OpenAI: "openai", Google: "gcp.gemini", Azure: "azure.ai.openai", Bedrock: "aws.bedrock"}
+	return cmp.Or(conventional[source], name)
 }

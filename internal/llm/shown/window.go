@@ -31,11 +31,9 @@ func (w *Window) Add(m *agentloopv1.Message) {
 	}
 }
 
-// Rewritten returns all messages if earlier ones have changed since it was last asked.
-func (w *Window) Rewritten() []*agentloopv1.Message {
-	if !w.rewritten {
-		return nil
-	}
+// Rewritten reports whether earlier messages have changed since it was last asked.
+func (w *Window) Rewritten() bool {
+	rewritten := w.rewritten
 	w.rewritten = false
-	return w.messages
+	return rewritten
 }

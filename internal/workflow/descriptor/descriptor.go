@@ -23,6 +23,8 @@ type Descriptor struct {
 	Files       []string          `json:"files,omitempty"`
 	Triggers    []Trigger         `json:"triggers"`
 	Env         map[string]string `json:"env,omitempty"` // see EnvSecret
+	// Routes maps the IDs of declarative agents to the org's routes.
+	Routes      map[string]string `json:"routes,omitempty"`
 	Permissions Permissions       `json:"permissions"`
 	Budget      Budget            `json:"budget,omitzero"`
 	Resources   Resources         `json:"resources,omitzero"`
@@ -154,6 +156,9 @@ func (d *Descriptor) fillDefaults() {
 	d.CallableBy.Mode = cmp.Or(d.CallableBy.Mode, AnyoneInOrg)
 	if len(d.Env) == 0 {
 		d.Env = nil
+	}
+	if len(d.Routes) == 0 {
+		d.Routes = nil
 	}
 	dropEmpty(&d.Permissions.Secrets)
 	dropEmpty(&d.RunsOn.Labels)

@@ -71,10 +71,14 @@ type Conversation struct {
 	endStream context.CancelFunc
 	// crowdedOut says that the last stream ended for want of room, so the next waits its turn.
 	crowdedOut bool
+	waiting    modelWait
+	// heard says that agentloop has told of a wait since a stream last broke.
+	heard bool
 }
 
 // NewConversation takes its replies from the run's script, if there is one, so call it in the workflow's order.
 func (t *Team) NewConversation(o Opening) (*Conversation, error) {
+	o.Spec.Route = cmp.Or(o.Spec.GetRoute(), t.Routes[o.Name])
 	o.Name, o.Prompt = t.Mask.Text(o.Name), t.Mask.Text(o.Prompt)
 	if t.Script != nil {
 		script, err := t.Script.Take(o.Name, o.Prompt)
@@ -147,6 +151,7 @@ func (c *Conversation) runCalls(ctx context.Context, kind Kind, calls []*toolcal
 		results = append(results, call.Record.Result(call.ID))
 	}
 	kind.AfterCalls(calls, outcomes, results)
+	c.saveOversized(results)
 	message := resultsMessage(results)
 	c.team.Mask.Pass(message)
 	c.transcript = append(c.transcript, message)

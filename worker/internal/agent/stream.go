@@ -14,18 +14,22 @@ import (
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/llm/footprint"
+	"github.com/trestle-run/trestle/internal/llm/inference"
 	"github.com/trestle-run/trestle/internal/llm/media"
 	"github.com/trestle-run/trestle/internal/llm/usage"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/report"
 )
 
 const (
 	// maxOutage is how long an agent goes on reopening its stream without getting further.
 	maxOutage = 5 * time.Minute
-	// noticeableWait is how long an agent waits for room before the run's log says so.
+	// noticeableWait is how long an agent waits its turn before the run's log says so.
 	noticeableWait = 2 * time.Second
+	// revision is as in Start.
+	revision = 1
 )
 
 // errReopen says that a stream has ended in good order, and that the next goes on from the transcript.
@@ -36,6 +40,7 @@ type Recorder func(context.Context, *journalv1.Record) journal.Stored
 
 // Ask has agentloop go on from the transcript, until it sends a ToolRequest or the Answer, which Ask returns.
 func (c *Conversation) Ask(ctx context.Context, record Recorder) (response *agentloopv1.RunAgentResponse, err error) {
+	defer c.endWait()
 	var stuckAt *agentloopv1.Message
 	var stuckSince time.Time
 	err = rpc.Retry(ctx, func() error {
@@ -53,8 +58,8 @@ func (c *Conversation) Ask(ctx context.Context, record Recorder) (response *agen
 		if len(c.draft.blocks) > 0 {
 			c.voidDraft("the connection to agentloop broke")
 		}
-		if c.last() != stuckAt {
-			stuckAt, stuckSince = c.last(), time.Now()
+		if c.last() != stuckAt || c.heard {
+			stuckAt, stuckSince, c.heard = c.last(), time.Now(), false
 		} else if time.Since(stuckSince) > maxOutage {
 			return fault.New(fault.Internal, "agentloop has been out of reach for %s: %s", maxOutage, fault.From(err).Message).
 				WithHint("check that the service is running")
@@ -102,7 +107,9 @@ func (c *Conversation) send(ctx context.Context) (err error) {
 		request.Kind = &agentloopv1.RunAgentRequest_ToolResults{ToolResults: results}
 	} else {
 		c.Spec.Metering = c.team.Budget.Metering()
-		request.Kind = &agentloopv1.RunAgentRequest_Start{Start: &agentloopv1.Start{Spec: c.Spec, Transcript: c.transcript}}
+		request.Kind = &agentloopv1.RunAgentRequest_Start{Start: &agentloopv1.Start{
+			Spec: c.Spec, Transcript: c.transcript, Revision: revision, TroubledFor: c.waiting.troubledFor(), SavesResults: c.savesResults(),
+		}}
 		ctx, c.endStream = context.WithCancel(ctx)
 		if c.stream, err = c.team.Loop.RunAgent(ctx); err != nil {
 			return err
@@ -111,7 +118,7 @@ func (c *Conversation) send(ctx context.Context) (err error) {
 	request = proto.CloneOf(request)
 	c.team.Mask.Pass(request)
 	if c.crowdedOut || proto.Size(request) > rpc.LargeBytes {
-		if err := c.awaitRoom(request); err != nil {
+		if err := c.awaitRoom(ctx, request); err != nil {
 			return err
 		}
 	}
@@ -119,12 +126,13 @@ func (c *Conversation) send(ctx context.Context) (err error) {
 }
 
 // awaitRoom keeps a request here, where it counts as the run's memory, until agentloop has room for it.
-func (c *Conversation) awaitRoom(request *agentloopv1.RunAgentRequest) error {
+func (c *Conversation) awaitRoom(ctx context.Context, request *agentloopv1.RunAgentRequest) error {
 	reserve := &agentloopv1.Reserve{Footprint: footprint.Of(request)}
 	if err := c.write(&agentloopv1.RunAgentRequest{Kind: &agentloopv1.RunAgentRequest_Reserve{Reserve: reserve}}); err != nil {
 		return err
 	}
 	defer time.AfterFunc(noticeableWait, c.team.noteWaitForRoom).Stop()
+	defer c.team.Waits.BeginModelWait(ctx)()
 	// What let this call start may change during the wait. The next stream then asks Reserve again.
 	if begun := c.team.Drain.Begun; begun.Err() == nil {
 		defer context.AfterFunc(begun, c.endStream)()
@@ -154,7 +162,14 @@ func (c *Conversation) receive(ctx context.Context, record Recorder) (*agentloop
 		if err != nil {
 			return nil, err
 		}
+		if response.GetWaiting() == nil && response.GetRetry() == nil {
+			c.endWait()
+		}
 		switch kind := response.GetKind().(type) {
+		case *agentloopv1.RunAgentResponse_Waiting:
+			c.heard = true
+			c.beginWait(ctx, kind.Waiting)
+		case *agentloopv1.RunAgentResponse_Calling:
 		case *agentloopv1.RunAgentResponse_Delta:
 			c.growDraft(kind.Delta)
 		case *agentloopv1.RunAgentResponse_Retry:
@@ -163,7 +178,8 @@ func (c *Conversation) receive(ctx context.Context, record Recorder) (*agentloop
 			c.finishDraft(kind.Reply.GetMessage())
 			c.charge(kind.Reply, false)
 			keep(kind.Reply.GetMessage())
-			c.span.Set(attribute.String("gen_ai.provider.name", kind.Reply.GetProvider()), attribute.String("gen_ai.request.model", kind.Reply.GetModel()))
+			c.span.Set(attribute.String("gen_ai.provider.name", inference.TelemetryName(kind.Reply.GetSource(), kind.Reply.GetProvider())),
+				attribute.String("gen_ai.request.model", kind.Reply.GetModel()))
 		case *agentloopv1.RunAgentResponse_Feedback:
 			keep(kind.Feedback)
 			if c.Spec.GetMetering() != nil {
@@ -189,7 +205,11 @@ func (c *Conversation) receive(ctx context.Context, record Recorder) (*agentloop
 
 // compact edits the transcript and records the edit, so that its summary is paid for once.
 func (c *Conversation) compact(ctx context.Context, done *agentloopv1.Compacted, record Recorder) error {
+	c.saveCut(done.GetEdit(), false)
 	c.applyCompaction(done.GetEdit())
+	if refused := done.GetEdit().GetRefusedFiles(); refused != nil {
+		c.team.Emit(report.Notice("FILE_REFUSED", "The provider of %s refused a file, so the model is shown a note in its place: %s", c.id, refused.GetReason()))
+	}
 	if done.GetCall() != nil {
 		c.charge(done.GetCall(), true)
 	}
@@ -201,12 +221,13 @@ func (c *Conversation) compact(ctx context.Context, done *agentloopv1.Compacted,
 
 // charge counts a model call, and tells the log of it.
 func (c *Conversation) charge(call *agentloopv1.Reply, summary bool) {
+	c.waiting.troubled = time.Time{}
 	c.team.mu.Lock()
 	usage.Add(c.usage, call.GetUsage())
 	usage.Add(&c.team.usage, call.GetUsage())
 	c.team.mu.Unlock()
 	c.emit(&runnerv1.Event{Kind: &runnerv1.Event_ModelCallEnded{ModelCallEnded: &runnerv1.ModelCallEnded{
-		Provider: call.GetProvider(), Model: call.GetModel(), Usage: call.GetUsage(), Summary: summary,
+		Provider: call.GetProvider(), Model: call.GetModel(), Usage: call.GetUsage(), Summary: summary, Route: call.GetRoute(),
 	}}})
 }
 

@@ -50,6 +50,9 @@ func (a *Agent) order(task builtin.Task) (*hostv1.AgentCall, error) {
 	if order.GetModel() == "" && order.GetProvider() == a.call.GetProvider() {
 		order.Model = a.call.GetModel()
 	}
+	if task.Provider == "" && task.Model == "" {
+		order.Route = a.call.GetRoute()
+	}
 	if a.session != nil && a.session.Desktop {
 		order.SessionId = a.session.ID
 	}

@@ -43,6 +43,8 @@ type Team struct {
 	Files    *checkpoint.Keeper
 	// Unrecorded keeps agents out of the journal.
 	Unrecorded bool
+	// Routes has the org's route for some declarative agents, by their IDs.
+	Routes map[string]string
 	// Script, if set, answers in place of any model.
 	Script *modelscript.File
 	Oversight

@@ -43,6 +43,7 @@ func (c *Conversation) Recall(record *journalv1.Record) {
 		c.recalledReplies += repliesIn(message)
 		c.draft.named += len(message.GetBlocks()) + 1 // So that no block's ID is used again.
 	} else if edit := record.GetCompaction(); edit != nil {
+		c.saveCut(edit, true)
 		c.applyCompaction(edit)
 	}
 }

@@ -48,7 +48,6 @@ func (rt *Runtime) newBox(ctx context.Context) (_ *box, err error) {
 		return nil, err
 	}
 	for _, tool := range selected {
-		tool.Looks = false // A declarative agent's hooks judge its progress.
 		tool.Run = func(ctx context.Context, call tools.Call) (tools.Result, error) { return b.use(ctx, tool.Name, call) }
 		b.offered.Add(tool)
 	}

@@ -4,6 +4,8 @@ import (
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/trestle-run/trestle/internal/llm/compaction"
 )
 
 // MaxLineBytes is where a line of a program's output is cut.
@@ -37,7 +39,7 @@ var limits = map[protoreflect.FullName]limit{
 	"trestle.runner.v1.ToolCallResult.text":   {size: 32_000, note: "…"},
 	// A recorded script matches a prompt by this beginning, so it gets no note.
 	"trestle.runner.v1.TurnStarted.prompt": {size: 32_000},
-	"trestle.agentloop.v1.ToolResult.text": {size: 512 << 10, bytes: true, note: "\n[Cut at 512 KiB.]"},
+	"trestle.agentloop.v1.ToolResult.text": {size: compaction.MaxResultBytes, bytes: true, note: "\n[Cut at 512 KiB.]"},
 }
 
 func (l limit) cut(s string) string {

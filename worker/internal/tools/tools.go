@@ -21,7 +21,7 @@ type Tool struct {
 	NoFiles bool
 	// InOrder calls of one reply run one after another.
 	InOrder bool
-	// Looks marks the built-in tools that only read, for the loop's guards.
+	// Looks marks the built-in tools that only read, for the loop's guards and its compaction.
 	Looks bool
 	// Run is safe for concurrent use. Its error is for the model to read,
 	// unless it is the context's.

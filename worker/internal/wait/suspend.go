@@ -34,9 +34,11 @@ func (t *Tracker) look(begin bool) (reason Reason, wakeAt *timestamppb.Timestamp
 		if n.reason == Sleep && (wakeAt == nil || n.until.Before(wakeAt.AsTime())) {
 			wakeAt = timestamppb.New(n.until)
 		}
-		reason = max(reason, n.reason)
+		if n.reason != Model || t.holds == 0 {
+			reason = max(reason, n.reason)
+		}
 	}
-	if reason <= Nap {
+	if reason <= Nap || reason == Model {
 		return 0, nil
 	}
 	if begin {

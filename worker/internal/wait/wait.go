@@ -19,12 +19,14 @@ import (
 // Reason is what is waited for. Of several, the highest names the run's status.
 type Reason int
 
-// A Nap is too short to suspend for, but keeps nothing else from it.
+// A Nap is too short to suspend for, but keeps nothing else from it. A wait for
+// a Model may end at any moment, so it costs nothing but suspends nothing.
 const (
 	Nap Reason = iota + 1
 	Sleep
 	Child
 	Human
+	Model
 )
 
 // Slot is the attempt's share of its worker.
@@ -159,11 +161,21 @@ func (t *Tracker) Hold(ctx context.Context, fn func() error) error {
 	return t.wait(ctx, &node{reason: Human, hold: true}, fn)
 }
 
-func (t *Tracker) wait(ctx context.Context, n *node, fn func() error) error {
-	ctx, end := t.Begin(ctx, "") // Which is busy once fn returns, and so ends the suspension.
-	defer end()
+// BeginModelWait opens a wait for a model within the work of ctx.
+func (t *Tracker) BeginModelWait(ctx context.Context) (end func()) {
+	n := &node{reason: Model}
+	t.open(ctx, n)
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.link(n, false)
+	}
+}
+
+func (t *Tracker) open(ctx context.Context, n *node) {
 	n.parent, n.closed = nodeOf(ctx), true
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	if t.waits == nil { // A run that never waits pays for none of this.
 		t.waits, t.changed = map[*node]struct{}{}, make(chan struct{}, 1)
 		var watch context.Context
@@ -171,7 +183,12 @@ func (t *Tracker) wait(ctx context.Context, n *node, fn func() error) error {
 		t.watching.Go(panics.Guard(watch, func() { t.watch(watch) }))
 	}
 	t.link(n, true)
-	t.mu.Unlock()
+}
+
+func (t *Tracker) wait(ctx context.Context, n *node, fn func() error) error {
+	ctx, end := t.Begin(ctx, "") // Which is busy once fn returns, and so ends the suspension.
+	defer end()
+	t.open(ctx, n)
 
 	err := fn()
 

@@ -226,7 +226,9 @@ type Start struct {
 	// What the worker understands. From 1: Waiting, and all of Compaction's fields.
 	Revision uint32 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	// From the last Waiting, if no reply has come since, so that a new stream does not start the wait afresh.
-	TroubledFor   *durationpb.Duration `protobuf:"bytes,4,opt,name=troubled_for,json=troubledFor,proto3" json:"troubled_for,omitempty"`
+	TroubledFor *durationpb.Duration `protobuf:"bytes,4,opt,name=troubled_for,json=troubledFor,proto3" json:"troubled_for,omitempty"`
+	// The worker saves each result that is cut in a file, which the agent can read.
+	SavesResults  bool `protobuf:"varint,5,opt,name=saves_results,json=savesResults,proto3" json:"saves_results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -287,6 +289,13 @@ func (x *Start) GetTroubledFor() *durationpb.Duration {
 		return x.TroubledFor
 	}
 	return nil
+}
+
+func (x *Start) GetSavesResults() bool {
+	if x != nil {
+		return x.SavesResults
+	}
+	return false
 }
 
 // AgentSpec is everything about an agent but its conversation.
@@ -1482,6 +1491,8 @@ type Reply struct {
 	Model string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
 	// The named route that led to it, if one did.
 	Route string `protobuf:"bytes,5,opt,name=route,proto3" json:"route,omitempty"`
+	// The provider's kind, as in trestle.auth.v1.Provider.
+	Source string `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`
 	// The model was told to call no tool.
 	ToolsForbidden bool `protobuf:"varint,20,opt,name=tools_forbidden,json=toolsForbidden,proto3" json:"tools_forbidden,omitempty"`
 	// Set for a call outside the conversation, such as for a summary.
@@ -1551,6 +1562,13 @@ func (x *Reply) GetModel() string {
 func (x *Reply) GetRoute() string {
 	if x != nil {
 		return x.Route
+	}
+	return ""
+}
+
+func (x *Reply) GetSource() string {
+	if x != nil {
+		return x.Source
 	}
 	return ""
 }
@@ -1779,14 +1797,15 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\aReserve\x12%\n" +
 	"\tfootprint\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02 \x00R\tfootprint\"\n" +
 	"\n" +
-	"\bReserved\"\xe7\x01\n" +
+	"\bReserved\"\x8c\x02\n" +
 	"\x05Start\x12;\n" +
 	"\x04spec\x18\x01 \x01(\v2\x1f.trestle.agentloop.v1.AgentSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12G\n" +
 	"\n" +
 	"transcript\x18\x02 \x03(\v2\x1d.trestle.agentloop.v1.MessageB\b\xbaH\x05\x92\x01\x02\b\x01R\n" +
 	"transcript\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\rR\brevision\x12<\n" +
-	"\ftroubled_for\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vtroubledFor\"\x96\x04\n" +
+	"\ftroubled_for\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vtroubledFor\x12#\n" +
+	"\rsaves_results\x18\x05 \x01(\bR\fsavesResults\"\x96\x04\n" +
 	"\tAgentSpec\x12#\n" +
 	"\bprovider\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18dR\bprovider\x12\x1e\n" +
 	"\x05model\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x05model\x12\"\n" +
@@ -1868,13 +1887,14 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"tool_input\x18\x05 \x01(\tH\x00R\ttoolInputB\x06\n" +
 	"\x04kind\"\x1f\n" +
 	"\x05Retry\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\"\x91\x02\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\"\xa9\x02\n" +
 	"\x05Reply\x127\n" +
 	"\amessage\x18\x01 \x01(\v2\x1d.trestle.agentloop.v1.MessageR\amessage\x12+\n" +
 	"\x05usage\x18\x02 \x01(\v2\x15.trestle.api.v1.UsageR\x05usage\x12\x1a\n" +
 	"\bprovider\x18\x03 \x01(\tR\bprovider\x12\x14\n" +
 	"\x05model\x18\x04 \x01(\tR\x05model\x12\x14\n" +
-	"\x05route\x18\x05 \x01(\tR\x05route\x12'\n" +
+	"\x05route\x18\x05 \x01(\tR\x05route\x12\x16\n" +
+	"\x06source\x18\x06 \x01(\tR\x06source\x12'\n" +
 	"\x0ftools_forbidden\x18\x14 \x01(\bR\x0etoolsForbidden\x121\n" +
 	"\x05aside\x18\x15 \x01(\v2\x1b.trestle.agentloop.v1.AsideR\x05aside\"[\n" +
 	"\x05Aside\x12\"\n" +

@@ -12,39 +12,23 @@ import (
 	"slices"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/llm/footprint"
 	"github.com/trestle-run/trestle/internal/llm/shown"
 	"github.com/trestle-run/trestle/internal/llm/structured"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
+	"github.com/trestle-run/trestle/services/agentloop/internal/model"
 	"github.com/trestle-run/trestle/services/agentloop/internal/room"
 	"github.com/trestle-run/trestle/services/agentloop/internal/window"
 )
 
-// Model is the agent's conversation with a model.
-type Model interface {
-	// Append adds a message.
-	Append(*agentloopv1.Message)
-	// Rewrite replaces the messages so far.
-	Rewrite([]*agentloopv1.Message)
-	// Call returns the next reply, which calls no tool unless tools is set.
-	Call(ctx context.Context, tools bool, send func(*agentloopv1.RunAgentResponse) error) (*agentloopv1.Reply, error)
-	// Room returns the model's context window, 0 if unknown, and whether it can write a summary.
-	Room() (tokens int, summarizes bool)
-	// Ask makes one call outside the conversation, without tools or reasoning.
-	Ask(ctx context.Context, instructions, prompt string) (*agentloopv1.Reply, error)
-	// Unpriced returns the model's name if its calls cost an unknown amount.
-	Unpriced() string
-	// Estimate charges a reply for so many tokens, if its provider reported none.
-	Estimate(reply *agentloopv1.Reply, input, output float64)
-}
-
 type agent struct {
 	worker Worker
-	model  Model
-	state  state
-	window shown.Window
+	model  *model.Model
+	// current says that the worker knows all of our messages and edits. savesResults is as in Start.
+	current, savesResults bool
+	state                 state
+	window                shown.Window
 	// metering is nil unless a budget counts the calls.
 	metering *agentloopv1.Metering
 	// last is the newest message, as the model was given it.
@@ -55,9 +39,9 @@ type agent struct {
 	past
 }
 
-// Run serves one stream. It calls open once the spec has proved valid. On a
+// Run serves one stream. It opens the model once the spec has proved valid. On a
 // draining server it stops between steps, so a model call under way is kept.
-func Run(ctx context.Context, worker Worker, share *room.Share, open func(*agentloopv1.AgentSpec) (Model, error)) error {
+func Run(ctx context.Context, worker Worker, share *room.Share, router *model.Router) error {
 	a := &agent{worker: worker, room: share}
 	first, err := a.receive(ctx)
 	if err != nil {
@@ -71,7 +55,11 @@ func Run(ctx context.Context, worker Worker, share *room.Share, open func(*agent
 	if a.state.rules, err = readSpec(start.GetSpec()); err != nil {
 		return err
 	}
-	if a.model, err = open(start.GetSpec()); err != nil {
+	a.current, a.savesResults = start.GetRevision() > 0, start.GetSavesResults()
+	a.model, err = router.Open(ctx, start.GetSpec(), model.Worker{
+		Send: worker.Send, Waits: a.current, TroubledFor: start.GetTroubledFor().AsDuration(), GiveWay: a.giveWay,
+	})
+	if err != nil {
 		return err
 	}
 	a.fixed = window.SpecTokens(start.GetSpec())
@@ -109,33 +97,8 @@ func (a *agent) step(ctx context.Context) (*agentloopv1.Message, error) {
 		return m, err
 	case next.calls != nil:
 		return a.runTools(ctx, next.calls)
-	case a.metering.GetRequirePrice() && a.model.Unpriced() != "":
-		unpriced := &agentloopv1.RunAgentResponse_UnpricedModel{UnpricedModel: a.model.Unpriced()}
-		return nil, a.worker.Send(&agentloopv1.RunAgentResponse{Kind: unpriced})
 	}
-	estimate := a.nextEstimate()
-	if a.overBudget(estimate) {
-		return nil, a.compact(ctx, estimate)
-	}
-	if messages := a.window.Rewritten(); messages != nil {
-		a.model.Rewrite(messages)
-	}
-	reply, err := a.model.Call(ctx, a.state.toolsAllowed(), a.worker.Send)
-	if err != nil {
-		return nil, err
-	}
-	reply.Message.TokenScale = window.Scale(reply.GetUsage().GetInputTokens(), estimate)
-	reply.ToolsForbidden = !a.state.toolsAllowed()
-	a.meter(reply, estimate)
-	a.footprint += footprint.Of(reply)
-	return reply.GetMessage(), a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_Reply{Reply: reply}})
-}
-
-// meter makes sure that a budget can count a reply. input is the estimate of its request.
-func (a *agent) meter(reply *agentloopv1.Reply, input float64) {
-	if a.metering != nil {
-		a.model.Estimate(reply, input*a.scale, window.Tokens([]*agentloopv1.Message{reply.GetMessage()}))
-	}
+	return a.callModel(ctx)
 }
 
 func (a *agent) runTools(ctx context.Context, calls []*agentloopv1.ToolCall) (*agentloopv1.Message, error) {
@@ -159,6 +122,9 @@ func (a *agent) runTools(ctx context.Context, calls []*agentloopv1.ToolCall) (*a
 }
 
 func (a *agent) append(m *agentloopv1.Message) error {
+	if a.state.next.answer != nil {
+		a.shownWindow = 0 // It may have been a guess, which must not hold for all of a conversation.
+	}
 	a.remember(m, standing{uint32(a.state.toolTurns), a.state.guards.streaks()})
 	if m.GetRole() != agentloopv1.Role_ROLE_USER && (!message.FromModel(m) || a.last == nil || message.FromModel(a.last)) {
 		return fault.New(fault.Validation, "each message of a transcript needs a role, and each reply must follow a user message")

@@ -75,8 +75,9 @@ func (s *state) afterReply(m *agentloopv1.Message) action {
 		return action{failure: fault.New(fault.ProviderError, "%s", strings.TrimSuffix("the model refused to answer: "+cut.Detail, ": ")).
 			WithHint("reword the prompt, or use another model")}
 	case cut.Stop == message.StopContext:
-		return action{failure: fault.New(fault.ProviderError, "the conversation has filled the model's context window").
-			WithHint("split the task between agents, or use a model with a larger window")}
+		return s.askAgain("Your last reply ran out of context and was discarded; nothing ran. Room has been made. Go on.",
+			fault.New(fault.ProviderError, "the conversation has filled the model's context window %d times in a row", maxUnusable).
+				WithHint("give the agent a shorter prompt or fewer tools, or the model a larger window; Ollama's is OLLAMA_CONTEXT_LENGTH"))
 	case cut.Stop == message.StopSchema && s.schema != nil:
 		return s.reject(errors.New("it does not fit the schema"))
 	case cut.Stop == message.StopMalformed:
@@ -133,7 +134,9 @@ func (s *state) reject(err error) action {
 }
 
 func (s *state) afterResults(m *agentloopv1.Message) action {
-	s.guards.judge(s.next.calls, m, s.looks)
+	if !s.stepwise { // A declarative agent's hooks judge its progress.
+		s.guards.judge(s.next.calls, m, s.looks)
+	}
 	notes, failure := s.guards.answered(m)
 	switch left := s.ceiling - s.toolTurns; {
 	case failure != nil:

@@ -67,8 +67,8 @@ func (a *agent) await(ctx context.Context, patience time.Duration) (*agentloopv1
 		case <-rpc.Draining(ctx):
 			return nil, rpc.ErrDraining
 		case <-time.After(patience):
-			if a.room.Wanted() {
-				return nil, room.ErrNone
+			if err := a.giveWay(); err != nil {
+				return nil, err
 			}
 		case err := <-done:
 			if errors.Is(err, io.EOF) {
@@ -77,6 +77,13 @@ func (a *agent) await(ctx context.Context, patience time.Duration) (*agentloopv1
 			return request, err
 		}
 	}
+}
+
+func (a *agent) giveWay() error {
+	if a.room.Wanted() {
+		return room.ErrNone
+	}
+	return nil
 }
 
 func draining(ctx context.Context) bool {

@@ -24,7 +24,7 @@ var operatorVariables = []variables{
 const routeHint = "set TRESTLE_MODEL to anthropic/MODEL, openai/MODEL, google/MODEL, azure_openai/DEPLOYMENT or bedrock/MODEL; " +
 	"for any OpenAI-compatible server, use openai/MODEL with OPENAI_BASE_URL; `trestle inference` lists the org's own providers"
 
-func (r *Router) operatorRoute(v variables) route {
+func (r *Router) operatorEndpoint(v variables) endpoint {
 	get := func(name string) string { return strings.TrimSpace(r.settings.Getenv(name)) }
 	defaultName, _, _ := r.defaultRoute()
 	e := provider.Endpoint{
@@ -36,9 +36,10 @@ func (r *Router) operatorRoute(v variables) route {
 	e.Ambient = v.source == inference.Bedrock && defaultName == v.source && e.Key == ""
 	r.keys.Add(v.key, e.Key)
 	if err := v.check(e); err != nil {
-		return route{err: err}
+		return endpoint{err: err}
 	}
-	found := route{name: v.source, keyHint: v.key, urlHint: v.url, keys: r.keys, provider: connect[v.source](e)}
+	found := newEndpoint(v.source, v.source, e)
+	found.keyHint, found.urlHint, found.keys = v.key, v.url, r.keys
 	if e.Ambient {
 		found.keyHint = "the AWS credentials where Trestle's services run, and that they may call bedrock:InvokeModelWithResponseStream"
 	}
@@ -71,28 +72,28 @@ func (r *Router) defaultRoute() (name, model string, split bool) {
 }
 
 // resolveOperator takes an empty name or model for the default's.
-func (r *Router) resolveOperator(name, model string) (route, string, error) {
+func (r *Router) resolveOperator(name, model string) (endpoint, string, error) {
 	defaultName, defaultModel, split := r.defaultRoute()
 	if name == "" {
 		if defaultName == "" && !split {
-			return route{}, "", fault.New(fault.ModelUnresolved, "no model is set up").
+			return endpoint{}, "", fault.New(fault.ModelUnresolved, "no model is set up").
 				WithHint("set TRESTLE_MODEL and its key, such as anthropic/claude-sonnet-5-5 with ANTHROPIC_API_KEY, " +
 					"or use `trestle inference add NAME --default`, or run offline with --script FILE")
 		}
-		if _, known := r.routes[defaultName]; !split && !known {
-			return route{}, "", fault.New(fault.ModelUnresolved, "TRESTLE_MODEL is %.100q, which names no provider", r.settings.Default).WithHint(routeHint)
+		if _, known := r.operators[defaultName]; !split && !known {
+			return endpoint{}, "", fault.New(fault.ModelUnresolved, "TRESTLE_MODEL is %.100q, which names no provider", r.settings.Default).WithHint(routeHint)
 		}
 		name = defaultName
 	}
 	if name == defaultName {
 		model = cmp.Or(model, defaultModel)
 	}
-	found, known := r.routes[name]
+	found, known := r.operators[name]
 	switch {
 	case !known:
-		return route{}, "", fault.New(fault.ModelUnresolved, "there is no provider named %.100q", name).WithHint(routeHint)
+		return endpoint{}, "", fault.New(fault.ModelUnresolved, "there is no provider named %.100q", name).WithHint(routeHint)
 	case model == "":
-		return route{}, "", fault.New(fault.ModelUnresolved, "the provider %s needs a model", name).
+		return endpoint{}, "", fault.New(fault.ModelUnresolved, "the provider %s needs a model", name).
 			WithHint("pass model to agent(), or set TRESTLE_MODEL to %s/MODEL", name)
 	}
 	return found, model, found.err

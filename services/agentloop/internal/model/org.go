@@ -12,14 +12,13 @@ import (
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider/openai"
 )
 
-// orgRoute is made of the org's settings alone: none of the operator's keys is in it.
-func (r *Router) orgRoute(p *authv1.Provider, key, model string) (route, string, error) {
-	open, known := connect[p.GetSource()]
-	if !known {
-		return route{}, "", fault.New(fault.Unsupported, "this agentloop does not know the source %s", p.GetSource()).WithHint("upgrade it")
+// orgEndpoint is made of the org's settings alone: none of the operator's keys is in it.
+func (r *Router) orgEndpoint(p *authv1.Provider, key, model string) (endpoint, string, error) {
+	if connect[p.GetSource()] == nil {
+		return endpoint{}, "", fault.New(fault.Unsupported, "this agentloop does not know the source %s", p.GetSource()).WithHint("upgrade it")
 	}
 	if model = cmp.Or(model, p.GetModel()); model == "" {
-		return route{}, "", fault.New(fault.ModelUnresolved, "the provider %s needs a model", p.GetName()).
+		return endpoint{}, "", fault.New(fault.ModelUnresolved, "the provider %s needs a model", p.GetName()).
 			WithHint("pass model to agent(), or give --model to `trestle inference add %s`", p.GetName())
 	}
 	e := provider.Endpoint{BaseURL: p.GetBaseUrl(), Key: key, Region: p.GetRegion(), APIVersion: p.GetApiVersion(), API: openai.Responses, Client: r.client}
@@ -37,8 +36,7 @@ func (r *Router) orgRoute(p *authv1.Provider, key, model string) (route, string,
 		}
 	}
 	where := " that was given to `trestle inference add " + p.GetName() + "`"
-	return route{
-		name: p.GetName(), keyHint: "the key" + where, urlHint: "the endpoint" + where,
-		keys: keys, window: int(p.GetContextWindow()), provider: open(e),
-	}, model, nil
+	found := newEndpoint(p.GetName(), p.GetSource(), e)
+	found.keyHint, found.urlHint, found.keys, found.window = "the key"+where, "the endpoint"+where, keys, int(p.GetContextWindow())
+	return found, model, nil
 }

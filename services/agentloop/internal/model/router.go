@@ -1,11 +1,12 @@
-// Package model gives an agent its model: the route, and calls that are
+// Package model gives an agent its model: the route, and calls that are queued,
 // retried, priced and traced. No error that leaves it holds a provider key, and
 // no failure of a provider asks the worker to try again.
 package model
 
 import (
-	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"net/http"
 	"strings"
 	"time"
@@ -22,6 +23,7 @@ import (
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider/anthropic"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider/openai"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider/scripted"
+	"github.com/trestle-run/trestle/services/agentloop/internal/throttle"
 )
 
 // Settings is the operator's part of every call.
@@ -38,7 +40,9 @@ type Settings struct {
 	Orgs  authv1.InferenceServiceClient
 	Guard *netguard.Guard
 
-	RetryDelay, MaxRetryAfter, IdleTimeout, Timeout time.Duration
+	Throttle *throttle.Hub
+
+	RetryDelay, RetryFor, MaxRetryAfter, IdleTimeout, Timeout time.Duration
 }
 
 var connect = map[string]func(provider.Endpoint) provider.Provider{
@@ -46,9 +50,13 @@ var connect = map[string]func(provider.Endpoint) provider.Provider{
 	inference.OpenAI: openai.New, inference.Compatible: openai.New, inference.Google: openai.NewGoogle, inference.Azure: openai.NewAzure,
 }
 
-// route is a provider ready for use, or why it is not.
-type route struct {
-	name string
+// endpoint is a provider ready for use, or why it is not.
+type endpoint struct {
+	name, source string
+	// account is a digest of its address and key, which is the same on every replica.
+	account string
+	// local is set for a Chat Completions server that may be anyone's.
+	local bool
 	// keyHint and urlHint say where those were set.
 	keyHint, urlHint string
 	keys             *redact.Redactor
@@ -57,11 +65,23 @@ type route struct {
 	err              error
 }
 
+func newEndpoint(name, source string, e provider.Endpoint) endpoint {
+	found := endpoint{name: name, source: source, provider: connect[source](e)}
+	found.account = digest(e.Key, strings.TrimRight(e.BaseURL, "/"), e.Region, e.Workspace)
+	found.local = (source == inference.OpenAI || source == inference.Compatible) && e.BaseURL != "" && e.API != openai.Responses
+	return found
+}
+
+func digest(parts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return hex.EncodeToString(sum[:16])
+}
+
 // Router opens models. It is safe for concurrent use.
 type Router struct {
 	settings Settings
-	// routes and keys are the operator's.
-	routes          map[string]route
+	// operators and keys are the operator's.
+	operators       map[string]endpoint
 	keys            *redact.Redactor
 	client, guarded *http.Client
 	meters          *meters
@@ -75,11 +95,11 @@ func NewRouter(s Settings) (*Router, error) {
 		return nil, err
 	}
 	r := &Router{
-		settings: s, routes: map[string]route{}, keys: redact.New(), meters: meters,
+		settings: s, operators: map[string]endpoint{}, keys: redact.New(), meters: meters,
 		client: provider.NewHTTPClient(s.IdleTimeout, nil), guarded: provider.NewHTTPClient(s.IdleTimeout, s.Guard),
 	}
 	for _, v := range operatorVariables {
-		r.routes[v.source] = r.operatorRoute(v)
+		r.operators[v.source] = r.operatorEndpoint(v)
 	}
 	return r, nil
 }
@@ -91,52 +111,55 @@ func (r *Router) Close() {
 }
 
 // Open returns the model of the caller's agent, whose spec is valid, with no messages yet.
-func (r *Router) Open(ctx context.Context, spec *agentloopv1.AgentSpec) (*Model, error) {
-	m := &Model{router: r, usedIDs: map[string]bool{}, hideReasoning: spec.GetReasoning().GetExclude()}
+func (r *Router) Open(ctx context.Context, spec *agentloopv1.AgentSpec, worker Worker) (*Model, error) {
+	m := &Model{router: r, spec: spec, worker: worker, usedIDs: map[string]bool{}}
+	if worker.TroubledFor > 0 {
+		m.troubled = time.Now().Add(-worker.TroubledFor)
+	}
 	if script := spec.GetScript(); script != nil {
-		m.route = route{name: scripted.Name, keys: r.keys, provider: scripted.Provider{Script: script}}
-		m.name = scripted.Name
-	} else {
-		var err error
-		if m.route, m.name, err = r.resolve(ctx, spec.GetProvider(), spec.GetModel()); err != nil {
-			return nil, err
-		}
-		if asked := spec.GetReasoning(); asked.GetMaxTokens() > 0 && asked.GetEffort() == "" && openai.Is(m.route.provider) {
-			return nil, fault.New(fault.Validation, "the provider %s has no use for reasoning.maxTokens, as its API takes no budget", m.route.name).
-				WithHint(`give an effort instead, such as reasoning: "low"`)
-		}
-		m.rate, m.priced = r.settings.Prices.Find(m.route.name, m.name)
-		if given := spec.GetMetering().GetPrices()[m.fullName()]; given != nil {
-			input := given.GetInput()
-			m.rate = price.Rate{Input: input, Output: given.GetOutput(), CacheRead: input, CacheWrite: input, Window: m.rate.Window}
-			m.priced = true
-		}
-		m.window = cmp.Or(m.route.window, m.rate.Window, r.settings.Window)
+		m.current = &candidate{model: scripted.Name, endpoint: endpoint{name: scripted.Name, keys: r.keys, provider: scripted.Provider{Script: script}}}
+		m.candidates = []*candidate{m.current}
+		return m, nil
 	}
-	m.agent = provider.Agent{
-		Model: m.name, Instructions: spec.GetInstructions(), Tools: spec.GetTools(),
-		Schema: spec.GetOutputSchemaJson(), MaxOutput: r.settings.MaxOutput, Reasoning: spec.GetReasoning(),
-	}
-	m.Rewrite(nil)
-	return m, nil
-}
-
-// resolve asks for the org's own provider each time, so a change holds at once.
-func (r *Router) resolve(ctx context.Context, name, model string) (route, string, error) {
-	if name = strings.ToLower(name); name == "boardwalk" {
+	name, model := strings.ToLower(spec.GetProvider()), spec.GetModel()
+	if name == "boardwalk" {
 		name = ""
 	}
 	if model == "auto" {
 		model = ""
 	}
-	if !strings.ContainsRune(name, 0) { // which no database takes
-		caller := access.From(ctx)
-		own, err := r.settings.Orgs.ResolveProvider(ctx, &authv1.ResolveProviderRequest{OrgId: caller.GetOrgId(), RunId: caller.GetAttempt().GetRunId(), Name: name})
-		if err != nil {
-			return route{}, "", err
-		} else if own.GetProvider() != nil {
-			return r.orgRoute(own.GetProvider(), own.GetApiKey(), model)
-		}
+	own, err := r.lookUp(ctx, name, strings.ToLower(spec.GetRoute()))
+	if err != nil {
+		return nil, err
 	}
-	return r.resolveOperator(name, model)
+	for _, named := range own.GetRoute().GetModels() {
+		provider, model, _ := strings.Cut(named, "/")
+		m.candidates = append(m.candidates, &candidate{endpoint: endpoint{name: provider}, model: model})
+	}
+	switch {
+	case m.candidates == nil && spec.GetRoute() != "":
+		return nil, fault.New(fault.ModelUnresolved, "the org has no route named %q", spec.GetRoute()).
+			WithHint("an admin adds it with `trestle inference route set %s PROVIDER/MODEL...`", spec.GetRoute())
+	case m.candidates == nil:
+		m.candidates = []*candidate{{endpoint: endpoint{name: name}, model: model}}
+		m.current = m.candidates[0]
+		return m, m.complete(ctx, m.current, own)
+	case model != "": // The agent has named its model, so it gets no other.
+		m.candidates, m.candidates[0].model = m.candidates[:1], model
+	default:
+		m.route = own.GetRoute().GetName()
+	}
+	m.current = m.candidates[0]
+	return m, m.resolve(ctx, m.current)
+}
+
+// lookUp asks for the org's own settings each time, so a change holds at once.
+func (r *Router) lookUp(ctx context.Context, name, route string) (*authv1.ResolveProviderResponse, error) {
+	if strings.ContainsRune(name, 0) { // which no database takes
+		return new(authv1.ResolveProviderResponse), nil
+	}
+	caller := access.From(ctx)
+	return r.settings.Orgs.ResolveProvider(ctx, &authv1.ResolveProviderRequest{
+		OrgId: caller.GetOrgId(), RunId: caller.GetAttempt().GetRunId(), Name: name, Route: route,
+	})
 }

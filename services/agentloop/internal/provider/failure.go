@@ -24,6 +24,10 @@ type Failure struct {
 	Transient bool
 	// RetryAfter is how long the provider asked us to wait.
 	RetryAfter time.Duration
+	// Cause is 0 if the provider's words name none that we know.
+	Cause Cause
+	// Window is the context window that an Overflow names, or 0.
+	Window int
 }
 
 func (f *Failure) Error() string { return f.Message }
@@ -42,7 +46,7 @@ func TooLarge(format string, args ...any) *Failure {
 // native structured output, or the feature itself.
 func MayRejectSchema(err error) bool {
 	f, ok := errors.AsType[*Failure](err)
-	if !ok {
+	if !ok || f.Cause == Overflow || f.Cause == Account {
 		return false
 	}
 	// Some local servers answer 500. An outage must not pass for that.
@@ -58,13 +62,11 @@ func transientStatus(status int) bool {
 
 func statusFailure(res *http.Response, body []byte) *Failure {
 	e := readError(body)
-	// An empty account answers 429 too, and no wait refills it.
-	unpaid := e.kind == "insufficient_quota" || e.code == "insufficient_quota"
-	return &Failure{
+	return e.diagnose(res.StatusCode, &Failure{
 		Kind: strconv.Itoa(res.StatusCode), Status: res.StatusCode,
 		Message:   strings.TrimSuffix(fmt.Sprintf("HTTP %d: %s", res.StatusCode, e.message), ": "),
-		Transient: transientStatus(res.StatusCode) && !unpaid, RetryAfter: max(retryAfter(res.Header), e.wait),
-	}
+		Transient: transientStatus(res.StatusCode), RetryAfter: max(retryAfter(res.Header), e.wait),
+	})
 }
 
 // Errors that another attempt cannot cure, by their type or code.
@@ -77,16 +79,19 @@ var finalErrors = []string{
 func EventFailure(data []byte) *Failure {
 	e := readError(data)
 	transient := !slices.Contains(finalErrors, e.kind) && !slices.Contains(finalErrors, e.code)
-	if status, err := strconv.Atoi(e.code); err == nil && status >= 400 && status < 600 {
+	status, _ := strconv.Atoi(e.code) // Most codes are words.
+	if status >= 400 && status < 600 {
 		transient = transientStatus(status)
 	}
-	return &Failure{Kind: "error_event", Message: e.message, Transient: transient, RetryAfter: e.wait}
+	return e.diagnose(status, &Failure{Kind: "error_event", Message: e.message, Transient: transient, RetryAfter: e.wait})
 }
 
 type apiError struct {
 	message, kind, code string
 	// wait is Gemini's Retry-After.
 	wait time.Duration
+	// window is llama.cpp's context window.
+	window int
 }
 
 // readError knows the usual shapes of an error; any other is its own message.
@@ -101,6 +106,7 @@ func readError(body []byte) apiError {
 		Message, Type string
 		Code          any
 		Details       json.RawMessage
+		Window        int `json:"n_ctx"`
 	}
 	if json.Unmarshal(body, &fields) != nil {
 		_ = json.Unmarshal(body, &e.message) // it may be a JSON string
@@ -113,7 +119,7 @@ func readError(body []byte) apiError {
 		}
 		_ = json.Unmarshal(inner, &fields) // fields of other types stay empty
 	}
-	e = apiError{message: cmp.Or(fields.Message, e.message), kind: fields.Type, code: fmt.Sprint(fields.Code)}
+	e = apiError{message: cmp.Or(fields.Message, e.message), kind: fields.Type, code: fmt.Sprint(fields.Code), window: fields.Window}
 	var details []struct{ RetryDelay string }
 	_ = json.Unmarshal(fields.Details, &details) // only Google's have this shape
 	for _, detail := range details {

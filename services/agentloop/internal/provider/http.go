@@ -2,6 +2,7 @@ package provider
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -95,7 +96,11 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if res.StatusCode == http.StatusOK {
 		e := EventFailure(text)
 		failure.Message = "expected an event stream, got: " + e.Message
-		failure.Transient = e.Transient && strings.Contains(string(text), `"error":`)
+		failure.Transient, failure.Cause = false, 0
+		if strings.Contains(string(text), `"error":`) {
+			failure.Transient, failure.Cause, failure.Window = e.Transient, e.Cause, e.Window
+			failure.RetryAfter = max(failure.RetryAfter, e.RetryAfter)
+		}
 	}
 	return nil, failure
 }
@@ -137,5 +142,11 @@ func (s *stream) failure(err error) error {
 	if cause := context.Cause(s.ctx); cause != nil {
 		return cause
 	}
-	return &Failure{Kind: "network", Message: fmt.Sprintf("connection to %s: %v", s.host, err), Transient: !errors.Is(err, netguard.ErrBarred)}
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, plain := errors.AsType[tls.RecordHeaderError](err)
+	message := fmt.Sprintf("connection to %s: %v", s.host, err)
+	if untrusted || plain || errors.Is(err, netguard.ErrBarred) {
+		return &Failure{Kind: "network", Message: message, Cause: Account}
+	}
+	return &Failure{Kind: "network", Message: message, Transient: true}
 }

@@ -3,18 +3,21 @@ package window
 
 import (
 	"encoding/json"
-	"fmt"
 	"path"
 	"slices"
-	"strings"
+	"sort"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/internal/llm/compaction"
+	"github.com/trestle-run/trestle/internal/llm/media"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
 )
 
-// keptAtEachEnd is how many messages a summary leaves alone, at least.
-const keptAtEachEnd = 6
+// In bytes: the results that are worth dropping or saving, what stays of one that is cut, and the note that says so.
+const worthDropping, worthSaving, stubBytes, noteBytes = 500, 4000, 1000, 400
+
+// guidance lists the tools whose results an agent goes on following, and would not think to get again.
+var guidance = []string{"skill", "load_skill", "todo", "human_input"}
 
 // StaleReads lists the calls of read whose lines were read again later. Another
 // page of the same file replaces nothing.
@@ -44,43 +47,98 @@ func StaleReads(transcript []*agentloopv1.Message) (ids []string) {
 	return ids
 }
 
-// Middle returns the bounds of what a summary may replace, an earlier summary
-// included. Neither falls between a call and its result. They are equal if
-// there is nothing, or if a summary has just proved unusable.
-func Middle(transcript []*agentloopv1.Message) (from, to int) {
-	from, to = keptAtEachEnd, len(transcript)-keptAtEachEnd
-	for from < to && !message.FromModel(transcript[from]) && transcript[from].GetOmitted() == nil {
-		from++
+// Seen returns how many of the first messages the model has replied to. It has yet to see the results in the rest.
+func Seen(transcript []*agentloopv1.Message) int {
+	for i, m := range slices.Backward(transcript) {
+		if message.FromModel(m) && message.CutOf(m).Stop == "" {
+			return i + 1
+		}
 	}
-	for from < to && !message.FromModel(transcript[to]) {
-		to--
-	}
-	if from >= to || slices.ContainsFunc(transcript[to:], (*agentloopv1.Message).GetSummaryUnusable) {
-		return 0, 0
-	}
-	return from, to
+	return 0
 }
 
-// Render writes messages as text for a model to summarize, less their reasoning.
-func Render(messages []*agentloopv1.Message) string {
-	var out strings.Builder
-	for _, m := range messages {
-		role := "user"
-		if message.FromModel(m) {
-			role = "agent"
-		}
+// DropOld adds to edit the oldest results that can be had again, until it has freed so
+// many tokens. Those of tools that look are dropped. If saved is set, others shrink to a stub and a file.
+func DropOld(transcript []*agentloopv1.Message, edit *agentloopv1.Compaction, tokens float64, looks map[string]bool, saved bool) {
+	toolOf := map[string]string{}
+	for _, m := range transcript[:Seen(transcript)] {
 		for _, b := range m.GetBlocks() {
-			switch call, result := b.GetToolCall(), b.GetToolResult(); {
-			case call != nil:
-				fmt.Fprintf(&out, "[call %s of %s]\n%s\n\n", call.GetId(), call.GetName(), call.GetInputJson())
-			case result.GetIsError():
-				fmt.Fprintf(&out, "[failure of %s]\n%s\n\n", result.GetCallId(), result.GetText())
-			case result != nil:
-				fmt.Fprintf(&out, "[result of %s]\n%s\n\n", result.GetCallId(), result.GetText())
-			case !message.Blank(b.GetText()):
-				fmt.Fprintf(&out, "[%s]\n%s\n\n", role, b.GetText())
+			if call := b.GetToolCall(); call != nil {
+				toolOf[call.GetId()] = call.GetName()
+			}
+			result := b.GetToolResult()
+			if result == nil || tokens <= 0 || slices.Contains(guidance, toolOf[result.GetCallId()]) {
+				continue
+			}
+			size := len(result.GetText())
+			switch id := result.GetCallId(); {
+			case looks[toolOf[id]] && (size > worthDropping || len(result.GetMedia()) > 0 && !media.WasShed(result)):
+				edit.DroppedCallIds = append(edit.DroppedCallIds, id)
+				tokens -= Tokens([]*agentloopv1.Message{{Blocks: []*agentloopv1.Block{b}}}) - float64(len(compaction.DroppedNote))/dataBytesPerToken
+			case saved && size > worthSaving:
+				edit.Cuts = append(edit.Cuts, &agentloopv1.Cut{CallId: id, Bytes: stubBytes})
+				tokens -= float64(size-stubBytes-noteBytes) / dataBytesPerToken
 			}
 		}
 	}
-	return out.String()
+}
+
+// CutToFit adds to edit what it takes to free so many tokens from the longest results, and
+// to give a file to any that the worker has cut. It reports whether it added anything.
+func CutToFit(transcript []*agentloopv1.Message, edit *agentloopv1.Compaction, tokens float64) (added bool) {
+	var results []*agentloopv1.ToolResult
+	var sizes []int
+	for _, m := range transcript {
+		for _, b := range m.GetBlocks() {
+			if result := b.GetToolResult(); result != nil {
+				results, sizes = append(results, result), append(sizes, len(result.GetText()))
+			}
+		}
+	}
+	most := compaction.MaxResultBytes - 2*noteBytes
+	if tokens > 0 {
+		most = min(most, max(stubBytes, level(sizes, int(tokens*dataBytesPerToken))-noteBytes))
+	}
+	for _, result := range results {
+		if len(result.GetText()) > most+noteBytes {
+			edit.Cuts, added = append(edit.Cuts, &agentloopv1.Cut{CallId: result.GetCallId(), Bytes: uint32(most)}), true
+		}
+	}
+	return added
+}
+
+// Oversized reports whether m has a result that the worker has cut, or nearly.
+func Oversized(m *agentloopv1.Message) bool {
+	return slices.ContainsFunc(m.GetBlocks(), func(b *agentloopv1.Block) bool {
+		return len(b.GetToolResult().GetText()) > compaction.MaxResultBytes-noteBytes
+	})
+}
+
+// level returns the size to which the largest of sizes must be cut, for all to lose excess between them.
+func level(sizes []int, excess int) int {
+	return sort.Search(slices.Max(append(sizes, 0))+1, func(most int) bool {
+		lost := 0
+		for _, size := range sizes {
+			lost += max(0, size-most)
+		}
+		return lost <= excess
+	})
+}
+
+// NewestFiles returns the index of the last message that shows the model a file, with its files, or -1.
+func NewestFiles(transcript []*agentloopv1.Message) (int, []*agentloopv1.Media) {
+	for i, m := range slices.Backward(transcript) {
+		var files []*agentloopv1.Media
+		for _, b := range m.GetBlocks() {
+			if file := b.GetMedia(); file != nil {
+				files = append(files, file)
+			} else if !media.WasShed(b.GetToolResult()) {
+				files = append(files, b.GetToolResult().GetMedia()...)
+			}
+		}
+		if files != nil {
+			return i, files
+		}
+	}
+	return -1, nil
 }

@@ -54,10 +54,8 @@ func New(c Config) *Group {
 func (g *Group) TakeSeat(ctx context.Context) (release func(), err error) {
 	release = func() { <-g.seats }
 	for {
-		select {
-		case g.seats <- struct{}{}:
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+		if err := g.awaitSeat(ctx); err != nil {
+			return nil, err
 		}
 		if g.Budget.Allows() {
 			break
@@ -72,6 +70,22 @@ func (g *Group) TakeSeat(ctx context.Context) (release func(), err error) {
 		return nil, err
 	}
 	return release, nil
+}
+
+func (g *Group) awaitSeat(ctx context.Context) error {
+	select {
+	case g.seats <- struct{}{}:
+		return nil
+	default:
+	}
+	// The run is at work only if a seat's holder is, and those may all be waiting for their models.
+	defer g.Waits.BeginModelWait(ctx)()
+	select {
+	case g.seats <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // Proceed returns when a branch may start more work: the budget allows it, and no other branch has failed.

@@ -180,6 +180,13 @@ export declare type Start = Message<"trestle.agentloop.v1.Start"> & {
    * @generated from field: google.protobuf.Duration troubled_for = 4;
    */
   troubledFor?: Duration | undefined;
+
+  /**
+   * The worker saves each result that is cut in a file, which the agent can read.
+   *
+   * @generated from field: bool saves_results = 5;
+   */
+  savesResults: boolean;
 };
 
 /**
@@ -217,6 +224,13 @@ export declare type StartJson = {
    * @generated from field: google.protobuf.Duration troubled_for = 4;
    */
   troubledFor?: DurationJson;
+
+  /**
+   * The worker saves each result that is cut in a file, which the agent can read.
+   *
+   * @generated from field: bool saves_results = 5;
+   */
+  savesResults?: boolean;
 };
 
 /**
@@ -1363,6 +1377,13 @@ export declare type Reply = Message<"trestle.agentloop.v1.Reply"> & {
   route: string;
 
   /**
+   * The provider's kind, as in trestle.auth.v1.Provider.
+   *
+   * @generated from field: string source = 6;
+   */
+  source: string;
+
+  /**
    * The model was told to call no tool.
    *
    * @generated from field: bool tools_forbidden = 20;
@@ -1417,6 +1438,13 @@ export declare type ReplyJson = {
    * @generated from field: string route = 5;
    */
   route?: string;
+
+  /**
+   * The provider's kind, as in trestle.auth.v1.Provider.
+   *
+   * @generated from field: string source = 6;
+   */
+  source?: string;
 
   /**
    * The model was told to call no tool.
