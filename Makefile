@@ -5,7 +5,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: build release demo tools generate baseline lint manifests check test test-live fuzz bench chaos mesh
+.PHONY: build release demo tools generate baseline prices lint manifests check test test-live fuzz bench chaos mesh
 
 SERVERS := postgres redis-server vault weed docker-compose bwrap
 SCREENS := chromium Xvfb openbox xterm
@@ -54,6 +54,13 @@ generate: $(VALIDATE) $(SDK)/node_modules/.package-lock.json
 baseline: $(VALIDATE)
 	@tools/install.sh buf
 	buf build proto --exclude-source-info --output $(BASELINE)
+
+# Renews the built-in prices and context windows from the newest of two Python packages. Of LiteLLM it reads one data file.
+prices:
+	@env=$$(mktemp -d); trap 'rm -rf "$$env"' EXIT; python3 -m venv "$$env"; \
+	"$$env/bin/pip" install --quiet genai-prices; \
+	"$$env/bin/pip" install --quiet --no-deps --no-compile --only-binary :all: --target "$$env/litellm" litellm; \
+	"$$env/bin/python" tools/prices.py "$$env/litellm" services/agentloop/internal/price/prices.jsonc
 
 lint: $(VALIDATE) $(SDK)/node_modules/.package-lock.json
 	@tools/install.sh buf golangci-lint

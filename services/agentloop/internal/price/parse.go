@@ -46,12 +46,33 @@ func parse(file string, raw []byte) (map[string]Rate, error) {
 	if len(p.problems) == 0 {
 		models := p.object(top["models"], nil)
 		for _, name := range slices.Sorted(maps.Keys(models)) {
-			fields := p.object(models[name], []string{"input", "output"}, "cacheRead", "cacheWrite", "contextWindow")
-			input := p.dollars(fields["input"], 0)
-			rates[name] = Rate{input, p.dollars(fields["output"], 0), p.dollars(fields["cacheRead"], input), p.dollars(fields["cacheWrite"], input), p.tokens(fields["contextWindow"])}
+			rates[name] = p.rate(models[name])
 		}
 	}
 	return rates, errors.Join(p.problems...)
+}
+
+func (p *parser) rate(v *hujson.Value) Rate {
+	fields := p.object(v, []string{"input", "output"}, "cacheRead", "cacheWrite", "contextWindow", "longContext")
+	rate := p.prices(fields)
+	rate.Window = p.tokens(fields["contextWindow"], "a context window")
+	if fields["longContext"] != nil {
+		fields = p.object(fields["longContext"], []string{"above", "input", "output"}, "cacheRead", "cacheWrite")
+		long := p.prices(fields)
+		rate.Long = LongRate{
+			Above: p.tokens(fields["above"], `"above"`),
+			Input: long.Input, Output: long.Output, CacheRead: long.CacheRead, CacheWrite: long.CacheWrite,
+		}
+	}
+	return rate
+}
+
+func (p *parser) prices(fields map[string]*hujson.Value) Rate {
+	input := p.dollars(fields["input"], 0)
+	return Rate{
+		Input: input, Output: p.dollars(fields["output"], 0),
+		CacheRead: p.dollars(fields["cacheRead"], input), CacheWrite: p.dollars(fields["cacheWrite"], input),
+	}
 }
 
 func (p *parser) fail(at *hujson.Value, format string, args ...any) {
@@ -100,13 +121,13 @@ func (p *parser) dollars(v *hujson.Value, otherwise float64) float64 {
 	return dollars
 }
 
-func (p *parser) tokens(v *hujson.Value) int {
+func (p *parser) tokens(v *hujson.Value, what string) int {
 	if v == nil {
 		return 0
 	}
 	tokens, err := strconv.Atoi(literal(v))
 	if err != nil || tokens < 1000 || tokens > 10_000_000 {
-		p.fail(v, "a context window must be a whole number from 1000 to 10000000")
+		p.fail(v, "%s must be a whole number from 1000 to 10000000", what)
 	}
 	return tokens
 }

@@ -20,12 +20,23 @@ var defaults []byte
 // Rate is a model's prices, in US dollars per million tokens.
 type Rate struct {
 	Input, Output, CacheRead, CacheWrite float64
-	// Window is the model's context window in tokens, or 0 if the table has none.
+	// Window is how many tokens of input the model takes, or 0 if the table has none.
 	Window int
+	// Long replaces the prices in a call with more input than Long.Above, if that is set.
+	Long LongRate
+}
+
+// LongRate is what some models charge for every token of a call with a long prompt.
+type LongRate struct {
+	Above                                int
+	Input, Output, CacheRead, CacheWrite float64
 }
 
 // Cost returns the price of u's tokens.
 func (r Rate) Cost(u *apiv1.Usage) float64 {
+	if long := r.Long; long.Above > 0 && u.GetInputTokens() > int64(long.Above) {
+		r = Rate{Input: long.Input, Output: long.Output, CacheRead: long.CacheRead, CacheWrite: long.CacheWrite}
+	}
 	read, written := max(u.GetCacheReadTokens(), 0), max(u.GetCacheWriteTokens(), 0)
 	fresh, output := max(u.GetInputTokens()-read-written, 0), max(u.GetOutputTokens(), 0)
 	return (float64(fresh)*r.Input + float64(read)*r.CacheRead + float64(written)*r.CacheWrite + float64(output)*r.Output) / 1e6

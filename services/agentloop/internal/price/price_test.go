@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/services/agentloop/internal/price"
 )
@@ -54,6 +55,51 @@ func TestOverlay(t *testing.T) {
 			if got, ok := table.Find(provider, model); got != want || ok != (want != price.Rate{}) {
 				t.Errorf("Find(%s) = %v, %t; want %v", route, got, ok, want)
 			}
+		}
+	}
+}
+
+// Prices change whenever the table is renewed, so this checks what it covers and how its figures relate.
+func TestTheBuiltInTable(t *testing.T) {
+	table, _ := price.Load("")
+	find := func(route string) price.Rate {
+		provider, model, _ := strings.Cut(route, "/")
+		rate, ok := table.Find(provider, model)
+		if !ok || rate.Input <= 0 || rate.Output < rate.Input || rate.CacheRead >= rate.Input || rate.Window < 100_000 {
+			t.Errorf("Find(%s) = %+v, %t", route, rate, ok)
+		}
+		return rate
+	}
+	for route, window := range map[string]int{
+		"anthropic/claude-opus-5-6": 1_000_000, "google/gemini-3.5-flash": 1_048_576,
+		"bedrock/global.anthropic.claude-sonnet-5-6": 1_000_000, "bedrock/us.anthropic.claude-haiku-4-5-20251001-v1:0": 200_000,
+		// OpenAI's published windows include 128,000 tokens of output.
+		"openai/gpt-5.1-codex": 272_000, "openai/gpt-5.5": 922_000, "openai/gpt-6-sol": 922_000, "azure_openai/gpt-5.2": 272_000,
+	} {
+		if got := find(route).Window; got != window {
+			t.Errorf("%s takes %d tokens, want %d", route, got, window)
+		}
+	}
+	if rate := find("anthropic/claude-sonnet-5-5"); rate.CacheRead != rate.Input/20 {
+		t.Errorf("a cache read costs %v, want a twentieth of %v", rate.CacheRead, rate.Input)
+	}
+	if eu, global := find("bedrock/eu.anthropic.claude-opus-5-5"), find("bedrock/global.anthropic.claude-opus-5-5"); eu.Input <= global.Input {
+		t.Errorf("a region costs %v, want more than %v", eu.Input, global.Input)
+	}
+	if rate := find("openai/gpt-5.5"); rate.Long.Above != 272_000 || rate.Long.Input <= rate.Input {
+		t.Errorf("a long prompt costs %+v", rate.Long)
+	}
+}
+
+func TestALongPromptCostsMore(t *testing.T) {
+	table, err := load(t, `{"version": 1, "models": {"m": {"input": 1, "output": 2, "longContext": {"above": 1000000, "input": 3, "output": 4}}}}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	rate, _ := table.Find("p", "m")
+	for input, want := range map[int64]float64{1_000_000: 3, 2_000_000: 10} {
+		if got := rate.Cost(&apiv1.Usage{InputTokens: input, OutputTokens: 1_000_000}); got != want {
+			t.Errorf("%d tokens cost %v, want %v", input, got, want)
 		}
 	}
 }
