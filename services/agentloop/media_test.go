@@ -21,14 +21,14 @@ func attaching(files ...*pb.Media) *agent {
 func TestAttachmentsStayAndOnlyTheNewestImagesDo(t *testing.T) {
 	eachWire(t, func(t *testing.T, wire fakemodel.Wire) {
 		r := serve(t, wire, busy)
-		a := attaching(&pb.Media{MimeType: media.PDF, Data: fakemodel.PDF(1)}, &pb.Media{MimeType: "image/gif", Url: "https://example.test/a"})
+		a := attaching(&pb.Media{MimeType: media.PDF, Data: fakemodel.PDF(1)}, &pb.Media{MimeType: "image/png", Data: fakemodel.PNG(9, 9)})
 		a.spec.MaxIterations = 5
 		a.amend = func(_ *pb.ToolCall, result *pb.ToolResult) {
 			result.Media = []*pb.Media{{MimeType: "image/png", Data: fakemodel.PNG(len(a.batches)+1, 1)}}
 		}
 		a.answers(t, r, "done")
 		last := r.Requests()[5]
-		equal(t, "media", fmt.Sprint(last.Media()), "[application/pdf 1p https://example.test/a image/png 3x1 image/png 4x1 image/png 5x1]")
+		equal(t, "media", fmt.Sprint(last.Media()), "[application/pdf 1p image/png 9x9 image/png 3x1 image/png 4x1 image/png 5x1]")
 		contains(t, last.Messages[2].ToolResults[0].Text, "No longer shown")
 
 		a.transcript = a.transcript[:len(a.transcript)-1]
@@ -39,10 +39,22 @@ func TestAttachmentsStayAndOnlyTheNewestImagesDo(t *testing.T) {
 	})
 }
 
+func TestImageByAddress(t *testing.T) {
+	eachWire(t, func(t *testing.T, wire fakemodel.Wire) {
+		r, a := serve(t, wire, always(done)), attaching(&pb.Media{MimeType: "image/gif", Url: "https://example.test/a"})
+		if wire == fakemodel.Bedrock {
+			a.fails(t, r, fault.Unsupported, "attachments", "as data")
+			return
+		}
+		a.answers(t, r, "done")
+		equal(t, "address", r.Requests()[0].Media()[0].URL, "https://example.test/a")
+	})
+}
+
 func TestPDFByAddress(t *testing.T) {
 	eachWire(t, func(t *testing.T, wire fakemodel.Wire) {
 		r, a := serve(t, wire, always(done)), attaching(&pb.Media{MimeType: media.PDF, Url: "https://example.test/a"})
-		if wire == fakemodel.OpenAI || wire == fakemodel.Google || wire == fakemodel.Azure {
+		if wire != fakemodel.Anthropic && wire != fakemodel.Responses {
 			a.fails(t, r, fault.Unsupported, "attachments", "as data")
 			return
 		}

@@ -74,6 +74,12 @@ func TestOpenAIDialects(t *testing.T) {
 		"reasoning goes back": {[]string{
 			delta(`"reasoning_content":"h"`), delta(`"reasoning_content":"m"`), calls(whole), finish("tool_calls"),
 		}, `echo{};`, `"reasoning_content":"hm"`},
+		"Ollama's reasoning goes back": {[]string{delta(`"reasoning":"hm"`), calls(whole), finish("tool_calls")}, `echo{};`, `"reasoning":"hm"`},
+		"Mistral's content is a list": {[]string{
+			delta(`"content":[{"type":"thinking","thinking":[{"type":"text","text":"h"}]}]`),
+			delta(`"content":[{"type":"thinking","thinking":[{"type":"text","text":"m"}],"signature":"s"},{"type":"text","text":"Let "}]`),
+			delta(`"content":"me."`), calls(whole), finish("tool_calls"),
+		}, `echo{};`, `"content":[{"signature":"s","thinking":[{"text":"hm","type":"text"}],"type":"thinking"},{"text":"Let me.","type":"text"}]`},
 		"empty reasoning goes back": {[]string{delta(`"reasoning_content":""`), calls(whole), finish("tool_calls")}, `echo{};`, `"reasoning_content":""`},
 		"signature on its call": {[]string{
 			calls(`{"id":"a",` + signature + `,"function":{"name":"echo","arguments":"{}"}}`), finish("stop"),

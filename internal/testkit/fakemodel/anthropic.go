@@ -12,7 +12,8 @@ import (
 type anthropicBlock struct {
 	mediaFields
 	Type, Text, ID, Name string
-	Thinking, Signature  string
+	Signature            string
+	Thinking             blocks
 	Input                json.RawMessage
 	ToolUseID            string `json:"tool_use_id"`
 	IsError              bool   `json:"is_error"`
@@ -127,7 +128,7 @@ func (m *Message) addAnthropic(b anthropicBlock) error {
 		}
 		m.Text = join(m.Text, b.Text)
 	case "thinking", "redacted_thinking":
-		if b.CacheControl != nil || (b.Type == "thinking" && b.Signature != Signature(b.Thinking)) {
+		if b.CacheControl != nil || (b.Type == "thinking" && b.Signature != Signature(b.Thinking.text())) {
 			return errors.New("thinking blocks cannot be modified")
 		}
 	case "image", "document":

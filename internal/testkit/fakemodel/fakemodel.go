@@ -73,11 +73,12 @@ type Server struct {
 
 	handler Handler
 
-	mu       sync.Mutex
-	requests []Request
-	rejected []string
-	keyless  bool
-	window   int
+	mu        sync.Mutex
+	requests  []Request
+	rejected  []string
+	keyless   bool
+	window    int
+	workspace string
 }
 
 // New starts a server that stops when the test ends.
@@ -129,6 +130,13 @@ func (s *Server) AllowNoKey() {
 	s.keyless = true
 }
 
+// NeedWorkspace makes the key one of those for which Anthropic wants the workspace named.
+func (s *Server) NeedWorkspace(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.workspace = id
+}
+
 // Requests returns the requests that reached the handler, oldest first.
 func (s *Server) Requests() []Request {
 	s.mu.Lock()
@@ -167,13 +175,16 @@ func (s *Server) serve(wire Wire, w http.ResponseWriter, r *http.Request) {
 	}
 	err = parse(&req)
 	if err == nil {
-		err = req.checkMedia()
+		err = cmp.Or(req.checkVendor(), req.checkMedia())
 	}
 
 	s.mu.Lock()
 	window := s.window
 	if err == nil {
 		err = req.checkWindow(window)
+	}
+	if wire == Anthropic && s.workspace != "" && r.Header.Get("Anthropic-Workspace-Id") != s.workspace {
+		err = errors.New("anthropic-workspace-id is required when authenticating with an identity-linked API key")
 	}
 	if key != Key && (key != "" || !s.keyless) {
 		// Real servers quote the key, which is why it must be scrubbed.

@@ -98,6 +98,8 @@ func (r Request) checkMedia() error {
 			at := fmt.Sprintf("messages.%d.content.%d", i, j)
 			var err error
 			switch {
+			case file.URL != "" && r.Wire == Bedrock:
+				err = refuse("", "URL sources are not supported")
 			case file.URL != "":
 			case file.Type == "application/pdf":
 				pages += file.Pages()

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // Request is a model call, in the same shape on every wire.
@@ -92,9 +93,17 @@ func (r *Request) addTool(name, description string, schema json.RawMessage) erro
 	if !toolName.MatchString(name) || slices.Contains(r.Tools, name) {
 		return fmt.Errorf("tools: the name %q is invalid or repeated", name)
 	}
-	var root struct{ Type string }
+	var root struct {
+		Type       string
+		Properties map[string]json.RawMessage
+	}
 	if json.Unmarshal(schema, &root) != nil || root.Type != "object" {
 		return fmt.Errorf("tools: the schema of %s must have type object", name)
+	}
+	for property := range root.Properties {
+		if (r.Wire.Claude() || strings.Contains(r.Model, "claude")) && !claudeProperty.MatchString(property) {
+			return fmt.Errorf("tools.%d.custom.input_schema.properties: Property keys should match pattern '%s'", len(r.Tools), claudeProperty)
+		}
 	}
 	r.Tools = append(r.Tools, name)
 	r.toolBytes += len(name) + len(description) + len(schema)

@@ -29,6 +29,9 @@ type Draft struct {
 	// Send is given each delta.
 	Send func(*agentloopv1.Delta) error
 
+	// realNames undoes the aliases that the model was shown for tools' arguments.
+	realNames renaming
+
 	parts []*Part
 	ids   map[string]bool
 	size  int
@@ -115,6 +118,9 @@ func (p *Part) Write(text string) {
 // String returns what was written.
 func (p *Part) String() string { return p.text.String() }
 
+// ID returns the ID of a call, as the transcript will have it.
+func (p *Part) ID() string { return p.call.GetId() }
+
 // Keep stores, as JSON, what the provider must get back with this block.
 func (p *Part) Keep(v any) {
 	p.keep = strings.ToValidUTF8(string(Marshal(v)), "\uFFFD")
@@ -131,6 +137,7 @@ func (d *Draft) Message() *agentloopv1.Message {
 			if message.Blank(text) {
 				text = "{}"
 			}
+			text = renameKeys(text, d.realNames[p.call.Name])
 			block.Kind = &agentloopv1.Block_ToolCall{ToolCall: &agentloopv1.ToolCall{Id: p.call.Id, Name: p.call.Name, InputJson: text}}
 		} else if p.reasoning {
 			block.Kind = &agentloopv1.Block_Reasoning{Reasoning: text}

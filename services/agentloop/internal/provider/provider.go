@@ -69,7 +69,7 @@ func Marshal(v any) []byte {
 	if err := encoder.Encode(v); err != nil {
 		panic(err)
 	}
-	return out.Bytes()[:out.Len()-1]
+	return mendSurrogates(out.Bytes()[:out.Len()-1])
 }
 
 // OpenObject encodes the non-empty object v less its closing brace.
@@ -82,11 +82,18 @@ func OpenObject(v any) []byte {
 // history, whatever the model wrote.
 func Arguments(call *agentloopv1.ToolCall) json.RawMessage {
 	input := call.GetInputJson()
-	if strings.HasPrefix(strings.TrimSpace(input), "{") && json.Valid([]byte(input)) {
-		return json.RawMessage(input)
+	if isObject(input) {
+		return mendSurrogates([]byte(input))
 	}
 	return Marshal(map[string]string{"invalid_arguments": input})
 }
+
+func isObject(text string) bool {
+	return strings.HasPrefix(strings.TrimSpace(text), "{") && json.Valid([]byte(text))
+}
+
+// NativeSchema returns the agent's schema as it goes into a request.
+func (a Agent) NativeSchema() string { return string(mendSurrogates([]byte(a.Schema))) }
 
 var illegalInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
 

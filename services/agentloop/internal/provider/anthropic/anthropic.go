@@ -7,6 +7,7 @@ package anthropic
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -18,14 +19,17 @@ import (
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 )
 
-// The API requires a limit. This one fits a large file, and Claude 4 and later
-// all allow it.
-const defaultMaxOutput = 32_000
+// The API requires a limit. The first fits a large file, and Claude 4 and later
+// all allow it. The second leaves room to think at the two highest efforts.
+const (
+	defaultMaxOutput = 32_000
+	deepMaxOutput    = 64_000
+)
 
 // Provider is a Messages endpoint.
 type Provider struct {
 	post func(ctx context.Context, model string, body []byte, beta string) (ssestream.Decoder, error)
-	// version is set for an endpoint that takes it in the body, and the model in the path.
+	// version is set for Bedrock, which takes it in the body and the model in the path, and fetches no file.
 	version string
 }
 
@@ -41,6 +45,9 @@ func New(e provider.Endpoint) provider.Provider {
 	if e.BaseURL != "" {
 		options = append(options, option.WithBaseURL(e.BaseURL))
 	}
+	if e.Workspace != "" {
+		options = append(options, option.WithHeader("Anthropic-Workspace-Id", e.Workspace))
+	}
 	client := &sdk.Client{Options: options}
 	return &Provider{post: func(ctx context.Context, _ string, body []byte, beta string) (ssestream.Decoder, error) {
 		var res *http.Response
@@ -49,6 +56,9 @@ func New(e provider.Endpoint) provider.Provider {
 			more = append(more, option.WithHeader("Anthropic-Beta", beta))
 		}
 		if err := client.Post(ctx, "v1/messages", body, &res, more...); err != nil {
+			if f, ok := errors.AsType[*provider.Failure](err); ok && strings.Contains(f.Message, "anthropic-workspace-id") {
+				f.Message += " (name the workspace in ANTHROPIC_WORKSPACE_ID, or with `trestle inference add --workspace-id`)"
+			}
 			return nil, err
 		}
 		return ssestream.NewDecoder(res), nil
@@ -68,6 +78,10 @@ type tool struct {
 
 // Open implements provider.Provider.
 func (p *Provider) Open(agent provider.Agent) provider.Conversation {
+	return provider.OpenWithAliases(agent, p.open)
+}
+
+func (p *Provider) open(agent provider.Agent) provider.Conversation {
 	thought, effort, maxTokens := think(agent)
 	head := struct {
 		Model     string  `json:"model,omitempty"`
@@ -98,7 +112,7 @@ func (p *Provider) Open(agent provider.Agent) provider.Conversation {
 	c.prefix = append(provider.OpenObject(head), `,"messages":[`...)
 	// The API takes only closed objects; it says what else it dislikes.
 	if _, closed := provider.SchemaRoot(agent.Schema); closed {
-		c.schema = agent.Schema
+		c.schema = agent.NativeSchema()
 	}
 	return c
 }
@@ -110,6 +124,7 @@ type conversation struct {
 	thinking *thinking
 	effort   string
 	schema   string // for native structured output, until it is turned down
+	refusal  error  // why the conversation cannot be sent
 
 	// prefix is the request up to the end of the last message.
 	prefix []byte
@@ -119,8 +134,11 @@ type conversation struct {
 }
 
 func (c *conversation) Call(ctx context.Context, draft *provider.Draft) (provider.Result, error) {
+	if c.refusal != nil {
+		return provider.Result{}, c.refusal
+	}
 	events, err := c.post(ctx, c.model, c.body(draft.Tools), c.thinking.beta())
-	if c.unbind(err) {
+	if c.rethink(err) {
 		return c.Call(ctx, draft)
 	}
 	if c.schema != "" && provider.MayRejectSchema(err) {

@@ -95,6 +95,9 @@ func (b *bedrock) authorize(req *http.Request, body []byte) error {
 	return v4.NewSigner().SignHTTP(req.Context(), found, req, hex.EncodeToString(sum[:]), "bedrock", b.Region, time.Now())
 }
 
+// exceptionStatus gives the status that an exception in a stream stands for. The others are outages.
+var exceptionStatus = map[string]int{"validationexception": http.StatusBadRequest, "throttlingexception": http.StatusTooManyRequests}
+
 // frames reads the Messages API's events out of an AWS event stream.
 type frames struct {
 	io.ReadCloser
@@ -127,9 +130,9 @@ func (f *frames) Next() bool {
 	}
 	err = json.Unmarshal(frame.Payload, &payload)
 	if kind := cmp.Or(header(":exception-type"), header(":error-code")); kind != "" {
-		err = &provider.Failure{
-			Kind: "error_event", Message: kind + ": " + cmp.Or(payload.Message, header(":error-message")), Transient: !strings.EqualFold(kind, "validationException"),
-		}
+		err = provider.EventFailure(provider.Marshal(map[string]any{
+			"type": kind, "code": exceptionStatus[strings.ToLower(kind)], "message": kind + ": " + cmp.Or(payload.Message, header(":error-message")),
+		}))
 	}
 	f.event, f.err = ssestream.Event{Data: payload.Bytes}, err
 	return err == nil

@@ -46,7 +46,7 @@ func (c *conversation) Append(m *agentloopv1.Message) {
 			if thought := encodeReasoning(b); thought != nil {
 				content = append(content, thought)
 			}
-		} else if encoded := encode(b); encoded != nil {
+		} else if encoded := c.encode(b); encoded != nil {
 			content, said = append(content, encoded), true
 		}
 	}
@@ -55,7 +55,7 @@ func (c *conversation) Append(m *agentloopv1.Message) {
 	}
 	role := "user"
 	if message.FromModel(m) {
-		role = "assistant"
+		role, c.refusal = "assistant", nil
 	}
 	if c.newMark > 0 {
 		c.prefix = append(c.prefix, ',')
@@ -80,7 +80,7 @@ func encodeReasoning(b *agentloopv1.Block) any {
 	return nil
 }
 
-func encode(b *agentloopv1.Block) *block {
+func (c *conversation) encode(b *agentloopv1.Block) *block {
 	if call := b.GetToolCall(); call != nil {
 		return &block{Type: "tool_use", ID: legalID(call.GetId()), Name: provider.Name(call), Input: provider.Arguments(call)}
 	}
@@ -88,6 +88,11 @@ func encode(b *agentloopv1.Block) *block {
 		return &block{Type: "tool_result", ToolUseID: legalID(result.GetCallId()), Content: resultContent(result), IsError: result.GetIsError()}
 	}
 	if file := b.GetMedia(); file != nil {
+		if file.GetUrl() != "" && c.version != "" {
+			note := &block{Type: "text"}
+			note.Text, c.refusal = provider.Unfetched(file)
+			return note
+		}
 		return encodeMedia(file)
 	}
 	if message.Blank(b.GetText()) {
@@ -125,10 +130,10 @@ func encodeMedia(file *agentloopv1.Media) *block {
 	return &block{Type: "image", Source: source}
 }
 
-// legalID respells an ID that another provider made, before the route changed.
+// legalID respells an ID that another provider made.
 func legalID(id string) string {
-	if strings.Trim(id, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-") == "" {
+	if len(id) <= 64 && strings.Trim(id, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-") == "" {
 		return id
 	}
-	return fmt.Sprintf("id_%x", id)
+	return provider.ShortID(id)
 }

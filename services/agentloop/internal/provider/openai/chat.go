@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"net/http"
+	"regexp"
 	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
@@ -15,13 +18,20 @@ import (
 // chat is a Chat Completions endpoint.
 type chat struct {
 	client *client
+	// responses is where the server's Responses API is, if not at the same base.
+	responses *client
 	// imitation is a server other than OpenAI's.
 	imitation bool
 	google    bool
 }
 
-// unsigned is what Gemini accepts on a call that another model made, before the route changed.
-const unsigned = `{"google":{"thought_signature":"skip_thought_signature_validator"}}`
+var (
+	// mistralModel matches Mistral's families, from Codestral to Voxtral, wherever they are served.
+	mistralModel = regexp.MustCompile(`(?i)[sx]tral\b`)
+	claudeModel  = regexp.MustCompile(`(?i)claude`)
+	// routedClaude is how OpenRouter names Claude, which caches a prompt only if asked to.
+	routedClaude = regexp.MustCompile(`^~?anthropic/`)
+)
 
 type function struct {
 	Name        string          `json:"name"`
@@ -38,33 +48,15 @@ type tool struct {
 	ExtraContent json.RawMessage `json:"extra_content,omitempty"`
 }
 
-type chatMessage struct {
-	Role             string          `json:"role"`
-	Content          string          `json:"content"`
-	ReasoningContent *string         `json:"reasoning_content,omitempty"`
-	ReasoningDetails json.RawMessage `json:"reasoning_details,omitempty"`
-	ToolCalls        []tool          `json:"tool_calls,omitempty"`
-	ToolCallID       string          `json:"tool_call_id,omitempty"`
-	ExtraContent     json.RawMessage `json:"extra_content,omitempty"`
-}
-
-// kept is a transcript block's provider_json.
-type kept struct {
-	OpenAI keptFields `json:"openai"`
-}
-
-type keptFields struct {
-	// ReasoningContent marks reasoning that must go back in that field.
-	ReasoningContent bool            `json:"reasoningContent,omitempty"`
-	ReasoningDetails json.RawMessage `json:"reasoningDetails,omitempty"`
-	// ID is the server's own for a call, if it was too long for ours. LiteLLM puts a signature there.
-	ID string `json:"id,omitempty"`
-	// ExtraContent is the call's or, on any other block, the message's.
-	ExtraContent json.RawMessage `json:"extraContent,omitempty"`
-}
-
 // Open implements provider.Provider.
 func (p *chat) Open(agent provider.Agent) provider.Conversation {
+	if claudeModel.MatchString(agent.Model) {
+		return provider.OpenWithAliases(agent, p.open)
+	}
+	return p.open(agent)
+}
+
+func (p *chat) open(agent provider.Agent) provider.Conversation {
 	head := struct {
 		Model               string          `json:"model"`
 		Stream              bool            `json:"stream"`
@@ -84,130 +76,120 @@ func (p *chat) Open(agent provider.Agent) provider.Conversation {
 			Name: t.GetName(), Description: t.GetDescription(), Parameters: json.RawMessage(t.GetInputSchemaJson()),
 		}})
 	}
-	c := &conversation{chat: p, hasTools: len(head.Tools) > 0, theirIDs: map[string]string{}}
+	c := &conversation{
+		chat: p, agent: agent, theirIDs: map[string]string{},
+		mistral: mistralModel.MatchString(agent.Model), caches: routedClaude.MatchString(agent.Model),
+	}
 	c.prefix = append(provider.OpenObject(head), `,"messages":[`...)
 	// Many chat templates allow only one system message.
 	if system := strings.Join(agent.Instructions, "\n\n"); !message.Blank(system) {
 		c.add(chatMessage{Role: "system", Content: system})
 	}
+	c.headSize = len(c.prefix)
 	if object, closed := provider.SchemaRoot(agent.Schema); object {
-		c.format = fmt.Sprintf(`,"response_format":{"type":"json_schema","json_schema":{"name":"answer","strict":%t,"schema":%s}}`, closed, agent.Schema)
+		c.format = fmt.Sprintf(`,"response_format":{"type":"json_schema","json_schema":{"name":"answer","strict":%t,"schema":%s}}`, closed, agent.NativeSchema())
 	}
 	return c
 }
 
 type conversation struct {
 	*chat
-	hasTools bool
-	format   string // asks for native structured output, until it is turned down
+	agent   provider.Agent
+	mistral bool
+	// caches asks for Claude's prompt cache, and format for native structured
+	// output, each until it is turned down.
+	caches bool
+	format string
 	// thinks is set by the first reasoning_content, which such a server then
 	// wants on every reply.
 	thinks bool
+	// wantsReasoning is set once the server has asked for that on another model's replies too.
+	wantsReasoning bool
 	// theirIDs gives the server's ID of a call, where it is not ours.
 	theirIDs map[string]string
 	// refusal is why the conversation cannot be sent.
 	refusal error
-	// prefix is the request up to the end of the last message.
-	prefix []byte
-}
-
-func (c *conversation) add(m any) {
-	c.prefix = appendElement(c.prefix, m)
+	// prefix is the request up to the end of the last message, and headSize the part before the transcript.
+	prefix   []byte
+	headSize int
+	lastRole string
+	// history is kept for a server that wants the messages in another form.
+	history []*agentloopv1.Message
+	// moved is the conversation in the Responses API, once the server has sent it there.
+	moved *itemList
 }
 
 func (c *conversation) Append(m *agentloopv1.Message) {
-	if message.FromModel(m) {
-		c.add(c.encodeReply(m))
+	if c.moved == nil && cameAfterMove(m) {
+		c.moved = c.inResponses()
+	}
+	if c.moved != nil {
+		c.moved.Append(m)
 		return
 	}
-	var texts []string
-	var files []object
-	results := 0
-	for _, b := range m.GetBlocks() {
-		if result := b.GetToolResult(); result != nil {
-			c.add(chatMessage{Role: "tool", ToolCallID: cmp.Or(c.theirIDs[result.GetCallId()], result.GetCallId()), Content: resultText(result)})
-			results++
-			for _, file := range result.GetMedia() {
-				files = append(files, object{"type": "text", "text": "From the tool call " + result.GetCallId() + ":"}, c.chatPart(file))
-			}
-		} else if file := b.GetMedia(); file != nil {
-			files = append(files, c.chatPart(file))
-		} else if !message.Blank(b.GetText()) {
-			texts = append(texts, b.GetText())
-		}
-	}
-	if files != nil {
-		if texts != nil {
-			files = append(files, object{"type": "text", "text": strings.Join(texts, "\n\n")})
-		}
-		c.add(object{"role": "user", "content": files})
-	} else if len(texts) > 0 {
-		c.add(chatMessage{Role: "user", Content: strings.Join(texts, "\n\n")})
-	} else if results == 0 {
-		c.add(chatMessage{Role: "user", Content: provider.NoContent})
-	}
+	c.history = append(c.history, m)
+	c.encode(m)
 }
 
-func (c *conversation) encodeReply(m *agentloopv1.Message) chatMessage {
-	out := chatMessage{Role: "assistant", Content: message.Text(m)}
-	reasoning := ""
-	c.thinks = c.thinks || message.CutOf(m).Reasoned
-	for _, b := range m.GetBlocks() {
-		var k kept
-		_ = json.Unmarshal([]byte(b.GetProviderJson()), &k) // most blocks have none
-		if k.OpenAI.ReasoningContent {
-			c.thinks, reasoning = true, reasoning+b.GetReasoning()
-		}
-		if k.OpenAI.ReasoningDetails != nil {
-			out.ReasoningDetails = k.OpenAI.ReasoningDetails
-		}
-		if call := b.GetToolCall(); call != nil {
-			c.theirIDs[call.GetId()] = k.OpenAI.ID
-			name := provider.Name(call)
-			if k.OpenAI.ExtraContent != nil { // it is signed as it was
-				name = call.GetName()
-			}
-			out.ToolCalls = append(out.ToolCalls, tool{
-				ID: cmp.Or(k.OpenAI.ID, call.GetId()), Type: "function", ExtraContent: k.OpenAI.ExtraContent,
-				Function: function{Name: name, Arguments: string(provider.Arguments(call))},
-			})
-		} else if k.OpenAI.ExtraContent != nil {
-			out.ExtraContent = k.OpenAI.ExtraContent
-		}
+// inResponses returns the conversation so far in the same server's Responses API.
+func (c *conversation) inResponses() *itemList {
+	list := responses{cmp.Or(c.responses, c.client)}.open(c.agent)
+	list.afterMove = true
+	for _, m := range c.history {
+		list.Append(m)
 	}
-	if c.google && len(out.ToolCalls) > 0 && out.ToolCalls[0].ExtraContent == nil {
-		out.ToolCalls[0].ExtraContent = json.RawMessage(unsigned)
+	return list
+}
+
+// move calls the Responses API, since GPT-5.4 and later use tools only there while they reason.
+func (c *conversation) move(ctx context.Context, draft *provider.Draft, refusal error) (provider.Result, error) {
+	c.moved = c.inResponses()
+	result, err := c.moved.Call(ctx, draft)
+	if f, ok := errors.AsType[*provider.Failure](err); ok && (f.Status == http.StatusNotFound || f.Status == http.StatusMethodNotAllowed) {
+		c.moved = nil
+		return result, refusal // A gateway lacks that API, and the refusal says what else to do.
 	}
-	if c.thinks {
-		out.ReasoningContent = &reasoning
-	}
-	if len(out.ToolCalls) == 0 && message.Blank(out.Content) {
-		out.Content = provider.NoContent
-	}
-	return out
+	return result, err
 }
 
 func (c *conversation) Call(ctx context.Context, draft *provider.Draft) (provider.Result, error) {
+	if c.moved != nil {
+		return c.moved.Call(ctx, draft)
+	}
 	if c.refusal != nil {
 		return provider.Result{}, c.refusal
 	}
-	body := append(append(make([]byte, 0, len(c.prefix)+len(c.format)+32), c.prefix...), ']')
-	if c.hasTools && !draft.Tools {
+	hasTools := len(c.agent.Tools) > 0
+	body := append(append(make([]byte, 0, len(c.prefix)+len(c.format)+96), c.prefix...), ']')
+	if hasTools && !draft.Tools {
 		body = append(body, `,"tool_choice":"none"`...)
 	}
+	if c.caches {
+		body = append(body, `,"cache_control":{"type":"ephemeral"}`...)
+	}
 	// Other servers hold all output to the schema, which rules out tool calls.
-	native := c.format != "" && (!c.imitation || !c.hasTools || !draft.Tools)
+	native := c.format != "" && (!c.imitation || !hasTools || !draft.Tools)
 	if native {
 		body = append(body, c.format...)
 	}
 	events, err := c.client.post(ctx, "chat/completions", append(body, '}'))
-	if native && provider.MayRejectSchema(err) {
+	switch {
+	case err == nil:
+		defer events.Close()
+		return read(events, draft)
+	case provider.Refuses(err, "reasoning_effort", "/v1/responses"):
+		return c.move(ctx, draft, err)
+	case c.caches && provider.Refuses(err, "cache_control"):
+		c.caches = false
+	case !c.wantsReasoning && (provider.Refuses(err, "reasoning_content", "passed back") || provider.Refuses(err, "reasoning_content", "missing")):
+		c.wantsReasoning, c.prefix, c.lastRole = true, c.prefix[:c.headSize], ""
+		for _, m := range c.history {
+			c.encode(m)
+		}
+	case native && provider.MayRejectSchema(err):
 		c.format = ""
-		return c.Call(ctx, draft)
-	}
-	if err != nil {
+	default:
 		return provider.Result{}, err
 	}
-	defer events.Close()
-	return read(events, draft)
+	return c.Call(ctx, draft)
 }

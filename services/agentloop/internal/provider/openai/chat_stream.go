@@ -36,22 +36,52 @@ type usage struct {
 }
 
 type delta struct {
-	Content, Refusal, Reasoning string
-	ReasoningContent            *string         `json:"reasoning_content"`
-	ReasoningDetails            json.RawMessage `json:"reasoning_details"`
-	ToolCalls                   []callDelta     `json:"tool_calls"`
-	ExtraContent                json.RawMessage `json:"extra_content"`
+	Content            content
+	Refusal, Reasoning string
+	ReasoningContent   *string         `json:"reasoning_content"`
+	ReasoningDetails   json.RawMessage `json:"reasoning_details"`
+	ToolCalls          []callDelta     `json:"tool_calls"`
+	ExtraContent       json.RawMessage `json:"extra_content"`
+}
+
+// content is a string or, from Mistral, a list of parts that may hold reasoning.
+type content struct {
+	text, thinking, signature string
+}
+
+func (c *content) UnmarshalJSON(raw []byte) error {
+	if raw[0] != '[' {
+		return json.Unmarshal(raw, &c.text)
+	}
+	var parts []struct {
+		Text, Signature string
+		Thinking        []struct{ Text string }
+	}
+	err := json.Unmarshal(raw, &parts)
+	var text, thinking strings.Builder
+	for _, part := range parts {
+		text.WriteString(part.Text)
+		c.signature = cmp.Or(part.Signature, c.signature)
+		for _, thought := range part.Thinking {
+			thinking.WriteString(thought.Text)
+		}
+	}
+	c.text, c.thinking = text.String(), thinking.String()
+	return err
 }
 
 type reader struct {
 	draft           *provider.Draft
 	text, reasoning *provider.Part
 	thinks          bool
-	details         details
-	refusal         strings.Builder
-	extra           json.RawMessage
-	calls           []*call
-	result          provider.Result
+	// thinksInParts and signature are as in content.
+	thinksInParts bool
+	signature     string
+	details       details
+	refusal       strings.Builder
+	extra         json.RawMessage
+	calls         []*call
+	result        provider.Result
 }
 
 func read(events ssestream.Decoder, draft *provider.Draft) (provider.Result, error) {
@@ -108,17 +138,21 @@ func (r *reader) add(c *chunk) {
 	if d.ReasoningContent != nil {
 		r.thinks, d.Reasoning = true, cmp.Or(*d.ReasoningContent, d.Reasoning)
 	}
+	if d.Content.thinking != "" {
+		r.thinksInParts, d.Reasoning = true, d.Content.thinking
+	}
+	r.signature = cmp.Or(d.Content.signature, r.signature)
 	if r.reasoning == nil && (r.thinks || d.Reasoning != "") {
 		r.reasoning = r.draft.Reasoning()
 	}
 	if d.Reasoning != "" {
 		r.reasoning.Write(d.Reasoning)
 	}
-	if d.Content != "" {
+	if d.Content.text != "" {
 		if r.text == nil {
 			r.text = r.draft.Text()
 		}
-		r.text.Write(d.Content)
+		r.text.Write(d.Content.text)
 	}
 	r.refusal.WriteString(d.Refusal)
 	r.draft.Count(len(d.Refusal))
@@ -153,18 +187,23 @@ func (r *reader) finish() error {
 			return provider.Broken("a tool call has no name")
 		}
 		keep := keptFields{ExtraContent: c.extra}
-		if len(c.id) > provider.MaxIDBytes {
+		if len(c.id) > provider.MaxIDBytes || (len(c.id) > maxChatID && c.part != nil && c.part.ID() == c.id) {
 			keep.ID = c.id
 		}
 		if c.part != nil && (keep.ExtraContent != nil || keep.ID != "") {
 			c.part.Keep(kept{keep})
 		}
 	}
-	if r.thinks || r.extra != nil || r.details != nil {
+	if r.reasoning != nil || r.extra != nil || r.details != nil {
 		if r.reasoning == nil {
 			r.reasoning = r.draft.Reasoning()
 		}
-		r.reasoning.Keep(kept{keptFields{ReasoningContent: r.thinks, ReasoningDetails: r.details.encode(), ExtraContent: r.extra}})
+		r.reasoning.Keep(kept{keptFields{
+			ReasoningContent: r.thinks, ThinkingPart: r.thinksInParts, Signature: r.signature,
+			// OpenRouter's details hold the same reasoning once more.
+			Reasoning:        !r.thinks && !r.thinksInParts && r.details == nil,
+			ReasoningDetails: r.details.encode(), ExtraContent: r.extra,
+		}})
 	}
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/internal/llm/media"
-	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 )
 
 func address(file *agentloopv1.Media) string {
@@ -43,7 +43,9 @@ func output(result *agentloopv1.ToolResult) any {
 func (c *conversation) chatPart(file *agentloopv1.Media) object {
 	isPDF := file.GetMimeType() == media.PDF
 	if isPDF && file.GetUrl() != "" {
-		c.refusal = fault.New(fault.Unsupported, "this provider cannot fetch a PDF in attachments from a url").WithHint("give it as data")
+		var note string
+		note, c.refusal = provider.Unfetched(file)
+		return textPart(note)
 	}
 	if isPDF && !c.google { // Gemini has no file part, and takes a PDF as an image.
 		return object{"type": "file", "file": object{"filename": filename(file), "file_data": address(file)}}

@@ -76,7 +76,9 @@ func NewAzure(e provider.Endpoint) provider.Provider {
 }
 
 func (a azure) Open(agent provider.Agent) provider.Conversation {
+	v1 := a.client
+	v1.base, v1.query = v1.base+"v1/", nil
 	// The model is an author's text: it must not lead the key to another path.
 	a.client.base += "deployments/" + url.PathEscape(provider.Segment(agent.Model)) + "/"
-	return (&chat{client: &a.client}).Open(agent)
+	return (&chat{client: &a.client, responses: &v1}).Open(agent)
 }

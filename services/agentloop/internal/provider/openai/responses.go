@@ -3,9 +3,8 @@ package openai
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
+	"slices"
 	"strings"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
@@ -22,6 +21,24 @@ type object = map[string]any
 // keptItem is the provider_json of a block that came from an output item.
 type keptItem struct {
 	Item itemFields `json:"openaiResponses"`
+	// AfterMove is set if Chat Completions was asked first, and sent the conversation here.
+	AfterMove bool `json:"afterMove,omitempty"`
+}
+
+// cameAfterMove lets a resumed conversation go straight to the API that took it.
+func cameAfterMove(m *agentloopv1.Message) bool {
+	return slices.ContainsFunc(m.GetBlocks(), func(b *agentloopv1.Block) bool {
+		var k keptItem
+		return b.GetProviderJson() != "" && json.Unmarshal([]byte(b.GetProviderJson()), &k) == nil && k.AfterMove
+	})
+}
+
+// itemCallID respells an ID that another provider made too long.
+func itemCallID(id string) string {
+	if len(id) > 64 {
+		return provider.ShortID(id)
+	}
+	return id
 }
 
 type itemFields struct {
@@ -31,7 +48,9 @@ type itemFields struct {
 	Encrypted string          `json:"encrypted_content,omitempty"`
 }
 
-func (p responses) Open(agent provider.Agent) provider.Conversation {
+func (p responses) Open(agent provider.Agent) provider.Conversation { return p.open(agent) }
+
+func (p responses) open(agent provider.Agent) *itemList {
 	head := object{"model": agent.Model, "stream": true, "store": false}
 	if agent.MaxOutput > 0 {
 		head["max_output_tokens"] = agent.MaxOutput
@@ -58,7 +77,7 @@ func (p responses) Open(agent provider.Agent) provider.Conversation {
 	c := &itemList{client: p.client, hasTools: tools != nil, prefix: append(provider.OpenObject(head), `,"input":[`...)}
 	c.effort, c.summary = effort, thinks && !agent.Reasoning.GetExclude()
 	if isObject, closed := provider.SchemaRoot(agent.Schema); isObject {
-		c.format = fmt.Sprintf(`,"text":{"format":{"type":"json_schema","name":"answer","strict":%t,"schema":%s}}`, closed, agent.Schema)
+		c.format = fmt.Sprintf(`,"text":{"format":{"type":"json_schema","name":"answer","strict":%t,"schema":%s}}`, closed, agent.NativeSchema())
 	}
 	return c
 }
@@ -70,6 +89,8 @@ type itemList struct {
 	format   string // asks for native structured output, until it is turned down
 	effort   string
 	summary  bool // asks for readable reasoning, until it is turned down
+	// afterMove is as in keptItem.
+	afterMove bool
 	// prefix is the request up to the end of the last item.
 	prefix []byte
 }
@@ -97,7 +118,7 @@ func (c *itemList) addPrompt(m *agentloopv1.Message) {
 	var content []object
 	for _, b := range m.GetBlocks() {
 		if result := b.GetToolResult(); result != nil {
-			c.add(object{"type": "function_call_output", "call_id": result.GetCallId(), "output": output(result)})
+			c.add(object{"type": "function_call_output", "call_id": itemCallID(result.GetCallId()), "output": output(result)})
 		} else if file := b.GetMedia(); file != nil {
 			content = append(content, inputPart(file))
 		} else if !message.Blank(b.GetText()) {
@@ -124,7 +145,7 @@ func (c *itemList) addReply(m *agentloopv1.Message) {
 			reasoned = true
 			continue
 		case call != nil:
-			item = object{"type": "function_call", "call_id": call.GetId(), "name": provider.Name(call), "arguments": string(provider.Arguments(call))}
+			item = object{"type": "function_call", "call_id": itemCallID(call.GetId()), "name": provider.Name(call), "arguments": string(provider.Arguments(call))}
 		case message.Blank(b.GetText()):
 			continue
 		case reasoned && k.Item.ID != "":
@@ -157,7 +178,7 @@ func (c *itemList) Call(ctx context.Context, draft *provider.Draft) (provider.Re
 	}
 	events, err := c.client.post(ctx, "responses", append(append(body, c.format...), '}'))
 	// Only verified organizations get summaries.
-	if f, ok := errors.AsType[*provider.Failure](err); ok && c.summary && f.Status == http.StatusBadRequest && strings.Contains(f.Message, "summar") {
+	if c.summary && provider.Refuses(err, "summar") {
 		c.summary = false
 		return c.Call(ctx, draft)
 	}
@@ -169,5 +190,5 @@ func (c *itemList) Call(ctx context.Context, draft *provider.Draft) (provider.Re
 		return provider.Result{}, err
 	}
 	defer events.Close()
-	return readItems(events, draft)
+	return readItems(events, draft, c.afterMove)
 }

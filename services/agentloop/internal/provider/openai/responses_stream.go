@@ -45,10 +45,12 @@ type itemReader struct {
 	open    map[int]*provider.Part
 	refusal strings.Builder
 	result  provider.Result
+	// afterMove is as in keptItem.
+	afterMove bool
 }
 
-func readItems(events ssestream.Decoder, draft *provider.Draft) (provider.Result, error) {
-	r := itemReader{draft: draft, open: map[int]*provider.Part{}}
+func readItems(events ssestream.Decoder, draft *provider.Draft, afterMove bool) (provider.Result, error) {
+	r := itemReader{draft: draft, afterMove: afterMove, open: map[int]*provider.Part{}}
 	for r.result.Finish == "" && draft.Err() == nil && events.Next() {
 		data := events.Event().Data
 		if message.Blank(string(data)) {
@@ -97,7 +99,7 @@ func (r *itemReader) add(e *itemEvent) {
 			part = r.begin(&e.Item)
 		}
 		delete(r.open, e.Index)
-		endItem(part, &e.Item)
+		r.endItem(part, &e.Item)
 	case "completed", "incomplete":
 		// vLLM announces a cut reply as completed.
 		if strings.HasSuffix(e.Type, "completed") && e.Response.Status != "incomplete" {
@@ -120,7 +122,7 @@ func (r *itemReader) begin(item *outputItem) *provider.Part {
 }
 
 // endItem takes the finished item: only there is the encrypted reasoning whole.
-func endItem(part *provider.Part, item *outputItem) {
+func (r *itemReader) endItem(part *provider.Part, item *outputItem) {
 	if part.String() == "" { // a proxy may send no deltas
 		part.Write(item.Arguments)
 		for _, content := range item.Content {
@@ -130,7 +132,7 @@ func endItem(part *provider.Part, item *outputItem) {
 	if item.Encrypted != "" && !present(item.Summary) {
 		item.Summary = json.RawMessage("[]")
 	}
-	part.Keep(keptItem{item.itemFields})
+	part.Keep(keptItem{item.itemFields, r.afterMove})
 }
 
 func (r *itemReader) finish(e *itemEvent, reason string, stop message.Stop) {
