@@ -25,6 +25,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/workdir"
 	"github.com/trestle-run/trestle/worker/internal/attempt"
 	"github.com/trestle-run/trestle/worker/internal/mask"
+	"github.com/trestle-run/trestle/worker/internal/mediafit"
 	"github.com/trestle-run/trestle/worker/internal/packages"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
@@ -39,7 +40,10 @@ const (
 )
 
 // Main must be the first call in main.
-func Main() { sandbox.Main() }
+func Main() {
+	sandbox.Main()
+	mediafit.Main()
+}
 
 // Worker claims runs and executes them. Call Run or RunOnly once, then Close.
 type Worker struct {

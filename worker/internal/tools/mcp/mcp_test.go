@@ -18,6 +18,7 @@ import (
 	"time"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	"github.com/trestle-run/trestle/worker/internal/mediafit"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
@@ -25,6 +26,7 @@ import (
 
 func TestMain(m *testing.M) {
 	sandbox.Main()
+	mediafit.Main()
 	os.Exit(m.Run())
 }
 

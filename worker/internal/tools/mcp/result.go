@@ -1,18 +1,20 @@
 package mcp
 
 import (
+	"context"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/trestle-run/trestle/internal/llm/media"
+	"github.com/trestle-run/trestle/worker/internal/mediafit"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
 
 const maxMedia = 20
 
 // resultOf words a server's answer for the model, with up to files images and PDFs.
-func resultOf(answer *mcp.CallToolResult, files int) (result tools.Result) {
+func resultOf(ctx context.Context, answer *mcp.CallToolResult, files int) (result tools.Result) {
 	var parts []string
 	room := media.MaxResultBytes
 	for _, content := range answer.Content {
@@ -32,8 +34,13 @@ func resultOf(answer *mcp.CallToolResult, files int) (result tools.Result) {
 				data = c.Resource.Blob
 			}
 		}
-		if file := media.Of(data, ""); file != nil && len(data) <= room && len(result.Media) < files {
-			part, room, result.Media = "["+file.GetMimeType()+"]", room-len(data), append(result.Media, file)
+		if file := media.Of(data, ""); file != nil && len(result.Media) < files {
+			if note, err := mediafit.Shrink(ctx, file, mediafit.MaxSide); err != nil {
+				part = "[The tool also gave an image, which cannot be shown: " + err.Error() + "]"
+			} else if len(file.GetData()) <= room {
+				part = strings.TrimSpace("[" + file.GetMimeType() + "] " + note)
+				room, result.Media = room-len(file.GetData()), append(result.Media, file)
+			}
 		}
 		parts = append(parts, part)
 	}

@@ -200,14 +200,14 @@ func (s *server) offer(tool *mcp.Tool, schema string) tools.Tool {
 			case err != nil:
 				return tools.Result{}, cmp.Or(ctx.Err(), fmt.Errorf("the MCP server %q failed: %w", s.ref.GetName(), err))
 			case result.IsError:
-				return tools.Result{}, errors.New(cmp.Or(resultOf(result, 0).Text, "the tool failed, and did not say why"))
+				return tools.Result{}, errors.New(cmp.Or(resultOf(ctx, result, 0).Text, "the tool failed, and did not say why"))
 			case s.Declarative && result.StructuredContent != nil:
 				result.Content = nil
 			case len(result.Content) == 0 && result.StructuredContent == nil:
 				// A tool with nothing to say and a broken one look alike, so the model is left to judge.
 				return tools.Result{Text: fmt.Sprintf("[The MCP server %q answered with no content.]", s.ref.GetName())}, nil
 			}
-			return resultOf(result, maxMedia), nil
+			return resultOf(ctx, result, maxMedia), nil
 		},
 	}
 }
