@@ -26,3 +26,21 @@ func TestMediaAndReasoningSurviveAResume(t *testing.T) {
 		matches(t, string(last.Body), "high tide", "only text", `"reasoning_effort":"low"`)
 	})
 }
+
+func TestOddFilesDoNotEndAnAgent(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		encode := base64.StdEncoding.EncodeToString
+		p := c.play(t, job{wire: fakemodel.Anthropic, body: `const tall = "` + encode(fakemodel.PNG(100, 8001)) + `";
+			fs.writeFileSync("tall.png", tall, "base64"); fs.writeFileSync("cut.png", tall.slice(0, 200), "base64");
+			fs.writeFileSync("long.pdf", "` + encode(fakemodel.PDF(101)) + `", "base64");
+			return agent("look", { attachments: [{ mimeType: "image/png", data: tall }] });`,
+			model: fakemodel.Steps(callAll("read", `{"path": "cut.png"}`, "read", `{"path": "tall.png"}`, "read", `{"path": "long.pdf"}`,
+				"read", `{"path": "long.pdf", "offset": 100}`), fakemodel.Text("done")),
+		}).returned(`"done"`)
+		last := p.requests[1]
+		equal(t, "media", fmt.Sprint(last.Media()), "[image/png 25x2000 image/png 25x2000 application/pdf 20p application/pdf 2p]")
+		matches(t, last.Prompt(), "from 100 by 8001")
+		matches(t, fmt.Sprint(last.Last().ToolResults), "cut.png cannot be shown: it is damaged", "from 100 by 8001", "Continue with offset 21")
+		matches(t, last.Media()[3].Data, "Page 100", "Page 101")
+	})
+}

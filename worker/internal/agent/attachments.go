@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/llm/media"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/worker/internal/mediafit"
 )
 
 const (
@@ -24,7 +26,10 @@ const (
 // attach turns attachments into blocks of the first message. A text document
 // becomes prose, so that its secrets are masked like any others.
 func attach(attachments []*hostv1.Attachment) (blocks []*agentloopv1.Block, err error) {
-	size := 0
+	size, maxSide := 0, mediafit.MaxLoneSide
+	if len(attachments) > mediafit.ManyImages {
+		maxSide = mediafit.MaxSide
+	}
 	for i, given := range attachments {
 		mimeType, _, _ := strings.Cut(strings.ToLower(given.GetMimeType()), ";")
 		mimeType = strings.Replace(strings.TrimSpace(mimeType), "image/jpg", "image/jpeg", 1)
@@ -42,6 +47,15 @@ func attach(attachments []*hostv1.Attachment) (blocks []*agentloopv1.Block, err 
 			return nil, fault.New(fault.LimitExceeded, "the attachments are over %d MiB in all", maxAttachedBytes>>20).WithHint("attach fewer or smaller files")
 		}
 		blocks = append(blocks, block)
+		if file := block.GetMedia(); file != nil {
+			note, err := mediafit.Shrink(context.Background(), file, maxSide) // It has a time limit of its own.
+			if err != nil {
+				return nil, fault.New(fault.Validation, "attachments[%d] cannot be shown: %v", i, err)
+			}
+			if note != "" {
+				blocks = append(blocks, &agentloopv1.Block{Kind: &agentloopv1.Block_Text{Text: fmt.Sprintf("[Attachment %d] %s", i+1, note)}})
+			}
+		}
 	}
 	return blocks, nil
 }

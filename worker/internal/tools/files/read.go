@@ -4,15 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
-	"path"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
-	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
-	"github.com/trestle-run/trestle/internal/llm/media"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
 
@@ -25,8 +20,8 @@ func Read(env tools.Env) tools.Tool {
 		Description: "Read a text file, an image or a PDF. Of text, returns up to 2000 lines and 40,000 characters, and says where to continue.",
 		InputSchema: `{"type":"object","properties":{
 			"path":{"type":"string","minLength":1},
-			"offset":{"type":"integer","minimum":1,"description":"First line, from 1"},
-			"limit":{"type":"integer","minimum":1,"description":"Number of lines"}
+			"offset":{"type":"integer","minimum":1,"description":"First line or PDF page, from 1"},
+			"limit":{"type":"integer","minimum":1,"description":"Number of lines or pages"}
 		},"required":["path"],"additionalProperties":false}`,
 	}, (*folder).read)
 }
@@ -50,7 +45,7 @@ func (f *folder) read(ctx context.Context, args readArgs) (tools.Result, error) 
 	}
 	defer file.Close()
 
-	if result, err := readMedia(file, resolved); err != nil || result.Media != nil {
+	if result, err := readMedia(ctx, file, resolved, args); err != nil || result.Media != nil {
 		return result, err
 	}
 	first, limit := cmp.Or(args.Offset, 1), cmp.Or(args.Limit, defaultReadLines)
@@ -88,28 +83,5 @@ func (f *folder) read(ctx context.Context, args readArgs) (tools.Result, error) 
 	return tools.Result{
 		Text: text.String() + note, Kind: tools.KindFileRead, Summary: summary,
 		DataJSON: tools.ToJSON(tools.Data{"path": resolved, "startLine": first, "endLine": last, "truncated": note != ""}),
-	}, nil
-}
-
-var mediaExtensions = []string{".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf"}
-
-// readMedia returns no media for a file that is not both named as, and really,
-// an image or a PDF. It leaves the file's offset alone.
-func readMedia(file io.ReaderAt, name string) (tools.Result, error) {
-	if !slices.Contains(mediaExtensions, strings.ToLower(path.Ext(name))) {
-		return tools.Result{}, nil
-	}
-	content, err := io.ReadAll(io.NewSectionReader(file, 0, media.MaxResultBytes+1))
-	found := media.Of(content, path.Base(name))
-	if err != nil || found == nil {
-		return tools.Result{}, err
-	}
-	if len(content) > media.MaxResultBytes {
-		return tools.Result{}, fmt.Errorf("%s is over the %d MiB that can be shown; make a smaller copy", name, media.MaxResultBytes>>20)
-	}
-	summary := fmt.Sprintf("%s, %s, %d bytes", name, found.GetMimeType(), len(content))
-	return tools.Result{
-		Text: "[" + summary + "]", Media: []*agentloopv1.Media{found}, Kind: tools.KindFileRead, Summary: summary,
-		DataJSON: tools.ToJSON(tools.Data{"path": name, "mimeType": found.GetMimeType(), "bytes": len(content)}),
 	}, nil
 }
