@@ -33,7 +33,9 @@ func testProviders(t *testing.T, c, otherOrg *client) {
 	matches(t, c.fails("inference", "add", "aws", "--source", "bedrock", "--api-key", "k"), "--region")
 	matches(t, c.fails("inference", "add", "local", "--source", "openai_compatible", "--base-url", theirs.URL, "--default"), "needs a model")
 	matches(t, c.fails("inference", "add", "local", "--source", "openai_compatible", "--base-url", theirs.URL, "--api-key", "-"), "held no API key")
-	added := c.spawn(fakemodel.Key+"\r\n", "inference", "add", "Ours", "--source", "anthropic", "--base-url", theirs.URL, "--model", "big", "--default").wait()
+	theirs.NeedWorkspace("wrkspc_1")
+	added := c.spawn(fakemodel.Key+"\r\n", "inference", "add", "Ours", "--source", "anthropic", "--base-url", theirs.URL, "--model", "big", "--default",
+		"--workspace-id", "wrkspc_1").wait()
 	equal(t, "exit code", added.Code, 0)
 	c.ok("inference", "add", "aws", "--source", "bedrock", "--region", strings.ToUpper(fakemodel.Region), "--base-url", theirs.URL, "--model", "claude",
 		"--api-key", fakemodel.AccessKeyID+":"+fakemodel.Key)

@@ -19,6 +19,7 @@ func TestAProviderThatCouldNotWorkIsRefused(t *testing.T) {
 		{&authv1.Provider{Name: "ours"}, "key", "needs a source"},
 		{&authv1.Provider{Name: "ours", Source: inference.Compatible, BaseUrl: "http://127.0.0.1/v1/chat/completions"}, "", "leave out /chat/completions"},
 		{&authv1.Provider{Name: "ours", Source: inference.Compatible, BaseUrl: "http://127.0.0.1/v1", HasKey: true}, "", "has_key"},
+		{&authv1.Provider{Name: "ours", Source: inference.OpenAI, WorkspaceId: "wrkspc_1"}, "key", "leave out --workspace-id"},
 		{aws, "ID:", "AWS key is empty"},
 		{aws, ":secret", "AWS key is empty"},
 		{aws, "ID:secret:", ""},
