@@ -183,7 +183,7 @@ func (s *Server) serve(wire Wire, w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		err = req.checkWindow(window)
 	}
-	if wire == Anthropic && s.workspace != "" && r.Header.Get("Anthropic-Workspace-Id") != s.workspace {
+	if err == nil && wire == Anthropic && s.workspace != "" && r.Header.Get("Anthropic-Workspace-Id") != s.workspace {
 		err = errors.New("anthropic-workspace-id is required when authenticating with an identity-linked API key")
 	}
 	if key != Key && (key != "" || !s.keyless) {

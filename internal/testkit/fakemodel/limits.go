@@ -4,14 +4,14 @@ import (
 	"encoding/base64"
 	"fmt"
 	"image"
-	_ "image/gif" // The vendors take these four formats.
+	_ "image/gif" // The vendors take these formats.
 	_ "image/jpeg"
 	_ "image/png"
 	"net/http"
 	"regexp"
 	"strings"
 
-	_ "golang.org/x/image/webp"
+	_ "golang.org/x/image/webp" // They take WebP too.
 )
 
 const (

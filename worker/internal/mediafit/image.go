@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"image"
-	_ "image/gif" // Providers take these two formats as well.
+	_ "image/gif" // Providers take GIF too.
 	"image/jpeg"
 	"image/png"
 
 	"golang.org/x/image/draw"
 	"golang.org/x/image/math/f64"
-	_ "golang.org/x/image/webp"
+	_ "golang.org/x/image/webp" // They take WebP too.
 )
 
 const maxPixels = 64_000_000
