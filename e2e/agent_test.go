@@ -87,7 +87,7 @@ func TestAgentSkillsAndConventions(t *testing.T) {
 				t.Fatalf("%q is missing or out of order in %q", want, first.System)
 			}
 		}
-		if strings.Contains(string(first.Body), "six hours") || !slices.Equal(resultsOf(p.requests[1]), []string{"false Add six hours."}) {
+		if strings.Contains(string(first.Body), "six hours") || !strings.HasSuffix(strings.Join(resultsOf(p.requests[1]), "|"), "]\n\nAdd six hours.") {
 			t.Errorf("the skill's body came early, or as %q", resultsOf(p.requests[1]))
 		}
 		if !slices.Equal(first.Tools, []string{"read", "ls", "grep", "glob", "clock", "todo", "webfetch", "skill"}) {

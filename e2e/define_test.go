@@ -24,7 +24,7 @@ func TestDeclarativeWorkflows(t *testing.T) {
 	}
 	ofTheWorker := []step{
 		{"tools", declaredTools}, {"hooks", declaredHooks}, {"bad hooks", badHooks}, {"subagents", declaredSubagents},
-		{"loops", loopsOfAgents}, {"sandbox", declaredSandbox}, {"retried hooks", retriedHooks},
+		{"loops", loopsOfAgents}, {"sandbox", declaredSandbox}, {"plugin", declaredPlugin}, {"retried hooks", retriedHooks},
 	}
 	// These store sessions, park runs, or kill workers.
 	ofTheBackEnds := []step{
@@ -172,7 +172,7 @@ func declaredSandbox(t *testing.T, r *routed) {
 	matches(t, p.requests[0].System, "- tea: Brewing.")
 	matches(t, p.results(1), "unreachable")
 	equal(t, "the host was reached", reached.Load(), false)
-	matches(t, p.results(3), `(?s)one.* \| \{"content":"Boil.\\n","name":"tea","resources":\["more/times.txt"\]\} \| .*"3 minutes".* \| .*skill.unknown_resource`)
+	matches(t, p.results(3), `(?s)one.* \| \{"content":"Boil.\\n","directory":"/\S+/know/tea","name":"tea","notes":.*,"resources":\["more/times.txt"\]\} \| .*"3 minutes".* \| .*skill.unknown_resource`)
 }
 
 func declaredServers(t *testing.T, r *routed) {

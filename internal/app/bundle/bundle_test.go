@@ -187,7 +187,7 @@ func TestWhatShips(t *testing.T) {
 		t.Errorf("shipped %q (%v)", result.Files, err)
 	}
 	if len(result.Skills) != 1 || result.Skills[0].Description != "Tides." || len(result.Warnings) != 1 || !strings.Contains(result.Warnings[0], "skills/stray") {
-		t.Errorf("skills %q, warnings %q", result.Skills, result.Warnings)
+		t.Errorf("skills %+v, warnings %q", result.Skills, result.Warnings)
 	}
 }
 

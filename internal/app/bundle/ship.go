@@ -23,7 +23,7 @@ func (t *tree) collect(p program, paths []string) ([]archive.File, error) {
 	// Agents read AGENTS.md by its exact name.
 	docs = slices.DeleteFunc(docs, func(name string) bool { return strings.EqualFold(name, "AGENTS.md") && name != "AGENTS.md" })
 	for _, name := range slices.Concat(docs, paths, []string{p.descriptorFile, p.entry}) {
-		if name == "" || archive.Excluded(name) || !t.exists(name) {
+		if name == "" || archive.Excluded(name) && !archive.IsPluginSetting(name) || !t.exists(name) {
 			continue
 		}
 		if _, err := t.ship(t.find(name)); err != nil {

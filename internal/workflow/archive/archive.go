@@ -20,7 +20,7 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
-// Names inside an archive. No shipped file can have one, as dot paths never ship.
+// Names inside an archive. No shipped file can have one, as they are dot paths.
 const (
 	ManifestFile  = ".trestle/manifest.json"
 	BundleFile    = ".bundle.mjs"

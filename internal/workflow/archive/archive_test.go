@@ -233,3 +233,15 @@ func FuzzInspect(f *testing.F) {
 		}
 	})
 }
+
+func TestOfDotPathsOnlyAPluginsSettingsShip(t *testing.T) {
+	for name, want := range map[string]bool{
+		".mcp.json": true, "v/kit/.mcp.json": true, ".claude-plugin/plugin.json": true, "v/.claude-plugin/servers.json": true,
+		".env": false, ".git/.mcp.json": false, "node_modules/a/.mcp.json": false, "v/.claude-plugin/key.pem": false,
+		"v/.claude-plugin/.a.json": false, ".v/.claude-plugin/plugin.json": false, "v/.claude-plugin/a/b.json": false,
+	} {
+		if got := archive.IsPluginSetting(name); got != want {
+			t.Errorf("IsPluginSetting(%q) = %v", name, got)
+		}
+	}
+}

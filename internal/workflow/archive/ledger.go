@@ -9,7 +9,7 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
-// Excluded reports whether p is a dot path or in node_modules. Those never ship.
+// Excluded reports whether p is a dot path or in node_modules. Of those, only what IsPluginSetting ships.
 func Excluded(p string) bool {
 	for segment := range strings.SplitSeq(p, "/") {
 		if strings.HasPrefix(segment, ".") || segment == "node_modules" {
@@ -17,6 +17,16 @@ func Excluded(p string) bool {
 		}
 	}
 	return false
+}
+
+// IsPluginSetting reports whether p is one of the dot paths that a Claude Code
+// plugin is read from. Those ship when plugin() asks for them.
+func IsPluginSetting(p string) bool {
+	dir, name := path.Split(p)
+	if path.Base(dir) == ".claude-plugin" && path.Ext(name) == ".json" {
+		return !Excluded(strings.TrimSuffix(dir, ".claude-plugin/") + name)
+	}
+	return name == ".mcp.json" && !Excluded(dir)
 }
 
 // CheckSize refuses a package that has passed a limit on reaching the file last.
@@ -48,7 +58,7 @@ func (l *ledger) admit(name string, size int64) error {
 		}
 	}
 	if !isOwn(name) {
-		if Excluded(name) {
+		if Excluded(name) && !IsPluginSetting(name) {
 			return invalid("it holds %q, but dot paths and node_modules never ship", name)
 		}
 		l.files++

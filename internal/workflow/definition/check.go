@@ -23,7 +23,7 @@ const (
 var (
 	toolName   = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 	serverName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
-	skillName  = regexp.MustCompile(`^[a-z0-9]+(-[a-z0-9]+)*$`)
+	skillName  = regexp.MustCompile(`^[a-z0-9]+([-:][a-z0-9]+)*$`)
 	pathPart   = regexp.MustCompile(`^[^/\[\]\p{Cc}]{1,200}$`)
 )
 
@@ -146,7 +146,7 @@ func (c *checker) capability(agent string, capability Capability) {
 		last = max(last, at)
 	}
 	for key, s := range capability.Skills {
-		c.need(key == s.Name && skillName.MatchString(key) && len(key) <= 64 &&
+		c.need(key == s.Name && skillName.MatchString(key) && len(key) <= maxSkillName(key) &&
 			s.Description != "" && utf8.RuneCountInString(s.Description) <= 1024, "%s has the bad skill %q", owner, key)
 	}
 	for key, s := range capability.MCPServers {
@@ -157,6 +157,14 @@ func (c *checker) capability(agent string, capability Capability) {
 		c.need(key == s.Name && serverName.MatchString(key) && (local || remote), "%s has the bad MCP server %q", owner, key)
 	}
 	c.sandbox(capability.Sandbox)
+}
+
+// maxSkillName allows for a plugin's name, and a colon, before that of its skill.
+func maxSkillName(name string) int {
+	if strings.Contains(name, ":") {
+		return 64 + 1 + 64
+	}
+	return 64
 }
 
 func (c *checker) flow(d *Definition) {

@@ -15,8 +15,8 @@ import (
 
 // Limits on what a SKILL.md puts in the catalog.
 const (
-	// MaxDescriptionBytes is where a description is cut.
-	MaxDescriptionBytes = 500
+	// MaxDescriptionChars is where a description is cut. The Agent Skills format allows as many.
+	MaxDescriptionChars = 1024
 	maxNameBytes        = 500
 	maxFrontMatterBytes = 64 << 10
 )
@@ -73,8 +73,8 @@ func parse(text string) (document, error) {
 	if doc.description == "" {
 		doc.description = firstProse(doc.body)
 	}
-	if len(doc.description) > MaxDescriptionBytes {
-		doc.description = strings.ToValidUTF8(doc.description[:MaxDescriptionBytes-len("…")], "") + "…"
+	if chars := []rune(doc.description); len(chars) > MaxDescriptionChars {
+		doc.description = string(chars[:MaxDescriptionChars-1]) + "…"
 	}
 	return doc, nil
 }

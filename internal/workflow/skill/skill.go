@@ -1,4 +1,5 @@
-// Package skill reads the skills of a package, each at skills/<folder>/SKILL.md.
+// Package skill reads the skills of a package, each at skills/<folder>/SKILL.md
+// or in a plugin.
 //
 // A skill that cannot load is an error that names its file and the reason,
 // never a gap in a list. Text is returned whole, so that the caller can mask
@@ -23,10 +24,16 @@ const Dir = "skills"
 
 // Skill is one entry of the catalog that a model sees.
 type Skill struct {
-	Parent      string // the directory that holds Folder, if that is not Dir
+	// Plugin is the root of the plugin that the skill came with, if any.
+	Plugin string
+	// Path is the skill's folder or a plugin's command file, if that is not Folder under Dir.
+	Path        string
 	Folder      string
 	Name        string // from the front matter, else Folder
-	Description string // one line of at most MaxDescriptionBytes
+	Description string // one line of at most MaxDescriptionChars
+
+	// isCommand says that Path is one Markdown file, with no folder of its own.
+	isCommand bool
 }
 
 var folderName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]*$`)
@@ -46,7 +53,13 @@ func List(fsys fs.FS) ([]Skill, error) {
 }
 
 // Load returns the skill whose folder, or else whose front-matter name, is name.
+// A plugin's skill is named by the reference that the SDK's loadPlugin() gives.
 func Load(fsys fs.FS, name string) (Skill, error) {
+	if s, ok := FromReference(name); ok {
+		doc, _, err := s.document(fsys)
+		s.Description = doc.description
+		return s, err
+	}
 	if folderName.MatchString(name) {
 		if s, found, err := open(fsys, name); found {
 			return s, err
@@ -116,7 +129,7 @@ func survey(fsys fs.FS) (skills []Skill, failures []error) {
 
 // open loads the skill in folder. found is false if it has no SKILL.md.
 func open(fsys fs.FS, folder string) (s Skill, found bool, err error) {
-	file, err := mainFile(fsys, Skill{Folder: folder}.dir())
+	file, err := mainFile(fsys, Skill{Folder: folder}.Directory())
 	if err != nil || file == "" {
 		return Skill{}, err != nil, err
 	}
@@ -134,7 +147,13 @@ func open(fsys fs.FS, folder string) (s Skill, found bool, err error) {
 	return Skill{Folder: folder, Name: doc.name, Description: doc.description}, true, nil
 }
 
-func (s Skill) dir() string { return path.Join(cmp.Or(s.Parent, Dir), s.Folder) }
+// Directory returns where the skill lies in the package.
+func (s Skill) Directory() string {
+	if s.isCommand {
+		return path.Dir(s.Path)
+	}
+	return cmp.Or(s.Path, path.Join(Dir, s.Folder))
+}
 
 // mainFile returns the path of dir's SKILL.md, in any case, or "".
 func mainFile(fsys fs.FS, dir string) (string, error) {

@@ -50,7 +50,7 @@ var frontMatters = [][3]string{
 	{"Name: Tides\nDescription:Tables", "Tides", "Tables"},
 	{"  name: Tides\n  description: Indented", "Tides", "Indented"},
 	{"name:\ndescription:", "tide", "First prose."},
-	{"description: " + strings.Repeat("é", 400), "tide", strings.Repeat("é", 248) + "…"},
+	{"description: " + strings.Repeat("é", 1100), "tide", strings.Repeat("é", 1023) + "…"},
 }
 
 func TestFrontMatterAsEditorsSaveIt(t *testing.T) {
@@ -64,7 +64,7 @@ func TestFrontMatterAsEditorsSaveIt(t *testing.T) {
 			s, err := skill.Load(fsys, "tide")
 			gotBody, _, _ := s.Body(fsys)
 			if want := (skill.Skill{Folder: "tide", Name: c[1], Description: c[2]}); s != want || gotBody != body {
-				t.Errorf("%q: got %q, %q, %v; want %q", saved, s, gotBody, err, want)
+				t.Errorf("%q: got %+v, %q, %v; want %+v", saved, s, gotBody, err, want)
 				break
 			}
 		}
@@ -77,7 +77,7 @@ func TestFrontMatterOutOfPlaceIsNotTakenForProse(t *testing.T) {
 		refused(t, err, `make the first line "---"`)
 	}
 	if s, err := skill.Load(files("skills/a/SKILL.md", "Write this:\n```\n---\nname: b\n---\n```"), "a"); s.Description != "Write this:" {
-		t.Errorf("a skill that quotes front matter gave %q, %v", s, err)
+		t.Errorf("a skill that quotes front matter gave %+v, %v", s, err)
 	}
 }
 
@@ -125,13 +125,50 @@ func TestFilesStayInTheFolder(t *testing.T) {
 	if body, names, err := s.Body(fsys); body != long || !slices.Equal(names, []string{"huge.txt", "logo.png", "ref/long.txt"}) {
 		t.Errorf("Body = %d bytes, %v, %v", len(body), names, err)
 	}
-	if text, err := s.File(fsys, "./ref/long.txt"); text != long {
+	if text, err := s.File(fsys, "./ref/long.txt", "/pkg"); text != long {
 		t.Errorf("File = %d bytes, %v", len(text), err)
 	}
 	for name, want := range map[string]string{
 		"logo.png": "binary", "huge.txt": "8 MiB", "../b/SKILL.md": "has no file", "/SKILL.md": "has no file", ".env": "has no file", "ref": "ref/long.txt",
+		"/pkg/skills/b/SKILL.md": "has no file",
 	} {
-		_, err := s.File(fsys, name)
+		_, err := s.File(fsys, name, "/pkg")
+		refused(t, err, want)
+	}
+}
+
+func TestADescriptionHas1024Characters(t *testing.T) {
+	whole := strings.Repeat("潮", 1024)
+	for given, want := range map[string]string{whole: whole, whole + "x": strings.Repeat("潮", 1023) + "…"} {
+		s, err := skill.Load(files("skills/a/SKILL.md", "---\ndescription: "+given+"\n---\nBody"), "a")
+		if s.Description != want {
+			t.Errorf("%d bytes became %d, %v", len(given), len(s.Description), err)
+		}
+	}
+}
+
+func TestAPluginsSkillsReachItsFilesAndNoOthers(t *testing.T) {
+	fsys := files("v/kit/skills/a/SKILL.md", "Tides.", "v/kit/skills/a/x.py", "", "v/kit/commands/log.md", "Log it.",
+		"v/kit/shared.md", "Shared.", "v/kit/.mcp.json", "{}", "v/kit2/a.md", "", "index.ts", "")
+	for ref, want := range map[string][]string{
+		"kit:a=v/kit//skills/a/":         {"Tides.", "v/kit/skills/a", "x.py"},
+		"kit:log=v/kit//commands/log.md": {"Log it.", "v/kit/commands"},
+	} {
+		s, err := skill.Load(fsys, ref)
+		_, names, _ := s.Body(fsys)
+		if got := append([]string{s.Description, s.Directory()}, names...); !slices.Equal(got, want) {
+			t.Errorf("%s gave %q, %v", ref, got, err)
+		}
+		if text, err := s.File(fsys, "/pkg/v/kit/shared.md", "/pkg"); text != "Shared." {
+			t.Errorf("%s read %q, %v", ref, text, err)
+		}
+		for _, name := range []string{"/pkg/index.ts", "/pkg/v/kit2/a.md", "/pkg/v/kit/.mcp.json", "../../../../index.ts"} {
+			_, err := s.File(fsys, name, "/pkg")
+			refused(t, err, "has no file")
+		}
+	}
+	for ref, want := range map[string]string{"kit:b=v/kit//skills/b/": "cannot be read", "kit:a=v/kit//../kit2/a.md": "there is no skill"} {
+		_, err := skill.Load(fsys, ref)
 		refused(t, err, want)
 	}
 }
@@ -147,8 +184,8 @@ func FuzzLoad(f *testing.F) {
 			refused(t, err, "skills/a/SKILL.md: ")
 			return
 		}
-		if line := s.Name + s.Description; s.Name == "" || len(s.Description) > skill.MaxDescriptionBytes || !utf8.ValidString(line) || strings.Contains(line, "\n") {
-			t.Fatalf("got %q", s)
+		if line := s.Name + s.Description; s.Name == "" || utf8.RuneCountInString(s.Description) > skill.MaxDescriptionChars || !utf8.ValidString(line) || strings.Contains(line, "\n") {
+			t.Fatalf("got %+v", s)
 		}
 		if !utf8.ValidString(text) || strings.ContainsAny(text, "\r\uFEFF") {
 			return
@@ -157,7 +194,7 @@ func FuzzLoad(f *testing.F) {
 			t.Fatalf("the body is %q, %v", body, err)
 		}
 		if saved, err := skill.Load(files("skills/a/SKILL.md", "\uFEFF"+strings.ReplaceAll(text, "\n", "\r\n")), "a"); saved != s {
-			t.Fatalf("as Windows saves it: %q, %v; want %q", saved, err, s)
+			t.Fatalf("as Windows saves it: %+v, %v; want %+v", saved, err, s)
 		}
 	})
 }
@@ -172,11 +209,11 @@ func FuzzFrontMatter(f *testing.F) {
 		fields, read := map[string]string{"name": name, "description": description, "license": other}, map[string]string{}
 		front, err := yaml.Marshal(fields)
 		if err != nil || yaml.Unmarshal(front, read) != nil || !maps.Equal(read, fields) || bytes.Contains(front, []byte("!!binary")) ||
-			want.Name == "" || want.Description == "" || len(front) > skill.MaxDescriptionBytes {
+			want.Name == "" || want.Description == "" || len(front) > skill.MaxDescriptionChars {
 			return
 		}
 		if got, err := skill.Load(files("skills/a/SKILL.md", "---\n"+string(front)+"---\nBody"), "a"); got != want {
-			t.Fatalf("%q gave %q, %v; want %q", front, got, err, want)
+			t.Fatalf("%q gave %+v, %v; want %+v", front, got, err, want)
 		}
 	})
 }

@@ -3,7 +3,7 @@ import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
-import { Agent, loadPlugin, plugin, PluginError, skills, SkillsError } from "../dist/define/index.js";
+import { Agent, loadPlugin, plugin, PluginError, sandbox, skills, SkillsError } from "../dist/define/index.js";
 import { thrown } from "./define-helpers.js";
 
 /** Writes a package, and says that it is being built, unless `mode` says otherwise. "-> target" makes a link. */
@@ -82,15 +82,20 @@ test("a bad skill is skipped, with the reason", (t) => {
     ["a/SKILL.md", "---\nname: a\n", /no front matter/],
     ["a/SKILL.md", skill("a", "One.\ndescription: Two."), /twice/],
     ["a/SKILL.md", Buffer.from(skill("a", "Marée"), "latin1"), /UTF-8/],
-    ["a/SKILL.md", skill("b"), /not its folder's name/],
     ...["A", "a--b", long].map((name) => [`${name}/SKILL.md`, skill(name), /needs a name/]),
-    ...["", "x".repeat(1025)].map((description) => ["a/SKILL.md", skill("a", description), /needs a description/]),
+    ["a/SKILL.md", skill("a", ""), /needs a description/],
   ]) {
     const { building } = project(t, { "s/tide/SKILL.md": skill("tide"), [`s/${file}`]: text });
     const loaded = skills("s");
     assert.deepEqual([loaded.skills, codes(loaded), building.files], [tide, ["skill.invalid"], ["s/tide/SKILL.md"]]);
     assert.match(building.warnings[0], reason);
   }
+});
+
+test("a published skill loads with a title as its name, and with a long description", (t) => {
+  const whole = "🌊".repeat(1024);
+  project(t, { "s/tide/SKILL.md": skill("Tide Tables", whole), "s/ebb/SKILL.md": skill("ebb", `${whole}x`) });
+  assert.deepEqual(skills("s").skills, { ebb: { name: "ebb", description: `${"🌊".repeat(1023)}…` }, tide: { name: "tide", description: whole } });
 });
 
 test("links that escape, dangle or circle are skipped", (t) => {
@@ -131,7 +136,8 @@ test("outside a build, a plugin's paths are filled in", (t) => {
   const { root } = project(t, { "p/plugin.json": kit, "p/mcp.json": json("mcp", { mcpServers: { db } }) }, {});
   const [home, data] = [join(root, "p"), join(root, "p/.plugin-data/kit.v1")];
   const server = { name: "db", type: "stdio", command: `${home}/bin/db`, args: [`${home}/x`], env: { HOME: data, PLUGIN_ROOT: home, PLUGIN_DATA: data }, cwd: home };
-  assert.deepEqual(loadPlugin("p"), { root: home, name: "kit.v1", description: "A kit.", skills: {}, mcpServers: { db: server }, diagnostics: [] });
+  const agentOptions = { skills: [], mcp: [{ name: "db", transport: "stdio", command: "sh", args: ["-c", 'cd "$0" && exec "$@"', home, server.command, ...server.args], env: server.env }] };
+  assert.deepEqual(loadPlugin("p"), { root: home, name: "kit.v1", description: "A kit.", skills: {}, mcpServers: { db: server }, agentOptions, diagnostics: [] });
 });
 
 test("a bad plugin.json throws", (t) => {
@@ -160,4 +166,82 @@ test("the other bad parts of a plugin are skipped", (t) => {
     const loaded = loadPlugin("p");
     assert.deepEqual([codes(loaded), Object.keys(loaded.mcpServers)], [[want], servers], JSON.stringify(files));
   }
+});
+
+const MANIFEST = "p/.claude-plugin/plugin.json";
+const messages = (loaded) => loaded.diagnostics.map((d) => d.message).join("\n");
+const harbour = {
+  [MANIFEST]: JSON.stringify({ name: "harbour", description: "Ports.", version: "1.0.0", author: { name: "A" }, dependencies: ["other"] }),
+  "p/skills/tide-tables/SKILL.md": skill("Tide Tables"),
+  "p/commands/log.md": "---\nallowed-tools: Bash(git log:*)\nargument-hint: [ship] [berth]\ndescription: Logs a ship\n---\nLog $ARGUMENTS.",
+  "p/commands/berth/free.md": "# Free a berth\n\nDo it.",
+  "p/commands/sink.md": "---\ndisable-model-invocation: true\n---\nSink it.",
+  "p/commands/README.md": "About.",
+  "p/agents/pilot.md": '---\nname: pilot\ndescription: Guides ships. Example:\nContext: a ship comes\nuser: "go"\ntools: Glob, LS, Read, WebFetch, Bash(ls:*)\nmodel: opus\n---\n\nSee ${CLAUDE_PLUGIN_ROOT}/chart.md.',
+  "p/agents/crew.md": "---\ndescription: Works.\ndisallowedTools:\n  - Write\n---\nWork.",
+  "p/hooks/hooks.json": "{}",
+  "p/.mcp.json": JSON.stringify({ "Port Radio": { command: "node", args: ["${CLAUDE_PLUGIN_ROOT}/radio.js"] }, chat: { type: "http", url: "https://example.com", oauth: {} } }),
+  "p/.env": "",
+};
+
+test("plugin() takes Claude Code's layout, however it is saved, and names what it leaves out", (t) => {
+  for (const save of SAVED) {
+    const { building } = project(t, Object.fromEntries(Object.entries(harbour).map(([name, text]) => [name, save(text)])));
+    const loaded = plugin("p");
+    const [capability] = Agent({ id: "a" }).use(loaded).manifest.capabilities;
+    assert.deepEqual(Object.values(capability.skills).map((s) => `${s.name} ${s.description}`), ["harbour:tide-tables Tides.", "harbour:berth-free Free a berth", "harbour:log Logs a ship"]);
+    assert.deepEqual(capability.tools.map((tool) => tool.name), ["harbour--crew", "harbour--pilot"]);
+    assert.deepEqual(capability.mcpServers, { "harbour-port-radio": { name: "harbour-port-radio", type: "stdio", command: "node", args: ["${CLAUDE_PLUGIN_ROOT}/radio.js"] } });
+    assert.deepEqual([...new Set(building.files)].sort(), Object.keys(harbour).filter((name) => name !== "p/.env").sort());
+    for (const named of [/hooks.json\) do not run/, /"dependencies"/, /"allowed-tools" .* commands\/log.md/, /"model" .* agents\/pilot.md/, /sink.md is skipped/, /OAuth/, /WebFetch, Bash\(ls:\*\)/, /pass \{ sandbox \}/]) {
+      assert.match(building.warnings.join("\n"), named);
+    }
+    assert.equal(building.warnings.length, 8);
+  }
+});
+
+test("a plugin's agents get the sandbox that they are handed, less the tools that they do not list", async (t) => {
+  const { root } = project(t, harbour, {});
+  const box = sandbox();
+  const { tools } = plugin("p", { sandbox: box });
+  const hidden = async (agent) => Object.keys((await agent.getBinding().capabilities.agent.before.turn()).tools);
+  assert.deepEqual(await Promise.all(tools.map(hidden)), [["write"], ["bash", "write", "edit", "grep"]]);
+  assert.deepEqual(tools.map((agent) => agent.manifest.capabilities.map((c) => c.id)), [["agent", "harbour", "sandbox"], ["agent", "sandbox"]]);
+  assert.deepEqual(tools[1].manifest.capabilities[0].instructions, [`See ${root}/p/chart.md.`]);
+  assert.deepEqual(plugin("p", { agents: false }).tools, []);
+  for (const options of [null, { hooks: true }, { sandbox: {} }, { agents: "no" }]) assert.equal(thrown(() => plugin("p", options), PluginError).code, "plugin.invalid-options");
+});
+
+test("two plugins may use the same names, and need no manifest", (t) => {
+  const parts = { "commands/help.md": "Help.", "agents/reviewer.md": "Review.", ".mcp.json": '{"mcpServers":{"chat":{"url":"https://example.com"}}}' };
+  project(t, Object.fromEntries(["one", "two"].flatMap((dir) => Object.entries(parts).map(([name, text]) => [`${dir}/${name}`, text]))));
+  const { capabilities } = Agent({ id: "a" }).use(plugin("one")).use(plugin("two")).manifest;
+  assert.deepEqual(capabilities.map((c) => [...Object.keys(c.skills), c.tools[0].name, ...Object.keys(c.mcpServers)].join(" ")), ["one:help one--reviewer one-chat", "two:help two--reviewer two-chat"]);
+});
+
+test("a manifest's paths add to skills/, replace commands/, and stay in the plugin", (t) => {
+  const manifest = { name: "kit", skills: ["./more", "./", "../out", "./.hidden"], commands: { go: { source: "./x/run.md" }, hi: { content: "Hi." } }, mcpServers: ["./s.json", { b: { command: "b" } }] };
+  const files = { "p/skills/a/SKILL.md": skill("a"), "p/more/b/SKILL.md": skill("b"), "p/SKILL.md": skill("top"), "p/.hidden/c/SKILL.md": skill("c"), "out/d/SKILL.md": skill("d") };
+  project(t, { ...files, [MANIFEST]: JSON.stringify(manifest), "p/commands/no.md": "No.", "p/x/run.md": "Run.", "p/s.json": '{"a":{"command":"a"}}' });
+  const loaded = loadPlugin("p");
+  assert.deepEqual(loaded.agentOptions.skills, ["kit:a=p//skills/a/", "kit:b=p//more/b/", "kit:top=p//./", "kit:go=p//x/run.md"]);
+  assert.deepEqual(Object.keys(loaded.mcpServers), ["kit-a", "kit-b"]);
+  assert.match(messages(loaded), /"..\/out" in its "skills"[^]*".\/.hidden"[^]*command hi is skipped/);
+});
+
+test("a server's variables come from the run, and never from the build", (t) => {
+  const headers = { A: "Bearer ${TEST_TOKEN}", B: "${TEST_UNSET:-none}", C: "${user_config.region}", D: "${user_config.tone}" };
+  const files = { [MANIFEST]: '{"name":"api","userConfig":{"region":{"required":true},"tone":{"default":"dry"}}}', "p/.mcp.json": JSON.stringify({ api: { type: "http", url: "https://example.com", headers } }) };
+  const variables = { TEST_TOKEN: "t0ken", CLAUDE_PLUGIN_OPTION_REGION: "eu" };
+  Object.assign(process.env, variables);
+  t.after(() => Object.keys(variables).forEach((name) => delete process.env[name]));
+  project(t, files);
+  assert.deepEqual(loadPlugin("p").mcpServers, {});
+  assert.match(messages(loadPlugin("p")), /env sets TEST_TOKEN and CLAUDE_PLUGIN_OPTION_REGION/);
+  project(t, files, {});
+  assert.deepEqual(loadPlugin("p").agentOptions.mcp, [{ name: "api", transport: "http", url: "https://example.com", headers: { A: "Bearer t0ken", B: "none", C: "eu", D: "dry" } }]);
+  delete process.env.TEST_TOKEN;
+  const warned = t.mock.method(console, "warn", () => {});
+  assert.deepEqual(loadPlugin("p").mcpServers, {});
+  assert.match(warned.mock.calls[0].arguments[0], /TEST_TOKEN/);
 });

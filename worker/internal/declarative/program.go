@@ -119,7 +119,7 @@ type Traits struct {
 	// These are a builder's, if they are plain JSON Schema.
 	InputSchema, OutputSchema json.RawMessage
 	// Directories holds, by capability, where its skills lie in the package.
-	Directories map[string]string
+	Directories map[string]any
 }
 
 // TraitsOf asks the program, once for each address.

@@ -2,7 +2,8 @@
 
 import { existsSync, readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { isAbsolute, join, relative, resolve, sep } from "node:path";
-import type { Diagnostic } from "./errors.js";
+import { PluginError, type Diagnostic } from "./errors.js";
+import { isObject } from "./values.js";
 
 /** What the build or the run has said of the package. In a unit test, neither has. */
 export interface Package {
@@ -73,4 +74,22 @@ export function readText(path: string): string {
   const bytes = readFileSync(path);
   const encoding = { ff: "utf-16le", fe: "utf-16be" }[bytes.toString("hex", 0, 1)];
   return new TextDecoder(encoding, { fatal: true }).decode(bytes).replace(/\r\n?/g, "\n");
+}
+
+/** The object in one of a plugin's JSON files. */
+export function readJson(root: string, name: string): Record<string, unknown> {
+  const file = join(root, name);
+  let value: unknown;
+  try {
+    value = within(root, file) ? JSON.parse(readText(file)) : undefined;
+  } catch (error) {
+    throw new PluginError("plugin.invalid-json", `${packagePath(file)} is not JSON: ${(error as Error).message}`);
+  }
+  if (!isObject(value)) throw new PluginError("plugin.missing-manifest", `${packagePath(file)} is missing, or holds no object`);
+  return value;
+}
+
+/** Tells the build of what is not used as it is written. Each message says what comes of that. */
+export function inform(diagnostics: readonly Diagnostic[]): void {
+  thePackage().building?.warnings.push(...diagnostics.map((d) => `${d.message} (${d.code})`));
 }

@@ -1,15 +1,15 @@
-import { existsSync, mkdirSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { checkArity } from "../check.js";
+import type { McpServerRef } from "../types.js";
+import { subagent } from "./claude-agents.js";
+import { CLAUDE_MANIFEST, hasClaudeParts, readClaudePlugin, type PluginParts } from "./claude-plugin.js";
 import { PluginError, type Diagnostic } from "./errors.js";
-import { directory, packagePath, readText, ship, thePackage, warn, within } from "./files.js";
+import { directory, inform, ship, thePackage, warn } from "./files.js";
 import type { McpServer } from "./manifest.js";
-import { serverProblem } from "./mcp.js";
-import { readSkills } from "./skills.js";
+import { hasOpenManifest, readOpenPlugin } from "./open-plugin.js";
 import type { Capability } from "./types.js";
 import { isObject, unknownKeys } from "./values.js";
-
-const SCHEMAS = "https://agent-plugins.org/schemas/1.0.0/";
 
 /** What a plugin's directory holds. */
 export interface LoadedPlugin {
@@ -18,94 +18,79 @@ export interface LoadedPlugin {
   description?: string | undefined;
   skills: NonNullable<Capability["skills"]>;
   mcpServers: Record<string, McpServer>;
+  /** Its skills, commands and servers, to spread into the options of a program's `agent()`. */
+  agentOptions: { skills: string[]; mcp: McpServerRef[] };
   diagnostics: Diagnostic[];
 }
 
-function readJson(root: string, name: string): Record<string, unknown> {
-  const file = join(root, name);
-  let value: unknown;
-  try {
-    value = within(root, file) ? JSON.parse(readText(file)) : undefined;
-  } catch (error) {
-    throw new PluginError("plugin.invalid-json", `${packagePath(file)} is not JSON: ${(error as Error).message}`);
+/** What becomes of a plugin's agents. */
+export interface PluginOptions {
+  /** The `sandbox()` that they work in. Their calls do not pass the hooks of the agent that uses the plugin. */
+  sandbox?: Capability;
+  /** `false` leaves them out, as a subagent must. */
+  agents?: boolean;
+}
+
+function read(dir: string): PluginParts & { root: string; diagnostics: Diagnostic[] } {
+  const root = directory(dir);
+  if (!root) {
+    throw new PluginError("plugin.missing", `the package has no directory ${dir} that can ship; give a path from its root, with no hidden folder, at the top level of a module`);
   }
-  if (!isObject(value)) throw new PluginError("plugin.missing-manifest", `${packagePath(file)} is missing, or holds no object`);
-  const schema = SCHEMAS + name.replace(".", ".schema.");
-  if (value["$schema"] !== schema) throw new PluginError("plugin.invalid-schema", `${packagePath(file)} needs "$schema": "${schema}"`);
-  return value;
-}
-
-function pluginProblem(server: McpServer): string | undefined {
-  if (server.type === "stdio") {
-    const sound = /^(\.\/|[^/\\]+$)/.test(server.command) && !server.command.split("/").includes("..");
-    return sound ? undefined : "its command must be a bare name, or begin with ./ and stay in the plugin";
+  const has = (name: string): boolean => existsSync(join(root, name));
+  const isClaudes = has(CLAUDE_MANIFEST) ? !hasOpenManifest(root) : !has("plugin.json") && hasClaudeParts(root);
+  if (!isClaudes && !has("plugin.json")) {
+    throw new PluginError("plugin.missing-manifest", `${dir} has neither ${CLAUDE_MANIFEST} nor plugin.json, nor a plugin's folders; if it is a marketplace, name one of its plugins`);
   }
-  const { protocol, hostname } = new URL(server.url);
-  return protocol === "https:" || /^(localhost|127(\.\d+){3}|\[::1\])$/.test(hostname) ? undefined : "its url must be https, or http on loopback";
-}
-
-/** Fills in where the plugin lies. The build leaves that open, so that a manifest is the same on every machine. */
-function located(server: McpServer, root: string, name: string): McpServer {
-  const { building, workspace } = thePackage();
-  if (server.type !== "stdio" || building) return server;
-  const data = join(workspace ?? root, ".plugin-data", name);
-  if (workspace) mkdirSync(data, { recursive: true });
-  const expand = (text: string): string => text.replace(/\$\{PLUGIN_(ROOT|DATA)\}/g, (_all, which) => (which === "ROOT" ? root : data));
-  const env = Object.entries(server.env ?? {}).map(([key, value]) => [key, expand(value)] as const);
-  const cwd = expand(server.cwd ?? ".");
-  return {
-    ...server,
-    command: server.command.startsWith("./") ? join(root, server.command) : server.command,
-    args: server.args?.map(expand),
-    env: { ...Object.fromEntries(env), PLUGIN_ROOT: root, PLUGIN_DATA: data },
-    cwd: cwd.startsWith("/") ? cwd : join(root, cwd),
-  };
-}
-
-function readServers(root: string, plugin: string, diagnostics: Diagnostic[]): Record<string, McpServer> {
-  const servers: [string, McpServer][] = [];
-  try {
-    const listed = existsSync(join(root, "mcp.json")) ? readJson(root, "mcp.json")["mcpServers"] : {};
-    if (!isObject(listed)) throw new Error(`${packagePath(join(root, "mcp.json"))} needs an object as mcpServers`);
-    for (const [name, entry] of Object.entries(listed)) {
-      const server = { ...(isObject(entry) ? entry : {}), name } as McpServer;
-      const problem = serverProblem(server) ?? pluginProblem(server);
-      if (problem) diagnostics.push({ code: "plugin.invalid-server", message: `the MCP server "${name}" of the plugin ${plugin} cannot be used: ${problem}` });
-      else servers.push([name, located(server, root, plugin)]);
-    }
-  } catch (error) {
-    diagnostics.push({ code: "plugin.invalid-mcp", message: (error as Error).message });
+  const [skipped, noted, links]: [Diagnostic[], Diagnostic[], Diagnostic[]] = [[], [], []];
+  const parts = isClaudes ? readClaudePlugin(root, noted) : readOpenPlugin(root, skipped);
+  if (!isClaudes && has(CLAUDE_MANIFEST)) {
+    noted.push({ code: "plugin.unsupported", message: `the plugin ${parts.name}: only its skills/ and mcp.json are read; remove its plugin.json to have ${CLAUDE_MANIFEST} read instead` });
   }
-  return Object.fromEntries(servers);
+  ship(root, links);
+  skipped.push(...links.filter((link) => !skipped.some((known) => known.message === link.message)));
+  warn(skipped);
+  inform(noted);
+  return { root, ...parts, diagnostics: [...skipped, ...noted] };
 }
 
-/** Reads a plugin in the package: its plugin.json, and any skills/ and mcp.json beside that. */
+/** A server as `agent()` takes it, which is with a shorter name and no cwd. */
+function forProgram(server: McpServer): McpServerRef {
+  const name = server.name.replaceAll(".", "-").slice(0, 40);
+  if (server.type !== "stdio") return { name, transport: server.type === "sse" ? "sse" : "http", url: server.url, headers: server.headers ?? {} };
+  const { command, args = [], env = {}, cwd } = server;
+  if (cwd === undefined || cwd === thePackage().workspace) return { name, transport: "stdio", command, args, env };
+  return { name, transport: "stdio", command: "sh", args: ["-c", 'cd "$0" && exec "$@"', cwd, command, ...args], env };
+}
+
+/** Reads a plugin in the package, in Claude Code's layout or that of agent-plugins.org, and has it ship. */
 export function loadPlugin(dir: string): LoadedPlugin {
   checkArity("loadPlugin()", arguments, 1);
-  const root = directory(dir);
-  if (!root) throw new PluginError("plugin.missing", `the package has no directory ${dir} that can ship; give a path from its root, with no hidden folder`);
-  const manifest = readJson(root, "plugin.json");
-  const { name, description } = manifest;
-  if (typeof name !== "string" || !/^[a-z\d.-]{1,64}$/.test(name) || /^\.+$/.test(name) || typeof (description ?? "") !== "string") {
-    throw new PluginError("plugin.invalid-name", `the plugin in ${dir} needs a name of at most 64 lower-case letters, digits, hyphens and dots, and text as its description`);
+  const { references, agents, ...rest } = read(dir);
+  if (agents.length > 0) {
+    const unused = { code: "plugin.unsupported", message: `the plugin ${rest.name}: only plugin() offers its agents, ${agents.map((a) => a.id).join(", ")}` };
+    rest.diagnostics.push(unused);
+    inform([unused]);
   }
-  const diagnostics = unknownKeys(manifest, "$schema name version description author homepage repository license keywords").map((key) => ({
-    code: "plugin.unknown-field",
-    message: `the field "${key}" of the plugin ${name} is not known`,
-  }));
-  const skillsDir = within(root, join(root, "skills")) ? directory(join(root, "skills")) : undefined;
-  const skills = skillsDir ? readSkills(skillsDir, diagnostics) : {};
-  const mcpServers = readServers(root, name, diagnostics);
-  const links: Diagnostic[] = [];
-  ship(root, links);
-  diagnostics.push(...links.filter((link) => !diagnostics.some((known) => known.message === link.message)));
-  warn(diagnostics);
-  return { root, name, description: (description ?? undefined) as string | undefined, skills, mcpServers, diagnostics };
+  return { ...rest, agentOptions: { skills: Object.values(references), mcp: Object.values(rest.mcpServers).map(forProgram) } };
 }
 
-/** A capability with a plugin's skills and MCP servers. */
-export function plugin(dir: string): Capability & { diagnostics: readonly Diagnostic[] } {
-  checkArity("plugin()", arguments, 1);
-  const { root, name, ...rest } = loadPlugin(dir);
-  return Object.freeze({ id: name, type: "agent-plugin", name, ...rest, directory: packagePath(join(root, "skills")) });
+/** A capability with a plugin's skills, commands, agents and MCP servers. */
+export function plugin(dir: string, options: PluginOptions = {}): Capability & { diagnostics: readonly Diagnostic[] } {
+  checkArity("plugin()", arguments, 2);
+  const given: unknown = options;
+  const [unknown] = isObject(given) ? unknownKeys(given, "sandbox agents") : [];
+  if (!isObject(given) || unknown || typeof (options.agents ?? true) !== "boolean" || (options.sandbox !== undefined && !options.sandbox.sandbox)) {
+    const problem = unknown ? `has no option "${unknown}"` : "has a bad option";
+    throw new PluginError("plugin.invalid-options", `plugin() ${problem}; it takes sandbox, which is what sandbox() returns, and agents, which is true or false`);
+  }
+  const { name, description, skills, references, mcpServers, agents, diagnostics } = read(dir);
+  const offered = options.agents === false ? [] : agents;
+  if (offered.length > 0 && !options.sandbox) {
+    const bare = { code: "plugin.no-sandbox", message: `the plugin ${name}: its agents can read no file and run no command; pass { sandbox } to plugin(), or { agents: false }` };
+    diagnostics.push(bare);
+    inform([bare]);
+  }
+  const knowledge = { id: name, type: "agent-plugin", name, description, skills, directory: references } as const;
+  const tools = offered.map((agent) => subagent(agent, knowledge, options.sandbox));
+  return Object.freeze({ ...knowledge, mcpServers, tools, diagnostics });
 }

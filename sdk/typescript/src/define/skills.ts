@@ -2,41 +2,23 @@ import { statSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import { checkArity } from "../check.js";
 import { SkillsError, type Diagnostic } from "./errors.js";
-import { badLink, directory, entries, packagePath, readText, ship, thePackage, warn, within } from "./files.js";
+import { badLink, directory, entries, packagePath, ship, thePackage, warn, within } from "./files.js";
+import { field, readDocument, shortened, skillFile } from "./frontmatter.js";
 import type { Capability } from "./types.js";
 import { namingProblem } from "./values.js";
 
 type Catalog = NonNullable<Capability["skills"]>;
 
-/** One field of YAML front matter, as its author meant it: a plain one may hold a colon or "#12", and wrap with no indent. */
-function field(front: string, name: string): string {
-  const [, first = "", more = ""] = new RegExp(`^["']?${name}["']?[ \\t]*:[ \\t]*(.*)((?:\\n(?!#|[^\\s:]+[ \\t]*:).*)*)`, "im").exec(front) ?? [];
-  const oneLine = (text: string): string => text.replace(/\s+/g, " ").trim();
-  if (/^[|>][+\-\d]*[ \t]*(#.*)?$/.test(first)) return oneLine(more);
-  const text = oneLine(first + more);
-  const [, single] = /^'((?:[^']|'')*)'( #.*)?$/.exec(text) ?? [];
-  const [, double] = /^"((?:[^"\\]|\\.)*)"( #.*)?$/.exec(text) ?? [];
-  const unescape = (escape: string): string => (/^\\(u.{4}|[nrt])$/.test(escape) ? (JSON.parse(`"${escape}"`) as string) : escape.slice(1));
-  return oneLine(single?.replaceAll("''", "'") ?? double?.replace(/\\(u[\da-fA-F]{4}|.)/g, unescape) ?? first.replace(/^#.*|\s#(\s.*)?$/, "") + more);
-}
-
 function readSkill(folder: string): Catalog[string] | string {
-  const file = entries(folder).find((name) => name.toUpperCase() === "SKILL.MD");
-  if (!file || !within(folder, join(folder, file)) || !statSync(join(folder, file)).isFile()) return "has no SKILL.md of its own";
-  let text: string;
-  try {
-    text = readText(join(folder, file));
-  } catch (error) {
-    return `has a SKILL.md that cannot be read as UTF-8 (${(error as Error).message})`;
-  }
-  const [, front] = /^\s*---[ \t]*\n([^]*?)^(?:---|\.\.\.)[ \t]*$/m.exec(text.replace(/^(?!\s*---)[^]*/, "")) ?? [];
-  if (front === undefined) return "has a SKILL.md with no front matter between two lines of --- at its top";
-  // The worker would refuse to load it.
-  if (/^(name|description)[ \t]*:[^]*^\1[ \t]*:/m.test(front)) return "sets its name or description twice";
-  const [name, description] = [field(front, "name"), field(front, "description")];
-  if (!/^[a-z\d]+(-[a-z\d]+)*$/.test(name) || name.length > 64) return "needs a name of at most 64 lower-case letters, digits and single hyphens";
-  if (name !== basename(folder)) return `is named "${name}", which is not its folder's name`;
-  return description && description.length <= 1024 ? { name, description } : "needs a description of 1 to 1,024 characters";
+  const file = skillFile(folder);
+  if (!file) return "has no SKILL.md of its own";
+  const doc = readDocument(file);
+  if (typeof doc === "string") return `has a SKILL.md that ${doc}`;
+  if (doc.front === undefined) return "has a SKILL.md with no front matter between two lines of --- at its top";
+  // Published skills often have a title as their name, so the folder's counts.
+  const [name, description] = [basename(folder), field(doc.front, "description")];
+  if (!/^[a-z\d]+(-[a-z\d]+)*$/.test(name) || name.length > 64) return "needs a name of at most 64 lower-case letters, digits and single hyphens, as its folder's";
+  return description ? { name, description: shortened(description) } : "needs a description";
 }
 
 /** Reads the skills in a directory, and has them ship. */

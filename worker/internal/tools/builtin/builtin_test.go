@@ -53,20 +53,29 @@ func TestBadArguments(t *testing.T) {
 func TestSkills(t *testing.T) {
 	b := toolstest.New(t, nil)
 	fsys := fstest.MapFS{
-		"skills/fix/SKILL.md":   {Data: []byte("---\nname: fixer\ndescription: Fixes.\n---\nRun the tests.\n")},
+		"skills/fix/SKILL.md":   {Data: []byte("---\nname: fixer\ndescription: Fixes.\n---\nRun ${CLAUDE_SKILL_DIR}/t on $ARGUMENTS in ${CLAUDE_PROJECT_DIR}.\n")},
 		"skills/fix/big.md":     {Data: []byte(strings.Repeat("x", 64<<10-5) + toolstest.Token)},
 		"skills/other/SKILL.md": {Data: []byte("Not listed.")},
 	}
-	tool := builtin.Skills(fsys, []skill.Skill{toolstest.Must(skill.Load(fsys, "fix"))}, b.Env.Redactor)
+	tool := builtin.Skills(b.Env, fsys, []skill.Skill{toolstest.Must(skill.Load(fsys, "fix"))})
+	inside := b.Env.Cell.Inside()
+	dir := inside.Package() + "/skills/fix"
 	for _, name := range []string{"fix", "fixer"} {
-		if got := toolstest.Must(b.Call(tool, args{"name": name, "file": ""})).Text; got != "Run the tests.\n\n[Files of this skill, to load with file: big.md]" {
+		got := toolstest.Must(b.Call(tool, args{"name": name, "file": ""})).Text
+		want := "Run " + dir + "/t on $ARGUMENTS in " + inside.Workspace + ".\n\n" +
+			"[$ARGUMENTS stands for the details of your task.]\n[Files of this skill, to load with file: big.md]"
+		if !strings.HasPrefix(got, "[This skill's directory is "+dir+",") || !strings.HasSuffix(got, want) {
 			t.Errorf("got %q", got)
 		}
 	}
-	if got := toolstest.Must(b.Call(tool, args{"name": "fix", "file": "big.md"})).Text; strings.TrimLeft(got, "x") != "[reda\n[Cut at 64 KiB.]" {
+	if got := toolstest.Must(b.Call(tool, args{"name": "fix", "file": "big.md"})).Text; strings.TrimLeft(got, "x") != "[reda\n[There is more. Continue with offset 65536.]" {
 		t.Errorf("got %q", strings.TrimLeft(got, "x"))
 	}
-	for _, input := range []args{{"name": "other"}, {"name": "fix", "file": "../other/SKILL.md"}} {
+	if got := toolstest.Must(b.Call(tool, args{"name": "fix", "file": dir + "/big.md", "offset": 65536})).Text; got != "cted:TOKEN]" {
+		t.Errorf("the rest is %q", got)
+	}
+	b.Fails("read", args{"path": dir + "/big.md"}, "the tool for skills' files")
+	for _, input := range []args{{"name": "other"}, {"name": "fix", "offset": 9999}, {"name": "fix", "file": "../other/SKILL.md"}} {
 		if result, err := b.Call(tool, input); err == nil {
 			t.Errorf("%v gave %q", input, result.Text)
 		}

@@ -149,6 +149,9 @@ func (f *folder) open(resolved string, flag int) (*os.File, error) {
 
 // explain words a failure to use name.
 func (f *folder) explain(name string, err error) error {
+	if errors.Is(err, errOutside) && inPackage(f.env, name) {
+		return fmt.Errorf("%s is read-only and outside the working directory; read it with the tool for skills' files, or with a command", name)
+	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s: %w", name, Cause(err))
 	}
@@ -186,8 +189,17 @@ func fileTool[Args any](env tools.Env, tool tools.Tool, run func(*folder, contex
 	})
 }
 
+// inPackage reports whether name is an absolute path in the workflow's package, where skills lie.
+func inPackage(env tools.Env, name string) bool {
+	return strings.HasPrefix(path.Clean(name)+"/", env.Cell.Inside().Package()+"/")
+}
+
 // CommandDir returns where, inside the sandbox, a command with the given cwd starts.
+// That may be a skill's directory, to which the command could change by itself.
 func CommandDir(env tools.Env, cwd string) (string, error) {
+	if inPackage(env, cwd) {
+		return path.Clean(cwd), nil
+	}
 	f, err := openFolder(env)
 	if err != nil {
 		return "", err
