@@ -77,7 +77,7 @@ func (t *Team) equip(a *Agent, inline Inline) (e equipment, err error) {
 		}
 	}
 	if len(e.skills) > 0 {
-		e.tools.Add(builtin.Skills(t.Package.FS(), e.skills, t.Mask.Redactor))
+		e.tools.Add(builtin.Skills(e.env, t.Package.FS(), e.skills))
 	}
 	if call.Memory != nil {
 		if err := t.equipMemory(&e, call.GetMemory()); err != nil {

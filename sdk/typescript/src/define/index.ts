@@ -3,7 +3,7 @@ export { capability } from "./capability.js";
 export { AgentBuildError, McpError, PluginError, SandboxError, SkillsError, ToolError, WorkflowBuildError, type Diagnostic } from "./errors.js";
 export { Chain, Loop, Map, Parallel, Switch } from "./flows.js";
 export { mcp } from "./mcp.js";
-export { loadPlugin, plugin, type LoadedPlugin } from "./plugin.js";
+export { loadPlugin, plugin, type LoadedPlugin, type PluginOptions } from "./plugin.js";
 export { sandbox } from "./sandbox.js";
 export { skills } from "./skills.js";
 export { tool } from "./tool.js";

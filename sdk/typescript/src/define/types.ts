@@ -172,8 +172,8 @@ export interface Capability extends Partial<Pick<CapabilityManifest, "type" | "n
   tools?: readonly (ToolDefinition | AgentTool)[];
   before?: BeforeHooks;
   after?: AfterHooks;
-  /** Where its skills lie in the package. */
-  directory?: string;
+  /** Where its skills lie in the package. A plugin says so for each, by its name. */
+  directory?: string | Readonly<Record<string, string>>;
   /** What was skipped in loading it. */
   diagnostics?: readonly { code: string; message: string }[];
 }
@@ -183,7 +183,7 @@ export interface Implementation {
   tools?: Record<string, ToolDefinition | AgentTool>;
   before?: BeforeHooks | undefined;
   after?: AfterHooks | undefined;
-  directory?: string | undefined;
+  directory?: Capability["directory"] | undefined;
 }
 
 /** The functions behind an agent's manifest. */
