@@ -107,6 +107,8 @@ func Build(dir string, opts Options) (*Result, error) {
 	}
 	if result.Warnings = code.warnings; p.definition == nil {
 		result.Warnings = append(result.Warnings, strayFolders(result.Files, skills)...)
+	} else {
+		result.Skills = declaredSkills(p.definition)
 	}
 	return result, nil
 }

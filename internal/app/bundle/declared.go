@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/skill"
 	"github.com/trestle-run/trestle/sdk"
 )
 
@@ -90,4 +92,23 @@ func (p *program) declare(d *description) (err error) {
 	}
 	p.definitionJSON = d.Definition
 	return p.definition.Unsupported(p.descriptor)
+}
+
+// declaredSkills lists those that a definition's agents have, by name.
+func declaredSkills(d *definition.Definition) []skill.Skill {
+	agents := slices.Collect(maps.Values(d.Agents))
+	if d.Agent != nil {
+		agents = append(agents, d.Agent)
+	}
+	found := map[string]skill.Skill{}
+	for _, agent := range agents {
+		for _, member := range agent.Family() {
+			for _, c := range member.Capabilities {
+				for name, s := range c.Skills {
+					found[name] = skill.Skill{Folder: name, Name: name, Description: s.Description}
+				}
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Values(found), func(a, b skill.Skill) int { return strings.Compare(a.Name, b.Name) })
 }

@@ -79,6 +79,9 @@ func TestCapabilitiesShipTheirFilesReproducibly(t *testing.T) {
 	if !slices.Equal(result.Files, want) {
 		t.Errorf("shipped %q", result.Files)
 	}
+	if len(result.Skills) != 3 {
+		t.Errorf("skills %+v, want those of both directories and of the plugin", result.Skills)
+	}
 	if w := result.Warnings; len(w) != 2 || !strings.Contains(w[0], "skills/bad has") || !strings.Contains(w[1], "skills/tide/out.md is a link") {
 		t.Errorf("warnings: %q", w)
 	}

@@ -234,7 +234,7 @@ test("a server's variables come from the run, and never from the build", (t) => 
   const files = { [MANIFEST]: '{"name":"api","userConfig":{"region":{"required":true},"tone":{"default":"dry"}}}', "p/.mcp.json": JSON.stringify({ api: { type: "http", url: "https://example.com", headers } }) };
   const variables = { TEST_TOKEN: "t0ken", CLAUDE_PLUGIN_OPTION_REGION: "eu" };
   Object.assign(process.env, variables);
-  t.after(() => Object.keys(variables).forEach((name) => delete process.env[name]));
+  t.after(() => Object.keys(variables).forEach((name) => Reflect.deleteProperty(process.env, name)));
   project(t, files);
   assert.deepEqual(loadPlugin("p").mcpServers, {});
   assert.match(messages(loadPlugin("p")), /env sets TEST_TOKEN and CLAUDE_PLUGIN_OPTION_REGION/);

@@ -115,7 +115,8 @@ class Reader {
     this.#seen.add(file);
     const doc = readDocument(file);
     if (typeof doc === "string" || !isText(doc.body)) {
-      return void this.#report("skill.invalid", `${this.#inner(file)} is skipped, as it ${typeof doc === "string" ? doc : "has no instructions"}`);
+      this.#report("skill.invalid", `${this.#inner(file)} is skipped, as it ${typeof doc === "string" ? doc : "has no instructions"}`);
+      return undefined;
     }
     // Case counts, since a description's examples often have a line that begins with "Context:".
     for (const key of UNUSED_FRONT_MATTER.filter((name) => new RegExp(`^${name}:(?![ \\t]*inherit\\b)`, "m").test(doc.front ?? ""))) {
@@ -210,7 +211,8 @@ class Reader {
       const name = own === this.#prefix ? own : `${this.#prefix.slice(0, 39 - own.length)}-${own}`;
       const server = readServer(this.#root, name, entry, this.#manifest["userConfig"], this.#report);
       if (name in this.parts.mcpServers) this.#report("plugin.invalid-server", `its MCP server "${written}" is skipped, as its name is taken`);
-      else if (server) this.parts.mcpServers[name] = server;
+      else if ("code" in server) this.#report(server.code, server.message);
+      else this.parts.mcpServers[name] = server;
     }
   }
 

@@ -2,6 +2,7 @@
 
 import { mkdirSync } from "node:fs";
 import { join, resolve } from "node:path";
+import type { Diagnostic } from "./errors.js";
 import { packagePath, thePackage } from "./files.js";
 import type { McpServer } from "./manifest.js";
 import { serverProblem } from "./mcp.js";
@@ -49,9 +50,9 @@ function expand(text: string, root: string, userConfig: unknown, unset: Set<stri
   });
 }
 
-/** Returns a server as mcp() would take it, or reports why it cannot be used. */
-export function readServer(root: string, name: string, entry: unknown, userConfig: unknown, report: Report): McpServer | undefined {
-  const skip = (problem: string): undefined => void report("plugin.invalid-server", `its MCP server "${name}" is skipped, as ${problem}`);
+/** Returns a server as mcp() would take it, or else why it cannot be used. */
+export function readServer(root: string, name: string, entry: unknown, userConfig: unknown, report: Report): McpServer | Diagnostic {
+  const skip = (problem: string): Diagnostic => ({ code: "plugin.invalid-server", message: `its MCP server "${name}" is skipped, as ${problem}` });
   if (!isObject(entry)) return skip("it is no object");
   const type = TYPES.get((entry["type"] ?? (entry["url"] ? "http" : "stdio")) as string);
   if (!type) return skip(`its type ${JSON.stringify(entry["type"])} is not supported`);
@@ -65,10 +66,9 @@ export function readServer(root: string, name: string, entry: unknown, userConfi
   const server = { name, type, ...Object.fromEntries(fields) } as McpServer;
   if (unset.size > 0) {
     const message = `its MCP server "${name}" starts only if the descriptor's env sets ${[...unset].join(" and ")}`;
-    report("plugin.needs-variable", message);
     // The build cannot know that a run will lack them.
     if (!thePackage().building) console.warn(`The plugin in ${packagePath(root)}: ${message}.`);
-    return undefined;
+    return { code: "plugin.needs-variable", message };
   }
   const problem = serverProblem(server);
   return problem ? skip(problem) : located(server, root);
