@@ -142,6 +142,9 @@ func (f *folder) update(ctx context.Context, raw []byte, file patch.File) ([]byt
 	if again, err := encodeLike(raw, text); tools.IsBinary(text) || err != nil || !bytes.Equal(again, raw) {
 		return nil, errBinary
 	}
+	if err := checkEncoding(text, file.Added()); err != nil {
+		return nil, err
+	}
 	r := f.env.Redactor
 	if err := protectSecrets(r, string(text), r.Markers(file.Added()+file.Context())); err != nil {
 		return nil, err

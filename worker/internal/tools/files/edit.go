@@ -9,8 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-
 	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/internal/platform/textfile"
 	"github.com/trestle-run/trestle/worker/internal/tools"
@@ -64,6 +62,9 @@ func (f *folder) edit(_ context.Context, args editArgs) (_ tools.Result, err err
 	if again, err := encodeLike(raw, before); err != nil || !bytes.Equal(again, raw) {
 		return tools.Result{}, errors.New("it is damaged UTF-16, and editing would change other bytes; convert it to UTF-8 first")
 	}
+	if err := checkEncoding(before, args.New); err != nil {
+		return tools.Result{}, err
+	}
 	after, n, err := replace(f.env.Redactor, string(before), args)
 	if err != nil {
 		return tools.Result{}, err
@@ -77,19 +78,6 @@ func (f *folder) edit(_ context.Context, args editArgs) (_ tools.Result, err err
 	result := f.changed(resolved, string(before), after, false)
 	result.Text = fmt.Sprintf("Replaced %s in %s.", tools.Count(n, "match", "matches"), resolved)
 	return result, nil
-}
-
-// encodeLike undoes textfile.Decode: it gives text the byte order mark and encoding of raw.
-func encodeLike(raw, text []byte) ([]byte, error) {
-	switch {
-	case bytes.HasPrefix(raw, []byte("\xff\xfe")):
-		return unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes(text)
-	case bytes.HasPrefix(raw, []byte("\xfe\xff")):
-		return unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().Bytes(text)
-	case bytes.HasPrefix(raw, []byte("\uFEFF")):
-		return append([]byte("\uFEFF"), text...), nil
-	}
-	return text, nil
 }
 
 func toLF(text string) string { return strings.ReplaceAll(text, "\r\n", "\n") }

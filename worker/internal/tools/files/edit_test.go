@@ -104,3 +104,16 @@ func TestConcurrentEditsAreAllKept(t *testing.T) {
 		t.Errorf("%d of 40 edits were kept", n)
 	}
 }
+
+func TestUTF8StaysOutOfOtherEncodings(t *testing.T) {
+	const latin1 = "caf\xe9\ntea\n"
+	b := toolstest.New(t, toolstest.Files{"menu": latin1, "wide": "\xff\xfea\x00", "blob": "\xe9\x00"})
+	b.Fails("edit", args{"path": "menu", "old_string": "tea", "new_string": "thé"}, "not UTF-8")
+	b.Fails("write", args{"path": "menu", "content": "caf\uFFFD\n"}, "not UTF-8")
+	b.Fails("apply_patch", args{"patch": "*** Begin Patch\n*** Update File: menu\n@@\n-tea\n+thé\n*** End Patch"}, "not UTF-8")
+	b.Holds("menu", latin1)
+	for name, want := range map[string]string{"wide": "\xff\xfe\xe9\x00", "blob": "é"} {
+		b.Use("write", args{"path": name, "content": "é"})
+		b.Holds(name, want)
+	}
+}

@@ -25,7 +25,7 @@ func Glob(env tools.Env) tools.Tool {
 	return fileTool(env, tools.Tool{
 		Name: "glob", Effects: tools.Read,
 		Description: "Find up to 500 files by path, such as src/**/*.ts. * and ? stay in one directory; ** crosses any number. " +
-			"Skips " + strings.Join(skipped, ", ") + " unless named.",
+			"Skips " + strings.Join(skipped, ", ") + " and what .gitignore lists unless named.",
 		InputSchema: `{"type":"object","properties":{
 			"pattern":{"type":"string","minLength":1,"maxLength":1000}
 		},"required":["pattern"],"additionalProperties":false}`,
@@ -51,7 +51,9 @@ func (f *folder) glob(ctx context.Context, args globArgs) (tools.Result, error) 
 	}
 	var found []string
 	truncated := false
-	err = f.walk(ctx, dir, parts, func(name string, entry fs.DirEntry) error {
+	// A pattern such as *.log names the one directory that it looks in.
+	only := filter{named: parts, gitignore: len(parts) > 1 || strings.Contains(pattern, "**")}
+	err = f.walk(ctx, dir, &only, func(name string, entry fs.DirEntry) error {
 		relative := strings.TrimPrefix(name, dir+"/")
 		switch {
 		case entry.IsDir():
@@ -74,7 +76,7 @@ func (f *folder) glob(ctx context.Context, args globArgs) (tools.Result, error) 
 	if truncated {
 		text += fmt.Sprintf("\n[Stopped at %d paths. Narrow the pattern.]", maxPaths)
 	} else if len(found) == 0 {
-		text = "No files match."
+		text = "No files match." + only.note()
 	}
 	return f.searched(args.Pattern, text, len(found), truncated), nil
 }

@@ -25,7 +25,7 @@ func Grep(env tools.Env) tools.Tool {
 	return fileTool(env, tools.Tool{
 		Name: "grep", Effects: tools.Read,
 		Description: "Search text files under path (default: the working directory) for lines matching an RE2 regex; (?i) ignores case. " +
-			"Gives up to 100 path:line:text rows, or 500 files in the other modes. Skips .git, node_modules and the like unless named.",
+			"Gives up to 100 path:line:text rows, or 500 files in the other modes. Skips .git, node_modules and what .gitignore lists unless named.",
 		InputSchema: `{"type":"object","properties":{
 			"pattern":{"type":"string","minLength":1,"maxLength":10000},
 			"path":` + tools.StringListSchema + `,
@@ -46,6 +46,7 @@ type search struct {
 	pattern     *regexp.Regexp
 	mode        string
 	limit       int
+	only        filter
 	seen        map[string]bool
 	rows, notes []string
 }
@@ -56,6 +57,7 @@ func (f *folder) grep(ctx context.Context, args grepArgs) (tools.Result, error) 
 		return tools.Result{}, fmt.Errorf("%w; the syntax is RE2, without lookaround or backreferences, and a backslash makes punctuation literal", err)
 	}
 	s := &search{folder: f, pattern: pattern, mode: cmp.Or(args.Mode, "content"), limit: maxPaths, seen: map[string]bool{}}
+	s.only.gitignore = true
 	if s.mode == "content" {
 		s.limit = maxRows
 	}
@@ -75,7 +77,7 @@ func (f *folder) grep(ctx context.Context, args grepArgs) (tools.Result, error) 
 	if truncated {
 		s.rows[s.limit] = fmt.Sprintf("[Stopped at %d rows. Narrow the pattern or the path.]", s.limit)
 	} else if n == 0 {
-		s.rows = []string{"No matches."}
+		s.rows = []string{"No matches." + s.only.note()}
 	}
 	return f.searched(args.Pattern, strings.Join(append(s.rows, s.notes...), "\n"), n, truncated), nil
 }
@@ -96,7 +98,7 @@ func (s *search) path(ctx context.Context, name string) error {
 	if !info.IsDir() {
 		return s.file(ctx, resolved)
 	}
-	return s.walk(ctx, resolved, nil, func(name string, entry fs.DirEntry) error {
+	return s.walk(ctx, resolved, &s.only, func(name string, entry fs.DirEntry) error {
 		if s.full() {
 			return fs.SkipAll
 		}

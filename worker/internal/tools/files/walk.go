@@ -46,16 +46,41 @@ func (f *folder) entries(resolved string) ([]fs.DirEntry, error) {
 	return entries, nil
 }
 
+// filter says what a walk passes over, besides the skipped directories.
+type filter struct {
+	// gitignore has it pass over what git would.
+	gitignore bool
+	// named are the names that it never passes over.
+	named []string
+	// ignored is set once gitignore has left something out.
+	ignored bool
+}
+
+// note is for a search that found nothing.
+func (f *filter) note() string {
+	if f.ignored {
+		return " What .gitignore lists was skipped; to search there, name its path."
+	}
+	return ""
+}
+
 // walk visits what lies under a directory, in order, without following links.
 // visit may return fs.SkipDir or fs.SkipAll. Inner directories that cannot be
-// read are passed over, and so are the skipped ones unless enter names them.
-func (f *folder) walk(ctx context.Context, resolved string, enter []string, visit func(name string, entry fs.DirEntry) error) error {
+// read are passed over.
+func (f *folder) walk(ctx context.Context, resolved string, only *filter, visit func(name string, entry fs.DirEntry) error) error {
 	seen := 0
-	var descend func(dir string) error
-	descend = func(dir string) error {
+	var descend func(dir string, rules ignoreRules) error
+	descend = func(dir string, rules ignoreRules) error {
 		entries, err := f.entries(dir)
 		if err != nil && (dir == resolved || errors.Is(err, errTooMany)) {
 			return err
+		}
+		switch {
+		case !only.gitignore:
+		case dir == resolved:
+			rules = f.rulesFor(dir)
+		case slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == ".gitignore" || e.Name() == ".git" }):
+			rules = f.rulesIn(path.Join(f.cwd, dir), rules)
 		}
 		for _, entry := range entries {
 			if seen++; seen > maxEntries {
@@ -64,13 +89,17 @@ func (f *folder) walk(ctx context.Context, resolved string, enter []string, visi
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			name := path.Join(dir, entry.Name())
-			if len(name) > maxPath || entry.IsDir() && slices.Contains(skipped, entry.Name()) && !slices.Contains(enter, entry.Name()) {
+			name, named := path.Join(dir, entry.Name()), slices.Contains(only.named, entry.Name())
+			if len(name) > maxPath || entry.IsDir() && slices.Contains(skipped, entry.Name()) && !named {
+				continue
+			}
+			if !named && rules.ignores(path.Join(f.cwd, name), entry.IsDir()) {
+				only.ignored = true
 				continue
 			}
 			err := visit(name, entry)
 			if err == nil && entry.IsDir() {
-				err = descend(name)
+				err = descend(name, rules)
 			}
 			if err != nil && !errors.Is(err, fs.SkipDir) {
 				return err
@@ -78,7 +107,7 @@ func (f *folder) walk(ctx context.Context, resolved string, enter []string, visi
 		}
 		return nil
 	}
-	if err := descend(resolved); !errors.Is(err, fs.SkipAll) {
+	if err := descend(resolved, nil); !errors.Is(err, fs.SkipAll) {
 		return err
 	}
 	return nil
@@ -110,7 +139,7 @@ func (f *folder) nearMatches(name string) []string {
 		consider(path.Join(path.Dir(resolved), entry.Name()), 1)
 	}
 	seen := 0
-	_ = f.walk(context.Background(), ".", nil, func(name string, _ fs.DirEntry) error {
+	_ = f.walk(context.Background(), ".", new(filter), func(name string, _ fs.DirEntry) error {
 		if seen++; seen > maxNearEntries {
 			return fs.SkipAll
 		}

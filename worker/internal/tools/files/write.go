@@ -60,16 +60,25 @@ func (f *folder) write(_ context.Context, args writeArgs) (_ tools.Result, err e
 	if err := protectSecrets(f.env.Redactor, string(before), markers); err != nil {
 		return tools.Result{}, err
 	}
+	if err := checkEncoding(before, args.Content); err != nil {
+		return tools.Result{}, err
+	}
+	content := []byte(args.Content)
+	if isUTF16(raw) && !tools.IsBinary(before) {
+		if content, err = encodeLike(raw, content); err != nil {
+			return tools.Result{}, err
+		}
+	}
 	if unseen || tools.IsBinary(before) {
 		before = []byte("[The earlier content is not shown.]\n")
 	}
 	if err := f.root.MkdirAll(path.Dir(resolved), 0o777); err != nil {
 		return tools.Result{}, err
 	}
-	if err := f.store(resolved, []byte(args.Content)); err != nil {
+	if err := f.store(resolved, content); err != nil {
 		return tools.Result{}, err
 	}
 	result := f.changed(resolved, string(before), args.Content, created)
-	result.Text = fmt.Sprintf("Wrote %s to %s.", tools.Count(len(args.Content), "byte", "bytes"), resolved)
+	result.Text = fmt.Sprintf("Wrote %s to %s.", tools.Count(len(content), "byte", "bytes"), resolved)
 	return result, nil
 }
