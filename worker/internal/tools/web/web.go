@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	markdown "github.com/JohannesKaufmann/html-to-markdown/v2"
 	"github.com/JohannesKaufmann/html-to-markdown/v2/converter"
@@ -90,7 +91,7 @@ func fetch(ctx context.Context, env tools.Env, args webArgs, asPage bool) (tools
 	}
 	kind, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	final := resp.Request.URL.String()
-	if asPage && (kind == "text/html" || kind == "application/xhtml+xml") {
+	if asPage && isHTML(resp) {
 		if text, err = markdown.ConvertString(text, converter.WithDomain(final), converter.WithContext(ctx)); err != nil {
 			return tools.Result{}, fmt.Errorf("the page cannot be read (%w); try the tool http", err)
 		}
@@ -106,6 +107,11 @@ func fetch(ctx context.Context, env tools.Env, args webArgs, asPage bool) (tools
 	}, nil
 }
 
+func isHTML(resp *http.Response) bool {
+	kind, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
+	return kind == "text/html" || kind == "application/xhtml+xml"
+}
+
 // readBody returns a body masked and in UTF-8, and whether there was more.
 func readBody(env tools.Env, resp *http.Response, limit int) (text string, cut bool, err error) {
 	raw, err := io.ReadAll(io.LimitReader(resp.Body, int64(limit)+1))
@@ -113,9 +119,12 @@ func readBody(env tools.Env, resp *http.Response, limit int) (text string, cut b
 		return "", false, err
 	}
 	defer env.Account.Hold(4 * len(raw))()
-	raw, cut = raw[:min(len(raw), limit)], len(raw) > limit
-	_, params, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
-	if encoding, _ := charset.Lookup(params["charset"]); encoding != nil {
+	if cut = len(raw) > limit; cut {
+		raw = raw[:tools.RuneStart(string(raw), limit)]
+	}
+	encoding, name, certain := charset.DetermineEncoding(raw, resp.Header.Get("Content-Type"))
+	// The library reads 1,024 bytes, and answers windows-1252 if those are ASCII and name no charset.
+	if guessed := name == "windows-1252" && utf8.Valid(raw); certain || isHTML(resp) && !guessed {
 		if raw, err = encoding.NewDecoder().Bytes(raw); err != nil {
 			return "", false, err
 		}

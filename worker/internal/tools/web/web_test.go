@@ -77,6 +77,25 @@ func TestWebTools(t *testing.T) {
 	b.Fails("webfetch", args{"url": "file:///x"}, "must start with http")
 }
 
+func TestAPageIsReadInItsOwnCharset(t *testing.T) {
+	pages := map[string][2]string{
+		"/meta":      {`<meta charset="Shift_JIS">` + "\x93\xfa\x96\x7b", "日本"},
+		"/equiv":     {`<meta http-equiv="Content-Type" content="text/html; charset=koi8-r">` + "\xc4\xc1", "да"},
+		"/mark":      {"\xff\xfe\xe9\x00", "é"},
+		"/late-utf8": {strings.Repeat("x", 2000) + "日本", "x日本"},
+		"/latin1":    {"caf\xe9 noir", "café noir"},
+	}
+	b := toolstest.New(t, nil)
+	serve(b, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "text/html")
+		fmt.Fprint(w, pages[r.URL.Path][0])
+	})
+	for path, page := range pages {
+		b.Ends("webfetch", args{"url": "http://public.test" + path}, page[1])
+	}
+	b.Ends("webfetch", args{"url": "http://public.test/late-utf8", "maxBytes": 2004}, "x日\n[Cut here; the response goes on.]")
+}
+
 func TestWebSearch(t *testing.T) {
 	b := toolstest.New(t, nil)
 	engine := serve(b, func(w http.ResponseWriter, r *http.Request) {
