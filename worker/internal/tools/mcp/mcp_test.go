@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/worker/internal/mediafit"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
@@ -56,7 +58,9 @@ func status(code int) answer {
 
 // serve starts a server that behaves, but for the methods in answers.
 func serve(t *testing.T, answers map[string]answer) *hostv1.McpServer {
-	usual := map[string]answer{"initialize": result(greeting), "tools/list": result(oneTool), "tools/call": result(fine)}
+	usual := map[string]answer{
+		"server/discover": status(http.StatusBadRequest), "initialize": result(greeting), "tools/list": result(oneTool), "tools/call": result(fine),
+	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var request struct {
 			Method     string
@@ -146,7 +150,8 @@ func TestAServerThatCannotBeUsedIsNamed(t *testing.T) {
 		"silence":            {"initialize", silence, "did not answer"},
 		"silence later":      {"notifications/initialized", silence, "did not answer"},
 		"a null list":        {"tools/list", result("null"), "no tools"},
-		"endless pages":      {"tools/list", result(`{"tools":[],"nextCursor":"again"}`), "500 pages"},
+		"endless pages":      {"tools/list", body("application/json", `{"jsonrpc":"2.0","id":ID,"result":{"tools":[],"nextCursor":"page ID"}}`), "500 pages"},
+		"one empty page":     {"tools/list", result(`{"tools":[],"nextCursor":"again"}`), "no tools"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -245,8 +250,9 @@ func launched(t *testing.T, env *mcp.Env, script string) *hostv1.McpServer {
 	}
 	t.Cleanup(func() { env.Cell.Close() })
 	return &hostv1.McpServer{Name: "s", Transport: "stdio", Command: "bash", Args: []string{"-c", `
-		say() { echo '{"jsonrpc":"2.0","id":'$1',"result":'"$2"'}'; }
-		greet() { read -r; say 1 '` + greeting + `'; read -r; read -r; say 2 '` + oneTool + `'; }
+		hear() { while read -r && ! [[ $REPLY =~ \"id\":([0-9]+) ]]; do :; done; }
+		say() { echo '{"jsonrpc":"2.0","id":'${BASH_REMATCH[1]}',"result":'"$1"'}'; }
+		greet() { hear; while [[ $REPLY = *discover* ]]; do ${unknown:-say null}; hear; done; say '` + greeting + `'; hear; say '` + oneTool + `'; }
 		` + script}}
 }
 
@@ -299,7 +305,7 @@ func TestAStdioServersGroupEndsHoweverTheCallDoes(t *testing.T) {
 				gone <- errors.Join(err, held.Close())
 			}()
 			env := newEnv("")
-			ref := launched(t, &env, "trap '' TERM; exec 5>"+pipe+"; sleep 300 & "+ending)
+			ref := launched(t, &env, "mkdir once || exit 1; trap '' TERM; exec 5>"+pipe+"; sleep 300 & "+ending)
 			if _, disconnect, err := mcp.Connect(ctx, env, []*hostv1.McpServer{ref}); err == nil {
 				disconnect()
 			}
@@ -318,7 +324,7 @@ func TestAStdioServersGroupEndsHoweverTheCallDoes(t *testing.T) {
 func TestABannerIsLoggedOnceAndSkipped(t *testing.T) {
 	env, warnings := newEnv(""), make(chan string, 10)
 	env.Warn = func(_, text string) { warnings <- text }
-	ref := launched(t, &env, `echo; echo Welcome; greet; read -r; echo '{"level":"info"}'; say 3 '`+fine+`'; read -r`)
+	ref := launched(t, &env, `echo; echo Welcome; greet; hear; echo '{"level":"info"}'; say '`+fine+`'; read -r`)
 	if got, err := connect(t, env, ref)[0].Run(t.Context(), tools.Call{InputJSON: "{}"}); got.Text != "fine" {
 		t.Errorf("got %q, %v", got.Text, err)
 	}
@@ -374,5 +380,46 @@ func TestTheModelIsToldOfAnEmptyAnswer(t *testing.T) {
 		if got, err := tool.Run(t.Context(), tools.Call{InputJSON: "{}"}); !strings.Contains(got.Text, `"s" answered with no content`) {
 			t.Errorf("%s gave %q, %v", empty, got.Text, err)
 		}
+	}
+}
+
+func TestACursorThatRepeatsEndsTheListing(t *testing.T) {
+	var page []string
+	for i := range 1500 {
+		page = append(page, fmt.Sprintf(`{"name":"t%d","inputSchema":{"type":"object"}}`, i))
+	}
+	ref := serve(t, map[string]answer{"tools/list": result(`{"tools":[` + strings.Join(page, ",") + `],"nextCursor":"same"}`)})
+	if got := connect(t, newEnv(""), ref); len(got) != len(page) {
+		t.Errorf("got %d tools", len(got))
+	}
+}
+
+func TestTheNewestRevisionIsUsedWhereAServerSpeaksIt(t *testing.T) {
+	server := sdk.NewServer(&sdk.Implementation{Name: "s"}, nil)
+	schema := json.RawMessage(`{"type":"object","properties":{"region":{"type":"string","x-mcp-header":"Region"}}}`)
+	server.AddTool(&sdk.Tool{Name: "t", InputSchema: schema}, func(_ context.Context, req *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: req.Extra.Header.Get("Mcp-Protocol-Version")}}}, nil
+	})
+	for stateless, want := range map[bool]string{true: "2026-07-28", false: "2025-11-25"} {
+		remote := httptest.NewServer(sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{Stateless: stateless}))
+		t.Cleanup(remote.Close)
+		tool := connect(t, newEnv(""), &hostv1.McpServer{Name: "s", Transport: "http", Url: remote.URL})[0]
+		if got, err := tool.Run(t.Context(), tools.Call{InputJSON: `{"region":"eu"}`}); got.Text != want {
+			t.Errorf("the call named %q, %v; want %s", got.Text, err, want)
+		}
+	}
+}
+
+func TestAnOlderServerNeedNotKnowOfNegotiation(t *testing.T) {
+	for name, unknown := range map[string]string{"it exits": "exit", "it says nothing": ":"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			env := newEnv("")
+			env.Timeout = 4 * time.Second
+			ref := launched(t, &env, "unknown="+unknown+"; greet; hear; say '"+fine+"'; read -r")
+			if got, err := connect(t, env, ref)[0].Run(t.Context(), tools.Call{InputJSON: "{}"}); got.Text != "fine" {
+				t.Errorf("got %q, %v", got.Text, err)
+			}
+		})
 	}
 }

@@ -22,8 +22,10 @@ import (
 
 const (
 	maxMessage = 16 << 20
-	// The newest version that has sessions, which every server still speaks.
-	protocol = "2025-11-25"
+	// handshakeRevision is the last revision of the protocol that begins with initialize.
+	handshakeRevision = "2025-11-25"
+	// maxDiscovery is how long a server has to say which later revisions it speaks.
+	maxDiscovery = 5 * time.Second
 )
 
 var errTooLarge = errors.New("it sent a message of over 16 MiB")
@@ -55,7 +57,32 @@ type server struct {
 	process *process
 }
 
-func (s *server) connect(ctx context.Context) (err error) {
+// connect lets the library negotiate the revision. Its first request is one at which some
+// older servers exit or drop the connection, so those get a second one, without that request.
+func (s *server) connect(ctx context.Context) error {
+	if err := s.open(ctx, ""); err == nil || ctx.Err() != nil {
+		return err
+	}
+	if s.process != nil {
+		s.process.stop()
+	}
+	return s.open(ctx, handshakeRevision)
+}
+
+// limitDiscovery has the library go on to initialize with a server that ignores what it does not know.
+func (s *server) limitDiscovery(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		if method == "server/discover" {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, min(maxDiscovery, s.Timeout/4))
+			defer cancel()
+		}
+		return next(ctx, method, req)
+	}
+}
+
+// open connects with at most the given revision, or if that is empty, with the library's newest.
+func (s *server) open(ctx context.Context, revision string) (err error) {
 	var transport mcp.Transport
 	agreed := new(atomic.Pointer[string])
 	if s.ref.GetTransport() == "stdio" {
@@ -70,7 +97,8 @@ func (s *server) connect(ctx context.Context) (err error) {
 	life, abandon := context.WithCancelCause(s.life)
 	defer context.AfterFunc(ctx, func() { abandon(context.Cause(ctx)) })()
 	client := mcp.NewClient(&mcp.Implementation{Name: "trestle", Version: version.String()}, &mcp.ClientOptions{Capabilities: &mcp.ClientCapabilities{}})
-	session, err := client.Connect(life, verbatim{transport, agreed}, &mcp.ClientSessionOptions{ProtocolVersion: protocol})
+	client.AddSendingMiddleware(s.limitDiscovery)
+	session, err := client.Connect(life, verbatim{transport, agreed}, &mcp.ClientSessionOptions{ProtocolVersion: revision})
 	if err == nil {
 		s.session = session
 	}

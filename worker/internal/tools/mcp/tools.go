@@ -27,6 +27,8 @@ const (
 	maxName  = 64
 )
 
+var errTooMany = fmt.Errorf("it lists over %d tools or %d pages", maxTools, maxPages)
+
 // ToolSkipped is the code of the warning about a tool that cannot be used.
 const ToolSkipped = "MCP_TOOL_SKIPPED"
 
@@ -78,8 +80,11 @@ func (s *server) list(ctx context.Context) (offered []Offer, err error) {
 	if can := s.session.InitializeResult().Capabilities; can == nil || can.Tools == nil {
 		return nil, errors.New("it offers no tools")
 	}
-	seen := map[string]bool{}
-	for page, cursor := 0, ""; page == 0 || cursor != ""; page++ {
+	seen, empty := map[string]bool{}, true
+	// The last page has no cursor, or one that was given before. Digests are kept, since a cursor may be long.
+	asked := map[[sha256.Size]byte]bool{}
+	for page, cursor := 0, ""; !asked[sha256.Sum256([]byte(cursor))]; page++ {
+		asked[sha256.Sum256([]byte(cursor))] = true
 		var listed *mcp.ListToolsResult
 		if err := s.request(ctx, func(ctx context.Context) (err error) {
 			listed, err = s.session.ListTools(ctx, &mcp.ListToolsParams{Cursor: cursor})
@@ -87,23 +92,26 @@ func (s *server) list(ctx context.Context) (offered []Offer, err error) {
 		}); err != nil {
 			return nil, err
 		}
-		if page == 0 && len(listed.Tools) == 0 && listed.NextCursor == "" {
-			return nil, errors.New("it lists no tools")
-		}
-		if cursor = listed.NextCursor; page >= maxPages || len(seen)+len(listed.Tools) > maxTools {
-			return nil, fmt.Errorf("it lists over %d tools or %d pages", maxTools, maxPages)
+		empty = empty && len(listed.Tools) == 0
+		if cursor = listed.NextCursor; page >= maxPages {
+			return nil, errTooMany
 		}
 		for _, tool := range listed.Tools {
 			if tool == nil || seen[tool.Name] || slices.Contains(s.ref.GetExcludeTools(), tool.Name) {
 				continue
 			}
-			seen[tool.Name] = true
+			if seen[tool.Name] = true; len(seen) > maxTools {
+				return nil, errTooMany
+			}
 			if schema, err := adapt(tool.InputSchema); err != nil {
 				s.Warn(ToolSkipped, fmt.Sprintf("The tool %q of the MCP server %q is left out: %v.", tool.Name, s.ref.GetName(), err))
 			} else {
 				offered = append(offered, Offer{s.offer(tool, schema), tool.Name, tool.OutputSchema})
 			}
 		}
+	}
+	if empty {
+		return nil, errors.New("it lists no tools")
 	}
 	return offered, nil
 }
