@@ -137,6 +137,40 @@ func TestAnAgentCopesWithAwkwardPages(t *testing.T) {
 	})
 }
 
+func TestAPageBehindAPasswordCanFetch(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		other := serveHTTP(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			equal(t, "what another origin was sent", r.Header.Get("Authorization"), "")
+			w.Header().Set("WWW-Authenticate", `Basic realm="private"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		}))
+		site := func() string {
+			return serveHTTP(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				switch user, password, _ := r.BasicAuth(); {
+				case r.URL.Path == "/public":
+					_, _ = io.WriteString(w, "Welcome")
+				case password != "p@ss:é":
+					w.Header().Set("WWW-Authenticate", `Basic realm="private"`)
+					w.WriteHeader(http.StatusUnauthorized)
+				case r.URL.Path == "/moved":
+					http.Redirect(w, r, "/app", http.StatusFound)
+				case r.URL.Path == "/away":
+					http.Redirect(w, r, other, http.StatusFound)
+				default:
+					_, _ = io.WriteString(w, user)
+				}
+			}))
+		}
+		c.play(t, job{descriptor: fmt.Sprintf(`"egress": {"level": "full", "allow": [%q]},`, strings.TrimPrefix(other, "http://")),
+			body: importComputer + fmt.Sprintf(`const browser = await computer.openBrowser(), [one, two] = [%q, %q], seen = [];
+			for (const [site, login, path] of [[one, "ann:wrong", "/"], [one, "ann:p%%40ss:é", "/"], [one, "bob:p@ss:é", "/moved#top"], [two, "cy:p@ss:é", "/public"], [two, "cy:p@ss:é", "/away"]]) {
+				seen.push(await browser.navigate(site.replace("//", "//" + login + "@") + path).then(
+					() => browser.eval('fetch("/api").then(async (r) => location.pathname + location.hash + " " + await r.text())'), (e) => /asks for a user name/.test(e.message) || e.message));
+			}
+			return seen`, site(), site())}).returned(`[true,"/ ann","/app#top bob","/public cy",true]`)
+	})
+}
+
 func TestAProgramSharesABrowserWithItsAgent(t *testing.T) {
 	onDev(t, func(t *testing.T, c *client) {
 		url, mux := servePages(t, "/{$}", `<button onclick="confirm('Sure?')">Ask</button>`)

@@ -27,6 +27,8 @@ type addresses struct {
 
 var schemeless = regexp.MustCompile(`^([\w.-]+)(:\d+)?([/?#]|$)`)
 
+var login = regexp.MustCompile(`^((?i:https?)://)[^/?#\\]*@`)
+
 // Resolve returns where the browser should go for an address as it was written.
 // Only a program may name a file, and only a program's word opens a port of the
 // worker's own loopback, which it could reach by itself.
@@ -46,8 +48,8 @@ func (s *Session) Resolve(address string, byProgram bool) (string, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// Browsers take a stray percent sign, and Go does not.
-	u, err := url.Parse(strings.ReplaceAll(address, "%", "%25"))
+	// Browsers take a stray percent sign, and any character in a password, and Go does not.
+	u, err := url.Parse(strings.ReplaceAll(login.ReplaceAllString(address, "$1"), "%", "%25"))
 	switch {
 	case err == nil && u.Scheme == "file" && byProgram:
 		return s.fileAddress(address)

@@ -22,7 +22,9 @@ type params struct {
 
 	Args                       []remote
 	ExceptionDetails           *thrown
-	Request                    struct{ Method, URL string }
+	Request                    struct{ Method, URL, URLFragment string }
+	ResourceType               string
+	AuthChallenge              struct{ Source, Origin string }
 	Response, RedirectResponse struct{ Status uint32 }
 
 	GUID, SuggestedFilename, State string
@@ -45,10 +47,9 @@ func (b *Browser) hear(event chromium.Event) {
 	case "Browser.downloadProgress":
 		b.downloadMoved(p.GUID, p.State, int64(p.ReceivedBytes))
 	case "Fetch.requestPaused":
-		b.Send(event.Session, "Fetch.continueRequest", args{"requestId": p.RequestID})
+		b.requestPaused(t, event.Session, p)
 	case "Fetch.authRequired":
-		b.Send(event.Session, "Fetch.continueWithAuth", args{"requestId": p.RequestID,
-			"authChallengeResponse": args{"response": "ProvideCredentials", "username": proxyUser, "password": b.proxy.password}})
+		b.authRequired(t, event.Session, p)
 	default:
 		if t != nil {
 			b.hearPage(t, event, p)

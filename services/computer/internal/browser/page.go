@@ -31,6 +31,7 @@ func (b *Browser) navigate(ctx context.Context, t *tab, address string) error {
 		ErrorText  string
 		IsDownload bool
 	}
+	address = b.takeLogin(t, address)
 	var before int
 	b.locked(func() { before = b.begun })
 	switch err := b.Call(ctx, t.session, "Page.navigate", args{"url": address}, &result); {

@@ -28,6 +28,8 @@ type tab struct {
 	crashed bool
 	// loadError is Chromium's name for why a document last failed.
 	loadError string
+	// login is the last that the tab was given in an address, or nil.
+	login *login
 	// chooser gets a file chooser that opens, while an upload waits for one.
 	chooser chan fileChooser
 }
