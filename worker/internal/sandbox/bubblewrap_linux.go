@@ -143,7 +143,7 @@ func (b *bubblewrap) prepare(dirs Dirs) (*cell, launcher, error) {
 		options = append(options, "--uid", nobody, "--gid", nobody)
 	}
 	c := &cell{inside: Dirs{Workspace: insideWorkspace, Temp: insideTemp, Program: insideProgram}, ownDev: true}
-	return c, launcher{bwrap: b.bwrap, options: options, limits: b.config.Limits, copies: copies}, nil
+	return c, launcher{bwrap: b.bwrap, options: options, limits: b.config.Limits, copies: copies, users: usersFor(b.config)}, nil
 }
 
 func (b *bubblewrap) supervise(l launcher, control, stderr *os.File) (tree, error) {

@@ -46,15 +46,15 @@ func TestNewSaysWhatToFix(t *testing.T) {
 }
 
 func TestASystemFileIsTheHostsAndReadOnlyUnlessHidden(t *testing.T) {
-	const look = `cat /etc/passwd 2>/dev/null; [ -f /etc/passwd -a -w /etc/passwd -o -w /etc ] || echo kept`
-	host := string(must(os.ReadFile("/etc/passwd")))
+	const look = `cat /etc/group 2>/dev/null; [ -f /etc/group -a -w /etc/group -o -w /etc ] || echo kept`
+	host := string(must(os.ReadFile("/etc/group")))
 	for name, tc := range map[string]struct {
 		config sandbox.Config
 		want   string
 	}{
 		"plain":   {bubblewrap, host},
-		"exposed": {sandbox.Config{Kind: sandbox.Bubblewrap, ReadOnly: []string{"/etc/passwd"}}, host},
-		"hidden":  {sandbox.Config{Kind: sandbox.Bubblewrap, Hide: []string{"/etc/passwd"}}, ""},
+		"exposed": {sandbox.Config{Kind: sandbox.Bubblewrap, ReadOnly: []string{"/etc/group"}}, host},
+		"hidden":  {sandbox.Config{Kind: sandbox.Bubblewrap, Hide: []string{"/etc/group"}}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cell, _ := open(t, tc.config)
@@ -63,6 +63,19 @@ func TestASystemFileIsTheHostsAndReadOnlyUnlessHidden(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheRunsUserIsAtHomeInTheWorkspace(t *testing.T) {
+	const look = `getent passwd $(id -u) | cut -d: -f6; grep -c ^root: /etc/passwd; [ -w /etc/passwd ] || echo kept`
+	for want, config := range map[string]sandbox.Config{
+		"/workspace\n1\nkept\n": {Kind: sandbox.Bubblewrap, ReadOnly: []string{"/etc/passwd"}},
+		"/workspace\n0\nkept\n": {Kind: sandbox.Bubblewrap, Hide: []string{"/etc/passwd"}},
+	} {
+		cell, _ := open(t, config)
+		expect(t, cell, script(sandbox.Agent, look), want, 0)
+	}
+	cell, _ := open(t, bubblewrap)
+	expect(t, cell, script(sandbox.Program, look), "/workspace\n1\nkept\n", 0)
 }
 
 func TestASmallSystemDirectoryIsTheHostsUnlessHidden(t *testing.T) {

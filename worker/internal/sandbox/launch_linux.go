@@ -82,6 +82,8 @@ type launcher struct {
 	options []string
 	limits  Limits
 	copies  []mount
+	// users is the content of passwdFile.
+	users string
 	// files are laid over the host's, by their paths inside.
 	files map[string]string
 }
@@ -99,13 +101,25 @@ func (l launcher) launch(cmd Command, more ...string) (tree, error) {
 		return strconv.Itoa(2 + len(outer.ExtraFiles))
 	}
 	options := slices.Concat(l.options, more)
+	users, err := memoryFile(l.users)
+	if err != nil {
+		return nil, err
+	}
+	defer users.Close()
+	// Where the host's file is mounted and not copied, only another mount can cover it.
+	how := "--ro-bind-data"
 	for _, m := range l.copies {
+		if m.at == passwdFile {
+			how = "--file"
+			continue
+		}
 		// What the worker cannot read, a run could not either.
 		if file, err := os.Open(m.real); err == nil {
 			defer file.Close()
 			options = append(options, "--file", pass(file), m.at)
 		}
 	}
+	options = append(options, how, pass(users), passwdFile)
 	for path, content := range l.files {
 		file, err := memoryFile(content)
 		if err != nil {
