@@ -54,7 +54,7 @@ func (p *Process) MoveInto(dir *workdir.Dir) error {
 	p.named, p.Dirs.Workspace, p.Dirs.Temp = dir, filepath.Join(dir.Path, "workspace"), filepath.Join(dir.Path, "tmp")
 	p.Env["HOME"], p.Env["TMPDIR"] = p.Dirs.Workspace, p.Dirs.Temp
 	p.Cell.Moved(p.Dirs)
-	return errors.Join(os.Rename(from.Workspace, p.Dirs.Workspace), os.Rename(from.Temp, p.Dirs.Temp))
+	return errors.Join(os.Rename(from.Workspace, p.Dirs.Workspace), os.Rename(from.Temp, p.Dirs.Temp), p.writeSSHConfig())
 }
 
 // intact reports whether a cleaner of temporary files has spared a waiting process.

@@ -41,6 +41,8 @@ type Process struct {
 	Node string
 
 	dir string
+	// wrapsSSH says that ssh is given settings which name the workspace.
+	wrapsSSH bool
 	// named holds the workspace and $TMPDIR in place of dir, after MoveInto.
 	named          *workdir.Dir
 	stdout, stderr *os.File
@@ -80,8 +82,8 @@ func (p *Pool) start(ctx context.Context, needs Needs) (_ *Process, err error) {
 	process.Env = map[string]string{
 		"PATH": filepath.Dir(p.node.Path) + ":" + path, "HOME": inside.Workspace, "TMPDIR": inside.Temp, "LANG": "C.UTF-8",
 	}
-	if p.sandbox.Kind() == sandbox.Landlock {
-		process.Env["GIT_CONFIG_NOSYSTEM"] = "1" // Git stops at a file that it can see and cannot read.
+	if err := process.addDefaults(p.sandbox.Kind()); err != nil {
+		return nil, err
 	}
 	if err := process.addFiles(needs.Files); err != nil {
 		return nil, err
