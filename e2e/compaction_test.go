@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,8 +13,8 @@ import (
 func TestASummaryIsPaidForOnce(t *testing.T) {
 	onDev(t, func(t *testing.T, c *client) {
 		var turns atomic.Int32
-		// A page is 13,600 tokens, so the twelfth passes the budget, and goes with a second read of the first.
-		p := c.play(t, job{body: resumable(`for (let n = 1; n <= 12; n++) fs.writeFileSync("page" + n, ("page " + n + " ").padEnd(39000, "."));
+		// What a model writes cannot be had again. A turn is 14,000 tokens of it, so the eleventh passes the budget.
+		p := c.play(t, job{body: resumable(`fs.writeFileSync("page", "a page ".repeat(20));
 			return agent("work", { tools: [trip], maxIterations: 14 });`),
 			model: func(r fakemodel.Request) fakemodel.Reply {
 				if strings.HasPrefix(r.System, "You summarize") {
@@ -22,14 +23,17 @@ func TestASummaryIsPaidForOnce(t *testing.T) {
 				switch turn := turns.Add(1); {
 				case len(r.Tools) == 0:
 					return fakemodel.Text("done")
-				case turn == 11:
-					return callAll("read", `{"path": "page11"}`, "read", `{"path": "page12"}`, "read", `{"path": "page1"}`)
 				case turn == 12:
 					return callTrip
 				case turn > 12:
 					return callBash(fmt.Sprint("echo ", turn))
 				default:
-					return fakemodel.Call("read", fmt.Sprintf(`{"path": "page%d"}`, turn))
+					reply := callBash(fmt.Sprint("echo ", turn))
+					if turn == 1 || turn == 11 {
+						reply = fakemodel.Call("read", `{"path": "page"}`)
+					}
+					reply.Text = strings.Repeat("word ", 11_200)
+					return reply
 				}
 			},
 		}).returned(`"done"`).paidFor(16)
@@ -39,6 +43,33 @@ func TestASummaryIsPaidForOnce(t *testing.T) {
 		before, after := p.requests[12], p.requests[13]
 		matches(t, fmt.Sprint(before.Messages), "you read this again later", "THE GIST")
 		equal(t, "the conversation after the crash begins as before", fmt.Sprint(after.Messages[:len(before.Messages)]) == fmt.Sprint(before.Messages), true)
+	})
+}
+
+func TestAHugeResultIsCutAndItsWholeCanBeRead(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		var saved atomic.Value
+		m := newModel(t, fakemodel.Anthropic, func(r fakemodel.Request) fakemodel.Reply {
+			switch r.Step() {
+			case 0:
+				return fakemodel.Call("dump", fmt.Sprintf(`{"size": %s}`, r.Messages[0].Text))
+			case 1:
+				saved.Store(regexp.MustCompile(`The whole is in (\S+),`).FindStringSubmatch(r.Last().ToolResults[0].Text)[1])
+				if r.Messages[0].Text == "400000" {
+					return callTrip // The file must outlast a crash.
+				}
+				return callBash("echo")
+			case 2:
+				// A line of the file is 2,000 bytes of the result.
+				return fakemodel.Call("read", fmt.Sprintf(`{"path": %q, "offset": %d}`, saved.Load(), decode[int](t, r.Messages[0].Text)/2000+1))
+			}
+			return fakemodel.Text(r.Last().ToolResults[0].Text)
+		})
+		m.SetWindow(64_000)
+		for _, size := range []string{"600000", "400000"} {
+			c.play(t, job{body: resumable(`const dump = { name: "dump", description: "", inputSchema: { type: "object" }, execute: ({ size }) => "x".repeat(size) + "THE END" };
+				return agent("` + size + `", { ...` + m.Options + `, tools: [dump, trip] });`)}).returned(`"THE END"`)
+		}
 	})
 }
 

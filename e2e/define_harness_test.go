@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"maps"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -73,7 +72,7 @@ type routed struct {
 func ownRouted(t *testing.T, start starter, extra map[string]string) *routed {
 	r, env := new(routed), maps.Clone(extra)
 	r.server = newModel(t, fakemodel.Anthropic, func(req fakemodel.Request) fakemodel.Reply { return (*r.handler.Load())(req) })
-	env["TRESTLE_MODEL"] = "anthropic/" + regexp.MustCompile(`model-\d+`).FindString(r.server.Options)
+	env["TRESTLE_MODEL"] = "anthropic/" + r.server.name()
 	r.client = own(t, start, env)
 	return r
 }

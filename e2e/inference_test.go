@@ -59,4 +59,5 @@ func testProviders(t *testing.T, c, otherOrg *client) {
 	if shown := fmt.Sprint(audit, c.ok("inference", "--json"), added); strings.Contains(shown, fakemodel.Key) || strings.Contains(shown, "sk-mistyped") {
 		t.Errorf("a key shows in: %s", shown)
 	}
+	testDefaultRouteAndLimits(t, c, ask)
 }

@@ -48,11 +48,16 @@ func TestLiveServer(t *testing.T) {
 			const text = await agent("What is the weather in Paris?", { builtins: "none", tools: [weather], maxIterations: 1 });
 			const answer = await agent("The sun shines. How is the sky?", { builtins: "none", schema: object("sky", ["sunny", "rainy"]) });
 			const refused = await agent("Hi.", { builtins: "none", provider: "wrong" }).catch(failure);
-			return { asked, answer, text, refused };
+			// No table has this model's window of 2,048 tokens, and the report is over 10,000.
+			let reports = 0;
+			const report = { ...weather, execute: () => Array.from({ length: 1000 }, (_, day) => "Day " + day + " was sunny.").join(" ") + reports++ };
+			const long = await agent("What is the weather in Paris?", { name: "long", builtins: "none", tools: [report], maxIterations: 1 });
+			return { asked, answer, text, refused, reports, long };
 		};`).Dir)
 	t.Log(ran.Stderr, ran.Stdout)
 	equal(t, "exit code", ran.Code, 0)
 	matches(t, strings.Join(strings.Fields(ran.Stdout), ""), `"asked":\["(Paris|Oslo)"`, `"answer":\{"sky":"(sunny|rainy)"\}`, `"text":"[^"]`,
-		`"refused":"PROVIDER_ERROR[^"]*HTTP401`)
+		`"refused":"PROVIDER_ERROR[^"]*HTTP401`, `"reports":[1-9]`, `"long":"[^"]`)
+	matches(t, ran.Stderr, `context size \(2048 tokens\)`, `long.*\bcut\b`)
 	matches(t, ran.Stderr, `agent-1: done \(\d model calls, [1-9]\d* tokens in, [1-9]\d* out`)
 }

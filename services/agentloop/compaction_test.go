@@ -172,7 +172,7 @@ func TestRepeatedReadsShrinkFirst(t *testing.T) {
 func TestSummariesThatAreNotWorthIt(t *testing.T) {
 	t.Parallel()
 	r := serve(t, fakemodel.OpenAI, worker(done, echoTurn), smallWindow)
-	equal(t, "with no middle", reader(2, 5000).answers(t, r, "done").methods(), "none none ")
+	equal(t, "with no middle", reader(2, 5000).answers(t, r, "done").methods(), "cut cut ")
 	equal(t, "calls", len(r.Requests()), 3)
 
 	for _, summary := range []fakemodel.Reply{{Text: strings.Repeat("long ", 9000)}, {}, {Text: "cut", Stop: fakemodel.StopLength}} {

@@ -50,7 +50,7 @@ func TestHalfAReplyIsNeverTheAnswer(t *testing.T) {
 		}, "out of order"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			newAgent().fails(t, serve(t, c.wire, always(chunks(c.stream...))), fault.ProviderError, c.want)
+			newAgent().fails(t, serve(t, c.wire, always(chunks(c.stream...)), impatient), fault.ProviderError, c.want)
 		})
 	}
 }

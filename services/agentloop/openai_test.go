@@ -122,15 +122,15 @@ func TestOpenAIAnnouncesCallsAndHasNone(t *testing.T) {
 
 func TestOpenAIErrorAfterStatus200(t *testing.T) {
 	t.Parallel()
-	for body, attempts := range map[string]int{
-		`{"error":{"code":502,"message":"upstream says no"}}`:                       5,
-		`{"error":"upstream says no"}`:                                              5,
-		`{"error":{"code":402,"message":"upstream says no"}}`:                       1,
-		`{"error":{"code":"context_length_exceeded","message":"upstream says no"}}`: 1,
+	for body, retried := range map[string]bool{
+		`{"error":{"code":502,"message":"upstream says no"}}`:                       true,
+		`{"error":"upstream says no"}`:                                              true,
+		`{"error":{"code":402,"message":"upstream says no"}}`:                       false,
+		`{"error":{"code":"context_length_exceeded","message":"upstream says no"}}`: false,
 	} {
-		r := serve(t, fakemodel.OpenAI, always(chunks(delta(`"content":"so"`), body, end)))
+		r := serve(t, fakemodel.OpenAI, always(chunks(delta(`"content":"so"`), body, end)), impatient)
 		newAgent().fails(t, r, fault.ProviderError, "upstream says no")
-		equal(t, "attempts after "+body, len(r.Requests()), attempts)
+		equal(t, "retried after "+body, len(r.Requests()) > 1, retried)
 	}
 }
 

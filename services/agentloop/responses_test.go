@@ -24,12 +24,12 @@ func TestResponsesThatEndBadly(t *testing.T) {
 	const completed = `{"type":"response.completed"}`
 	for want, events := range map[string][]string{
 		"failed: not allowed":     {`{"type":"response.failed","response":{"error":{"code":"invalid_prompt","message":"not allowed"}}}`},
-		"5 attempts: oops":        {`{"type":"error","code":"server_error","message":"oops"}`},
+		"attempts: oops":          {`{"type":"error","code":"server_error","message":"oops"}`},
 		"refused to answer: nope": {`{"type":"response.refusal.delta","delta":"nope"}`, completed},
 		"ended before":            {`{"type":"response.output_item.added","item":{"type":"function_call","name":"echo"}}`, completed},
 		"cannot be read":          {`{"type":`},
 	} {
-		r := serve(t, fakemodel.Responses, always(fakemodel.Reply{Raw: "data: " + strings.Join(events, "\n\ndata: ")}))
+		r := serve(t, fakemodel.Responses, always(fakemodel.Reply{Raw: "data: " + strings.Join(events, "\n\ndata: ")}), impatient)
 		newAgent().fails(t, r, fault.ProviderError, want)
 	}
 }

@@ -78,6 +78,11 @@ func TestReopeningAnywhereChangesNothing(t *testing.T) {
 				next++
 				return replies[r.Step()]
 			}))
+			defer func() {
+				for _, m := range a.transcript {
+					m.Model = "" // Or the next stream's model would be sent no reasoning.
+				}
+			}()
 			return a.run(r)
 		}
 		whole := newAgent()
@@ -135,7 +140,7 @@ func TestDrainPaysForNothingTwice(t *testing.T) {
 			moveOn(t, a, r)
 		})
 		t.Run("between attempts", func(t *testing.T) {
-			r := drainInCall(t, always(fakemodel.Reply{Status: 429, Header: http.Header{"Retry-After": {"100"}}}))
+			r := drainInCall(t, always(fakemodel.Reply{Status: 429, Header: http.Header{"Retry-After": {"15"}}}))
 			newAgent().fails(t, r, fault.Unavailable, "shutting down")
 		})
 	})

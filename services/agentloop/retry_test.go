@@ -20,7 +20,8 @@ import (
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 )
 
-func impatient(s *settings) { s.RetryFor = 100 * time.Millisecond }
+// impatient leaves time for a second attempt, as the time counts from the first failure.
+func impatient(s *settings) { s.RetryFor = 50 * time.Millisecond }
 
 func TestTroubleIsWaitedOutByTime(t *testing.T) {
 	eachWire(t, func(t *testing.T, wire fakemodel.Wire) {
@@ -31,7 +32,7 @@ func TestTroubleIsWaitedOutByTime(t *testing.T) {
 		}
 		began, a := time.Now(), newAgent()
 		a.fails(t, serve(t, wire, always(fakemodel.Reply{Status: 503, Error: "no luck"}), impatient), fault.ProviderError, "no luck", wire.Model(), "runs retry")
-		equal(t, "tried for its whole time", time.Since(began) >= 100*time.Millisecond, true)
+		equal(t, "tried for its whole time", time.Since(began) >= 50*time.Millisecond, true)
 		for _, status := range []int{400, 401, 402, 403, 404} {
 			r := serve(t, wire, always(fakemodel.Reply{Status: status, Error: "no luck"}))
 			newAgent().fails(t, r, fault.ProviderError, "no luck", wire.Model())

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
@@ -82,11 +83,14 @@ func (m *Model) call(ctx context.Context, r request) (reply *agentloopv1.Reply, 
 // attempt calls the model once, and leaves the place, which is nil for a script.
 func (m *Model) attempt(ctx context.Context, r request, place *throttle.Place) (reply *agentloopv1.Reply, finish string, err error) {
 	c, used := m.current, r.tokens
+	confirm := func() {}
 	if place != nil {
+		confirm = sync.OnceFunc(place.Confirm)
 		defer func() { place.Leave(used) }()
 	}
 	var sendErr error
 	draft := &provider.Draft{Tools: r.tools, Step: m.replies, UsedIDs: m.usedIDs, Send: func(d *agentloopv1.Delta) error {
+		confirm()
 		if r.streamed && (!m.spec.GetReasoning().GetExclude() || d.GetReasoning() == "") {
 			sendErr = m.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_Delta{Delta: d}})
 		}

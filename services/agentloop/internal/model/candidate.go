@@ -62,9 +62,7 @@ func (m *Model) complete(ctx context.Context, c *candidate, own *authv1.ResolveP
 			WithHint(`give an effort instead, such as reasoning: "low"`)
 	}
 	c.endpoint, c.model = found, model
-	if c.rate, c.priced = r.settings.Prices.Find(c.name, c.model); !c.priced {
-		c.rate, c.priced = r.settings.Prices.Find(c.source, c.model)
-	}
+	c.rate, c.priced = r.settings.Prices.Find(c.name, c.source, c.model)
 	if given := m.spec.GetMetering().GetPrices()[c.fullName()]; given != nil {
 		input := given.GetInput()
 		c.rate = price.Rate{Input: input, Output: given.GetOutput(), CacheRead: input, CacheWrite: input, Window: c.rate.Window}

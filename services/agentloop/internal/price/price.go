@@ -72,13 +72,13 @@ var builtIn = sync.OnceValue(func() map[string]Rate {
 
 var dated = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`-(\d{8}|\d{4}-\d\d-\d\d)$`) })
 
-// Find looks for "provider/model" and then "model", first as they are and then
+// Find looks for "provider/model", "source/model" and then "model", first as they are and then
 // without a date at the end, ignoring case.
-func (t *Table) Find(provider, model string) (found Rate, priced bool) {
+func (t *Table) Find(provider, source, model string) (found Rate, priced bool) {
 	model = strings.ToLower(model)
 	undated := dated().ReplaceAllString(model, "")
 	for _, rates := range []map[string]Rate{t.own, builtIn()} {
-		for _, key := range []string{provider + "/" + model, model, provider + "/" + undated, undated} {
+		for _, key := range []string{provider + "/" + model, source + "/" + model, model, provider + "/" + undated, source + "/" + undated, undated} {
 			if rate, ok := rates[key]; ok && !priced {
 				found, priced = rate, true
 			} else if found.Window == 0 { // a new price does not hide the window

@@ -52,7 +52,7 @@ func TestOverlay(t *testing.T) {
 			"openai/gpt-4.1-turbo":                {},
 		} {
 			provider, model, _ := strings.Cut(route, "/")
-			if got, ok := table.Find(provider, model); got != want || ok != (want != price.Rate{}) {
+			if got, ok := table.Find(provider, "", model); got != want || ok != (want != price.Rate{}) {
 				t.Errorf("Find(%s) = %v, %t; want %v", route, got, ok, want)
 			}
 		}
@@ -64,7 +64,7 @@ func TestTheBuiltInTable(t *testing.T) {
 	table, _ := price.Load("")
 	find := func(route string) price.Rate {
 		provider, model, _ := strings.Cut(route, "/")
-		rate, ok := table.Find(provider, model)
+		rate, ok := table.Find(provider, "", model)
 		if !ok || rate.Input <= 0 || rate.Output < rate.Input || rate.CacheRead >= rate.Input || rate.Window < 100_000 {
 			t.Errorf("Find(%s) = %+v, %t", route, rate, ok)
 		}
@@ -96,7 +96,7 @@ func TestALongPromptCostsMore(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	rate, _ := table.Find("p", "m")
+	rate, _ := table.Find("p", "", "m")
 	for input, want := range map[int64]float64{1_000_000: 3, 2_000_000: 10} {
 		if got := rate.Cost(&apiv1.Usage{InputTokens: input, OutputTokens: 1_000_000}); got != want {
 			t.Errorf("%d tokens cost %v, want %v", input, got, want)

@@ -40,7 +40,7 @@ var (
 	aboutFile = regexp.MustCompile(`(?i)(\b|_)(images?|pdf|documents?|files?|media|vision|multi-?modal)(\b|_)`)
 
 	statedWindow = regexp.MustCompile(`(?i)(?:(?:context|prompt|model) (?:length|size|window)(?: is| of only| of|:)? \(?|> |` +
-		`tokens allowed \(?|limit(?: of| is|:)? )(\d+)|(\d+) maximum context`)
+		`tokens allowed \(?|limit(?: of| is|:)? (?:\d+ \+ \d+ > )?)(\d+)|(\d+) maximum context`)
 	statedWait = regexp.MustCompile(`(?i)(?:try again|retry) (?:in|after) (?:([\d.]+) ?sec|((?:[\d.]+(?:ms|s|m|h))+)\b)`)
 )
 

@@ -111,7 +111,7 @@ func TestAFanOutWithLittleToGoBy(t *testing.T) {
 	}{
 		"no Retry-After":     {fixedWindow(100, false), 135 * time.Second},
 		"two minutes of 429": {func(at time.Duration) (bool, time.Duration) { return at > 2*time.Minute, 0 }, 135 * time.Second},
-		"refusals by chance": {func(time.Duration) (bool, time.Duration) { return random.IntN(10) > 1, 0 }, time.Minute},
+		"refusals by chance": {func(time.Duration) (bool, time.Duration) { return random.IntN(10) > 1, 0 }, 90 * time.Second}, // Each of 75 costs a pause.
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

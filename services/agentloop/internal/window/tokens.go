@@ -85,6 +85,9 @@ func Scale(reported int64, estimate float64) float32 {
 func Truncated(earlier *agentloopv1.Message, counted, estimated float64) int {
 	const leastCount, leastGrowth, usualWindow = 1024, 500, 4096
 	before := float64(earlier.GetCountedTokens())
+	if before > 2*float64(earlier.GetEstimatedTokens()) { // That count was of more than text.
+		before = 0
+	}
 	if max(counted, before) < leastCount || counted == 0 || counted > 0.7*estimated {
 		return 0
 	}

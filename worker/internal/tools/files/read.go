@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"unicode/utf8"
@@ -32,6 +33,9 @@ type readArgs struct {
 }
 
 func (f *folder) read(ctx context.Context, args readArgs) (tools.Result, error) {
+	if isSaved(f.env, args.Path) {
+		return f.readSaved(ctx, args)
+	}
 	resolved, err := f.resolve(args.Path)
 	if err != nil {
 		return tools.Result{}, f.explain(args.Path, err)
@@ -48,11 +52,15 @@ func (f *folder) read(ctx context.Context, args readArgs) (tools.Result, error) 
 	if result, err := readMedia(ctx, file, resolved, args); err != nil || result.Media != nil {
 		return result, err
 	}
+	return f.readText(ctx, file, resolved, args)
+}
+
+func (f *folder) readText(ctx context.Context, file io.Reader, resolved string, args readArgs) (tools.Result, error) {
 	first, limit := cmp.Or(args.Offset, 1), cmp.Or(args.Limit, defaultReadLines)
 	var text strings.Builder
 	var note string
 	last, room := 0, tools.MaxReadChars
-	err = scanLines(ctx, file, f.env.Redactor, func(number int, line string) bool {
+	err := scanLines(ctx, file, f.env.Redactor, func(number int, line string) bool {
 		if number < first {
 			last = number
 			return true
