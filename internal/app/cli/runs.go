@@ -20,30 +20,48 @@ type runsOptions struct {
 
 	logs, follow, verbose, jsonStream bool
 	channels                          []string
+
+	transcript bool
+	request    uint32
 }
 
 var (
-	listFlags  = []string{"workflow", "status", "limit"}
-	eventFlags = []string{"logs", "follow", "verbose", "stream", "json-stream"}
+	listFlags       = []string{"workflow", "status", "limit"}
+	eventFlags      = []string{"logs", "follow", "verbose", "stream", "json-stream"}
+	transcriptFlags = []string{"transcript", "request"}
 	// payloadFields can be 25 MiB each, so a run has them only when it is read alone.
 	payloadFields = []protoreflect.Name{"input_json", "output_json"}
 )
 
 func runsCommand() *cobra.Command {
 	var o runsOptions
-	cmd := withJSON(remote("runs [RUN]", "List runs, or show one or its events", func(s *session, args []string) error {
+	cmd := withJSON(remote("runs [RUN] [AGENT]", "List runs, or show one, its events or what its agents' models saw", func(s *session, args []string) error {
 		firstSet := func(names []string) string {
 			return append(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !s.cmd.Flags().Changed(name) }), "")[0]
 		}
-		switch one, forList, forEvents := len(args) > 0 && args[0] != "list", firstSet(listFlags), firstSet(eventFlags); {
+		one := len(args) > 0 && args[0] != "list"
+		forList, forEvents, forTranscript := firstSet(listFlags), firstSet(eventFlags), firstSet(transcriptFlags)
+		agent := ""
+		if len(args) > 1 {
+			agent = args[1]
+		}
+		switch {
+		case agent != "" && forTranscript == "":
+			return fault.New(fault.Validation, "unexpected argument %q", agent).WithHint("an agent goes with --transcript or --request")
+		case forEvents != "" && forTranscript != "":
+			return fault.New(fault.Validation, "--%s does not go with --%s", forEvents, forTranscript).WithHint("leave out one of them")
 		case one && forList != "":
 			return fault.New(fault.Validation, "--%s is for the list of runs", forList).WithHint("leave out the run's ID")
-		case !one && forEvents != "":
-			return fault.New(fault.Validation, "--%s is for one run", forEvents).WithHint("add the run's ID")
+		case !one && forEvents+forTranscript != "":
+			return fault.New(fault.Validation, "--%s is for one run", forEvents+forTranscript).WithHint("add the run's ID")
 		case !one:
 			return o.list(s)
 		case forEvents != "":
 			return o.events(s, args[0])
+		case s.cmd.Flags().Changed("request"):
+			return showRequest(s, args[0], agent, o.request)
+		case o.transcript:
+			return showTranscripts(s, args[0], agent)
 		}
 		return showRun(s, args[0])
 	}))
@@ -57,6 +75,8 @@ func runsCommand() *cobra.Command {
 	f.BoolVarP(&o.verbose, "verbose", "v", false, "show every channel, with what agents say, what tools return, and every request and command")
 	f.StringSliceVar(&o.channels, "stream", nil, "show these `CHANNELS`: lifecycle, phase, output, log, agent")
 	f.BoolVar(&o.jsonStream, "json-stream", false, "print each event as a line of JSON (default: every channel)")
+	f.BoolVar(&o.transcript, "transcript", false, "print the conversation of AGENT, an ID or a name, as Markdown (default: of every agent)")
+	f.Uint32Var(&o.request, "request", 0, "print an agent's model call number `N` as it was sent")
 	return cmd
 }
 

@@ -91,6 +91,7 @@ func HasLargeAnswer(path string) bool {
 		runnerv1.RunService_RetryRun_FullMethodName, runnerv1.SessionService_SendMessage_FullMethodName,
 		runnerv1.WorkerService_Claim_FullMethodName, runnerv1.ChildService_AwaitChild_FullMethodName,
 		runnerv1.JournalService_ReadJournal_FullMethodName, artifactv1.SnapshotService_GetObject_FullMethodName,
+		runnerv1.TranscriptService_GetTranscript_FullMethodName, runnerv1.TranscriptService_GetModelRequest_FullMethodName,
 		runnerv1.WorkspaceService_DiffWorkspace_FullMethodName, artifactv1.SnapshotService_DiffSnapshots_FullMethodName:
 		return true
 	}

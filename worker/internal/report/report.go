@@ -50,10 +50,12 @@ type Reporter struct {
 	err     error // why delivery stopped
 }
 
-// item is an event or a record.
+// item is an event, a record, or a part or a step of a transcript.
 type item struct {
 	event  *runnerv1.Event
 	record *runnerv1.JournalRecord
+	part   *runnerv1.TranscriptPart
+	step   *runnerv1.TranscriptStep
 	size   int
 	urgent bool
 	stored chan struct{}
@@ -80,13 +82,17 @@ func Start(ctx context.Context, m mask.Mask, send Send, failed func(error)) *Rep
 func (r *Reporter) Emit(e *runnerv1.Event) {
 	e.Time = timestamppb.Now()
 	r.mask.Pass(e)
+	r.enqueue(item{event: e, size: proto.Size(e)})
+}
+
+func (r *Reporter) enqueue(it item) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.open() && (len(r.queue) >= maxQueueEvents || r.bytes >= maxQueueBytes) {
 		r.changed.Wait()
 	}
 	if r.open() && !r.muted {
-		r.push(item{event: e, size: proto.Size(e)})
+		r.push(it)
 	}
 }
 
@@ -213,9 +219,14 @@ func (r *Reporter) next() (*runnerv1.ReportRequest, []item, error) {
 		if it.urgent {
 			r.pressed--
 		}
-		if size += it.size; it.record != nil {
+		switch size += it.size; {
+		case it.record != nil:
 			request.Records = append(request.Records, it.record)
-		} else {
+		case it.part != nil:
+			request.TranscriptParts = append(request.TranscriptParts, it.part)
+		case it.step != nil:
+			request.TranscriptSteps = append(request.TranscriptSteps, it.step)
+		default:
 			request.Events = append(request.Events, it.event)
 		}
 	}

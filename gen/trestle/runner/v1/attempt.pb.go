@@ -201,9 +201,13 @@ type ReportRequest struct {
 	Records []*JournalRecord `protobuf:"bytes,40,rep,name=records,proto3" json:"records,omitempty"`
 	// The run's compute time over all attempts, if it has used a processor during
 	// a wait, which the runner cannot see. It can only raise the runner's own count.
-	ComputeTime   *durationpb.Duration `protobuf:"bytes,41,opt,name=compute_time,json=computeTime,proto3" json:"compute_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ComputeTime *durationpb.Duration `protobuf:"bytes,41,opt,name=compute_time,json=computeTime,proto3" json:"compute_time,omitempty"`
+	// What the steps of this report or of later ones name.
+	TranscriptParts []*TranscriptPart `protobuf:"bytes,42,rep,name=transcript_parts,json=transcriptParts,proto3" json:"transcript_parts,omitempty"`
+	// Additions to the agents' transcripts. Past the run's limit they are dropped, with the parts.
+	TranscriptSteps []*TranscriptStep `protobuf:"bytes,43,rep,name=transcript_steps,json=transcriptSteps,proto3" json:"transcript_steps,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ReportRequest) Reset() {
@@ -267,6 +271,20 @@ func (x *ReportRequest) GetRecords() []*JournalRecord {
 func (x *ReportRequest) GetComputeTime() *durationpb.Duration {
 	if x != nil {
 		return x.ComputeTime
+	}
+	return nil
+}
+
+func (x *ReportRequest) GetTranscriptParts() []*TranscriptPart {
+	if x != nil {
+		return x.TranscriptParts
+	}
+	return nil
+}
+
+func (x *ReportRequest) GetTranscriptSteps() []*TranscriptStep {
+	if x != nil {
+		return x.TranscriptSteps
 	}
 	return nil
 }
@@ -772,18 +790,20 @@ var File_trestle_runner_v1_attempt_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/runner/v1/attempt.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1ftrestle/runner/v1/journal.proto\x1a\x1ctrestle/runner/v1/turn.proto\"\x13\n" +
+	"\x1ftrestle/runner/v1/attempt.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1ftrestle/runner/v1/journal.proto\x1a&trestle/runner/v1/transcript_log.proto\x1a\x1ctrestle/runner/v1/turn.proto\"\x13\n" +
 	"\x11RenewLeaseRequest\"\x14\n" +
 	"\x12RenewLeaseResponse\"\x14\n" +
 	"\x12AwaitCancelRequest\"3\n" +
 	"\x13AwaitCancelResponse\x12\x1c\n" +
-	"\tcancelled\x18\x01 \x01(\bR\tcancelled\"\xc5\x02\n" +
+	"\tcancelled\x18\x01 \x01(\bR\tcancelled\"\xf7\x03\n" +
 	"\rReportRequest\x12,\n" +
 	"\revents_before\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02(\x00R\feventsBefore\x12;\n" +
 	"\x06events\x18\x02 \x03(\v2\x18.trestle.runner.v1.EventB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x06events\x124\n" +
 	"\aoutcome\x18\x03 \x01(\v2\x1a.trestle.runner.v1.OutcomeR\aoutcome\x12E\n" +
 	"\arecords\x18( \x03(\v2 .trestle.runner.v1.JournalRecordB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\arecords\x12L\n" +
-	"\fcompute_time\x18) \x01(\v2\x19.google.protobuf.DurationB\x0e\xbaH\v\xaa\x01\b\"\x06\b\x80\xbc\xe0\xdf\vR\vcomputeTime\"\x91\x03\n" +
+	"\fcompute_time\x18) \x01(\v2\x19.google.protobuf.DurationB\x0e\xbaH\v\xaa\x01\b\"\x06\b\x80\xbc\xe0\xdf\vR\vcomputeTime\x12W\n" +
+	"\x10transcript_parts\x18* \x03(\v2!.trestle.runner.v1.TranscriptPartB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x0ftranscriptParts\x12W\n" +
+	"\x10transcript_steps\x18+ \x03(\v2!.trestle.runner.v1.TranscriptStepB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x0ftranscriptSteps\"\x91\x03\n" +
 	"\aOutcome\x12-\n" +
 	"\voutput_json\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05(\x80\x80\xc0\fH\x00R\n" +
@@ -853,37 +873,41 @@ var file_trestle_runner_v1_attempt_proto_goTypes = []any{
 	(*Event)(nil),                 // 12: trestle.runner.v1.Event
 	(*JournalRecord)(nil),         // 13: trestle.runner.v1.JournalRecord
 	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
-	(*v1.Error)(nil),              // 15: trestle.api.v1.Error
-	(*SessionState)(nil),          // 16: trestle.runner.v1.SessionState
-	(*McpSnapshot)(nil),           // 17: trestle.runner.v1.McpSnapshot
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*TranscriptPart)(nil),        // 15: trestle.runner.v1.TranscriptPart
+	(*TranscriptStep)(nil),        // 16: trestle.runner.v1.TranscriptStep
+	(*v1.Error)(nil),              // 17: trestle.api.v1.Error
+	(*SessionState)(nil),          // 18: trestle.runner.v1.SessionState
+	(*McpSnapshot)(nil),           // 19: trestle.runner.v1.McpSnapshot
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 }
 var file_trestle_runner_v1_attempt_proto_depIdxs = []int32{
 	12, // 0: trestle.runner.v1.ReportRequest.events:type_name -> trestle.runner.v1.Event
 	5,  // 1: trestle.runner.v1.ReportRequest.outcome:type_name -> trestle.runner.v1.Outcome
 	13, // 2: trestle.runner.v1.ReportRequest.records:type_name -> trestle.runner.v1.JournalRecord
 	14, // 3: trestle.runner.v1.ReportRequest.compute_time:type_name -> google.protobuf.Duration
-	15, // 4: trestle.runner.v1.Outcome.failure:type_name -> trestle.api.v1.Error
-	15, // 5: trestle.runner.v1.Outcome.crash:type_name -> trestle.api.v1.Error
-	7,  // 6: trestle.runner.v1.Outcome.released:type_name -> trestle.runner.v1.Released
-	6,  // 7: trestle.runner.v1.Outcome.parked:type_name -> trestle.runner.v1.Parked
-	16, // 8: trestle.runner.v1.Outcome.session_state:type_name -> trestle.runner.v1.SessionState
-	17, // 9: trestle.runner.v1.Outcome.mcp:type_name -> trestle.runner.v1.McpSnapshot
-	18, // 10: trestle.runner.v1.Parked.wake_time:type_name -> google.protobuf.Timestamp
-	11, // 11: trestle.runner.v1.GetGrantResponse.grant:type_name -> trestle.runner.v1.Grant
-	0,  // 12: trestle.runner.v1.AttemptService.RenewLease:input_type -> trestle.runner.v1.RenewLeaseRequest
-	2,  // 13: trestle.runner.v1.AttemptService.AwaitCancel:input_type -> trestle.runner.v1.AwaitCancelRequest
-	4,  // 14: trestle.runner.v1.AttemptService.Report:input_type -> trestle.runner.v1.ReportRequest
-	9,  // 15: trestle.runner.v1.AttemptService.GetGrant:input_type -> trestle.runner.v1.GetGrantRequest
-	1,  // 16: trestle.runner.v1.AttemptService.RenewLease:output_type -> trestle.runner.v1.RenewLeaseResponse
-	3,  // 17: trestle.runner.v1.AttemptService.AwaitCancel:output_type -> trestle.runner.v1.AwaitCancelResponse
-	8,  // 18: trestle.runner.v1.AttemptService.Report:output_type -> trestle.runner.v1.ReportResponse
-	10, // 19: trestle.runner.v1.AttemptService.GetGrant:output_type -> trestle.runner.v1.GetGrantResponse
-	16, // [16:20] is the sub-list for method output_type
-	12, // [12:16] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	15, // 4: trestle.runner.v1.ReportRequest.transcript_parts:type_name -> trestle.runner.v1.TranscriptPart
+	16, // 5: trestle.runner.v1.ReportRequest.transcript_steps:type_name -> trestle.runner.v1.TranscriptStep
+	17, // 6: trestle.runner.v1.Outcome.failure:type_name -> trestle.api.v1.Error
+	17, // 7: trestle.runner.v1.Outcome.crash:type_name -> trestle.api.v1.Error
+	7,  // 8: trestle.runner.v1.Outcome.released:type_name -> trestle.runner.v1.Released
+	6,  // 9: trestle.runner.v1.Outcome.parked:type_name -> trestle.runner.v1.Parked
+	18, // 10: trestle.runner.v1.Outcome.session_state:type_name -> trestle.runner.v1.SessionState
+	19, // 11: trestle.runner.v1.Outcome.mcp:type_name -> trestle.runner.v1.McpSnapshot
+	20, // 12: trestle.runner.v1.Parked.wake_time:type_name -> google.protobuf.Timestamp
+	11, // 13: trestle.runner.v1.GetGrantResponse.grant:type_name -> trestle.runner.v1.Grant
+	0,  // 14: trestle.runner.v1.AttemptService.RenewLease:input_type -> trestle.runner.v1.RenewLeaseRequest
+	2,  // 15: trestle.runner.v1.AttemptService.AwaitCancel:input_type -> trestle.runner.v1.AwaitCancelRequest
+	4,  // 16: trestle.runner.v1.AttemptService.Report:input_type -> trestle.runner.v1.ReportRequest
+	9,  // 17: trestle.runner.v1.AttemptService.GetGrant:input_type -> trestle.runner.v1.GetGrantRequest
+	1,  // 18: trestle.runner.v1.AttemptService.RenewLease:output_type -> trestle.runner.v1.RenewLeaseResponse
+	3,  // 19: trestle.runner.v1.AttemptService.AwaitCancel:output_type -> trestle.runner.v1.AwaitCancelResponse
+	8,  // 20: trestle.runner.v1.AttemptService.Report:output_type -> trestle.runner.v1.ReportResponse
+	10, // 21: trestle.runner.v1.AttemptService.GetGrant:output_type -> trestle.runner.v1.GetGrantResponse
+	18, // [18:22] is the sub-list for method output_type
+	14, // [14:18] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_attempt_proto_init() }
@@ -893,6 +917,7 @@ func file_trestle_runner_v1_attempt_proto_init() {
 	}
 	file_trestle_runner_v1_event_proto_init()
 	file_trestle_runner_v1_journal_proto_init()
+	file_trestle_runner_v1_transcript_log_proto_init()
 	file_trestle_runner_v1_turn_proto_init()
 	file_trestle_runner_v1_attempt_proto_msgTypes[5].OneofWrappers = []any{
 		(*Outcome_OutputJson)(nil),

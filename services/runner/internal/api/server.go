@@ -34,6 +34,7 @@ type Server struct {
 	runnerv1.UnsafeHeadServiceServer
 	runnerv1.UnsafeWorkspaceServiceServer
 	runnerv1.UnsafeSessionServiceServer
+	runnerv1.UnsafeTranscriptServiceServer
 
 	Store          *store.Store
 	Bus            bus.Bus

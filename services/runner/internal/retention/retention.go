@@ -22,7 +22,7 @@ type Policy struct{ Runs, Events time.Duration }
 // Flags binds p to its flags. By default nothing is deleted.
 func (p *Policy) Flags(f *pflag.FlagSet) {
 	settings.PeriodVar(f, &p.Runs, "run-retention", 0, "delete a run, with its events and artifacts, this long after it ends, such as 90d (default: never)")
-	settings.PeriodVar(f, &p.Events, "event-retention", 0, "delete a run's phases, log and agent events this long after it ends, such as 30d (default: never)")
+	settings.PeriodVar(f, &p.Events, "event-retention", 0, "delete a run's phases, log, agent events and transcripts this long after it ends, such as 30d (default: never)")
 }
 
 // Interval is how often to Sweep.

@@ -79,4 +79,5 @@ func (r *Run) Shelf() string {
 func (r *Run) Follow(failed *Run) {
 	r.Retry, r.TriggerJSON = Retry{failed.ID, failed.Shelf()}, failed.TriggerJSON
 	r.Journal = Journal{Length: failed.Journal.Length, Bytes: failed.Journal.Bytes, Sealed: failed.Journal.Sealed}
+	r.Transcripts.Bytes = failed.Transcripts.Bytes
 }

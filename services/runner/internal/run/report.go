@@ -59,6 +59,7 @@ func (r *Run) Report(report *runnerv1.ReportRequest, now time.Time) error {
 	} else if err != nil {
 		return err
 	}
+	r.Transcripts.add(report.GetTranscriptParts(), report.GetTranscriptSteps())
 	events := report.GetEvents()
 	for _, e := range events[min(known, int64(len(events))):] {
 		r.AttemptEvents++

@@ -62,8 +62,9 @@ type Run struct {
 	// WakeAt is when a parked run is queued again, unless an answer comes first.
 	WakeAt int64
 
-	Journal Journal
-	Pin     Pin
+	Journal     Journal
+	Transcripts Transcripts
+	Pin         Pin
 
 	// Blocked means that another run holds its lane.
 	Blocked  bool

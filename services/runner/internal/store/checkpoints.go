@@ -10,7 +10,7 @@ import (
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
-// CreateRetry is Create with a copy of the failed run's journal, less its failures, and with its files.
+// CreateRetry is Create with a copy of the failed run's journal, less its failures, and with its transcripts and files.
 func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads) error {
 	return s.change(ctx, func(c *change) error {
 		if err := c.insert(ctx, r, p); err != nil {
@@ -22,6 +22,9 @@ func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads)
 				SELECT 1 FROM runner_journal f WHERE f.run_id = j.run_id AND f.entry_key = j.entry_key AND f.position > j.position AND f.omit = %d)`,
 			runnerv1.Omit_OMIT_ENTRY), r.ID, r.RetryOf)
 		if err != nil {
+			return err
+		}
+		if err := inheritTranscripts(ctx, c.Querier, r, failed); err != nil {
 			return err
 		}
 		checkpoints, err := c.ExecCount(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf)

@@ -7,6 +7,7 @@ import type { Message } from "@bufbuild/protobuf";
 import type { Event, EventJson } from "./event_pb.js";
 import type { JournalRecord, JournalRecordJson } from "./journal_pb.js";
 import type { Duration, DurationJson, Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
+import type { TranscriptPart, TranscriptPartJson, TranscriptStep, TranscriptStepJson } from "./transcript_log_pb.js";
 import type { Error, ErrorJson } from "../../api/v1/error_pb.js";
 import type { McpSnapshot, McpSnapshotJson, SessionState, SessionStateJson } from "./turn_pb.js";
 
@@ -162,6 +163,20 @@ export declare type ReportRequest = Message<"trestle.runner.v1.ReportRequest"> &
    * @generated from field: google.protobuf.Duration compute_time = 41;
    */
   computeTime?: Duration | undefined;
+
+  /**
+   * What the steps of this report or of later ones name.
+   *
+   * @generated from field: repeated trestle.runner.v1.TranscriptPart transcript_parts = 42;
+   */
+  transcriptParts: TranscriptPart[];
+
+  /**
+   * Additions to the agents' transcripts. Past the run's limit they are dropped, with the parts.
+   *
+   * @generated from field: repeated trestle.runner.v1.TranscriptStep transcript_steps = 43;
+   */
+  transcriptSteps: TranscriptStep[];
 };
 
 /**
@@ -211,6 +226,20 @@ export declare type ReportRequestJson = {
    * @generated from field: google.protobuf.Duration compute_time = 41;
    */
   computeTime?: DurationJson;
+
+  /**
+   * What the steps of this report or of later ones name.
+   *
+   * @generated from field: repeated trestle.runner.v1.TranscriptPart transcript_parts = 42;
+   */
+  transcriptParts?: TranscriptPartJson[];
+
+  /**
+   * Additions to the agents' transcripts. Past the run's limit they are dropped, with the parts.
+   *
+   * @generated from field: repeated trestle.runner.v1.TranscriptStep transcript_steps = 43;
+   */
+  transcriptSteps?: TranscriptStepJson[];
 };
 
 /**
