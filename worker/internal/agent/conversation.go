@@ -16,6 +16,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
+	"github.com/trestle-run/trestle/worker/internal/transcript"
 )
 
 // Kind is what differs between a program's agent and a declarative one.
@@ -63,6 +64,7 @@ type Conversation struct {
 	usage           *apiv1.Usage
 
 	transcript []*agentloopv1.Message
+	written    *transcript.Writer
 	// sized is what size has added up. Whatever changes a message in place resets it.
 	sized tally
 	draft draft
@@ -173,6 +175,7 @@ func (c *Conversation) end(ctx context.Context, err error) error {
 	c.span.Set(attribute.Int64("gen_ai.usage.input_tokens", c.usage.GetInputTokens()),
 		attribute.Int64("gen_ai.usage.output_tokens", c.usage.GetOutputTokens()))
 	c.span.End(err)
+	c.transcribeEnd(ended)
 	c.emit(&runnerv1.Event{Kind: &runnerv1.Event_TurnEnded{TurnEnded: ended}})
 	return err
 }

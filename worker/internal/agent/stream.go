@@ -95,6 +95,7 @@ func (c *Conversation) exchange(ctx context.Context, record Recorder) (response 
 
 // send is the only way to agentloop. An open stream gets the last results, and a new one the whole transcript.
 func (c *Conversation) send(ctx context.Context) (err error) {
+	c.transcribeRequest()
 	if c.stream == nil || media.InResults([]*agentloopv1.Message{c.last()}) {
 		c.shed()
 	}
@@ -177,11 +178,13 @@ func (c *Conversation) receive(ctx context.Context, record Recorder) (*agentloop
 		case *agentloopv1.RunAgentResponse_Reply:
 			c.finishDraft(kind.Reply.GetMessage())
 			c.charge(kind.Reply, false)
+			c.writer().Replied(c.transcript, kind.Reply)
 			keep(kind.Reply.GetMessage())
 			c.span.Set(attribute.String("gen_ai.provider.name", inference.TelemetryName(kind.Reply.GetSource(), kind.Reply.GetProvider())),
 				attribute.String("gen_ai.request.model", kind.Reply.GetModel()))
 		case *agentloopv1.RunAgentResponse_Feedback:
 			keep(kind.Feedback)
+			c.transcribeRequest()
 			if c.Spec.GetMetering() != nil {
 				return nil, errReopen
 			}
@@ -210,6 +213,7 @@ func (c *Conversation) compact(ctx context.Context, done *agentloopv1.Compacted,
 	if refused := done.GetEdit().GetRefusedFiles(); refused != nil {
 		c.team.Emit(report.Notice("FILE_REFUSED", "The provider of %s refused a file, so the model is shown a note in its place: %s", c.id, refused.GetReason()))
 	}
+	c.writer().Compacted(c.transcript, done.GetCall())
 	if done.GetCall() != nil {
 		c.charge(done.GetCall(), true)
 	}

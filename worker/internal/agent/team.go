@@ -23,6 +23,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/screens"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/tools/mcp"
+	"github.com/trestle-run/trestle/worker/internal/transcript"
 )
 
 // Team is what the agents of one attempt share.
@@ -41,6 +42,8 @@ type Team struct {
 	Brokered func(name string) (variables map[string]string, hosts []string, err error)
 	Journal  *journal.Journal
 	Files    *checkpoint.Keeper
+	// Transcripts keeps what the models were sent, for people to read.
+	Transcripts *transcript.Log
 	// Unrecorded keeps agents out of the journal.
 	Unrecorded bool
 	// Routes has the org's route for some declarative agents, by their IDs.
