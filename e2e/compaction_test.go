@@ -39,6 +39,8 @@ func TestASummaryIsPaidForOnce(t *testing.T) {
 		}).returned(`"done"`).paidFor(16)
 		equal(t, "metered calls", p.run.GetUsage().GetModelCalls(), 16)
 		matches(t, kinds(p.events), "compaction_started model_call_ended compaction_ended")
+		p.rebuildsItsRequests(c)
+		matches(t, c.ok("runs", p.run.GetId(), "--transcript"), `(?s)page 5 \.\.\..*## Summary \(request 12, .*THE GIST.*## Compaction`)
 		equal(t, "compactions", p.count("compaction_ended"), 1)
 		before, after := p.requests[12], p.requests[13]
 		matches(t, fmt.Sprint(before.Messages), "you read this again later", "THE GIST")

@@ -56,7 +56,7 @@ func declaredTools(t *testing.T, r *routed) {
 			fn("peek", (_, ctx) => ctx.state.get("k")), fn("cut", () => crash()), fn("again", (_, ctx) => (crash(2), ctx.redelivery), { effects: "read" }),
 		] });`},
 		callAll("slow", "{}", "fast", "{}", "typed", "{}", "own", "{}", "nope", "{}"), fakemodel.Call("cut", "{}"), fakemodel.Call("again", "{}"),
-		fakemodel.Call("peek", "{}"), say("```json\n{\"n\": 1}\n```")).returned(`{"n":1}`).paidFor(5)
+		fakemodel.Call("peek", "{}"), say("```json\n{\"n\": 1}\n```")).returned(`{"n":1}`).paidFor(5).rebuildsItsRequests(r.client)
 	equal(t, "instructions", p.requests[0].System, "One.\n\nTwo.")
 	matches(t, p.requests[0].Prompt(), `^\{"a":"<b>"\}\n\nGive your final answer`)
 	matches(t, p.results(1), `^\[\{"id":"a","path":"a"\},true\] \| \[redacted:KEY\] \| .*"tool.invalid-arguments".* \| \{"kind":"failed","code":"own.code","message":"why"\} \| .*"tool.unknown"`)
@@ -96,6 +96,8 @@ func declaredHooks(t *testing.T, r *routed) {
 	last := p.requests[3]
 	equal(t, "a replaced reply", fmt.Sprint(last.Messages[len(last.Messages)-2].Text, last.Messages[len(last.Messages)-2].ToolCalls, last.Last().Text), "replaced 1[]saw replaced 1")
 	equal(t, "log", p.log(), "turn hook\n")
+	p.rebuildsItsRequests(r.client)
+	matches(t, r.ok("runs", p.run.GetId(), "--transcript", "x"), `(?s)Step 2hi1.*request 3.*## Taken back.*last 1 message\..*replaced 1`)
 }
 
 func badHooks(t *testing.T, r *routed) {
@@ -228,6 +230,10 @@ func sessionsOfTurns(t *testing.T, r *routed) {
 	equal(t, "chat's output", out.Stdout, "\"answer 3\"\n")
 	last := requests()[2]
 	equal(t, "what a failed turn leaves", fmt.Sprint(last.System, len(last.Messages), last.Last().Text), "u1 VERSION 13three")
+	fourth := s.say("four")
+	fourth.requests = requests()[3:]
+	fourth.rebuildsItsRequests(r.client)
+	matches(t, r.ok("runs", fourth.run.GetId(), "--transcript"), "## Assistant \\(from an earlier turn\\)\n\n```text\nanswer 3", "## User\n\n```text\nfour")
 
 	_, err = s.DeleteSession(s.ctx, &runnerv1.DeleteSessionRequest{Id: s.id})
 	must(t, err)
