@@ -20,11 +20,11 @@ func TestTheDashboardFollowsARun(t *testing.T) {
 		m := newModel(t, fakemodel.Anthropic, fakemodel.Steps(
 			callAll("apply_patch", `{"patch":"*** Begin Patch\n*** Update File: notes.txt\n@@\n-draft\n+final\n*** End Patch"}`, "wait", "{}"), fakemodel.Text("All done "+markup)))
 		flow := newPkg(t, `"workspace": {"persist": true}, "triggers": [{"kind": "manual"}, {"kind": "cron", "expr": "0 9 1 1 *", "input": `+longID+`}]`, m.withModel(fmt.Sprintf(`
-			import fs from "node:fs"; import { agent, artifacts, humanInput, phase } from "@trestle/sdk";
+			import fs from "node:fs"; import { agent, artifacts, humanInput, parallel, phase } from "@trestle/sdk";
 			export default async (input) => {
 				phase("Write"); fs.writeFileSync("notes.txt", "draft\n"); console.log(input.say);
 				await agent("Finish the notes.", { ...MODEL, name: "editor", tools: [{ name: "wait", description: "w", inputSchema: {}, execute: () => fetch(%q).then(() => "waited") }] });
-				phase("Publish");
+				phase("Publish"); await parallel([() => Promise.reject("Lost " + input.say)]);
 				const { value } = await humanInput({ key: "publish", prompt: "Publish? " + input.say, input: { kind: "choice", options: ["yes", "no"] } });
 				await artifacts.write("notes.txt", "text/plain", fs.readFileSync("notes.txt"));
 				return { value, big: "12345678901234567890" };
@@ -49,7 +49,7 @@ func TestTheDashboardFollowsARun(t *testing.T) {
 		v.look("run-live")
 		v.reach("Cancel run")
 		stop.Open()
-		v.sees("All done "+markup, "Publish? "+markup, "awaiting input")
+		v.sees("All done "+markup, "Publish? "+markup, "awaiting input", "branch 0 of parallel()", "Lost "+markup)
 		equal(t, "the focus after the page has changed", v.eval("document.activeElement.innerText.slice(0, 20)"), `"Cancel run"`)
 		harmless()
 		v.look("run-asks")

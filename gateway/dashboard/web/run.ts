@@ -24,6 +24,20 @@ function header(run: Run, wasLive: boolean, retry: (latest: boolean) => Promise<
   return heading(run.workflow ?? "", badge(run.status), h("code", "quiet", run.id), h("div", "row end", actions));
 }
 
+/** What agents wait for, and the branches that the program went on without. */
+function troubles({ modelWaits = [], failedBranches = 0, firstFailedBranches = [] }: NonNullable<Run["troubles"]>): Child {
+  const waits = modelWaits.map(({ agentIds = [], provider = "", model = "", reason = "" }) => {
+    const who = agentIds.length === 1 ? `${agentIds.join()} waits` : `${count(agentIds.length)} agents wait`;
+    return h("p", "card gate", `${who} for ${provider}/${model}: ${reason}`);
+  });
+  const more = failedBranches - firstFailedBranches.length;
+  return [
+    waits,
+    firstFailedBranches.map(({ index = 0, error = {} }) => failure({ ...error, path: `branch ${index} of parallel()` })),
+    more > 0 && h("p", "quiet", `${count(more)} more failed, and are in the log.`),
+  ];
+}
+
 function summary(run: Run): Child {
   const { usage, workflow = "", workflowVersion = 0 } = run;
   const other = (runId?: string): Child => runId && link(["runs", runId], code(runId));
@@ -46,6 +60,7 @@ function summary(run: Run): Child {
     run.queuedReason && h("p", "card gate", `It ${run.needsWorker ? "stays" : "is"} queued: ${run.queuedReason}`),
     run.retryOfRunId && h("p", "quiet", "What the earlier run had finished is kept, and shown on its page only."),
     run.error && failure(run.error),
+    troubles(run.troubles ?? {}),
   ];
 }
 
@@ -125,7 +140,7 @@ export async function runPage({ parts: [, id = ""], signal }: Route): Promise<Ch
   );
   const heard = (events: RunEvent[]): void => {
     dirty = true;
-    stale ||= events.some((e) => e.runStatus ?? e.modelCallEnded ?? e.humanInputRequested ?? e.humanInputResolved ?? e.artifactWritten ?? e.childStarted);
+    stale ||= events.some((e) => e.runStatus ?? e.modelCallEnded ?? e.modelWaitStarted ?? e.modelWaitEnded ?? e.branchFailed ?? e.humanInputRequested ?? e.humanInputResolved ?? e.artifactWritten ?? e.childStarted);
   };
   let hasAllEvents = false;
   const readEvents = async (): Promise<void> => {

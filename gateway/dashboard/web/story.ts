@@ -37,6 +37,10 @@ export interface Agent {
   /** Where the reply that is being written begins. */
   draft: number;
   usage: Usage[];
+  /** The "provider/model" that last answered it. */
+  model?: string;
+  /** What it waits for now, if anything. */
+  wait?: Span | undefined;
 }
 
 export interface Line {
@@ -107,6 +111,7 @@ export class Story {
       this.noteEffect(`$ ${text.replaceAll("\n", " ")}: exit ${exitCode}`, e.command, exitCode !== 0);
     } else if (e.runStatus) this.changeStatus(e.runStatus, e.attempt ?? 0);
     else if (e.notice) this.note(e.notice.text ?? "");
+    else if (e.branchFailed) this.note(`Branch ${e.branchFailed.index ?? 0} of parallel() failed: ${e.branchFailed.error?.message ?? ""}`, "bad");
     else if (e.egressDenied) this.note(`Refused a connection to ${e.egressDenied.host ?? ""}: ${e.egressDenied.reason ?? ""}`, "bad");
     else if (e.workspacePersistSkipped) this.note(`The workspace was not saved: ${e.workspacePersistSkipped.error?.message ?? ""}`, "bad");
     else if (e.toolProgress) this.note(`${e.toolProgress.path ?? ""}: ${e.toolProgress.message ?? ""}`);
@@ -132,7 +137,10 @@ export class Story {
     if (status !== "RUN_STATUS_QUEUED" || attempt === 0) return;
     // Nodes and questions outlast an attempt, and so does an agent that is recorded.
     for (const span of this.open) if (span.kind === "phase" || span.kind === "tool") this.end(span, "stopped");
-    for (const agent of this.agents.values()) voidDraft(agent);
+    for (const agent of this.agents.values()) {
+      voidDraft(agent);
+      this.end(agent.wait, "stopped");
+    }
     this.end(this.wait, "stopped");
     this.phase = undefined;
     if (error) {
@@ -180,13 +188,22 @@ export class Story {
     else if (e.textDelta) part(e.textDelta.blockId ?? "", "text").text += e.textDelta.text ?? "";
     else if (e.reasoningDelta) part(e.reasoningDelta.blockId ?? "", "reasoning").text += e.reasoningDelta.text ?? "";
     else if (e.compactionEnded?.reclaimed) note(`The conversation was shortened by about ${e.compactionEnded.reclaimed} tokens.`);
+    else if (e.modelWaitStarted) {
+      const { provider = "", model = "", reason = "" } = e.modelWaitStarted;
+      if (agent.wait?.state !== "running") agent.wait = Object.assign(this.begin("wait", "", agent.span), { agent });
+      agent.wait.label = `Waits for ${provider}/${model}: ${reason}`;
+    } else if (e.modelWaitEnded) this.end(agent.wait, "done");
     else if (e.modelCallEnded) {
+      const model = `${e.modelCallEnded.provider ?? ""}/${e.modelCallEnded.model ?? ""}`;
+      if (agent.model && agent.model !== model) note(`That was answered by ${model}, in place of ${agent.model}.`);
+      agent.model = model;
       agent.usage.push(e.modelCallEnded.usage ?? {});
       agent.draft = agent.said.length;
     } else if (e.turnReset) {
       voidDraft(agent);
       agent.draft = note(`The model is asked again: ${e.turnReset.reason ?? ""}`) as number;
     } else if (e.turnEnded) {
+      this.end(agent.wait, "stopped");
       if (e.turnEnded.error) note(`Stopped: ${e.turnEnded.error.message ?? ""}`);
       this.end(agent.span, e.turnEnded.reason === "cancelled" ? "stopped" : stateOf(e.turnEnded.error));
     }

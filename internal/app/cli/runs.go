@@ -96,6 +96,8 @@ func (o *runsOptions) list(s *session) (err error) {
 		status := show.Enum(r.GetStatus())
 		if r.GetNeedsWorker() {
 			status += " (no worker)"
+		} else if failed := progress.FailedBranches(r); failed != "" {
+			status += " (" + failed + ")"
 		}
 		return []string{r.GetId(), r.GetWorkflow(), status, show.Time(r.GetCreateTime()), show.Span(r.GetStartTime(), r.GetEndTime()), show.Cost(r.GetUsage())}
 	}, payloadFields...)
@@ -113,6 +115,7 @@ func showRun(s *session, id string) error {
 			"Behind run", r.GetBehindRunId(), "Parent run", r.GetParentRunId(), "Retry of", r.GetRetryOfRunId(),
 			"Attempts", fmt.Sprint(r.GetAttempt()), "Created", show.Time(r.GetCreateTime()), "Took", show.Span(r.GetStartTime(), r.GetEndTime()),
 			"Model", model, "Usage", show.Usage(r.GetUsage()), "Input", show.Clip(r.GetInputJson(), 2000), "Output", show.Clip(r.GetOutputJson(), 2000))
+		progress.Troubles(os.Stdout, r)
 		if r.GetError() != nil {
 			show.Error(os.Stdout, r.GetError().GetCode(), r.GetError())
 		}

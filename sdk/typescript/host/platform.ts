@@ -7,13 +7,15 @@ import type {
   AgentAttachment, AgentOptions, ApprovalFunction, Context, McpServerRef, ShellOptions, ShellResult, StepOptions, ToolDef, UsageDimension,
   UsageSnapshot,
 } from "../src/types.js";
+import { isValidator, jsonSchemaOf, parse, validatorOf } from "../src/validator.js";
 import { artifactWriter } from "./artifacts.js";
 import { ask, begin } from "./calls.js";
 import { send } from "./channel.js";
 import { computer } from "./computer.js";
 import { identityOf } from "./identity.js";
+import { failureOf } from "./outcome.js";
 import type { AgentCall, Attachment, Call, InlineTool, McpServer, Reply, ShellCall } from "./protocol.js";
-import { branches, inScope, recording, unrecorded } from "./scope.js";
+import { branches, currentScope, inScope, recording, unrecorded } from "./scope.js";
 import { briefly } from "./turns.js";
 import { waits } from "./waits.js";
 import { handedOver, learnSecret } from "./withhold.js";
@@ -45,10 +47,18 @@ export function abort(reason: unknown, id?: number): void {
   for (const [running, controller] of dispatched) if (id === undefined || id === running) controller.abort(reason);
 }
 
-function describeTool({ name, description, effects, inputSchema }: ToolDef): InlineTool {
-  const schema = { type: "object", ...inputSchema };
+function describeTool(tool: ToolDef): InlineTool {
+  const { name, description, effects } = tool;
+  const schema = { type: "object", ...jsonSchemaOf(`the inputSchema of ${name}`, tool.inputSchema) };
   const inputSchemaJson = toJson(`the inputSchema of ${name}`, schema);
-  return { name, description, effects, inputSchemaJson, identityJson: identityOf(schema, inputSchemaJson) };
+  return { name, description, effects, inputSchemaJson, identityJson: identityOf(schema, inputSchemaJson), hasValidator: validatorOf(tool) !== undefined };
+}
+
+/** Calls `use` with a call's arguments, as the tool's validator gives them if it has one. Without one, it does so at once. */
+function withInput<T>(tool: ToolDef | undefined, inputJson: string, use: (input: unknown) => T): T | Promise<T> {
+  const validator = tool && validatorOf(tool);
+  if (!validator) return use(fromJson(inputJson));
+  return parse(validator, fromJson(inputJson), "the tool did not run, and its input is refused, as it does not fit the schema").then(use);
 }
 
 function describeApproval(approval: AgentOptions["approval"] = {}): AgentCall["approval"] {
@@ -69,7 +79,8 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
   const tools = [...(options.tools ?? [])];
   const approval = { ...options.approval };
   const builtins = options.builtins ?? "all";
-  const { name, provider, model, route, schema, cwd, skills, memory } = options;
+  const { name, provider, model, route, cwd, skills, memory } = options;
+  const schema = options.schema && jsonSchemaOf("the schema", options.schema);
   const reasoning = typeof options.reasoning === "string" ? { effort: options.reasoning } : options.reasoning;
   const schemaJson = schema ? toJson("the schema", schema) : "";
   const call: AgentCall = {
@@ -90,16 +101,21 @@ async function agent(prompt: string, given?: AgentOptions): Promise<unknown> {
     reasoning: reasoning && { effort: reasoning.effort, maxTokens: reasoning.maxTokens, exclude: reasoning.exclude },
     schemaJson,
     identityJson: schema ? identityOf(schema, schemaJson) : undefined,
+    hasValidator: isValidator(options.schema),
     tools: tools.map(describeTool),
     builtinSet: typeof builtins === "string" ? builtins : undefined,
     builtinNames: typeof builtins === "string" ? undefined : [...builtins],
     maxIterations: Math.min(options.maxIterations ?? 0, 2 ** 31 - 1),
   };
-  const reply = await ask({ agent: call }, async ({ name, approval: asked, inputJson = "", scope = "" }) => {
-    if (asked) return { text: await inScope(scope, false, () => decideApproval(approval[asked], fromJson(inputJson))) };
-    const tool = tools.find((candidate) => candidate.name === name);
+  const reply = await ask({ agent: call }, async ({ name, approval: asked, validate, inputJson = "", scope = "" }) => {
+    const tool = tools.find((candidate) => candidate.name === (asked ?? name));
+    if (asked) return { text: await inScope(scope, false, () => withInput(tool, inputJson, (input) => decideApproval(approval[asked], input))) };
+    if (validate) {
+      await inScope(scope, false, () => (tool ? withInput(tool, inputJson, () => undefined) : parse(options.schema, fromJson(inputJson), "it does not fit the schema")));
+      return {};
+    }
     if (!tool) throw new Error(`the program has no tool named ${name ?? ""}`);
-    const result = (await inScope(scope, true, () => tool.execute(fromJson(inputJson)))) ?? "";
+    const result = (await inScope(scope, true, () => withInput(tool, inputJson, (input) => tool.execute(input)))) ?? "";
     return { text: typeof result === "string" ? result : toJson("the tool's result", result) };
   });
   return reply.valueJson === undefined ? (reply.text ?? "") : fromJson(reply.valueJson);
@@ -182,6 +198,7 @@ export function platformHost(context: Context, signal: AbortSignal, apiUrl: stri
       "artifacts.write": artifactWriter(ask, signal),
     },
     branches,
+    branchFailed: (index, error) => send({ branchFailed: { scope: currentScope().name, index, failure: failureOf(error) } }),
     fresh,
     phase: (name, options) => send({ phase: { name, id: options?.id } }),
     missing: (name) => new HostError("UNSUPPORTED", `${name}() is not supported by this version of Trestle`, { hint: "upgrade the worker" }),

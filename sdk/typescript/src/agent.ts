@@ -1,11 +1,12 @@
 import { anyString, callable, check, checkArity, checkOptions, flag, invalid, isInstance, isObject, list, text, texts, type Rule } from "./check.js";
 import { call } from "./host.js";
 import { checkServers } from "./mcp.js";
-import type { AgentOptions, JsonSchema } from "./types.js";
+import type { AgentOptions, JsonSchema, ToolDef, Validator } from "./types.js";
+import { isValidator, jsonSchemaOf, parse } from "./validator.js";
 
 const schema: Rule = [
-  "a JSON Schema as a plain object (convert a Zod schema with z.toJSONSchema)",
-  (v) => isObject(v) && typeof v["safeParse"] !== "function",
+  "a JSON Schema as a plain object, or a Standard Schema such as one of Zod 4.2 or later",
+  (v) => isValidator(v) || (isObject(v) && ![v, ...Object.values(v)].some((part) => isObject(part) && typeof part["safeParse"] === "function")),
 ];
 
 const LEVELS: readonly unknown[] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
@@ -70,6 +71,7 @@ function checkTools(tools: readonly unknown[]): void {
     check(`tools[${i}].name`, tool["name"], shortName);
     check(`tools[${i}].description`, tool["description"], anyString);
     check(`tools[${i}].inputSchema`, tool["inputSchema"], schema);
+    jsonSchemaOf(`tools[${i}].inputSchema`, tool["inputSchema"]);
     check(`tools[${i}].execute`, tool["execute"], callable);
     check(`tools[${i}].effects`, tool["effects"] ?? "idempotent", effects);
     for (const name of unreadFields(tool)) {
@@ -94,8 +96,19 @@ function checkAttachments(attachments: readonly unknown[]): void {
   }
 }
 
+/** Options in which each tool's `execute` gets the type of its own schema. */
+type Typed<Schemas extends readonly unknown[]> = Omit<AgentOptions, "tools" | "schema"> & {
+  tools?: { readonly [I in keyof Schemas]: ToolDef<Schemas[I]> };
+};
+type AnySchemas = readonly (JsonSchema | Validator)[] | [];
+
+/** Runs a model with tools until it answers with a value that fits `schema`, and resolves to what the validator makes of it. */
+export function agent<T, Schemas extends AnySchemas = AnySchemas>(prompt: string, options: Typed<Schemas> & { schema: Validator<T> }): Promise<T>;
 /** Runs a model with tools until it answers with a value that fits `schema`. */
-export function agent<T = unknown>(prompt: string, options: AgentOptions & { schema: JsonSchema }): Promise<T>;
+// eslint-disable-next-line @typescript-eslint/unified-signatures -- Here the caller names T.
+export function agent<T = unknown, Schemas extends AnySchemas = AnySchemas>(prompt: string, options: Typed<Schemas> & { schema: JsonSchema }): Promise<T>;
+/** Runs a model with tools until it answers, and resolves to that text. */
+export function agent<Schemas extends AnySchemas = AnySchemas>(prompt: string, options?: Typed<Schemas> & Pick<AgentOptions, "schema">): Promise<string>;
 /** Runs a model with tools until it answers, and resolves to that text. */
 export function agent(prompt: string, options?: AgentOptions): Promise<string>;
 export async function agent(prompt: string, options?: AgentOptions): Promise<unknown> {
@@ -115,5 +128,9 @@ export async function agent(prompt: string, options?: AgentOptions): Promise<unk
     check(`approval.${name}`, when, ["true, false or a function", (v) => ["undefined", "boolean", "function"].includes(typeof v)]);
   }
   checkServers(options?.mcp ?? []);
-  return call("agent", prompt, options);
+  const validator = options?.schema;
+  if (!isValidator(validator)) return call("agent", prompt, options);
+  jsonSchemaOf('the option "schema" of agent()', validator);
+  // The host gives JSON, which is what a later attempt has too.
+  return parse(validator, await call("agent", prompt, options), "the agent's answer does not fit the schema");
 }

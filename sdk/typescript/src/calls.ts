@@ -1,6 +1,6 @@
 import { anyString, callable, check, checkArity, checkOptions, effects, invalid, isObject, text, type Rule } from "./check.js";
 import { isRunFatal } from "./errors.js";
-import { branchRunner, call, currentHost } from "./host.js";
+import { branchRunner, call, currentHost, reportBranch } from "./host.js";
 import type * as t from "./types.js";
 
 const SHELL_RULES: Record<keyof t.ShellOptions, Rule> = {
@@ -28,7 +28,7 @@ export function phase(name: string, options?: t.PhaseOptions): void {
 }
 
 /**
- * Starts every function and waits for all of them. One that fails is logged and
+ * Starts every function and waits for all of them. One that fails is shown on the run and
  * gives null; if its error is fatal to the run, that is thrown at the end.
  */
 export async function parallel<Tasks extends readonly (() => unknown)[] | []>(
@@ -48,7 +48,7 @@ export async function parallel<Tasks extends readonly (() => unknown)[] | []>(
         return await inBranch(i, task);
       } catch (error) {
         if (isRunFatal(error)) fatal.push(error);
-        else console.warn("parallel: task %d failed: %s", i, error instanceof Error ? error.message : error);
+        else inBranch(i, () => reportBranch(i, error));
         return null;
       }
     }),

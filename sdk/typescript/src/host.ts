@@ -40,6 +40,8 @@ export interface Host {
   readonly calls: { [Name in keyof Calls]?: Calls[Name] | undefined };
   /** Begins a parallel(), and returns what runs each branch in a scope of its own. */
   branches?(): <T>(index: number, task: () => T) => T;
+  /** Shows on the run that a branch threw. It is called in the branch's scope. */
+  branchFailed?(index: number, error: unknown): void;
   /** Runs a function with nothing recorded. */
   fresh?<T>(fn: () => Promise<T>): Promise<T>;
   phase(name: string, options?: t.PhaseOptions): void;
@@ -70,6 +72,13 @@ export function currentHost(user: string): Host {
 /** What runs the branches of one parallel(), which needs no host. */
 export function branchRunner(): <T>(index: number, task: () => T) => T {
   return globals[KEY]?.branches?.() ?? ((_index, task) => task());
+}
+
+/** Tells of a branch that gives null. Outside a run, that goes to the console. */
+export function reportBranch(index: number, error: unknown): void {
+  const host = globals[KEY];
+  if (host?.branchFailed) host.branchFailed(index, error);
+  else console.warn("parallel: task %d failed: %s", index, error instanceof Error ? error.message : error);
 }
 
 /** Runs the function of fresh(), which needs no host. */

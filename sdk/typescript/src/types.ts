@@ -36,6 +36,17 @@ export interface StepFunction {
 /** A JSON Schema, as a plain object. */
 export type JsonSchema = Record<string, unknown>;
 
+/** A Zod schema, or any other Standard Schema. */
+export interface StandardSchema<Input = unknown, Output = Input> {
+  readonly "~standard": { readonly types?: { readonly input: Input; readonly output: Output } | undefined };
+}
+
+/** A validator whose values have the type `T`. What z.toJSONSchema() gives is none. */
+export type Validator<T = unknown> = StandardSchema<unknown, T> & { $schema?: never };
+
+/** What a tool with this schema gets: a validator's output, or else an unknown value. */
+export type InputOf<Schema> = Schema extends Validator<infer T> ? T : unknown;
+
 /** What started a run. */
 export interface TriggerInfo {
   readonly kind: "manual" | "cron" | "webhook";
@@ -89,14 +100,14 @@ export interface Context {
 }
 
 /** A tool that runs in the program's own process. */
-export interface ToolDef {
+export interface ToolDef<Schema = JsonSchema | Validator> {
   /** 1 to 64 letters, digits, hyphens and underscores. */
   name: string;
   description: string;
-  /** Shown to the model, which may not keep to it: check what `execute` gets. */
-  inputSchema: JsonSchema;
+  /** A JSON Schema, or a Standard Schema such as Zod's. A call that does not fit is refused, and the model is told why. */
+  inputSchema: Schema;
   /** A string goes to the model as it is, anything else as JSON, a throw as an error result. */
-  execute(input: unknown): unknown;
+  execute(input: InputOf<Schema>): unknown;
   /**
    * After a crash, the calls that the model has made are made again, so that the
    * program's variables are filled. `"write"` turns that off, for a tool with a
@@ -132,8 +143,8 @@ export interface AgentOptions {
   provider?: string;
   /** One of the org's named routes, whose models are tried in order. It goes with neither `provider` nor `model`. */
   route?: string;
-  /** Makes the answer a value that fits this schema. */
-  schema?: JsonSchema;
+  /** Makes the answer a value that fits this JSON Schema, or this Standard Schema such as Zod's. */
+  schema?: JsonSchema | Validator;
   /** Added to the built-in tools. */
   tools?: readonly ToolDef[];
   /** The default is `"all"`. */

@@ -148,7 +148,7 @@ func (a *Agent) Answer(ctx context.Context) (*hostv1.Reply, error) {
 // run drives the agent to its answer, from its last recorded step.
 func (a *Agent) run(ctx context.Context) error {
 	a.Calls.Caller, a.Calls.Errors = a.id, programErrors
-	a.Calls.WantsApproval = a.wantsApproval
+	a.Calls.Validate, a.Calls.WantsApproval = a.validateInput, a.wantsApproval
 	a.log.Watch = a.team.Files.Watch(a.Dirs...)
 	var warned sync.Once
 	a.log.FilesNotKept = func(problem string) {
@@ -187,6 +187,9 @@ func (a *Agent) Step(ctx context.Context, _ int) (calls []*toolcall.Call, done b
 	}
 	a.log.Open(ctx, calls)
 	a.answer = response.GetAnswer()
+	if err == nil {
+		err = a.validateAnswer(ctx)
+	}
 	return calls, a.answer != nil, err
 }
 

@@ -39,12 +39,14 @@ func identityOf(call *hostv1.AgentCall) *hostv1.AgentCall {
 		identity.SessionId = "any"
 	}
 	identity.Approval = nil // A version that asks about more or less keeps the work so far.
+	identity.HasValidator = false
 	for _, server := range identity.GetMcp() {
 		server.Headers, server.Env = nil, nil
 	}
 	identity.SchemaJson, identity.IdentityJson = cmp.Or(call.GetIdentityJson(), call.GetSchemaJson()), ""
 	for _, tool := range identity.GetTools() {
 		tool.InputSchemaJson, tool.IdentityJson = cmp.Or(tool.GetIdentityJson(), tool.GetInputSchemaJson()), ""
+		tool.HasValidator = false
 	}
 	return identity
 }

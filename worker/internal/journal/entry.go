@@ -31,7 +31,9 @@ const (
 	KindPrinted = "printed"
 	// KindStopped holds the marks of the commands whose servers have ended.
 	KindStopped = "stopped"
-	kindRetry   = "retry"
+	// KindFailedBranches holds the hashes of the branches of parallel() whose failures are in the log.
+	KindFailedBranches = "failed-branches"
+	kindRetry          = "retry"
 )
 
 // Call is what identifies a call.

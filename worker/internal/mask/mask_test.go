@@ -43,6 +43,9 @@ func plant(m protoreflect.Message, check func(protoreflect.FieldDescriptor)) {
 			plant(m.Mutable(field).List().AppendMutable().Message(), check)
 		case field.Message() != nil:
 			plant(m.Mutable(field).Message(), check)
+		case field.Kind() == protoreflect.BytesKind && field.IsList():
+			m.Mutable(field).List().Append(protoreflect.ValueOfBytes([]byte(text.String())))
+			check(field)
 		case field.Kind() == protoreflect.BytesKind:
 			m.Set(field, protoreflect.ValueOfBytes([]byte(text.String())))
 			check(field)

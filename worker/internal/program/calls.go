@@ -165,7 +165,7 @@ func (p *Program) usage(call *hostv1.Call) work {
 
 func (p *Program) agent(call *hostv1.Call) work {
 	inline := func(ctx context.Context, tool *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
-		if tool.GetApproval() != "" { // It is asked again only where its answer is not recorded, and so takes no turn.
+		if tool.GetApproval() != "" || tool.GetValidate() { // It is asked again only where its answer is not recorded, and so takes no turn.
 			tool.CallId = call.GetId()
 			return p.callBack(ctx, tool)
 		}

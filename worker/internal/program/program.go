@@ -60,15 +60,16 @@ type Program struct {
 	// toolStarts is shared by the starts of inline tools, so that none falls within the reading of a checkpoint.
 	toolStarts sync.RWMutex
 
-	tape         *journal.Entry
-	firedTimers  map[string]bool
-	dueTimers    timerQueue
-	printed      printedLines
-	unrecorded   unrecordedEffects
-	servers      servers
-	background   background
-	connects     connects
-	effectEvents atomic.Int64
+	tape           *journal.Entry
+	firedTimers    map[string]bool
+	dueTimers      timerQueue
+	printed        printedLines
+	failedBranches failedBranches
+	unrecorded     unrecordedEffects
+	servers        servers
+	background     background
+	connects       connects
+	effectEvents   atomic.Int64
 
 	shells  chan struct{} // holds a token for each running shell()
 	outputs *semaphore.Weighted
@@ -178,6 +179,8 @@ func (p *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*
 		p.Emit(&runnerv1.Event{Kind: &runnerv1.Event_Phase{Phase: &runnerv1.Phase{
 			Id: cmp.Or(kind.Phase.GetId(), fmt.Sprintf("phase-%d", p.phases)), Name: kind.Phase.GetName(),
 		}}})
+	case *hostv1.ProgramMessage_BranchFailed:
+		p.reportBranch(kind.BranchFailed)
 	case *hostv1.ProgramMessage_ToolResult:
 		p.deliver(kind.ToolResult)
 	case *hostv1.ProgramMessage_BodyPart:

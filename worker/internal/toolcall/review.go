@@ -71,6 +71,11 @@ func (e *Executor) judge(ctx context.Context, c *Call) (prompt string, err error
 		c.Refusal = &facts.Outcome{Denied: "the org's policy does not allow the tool " + name + " here"}
 		return "", e.Review.Audit.Record("tool.deny", target)
 	}
+	if e.Validate != nil {
+		if err := e.Validate(ctx, c); err != nil {
+			return "", err
+		}
+	}
 	if e.WantsApproval != nil {
 		if prompt, err = e.WantsApproval(ctx, c); err != nil {
 			return "", err

@@ -58,6 +58,8 @@ type Executor struct {
 	Pauses *Pauses
 	// Review, if set, holds calls to the org's policy.
 	Review *Review
+	// Validate, if set, may refuse a call that the policy allows, before anyone is asked about it. It needs Review.
+	Validate func(context.Context, *Call) error
 	// WantsApproval, if set, returns what the workflow would have a person asked before a call, or "".
 	WantsApproval func(context.Context, *Call) (prompt string, err error)
 	// Writing, if set, is called around a tool through which a model may change files.

@@ -928,7 +928,9 @@ type ToolCall struct {
 	// For a process: the value of TRESTLE_CALL, by which it and its descendants are known.
 	Mark string `protobuf:"bytes,43,opt,name=mark,proto3" json:"mark,omitempty"`
 	// For an agent: run the function that `approval` has for this name. The result is its value as JSON.
-	Approval      string `protobuf:"bytes,44,opt,name=approval,proto3" json:"approval,omitempty"`
+	Approval string `protobuf:"bytes,44,opt,name=approval,proto3" json:"approval,omitempty"`
+	// For an agent: only validate input_json, as the tool's input, or with no name as the answer. An error says what is wrong.
+	Validate      bool `protobuf:"varint,45,opt,name=validate,proto3" json:"validate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1026,6 +1028,13 @@ func (x *ToolCall) GetApproval() string {
 	return ""
 }
 
+func (x *ToolCall) GetValidate() bool {
+	if x != nil {
+		return x.Validate
+	}
+	return false
+}
+
 // Cancel aborts the program's signal, and its calls fail from then on. The
 // process is killed if it has not finished within the worker's grace.
 type Cancel struct {
@@ -1080,6 +1089,7 @@ type ProgramMessage struct {
 	//	*ProgramMessage_BodyPart
 	//	*ProgramMessage_Quiet
 	//	*ProgramMessage_Tape
+	//	*ProgramMessage_BranchFailed
 	Kind          isProgramMessage_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1203,6 +1213,15 @@ func (x *ProgramMessage) GetTape() *Tape {
 	return nil
 }
 
+func (x *ProgramMessage) GetBranchFailed() *BranchFailed {
+	if x != nil {
+		if x, ok := x.Kind.(*ProgramMessage_BranchFailed); ok {
+			return x.BranchFailed
+		}
+	}
+	return nil
+}
+
 type isProgramMessage_Kind interface {
 	isProgramMessage_Kind()
 }
@@ -1252,6 +1271,11 @@ type ProgramMessage_Tape struct {
 	Tape *Tape `protobuf:"bytes,41,opt,name=tape,proto3,oneof"`
 }
 
+type ProgramMessage_BranchFailed struct {
+	// A branch of parallel() threw, and gives null.
+	BranchFailed *BranchFailed `protobuf:"bytes,42,opt,name=branch_failed,json=branchFailed,proto3,oneof"`
+}
+
 func (*ProgramMessage_Ready) isProgramMessage_Kind() {}
 
 func (*ProgramMessage_Print) isProgramMessage_Kind() {}
@@ -1270,6 +1294,72 @@ func (*ProgramMessage_Quiet) isProgramMessage_Kind() {}
 
 func (*ProgramMessage_Tape) isProgramMessage_Kind() {}
 
+func (*ProgramMessage_BranchFailed) isProgramMessage_Kind() {}
+
+// BranchFailed is a failure that the program goes on from.
+type BranchFailed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The branch's own, which is the same in every attempt.
+	Scope string `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
+	// Its place in the list, from 0.
+	Index uint32 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	// What it threw.
+	Failure       *Failure `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BranchFailed) Reset() {
+	*x = BranchFailed{}
+	mi := &file_trestle_host_v1_host_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BranchFailed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BranchFailed) ProtoMessage() {}
+
+func (x *BranchFailed) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_host_v1_host_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BranchFailed.ProtoReflect.Descriptor instead.
+func (*BranchFailed) Descriptor() ([]byte, []int) {
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *BranchFailed) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
+func (x *BranchFailed) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *BranchFailed) GetFailure() *Failure {
+	if x != nil {
+		return x.Failure
+	}
+	return nil
+}
+
 // Quiet follows each tick in which the program made a call or heard a turn.
 type Quiet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1281,7 +1371,7 @@ type Quiet struct {
 
 func (x *Quiet) Reset() {
 	*x = Quiet{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[8]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1383,7 @@ func (x *Quiet) String() string {
 func (*Quiet) ProtoMessage() {}
 
 func (x *Quiet) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[8]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1396,7 @@ func (x *Quiet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quiet.ProtoReflect.Descriptor instead.
 func (*Quiet) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{8}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Quiet) GetTurn() uint32 {
@@ -1325,7 +1415,7 @@ type Ready struct {
 
 func (x *Ready) Reset() {
 	*x = Ready{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[9]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1337,7 +1427,7 @@ func (x *Ready) String() string {
 func (*Ready) ProtoMessage() {}
 
 func (x *Ready) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[9]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1350,7 +1440,7 @@ func (x *Ready) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ready.ProtoReflect.Descriptor instead.
 func (*Ready) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{9}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{10}
 }
 
 // Print is one write to process.stdout or process.stderr.
@@ -1368,7 +1458,7 @@ type Print struct {
 
 func (x *Print) Reset() {
 	*x = Print{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[10]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1380,7 +1470,7 @@ func (x *Print) String() string {
 func (*Print) ProtoMessage() {}
 
 func (x *Print) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[10]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1393,7 +1483,7 @@ func (x *Print) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Print.ProtoReflect.Descriptor instead.
 func (*Print) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{10}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Print) GetStderr() bool {
@@ -1430,7 +1520,7 @@ type Phase struct {
 
 func (x *Phase) Reset() {
 	*x = Phase{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[11]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1532,7 @@ func (x *Phase) String() string {
 func (*Phase) ProtoMessage() {}
 
 func (x *Phase) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[11]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1545,7 @@ func (x *Phase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Phase.ProtoReflect.Descriptor instead.
 func (*Phase) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{11}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Phase) GetName() string {
@@ -1521,7 +1611,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[12]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1533,7 +1623,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[12]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1546,7 +1636,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{12}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Call) GetId() uint32 {
@@ -1917,6 +2007,8 @@ type AgentCall struct {
 	SchemaJson string `protobuf:"bytes,5,opt,name=schema_json,json=schemaJson,proto3" json:"schema_json,omitempty"`
 	// Unless empty, it stands for schema_json in the journal.
 	IdentityJson string `protobuf:"bytes,60,opt,name=identity_json,json=identityJson,proto3" json:"identity_json,omitempty"`
+	// The program validates an answer that fits schema_json. It is no part of the journal's key.
+	HasValidator bool `protobuf:"varint,56,opt,name=has_validator,json=hasValidator,proto3" json:"has_validator,omitempty"`
 	// The program's own tools.
 	Tools []*InlineTool `protobuf:"bytes,6,rep,name=tools,proto3" json:"tools,omitempty"`
 	// "all", "read-only" or "none". Empty means those in builtin_names.
@@ -1951,7 +2043,7 @@ type AgentCall struct {
 
 func (x *AgentCall) Reset() {
 	*x = AgentCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[13]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1963,7 +2055,7 @@ func (x *AgentCall) String() string {
 func (*AgentCall) ProtoMessage() {}
 
 func (x *AgentCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[13]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1976,7 +2068,7 @@ func (x *AgentCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentCall.ProtoReflect.Descriptor instead.
 func (*AgentCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{13}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AgentCall) GetPrompt() string {
@@ -2026,6 +2118,13 @@ func (x *AgentCall) GetIdentityJson() string {
 		return x.IdentityJson
 	}
 	return ""
+}
+
+func (x *AgentCall) GetHasValidator() bool {
+	if x != nil {
+		return x.HasValidator
+	}
+	return false
 }
 
 func (x *AgentCall) GetTools() []*InlineTool {
@@ -2141,7 +2240,7 @@ type ChildCall struct {
 
 func (x *ChildCall) Reset() {
 	*x = ChildCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2153,7 +2252,7 @@ func (x *ChildCall) String() string {
 func (*ChildCall) ProtoMessage() {}
 
 func (x *ChildCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2166,7 +2265,7 @@ func (x *ChildCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildCall.ProtoReflect.Descriptor instead.
 func (*ChildCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{14}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ChildCall) GetArgs() []string {
@@ -2207,7 +2306,7 @@ type ContextCall struct {
 
 func (x *ContextCall) Reset() {
 	*x = ContextCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2318,7 @@ func (x *ContextCall) String() string {
 func (*ContextCall) ProtoMessage() {}
 
 func (x *ContextCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2331,7 @@ func (x *ContextCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContextCall.ProtoReflect.Descriptor instead.
 func (*ContextCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{15}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ContextCall) GetInvocationId() string {
@@ -2288,7 +2387,7 @@ type SessionCall struct {
 
 func (x *SessionCall) Reset() {
 	*x = SessionCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2300,7 +2399,7 @@ func (x *SessionCall) String() string {
 func (*SessionCall) ProtoMessage() {}
 
 func (x *SessionCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2313,7 +2412,7 @@ func (x *SessionCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionCall.ProtoReflect.Descriptor instead.
 func (*SessionCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{16}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SessionCall) GetId() string {
@@ -2479,7 +2578,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2491,7 +2590,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2504,7 +2603,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{17}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Attachment) GetMimeType() string {
@@ -2562,7 +2661,7 @@ type McpServer struct {
 
 func (x *McpServer) Reset() {
 	*x = McpServer{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2574,7 +2673,7 @@ func (x *McpServer) String() string {
 func (*McpServer) ProtoMessage() {}
 
 func (x *McpServer) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2587,7 +2686,7 @@ func (x *McpServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServer.ProtoReflect.Descriptor instead.
 func (*McpServer) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{18}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *McpServer) GetName() string {
@@ -2666,14 +2765,16 @@ type InlineTool struct {
 	IdentityJson string `protobuf:"bytes,60,opt,name=identity_json,json=identityJson,proto3" json:"identity_json,omitempty"`
 	// What calling it again would do: "read", "idempotent" or "write". Empty means
 	// that it may fill the program's variables, and do no more than that twice.
-	Effects       string `protobuf:"bytes,40,opt,name=effects,proto3" json:"effects,omitempty"`
+	Effects string `protobuf:"bytes,40,opt,name=effects,proto3" json:"effects,omitempty"`
+	// The program validates its input, in place of the worker. It is no part of the journal's key.
+	HasValidator  bool `protobuf:"varint,41,opt,name=has_validator,json=hasValidator,proto3" json:"has_validator,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InlineTool) Reset() {
 	*x = InlineTool{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2685,7 +2786,7 @@ func (x *InlineTool) String() string {
 func (*InlineTool) ProtoMessage() {}
 
 func (x *InlineTool) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2698,7 +2799,7 @@ func (x *InlineTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InlineTool.ProtoReflect.Descriptor instead.
 func (*InlineTool) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{19}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *InlineTool) GetName() string {
@@ -2736,6 +2837,13 @@ func (x *InlineTool) GetEffects() string {
 	return ""
 }
 
+func (x *InlineTool) GetHasValidator() bool {
+	if x != nil {
+		return x.HasValidator
+	}
+	return false
+}
+
 // ShellCall is shell(command, options). At most 256 run at once, and the others
 // wait their turn.
 type ShellCall struct {
@@ -2756,7 +2864,7 @@ type ShellCall struct {
 
 func (x *ShellCall) Reset() {
 	*x = ShellCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2768,7 +2876,7 @@ func (x *ShellCall) String() string {
 func (*ShellCall) ProtoMessage() {}
 
 func (x *ShellCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2781,7 +2889,7 @@ func (x *ShellCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShellCall.ProtoReflect.Descriptor instead.
 func (*ShellCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{20}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ShellCall) GetCommand() string {
@@ -2830,7 +2938,7 @@ type SecretCall struct {
 
 func (x *SecretCall) Reset() {
 	*x = SecretCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2842,7 +2950,7 @@ func (x *SecretCall) String() string {
 func (*SecretCall) ProtoMessage() {}
 
 func (x *SecretCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2855,7 +2963,7 @@ func (x *SecretCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretCall.ProtoReflect.Descriptor instead.
 func (*SecretCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{21}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SecretCall) GetName() string {
@@ -2877,7 +2985,7 @@ type StepCall struct {
 
 func (x *StepCall) Reset() {
 	*x = StepCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2889,7 +2997,7 @@ func (x *StepCall) String() string {
 func (*StepCall) ProtoMessage() {}
 
 func (x *StepCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2902,7 +3010,7 @@ func (x *StepCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepCall.ProtoReflect.Descriptor instead.
 func (*StepCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{22}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StepCall) GetName() string {
@@ -2923,7 +3031,7 @@ type TokenCall struct {
 
 func (x *TokenCall) Reset() {
 	*x = TokenCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2935,7 +3043,7 @@ func (x *TokenCall) String() string {
 func (*TokenCall) ProtoMessage() {}
 
 func (x *TokenCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2948,7 +3056,7 @@ func (x *TokenCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenCall.ProtoReflect.Descriptor instead.
 func (*TokenCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{23}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TokenCall) GetAudience() string {
@@ -2974,7 +3082,7 @@ type SleepCall struct {
 
 func (x *SleepCall) Reset() {
 	*x = SleepCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2986,7 +3094,7 @@ func (x *SleepCall) String() string {
 func (*SleepCall) ProtoMessage() {}
 
 func (x *SleepCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2999,7 +3107,7 @@ func (x *SleepCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SleepCall.ProtoReflect.Descriptor instead.
 func (*SleepCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{24}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SleepCall) GetKind() isSleepCall_Kind {
@@ -3064,7 +3172,7 @@ type HumanInputCall struct {
 
 func (x *HumanInputCall) Reset() {
 	*x = HumanInputCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3076,7 +3184,7 @@ func (x *HumanInputCall) String() string {
 func (*HumanInputCall) ProtoMessage() {}
 
 func (x *HumanInputCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3089,7 +3197,7 @@ func (x *HumanInputCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HumanInputCall.ProtoReflect.Descriptor instead.
 func (*HumanInputCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{25}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *HumanInputCall) GetPrompt() string {
@@ -3154,7 +3262,7 @@ type WorkflowCall struct {
 
 func (x *WorkflowCall) Reset() {
 	*x = WorkflowCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3166,7 +3274,7 @@ func (x *WorkflowCall) String() string {
 func (*WorkflowCall) ProtoMessage() {}
 
 func (x *WorkflowCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3179,7 +3287,7 @@ func (x *WorkflowCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowCall.ProtoReflect.Descriptor instead.
 func (*WorkflowCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{26}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WorkflowCall) GetMethod() string {
@@ -3254,7 +3362,7 @@ type UsageCall struct {
 
 func (x *UsageCall) Reset() {
 	*x = UsageCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3266,7 +3374,7 @@ func (x *UsageCall) String() string {
 func (*UsageCall) ProtoMessage() {}
 
 func (x *UsageCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3279,7 +3387,7 @@ func (x *UsageCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageCall.ProtoReflect.Descriptor instead.
 func (*UsageCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{27}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{28}
 }
 
 // BodyPart carries a body that may be too large for one line. The parts of one
@@ -3296,7 +3404,7 @@ type BodyPart struct {
 
 func (x *BodyPart) Reset() {
 	*x = BodyPart{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3308,7 +3416,7 @@ func (x *BodyPart) String() string {
 func (*BodyPart) ProtoMessage() {}
 
 func (x *BodyPart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3321,7 +3429,7 @@ func (x *BodyPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BodyPart.ProtoReflect.Descriptor instead.
 func (*BodyPart) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{28}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *BodyPart) GetOffset() uint32 {
@@ -3360,7 +3468,7 @@ type ArtifactCall struct {
 
 func (x *ArtifactCall) Reset() {
 	*x = ArtifactCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3372,7 +3480,7 @@ func (x *ArtifactCall) String() string {
 func (*ArtifactCall) ProtoMessage() {}
 
 func (x *ArtifactCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3385,7 +3493,7 @@ func (x *ArtifactCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactCall.ProtoReflect.Descriptor instead.
 func (*ArtifactCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{29}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ArtifactCall) GetName() string {
@@ -3447,7 +3555,7 @@ type ArtifactRef struct {
 
 func (x *ArtifactRef) Reset() {
 	*x = ArtifactRef{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3459,7 +3567,7 @@ func (x *ArtifactRef) String() string {
 func (*ArtifactRef) ProtoMessage() {}
 
 func (x *ArtifactRef) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3472,7 +3580,7 @@ func (x *ArtifactRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactRef.ProtoReflect.Descriptor instead.
 func (*ArtifactRef) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{30}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ArtifactRef) GetExpiresMs() int64 {
@@ -3521,7 +3629,7 @@ type ToolResult struct {
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3533,7 +3641,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3546,7 +3654,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{31}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ToolResult) GetId() uint32 {
@@ -3593,7 +3701,7 @@ type Finish struct {
 
 func (x *Finish) Reset() {
 	*x = Finish{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3605,7 +3713,7 @@ func (x *Finish) String() string {
 func (*Finish) ProtoMessage() {}
 
 func (x *Finish) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3618,7 +3726,7 @@ func (x *Finish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finish.ProtoReflect.Descriptor instead.
 func (*Finish) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{32}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Finish) GetKind() isFinish_Kind {
@@ -3681,7 +3789,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[33]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3693,7 +3801,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[33]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3706,7 +3814,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{33}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Failure) GetCode() string {
@@ -3814,7 +3922,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\ausd_cap\x18\x04 \x01(\x01R\x06usdCap\x12\x1d\n" +
 	"\n" +
 	"tokens_cap\x18\x05 \x01(\x01R\ttokensCap\x12.\n" +
-	"\x13compute_seconds_cap\x18\x06 \x01(\x01R\x11computeSecondsCap\"\xd2\x01\n" +
+	"\x13compute_seconds_cap\x18\x06 \x01(\x01R\x11computeSecondsCap\"\xee\x01\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x17\n" +
 	"\acall_id\x18\x02 \x01(\rR\x06callId\x12\x12\n" +
@@ -3825,8 +3933,9 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x04turn\x18) \x01(\rR\x04turn\x12\x10\n" +
 	"\x03own\x18* \x01(\bR\x03own\x12\x12\n" +
 	"\x04mark\x18+ \x01(\tR\x04mark\x12\x1a\n" +
-	"\bapproval\x18, \x01(\tR\bapproval\"\b\n" +
-	"\x06Cancel\"\xe6\x03\n" +
+	"\bapproval\x18, \x01(\tR\bapproval\x12\x1a\n" +
+	"\bvalidate\x18- \x01(\bR\bvalidate\"\b\n" +
+	"\x06Cancel\"\xac\x04\n" +
 	"\x0eProgramMessage\x12.\n" +
 	"\x05ready\x18\x01 \x01(\v2\x16.trestle.host.v1.ReadyH\x00R\x05ready\x12.\n" +
 	"\x05print\x18\x02 \x01(\v2\x16.trestle.host.v1.PrintH\x00R\x05print\x12.\n" +
@@ -3837,8 +3946,13 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x06finish\x18\x06 \x01(\v2\x17.trestle.host.v1.FinishH\x00R\x06finish\x128\n" +
 	"\tbody_part\x18\x14 \x01(\v2\x19.trestle.host.v1.BodyPartH\x00R\bbodyPart\x12.\n" +
 	"\x05quiet\x18( \x01(\v2\x16.trestle.host.v1.QuietH\x00R\x05quiet\x12+\n" +
-	"\x04tape\x18) \x01(\v2\x15.trestle.host.v1.TapeH\x00R\x04tapeB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x1b\n" +
+	"\x04tape\x18) \x01(\v2\x15.trestle.host.v1.TapeH\x00R\x04tape\x12D\n" +
+	"\rbranch_failed\x18* \x01(\v2\x1d.trestle.host.v1.BranchFailedH\x00R\fbranchFailedB\r\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x81\x01\n" +
+	"\fBranchFailed\x12\x1f\n" +
+	"\x05scope\x18\x01 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05scope\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\rR\x05index\x12:\n" +
+	"\afailure\x18\x03 \x01(\v2\x18.trestle.host.v1.FailureB\x06\xbaH\x03\xc8\x01\x01R\afailure\"\x1b\n" +
 	"\x05Quiet\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\rR\x04turn\"\a\n" +
 	"\x05Ready\"X\n" +
@@ -3878,7 +3992,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\asession\x182 \x01(\v2\x1c.trestle.host.v1.SessionCallH\x00R\asession\x12)\n" +
 	"\x0fdefinition_json\x18< \x01(\tH\x00R\x0edefinitionJson\x128\n" +
 	"\acontext\x18= \x01(\v2\x1c.trestle.host.v1.ContextCallH\x00R\acontextB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x9f\b\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xc4\b\n" +
 	"\tAgentCall\x12$\n" +
 	"\x06prompt\x18\x01 \x01(\tB\f\xbaH\tr\a\x10\x01(\x80\x80\x80\bR\x06prompt\x12\x1c\n" +
 	"\x04name\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xc8\x01R\x04name\x12#\n" +
@@ -3887,7 +4001,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x05route\x187 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9_-]{0,64}$R\x05route\x12*\n" +
 	"\vschema_json\x18\x05 \x01(\tB\t\xbaH\x06r\x04(\x80\x80@R\n" +
 	"schemaJson\x12#\n" +
-	"\ridentity_json\x18< \x01(\tR\fidentityJson\x12<\n" +
+	"\ridentity_json\x18< \x01(\tR\fidentityJson\x12#\n" +
+	"\rhas_validator\x188 \x01(\bR\fhasValidator\x12<\n" +
 	"\x05tools\x18\x06 \x03(\v2\x1b.trestle.host.v1.InlineToolB\t\xbaH\x06\x92\x01\x03\x10\x90\x03R\x05tools\x12(\n" +
 	"\vbuiltin_set\x18\a \x01(\tB\a\xbaH\x04r\x02\x18dR\n" +
 	"builtinSet\x12-\n" +
@@ -3958,14 +4073,15 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xab\x02\n" +
 	"\n" +
 	"InlineTool\x120\n" +
 	"\x04name\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9_-]{1,64}$R\x04name\x12+\n" +
 	"\vdescription\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\vdescription\x127\n" +
 	"\x11input_schema_json\x18\x03 \x01(\tB\v\xbaH\br\x06\x10\x01(\x80\x80@R\x0finputSchemaJson\x12#\n" +
 	"\ridentity_json\x18< \x01(\tR\fidentityJson\x12;\n" +
-	"\aeffects\x18( \x01(\tB!\xbaH\x1er\x1c2\x1a^(read|idempotent|write)?$R\aeffects\"\x95\x02\n" +
+	"\aeffects\x18( \x01(\tB!\xbaH\x1er\x1c2\x1a^(read|idempotent|write)?$R\aeffects\x12#\n" +
+	"\rhas_validator\x18) \x01(\bR\fhasValidator\"\x95\x02\n" +
 	"\tShellCall\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x1a\n" +
 	"\x03cwd\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x03cwd\x12P\n" +
@@ -4062,7 +4178,7 @@ func file_trestle_host_v1_host_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_host_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_trestle_host_v1_host_proto_goTypes = []any{
 	(Approval)(0),          // 0: trestle.host.v1.Approval
 	(*WorkerMessage)(nil),  // 1: trestle.host.v1.WorkerMessage
@@ -4073,112 +4189,115 @@ var file_trestle_host_v1_host_proto_goTypes = []any{
 	(*ToolCall)(nil),       // 6: trestle.host.v1.ToolCall
 	(*Cancel)(nil),         // 7: trestle.host.v1.Cancel
 	(*ProgramMessage)(nil), // 8: trestle.host.v1.ProgramMessage
-	(*Quiet)(nil),          // 9: trestle.host.v1.Quiet
-	(*Ready)(nil),          // 10: trestle.host.v1.Ready
-	(*Print)(nil),          // 11: trestle.host.v1.Print
-	(*Phase)(nil),          // 12: trestle.host.v1.Phase
-	(*Call)(nil),           // 13: trestle.host.v1.Call
-	(*AgentCall)(nil),      // 14: trestle.host.v1.AgentCall
-	(*ChildCall)(nil),      // 15: trestle.host.v1.ChildCall
-	(*ContextCall)(nil),    // 16: trestle.host.v1.ContextCall
-	(*SessionCall)(nil),    // 17: trestle.host.v1.SessionCall
-	(*Attachment)(nil),     // 18: trestle.host.v1.Attachment
-	(*McpServer)(nil),      // 19: trestle.host.v1.McpServer
-	(*InlineTool)(nil),     // 20: trestle.host.v1.InlineTool
-	(*ShellCall)(nil),      // 21: trestle.host.v1.ShellCall
-	(*SecretCall)(nil),     // 22: trestle.host.v1.SecretCall
-	(*StepCall)(nil),       // 23: trestle.host.v1.StepCall
-	(*TokenCall)(nil),      // 24: trestle.host.v1.TokenCall
-	(*SleepCall)(nil),      // 25: trestle.host.v1.SleepCall
-	(*HumanInputCall)(nil), // 26: trestle.host.v1.HumanInputCall
-	(*WorkflowCall)(nil),   // 27: trestle.host.v1.WorkflowCall
-	(*UsageCall)(nil),      // 28: trestle.host.v1.UsageCall
-	(*BodyPart)(nil),       // 29: trestle.host.v1.BodyPart
-	(*ArtifactCall)(nil),   // 30: trestle.host.v1.ArtifactCall
-	(*ArtifactRef)(nil),    // 31: trestle.host.v1.ArtifactRef
-	(*ToolResult)(nil),     // 32: trestle.host.v1.ToolResult
-	(*Finish)(nil),         // 33: trestle.host.v1.Finish
-	(*Failure)(nil),        // 34: trestle.host.v1.Failure
-	nil,                    // 35: trestle.host.v1.Start.EnvEntry
-	nil,                    // 36: trestle.host.v1.AgentCall.ApprovalEntry
-	nil,                    // 37: trestle.host.v1.ChildCall.EnvEntry
-	nil,                    // 38: trestle.host.v1.McpServer.EnvEntry
-	nil,                    // 39: trestle.host.v1.McpServer.HeadersEntry
-	nil,                    // 40: trestle.host.v1.ShellCall.EnvEntry
-	(*Tape)(nil),           // 41: trestle.host.v1.Tape
-	(*Effect)(nil),         // 42: trestle.host.v1.Effect
-	(*Prefetched)(nil),     // 43: trestle.host.v1.Prefetched
-	(*v1.Error)(nil),       // 44: trestle.api.v1.Error
-	(*RequestCall)(nil),    // 45: trestle.host.v1.RequestCall
-	(*ProcessCall)(nil),    // 46: trestle.host.v1.ProcessCall
-	(*FreshCall)(nil),      // 47: trestle.host.v1.FreshCall
-	(*UnrecordedCall)(nil), // 48: trestle.host.v1.UnrecordedCall
-	(*v11.Reasoning)(nil),  // 49: trestle.agentloop.v1.Reasoning
-	(*v12.Start)(nil),      // 50: trestle.computer.v1.Start
-	(*v12.Nothing)(nil),    // 51: trestle.computer.v1.Nothing
-	(*v12.Screenshot)(nil), // 52: trestle.computer.v1.Screenshot
+	(*BranchFailed)(nil),   // 9: trestle.host.v1.BranchFailed
+	(*Quiet)(nil),          // 10: trestle.host.v1.Quiet
+	(*Ready)(nil),          // 11: trestle.host.v1.Ready
+	(*Print)(nil),          // 12: trestle.host.v1.Print
+	(*Phase)(nil),          // 13: trestle.host.v1.Phase
+	(*Call)(nil),           // 14: trestle.host.v1.Call
+	(*AgentCall)(nil),      // 15: trestle.host.v1.AgentCall
+	(*ChildCall)(nil),      // 16: trestle.host.v1.ChildCall
+	(*ContextCall)(nil),    // 17: trestle.host.v1.ContextCall
+	(*SessionCall)(nil),    // 18: trestle.host.v1.SessionCall
+	(*Attachment)(nil),     // 19: trestle.host.v1.Attachment
+	(*McpServer)(nil),      // 20: trestle.host.v1.McpServer
+	(*InlineTool)(nil),     // 21: trestle.host.v1.InlineTool
+	(*ShellCall)(nil),      // 22: trestle.host.v1.ShellCall
+	(*SecretCall)(nil),     // 23: trestle.host.v1.SecretCall
+	(*StepCall)(nil),       // 24: trestle.host.v1.StepCall
+	(*TokenCall)(nil),      // 25: trestle.host.v1.TokenCall
+	(*SleepCall)(nil),      // 26: trestle.host.v1.SleepCall
+	(*HumanInputCall)(nil), // 27: trestle.host.v1.HumanInputCall
+	(*WorkflowCall)(nil),   // 28: trestle.host.v1.WorkflowCall
+	(*UsageCall)(nil),      // 29: trestle.host.v1.UsageCall
+	(*BodyPart)(nil),       // 30: trestle.host.v1.BodyPart
+	(*ArtifactCall)(nil),   // 31: trestle.host.v1.ArtifactCall
+	(*ArtifactRef)(nil),    // 32: trestle.host.v1.ArtifactRef
+	(*ToolResult)(nil),     // 33: trestle.host.v1.ToolResult
+	(*Finish)(nil),         // 34: trestle.host.v1.Finish
+	(*Failure)(nil),        // 35: trestle.host.v1.Failure
+	nil,                    // 36: trestle.host.v1.Start.EnvEntry
+	nil,                    // 37: trestle.host.v1.AgentCall.ApprovalEntry
+	nil,                    // 38: trestle.host.v1.ChildCall.EnvEntry
+	nil,                    // 39: trestle.host.v1.McpServer.EnvEntry
+	nil,                    // 40: trestle.host.v1.McpServer.HeadersEntry
+	nil,                    // 41: trestle.host.v1.ShellCall.EnvEntry
+	(*Tape)(nil),           // 42: trestle.host.v1.Tape
+	(*Effect)(nil),         // 43: trestle.host.v1.Effect
+	(*Prefetched)(nil),     // 44: trestle.host.v1.Prefetched
+	(*v1.Error)(nil),       // 45: trestle.api.v1.Error
+	(*RequestCall)(nil),    // 46: trestle.host.v1.RequestCall
+	(*ProcessCall)(nil),    // 47: trestle.host.v1.ProcessCall
+	(*FreshCall)(nil),      // 48: trestle.host.v1.FreshCall
+	(*UnrecordedCall)(nil), // 49: trestle.host.v1.UnrecordedCall
+	(*v11.Reasoning)(nil),  // 50: trestle.agentloop.v1.Reasoning
+	(*v12.Start)(nil),      // 51: trestle.computer.v1.Start
+	(*v12.Nothing)(nil),    // 52: trestle.computer.v1.Nothing
+	(*v12.Screenshot)(nil), // 53: trestle.computer.v1.Screenshot
 }
 var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	2,  // 0: trestle.host.v1.WorkerMessage.start:type_name -> trestle.host.v1.Start
 	3,  // 1: trestle.host.v1.WorkerMessage.reply:type_name -> trestle.host.v1.Reply
 	6,  // 2: trestle.host.v1.WorkerMessage.tool_call:type_name -> trestle.host.v1.ToolCall
 	7,  // 3: trestle.host.v1.WorkerMessage.cancel:type_name -> trestle.host.v1.Cancel
-	35, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
-	41, // 5: trestle.host.v1.Start.tapes:type_name -> trestle.host.v1.Tape
-	42, // 6: trestle.host.v1.Reply.whole:type_name -> trestle.host.v1.Effect
-	43, // 7: trestle.host.v1.Reply.prefetched:type_name -> trestle.host.v1.Prefetched
-	44, // 8: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
+	36, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
+	42, // 5: trestle.host.v1.Start.tapes:type_name -> trestle.host.v1.Tape
+	43, // 6: trestle.host.v1.Reply.whole:type_name -> trestle.host.v1.Effect
+	44, // 7: trestle.host.v1.Reply.prefetched:type_name -> trestle.host.v1.Prefetched
+	45, // 8: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
 	4,  // 9: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
 	5,  // 10: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
-	31, // 11: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
-	42, // 12: trestle.host.v1.Reply.effect:type_name -> trestle.host.v1.Effect
-	10, // 13: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
-	11, // 14: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
-	12, // 15: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
-	13, // 16: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
-	32, // 17: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
-	33, // 18: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
-	29, // 19: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
-	9,  // 20: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
-	41, // 21: trestle.host.v1.ProgramMessage.tape:type_name -> trestle.host.v1.Tape
-	45, // 22: trestle.host.v1.Call.request:type_name -> trestle.host.v1.RequestCall
-	46, // 23: trestle.host.v1.Call.process:type_name -> trestle.host.v1.ProcessCall
-	47, // 24: trestle.host.v1.Call.fresh:type_name -> trestle.host.v1.FreshCall
-	48, // 25: trestle.host.v1.Call.unrecorded_effect:type_name -> trestle.host.v1.UnrecordedCall
-	15, // 26: trestle.host.v1.Call.child:type_name -> trestle.host.v1.ChildCall
-	14, // 27: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
-	21, // 28: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
-	22, // 29: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
-	28, // 30: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
-	25, // 31: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
-	26, // 32: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
-	27, // 33: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
-	24, // 34: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
-	30, // 35: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
-	23, // 36: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
-	17, // 37: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
-	16, // 38: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
-	20, // 39: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
-	19, // 40: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
-	49, // 41: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
-	18, // 42: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
-	36, // 43: trestle.host.v1.AgentCall.approval:type_name -> trestle.host.v1.AgentCall.ApprovalEntry
-	37, // 44: trestle.host.v1.ChildCall.env:type_name -> trestle.host.v1.ChildCall.EnvEntry
-	50, // 45: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
-	51, // 46: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
-	52, // 47: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
-	51, // 48: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
-	38, // 49: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
-	39, // 50: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
-	40, // 51: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
-	42, // 52: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
-	34, // 53: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
-	0,  // 54: trestle.host.v1.AgentCall.ApprovalEntry.value:type_name -> trestle.host.v1.Approval
-	55, // [55:55] is the sub-list for method output_type
-	55, // [55:55] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	32, // 11: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
+	43, // 12: trestle.host.v1.Reply.effect:type_name -> trestle.host.v1.Effect
+	11, // 13: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
+	12, // 14: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
+	13, // 15: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
+	14, // 16: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
+	33, // 17: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
+	34, // 18: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
+	30, // 19: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
+	10, // 20: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
+	42, // 21: trestle.host.v1.ProgramMessage.tape:type_name -> trestle.host.v1.Tape
+	9,  // 22: trestle.host.v1.ProgramMessage.branch_failed:type_name -> trestle.host.v1.BranchFailed
+	35, // 23: trestle.host.v1.BranchFailed.failure:type_name -> trestle.host.v1.Failure
+	46, // 24: trestle.host.v1.Call.request:type_name -> trestle.host.v1.RequestCall
+	47, // 25: trestle.host.v1.Call.process:type_name -> trestle.host.v1.ProcessCall
+	48, // 26: trestle.host.v1.Call.fresh:type_name -> trestle.host.v1.FreshCall
+	49, // 27: trestle.host.v1.Call.unrecorded_effect:type_name -> trestle.host.v1.UnrecordedCall
+	16, // 28: trestle.host.v1.Call.child:type_name -> trestle.host.v1.ChildCall
+	15, // 29: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
+	22, // 30: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
+	23, // 31: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
+	29, // 32: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
+	26, // 33: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
+	27, // 34: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
+	28, // 35: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
+	25, // 36: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
+	31, // 37: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
+	24, // 38: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
+	18, // 39: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
+	17, // 40: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
+	21, // 41: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
+	20, // 42: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
+	50, // 43: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
+	19, // 44: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
+	37, // 45: trestle.host.v1.AgentCall.approval:type_name -> trestle.host.v1.AgentCall.ApprovalEntry
+	38, // 46: trestle.host.v1.ChildCall.env:type_name -> trestle.host.v1.ChildCall.EnvEntry
+	51, // 47: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
+	52, // 48: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
+	53, // 49: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
+	52, // 50: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
+	39, // 51: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
+	40, // 52: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
+	41, // 53: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
+	43, // 54: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
+	35, // 55: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
+	0,  // 56: trestle.host.v1.AgentCall.ApprovalEntry.value:type_name -> trestle.host.v1.Approval
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_trestle_host_v1_host_proto_init() }
@@ -4216,9 +4335,10 @@ func file_trestle_host_v1_host_proto_init() {
 		(*ProgramMessage_BodyPart)(nil),
 		(*ProgramMessage_Quiet)(nil),
 		(*ProgramMessage_Tape)(nil),
+		(*ProgramMessage_BranchFailed)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[10].OneofWrappers = []any{}
-	file_trestle_host_v1_host_proto_msgTypes[12].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[11].OneofWrappers = []any{}
+	file_trestle_host_v1_host_proto_msgTypes[13].OneofWrappers = []any{
 		(*Call_Request)(nil),
 		(*Call_Process)(nil),
 		(*Call_Timer)(nil),
@@ -4239,8 +4359,8 @@ func file_trestle_host_v1_host_proto_init() {
 		(*Call_DefinitionJson)(nil),
 		(*Call_Context)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[13].OneofWrappers = []any{}
-	file_trestle_host_v1_host_proto_msgTypes[16].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[14].OneofWrappers = []any{}
+	file_trestle_host_v1_host_proto_msgTypes[17].OneofWrappers = []any{
 		(*SessionCall_Open)(nil),
 		(*SessionCall_Close)(nil),
 		(*SessionCall_Screenshot)(nil),
@@ -4250,11 +4370,11 @@ func file_trestle_host_v1_host_proto_init() {
 		(*SessionCall_ConsoleSince)(nil),
 		(*SessionCall_NetworkSince)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[24].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[25].OneofWrappers = []any{
 		(*SleepCall_DurationMs)(nil),
 		(*SleepCall_UntilMs)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[32].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[33].OneofWrappers = []any{
 		(*Finish_OutputJson)(nil),
 		(*Finish_Failure)(nil),
 	}
@@ -4264,7 +4384,7 @@ func file_trestle_host_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_host_v1_host_proto_rawDesc), len(file_trestle_host_v1_host_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   40,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -32,7 +32,7 @@ const (
 	Channel_CHANNEL_UNSPECIFIED Channel = 0
 	// Changes of status, and notices.
 	Channel_CHANNEL_LIFECYCLE Channel = 1
-	// The program's phases, or a flow's nodes.
+	// The program's phases and failed branches, or a flow's nodes.
 	Channel_CHANNEL_PHASE Channel = 2
 	// The run's output.
 	Channel_CHANNEL_OUTPUT Channel = 3
@@ -120,6 +120,7 @@ type Event struct {
 	//	*Event_HumanInputResolved
 	//	*Event_ChildStarted
 	//	*Event_Phase
+	//	*Event_BranchFailed
 	//	*Event_NodeStarted
 	//	*Event_NodeEnded
 	//	*Event_LoopVerified
@@ -317,6 +318,15 @@ func (x *Event) GetPhase() *Phase {
 	if x != nil {
 		if x, ok := x.Kind.(*Event_Phase); ok {
 			return x.Phase
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetBranchFailed() *BranchFailed {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_BranchFailed); ok {
+			return x.BranchFailed
 		}
 	}
 	return nil
@@ -641,6 +651,11 @@ type Event_Phase struct {
 	Phase *Phase `protobuf:"bytes,200,opt,name=phase,proto3,oneof"`
 }
 
+type Event_BranchFailed struct {
+	// A branch of parallel() failed, and gave null. It is said once in a run, whatever its attempts.
+	BranchFailed *BranchFailed `protobuf:"bytes,201,opt,name=branch_failed,json=branchFailed,proto3,oneof"`
+}
+
 type Event_NodeStarted struct {
 	// A node of a flow began. It is said again if the node goes on in a later attempt.
 	NodeStarted *NodeStarted `protobuf:"bytes,210,opt,name=node_started,json=nodeStarted,proto3,oneof"`
@@ -808,6 +823,8 @@ func (*Event_HumanInputResolved) isEvent_Kind() {}
 func (*Event_ChildStarted) isEvent_Kind() {}
 
 func (*Event_Phase) isEvent_Kind() {}
+
+func (*Event_BranchFailed) isEvent_Kind() {}
 
 func (*Event_NodeStarted) isEvent_Kind() {}
 
@@ -1364,6 +1381,61 @@ func (x *Phase) GetName() string {
 	return ""
 }
 
+// BranchFailed is a failure that the program went on from.
+type BranchFailed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The branch's place in the list of its parallel(), from 0.
+	Index uint32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// What it threw. Each text is cut at 2,000 characters.
+	Error         *v1.Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BranchFailed) Reset() {
+	*x = BranchFailed{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BranchFailed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BranchFailed) ProtoMessage() {}
+
+func (x *BranchFailed) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BranchFailed.ProtoReflect.Descriptor instead.
+func (*BranchFailed) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *BranchFailed) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *BranchFailed) GetError() *v1.Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 // NodeStarted names a node of a flow.
 type NodeStarted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1377,7 +1449,7 @@ type NodeStarted struct {
 
 func (x *NodeStarted) Reset() {
 	*x = NodeStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1461,7 @@ func (x *NodeStarted) String() string {
 func (*NodeStarted) ProtoMessage() {}
 
 func (x *NodeStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1474,7 @@ func (x *NodeStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStarted.ProtoReflect.Descriptor instead.
 func (*NodeStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{10}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *NodeStarted) GetPath() string {
@@ -1432,7 +1504,7 @@ type NodeEnded struct {
 
 func (x *NodeEnded) Reset() {
 	*x = NodeEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1444,7 +1516,7 @@ func (x *NodeEnded) String() string {
 func (*NodeEnded) ProtoMessage() {}
 
 func (x *NodeEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1457,7 +1529,7 @@ func (x *NodeEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeEnded.ProtoReflect.Descriptor instead.
 func (*NodeEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{11}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *NodeEnded) GetPath() string {
@@ -1491,7 +1563,7 @@ type LoopVerified struct {
 
 func (x *LoopVerified) Reset() {
 	*x = LoopVerified{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +1575,7 @@ func (x *LoopVerified) String() string {
 func (*LoopVerified) ProtoMessage() {}
 
 func (x *LoopVerified) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +1588,7 @@ func (x *LoopVerified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoopVerified.ProtoReflect.Descriptor instead.
 func (*LoopVerified) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{12}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LoopVerified) GetPath() string {
@@ -1562,7 +1634,7 @@ type LoopDecided struct {
 
 func (x *LoopDecided) Reset() {
 	*x = LoopDecided{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1646,7 @@ func (x *LoopDecided) String() string {
 func (*LoopDecided) ProtoMessage() {}
 
 func (x *LoopDecided) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1659,7 @@ func (x *LoopDecided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoopDecided.ProtoReflect.Descriptor instead.
 func (*LoopDecided) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{13}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LoopDecided) GetPath() string {
@@ -1628,7 +1700,7 @@ type ToolProgress struct {
 
 func (x *ToolProgress) Reset() {
 	*x = ToolProgress{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1640,7 +1712,7 @@ func (x *ToolProgress) String() string {
 func (*ToolProgress) ProtoMessage() {}
 
 func (x *ToolProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1653,7 +1725,7 @@ func (x *ToolProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolProgress.ProtoReflect.Descriptor instead.
 func (*ToolProgress) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{14}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ToolProgress) GetPath() string {
@@ -1695,7 +1767,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1707,7 +1779,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1720,7 +1792,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{15}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Output) GetValueJson() string {
@@ -1743,7 +1815,7 @@ type ProgramOutput struct {
 
 func (x *ProgramOutput) Reset() {
 	*x = ProgramOutput{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +1827,7 @@ func (x *ProgramOutput) String() string {
 func (*ProgramOutput) ProtoMessage() {}
 
 func (x *ProgramOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +1840,7 @@ func (x *ProgramOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProgramOutput.ProtoReflect.Descriptor instead.
 func (*ProgramOutput) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{16}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ProgramOutput) GetStream() string {
@@ -1801,7 +1873,7 @@ type EgressDenied struct {
 
 func (x *EgressDenied) Reset() {
 	*x = EgressDenied{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1813,7 +1885,7 @@ func (x *EgressDenied) String() string {
 func (*EgressDenied) ProtoMessage() {}
 
 func (x *EgressDenied) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1826,7 +1898,7 @@ func (x *EgressDenied) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressDenied.ProtoReflect.Descriptor instead.
 func (*EgressDenied) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{17}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *EgressDenied) GetHost() string {
@@ -1873,7 +1945,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +1957,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +1970,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Request) GetMethod() string {
@@ -1967,7 +2039,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1979,7 +2051,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1992,7 +2064,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Command) GetText() string {
@@ -2042,7 +2114,7 @@ type TurnStarted struct {
 
 func (x *TurnStarted) Reset() {
 	*x = TurnStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2054,7 +2126,7 @@ func (x *TurnStarted) String() string {
 func (*TurnStarted) ProtoMessage() {}
 
 func (x *TurnStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2067,7 +2139,7 @@ func (x *TurnStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnStarted.ProtoReflect.Descriptor instead.
 func (*TurnStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{20}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TurnStarted) GetPrompt() string {
@@ -2120,7 +2192,7 @@ type TurnEnded struct {
 
 func (x *TurnEnded) Reset() {
 	*x = TurnEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2132,7 +2204,7 @@ func (x *TurnEnded) String() string {
 func (*TurnEnded) ProtoMessage() {}
 
 func (x *TurnEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2145,7 +2217,7 @@ func (x *TurnEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnEnded.ProtoReflect.Descriptor instead.
 func (*TurnEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{21}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TurnEnded) GetReason() string {
@@ -2180,7 +2252,7 @@ type TurnReset struct {
 
 func (x *TurnReset) Reset() {
 	*x = TurnReset{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2192,7 +2264,7 @@ func (x *TurnReset) String() string {
 func (*TurnReset) ProtoMessage() {}
 
 func (x *TurnReset) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2205,7 +2277,7 @@ func (x *TurnReset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnReset.ProtoReflect.Descriptor instead.
 func (*TurnReset) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{22}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TurnReset) GetReason() string {
@@ -2234,7 +2306,7 @@ type ModelCallEnded struct {
 
 func (x *ModelCallEnded) Reset() {
 	*x = ModelCallEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2246,7 +2318,7 @@ func (x *ModelCallEnded) String() string {
 func (*ModelCallEnded) ProtoMessage() {}
 
 func (x *ModelCallEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2259,7 +2331,7 @@ func (x *ModelCallEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCallEnded.ProtoReflect.Descriptor instead.
 func (*ModelCallEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{23}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ModelCallEnded) GetProvider() string {
@@ -2314,7 +2386,7 @@ type ModelWaitStarted struct {
 
 func (x *ModelWaitStarted) Reset() {
 	*x = ModelWaitStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2326,7 +2398,7 @@ func (x *ModelWaitStarted) String() string {
 func (*ModelWaitStarted) ProtoMessage() {}
 
 func (x *ModelWaitStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2339,7 +2411,7 @@ func (x *ModelWaitStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelWaitStarted.ProtoReflect.Descriptor instead.
 func (*ModelWaitStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ModelWaitStarted) GetProvider() string {
@@ -2379,7 +2451,7 @@ type ModelWaitEnded struct {
 
 func (x *ModelWaitEnded) Reset() {
 	*x = ModelWaitEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2391,7 +2463,7 @@ func (x *ModelWaitEnded) String() string {
 func (*ModelWaitEnded) ProtoMessage() {}
 
 func (x *ModelWaitEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2404,7 +2476,7 @@ func (x *ModelWaitEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelWaitEnded.ProtoReflect.Descriptor instead.
 func (*ModelWaitEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
 }
 
 // CompactionStarted says why a conversation is shortened.
@@ -2422,7 +2494,7 @@ type CompactionStarted struct {
 
 func (x *CompactionStarted) Reset() {
 	*x = CompactionStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2434,7 +2506,7 @@ func (x *CompactionStarted) String() string {
 func (*CompactionStarted) ProtoMessage() {}
 
 func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2447,7 +2519,7 @@ func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionStarted.ProtoReflect.Descriptor instead.
 func (*CompactionStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CompactionStarted) GetTokens() uint32 {
@@ -2486,7 +2558,7 @@ type CompactionEnded struct {
 
 func (x *CompactionEnded) Reset() {
 	*x = CompactionEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2498,7 +2570,7 @@ func (x *CompactionEnded) String() string {
 func (*CompactionEnded) ProtoMessage() {}
 
 func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2511,7 +2583,7 @@ func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionEnded.ProtoReflect.Descriptor instead.
 func (*CompactionEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CompactionEnded) GetTokens() uint32 {
@@ -2548,7 +2620,7 @@ type TextBlock struct {
 
 func (x *TextBlock) Reset() {
 	*x = TextBlock{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2560,7 +2632,7 @@ func (x *TextBlock) String() string {
 func (*TextBlock) ProtoMessage() {}
 
 func (x *TextBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2573,7 +2645,7 @@ func (x *TextBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextBlock.ProtoReflect.Descriptor instead.
 func (*TextBlock) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{28}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *TextBlock) GetBlockId() string {
@@ -2605,7 +2677,7 @@ type ToolCallStart struct {
 
 func (x *ToolCallStart) Reset() {
 	*x = ToolCallStart{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2617,7 +2689,7 @@ func (x *ToolCallStart) String() string {
 func (*ToolCallStart) ProtoMessage() {}
 
 func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2630,7 +2702,7 @@ func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallStart.ProtoReflect.Descriptor instead.
 func (*ToolCallStart) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{29}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ToolCallStart) GetToolCallId() string {
@@ -2667,7 +2739,7 @@ type ToolCallInputDelta struct {
 
 func (x *ToolCallInputDelta) Reset() {
 	*x = ToolCallInputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2679,7 +2751,7 @@ func (x *ToolCallInputDelta) String() string {
 func (*ToolCallInputDelta) ProtoMessage() {}
 
 func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2692,7 +2764,7 @@ func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallInputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ToolCallInputDelta) GetToolCallId() string {
@@ -2722,7 +2794,7 @@ type ToolCallInputComplete struct {
 
 func (x *ToolCallInputComplete) Reset() {
 	*x = ToolCallInputComplete{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2734,7 +2806,7 @@ func (x *ToolCallInputComplete) String() string {
 func (*ToolCallInputComplete) ProtoMessage() {}
 
 func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2747,7 +2819,7 @@ func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputComplete.ProtoReflect.Descriptor instead.
 func (*ToolCallInputComplete) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ToolCallInputComplete) GetToolCallId() string {
@@ -2775,7 +2847,7 @@ type ToolCallExecuting struct {
 
 func (x *ToolCallExecuting) Reset() {
 	*x = ToolCallExecuting{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2787,7 +2859,7 @@ func (x *ToolCallExecuting) String() string {
 func (*ToolCallExecuting) ProtoMessage() {}
 
 func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2800,7 +2872,7 @@ func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallExecuting.ProtoReflect.Descriptor instead.
 func (*ToolCallExecuting) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ToolCallExecuting) GetToolCallId() string {
@@ -2825,7 +2897,7 @@ type ToolOutputDelta struct {
 
 func (x *ToolOutputDelta) Reset() {
 	*x = ToolOutputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2837,7 +2909,7 @@ func (x *ToolOutputDelta) String() string {
 func (*ToolOutputDelta) ProtoMessage() {}
 
 func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2850,7 +2922,7 @@ func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutputDelta.ProtoReflect.Descriptor instead.
 func (*ToolOutputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{33}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ToolOutputDelta) GetToolCallId() string {
@@ -2893,7 +2965,7 @@ type ToolCallResult struct {
 
 func (x *ToolCallResult) Reset() {
 	*x = ToolCallResult{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2905,7 +2977,7 @@ func (x *ToolCallResult) String() string {
 func (*ToolCallResult) ProtoMessage() {}
 
 func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2918,7 +2990,7 @@ func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallResult.ProtoReflect.Descriptor instead.
 func (*ToolCallResult) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{34}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ToolCallResult) GetToolCallId() string {
@@ -2969,7 +3041,7 @@ type ToolCallError struct {
 
 func (x *ToolCallError) Reset() {
 	*x = ToolCallError{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2981,7 +3053,7 @@ func (x *ToolCallError) String() string {
 func (*ToolCallError) ProtoMessage() {}
 
 func (x *ToolCallError) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2994,7 +3066,7 @@ func (x *ToolCallError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallError.ProtoReflect.Descriptor instead.
 func (*ToolCallError) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{35}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ToolCallError) GetToolCallId() string {
@@ -3028,7 +3100,7 @@ type ArtifactWritten struct {
 
 func (x *ArtifactWritten) Reset() {
 	*x = ArtifactWritten{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3040,7 +3112,7 @@ func (x *ArtifactWritten) String() string {
 func (*ArtifactWritten) ProtoMessage() {}
 
 func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3053,7 +3125,7 @@ func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactWritten.ProtoReflect.Descriptor instead.
 func (*ArtifactWritten) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{36}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ArtifactWritten) GetId() string {
@@ -3088,7 +3160,7 @@ var File_trestle_runner_v1_event_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\xb6\x18\n" +
+	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\xff\x18\n" +
 	"\x05Event\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\x12.\n" +
@@ -3107,7 +3179,8 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\x15human_input_requested\x18z \x01(\v2&.trestle.runner.v1.HumanInputRequestedH\x00R\x13humanInputRequested\x12Y\n" +
 	"\x14human_input_resolved\x18{ \x01(\v2%.trestle.runner.v1.HumanInputResolvedH\x00R\x12humanInputResolved\x12F\n" +
 	"\rchild_started\x18| \x01(\v2\x1f.trestle.runner.v1.ChildStartedH\x00R\fchildStarted\x121\n" +
-	"\x05phase\x18\xc8\x01 \x01(\v2\x18.trestle.runner.v1.PhaseH\x00R\x05phase\x12D\n" +
+	"\x05phase\x18\xc8\x01 \x01(\v2\x18.trestle.runner.v1.PhaseH\x00R\x05phase\x12G\n" +
+	"\rbranch_failed\x18\xc9\x01 \x01(\v2\x1f.trestle.runner.v1.BranchFailedH\x00R\fbranchFailed\x12D\n" +
 	"\fnode_started\x18\xd2\x01 \x01(\v2\x1e.trestle.runner.v1.NodeStartedH\x00R\vnodeStarted\x12>\n" +
 	"\n" +
 	"node_ended\x18\xd3\x01 \x01(\v2\x1c.trestle.runner.v1.NodeEndedH\x00R\tnodeEnded\x12G\n" +
@@ -3173,7 +3246,10 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\bworkflow\x18\x02 \x01(\tR\bworkflow\"+\n" +
 	"\x05Phase\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"5\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"Q\n" +
+	"\fBranchFailed\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\rR\x05index\x12+\n" +
+	"\x05error\x18\x02 \x01(\v2\x15.trestle.api.v1.ErrorR\x05error\"5\n" +
 	"\vNodeStarted\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\"L\n" +
@@ -3312,7 +3388,7 @@ func file_trestle_runner_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_runner_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(Channel)(0),                    // 0: trestle.runner.v1.Channel
 	(*Event)(nil),                   // 1: trestle.runner.v1.Event
@@ -3325,41 +3401,42 @@ var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(*HumanInputResolved)(nil),      // 8: trestle.runner.v1.HumanInputResolved
 	(*ChildStarted)(nil),            // 9: trestle.runner.v1.ChildStarted
 	(*Phase)(nil),                   // 10: trestle.runner.v1.Phase
-	(*NodeStarted)(nil),             // 11: trestle.runner.v1.NodeStarted
-	(*NodeEnded)(nil),               // 12: trestle.runner.v1.NodeEnded
-	(*LoopVerified)(nil),            // 13: trestle.runner.v1.LoopVerified
-	(*LoopDecided)(nil),             // 14: trestle.runner.v1.LoopDecided
-	(*ToolProgress)(nil),            // 15: trestle.runner.v1.ToolProgress
-	(*Output)(nil),                  // 16: trestle.runner.v1.Output
-	(*ProgramOutput)(nil),           // 17: trestle.runner.v1.ProgramOutput
-	(*EgressDenied)(nil),            // 18: trestle.runner.v1.EgressDenied
-	(*Request)(nil),                 // 19: trestle.runner.v1.Request
-	(*Command)(nil),                 // 20: trestle.runner.v1.Command
-	(*TurnStarted)(nil),             // 21: trestle.runner.v1.TurnStarted
-	(*TurnEnded)(nil),               // 22: trestle.runner.v1.TurnEnded
-	(*TurnReset)(nil),               // 23: trestle.runner.v1.TurnReset
-	(*ModelCallEnded)(nil),          // 24: trestle.runner.v1.ModelCallEnded
-	(*ModelWaitStarted)(nil),        // 25: trestle.runner.v1.ModelWaitStarted
-	(*ModelWaitEnded)(nil),          // 26: trestle.runner.v1.ModelWaitEnded
-	(*CompactionStarted)(nil),       // 27: trestle.runner.v1.CompactionStarted
-	(*CompactionEnded)(nil),         // 28: trestle.runner.v1.CompactionEnded
-	(*TextBlock)(nil),               // 29: trestle.runner.v1.TextBlock
-	(*ToolCallStart)(nil),           // 30: trestle.runner.v1.ToolCallStart
-	(*ToolCallInputDelta)(nil),      // 31: trestle.runner.v1.ToolCallInputDelta
-	(*ToolCallInputComplete)(nil),   // 32: trestle.runner.v1.ToolCallInputComplete
-	(*ToolCallExecuting)(nil),       // 33: trestle.runner.v1.ToolCallExecuting
-	(*ToolOutputDelta)(nil),         // 34: trestle.runner.v1.ToolOutputDelta
-	(*ToolCallResult)(nil),          // 35: trestle.runner.v1.ToolCallResult
-	(*ToolCallError)(nil),           // 36: trestle.runner.v1.ToolCallError
-	(*ArtifactWritten)(nil),         // 37: trestle.runner.v1.ArtifactWritten
-	(*timestamppb.Timestamp)(nil),   // 38: google.protobuf.Timestamp
-	(RunStatus)(0),                  // 39: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),                // 40: trestle.api.v1.Error
-	(*durationpb.Duration)(nil),     // 41: google.protobuf.Duration
-	(*v1.Usage)(nil),                // 42: trestle.api.v1.Usage
+	(*BranchFailed)(nil),            // 11: trestle.runner.v1.BranchFailed
+	(*NodeStarted)(nil),             // 12: trestle.runner.v1.NodeStarted
+	(*NodeEnded)(nil),               // 13: trestle.runner.v1.NodeEnded
+	(*LoopVerified)(nil),            // 14: trestle.runner.v1.LoopVerified
+	(*LoopDecided)(nil),             // 15: trestle.runner.v1.LoopDecided
+	(*ToolProgress)(nil),            // 16: trestle.runner.v1.ToolProgress
+	(*Output)(nil),                  // 17: trestle.runner.v1.Output
+	(*ProgramOutput)(nil),           // 18: trestle.runner.v1.ProgramOutput
+	(*EgressDenied)(nil),            // 19: trestle.runner.v1.EgressDenied
+	(*Request)(nil),                 // 20: trestle.runner.v1.Request
+	(*Command)(nil),                 // 21: trestle.runner.v1.Command
+	(*TurnStarted)(nil),             // 22: trestle.runner.v1.TurnStarted
+	(*TurnEnded)(nil),               // 23: trestle.runner.v1.TurnEnded
+	(*TurnReset)(nil),               // 24: trestle.runner.v1.TurnReset
+	(*ModelCallEnded)(nil),          // 25: trestle.runner.v1.ModelCallEnded
+	(*ModelWaitStarted)(nil),        // 26: trestle.runner.v1.ModelWaitStarted
+	(*ModelWaitEnded)(nil),          // 27: trestle.runner.v1.ModelWaitEnded
+	(*CompactionStarted)(nil),       // 28: trestle.runner.v1.CompactionStarted
+	(*CompactionEnded)(nil),         // 29: trestle.runner.v1.CompactionEnded
+	(*TextBlock)(nil),               // 30: trestle.runner.v1.TextBlock
+	(*ToolCallStart)(nil),           // 31: trestle.runner.v1.ToolCallStart
+	(*ToolCallInputDelta)(nil),      // 32: trestle.runner.v1.ToolCallInputDelta
+	(*ToolCallInputComplete)(nil),   // 33: trestle.runner.v1.ToolCallInputComplete
+	(*ToolCallExecuting)(nil),       // 34: trestle.runner.v1.ToolCallExecuting
+	(*ToolOutputDelta)(nil),         // 35: trestle.runner.v1.ToolOutputDelta
+	(*ToolCallResult)(nil),          // 36: trestle.runner.v1.ToolCallResult
+	(*ToolCallError)(nil),           // 37: trestle.runner.v1.ToolCallError
+	(*ArtifactWritten)(nil),         // 38: trestle.runner.v1.ArtifactWritten
+	(*timestamppb.Timestamp)(nil),   // 39: google.protobuf.Timestamp
+	(RunStatus)(0),                  // 40: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),                // 41: trestle.api.v1.Error
+	(*durationpb.Duration)(nil),     // 42: google.protobuf.Duration
+	(*v1.Usage)(nil),                // 43: trestle.api.v1.Usage
 }
 var file_trestle_runner_v1_event_proto_depIdxs = []int32{
-	38, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
+	39, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.runner.v1.Event.channel:type_name -> trestle.runner.v1.Channel
 	2,  // 2: trestle.runner.v1.Event.run_status:type_name -> trestle.runner.v1.StatusChanged
 	3,  // 3: trestle.runner.v1.Event.notice:type_name -> trestle.runner.v1.Notice
@@ -3370,53 +3447,55 @@ var file_trestle_runner_v1_event_proto_depIdxs = []int32{
 	8,  // 8: trestle.runner.v1.Event.human_input_resolved:type_name -> trestle.runner.v1.HumanInputResolved
 	9,  // 9: trestle.runner.v1.Event.child_started:type_name -> trestle.runner.v1.ChildStarted
 	10, // 10: trestle.runner.v1.Event.phase:type_name -> trestle.runner.v1.Phase
-	11, // 11: trestle.runner.v1.Event.node_started:type_name -> trestle.runner.v1.NodeStarted
-	12, // 12: trestle.runner.v1.Event.node_ended:type_name -> trestle.runner.v1.NodeEnded
-	13, // 13: trestle.runner.v1.Event.loop_verified:type_name -> trestle.runner.v1.LoopVerified
-	14, // 14: trestle.runner.v1.Event.loop_decided:type_name -> trestle.runner.v1.LoopDecided
-	15, // 15: trestle.runner.v1.Event.tool_progress:type_name -> trestle.runner.v1.ToolProgress
-	16, // 16: trestle.runner.v1.Event.output:type_name -> trestle.runner.v1.Output
-	37, // 17: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
-	17, // 18: trestle.runner.v1.Event.program_output:type_name -> trestle.runner.v1.ProgramOutput
-	18, // 19: trestle.runner.v1.Event.egress_denied:type_name -> trestle.runner.v1.EgressDenied
-	19, // 20: trestle.runner.v1.Event.request:type_name -> trestle.runner.v1.Request
-	20, // 21: trestle.runner.v1.Event.command:type_name -> trestle.runner.v1.Command
-	21, // 22: trestle.runner.v1.Event.turn_started:type_name -> trestle.runner.v1.TurnStarted
-	22, // 23: trestle.runner.v1.Event.turn_ended:type_name -> trestle.runner.v1.TurnEnded
-	23, // 24: trestle.runner.v1.Event.turn_reset:type_name -> trestle.runner.v1.TurnReset
-	24, // 25: trestle.runner.v1.Event.model_call_ended:type_name -> trestle.runner.v1.ModelCallEnded
-	27, // 26: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
-	28, // 27: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
-	25, // 28: trestle.runner.v1.Event.model_wait_started:type_name -> trestle.runner.v1.ModelWaitStarted
-	26, // 29: trestle.runner.v1.Event.model_wait_ended:type_name -> trestle.runner.v1.ModelWaitEnded
-	29, // 30: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
-	29, // 31: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
-	29, // 32: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
-	29, // 33: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
-	30, // 34: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
-	31, // 35: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
-	32, // 36: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
-	33, // 37: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
-	34, // 38: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
-	35, // 39: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
-	36, // 40: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
-	39, // 41: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
-	40, // 42: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
-	40, // 43: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
-	38, // 44: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
-	40, // 45: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
-	41, // 46: trestle.runner.v1.Request.duration:type_name -> google.protobuf.Duration
-	41, // 47: trestle.runner.v1.Command.duration:type_name -> google.protobuf.Duration
-	42, // 48: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
-	40, // 49: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
-	42, // 50: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
-	38, // 51: trestle.runner.v1.ModelWaitStarted.until:type_name -> google.protobuf.Timestamp
-	40, // 52: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
-	53, // [53:53] is the sub-list for method output_type
-	53, // [53:53] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	11, // 11: trestle.runner.v1.Event.branch_failed:type_name -> trestle.runner.v1.BranchFailed
+	12, // 12: trestle.runner.v1.Event.node_started:type_name -> trestle.runner.v1.NodeStarted
+	13, // 13: trestle.runner.v1.Event.node_ended:type_name -> trestle.runner.v1.NodeEnded
+	14, // 14: trestle.runner.v1.Event.loop_verified:type_name -> trestle.runner.v1.LoopVerified
+	15, // 15: trestle.runner.v1.Event.loop_decided:type_name -> trestle.runner.v1.LoopDecided
+	16, // 16: trestle.runner.v1.Event.tool_progress:type_name -> trestle.runner.v1.ToolProgress
+	17, // 17: trestle.runner.v1.Event.output:type_name -> trestle.runner.v1.Output
+	38, // 18: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
+	18, // 19: trestle.runner.v1.Event.program_output:type_name -> trestle.runner.v1.ProgramOutput
+	19, // 20: trestle.runner.v1.Event.egress_denied:type_name -> trestle.runner.v1.EgressDenied
+	20, // 21: trestle.runner.v1.Event.request:type_name -> trestle.runner.v1.Request
+	21, // 22: trestle.runner.v1.Event.command:type_name -> trestle.runner.v1.Command
+	22, // 23: trestle.runner.v1.Event.turn_started:type_name -> trestle.runner.v1.TurnStarted
+	23, // 24: trestle.runner.v1.Event.turn_ended:type_name -> trestle.runner.v1.TurnEnded
+	24, // 25: trestle.runner.v1.Event.turn_reset:type_name -> trestle.runner.v1.TurnReset
+	25, // 26: trestle.runner.v1.Event.model_call_ended:type_name -> trestle.runner.v1.ModelCallEnded
+	28, // 27: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
+	29, // 28: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
+	26, // 29: trestle.runner.v1.Event.model_wait_started:type_name -> trestle.runner.v1.ModelWaitStarted
+	27, // 30: trestle.runner.v1.Event.model_wait_ended:type_name -> trestle.runner.v1.ModelWaitEnded
+	30, // 31: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
+	30, // 32: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
+	30, // 33: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
+	30, // 34: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
+	31, // 35: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
+	32, // 36: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
+	33, // 37: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
+	34, // 38: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
+	35, // 39: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
+	36, // 40: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
+	37, // 41: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
+	40, // 42: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
+	41, // 43: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
+	41, // 44: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
+	39, // 45: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
+	41, // 46: trestle.runner.v1.BranchFailed.error:type_name -> trestle.api.v1.Error
+	41, // 47: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
+	42, // 48: trestle.runner.v1.Request.duration:type_name -> google.protobuf.Duration
+	42, // 49: trestle.runner.v1.Command.duration:type_name -> google.protobuf.Duration
+	43, // 50: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
+	41, // 51: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
+	43, // 52: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
+	39, // 53: trestle.runner.v1.ModelWaitStarted.until:type_name -> google.protobuf.Timestamp
+	41, // 54: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
+	55, // [55:55] is the sub-list for method output_type
+	55, // [55:55] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_event_proto_init() }
@@ -3435,6 +3514,7 @@ func file_trestle_runner_v1_event_proto_init() {
 		(*Event_HumanInputResolved)(nil),
 		(*Event_ChildStarted)(nil),
 		(*Event_Phase)(nil),
+		(*Event_BranchFailed)(nil),
 		(*Event_NodeStarted)(nil),
 		(*Event_NodeEnded)(nil),
 		(*Event_LoopVerified)(nil),
@@ -3472,7 +3552,7 @@ func file_trestle_runner_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_event_proto_rawDesc), len(file_trestle_runner_v1_event_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   37,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

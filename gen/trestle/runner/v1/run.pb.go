@@ -68,7 +68,9 @@ type Run struct {
 	// Set while it is queued because this other run holds its lane.
 	BehindRunId string `protobuf:"bytes,21,opt,name=behind_run_id,json=behindRunId,proto3" json:"behind_run_id,omitempty"`
 	// The session that it is a turn of, if any.
-	SessionId     string `protobuf:"bytes,50,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	SessionId string `protobuf:"bytes,50,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// What has gone wrong without ending it. ListRuns and CancelRun give only the count of failed branches.
+	Troubles      *Troubles `protobuf:"bytes,80,opt,name=troubles,proto3" json:"troubles,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,6 +252,159 @@ func (x *Run) GetSessionId() string {
 	return ""
 }
 
+func (x *Run) GetTroubles() *Troubles {
+	if x != nil {
+		return x.Troubles
+	}
+	return nil
+}
+
+// Troubles sums up some of a run's events. Each text is cut at 500 characters.
+type Troubles struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many branches of parallel() have failed.
+	FailedBranches uint32 `protobuf:"varint,1,opt,name=failed_branches,json=failedBranches,proto3" json:"failed_branches,omitempty"`
+	// The first 5 of them, without their stacks.
+	FirstFailedBranches []*BranchFailed `protobuf:"bytes,2,rep,name=first_failed_branches,json=firstFailedBranches,proto3" json:"first_failed_branches,omitempty"`
+	// What agents wait for now: at most 10 models, and 1,000 agents in all.
+	ModelWaits    []*ModelWait `protobuf:"bytes,3,rep,name=model_waits,json=modelWaits,proto3" json:"model_waits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Troubles) Reset() {
+	*x = Troubles{}
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Troubles) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Troubles) ProtoMessage() {}
+
+func (x *Troubles) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Troubles.ProtoReflect.Descriptor instead.
+func (*Troubles) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Troubles) GetFailedBranches() uint32 {
+	if x != nil {
+		return x.FailedBranches
+	}
+	return 0
+}
+
+func (x *Troubles) GetFirstFailedBranches() []*BranchFailed {
+	if x != nil {
+		return x.FirstFailedBranches
+	}
+	return nil
+}
+
+func (x *Troubles) GetModelWaits() []*ModelWait {
+	if x != nil {
+		return x.ModelWaits
+	}
+	return nil
+}
+
+// ModelWait is a model that cannot be called now.
+type ModelWait struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its provider.
+	Provider string `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
+	// The model.
+	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
+	// Why, as the newest agent to wait was told.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// When that agent will next try, if that is known.
+	Until *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=until,proto3" json:"until,omitempty"`
+	// The agents that wait for it.
+	AgentIds      []string `protobuf:"bytes,5,rep,name=agent_ids,json=agentIds,proto3" json:"agent_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelWait) Reset() {
+	*x = ModelWait{}
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelWait) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelWait) ProtoMessage() {}
+
+func (x *ModelWait) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelWait.ProtoReflect.Descriptor instead.
+func (*ModelWait) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ModelWait) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *ModelWait) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *ModelWait) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ModelWait) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *ModelWait) GetAgentIds() []string {
+	if x != nil {
+		return x.AgentIds
+	}
+	return nil
+}
+
 // StartRunRequest describes the new run.
 type StartRunRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -278,7 +433,7 @@ type StartRunRequest struct {
 
 func (x *StartRunRequest) Reset() {
 	*x = StartRunRequest{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[1]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -290,7 +445,7 @@ func (x *StartRunRequest) String() string {
 func (*StartRunRequest) ProtoMessage() {}
 
 func (x *StartRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[1]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -303,7 +458,7 @@ func (x *StartRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunRequest.ProtoReflect.Descriptor instead.
 func (*StartRunRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{1}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *StartRunRequest) GetWorkflow() string {
@@ -366,7 +521,7 @@ type StartRunResponse struct {
 
 func (x *StartRunResponse) Reset() {
 	*x = StartRunResponse{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[2]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -378,7 +533,7 @@ func (x *StartRunResponse) String() string {
 func (*StartRunResponse) ProtoMessage() {}
 
 func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[2]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -391,7 +546,7 @@ func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunResponse.ProtoReflect.Descriptor instead.
 func (*StartRunResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{2}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *StartRunResponse) GetRun() *Run {
@@ -419,7 +574,7 @@ type RetryRunRequest struct {
 
 func (x *RetryRunRequest) Reset() {
 	*x = RetryRunRequest{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -431,7 +586,7 @@ func (x *RetryRunRequest) String() string {
 func (*RetryRunRequest) ProtoMessage() {}
 
 func (x *RetryRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -444,7 +599,7 @@ func (x *RetryRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRunRequest.ProtoReflect.Descriptor instead.
 func (*RetryRunRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{3}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RetryRunRequest) GetId() string {
@@ -486,7 +641,7 @@ type RetryRunResponse struct {
 
 func (x *RetryRunResponse) Reset() {
 	*x = RetryRunResponse{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +653,7 @@ func (x *RetryRunResponse) String() string {
 func (*RetryRunResponse) ProtoMessage() {}
 
 func (x *RetryRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +666,7 @@ func (x *RetryRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRunResponse.ProtoReflect.Descriptor instead.
 func (*RetryRunResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{4}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RetryRunResponse) GetRun() *Run {
@@ -534,7 +689,7 @@ type GetRunRequest struct {
 
 func (x *GetRunRequest) Reset() {
 	*x = GetRunRequest{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -546,7 +701,7 @@ func (x *GetRunRequest) String() string {
 func (*GetRunRequest) ProtoMessage() {}
 
 func (x *GetRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -559,7 +714,7 @@ func (x *GetRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRunRequest.ProtoReflect.Descriptor instead.
 func (*GetRunRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{5}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetRunRequest) GetId() string {
@@ -587,7 +742,7 @@ type GetRunResponse struct {
 
 func (x *GetRunResponse) Reset() {
 	*x = GetRunResponse{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -599,7 +754,7 @@ func (x *GetRunResponse) String() string {
 func (*GetRunResponse) ProtoMessage() {}
 
 func (x *GetRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -612,7 +767,7 @@ func (x *GetRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRunResponse.ProtoReflect.Descriptor instead.
 func (*GetRunResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{6}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetRunResponse) GetRun() *Run {
@@ -643,7 +798,7 @@ type ListRunsRequest struct {
 
 func (x *ListRunsRequest) Reset() {
 	*x = ListRunsRequest{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +810,7 @@ func (x *ListRunsRequest) String() string {
 func (*ListRunsRequest) ProtoMessage() {}
 
 func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +823,7 @@ func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsRequest.ProtoReflect.Descriptor instead.
 func (*ListRunsRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{7}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListRunsRequest) GetWorkflow() string {
@@ -726,7 +881,7 @@ type ListRunsResponse struct {
 
 func (x *ListRunsResponse) Reset() {
 	*x = ListRunsResponse{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -738,7 +893,7 @@ func (x *ListRunsResponse) String() string {
 func (*ListRunsResponse) ProtoMessage() {}
 
 func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -751,7 +906,7 @@ func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsResponse.ProtoReflect.Descriptor instead.
 func (*ListRunsResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{8}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListRunsResponse) GetRuns() []*Run {
@@ -779,7 +934,7 @@ type CancelRunRequest struct {
 
 func (x *CancelRunRequest) Reset() {
 	*x = CancelRunRequest{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +946,7 @@ func (x *CancelRunRequest) String() string {
 func (*CancelRunRequest) ProtoMessage() {}
 
 func (x *CancelRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +959,7 @@ func (x *CancelRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRunRequest.ProtoReflect.Descriptor instead.
 func (*CancelRunRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{9}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CancelRunRequest) GetId() string {
@@ -825,7 +980,7 @@ type CancelRunResponse struct {
 
 func (x *CancelRunResponse) Reset() {
 	*x = CancelRunResponse{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +992,7 @@ func (x *CancelRunResponse) String() string {
 func (*CancelRunResponse) ProtoMessage() {}
 
 func (x *CancelRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +1005,7 @@ func (x *CancelRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRunResponse.ProtoReflect.Descriptor instead.
 func (*CancelRunResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{10}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CancelRunResponse) GetRun() *Run {
@@ -877,7 +1032,7 @@ type StreamEventsRequest struct {
 
 func (x *StreamEventsRequest) Reset() {
 	*x = StreamEventsRequest{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +1044,7 @@ func (x *StreamEventsRequest) String() string {
 func (*StreamEventsRequest) ProtoMessage() {}
 
 func (x *StreamEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +1057,7 @@ func (x *StreamEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamEventsRequest.ProtoReflect.Descriptor instead.
 func (*StreamEventsRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{11}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StreamEventsRequest) GetRunId() string {
@@ -944,7 +1099,7 @@ type StreamEventsResponse struct {
 
 func (x *StreamEventsResponse) Reset() {
 	*x = StreamEventsResponse{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1111,7 @@ func (x *StreamEventsResponse) String() string {
 func (*StreamEventsResponse) ProtoMessage() {}
 
 func (x *StreamEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1124,7 @@ func (x *StreamEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamEventsResponse.ProtoReflect.Descriptor instead.
 func (*StreamEventsResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{12}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StreamEventsResponse) GetEvents() []*Event {
@@ -983,7 +1138,7 @@ var File_trestle_runner_v1_run_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\"\xaa\x06\n" +
+	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\"\xe3\x06\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusR\x06status\x12\x1a\n" +
@@ -1012,7 +1167,19 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\rparent_run_id\x18\x14 \x01(\tR\vparentRunId\x12\"\n" +
 	"\rbehind_run_id\x18\x15 \x01(\tR\vbehindRunId\x12\x1d\n" +
 	"\n" +
-	"session_id\x182 \x01(\tR\tsessionId\"\xe2\x02\n" +
+	"session_id\x182 \x01(\tR\tsessionId\x127\n" +
+	"\btroubles\x18P \x01(\v2\x1b.trestle.runner.v1.TroublesR\btroubles\"\xc7\x01\n" +
+	"\bTroubles\x12'\n" +
+	"\x0ffailed_branches\x18\x01 \x01(\rR\x0efailedBranches\x12S\n" +
+	"\x15first_failed_branches\x18\x02 \x03(\v2\x1f.trestle.runner.v1.BranchFailedR\x13firstFailedBranches\x12=\n" +
+	"\vmodel_waits\x18\x03 \x03(\v2\x1c.trestle.runner.v1.ModelWaitR\n" +
+	"modelWaits\"\xa4\x01\n" +
+	"\tModelWait\x12\x1a\n" +
+	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x14\n" +
+	"\x05model\x18\x02 \x01(\tR\x05model\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x120\n" +
+	"\x05until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x1b\n" +
+	"\tagent_ids\x18\x05 \x03(\tR\bagentIds\"\xe2\x02\n" +
 	"\x0fStartRunRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\x12)\n" +
 	"\n" +
@@ -1084,60 +1251,67 @@ func file_trestle_runner_v1_run_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_run_proto_rawDescData
 }
 
-var file_trestle_runner_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_trestle_runner_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_trestle_runner_v1_run_proto_goTypes = []any{
 	(*Run)(nil),                   // 0: trestle.runner.v1.Run
-	(*StartRunRequest)(nil),       // 1: trestle.runner.v1.StartRunRequest
-	(*StartRunResponse)(nil),      // 2: trestle.runner.v1.StartRunResponse
-	(*RetryRunRequest)(nil),       // 3: trestle.runner.v1.RetryRunRequest
-	(*RetryRunResponse)(nil),      // 4: trestle.runner.v1.RetryRunResponse
-	(*GetRunRequest)(nil),         // 5: trestle.runner.v1.GetRunRequest
-	(*GetRunResponse)(nil),        // 6: trestle.runner.v1.GetRunResponse
-	(*ListRunsRequest)(nil),       // 7: trestle.runner.v1.ListRunsRequest
-	(*ListRunsResponse)(nil),      // 8: trestle.runner.v1.ListRunsResponse
-	(*CancelRunRequest)(nil),      // 9: trestle.runner.v1.CancelRunRequest
-	(*CancelRunResponse)(nil),     // 10: trestle.runner.v1.CancelRunResponse
-	(*StreamEventsRequest)(nil),   // 11: trestle.runner.v1.StreamEventsRequest
-	(*StreamEventsResponse)(nil),  // 12: trestle.runner.v1.StreamEventsResponse
-	(RunStatus)(0),                // 13: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),              // 14: trestle.api.v1.Error
-	(*v1.Usage)(nil),              // 15: trestle.api.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(Channel)(0),                  // 17: trestle.runner.v1.Channel
-	(*Event)(nil),                 // 18: trestle.runner.v1.Event
+	(*Troubles)(nil),              // 1: trestle.runner.v1.Troubles
+	(*ModelWait)(nil),             // 2: trestle.runner.v1.ModelWait
+	(*StartRunRequest)(nil),       // 3: trestle.runner.v1.StartRunRequest
+	(*StartRunResponse)(nil),      // 4: trestle.runner.v1.StartRunResponse
+	(*RetryRunRequest)(nil),       // 5: trestle.runner.v1.RetryRunRequest
+	(*RetryRunResponse)(nil),      // 6: trestle.runner.v1.RetryRunResponse
+	(*GetRunRequest)(nil),         // 7: trestle.runner.v1.GetRunRequest
+	(*GetRunResponse)(nil),        // 8: trestle.runner.v1.GetRunResponse
+	(*ListRunsRequest)(nil),       // 9: trestle.runner.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),      // 10: trestle.runner.v1.ListRunsResponse
+	(*CancelRunRequest)(nil),      // 11: trestle.runner.v1.CancelRunRequest
+	(*CancelRunResponse)(nil),     // 12: trestle.runner.v1.CancelRunResponse
+	(*StreamEventsRequest)(nil),   // 13: trestle.runner.v1.StreamEventsRequest
+	(*StreamEventsResponse)(nil),  // 14: trestle.runner.v1.StreamEventsResponse
+	(RunStatus)(0),                // 15: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),              // 16: trestle.api.v1.Error
+	(*v1.Usage)(nil),              // 17: trestle.api.v1.Usage
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*BranchFailed)(nil),          // 19: trestle.runner.v1.BranchFailed
+	(Channel)(0),                  // 20: trestle.runner.v1.Channel
+	(*Event)(nil),                 // 21: trestle.runner.v1.Event
 }
 var file_trestle_runner_v1_run_proto_depIdxs = []int32{
-	13, // 0: trestle.runner.v1.Run.status:type_name -> trestle.runner.v1.RunStatus
-	14, // 1: trestle.runner.v1.Run.error:type_name -> trestle.api.v1.Error
-	15, // 2: trestle.runner.v1.Run.usage:type_name -> trestle.api.v1.Usage
-	16, // 3: trestle.runner.v1.Run.create_time:type_name -> google.protobuf.Timestamp
-	16, // 4: trestle.runner.v1.Run.start_time:type_name -> google.protobuf.Timestamp
-	16, // 5: trestle.runner.v1.Run.end_time:type_name -> google.protobuf.Timestamp
-	0,  // 6: trestle.runner.v1.StartRunResponse.run:type_name -> trestle.runner.v1.Run
-	0,  // 7: trestle.runner.v1.RetryRunResponse.run:type_name -> trestle.runner.v1.Run
-	0,  // 8: trestle.runner.v1.GetRunResponse.run:type_name -> trestle.runner.v1.Run
-	13, // 9: trestle.runner.v1.ListRunsRequest.status:type_name -> trestle.runner.v1.RunStatus
-	0,  // 10: trestle.runner.v1.ListRunsResponse.runs:type_name -> trestle.runner.v1.Run
-	0,  // 11: trestle.runner.v1.CancelRunResponse.run:type_name -> trestle.runner.v1.Run
-	17, // 12: trestle.runner.v1.StreamEventsRequest.channels:type_name -> trestle.runner.v1.Channel
-	18, // 13: trestle.runner.v1.StreamEventsResponse.events:type_name -> trestle.runner.v1.Event
-	1,  // 14: trestle.runner.v1.RunService.StartRun:input_type -> trestle.runner.v1.StartRunRequest
-	3,  // 15: trestle.runner.v1.RunService.RetryRun:input_type -> trestle.runner.v1.RetryRunRequest
-	5,  // 16: trestle.runner.v1.RunService.GetRun:input_type -> trestle.runner.v1.GetRunRequest
-	7,  // 17: trestle.runner.v1.RunService.ListRuns:input_type -> trestle.runner.v1.ListRunsRequest
-	9,  // 18: trestle.runner.v1.RunService.CancelRun:input_type -> trestle.runner.v1.CancelRunRequest
-	11, // 19: trestle.runner.v1.RunService.StreamEvents:input_type -> trestle.runner.v1.StreamEventsRequest
-	2,  // 20: trestle.runner.v1.RunService.StartRun:output_type -> trestle.runner.v1.StartRunResponse
-	4,  // 21: trestle.runner.v1.RunService.RetryRun:output_type -> trestle.runner.v1.RetryRunResponse
-	6,  // 22: trestle.runner.v1.RunService.GetRun:output_type -> trestle.runner.v1.GetRunResponse
-	8,  // 23: trestle.runner.v1.RunService.ListRuns:output_type -> trestle.runner.v1.ListRunsResponse
-	10, // 24: trestle.runner.v1.RunService.CancelRun:output_type -> trestle.runner.v1.CancelRunResponse
-	12, // 25: trestle.runner.v1.RunService.StreamEvents:output_type -> trestle.runner.v1.StreamEventsResponse
-	20, // [20:26] is the sub-list for method output_type
-	14, // [14:20] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	15, // 0: trestle.runner.v1.Run.status:type_name -> trestle.runner.v1.RunStatus
+	16, // 1: trestle.runner.v1.Run.error:type_name -> trestle.api.v1.Error
+	17, // 2: trestle.runner.v1.Run.usage:type_name -> trestle.api.v1.Usage
+	18, // 3: trestle.runner.v1.Run.create_time:type_name -> google.protobuf.Timestamp
+	18, // 4: trestle.runner.v1.Run.start_time:type_name -> google.protobuf.Timestamp
+	18, // 5: trestle.runner.v1.Run.end_time:type_name -> google.protobuf.Timestamp
+	1,  // 6: trestle.runner.v1.Run.troubles:type_name -> trestle.runner.v1.Troubles
+	19, // 7: trestle.runner.v1.Troubles.first_failed_branches:type_name -> trestle.runner.v1.BranchFailed
+	2,  // 8: trestle.runner.v1.Troubles.model_waits:type_name -> trestle.runner.v1.ModelWait
+	18, // 9: trestle.runner.v1.ModelWait.until:type_name -> google.protobuf.Timestamp
+	0,  // 10: trestle.runner.v1.StartRunResponse.run:type_name -> trestle.runner.v1.Run
+	0,  // 11: trestle.runner.v1.RetryRunResponse.run:type_name -> trestle.runner.v1.Run
+	0,  // 12: trestle.runner.v1.GetRunResponse.run:type_name -> trestle.runner.v1.Run
+	15, // 13: trestle.runner.v1.ListRunsRequest.status:type_name -> trestle.runner.v1.RunStatus
+	0,  // 14: trestle.runner.v1.ListRunsResponse.runs:type_name -> trestle.runner.v1.Run
+	0,  // 15: trestle.runner.v1.CancelRunResponse.run:type_name -> trestle.runner.v1.Run
+	20, // 16: trestle.runner.v1.StreamEventsRequest.channels:type_name -> trestle.runner.v1.Channel
+	21, // 17: trestle.runner.v1.StreamEventsResponse.events:type_name -> trestle.runner.v1.Event
+	3,  // 18: trestle.runner.v1.RunService.StartRun:input_type -> trestle.runner.v1.StartRunRequest
+	5,  // 19: trestle.runner.v1.RunService.RetryRun:input_type -> trestle.runner.v1.RetryRunRequest
+	7,  // 20: trestle.runner.v1.RunService.GetRun:input_type -> trestle.runner.v1.GetRunRequest
+	9,  // 21: trestle.runner.v1.RunService.ListRuns:input_type -> trestle.runner.v1.ListRunsRequest
+	11, // 22: trestle.runner.v1.RunService.CancelRun:input_type -> trestle.runner.v1.CancelRunRequest
+	13, // 23: trestle.runner.v1.RunService.StreamEvents:input_type -> trestle.runner.v1.StreamEventsRequest
+	4,  // 24: trestle.runner.v1.RunService.StartRun:output_type -> trestle.runner.v1.StartRunResponse
+	6,  // 25: trestle.runner.v1.RunService.RetryRun:output_type -> trestle.runner.v1.RetryRunResponse
+	8,  // 26: trestle.runner.v1.RunService.GetRun:output_type -> trestle.runner.v1.GetRunResponse
+	10, // 27: trestle.runner.v1.RunService.ListRuns:output_type -> trestle.runner.v1.ListRunsResponse
+	12, // 28: trestle.runner.v1.RunService.CancelRun:output_type -> trestle.runner.v1.CancelRunResponse
+	14, // 29: trestle.runner.v1.RunService.StreamEvents:output_type -> trestle.runner.v1.StreamEventsResponse
+	24, // [24:30] is the sub-list for method output_type
+	18, // [18:24] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_run_proto_init() }
@@ -1153,7 +1327,7 @@ func file_trestle_runner_v1_run_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_run_proto_rawDesc), len(file_trestle_runner_v1_run_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -132,6 +132,9 @@ func Summary(w io.Writer, run *runnerv1.Run) {
 	if run.GetScripted() {
 		line += " (scripted replies; no model was called)"
 	}
+	if failed := FailedBranches(run); failed != "" {
+		line += "; " + failed
+	}
 	fmt.Fprintln(w, line)
 	if run.GetStatus() == runnerv1.RunStatus_RUN_STATUS_FAILED {
 		show.Error(w, run.GetError().GetCode(), run.GetError())

@@ -26,12 +26,17 @@ type story struct {
 	usage  apiv1.Usage
 	// effects counts the program's requests and commands.
 	effects map[effectGroup]int
+	// periods counts, by kind, the lines that many agents may have at once.
+	periods        map[string]period
+	failedBranches int
 }
 
 type agent struct {
 	id, label string
 	text      strings.Builder
 	calls     []*call
+	// wait says what it waits for, if anything, and model is the last that answered it.
+	wait, model string
 }
 
 type call struct{ id, tool, subject string }
@@ -68,6 +73,8 @@ func (s *story) tell(e *runnerv1.Event) string {
 	case *runnerv1.Event_Phase:
 		s.phase = show.Line(kind.Phase.GetName())
 		return "== " + s.phase
+	case *runnerv1.Event_BranchFailed:
+		return s.branchFailed(kind.BranchFailed)
 	case *runnerv1.Event_NodeStarted:
 		s.phase = show.Line(kind.NodeStarted.GetPath())
 	case *runnerv1.Event_NodeEnded:
@@ -156,7 +163,11 @@ func (s *story) tellOf(a *agent, e *runnerv1.Event) string {
 	case *runnerv1.Event_TurnReset:
 		a.text.Reset()
 		a.calls = nil
-		return "asks the model again: " + kind.TurnReset.GetReason()
+		return s.sparingly("reset", e, "asks the model again: "+kind.TurnReset.GetReason())
+	case *runnerv1.Event_ModelWaitStarted:
+		return s.beginWait(a, e, kind.ModelWaitStarted)
+	case *runnerv1.Event_ModelWaitEnded:
+		a.wait = ""
 	case *runnerv1.Event_CompactionEnded:
 		if ended := kind.CompactionEnded; ended.GetReclaimed() > 0 {
 			return fmt.Sprintf("shortens its conversation from about %d tokens to %d", ended.GetTokens()+ended.GetReclaimed(), ended.GetTokens())
@@ -168,6 +179,7 @@ func (s *story) tellOf(a *agent, e *runnerv1.Event) string {
 		s.usage.InputTokens += used.GetInputTokens()
 		s.usage.OutputTokens += used.GetOutputTokens()
 		s.usage.CostUsd += used.GetCostUsd()
+		return s.answered(a, e, kind.ModelCallEnded)
 	case *runnerv1.Event_ToolCallStart:
 		a.call(kind.ToolCallStart.GetToolCallId()).tool = show.Line(kind.ToolCallStart.GetToolName())
 	case *runnerv1.Event_ToolCallInputComplete:
@@ -258,11 +270,15 @@ func (s *story) now() (lines []string) {
 		if len(a.calls) > 1 {
 			doing += fmt.Sprintf(" and %d more", len(a.calls)-1)
 		}
-		lines = append(lines, a.label+": "+doing)
+		lines = append(lines, a.label+": "+cmp.Or(a.wait, doing))
 	}
 	if hidden := len(s.agents) - maxAgentsShown; hidden > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more agents", hidden))
 	}
-	totals := slices.DeleteFunc([]string{show.Enum(s.status), s.phase, show.Usage(&s.usage)}, func(part string) bool { return part == "" })
+	waiting := ""
+	if n := len(slices.DeleteFunc(slices.Clone(s.agents), func(a *agent) bool { return a.wait == "" })); n > 1 {
+		waiting = fmt.Sprintf("%d agents wait for a model", n)
+	}
+	totals := slices.DeleteFunc([]string{show.Enum(s.status), s.phase, waiting, show.Usage(&s.usage)}, func(part string) bool { return part == "" })
 	return append(lines, strings.Join(totals, " · "))
 }

@@ -1,4 +1,5 @@
 import type { StepFunction, TriggerInfo } from "../types.js";
+import type { StandardSchema } from "../types.js";
 import type { AgentManifest, CapabilityManifest, JsonSchema, JsonValue } from "./manifest.js";
 
 /** A value that no schema has typed. */
@@ -7,10 +8,7 @@ export type Untyped = any;
 
 export type Awaitable<T> = T | Promise<T>;
 
-/** A Zod schema, or any other Standard Schema. */
-export interface StandardSchema<Input = unknown, Output = Input> {
-  readonly "~standard": { readonly types?: { readonly input: Input; readonly output: Output } | undefined };
-}
+export type { StandardSchema };
 
 /** A schema whose values, once validated, have the type `T`. */
 export type Schema<T = unknown> = StandardSchema<unknown, T> | (JsonSchema & { "~standard"?: never });

@@ -37,7 +37,7 @@ func (s *Server) show(ctx context.Context, id string, wait bool) (*runnerv1.Run,
 	if err != nil {
 		return nil, err
 	}
-	shown[0].InputJson = payloads.Input
+	shown[0].InputJson, shown[0].Troubles = payloads.Input, r.Troubles
 	if r.Status == run.Completed {
 		shown[0].OutputJson = cmp.Or(payloads.Output, "null")
 	}
@@ -127,7 +127,7 @@ func runProto(r *run.Run) *runnerv1.Run {
 	return &runnerv1.Run{
 		Id: r.ID, Status: r.Status, Workflow: r.Slug, WorkflowId: r.WorkflowID, WorkflowVersion: r.Version,
 		Environment: r.Environment, Error: r.Error, Attempt: r.Attempt, Usage: r.Usage, Scripted: r.Scripted, ParentRunId: r.ParentID,
-		RetryOfRunId: r.RetryOf, SessionId: r.SessionID,
+		RetryOfRunId: r.RetryOf, SessionId: r.SessionID, Troubles: &runnerv1.Troubles{FailedBranches: r.Troubles.GetFailedBranches()},
 		CreateTime: database.Timestamp(r.CreatedAt), StartTime: database.Timestamp(r.StartedAt), EndTime: database.Timestamp(r.EndedAt),
 	}
 }

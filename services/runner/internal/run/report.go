@@ -70,6 +70,7 @@ func (r *Run) Report(report *runnerv1.ReportRequest, now time.Time) error {
 			return nil
 		case e.GetRunStatus() == nil:
 			usage.Add(r.Usage, e.GetModelCallEnded().GetUsage())
+			r.noteTrouble(e)
 			r.emit(e, now)
 		default:
 			r.shift(e, now)

@@ -64,7 +64,9 @@ type Run struct {
 
 	Journal     Journal
 	Transcripts Transcripts
-	Pin         Pin
+	// Troubles is never nil.
+	Troubles *runnerv1.Troubles
+	Pin      Pin
 
 	// Blocked means that another run holds its lane.
 	Blocked  bool
@@ -88,7 +90,7 @@ type Holder struct{ ID, TokenID string }
 // New returns a queued run.
 func New(origin Origin, now time.Time) *Run {
 	origin.CreatedAt = now.UnixMicro()
-	r := &Run{Origin: origin, Usage: &apiv1.Usage{}}
+	r := &Run{Origin: origin, Usage: &apiv1.Usage{}, Troubles: &runnerv1.Troubles{}}
 	r.become(Queued, nil, now)
 	return r
 }
@@ -201,6 +203,7 @@ func (r *Run) become(status runnerv1.RunStatus, why *apiv1.Error, now time.Time)
 }
 
 func (r *Run) endAttempt(now time.Time) {
+	r.Troubles.ModelWaits = nil
 	if r.LeaseUntil != 0 {
 		r.stopClock(now)
 		r.LeaseUntil = 0

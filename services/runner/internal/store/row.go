@@ -30,7 +30,7 @@ const stateColumns = `status, error, attempt, crashes, worker_id, worker_token_i
 	input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd, model_calls, unpriced_calls,
 	compute_micros, queued_at, claimed_at, started_at, ended_at, blocked, children,
 	journal_length, journal_bytes, journal_grew, journal_sealed, idle_crashes, wake_at,
-	pinned, start_snapshot, saved_snapshot, transcript_bytes`
+	pinned, start_snapshot, saved_snapshot, transcript_bytes, troubles`
 
 func stateFields(r *run.Run) []any {
 	u := r.Usage
@@ -40,7 +40,7 @@ func stateFields(r *run.Run) []any {
 		&u.InputTokens, &u.OutputTokens, &u.CacheReadTokens, &u.CacheWriteTokens, &u.CostUsd, &u.ModelCalls, &u.UnpricedCalls,
 		&r.ComputeMicros, &r.QueuedAt, &r.ClaimedAt, &r.StartedAt, &r.EndedAt, &r.Blocked, &r.Children,
 		&r.Journal.Length, &r.Journal.Bytes, &r.Journal.Grew, &r.Journal.Sealed, &r.Journal.IdleCrashes, &r.WakeAt,
-		&r.Pin.Set, &r.Pin.Start, &r.Pin.Saved, &r.Transcripts.Bytes,
+		&r.Pin.Set, &r.Pin.Start, &r.Pin.Saved, &r.Transcripts.Bytes, troublesColumn{r.Troubles},
 	}
 }
 
@@ -54,7 +54,7 @@ var (
 )
 
 func scanRun(scan database.Scan) (*run.Run, error) {
-	r := &run.Run{Usage: &apiv1.Usage{}}
+	r := &run.Run{Usage: &apiv1.Usage{}, Troubles: &runnerv1.Troubles{}}
 	return r, scan(append(originFields(r), stateFields(r)...)...)
 }
 
@@ -97,6 +97,21 @@ func (c errorColumn) Scan(src any) error {
 	}
 	*c.field = &apiv1.Error{}
 	return proto.Unmarshal(raw, *c.field)
+}
+
+// troublesColumn stores a run's troubles as protobuf bytes, or NULL for none.
+type troublesColumn struct{ troubles *runnerv1.Troubles }
+
+func (c troublesColumn) Value() (driver.Value, error) {
+	if proto.Size(c.troubles) == 0 {
+		return nil, nil
+	}
+	return proto.Marshal(c.troubles)
+}
+
+func (c troublesColumn) Scan(src any) error {
+	raw, _ := src.([]byte) // NULL has none.
+	return proto.Unmarshal(raw, c.troubles)
 }
 
 // StatusName is a status as people write it, such as "queued".

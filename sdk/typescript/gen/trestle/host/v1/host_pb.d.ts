@@ -975,6 +975,13 @@ export declare type ToolCall = Message<"trestle.host.v1.ToolCall"> & {
    * @generated from field: string approval = 44;
    */
   approval: string;
+
+  /**
+   * For an agent: only validate input_json, as the tool's input, or with no name as the answer. An error says what is wrong.
+   *
+   * @generated from field: bool validate = 45;
+   */
+  validate: boolean;
 };
 
 /**
@@ -1047,6 +1054,13 @@ export declare type ToolCallJson = {
    * @generated from field: string approval = 44;
    */
   approval?: string;
+
+  /**
+   * For an agent: only validate input_json, as the tool's input, or with no name as the answer. An error says what is wrong.
+   *
+   * @generated from field: bool validate = 45;
+   */
+  validate?: boolean;
 };
 
 /**
@@ -1162,6 +1176,14 @@ export declare type ProgramMessage = Message<"trestle.host.v1.ProgramMessage"> &
      */
     value: Tape;
     case: "tape";
+  } | {
+    /**
+     * A branch of parallel() threw, and gives null.
+     *
+     * @generated from field: trestle.host.v1.BranchFailed branch_failed = 42;
+     */
+    value: BranchFailed;
+    case: "branchFailed";
   } | { case: undefined; value?: undefined };
 };
 
@@ -1233,6 +1255,13 @@ export declare type ProgramMessageJson = {
    * @generated from field: trestle.host.v1.Tape tape = 41;
    */
   tape?: TapeJson;
+
+  /**
+   * A branch of parallel() threw, and gives null.
+   *
+   * @generated from field: trestle.host.v1.BranchFailed branch_failed = 42;
+   */
+  branchFailed?: BranchFailedJson;
 };
 
 /**
@@ -1240,6 +1269,68 @@ export declare type ProgramMessageJson = {
  * Use `create(ProgramMessageSchema)` to create a new message.
  */
 export declare const ProgramMessageSchema: GenMessage<ProgramMessage, {jsonType: ProgramMessageJson}>;
+
+/**
+ * BranchFailed is a failure that the program goes on from.
+ *
+ * @generated from message trestle.host.v1.BranchFailed
+ */
+export declare type BranchFailed = Message<"trestle.host.v1.BranchFailed"> & {
+  /**
+   * The branch's own, which is the same in every attempt.
+   *
+   * @generated from field: string scope = 1;
+   */
+  scope: string;
+
+  /**
+   * Its place in the list, from 0.
+   *
+   * @generated from field: uint32 index = 2;
+   */
+  index: number;
+
+  /**
+   * What it threw.
+   *
+   * @generated from field: trestle.host.v1.Failure failure = 3;
+   */
+  failure?: Failure | undefined;
+};
+
+/**
+ * BranchFailed is a failure that the program goes on from.
+ *
+ * @generated from message trestle.host.v1.BranchFailed
+ */
+export declare type BranchFailedJson = {
+  /**
+   * The branch's own, which is the same in every attempt.
+   *
+   * @generated from field: string scope = 1;
+   */
+  scope?: string;
+
+  /**
+   * Its place in the list, from 0.
+   *
+   * @generated from field: uint32 index = 2;
+   */
+  index?: number;
+
+  /**
+   * What it threw.
+   *
+   * @generated from field: trestle.host.v1.Failure failure = 3;
+   */
+  failure?: FailureJson;
+};
+
+/**
+ * Describes the message trestle.host.v1.BranchFailed.
+ * Use `create(BranchFailedSchema)` to create a new message.
+ */
+export declare const BranchFailedSchema: GenMessage<BranchFailed, {jsonType: BranchFailedJson}>;
 
 /**
  * Quiet follows each tick in which the program made a call or heard a turn.
@@ -1859,6 +1950,13 @@ export declare type AgentCall = Message<"trestle.host.v1.AgentCall"> & {
   identityJson: string;
 
   /**
+   * The program validates an answer that fits schema_json. It is no part of the journal's key.
+   *
+   * @generated from field: bool has_validator = 56;
+   */
+  hasValidator: boolean;
+
+  /**
    * The program's own tools.
    *
    * @generated from field: repeated trestle.host.v1.InlineTool tools = 6;
@@ -2011,6 +2109,13 @@ export declare type AgentCallJson = {
    * @generated from field: string identity_json = 60;
    */
   identityJson?: string;
+
+  /**
+   * The program validates an answer that fits schema_json. It is no part of the journal's key.
+   *
+   * @generated from field: bool has_validator = 56;
+   */
+  hasValidator?: boolean;
 
   /**
    * The program's own tools.
@@ -2681,6 +2786,13 @@ export declare type InlineTool = Message<"trestle.host.v1.InlineTool"> & {
    * @generated from field: string effects = 40;
    */
   effects: string;
+
+  /**
+   * The program validates its input, in place of the worker. It is no part of the journal's key.
+   *
+   * @generated from field: bool has_validator = 41;
+   */
+  hasValidator: boolean;
 };
 
 /**
@@ -2724,6 +2836,13 @@ export declare type InlineToolJson = {
    * @generated from field: string effects = 40;
    */
   effects?: string;
+
+  /**
+   * The program validates its input, in place of the worker. It is no part of the journal's key.
+   *
+   * @generated from field: bool has_validator = 41;
+   */
+  hasValidator?: boolean;
 };
 
 /**

@@ -149,6 +149,14 @@ export declare type Event = Message<"trestle.runner.v1.Event"> & {
     case: "phase";
   } | {
     /**
+     * A branch of parallel() failed, and gave null. It is said once in a run, whatever its attempts.
+     *
+     * @generated from field: trestle.runner.v1.BranchFailed branch_failed = 201;
+     */
+    value: BranchFailed;
+    case: "branchFailed";
+  } | {
+    /**
      * A node of a flow began. It is said again if the node goes on in a later attempt.
      *
      * @generated from field: trestle.runner.v1.NodeStarted node_started = 210;
@@ -508,6 +516,13 @@ export declare type EventJson = {
    * @generated from field: trestle.runner.v1.Phase phase = 200;
    */
   phase?: PhaseJson;
+
+  /**
+   * A branch of parallel() failed, and gave null. It is said once in a run, whatever its attempts.
+   *
+   * @generated from field: trestle.runner.v1.BranchFailed branch_failed = 201;
+   */
+  branchFailed?: BranchFailedJson;
 
   /**
    * A node of a flow began. It is said again if the node goes on in a later attempt.
@@ -1159,6 +1174,54 @@ export declare type PhaseJson = {
  * Use `create(PhaseSchema)` to create a new message.
  */
 export declare const PhaseSchema: GenMessage<Phase, {jsonType: PhaseJson}>;
+
+/**
+ * BranchFailed is a failure that the program went on from.
+ *
+ * @generated from message trestle.runner.v1.BranchFailed
+ */
+export declare type BranchFailed = Message<"trestle.runner.v1.BranchFailed"> & {
+  /**
+   * The branch's place in the list of its parallel(), from 0.
+   *
+   * @generated from field: uint32 index = 1;
+   */
+  index: number;
+
+  /**
+   * What it threw. Each text is cut at 2,000 characters.
+   *
+   * @generated from field: trestle.api.v1.Error error = 2;
+   */
+  error?: Error | undefined;
+};
+
+/**
+ * BranchFailed is a failure that the program went on from.
+ *
+ * @generated from message trestle.runner.v1.BranchFailed
+ */
+export declare type BranchFailedJson = {
+  /**
+   * The branch's place in the list of its parallel(), from 0.
+   *
+   * @generated from field: uint32 index = 1;
+   */
+  index?: number;
+
+  /**
+   * What it threw. Each text is cut at 2,000 characters.
+   *
+   * @generated from field: trestle.api.v1.Error error = 2;
+   */
+  error?: ErrorJson;
+};
+
+/**
+ * Describes the message trestle.runner.v1.BranchFailed.
+ * Use `create(BranchFailedSchema)` to create a new message.
+ */
+export declare const BranchFailedSchema: GenMessage<BranchFailed, {jsonType: BranchFailedJson}>;
 
 /**
  * NodeStarted names a node of a flow.
@@ -2845,7 +2908,7 @@ export enum Channel {
   LIFECYCLE = 1,
 
   /**
-   * The program's phases, or a flow's nodes.
+   * The program's phases and failed branches, or a flow's nodes.
    *
    * @generated from enum value: CHANNEL_PHASE = 2;
    */

@@ -8,7 +8,7 @@ import type { RunStatus, RunStatusJson } from "./status_pb.js";
 import type { Error, ErrorJson } from "../../api/v1/error_pb.js";
 import type { Usage, UsageJson } from "../../api/v1/usage_pb.js";
 import type { Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
-import type { Channel, ChannelJson, Event, EventJson } from "./event_pb.js";
+import type { BranchFailed, BranchFailedJson, Channel, ChannelJson, Event, EventJson } from "./event_pb.js";
 
 /**
  * Describes the file trestle/runner/v1/run.proto.
@@ -167,6 +167,13 @@ export declare type Run = Message<"trestle.runner.v1.Run"> & {
    * @generated from field: string session_id = 50;
    */
   sessionId: string;
+
+  /**
+   * What has gone wrong without ending it. ListRuns and CancelRun give only the count of failed branches.
+   *
+   * @generated from field: trestle.runner.v1.Troubles troubles = 80;
+   */
+  troubles?: Troubles | undefined;
 };
 
 /**
@@ -321,6 +328,13 @@ export declare type RunJson = {
    * @generated from field: string session_id = 50;
    */
   sessionId?: string;
+
+  /**
+   * What has gone wrong without ending it. ListRuns and CancelRun give only the count of failed branches.
+   *
+   * @generated from field: trestle.runner.v1.Troubles troubles = 80;
+   */
+  troubles?: TroublesJson;
 };
 
 /**
@@ -328,6 +342,158 @@ export declare type RunJson = {
  * Use `create(RunSchema)` to create a new message.
  */
 export declare const RunSchema: GenMessage<Run, {jsonType: RunJson}>;
+
+/**
+ * Troubles sums up some of a run's events. Each text is cut at 500 characters.
+ *
+ * @generated from message trestle.runner.v1.Troubles
+ */
+export declare type Troubles = Message<"trestle.runner.v1.Troubles"> & {
+  /**
+   * How many branches of parallel() have failed.
+   *
+   * @generated from field: uint32 failed_branches = 1;
+   */
+  failedBranches: number;
+
+  /**
+   * The first 5 of them, without their stacks.
+   *
+   * @generated from field: repeated trestle.runner.v1.BranchFailed first_failed_branches = 2;
+   */
+  firstFailedBranches: BranchFailed[];
+
+  /**
+   * What agents wait for now: at most 10 models, and 1,000 agents in all.
+   *
+   * @generated from field: repeated trestle.runner.v1.ModelWait model_waits = 3;
+   */
+  modelWaits: ModelWait[];
+};
+
+/**
+ * Troubles sums up some of a run's events. Each text is cut at 500 characters.
+ *
+ * @generated from message trestle.runner.v1.Troubles
+ */
+export declare type TroublesJson = {
+  /**
+   * How many branches of parallel() have failed.
+   *
+   * @generated from field: uint32 failed_branches = 1;
+   */
+  failedBranches?: number;
+
+  /**
+   * The first 5 of them, without their stacks.
+   *
+   * @generated from field: repeated trestle.runner.v1.BranchFailed first_failed_branches = 2;
+   */
+  firstFailedBranches?: BranchFailedJson[];
+
+  /**
+   * What agents wait for now: at most 10 models, and 1,000 agents in all.
+   *
+   * @generated from field: repeated trestle.runner.v1.ModelWait model_waits = 3;
+   */
+  modelWaits?: ModelWaitJson[];
+};
+
+/**
+ * Describes the message trestle.runner.v1.Troubles.
+ * Use `create(TroublesSchema)` to create a new message.
+ */
+export declare const TroublesSchema: GenMessage<Troubles, {jsonType: TroublesJson}>;
+
+/**
+ * ModelWait is a model that cannot be called now.
+ *
+ * @generated from message trestle.runner.v1.ModelWait
+ */
+export declare type ModelWait = Message<"trestle.runner.v1.ModelWait"> & {
+  /**
+   * Its provider.
+   *
+   * @generated from field: string provider = 1;
+   */
+  provider: string;
+
+  /**
+   * The model.
+   *
+   * @generated from field: string model = 2;
+   */
+  model: string;
+
+  /**
+   * Why, as the newest agent to wait was told.
+   *
+   * @generated from field: string reason = 3;
+   */
+  reason: string;
+
+  /**
+   * When that agent will next try, if that is known.
+   *
+   * @generated from field: google.protobuf.Timestamp until = 4;
+   */
+  until?: Timestamp | undefined;
+
+  /**
+   * The agents that wait for it.
+   *
+   * @generated from field: repeated string agent_ids = 5;
+   */
+  agentIds: string[];
+};
+
+/**
+ * ModelWait is a model that cannot be called now.
+ *
+ * @generated from message trestle.runner.v1.ModelWait
+ */
+export declare type ModelWaitJson = {
+  /**
+   * Its provider.
+   *
+   * @generated from field: string provider = 1;
+   */
+  provider?: string;
+
+  /**
+   * The model.
+   *
+   * @generated from field: string model = 2;
+   */
+  model?: string;
+
+  /**
+   * Why, as the newest agent to wait was told.
+   *
+   * @generated from field: string reason = 3;
+   */
+  reason?: string;
+
+  /**
+   * When that agent will next try, if that is known.
+   *
+   * @generated from field: google.protobuf.Timestamp until = 4;
+   */
+  until?: TimestampJson;
+
+  /**
+   * The agents that wait for it.
+   *
+   * @generated from field: repeated string agent_ids = 5;
+   */
+  agentIds?: string[];
+};
+
+/**
+ * Describes the message trestle.runner.v1.ModelWait.
+ * Use `create(ModelWaitSchema)` to create a new message.
+ */
+export declare const ModelWaitSchema: GenMessage<ModelWait, {jsonType: ModelWaitJson}>;
 
 /**
  * StartRunRequest describes the new run.
