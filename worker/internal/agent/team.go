@@ -58,6 +58,8 @@ type Team struct {
 	mu       sync.Mutex
 	usage    apiv1.Usage
 	crowded  sync.Once
+
+	inputSchemas inputSchemas
 }
 
 func (t *Team) noteWaitForRoom() {
