@@ -40,7 +40,7 @@ func TestASummaryIsPaidForOnce(t *testing.T) {
 		equal(t, "metered calls", p.run.GetUsage().GetModelCalls(), 16)
 		matches(t, kinds(p.events), "compaction_started model_call_ended compaction_ended")
 		p.rebuildsItsRequests(c)
-		matches(t, c.ok("runs", p.run.GetId(), "--transcript"), `(?s)page 5 \.\.\..*## Summary \(request 12, .*THE GIST.*## Compaction`)
+		matches(t, c.ok("runs", p.run.GetId(), "--transcript"), `(?s)echo 5.*## Summary \(request 12, .*THE GIST.*## Compaction`)
 		equal(t, "compactions", p.count("compaction_ended"), 1)
 		before, after := p.requests[12], p.requests[13]
 		matches(t, fmt.Sprint(before.Messages), "you read this again later", "THE GIST")
@@ -69,8 +69,11 @@ func TestAHugeResultIsCutAndItsWholeCanBeRead(t *testing.T) {
 		})
 		m.SetWindow(64_000)
 		for _, size := range []string{"600000", "400000"} {
-			c.play(t, job{body: resumable(`const dump = { name: "dump", description: "", inputSchema: { type: "object" }, execute: ({ size }) => "x".repeat(size) + "THE END" };
+			before := len(m.Requests())
+			p := c.play(t, job{body: resumable(`const dump = { name: "dump", description: "", inputSchema: { type: "object" }, execute: ({ size }) => "x".repeat(size) + "THE END" };
 				return agent("` + size + `", { ...` + m.Options + `, tools: [dump, trip] });`)}).returned(`"THE END"`)
+			p.requests = m.Requests()[before:]
+			p.rebuildsItsRequests(c)
 		}
 	})
 }

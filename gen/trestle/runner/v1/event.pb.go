@@ -2550,7 +2550,7 @@ type CompactionEnded struct {
 	Tokens uint32 `protobuf:"varint,1,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// By how much it shrank.
 	Reclaimed uint32 `protobuf:"varint,2,opt,name=reclaimed,proto3" json:"reclaimed,omitempty"`
-	// "deduped", "summarized" or "none".
+	// The last means that it took: "deduped", "dropped", "summarized", "cut", "files_replaced" or "none".
 	Method        string `protobuf:"bytes,3,opt,name=method,proto3" json:"method,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -2330,7 +2330,7 @@ export declare type CompactionEnded = Message<"trestle.runner.v1.CompactionEnded
   reclaimed: number;
 
   /**
-   * "deduped", "summarized" or "none".
+   * The last means that it took: "deduped", "dropped", "summarized", "cut", "files_replaced" or "none".
    *
    * @generated from field: string method = 3;
    */
@@ -2358,7 +2358,7 @@ export declare type CompactionEndedJson = {
   reclaimed?: number;
 
   /**
-   * "deduped", "summarized" or "none".
+   * The last means that it took: "deduped", "dropped", "summarized", "cut", "files_replaced" or "none".
    *
    * @generated from field: string method = 3;
    */
