@@ -58,6 +58,6 @@ func TestLiveServer(t *testing.T) {
 	equal(t, "exit code", ran.Code, 0)
 	matches(t, strings.Join(strings.Fields(ran.Stdout), ""), `"asked":\["(Paris|Oslo)"`, `"answer":\{"sky":"(sunny|rainy)"\}`, `"text":"[^"]`,
 		`"refused":"PROVIDER_ERROR[^"]*HTTP401`, `"reports":[1-9]`, `"long":"[^"]`)
-	matches(t, ran.Stderr, `context size \(2048 tokens\)`, `long.*\bcut\b`)
+	matches(t, ran.Stderr, `long: shortens its conversation from about \d{5} tokens to 1?\d{3}\n`)
 	matches(t, ran.Stderr, `agent-1: done \(\d model calls, [1-9]\d* tokens in, [1-9]\d* out`)
 }
