@@ -97,7 +97,10 @@ func declaredHooks(t *testing.T, r *routed) {
 	equal(t, "a replaced reply", fmt.Sprint(last.Messages[len(last.Messages)-2].Text, last.Messages[len(last.Messages)-2].ToolCalls, last.Last().Text), "replaced 1[]saw replaced 1")
 	equal(t, "log", p.log(), "turn hook\n")
 	p.rebuildsItsRequests(r.client)
-	matches(t, r.ok("runs", p.run.GetId(), "--transcript", "x"), `(?s)Step 2hi1.*request 3.*## Taken back.*last 1 message\..*replaced 1`)
+	transcript := r.ok("runs", p.run.GetId(), "--transcript", "x")
+	matches(t, transcript, `(?s)Step 2hi1.*request 3.*## Taken back.*last 1 message\..*replaced 1`)
+	equal(t, "replies taken back, by the two hooks and not by parking", strings.Count(transcript, "## Taken back"), 2)
+	equal(t, "failures", strings.Count(transcript, "## Failed"), 0)
 }
 
 func badHooks(t *testing.T, r *routed) {

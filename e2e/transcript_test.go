@@ -175,7 +175,7 @@ func TestTranscripts(t *testing.T) {
 
 		t.Run("in pages, of an agent that cannot resume", func(t *testing.T) {
 			p := c.play(t, job{descriptor: `"resume": false,`,
-				body:   resumable(`return agent("go", { builtins: "none", tools: [tool("page", ({ n }) => n + "x".repeat(400000))] });`),
+				body: resumable(`return agent("go", { builtins: "none", tools: [tool("page", ({ n }) => n + "x".repeat(400000))] });`),
 				script: `{"version": 1, "agents": [{"replies": [{"toolCalls": [{"name": "page", "input": {"n": 1}}]}, {"toolCalls": [{"name": "page", "input": {"n": 2}}]},
 					{"toolCalls": [{"name": "page", "input": {"n": 3}}]}, {"text": "done"}]}]}`,
 			}).returned(`"done"`)

@@ -100,6 +100,7 @@ function checkAttachments(attachments: readonly unknown[]): void {
 type Typed<Schemas extends readonly unknown[]> = Omit<AgentOptions, "tools" | "schema"> & {
   tools?: { readonly [I in keyof Schemas]: ToolDef<Schemas[I]> };
 };
+// eslint-disable-next-line @typescript-eslint/no-redundant-type-constituents -- The [] has a list inferred as a tuple.
 type AnySchemas = readonly (JsonSchema | Validator)[] | [];
 
 /** Runs a model with tools until it answers with a value that fits `schema`, and resolves to what the validator makes of it. */

@@ -15,7 +15,7 @@ export function isValidator(schema: unknown): boolean {
 
 /** The validator of a tool's input, if it has one. tool() of the declarative SDK keeps it as `input`. */
 export function validatorOf(tool: ToolDef): unknown {
-  const { input, run, execute } = tool as ToolDef & { input?: unknown; run?: unknown; execute: unknown };
+  const { input, run, execute } = tool as { input?: unknown; run?: unknown; execute: unknown };
   return [tool.inputSchema, run === execute ? input : undefined].find(isValidator);
 }
 
