@@ -88,3 +88,26 @@ func testDefaultRouteAndLimits(t *testing.T, c *client, ask func(*client, string
 	matches(t, c.fails("inference", "delete", "small", "--yes"), "the route usual uses")
 	matches(t, c.ok("audit"), `route\.set +usual`, `provider\.limit +small`)
 }
+
+func TestAQueuedCallKeepsToTheBudget(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		theirs := fakemodel.New(t, func(fakemodel.Request) fakemodel.Reply {
+			time.Sleep(300 * time.Millisecond) // Long enough for the others to be waiting.
+			return fakemodel.Text("ok")
+		})
+		name := unique("slow")
+		c.ok("inference", "add", name, "--source", "anthropic", "--base-url", theirs.URL, "--api-key", fakemodel.Key, "--model", "m")
+		c.ok("inference", "limit", "set", name, "--concurrent-calls", "1")
+		c.play(t, job{
+			descriptor: `"budget": {"max_tokens": 100},`,
+			body:       `await Promise.all(Array.from({ length: 20 }, (_, i) => agent("Item " + i, { provider: "` + name + `" })));`,
+			meanwhile: func(id string) {
+				c.awaitStatus(id, "awaiting_input")
+				c.respond(id, "budget", "cancel")
+			},
+		}).failed("BUDGET_EXCEEDED", "")
+		if calls := len(theirs.Requests()); calls > 5 {
+			t.Errorf("%d calls were made, though the first spent the budget", calls)
+		}
+	})
+}

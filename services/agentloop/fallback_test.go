@@ -111,3 +111,28 @@ func TestABrokenFallbackDoesNotEndTheWait(t *testing.T) {
 		newAgent().fails(t, r, fault.ProviderError, "HTTP 503", "anthropic/claude-haiku-4-5 cannot take over")
 	}
 }
+
+func TestAFallbacksRefusalDoesNotEndTheWait(t *testing.T) {
+	t.Parallel()
+	down := fakemodel.Reply{Status: 503}
+	for _, refusal := range []string{"API key not valid", "unknown parameter: effort", "prompt is too long: 9000 tokens > 300 maximum"} {
+		first := fakemodel.Sequence(down, down, down, done)
+		r := serve(t, fakemodel.OpenAI, func(r fakemodel.Request) fakemodel.Reply {
+			if r.Wire == fakemodel.Anthropic {
+				return fakemodel.Reply{Status: 400, Error: refusal}
+			}
+			return first(r)
+		}, gptThenClaude, func(s *settings) { s.RetryDelay = 20 * time.Millisecond })
+		equal(t, "who answered", newAgent().answers(t, r, "done").answeredBy(), "openai")
+		equal(t, "requests", len(r.Requests()), 5)
+	}
+}
+
+func TestAWaitOfADayFailsOnceNoFallbackIsLeft(t *testing.T) {
+	t.Parallel()
+	for _, key := range []string{"", "sk-wrong"} {
+		tomorrow := fakemodel.Reply{Status: 429, Header: http.Header{"Retry-After": {"86400"}}}
+		r := serve(t, fakemodel.OpenAI, always(tomorrow), gptThenClaude, func(s *settings) { s.env["ANTHROPIC_API_KEY"] = key })
+		newAgent().fails(t, r, fault.ProviderError, "a wait of 24h", "cannot take over")
+	}
+}

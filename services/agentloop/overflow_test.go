@@ -127,9 +127,43 @@ func TestAServerThatDropsMessagesInSilence(t *testing.T) {
 		reply.Usage = &fakemodel.Usage{Input: tokens, Output: 5}
 		return reply
 	})
-	a := reader(20, 1250).answers(t, r, "done")
+	a := reader(20, 0)
+	a.amend = func(_ *pb.ToolCall, result *pb.ToolResult) { result.Text += strings.Repeat("word ", 720) }
+	a.answers(t, r, "done")
 	for _, m := range a.transcript {
 		equal(t, "a reply to half a conversation was kept", message.Text(m) == "misled", false)
 	}
 	equal(t, "replies that were voided", len(a.retries), 1)
+}
+
+func TestTextThatPacksWellIsNoSignOfTruncation(t *testing.T) {
+	t.Parallel()
+	next := worker(done, readTurn)
+	r, a := serve(t, fakemodel.OpenAI, func(r fakemodel.Request) fakemodel.Reply {
+		reply := next(r)
+		reply.Usage = &fakemodel.Usage{Input: 2000 + 520*r.Step(), Output: 5}
+		return reply
+	}), reader(3, 0)
+	a.amend = func(_ *pb.ToolCall, result *pb.ToolResult) {
+		result.Text += strings.Repeat("cell"+strings.Repeat(" ", 36), 250)
+	}
+	equal(t, "replies that were voided", len(a.answers(t, r, "done").retries), 0)
+}
+
+func TestASmallWindowHoldsManyResultsAndALongFirstTurn(t *testing.T) {
+	t.Parallel()
+	r := serve(t, fakemodel.OpenAI, worker(fakemodel.Text("gist"), func(int) (reply fakemodel.Reply) {
+		for i := range 40 {
+			reply.ToolCalls = append(reply.ToolCalls, echoTurn(i).ToolCalls...)
+		}
+		return reply
+	}))
+	r.SetWindow(8000)
+	reader(1, 1000).answers(t, r, "done")
+
+	a := reader(0, 0)
+	a.spec.Tools, a.transcript = nil, []*pb.Message{message.User(strings.Repeat("first ", 3400))}
+	a.answers(t, r, "done")
+	a.transcript, a.answer = append(a.transcript, message.User(strings.Repeat("next ", 3000))), ""
+	contains(t, a.answers(t, r, "done").methods(), "summarized")
 }

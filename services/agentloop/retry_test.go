@@ -18,6 +18,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/testkit/fakemodel"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
+	"github.com/trestle-run/trestle/services/agentloop/internal/message"
 )
 
 // impatient leaves time for a second attempt, as the time counts from the first failure.
@@ -85,6 +86,26 @@ func TestRateLimitInsideAStream(t *testing.T) {
 		newAgent().answers(t, r, "done")
 		equal(t, "waited as the text asks", time.Since(began) >= 250*time.Millisecond, true)
 	}
+}
+
+func TestARequestThatIsAlwaysRefusedHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	refused := make(chan struct{}, 10_000)
+	r := serve(t, fakemodel.OpenAI, func(r fakemodel.Request) fakemodel.Reply {
+		if r.Prompt() != "huge" {
+			return done
+		}
+		refused <- struct{}{}
+		return fakemodel.Reply{Status: 429, Header: http.Header{"Retry-After": {"0.05"}}}
+	})
+	huge := newAgent()
+	huge.transcript = []*pb.Message{message.User("huge")}
+	go func() { _ = huge.run(r) }() // It ends with the test.
+	<-refused
+	for range 3 {
+		newAgent().answers(t, r, "done")
+	}
+	<-refused
 }
 
 // The limit is 60 requests in each second, in place of each minute.

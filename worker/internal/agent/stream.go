@@ -71,6 +71,9 @@ func (c *Conversation) Ask(ctx context.Context, record Recorder) (response *agen
 
 // exchange sends one request and follows the responses. The stream stays open only if agentloop waits for results.
 func (c *Conversation) exchange(ctx context.Context, record Recorder) (response *agentloopv1.RunAgentResponse, err error) {
+	if c.waiting.end != nil && !c.team.Budget.Allows() {
+		c.endWait() // It waits for a person now.
+	}
 	release, err := c.Reserve(ctx)
 	if err != nil {
 		return nil, err
@@ -170,6 +173,7 @@ func (c *Conversation) receive(ctx context.Context, record Recorder) (*agentloop
 		case *agentloopv1.RunAgentResponse_Waiting:
 			c.heard = true
 			c.beginWait(ctx, kind.Waiting)
+			c.team.holdQueued()
 		case *agentloopv1.RunAgentResponse_Calling:
 		case *agentloopv1.RunAgentResponse_Delta:
 			c.growDraft(kind.Delta)
@@ -230,6 +234,7 @@ func (c *Conversation) charge(call *agentloopv1.Reply, summary bool) {
 	usage.Add(c.usage, call.GetUsage())
 	usage.Add(&c.team.usage, call.GetUsage())
 	c.team.mu.Unlock()
+	c.team.holdQueued()
 	c.emit(&runnerv1.Event{Kind: &runnerv1.Event_ModelCallEnded{ModelCallEnded: &runnerv1.ModelCallEnded{
 		Provider: call.GetProvider(), Model: call.GetModel(), Usage: call.GetUsage(), Summary: summary, Route: call.GetRoute(),
 	}}})

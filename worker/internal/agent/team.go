@@ -58,6 +58,8 @@ type Team struct {
 	mu       sync.Mutex
 	usage    apiv1.Usage
 	crowded  sync.Once
+	// queued has what ends the stream of each conversation that waits for its model.
+	queued sync.Map
 
 	inputSchemas inputSchemas
 }

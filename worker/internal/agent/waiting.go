@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -29,6 +30,7 @@ func (c *Conversation) beginWait(ctx context.Context, why *agentloopv1.Waiting) 
 	if w.end == nil {
 		w.end, w.began = c.team.Waits.BeginModelWait(ctx), time.Now()
 	}
+	c.team.queued.Store(c, c.endStream)
 	w.stopTimer()
 	started := &runnerv1.Event{Kind: &runnerv1.Event_ModelWaitStarted{ModelWaitStarted: &runnerv1.ModelWaitStarted{
 		Provider: why.GetProvider(), Model: why.GetModel(), Reason: why.GetReason(), Until: why.GetUntil(),
@@ -59,6 +61,7 @@ func (c *Conversation) endWait() {
 	if w.end == nil {
 		return
 	}
+	c.team.queued.Delete(c)
 	w.stopTimer()
 	w.end()
 	if w.shown {
@@ -73,4 +76,16 @@ func (w *modelWait) troubledFor() *durationpb.Duration {
 		return nil
 	}
 	return durationpb.New(time.Since(w.troubled))
+}
+
+// holdQueued ends the streams of the agents that wait for a model, if the budget no
+// longer allows their calls. Each then asks for leave again, as before any call.
+func (t *Team) holdQueued() {
+	allows := sync.OnceValue(t.Budget.Allows)
+	t.queued.Range(func(_, endStream any) bool {
+		if !allows() {
+			endStream.(context.CancelFunc)()
+		}
+		return !allows()
+	})
 }

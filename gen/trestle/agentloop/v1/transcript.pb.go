@@ -96,14 +96,14 @@ type Message struct {
 	// The model has shown that its context window is no larger than this. It holds
 	// until the agent answers.
 	Window uint32 `protobuf:"varint,8,opt,name=window,proto3" json:"window,omitempty"`
-	// On a reply: the provider's count of the request's tokens, and the loop's
-	// estimate of them less any reasoning. A count that stops growing gives away
+	// On a reply: the provider's count of the request's tokens, and the least
+	// that it can have had. A count that stops growing gives away
 	// a server that drops messages.
 	CountedTokens uint32 `protobuf:"varint,9,opt,name=counted_tokens,json=countedTokens,proto3" json:"counted_tokens,omitempty"`
 	// See counted_tokens.
-	EstimatedTokens uint32 `protobuf:"varint,10,opt,name=estimated_tokens,json=estimatedTokens,proto3" json:"estimated_tokens,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	LeastTokens   uint32 `protobuf:"varint,10,opt,name=least_tokens,json=leastTokens,proto3" json:"least_tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Message) Reset() {
@@ -199,9 +199,9 @@ func (x *Message) GetCountedTokens() uint32 {
 	return 0
 }
 
-func (x *Message) GetEstimatedTokens() uint32 {
+func (x *Message) GetLeastTokens() uint32 {
 	if x != nil {
-		return x.EstimatedTokens
+		return x.LeastTokens
 	}
 	return 0
 }
@@ -971,7 +971,7 @@ var File_trestle_agentloop_v1_transcript_proto protoreflect.FileDescriptor
 
 const file_trestle_agentloop_v1_transcript_proto_rawDesc = "" +
 	"\n" +
-	"%trestle/agentloop/v1/transcript.proto\x12\x14trestle.agentloop.v1\"\x91\x03\n" +
+	"%trestle/agentloop/v1/transcript.proto\x12\x14trestle.agentloop.v1\"\x89\x03\n" +
 	"\aMessage\x12.\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x1a.trestle.agentloop.v1.RoleR\x04role\x123\n" +
 	"\x06blocks\x18\x02 \x03(\v2\x1b.trestle.agentloop.v1.BlockR\x06blocks\x12\x1f\n" +
@@ -982,9 +982,9 @@ const file_trestle_agentloop_v1_transcript_proto_rawDesc = "" +
 	"\x10summary_unusable\x18\x06 \x01(\bR\x0fsummaryUnusable\x12\x14\n" +
 	"\x05model\x18\a \x01(\tR\x05model\x12\x16\n" +
 	"\x06window\x18\b \x01(\rR\x06window\x12%\n" +
-	"\x0ecounted_tokens\x18\t \x01(\rR\rcountedTokens\x12)\n" +
-	"\x10estimated_tokens\x18\n" +
-	" \x01(\rR\x0festimatedTokens\"\x96\x01\n" +
+	"\x0ecounted_tokens\x18\t \x01(\rR\rcountedTokens\x12!\n" +
+	"\fleast_tokens\x18\n" +
+	" \x01(\rR\vleastTokens\"\x96\x01\n" +
 	"\aOmitted\x12\x18\n" +
 	"\areplies\x18\x01 \x01(\rR\areplies\x12\x1d\n" +
 	"\n" +

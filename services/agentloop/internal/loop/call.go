@@ -16,31 +16,41 @@ import (
 
 // callModel is step for the model's turn.
 func (a *agent) callModel(ctx context.Context) (*agentloopv1.Message, error) {
-	if err := a.model.Choose(ctx); err != nil {
-		return nil, err
-	}
 	if a.window.Rewritten() {
 		a.model.Rewritten()
 	}
-	estimate := a.nextEstimate()
-	for {
-		if name := a.model.Unpriced(); name != "" && a.metering.GetRequirePrice() {
-			return nil, a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_UnpricedModel{UnpricedModel: name}})
+	estimate, shownWindow := a.nextEstimate(), a.shownWindow
+	for switched := false; ; {
+		if !switched {
+			if err := a.model.Choose(ctx); err != nil {
+				return nil, err
+			}
 		}
-		if a.overBudget(estimate) {
-			return nil, a.compact(ctx, estimate, nil)
+		m, err := a.tryModel(ctx, estimate)
+		refusal, refused := errors.AsType[*model.Refusal](err)
+		if switched = errors.Is(err, model.ErrSwitched); !switched && (!refused || !a.model.GiveUp(refusal)) {
+			return m, err
 		}
-		reply, err := a.model.Call(ctx, a.state.toolsAllowed(), estimate*a.scale)
-		if refusal, ok := errors.AsType[*model.Refusal](err); ok && a.current {
-			return nil, a.mend(ctx, estimate, refusal)
-		}
-		if err == nil {
-			return a.deliver(reply, estimate)
-		}
-		if !errors.Is(err, model.ErrSwitched) {
-			return nil, err
-		}
+		a.shownWindow = shownWindow
 	}
+}
+
+// tryModel gets a reply from the current model, or has the transcript changed to suit it.
+func (a *agent) tryModel(ctx context.Context, estimate float64) (*agentloopv1.Message, error) {
+	if name := a.model.Unpriced(); name != "" && a.metering.GetRequirePrice() {
+		return nil, a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_UnpricedModel{UnpricedModel: name}})
+	}
+	if a.overBudget(estimate) {
+		return nil, a.compact(ctx, estimate, nil)
+	}
+	reply, err := a.model.Call(ctx, a.state.toolsAllowed(), estimate*a.scale)
+	if refusal, ok := errors.AsType[*model.Refusal](err); ok && a.current {
+		return nil, a.mend(ctx, estimate, refusal)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return a.deliver(reply, estimate)
 }
 
 // mend has the worker change the transcript so that a refused request may pass, or fails with the refusal.
@@ -77,11 +87,11 @@ func (a *agent) mend(ctx context.Context, estimate float64, refusal *model.Refus
 
 // deliver completes a reply with what it shows of the model's window, and sends it.
 func (a *agent) deliver(reply *agentloopv1.Reply, estimate float64) (*agentloopv1.Message, error) {
-	counted, text := reply.GetUsage().GetInputTokens(), a.fixed+a.size.TextTokens()
+	counted := reply.GetUsage().GetInputTokens()
 	if message.CutOf(reply.GetMessage()).Stop == message.StopContext {
 		reply.Message.Window = uint32(max(estimate*a.scale, float64(counted+reply.GetUsage().GetOutputTokens())))
 	} else if a.model.MayTruncate() {
-		reply.Message.CountedTokens, reply.Message.EstimatedTokens = uint32(counted), uint32(text)
+		reply.Message.CountedTokens, reply.Message.LeastTokens = uint32(counted), uint32(window.LeastTokens(a.spec, a.transcript))
 		if err := a.checkWhole(reply); err != nil {
 			return nil, err
 		}
@@ -98,13 +108,16 @@ func (a *agent) checkWhole(reply *agentloopv1.Reply) error {
 	m := reply.GetMessage()
 	var earlier *agentloopv1.Message
 	if seen := window.Seen(a.transcript); seen > 0 && a.transcript[seen-1].GetModel() == m.GetModel() {
-		earlier = a.transcript[seen-1]
+		// The count may rightly fall after a compaction, and after a user's words, at which templates drop old reasoning.
+		alike := !slices.ContainsFunc(a.transcript[seen:], func(m *agentloopv1.Message) bool { return m.GetCompacted() || message.Text(m) != "" })
+		if alike {
+			earlier = a.transcript[seen-1]
+		}
 	}
-	tokens := window.Truncated(earlier, float64(m.GetCountedTokens()), float64(m.GetEstimatedTokens()))
+	tokens := window.Truncated(earlier, m)
 	if tokens == 0 {
 		return nil
 	}
-	a.model.LearnWindow(tokens)
 	reply.Message = message.Void(message.Cut{Stop: message.StopContext})
 	reply.Message.Model, reply.Message.Window = m.GetModel(), uint32(tokens)
 	retry := &agentloopv1.Retry{Reason: "the server dropped a part of the request, which was too long for it"}

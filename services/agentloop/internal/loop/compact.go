@@ -78,7 +78,7 @@ func (a *agent) compact(ctx context.Context, estimate float64, refusal *model.Re
 	if left := a.estimate(edited()); left > b.most {
 		excess = left - b.budget
 	}
-	if a.current && window.CutToFit(edited(), edit, excess) {
+	if a.current && window.CutToFit(edited(), edit, excess, refusal != nil) {
 		done.Method = "cut"
 	}
 	if refusal != nil && a.estimate(edited()) > 0.98*estimate {

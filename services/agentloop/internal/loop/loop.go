@@ -24,6 +24,7 @@ import (
 
 type agent struct {
 	worker Worker
+	spec   *agentloopv1.AgentSpec
 	model  *model.Model
 	// current says that the worker knows all of our messages and edits. savesResults is as in Start.
 	current, savesResults bool
@@ -51,7 +52,7 @@ func Run(ctx context.Context, worker Worker, share *room.Share, router *model.Ro
 	if len(start.GetTranscript()) == 0 {
 		return fault.New(fault.Validation, "the stream must begin with start and a transcript")
 	}
-	a.metering = start.GetSpec().GetMetering()
+	a.spec, a.metering = start.GetSpec(), start.GetSpec().GetMetering()
 	if a.state.rules, err = readSpec(start.GetSpec()); err != nil {
 		return err
 	}

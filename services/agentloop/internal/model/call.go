@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -19,8 +18,13 @@ import (
 	"github.com/trestle-run/trestle/services/agentloop/internal/throttle"
 )
 
-// longestBackoff is in units of the first delay.
-const longestBackoff = 60
+const (
+	// longestBackoff is in units of the first delay.
+	longestBackoff = 60
+	// sharedRefusals is how often one call may pause all others. After that the fault may be its own, as when
+	// it has more tokens than the account may use in a minute, so it waits by itself.
+	sharedRefusals = 2
+)
 
 // ErrSwitched says that another model of the route is now the current one, whose window and price may differ.
 var ErrSwitched = errors.New("another model has taken over")
@@ -59,6 +63,9 @@ func (m *Model) call(ctx context.Context, r request) (reply *agentloopv1.Reply, 
 		span.attempts++
 		reply, finish, last = m.attempt(ctx, r, place)
 		failure, failed := errors.AsType[*provider.Failure](last)
+		if fault.Is(last, fault.Unsupported) || fault.Is(last, fault.Validation) { // The format cannot say what is asked.
+			return nil, &Refusal{Err: fault.From(last)}
+		}
 		if !failed {
 			m.troubled, m.attempts, c.failures = time.Time{}, 0, 0
 			return reply, last
@@ -69,10 +76,8 @@ func (m *Model) call(ctx context.Context, r request) (reply *agentloopv1.Reply, 
 		if err := m.discardDraft(r, c.scrub(failure.Message)); err != nil {
 			return nil, err
 		}
-		if m.current == c {
-			if err := m.Choose(ctx); err != nil {
-				return nil, err
-			}
+		if err := m.Choose(ctx); err != nil {
+			return nil, err
 		}
 		if m.current != c {
 			return nil, ErrSwitched
@@ -101,7 +106,7 @@ func (m *Model) attempt(ctx context.Context, r request, place *throttle.Place) (
 		return nil, "", gone
 	}
 	if err != nil {
-		if f, ok := errors.AsType[*provider.Failure](err); ok && f.Cause == provider.RateLimit && m.worthWaiting(f.RetryAfter) {
+		if f, ok := errors.AsType[*provider.Failure](err); ok && m.pausesAll(f) {
 			place.Refused(f.RetryAfter)
 		}
 		used = 0
@@ -151,29 +156,28 @@ func (m *Model) worthWaiting(asked time.Duration) bool {
 	return asked <= min(m.router.settings.MaxRetryAfter, m.router.settings.RetryFor)
 }
 
+func (m *Model) pausesAll(f *provider.Failure) bool {
+	return f.Cause == provider.RateLimit && m.worthWaiting(f.RetryAfter) && m.current.failures < sharedRefusals
+}
+
 // afterFailure decides when the current model is tried again. Its error ends the call.
 func (m *Model) afterFailure(f *provider.Failure) error {
 	c, now, settings := m.current, time.Now(), m.router.settings
 	m.attempts++
-	switch {
-	case f.Cause == provider.Account && c != m.candidates[0]:
-		m.discard(c, m.explain(f))
-		m.use(m.candidates[0])
-		return nil
-	case f.Cause == provider.Overflow && f.Window > 0:
-		m.LearnWindow(f.Window)
-		fallthrough
-	case !f.Transient:
-		defer func() { m.attempts = 0 }()
+	if f.Cause == provider.Overflow && f.Window > 0 {
+		c.gate.LearnWindow(f.Window)
+	}
+	if !f.Transient {
 		return &Refusal{Cause: f.Cause, Reason: c.scrub(f.Message), Err: m.explain(f)}
 	}
-	c.failures, c.outOfReach = c.failures+1, false
+	shared := m.pausesAll(f)
+	c.failures, c.outOfReach = c.failures+1, nil
 	m.troubled, m.reason = cmp.Or(m.troubled, now), c.scrub(f.Message)
 	switch {
 	case !m.worthWaiting(f.RetryAfter):
-		c.rest, c.outOfReach = now.Add(f.RetryAfter), true
+		c.rest, c.outOfReach = now.Add(f.RetryAfter), f
 		c.gate.MarkDown(min(f.RetryAfter, settings.IdleTimeout))
-	case f.Cause == provider.RateLimit: // The line holds it back, with all the others.
+	case shared: // The line holds it back, with all the others.
 	default:
 		c.rest = now.Add(backoff(min(settings.RetryDelay<<min(c.failures-1, 10), longestBackoff*settings.RetryDelay), f.RetryAfter))
 		// One failure may be chance, and is not worth another model and a cold cache, unless it was slow.
@@ -181,8 +185,7 @@ func (m *Model) afterFailure(f *provider.Failure) error {
 			c.gate.MarkDown(min(f.RetryAfter, settings.IdleTimeout))
 		}
 	}
-	hope := slices.ContainsFunc(m.candidates, func(c *candidate) bool { return !c.outOfReach })
-	if !hope || now.Sub(m.troubled) >= settings.RetryFor {
+	if now.Sub(m.troubled) >= settings.RetryFor {
 		return m.explain(f)
 	}
 	return nil
@@ -216,9 +219,15 @@ func (m *Model) explain(f *provider.Failure) *fault.Error {
 	case f.Cause == provider.Overflow:
 		return err.WithHint("it cannot be shortened further; give the agent a shorter prompt or fewer tools, or use a model with a larger window")
 	case f.Transient:
-		return err.WithHint(laterHint)
+		return err.WithHint("%s", m.laterHint())
 	}
 	return err
 }
 
-const laterHint = "`trestle runs retry` goes on from here; a route with a second model would have taken over"
+func (m *Model) laterHint() string {
+	const retry = "`trestle runs retry` goes on from here"
+	if len(m.candidates) > 1 {
+		return "the route's other models are down too; " + retry
+	}
+	return retry + "; with a route, another model could have taken over"
+}

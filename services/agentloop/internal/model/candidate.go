@@ -13,6 +13,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/services/agentloop/internal/price"
+	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider/openai"
 	"github.com/trestle-run/trestle/services/agentloop/internal/throttle"
 )
@@ -32,8 +33,8 @@ type candidate struct {
 	// failures counts the attempts in a row that have failed, and rest is when the next may start.
 	failures int
 	rest     time.Time
-	// outOfReach says that the provider has asked for a longer wait than a call may make.
-	outOfReach bool
+	// outOfReach is set if the provider has asked for a longer wait than a call may make.
+	outOfReach *provider.Failure
 }
 
 func (c *candidate) fullName() string { return c.name + "/" + c.model }
@@ -114,14 +115,24 @@ func (m *Model) firstUp(ctx context.Context) (*candidate, error) {
 				continue
 			}
 		}
-		if (!c.outOfReach || time.Now().After(c.rest)) && !c.gate.Down() {
+		if (c.outOfReach == nil || time.Now().After(c.rest)) && !c.gate.Down() {
 			return c, nil
 		}
 	}
 	return nil, nil
 }
 
-// discard gives up a fallback that is set up badly, so that the agent can still wait for a better model.
+// GiveUp leaves out the current model, unless it is the route's first, and reports whether it did.
+// A fallback that cannot serve must not end an agent that could wait for a better model.
+func (m *Model) GiveUp(why *Refusal) bool {
+	if m.current == m.candidates[0] {
+		return false
+	}
+	m.discard(m.current, why.Err)
+	m.use(m.candidates[0])
+	return true
+}
+
 func (m *Model) discard(c *candidate, why *fault.Error) {
 	m.candidates = slices.DeleteFunc(m.candidates, func(other *candidate) bool { return other == c })
 	m.unusable += fmt.Sprintf("; %s cannot take over: %s", c.fullName(), why.Message)

@@ -82,9 +82,6 @@ func (m *Model) Window() int {
 	return c.window
 }
 
-// LearnWindow keeps the current model's context window for the org's other agents.
-func (m *Model) LearnWindow(tokens int) { m.current.gate.LearnWindow(tokens) }
-
 // MayTruncate reports whether the current model may be served by one that drops
 // messages in silence. No table knows the window of a model that people run themselves.
 func (m *Model) MayTruncate() bool {

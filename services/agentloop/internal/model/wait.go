@@ -39,6 +39,9 @@ func (m *Model) await(ctx context.Context, tokens int64) (_ *throttle.Place, err
 	}
 	w, c := &wait{Model: m, began: time.Now()}, m.current
 	for time.Now().Before(c.rest) {
+		if c.outOfReach != nil { // And no other model can be tried sooner.
+			return nil, m.explain(c.outOfReach)
+		}
 		if err := w.tell(throttle.Hold{Reason: m.reason, Until: c.rest}); err != nil {
 			return nil, err
 		}
@@ -46,7 +49,7 @@ func (m *Model) await(ctx context.Context, tokens int64) (_ *throttle.Place, err
 			return nil, err
 		}
 	}
-	place := c.gate.Join(access.From(ctx).GetAttempt().GetRunId(), tokens, !m.troubled.IsZero())
+	place := c.gate.Join(access.From(ctx).GetAttempt().GetRunId(), tokens, !m.troubled.IsZero() && c.failures < sharedRefusals)
 	if err := w.queue(ctx, place); err != nil {
 		place.Leave(0)
 		return nil, err
@@ -71,7 +74,7 @@ func (w *wait) queue(ctx context.Context, place *throttle.Place) error {
 		}
 		if failing := w.failingFor(hold); !hold.FailingSince.IsZero() && failing >= w.router.settings.RetryFor {
 			return fault.New(fault.ProviderError, "%s has refused all calls for %s: %s%s",
-				w.current.fullName(), failing.Round(time.Second), hold.Reason, w.unusable).WithHint(laterHint)
+				w.current.fullName(), failing.Round(time.Second), hold.Reason, w.unusable).WithHint("%s", w.laterHint())
 		}
 		if err := w.tell(hold); err != nil {
 			return err

@@ -34,6 +34,8 @@ var (
 	// An empty account answers 429 too, and no wait refills it.
 	unpaid = regexp.MustCompile(`(?i)insufficient[ _](quota|balance|credits?|funds)|billing_error|credit balance|` +
 		`credits are depleted|spend(ing)?[ _](limit|cap)|limit: 0\b`)
+	// Gemini answers 400.
+	wrongKey    = regexp.MustCompile(`(?i)api[ _]key (not valid|expired)|valid api key`)
 	rateLimited = regexp.MustCompile(`(?i)rate[ _]limit|too[ _]many[ _]requests|throttl`)
 	overflowed  = regexp.MustCompile(`(?i)context[ _](length|size|window|limit)|(prompt|input) is too long|input token count|` +
 		`maximum (prompt|model) length|model token limit|exceed the configured limit|request too large for`)
@@ -47,20 +49,24 @@ var (
 // diagnose completes a failure from the provider's words. status is 0 if there is none.
 func (e apiError) diagnose(status int, f *Failure) *Failure {
 	words := strings.Join([]string{e.kind, e.code, e.message}, " ")
+	window, aboutThisRequest := cmp.Or(e.window, windowIn(e.message)), true
+	if status == http.StatusTooManyRequests { // It may have more tokens than the account may use in a minute.
+		aboutThisRequest = strings.Contains(words, "too large")
+	} else if status >= http.StatusInternalServerError { // Other calls may have filled a cache that all share.
+		aboutThisRequest = window > 0
+	}
 	switch {
-	case status == http.StatusUnauthorized, status == http.StatusPaymentRequired, status == http.StatusForbidden, unpaid.MatchString(words):
+	case status == http.StatusUnauthorized, status == http.StatusPaymentRequired, status == http.StatusForbidden,
+		status == http.StatusNotFound && !strings.Contains(words, "image input"), unpaid.MatchString(words), wrongKey.MatchString(words):
 		f.Cause, f.Transient = Account, false
-	case overflowed.MatchString(words) && (status != http.StatusTooManyRequests || strings.Contains(words, "too large")):
-		// That includes a request with more tokens than the account may use in a minute.
-		f.Cause, f.Transient, f.Window = Overflow, false, cmp.Or(e.window, windowIn(e.message))
+	case overflowed.MatchString(words) && aboutThisRequest:
+		f.Cause, f.Transient, f.Window = Overflow, false, window
 	case status == http.StatusTooManyRequests, f.Kind == "error_event" && rateLimited.MatchString(words):
 		f.Cause, f.Transient = RateLimit, true
 	case aboutFile.MatchString(words) && status <= http.StatusInternalServerError && (!f.Transient || strings.Contains(words, "not supported")):
 		f.Cause, f.Transient = File, false
 	case status == http.StatusRequestEntityTooLarge:
 		f.Cause = Overflow
-	case status == http.StatusNotFound:
-		f.Cause = Account
 	case status == http.StatusBadRequest, status == http.StatusUnprocessableEntity:
 		f.Cause = Request
 	}

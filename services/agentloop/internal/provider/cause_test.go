@@ -32,6 +32,10 @@ func TestCausesInVendorsWords(t *testing.T) {
 		{400, "Your credit balance is too low to access the API.", Account, 0, 0},
 		{400, "Invalid content type. image_url is only supported by certain models.", File, 0, 0},
 		{500, "image input is not supported", File, 0, 0},
+		{500, "Context size has been exceeded.", 0, 0, 0},
+		{400, "API key not valid. Please pass a valid API key.", Account, 0, 0},
+		{404, "model 'llama3.2-vision' not found", Account, 0, 0},
+		{404, "No endpoints found that support image input", File, 0, 0},
 		{500, "could not open file", 0, 0, 0},
 		{400, "temperature is out of range", Request, 0, 0},
 	} {

@@ -84,8 +84,9 @@ func DropOld(transcript []*agentloopv1.Message, edit *agentloopv1.Compaction, to
 }
 
 // CutToFit adds to edit what it takes to free so many tokens from the longest results, and
-// to give a file to any that the worker has cut. It reports whether it added anything.
-func CutToFit(transcript []*agentloopv1.Message, edit *agentloopv1.Compaction, tokens float64) (added bool) {
+// to give a file to any that the worker has cut. A stub of each stays, unless it must all fit.
+// It reports whether it added anything.
+func CutToFit(transcript []*agentloopv1.Message, edit *agentloopv1.Compaction, tokens float64, must bool) (added bool) {
 	var results []*agentloopv1.ToolResult
 	var sizes []int
 	for _, m := range transcript {
@@ -95,9 +96,12 @@ func CutToFit(transcript []*agentloopv1.Message, edit *agentloopv1.Compaction, t
 			}
 		}
 	}
-	most := compaction.MaxResultBytes - 2*noteBytes
+	most, least := compaction.MaxResultBytes-2*noteBytes, stubBytes
+	if must {
+		least = stubBytes / 10
+	}
 	if tokens > 0 {
-		most = min(most, max(stubBytes, level(sizes, int(tokens*dataBytesPerToken))-noteBytes))
+		most = min(most, max(least, level(sizes, int(tokens*dataBytesPerToken))-noteBytes))
 	}
 	for _, result := range results {
 		if len(result.GetText()) > most+noteBytes {

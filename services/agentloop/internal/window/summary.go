@@ -10,7 +10,7 @@ import (
 )
 
 // ends lists how many messages a summary leaves alone at the start and at the end, the most first.
-var ends = [][2]int{{6, 6}, {1, 6}, {1, 4}, {1, 2}}
+var ends = [][2]int{{6, 6}, {1, 6}, {1, 4}, {1, 2}, {0, 2}}
 
 // Middle returns the bounds of what a summary should replace, an earlier summary
 // included: the least that holds so many tokens, or else all that it can. Neither
@@ -21,12 +21,15 @@ func Middle(transcript []*agentloopv1.Message, tokens float64) (from, to int) {
 		return 0, 0
 	}
 	for _, kept := range ends {
+		if kept[0] == 0 && !slices.ContainsFunc(transcript, isAnswer) {
+			break // The first message is the task in hand.
+		}
 		from, to = kept[0], min(len(transcript)-kept[1], Seen(transcript)-1)
 		// A summary that lies further up is summarized again, so there is only ever one.
 		if i := slices.IndexFunc(transcript, func(m *agentloopv1.Message) bool { return m.GetOmitted() != nil }); i >= 0 {
 			from = min(from, i)
 		}
-		for from < to && !message.FromModel(transcript[from]) && transcript[from].GetOmitted() == nil {
+		for 0 < from && from < to && !message.FromModel(transcript[from]) && transcript[from].GetOmitted() == nil {
 			from++
 		}
 		for from < to && !message.FromModel(transcript[to]) {
@@ -39,6 +42,10 @@ func Middle(transcript []*agentloopv1.Message, tokens float64) (from, to int) {
 		}
 	}
 	return from, to
+}
+
+func isAnswer(m *agentloopv1.Message) bool {
+	return message.FromModel(m) && message.Calls(m) == nil && !message.Blank(message.Text(m))
 }
 
 // Render writes messages as text for a model to summarize, less their reasoning.

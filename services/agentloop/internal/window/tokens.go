@@ -1,8 +1,6 @@
 package window
 
 import (
-	"math/bits"
-
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/internal/llm/media"
 )
@@ -42,14 +40,14 @@ func SpecTokens(spec *agentloopv1.AgentSpec) float64 {
 func Tokens(messages []*agentloopv1.Message) float64 { return Size{}.Plus(messages...).Tokens() }
 
 // Size is what some messages hold.
-type Size struct{ prose, reasoning, data, files int }
+type Size struct{ prose, data, files int }
 
 // Plus counts more messages, whose old media have been shed.
 func (s Size) Plus(messages ...*agentloopv1.Message) Size {
 	for _, m := range messages {
 		for _, b := range m.GetBlocks() {
 			call, result := b.GetToolCall(), b.GetToolResult()
-			s.prose, s.reasoning = s.prose+len(b.GetText()), s.reasoning+len(b.GetReasoning())
+			s.prose += len(b.GetText()) + len(b.GetReasoning())
 			s.data += len(call.GetName()) + len(call.GetInputJson()) + len(result.GetText())
 			if b.GetMedia() != nil {
 				s.files++
@@ -62,10 +60,7 @@ func (s Size) Plus(messages ...*agentloopv1.Message) Size {
 }
 
 // Tokens estimates the messages.
-func (s Size) Tokens() float64 { return tokens(s.prose+s.reasoning, s.data, s.files) }
-
-// TextTokens estimates what every server counts alike, which reasoning and files are not.
-func (s Size) TextTokens() float64 { return tokens(s.prose, s.data, 0) }
+func (s Size) Tokens() float64 { return tokens(s.prose, s.data, s.files) }
 
 func tokens(prose, data, files int) float64 {
 	return float64(prose)/proseBytesPerToken + float64(data)/dataBytesPerToken + float64(files*tokensPerFile)
@@ -77,28 +72,4 @@ func Scale(reported int64, estimate float64) float32 {
 		return 0
 	}
 	return float32(min(float64(reported)/estimate, maxScale))
-}
-
-// Truncated returns the context window of a server that has dropped a part of a
-// request without saying so, as Ollama does, and otherwise 0. earlier is the last
-// whole reply, or nil; counted and estimated are as in a Message.
-func Truncated(earlier *agentloopv1.Message, counted, estimated float64) int {
-	const leastCount, leastGrowth, usualWindow = 1024, 500, 4096
-	before := float64(earlier.GetCountedTokens())
-	if before > 2*float64(earlier.GetEstimatedTokens()) { // That count was of more than text.
-		before = 0
-	}
-	if max(counted, before) < leastCount || counted == 0 || counted > 0.7*estimated {
-		return 0
-	}
-	window := 1 << bits.Len(uint(max(counted, before))-1)
-	// A single message that is too long is cut to the window itself.
-	if counted >= 2*leastCount && counted >= float64(window-1) {
-		return window
-	}
-	growth := estimated - float64(earlier.GetEstimatedTokens())
-	if before > 0 && growth >= leastGrowth && counted-before < 0.15*growth {
-		return max(window, usualWindow)
-	}
-	return 0
 }

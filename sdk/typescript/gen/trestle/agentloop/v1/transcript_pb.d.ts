@@ -76,8 +76,8 @@ export declare type Message = Message$1<"trestle.agentloop.v1.Message"> & {
   window: number;
 
   /**
-   * On a reply: the provider's count of the request's tokens, and the loop's
-   * estimate of them less any reasoning. A count that stops growing gives away
+   * On a reply: the provider's count of the request's tokens, and the least
+   * that it can have had. A count that stops growing gives away
    * a server that drops messages.
    *
    * @generated from field: uint32 counted_tokens = 9;
@@ -87,9 +87,9 @@ export declare type Message = Message$1<"trestle.agentloop.v1.Message"> & {
   /**
    * See counted_tokens.
    *
-   * @generated from field: uint32 estimated_tokens = 10;
+   * @generated from field: uint32 least_tokens = 10;
    */
-  estimatedTokens: number;
+  leastTokens: number;
 };
 
 /**
@@ -158,8 +158,8 @@ export declare type MessageJson = {
   window?: number;
 
   /**
-   * On a reply: the provider's count of the request's tokens, and the loop's
-   * estimate of them less any reasoning. A count that stops growing gives away
+   * On a reply: the provider's count of the request's tokens, and the least
+   * that it can have had. A count that stops growing gives away
    * a server that drops messages.
    *
    * @generated from field: uint32 counted_tokens = 9;
@@ -169,9 +169,9 @@ export declare type MessageJson = {
   /**
    * See counted_tokens.
    *
-   * @generated from field: uint32 estimated_tokens = 10;
+   * @generated from field: uint32 least_tokens = 10;
    */
-  estimatedTokens?: number;
+  leastTokens?: number;
 };
 
 /**
