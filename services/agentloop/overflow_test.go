@@ -24,14 +24,18 @@ func TestAWindowIsLearntFromARefusal(t *testing.T) {
 	eachWire(t, func(t *testing.T, wire fakemodel.Wire) {
 		for _, call := range []func(int) fakemodel.Reply{readTurn, echoTurn} {
 			r := serve(t, wire, worker(fakemodel.Text("gist"), call))
-			r.SetWindow(64_000)
-			reader(12, 13_600).answers(t, r, "done") // 39 kB each
+			window, page := 8000, 1700
+			if wire == fakemodel.OpenAI {
+				window, page = 64_000, 13_600 // 39 kB
+			}
+			r.SetWindow(window)
+			reader(9, page).answers(t, r, "done")
 			refused := len(r.Rejected())
 			if refused == 0 || refused > 2 {
 				t.Errorf("%d requests were refused", refused)
 			}
 			if wire != fakemodel.Bedrock && wire != fakemodel.Responses { // These name no number.
-				reader(8, 13_600).answers(t, r, "done")
+				reader(7, page).answers(t, r, "done")
 				equal(t, "refusals of the next agent", len(r.Rejected())-refused, 0)
 			}
 		}

@@ -72,8 +72,12 @@ func scale(source image.Image, t turn, side int) *image.RGBA {
 	// A GIF's frame need not begin at the origin, and is never turned.
 	m[2], m[5] = m[2]-x*float64(from.Min.X), m[5]-y*float64(from.Min.Y)
 	scaled := image.NewRGBA(to)
+	var how draw.Transformer = draw.BiLinear
+	if side == longer { // No pixel is mixed with another, so the quick way loses nothing.
+		how = draw.NearestNeighbor
+	}
 	// Scale would hold 32 bytes for each pixel of a half-scaled copy, and Transform holds none.
-	draw.BiLinear.Transform(scaled, m, source, from, draw.Src, nil)
+	how.Transform(scaled, m, source, from, draw.Src, nil)
 	return scaled
 }
 
