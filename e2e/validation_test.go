@@ -59,17 +59,17 @@ func TestValidation(t *testing.T) {
 func TestFailedBranchesAreShownOnce(t *testing.T) {
 	onDev(t, func(t *testing.T, c *client) {
 		p := c.play(t, job{descriptor: grantKey, secrets: map[string]string{"KEY": "not-a-real-key-0123"}, body: resumable(`const key = await secrets.get("KEY");
-			await parallel([() => 1, () => { throw new Error("no luck with " + key + " in attempt " + context.attempt); }]);
+			await parallel([() => 1, () => { throw new Error("no luck with " + key + " in attempt " + context.attempt); }, () => parallel([() => Promise.reject("inner")])]);
 			await step("stored", () => 1);
 			crash();
 			return (await parallel(Array.from({ length: 2000 }, (_, i) => () => Promise.reject("item " + i)))).length;`),
 		}).returned("2000")
-		equal(t, "events", p.count("branch_failed"), 2001)
+		equal(t, "events", p.count("branch_failed"), 2002)
 		const first = `Branch 1 of parallel\(\) failed: PROGRAM_ERROR: no luck with \[redacted:KEY\] in attempt 1`
 		shown, logs := c.ok("runs", p.run.GetId()), c.ok("runs", p.run.GetId(), "--logs")
-		matches(t, shown, first, "1996 more failed")
+		matches(t, shown, first, "1997 more failed", `Branch 2\.0 of parallel.*inner`)
 		matches(t, logs, first, "More branches of parallel")
 		equal(t, "lines of the log", strings.Count(logs, "of parallel() failed"), 11)
-		matches(t, c.ok("runs", "--workflow", p.run.GetWorkflow()), `completed \(2001 branches failed\)`)
+		matches(t, c.ok("runs", "--workflow", p.run.GetWorkflow()), `completed \(2002 branches failed\)`)
 	})
 }

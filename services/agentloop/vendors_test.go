@@ -155,3 +155,24 @@ func TestClaudeThroughOpenRouterIsAskedToCache(t *testing.T) {
 		equal(t, "asks for the cache", strings.HasSuffix(string(r.Requests()[i].Body), `,"cache_control":{"type":"ephemeral"}}`), want)
 	}
 }
+
+func TestAUnionAtTheTopOfAToolsSchemaIsFlattened(t *testing.T) {
+	eachWire(t, func(t *testing.T, wire fakemodel.Wire) {
+		r, a := serve(t, wire, always(done)), newAgent()
+		a.spec.Tools[0].InputSchemaJson = `{"type":"object","oneOf":[{"properties":{"kind":{"const":"a"},"x":{}}},{"$ref":"#/$defs/b"}],` +
+			`"$defs":{"b":{"properties":{"kind":{"const":"b"},"y":{}}}}}`
+		a.answers(t, r, "done")
+		contains(t, r.Requests()[0].Body, `"properties":{"kind":{"anyOf":[{"const":"a"},{"const":"b"}]},"x":{},"y":{}}`, `must also fit {\"oneOf\"`)
+	})
+}
+
+func TestWhoJudgesAnAnswer(t *testing.T) {
+	t.Parallel()
+	r, a := serve(t, fakemodel.OpenAI, fakemodel.Steps(fakemodel.Text("prose"), fakemodel.Text(`{"n":null}`))), newAgent()
+	a.spec.OutputSchemaJson, a.spec.WorkerValidates = `{"type":"object","properties":{"n":{"type":"string"}}}`, true
+	a.answers(t, r, `{"n":null}`)
+
+	a = newAgent()
+	a.spec.OutputSchemaJson = `{"type":"object","properties":{"n":{"type":"string","enum":["x"],"nullable":true}}}`
+	a.answers(t, r, `{"n":null}`)
+}

@@ -33,7 +33,7 @@ function troubles({ modelWaits = [], failedBranches = 0, firstFailedBranches = [
   const more = failedBranches - firstFailedBranches.length;
   return [
     waits,
-    firstFailedBranches.map(({ index = 0, error = {} }) => failure({ ...error, path: `branch ${index} of parallel()` })),
+    firstFailedBranches.map(({ index = 0, within = [], error = {} }) => failure({ ...error, path: `branch ${[...within, index].join(".")} of parallel()` })),
     more > 0 && h("p", "quiet", `${count(more)} more failed, and are in the log.`),
   ];
 }

@@ -111,7 +111,7 @@ export class Story {
       this.noteEffect(`$ ${text.replaceAll("\n", " ")}: exit ${exitCode}`, e.command, exitCode !== 0);
     } else if (e.runStatus) this.changeStatus(e.runStatus, e.attempt ?? 0);
     else if (e.notice) this.note(e.notice.text ?? "");
-    else if (e.branchFailed) this.note(`Branch ${e.branchFailed.index ?? 0} of parallel() failed: ${e.branchFailed.error?.message ?? ""}`, "bad");
+    else if (e.branchFailed) this.note(`Branch ${[...(e.branchFailed.within ?? []), e.branchFailed.index ?? 0].join(".")} of parallel() failed: ${e.branchFailed.error?.message ?? ""}`, "bad");
     else if (e.egressDenied) this.note(`Refused a connection to ${e.egressDenied.host ?? ""}: ${e.egressDenied.reason ?? ""}`, "bad");
     else if (e.workspacePersistSkipped) this.note(`The workspace was not saved: ${e.workspacePersistSkipped.error?.message ?? ""}`, "bad");
     else if (e.toolProgress) this.note(`${e.toolProgress.path ?? ""}: ${e.toolProgress.message ?? ""}`);

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"regexp"
 	"regexp/syntax"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -44,6 +45,7 @@ func Compile(text string) (*Schema, error) {
 	s := &Schema{text: text}
 	document, err := decode(text)
 	if err == nil {
+		admitNulls(document)
 		err = compiler.AddResource(location, document)
 	}
 	if err == nil {
@@ -54,6 +56,29 @@ func Compile(text string) (*Schema, error) {
 			WithHint("fix the schema option; a $ref must point inside the schema")
 	}
 	return s, nil
+}
+
+// Described returns a schema that is only shown to a model, and that any JSON fits.
+func Described(text string) *Schema { return &Schema{text: text} }
+
+// admitNulls honours OpenAPI's "nullable", which many tools' schemas come with.
+func admitNulls(schema any) {
+	switch schema := schema.(type) {
+	case []any:
+		for _, part := range schema {
+			admitNulls(part)
+		}
+	case map[string]any:
+		for _, part := range schema {
+			admitNulls(part)
+		}
+		if kind, ok := schema["type"].(string); ok && kind != "null" && schema["nullable"] == true {
+			schema["type"] = []any{kind, "null"}
+			if values, ok := schema["enum"].([]any); ok && !slices.Contains(values, nil) {
+				schema["enum"] = append(values, nil)
+			}
+		}
+	}
 }
 
 type noLoader struct{}
@@ -100,6 +125,9 @@ func (s *Schema) Check(text string) error {
 	value, err := decode(text)
 	if err != nil {
 		return fmt.Errorf("it is not valid JSON: %w", err)
+	}
+	if s.compiled == nil {
+		return nil
 	}
 	if err := s.compiled.Validate(value); err != nil {
 		// The first line only names the schema.

@@ -94,11 +94,15 @@ func (r *Request) addTool(name, description string, schema json.RawMessage) erro
 		return fmt.Errorf("tools: the name %q is invalid or repeated", name)
 	}
 	var root struct {
-		Type       string
-		Properties map[string]json.RawMessage
+		Type                string
+		Properties          map[string]json.RawMessage
+		OneOf, AnyOf, AllOf json.RawMessage
 	}
 	if json.Unmarshal(schema, &root) != nil || root.Type != "object" {
 		return fmt.Errorf("tools: the schema of %s must have type object", name)
+	}
+	if root.OneOf != nil || root.AnyOf != nil || root.AllOf != nil {
+		return fmt.Errorf("tools: the schema of %s cannot have oneOf, allOf or anyOf at the top level", name)
 	}
 	for property := range root.Properties {
 		if (r.Wire.Claude() || strings.Contains(r.Model, "claude")) && !claudeProperty.MatchString(property) {

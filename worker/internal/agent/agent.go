@@ -86,7 +86,7 @@ func (t *Team) prepare(call *hostv1.AgentCall, inline Inline, o Opening) (a *Age
 	o.Name, o.Prompt = call.GetName(), call.GetPrompt()
 	o.Spec = &agentloopv1.AgentSpec{
 		Provider: call.GetProvider(), Model: call.GetModel(), Route: call.GetRoute(), OutputSchemaJson: call.GetSchemaJson(),
-		MaxIterations: call.GetMaxIterations(), Reasoning: call.GetReasoning(),
+		MaxIterations: call.GetMaxIterations(), Reasoning: call.GetReasoning(), WorkerValidates: call.GetHasValidator(),
 	}
 	o.Reserve = func(ctx context.Context) (func(), error) {
 		// An agent that would start afresh is better let finish.

@@ -73,7 +73,7 @@ func (a *Agent) validateInput(ctx context.Context, c *toolcall.Call) error {
 	return nil
 }
 
-// validateAnswer has the program's validator judge an answer that fits the JSON Schema. It
+// validateAnswer has the program's validator judge an answer. It
 // drops one that is rejected, and the model gets one correction in all, as agentloop gives it.
 func (a *Agent) validateAnswer(ctx context.Context) error {
 	answer := a.answer

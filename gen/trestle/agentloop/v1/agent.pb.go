@@ -324,9 +324,11 @@ type AgentSpec struct {
 	// Set for a run whose budget counts model calls.
 	Metering *Metering `protobuf:"bytes,10,opt,name=metering,proto3" json:"metering,omitempty"`
 	// One of the org's named routes, in any letter case, in place of provider and model.
-	Route         string `protobuf:"bytes,11,opt,name=route,proto3" json:"route,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Route string `protobuf:"bytes,11,opt,name=route,proto3" json:"route,omitempty"`
+	// The answer need only be JSON here. The schema merely describes the program's own validator, which judges it.
+	WorkerValidates bool `protobuf:"varint,12,opt,name=worker_validates,json=workerValidates,proto3" json:"worker_validates,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *AgentSpec) Reset() {
@@ -434,6 +436,13 @@ func (x *AgentSpec) GetRoute() string {
 		return x.Route
 	}
 	return ""
+}
+
+func (x *AgentSpec) GetWorkerValidates() bool {
+	if x != nil {
+		return x.WorkerValidates
+	}
+	return false
 }
 
 // Metering lets the worker count every call against a budget. A call for which
@@ -1805,7 +1814,7 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"transcript\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\rR\brevision\x12<\n" +
 	"\ftroubled_for\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vtroubledFor\x12#\n" +
-	"\rsaves_results\x18\x05 \x01(\bR\fsavesResults\"\x96\x04\n" +
+	"\rsaves_results\x18\x05 \x01(\bR\fsavesResults\"\xc1\x04\n" +
 	"\tAgentSpec\x12#\n" +
 	"\bprovider\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18dR\bprovider\x12\x1e\n" +
 	"\x05model\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x05model\x12\"\n" +
@@ -1818,7 +1827,8 @@ const file_trestle_agentloop_v1_agent_proto_rawDesc = "" +
 	"\bstepwise\x18\t \x01(\bR\bstepwise\x12:\n" +
 	"\bmetering\x18\n" +
 	" \x01(\v2\x1e.trestle.agentloop.v1.MeteringR\bmetering\x122\n" +
-	"\x05route\x18\v \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9_-]{0,64}$R\x05route\"\xd0\x01\n" +
+	"\x05route\x18\v \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9_-]{0,64}$R\x05route\x12)\n" +
+	"\x10worker_validates\x18\f \x01(\bR\x0fworkerValidates\"\xd0\x01\n" +
 	"\bMetering\x12#\n" +
 	"\rrequire_price\x18\x01 \x01(\bR\frequirePrice\x12B\n" +
 	"\x06prices\x18\x02 \x03(\v2*.trestle.agentloop.v1.Metering.PricesEntryR\x06prices\x1a[\n" +

@@ -1387,7 +1387,9 @@ type BranchFailed struct {
 	// The branch's place in the list of its parallel(), from 0.
 	Index uint32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
 	// What it threw. Each text is cut at 2,000 characters.
-	Error         *v1.Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Error *v1.Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// For a parallel() within others: the places of the branches around it, outermost first. At most 20.
+	Within        []uint32 `protobuf:"varint,3,rep,packed,name=within,proto3" json:"within,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1432,6 +1434,13 @@ func (x *BranchFailed) GetIndex() uint32 {
 func (x *BranchFailed) GetError() *v1.Error {
 	if x != nil {
 		return x.Error
+	}
+	return nil
+}
+
+func (x *BranchFailed) GetWithin() []uint32 {
+	if x != nil {
+		return x.Within
 	}
 	return nil
 }
@@ -3246,10 +3255,11 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\bworkflow\x18\x02 \x01(\tR\bworkflow\"+\n" +
 	"\x05Phase\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"Q\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"i\n" +
 	"\fBranchFailed\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12+\n" +
-	"\x05error\x18\x02 \x01(\v2\x15.trestle.api.v1.ErrorR\x05error\"5\n" +
+	"\x05error\x18\x02 \x01(\v2\x15.trestle.api.v1.ErrorR\x05error\x12\x16\n" +
+	"\x06within\x18\x03 \x03(\rR\x06within\"5\n" +
 	"\vNodeStarted\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\"L\n" +

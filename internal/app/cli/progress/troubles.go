@@ -73,8 +73,11 @@ func (s *story) branchFailed(failed *runnerv1.BranchFailed) string {
 }
 
 func branchLine(failed *runnerv1.BranchFailed) string {
-	why := failed.GetError()
-	return show.Line(fmt.Sprintf("Branch %d of parallel() failed: %s: %s", failed.GetIndex(), why.GetCode(), show.Clip(why.GetMessage(), 500)))
+	why, outer := failed.GetError(), ""
+	for _, index := range failed.GetWithin() {
+		outer += fmt.Sprint(index, ".")
+	}
+	return show.Line(fmt.Sprintf("Branch %s%d of parallel() failed: %s: %s", outer, failed.GetIndex(), why.GetCode(), show.Clip(why.GetMessage(), 500)))
 }
 
 // FailedBranches says how many branches of a run have failed; empty for none.

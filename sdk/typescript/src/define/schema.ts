@@ -25,7 +25,7 @@ export function validates(schema: unknown): boolean {
 export function toJsonSchema(schema: unknown, side: "input" | "output"): JsonSchema {
   const standard = standardOf(schema);
   if (standard?.jsonSchema) return { ...standard.jsonSchema[side]({ target: "draft-07" }) };
-  if (standard) throw new Error("it cannot be written as JSON Schema; use Zod 4.2 or later, or plain JSON Schema");
+  if (standard) throw new Error("it cannot be written as JSON Schema; use Zod 4.2 or later, pass zod/mini through z.toJSONSchema() or Valibot through toStandardJsonSchema(), or give plain JSON Schema");
   if (!isObject(schema)) throw new Error("it is neither a Zod schema nor a JSON Schema");
   // As JSON, an older Zod schema or a bare shape would admit anything.
   const plain = (_key: string, part: unknown): unknown => {

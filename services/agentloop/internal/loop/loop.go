@@ -158,7 +158,9 @@ func readSpec(spec *agentloopv1.AgentSpec) (r rules, err error) {
 	if r.ceiling = int(spec.GetMaxIterations()); r.ceiling == 0 {
 		r.ceiling = defaultCeiling
 	}
-	if schema := spec.GetOutputSchemaJson(); schema != "" {
+	if schema := spec.GetOutputSchemaJson(); schema != "" && spec.GetWorkerValidates() {
+		r.schema = structured.Described(schema)
+	} else if schema != "" {
 		r.schema, err = structured.Compile(schema)
 	}
 	return r, err

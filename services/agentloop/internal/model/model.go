@@ -109,7 +109,8 @@ func (m *Model) Estimate(reply *agentloopv1.Reply, input, output float64) {
 func (m *Model) Call(ctx context.Context, tools bool, tokens float64) (*agentloopv1.Reply, error) {
 	if m.conversation == nil {
 		m.conversation = m.open(provider.Agent{
-			Instructions: m.spec.GetInstructions(), Tools: m.spec.GetTools(), Schema: m.spec.GetOutputSchemaJson(), Reasoning: m.spec.GetReasoning(),
+			Instructions: m.spec.GetInstructions(), Tools: provider.FlatTools(m.spec.GetTools()),
+			Schema: m.spec.GetOutputSchemaJson(), Reasoning: m.spec.GetReasoning(),
 		}, m.messages...)
 	}
 	return m.call(ctx, request{conversation: m.conversation, tools: tools, streamed: true, tokens: int64(tokens)})

@@ -49,7 +49,7 @@ func checkKnown(ctx context.Context, tx database.Querier, org, name string) erro
 	}
 	_, err := findProvider(ctx, tx, org, name)
 	if fault.Is(err, fault.NotFound) {
-		return fault.New(fault.Validation, "there is no provider named %.100q", name).
+		return fault.New(fault.NotFound, "there is no provider named %.100q", name).
 			WithHint("add it with `trestle inference add`, or use one of %s", strings.Join(inference.OperatorProviders, ", "))
 	}
 	return err

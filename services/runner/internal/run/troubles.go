@@ -23,7 +23,7 @@ func (r *Run) noteTrouble(e *runnerv1.Event) {
 		r.Troubles.FailedBranches++
 		if why := kind.BranchFailed.GetError(); len(r.Troubles.GetFirstFailedBranches()) < maxBranchesKept {
 			r.Troubles.FirstFailedBranches = append(r.Troubles.FirstFailedBranches, &runnerv1.BranchFailed{
-				Index: kind.BranchFailed.GetIndex(),
+				Index: kind.BranchFailed.GetIndex(), Within: kind.BranchFailed.GetWithin(),
 				Error: &apiv1.Error{Code: brief(why.GetCode()), Message: brief(why.GetMessage()), Hint: brief(why.GetHint())},
 			})
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"regexp"
 	"strings"
 
@@ -64,7 +65,15 @@ func (f *folder) grep(ctx context.Context, args grepArgs) (tools.Result, error) 
 	names := orHere(args.Path)
 	var failures []error
 	for _, name := range names {
-		if err := s.path(ctx, name); err != nil {
+		found := len(s.rows)
+		err := s.path(ctx, name)
+		if err == nil && s.only.ignored && len(s.rows) == found && path.Clean(name) != "." {
+			// The model has named this directory, so it may mean the very files that a rule such as *.log hides.
+			s.only.gitignore = false
+			err = s.path(ctx, name)
+			s.only.gitignore = true
+		}
+		if err != nil {
 			failures = append(failures, f.explain(name, err))
 			s.note(failures[len(failures)-1])
 		}

@@ -17,6 +17,8 @@ func TestSearchesSkipWhatGitIgnoresUnlessItIsNamed(t *testing.T) {
 	b.Gives("grep", args{"pattern": "needle"}, "src/a.js:1:needle")
 	b.Gives("grep", args{"pattern": "needle", "path": "src"}, "src/a.js:1:needle")
 	b.Gives("grep", args{"pattern": "thread"}, "clone/y.log:1:thread")
+	b.Put("logs/app.log", "an error")
+	b.Gives("grep", args{"pattern": "error", "path": "logs"}, "logs/app.log:1:an error")
 	b.Ends("grep", args{"pattern": "pin"}, "to search there, name its path.")
 	b.Gives("grep", args{"pattern": "pin|needle", "path": []string{"out", "gen", "env", "src/x.log"}, "output_mode": "count"},
 		"out/a.js:120\nout/deep/b.log:1\ngen/c.js:1\nenv/d.js:1\nsrc/x.log:1")

@@ -323,6 +323,13 @@ export declare type AgentSpec = Message<"trestle.agentloop.v1.AgentSpec"> & {
    * @generated from field: string route = 11;
    */
   route: string;
+
+  /**
+   * The answer need only be JSON here. The schema merely describes the program's own validator, which judges it.
+   *
+   * @generated from field: bool worker_validates = 12;
+   */
+  workerValidates: boolean;
 };
 
 /**
@@ -409,6 +416,13 @@ export declare type AgentSpecJson = {
    * @generated from field: string route = 11;
    */
   route?: string;
+
+  /**
+   * The answer need only be JSON here. The schema merely describes the program's own validator, which judges it.
+   *
+   * @generated from field: bool worker_validates = 12;
+   */
+  workerValidates?: boolean;
 };
 
 /**

@@ -1194,6 +1194,13 @@ export declare type BranchFailed = Message<"trestle.runner.v1.BranchFailed"> & {
    * @generated from field: trestle.api.v1.Error error = 2;
    */
   error?: Error | undefined;
+
+  /**
+   * For a parallel() within others: the places of the branches around it, outermost first. At most 20.
+   *
+   * @generated from field: repeated uint32 within = 3;
+   */
+  within: number[];
 };
 
 /**
@@ -1215,6 +1222,13 @@ export declare type BranchFailedJson = {
    * @generated from field: trestle.api.v1.Error error = 2;
    */
   error?: ErrorJson;
+
+  /**
+   * For a parallel() within others: the places of the branches around it, outermost first. At most 20.
+   *
+   * @generated from field: repeated uint32 within = 3;
+   */
+  within?: number[];
 };
 
 /**
