@@ -173,6 +173,13 @@ func TestTranscripts(t *testing.T) {
 			matches(t, c.ok("runs", retry.ID, "--transcript"), "(?s)did first.*Failed with `PROVIDER_ERROR`.*Assistant \\(request 1.*did second")
 		})
 
+		t.Run("of agents that the journal does not know", func(t *testing.T) {
+			p := c.play(t, job{descriptor: `"resume": false,`, model: func(fakemodel.Request) fakemodel.Reply { return fakemodel.Text("ok") },
+				body: resumable(`await agent("go", { name: "attempt" + context.attempt }); await sleep(50); crash(); return 1;`),
+			}).returned("1")
+			matches(t, c.ok("runs", p.run.GetId(), "--transcript"), "`agent-1`, named `attempt1`", "`agent-2`, named `attempt2`")
+		})
+
 		t.Run("in pages, of an agent that cannot resume", func(t *testing.T) {
 			p := c.play(t, job{descriptor: `"resume": false,`,
 				body: resumable(`return agent("go", { builtins: "none", tools: [tool("page", ({ n }) => n + "x".repeat(400000))] });`),

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -21,7 +22,7 @@ func (a *Agent) openEntry(scope string) {
 	if a.Name != "" {
 		a.label = fmt.Sprintf("The agent %q", a.Name)
 	}
-	entry := t.Journal.Open(journal.Call{Kind: journal.Agent, Label: a.label, Scope: scope, Args: identityOf(call),
+	entry := t.Journal.Open(journal.Call{Kind: journal.Agent, Label: a.label, Scope: scope, Args: identityOf(call, t.Tools.Cell.Inside().Package()),
 		Blind: len(call.GetTools())+len(call.GetMcp()) > 0 && !t.Unrecorded})
 	if t.Unrecorded {
 		entry.Unrecorded()
@@ -32,8 +33,12 @@ func (a *Agent) openEntry(scope string) {
 	a.number = a.Identify(entry.Begin().GetAgentNumber())
 }
 
+// keyedPackageDir stands in a key for the package's directory, which without bubblewrap differs
+// between attempts. It is the one under bubblewrap, so that those keys stay as they were.
+const keyedPackageDir = "/opt/trestle/package"
+
 // identityOf returns the arguments by which the journal knows a call: all but those that differ between attempts.
-func identityOf(call *hostv1.AgentCall) *hostv1.AgentCall {
+func identityOf(call *hostv1.AgentCall, packageDir string) *hostv1.AgentCall {
 	identity := proto.CloneOf(call)
 	if identity.GetSessionId() != "" {
 		identity.SessionId = "any"
@@ -42,6 +47,10 @@ func identityOf(call *hostv1.AgentCall) *hostv1.AgentCall {
 	identity.HasValidator = false
 	for _, server := range identity.GetMcp() {
 		server.Headers, server.Env = nil, nil
+		server.Command = strings.ReplaceAll(server.GetCommand(), packageDir, keyedPackageDir)
+		for i, arg := range server.GetArgs() {
+			server.Args[i] = strings.ReplaceAll(arg, packageDir, keyedPackageDir)
+		}
 	}
 	identity.SchemaJson, identity.IdentityJson = cmp.Or(call.GetIdentityJson(), call.GetSchemaJson()), ""
 	for _, tool := range identity.GetTools() {

@@ -22,6 +22,11 @@ import (
 // newTeam builds what the attempt's agents share, and puts them under its budget.
 func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace, pkg *os.Root) *agent.Team {
 	process := a.process
+	// The journal does not know every number that has a transcript. If no agent has recorded anything,
+	// the same ones start again in the same order, and may keep theirs.
+	if a.journal.Agents > 0 || a.journal.Retry || d.Resume != nil && !*d.Resume {
+		a.journal.Agents = max(a.journal.Agents, a.assignment.GetAgents())
+	}
 	team := &agent.Team{
 		Loop: a.Agentloop, Mask: a.mask, Emit: a.reporter.Emit, Package: pkg, Remember: a.workspace.Remember, Brokered: env.forAgent,
 		Routes: d.Routes, Journal: a.journal, Unrecorded: d.Resume != nil && !*d.Resume, Transcripts: transcript.New(a.mask, a.reporter),

@@ -544,6 +544,8 @@ type Assignment struct {
 	Pin *Pin `protobuf:"bytes,22,opt,name=pin,proto3" json:"pin,omitempty"`
 	// The run's earlier attempts were under a release that recorded no requests and commands.
 	PredatesRecording bool `protobuf:"varint,23,opt,name=predates_recording,json=predatesRecording,proto3" json:"predates_recording,omitempty"`
+	// The highest number of an agent in the run's transcripts, with those that a retry took over.
+	Agents uint32 `protobuf:"varint,24,opt,name=agents,proto3" json:"agents,omitempty"`
 	// The package holds a declarative agent or flow, and no program.
 	Declarative bool `protobuf:"varint,50,opt,name=declarative,proto3" json:"declarative,omitempty"`
 	// Set if the run is a turn of a session.
@@ -771,6 +773,13 @@ func (x *Assignment) GetPredatesRecording() bool {
 	return false
 }
 
+func (x *Assignment) GetAgents() uint32 {
+	if x != nil {
+		return x.Agents
+	}
+	return 0
+}
+
 func (x *Assignment) GetDeclarative() bool {
 	if x != nil {
 		return x.Declarative
@@ -995,7 +1004,7 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\xb2\b\n" +
+	"assignment\"\xca\b\n" +
 	"\n" +
 	"Assignment\x12 \n" +
 	"\trun_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\brunToken\x12/\n" +
@@ -1028,7 +1037,8 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\x05retry\x18* \x01(\bR\x05retry\x12+\n" +
 	"\x04head\x18\x15 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\x12(\n" +
 	"\x03pin\x18\x16 \x01(\v2\x16.trestle.runner.v1.PinR\x03pin\x12-\n" +
-	"\x12predates_recording\x18\x17 \x01(\bR\x11predatesRecording\x12 \n" +
+	"\x12predates_recording\x18\x17 \x01(\bR\x11predatesRecording\x12\x16\n" +
+	"\x06agents\x18\x18 \x01(\rR\x06agents\x12 \n" +
 	"\vdeclarative\x182 \x01(\bR\vdeclarative\x12+\n" +
 	"\x04turn\x183 \x01(\v2\x17.trestle.runner.v1.TurnR\x04turn\"\x14\n" +
 	"\x12ListWorkersRequest\"J\n" +

@@ -1,6 +1,6 @@
 // The MCP servers of a plugin in Claude Code's layout.
 
-import { mkdirSync } from "node:fs";
+import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import type { Diagnostic } from "./errors.js";
 import { packagePath, thePackage } from "./files.js";
@@ -24,7 +24,11 @@ export function placesOf(root: string): Record<string, string> {
 /** Makes the directory that a plugin may write to, if this is a run. */
 export function makeDataDirectory(root: string): void {
   const { workspace } = thePackage();
-  if (workspace) mkdirSync(join(workspace, ".plugin-data", packagePath(root)), { recursive: true });
+  if (!workspace) return;
+  mkdirSync(join(workspace, ".plugin-data", packagePath(root)), { recursive: true });
+  // It may hold tokens, which an agent's `git add -A` must not commit.
+  const ignore = join(workspace, ".plugin-data", ".gitignore");
+  if (!existsSync(ignore)) writeFileSync(ignore, "*\n");
 }
 
 /** Applies `change` to each string in a value. */

@@ -110,6 +110,10 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 	if err != nil {
 		return nil, err
 	}
+	agents, err := s.Store.LastAgent(ctx, r)
+	if err != nil {
+		return nil, err
+	}
 	_, span := otel.Tracer("trestle/runner").Start(telemetry.WithTraceparent(ctx, r.Traceparent), "queue",
 		trace.WithTimestamp(time.UnixMicro(r.QueuedAt)),
 		trace.WithAttributes(attribute.String("trestle.run.id", r.ID), attribute.Int("trestle.run.attempt", int(r.Attempt))))
@@ -123,7 +127,7 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 		Usage: r.Usage, ComputeTime: durationpb.New(time.Duration(r.ComputeMicros) * time.Microsecond),
 		Traceparent: r.Traceparent, ApiUrl: s.PublicURL, JournalLength: r.Journal.Length, CheckpointShelf: r.Shelf(), Retry: r.RetryOf != "",
 		Head: head, Pin: r.Pin.Proto(), PredatesRecording: r.Pin.Late && !v.Declarative,
-		Declarative: v.Declarative, Turn: turn, RequestBody: []byte(payloads.RequestBody),
+		Agents: agents, Declarative: v.Declarative, Turn: turn, RequestBody: []byte(payloads.RequestBody),
 	}, nil
 }
 

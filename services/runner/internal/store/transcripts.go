@@ -96,6 +96,14 @@ func (s *Store) EventsExpired(ctx context.Context, r *run.Run) (bool, error) {
 	return database.Column[bool](s.db.Row(ctx, `SELECT events_expired FROM runner_runs WHERE id = $1`, r.ID))
 }
 
+// LastAgent returns the highest number of an agent that has a transcript, or 0.
+func (s *Store) LastAgent(ctx context.Context, r *run.Run) (uint32, error) {
+	if r.Attempt == 1 && r.RetryOf == "" {
+		return 0, nil
+	}
+	return database.Column[uint32](s.db.Row(ctx, `SELECT coalesce(max(agent), 0) FROM runner_transcript_steps WHERE run_id = $1`, r.ID))
+}
+
 // Transcripts lists the agents whose numbers are above after.
 func (s *Store) Transcripts(ctx context.Context, r *run.Run, after, limit int) ([]*runnerv1.Transcript, error) {
 	return database.List(ctx, s.db.Querier, func(scan database.Scan) (*runnerv1.Transcript, error) {

@@ -705,6 +705,13 @@ export declare type Assignment = Message<"trestle.runner.v1.Assignment"> & {
   predatesRecording: boolean;
 
   /**
+   * The highest number of an agent in the run's transcripts, with those that a retry took over.
+   *
+   * @generated from field: uint32 agents = 24;
+   */
+  agents: number;
+
+  /**
    * The package holds a declarative agent or flow, and no program.
    *
    * @generated from field: bool declarative = 50;
@@ -914,6 +921,13 @@ export declare type AssignmentJson = {
    * @generated from field: bool predates_recording = 23;
    */
   predatesRecording?: boolean;
+
+  /**
+   * The highest number of an agent in the run's transcripts, with those that a retry took over.
+   *
+   * @generated from field: uint32 agents = 24;
+   */
+  agents?: number;
 
   /**
    * The package holds a declarative agent or flow, and no program.
