@@ -67,6 +67,7 @@ func agentStreams(b *bench) error {
 	defer wire.Close()
 	defer model.end.Store(true)
 	b.settings = modelEnv(wire.URL)
+	b.settings["TRESTLE_TRANSCRIPT_ROOM"] = "1GiB" // The default holds about 2,500 of one org's agents.
 	return b.withMesh(func(m *mesh.Mesh, s *server) error {
 		for _, spare := range m.Processes("agentloop")[1:] {
 			spare.Kill()
