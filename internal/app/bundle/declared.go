@@ -96,17 +96,11 @@ func (p *program) declare(d *description) (err error) {
 
 // declaredSkills lists those that a definition's agents have, by name.
 func declaredSkills(d *definition.Definition) []skill.Skill {
-	agents := slices.Collect(maps.Values(d.Agents))
-	if d.Agent != nil {
-		agents = append(agents, d.Agent)
-	}
 	found := map[string]skill.Skill{}
-	for _, agent := range agents {
-		for _, member := range agent.Family() {
-			for _, c := range member.Capabilities {
-				for name, s := range c.Skills {
-					found[name] = skill.Skill{Folder: name, Name: name, Description: s.Description}
-				}
+	for _, agent := range d.AllAgents() {
+		for _, c := range agent.Capabilities {
+			for name, s := range c.Skills {
+				found[name] = skill.Skill{Folder: name, Name: name, Description: s.Description}
 			}
 		}
 	}

@@ -97,6 +97,18 @@ func (a *Agent) Family() []*Agent {
 	return family
 }
 
+// AllAgents returns the definition's agents and their subagents.
+func (d *Definition) AllAgents() []*Agent {
+	var all []*Agent
+	for _, a := range d.Agents {
+		all = append(all, a.Family()...)
+	}
+	if d.Agent != nil {
+		all = append(all, d.Agent.Family()...)
+	}
+	return all
+}
+
 // Sandbox returns the agent's own, or nil.
 func (a *Agent) Sandbox() *Sandbox {
 	if i := slices.IndexFunc(a.Capabilities, func(c Capability) bool { return c.Sandbox != nil }); i >= 0 {

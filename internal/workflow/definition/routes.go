@@ -17,15 +17,9 @@ func (d *Definition) CheckRoutes(routes map[string]string) error {
 		return fault.New(fault.Validation, `a program cannot have "routes", which are for declarative agents`).
 			WithHint(`remove it from the descriptor, and use agent(prompt, { route: "NAME" })`)
 	}
-	roots := slices.Collect(maps.Values(d.Agents))
-	if d.Agent != nil {
-		roots = append(roots, d.Agent)
-	}
 	ids := map[string]bool{}
-	for _, root := range roots {
-		for _, a := range root.Family() {
-			ids[a.ID] = true
-		}
+	for _, a := range d.AllAgents() {
+		ids[a.ID] = true
 	}
 	for _, id := range slices.Sorted(maps.Keys(routes)) {
 		if !ids[id] {

@@ -2,8 +2,10 @@ package tools
 
 import (
 	"context"
+	"errors"
 	"net/url"
 	"os"
+	"path"
 	"sync"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
@@ -37,6 +39,18 @@ type Env struct {
 	// Artifacts is where the artifacts tool works.
 	Artifacts Artifacts
 	Web       *Web
+}
+
+// CreateTemp writes a new file in the run's temporary directory. It returns
+// the file's path inside the cell, also when it fails.
+func (e Env) CreateTemp(name, text string) (string, error) {
+	// O_EXCL follows no link that a command may have left there.
+	file, err := os.OpenFile(path.Join(e.TempDir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil {
+		_, err = file.WriteString(text)
+		err = errors.Join(err, file.Close())
+	}
+	return path.Join(e.Cell.Inside().Temp, name), err
 }
 
 // Locks order the calls on one file, among the agents of one workspace. A patch

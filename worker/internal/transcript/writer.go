@@ -58,14 +58,12 @@ func (w *Writer) Replied(messages []*agentloopv1.Message, reply *agentloopv1.Rep
 	w.report(step)
 }
 
-// Compacted notes the messages that a compaction has left, and its model calls, which may be nil.
-func (w *Writer) Compacted(messages []*agentloopv1.Message, calls ...*agentloopv1.Reply) {
-	for _, reply := range calls {
-		if reply != nil {
-			call := w.callOf(reply)
-			call.Aside = w.log.put(reply.GetAside(), &agentloopv1.Aside{Prompt: tooLarge})
-			w.report(&runnerv1.TranscriptStep{Keep: uint32(len(w.digests)), Kind: &runnerv1.TranscriptStep_Aside{Aside: call}})
-		}
+// Compacted notes the messages that a compaction has left, and its model call, which may be nil.
+func (w *Writer) Compacted(messages []*agentloopv1.Message, reply *agentloopv1.Reply) {
+	if reply != nil {
+		call := w.callOf(reply)
+		call.Aside = w.log.put(reply.GetAside(), &agentloopv1.Aside{Prompt: tooLarge})
+		w.report(&runnerv1.TranscriptStep{Keep: uint32(len(w.digests)), Kind: &runnerv1.TranscriptStep_Aside{Aside: call}})
 	}
 	w.messages = nil // A compaction may change a message in place.
 	step := w.change(messages)

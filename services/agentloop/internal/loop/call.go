@@ -37,7 +37,7 @@ func (a *agent) callModel(ctx context.Context) (*agentloopv1.Message, error) {
 
 // tryModel gets a reply from the current model, or has the transcript changed to suit it.
 func (a *agent) tryModel(ctx context.Context, estimate float64) (*agentloopv1.Message, error) {
-	if name := a.model.Unpriced(); name != "" && a.metering.GetRequirePrice() {
+	if name := a.model.Unpriced(); name != "" && a.spec.GetMetering().GetRequirePrice() {
 		return nil, a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_UnpricedModel{UnpricedModel: name}})
 	}
 	if a.overBudget(estimate) {
@@ -126,7 +126,7 @@ func (a *agent) checkWhole(reply *agentloopv1.Reply) error {
 
 // meter makes sure that a budget can count a reply. input is the estimate of its request.
 func (a *agent) meter(reply *agentloopv1.Reply, input float64) {
-	if a.metering != nil {
+	if a.spec.GetMetering() != nil {
 		a.model.Estimate(reply, input*a.scale, window.Tokens([]*agentloopv1.Message{reply.GetMessage()}))
 	}
 }

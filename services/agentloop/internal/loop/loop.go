@@ -30,8 +30,6 @@ type agent struct {
 	current, savesResults bool
 	state                 state
 	window                shown.Window
-	// metering is nil unless a budget counts the calls.
-	metering *agentloopv1.Metering
 	// last is the newest message, as the model was given it.
 	last *agentloopv1.Message
 	// footprint is that of all the stream's messages. The room catches up with it at each of the worker's.
@@ -52,7 +50,7 @@ func Run(ctx context.Context, worker Worker, share *room.Share, router *model.Ro
 	if len(start.GetTranscript()) == 0 {
 		return fault.New(fault.Validation, "the stream must begin with start and a transcript")
 	}
-	a.spec, a.metering = start.GetSpec(), start.GetSpec().GetMetering()
+	a.spec = start.GetSpec()
 	if a.state.rules, err = readSpec(start.GetSpec()); err != nil {
 		return err
 	}
@@ -92,7 +90,7 @@ func (a *agent) step(ctx context.Context) (*agentloopv1.Message, error) {
 	case next.feedback != "":
 		m := message.User(next.feedback)
 		err := a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_Feedback{Feedback: m}})
-		if a.metering != nil {
+		if a.spec.GetMetering() != nil {
 			return nil, err
 		}
 		return m, err

@@ -2,10 +2,7 @@ package exec
 
 import (
 	"crypto/rand"
-	"errors"
 	"fmt"
-	"os"
-	"path"
 	"strings"
 	"unicode/utf8"
 
@@ -89,7 +86,8 @@ func (c *capture) finish() string {
 		tail = tail[1:]
 	}
 	var where string
-	switch file, err := c.spill(start); {
+	name := fmt.Sprintf("bash-%s-%s.log", c.name, strings.ToLower(rand.Text()[:10]))
+	switch file, err := c.env.CreateTemp(name, start); {
 	case err != nil:
 		where = fmt.Sprintf("They could not be saved: %v", files.Cause(err))
 	case c.total > maxSpill:
@@ -98,16 +96,4 @@ func (c *capture) finish() string {
 		where = "Use bash to see it all in " + file
 	}
 	return fmt.Sprintf("%s\n[%d bytes cut. %s]\n%s", head, c.total-len(head)-len(tail), where, tail)
-}
-
-// spill saves text in the run's temporary directory, and returns its path inside the cell.
-func (c *capture) spill(text string) (string, error) {
-	name := fmt.Sprintf("bash-%s-%s.log", c.name, strings.ToLower(rand.Text()[:10]))
-	// O_EXCL follows no link that a command may have left there.
-	file, err := os.OpenFile(path.Join(c.env.TempDir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return "", err
-	}
-	_, err = file.WriteString(text)
-	return path.Join(c.env.Cell.Inside().Temp, name), errors.Join(err, file.Close())
 }

@@ -24,16 +24,11 @@ const (
 // SaveResult keeps a tool's whole result where read and commands find it, unless
 // there is one of that name, and returns its path inside the sandbox.
 func SaveResult(env tools.Env, id, text string) (string, error) {
-	name := savedPrefix + id + ".txt"
-	// O_EXCL follows no link that a command may have left there.
-	file, err := os.OpenFile(path.Join(env.TempDir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err == nil {
-		_, err = file.WriteString(text)
-		err = errors.Join(err, file.Close())
-	} else if errors.Is(err, fs.ErrExist) {
-		err = nil
+	file, err := env.CreateTemp(savedPrefix+id+".txt", text)
+	if errors.Is(err, fs.ErrExist) {
+		return file, nil
 	}
-	return path.Join(env.Cell.Inside().Temp, name), err
+	return file, err
 }
 
 func isSaved(env tools.Env, name string) bool {
