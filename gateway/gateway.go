@@ -24,7 +24,6 @@ import (
 	"github.com/trestle-run/trestle/gateway/dashboard"
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
@@ -121,13 +120,7 @@ func (g *Gateway) route(services map[string]grpc.ClientConnInterface, door *door
 			otelhttp.WithSpanNameFormatter(func(path string, _ *http.Request) string { return "gateway " + path })))
 	}
 	g.Mux.Handle("GET /artifacts/{id}", links{artifactv1.NewArtifactServiceClient(services[rpc.Artifact]), door})
-	webhooks := hooks{
-		authv1.NewWebhookServiceClient(services[rpc.Auth]), runnerv1.NewDeliveryServiceClient(services[rpc.Runner]), door, newHookBodies(),
-	}
-	for _, path := range []string{"/hooks/{name}", "/hooks/{org}/{name}"} {
-		g.Mux.Handle("POST "+path, otelhttp.NewHandler(webhooks, "POST "+path, otelhttp.WithServerName(rpc.Gateway)))
-		g.Mux.HandleFunc(path, refuseHookMethod)
-	}
+	routeHooks(g.Mux, services, door)
 	for _, path := range []string{discoveryPath, keySetPath} {
 		g.Mux.Handle("GET "+path, issuer{authv1.NewCredentialServiceClient(services[rpc.Auth]), door})
 	}

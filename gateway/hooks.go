@@ -7,6 +7,9 @@ import (
 	"regexp"
 	"strings"
 
+	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
+	"google.golang.org/grpc"
+
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
@@ -98,4 +101,14 @@ func acknowledge(w http.ResponseWriter, preset authv1.Preset, resp *runnerv1.Del
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(answer) // Fails only if the client has gone.
+}
+
+func routeHooks(mux *http.ServeMux, services map[string]grpc.ClientConnInterface, door *door) {
+	webhooks := hooks{
+		authv1.NewWebhookServiceClient(services[rpc.Auth]), runnerv1.NewDeliveryServiceClient(services[rpc.Runner]), door, newHookBodies(),
+	}
+	for _, path := range []string{"/hooks/{name}", "/hooks/{org}/{name}"} {
+		mux.Handle("POST "+path, otelhttp.NewHandler(webhooks, "POST "+path, otelhttp.WithServerName(rpc.Gateway)))
+		mux.HandleFunc(path, refuseHookMethod)
+	}
 }

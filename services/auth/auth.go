@@ -105,4 +105,5 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 	authv1.RegisterInferenceServiceServer(r, s.api)
 	authv1.RegisterPolicyServiceServer(r, s.api)
 	authv1.RegisterWebhookServiceServer(r, s.api)
+	authv1.RegisterNotificationServiceServer(r, s.api)
 }

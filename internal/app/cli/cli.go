@@ -70,9 +70,9 @@ func newRoot() *cobra.Command {
 			runCommand(), chatCommand(), runsCommand(), cancelCommand(), inputsCommand(), respondCommand(), respondAllCommand(),
 			usageCommand(), artifactsCommand(), sessionsCommand(),
 		}},
-		{"Triggers:", []*cobra.Command{schedulesCommand(), webhooksCommand()}},
+		{"Triggers:", []*cobra.Command{schedulesCommand(), webhooksCommand(), notificationsCommand()}},
 		{"Settings:", []*cobra.Command{secretsCommand(), variablesCommand(), environmentsCommand(), inferenceCommand(), policyCommand()}},
-		{"Access:", []*cobra.Command{loginCommand(), logoutCommand(), whoamiCommand(), keysCommand(), workersCommand(), auditCommand()}},
+		{"Access:", accessCommands()},
 		{"Servers:", []*cobra.Command{devCommand(), doctorCommand(), serveCommand(), workerCommand(), certsCommand(), orgsCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
@@ -81,7 +81,7 @@ func newRoot() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	for _, name := range []string{"models", "notifications", "setup"} {
+	for _, name := range []string{"models", "setup"} {
 		root.AddCommand(&cobra.Command{Use: name, Hidden: true, DisableFlagParsing: true, RunE: func(*cobra.Command, []string) error {
 			return fault.New(fault.Unsupported, "the command %q is UNSUPPORTED in this version", name).WithHint("`trestle --help` lists the others")
 		}})

@@ -37,3 +37,7 @@ func keysCommand() *cobra.Command {
 	revoke.Flags().BoolP("yes", "y", false, "go ahead, which it does anyway")
 	return group("keys", "Manage API keys", list, create, revoke)
 }
+
+func accessCommands() []*cobra.Command {
+	return []*cobra.Command{loginCommand(), logoutCommand(), whoamiCommand(), keysCommand(), workersCommand(), auditCommand()}
+}

@@ -30,6 +30,8 @@ type Caller struct {
 // Actor names c in the audit log.
 func (c Caller) Actor() string {
 	switch {
+	case c.GetKey().GetEmail() != "":
+		return "user:" + c.GetKey().GetEmail()
 	case c.GetKey() != nil:
 		return "key:" + c.GetKey().GetId()
 	case c.GetAttempt() != nil:

@@ -27,6 +27,12 @@ func CheckURL(text string) error {
 
 var secretName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,119}$`)
 
+func (r *report) checkNotification(n *node) {
+	if n.get("channel").is("webhook") {
+		r.check(n.get("target"), r.checkTarget)
+	}
+}
+
 func (r *report) checkTarget(text string) error {
 	switch name, isSecret := EnvSecret(text); {
 	case isSecret && !secretName.MatchString(name):

@@ -39,39 +39,39 @@ func CheckPath(p string) error {
 	return nil
 }
 
+// check holds a value to a rule, if it is text.
+func (r *report) check(n *node, rule func(string) error) {
+	if text, ok := n.text(); ok && text != "" {
+		if err := rule(text); err != nil {
+			r.atValue(n, "%v", err)
+		}
+	}
+}
+
 // checkRules covers what the schema cannot say, or cannot say well. Values of
 // the wrong type are skipped: the schema has reported those.
 func (r *report) checkRules(root *node) {
-	check := func(n *node, rule func(string) error) {
-		if text, ok := n.text(); ok && text != "" {
-			if err := rule(text); err != nil {
-				r.atValue(n, "%v", err)
-			}
-		}
-	}
-	check(root.get("entry"), CheckPath)
+	r.check(root.get("entry"), CheckPath)
 	for _, n := range slices.Concat(root.get("files").members('['), root.get("workspace", "persist").members('[')) {
-		check(n, CheckPath)
+		r.check(n, CheckPath)
 	}
 	for _, n := range []*node{root.get("concurrency", "key"), root.get("workspace", "key")} {
-		check(n, func(text string) error { _, err := parseKey(text); return err })
+		r.check(n, func(text string) error { _, err := parseKey(text); return err })
 	}
 	for _, n := range root.get("notifications").members('[') {
-		if n.get("channel").is("webhook") {
-			check(n.get("target"), r.checkTarget)
-		}
+		r.checkNotification(n)
 	}
 	for _, trigger := range root.get("triggers").members('[') {
 		if trigger.get("kind").is("cron") {
-			check(trigger.get("expr"), func(text string) error { _, err := cron.Parse(text, ""); return err })
-			check(trigger.get("timezone"), func(text string) error { _, err := cron.Zone(text); return err })
+			r.check(trigger.get("expr"), func(text string) error { _, err := cron.Parse(text, ""); return err })
+			r.check(trigger.get("timezone"), func(text string) error { _, err := cron.Zone(text); return err })
 		}
 	}
 	for _, n := range slices.Concat(root.get("egress", "allow").members('['), root.get("repeatable").members('[')) {
-		check(n, func(text string) error { _, err := ParseHost(text); return err })
+		r.check(n, func(text string) error { _, err := ParseHost(text); return err })
 	}
-	check(root.get("resources", "memory"), sizeFrom(MinMemory))
-	check(root.get("resources", "disk"), sizeFrom(minDisk))
+	r.check(root.get("resources", "memory"), sizeFrom(MinMemory))
+	r.check(root.get("resources", "disk"), sizeFrom(minDisk))
 	r.checkEnv(root)
 }
 

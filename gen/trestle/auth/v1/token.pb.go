@@ -217,13 +217,21 @@ func (x *ProgramHolder) GetPermissions() []string {
 	return nil
 }
 
-// KeyHolder is a caller with an API key.
+// KeyHolder is a caller with an API key, or a person who has signed in.
 type KeyHolder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The key's ID.
+	// The key's ID, or the person's, which is the same in each of their sign-ins.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The key's role.
-	Role          v1.Role `protobuf:"varint,2,opt,name=role,proto3,enum=trestle.api.v1.Role" json:"role,omitempty"`
+	// The key's role, or the one that the person's groups give.
+	Role v1.Role `protobuf:"varint,2,opt,name=role,proto3,enum=trestle.api.v1.Role" json:"role,omitempty"`
+	// The key's name, or the person's.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// A person's address, in lower case. Empty for a key.
+	Email string `protobuf:"bytes,4,opt,name=email,proto3" json:"email,omitempty"`
+	// A person's groups at the identity provider.
+	Groups []string `protobuf:"bytes,5,rep,name=groups,proto3" json:"groups,omitempty"`
+	// For a key that a person made, directly or through other keys: that person's ID.
+	MakerId       string `protobuf:"bytes,6,opt,name=maker_id,json=makerId,proto3" json:"maker_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -272,6 +280,135 @@ func (x *KeyHolder) GetRole() v1.Role {
 	return v1.Role(0)
 }
 
+func (x *KeyHolder) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *KeyHolder) GetEmail() string {
+	if x != nil {
+		return x.Email
+	}
+	return ""
+}
+
+func (x *KeyHolder) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *KeyHolder) GetMakerId() string {
+	if x != nil {
+		return x.MakerId
+	}
+	return ""
+}
+
+// FindPersonRequest names a person.
+type FindPersonRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their org.
+	OrgId string `protobuf:"bytes,1,opt,name=org_id,json=orgId,proto3" json:"org_id,omitempty"`
+	// In any letter case.
+	Email         string `protobuf:"bytes,2,opt,name=email,proto3" json:"email,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindPersonRequest) Reset() {
+	*x = FindPersonRequest{}
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindPersonRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindPersonRequest) ProtoMessage() {}
+
+func (x *FindPersonRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindPersonRequest.ProtoReflect.Descriptor instead.
+func (*FindPersonRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *FindPersonRequest) GetOrgId() string {
+	if x != nil {
+		return x.OrgId
+	}
+	return ""
+}
+
+func (x *FindPersonRequest) GetEmail() string {
+	if x != nil {
+		return x.Email
+	}
+	return ""
+}
+
+// FindPersonResponse holds the person.
+type FindPersonResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Always set.
+	Person        *KeyHolder `protobuf:"bytes,1,opt,name=person,proto3" json:"person,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindPersonResponse) Reset() {
+	*x = FindPersonResponse{}
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindPersonResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindPersonResponse) ProtoMessage() {}
+
+func (x *FindPersonResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindPersonResponse.ProtoReflect.Descriptor instead.
+func (*FindPersonResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *FindPersonResponse) GetPerson() *KeyHolder {
+	if x != nil {
+		return x.Person
+	}
+	return nil
+}
+
 // AttemptRef names one attempt of a run.
 type AttemptRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -285,7 +422,7 @@ type AttemptRef struct {
 
 func (x *AttemptRef) Reset() {
 	*x = AttemptRef{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[3]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -297,7 +434,7 @@ func (x *AttemptRef) String() string {
 func (*AttemptRef) ProtoMessage() {}
 
 func (x *AttemptRef) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[3]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -310,7 +447,7 @@ func (x *AttemptRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttemptRef.ProtoReflect.Descriptor instead.
 func (*AttemptRef) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{3}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *AttemptRef) GetRunId() string {
@@ -338,7 +475,7 @@ type AuthenticateRequest struct {
 
 func (x *AuthenticateRequest) Reset() {
 	*x = AuthenticateRequest{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[4]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -350,7 +487,7 @@ func (x *AuthenticateRequest) String() string {
 func (*AuthenticateRequest) ProtoMessage() {}
 
 func (x *AuthenticateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[4]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -363,7 +500,7 @@ func (x *AuthenticateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthenticateRequest.ProtoReflect.Descriptor instead.
 func (*AuthenticateRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{4}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AuthenticateRequest) GetToken() string {
@@ -384,7 +521,7 @@ type AuthenticateResponse struct {
 
 func (x *AuthenticateResponse) Reset() {
 	*x = AuthenticateResponse{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[5]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -396,7 +533,7 @@ func (x *AuthenticateResponse) String() string {
 func (*AuthenticateResponse) ProtoMessage() {}
 
 func (x *AuthenticateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[5]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -409,7 +546,7 @@ func (x *AuthenticateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthenticateResponse.ProtoReflect.Descriptor instead.
 func (*AuthenticateResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{5}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AuthenticateResponse) GetPrincipal() *Principal {
@@ -432,7 +569,7 @@ type MintRunTokenRequest struct {
 
 func (x *MintRunTokenRequest) Reset() {
 	*x = MintRunTokenRequest{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[6]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -444,7 +581,7 @@ func (x *MintRunTokenRequest) String() string {
 func (*MintRunTokenRequest) ProtoMessage() {}
 
 func (x *MintRunTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[6]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -457,7 +594,7 @@ func (x *MintRunTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MintRunTokenRequest.ProtoReflect.Descriptor instead.
 func (*MintRunTokenRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{6}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MintRunTokenRequest) GetOrgId() string {
@@ -485,7 +622,7 @@ type MintRunTokenResponse struct {
 
 func (x *MintRunTokenResponse) Reset() {
 	*x = MintRunTokenResponse{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[7]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -497,7 +634,7 @@ func (x *MintRunTokenResponse) String() string {
 func (*MintRunTokenResponse) ProtoMessage() {}
 
 func (x *MintRunTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[7]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -510,7 +647,7 @@ func (x *MintRunTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MintRunTokenResponse.ProtoReflect.Descriptor instead.
 func (*MintRunTokenResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{7}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MintRunTokenResponse) GetToken() string {
@@ -535,7 +672,7 @@ type RevokeWorkerTokenRequest struct {
 
 func (x *RevokeWorkerTokenRequest) Reset() {
 	*x = RevokeWorkerTokenRequest{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[8]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -547,7 +684,7 @@ func (x *RevokeWorkerTokenRequest) String() string {
 func (*RevokeWorkerTokenRequest) ProtoMessage() {}
 
 func (x *RevokeWorkerTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[8]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -560,7 +697,7 @@ func (x *RevokeWorkerTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeWorkerTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeWorkerTokenRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{8}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RevokeWorkerTokenRequest) GetOrgId() string {
@@ -593,7 +730,7 @@ type RevokeWorkerTokenResponse struct {
 
 func (x *RevokeWorkerTokenResponse) Reset() {
 	*x = RevokeWorkerTokenResponse{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[9]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -605,7 +742,7 @@ func (x *RevokeWorkerTokenResponse) String() string {
 func (*RevokeWorkerTokenResponse) ProtoMessage() {}
 
 func (x *RevokeWorkerTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[9]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -618,7 +755,7 @@ func (x *RevokeWorkerTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeWorkerTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeWorkerTokenResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{9}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{11}
 }
 
 var File_trestle_auth_v1_token_proto protoreflect.FileDescriptor
@@ -636,10 +773,19 @@ const file_trestle_auth_v1_token_proto_rawDesc = "" +
 	"\rProgramHolder\x125\n" +
 	"\aattempt\x18\x01 \x01(\v2\x1b.trestle.auth.v1.AttemptRefR\aattempt\x12\x1a\n" +
 	"\bworkflow\x18\x02 \x01(\tR\bworkflow\x12 \n" +
-	"\vpermissions\x18\x03 \x03(\tR\vpermissions\"E\n" +
+	"\vpermissions\x18\x03 \x03(\tR\vpermissions\"\xa2\x01\n" +
 	"\tKeyHolder\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
-	"\x04role\x18\x02 \x01(\x0e2\x14.trestle.api.v1.RoleR\x04role\"[\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x14.trestle.api.v1.RoleR\x04role\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
+	"\x05email\x18\x04 \x01(\tR\x05email\x12\x16\n" +
+	"\x06groups\x18\x05 \x03(\tR\x06groups\x12\x19\n" +
+	"\bmaker_id\x18\x06 \x01(\tR\amakerId\"`\n" +
+	"\x11FindPersonRequest\x12,\n" +
+	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12\x1d\n" +
+	"\x05email\x18\x02 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x05email\"H\n" +
+	"\x12FindPersonResponse\x122\n" +
+	"\x06person\x18\x01 \x01(\v2\x1a.trestle.auth.v1.KeyHolderR\x06person\"[\n" +
 	"\n" +
 	"AttemptRef\x12,\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05runId\x12\x1f\n" +
@@ -657,9 +803,11 @@ const file_trestle_auth_v1_token_proto_rawDesc = "" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12%\n" +
 	"\x02id\x18\x02 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x02id\x12\x1d\n" +
 	"\x05actor\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x05actor\"\x1b\n" +
-	"\x19RevokeWorkerTokenResponse2\x87\x03\n" +
+	"\x19RevokeWorkerTokenResponse2\xef\x03\n" +
 	"\fTokenService\x12\x8b\x01\n" +
-	"\fAuthenticate\x12$.trestle.auth.v1.AuthenticateRequest\x1a%.trestle.auth.v1.AuthenticateResponse\".\x8a\xb2\x19'\"\x06runner\"\tagentloop\"\bartifact\"\bcomputer\x90\x02\x01\x12l\n" +
+	"\fAuthenticate\x12$.trestle.auth.v1.AuthenticateRequest\x1a%.trestle.auth.v1.AuthenticateResponse\".\x8a\xb2\x19'\"\x06runner\"\tagentloop\"\bartifact\"\bcomputer\x90\x02\x01\x12f\n" +
+	"\n" +
+	"FindPerson\x12\".trestle.auth.v1.FindPersonRequest\x1a#.trestle.auth.v1.FindPersonResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x01\x12l\n" +
 	"\fMintRunToken\x12$.trestle.auth.v1.MintRunTokenRequest\x1a%.trestle.auth.v1.MintRunTokenResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02\x12{\n" +
 	"\x11RevokeWorkerToken\x12).trestle.auth.v1.RevokeWorkerTokenRequest\x1a*.trestle.auth.v1.RevokeWorkerTokenResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
 
@@ -675,39 +823,44 @@ func file_trestle_auth_v1_token_proto_rawDescGZIP() []byte {
 	return file_trestle_auth_v1_token_proto_rawDescData
 }
 
-var file_trestle_auth_v1_token_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_trestle_auth_v1_token_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_trestle_auth_v1_token_proto_goTypes = []any{
 	(*Principal)(nil),                 // 0: trestle.auth.v1.Principal
 	(*ProgramHolder)(nil),             // 1: trestle.auth.v1.ProgramHolder
 	(*KeyHolder)(nil),                 // 2: trestle.auth.v1.KeyHolder
-	(*AttemptRef)(nil),                // 3: trestle.auth.v1.AttemptRef
-	(*AuthenticateRequest)(nil),       // 4: trestle.auth.v1.AuthenticateRequest
-	(*AuthenticateResponse)(nil),      // 5: trestle.auth.v1.AuthenticateResponse
-	(*MintRunTokenRequest)(nil),       // 6: trestle.auth.v1.MintRunTokenRequest
-	(*MintRunTokenResponse)(nil),      // 7: trestle.auth.v1.MintRunTokenResponse
-	(*RevokeWorkerTokenRequest)(nil),  // 8: trestle.auth.v1.RevokeWorkerTokenRequest
-	(*RevokeWorkerTokenResponse)(nil), // 9: trestle.auth.v1.RevokeWorkerTokenResponse
-	(v1.Role)(0),                      // 10: trestle.api.v1.Role
+	(*FindPersonRequest)(nil),         // 3: trestle.auth.v1.FindPersonRequest
+	(*FindPersonResponse)(nil),        // 4: trestle.auth.v1.FindPersonResponse
+	(*AttemptRef)(nil),                // 5: trestle.auth.v1.AttemptRef
+	(*AuthenticateRequest)(nil),       // 6: trestle.auth.v1.AuthenticateRequest
+	(*AuthenticateResponse)(nil),      // 7: trestle.auth.v1.AuthenticateResponse
+	(*MintRunTokenRequest)(nil),       // 8: trestle.auth.v1.MintRunTokenRequest
+	(*MintRunTokenResponse)(nil),      // 9: trestle.auth.v1.MintRunTokenResponse
+	(*RevokeWorkerTokenRequest)(nil),  // 10: trestle.auth.v1.RevokeWorkerTokenRequest
+	(*RevokeWorkerTokenResponse)(nil), // 11: trestle.auth.v1.RevokeWorkerTokenResponse
+	(v1.Role)(0),                      // 12: trestle.api.v1.Role
 }
 var file_trestle_auth_v1_token_proto_depIdxs = []int32{
 	2,  // 0: trestle.auth.v1.Principal.key:type_name -> trestle.auth.v1.KeyHolder
-	3,  // 1: trestle.auth.v1.Principal.attempt:type_name -> trestle.auth.v1.AttemptRef
+	5,  // 1: trestle.auth.v1.Principal.attempt:type_name -> trestle.auth.v1.AttemptRef
 	1,  // 2: trestle.auth.v1.Principal.program:type_name -> trestle.auth.v1.ProgramHolder
-	3,  // 3: trestle.auth.v1.ProgramHolder.attempt:type_name -> trestle.auth.v1.AttemptRef
-	10, // 4: trestle.auth.v1.KeyHolder.role:type_name -> trestle.api.v1.Role
-	0,  // 5: trestle.auth.v1.AuthenticateResponse.principal:type_name -> trestle.auth.v1.Principal
-	3,  // 6: trestle.auth.v1.MintRunTokenRequest.attempt:type_name -> trestle.auth.v1.AttemptRef
-	4,  // 7: trestle.auth.v1.TokenService.Authenticate:input_type -> trestle.auth.v1.AuthenticateRequest
-	6,  // 8: trestle.auth.v1.TokenService.MintRunToken:input_type -> trestle.auth.v1.MintRunTokenRequest
-	8,  // 9: trestle.auth.v1.TokenService.RevokeWorkerToken:input_type -> trestle.auth.v1.RevokeWorkerTokenRequest
-	5,  // 10: trestle.auth.v1.TokenService.Authenticate:output_type -> trestle.auth.v1.AuthenticateResponse
-	7,  // 11: trestle.auth.v1.TokenService.MintRunToken:output_type -> trestle.auth.v1.MintRunTokenResponse
-	9,  // 12: trestle.auth.v1.TokenService.RevokeWorkerToken:output_type -> trestle.auth.v1.RevokeWorkerTokenResponse
-	10, // [10:13] is the sub-list for method output_type
-	7,  // [7:10] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	5,  // 3: trestle.auth.v1.ProgramHolder.attempt:type_name -> trestle.auth.v1.AttemptRef
+	12, // 4: trestle.auth.v1.KeyHolder.role:type_name -> trestle.api.v1.Role
+	2,  // 5: trestle.auth.v1.FindPersonResponse.person:type_name -> trestle.auth.v1.KeyHolder
+	0,  // 6: trestle.auth.v1.AuthenticateResponse.principal:type_name -> trestle.auth.v1.Principal
+	5,  // 7: trestle.auth.v1.MintRunTokenRequest.attempt:type_name -> trestle.auth.v1.AttemptRef
+	6,  // 8: trestle.auth.v1.TokenService.Authenticate:input_type -> trestle.auth.v1.AuthenticateRequest
+	3,  // 9: trestle.auth.v1.TokenService.FindPerson:input_type -> trestle.auth.v1.FindPersonRequest
+	8,  // 10: trestle.auth.v1.TokenService.MintRunToken:input_type -> trestle.auth.v1.MintRunTokenRequest
+	10, // 11: trestle.auth.v1.TokenService.RevokeWorkerToken:input_type -> trestle.auth.v1.RevokeWorkerTokenRequest
+	7,  // 12: trestle.auth.v1.TokenService.Authenticate:output_type -> trestle.auth.v1.AuthenticateResponse
+	4,  // 13: trestle.auth.v1.TokenService.FindPerson:output_type -> trestle.auth.v1.FindPersonResponse
+	9,  // 14: trestle.auth.v1.TokenService.MintRunToken:output_type -> trestle.auth.v1.MintRunTokenResponse
+	11, // 15: trestle.auth.v1.TokenService.RevokeWorkerToken:output_type -> trestle.auth.v1.RevokeWorkerTokenResponse
+	12, // [12:16] is the sub-list for method output_type
+	8,  // [8:12] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_trestle_auth_v1_token_proto_init() }
@@ -727,7 +880,7 @@ func file_trestle_auth_v1_token_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_token_proto_rawDesc), len(file_trestle_auth_v1_token_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	TokenService_Authenticate_FullMethodName      = "/trestle.auth.v1.TokenService/Authenticate"
+	TokenService_FindPerson_FullMethodName        = "/trestle.auth.v1.TokenService/FindPerson"
 	TokenService_MintRunToken_FullMethodName      = "/trestle.auth.v1.TokenService/MintRunToken"
 	TokenService_RevokeWorkerToken_FullMethodName = "/trestle.auth.v1.TokenService/RevokeWorkerToken"
 )
@@ -34,6 +35,10 @@ type TokenServiceClient interface {
 	// For a run token it proves only that the token was minted: whether its
 	// attempt lives is for the runner to say.
 	Authenticate(ctx context.Context, in *AuthenticateRequest, opts ...grpc.CallOption) (*AuthenticateResponse, error)
+	// FindPerson describes someone whom a channel such as Slack vouches for, as of
+	// their last sign-in. It fails with NOT_FOUND, and says what they can do, if
+	// that no longer gives them a role.
+	FindPerson(ctx context.Context, in *FindPersonRequest, opts ...grpc.CallOption) (*FindPersonResponse, error)
 	// MintRunToken signs the token of an attempt that has just been claimed.
 	MintRunToken(ctx context.Context, in *MintRunTokenRequest, opts ...grpc.CallOption) (*MintRunTokenResponse, error)
 	// RevokeWorkerToken revokes the token of a worker that is being removed.
@@ -52,6 +57,16 @@ func (c *tokenServiceClient) Authenticate(ctx context.Context, in *AuthenticateR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AuthenticateResponse)
 	err := c.cc.Invoke(ctx, TokenService_Authenticate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *tokenServiceClient) FindPerson(ctx context.Context, in *FindPersonRequest, opts ...grpc.CallOption) (*FindPersonResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FindPersonResponse)
+	err := c.cc.Invoke(ctx, TokenService_FindPerson_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -88,6 +103,10 @@ type TokenServiceServer interface {
 	// For a run token it proves only that the token was minted: whether its
 	// attempt lives is for the runner to say.
 	Authenticate(context.Context, *AuthenticateRequest) (*AuthenticateResponse, error)
+	// FindPerson describes someone whom a channel such as Slack vouches for, as of
+	// their last sign-in. It fails with NOT_FOUND, and says what they can do, if
+	// that no longer gives them a role.
+	FindPerson(context.Context, *FindPersonRequest) (*FindPersonResponse, error)
 	// MintRunToken signs the token of an attempt that has just been claimed.
 	MintRunToken(context.Context, *MintRunTokenRequest) (*MintRunTokenResponse, error)
 	// RevokeWorkerToken revokes the token of a worker that is being removed.
@@ -104,6 +123,9 @@ type UnimplementedTokenServiceServer struct{}
 
 func (UnimplementedTokenServiceServer) Authenticate(context.Context, *AuthenticateRequest) (*AuthenticateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Authenticate not implemented")
+}
+func (UnimplementedTokenServiceServer) FindPerson(context.Context, *FindPersonRequest) (*FindPersonResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindPerson not implemented")
 }
 func (UnimplementedTokenServiceServer) MintRunToken(context.Context, *MintRunTokenRequest) (*MintRunTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method MintRunToken not implemented")
@@ -146,6 +168,24 @@ func _TokenService_Authenticate_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(TokenServiceServer).Authenticate(ctx, req.(*AuthenticateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TokenService_FindPerson_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindPersonRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TokenServiceServer).FindPerson(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TokenService_FindPerson_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TokenServiceServer).FindPerson(ctx, req.(*FindPersonRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -196,6 +236,10 @@ var TokenService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Authenticate",
 			Handler:    _TokenService_Authenticate_Handler,
+		},
+		{
+			MethodName: "FindPerson",
+			Handler:    _TokenService_FindPerson_Handler,
 		},
 		{
 			MethodName: "MintRunToken",

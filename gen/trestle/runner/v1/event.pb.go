@@ -1214,10 +1214,14 @@ type HumanInputResolved struct {
 	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// The gate's key.
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
-	// The ID of the API key that answered. Empty if it timed out.
-	AnsweredBy    string `protobuf:"bytes,3,opt,name=answered_by,json=answeredBy,proto3" json:"answered_by,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The ID of the API key or of the person that answered. Empty if it timed out.
+	AnsweredBy string `protobuf:"bytes,3,opt,name=answered_by,json=answeredBy,proto3" json:"answered_by,omitempty"`
+	// That key's or person's name, as it was then.
+	AnsweredByName string `protobuf:"bytes,4,opt,name=answered_by_name,json=answeredByName,proto3" json:"answered_by_name,omitempty"`
+	// That person's address. Empty for a key.
+	AnsweredByEmail string `protobuf:"bytes,5,opt,name=answered_by_email,json=answeredByEmail,proto3" json:"answered_by_email,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *HumanInputResolved) Reset() {
@@ -1267,6 +1271,20 @@ func (x *HumanInputResolved) GetKey() string {
 func (x *HumanInputResolved) GetAnsweredBy() string {
 	if x != nil {
 		return x.AnsweredBy
+	}
+	return ""
+}
+
+func (x *HumanInputResolved) GetAnsweredByName() string {
+	if x != nil {
+		return x.AnsweredByName
+	}
+	return ""
+}
+
+func (x *HumanInputResolved) GetAnsweredByEmail() string {
+	if x != nil {
+		return x.AnsweredByEmail
 	}
 	return ""
 }
@@ -3243,13 +3261,15 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n" +
-	"\x06prompt\x18\x03 \x01(\tR\x06prompt\"f\n" +
+	"\x06prompt\x18\x03 \x01(\tR\x06prompt\"\xbc\x01\n" +
 	"\x12HumanInputResolved\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1f\n" +
 	"\vanswered_by\x18\x03 \x01(\tR\n" +
-	"answeredBy\"A\n" +
+	"answeredBy\x12(\n" +
+	"\x10answered_by_name\x18\x04 \x01(\tR\x0eansweredByName\x12*\n" +
+	"\x11answered_by_email\x18\x05 \x01(\tR\x0fansweredByEmail\"A\n" +
 	"\fChildStarted\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1a\n" +
 	"\bworkflow\x18\x02 \x01(\tR\bworkflow\"+\n" +

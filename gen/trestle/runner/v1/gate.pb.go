@@ -552,9 +552,11 @@ type AskRequest struct {
 	// Returns as soon as the gate is open.
 	NoWait bool `protobuf:"varint,9,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
 	// With recall: returns the answers of all entries that begin with entry.
-	ByPrefix      bool `protobuf:"varint,10,opt,name=by_prefix,json=byPrefix,proto3" json:"by_prefix,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ByPrefix bool `protobuf:"varint,10,opt,name=by_prefix,json=byPrefix,proto3" json:"by_prefix,omitempty"`
+	// Whoever started the run may not answer.
+	ExcludeStarter bool `protobuf:"varint,11,opt,name=exclude_starter,json=excludeStarter,proto3" json:"exclude_starter,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *AskRequest) Reset() {
@@ -653,6 +655,13 @@ func (x *AskRequest) GetNoWait() bool {
 func (x *AskRequest) GetByPrefix() bool {
 	if x != nil {
 		return x.ByPrefix
+	}
+	return false
+}
+
+func (x *AskRequest) GetExcludeStarter() bool {
+	if x != nil {
+		return x.ExcludeStarter
 	}
 	return false
 }
@@ -772,7 +781,7 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"answeredBy\x12;\n" +
 	"\vanswer_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"answerTime\x12\x1b\n" +
-	"\ttimed_out\x18\x04 \x01(\bR\btimedOut\"\xd2\x03\n" +
+	"\ttimed_out\x18\x04 \x01(\bR\btimedOut\"\xfb\x03\n" +
 	"\n" +
 	"AskRequest\x12 \n" +
 	"\x05entry\x18\x01 \x01(\tB\n" +
@@ -788,7 +797,8 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"match_json\x18\b \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\tmatchJson\x12\x17\n" +
 	"\ano_wait\x18\t \x01(\bR\x06noWait\x12\x1b\n" +
 	"\tby_prefix\x18\n" +
-	" \x01(\bR\bbyPrefix\"\xdf\x01\n" +
+	" \x01(\bR\bbyPrefix\x12'\n" +
+	"\x0fexclude_starter\x18\v \x01(\bR\x0eexcludeStarter\"\xdf\x01\n" +
 	"\vAskResponse\x12\x1f\n" +
 	"\vanswer_json\x18\x01 \x01(\tR\n" +
 	"answerJson\x12\x1b\n" +

@@ -70,7 +70,15 @@ type Run struct {
 	// The session that it is a turn of, if any.
 	SessionId string `protobuf:"bytes,50,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// What has gone wrong without ending it. ListRuns and CancelRun give only the count of failed branches.
-	Troubles      *Troubles `protobuf:"bytes,80,opt,name=troubles,proto3" json:"troubles,omitempty"`
+	Troubles *Troubles `protobuf:"bytes,80,opt,name=troubles,proto3" json:"troubles,omitempty"`
+	// What it can be found by.
+	Tags map[string]string `protobuf:"bytes,81,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// As in StartRunRequest.
+	Priority int32 `protobuf:"varint,82,opt,name=priority,proto3" json:"priority,omitempty"`
+	// How many times its descriptor's retry has started it again after a failure.
+	Retries uint32 `protobuf:"varint,83,opt,name=retries,proto3" json:"retries,omitempty"`
+	// When its descriptor's timeout fails it. Unset until it has started.
+	Deadline      *timestamppb.Timestamp `protobuf:"bytes,84,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -259,6 +267,34 @@ func (x *Run) GetTroubles() *Troubles {
 	return nil
 }
 
+func (x *Run) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *Run) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Run) GetRetries() uint32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+func (x *Run) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
 // Troubles sums up some of a run's events. Each text is cut at 500 characters.
 type Troubles struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -423,12 +459,17 @@ type StartRunRequest struct {
 	// The text of a model script, at most 8 MiB. If set, it answers every model
 	// call of the run, and no provider is reached.
 	ModelScript string `protobuf:"bytes,6,opt,name=model_script,json=modelScript,proto3" json:"model_script,omitempty"`
-	// The version to run; 0 means the current one. A client that has just deployed
+	// The version to run; 0 means the environment's release. A client that has just deployed
 	// sets it, since another deploy may land first. The callable_by of both this
 	// version and the current one must allow the caller.
 	WorkflowVersion uint32 `protobuf:"varint,7,opt,name=workflow_version,json=workflowVersion,proto3" json:"workflow_version,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// What the run can be found by. Its children inherit them.
+	Tags map[string]string `protobuf:"bytes,8,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// From -100 to 100. Among a workflow's queued runs, a higher one goes first.
+	// Its children inherit it.
+	Priority      int32 `protobuf:"varint,9,opt,name=priority,proto3" json:"priority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StartRunRequest) Reset() {
@@ -506,6 +547,20 @@ func (x *StartRunRequest) GetModelScript() string {
 func (x *StartRunRequest) GetWorkflowVersion() uint32 {
 	if x != nil {
 		return x.WorkflowVersion
+	}
+	return 0
+}
+
+func (x *StartRunRequest) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *StartRunRequest) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
 	}
 	return 0
 }
@@ -1138,7 +1193,7 @@ var File_trestle_runner_v1_run_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\"\xe3\x06\n" +
+	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\"\xc0\b\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusR\x06status\x12\x1a\n" +
@@ -1168,7 +1223,14 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\rbehind_run_id\x18\x15 \x01(\tR\vbehindRunId\x12\x1d\n" +
 	"\n" +
 	"session_id\x182 \x01(\tR\tsessionId\x127\n" +
-	"\btroubles\x18P \x01(\v2\x1b.trestle.runner.v1.TroublesR\btroubles\"\xc7\x01\n" +
+	"\btroubles\x18P \x01(\v2\x1b.trestle.runner.v1.TroublesR\btroubles\x124\n" +
+	"\x04tags\x18Q \x03(\v2 .trestle.runner.v1.Run.TagsEntryR\x04tags\x12\x1a\n" +
+	"\bpriority\x18R \x01(\x05R\bpriority\x12\x18\n" +
+	"\aretries\x18S \x01(\rR\aretries\x126\n" +
+	"\bdeadline\x18T \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc7\x01\n" +
 	"\bTroubles\x12'\n" +
 	"\x0ffailed_branches\x18\x01 \x01(\rR\x0efailedBranches\x12S\n" +
 	"\x15first_failed_branches\x18\x02 \x03(\v2\x1f.trestle.runner.v1.BranchFailedR\x13firstFailedBranches\x12=\n" +
@@ -1179,7 +1241,7 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x120\n" +
 	"\x05until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x1b\n" +
-	"\tagent_ids\x18\x05 \x03(\tR\bagentIds\"\xe2\x02\n" +
+	"\tagent_ids\x18\x05 \x03(\tR\bagentIds\"\x8d\x04\n" +
 	"\x0fStartRunRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\x12)\n" +
 	"\n" +
@@ -1191,7 +1253,12 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\x04wait\x18\x05 \x01(\bR\x04wait\x12-\n" +
 	"\fmodel_script\x18\x06 \x01(\tB\n" +
 	"\xbaH\ar\x05(\x80\x80\x80\x04R\vmodelScript\x12)\n" +
-	"\x10workflow_version\x18\a \x01(\rR\x0fworkflowVersion\"<\n" +
+	"\x10workflow_version\x18\a \x01(\rR\x0fworkflowVersion\x12@\n" +
+	"\x04tags\x18\b \x03(\v2,.trestle.runner.v1.StartRunRequest.TagsEntryR\x04tags\x12.\n" +
+	"\bpriority\x18\t \x01(\x05B\x12\xbaH\x0f\x1a\r\x18d(\x9c\xff\xff\xff\xff\xff\xff\xff\xff\x01R\bpriority\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"<\n" +
 	"\x10StartRunResponse\x12(\n" +
 	"\x03run\x18\x01 \x01(\v2\x16.trestle.runner.v1.RunR\x03run\"\xa4\x01\n" +
 	"\x0fRetryRunRequest\x12(\n" +
@@ -1251,7 +1318,7 @@ func file_trestle_runner_v1_run_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_run_proto_rawDescData
 }
 
-var file_trestle_runner_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_trestle_runner_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_trestle_runner_v1_run_proto_goTypes = []any{
 	(*Run)(nil),                   // 0: trestle.runner.v1.Run
 	(*Troubles)(nil),              // 1: trestle.runner.v1.Troubles
@@ -1268,50 +1335,55 @@ var file_trestle_runner_v1_run_proto_goTypes = []any{
 	(*CancelRunResponse)(nil),     // 12: trestle.runner.v1.CancelRunResponse
 	(*StreamEventsRequest)(nil),   // 13: trestle.runner.v1.StreamEventsRequest
 	(*StreamEventsResponse)(nil),  // 14: trestle.runner.v1.StreamEventsResponse
-	(RunStatus)(0),                // 15: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),              // 16: trestle.api.v1.Error
-	(*v1.Usage)(nil),              // 17: trestle.api.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(*BranchFailed)(nil),          // 19: trestle.runner.v1.BranchFailed
-	(Channel)(0),                  // 20: trestle.runner.v1.Channel
-	(*Event)(nil),                 // 21: trestle.runner.v1.Event
+	nil,                           // 15: trestle.runner.v1.Run.TagsEntry
+	nil,                           // 16: trestle.runner.v1.StartRunRequest.TagsEntry
+	(RunStatus)(0),                // 17: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),              // 18: trestle.api.v1.Error
+	(*v1.Usage)(nil),              // 19: trestle.api.v1.Usage
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*BranchFailed)(nil),          // 21: trestle.runner.v1.BranchFailed
+	(Channel)(0),                  // 22: trestle.runner.v1.Channel
+	(*Event)(nil),                 // 23: trestle.runner.v1.Event
 }
 var file_trestle_runner_v1_run_proto_depIdxs = []int32{
-	15, // 0: trestle.runner.v1.Run.status:type_name -> trestle.runner.v1.RunStatus
-	16, // 1: trestle.runner.v1.Run.error:type_name -> trestle.api.v1.Error
-	17, // 2: trestle.runner.v1.Run.usage:type_name -> trestle.api.v1.Usage
-	18, // 3: trestle.runner.v1.Run.create_time:type_name -> google.protobuf.Timestamp
-	18, // 4: trestle.runner.v1.Run.start_time:type_name -> google.protobuf.Timestamp
-	18, // 5: trestle.runner.v1.Run.end_time:type_name -> google.protobuf.Timestamp
+	17, // 0: trestle.runner.v1.Run.status:type_name -> trestle.runner.v1.RunStatus
+	18, // 1: trestle.runner.v1.Run.error:type_name -> trestle.api.v1.Error
+	19, // 2: trestle.runner.v1.Run.usage:type_name -> trestle.api.v1.Usage
+	20, // 3: trestle.runner.v1.Run.create_time:type_name -> google.protobuf.Timestamp
+	20, // 4: trestle.runner.v1.Run.start_time:type_name -> google.protobuf.Timestamp
+	20, // 5: trestle.runner.v1.Run.end_time:type_name -> google.protobuf.Timestamp
 	1,  // 6: trestle.runner.v1.Run.troubles:type_name -> trestle.runner.v1.Troubles
-	19, // 7: trestle.runner.v1.Troubles.first_failed_branches:type_name -> trestle.runner.v1.BranchFailed
-	2,  // 8: trestle.runner.v1.Troubles.model_waits:type_name -> trestle.runner.v1.ModelWait
-	18, // 9: trestle.runner.v1.ModelWait.until:type_name -> google.protobuf.Timestamp
-	0,  // 10: trestle.runner.v1.StartRunResponse.run:type_name -> trestle.runner.v1.Run
-	0,  // 11: trestle.runner.v1.RetryRunResponse.run:type_name -> trestle.runner.v1.Run
-	0,  // 12: trestle.runner.v1.GetRunResponse.run:type_name -> trestle.runner.v1.Run
-	15, // 13: trestle.runner.v1.ListRunsRequest.status:type_name -> trestle.runner.v1.RunStatus
-	0,  // 14: trestle.runner.v1.ListRunsResponse.runs:type_name -> trestle.runner.v1.Run
-	0,  // 15: trestle.runner.v1.CancelRunResponse.run:type_name -> trestle.runner.v1.Run
-	20, // 16: trestle.runner.v1.StreamEventsRequest.channels:type_name -> trestle.runner.v1.Channel
-	21, // 17: trestle.runner.v1.StreamEventsResponse.events:type_name -> trestle.runner.v1.Event
-	3,  // 18: trestle.runner.v1.RunService.StartRun:input_type -> trestle.runner.v1.StartRunRequest
-	5,  // 19: trestle.runner.v1.RunService.RetryRun:input_type -> trestle.runner.v1.RetryRunRequest
-	7,  // 20: trestle.runner.v1.RunService.GetRun:input_type -> trestle.runner.v1.GetRunRequest
-	9,  // 21: trestle.runner.v1.RunService.ListRuns:input_type -> trestle.runner.v1.ListRunsRequest
-	11, // 22: trestle.runner.v1.RunService.CancelRun:input_type -> trestle.runner.v1.CancelRunRequest
-	13, // 23: trestle.runner.v1.RunService.StreamEvents:input_type -> trestle.runner.v1.StreamEventsRequest
-	4,  // 24: trestle.runner.v1.RunService.StartRun:output_type -> trestle.runner.v1.StartRunResponse
-	6,  // 25: trestle.runner.v1.RunService.RetryRun:output_type -> trestle.runner.v1.RetryRunResponse
-	8,  // 26: trestle.runner.v1.RunService.GetRun:output_type -> trestle.runner.v1.GetRunResponse
-	10, // 27: trestle.runner.v1.RunService.ListRuns:output_type -> trestle.runner.v1.ListRunsResponse
-	12, // 28: trestle.runner.v1.RunService.CancelRun:output_type -> trestle.runner.v1.CancelRunResponse
-	14, // 29: trestle.runner.v1.RunService.StreamEvents:output_type -> trestle.runner.v1.StreamEventsResponse
-	24, // [24:30] is the sub-list for method output_type
-	18, // [18:24] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	15, // 7: trestle.runner.v1.Run.tags:type_name -> trestle.runner.v1.Run.TagsEntry
+	20, // 8: trestle.runner.v1.Run.deadline:type_name -> google.protobuf.Timestamp
+	21, // 9: trestle.runner.v1.Troubles.first_failed_branches:type_name -> trestle.runner.v1.BranchFailed
+	2,  // 10: trestle.runner.v1.Troubles.model_waits:type_name -> trestle.runner.v1.ModelWait
+	20, // 11: trestle.runner.v1.ModelWait.until:type_name -> google.protobuf.Timestamp
+	16, // 12: trestle.runner.v1.StartRunRequest.tags:type_name -> trestle.runner.v1.StartRunRequest.TagsEntry
+	0,  // 13: trestle.runner.v1.StartRunResponse.run:type_name -> trestle.runner.v1.Run
+	0,  // 14: trestle.runner.v1.RetryRunResponse.run:type_name -> trestle.runner.v1.Run
+	0,  // 15: trestle.runner.v1.GetRunResponse.run:type_name -> trestle.runner.v1.Run
+	17, // 16: trestle.runner.v1.ListRunsRequest.status:type_name -> trestle.runner.v1.RunStatus
+	0,  // 17: trestle.runner.v1.ListRunsResponse.runs:type_name -> trestle.runner.v1.Run
+	0,  // 18: trestle.runner.v1.CancelRunResponse.run:type_name -> trestle.runner.v1.Run
+	22, // 19: trestle.runner.v1.StreamEventsRequest.channels:type_name -> trestle.runner.v1.Channel
+	23, // 20: trestle.runner.v1.StreamEventsResponse.events:type_name -> trestle.runner.v1.Event
+	3,  // 21: trestle.runner.v1.RunService.StartRun:input_type -> trestle.runner.v1.StartRunRequest
+	5,  // 22: trestle.runner.v1.RunService.RetryRun:input_type -> trestle.runner.v1.RetryRunRequest
+	7,  // 23: trestle.runner.v1.RunService.GetRun:input_type -> trestle.runner.v1.GetRunRequest
+	9,  // 24: trestle.runner.v1.RunService.ListRuns:input_type -> trestle.runner.v1.ListRunsRequest
+	11, // 25: trestle.runner.v1.RunService.CancelRun:input_type -> trestle.runner.v1.CancelRunRequest
+	13, // 26: trestle.runner.v1.RunService.StreamEvents:input_type -> trestle.runner.v1.StreamEventsRequest
+	4,  // 27: trestle.runner.v1.RunService.StartRun:output_type -> trestle.runner.v1.StartRunResponse
+	6,  // 28: trestle.runner.v1.RunService.RetryRun:output_type -> trestle.runner.v1.RetryRunResponse
+	8,  // 29: trestle.runner.v1.RunService.GetRun:output_type -> trestle.runner.v1.GetRunResponse
+	10, // 30: trestle.runner.v1.RunService.ListRuns:output_type -> trestle.runner.v1.ListRunsResponse
+	12, // 31: trestle.runner.v1.RunService.CancelRun:output_type -> trestle.runner.v1.CancelRunResponse
+	14, // 32: trestle.runner.v1.RunService.StreamEvents:output_type -> trestle.runner.v1.StreamEventsResponse
+	27, // [27:33] is the sub-list for method output_type
+	21, // [21:27] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_run_proto_init() }
@@ -1327,7 +1399,7 @@ func file_trestle_runner_v1_run_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_run_proto_rawDesc), len(file_trestle_runner_v1_run_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

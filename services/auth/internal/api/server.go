@@ -35,6 +35,7 @@ type Server struct {
 	authv1.UnsafePolicyServiceServer
 	authv1.UnsafeWebhookServiceServer
 	authv1.UnsafeCredentialServiceServer
+	authv1.UnsafeNotificationServiceServer
 
 	// Both must be set before the first call.
 	Issuer   *issuer.Issuer

@@ -59,7 +59,7 @@ func (s *Server) retry(ctx context.Context, req *runnerv1.RetryRunRequest, faile
 	if err != nil {
 		return nil, err
 	}
-	launching := launch.Request{Workflow: w, Version: v, Payloads: payloads, RequestID: req.GetRequestId(), RequestHash: hash, Actor: userActor(ctx)}
+	launching := launch.Request{Workflow: w, Version: v, Payloads: payloads, RequestID: req.GetRequestId(), RequestHash: hash, Actor: userActor(ctx), Tags: failed.Tags.Values}
 	if launching.EnvironmentID, launching.Environment, err = s.environment(ctx, failed.Environment); err != nil {
 		return nil, err
 	}

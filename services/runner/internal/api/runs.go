@@ -44,24 +44,6 @@ func (s *Server) show(ctx context.Context, id string, wait bool) (*runnerv1.Run,
 	return shown[0], nil
 }
 
-// ListRuns implements RunService.
-func (s *Server) ListRuns(ctx context.Context, req *runnerv1.ListRunsRequest) (*runnerv1.ListRunsResponse, error) {
-	workflowID, err := s.filterID(ctx, req.GetWorkflow())
-	if err != nil {
-		return nil, err
-	}
-	filter := store.RunFilter{
-		OrgID: org(ctx), WorkflowID: workflowID, Status: req.GetStatus(),
-		ParentID: strings.ToUpper(req.GetParentRunId()), SessionID: strings.ToUpper(req.GetSessionId()),
-	}
-	runs, next, err := s.Store.Runs(ctx, filter, req.GetPageToken(), req.GetPageSize())
-	if err != nil {
-		return nil, err
-	}
-	shown, err := s.summaries(ctx, runs...)
-	return &runnerv1.ListRunsResponse{Runs: shown, NextPageToken: next}, err
-}
-
 // CancelRun implements RunService.
 func (s *Server) CancelRun(ctx context.Context, req *runnerv1.CancelRunRequest) (*runnerv1.CancelRunResponse, error) {
 	r, err := s.Store.Update(ctx, org(ctx), strings.ToUpper(req.GetId()), func(r *run.Run) error { return r.Cancel(s.Now()) })
@@ -128,6 +110,7 @@ func runProto(r *run.Run) *runnerv1.Run {
 		Id: r.ID, Status: r.Status, Workflow: r.Slug, WorkflowId: r.WorkflowID, WorkflowVersion: r.Version,
 		Environment: r.Environment, Error: r.Error, Attempt: r.Attempt, Usage: r.Usage, Scripted: r.Scripted, ParentRunId: r.ParentID,
 		RetryOfRunId: r.RetryOf, SessionId: r.SessionID, Troubles: &runnerv1.Troubles{FailedBranches: r.Troubles.GetFailedBranches()},
+		Tags:       r.Tags.Values,
 		CreateTime: database.Timestamp(r.CreatedAt), StartTime: database.Timestamp(r.StartedAt), EndTime: database.Timestamp(r.EndedAt),
 	}
 }

@@ -64,7 +64,7 @@ func (s *Server) create(ctx context.Context, req *runnerv1.StartRunRequest, w *s
 	}
 	launching := launch.Request{
 		Workflow: w, Version: v, Payloads: store.Payloads{Input: req.GetInputJson(), Script: req.GetModelScript()},
-		RequestID: req.GetRequestId(), RequestHash: hash, Actor: userActor(ctx),
+		RequestID: req.GetRequestId(), RequestHash: hash, Actor: userActor(ctx), Tags: req.GetTags(),
 	}
 	var err error
 	if launching.EnvironmentID, launching.Environment, err = s.environment(ctx, req.GetEnvironment()); err != nil {
@@ -87,7 +87,15 @@ func (s *Server) environment(ctx context.Context, name string) (id, storedName s
 }
 
 func userActor(ctx context.Context) launch.Object {
-	return launch.Object{"type": "user", "user_id": access.From(ctx).GetKey().GetId()}
+	holder := access.From(ctx).GetKey()
+	actor := launch.Object{"type": "user", "user_id": holder.GetId()}
+	if holder.GetEmail() != "" {
+		actor["email"], actor["name"] = holder.GetEmail(), holder.GetName()
+	}
+	if holder.GetMakerId() != "" {
+		actor["key_maker_id"] = holder.GetMakerId()
+	}
+	return actor
 }
 
 func checkInput(input string) error {

@@ -5,22 +5,16 @@ package followup
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
-	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
-	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
 	"github.com/trestle-run/trestle/services/runner/internal/notify"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
@@ -114,91 +108,4 @@ func event(r *run.Run) launch.Object {
 		e["error"] = launch.Object{"code": r.Error.GetCode(), "message": r.Error.GetMessage(), "hint": r.Error.GetHint()}
 	}
 	return e
-}
-
-// A larger output is left out, so that the event fits a run's input.
-const maxEventOutput = 16 << 20
-
-func (w *Worker) trigger(ctx context.Context, source *run.Run, workflowID string) error {
-	if err := w.Room(source.OrgID); err != nil {
-		return err
-	}
-	workflow, version, err := w.Store.Current(ctx, source.OrgID, workflowID)
-	if err != nil {
-		return err
-	}
-	payloads, err := w.Store.Payloads(ctx, source, store.Output, store.Script)
-	if err != nil {
-		return err
-	}
-	e := event(source)
-	switch size := len(payloads.Output); {
-	case size == 0:
-		e["output"] = nil
-	case size <= maxEventOutput:
-		e["output"] = json.RawMessage(payloads.Output)
-	}
-	var input strings.Builder
-	encoder := json.NewEncoder(&input)
-	encoder.SetEscapeHTML(false) // Which could multiply its size.
-	if err := encoder.Encode(e); err != nil {
-		return err
-	}
-	req := launch.Request{ // A scripted run reaches no provider, through a trigger either.
-		Workflow: workflow, Version: version, Payloads: store.Payloads{Input: strings.TrimSpace(input.String()), Script: payloads.Script}, Cause: source,
-		EnvironmentID: source.EnvironmentID, Environment: source.Environment, RequestID: launch.OwnID("workflow_run", source.ID, workflowID),
-		Actor: launch.Object{
-			"type": "event", "subscription_id": workflowID, "source_run_id": source.ID, "source_workflow_id": source.WorkflowID,
-			"event_type": e["event"], "event_chain_depth": source.Depth + 1,
-		},
-	}
-	return w.Store.Create(ctx, launch.Triggered(ctx, req, w.Now()), req.Payloads)
-}
-
-func (w *Worker) notify(ctx context.Context, r *run.Run, index string) error {
-	v, err := w.Store.Version(ctx, r.WorkflowID, r.Version)
-	if err != nil {
-		return err
-	}
-	i, _ := strconv.Atoi(index) // The store wrote it from this very version.
-	n, e := v.Descriptor.Notifications[i], event(r)
-	if n.Template == "" {
-		n.Template = "{{workflow}}: run {{runId}} {{status}}. {{error}}"
-	}
-	e["text"] = strings.TrimSpace(strings.NewReplacer("{{workflow}}", r.Slug, "{{runId}}", r.ID, "{{status}}", store.StatusName(r.Status),
-		"{{environment}}", r.Environment, "{{error}}", r.Error.GetMessage()).Replace(n.Template))
-	body, err := json.Marshal(e)
-	if err != nil {
-		return err
-	}
-	signed, err := authv1.NewWebhookServiceClient(w.Auth).SignNotification(ctx, &authv1.SignNotificationRequest{OrgId: r.OrgID, Id: r.ID + "-" + index, Body: body})
-	if err != nil {
-		return err
-	}
-	target, err := w.target(ctx, r, n)
-	if err != nil {
-		return err
-	}
-	return w.Sender.Post(ctx, target, signed.GetHeaders(), body)
-}
-
-// target is a notification's URL. A secret is read for each try, so one that is
-// set or mended late still serves.
-func (w *Worker) target(ctx context.Context, r *run.Run, n descriptor.Notification) (string, error) {
-	name, isSecret := descriptor.EnvSecret(n.Target)
-	if !isSecret {
-		return n.Target, nil
-	}
-	secret, err := authv1.NewEnvironmentServiceClient(w.Auth).GetNotificationSecret(ctx,
-		&authv1.GetNotificationSecretRequest{OrgId: r.OrgID, EnvironmentId: r.EnvironmentID, RunId: r.ID, Name: name})
-	if fault.Is(err, fault.NotFound) {
-		return "", fmt.Errorf("its environment has been deleted; %w", notify.ErrFinal)
-	} else if err != nil {
-		return "", err
-	}
-	target := strings.TrimSpace(secret.GetValue())
-	if err := descriptor.CheckURL(target); err != nil {
-		return "", fmt.Errorf("the secret %s %w", name, err)
-	}
-	return target, nil
 }

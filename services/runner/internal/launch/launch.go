@@ -15,6 +15,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/tags"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
@@ -36,6 +37,8 @@ type Request struct {
 	// Cause is the run that led to this one, if any. With Child it is the parent.
 	Cause          *run.Run
 	Child, Awaited bool
+	// Tags go over those that a child inherits.
+	Tags map[string]string
 	// Depth counts the runs that led to this one, if it has no Cause.
 	Depth uint32
 }
@@ -78,11 +81,17 @@ func Prepare(ctx context.Context, req Request, now time.Time) (*run.Run, error) 
 	if cause := req.Cause; cause != nil {
 		if r.Depth = cause.Depth + 1; req.Child {
 			r.ParentID, r.RootID, r.Awaited = cause.ID, cmp.Or(cause.RootID, cause.ID), req.Awaited
+			r.Tags.Add(cause.Tags.Values)
 		}
 	}
 	if r.Depth > run.MaxDepth {
 		return r, fault.New(fault.LimitExceeded, "a chain of %d runs, each started by the one before, led to this one, and that is the limit", run.MaxDepth).
 			WithHint("look for workflows that call, schedule or trigger each other in a circle")
+	}
+	r.Tags.Add(req.Tags)
+	if err := tags.Check(r.Tags.Values); err != nil {
+		r.Tags = run.Tags{}
+		return r, err
 	}
 	return r, resolveKeys(r, d, req.Input)
 }

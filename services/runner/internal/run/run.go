@@ -67,6 +67,7 @@ type Run struct {
 	// Troubles is never nil.
 	Troubles *runnerv1.Troubles
 	Pin      Pin
+	Tags     Tags
 
 	// Blocked means that another run holds its lane.
 	Blocked  bool

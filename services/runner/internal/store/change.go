@@ -90,6 +90,9 @@ func (c *change) insert(ctx context.Context, r *run.Run, p Payloads) error {
 	if n == 0 {
 		return ErrRequestTaken
 	}
+	if err := index(ctx, c.Querier, r); err != nil {
+		return err
+	}
 	if r.HasWorkspace {
 		if err := addWorkspace(ctx, c.Querier, r.Scope()); err != nil {
 			return err

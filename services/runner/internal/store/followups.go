@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/trestle-run/trestle/internal/platform/database"
@@ -25,40 +24,29 @@ type Followup struct {
 // FollowupTopic is published when there is a new Followup of a kind.
 func FollowupTopic(kind string) string { return "followup:" + kind }
 
-var notifyOn = map[string]string{"success": "completion", "failure": "failure", "cancelled": "cancelled"}
-
 // follow stores what must follow the end of r.
 func (c *change) follow(ctx context.Context, r *run.Run) error {
-	add := func(kind, targets string, args ...any) error {
-		n, err := c.ExecCount(ctx, `INSERT INTO runner_followups (org_id, run_id, kind, tries, due_at, target)
-			SELECT CAST($1 AS TEXT), CAST($2 AS TEXT), '`+kind+`', 0, 0, `+targets, append([]any{r.OrgID, r.ID}, args...)...)
-		if n > 0 {
-			c.topics = append(c.topics, FollowupTopic(kind))
-		}
-		return err
-	}
 	if r.Children > 0 {
-		if err := add(CancelChild, `id FROM runner_runs WHERE parent_id = $2 AND parent_id <> '' AND awaited AND ended_at = 0`); err != nil {
+		if err := c.addFollowups(ctx, r, CancelChild, `id FROM runner_runs WHERE parent_id = $2 AND parent_id <> '' AND awaited AND ended_at = 0`); err != nil {
 			return err
 		}
 	}
 	if r.Depth <= run.MaxDepth { // Past it, r is the failure that ends the chain.
-		if err := add(TriggerWorkflow, `workflow_id FROM runner_subscriptions WHERE org_id = $1 AND event = $3 AND source = $4`, r.Conclusion(), r.Slug); err != nil {
+		if err := c.addFollowups(ctx, r, TriggerWorkflow, `workflow_id FROM runner_subscriptions WHERE org_id = $1 AND event = $3 AND source = $4`, r.Conclusion(), r.Slug); err != nil {
 			return err
 		}
 	}
-	v, err := c.s.version(ctx, c.Querier, r.WorkflowID, r.Version)
-	if err != nil {
-		return err
+	return c.notifyOfEnd(ctx, r)
+}
+
+// addFollowups stores one for each row that targets selects. Its own arguments begin at $3.
+func (c *change) addFollowups(ctx context.Context, r *run.Run, kind, targets string, args ...any) error {
+	n, err := c.ExecCount(ctx, `INSERT INTO runner_followups (org_id, run_id, kind, tries, due_at, target)
+		SELECT CAST($1 AS TEXT), CAST($2 AS TEXT), '`+kind+`', 0, 0, `+targets, append([]any{r.OrgID, r.ID}, args...)...)
+	if n > 0 {
+		c.topics = append(c.topics, FollowupTopic(kind))
 	}
-	for i, n := range v.Descriptor.Notifications {
-		if n.On == notifyOn[r.Conclusion()] {
-			if err := add(Notify, fmt.Sprintf(`'%d'`, i)); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return err
 }
 
 // TakeFollowups returns up to limit of a kind that are due, and puts each off

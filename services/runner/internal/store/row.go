@@ -30,7 +30,7 @@ const stateColumns = `status, error, attempt, crashes, worker_id, worker_token_i
 	input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd, model_calls, unpriced_calls,
 	compute_micros, queued_at, claimed_at, started_at, ended_at, blocked, children,
 	journal_length, journal_bytes, journal_grew, journal_sealed, idle_crashes, wake_at,
-	pinned, start_snapshot, saved_snapshot, transcript_bytes, troubles`
+	pinned, start_snapshot, saved_snapshot, transcript_bytes, troubles, tags`
 
 func stateFields(r *run.Run) []any {
 	u := r.Usage
@@ -41,6 +41,7 @@ func stateFields(r *run.Run) []any {
 		&r.ComputeMicros, &r.QueuedAt, &r.ClaimedAt, &r.StartedAt, &r.EndedAt, &r.Blocked, &r.Children,
 		&r.Journal.Length, &r.Journal.Bytes, &r.Journal.Grew, &r.Journal.Sealed, &r.Journal.IdleCrashes, &r.WakeAt,
 		&r.Pin.Set, &r.Pin.Start, &r.Pin.Saved, &r.Transcripts.Bytes, troublesColumn{r.Troubles},
+		tagsColumn{&r.Tags.Values},
 	}
 }
 
@@ -64,6 +65,9 @@ func save(ctx context.Context, tx database.Querier, r *run.Run) error {
 		return err
 	}
 	if err := putPayload(ctx, tx, r, Output, r.NewOutput); err != nil {
+		return err
+	}
+	if err := index(ctx, tx, r); err != nil {
 		return err
 	}
 	if err := putJournal(ctx, tx, r); err != nil {

@@ -175,45 +175,101 @@ export declare type ProgramHolderJson = {
 export declare const ProgramHolderSchema: GenMessage<ProgramHolder, {jsonType: ProgramHolderJson}>;
 
 /**
- * KeyHolder is a caller with an API key.
+ * KeyHolder is a caller with an API key, or a person who has signed in.
  *
  * @generated from message trestle.auth.v1.KeyHolder
  */
 export declare type KeyHolder = Message<"trestle.auth.v1.KeyHolder"> & {
   /**
-   * The key's ID.
+   * The key's ID, or the person's, which is the same in each of their sign-ins.
    *
    * @generated from field: string id = 1;
    */
   id: string;
 
   /**
-   * The key's role.
+   * The key's role, or the one that the person's groups give.
    *
    * @generated from field: trestle.api.v1.Role role = 2;
    */
   role: Role;
+
+  /**
+   * The key's name, or the person's.
+   *
+   * @generated from field: string name = 3;
+   */
+  name: string;
+
+  /**
+   * A person's address, in lower case. Empty for a key.
+   *
+   * @generated from field: string email = 4;
+   */
+  email: string;
+
+  /**
+   * A person's groups at the identity provider.
+   *
+   * @generated from field: repeated string groups = 5;
+   */
+  groups: string[];
+
+  /**
+   * For a key that a person made, directly or through other keys: that person's ID.
+   *
+   * @generated from field: string maker_id = 6;
+   */
+  makerId: string;
 };
 
 /**
- * KeyHolder is a caller with an API key.
+ * KeyHolder is a caller with an API key, or a person who has signed in.
  *
  * @generated from message trestle.auth.v1.KeyHolder
  */
 export declare type KeyHolderJson = {
   /**
-   * The key's ID.
+   * The key's ID, or the person's, which is the same in each of their sign-ins.
    *
    * @generated from field: string id = 1;
    */
   id?: string;
 
   /**
-   * The key's role.
+   * The key's role, or the one that the person's groups give.
    *
    * @generated from field: trestle.api.v1.Role role = 2;
    */
   role?: RoleJson;
+
+  /**
+   * The key's name, or the person's.
+   *
+   * @generated from field: string name = 3;
+   */
+  name?: string;
+
+  /**
+   * A person's address, in lower case. Empty for a key.
+   *
+   * @generated from field: string email = 4;
+   */
+  email?: string;
+
+  /**
+   * A person's groups at the identity provider.
+   *
+   * @generated from field: repeated string groups = 5;
+   */
+  groups?: string[];
+
+  /**
+   * For a key that a person made, directly or through other keys: that person's ID.
+   *
+   * @generated from field: string maker_id = 6;
+   */
+  makerId?: string;
 };
 
 /**
@@ -221,6 +277,88 @@ export declare type KeyHolderJson = {
  * Use `create(KeyHolderSchema)` to create a new message.
  */
 export declare const KeyHolderSchema: GenMessage<KeyHolder, {jsonType: KeyHolderJson}>;
+
+/**
+ * FindPersonRequest names a person.
+ *
+ * @generated from message trestle.auth.v1.FindPersonRequest
+ */
+export declare type FindPersonRequest = Message<"trestle.auth.v1.FindPersonRequest"> & {
+  /**
+   * Their org.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId: string;
+
+  /**
+   * In any letter case.
+   *
+   * @generated from field: string email = 2;
+   */
+  email: string;
+};
+
+/**
+ * FindPersonRequest names a person.
+ *
+ * @generated from message trestle.auth.v1.FindPersonRequest
+ */
+export declare type FindPersonRequestJson = {
+  /**
+   * Their org.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId?: string;
+
+  /**
+   * In any letter case.
+   *
+   * @generated from field: string email = 2;
+   */
+  email?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.FindPersonRequest.
+ * Use `create(FindPersonRequestSchema)` to create a new message.
+ */
+export declare const FindPersonRequestSchema: GenMessage<FindPersonRequest, {jsonType: FindPersonRequestJson}>;
+
+/**
+ * FindPersonResponse holds the person.
+ *
+ * @generated from message trestle.auth.v1.FindPersonResponse
+ */
+export declare type FindPersonResponse = Message<"trestle.auth.v1.FindPersonResponse"> & {
+  /**
+   * Always set.
+   *
+   * @generated from field: trestle.auth.v1.KeyHolder person = 1;
+   */
+  person?: KeyHolder | undefined;
+};
+
+/**
+ * FindPersonResponse holds the person.
+ *
+ * @generated from message trestle.auth.v1.FindPersonResponse
+ */
+export declare type FindPersonResponseJson = {
+  /**
+   * Always set.
+   *
+   * @generated from field: trestle.auth.v1.KeyHolder person = 1;
+   */
+  person?: KeyHolderJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.FindPersonResponse.
+ * Use `create(FindPersonResponseSchema)` to create a new message.
+ */
+export declare const FindPersonResponseSchema: GenMessage<FindPersonResponse, {jsonType: FindPersonResponseJson}>;
 
 /**
  * AttemptRef names one attempt of a run.
@@ -521,6 +659,18 @@ export declare const TokenService: GenService<{
     methodKind: "unary";
     input: typeof AuthenticateRequestSchema;
     output: typeof AuthenticateResponseSchema;
+  },
+  /**
+   * FindPerson describes someone whom a channel such as Slack vouches for, as of
+   * their last sign-in. It fails with NOT_FOUND, and says what they can do, if
+   * that no longer gives them a role.
+   *
+   * @generated from rpc trestle.auth.v1.TokenService.FindPerson
+   */
+  findPerson: {
+    methodKind: "unary";
+    input: typeof FindPersonRequestSchema;
+    output: typeof FindPersonResponseSchema;
   },
   /**
    * MintRunToken signs the token of an attempt that has just been claimed.

@@ -1038,11 +1038,25 @@ export declare type HumanInputResolved = Message<"trestle.runner.v1.HumanInputRe
   key: string;
 
   /**
-   * The ID of the API key that answered. Empty if it timed out.
+   * The ID of the API key or of the person that answered. Empty if it timed out.
    *
    * @generated from field: string answered_by = 3;
    */
   answeredBy: string;
+
+  /**
+   * That key's or person's name, as it was then.
+   *
+   * @generated from field: string answered_by_name = 4;
+   */
+  answeredByName: string;
+
+  /**
+   * That person's address. Empty for a key.
+   *
+   * @generated from field: string answered_by_email = 5;
+   */
+  answeredByEmail: string;
 };
 
 /**
@@ -1066,11 +1080,25 @@ export declare type HumanInputResolvedJson = {
   key?: string;
 
   /**
-   * The ID of the API key that answered. Empty if it timed out.
+   * The ID of the API key or of the person that answered. Empty if it timed out.
    *
    * @generated from field: string answered_by = 3;
    */
   answeredBy?: string;
+
+  /**
+   * That key's or person's name, as it was then.
+   *
+   * @generated from field: string answered_by_name = 4;
+   */
+  answeredByName?: string;
+
+  /**
+   * That person's address. Empty for a key.
+   *
+   * @generated from field: string answered_by_email = 5;
+   */
+  answeredByEmail?: string;
 };
 
 /**

@@ -610,6 +610,13 @@ export declare type AskRequest = Message<"trestle.runner.v1.AskRequest"> & {
    * @generated from field: bool by_prefix = 10;
    */
   byPrefix: boolean;
+
+  /**
+   * Whoever started the run may not answer.
+   *
+   * @generated from field: bool exclude_starter = 11;
+   */
+  excludeStarter: boolean;
 };
 
 /**
@@ -687,6 +694,13 @@ export declare type AskRequestJson = {
    * @generated from field: bool by_prefix = 10;
    */
   byPrefix?: boolean;
+
+  /**
+   * Whoever started the run may not answer.
+   *
+   * @generated from field: bool exclude_starter = 11;
+   */
+  excludeStarter?: boolean;
 };
 
 /**

@@ -174,6 +174,34 @@ export declare type Run = Message<"trestle.runner.v1.Run"> & {
    * @generated from field: trestle.runner.v1.Troubles troubles = 80;
    */
   troubles?: Troubles | undefined;
+
+  /**
+   * What it can be found by.
+   *
+   * @generated from field: map<string, string> tags = 81;
+   */
+  tags: { [key: string]: string };
+
+  /**
+   * As in StartRunRequest.
+   *
+   * @generated from field: int32 priority = 82;
+   */
+  priority: number;
+
+  /**
+   * How many times its descriptor's retry has started it again after a failure.
+   *
+   * @generated from field: uint32 retries = 83;
+   */
+  retries: number;
+
+  /**
+   * When its descriptor's timeout fails it. Unset until it has started.
+   *
+   * @generated from field: google.protobuf.Timestamp deadline = 84;
+   */
+  deadline?: Timestamp | undefined;
 };
 
 /**
@@ -335,6 +363,34 @@ export declare type RunJson = {
    * @generated from field: trestle.runner.v1.Troubles troubles = 80;
    */
   troubles?: TroublesJson;
+
+  /**
+   * What it can be found by.
+   *
+   * @generated from field: map<string, string> tags = 81;
+   */
+  tags?: { [key: string]: string };
+
+  /**
+   * As in StartRunRequest.
+   *
+   * @generated from field: int32 priority = 82;
+   */
+  priority?: number;
+
+  /**
+   * How many times its descriptor's retry has started it again after a failure.
+   *
+   * @generated from field: uint32 retries = 83;
+   */
+  retries?: number;
+
+  /**
+   * When its descriptor's timeout fails it. Unset until it has started.
+   *
+   * @generated from field: google.protobuf.Timestamp deadline = 84;
+   */
+  deadline?: TimestampJson;
 };
 
 /**
@@ -547,13 +603,28 @@ export declare type StartRunRequest = Message<"trestle.runner.v1.StartRunRequest
   modelScript: string;
 
   /**
-   * The version to run; 0 means the current one. A client that has just deployed
+   * The version to run; 0 means the environment's release. A client that has just deployed
    * sets it, since another deploy may land first. The callable_by of both this
    * version and the current one must allow the caller.
    *
    * @generated from field: uint32 workflow_version = 7;
    */
   workflowVersion: number;
+
+  /**
+   * What the run can be found by. Its children inherit them.
+   *
+   * @generated from field: map<string, string> tags = 8;
+   */
+  tags: { [key: string]: string };
+
+  /**
+   * From -100 to 100. Among a workflow's queued runs, a higher one goes first.
+   * Its children inherit it.
+   *
+   * @generated from field: int32 priority = 9;
+   */
+  priority: number;
 };
 
 /**
@@ -608,13 +679,28 @@ export declare type StartRunRequestJson = {
   modelScript?: string;
 
   /**
-   * The version to run; 0 means the current one. A client that has just deployed
+   * The version to run; 0 means the environment's release. A client that has just deployed
    * sets it, since another deploy may land first. The callable_by of both this
    * version and the current one must allow the caller.
    *
    * @generated from field: uint32 workflow_version = 7;
    */
   workflowVersion?: number;
+
+  /**
+   * What the run can be found by. Its children inherit them.
+   *
+   * @generated from field: map<string, string> tags = 8;
+   */
+  tags?: { [key: string]: string };
+
+  /**
+   * From -100 to 100. Among a workflow's queued runs, a higher one goes first.
+   * Its children inherit it.
+   *
+   * @generated from field: int32 priority = 9;
+   */
+  priority?: number;
 };
 
 /**
