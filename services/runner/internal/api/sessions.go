@@ -109,25 +109,6 @@ func (s *Server) ListSessions(ctx context.Context, req *runnerv1.ListSessionsReq
 	return resp, err
 }
 
-// SendEvent implements SessionService.
-func (s *Server) SendEvent(ctx context.Context, req *runnerv1.SendEventRequest) (*runnerv1.SendEventResponse, error) {
-	runID, payload := strings.ToUpper(req.GetId()), cmp.Or(req.GetPayloadJson(), "null")
-	if !json.Valid([]byte(payload)) {
-		return nil, fault.New(fault.Validation, "the event's payload is not JSON")
-	}
-	if n, err := s.Store.Session(ctx, org(ctx), runID); err == nil && n.LastRunID == "" {
-		return &runnerv1.SendEventResponse{}, nil
-	} else if err == nil {
-		runID = n.LastRunID
-	} else if !fault.Is(err, fault.NotFound) {
-		return nil, err
-	}
-	answer, _ := json.Marshal(map[string]string{"value": payload}) // As a text form's.
-	woken, err := s.Store.AnswerAll(ctx, org(ctx), runID, "event:"+req.GetEvent(), access.From(ctx).GetKey().GetId(), string(answer), s.Now(),
-		func(g *runnerv1.Gate) bool { return g.GetMatchJson() != "" && matches(g, payload) })
-	return &runnerv1.SendEventResponse{Woken: woken}, err
-}
-
 // DeleteSession implements SessionService.
 func (s *Server) DeleteSession(ctx context.Context, req *runnerv1.DeleteSessionRequest) (*runnerv1.DeleteSessionResponse, error) {
 	n, err := s.Store.Session(ctx, org(ctx), strings.ToUpper(req.GetId()))
