@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -328,4 +329,24 @@ func (l *load) summary() string {
 		parts = append(parts, fmt.Sprint(counts[name], " ", name))
 	}
 	return strings.Join(parts, ", ")
+}
+
+// checkLimits checks the concurrency and the rate of the limited runs, by the times that the runners gave them.
+func (l *load) checkLimits() {
+	runs := slices.DeleteFunc(l.listRuns(), func(r *runnerv1.Run) bool { return r.GetWorkflow() != l.slugs["limited"] })
+	for _, r := range runs {
+		start, beside, within := r.GetStartTime().AsTime(), 0, 0
+		for _, other := range runs {
+			ago := start.Sub(other.GetStartTime().AsTime())
+			if ago >= 0 && other.GetEndTime().AsTime().After(start) {
+				beside++
+			}
+			if ago >= 0 && ago < time.Second {
+				within++
+			}
+		}
+		if beside > chaosAtOnce || within > chaosRate {
+			l.t.Errorf("with run %s, %d went at once, and %d started within a second", r.GetId(), beside, within)
+		}
+	}
 }

@@ -96,6 +96,13 @@ func (l *load) contend() {
 	l.begin(workloadNamed("ledger"), lane)
 }
 
+// crowd starts more runs at once than their limits let go.
+func (l *load) crowd() {
+	for range chaosRate + 1 {
+		l.begin(workloadNamed("limited"), 0)
+	}
+}
+
 // underWay starts a run of each workload, and returns once all have begun their work.
 func (l *load) underWay(names ...string) {
 	var cues []*driven

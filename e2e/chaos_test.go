@@ -10,6 +10,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 const (
@@ -70,6 +72,7 @@ func TestChaos(t *testing.T) {
 
 	l.checkRuns()
 	l.checkLanes()
+	l.checkLimits()
 	l.checkSaves()
 	l.checkArtifacts()
 	checkNothingIsLeft(c)
@@ -80,6 +83,9 @@ func TestChaos(t *testing.T) {
 func (l *load) round(faults []chaosFault, n int) {
 	first := l.started
 	l.contend()
+	if slices.ContainsFunc(faults, func(f chaosFault) bool { return f.part == rpc.Runner || f.part == "PostgreSQL" }) {
+		l.crowd()
+	}
 	l.startSome(n/2 - len(faults) - (l.started - first))
 	var cues []string
 	var longest time.Duration

@@ -39,6 +39,8 @@ const (
 	ledgerWords   = 2_000
 	artifactWords = 40_000
 	chaosLanes    = 3
+	chaosAtOnce   = 2
+	chaosRate     = 3
 )
 
 var workloads = []workload{
@@ -65,6 +67,11 @@ var workloads = []workload{
 			await new Promise((done) => setTimeout(done, 100));
 			return { from, to: Date.now(), saw };`, ledgerWords),
 	}, ""},
+	{"limited", 5, job{
+		descriptor: fmt.Sprintf(`"concurrency": {"mode": "limited", "limit": %d}, "rate": {"limit": %d, "per": "1s"},
+			"retry": {"max_attempts": 2, "backoff": "100ms"},`, chaosAtOnce, chaosRate),
+		body: `begin(); await new Promise((done) => setTimeout(done, 100)); return input.n;`,
+	}, "N"},
 	{"artifact", 9, job{body: fmt.Sprintf(`begin();
 		for (const name of ["first", "second"]) await artifacts.write(name, "text/plain", filler(input.n, %d));
 		return input.n;`, artifactWords)}, "N"},

@@ -44,6 +44,8 @@ type fakeAuth struct {
 	grpc.ClientConnInterface
 	down       atomic.Bool
 	principals sync.Map
+	// other, if set, sees the other calls.
+	other func(request, response any) error
 }
 
 func (a *fakeAuth) Invoke(_ context.Context, _ string, request, response any, _ ...grpc.CallOption) error {
@@ -60,6 +62,10 @@ func (a *fakeAuth) Invoke(_ context.Context, _ string, request, response any, _ 
 	case *authv1.AuthenticateRequest:
 		principal, _ := a.principals.Load(request.GetToken())
 		response.(*authv1.AuthenticateResponse).Principal = principal.(*authv1.Principal)
+	default:
+		if a.other != nil {
+			return a.other(request, response)
+		}
 	}
 	return nil
 }
@@ -77,6 +83,8 @@ type platform struct {
 	// gateway is the connection for those who have a token.
 	gateway *rpc.Pipe
 	stop    func()
+	// triggers has the runner fire them.
+	triggers bool
 }
 
 // newPlatform returns a runner that has been well for long enough to reap.
@@ -95,7 +103,7 @@ func newPlatform(t *testing.T) *platform {
 func (p *platform) start() {
 	var config runner.Config
 	config.Flags(pflag.NewFlagSet("", pflag.PanicOnError))
-	config.Lease, config.Poll, config.Triggers.Off = lease, time.Hour, true
+	config.Lease, config.Poll, config.Triggers.Off = lease, time.Hour, !p.triggers
 	log := slog.New(slog.DiscardHandler)
 	service := must(runner.New(p.t.Context(), config, runner.Backends{
 		DB: p.db, Bus: &p.bus, Auth: &p.auth, Artifact: &p.auth, Log: log,
@@ -116,7 +124,7 @@ func (p *platform) start() {
 
 func (p *platform) queueRun() {
 	d := &descriptor.Descriptor{Slug: "a", CallableBy: descriptor.CallableBy{Mode: descriptor.AnyoneInOrg}}
-	workflow, _, err := p.rows.Deploy(p.t.Context(), p.org, store.Version{PackageDigest: "sha256:0", Descriptor: d}, time.Now())
+	workflow, err := p.rows.Deploy(p.t.Context(), p.org, store.Version{PackageDigest: "sha256:0", Descriptor: d}, store.Change{}, time.Now())
 	if err == nil {
 		err = p.rows.Create(p.t.Context(), run.New(run.Origin{
 			ID: rpc.NewID(), OrgID: p.org, WorkflowID: workflow.ID, Slug: d.Slug, Version: 1, PlacementID: run.PlacementOf(d).ID(p.org),

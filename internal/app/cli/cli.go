@@ -65,7 +65,10 @@ func newRoot() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Workflows:", []*cobra.Command{initCommand(), checkCommand(), testCommand(), buildCommand(), deployCommand(), workflowsCommand(), workspaceCommand()}},
+		{"Workflows:", []*cobra.Command{
+			initCommand(), checkCommand(), testCommand(), buildCommand(), deployCommand(),
+			promoteCommand(), rollbackReleaseCommand(), releasesCommand(), workflowsCommand(), workspaceCommand(),
+		}},
 		{"Runs:", []*cobra.Command{
 			runCommand(), chatCommand(), runsCommand(), cancelCommand(), inputsCommand(), respondCommand(), respondAllCommand(),
 			usageCommand(), artifactsCommand(), sessionsCommand(),

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -19,6 +20,7 @@ import (
 	"github.com/trestle-run/trestle/internal/app/cli/show"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
 func deployCommand() *cobra.Command {
@@ -35,14 +37,11 @@ func deployCommand() *cobra.Command {
 		if andRun {
 			return options.run(s, func() (runnable, error) { return s.deployDir(dirOf(args), options.environment, catchUp) })
 		}
-		if options.environment != "" {
-			return fault.New(fault.Validation, "--environment is for a run, and a deploy releases to every environment").
-				WithHint("to try the package in %[1]s alone, use `trestle run ./DIR --environment %[1]s`", options.environment)
-		}
+		options.flags.Lookup("environment").Changed = false // It is for the deploy too.
 		if name := options.anySet(); name != "" {
 			return fault.New(fault.Validation, "--%s is for a run", name).WithHint("add --run")
 		}
-		built, err := build(dirOf(args))
+		built, err := s.buildFor(dirOf(args), options.environment)
 		if err != nil {
 			return err
 		}
@@ -50,7 +49,7 @@ func deployCommand() *cobra.Command {
 		if dryRun {
 			deploy, would = s.plan, " (dry run: nothing was changed)"
 		}
-		resp, err := deploy(built, catchUp)
+		resp, err := deploy(built, options.environment, catchUp)
 		return result(s.cmd, resp, err, func() error {
 			_, err := fmt.Println(deployed(resp) + would)
 			return err
@@ -61,19 +60,20 @@ func deployCommand() *cobra.Command {
 	cmd.Flags().StringVar(&catchUpFlag, "catch-up", "", "what cron times missed in downtime start: skip for nothing, once for one run (default: as before, at first skip)")
 	cmd.MarkFlagsMutuallyExclusive("dry-run", "run")
 	options.bind(cmd)
+	cmd.Flags().Lookup("environment").Usage = "release it to the environment with this `NAME` alone, and with --run run it there (default: the base)"
 	return cmd
 }
 
 func deployed(resp *runnerv1.DeployWorkflowResponse) string {
-	slug, version := resp.GetWorkflow().GetSlug(), resp.GetWorkflow().GetVersion().GetNumber()
+	slug, version, environment := resp.GetWorkflow().GetSlug(), resp.GetRelease().GetVersion(), resp.GetRelease().GetEnvironment()
 	if resp.GetChanged() {
-		return fmt.Sprintf("Deployed %s, version %d", slug, version)
+		return fmt.Sprintf("Deployed %s%s, version %d", slug, in(environment), version)
 	}
-	return fmt.Sprintf("%s is unchanged at version %d", slug, version)
+	return fmt.Sprintf("%s is unchanged%s at version %d", slug, in(environment), version)
 }
 
-func (s *session) deploy(built *bundle.Result, catchUp runnerv1.CatchUp) (*runnerv1.DeployWorkflowResponse, error) {
-	req := &runnerv1.DeployWorkflowRequest{PackageDigest: built.Digest, CatchUp: catchUp}
+func (s *session) deploy(built *bundle.Result, environment string, catchUp runnerv1.CatchUp) (*runnerv1.DeployWorkflowResponse, error) {
+	req := &runnerv1.DeployWorkflowRequest{PackageDigest: built.Digest, Environment: environment, CatchUp: catchUp}
 	return withPackage(s, built, runnerv1.NewWorkflowServiceClient(s.conn).DeployWorkflow, req)
 }
 
@@ -103,24 +103,44 @@ func withPackage[Req, Resp any](
 }
 
 // plan gives the answer that deploy would.
-func (s *session) plan(built *bundle.Result, catchUp runnerv1.CatchUp) (*runnerv1.DeployWorkflowResponse, error) {
+func (s *session) plan(built *bundle.Result, environment string, catchUp runnerv1.CatchUp) (*runnerv1.DeployWorkflowResponse, error) {
 	resp, err := runnerv1.NewWorkflowServiceClient(s.conn).GetWorkflow(s.ctx, &runnerv1.GetWorkflowRequest{Workflow: built.Descriptor.Slug})
 	if err != nil && !fault.Is(err, fault.NotFound) {
 		return nil, err
 	}
 	w := cmp.Or(resp.GetWorkflow(), &runnerv1.Workflow{Slug: built.Descriptor.Slug, Enabled: true})
 	w.CatchUp = cmp.Or(catchUp, w.GetCatchUp(), runnerv1.CatchUp_CATCH_UP_SKIP)
-	changed := w.GetReleaseTime() == nil || w.GetVersion().GetPackageDigest() != built.Digest
-	if changed {
-		w.Title, w.Description = built.Descriptor.Title, built.Descriptor.Description
-		w.Version = &runnerv1.Version{Number: 1, PackageDigest: built.Digest}
-		if versions := resp.GetVersions(); len(versions) > 0 && versions[0].GetPackageDigest() == built.Digest {
-			w.Version = versions[0]
-		} else if len(versions) > 0 {
-			w.Version.Number += versions[0].GetNumber()
+	if descriptor.IsBase(environment) {
+		environment = ""
+	}
+	own, version := releaseIn(w, environment), plannedVersion(resp, environment, built.Digest)
+	if own.GetVersion() == version.GetNumber() {
+		return &runnerv1.DeployWorkflowResponse{Workflow: w, Release: own}, nil
+	}
+	if environment == "" || w.GetReleaseTime() == nil {
+		w.Title, w.Description, w.Version = built.Descriptor.Title, built.Descriptor.Description, version
+	}
+	release := &runnerv1.Release{Environment: environment, Version: version.GetNumber(), Action: "deploy", Current: true}
+	return &runnerv1.DeployWorkflowResponse{Workflow: w, Changed: true, Release: release}, nil
+}
+
+// plannedVersion is the version that a package would be: a released one, the newest, or else a new one.
+func plannedVersion(found *runnerv1.GetWorkflowResponse, environment, digest string) *runnerv1.Version {
+	versions, w := found.GetVersions(), found.GetWorkflow()
+	planned := &runnerv1.Version{Number: 1, PackageDigest: digest}
+	for i, v := range versions {
+		if i == 0 {
+			planned.Number += v.GetNumber()
+		}
+		released := slices.ContainsFunc(w.GetReleases(), func(r *runnerv1.Release) bool { return r.GetVersion() == v.GetNumber() })
+		if v.GetPackageDigest() != digest || i > 0 && !released {
+			continue
+		}
+		if planned = v; v.GetNumber() == releaseIn(w, environment).GetVersion() {
+			break
 		}
 	}
-	return &runnerv1.DeployWorkflowResponse{Workflow: w, Changed: changed}, nil
+	return planned
 }
 
 // deployDir deploys a directory, for a run of it.
@@ -129,11 +149,9 @@ func (s *session) deployDir(dir, environment string, catchUp runnerv1.CatchUp) (
 	if err != nil {
 		return runnable{}, err
 	}
-	resp, err := s.deploy(built, catchUp)
-	if resp.GetChanged() && environment != "" {
-		note("%s, in every environment; only this run is in %s.", deployed(resp), environment)
-	} else if resp.GetChanged() {
+	resp, err := s.deploy(built, environment, catchUp)
+	if resp.GetChanged() {
 		note("%s", deployed(resp))
 	}
-	return runnable{resp.GetWorkflow().GetId(), resp.GetWorkflow().GetVersion().GetNumber()}, err
+	return runnable{resp.GetWorkflow().GetId(), resp.GetRelease().GetVersion()}, err
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"os"
 	"regexp"
 	"slices"
@@ -32,7 +33,7 @@ func (s *session) findRunnable(word, environment string) (runnable, error) {
 	if err != nil && !fault.Is(err, fault.NotFound) {
 		return runnable{}, err
 	}
-	if w := found.GetWorkflow(); w.GetReleaseTime() != nil {
+	if w := found.GetWorkflow(); len(w.GetReleases()) > 0 {
 		if environment != "" {
 			return runnable{}, fault.New(fault.Validation, "%q is both a directory here and a deployed workflow", word).
 				WithHint("write ./%s for the directory, or %s for the deployed workflow", word, w.GetId())
@@ -45,7 +46,7 @@ func (s *session) findRunnable(word, environment string) (runnable, error) {
 // buildFor builds a directory for a run. It looks for the environment first, so
 // that a misspelt one stores nothing.
 func (s *session) buildFor(dir, environment string) (*bundle.Result, error) {
-	if environment != "" {
+	if !descriptor.IsBase(environment) {
 		if _, err := authv1.NewSecretServiceClient(s.conn).ListSecrets(s.ctx, &authv1.ListSecretsRequest{Environment: environment}); err != nil {
 			return nil, err
 		}
@@ -66,9 +67,9 @@ func (s *session) tryDir(dir, environment string) (runnable, error) {
 	}
 	w, number := resp.GetWorkflow(), resp.GetVersion().GetNumber()
 	hasTriggers := slices.ContainsFunc(built.Descriptor.Triggers, func(t descriptor.Trigger) bool { return t.Kind != "manual" })
-	if released := w.GetVersion().GetNumber(); w.GetReleaseTime() != nil && released != number {
-		note("This is version %d of %s. Version %d stays released until you run `trestle deploy`.", number, w.GetSlug(), released)
-	} else if w.GetReleaseTime() == nil && hasTriggers {
+	if released := cmp.Or(releaseIn(w, environment), releaseIn(w, "")); released != nil && released.GetVersion() != number {
+		note("This is version %d of %s. Version %d stays released until you run `trestle deploy`.", number, w.GetSlug(), released.GetVersion())
+	} else if len(w.GetReleases()) == 0 && hasTriggers {
 		note("The triggers of %s do not fire until you run `trestle deploy`.", w.GetSlug())
 	}
 	return runnable{w.GetId(), number}, nil

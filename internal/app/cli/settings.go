@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
-	"github.com/trestle-run/trestle/internal/app/cli/show"
 )
 
 // scoped is a command about the settings of one environment, or of the base.
@@ -39,25 +38,4 @@ func variablesCommand() *cobra.Command {
 		return done(err, "Deleted %s.", args[0])
 	}), "delete the variable %s")
 	return group("variables", "Manage variables", list, set, remove)
-}
-
-func environmentsCommand() *cobra.Command {
-	list := func() *cobra.Command {
-		return withJSON(remote("list", "List the environments", func(s *session, _ []string) error {
-			resp, err := authv1.NewEnvironmentServiceClient(s.conn).ListEnvironments(s.ctx, &authv1.ListEnvironmentsRequest{})
-			return listing(s.cmd, resp.GetEnvironments(), err, "No environments. `trestle environments create NAME` adds one.", "NAME ID CREATED",
-				func(e *authv1.Environment) []string {
-					return []string{e.GetName(), e.GetId(), show.Time(e.GetCreateTime())}
-				})
-		}))
-	}
-	create := remote("create NAME", "Make an environment", func(s *session, args []string) error {
-		_, err := authv1.NewEnvironmentServiceClient(s.conn).CreateEnvironment(s.ctx, &authv1.CreateEnvironmentRequest{Name: args[0]})
-		return done(err, "Created %s.", args[0])
-	})
-	remove := destructive(remote("delete NAME", "Delete an environment with its variables, secrets and schedules", func(s *session, args []string) error {
-		_, err := authv1.NewEnvironmentServiceClient(s.conn).DeleteEnvironment(s.ctx, &authv1.DeleteEnvironmentRequest{Name: args[0]})
-		return done(err, "Deleted %s.", args[0])
-	}), "delete the environment %s with its variables, secrets and schedules")
-	return group("environments", "Manage environments", list, create, remove)
 }

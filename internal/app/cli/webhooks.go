@@ -70,7 +70,8 @@ func webhooksCommand() *cobra.Command {
 			return err
 		})
 	}))
-	return group("webhooks", "Manage the endpoints that start workflows", list, create, rotate, remove, key)
+	return group("webhooks", "Manage the endpoints that start workflows", list, create, rotate, remove, key,
+		deliveriesCommand(), deliveryCommand(), resendCommand())
 }
 
 // showMade prints a secret only if the person does not have it already.

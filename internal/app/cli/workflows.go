@@ -43,6 +43,9 @@ func state(w *runnerv1.Workflow) string {
 }
 
 func deployTime(w *runnerv1.Workflow) string {
+	if w.GetReleaseTime() == nil && len(w.GetReleases()) > 0 {
+		return "not to the base"
+	}
 	if w.GetReleaseTime() == nil {
 		return "never"
 	}
@@ -76,8 +79,8 @@ func listWorkflowsCommand() *cobra.Command {
 			}
 			return nil
 		}
-		return listing(s.cmd, all, nil, none, "SLUG TITLE VERSION STATE DEPLOYED", func(w *runnerv1.Workflow) []string {
-			return []string{w.GetSlug(), w.GetTitle(), fmt.Sprint(w.GetVersion().GetNumber()), state(w), deployTime(w)}
+		return listing(s.cmd, all, nil, none, "SLUG TITLE VERSION STATE DEPLOYED RELEASES", func(w *runnerv1.Workflow) []string {
+			return []string{w.GetSlug(), w.GetTitle(), fmt.Sprint(w.GetVersion().GetNumber()), state(w), deployTime(w), releasedVersions(w)}
 		})
 	}))
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the slugs")
@@ -98,9 +101,9 @@ func showWorkflowCommand() *cobra.Command {
 		}
 		return result(s.cmd, resp, nil, func() error {
 			fields := []string{"Workflow", w.GetSlug() + " (" + w.GetId() + ")", "Title", w.GetTitle(), "About", w.GetDescription(), "State", state(w),
-				"Version", fmt.Sprintf("%d, deployed %s", v.GetNumber(), deployTime(w)), "Package", v.GetPackageDigest()}
+				"Version", fmt.Sprintf("%d, deployed %s", v.GetNumber(), deployTime(w)), "Package", v.GetPackageDigest(), "Releases", releasedVersions(w)}
 			for _, schedule := range resp.GetSchedules() {
-				fields = append(fields, "Schedule", rule(schedule)+"; next: "+nextTimes(schedule, 3))
+				fields = append(fields, "Schedule", rule(schedule)+in(schedule.GetEnvironment())+"; next: "+nextTimes(schedule, 3))
 			}
 			if len(resp.GetSchedules()) > 0 {
 				fields = append(fields, "Catch-up", show.Enum(w.GetCatchUp()))

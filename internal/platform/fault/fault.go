@@ -40,6 +40,7 @@ const (
 	OutcomeUnknown   = "OUTCOME_UNKNOWN"
 	OutOfMemory      = "OUT_OF_MEMORY"
 	OutOfDisk        = "OUT_OF_DISK"
+	Timeout          = "TIMEOUT"
 	Crashed          = "CRASHED"
 	Internal         = "INTERNAL"
 )

@@ -20,16 +20,24 @@ type period time.Duration
 const century = 100 * 365 * 24 * time.Hour
 
 func (p *period) Set(text string) error {
+	d, err := ParsePeriod(text)
+	if err == nil {
+		*p = period(d)
+	}
+	return err
+}
+
+// ParsePeriod reads a duration that is not negative, and that may also be in days.
+func ParsePeriod(text string) (time.Duration, error) {
 	scale := time.Duration(1) // Letter case counts: "6M" may mean months, and must not be read as minutes.
 	if days, ok := strings.CutSuffix(text, "d"); ok && strings.Trim(days, "0123456789.") == "" {
 		text, scale = days+"h", 24
 	}
 	d, err := time.ParseDuration(text)
 	if err != nil || d < 0 || d > century/scale {
-		return errors.New(`write a number and its unit, such as "30d", "12h" or "90s", of at most 100 years`)
+		return 0, errors.New(`write a number and its unit, such as "30d", "12h" or "90s", of at most 100 years`)
 	}
-	*p = period(d * scale)
-	return nil
+	return d * scale, nil
 }
 
 func (p *period) String() string {

@@ -29,6 +29,10 @@ type Descriptor struct {
 	Budget      Budget            `json:"budget,omitzero"`
 	Resources   Resources         `json:"resources,omitzero"`
 	Concurrency Concurrency       `json:"concurrency"`
+	Rate        Rate              `json:"rate,omitzero"`
+	Debounce    Debounce          `json:"debounce,omitzero"`
+	Timeout     Duration          `json:"timeout,omitempty"`
+	Retry       Retry             `json:"retry,omitzero"`
 	Workspace   Workspace         `json:"workspace,omitzero"`
 	RunsOn      RunsOn            `json:"runs_on"`
 	Container   Container         `json:"container,omitzero"`
@@ -53,6 +57,12 @@ type Trigger struct {
 	Conclusions []string        `json:"conclusions,omitempty"` // workflow_run; empty means any
 	Event       string          `json:"event,omitempty"`       // github, linear, jira, notion
 	Repos       []string        `json:"repos,omitempty"`       // github
+	// Environment is where it fires. Empty means the base, or for workflow_run wherever the other run ended.
+	Environment string `json:"environment,omitempty"`
+	// If is a condition in CEL, for webhook and workflow_run.
+	If string `json:"if,omitempty"`
+	// Tags holds a template for each tag of the run.
+	Tags map[string]string `json:"tags,omitempty"`
 }
 
 // Permissions is what a run is granted.
@@ -75,16 +85,10 @@ type Budget struct {
 	MaxComputeSeconds int64   `json:"max_compute_seconds,omitempty"`
 }
 
-// Concurrency says whether runs may overlap.
-type Concurrency struct {
-	Mode string `json:"mode"`          // unlimited, serial or latest_wins
-	Key  string `json:"key,omitempty"` // a template for ResolveKey
-}
-
 // Workspace says what outlives a run.
 type Workspace struct {
 	Persist Persist `json:"persist,omitzero"`
-	Key     string  `json:"key,omitempty"` // a template for ResolveKey
+	Key     string  `json:"key,omitempty"` // a template for Input.Resolve
 }
 
 // Container names the image of the workers that may take a run.
@@ -139,8 +143,12 @@ func (d *Descriptor) Placement() (pool string, labels []string, image string) {
 func (d *Descriptor) fillDefaults() {
 	d.Title = cmp.Or(d.Title, titleCase(d.Slug), d.Slug)
 	for i := range d.Triggers {
-		if t := &d.Triggers[i]; t.Kind == "cron" {
+		t := &d.Triggers[i]
+		if t.Kind == "cron" {
 			t.Timezone = cmp.Or(t.Timezone, "UTC")
+		}
+		if len(t.Tags) == 0 {
+			t.Tags = nil
 		}
 	}
 	d.Permissions.IDToken = cmp.Or(d.Permissions.IDToken, "none")

@@ -168,8 +168,6 @@ func TestEachMistakeIsOneProblem(t *testing.T) {
 		{with(`"egress":{"level":"custom","allow":["a.test:0"]}`), "must have a port from"},
 		{with(`"callable_by":{}`), "exactly one"},
 		{with(`"callable_by":{"roles":["owner"],"workflows":["a"]}`), "exactly one"},
-		{with(`"notifications":[{"on":"budget_exceeded","channel":"webhook","target":"http://a"}]`), `channel: must be "email"`},
-		{with(`"notifications":[{"on":"budget_exceeded","channel":"email","target":"a","template":""}]`), "template: is not allowed"},
 	} {
 		_, err := descriptor.Parse("w", []byte(c[0]))
 		if problems, _ := errors.AsType[descriptor.Problems](err); len(problems) != 1 || !strings.Contains(err.Error(), c[1]) {
@@ -225,7 +223,7 @@ func TestResolveKey(t *testing.T) {
 		`${input.nil ?? 'a}b'}${input.q??"c"}.`: "a}bc.",
 		"${input.a.b[9].c ?? 'd'}":              "d",
 	} {
-		if got, err := descriptor.ResolveKey(template, []byte(input)); got != want || err != nil {
+		if got, err := resolveKey(template, []byte(input)); got != want || err != nil {
 			t.Errorf("%s = %q, %v; want %q", template, got, err, want)
 		}
 	}
@@ -235,11 +233,11 @@ func TestResolveKey(t *testing.T) {
 		"${input}": "cannot read", "${input.a.trim()}": "cannot read", "${input.a-1}": "cannot read",
 		"${input.a ?? ''}": "cannot read", "${input.a || 'x'}": "cannot read", "${input.a": "cannot read",
 	} {
-		if _, err := descriptor.ResolveKey(template, []byte(input)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := resolveKey(template, []byte(input)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", template, err, want)
 		}
 	}
-	if got, err := descriptor.ResolveKey("${input.a ?? 'x'}", nil); got != "x" || err != nil {
+	if got, err := resolveKey("${input.a ?? 'x'}", nil); got != "x" || err != nil {
 		t.Errorf("without input: %q, %v", got, err)
 	}
 }

@@ -62,7 +62,7 @@ func FuzzResolveKey(f *testing.F) {
 	f.Add("a-${input.a.b[0] ?? 'x'}", `{"a":{"b":[1e3]}}`)
 	f.Add("$", "${input.v}")
 	f.Fuzz(func(t *testing.T, template, input string) {
-		key, err := descriptor.ResolveKey(template, []byte(input))
+		key, err := resolveKey(template, []byte(input))
 		if err != nil && !fault.Is(err, fault.Validation) || err == nil && (len(key) > descriptor.MaxKeyBytes || (key == "") != (template == "")) {
 			t.Fatalf("got %q, %v", key, err)
 		}
@@ -71,7 +71,7 @@ func FuzzResolveKey(f *testing.F) {
 			return
 		}
 		holding, _ := json.Marshal(map[string]string{"v": input})
-		if key, err := descriptor.ResolveKey(template+"${input.v}.", holding); key != want {
+		if key, err := resolveKey(template+"${input.v}.", holding); key != want {
 			t.Fatalf("got %q, %v; want %q", key, err, want)
 		}
 	})

@@ -3,13 +3,16 @@ package descriptor
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/big"
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/jsonsize"
 )
 
 // MaxKeyBytes is the most that a key may hold once it is resolved.
@@ -39,10 +42,42 @@ func parseKey(template string) ([]keyPart, error) {
 	}
 }
 
-// ResolveKey fills a concurrency or workspace key from a run's input. Empty
-// inputJSON is null, and the empty template gives "". Errors are VALIDATION
-// *fault.Error values, which never quote the input.
-func ResolveKey(template string, inputJSON []byte) (string, error) {
+func checkTemplate(text string) error {
+	_, err := parseKey(text)
+	return err
+}
+
+// maxInputValues bounds the memory that a decoded input takes.
+const maxInputValues = 2_000_000
+
+// Input is a run's input. It is decoded at most once, however many keys, tags and conditions read it.
+type Input struct {
+	// Value has numbers as json.Number, so that long IDs do not round to the same key.
+	Value func() (any, error)
+}
+
+// NewInput takes JSON text, of which the empty one is null.
+func NewInput(text string) Input {
+	return Input{sync.OnceValues(func() (value any, err error) {
+		raw := bytes.TrimSpace([]byte(text))
+		if len(raw) == 0 {
+			return nil, nil
+		}
+		if jsonsize.Of(raw).Values > maxInputValues {
+			return nil, fmt.Errorf("has over %d values", maxInputValues)
+		}
+		dec := json.NewDecoder(bytes.NewReader(raw))
+		dec.UseNumber()
+		if !json.Valid(raw) || dec.Decode(&value) != nil {
+			return nil, errors.New("is not valid JSON")
+		}
+		return value, nil
+	})}
+}
+
+// Resolve fills the template of a key or a tag. The empty template gives "". Errors
+// are VALIDATION *fault.Error values, which never quote the input.
+func (in Input) Resolve(template string) (string, error) {
 	fail := func(format string, args ...any) *fault.Error {
 		return fault.New(fault.Validation, "the key %s %s", quote(template), fmt.Sprintf(format, args...))
 	}
@@ -51,11 +86,9 @@ func ResolveKey(template string, inputJSON []byte) (string, error) {
 		return "", fail("is not valid: %v", err)
 	}
 	var input any
-	if len(parts) > 1 && len(bytes.TrimSpace(inputJSON)) > 0 {
-		dec := json.NewDecoder(bytes.NewReader(inputJSON))
-		dec.UseNumber() // long ids must not round to the same key
-		if !json.Valid(inputJSON) || dec.Decode(&input) != nil {
-			return "", fail("needs the input, which is not valid JSON")
+	if len(parts) > 1 {
+		if input, err = in.Value(); err != nil {
+			return "", fail("needs the input, which %v", err)
 		}
 	}
 	var key strings.Builder

@@ -15,8 +15,12 @@ func TestAKeyRoundsNoNumber(t *testing.T) {
 		"25e-3":                    "0.025",
 		"1e1000000000":             "1e1000000000",
 	} {
-		if got, err := descriptor.ResolveKey("${input.n}", []byte(`{"n":`+number+`}`)); got != want || err != nil {
+		if got, err := resolveKey("${input.n}", []byte(`{"n":`+number+`}`)); got != want || err != nil {
 			t.Errorf("%s = %q, %v; want %q", number, got, err, want)
 		}
 	}
+}
+
+func resolveKey(template string, input []byte) (string, error) {
+	return descriptor.NewInput(string(input)).Resolve(template)
 }

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/trestle-run/trestle/internal/workflow/cron"
 )
 
 // CheckPath says why p is not a path inside a package or workspace, or returns nil.
@@ -55,17 +53,13 @@ func (r *report) checkRules(root *node) {
 	for _, n := range slices.Concat(root.get("files").members('['), root.get("workspace", "persist").members('[')) {
 		r.check(n, CheckPath)
 	}
-	for _, n := range []*node{root.get("concurrency", "key"), root.get("workspace", "key")} {
-		r.check(n, func(text string) error { _, err := parseKey(text); return err })
-	}
+	r.check(root.get("workspace", "key"), checkTemplate)
+	r.checkFlow(root)
 	for _, n := range root.get("notifications").members('[') {
 		r.checkNotification(n)
 	}
 	for _, trigger := range root.get("triggers").members('[') {
-		if trigger.get("kind").is("cron") {
-			r.check(trigger.get("expr"), func(text string) error { _, err := cron.Parse(text, ""); return err })
-			r.check(trigger.get("timezone"), func(text string) error { _, err := cron.Zone(text); return err })
-		}
+		r.checkTrigger(trigger)
 	}
 	for _, n := range slices.Concat(root.get("egress", "allow").members('['), root.get("repeatable").members('[')) {
 		r.check(n, func(text string) error { _, err := ParseHost(text); return err })

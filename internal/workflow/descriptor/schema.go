@@ -125,6 +125,8 @@ func describe(n *node, k jsonschema.ErrorKind, rule map[string]any) string {
 		return fmt.Sprintf("has %d items; the limit is %d", k.Got, k.Want)
 	case *kind.ExclusiveMinimum:
 		return "must be above 0"
+	case *kind.Minimum:
+		return "must be at least " + k.Want.RatString()
 	case *kind.Maximum:
 		return "must be at most " + k.Want.RatString()
 	case *kind.MaxProperties:

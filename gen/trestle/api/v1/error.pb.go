@@ -36,7 +36,9 @@ type Error struct {
 	// For an error that a program threw: its stack, in the author's own lines.
 	Stack string `protobuf:"bytes,4,opt,name=stack,proto3" json:"stack,omitempty"`
 	// For a flow: the node that failed, such as "ship/items[2]/coder".
-	Path          string `protobuf:"bytes,5,opt,name=path,proto3" json:"path,omitempty"`
+	Path string `protobuf:"bytes,5,opt,name=path,proto3" json:"path,omitempty"`
+	// The program threw it with fatal: true, so the descriptor's retry does not apply.
+	Fatal         bool `protobuf:"varint,6,opt,name=fatal,proto3" json:"fatal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -106,17 +108,25 @@ func (x *Error) GetPath() string {
 	return ""
 }
 
+func (x *Error) GetFatal() bool {
+	if x != nil {
+		return x.Fatal
+	}
+	return false
+}
+
 var File_trestle_api_v1_error_proto protoreflect.FileDescriptor
 
 const file_trestle_api_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x1atrestle/api/v1/error.proto\x12\x0etrestle.api.v1\x1a\x1bbuf/validate/validate.proto\"\xa9\x01\n" +
+	"\x1atrestle/api/v1/error.proto\x12\x0etrestle.api.v1\x1a\x1bbuf/validate/validate.proto\"\xbf\x01\n" +
 	"\x05Error\x12\x1c\n" +
 	"\x04code\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x01R\x04code\x12#\n" +
 	"\amessage\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\amessage\x12\x1d\n" +
 	"\x04hint\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x04hint\x12\x1f\n" +
 	"\x05stack\x18\x04 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05stack\x12\x1d\n" +
-	"\x04path\x18\x05 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x04pathB9Z7github.com/trestle-run/trestle/gen/trestle/api/v1;apiv1b\x06proto3"
+	"\x04path\x18\x05 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x04path\x12\x14\n" +
+	"\x05fatal\x18\x06 \x01(\bR\x05fatalB9Z7github.com/trestle-run/trestle/gen/trestle/api/v1;apiv1b\x06proto3"
 
 var (
 	file_trestle_api_v1_error_proto_rawDescOnce sync.Once

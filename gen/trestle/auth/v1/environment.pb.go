@@ -32,7 +32,9 @@ type Environment struct {
 	// Unique in the org.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// When it was made.
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// Its runs get none of the base's secrets.
+	NoBaseSecrets bool `protobuf:"varint,4,opt,name=no_base_secrets,json=noBaseSecrets,proto3" json:"no_base_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -88,6 +90,105 @@ func (x *Environment) GetCreateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Environment) GetNoBaseSecrets() bool {
+	if x != nil {
+		return x.NoBaseSecrets
+	}
+	return false
+}
+
+// SetBaseSecretsRequest holds the new setting.
+type SetBaseSecretsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As in Environment. It holds from each run's next attempt on.
+	NoBaseSecrets bool `protobuf:"varint,2,opt,name=no_base_secrets,json=noBaseSecrets,proto3" json:"no_base_secrets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetBaseSecretsRequest) Reset() {
+	*x = SetBaseSecretsRequest{}
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetBaseSecretsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetBaseSecretsRequest) ProtoMessage() {}
+
+func (x *SetBaseSecretsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetBaseSecretsRequest.ProtoReflect.Descriptor instead.
+func (*SetBaseSecretsRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *SetBaseSecretsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetBaseSecretsRequest) GetNoBaseSecrets() bool {
+	if x != nil {
+		return x.NoBaseSecrets
+	}
+	return false
+}
+
+// SetBaseSecretsResponse is empty.
+type SetBaseSecretsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetBaseSecretsResponse) Reset() {
+	*x = SetBaseSecretsResponse{}
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetBaseSecretsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetBaseSecretsResponse) ProtoMessage() {}
+
+func (x *SetBaseSecretsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetBaseSecretsResponse.ProtoReflect.Descriptor instead.
+func (*SetBaseSecretsResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{2}
+}
+
 // CreateEnvironmentRequest names the new environment.
 type CreateEnvironmentRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -99,7 +200,7 @@ type CreateEnvironmentRequest struct {
 
 func (x *CreateEnvironmentRequest) Reset() {
 	*x = CreateEnvironmentRequest{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[1]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -111,7 +212,7 @@ func (x *CreateEnvironmentRequest) String() string {
 func (*CreateEnvironmentRequest) ProtoMessage() {}
 
 func (x *CreateEnvironmentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[1]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -124,7 +225,7 @@ func (x *CreateEnvironmentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateEnvironmentRequest.ProtoReflect.Descriptor instead.
 func (*CreateEnvironmentRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{1}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *CreateEnvironmentRequest) GetName() string {
@@ -145,7 +246,7 @@ type CreateEnvironmentResponse struct {
 
 func (x *CreateEnvironmentResponse) Reset() {
 	*x = CreateEnvironmentResponse{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[2]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -157,7 +258,7 @@ func (x *CreateEnvironmentResponse) String() string {
 func (*CreateEnvironmentResponse) ProtoMessage() {}
 
 func (x *CreateEnvironmentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[2]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -170,7 +271,7 @@ func (x *CreateEnvironmentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateEnvironmentResponse.ProtoReflect.Descriptor instead.
 func (*CreateEnvironmentResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{2}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CreateEnvironmentResponse) GetEnvironment() *Environment {
@@ -189,7 +290,7 @@ type ListEnvironmentsRequest struct {
 
 func (x *ListEnvironmentsRequest) Reset() {
 	*x = ListEnvironmentsRequest{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[3]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -201,7 +302,7 @@ func (x *ListEnvironmentsRequest) String() string {
 func (*ListEnvironmentsRequest) ProtoMessage() {}
 
 func (x *ListEnvironmentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[3]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -214,7 +315,7 @@ func (x *ListEnvironmentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEnvironmentsRequest.ProtoReflect.Descriptor instead.
 func (*ListEnvironmentsRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{3}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{5}
 }
 
 // ListEnvironmentsResponse holds all of the org's environments.
@@ -228,7 +329,7 @@ type ListEnvironmentsResponse struct {
 
 func (x *ListEnvironmentsResponse) Reset() {
 	*x = ListEnvironmentsResponse{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[4]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -240,7 +341,7 @@ func (x *ListEnvironmentsResponse) String() string {
 func (*ListEnvironmentsResponse) ProtoMessage() {}
 
 func (x *ListEnvironmentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[4]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -253,7 +354,7 @@ func (x *ListEnvironmentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEnvironmentsResponse.ProtoReflect.Descriptor instead.
 func (*ListEnvironmentsResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{4}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListEnvironmentsResponse) GetEnvironments() []*Environment {
@@ -274,7 +375,7 @@ type DeleteEnvironmentRequest struct {
 
 func (x *DeleteEnvironmentRequest) Reset() {
 	*x = DeleteEnvironmentRequest{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[5]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -286,7 +387,7 @@ func (x *DeleteEnvironmentRequest) String() string {
 func (*DeleteEnvironmentRequest) ProtoMessage() {}
 
 func (x *DeleteEnvironmentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[5]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -299,7 +400,7 @@ func (x *DeleteEnvironmentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteEnvironmentRequest.ProtoReflect.Descriptor instead.
 func (*DeleteEnvironmentRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{5}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DeleteEnvironmentRequest) GetName() string {
@@ -318,7 +419,7 @@ type DeleteEnvironmentResponse struct {
 
 func (x *DeleteEnvironmentResponse) Reset() {
 	*x = DeleteEnvironmentResponse{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[6]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -330,7 +431,7 @@ func (x *DeleteEnvironmentResponse) String() string {
 func (*DeleteEnvironmentResponse) ProtoMessage() {}
 
 func (x *DeleteEnvironmentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[6]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -343,7 +444,7 @@ func (x *DeleteEnvironmentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteEnvironmentResponse.ProtoReflect.Descriptor instead.
 func (*DeleteEnvironmentResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{6}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{8}
 }
 
 // ResolveEnvironmentRequest names the environment.
@@ -359,7 +460,7 @@ type ResolveEnvironmentRequest struct {
 
 func (x *ResolveEnvironmentRequest) Reset() {
 	*x = ResolveEnvironmentRequest{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[7]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -371,7 +472,7 @@ func (x *ResolveEnvironmentRequest) String() string {
 func (*ResolveEnvironmentRequest) ProtoMessage() {}
 
 func (x *ResolveEnvironmentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[7]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -384,7 +485,7 @@ func (x *ResolveEnvironmentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveEnvironmentRequest.ProtoReflect.Descriptor instead.
 func (*ResolveEnvironmentRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{7}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ResolveEnvironmentRequest) GetOrgId() string {
@@ -412,7 +513,7 @@ type ResolveEnvironmentResponse struct {
 
 func (x *ResolveEnvironmentResponse) Reset() {
 	*x = ResolveEnvironmentResponse{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[8]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -424,7 +525,7 @@ func (x *ResolveEnvironmentResponse) String() string {
 func (*ResolveEnvironmentResponse) ProtoMessage() {}
 
 func (x *ResolveEnvironmentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[8]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -437,7 +538,7 @@ func (x *ResolveEnvironmentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveEnvironmentResponse.ProtoReflect.Descriptor instead.
 func (*ResolveEnvironmentResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{8}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ResolveEnvironmentResponse) GetEnvironment() *Environment {
@@ -456,7 +557,7 @@ type GetRunEnvironmentRequest struct {
 
 func (x *GetRunEnvironmentRequest) Reset() {
 	*x = GetRunEnvironmentRequest{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[9]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -468,7 +569,7 @@ func (x *GetRunEnvironmentRequest) String() string {
 func (*GetRunEnvironmentRequest) ProtoMessage() {}
 
 func (x *GetRunEnvironmentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[9]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -481,7 +582,7 @@ func (x *GetRunEnvironmentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRunEnvironmentRequest.ProtoReflect.Descriptor instead.
 func (*GetRunEnvironmentRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{9}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{11}
 }
 
 // GetRunEnvironmentResponse is the run's environment laid over the base.
@@ -499,7 +600,7 @@ type GetRunEnvironmentResponse struct {
 
 func (x *GetRunEnvironmentResponse) Reset() {
 	*x = GetRunEnvironmentResponse{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[10]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -511,7 +612,7 @@ func (x *GetRunEnvironmentResponse) String() string {
 func (*GetRunEnvironmentResponse) ProtoMessage() {}
 
 func (x *GetRunEnvironmentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[10]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -524,7 +625,7 @@ func (x *GetRunEnvironmentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRunEnvironmentResponse.ProtoReflect.Descriptor instead.
 func (*GetRunEnvironmentResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{10}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetRunEnvironmentResponse) GetVariables() map[string]string {
@@ -563,7 +664,7 @@ type BrokeredSecret struct {
 
 func (x *BrokeredSecret) Reset() {
 	*x = BrokeredSecret{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[11]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -575,7 +676,7 @@ func (x *BrokeredSecret) String() string {
 func (*BrokeredSecret) ProtoMessage() {}
 
 func (x *BrokeredSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[11]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -588,7 +689,7 @@ func (x *BrokeredSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokeredSecret.ProtoReflect.Descriptor instead.
 func (*BrokeredSecret) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{11}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BrokeredSecret) GetName() string {
@@ -629,7 +730,7 @@ type GetNotificationSecretRequest struct {
 
 func (x *GetNotificationSecretRequest) Reset() {
 	*x = GetNotificationSecretRequest{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[12]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +742,7 @@ func (x *GetNotificationSecretRequest) String() string {
 func (*GetNotificationSecretRequest) ProtoMessage() {}
 
 func (x *GetNotificationSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[12]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +755,7 @@ func (x *GetNotificationSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNotificationSecretRequest.ProtoReflect.Descriptor instead.
 func (*GetNotificationSecretRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{12}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetNotificationSecretRequest) GetOrgId() string {
@@ -696,7 +797,7 @@ type GetNotificationSecretResponse struct {
 
 func (x *GetNotificationSecretResponse) Reset() {
 	*x = GetNotificationSecretResponse{}
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[13]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +809,7 @@ func (x *GetNotificationSecretResponse) String() string {
 func (*GetNotificationSecretResponse) ProtoMessage() {}
 
 func (x *GetNotificationSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_environment_proto_msgTypes[13]
+	mi := &file_trestle_auth_v1_environment_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +822,7 @@ func (x *GetNotificationSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNotificationSecretResponse.ProtoReflect.Descriptor instead.
 func (*GetNotificationSecretResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{13}
+	return file_trestle_auth_v1_environment_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetNotificationSecretResponse) GetValue() string {
@@ -735,12 +836,17 @@ var File_trestle_auth_v1_environment_proto protoreflect.FileDescriptor
 
 const file_trestle_auth_v1_environment_proto_rawDesc = "" +
 	"\n" +
-	"!trestle/auth/v1/environment.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ctrestle/auth/v1/secret.proto\"n\n" +
+	"!trestle/auth/v1/environment.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ctrestle/auth/v1/secret.proto\"\x96\x01\n" +
 	"\vEnvironment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12;\n" +
 	"\vcreate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"M\n" +
+	"createTime\x12&\n" +
+	"\x0fno_base_secrets\x18\x04 \x01(\bR\rnoBaseSecrets\"r\n" +
+	"\x15SetBaseSecretsRequest\x121\n" +
+	"\x04name\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,100}$R\x04name\x12&\n" +
+	"\x0fno_base_secrets\x18\x02 \x01(\bR\rnoBaseSecrets\"\x18\n" +
+	"\x16SetBaseSecretsResponse\"M\n" +
 	"\x18CreateEnvironmentRequest\x121\n" +
 	"\x04name\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,100}$R\x04name\"[\n" +
 	"\x19CreateEnvironmentResponse\x12>\n" +
@@ -777,11 +883,12 @@ const file_trestle_auth_v1_environment_proto_rawDesc = "" +
 	"\x06run_id\x18\x03 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05runId\x12\x12\n" +
 	"\x04name\x18\x04 \x01(\tR\x04name\":\n" +
 	"\x1dGetNotificationSecretResponse\x12\x19\n" +
-	"\x05value\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05value2\xf1\x05\n" +
+	"\x05value\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05value2\xdf\x06\n" +
 	"\x12EnvironmentService\x12r\n" +
 	"\x11CreateEnvironment\x12).trestle.auth.v1.CreateEnvironmentRequest\x1a*.trestle.auth.v1.CreateEnvironmentResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12r\n" +
 	"\x10ListEnvironments\x12(.trestle.auth.v1.ListEnvironmentsRequest\x1a).trestle.auth.v1.ListEnvironmentsResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12r\n" +
-	"\x11DeleteEnvironment\x12).trestle.auth.v1.DeleteEnvironmentRequest\x1a*.trestle.auth.v1.DeleteEnvironmentResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12~\n" +
+	"\x11DeleteEnvironment\x12).trestle.auth.v1.DeleteEnvironmentRequest\x1a*.trestle.auth.v1.DeleteEnvironmentResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12l\n" +
+	"\x0eSetBaseSecrets\x12&.trestle.auth.v1.SetBaseSecretsRequest\x1a'.trestle.auth.v1.SetBaseSecretsResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x02\x12~\n" +
 	"\x12ResolveEnvironment\x12*.trestle.auth.v1.ResolveEnvironmentRequest\x1a+.trestle.auth.v1.ResolveEnvironmentResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x01\x12u\n" +
 	"\x11GetRunEnvironment\x12).trestle.auth.v1.GetRunEnvironmentRequest\x1a*.trestle.auth.v1.GetRunEnvironmentResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12\x87\x01\n" +
 	"\x15GetNotificationSecret\x12-.trestle.auth.v1.GetNotificationSecretRequest\x1a..trestle.auth.v1.GetNotificationSecretResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
@@ -798,50 +905,54 @@ func file_trestle_auth_v1_environment_proto_rawDescGZIP() []byte {
 	return file_trestle_auth_v1_environment_proto_rawDescData
 }
 
-var file_trestle_auth_v1_environment_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_trestle_auth_v1_environment_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_trestle_auth_v1_environment_proto_goTypes = []any{
 	(*Environment)(nil),                   // 0: trestle.auth.v1.Environment
-	(*CreateEnvironmentRequest)(nil),      // 1: trestle.auth.v1.CreateEnvironmentRequest
-	(*CreateEnvironmentResponse)(nil),     // 2: trestle.auth.v1.CreateEnvironmentResponse
-	(*ListEnvironmentsRequest)(nil),       // 3: trestle.auth.v1.ListEnvironmentsRequest
-	(*ListEnvironmentsResponse)(nil),      // 4: trestle.auth.v1.ListEnvironmentsResponse
-	(*DeleteEnvironmentRequest)(nil),      // 5: trestle.auth.v1.DeleteEnvironmentRequest
-	(*DeleteEnvironmentResponse)(nil),     // 6: trestle.auth.v1.DeleteEnvironmentResponse
-	(*ResolveEnvironmentRequest)(nil),     // 7: trestle.auth.v1.ResolveEnvironmentRequest
-	(*ResolveEnvironmentResponse)(nil),    // 8: trestle.auth.v1.ResolveEnvironmentResponse
-	(*GetRunEnvironmentRequest)(nil),      // 9: trestle.auth.v1.GetRunEnvironmentRequest
-	(*GetRunEnvironmentResponse)(nil),     // 10: trestle.auth.v1.GetRunEnvironmentResponse
-	(*BrokeredSecret)(nil),                // 11: trestle.auth.v1.BrokeredSecret
-	(*GetNotificationSecretRequest)(nil),  // 12: trestle.auth.v1.GetNotificationSecretRequest
-	(*GetNotificationSecretResponse)(nil), // 13: trestle.auth.v1.GetNotificationSecretResponse
-	nil,                                   // 14: trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
-	nil,                                   // 15: trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
-	(*timestamppb.Timestamp)(nil),         // 16: google.protobuf.Timestamp
-	(*SecretBinding)(nil),                 // 17: trestle.auth.v1.SecretBinding
+	(*SetBaseSecretsRequest)(nil),         // 1: trestle.auth.v1.SetBaseSecretsRequest
+	(*SetBaseSecretsResponse)(nil),        // 2: trestle.auth.v1.SetBaseSecretsResponse
+	(*CreateEnvironmentRequest)(nil),      // 3: trestle.auth.v1.CreateEnvironmentRequest
+	(*CreateEnvironmentResponse)(nil),     // 4: trestle.auth.v1.CreateEnvironmentResponse
+	(*ListEnvironmentsRequest)(nil),       // 5: trestle.auth.v1.ListEnvironmentsRequest
+	(*ListEnvironmentsResponse)(nil),      // 6: trestle.auth.v1.ListEnvironmentsResponse
+	(*DeleteEnvironmentRequest)(nil),      // 7: trestle.auth.v1.DeleteEnvironmentRequest
+	(*DeleteEnvironmentResponse)(nil),     // 8: trestle.auth.v1.DeleteEnvironmentResponse
+	(*ResolveEnvironmentRequest)(nil),     // 9: trestle.auth.v1.ResolveEnvironmentRequest
+	(*ResolveEnvironmentResponse)(nil),    // 10: trestle.auth.v1.ResolveEnvironmentResponse
+	(*GetRunEnvironmentRequest)(nil),      // 11: trestle.auth.v1.GetRunEnvironmentRequest
+	(*GetRunEnvironmentResponse)(nil),     // 12: trestle.auth.v1.GetRunEnvironmentResponse
+	(*BrokeredSecret)(nil),                // 13: trestle.auth.v1.BrokeredSecret
+	(*GetNotificationSecretRequest)(nil),  // 14: trestle.auth.v1.GetNotificationSecretRequest
+	(*GetNotificationSecretResponse)(nil), // 15: trestle.auth.v1.GetNotificationSecretResponse
+	nil,                                   // 16: trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
+	nil,                                   // 17: trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
+	(*timestamppb.Timestamp)(nil),         // 18: google.protobuf.Timestamp
+	(*SecretBinding)(nil),                 // 19: trestle.auth.v1.SecretBinding
 }
 var file_trestle_auth_v1_environment_proto_depIdxs = []int32{
-	16, // 0: trestle.auth.v1.Environment.create_time:type_name -> google.protobuf.Timestamp
+	18, // 0: trestle.auth.v1.Environment.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.auth.v1.CreateEnvironmentResponse.environment:type_name -> trestle.auth.v1.Environment
 	0,  // 2: trestle.auth.v1.ListEnvironmentsResponse.environments:type_name -> trestle.auth.v1.Environment
 	0,  // 3: trestle.auth.v1.ResolveEnvironmentResponse.environment:type_name -> trestle.auth.v1.Environment
-	14, // 4: trestle.auth.v1.GetRunEnvironmentResponse.variables:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
-	15, // 5: trestle.auth.v1.GetRunEnvironmentResponse.secrets:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
-	11, // 6: trestle.auth.v1.GetRunEnvironmentResponse.brokered:type_name -> trestle.auth.v1.BrokeredSecret
-	17, // 7: trestle.auth.v1.BrokeredSecret.binding:type_name -> trestle.auth.v1.SecretBinding
-	1,  // 8: trestle.auth.v1.EnvironmentService.CreateEnvironment:input_type -> trestle.auth.v1.CreateEnvironmentRequest
-	3,  // 9: trestle.auth.v1.EnvironmentService.ListEnvironments:input_type -> trestle.auth.v1.ListEnvironmentsRequest
-	5,  // 10: trestle.auth.v1.EnvironmentService.DeleteEnvironment:input_type -> trestle.auth.v1.DeleteEnvironmentRequest
-	7,  // 11: trestle.auth.v1.EnvironmentService.ResolveEnvironment:input_type -> trestle.auth.v1.ResolveEnvironmentRequest
-	9,  // 12: trestle.auth.v1.EnvironmentService.GetRunEnvironment:input_type -> trestle.auth.v1.GetRunEnvironmentRequest
-	12, // 13: trestle.auth.v1.EnvironmentService.GetNotificationSecret:input_type -> trestle.auth.v1.GetNotificationSecretRequest
-	2,  // 14: trestle.auth.v1.EnvironmentService.CreateEnvironment:output_type -> trestle.auth.v1.CreateEnvironmentResponse
-	4,  // 15: trestle.auth.v1.EnvironmentService.ListEnvironments:output_type -> trestle.auth.v1.ListEnvironmentsResponse
-	6,  // 16: trestle.auth.v1.EnvironmentService.DeleteEnvironment:output_type -> trestle.auth.v1.DeleteEnvironmentResponse
-	8,  // 17: trestle.auth.v1.EnvironmentService.ResolveEnvironment:output_type -> trestle.auth.v1.ResolveEnvironmentResponse
-	10, // 18: trestle.auth.v1.EnvironmentService.GetRunEnvironment:output_type -> trestle.auth.v1.GetRunEnvironmentResponse
-	13, // 19: trestle.auth.v1.EnvironmentService.GetNotificationSecret:output_type -> trestle.auth.v1.GetNotificationSecretResponse
-	14, // [14:20] is the sub-list for method output_type
-	8,  // [8:14] is the sub-list for method input_type
+	16, // 4: trestle.auth.v1.GetRunEnvironmentResponse.variables:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.VariablesEntry
+	17, // 5: trestle.auth.v1.GetRunEnvironmentResponse.secrets:type_name -> trestle.auth.v1.GetRunEnvironmentResponse.SecretsEntry
+	13, // 6: trestle.auth.v1.GetRunEnvironmentResponse.brokered:type_name -> trestle.auth.v1.BrokeredSecret
+	19, // 7: trestle.auth.v1.BrokeredSecret.binding:type_name -> trestle.auth.v1.SecretBinding
+	3,  // 8: trestle.auth.v1.EnvironmentService.CreateEnvironment:input_type -> trestle.auth.v1.CreateEnvironmentRequest
+	5,  // 9: trestle.auth.v1.EnvironmentService.ListEnvironments:input_type -> trestle.auth.v1.ListEnvironmentsRequest
+	7,  // 10: trestle.auth.v1.EnvironmentService.DeleteEnvironment:input_type -> trestle.auth.v1.DeleteEnvironmentRequest
+	1,  // 11: trestle.auth.v1.EnvironmentService.SetBaseSecrets:input_type -> trestle.auth.v1.SetBaseSecretsRequest
+	9,  // 12: trestle.auth.v1.EnvironmentService.ResolveEnvironment:input_type -> trestle.auth.v1.ResolveEnvironmentRequest
+	11, // 13: trestle.auth.v1.EnvironmentService.GetRunEnvironment:input_type -> trestle.auth.v1.GetRunEnvironmentRequest
+	14, // 14: trestle.auth.v1.EnvironmentService.GetNotificationSecret:input_type -> trestle.auth.v1.GetNotificationSecretRequest
+	4,  // 15: trestle.auth.v1.EnvironmentService.CreateEnvironment:output_type -> trestle.auth.v1.CreateEnvironmentResponse
+	6,  // 16: trestle.auth.v1.EnvironmentService.ListEnvironments:output_type -> trestle.auth.v1.ListEnvironmentsResponse
+	8,  // 17: trestle.auth.v1.EnvironmentService.DeleteEnvironment:output_type -> trestle.auth.v1.DeleteEnvironmentResponse
+	2,  // 18: trestle.auth.v1.EnvironmentService.SetBaseSecrets:output_type -> trestle.auth.v1.SetBaseSecretsResponse
+	10, // 19: trestle.auth.v1.EnvironmentService.ResolveEnvironment:output_type -> trestle.auth.v1.ResolveEnvironmentResponse
+	12, // 20: trestle.auth.v1.EnvironmentService.GetRunEnvironment:output_type -> trestle.auth.v1.GetRunEnvironmentResponse
+	15, // 21: trestle.auth.v1.EnvironmentService.GetNotificationSecret:output_type -> trestle.auth.v1.GetNotificationSecretResponse
+	15, // [15:22] is the sub-list for method output_type
+	8,  // [8:15] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
 	8,  // [8:8] is the sub-list for extension extendee
 	0,  // [0:8] is the sub-list for field type_name
@@ -859,7 +970,7 @@ func file_trestle_auth_v1_environment_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_environment_proto_rawDesc), len(file_trestle_auth_v1_environment_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ const (
 	EnvironmentService_CreateEnvironment_FullMethodName     = "/trestle.auth.v1.EnvironmentService/CreateEnvironment"
 	EnvironmentService_ListEnvironments_FullMethodName      = "/trestle.auth.v1.EnvironmentService/ListEnvironments"
 	EnvironmentService_DeleteEnvironment_FullMethodName     = "/trestle.auth.v1.EnvironmentService/DeleteEnvironment"
+	EnvironmentService_SetBaseSecrets_FullMethodName        = "/trestle.auth.v1.EnvironmentService/SetBaseSecrets"
 	EnvironmentService_ResolveEnvironment_FullMethodName    = "/trestle.auth.v1.EnvironmentService/ResolveEnvironment"
 	EnvironmentService_GetRunEnvironment_FullMethodName     = "/trestle.auth.v1.EnvironmentService/GetRunEnvironment"
 	EnvironmentService_GetNotificationSecret_FullMethodName = "/trestle.auth.v1.EnvironmentService/GetNotificationSecret"
@@ -39,8 +40,10 @@ type EnvironmentServiceClient interface {
 	// ListEnvironments lists them by name.
 	ListEnvironments(ctx context.Context, in *ListEnvironmentsRequest, opts ...grpc.CallOption) (*ListEnvironmentsResponse, error)
 	// DeleteEnvironment deletes one with its variables, secrets and schedules. It
-	// fails with CONFLICT while one of its runs has not ended.
+	// fails with CONFLICT while one of its runs has not ended, or it is protected.
 	DeleteEnvironment(ctx context.Context, in *DeleteEnvironmentRequest, opts ...grpc.CallOption) (*DeleteEnvironmentResponse, error)
+	// SetBaseSecrets says whether an environment's runs get the base's secret where it has none of its own.
+	SetBaseSecrets(ctx context.Context, in *SetBaseSecretsRequest, opts ...grpc.CallOption) (*SetBaseSecretsResponse, error)
 	// ResolveEnvironment finds one by name, for a run that is being started.
 	ResolveEnvironment(ctx context.Context, in *ResolveEnvironmentRequest, opts ...grpc.CallOption) (*ResolveEnvironmentResponse, error)
 	// GetRunEnvironment gives an attempt its variables and the secrets that its
@@ -90,6 +93,16 @@ func (c *environmentServiceClient) DeleteEnvironment(ctx context.Context, in *De
 	return out, nil
 }
 
+func (c *environmentServiceClient) SetBaseSecrets(ctx context.Context, in *SetBaseSecretsRequest, opts ...grpc.CallOption) (*SetBaseSecretsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetBaseSecretsResponse)
+	err := c.cc.Invoke(ctx, EnvironmentService_SetBaseSecrets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *environmentServiceClient) ResolveEnvironment(ctx context.Context, in *ResolveEnvironmentRequest, opts ...grpc.CallOption) (*ResolveEnvironmentResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ResolveEnvironmentResponse)
@@ -132,8 +145,10 @@ type EnvironmentServiceServer interface {
 	// ListEnvironments lists them by name.
 	ListEnvironments(context.Context, *ListEnvironmentsRequest) (*ListEnvironmentsResponse, error)
 	// DeleteEnvironment deletes one with its variables, secrets and schedules. It
-	// fails with CONFLICT while one of its runs has not ended.
+	// fails with CONFLICT while one of its runs has not ended, or it is protected.
 	DeleteEnvironment(context.Context, *DeleteEnvironmentRequest) (*DeleteEnvironmentResponse, error)
+	// SetBaseSecrets says whether an environment's runs get the base's secret where it has none of its own.
+	SetBaseSecrets(context.Context, *SetBaseSecretsRequest) (*SetBaseSecretsResponse, error)
 	// ResolveEnvironment finds one by name, for a run that is being started.
 	ResolveEnvironment(context.Context, *ResolveEnvironmentRequest) (*ResolveEnvironmentResponse, error)
 	// GetRunEnvironment gives an attempt its variables and the secrets that its
@@ -161,6 +176,9 @@ func (UnimplementedEnvironmentServiceServer) ListEnvironments(context.Context, *
 }
 func (UnimplementedEnvironmentServiceServer) DeleteEnvironment(context.Context, *DeleteEnvironmentRequest) (*DeleteEnvironmentResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteEnvironment not implemented")
+}
+func (UnimplementedEnvironmentServiceServer) SetBaseSecrets(context.Context, *SetBaseSecretsRequest) (*SetBaseSecretsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetBaseSecrets not implemented")
 }
 func (UnimplementedEnvironmentServiceServer) ResolveEnvironment(context.Context, *ResolveEnvironmentRequest) (*ResolveEnvironmentResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResolveEnvironment not implemented")
@@ -246,6 +264,24 @@ func _EnvironmentService_DeleteEnvironment_Handler(srv interface{}, ctx context.
 	return interceptor(ctx, in, info, handler)
 }
 
+func _EnvironmentService_SetBaseSecrets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetBaseSecretsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EnvironmentServiceServer).SetBaseSecrets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: EnvironmentService_SetBaseSecrets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EnvironmentServiceServer).SetBaseSecrets(ctx, req.(*SetBaseSecretsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _EnvironmentService_ResolveEnvironment_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ResolveEnvironmentRequest)
 	if err := dec(in); err != nil {
@@ -318,6 +354,10 @@ var EnvironmentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteEnvironment",
 			Handler:    _EnvironmentService_DeleteEnvironment_Handler,
+		},
+		{
+			MethodName: "SetBaseSecrets",
+			Handler:    _EnvironmentService_SetBaseSecrets_Handler,
 		},
 		{
 			MethodName: "ResolveEnvironment",

@@ -11,6 +11,7 @@ import (
 	_ "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -252,11 +253,651 @@ func (x *DeliveredRun) GetWorkflow() string {
 	return ""
 }
 
+// Delivery is a request that an endpoint took, and what became of it.
+type Delivery struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A ULID.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The endpoint's name.
+	Webhook string `protobuf:"bytes,2,opt,name=webhook,proto3" json:"webhook,omitempty"`
+	// When it arrived.
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// The size of its body.
+	BodyBytes uint32 `protobuf:"varint,4,opt,name=body_bytes,json=bodyBytes,proto3" json:"body_bytes,omitempty"`
+	// The ID that its sender gave it, if any.
+	SenderId string `protobuf:"bytes,5,opt,name=sender_id,json=senderId,proto3" json:"sender_id,omitempty"`
+	// Set if it reached no trigger: why.
+	Reason string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	// One for each workflow and environment that has a trigger for the endpoint.
+	Outcomes []*DeliveryOutcome `protobuf:"bytes,7,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	// The delivery that it repeats, if someone sent that again.
+	RedeliveryOf string `protobuf:"bytes,8,opt,name=redelivery_of,json=redeliveryOf,proto3" json:"redelivery_of,omitempty"`
+	// Who did, as in the audit log.
+	Actor         string `protobuf:"bytes,9,opt,name=actor,proto3" json:"actor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delivery) Reset() {
+	*x = Delivery{}
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delivery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delivery) ProtoMessage() {}
+
+func (x *Delivery) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
+func (*Delivery) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_delivery_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Delivery) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Delivery) GetWebhook() string {
+	if x != nil {
+		return x.Webhook
+	}
+	return ""
+}
+
+func (x *Delivery) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *Delivery) GetBodyBytes() uint32 {
+	if x != nil {
+		return x.BodyBytes
+	}
+	return 0
+}
+
+func (x *Delivery) GetSenderId() string {
+	if x != nil {
+		return x.SenderId
+	}
+	return ""
+}
+
+func (x *Delivery) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Delivery) GetOutcomes() []*DeliveryOutcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
+func (x *Delivery) GetRedeliveryOf() string {
+	if x != nil {
+		return x.RedeliveryOf
+	}
+	return ""
+}
+
+func (x *Delivery) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+// DeliveryOutcome is what a delivery did for one workflow in one environment.
+type DeliveryOutcome struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The workflow's slug.
+	Workflow string `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
+	// Empty for the base.
+	Environment string `protobuf:"bytes,2,opt,name=environment,proto3" json:"environment,omitempty"`
+	// Its run, if it has one.
+	RunId string `protobuf:"bytes,3,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// Why it started no run, or why that run could not go.
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The run is from an earlier time that the same delivery came.
+	Repeated      bool `protobuf:"varint,5,opt,name=repeated,proto3" json:"repeated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeliveryOutcome) Reset() {
+	*x = DeliveryOutcome{}
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeliveryOutcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeliveryOutcome) ProtoMessage() {}
+
+func (x *DeliveryOutcome) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeliveryOutcome.ProtoReflect.Descriptor instead.
+func (*DeliveryOutcome) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_delivery_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *DeliveryOutcome) GetWorkflow() string {
+	if x != nil {
+		return x.Workflow
+	}
+	return ""
+}
+
+func (x *DeliveryOutcome) GetEnvironment() string {
+	if x != nil {
+		return x.Environment
+	}
+	return ""
+}
+
+func (x *DeliveryOutcome) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *DeliveryOutcome) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *DeliveryOutcome) GetRepeated() bool {
+	if x != nil {
+		return x.Repeated
+	}
+	return false
+}
+
+// DeliveredRequest is what a run may see of a delivery's request, but for the body.
+type DeliveredRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The URL's path.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// The URL's query, still encoded.
+	Query string `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
+	// By lower-case name, without cookies, authorization and the proof.
+	Headers map[string]string `protobuf:"bytes,3,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The form field that holds the event, if its sender wraps events.
+	PayloadField string `protobuf:"bytes,4,opt,name=payload_field,json=payloadField,proto3" json:"payload_field,omitempty"`
+	// The sender was only checking the endpoint.
+	Ping          bool `protobuf:"varint,5,opt,name=ping,proto3" json:"ping,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeliveredRequest) Reset() {
+	*x = DeliveredRequest{}
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeliveredRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeliveredRequest) ProtoMessage() {}
+
+func (x *DeliveredRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeliveredRequest.ProtoReflect.Descriptor instead.
+func (*DeliveredRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_delivery_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *DeliveredRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *DeliveredRequest) GetQuery() string {
+	if x != nil {
+		return x.Query
+	}
+	return ""
+}
+
+func (x *DeliveredRequest) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *DeliveredRequest) GetPayloadField() string {
+	if x != nil {
+		return x.PayloadField
+	}
+	return ""
+}
+
+func (x *DeliveredRequest) GetPing() bool {
+	if x != nil {
+		return x.Ping
+	}
+	return false
+}
+
+// ListDeliveriesRequest asks for one page.
+type ListDeliveriesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The endpoint's name.
+	Webhook string `protobuf:"bytes,1,opt,name=webhook,proto3" json:"webhook,omitempty"`
+	// 0 means 50; at most 1,000. A page ends early once it passes 32 MiB.
+	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDeliveriesRequest) Reset() {
+	*x = ListDeliveriesRequest{}
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDeliveriesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDeliveriesRequest) ProtoMessage() {}
+
+func (x *ListDeliveriesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDeliveriesRequest.ProtoReflect.Descriptor instead.
+func (*ListDeliveriesRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_delivery_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ListDeliveriesRequest) GetWebhook() string {
+	if x != nil {
+		return x.Webhook
+	}
+	return ""
+}
+
+func (x *ListDeliveriesRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListDeliveriesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// ListDeliveriesResponse is one page.
+type ListDeliveriesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Newest first.
+	Deliveries []*Delivery `protobuf:"bytes,1,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDeliveriesResponse) Reset() {
+	*x = ListDeliveriesResponse{}
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDeliveriesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDeliveriesResponse) ProtoMessage() {}
+
+func (x *ListDeliveriesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDeliveriesResponse.ProtoReflect.Descriptor instead.
+func (*ListDeliveriesResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_delivery_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ListDeliveriesResponse) GetDeliveries() []*Delivery {
+	if x != nil {
+		return x.Deliveries
+	}
+	return nil
+}
+
+func (x *ListDeliveriesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// GetDeliveryRequest names the delivery.
+type GetDeliveryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDeliveryRequest) Reset() {
+	*x = GetDeliveryRequest{}
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDeliveryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDeliveryRequest) ProtoMessage() {}
+
+func (x *GetDeliveryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDeliveryRequest.ProtoReflect.Descriptor instead.
+func (*GetDeliveryRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_delivery_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GetDeliveryRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// GetDeliveryResponse is the whole delivery.
+type GetDeliveryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Always set.
+	Delivery *Delivery `protobuf:"bytes,1,opt,name=delivery,proto3" json:"delivery,omitempty"`
+	// Always set.
+	Request *DeliveredRequest `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
+	// As it was sent.
+	Body          []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDeliveryResponse) Reset() {
+	*x = GetDeliveryResponse{}
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDeliveryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDeliveryResponse) ProtoMessage() {}
+
+func (x *GetDeliveryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDeliveryResponse.ProtoReflect.Descriptor instead.
+func (*GetDeliveryResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_delivery_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *GetDeliveryResponse) GetDelivery() *Delivery {
+	if x != nil {
+		return x.Delivery
+	}
+	return nil
+}
+
+func (x *GetDeliveryResponse) GetRequest() *DeliveredRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *GetDeliveryResponse) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+// RedeliverRequest names the delivery, and may narrow where it goes.
+type RedeliverRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// A slug or an ID. Empty means every workflow.
+	Workflow string `protobuf:"bytes,2,opt,name=workflow,proto3" json:"workflow,omitempty"`
+	// Empty means every environment, and "base" the base.
+	Environment string `protobuf:"bytes,3,opt,name=environment,proto3" json:"environment,omitempty"`
+	// Starts a new run also where the delivery has one already. By default it does
+	// not, so the call is safe to repeat.
+	Again bool `protobuf:"varint,4,opt,name=again,proto3" json:"again,omitempty"`
+	// With again: makes the call safe to repeat. One line of at most 200 characters.
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RedeliverRequest) Reset() {
+	*x = RedeliverRequest{}
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RedeliverRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RedeliverRequest) ProtoMessage() {}
+
+func (x *RedeliverRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RedeliverRequest.ProtoReflect.Descriptor instead.
+func (*RedeliverRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_delivery_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RedeliverRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RedeliverRequest) GetWorkflow() string {
+	if x != nil {
+		return x.Workflow
+	}
+	return ""
+}
+
+func (x *RedeliverRequest) GetEnvironment() string {
+	if x != nil {
+		return x.Environment
+	}
+	return ""
+}
+
+func (x *RedeliverRequest) GetAgain() bool {
+	if x != nil {
+		return x.Again
+	}
+	return false
+}
+
+func (x *RedeliverRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// RedeliverResponse holds the new delivery.
+type RedeliverResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Always set.
+	Delivery      *Delivery `protobuf:"bytes,1,opt,name=delivery,proto3" json:"delivery,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RedeliverResponse) Reset() {
+	*x = RedeliverResponse{}
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RedeliverResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RedeliverResponse) ProtoMessage() {}
+
+func (x *RedeliverResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_delivery_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RedeliverResponse.ProtoReflect.Descriptor instead.
+func (*RedeliverResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_delivery_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RedeliverResponse) GetDelivery() *Delivery {
+	if x != nil {
+		return x.Delivery
+	}
+	return nil
+}
+
 var File_trestle_runner_v1_delivery_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_delivery_proto_rawDesc = "" +
 	"\n" +
-	" trestle/runner/v1/delivery.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1etrestle/runner/v1/status.proto\"\xb3\x02\n" +
+	" trestle/runner/v1/delivery.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1etrestle/runner/v1/status.proto\"\xb3\x02\n" +
 	"\x0eDeliverRequest\x12\x10\n" +
 	"\x03org\x18\x01 \x01(\tR\x03org\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -277,9 +918,64 @@ const file_trestle_runner_v1_delivery_proto_rawDesc = "" +
 	"\fDeliveredRun\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusR\x06status\x12\x1a\n" +
-	"\bworkflow\x18\x03 \x01(\tR\bworkflow2u\n" +
+	"\bworkflow\x18\x03 \x01(\tR\bworkflow\"\xc0\x02\n" +
+	"\bDelivery\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\awebhook\x18\x02 \x01(\tR\awebhook\x12;\n" +
+	"\vcreate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\x12\x1d\n" +
+	"\n" +
+	"body_bytes\x18\x04 \x01(\rR\tbodyBytes\x12\x1b\n" +
+	"\tsender_id\x18\x05 \x01(\tR\bsenderId\x12\x16\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12>\n" +
+	"\boutcomes\x18\a \x03(\v2\".trestle.runner.v1.DeliveryOutcomeR\boutcomes\x12#\n" +
+	"\rredelivery_of\x18\b \x01(\tR\fredeliveryOf\x12\x14\n" +
+	"\x05actor\x18\t \x01(\tR\x05actor\"\x9a\x01\n" +
+	"\x0fDeliveryOutcome\x12\x1a\n" +
+	"\bworkflow\x18\x01 \x01(\tR\bworkflow\x12 \n" +
+	"\venvironment\x18\x02 \x01(\tR\venvironment\x12\x15\n" +
+	"\x06run_id\x18\x03 \x01(\tR\x05runId\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1a\n" +
+	"\brepeated\x18\x05 \x01(\bR\brepeated\"\x82\x02\n" +
+	"\x10DeliveredRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
+	"\x05query\x18\x02 \x01(\tR\x05query\x12O\n" +
+	"\aheaders\x18\x03 \x03(\v20.trestle.runner.v1.DeliveredRequest.HeadersEntryB\x03\x80\x01\x01R\aheaders\x12#\n" +
+	"\rpayload_field\x18\x04 \x01(\tR\fpayloadField\x12\x12\n" +
+	"\x04ping\x18\x05 \x01(\bR\x04ping\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xaf\x01\n" +
+	"\x15ListDeliveriesRequest\x126\n" +
+	"\awebhook\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\awebhook\x12%\n" +
+	"\tpage_size\x18\x02 \x01(\rB\b\xbaH\x05*\x03\x18\xe8\aR\bpageSize\x127\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\tpageToken\"}\n" +
+	"\x16ListDeliveriesResponse\x12;\n" +
+	"\n" +
+	"deliveries\x18\x01 \x03(\v2\x1b.trestle.runner.v1.DeliveryR\n" +
+	"deliveries\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\">\n" +
+	"\x12GetDeliveryRequest\x12(\n" +
+	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\"\xa1\x01\n" +
+	"\x13GetDeliveryResponse\x127\n" +
+	"\bdelivery\x18\x01 \x01(\v2\x1b.trestle.runner.v1.DeliveryR\bdelivery\x12=\n" +
+	"\arequest\x18\x02 \x01(\v2#.trestle.runner.v1.DeliveredRequestR\arequest\x12\x12\n" +
+	"\x04body\x18\x03 \x01(\fR\x04body\"\x8a\x02\n" +
+	"\x10RedeliverRequest\x12(\n" +
+	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\x128\n" +
+	"\bworkflow\x18\x02 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{0,100}$R\bworkflow\x12?\n" +
+	"\venvironment\x18\x03 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\x12\x14\n" +
+	"\x05again\x18\x04 \x01(\bR\x05again\x12;\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tB\x1c\xbaH\x19r\x172\x15^[^[:cntrl:]]{0,200}$R\trequestId\"L\n" +
+	"\x11RedeliverResponse\x127\n" +
+	"\bdelivery\x18\x01 \x01(\v2\x1b.trestle.runner.v1.DeliveryR\bdelivery2\xb0\x03\n" +
 	"\x0fDeliveryService\x12b\n" +
-	"\aDeliver\x12!.trestle.runner.v1.DeliverRequest\x1a\".trestle.runner.v1.DeliverResponse\"\x10\x8a\xb2\x19\t\"\agateway\x90\x02\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
+	"\aDeliver\x12!.trestle.runner.v1.DeliverRequest\x1a\".trestle.runner.v1.DeliverResponse\"\x10\x8a\xb2\x19\t\"\agateway\x90\x02\x02\x12p\n" +
+	"\x0eListDeliveries\x12(.trestle.runner.v1.ListDeliveriesRequest\x1a).trestle.runner.v1.ListDeliveriesResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12g\n" +
+	"\vGetDelivery\x12%.trestle.runner.v1.GetDeliveryRequest\x1a&.trestle.runner.v1.GetDeliveryResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x01\x12^\n" +
+	"\tRedeliver\x12#.trestle.runner.v1.RedeliverRequest\x1a$.trestle.runner.v1.RedeliverResponse\"\x06\x8a\xb2\x19\x02\b\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
 	file_trestle_runner_v1_delivery_proto_rawDescOnce sync.Once
@@ -293,25 +989,49 @@ func file_trestle_runner_v1_delivery_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_delivery_proto_rawDescData
 }
 
-var file_trestle_runner_v1_delivery_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_trestle_runner_v1_delivery_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_trestle_runner_v1_delivery_proto_goTypes = []any{
-	(*DeliverRequest)(nil),  // 0: trestle.runner.v1.DeliverRequest
-	(*DeliverResponse)(nil), // 1: trestle.runner.v1.DeliverResponse
-	(*DeliveredRun)(nil),    // 2: trestle.runner.v1.DeliveredRun
-	nil,                     // 3: trestle.runner.v1.DeliverRequest.HeadersEntry
-	(RunStatus)(0),          // 4: trestle.runner.v1.RunStatus
+	(*DeliverRequest)(nil),         // 0: trestle.runner.v1.DeliverRequest
+	(*DeliverResponse)(nil),        // 1: trestle.runner.v1.DeliverResponse
+	(*DeliveredRun)(nil),           // 2: trestle.runner.v1.DeliveredRun
+	(*Delivery)(nil),               // 3: trestle.runner.v1.Delivery
+	(*DeliveryOutcome)(nil),        // 4: trestle.runner.v1.DeliveryOutcome
+	(*DeliveredRequest)(nil),       // 5: trestle.runner.v1.DeliveredRequest
+	(*ListDeliveriesRequest)(nil),  // 6: trestle.runner.v1.ListDeliveriesRequest
+	(*ListDeliveriesResponse)(nil), // 7: trestle.runner.v1.ListDeliveriesResponse
+	(*GetDeliveryRequest)(nil),     // 8: trestle.runner.v1.GetDeliveryRequest
+	(*GetDeliveryResponse)(nil),    // 9: trestle.runner.v1.GetDeliveryResponse
+	(*RedeliverRequest)(nil),       // 10: trestle.runner.v1.RedeliverRequest
+	(*RedeliverResponse)(nil),      // 11: trestle.runner.v1.RedeliverResponse
+	nil,                            // 12: trestle.runner.v1.DeliverRequest.HeadersEntry
+	nil,                            // 13: trestle.runner.v1.DeliveredRequest.HeadersEntry
+	(RunStatus)(0),                 // 14: trestle.runner.v1.RunStatus
+	(*timestamppb.Timestamp)(nil),  // 15: google.protobuf.Timestamp
 }
 var file_trestle_runner_v1_delivery_proto_depIdxs = []int32{
-	3, // 0: trestle.runner.v1.DeliverRequest.headers:type_name -> trestle.runner.v1.DeliverRequest.HeadersEntry
-	2, // 1: trestle.runner.v1.DeliverResponse.runs:type_name -> trestle.runner.v1.DeliveredRun
-	4, // 2: trestle.runner.v1.DeliveredRun.status:type_name -> trestle.runner.v1.RunStatus
-	0, // 3: trestle.runner.v1.DeliveryService.Deliver:input_type -> trestle.runner.v1.DeliverRequest
-	1, // 4: trestle.runner.v1.DeliveryService.Deliver:output_type -> trestle.runner.v1.DeliverResponse
-	4, // [4:5] is the sub-list for method output_type
-	3, // [3:4] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	12, // 0: trestle.runner.v1.DeliverRequest.headers:type_name -> trestle.runner.v1.DeliverRequest.HeadersEntry
+	2,  // 1: trestle.runner.v1.DeliverResponse.runs:type_name -> trestle.runner.v1.DeliveredRun
+	14, // 2: trestle.runner.v1.DeliveredRun.status:type_name -> trestle.runner.v1.RunStatus
+	15, // 3: trestle.runner.v1.Delivery.create_time:type_name -> google.protobuf.Timestamp
+	4,  // 4: trestle.runner.v1.Delivery.outcomes:type_name -> trestle.runner.v1.DeliveryOutcome
+	13, // 5: trestle.runner.v1.DeliveredRequest.headers:type_name -> trestle.runner.v1.DeliveredRequest.HeadersEntry
+	3,  // 6: trestle.runner.v1.ListDeliveriesResponse.deliveries:type_name -> trestle.runner.v1.Delivery
+	3,  // 7: trestle.runner.v1.GetDeliveryResponse.delivery:type_name -> trestle.runner.v1.Delivery
+	5,  // 8: trestle.runner.v1.GetDeliveryResponse.request:type_name -> trestle.runner.v1.DeliveredRequest
+	3,  // 9: trestle.runner.v1.RedeliverResponse.delivery:type_name -> trestle.runner.v1.Delivery
+	0,  // 10: trestle.runner.v1.DeliveryService.Deliver:input_type -> trestle.runner.v1.DeliverRequest
+	6,  // 11: trestle.runner.v1.DeliveryService.ListDeliveries:input_type -> trestle.runner.v1.ListDeliveriesRequest
+	8,  // 12: trestle.runner.v1.DeliveryService.GetDelivery:input_type -> trestle.runner.v1.GetDeliveryRequest
+	10, // 13: trestle.runner.v1.DeliveryService.Redeliver:input_type -> trestle.runner.v1.RedeliverRequest
+	1,  // 14: trestle.runner.v1.DeliveryService.Deliver:output_type -> trestle.runner.v1.DeliverResponse
+	7,  // 15: trestle.runner.v1.DeliveryService.ListDeliveries:output_type -> trestle.runner.v1.ListDeliveriesResponse
+	9,  // 16: trestle.runner.v1.DeliveryService.GetDelivery:output_type -> trestle.runner.v1.GetDeliveryResponse
+	11, // 17: trestle.runner.v1.DeliveryService.Redeliver:output_type -> trestle.runner.v1.RedeliverResponse
+	14, // [14:18] is the sub-list for method output_type
+	10, // [10:14] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_delivery_proto_init() }
@@ -326,7 +1046,7 @@ func file_trestle_runner_v1_delivery_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_delivery_proto_rawDesc), len(file_trestle_runner_v1_delivery_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

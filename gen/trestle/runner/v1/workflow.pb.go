@@ -37,8 +37,7 @@ type Workflow struct {
 	Description string `protobuf:"bytes,4,opt,name=description,proto3" json:"description,omitempty"`
 	// Whether new runs are accepted.
 	Enabled bool `protobuf:"varint,5,opt,name=enabled,proto3" json:"enabled,omitempty"`
-	// The current version, which new runs pin: the one that was released last, or
-	// until there is a release, the newest.
+	// The current version: the base's release, or if it has none, the newest.
 	Version *Version `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
 	// When its first version was made.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
@@ -46,9 +45,10 @@ type Workflow struct {
 	CatchUp CatchUp `protobuf:"varint,8,opt,name=catch_up,json=catchUp,proto3,enum=trestle.runner.v1.CatchUp" json:"catch_up,omitempty"`
 	// Its current version is a declarative agent or flow, so it can have sessions.
 	Declarative bool `protobuf:"varint,9,opt,name=declarative,proto3" json:"declarative,omitempty"`
-	// When its current version was released. Unset if nobody has deployed it, and
-	// then none of its triggers fires.
-	ReleaseTime   *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=release_time,json=releaseTime,proto3" json:"release_time,omitempty"`
+	// When its current version was released. Unset if the base has no release.
+	ReleaseTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=release_time,json=releaseTime,proto3" json:"release_time,omitempty"`
+	// The release of each environment that has its own, the base's first.
+	Releases      []*Release `protobuf:"bytes,11,rep,name=releases,proto3" json:"releases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -153,6 +153,13 @@ func (x *Workflow) GetReleaseTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Workflow) GetReleases() []*Release {
+	if x != nil {
+		return x.Releases
+	}
+	return nil
+}
+
 // Version is one package of a workflow. It never changes.
 type Version struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -224,7 +231,9 @@ type DeployWorkflowRequest struct {
 	// so a client may try the deploy first and upload only if it must.
 	PackageDigest string `protobuf:"bytes,1,opt,name=package_digest,json=packageDigest,proto3" json:"package_digest,omitempty"`
 	// A setting of the workflow, which makes no new version.
-	CatchUp       CatchUp `protobuf:"varint,2,opt,name=catch_up,json=catchUp,proto3,enum=trestle.runner.v1.CatchUp" json:"catch_up,omitempty"`
+	CatchUp CatchUp `protobuf:"varint,2,opt,name=catch_up,json=catchUp,proto3,enum=trestle.runner.v1.CatchUp" json:"catch_up,omitempty"`
+	// Where to release it. Empty or "base" means the base.
+	Environment   string `protobuf:"bytes,3,opt,name=environment,proto3" json:"environment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -273,13 +282,22 @@ func (x *DeployWorkflowRequest) GetCatchUp() CatchUp {
 	return CatchUp_CATCH_UP_UNSPECIFIED
 }
 
+func (x *DeployWorkflowRequest) GetEnvironment() string {
+	if x != nil {
+		return x.Environment
+	}
+	return ""
+}
+
 // DeployWorkflowResponse is the workflow after the deploy.
 type DeployWorkflowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Always set.
 	Workflow *Workflow `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
 	// False if the package was the released version already.
-	Changed       bool `protobuf:"varint,2,opt,name=changed,proto3" json:"changed,omitempty"`
+	Changed bool `protobuf:"varint,2,opt,name=changed,proto3" json:"changed,omitempty"`
+	// The environment's release. Always set.
+	Release       *Release `protobuf:"bytes,3,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -326,6 +344,13 @@ func (x *DeployWorkflowResponse) GetChanged() bool {
 		return x.Changed
 	}
 	return false
+}
+
+func (x *DeployWorkflowResponse) GetRelease() *Release {
+	if x != nil {
+		return x.Release
+	}
+	return nil
 }
 
 // CreateVersionRequest names an uploaded package.
@@ -503,7 +528,7 @@ type GetWorkflowResponse struct {
 	DescriptorJson string `protobuf:"bytes,2,opt,name=descriptor_json,json=descriptorJson,proto3" json:"descriptor_json,omitempty"`
 	// That version's README, or empty.
 	Readme string `protobuf:"bytes,3,opt,name=readme,proto3" json:"readme,omitempty"`
-	// The newest 100 and the current one, newest first.
+	// The newest 100 and the released ones, newest first.
 	Versions []*Version `protobuf:"bytes,4,rep,name=versions,proto3" json:"versions,omitempty"`
 	// The newest 50, with their next times.
 	Schedules []*Schedule `protobuf:"bytes,5,rep,name=schedules,proto3" json:"schedules,omitempty"`
@@ -1090,11 +1115,103 @@ func (x *ListSecretUsersResponse) GetWorkflows() []string {
 	return nil
 }
 
+// ForgetDeliveriesRequest names the endpoint.
+type ForgetDeliveriesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its org.
+	OrgId string `protobuf:"bytes,1,opt,name=org_id,json=orgId,proto3" json:"org_id,omitempty"`
+	// Its name.
+	Webhook       string `protobuf:"bytes,2,opt,name=webhook,proto3" json:"webhook,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetDeliveriesRequest) Reset() {
+	*x = ForgetDeliveriesRequest{}
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetDeliveriesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetDeliveriesRequest) ProtoMessage() {}
+
+func (x *ForgetDeliveriesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetDeliveriesRequest.ProtoReflect.Descriptor instead.
+func (*ForgetDeliveriesRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ForgetDeliveriesRequest) GetOrgId() string {
+	if x != nil {
+		return x.OrgId
+	}
+	return ""
+}
+
+func (x *ForgetDeliveriesRequest) GetWebhook() string {
+	if x != nil {
+		return x.Webhook
+	}
+	return ""
+}
+
+// ForgetDeliveriesResponse is empty.
+type ForgetDeliveriesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetDeliveriesResponse) Reset() {
+	*x = ForgetDeliveriesResponse{}
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetDeliveriesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetDeliveriesResponse) ProtoMessage() {}
+
+func (x *ForgetDeliveriesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetDeliveriesResponse.ProtoReflect.Descriptor instead.
+func (*ForgetDeliveriesResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{19}
+}
+
 var File_trestle_runner_v1_workflow_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\n" +
-	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a trestle/runner/v1/schedule.proto\"\x8b\x03\n" +
+	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ftrestle/runner/v1/release.proto\x1a trestle/runner/v1/schedule.proto\"\xc3\x03\n" +
 	"\bWorkflow\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04slug\x18\x02 \x01(\tR\x04slug\x12\x14\n" +
@@ -1107,18 +1224,21 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\bcatch_up\x18\b \x01(\x0e2\x1a.trestle.runner.v1.CatchUpR\acatchUp\x12 \n" +
 	"\vdeclarative\x18\t \x01(\bR\vdeclarative\x12=\n" +
 	"\frelease_time\x18\n" +
-	" \x01(\v2\x1a.google.protobuf.TimestampR\vreleaseTime\"\x85\x01\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\vreleaseTime\x126\n" +
+	"\breleases\x18\v \x03(\v2\x1a.trestle.runner.v1.ReleaseR\breleases\"\x85\x01\n" +
 	"\aVersion\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12%\n" +
 	"\x0epackage_digest\x18\x02 \x01(\tR\rpackageDigest\x12;\n" +
 	"\vcreate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"\x9d\x01\n" +
+	"createTime\"\xde\x01\n" +
 	"\x15DeployWorkflowRequest\x12C\n" +
 	"\x0epackage_digest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^sha256:[0-9a-f]{64}$R\rpackageDigest\x12?\n" +
-	"\bcatch_up\x18\x02 \x01(\x0e2\x1a.trestle.runner.v1.CatchUpB\b\xbaH\x05\x82\x01\x02\x10\x01R\acatchUp\"k\n" +
+	"\bcatch_up\x18\x02 \x01(\x0e2\x1a.trestle.runner.v1.CatchUpB\b\xbaH\x05\x82\x01\x02\x10\x01R\acatchUp\x12?\n" +
+	"\venvironment\x18\x03 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\"\xa1\x01\n" +
 	"\x16DeployWorkflowResponse\x127\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x1b.trestle.runner.v1.WorkflowR\bworkflow\x12\x18\n" +
-	"\achanged\x18\x02 \x01(\bR\achanged\"[\n" +
+	"\achanged\x18\x02 \x01(\bR\achanged\x124\n" +
+	"\arelease\x18\x03 \x01(\v2\x1a.trestle.runner.v1.ReleaseR\arelease\"[\n" +
 	"\x14CreateVersionRequest\x12C\n" +
 	"\x0epackage_digest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^sha256:[0-9a-f]{64}$R\rpackageDigest\"\x86\x01\n" +
 	"\x15CreateVersionResponse\x127\n" +
@@ -1161,16 +1281,26 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"7\n" +
 	"\x17ListSecretUsersResponse\x12\x1c\n" +
-	"\tworkflows\x18\x01 \x03(\tR\tworkflows2\xdb\a\n" +
+	"\tworkflows\x18\x01 \x03(\tR\tworkflows\"a\n" +
+	"\x17ForgetDeliveriesRequest\x12,\n" +
+	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12\x18\n" +
+	"\awebhook\x18\x02 \x01(\tR\awebhook\"\x1a\n" +
+	"\x18ForgetDeliveriesResponse2\x9d\r\n" +
 	"\x0fWorkflowService\x12p\n" +
 	"\x0eDeployWorkflow\x12(.trestle.runner.v1.DeployWorkflowRequest\x1a).trestle.runner.v1.DeployWorkflowResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x02\x12m\n" +
-	"\rCreateVersion\x12'.trestle.runner.v1.CreateVersionRequest\x1a(.trestle.runner.v1.CreateVersionResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x02\x12v\n" +
+	"\rCreateVersion\x12'.trestle.runner.v1.CreateVersionRequest\x1a(.trestle.runner.v1.CreateVersionResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x02\x12p\n" +
+	"\x0fPromoteWorkflow\x12).trestle.runner.v1.PromoteWorkflowRequest\x1a*.trestle.runner.v1.PromoteWorkflowResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12s\n" +
+	"\x10RollbackWorkflow\x12*.trestle.runner.v1.RollbackWorkflowRequest\x1a+.trestle.runner.v1.RollbackWorkflowResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12y\n" +
+	"\fListReleases\x12&.trestle.runner.v1.ListReleasesRequest\x1a'.trestle.runner.v1.ListReleasesResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12m\n" +
+	"\rSetProtection\x12'.trestle.runner.v1.SetProtectionRequest\x1a(.trestle.runner.v1.SetProtectionResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x02\x12s\n" +
+	"\x0fListProtections\x12).trestle.runner.v1.ListProtectionsRequest\x1a*.trestle.runner.v1.ListProtectionsResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12v\n" +
 	"\vGetWorkflow\x12%.trestle.runner.v1.GetWorkflowRequest\x1a&.trestle.runner.v1.GetWorkflowResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12|\n" +
 	"\rListWorkflows\x12'.trestle.runner.v1.ListWorkflowsRequest\x1a(.trestle.runner.v1.ListWorkflowsResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12\x8c\x01\n" +
 	"\x12SetWorkflowEnabled\x12,.trestle.runner.v1.SetWorkflowEnabledRequest\x1a-.trestle.runner.v1.SetWorkflowEnabledResponse\"\x19\x8a\xb2\x19\x12\b\x02*\x0econtents:write\x90\x02\x02\x12m\n" +
 	"\x0eDeleteWorkflow\x12(.trestle.runner.v1.DeleteWorkflowRequest\x1a).trestle.runner.v1.DeleteWorkflowResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12w\n" +
 	"\x0fListSecretUsers\x12).trestle.runner.v1.ListSecretUsersRequest\x1a*.trestle.runner.v1.ListSecretUsersResponse\"\r\x8a\xb2\x19\x06\"\x04auth\x90\x02\x01\x12z\n" +
-	"\x10CloseEnvironment\x12*.trestle.runner.v1.CloseEnvironmentRequest\x1a+.trestle.runner.v1.CloseEnvironmentResponse\"\r\x8a\xb2\x19\x06\"\x04auth\x90\x02\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
+	"\x10CloseEnvironment\x12*.trestle.runner.v1.CloseEnvironmentRequest\x1a+.trestle.runner.v1.CloseEnvironmentResponse\"\r\x8a\xb2\x19\x06\"\x04auth\x90\x02\x02\x12z\n" +
+	"\x10ForgetDeliveries\x12*.trestle.runner.v1.ForgetDeliveriesRequest\x1a+.trestle.runner.v1.ForgetDeliveriesResponse\"\r\x8a\xb2\x19\x06\"\x04auth\x90\x02\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
 	file_trestle_runner_v1_workflow_proto_rawDescOnce sync.Once
@@ -1184,7 +1314,7 @@ func file_trestle_runner_v1_workflow_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_workflow_proto_rawDescData
 }
 
-var file_trestle_runner_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_trestle_runner_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_trestle_runner_v1_workflow_proto_goTypes = []any{
 	(*Workflow)(nil),                   // 0: trestle.runner.v1.Workflow
 	(*Version)(nil),                    // 1: trestle.runner.v1.Version
@@ -1204,46 +1334,73 @@ var file_trestle_runner_v1_workflow_proto_goTypes = []any{
 	(*CloseEnvironmentResponse)(nil),   // 15: trestle.runner.v1.CloseEnvironmentResponse
 	(*ListSecretUsersRequest)(nil),     // 16: trestle.runner.v1.ListSecretUsersRequest
 	(*ListSecretUsersResponse)(nil),    // 17: trestle.runner.v1.ListSecretUsersResponse
-	(*timestamppb.Timestamp)(nil),      // 18: google.protobuf.Timestamp
-	(CatchUp)(0),                       // 19: trestle.runner.v1.CatchUp
-	(*Schedule)(nil),                   // 20: trestle.runner.v1.Schedule
+	(*ForgetDeliveriesRequest)(nil),    // 18: trestle.runner.v1.ForgetDeliveriesRequest
+	(*ForgetDeliveriesResponse)(nil),   // 19: trestle.runner.v1.ForgetDeliveriesResponse
+	(*timestamppb.Timestamp)(nil),      // 20: google.protobuf.Timestamp
+	(CatchUp)(0),                       // 21: trestle.runner.v1.CatchUp
+	(*Release)(nil),                    // 22: trestle.runner.v1.Release
+	(*Schedule)(nil),                   // 23: trestle.runner.v1.Schedule
+	(*PromoteWorkflowRequest)(nil),     // 24: trestle.runner.v1.PromoteWorkflowRequest
+	(*RollbackWorkflowRequest)(nil),    // 25: trestle.runner.v1.RollbackWorkflowRequest
+	(*ListReleasesRequest)(nil),        // 26: trestle.runner.v1.ListReleasesRequest
+	(*SetProtectionRequest)(nil),       // 27: trestle.runner.v1.SetProtectionRequest
+	(*ListProtectionsRequest)(nil),     // 28: trestle.runner.v1.ListProtectionsRequest
+	(*PromoteWorkflowResponse)(nil),    // 29: trestle.runner.v1.PromoteWorkflowResponse
+	(*RollbackWorkflowResponse)(nil),   // 30: trestle.runner.v1.RollbackWorkflowResponse
+	(*ListReleasesResponse)(nil),       // 31: trestle.runner.v1.ListReleasesResponse
+	(*SetProtectionResponse)(nil),      // 32: trestle.runner.v1.SetProtectionResponse
+	(*ListProtectionsResponse)(nil),    // 33: trestle.runner.v1.ListProtectionsResponse
 }
 var file_trestle_runner_v1_workflow_proto_depIdxs = []int32{
 	1,  // 0: trestle.runner.v1.Workflow.version:type_name -> trestle.runner.v1.Version
-	18, // 1: trestle.runner.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
-	19, // 2: trestle.runner.v1.Workflow.catch_up:type_name -> trestle.runner.v1.CatchUp
-	18, // 3: trestle.runner.v1.Workflow.release_time:type_name -> google.protobuf.Timestamp
-	18, // 4: trestle.runner.v1.Version.create_time:type_name -> google.protobuf.Timestamp
-	19, // 5: trestle.runner.v1.DeployWorkflowRequest.catch_up:type_name -> trestle.runner.v1.CatchUp
-	0,  // 6: trestle.runner.v1.DeployWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
-	0,  // 7: trestle.runner.v1.CreateVersionResponse.workflow:type_name -> trestle.runner.v1.Workflow
-	1,  // 8: trestle.runner.v1.CreateVersionResponse.version:type_name -> trestle.runner.v1.Version
-	0,  // 9: trestle.runner.v1.GetWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
-	1,  // 10: trestle.runner.v1.GetWorkflowResponse.versions:type_name -> trestle.runner.v1.Version
-	20, // 11: trestle.runner.v1.GetWorkflowResponse.schedules:type_name -> trestle.runner.v1.Schedule
-	0,  // 12: trestle.runner.v1.ListWorkflowsResponse.workflows:type_name -> trestle.runner.v1.Workflow
-	0,  // 13: trestle.runner.v1.SetWorkflowEnabledResponse.workflow:type_name -> trestle.runner.v1.Workflow
-	2,  // 14: trestle.runner.v1.WorkflowService.DeployWorkflow:input_type -> trestle.runner.v1.DeployWorkflowRequest
-	4,  // 15: trestle.runner.v1.WorkflowService.CreateVersion:input_type -> trestle.runner.v1.CreateVersionRequest
-	6,  // 16: trestle.runner.v1.WorkflowService.GetWorkflow:input_type -> trestle.runner.v1.GetWorkflowRequest
-	8,  // 17: trestle.runner.v1.WorkflowService.ListWorkflows:input_type -> trestle.runner.v1.ListWorkflowsRequest
-	10, // 18: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:input_type -> trestle.runner.v1.SetWorkflowEnabledRequest
-	12, // 19: trestle.runner.v1.WorkflowService.DeleteWorkflow:input_type -> trestle.runner.v1.DeleteWorkflowRequest
-	16, // 20: trestle.runner.v1.WorkflowService.ListSecretUsers:input_type -> trestle.runner.v1.ListSecretUsersRequest
-	14, // 21: trestle.runner.v1.WorkflowService.CloseEnvironment:input_type -> trestle.runner.v1.CloseEnvironmentRequest
-	3,  // 22: trestle.runner.v1.WorkflowService.DeployWorkflow:output_type -> trestle.runner.v1.DeployWorkflowResponse
-	5,  // 23: trestle.runner.v1.WorkflowService.CreateVersion:output_type -> trestle.runner.v1.CreateVersionResponse
-	7,  // 24: trestle.runner.v1.WorkflowService.GetWorkflow:output_type -> trestle.runner.v1.GetWorkflowResponse
-	9,  // 25: trestle.runner.v1.WorkflowService.ListWorkflows:output_type -> trestle.runner.v1.ListWorkflowsResponse
-	11, // 26: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:output_type -> trestle.runner.v1.SetWorkflowEnabledResponse
-	13, // 27: trestle.runner.v1.WorkflowService.DeleteWorkflow:output_type -> trestle.runner.v1.DeleteWorkflowResponse
-	17, // 28: trestle.runner.v1.WorkflowService.ListSecretUsers:output_type -> trestle.runner.v1.ListSecretUsersResponse
-	15, // 29: trestle.runner.v1.WorkflowService.CloseEnvironment:output_type -> trestle.runner.v1.CloseEnvironmentResponse
-	22, // [22:30] is the sub-list for method output_type
-	14, // [14:22] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	20, // 1: trestle.runner.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
+	21, // 2: trestle.runner.v1.Workflow.catch_up:type_name -> trestle.runner.v1.CatchUp
+	20, // 3: trestle.runner.v1.Workflow.release_time:type_name -> google.protobuf.Timestamp
+	22, // 4: trestle.runner.v1.Workflow.releases:type_name -> trestle.runner.v1.Release
+	20, // 5: trestle.runner.v1.Version.create_time:type_name -> google.protobuf.Timestamp
+	21, // 6: trestle.runner.v1.DeployWorkflowRequest.catch_up:type_name -> trestle.runner.v1.CatchUp
+	0,  // 7: trestle.runner.v1.DeployWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	22, // 8: trestle.runner.v1.DeployWorkflowResponse.release:type_name -> trestle.runner.v1.Release
+	0,  // 9: trestle.runner.v1.CreateVersionResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	1,  // 10: trestle.runner.v1.CreateVersionResponse.version:type_name -> trestle.runner.v1.Version
+	0,  // 11: trestle.runner.v1.GetWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	1,  // 12: trestle.runner.v1.GetWorkflowResponse.versions:type_name -> trestle.runner.v1.Version
+	23, // 13: trestle.runner.v1.GetWorkflowResponse.schedules:type_name -> trestle.runner.v1.Schedule
+	0,  // 14: trestle.runner.v1.ListWorkflowsResponse.workflows:type_name -> trestle.runner.v1.Workflow
+	0,  // 15: trestle.runner.v1.SetWorkflowEnabledResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	2,  // 16: trestle.runner.v1.WorkflowService.DeployWorkflow:input_type -> trestle.runner.v1.DeployWorkflowRequest
+	4,  // 17: trestle.runner.v1.WorkflowService.CreateVersion:input_type -> trestle.runner.v1.CreateVersionRequest
+	24, // 18: trestle.runner.v1.WorkflowService.PromoteWorkflow:input_type -> trestle.runner.v1.PromoteWorkflowRequest
+	25, // 19: trestle.runner.v1.WorkflowService.RollbackWorkflow:input_type -> trestle.runner.v1.RollbackWorkflowRequest
+	26, // 20: trestle.runner.v1.WorkflowService.ListReleases:input_type -> trestle.runner.v1.ListReleasesRequest
+	27, // 21: trestle.runner.v1.WorkflowService.SetProtection:input_type -> trestle.runner.v1.SetProtectionRequest
+	28, // 22: trestle.runner.v1.WorkflowService.ListProtections:input_type -> trestle.runner.v1.ListProtectionsRequest
+	6,  // 23: trestle.runner.v1.WorkflowService.GetWorkflow:input_type -> trestle.runner.v1.GetWorkflowRequest
+	8,  // 24: trestle.runner.v1.WorkflowService.ListWorkflows:input_type -> trestle.runner.v1.ListWorkflowsRequest
+	10, // 25: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:input_type -> trestle.runner.v1.SetWorkflowEnabledRequest
+	12, // 26: trestle.runner.v1.WorkflowService.DeleteWorkflow:input_type -> trestle.runner.v1.DeleteWorkflowRequest
+	16, // 27: trestle.runner.v1.WorkflowService.ListSecretUsers:input_type -> trestle.runner.v1.ListSecretUsersRequest
+	14, // 28: trestle.runner.v1.WorkflowService.CloseEnvironment:input_type -> trestle.runner.v1.CloseEnvironmentRequest
+	18, // 29: trestle.runner.v1.WorkflowService.ForgetDeliveries:input_type -> trestle.runner.v1.ForgetDeliveriesRequest
+	3,  // 30: trestle.runner.v1.WorkflowService.DeployWorkflow:output_type -> trestle.runner.v1.DeployWorkflowResponse
+	5,  // 31: trestle.runner.v1.WorkflowService.CreateVersion:output_type -> trestle.runner.v1.CreateVersionResponse
+	29, // 32: trestle.runner.v1.WorkflowService.PromoteWorkflow:output_type -> trestle.runner.v1.PromoteWorkflowResponse
+	30, // 33: trestle.runner.v1.WorkflowService.RollbackWorkflow:output_type -> trestle.runner.v1.RollbackWorkflowResponse
+	31, // 34: trestle.runner.v1.WorkflowService.ListReleases:output_type -> trestle.runner.v1.ListReleasesResponse
+	32, // 35: trestle.runner.v1.WorkflowService.SetProtection:output_type -> trestle.runner.v1.SetProtectionResponse
+	33, // 36: trestle.runner.v1.WorkflowService.ListProtections:output_type -> trestle.runner.v1.ListProtectionsResponse
+	7,  // 37: trestle.runner.v1.WorkflowService.GetWorkflow:output_type -> trestle.runner.v1.GetWorkflowResponse
+	9,  // 38: trestle.runner.v1.WorkflowService.ListWorkflows:output_type -> trestle.runner.v1.ListWorkflowsResponse
+	11, // 39: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:output_type -> trestle.runner.v1.SetWorkflowEnabledResponse
+	13, // 40: trestle.runner.v1.WorkflowService.DeleteWorkflow:output_type -> trestle.runner.v1.DeleteWorkflowResponse
+	17, // 41: trestle.runner.v1.WorkflowService.ListSecretUsers:output_type -> trestle.runner.v1.ListSecretUsersResponse
+	15, // 42: trestle.runner.v1.WorkflowService.CloseEnvironment:output_type -> trestle.runner.v1.CloseEnvironmentResponse
+	19, // 43: trestle.runner.v1.WorkflowService.ForgetDeliveries:output_type -> trestle.runner.v1.ForgetDeliveriesResponse
+	30, // [30:44] is the sub-list for method output_type
+	16, // [16:30] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_workflow_proto_init() }
@@ -1251,6 +1408,7 @@ func file_trestle_runner_v1_workflow_proto_init() {
 	if File_trestle_runner_v1_workflow_proto != nil {
 		return
 	}
+	file_trestle_runner_v1_release_proto_init()
 	file_trestle_runner_v1_schedule_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1258,7 +1416,7 @@ func file_trestle_runner_v1_workflow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_workflow_proto_rawDesc), len(file_trestle_runner_v1_workflow_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

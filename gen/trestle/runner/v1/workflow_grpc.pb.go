@@ -21,12 +21,18 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	WorkflowService_DeployWorkflow_FullMethodName     = "/trestle.runner.v1.WorkflowService/DeployWorkflow"
 	WorkflowService_CreateVersion_FullMethodName      = "/trestle.runner.v1.WorkflowService/CreateVersion"
+	WorkflowService_PromoteWorkflow_FullMethodName    = "/trestle.runner.v1.WorkflowService/PromoteWorkflow"
+	WorkflowService_RollbackWorkflow_FullMethodName   = "/trestle.runner.v1.WorkflowService/RollbackWorkflow"
+	WorkflowService_ListReleases_FullMethodName       = "/trestle.runner.v1.WorkflowService/ListReleases"
+	WorkflowService_SetProtection_FullMethodName      = "/trestle.runner.v1.WorkflowService/SetProtection"
+	WorkflowService_ListProtections_FullMethodName    = "/trestle.runner.v1.WorkflowService/ListProtections"
 	WorkflowService_GetWorkflow_FullMethodName        = "/trestle.runner.v1.WorkflowService/GetWorkflow"
 	WorkflowService_ListWorkflows_FullMethodName      = "/trestle.runner.v1.WorkflowService/ListWorkflows"
 	WorkflowService_SetWorkflowEnabled_FullMethodName = "/trestle.runner.v1.WorkflowService/SetWorkflowEnabled"
 	WorkflowService_DeleteWorkflow_FullMethodName     = "/trestle.runner.v1.WorkflowService/DeleteWorkflow"
 	WorkflowService_ListSecretUsers_FullMethodName    = "/trestle.runner.v1.WorkflowService/ListSecretUsers"
 	WorkflowService_CloseEnvironment_FullMethodName   = "/trestle.runner.v1.WorkflowService/CloseEnvironment"
+	WorkflowService_ForgetDeliveries_FullMethodName   = "/trestle.runner.v1.WorkflowService/ForgetDeliveries"
 )
 
 // WorkflowServiceClient is the client API for WorkflowService service.
@@ -36,14 +42,27 @@ const (
 // WorkflowService manages an org's workflows, of which it has at most 10,000,
 // and their versions.
 type WorkflowServiceClient interface {
-	// DeployWorkflow releases a package: it becomes the current version of the
-	// workflow that its descriptor names, and its triggers fire. The workflow is
-	// made if need be. The package of the released or the newest version makes no
+	// DeployWorkflow releases a package to one environment of the workflow that its
+	// descriptor names, and its triggers for that environment fire. The workflow is
+	// made if need be. The package of a released or of the newest version makes no
 	// new one. A deploy that fails changes nothing.
 	DeployWorkflow(ctx context.Context, in *DeployWorkflowRequest, opts ...grpc.CallOption) (*DeployWorkflowResponse, error)
 	// CreateVersion is DeployWorkflow without the release: it makes a version for
 	// StartRun or CreateSession to name, and changes no release and no trigger.
 	CreateVersion(ctx context.Context, in *CreateVersionRequest, opts ...grpc.CallOption) (*CreateVersionResponse, error)
+	// PromoteWorkflow releases to one environment the version that another runs.
+	// Repeating it changes nothing more.
+	PromoteWorkflow(ctx context.Context, in *PromoteWorkflowRequest, opts ...grpc.CallOption) (*PromoteWorkflowResponse, error)
+	// RollbackWorkflow releases the version that an environment ran before. Each
+	// call goes one further back, so set expected_version to make it safe to repeat.
+	RollbackWorkflow(ctx context.Context, in *RollbackWorkflowRequest, opts ...grpc.CallOption) (*RollbackWorkflowResponse, error)
+	// ListReleases pages through a workflow's history of releases, newest first.
+	ListReleases(ctx context.Context, in *ListReleasesRequest, opts ...grpc.CallOption) (*ListReleasesResponse, error)
+	// SetProtection protects an environment, or lifts that. The caller needs each
+	// role that is named, in the new protection and in the one that it replaces.
+	SetProtection(ctx context.Context, in *SetProtectionRequest, opts ...grpc.CallOption) (*SetProtectionResponse, error)
+	// ListProtections lists the protected environments.
+	ListProtections(ctx context.Context, in *ListProtectionsRequest, opts ...grpc.CallOption) (*ListProtectionsResponse, error)
 	// GetWorkflow reads a workflow with its README and versions.
 	GetWorkflow(ctx context.Context, in *GetWorkflowRequest, opts ...grpc.CallOption) (*GetWorkflowResponse, error)
 	// ListWorkflows pages through the workflows by slug.
@@ -54,12 +73,14 @@ type WorkflowServiceClient interface {
 	// DeleteWorkflow deletes a workflow with its versions and runs. It fails with
 	// CONFLICT while one of the runs has not ended. What they spent stays in usage.
 	DeleteWorkflow(ctx context.Context, in *DeleteWorkflowRequest, opts ...grpc.CallOption) (*DeleteWorkflowResponse, error)
-	// ListSecretUsers names the workflows whose current version is granted a secret.
+	// ListSecretUsers names the workflows of which a released or the current version is granted a secret.
 	ListSecretUsers(ctx context.Context, in *ListSecretUsersRequest, opts ...grpc.CallOption) (*ListSecretUsersResponse, error)
 	// CloseEnvironment comes before an environment's deletion. It refuses new runs
-	// there for good, and deletes the schedules. It fails with CONFLICT, and changes
-	// nothing, while one of the environment's runs has not ended.
+	// there for good, and deletes its schedules and releases. It fails with CONFLICT,
+	// and changes nothing, while one of its runs has not ended or it is protected.
 	CloseEnvironment(ctx context.Context, in *CloseEnvironmentRequest, opts ...grpc.CallOption) (*CloseEnvironmentResponse, error)
+	// ForgetDeliveries follows a webhook endpoint's deletion.
+	ForgetDeliveries(ctx context.Context, in *ForgetDeliveriesRequest, opts ...grpc.CallOption) (*ForgetDeliveriesResponse, error)
 }
 
 type workflowServiceClient struct {
@@ -84,6 +105,56 @@ func (c *workflowServiceClient) CreateVersion(ctx context.Context, in *CreateVer
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateVersionResponse)
 	err := c.cc.Invoke(ctx, WorkflowService_CreateVersion_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workflowServiceClient) PromoteWorkflow(ctx context.Context, in *PromoteWorkflowRequest, opts ...grpc.CallOption) (*PromoteWorkflowResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PromoteWorkflowResponse)
+	err := c.cc.Invoke(ctx, WorkflowService_PromoteWorkflow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workflowServiceClient) RollbackWorkflow(ctx context.Context, in *RollbackWorkflowRequest, opts ...grpc.CallOption) (*RollbackWorkflowResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RollbackWorkflowResponse)
+	err := c.cc.Invoke(ctx, WorkflowService_RollbackWorkflow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workflowServiceClient) ListReleases(ctx context.Context, in *ListReleasesRequest, opts ...grpc.CallOption) (*ListReleasesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListReleasesResponse)
+	err := c.cc.Invoke(ctx, WorkflowService_ListReleases_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workflowServiceClient) SetProtection(ctx context.Context, in *SetProtectionRequest, opts ...grpc.CallOption) (*SetProtectionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetProtectionResponse)
+	err := c.cc.Invoke(ctx, WorkflowService_SetProtection_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workflowServiceClient) ListProtections(ctx context.Context, in *ListProtectionsRequest, opts ...grpc.CallOption) (*ListProtectionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListProtectionsResponse)
+	err := c.cc.Invoke(ctx, WorkflowService_ListProtections_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -150,6 +221,16 @@ func (c *workflowServiceClient) CloseEnvironment(ctx context.Context, in *CloseE
 	return out, nil
 }
 
+func (c *workflowServiceClient) ForgetDeliveries(ctx context.Context, in *ForgetDeliveriesRequest, opts ...grpc.CallOption) (*ForgetDeliveriesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ForgetDeliveriesResponse)
+	err := c.cc.Invoke(ctx, WorkflowService_ForgetDeliveries_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // WorkflowServiceServer is the server API for WorkflowService service.
 // All implementations must embed UnimplementedWorkflowServiceServer
 // for forward compatibility.
@@ -157,14 +238,27 @@ func (c *workflowServiceClient) CloseEnvironment(ctx context.Context, in *CloseE
 // WorkflowService manages an org's workflows, of which it has at most 10,000,
 // and their versions.
 type WorkflowServiceServer interface {
-	// DeployWorkflow releases a package: it becomes the current version of the
-	// workflow that its descriptor names, and its triggers fire. The workflow is
-	// made if need be. The package of the released or the newest version makes no
+	// DeployWorkflow releases a package to one environment of the workflow that its
+	// descriptor names, and its triggers for that environment fire. The workflow is
+	// made if need be. The package of a released or of the newest version makes no
 	// new one. A deploy that fails changes nothing.
 	DeployWorkflow(context.Context, *DeployWorkflowRequest) (*DeployWorkflowResponse, error)
 	// CreateVersion is DeployWorkflow without the release: it makes a version for
 	// StartRun or CreateSession to name, and changes no release and no trigger.
 	CreateVersion(context.Context, *CreateVersionRequest) (*CreateVersionResponse, error)
+	// PromoteWorkflow releases to one environment the version that another runs.
+	// Repeating it changes nothing more.
+	PromoteWorkflow(context.Context, *PromoteWorkflowRequest) (*PromoteWorkflowResponse, error)
+	// RollbackWorkflow releases the version that an environment ran before. Each
+	// call goes one further back, so set expected_version to make it safe to repeat.
+	RollbackWorkflow(context.Context, *RollbackWorkflowRequest) (*RollbackWorkflowResponse, error)
+	// ListReleases pages through a workflow's history of releases, newest first.
+	ListReleases(context.Context, *ListReleasesRequest) (*ListReleasesResponse, error)
+	// SetProtection protects an environment, or lifts that. The caller needs each
+	// role that is named, in the new protection and in the one that it replaces.
+	SetProtection(context.Context, *SetProtectionRequest) (*SetProtectionResponse, error)
+	// ListProtections lists the protected environments.
+	ListProtections(context.Context, *ListProtectionsRequest) (*ListProtectionsResponse, error)
 	// GetWorkflow reads a workflow with its README and versions.
 	GetWorkflow(context.Context, *GetWorkflowRequest) (*GetWorkflowResponse, error)
 	// ListWorkflows pages through the workflows by slug.
@@ -175,12 +269,14 @@ type WorkflowServiceServer interface {
 	// DeleteWorkflow deletes a workflow with its versions and runs. It fails with
 	// CONFLICT while one of the runs has not ended. What they spent stays in usage.
 	DeleteWorkflow(context.Context, *DeleteWorkflowRequest) (*DeleteWorkflowResponse, error)
-	// ListSecretUsers names the workflows whose current version is granted a secret.
+	// ListSecretUsers names the workflows of which a released or the current version is granted a secret.
 	ListSecretUsers(context.Context, *ListSecretUsersRequest) (*ListSecretUsersResponse, error)
 	// CloseEnvironment comes before an environment's deletion. It refuses new runs
-	// there for good, and deletes the schedules. It fails with CONFLICT, and changes
-	// nothing, while one of the environment's runs has not ended.
+	// there for good, and deletes its schedules and releases. It fails with CONFLICT,
+	// and changes nothing, while one of its runs has not ended or it is protected.
 	CloseEnvironment(context.Context, *CloseEnvironmentRequest) (*CloseEnvironmentResponse, error)
+	// ForgetDeliveries follows a webhook endpoint's deletion.
+	ForgetDeliveries(context.Context, *ForgetDeliveriesRequest) (*ForgetDeliveriesResponse, error)
 	mustEmbedUnimplementedWorkflowServiceServer()
 }
 
@@ -196,6 +292,21 @@ func (UnimplementedWorkflowServiceServer) DeployWorkflow(context.Context, *Deplo
 }
 func (UnimplementedWorkflowServiceServer) CreateVersion(context.Context, *CreateVersionRequest) (*CreateVersionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateVersion not implemented")
+}
+func (UnimplementedWorkflowServiceServer) PromoteWorkflow(context.Context, *PromoteWorkflowRequest) (*PromoteWorkflowResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PromoteWorkflow not implemented")
+}
+func (UnimplementedWorkflowServiceServer) RollbackWorkflow(context.Context, *RollbackWorkflowRequest) (*RollbackWorkflowResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RollbackWorkflow not implemented")
+}
+func (UnimplementedWorkflowServiceServer) ListReleases(context.Context, *ListReleasesRequest) (*ListReleasesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListReleases not implemented")
+}
+func (UnimplementedWorkflowServiceServer) SetProtection(context.Context, *SetProtectionRequest) (*SetProtectionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetProtection not implemented")
+}
+func (UnimplementedWorkflowServiceServer) ListProtections(context.Context, *ListProtectionsRequest) (*ListProtectionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListProtections not implemented")
 }
 func (UnimplementedWorkflowServiceServer) GetWorkflow(context.Context, *GetWorkflowRequest) (*GetWorkflowResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetWorkflow not implemented")
@@ -214,6 +325,9 @@ func (UnimplementedWorkflowServiceServer) ListSecretUsers(context.Context, *List
 }
 func (UnimplementedWorkflowServiceServer) CloseEnvironment(context.Context, *CloseEnvironmentRequest) (*CloseEnvironmentResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CloseEnvironment not implemented")
+}
+func (UnimplementedWorkflowServiceServer) ForgetDeliveries(context.Context, *ForgetDeliveriesRequest) (*ForgetDeliveriesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ForgetDeliveries not implemented")
 }
 func (UnimplementedWorkflowServiceServer) mustEmbedUnimplementedWorkflowServiceServer() {}
 func (UnimplementedWorkflowServiceServer) testEmbeddedByValue()                         {}
@@ -268,6 +382,96 @@ func _WorkflowService_CreateVersion_Handler(srv interface{}, ctx context.Context
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(WorkflowServiceServer).CreateVersion(ctx, req.(*CreateVersionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkflowService_PromoteWorkflow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PromoteWorkflowRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkflowServiceServer).PromoteWorkflow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkflowService_PromoteWorkflow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkflowServiceServer).PromoteWorkflow(ctx, req.(*PromoteWorkflowRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkflowService_RollbackWorkflow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RollbackWorkflowRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkflowServiceServer).RollbackWorkflow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkflowService_RollbackWorkflow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkflowServiceServer).RollbackWorkflow(ctx, req.(*RollbackWorkflowRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkflowService_ListReleases_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListReleasesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkflowServiceServer).ListReleases(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkflowService_ListReleases_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkflowServiceServer).ListReleases(ctx, req.(*ListReleasesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkflowService_SetProtection_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetProtectionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkflowServiceServer).SetProtection(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkflowService_SetProtection_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkflowServiceServer).SetProtection(ctx, req.(*SetProtectionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkflowService_ListProtections_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListProtectionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkflowServiceServer).ListProtections(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkflowService_ListProtections_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkflowServiceServer).ListProtections(ctx, req.(*ListProtectionsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -380,6 +584,24 @@ func _WorkflowService_CloseEnvironment_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WorkflowService_ForgetDeliveries_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ForgetDeliveriesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkflowServiceServer).ForgetDeliveries(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkflowService_ForgetDeliveries_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkflowServiceServer).ForgetDeliveries(ctx, req.(*ForgetDeliveriesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // WorkflowService_ServiceDesc is the grpc.ServiceDesc for WorkflowService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -394,6 +616,26 @@ var WorkflowService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateVersion",
 			Handler:    _WorkflowService_CreateVersion_Handler,
+		},
+		{
+			MethodName: "PromoteWorkflow",
+			Handler:    _WorkflowService_PromoteWorkflow_Handler,
+		},
+		{
+			MethodName: "RollbackWorkflow",
+			Handler:    _WorkflowService_RollbackWorkflow_Handler,
+		},
+		{
+			MethodName: "ListReleases",
+			Handler:    _WorkflowService_ListReleases_Handler,
+		},
+		{
+			MethodName: "SetProtection",
+			Handler:    _WorkflowService_SetProtection_Handler,
+		},
+		{
+			MethodName: "ListProtections",
+			Handler:    _WorkflowService_ListProtections_Handler,
 		},
 		{
 			MethodName: "GetWorkflow",
@@ -418,6 +660,10 @@ var WorkflowService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CloseEnvironment",
 			Handler:    _WorkflowService_CloseEnvironment_Handler,
+		},
+		{
+			MethodName: "ForgetDeliveries",
+			Handler:    _WorkflowService_ForgetDeliveries_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -13,12 +13,12 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
-const selectEnvironment = `SELECT id, name, created_at FROM auth_environments WHERE org_id = $1`
+const selectEnvironment = `SELECT id, name, created_at, no_base_secrets FROM auth_environments WHERE org_id = $1`
 
 func scanEnvironment(scan database.Scan) (*authv1.Environment, error) {
 	var env authv1.Environment
 	var created int64
-	err := scan(&env.Id, &env.Name, &created)
+	err := scan(&env.Id, &env.Name, &created, &env.NoBaseSecrets)
 	env.CreateTime = database.Timestamp(created)
 	return &env, err
 }
@@ -59,6 +59,21 @@ func (s *Server) CreateEnvironment(ctx context.Context, req *authv1.CreateEnviro
 func (s *Server) ListEnvironments(ctx context.Context, _ *authv1.ListEnvironmentsRequest) (*authv1.ListEnvironmentsResponse, error) {
 	envs, err := database.List(ctx, s.db.Querier, scanEnvironment, selectEnvironment+` ORDER BY name`, access.From(ctx).GetOrgId())
 	return &authv1.ListEnvironmentsResponse{Environments: envs}, err
+}
+
+// SetBaseSecrets implements EnvironmentService.
+func (s *Server) SetBaseSecrets(ctx context.Context, req *authv1.SetBaseSecretsRequest) (*authv1.SetBaseSecretsResponse, error) {
+	action := "environment.allow_base_secrets"
+	if req.GetNoBaseSecrets() {
+		action = "environment.refuse_base_secrets"
+	}
+	return &authv1.SetBaseSecretsResponse{}, s.change(ctx, action, req.GetName(), func(tx database.Querier, org string) error {
+		env, err := findEnvironment(ctx, tx, org, req.GetName())
+		if err != nil {
+			return err
+		}
+		return tx.Exec(ctx, `UPDATE auth_environments SET no_base_secrets = $1 WHERE id = $2`, req.GetNoBaseSecrets(), env.GetId())
+	})
 }
 
 // ResolveEnvironment implements EnvironmentService.

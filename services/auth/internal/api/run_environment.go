@@ -73,7 +73,7 @@ func (s *Server) layers(ctx context.Context, org, environmentID string) ([]place
 		return nil, database.OrMissing(err, fault.New(fault.NotFound, "the run's environment has been deleted").
 			WithHint("start a new run in one that `trestle environments` lists"))
 	}
-	return []place{{org: org}, {org, environmentID, env.GetName()}}, nil
+	return []place{{org: org, secretsRefused: env.GetNoBaseSecrets()}, {org: org, environmentID: environmentID, environment: env.GetName()}}, nil
 }
 
 // readSecrets is the only reader of secret values, and audits before it reads.
@@ -81,6 +81,9 @@ func (s *Server) readSecrets(ctx context.Context, actor string, names []string, 
 	found, bindings := map[string]place{}, map[string]string{}
 	err = s.db.Tx(ctx, func(tx database.Querier) error {
 		for _, layer := range slices.Backward(layers) {
+			if layer.secretsRefused {
+				continue
+			}
 			secrets, err := layer.list(ctx, tx, secretKind)
 			if err != nil {
 				return err

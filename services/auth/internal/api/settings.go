@@ -26,12 +26,14 @@ type setting struct {
 // place is where settings live: an environment, or the org's base.
 type place struct {
 	org, environmentID, environment string
+	// secretsRefused marks the base beneath an environment that takes none of its secrets.
+	secretsRefused bool
 }
 
 func findPlace(ctx context.Context, q database.Querier, environment string) (place, error) {
 	org := access.From(ctx).GetOrgId()
 	env, err := findEnvironment(ctx, q, org, environment)
-	return place{org, env.GetId(), environment}, err
+	return place{org: org, environmentID: env.GetId(), environment: environment}, err
 }
 
 // target names a setting in the audit log.

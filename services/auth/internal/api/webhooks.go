@@ -9,6 +9,7 @@ import (
 	"time"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
@@ -141,7 +142,7 @@ func (s *Server) RotateWebhook(ctx context.Context, req *authv1.RotateWebhookReq
 // DeleteWebhook implements WebhookService.
 func (s *Server) DeleteWebhook(ctx context.Context, req *authv1.DeleteWebhookRequest) (*authv1.DeleteWebhookResponse, error) {
 	defer s.sweep(ctx)
-	return &authv1.DeleteWebhookResponse{}, s.change(ctx, "webhook.delete", req.GetName(), func(tx database.Querier, org string) error {
+	err := s.change(ctx, "webhook.delete", req.GetName(), func(tx database.Querier, org string) error {
 		e, err := findEndpoint(ctx, tx, req.GetName())
 		if err != nil {
 			return err
@@ -151,6 +152,11 @@ func (s *Server) DeleteWebhook(ctx context.Context, req *authv1.DeleteWebhookReq
 		}
 		return s.secrets.Remove(ctx, tx, e.secretPath())
 	})
+	if err == nil {
+		// A leaked endpoint must go even while the runner is away, and its deliveries expire by themselves.
+		_, _ = s.Workflows.ForgetDeliveries(ctx, &runnerv1.ForgetDeliveriesRequest{OrgId: access.From(ctx).GetOrgId(), Webhook: req.GetName()})
+	}
+	return &authv1.DeleteWebhookResponse{}, err
 }
 
 var errNotGenuine = fault.New(fault.Unauthorized, "the delivery could not be verified").WithHint("check the endpoint's path, preset and secret")

@@ -24,28 +24,53 @@ func (s *Server) callee(ctx context.Context, name, input string) (*run.Run, *sto
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	w, v, err := s.Store.Current(ctx, org(ctx), name)
-	// A version that is being tried calls itself, and not the older one that is released.
-	if err == nil && w.ID == parent.WorkflowID && parent.Version > v.Number {
-		v, err = s.Store.Version(ctx, w.ID, parent.Version)
-	}
+	w, err := s.Store.Workflow(ctx, org(ctx), name)
 	if err != nil {
 		return nil, nil, nil, err
+	}
+	v, err := s.calledVersion(ctx, parent, w)
+	if err != nil {
+		return parent, w, nil, err
 	}
 	return parent, w, v, checkWorkflowCaller(parent.Slug, v.Descriptor)
 }
 
-// startAsProgram is StartRun with a program's token, which makes a child run.
-func (s *Server) startAsProgram(ctx context.Context, req *runnerv1.StartRunRequest, w *store.Workflow, v *store.Version, hash string) (*run.Run, error) {
-	attempt := access.From(ctx).GetProgram().GetAttempt()
-	parent, err := s.living(ctx, w.OrgID, attempt.GetRunId(), attempt.GetNumber())
+// calledVersion is the release in the parent's environment. But a version that is being tried there calls itself.
+func (s *Server) calledVersion(ctx context.Context, parent *run.Run, w *store.Workflow) (*store.Version, error) {
+	v, err := s.Store.Current(ctx, w, parent.EnvironmentID)
 	if err != nil {
 		return nil, err
 	}
-	if req.GetModelScript() != "" || cmp.Or(req.GetEnvironment(), parent.Environment) != parent.Environment {
+	if w.ID == parent.WorkflowID && (v == nil || v.Number != parent.Version) {
+		released, err := s.Store.LastReleaseOf(ctx, w, parent.EnvironmentID, parent.Version)
+		if err != nil {
+			return nil, err
+		}
+		if released == nil {
+			return s.Store.Version(ctx, w.ID, parent.Version)
+		}
+	}
+	if v == nil {
+		return nil, store.NotReleased(w, store.EnvironmentOf(parent))
+	}
+	return v, nil
+}
+
+// startAsProgram is StartRun with a program's token, which makes a child run.
+func (s *Server) startAsProgram(ctx context.Context, req *runnerv1.StartRunRequest, launching launch.Request) (*run.Run, error) {
+	attempt := access.From(ctx).GetProgram().GetAttempt()
+	parent, err := s.living(ctx, org(ctx), attempt.GetRunId(), attempt.GetNumber())
+	if err != nil {
+		return nil, err
+	}
+	env := store.EnvironmentOf(parent)
+	if req.GetModelScript() != "" || cmp.Or(req.GetEnvironment(), env.Word()) != env.Word() {
 		return nil, fault.New(fault.Forbidden, "a run's token starts runs only in its own environment, and with no script").WithHint("use an API key")
 	}
-	return s.createChild(ctx, parent, w, v, &runnerv1.StartChildRequest{InputJson: req.GetInputJson()}, req.GetRequestId(), hash)
+	if launching.Version, err = s.callable(ctx, launching.Workflow, env, req.GetWorkflowVersion(), false); err != nil {
+		return nil, err
+	}
+	return s.createChild(ctx, parent, launching)
 }
 
 // StartChild implements ChildService.
@@ -60,7 +85,8 @@ func (s *Server) StartChild(ctx context.Context, req *runnerv1.StartChildRequest
 	if child != nil || lookup != nil {
 		err = lookup
 	} else if err == nil {
-		if child, err = s.createChild(ctx, parent, w, v, req, requestID, ""); errors.Is(err, store.ErrRequestTaken) {
+		launching := launch.Request{Workflow: w, Version: v, Payloads: store.Payloads{Input: req.GetInputJson()}, RequestID: requestID, Awaited: req.GetAwaited()}
+		if child, err = s.createChild(ctx, parent, launching); errors.Is(err, store.ErrRequestTaken) {
 			child, err = s.Store.RunByRequest(ctx, parent.OrgID, requestID)
 		}
 	}
@@ -70,29 +96,24 @@ func (s *Server) StartChild(ctx context.Context, req *runnerv1.StartChildRequest
 	return &runnerv1.StartChildResponse{RunId: child.ID}, nil
 }
 
-func (s *Server) createChild(ctx context.Context, parent *run.Run, w *store.Workflow, v *store.Version,
-	req *runnerv1.StartChildRequest, requestID, hash string,
-) (*run.Run, error) {
-	payloads := store.Payloads{Input: req.GetInputJson()}
+func (s *Server) createChild(ctx context.Context, parent *run.Run, req launch.Request) (*run.Run, error) {
 	if parent.Scripted { // A scripted run reaches no provider, through a child either.
 		inherited, err := s.Store.Payloads(ctx, parent, store.Script)
 		if err != nil {
 			return nil, err
 		}
-		payloads.Script = inherited.Script
+		req.Script = inherited.Script
 	}
-	child, err := launch.Prepare(ctx, launch.Request{
-		Workflow: w, Version: v, Payloads: payloads, RequestID: requestID, RequestHash: hash, Cause: parent, Child: true, Awaited: req.GetAwaited(),
-		EnvironmentID: parent.EnvironmentID, Environment: parent.Environment,
-		Actor: launch.Object{"type": "workflow", "parent_run_id": parent.ID, "parent_workflow_id": parent.WorkflowID, "user_id": "workflow:" + parent.WorkflowID},
-	}, s.Now())
+	req.Cause, req.Child, req.Environment = parent, true, store.EnvironmentOf(parent)
+	req.Actor = launch.Object{"type": "workflow", "parent_run_id": parent.ID, "parent_workflow_id": parent.WorkflowID, "user_id": "workflow:" + parent.WorkflowID}
+	child, err := launch.Prepare(ctx, req, s.Now())
 	if err == nil && child.Awaited {
 		err = s.checkLane(ctx, child)
 	}
 	if err := cmp.Or(err, s.Room(parent.OrgID)); err != nil {
 		return nil, err
 	}
-	return child, s.Store.CreateChild(ctx, parent.Attempt, child, payloads)
+	return child, s.Store.CreateChild(ctx, parent.Attempt, child, req.Payloads)
 }
 
 // checkLane refuses to wait for a child whose lane is held by a run that waits for its parent.
@@ -100,7 +121,11 @@ func (s *Server) checkLane(ctx context.Context, child *run.Run) error {
 	if child.Lane == "" {
 		return nil
 	}
-	circle, err := s.Store.LaneWaitsFor(ctx, child.Lane, child.ParentID)
+	v, err := s.Store.Version(ctx, child.WorkflowID, child.Version)
+	if err != nil {
+		return err
+	}
+	circle, err := s.Store.LaneWaitsFor(ctx, child.Lane, v.Descriptor.Concurrency.AtOnce(), child.ParentID)
 	if circle {
 		err = fault.New(fault.Conflict, "%q would wait for ever for its lane, which is held by a run that waits for this call", child.Slug).
 			WithHint("use workflows.run, or an input with another concurrency key")
@@ -131,7 +156,7 @@ func (s *Server) AwaitChild(ctx context.Context, req *runnerv1.AwaitChildRequest
 		if err == nil && child.ParentID != parent.ID {
 			err = fault.New(fault.NotFound, "run %s is no child of this run", child.ID)
 		}
-		if err == nil && child.Blocked && !child.Ended() {
+		if err == nil && child.Blocked && child.Hold == run.ForLane && !child.Ended() {
 			err = s.breakCircle(ctx, child)
 		}
 		if err != nil || !child.Ended() {

@@ -35,8 +35,12 @@ func (s *Server) descriptorFor(ctx context.Context, r *run.Run, v *store.Version
 	if head.GetSnapshot() == "" || own.All || len(own.Paths)+len(head.GetMemory()) == 0 {
 		return v.DescriptorJSON, nil
 	}
-	_, current, err := s.Store.Current(ctx, r.OrgID, r.WorkflowID)
-	if err != nil || current.Number == v.Number {
+	w, err := s.Store.Workflow(ctx, r.OrgID, r.WorkflowID)
+	if err != nil {
+		return "", err
+	}
+	current, err := s.Store.Current(ctx, w, r.EnvironmentID)
+	if err != nil || current == nil || current.Number == v.Number {
 		return v.DescriptorJSON, err
 	}
 	widened := *v.Descriptor

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
@@ -38,29 +37,27 @@ func (s *Server) retry(ctx context.Context, req *runnerv1.RetryRunRequest, faile
 	if failed.SessionID != "" {
 		return nil, fault.New(fault.Conflict, "run %s is a turn of a session, which has gone back to where it was before", failed.ID).WithHint("send the message again")
 	}
-	w, v, err := s.Store.Current(ctx, org(ctx), failed.WorkflowID)
+	w, err := s.Store.Workflow(ctx, org(ctx), failed.WorkflowID)
 	if err != nil {
 		return nil, err
 	}
-	// Who may start the workflow is for its current version to say.
-	if err := cmp.Or(checkCaller(access.From(ctx), v.Descriptor), s.Room(w.OrgID)); err != nil {
+	env, err := s.environment(ctx, failed.Environment)
+	if err != nil {
 		return nil, err
 	}
-	if req.GetLatest() && v.Number < failed.Version {
-		return nil, fault.New(fault.Conflict, "run %s ran version %d, which is newer than the released version %d", failed.ID, failed.Version, v.Number).
-			WithHint("deploy the version to retry on, or leave out --latest")
-	}
-	if !req.GetLatest() {
-		if v, err = s.Store.Version(ctx, w.ID, failed.Version); err != nil {
-			return nil, err
-		}
+	v, err := s.retriedVersion(ctx, w, env, failed, req.GetLatest())
+	if err := cmp.Or(err, s.Room(w.OrgID)); err != nil {
+		return nil, err
 	}
 	payloads, err := s.Store.Payloads(ctx, failed)
 	if err != nil {
 		return nil, err
 	}
-	launching := launch.Request{Workflow: w, Version: v, Payloads: payloads, RequestID: req.GetRequestId(), RequestHash: hash, Actor: userActor(ctx), Tags: failed.Tags.Values}
-	if launching.EnvironmentID, launching.Environment, err = s.environment(ctx, failed.Environment); err != nil {
+	launching := launch.Request{
+		Workflow: w, Version: v, Environment: env, Payloads: payloads, RequestID: req.GetRequestId(), RequestHash: hash,
+		Actor: userActor(ctx), Tags: failed.Tags.Values, Priority: failed.Priority, Immediate: true,
+	}
+	if err := s.mayScript(ctx, launching); err != nil {
 		return nil, err
 	}
 	r, err := launch.Prepare(ctx, launching, s.Now())
@@ -69,4 +66,20 @@ func (s *Server) retry(ctx context.Context, req *runnerv1.RetryRunRequest, faile
 	}
 	r.Follow(failed)
 	return r, s.Store.CreateRetry(ctx, r, failed, payloads)
+}
+
+func (s *Server) retriedVersion(ctx context.Context, w *store.Workflow, env store.Environment, failed *run.Run, latest bool) (*store.Version, error) {
+	if !latest {
+		return s.callable(ctx, w, env, failed.Version, true)
+	}
+	v, err := s.callable(ctx, w, env, 0, false)
+	if err != nil || v.Number >= failed.Version {
+		return v, err
+	}
+	// After a rollback the older version is the one that is meant.
+	if released, err := s.Store.LastReleaseOf(ctx, w, env.ID, failed.Version); released != nil || err != nil {
+		return v, err
+	}
+	return nil, fault.New(fault.Conflict, "run %s ran version %d, which is newer than the released version %d", failed.ID, failed.Version, v.Number).
+		WithHint("deploy the version to retry on, or leave out --latest")
 }

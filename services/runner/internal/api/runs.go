@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
@@ -46,7 +48,14 @@ func (s *Server) show(ctx context.Context, id string, wait bool) (*runnerv1.Run,
 
 // CancelRun implements RunService.
 func (s *Server) CancelRun(ctx context.Context, req *runnerv1.CancelRunRequest) (*runnerv1.CancelRunResponse, error) {
-	r, err := s.Store.Update(ctx, org(ctx), strings.ToUpper(req.GetId()), func(r *run.Run) error { return r.Cancel(s.Now()) })
+	r, err := s.Store.Run(ctx, org(ctx), strings.ToUpper(req.GetId()))
+	if err != nil {
+		return nil, err
+	}
+	if err := s.mayStart(ctx, store.EnvironmentOf(r)); err != nil {
+		return nil, err
+	}
+	r, err = s.Store.Update(ctx, r.OrgID, r.ID, func(r *run.Run) error { return r.Cancel(s.Now()) })
 	if err != nil {
 		return nil, err
 	}
@@ -74,14 +83,14 @@ func (s *Server) summaries(ctx context.Context, runs ...*run.Run) (shown []*runn
 
 // explainQueued says what a queued run waits for.
 func (s *Server) explainQueued(ctx context.Context, r *run.Run, workers []*runnerv1.Worker, shown *runnerv1.Run) (err error) {
-	if r.Blocked {
-		if shown.BehindRunId, err = s.Store.LaneHolder(ctx, r.Lane); err != nil {
-			return err
-		}
-	}
 	v, err := s.Store.Version(ctx, r.WorkflowID, r.Version)
 	if err != nil {
 		return err
+	}
+	if r.Blocked && r.Hold == run.ForLane {
+		if shown.BehindRunId, err = s.Store.LaneHolder(ctx, r.Lane); err != nil {
+			return err
+		}
 	}
 	placement := run.PlacementOf(v.Descriptor)
 	fitting := slices.DeleteFunc(slices.Clone(workers), func(w *runnerv1.Worker) bool { return !w.GetOnline() || !placement.Fits(w.GetInfo()) })
@@ -94,7 +103,7 @@ func (s *Server) explainQueued(ctx context.Context, r *run.Run, workers []*runne
 	switch {
 	case shown.GetNeedsWorker():
 	case r.Blocked:
-		shown.QueuedReason = "its concurrency lets one run go at a time, and it is behind run " + shown.GetBehindRunId()
+		shown.QueuedReason = heldBack(r, v.Descriptor, shown.GetBehindRunId())
 	case slices.ContainsFunc(fitting, func(w *runnerv1.Worker) bool { return w.GetInfo().GetBusyReason() == "" }):
 		shown.QueuedReason = "it waits its turn at a worker that has room"
 	case len(fitting) == 1:
@@ -105,12 +114,24 @@ func (s *Server) explainQueued(ctx context.Context, r *run.Run, workers []*runne
 	return nil
 }
 
+func heldBack(r *run.Run, d *descriptor.Descriptor, behind string) string {
+	switch {
+	case r.Hold == run.ForDebounce:
+		return fmt.Sprintf("its debounce holds it until %s, and a newer run may take its place", time.UnixMicro(r.WakeAt).UTC().Format(time.RFC3339))
+	case r.Hold == run.ForRate:
+		return fmt.Sprintf("its rate of %d per %s is used up", d.Rate.Limit, d.Rate.Per)
+	case d.Concurrency.AtOnce() > 1:
+		return fmt.Sprintf("its concurrency lets %d runs go at a time, and the oldest of those is run %s", d.Concurrency.AtOnce(), behind)
+	}
+	return "its concurrency lets one run go at a time, and it is behind run " + behind
+}
+
 func runProto(r *run.Run) *runnerv1.Run {
 	return &runnerv1.Run{
 		Id: r.ID, Status: r.Status, Workflow: r.Slug, WorkflowId: r.WorkflowID, WorkflowVersion: r.Version,
 		Environment: r.Environment, Error: r.Error, Attempt: r.Attempt, Usage: r.Usage, Scripted: r.Scripted, ParentRunId: r.ParentID,
 		RetryOfRunId: r.RetryOf, SessionId: r.SessionID, Troubles: &runnerv1.Troubles{FailedBranches: r.Troubles.GetFailedBranches()},
-		Tags:       r.Tags.Values,
+		Tags: r.Tags.Values, Priority: r.Priority, Retries: r.Retries, Deadline: database.Timestamp(r.Deadline),
 		CreateTime: database.Timestamp(r.CreatedAt), StartTime: database.Timestamp(r.StartedAt), EndTime: database.Timestamp(r.EndedAt),
 	}
 }

@@ -37,7 +37,11 @@ func (s *Server) ListSchedules(ctx context.Context, req *runnerv1.ListSchedulesR
 		shown := &runnerv1.Schedule{
 			Id: schedule.ID, Workflow: w.Slug, When: schedule.When, MakerId: schedule.MakerID, Environment: schedule.Environment, Paused: schedule.Paused,
 		}
-		if rule, err := clock.Parse(schedule.When); err == nil && w.Enabled && !schedule.Paused {
+		released, err := s.Store.Current(ctx, w, schedule.EnvironmentID)
+		if err != nil {
+			return nil, err
+		}
+		if rule, err := clock.Parse(schedule.When); err == nil && released != nil && w.Enabled && !schedule.Paused {
 			// The stored time is past while no server is up.
 			_, _, next := rule.Plan(time.UnixMicro(schedule.NextAt), s.Now(), time.Time{})
 			for ; !next.IsZero() && len(shown.NextTimes) < 3; next = rule.Next(next) {
@@ -52,21 +56,27 @@ func (s *Server) ListSchedules(ctx context.Context, req *runnerv1.ListSchedulesR
 // CreateSchedule implements ScheduleService.
 func (s *Server) CreateSchedule(ctx context.Context, req *runnerv1.CreateScheduleRequest) (*runnerv1.CreateScheduleResponse, error) {
 	caller := access.From(ctx)
-	w, v, err := s.Store.Current(ctx, org(ctx), req.GetWorkflow())
+	w, err := s.Store.Workflow(ctx, org(ctx), req.GetWorkflow())
+	if err != nil {
+		return nil, err
+	}
+	env, err := s.environment(ctx, req.GetEnvironment())
+	if err != nil {
+		return nil, err
+	}
+	_, err = s.callable(ctx, w, env, 0, false)
 	if err != nil {
 		return nil, err
 	}
 	rule, err := madeRule(req.GetWhen())
-	if err := cmp.Or(checkCaller(caller, v.Descriptor), checkInput(req.GetInputJson()), err); err != nil {
+	if err := cmp.Or(checkInput(req.GetInputJson()), err); err != nil {
 		return nil, err
 	}
 	id := rpc.NewID()
 	schedule := &store.Schedule{
 		ID: id, OrgID: w.OrgID, WorkflowID: w.ID, Fingerprint: id, MakerID: caller.GetKey().GetId(),
 		When: req.GetWhen(), Input: req.GetInputJson(), NextAt: rule.First(s.Now()).UnixMicro(),
-	}
-	if schedule.EnvironmentID, schedule.Environment, err = s.environment(ctx, req.GetEnvironment()); err != nil {
-		return nil, err
+		EnvironmentID: env.ID, Environment: env.Name,
 	}
 	if err := s.audit(ctx, "schedule.create", id); err != nil {
 		return nil, err
@@ -84,9 +94,18 @@ func madeRule(when *runnerv1.When) (clock.Rule, error) {
 	return rule, err
 }
 
+// changeable returns a schedule in whose environment the caller may start runs.
+func (s *Server) changeable(ctx context.Context, id string) (*store.Schedule, error) {
+	schedule, err := s.Store.Schedule(ctx, org(ctx), strings.ToUpper(id))
+	if err != nil {
+		return nil, err
+	}
+	return schedule, s.mayStart(ctx, store.Environment{ID: schedule.EnvironmentID, Name: schedule.Environment})
+}
+
 // SetSchedulePaused implements ScheduleService.
 func (s *Server) SetSchedulePaused(ctx context.Context, req *runnerv1.SetSchedulePausedRequest) (*runnerv1.SetSchedulePausedResponse, error) {
-	schedule, err := s.Store.Schedule(ctx, org(ctx), strings.ToUpper(req.GetId()))
+	schedule, err := s.changeable(ctx, req.GetId())
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +125,7 @@ func (s *Server) SetSchedulePaused(ctx context.Context, req *runnerv1.SetSchedul
 
 // DeleteSchedule implements ScheduleService.
 func (s *Server) DeleteSchedule(ctx context.Context, req *runnerv1.DeleteScheduleRequest) (*runnerv1.DeleteScheduleResponse, error) {
-	schedule, err := s.Store.Schedule(ctx, org(ctx), strings.ToUpper(req.GetId()))
+	schedule, err := s.changeable(ctx, req.GetId())
 	if err != nil {
 		return nil, err
 	}

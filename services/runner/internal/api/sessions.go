@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
@@ -21,7 +20,15 @@ func (s *Server) CreateSession(ctx context.Context, req *runnerv1.CreateSessionR
 	if info := req.GetInfoJson(); info != "" && !json.Valid([]byte(info)) {
 		return nil, fault.New(fault.Validation, "the session's info is not JSON")
 	}
-	w, v, err := s.callable(ctx, req.GetWorkflow(), req.GetWorkflowVersion())
+	w, err := s.Store.Workflow(ctx, org(ctx), req.GetWorkflow())
+	if err != nil {
+		return nil, err
+	}
+	env, err := s.environment(ctx, req.GetEnvironment())
+	if err != nil {
+		return nil, err
+	}
+	v, err := s.callable(ctx, w, env, req.GetWorkflowVersion(), false)
 	if err != nil {
 		return nil, err
 	}
@@ -29,9 +36,7 @@ func (s *Server) CreateSession(ctx context.Context, req *runnerv1.CreateSessionR
 		return nil, fault.New(fault.Validation, "%q is a program, and only a declarative agent or flow has sessions", w.Slug).WithHint("start it with `trestle run %s`", w.Slug)
 	}
 	n := &store.Session{ID: rpc.NewID(), OrgID: w.OrgID, WorkflowID: w.ID, Slug: w.Slug, Version: v.Number, CreatedAt: s.Now().UnixMicro(), InfoJSON: req.GetInfoJson()}
-	if n.EnvironmentID, n.Environment, err = s.environment(ctx, req.GetEnvironment()); err != nil {
-		return nil, err
-	}
+	n.EnvironmentID, n.Environment = env.ID, env.Name
 	return &runnerv1.CreateSessionResponse{Session: sessionProto(n)}, s.Store.CreateSession(ctx, n)
 }
 
@@ -50,7 +55,7 @@ func (s *Server) SendMessage(ctx context.Context, req *runnerv1.SendMessageReque
 		return nil, err
 	}
 	launching := launch.Request{
-		Payloads: payloads, EnvironmentID: n.EnvironmentID, Environment: n.Environment, Actor: userActor(ctx),
+		Payloads: payloads, Environment: store.Environment{ID: n.EnvironmentID, Name: n.Environment}, Actor: userActor(ctx), Immediate: true,
 		RequestID: launch.OwnID("turn", n.ID, cmp.Or(req.GetRequestId(), rpc.NewID())), RequestHash: launch.Hash(payloads.Input, payloads.Script),
 	}
 	r, err := s.beginTurn(ctx, n, launching)
@@ -63,15 +68,13 @@ func (s *Server) SendMessage(ctx context.Context, req *runnerv1.SendMessageReque
 }
 
 func (s *Server) beginTurn(ctx context.Context, n *store.Session, req launch.Request) (*run.Run, error) {
-	w, current, err := s.Store.Current(ctx, org(ctx), n.WorkflowID)
+	w, err := s.Store.Workflow(ctx, org(ctx), n.WorkflowID)
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(checkCaller(access.From(ctx), current.Descriptor), s.Room(w.OrgID)); err != nil {
-		return nil, err
-	}
 	req.Workflow = w
-	if req.Version, err = s.Store.Version(ctx, w.ID, n.Version); err != nil {
+	req.Version, err = s.callable(ctx, w, req.Environment, n.Version, true)
+	if err := cmp.Or(err, s.mayScript(ctx, req), s.Room(w.OrgID)); err != nil {
 		return nil, err
 	}
 	r, err := launch.Prepare(ctx, req, s.Now())

@@ -9,7 +9,6 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 
-	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/llm/modelscript"
 	"github.com/trestle-run/trestle/internal/platform/access"
@@ -24,12 +23,12 @@ func (s *Server) StartRun(ctx context.Context, req *runnerv1.StartRunRequest) (*
 	if err := cmp.Or(checkInput(req.GetInputJson()), checkScript(req.GetModelScript())); err != nil {
 		return nil, err
 	}
-	w, v, err := s.callable(ctx, req.GetWorkflow(), req.GetWorkflowVersion())
+	w, err := s.Store.Workflow(ctx, org(ctx), req.GetWorkflow())
 	if err != nil {
 		return nil, err
 	}
 	hash := launch.Hash(w.ID, req.GetEnvironment(), req.GetInputJson(), req.GetModelScript())
-	r, err := s.create(ctx, req, w, v, hash)
+	r, err := s.create(ctx, req, w, hash)
 	if r, err = s.orRepeat(ctx, r, err, req.GetRequestId(), hash,
 		fault.New(fault.Conflict, "the request ID %q was used for another workflow, input, environment or script", req.GetRequestId()).WithHint("use a new ID for a new run")); err != nil {
 		return nil, err
@@ -55,35 +54,30 @@ func (s *Server) orRepeat(ctx context.Context, r *run.Run, refusal error, reques
 	return nil, refusal
 }
 
-func (s *Server) create(ctx context.Context, req *runnerv1.StartRunRequest, w *store.Workflow, v *store.Version, hash string) (*run.Run, error) {
-	if access.From(ctx).GetProgram() != nil {
-		return s.startAsProgram(ctx, req, w, v, hash)
-	}
-	if err := s.Room(w.OrgID); err != nil {
-		return nil, err
-	}
+func (s *Server) create(ctx context.Context, req *runnerv1.StartRunRequest, w *store.Workflow, hash string) (*run.Run, error) {
 	launching := launch.Request{
-		Workflow: w, Version: v, Payloads: store.Payloads{Input: req.GetInputJson(), Script: req.GetModelScript()},
-		RequestID: req.GetRequestId(), RequestHash: hash, Actor: userActor(ctx), Tags: req.GetTags(),
+		Workflow: w, Payloads: store.Payloads{Input: req.GetInputJson(), Script: req.GetModelScript()},
+		RequestID: req.GetRequestId(), RequestHash: hash, Tags: req.GetTags(), Priority: req.GetPriority(),
+	}
+	if access.From(ctx).GetProgram() != nil {
+		return s.startAsProgram(ctx, req, launching)
 	}
 	var err error
-	if launching.EnvironmentID, launching.Environment, err = s.environment(ctx, req.GetEnvironment()); err != nil {
+	if launching.Environment, err = s.environment(ctx, req.GetEnvironment()); err != nil {
 		return nil, err
 	}
+	if launching.Version, err = s.callable(ctx, w, launching.Environment, req.GetWorkflowVersion(), false); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(s.mayScript(ctx, launching), s.Room(w.OrgID)); err != nil {
+		return nil, err
+	}
+	launching.Actor = userActor(ctx)
 	r, err := launch.Prepare(ctx, launching, s.Now())
 	if err != nil {
 		return nil, err
 	}
 	return r, s.Store.Create(ctx, r, launching.Payloads)
-}
-
-// environment finds one by its name, which is empty for the base.
-func (s *Server) environment(ctx context.Context, name string) (id, storedName string, err error) {
-	if name == "" {
-		return "", "", nil
-	}
-	found, err := authv1.NewEnvironmentServiceClient(s.Auth).ResolveEnvironment(ctx, &authv1.ResolveEnvironmentRequest{OrgId: org(ctx), Name: name})
-	return found.GetEnvironment().GetId(), found.GetEnvironment().GetName(), err
 }
 
 func userActor(ctx context.Context) launch.Object {

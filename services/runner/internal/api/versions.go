@@ -3,11 +3,12 @@ package api
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/condition"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
@@ -17,29 +18,71 @@ func (s *Server) DeployWorkflow(ctx context.Context, req *runnerv1.DeployWorkflo
 	if err != nil {
 		return nil, err
 	}
-	resp := &runnerv1.DeployWorkflowResponse{}
-	w, number, err := s.findVersion(ctx, offered)
+	env, err := s.environment(ctx, req.GetEnvironment())
 	if err != nil {
 		return nil, err
 	}
-	if number == 0 || number != w.Released {
-		if err := s.audit(ctx, "workflow.deploy", offered.Descriptor.Slug+" "+offered.PackageDigest); err != nil {
-			return nil, err
-		}
-		if w, resp.Changed, err = s.Store.Deploy(ctx, org(ctx), offered, s.Now()); err != nil {
+	if err := s.mayRelease(ctx, env, "releasing to it"); err != nil {
+		return nil, err
+	}
+	change, err := s.newChange(ctx, store.Deploy, env, offered.Descriptor)
+	if err != nil {
+		return nil, err
+	}
+	w, _, err := s.findVersion(ctx, offered, env)
+	if err != nil {
+		return nil, err
+	}
+	once := req.GetCatchUp() == runnerv1.CatchUp_CATCH_UP_ONCE
+	setsCatchUp := req.GetCatchUp() != 0 && once != (w != nil && w.CatchUp)
+	if setsCatchUp && w != nil {
+		if err := s.mayReleaseEverywhere(ctx, w, "changing catch-up, which all environments share,"); err != nil {
 			return nil, err
 		}
 	}
-	if once := req.GetCatchUp() == runnerv1.CatchUp_CATCH_UP_ONCE; req.GetCatchUp() != 0 && once != w.CatchUp {
-		if err := s.audit(ctx, "workflow.catch_up", w.Slug); err != nil {
+	deployed, err := s.deploy(ctx, w, offered, change)
+	if err != nil {
+		return nil, err
+	}
+	if setsCatchUp {
+		if err := s.audit(ctx, "workflow.catch_up", deployed.Slug); err != nil {
 			return nil, err
 		}
-		if err := s.Store.SetCatchUp(ctx, w, once); err != nil {
+		if err := s.Store.SetCatchUp(ctx, deployed.Workflow, once); err != nil {
 			return nil, err
 		}
 	}
-	resp.Workflow, err = s.showWorkflow(ctx, w)
-	return resp, err
+	shown, err := s.showWorkflow(ctx, deployed.Workflow)
+	return &runnerv1.DeployWorkflowResponse{
+		Workflow: shown, Changed: deployed.Changed, Release: releaseProto(deployed.Release, store.Releases{deployed.Release}),
+	}, err
+}
+
+// deploy needs no write and no audit entry for a package that is released there already. w is nil for a new workflow.
+func (s *Server) deploy(ctx context.Context, w *store.Workflow, offered store.Version, change store.Change) (store.Deployed, error) {
+	if w != nil {
+		all, err := s.Store.Releases(ctx, w)
+		if err != nil {
+			return store.Deployed{}, err
+		}
+		if own := all.Of(change.ID); own != nil {
+			v, err := s.Store.Version(ctx, w.ID, own.Version)
+			if err != nil {
+				return store.Deployed{}, err
+			}
+			if v.PackageDigest == offered.PackageDigest {
+				change.Version = own.Version
+				if len(change.Named) > 0 { // One of them may have been made anew.
+					_, err = s.Store.Move(ctx, w, all, change, s.Now())
+				}
+				return store.Deployed{Workflow: w, Release: own}, err
+			}
+		}
+	}
+	if err := s.audit(ctx, "workflow.deploy", fmt.Sprintf("%s %s to %s", offered.Descriptor.Slug, offered.PackageDigest, change.Word())); err != nil {
+		return store.Deployed{}, err
+	}
+	return s.Store.Deploy(ctx, org(ctx), offered, change, s.Now())
 }
 
 // CreateVersion implements WorkflowService.
@@ -48,7 +91,7 @@ func (s *Server) CreateVersion(ctx context.Context, req *runnerv1.CreateVersionR
 	if err != nil {
 		return nil, err
 	}
-	w, number, err := s.findVersion(ctx, offered)
+	w, number, err := s.findVersion(ctx, offered, store.Environment{})
 	if err != nil {
 		return nil, err
 	}
@@ -83,19 +126,27 @@ func (s *Server) readPackage(ctx context.Context, digest string) (v store.Versio
 		return v, fault.New(fault.Unsupported, "the sandbox's image %q cannot be used, as this server runs on one machine with no containers", image).
 			WithHint("leave out image, or deploy to a mesh that has a worker started with that --image")
 	}
+	for i, t := range v.Descriptor.Triggers {
+		if t.If == "" {
+			continue
+		}
+		if err := condition.Check(t.If); err != nil {
+			return v, fault.New(fault.Validation, "triggers[%d].if %v", i, err)
+		}
+	}
 	return v, v.Descriptor.Unsupported()
 }
 
 // findVersion returns a package's number, or 0 if it needs a new one. Most
 // packages are offered again and again, and that needs no write and no audit entry.
-func (s *Server) findVersion(ctx context.Context, v store.Version) (*store.Workflow, uint32, error) {
+func (s *Server) findVersion(ctx context.Context, v store.Version, env store.Environment) (*store.Workflow, uint32, error) {
 	w, err := s.Store.Workflow(ctx, org(ctx), v.Descriptor.Slug)
 	if fault.Is(err, fault.NotFound) || err == nil && w.Slug != v.Descriptor.Slug { // The slug may spell another's ID.
 		return nil, 0, nil
 	} else if err != nil {
 		return nil, 0, err
 	}
-	number, err := s.Store.VersionOf(ctx, w, v.PackageDigest)
+	number, err := s.Store.VersionOf(ctx, w, env.ID, v.PackageDigest)
 	return w, number, err
 }
 
@@ -105,26 +156,9 @@ func (s *Server) numbered(ctx context.Context, w *store.Workflow, number uint32)
 		return nil, fault.New(fault.NotFound, "the workflow %q has no version %d", w.Slug, number).WithHint("its newest is %d", w.Newest)
 	}
 	if number == 0 {
-		number = w.Current()
+		number = w.Shown()
 	}
 	return s.Store.Version(ctx, w.ID, number)
-}
-
-// callable returns a version that the caller may start. The current version has
-// a say in that too, so naming another is no way round its callable_by.
-func (s *Server) callable(ctx context.Context, name string, number uint32) (*store.Workflow, *store.Version, error) {
-	w, current, err := s.Store.Current(ctx, org(ctx), name)
-	if err != nil {
-		return nil, nil, err
-	}
-	if err := checkCaller(access.From(ctx), current.Descriptor); err != nil || number == 0 {
-		return w, current, err
-	}
-	v, err := s.numbered(ctx, w, number)
-	if err != nil {
-		return nil, nil, err
-	}
-	return w, v, checkCaller(access.From(ctx), v.Descriptor)
 }
 
 func versionProto(v *store.Version) *runnerv1.Version {

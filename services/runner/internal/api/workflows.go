@@ -86,16 +86,25 @@ func (s *Server) ListSecretUsers(ctx context.Context, req *runnerv1.ListSecretUs
 			return resp, err
 		}
 		for _, w := range workflows {
-			v, err := s.Store.Version(ctx, w.ID, w.Current())
-			if err != nil {
+			if uses, err := s.usesSecret(ctx, w, req.GetName()); err != nil {
 				return nil, err
-			}
-			if slices.Contains(v.Descriptor.SecretNames(), req.GetName()) {
+			} else if uses {
 				resp.Workflows = append(resp.Workflows, w.Slug)
 			}
 			after = w.Slug
 		}
 	}
+}
+
+func (s *Server) usesSecret(ctx context.Context, w *store.Workflow, name string) (bool, error) {
+	targets, err := s.Store.Targets(ctx, w)
+	if err != nil {
+		return false, err
+	}
+	shown, err := s.Store.Version(ctx, w.ID, w.Shown())
+	return err == nil && slices.ContainsFunc(append(targets, store.Target{Version: shown}), func(t store.Target) bool {
+		return slices.Contains(t.Version.Descriptor.SecretNames(), name)
+	}), err
 }
 
 // SetWorkflowEnabled implements WorkflowService.
@@ -107,6 +116,9 @@ func (s *Server) SetWorkflowEnabled(ctx context.Context, req *runnerv1.SetWorkfl
 	action := "workflow.disable"
 	if req.GetEnabled() {
 		action = "workflow.enable"
+	}
+	if err := s.everywhere(ctx, w, s.mayStart); err != nil {
+		return nil, err
 	}
 	if err := s.audit(ctx, action, w.Slug); err != nil {
 		return nil, err
@@ -122,6 +134,9 @@ func (s *Server) SetWorkflowEnabled(ctx context.Context, req *runnerv1.SetWorkfl
 func (s *Server) DeleteWorkflow(ctx context.Context, req *runnerv1.DeleteWorkflowRequest) (*runnerv1.DeleteWorkflowResponse, error) {
 	w, err := s.Store.Workflow(ctx, org(ctx), req.GetWorkflow())
 	if err != nil {
+		return nil, err
+	}
+	if err := s.mayReleaseEverywhere(ctx, w, "deleting a workflow that is released there"); err != nil {
 		return nil, err
 	}
 	if err := s.Store.CheckIdle(ctx, w); err != nil {
@@ -143,7 +158,7 @@ func (s *Server) CloseEnvironment(ctx context.Context, req *runnerv1.CloseEnviro
 }
 
 func (s *Server) showWorkflow(ctx context.Context, w *store.Workflow) (*runnerv1.Workflow, error) {
-	v, err := s.Store.Version(ctx, w.ID, w.Current())
+	v, err := s.Store.Version(ctx, w.ID, w.Shown())
 	if err != nil {
 		return nil, err
 	}
@@ -151,9 +166,14 @@ func (s *Server) showWorkflow(ctx context.Context, w *store.Workflow) (*runnerv1
 	if w.CatchUp {
 		catchUp = runnerv1.CatchUp_CATCH_UP_ONCE
 	}
-	return &runnerv1.Workflow{
+	all, err := s.Store.Releases(ctx, w)
+	shown := &runnerv1.Workflow{
 		Id: w.ID, Slug: w.Slug, Title: v.Descriptor.Title, Description: v.Descriptor.Description,
 		Enabled: w.Enabled, Declarative: v.Declarative, CatchUp: catchUp, Version: versionProto(v),
 		CreateTime: database.Timestamp(w.CreatedAt), ReleaseTime: database.Timestamp(w.ReleasedAt),
-	}, nil
+	}
+	for _, r := range all {
+		shown.Releases = append(shown.Releases, releaseProto(r, all))
+	}
+	return shown, err
 }

@@ -188,6 +188,10 @@ type rewindRequest interface {
 // auditRewind records a reset or a rollback that is about to happen. It first
 // refuses one that the store would refuse, so that the log does not list it.
 func (s *Server) auditRewind(ctx context.Context, action string, req rewindRequest, scope run.Scope) error {
+	env := store.Environment{ID: scope.EnvironmentID, Name: req.GetScope().GetEnvironment()}
+	if err := s.mayRelease(ctx, env, "changing a workspace there"); err != nil {
+		return err
+	}
 	inFlight, err := s.Store.InFlight(ctx, scope)
 	if err != nil {
 		return err

@@ -32,9 +32,9 @@ func (c *Clock) Tick(ctx context.Context) error {
 		if next, found, err := c.Store.NextDue(ctx, now); !found || next.After(now) {
 			return err
 		}
-		err := c.Store.Fire(ctx, now, func(s *store.Schedule, w *store.Workflow, v *store.Version) ([]*run.Run, time.Time) {
+		err := c.Store.Fire(ctx, now, func(s *store.Schedule, w *store.Workflow, v *store.Version, released bool) ([]*run.Run, time.Time) {
 			fired = true
-			return c.decide(ctx, s, w, v, now)
+			return c.decide(ctx, s, w, v, released, now)
 		})
 		if err != nil || !fired { // Another replica has the rest.
 			return err
@@ -42,7 +42,9 @@ func (c *Clock) Tick(ctx context.Context) error {
 	}
 }
 
-func (c *Clock) decide(ctx context.Context, s *store.Schedule, w *store.Workflow, v *store.Version, now time.Time) (runs []*run.Run, next time.Time) {
+func (c *Clock) decide(
+	ctx context.Context, s *store.Schedule, w *store.Workflow, v *store.Version, released bool, now time.Time,
+) (runs []*run.Run, next time.Time) {
 	log := c.Log.With("workflow", w.Slug, "schedule", s.ID)
 	rule, err := Parse(s.When)
 	if err != nil {
@@ -51,7 +53,7 @@ func (c *Clock) decide(ctx context.Context, s *store.Schedule, w *store.Workflow
 	}
 	due := time.UnixMicro(s.NextAt)
 	fire, missed, next := rule.Plan(due, now, c.UpSince)
-	if !w.Enabled {
+	if !w.Enabled || !released && s.MakerID == "" { // The base's triggers do not fire in a protected environment.
 		return nil, next
 	}
 	if missed {
@@ -68,13 +70,18 @@ func (c *Clock) decide(ctx context.Context, s *store.Schedule, w *store.Workflow
 	if s.When.GetAt() != "" { // A one-off goes as it fires, and a maker that repeats its call stores it again.
 		requestID = launch.OwnID("at", w.ID, s.Fingerprint, s.When.GetAt(), s.When.GetTimezone())
 	}
+	env := store.Environment{ID: s.EnvironmentID, Name: s.Environment}
 	for _, at := range fire {
-		runs = append(runs, launch.Triggered(ctx, launch.Request{
-			Workflow: w, Version: v, Payloads: store.Payloads{Input: s.Input}, Depth: s.Depth, RequestID: requestID,
-			EnvironmentID: s.EnvironmentID, Environment: s.Environment,
+		req := launch.Request{
+			Workflow: w, Version: v, Payloads: store.Payloads{Input: s.Input}, Depth: s.Depth, RequestID: requestID, Environment: env,
 			Trigger: launch.Object{"kind": "cron", "firedAt": at.UnixMilli(), "source": s.ID},
 			Actor:   launch.Object{"type": "cron", "rule": cmp.Or(s.When.GetCron(), s.When.GetRate(), s.When.GetAt())},
-		}, now))
+		}
+		if released {
+			runs = append(runs, launch.Triggered(ctx, req, s.Trigger(v.Descriptor), now))
+		} else {
+			runs = append(runs, launch.Refused(ctx, req, store.NotReleased(w, env), now))
+		}
 	}
 	return runs, next
 }

@@ -28,7 +28,7 @@ type Request struct {
 	Workflow *store.Workflow
 	Version  *store.Version
 	store.Payloads
-	EnvironmentID, Environment string
+	Environment store.Environment
 	// RequestID, if set, is unique among the org's runs.
 	RequestID, RequestHash string
 	// Trigger and Actor go into the program's context. Trigger defaults to
@@ -39,6 +39,12 @@ type Request struct {
 	Child, Awaited bool
 	// Tags go over those that a child inherits.
 	Tags map[string]string
+	// Priority is the parent's for a child, unless it is set.
+	Priority int32
+	// Immediate spares the run its debounce, for one that is no newer form of the same work.
+	Immediate bool
+	// decoded is Input, if a trigger has read it already.
+	decoded descriptor.Input
 	// Depth counts the runs that led to this one, if it has no Cause.
 	Depth uint32
 }
@@ -74,13 +80,14 @@ func Prepare(ctx context.Context, req Request, now time.Time) (*run.Run, error) 
 	r := run.New(run.Origin{
 		ID: rpc.NewID(), OrgID: w.OrgID, WorkflowID: w.ID, Slug: w.Slug, Version: req.Version.Number,
 		PlacementID: placement.ID(w.OrgID), Pool: placement.Pool,
-		EnvironmentID: req.EnvironmentID, Environment: req.Environment, RequestID: req.RequestID, RequestHash: req.RequestHash,
+		EnvironmentID: req.Environment.ID, Environment: req.Environment.Name, RequestID: req.RequestID, RequestHash: req.RequestHash,
 		TriggerJSON: string(trigger), ActorJSON: string(actor), Traceparent: telemetry.Traceparent(ctx), Scripted: req.Script != "",
 	}, now)
-	r.Depth = req.Depth
+	r.Depth, r.Priority = req.Depth, req.Priority
 	if cause := req.Cause; cause != nil {
 		if r.Depth = cause.Depth + 1; req.Child {
 			r.ParentID, r.RootID, r.Awaited = cause.ID, cmp.Or(cause.RootID, cause.ID), req.Awaited
+			r.Priority = cmp.Or(req.Priority, cause.Priority)
 			r.Tags.Add(cause.Tags.Values)
 		}
 	}
@@ -93,31 +100,41 @@ func Prepare(ctx context.Context, req Request, now time.Time) (*run.Run, error) 
 		r.Tags = run.Tags{}
 		return r, err
 	}
-	return r, resolveKeys(r, d, req.Input)
+	return r, resolveKeys(r, d, req.input(), req.Immediate)
 }
 
-func resolveKeys(r *run.Run, d *descriptor.Descriptor, input string) (err error) {
-	if mode := d.Concurrency.Mode; mode == "serial" || mode == "latest_wins" {
-		key := ""
-		if d.Concurrency.Key != "" {
-			if key, err = descriptor.ResolveKey(d.Concurrency.Key, []byte(input)); err != nil {
-				return err
-			}
-		}
-		r.Lane, r.LatestWins = r.WorkflowID+Hash(key), mode == "latest_wins"
+func (req *Request) input() descriptor.Input {
+	if req.decoded.Value == nil {
+		req.decoded = descriptor.NewInput(req.Input)
 	}
-	if r.WorkspaceKey, err = descriptor.ResolveKey(d.Workspace.Key, []byte(input)); err == nil {
+	return req.decoded
+}
+
+func resolveKeys(r *run.Run, d *descriptor.Descriptor, input descriptor.Input, immediate bool) (err error) {
+	// Each environment has limits of its own, but the two modes that run one at a time span them all.
+	mode := d.Concurrency.Mode
+	for _, lane := range []struct {
+		id    *string
+		used  bool
+		key   string
+		scope []string
+	}{
+		{&r.Lane, mode == "serial" || mode == "latest_wins", d.Concurrency.Key, nil},
+		{&r.Lane, mode == "limited", d.Concurrency.Key, []string{"limited", r.EnvironmentID}},
+		{&r.RateLane, d.Rate.Limit > 0, d.Rate.Key, []string{"rate", r.EnvironmentID}},
+		{&r.DebounceLane, d.Debounce.Period != "" && !immediate, d.Debounce.Key, []string{"debounce", r.EnvironmentID, fmt.Sprint(r.Scripted)}},
+	} {
+		if !lane.used {
+			continue
+		}
+		key, err := input.Resolve(lane.key)
+		if err != nil {
+			return err
+		}
+		*lane.id = r.WorkflowID + Hash(append(lane.scope, key)...)
+	}
+	if r.WorkspaceKey, err = input.Resolve(d.Workspace.Key); err == nil {
 		r.HasWorkspace = d.Workspace.Persist.All || len(d.Workspace.Persist.Paths) > 0
 	}
 	return err
-}
-
-// Triggered is Prepare with no caller to hear of a failure: the run is made
-// failed, so that its workflow's owner can see why.
-func Triggered(ctx context.Context, req Request, now time.Time) *run.Run {
-	r, err := Prepare(ctx, req, now)
-	if err != nil {
-		r.Refuse(fault.From(err), now)
-	}
-	return r
 }

@@ -4,6 +4,7 @@
 package retention
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -28,6 +29,8 @@ func (p *Policy) Flags(f *pflag.FlagSet) {
 // Interval is how often to Sweep.
 func (p Policy) Interval() time.Duration { return settings.SweepInterval(p.Runs, p.Events) }
 
+const deliveryRetention = 7 * 24 * time.Hour
+
 // Sweep applies the policy once. Any number of replicas may do so at once.
 func (p Policy) Sweep(ctx context.Context, rows *store.Store, artifact grpc.ClientConnInterface, now time.Time) error {
 	var runs, events error
@@ -37,7 +40,9 @@ func (p Policy) Sweep(ctx context.Context, rows *store.Store, artifact grpc.Clie
 	if p.Events > 0 {
 		events = rows.ExpireEvents(ctx, now.Add(-p.Events), now)
 	}
-	return errors.Join(runs, events, dropArtifacts(ctx, rows, artifact))
+	// A delivery holds a run's input, so it is kept no longer than the run.
+	deliveries := rows.ExpireDeliveries(ctx, now.Add(-min(cmp.Or(p.Runs, deliveryRetention), deliveryRetention)))
+	return errors.Join(runs, events, deliveries, dropArtifacts(ctx, rows, artifact))
 }
 
 // DropArtifactsSoon spends a moment telling the artifact service what has been

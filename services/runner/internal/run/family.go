@@ -23,9 +23,9 @@ type Family struct {
 // Refuse fails a new run that cannot start, for when there is no caller to tell.
 func (r *Run) Refuse(why *fault.Error, now time.Time) { r.become(Failed, why.Proto(), now) }
 
-// Supersede cancels a queued run in favour of a newer one in its lane.
+// Supersede cancels a queued run in favour of a newer one in its lane or its debounce.
 func (r *Run) Supersede(by string, now time.Time) {
-	r.become(Cancelled, fault.New(fault.Cancelled, "the newer run %s took this one's place in its lane", by).Proto(), now)
+	r.become(Cancelled, fault.New(fault.Cancelled, "the newer run %s took this one's place", by).Proto(), now)
 }
 
 // Record adds an event of the runner's own.

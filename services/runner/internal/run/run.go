@@ -12,6 +12,7 @@ import (
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
 // The statuses of a run.
@@ -37,8 +38,10 @@ type Origin struct {
 	Traceparent, WorkspaceKey  string
 	Scripted                   bool
 	CreatedAt                  int64
-	// Lane is empty if the run may overlap with others.
-	Lane string
+	// Lane is empty if the run may overlap with others. RateLane and DebounceLane
+	// name the runs that it shares a rate or a debounce with, if it has one.
+	Lane, RateLane, DebounceLane string
+	Priority                     int32
 	// SessionID is set for a turn of a session.
 	SessionID string
 	Family
@@ -59,8 +62,13 @@ type Run struct {
 	ComputeMicros                           int64
 	QueuedAt, ClaimedAt, StartedAt, EndedAt int64
 
-	// WakeAt is when a parked run is queued again, unless an answer comes first.
+	// WakeAt is when a parked run is queued again, unless an answer comes first, or when a debounce ends.
 	WakeAt int64
+	// Deadline is when it times out. Retries counts the failures that it has gone on from.
+	Deadline int64
+	Retries  uint32
+	// Policy is its descriptor's retry. It is not stored with the run.
+	Policy descriptor.Retry
 
 	Journal     Journal
 	Transcripts Transcripts
@@ -69,12 +77,11 @@ type Run struct {
 	Pin      Pin
 	Tags     Tags
 
-	// Blocked means that another run holds its lane.
+	// Blocked keeps a run that has not started from being claimed, and Hold says why.
 	Blocked  bool
+	Hold     Hold
 	Children uint32
 
-	// LatestWins makes a new run supersede those queued in its lane.
-	LatestWins bool
 	// HasWorkspace says that the run's scope is stored, or must be with a new run.
 	// Only a claim reads it back.
 	HasWorkspace bool
@@ -83,7 +90,19 @@ type Run struct {
 	Outcome   *runnerv1.Outcome
 	NewEvents []*runnerv1.Event
 	NewOutput string
+	// Retrying says that this change began a backoff, so the failures have yet to be forgotten.
+	Retrying bool
 }
+
+// Hold is what a blocked run waits for. It passes its debounce, then its lane, and then its rate.
+type Hold int32
+
+// These values are stored, and named in indexes.
+const (
+	ForLane     Hold = 0
+	ForDebounce Hold = 1
+	ForRate     Hold = 2
+)
 
 // Holder is the worker of a run's latest attempt.
 type Holder struct{ ID, TokenID string }
@@ -161,7 +180,12 @@ func (r *Run) Release(now time.Time) {
 
 // Finish ends the living attempt.
 func (r *Run) Finish(outcome *runnerv1.Outcome, now time.Time) {
-	if r.Outcome = outcome; r.Status == Cancelling {
+	r.Outcome = outcome
+	if r.Status == Cancelling && r.Error != nil { // It was stopped by its timeout.
+		r.become(Failed, r.Error, now)
+		return
+	}
+	if r.Status == Cancelling {
 		r.become(Cancelled, errCancelled.Proto(), now)
 		return
 	}
@@ -172,7 +196,7 @@ func (r *Run) Finish(outcome *runnerv1.Outcome, now time.Time) {
 		}
 		r.become(Completed, nil, now)
 	case *runnerv1.Outcome_Failure:
-		r.become(Failed, kind.Failure, now)
+		r.fail(kind.Failure, now)
 	case *runnerv1.Outcome_Parked:
 		r.park(kind.Parked, now)
 	case *runnerv1.Outcome_Crash:

@@ -113,7 +113,7 @@ func (c *change) insert(ctx context.Context, r *run.Run, p Payloads) error {
 	if c.runs = append(c.runs, r); r.Ended() {
 		return c.follow(ctx, r)
 	}
-	return c.joinLane(ctx, r, time.UnixMicro(r.CreatedAt))
+	return c.admit(ctx, r, time.UnixMicro(r.CreatedAt))
 }
 
 // update applies fn to a run under its lock.
@@ -122,22 +122,37 @@ func (c *change) update(ctx context.Context, org, id string, fn func(*run.Run) e
 	if err != nil {
 		return nil, database.OrMissing(err, noRun(id))
 	}
+	v, err := c.runVersion(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	r.Policy = v.Descriptor.Retry
 	open := !r.Ended()
 	if err := fn(r); err != nil {
 		return nil, err
 	}
-	if r.Outcome != nil && r.Parked() {
+	if r.Outcome != nil && r.Parked() && !r.Retrying {
 		if err := c.settleParking(ctx, r); err != nil {
 			return nil, err
 		}
 	}
-	if err := c.save(ctx, r); err != nil || !open || !r.Ended() {
-		return r, err
+	if err := c.save(ctx, r); err != nil {
+		return nil, err
 	}
-	if err := c.leaveLane(ctx, r); err != nil {
+	if r.Retrying {
+		return r, c.forgetFailures(ctx, r)
+	}
+	if !open || !r.Ended() {
+		return r, nil
+	}
+	if err := c.leave(ctx, r); err != nil {
 		return nil, err
 	}
 	return r, c.follow(ctx, r)
+}
+
+func (c *change) runVersion(ctx context.Context, r *run.Run) (*Version, error) {
+	return c.s.version(ctx, c.Querier, r.WorkflowID, r.Version)
 }
 
 func (c *change) save(ctx context.Context, r *run.Run) error {

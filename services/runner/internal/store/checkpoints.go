@@ -5,44 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
-
-// CreateRetry is Create with a copy of the failed run's journal, less its failures, and with its transcripts and files.
-func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads) error {
-	return s.change(ctx, func(c *change) error {
-		if err := c.insert(ctx, r, p); err != nil {
-			return err
-		}
-		err := c.Exec(ctx, fmt.Sprintf(`INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body, sealed)
-			SELECT org_id, CAST($1 AS TEXT), position, entry_key, format, omit, body, sealed FROM runner_journal j
-			WHERE run_id = $2 AND omit = 0 AND NOT EXISTS (
-				SELECT 1 FROM runner_journal f WHERE f.run_id = j.run_id AND f.entry_key = j.entry_key AND f.position > j.position AND f.omit = %d)`,
-			runnerv1.Omit_OMIT_ENTRY), r.ID, r.RetryOf)
-		if err != nil {
-			return err
-		}
-		if err := inheritTranscripts(ctx, c.Querier, r, failed); err != nil {
-			return err
-		}
-		checkpoints, err := c.ExecCount(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf)
-			SELECT org_id, CAST($1 AS TEXT), snapshot, shelf FROM runner_checkpoints WHERE run_id = $2`, r.ID, r.RetryOf)
-		if err != nil || r.Scope().ID() != failed.Scope().ID() {
-			return err
-		}
-		switch rewound, err := c.rewoundSince(ctx, failed); {
-		case err != nil:
-			return err
-		case !rewound:
-			return c.inheritPin(ctx, r)
-		case checkpoints > 0:
-			return retryUndoesRewind(failed)
-		}
-		return nil
-	})
-}
 
 // AddCheckpoint notes that a run needs a snapshot.
 func (s *Store) AddCheckpoint(ctx context.Context, r *run.Run, snapshot string) error {

@@ -14,9 +14,9 @@ import (
 func TestOfANewRunAndItsEnvironmentsDeletionOnlyOneSucceeds(t *testing.T) {
 	onBoth(t, func(t *testing.T, f fixture) {
 		ctx := t.Context()
-		w, _, err := f.Deploy(ctx, f.org, store.Version{PackageDigest: "sha256:0", Descriptor: &descriptor.Descriptor{
+		w, err := f.Deploy(ctx, f.org, store.Version{PackageDigest: "sha256:0", Descriptor: &descriptor.Descriptor{
 			Slug: "a", CallableBy: descriptor.CallableBy{Mode: descriptor.AnyoneInOrg},
-		}}, epoch)
+		}}, store.Change{}, epoch)
 		must(0, err)
 		for round := range 60 {
 			environment := rpc.NewID()

@@ -27,30 +27,3 @@ func (c *change) settleParking(ctx context.Context, r *run.Run) error {
 	}
 	return err
 }
-
-// WakeDue queues the parked runs whose timers have ended.
-func (s *Store) WakeDue(ctx context.Context, now time.Time) error {
-	for {
-		due, err := database.List(ctx, s.db.Querier, scanRef,
-			`SELECT org_id, id FROM runner_runs WHERE wake_at > 0 AND wake_at <= $1`+s.putOff.except(wakeRun, "id", now)+`
-			ORDER BY wake_at LIMIT 1000`, now.UnixMicro())
-		if err != nil || len(due) == 0 {
-			return err
-		}
-		for _, ref := range due {
-			if err := s.Isolate(ctx, wakeRun, ref.ID, now, func() error { return s.wake(ctx, ref, now) }); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-func (s *Store) wake(ctx context.Context, ref Ref, now time.Time) error {
-	_, err := s.Update(ctx, ref.OrgID, ref.ID, func(r *run.Run) error {
-		if r.WakeAt > 0 && r.WakeAt <= now.UnixMicro() {
-			r.Wake(now)
-		}
-		return nil
-	})
-	return err
-}

@@ -25,6 +25,8 @@ const (
 	ReleaseSaves      Job = "releasing an org's old saves"
 	fireSchedule      Job = "firing a schedule"
 	wakeRun           Job = "waking a run"
+	timeOutRun        Job = "timing a run out"
+	passPermits       Job = "passing a rate's permits on"
 	expireRun         Job = "deleting an old run"
 	expireEvents      Job = "deleting a run's old events"
 	expireSealed      Job = "emptying a run's sealed records"

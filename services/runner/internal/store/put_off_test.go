@@ -37,7 +37,7 @@ func (f fixture) recordLog() *strings.Builder {
 // schedules makes one for each ID, all due by the epoch and in the order given.
 func (f fixture) schedules(ids ...string) {
 	f.queue("a", "", 0)
-	w, _, err := f.Current(f.t.Context(), f.org, "a")
+	w, err := f.Workflow(f.t.Context(), f.org, "a")
 	must(0, err)
 	for i, id := range ids {
 		must(f.CreateSchedule(f.t.Context(), &store.Schedule{
@@ -48,7 +48,7 @@ func (f fixture) schedules(ids ...string) {
 }
 
 // firing starts one run, whose request ID names the schedule.
-func firing(s *store.Schedule, w *store.Workflow, _ *store.Version) ([]*run.Run, time.Time) {
+func firing(s *store.Schedule, w *store.Workflow, _ *store.Version, _ bool) ([]*run.Run, time.Time) {
 	origin := run.Origin{
 		ID: rpc.NewID(), OrgID: w.OrgID, WorkflowID: w.ID, Version: 1, PlacementID: run.Placement{}.ID(w.OrgID), RequestID: s.ID + " " + rpc.NewID(),
 	}
@@ -71,13 +71,13 @@ func TestAScheduleThatFailsIsPutOffAndTheOthersFire(t *testing.T) {
 		log := f.recordLog()
 		f.schedules("first", "panics", "refused", "unreadable", "last")
 		f.write(`UPDATE runner_schedules SET depth = -1 WHERE id = 'unreadable'`)
-		broken := func(s *store.Schedule, w *store.Workflow, v *store.Version) ([]*run.Run, time.Time) {
-			runs, next := firing(s, w, v)
+		broken := func(s *store.Schedule, w *store.Workflow, v *store.Version, _ bool) ([]*run.Run, time.Time) {
+			runs, next := firing(s, w, v, true)
 			switch s.ID {
 			case "panics":
 				panic("a bug")
 			case "refused": // The database refuses the second run, when the first is already stored.
-				again, _ := firing(s, w, v)
+				again, _ := firing(s, w, v, true)
 				again[0].NewEvents = append(again[0].NewEvents, again[0].NewEvents...)
 				runs = append(runs, again...)
 			}
@@ -131,11 +131,11 @@ func TestAnOutagePutsOffNoSchedule(t *testing.T) {
 		}
 		ctx, cutOff := context.WithCancel(t.Context())
 		defer cutOff()
-		err := f.Fire(ctx, epoch, func(s *store.Schedule, w *store.Workflow, v *store.Version) ([]*run.Run, time.Time) {
+		err := f.Fire(ctx, epoch, func(s *store.Schedule, w *store.Workflow, v *store.Version, _ bool) ([]*run.Run, time.Time) {
 			if s.ID == "last" {
 				cutOff()
 			}
-			return firing(s, w, v)
+			return firing(s, w, v, true)
 		})
 		if err == nil {
 			t.Error("a batch that was cut off gave no error")

@@ -62,9 +62,10 @@ func (s *Store) Claim(ctx context.Context, queue Queue, req *runnerv1.ClaimReque
 	worker, only := req.GetWorker(), req.GetRunId()
 	queued := `SELECT ` + originColumns + `, ` + stateColumns + `, ` + diskOfRun + ` FROM runner_runs
 		WHERE status = 1 AND NOT blocked AND placement_id = $1 AND (pool = '' OR coalesce(` + diskOfRun + `, '') IN ('', $3)) AND `
-	// A child behind a lane's holder needs that run to go first.
-	const awaited = `awaited OR lane <> '' AND EXISTS (SELECT 1 FROM runner_runs b
-		WHERE b.status = 1 AND b.blocked AND b.org_id = runner_runs.org_id AND b.lane = runner_runs.lane AND b.awaited)`
+	// A child behind a lane's holder, or behind a permit's, needs that run to go first.
+	const childBehind = `EXISTS (SELECT 1 FROM runner_runs b WHERE b.status = 1 AND b.blocked AND b.awaited AND `
+	const awaited = `awaited OR lane <> '' AND ` + childBehind + `b.lane = runner_runs.lane)
+		OR rate_lane <> '' AND ` + childBehind + `b.rate_lane = runner_runs.rate_lane)`
 	var narrowed []any
 	switch ids := req.GetChildrenOnlyIds(); {
 	case req.GetChildrenOnly() || slices.Contains(ids, queue.OrgID):
@@ -80,7 +81,7 @@ func (s *Store) Claim(ctx context.Context, queue Queue, req *runnerv1.ClaimReque
 		scan := tx.Row(ctx, query, append([]any{queue.ID, id, worker.GetDiskId()}, narrowed...)...)
 		return scanRun(func(dest ...any) error { return scan(append(dest, &disk)...) })
 	}
-	next := queued + `workflow_id > $2 ORDER BY workflow_id, id LIMIT 1` + s.db.SkipLocked()
+	next := queued + `workflow_id > $2 ORDER BY workflow_id, ` + inTurn + ` LIMIT 1` + s.db.SkipLocked()
 	err = s.db.Tx(ctx, func(tx database.Querier) error {
 		if only != "" {
 			r, err = find(tx, queued+`(id = $2 OR root_id = $2) ORDER BY id LIMIT 1`+s.db.SkipLocked(), only)
@@ -100,6 +101,11 @@ func (s *Store) Claim(ctx context.Context, queue Queue, req *runnerv1.ClaimReque
 		}
 		if err := take(r); err != nil {
 			return err
+		}
+		if r.Attempt == 1 {
+			if err := s.startClocks(ctx, tx, r); err != nil {
+				return err
+			}
 		}
 		if r.NeedsPin() {
 			if err := s.pinHead(ctx, tx, r); err != nil {

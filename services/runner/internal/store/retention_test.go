@@ -17,9 +17,9 @@ func TestRetentionSparesARunThatIsStillNeeded(t *testing.T) {
 	onBoth(t, func(t *testing.T, f fixture) {
 		ctx, later, ids := t.Context(), epoch.Add(time.Hour), map[string]string{}
 		start := func(slug, parent string, notifications ...descriptor.Notification) {
-			w, _, err := f.Deploy(ctx, f.org, store.Version{PackageDigest: "sha256:0", Descriptor: &descriptor.Descriptor{
+			w, err := f.Deploy(ctx, f.org, store.Version{PackageDigest: "sha256:0", Descriptor: &descriptor.Descriptor{
 				Slug: slug, CallableBy: descriptor.CallableBy{Mode: descriptor.AnyoneInOrg}, Notifications: notifications,
-			}}, epoch)
+			}}, store.Change{}, epoch)
 			ids[slug] = must(rpc.NewID(), err)
 			origin := run.Origin{ID: ids[slug], OrgID: f.org, WorkflowID: w.ID, Slug: slug, Version: 1, PlacementID: run.Placement{}.ID(f.org)}
 			origin.ParentID = ids[parent]

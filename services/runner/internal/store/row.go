@@ -15,7 +15,7 @@ import (
 
 const originColumns = `id, org_id, workflow_id, slug, version, placement_id, pool, environment_id, environment,
 	request_id, request_hash, trigger_json, actor_json, traceparent, scripted, created_at, workspace_key,
-	lane, parent_id, root_id, awaited, depth, retry_of, shelf, session_id`
+	lane, parent_id, root_id, awaited, depth, retry_of, shelf, session_id, rate_lane, debounce_lane, priority`
 
 // originFields points at the fields of originColumns, to read or to write them.
 func originFields(r *run.Run) []any {
@@ -23,6 +23,7 @@ func originFields(r *run.Run) []any {
 		&r.ID, &r.OrgID, &r.WorkflowID, &r.Slug, &r.Version, &r.PlacementID, &r.Pool, &r.EnvironmentID, &r.Environment,
 		&r.RequestID, &r.RequestHash, &r.TriggerJSON, &r.ActorJSON, &r.Traceparent, &r.Scripted, &r.CreatedAt, &r.WorkspaceKey,
 		&r.Lane, &r.ParentID, &r.RootID, &r.Awaited, &r.Depth, &r.RetryOf, &r.SharedShelf, &r.SessionID,
+		&r.RateLane, &r.DebounceLane, &r.Priority,
 	}
 }
 
@@ -30,7 +31,7 @@ const stateColumns = `status, error, attempt, crashes, worker_id, worker_token_i
 	input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd, model_calls, unpriced_calls,
 	compute_micros, queued_at, claimed_at, started_at, ended_at, blocked, children,
 	journal_length, journal_bytes, journal_grew, journal_sealed, idle_crashes, wake_at,
-	pinned, start_snapshot, saved_snapshot, transcript_bytes, troubles, tags`
+	pinned, start_snapshot, saved_snapshot, transcript_bytes, troubles, tags, hold, deadline, retries`
 
 func stateFields(r *run.Run) []any {
 	u := r.Usage
@@ -41,7 +42,7 @@ func stateFields(r *run.Run) []any {
 		&r.ComputeMicros, &r.QueuedAt, &r.ClaimedAt, &r.StartedAt, &r.EndedAt, &r.Blocked, &r.Children,
 		&r.Journal.Length, &r.Journal.Bytes, &r.Journal.Grew, &r.Journal.Sealed, &r.Journal.IdleCrashes, &r.WakeAt,
 		&r.Pin.Set, &r.Pin.Start, &r.Pin.Saved, &r.Transcripts.Bytes, troublesColumn{r.Troubles},
-		tagsColumn{&r.Tags.Values},
+		tagsColumn{&r.Tags.Values}, (*int32)(&r.Hold), &r.Deadline, &r.Retries,
 	}
 }
 

@@ -18,8 +18,8 @@ func TestOnlyFiringLoadsASchedulesInput(t *testing.T) {
 			t.Errorf("listed %+v", listed)
 		}
 		var fired *run.Run
-		must(0, f.Fire(t.Context(), epoch, func(s *store.Schedule, w *store.Workflow, v *store.Version) ([]*run.Run, time.Time) {
-			runs, next := firing(s, w, v)
+		must(0, f.Fire(t.Context(), epoch, func(s *store.Schedule, w *store.Workflow, v *store.Version, _ bool) ([]*run.Run, time.Time) {
+			runs, next := firing(s, w, v, true)
 			fired = runs[0]
 			return runs, next
 		}))
@@ -33,15 +33,15 @@ func TestADeployMayMeetItsCronTime(t *testing.T) {
 	onBoth(t, func(t *testing.T, f fixture) {
 		deployed := make(chan error, 1)
 		deploy := func(digest string) {
-			_, _, err := f.Deploy(t.Context(), f.org, store.Version{PackageDigest: digest, Descriptor: &descriptor.Descriptor{
+			_, err := f.Deploy(t.Context(), f.org, store.Version{PackageDigest: digest, Descriptor: &descriptor.Descriptor{
 				Slug: "a", CallableBy: descriptor.CallableBy{Mode: descriptor.AnyoneInOrg}, Triggers: []descriptor.Trigger{{Kind: "cron", Expr: "* * * * *"}},
-			}}, epoch)
+			}}, store.Change{}, epoch)
 			deployed <- err
 		}
 		deploy("sha256:0")
 		must(0, <-deployed)
 		due := epoch.Add(time.Minute)
-		fired := f.Fire(t.Context(), due, func(_ *store.Schedule, w *store.Workflow, _ *store.Version) ([]*run.Run, time.Time) {
+		fired := f.Fire(t.Context(), due, func(_ *store.Schedule, w *store.Workflow, _ *store.Version, _ bool) ([]*run.Run, time.Time) {
 			go deploy("sha256:1")
 			time.Sleep(200 * time.Millisecond) // Nothing signals that it has come to wait for a lock.
 			origin := run.Origin{ID: rpc.NewID(), OrgID: f.org, WorkflowID: w.ID, Version: 1, PlacementID: run.Placement{}.ID(f.org)}

@@ -32,27 +32,29 @@ func (s *Store) CreateVersion(ctx context.Context, org string, v Version, now ti
 		if w, err = s.lockWorkflow(ctx, tx, org, v.Descriptor.Slug, now); err != nil {
 			return err
 		}
-		number, err = ensureVersion(ctx, tx, w, v, now)
+		number, err = ensureVersion(ctx, tx, w, "", v, now)
 		return err
 	})
 	return w, number, err
 }
 
-// VersionOf returns the number that a package has as the workflow's released or
-// newest version, or 0. An older one does not count, so releases only go up.
-func (s *Store) VersionOf(ctx context.Context, w *Workflow, digest string) (uint32, error) {
-	return versionOf(ctx, s.db.Querier, w, digest)
+// VersionOf returns the number that a package has as a released version or as the
+// newest, or 0. If several have it, the environment's own release comes first.
+func (s *Store) VersionOf(ctx context.Context, w *Workflow, environmentID, digest string) (uint32, error) {
+	return versionOf(ctx, s.db.Querier, w, environmentID, digest)
 }
 
-func versionOf(ctx context.Context, q database.Querier, w *Workflow, digest string) (uint32, error) {
-	return database.Column[uint32](q.Row(ctx,
-		`SELECT coalesce(min(number), 0) FROM runner_versions WHERE workflow_id = $1 AND number IN ($2, $3) AND package_digest = $4`,
-		w.ID, w.Released, w.Newest, digest))
+func versionOf(ctx context.Context, q database.Querier, w *Workflow, environmentID, digest string) (uint32, error) {
+	const released = `SELECT version FROM runner_releases WHERE workflow_id = $1`
+	number, err := database.Column[uint32](q.Row(ctx, `SELECT number FROM runner_versions
+		WHERE workflow_id = $1 AND number IN (`+released+` UNION SELECT CAST($2 AS INTEGER)) AND package_digest = $3
+		ORDER BY number IN (`+released+` AND environment_id = $4) DESC, number LIMIT 1`, w.ID, w.Newest, digest, environmentID))
+	return number, database.OrMissing(err, nil)
 }
 
 // ensureVersion returns a package's number in a locked workflow, and adds it if it has none.
-func ensureVersion(ctx context.Context, tx database.Querier, w *Workflow, v Version, now time.Time) (uint32, error) {
-	if number, err := versionOf(ctx, tx, w, v.PackageDigest); number != 0 || err != nil {
+func ensureVersion(ctx context.Context, tx database.Querier, w *Workflow, environmentID string, v Version, now time.Time) (uint32, error) {
+	if number, err := versionOf(ctx, tx, w, environmentID, v.PackageDigest); number != 0 || err != nil {
 		return number, err
 	}
 	d := v.Descriptor
@@ -94,11 +96,12 @@ func (s *Store) version(ctx context.Context, q database.Querier, workflowID stri
 	return v, nil
 }
 
-// Versions lists a workflow's newest 100 and its release, without their descriptors.
+// Versions lists a workflow's newest 100 and its released ones, without their descriptors.
 func (s *Store) Versions(ctx context.Context, w *Workflow) ([]*Version, error) {
 	return database.List(ctx, s.db.Querier, func(scan database.Scan) (*Version, error) {
 		v := &Version{}
 		return v, scan(&v.Number, &v.PackageDigest, &v.CreatedAt)
 	}, `SELECT number, package_digest, created_at FROM runner_versions
-		WHERE workflow_id = $1 AND (number > $2 OR number = $3) ORDER BY number DESC`, w.ID, int64(w.Newest)-100, w.Released)
+		WHERE workflow_id = $1 AND (number > $2 OR number IN (SELECT version FROM runner_releases WHERE workflow_id = $1))
+		ORDER BY number DESC`, w.ID, int64(w.Newest)-100)
 }

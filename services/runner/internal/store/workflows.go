@@ -23,9 +23,8 @@ type Workflow struct {
 	CreatedAt, ReleasedAt int64
 }
 
-// Current is the version that a new run gets unless it names one. Until a
-// workflow's first release that is its newest, so that its slug can be run.
-func (w *Workflow) Current() uint32 { return cmp.Or(w.Released, w.Newest) }
+// Shown is the version that describes the workflow.
+func (w *Workflow) Shown() uint32 { return cmp.Or(w.Released, w.Newest) }
 
 // Subqueries in place of a join, so that a locking clause can follow.
 const (

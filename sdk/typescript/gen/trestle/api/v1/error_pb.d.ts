@@ -52,6 +52,13 @@ export declare type Error = Message<"trestle.api.v1.Error"> & {
    * @generated from field: string path = 5;
    */
   path: string;
+
+  /**
+   * The program threw it with fatal: true, so the descriptor's retry does not apply.
+   *
+   * @generated from field: bool fatal = 6;
+   */
+  fatal: boolean;
 };
 
 /**
@@ -96,6 +103,13 @@ export declare type ErrorJson = {
    * @generated from field: string path = 5;
    */
   path?: string;
+
+  /**
+   * The program threw it with fatal: true, so the descriptor's retry does not apply.
+   *
+   * @generated from field: bool fatal = 6;
+   */
+  fatal?: boolean;
 };
 
 /**

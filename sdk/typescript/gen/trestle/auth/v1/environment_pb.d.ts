@@ -38,6 +38,13 @@ export declare type Environment = Message<"trestle.auth.v1.Environment"> & {
    * @generated from field: google.protobuf.Timestamp create_time = 3;
    */
   createTime?: Timestamp | undefined;
+
+  /**
+   * Its runs get none of the base's secrets.
+   *
+   * @generated from field: bool no_base_secrets = 4;
+   */
+  noBaseSecrets: boolean;
 };
 
 /**
@@ -66,6 +73,13 @@ export declare type EnvironmentJson = {
    * @generated from field: google.protobuf.Timestamp create_time = 3;
    */
   createTime?: TimestampJson;
+
+  /**
+   * Its runs get none of the base's secrets.
+   *
+   * @generated from field: bool no_base_secrets = 4;
+   */
+  noBaseSecrets?: boolean;
 };
 
 /**
@@ -73,6 +87,76 @@ export declare type EnvironmentJson = {
  * Use `create(EnvironmentSchema)` to create a new message.
  */
 export declare const EnvironmentSchema: GenMessage<Environment, {jsonType: EnvironmentJson}>;
+
+/**
+ * SetBaseSecretsRequest holds the new setting.
+ *
+ * @generated from message trestle.auth.v1.SetBaseSecretsRequest
+ */
+export declare type SetBaseSecretsRequest = Message<"trestle.auth.v1.SetBaseSecretsRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * As in Environment. It holds from each run's next attempt on.
+   *
+   * @generated from field: bool no_base_secrets = 2;
+   */
+  noBaseSecrets: boolean;
+};
+
+/**
+ * SetBaseSecretsRequest holds the new setting.
+ *
+ * @generated from message trestle.auth.v1.SetBaseSecretsRequest
+ */
+export declare type SetBaseSecretsRequestJson = {
+  /**
+   * Required.
+   *
+   * @generated from field: string name = 1;
+   */
+  name?: string;
+
+  /**
+   * As in Environment. It holds from each run's next attempt on.
+   *
+   * @generated from field: bool no_base_secrets = 2;
+   */
+  noBaseSecrets?: boolean;
+};
+
+/**
+ * Describes the message trestle.auth.v1.SetBaseSecretsRequest.
+ * Use `create(SetBaseSecretsRequestSchema)` to create a new message.
+ */
+export declare const SetBaseSecretsRequestSchema: GenMessage<SetBaseSecretsRequest, {jsonType: SetBaseSecretsRequestJson}>;
+
+/**
+ * SetBaseSecretsResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.SetBaseSecretsResponse
+ */
+export declare type SetBaseSecretsResponse = Message<"trestle.auth.v1.SetBaseSecretsResponse"> & {
+};
+
+/**
+ * SetBaseSecretsResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.SetBaseSecretsResponse
+ */
+export declare type SetBaseSecretsResponseJson = {
+};
+
+/**
+ * Describes the message trestle.auth.v1.SetBaseSecretsResponse.
+ * Use `create(SetBaseSecretsResponseSchema)` to create a new message.
+ */
+export declare const SetBaseSecretsResponseSchema: GenMessage<SetBaseSecretsResponse, {jsonType: SetBaseSecretsResponseJson}>;
 
 /**
  * CreateEnvironmentRequest names the new environment.
@@ -621,7 +705,7 @@ export declare const EnvironmentService: GenService<{
   },
   /**
    * DeleteEnvironment deletes one with its variables, secrets and schedules. It
-   * fails with CONFLICT while one of its runs has not ended.
+   * fails with CONFLICT while one of its runs has not ended, or it is protected.
    *
    * @generated from rpc trestle.auth.v1.EnvironmentService.DeleteEnvironment
    */
@@ -629,6 +713,16 @@ export declare const EnvironmentService: GenService<{
     methodKind: "unary";
     input: typeof DeleteEnvironmentRequestSchema;
     output: typeof DeleteEnvironmentResponseSchema;
+  },
+  /**
+   * SetBaseSecrets says whether an environment's runs get the base's secret where it has none of its own.
+   *
+   * @generated from rpc trestle.auth.v1.EnvironmentService.SetBaseSecrets
+   */
+  setBaseSecrets: {
+    methodKind: "unary";
+    input: typeof SetBaseSecretsRequestSchema;
+    output: typeof SetBaseSecretsResponseSchema;
   },
   /**
    * ResolveEnvironment finds one by name, for a run that is being started.

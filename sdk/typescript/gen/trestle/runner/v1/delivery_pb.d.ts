@@ -5,6 +5,7 @@
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
 import type { RunStatus, RunStatusJson } from "./status_pb.js";
+import type { Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
 
 /**
  * Describes the file trestle/runner/v1/delivery.proto.
@@ -256,7 +257,666 @@ export declare type DeliveredRunJson = {
 export declare const DeliveredRunSchema: GenMessage<DeliveredRun, {jsonType: DeliveredRunJson}>;
 
 /**
- * DeliveryService takes what is posted to the gateway's /hooks/.
+ * Delivery is a request that an endpoint took, and what became of it.
+ *
+ * @generated from message trestle.runner.v1.Delivery
+ */
+export declare type Delivery = Message<"trestle.runner.v1.Delivery"> & {
+  /**
+   * A ULID.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * The endpoint's name.
+   *
+   * @generated from field: string webhook = 2;
+   */
+  webhook: string;
+
+  /**
+   * When it arrived.
+   *
+   * @generated from field: google.protobuf.Timestamp create_time = 3;
+   */
+  createTime?: Timestamp | undefined;
+
+  /**
+   * The size of its body.
+   *
+   * @generated from field: uint32 body_bytes = 4;
+   */
+  bodyBytes: number;
+
+  /**
+   * The ID that its sender gave it, if any.
+   *
+   * @generated from field: string sender_id = 5;
+   */
+  senderId: string;
+
+  /**
+   * Set if it reached no trigger: why.
+   *
+   * @generated from field: string reason = 6;
+   */
+  reason: string;
+
+  /**
+   * One for each workflow and environment that has a trigger for the endpoint.
+   *
+   * @generated from field: repeated trestle.runner.v1.DeliveryOutcome outcomes = 7;
+   */
+  outcomes: DeliveryOutcome[];
+
+  /**
+   * The delivery that it repeats, if someone sent that again.
+   *
+   * @generated from field: string redelivery_of = 8;
+   */
+  redeliveryOf: string;
+
+  /**
+   * Who did, as in the audit log.
+   *
+   * @generated from field: string actor = 9;
+   */
+  actor: string;
+};
+
+/**
+ * Delivery is a request that an endpoint took, and what became of it.
+ *
+ * @generated from message trestle.runner.v1.Delivery
+ */
+export declare type DeliveryJson = {
+  /**
+   * A ULID.
+   *
+   * @generated from field: string id = 1;
+   */
+  id?: string;
+
+  /**
+   * The endpoint's name.
+   *
+   * @generated from field: string webhook = 2;
+   */
+  webhook?: string;
+
+  /**
+   * When it arrived.
+   *
+   * @generated from field: google.protobuf.Timestamp create_time = 3;
+   */
+  createTime?: TimestampJson;
+
+  /**
+   * The size of its body.
+   *
+   * @generated from field: uint32 body_bytes = 4;
+   */
+  bodyBytes?: number;
+
+  /**
+   * The ID that its sender gave it, if any.
+   *
+   * @generated from field: string sender_id = 5;
+   */
+  senderId?: string;
+
+  /**
+   * Set if it reached no trigger: why.
+   *
+   * @generated from field: string reason = 6;
+   */
+  reason?: string;
+
+  /**
+   * One for each workflow and environment that has a trigger for the endpoint.
+   *
+   * @generated from field: repeated trestle.runner.v1.DeliveryOutcome outcomes = 7;
+   */
+  outcomes?: DeliveryOutcomeJson[];
+
+  /**
+   * The delivery that it repeats, if someone sent that again.
+   *
+   * @generated from field: string redelivery_of = 8;
+   */
+  redeliveryOf?: string;
+
+  /**
+   * Who did, as in the audit log.
+   *
+   * @generated from field: string actor = 9;
+   */
+  actor?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.Delivery.
+ * Use `create(DeliverySchema)` to create a new message.
+ */
+export declare const DeliverySchema: GenMessage<Delivery, {jsonType: DeliveryJson}>;
+
+/**
+ * DeliveryOutcome is what a delivery did for one workflow in one environment.
+ *
+ * @generated from message trestle.runner.v1.DeliveryOutcome
+ */
+export declare type DeliveryOutcome = Message<"trestle.runner.v1.DeliveryOutcome"> & {
+  /**
+   * The workflow's slug.
+   *
+   * @generated from field: string workflow = 1;
+   */
+  workflow: string;
+
+  /**
+   * Empty for the base.
+   *
+   * @generated from field: string environment = 2;
+   */
+  environment: string;
+
+  /**
+   * Its run, if it has one.
+   *
+   * @generated from field: string run_id = 3;
+   */
+  runId: string;
+
+  /**
+   * Why it started no run, or why that run could not go.
+   *
+   * @generated from field: string reason = 4;
+   */
+  reason: string;
+
+  /**
+   * The run is from an earlier time that the same delivery came.
+   *
+   * @generated from field: bool repeated = 5;
+   */
+  repeated: boolean;
+};
+
+/**
+ * DeliveryOutcome is what a delivery did for one workflow in one environment.
+ *
+ * @generated from message trestle.runner.v1.DeliveryOutcome
+ */
+export declare type DeliveryOutcomeJson = {
+  /**
+   * The workflow's slug.
+   *
+   * @generated from field: string workflow = 1;
+   */
+  workflow?: string;
+
+  /**
+   * Empty for the base.
+   *
+   * @generated from field: string environment = 2;
+   */
+  environment?: string;
+
+  /**
+   * Its run, if it has one.
+   *
+   * @generated from field: string run_id = 3;
+   */
+  runId?: string;
+
+  /**
+   * Why it started no run, or why that run could not go.
+   *
+   * @generated from field: string reason = 4;
+   */
+  reason?: string;
+
+  /**
+   * The run is from an earlier time that the same delivery came.
+   *
+   * @generated from field: bool repeated = 5;
+   */
+  repeated?: boolean;
+};
+
+/**
+ * Describes the message trestle.runner.v1.DeliveryOutcome.
+ * Use `create(DeliveryOutcomeSchema)` to create a new message.
+ */
+export declare const DeliveryOutcomeSchema: GenMessage<DeliveryOutcome, {jsonType: DeliveryOutcomeJson}>;
+
+/**
+ * DeliveredRequest is what a run may see of a delivery's request, but for the body.
+ *
+ * @generated from message trestle.runner.v1.DeliveredRequest
+ */
+export declare type DeliveredRequest = Message<"trestle.runner.v1.DeliveredRequest"> & {
+  /**
+   * The URL's path.
+   *
+   * @generated from field: string path = 1;
+   */
+  path: string;
+
+  /**
+   * The URL's query, still encoded.
+   *
+   * @generated from field: string query = 2;
+   */
+  query: string;
+
+  /**
+   * By lower-case name, without cookies, authorization and the proof.
+   *
+   * @generated from field: map<string, string> headers = 3;
+   */
+  headers: { [key: string]: string };
+
+  /**
+   * The form field that holds the event, if its sender wraps events.
+   *
+   * @generated from field: string payload_field = 4;
+   */
+  payloadField: string;
+
+  /**
+   * The sender was only checking the endpoint.
+   *
+   * @generated from field: bool ping = 5;
+   */
+  ping: boolean;
+};
+
+/**
+ * DeliveredRequest is what a run may see of a delivery's request, but for the body.
+ *
+ * @generated from message trestle.runner.v1.DeliveredRequest
+ */
+export declare type DeliveredRequestJson = {
+  /**
+   * The URL's path.
+   *
+   * @generated from field: string path = 1;
+   */
+  path?: string;
+
+  /**
+   * The URL's query, still encoded.
+   *
+   * @generated from field: string query = 2;
+   */
+  query?: string;
+
+  /**
+   * By lower-case name, without cookies, authorization and the proof.
+   *
+   * @generated from field: map<string, string> headers = 3;
+   */
+  headers?: { [key: string]: string };
+
+  /**
+   * The form field that holds the event, if its sender wraps events.
+   *
+   * @generated from field: string payload_field = 4;
+   */
+  payloadField?: string;
+
+  /**
+   * The sender was only checking the endpoint.
+   *
+   * @generated from field: bool ping = 5;
+   */
+  ping?: boolean;
+};
+
+/**
+ * Describes the message trestle.runner.v1.DeliveredRequest.
+ * Use `create(DeliveredRequestSchema)` to create a new message.
+ */
+export declare const DeliveredRequestSchema: GenMessage<DeliveredRequest, {jsonType: DeliveredRequestJson}>;
+
+/**
+ * ListDeliveriesRequest asks for one page.
+ *
+ * @generated from message trestle.runner.v1.ListDeliveriesRequest
+ */
+export declare type ListDeliveriesRequest = Message<"trestle.runner.v1.ListDeliveriesRequest"> & {
+  /**
+   * The endpoint's name.
+   *
+   * @generated from field: string webhook = 1;
+   */
+  webhook: string;
+
+  /**
+   * 0 means 50; at most 1,000. A page ends early once it passes 32 MiB.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * The next_page_token of the page before.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * ListDeliveriesRequest asks for one page.
+ *
+ * @generated from message trestle.runner.v1.ListDeliveriesRequest
+ */
+export declare type ListDeliveriesRequestJson = {
+  /**
+   * The endpoint's name.
+   *
+   * @generated from field: string webhook = 1;
+   */
+  webhook?: string;
+
+  /**
+   * 0 means 50; at most 1,000. A page ends early once it passes 32 MiB.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize?: number;
+
+  /**
+   * The next_page_token of the page before.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ListDeliveriesRequest.
+ * Use `create(ListDeliveriesRequestSchema)` to create a new message.
+ */
+export declare const ListDeliveriesRequestSchema: GenMessage<ListDeliveriesRequest, {jsonType: ListDeliveriesRequestJson}>;
+
+/**
+ * ListDeliveriesResponse is one page.
+ *
+ * @generated from message trestle.runner.v1.ListDeliveriesResponse
+ */
+export declare type ListDeliveriesResponse = Message<"trestle.runner.v1.ListDeliveriesResponse"> & {
+  /**
+   * Newest first.
+   *
+   * @generated from field: repeated trestle.runner.v1.Delivery deliveries = 1;
+   */
+  deliveries: Delivery[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * ListDeliveriesResponse is one page.
+ *
+ * @generated from message trestle.runner.v1.ListDeliveriesResponse
+ */
+export declare type ListDeliveriesResponseJson = {
+  /**
+   * Newest first.
+   *
+   * @generated from field: repeated trestle.runner.v1.Delivery deliveries = 1;
+   */
+  deliveries?: DeliveryJson[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ListDeliveriesResponse.
+ * Use `create(ListDeliveriesResponseSchema)` to create a new message.
+ */
+export declare const ListDeliveriesResponseSchema: GenMessage<ListDeliveriesResponse, {jsonType: ListDeliveriesResponseJson}>;
+
+/**
+ * GetDeliveryRequest names the delivery.
+ *
+ * @generated from message trestle.runner.v1.GetDeliveryRequest
+ */
+export declare type GetDeliveryRequest = Message<"trestle.runner.v1.GetDeliveryRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+};
+
+/**
+ * GetDeliveryRequest names the delivery.
+ *
+ * @generated from message trestle.runner.v1.GetDeliveryRequest
+ */
+export declare type GetDeliveryRequestJson = {
+  /**
+   * Required.
+   *
+   * @generated from field: string id = 1;
+   */
+  id?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.GetDeliveryRequest.
+ * Use `create(GetDeliveryRequestSchema)` to create a new message.
+ */
+export declare const GetDeliveryRequestSchema: GenMessage<GetDeliveryRequest, {jsonType: GetDeliveryRequestJson}>;
+
+/**
+ * GetDeliveryResponse is the whole delivery.
+ *
+ * @generated from message trestle.runner.v1.GetDeliveryResponse
+ */
+export declare type GetDeliveryResponse = Message<"trestle.runner.v1.GetDeliveryResponse"> & {
+  /**
+   * Always set.
+   *
+   * @generated from field: trestle.runner.v1.Delivery delivery = 1;
+   */
+  delivery?: Delivery | undefined;
+
+  /**
+   * Always set.
+   *
+   * @generated from field: trestle.runner.v1.DeliveredRequest request = 2;
+   */
+  request?: DeliveredRequest | undefined;
+
+  /**
+   * As it was sent.
+   *
+   * @generated from field: bytes body = 3;
+   */
+  body: Uint8Array;
+};
+
+/**
+ * GetDeliveryResponse is the whole delivery.
+ *
+ * @generated from message trestle.runner.v1.GetDeliveryResponse
+ */
+export declare type GetDeliveryResponseJson = {
+  /**
+   * Always set.
+   *
+   * @generated from field: trestle.runner.v1.Delivery delivery = 1;
+   */
+  delivery?: DeliveryJson;
+
+  /**
+   * Always set.
+   *
+   * @generated from field: trestle.runner.v1.DeliveredRequest request = 2;
+   */
+  request?: DeliveredRequestJson;
+
+  /**
+   * As it was sent.
+   *
+   * @generated from field: bytes body = 3;
+   */
+  body?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.GetDeliveryResponse.
+ * Use `create(GetDeliveryResponseSchema)` to create a new message.
+ */
+export declare const GetDeliveryResponseSchema: GenMessage<GetDeliveryResponse, {jsonType: GetDeliveryResponseJson}>;
+
+/**
+ * RedeliverRequest names the delivery, and may narrow where it goes.
+ *
+ * @generated from message trestle.runner.v1.RedeliverRequest
+ */
+export declare type RedeliverRequest = Message<"trestle.runner.v1.RedeliverRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * A slug or an ID. Empty means every workflow.
+   *
+   * @generated from field: string workflow = 2;
+   */
+  workflow: string;
+
+  /**
+   * Empty means every environment, and "base" the base.
+   *
+   * @generated from field: string environment = 3;
+   */
+  environment: string;
+
+  /**
+   * Starts a new run also where the delivery has one already. By default it does
+   * not, so the call is safe to repeat.
+   *
+   * @generated from field: bool again = 4;
+   */
+  again: boolean;
+
+  /**
+   * With again: makes the call safe to repeat. One line of at most 200 characters.
+   *
+   * @generated from field: string request_id = 5;
+   */
+  requestId: string;
+};
+
+/**
+ * RedeliverRequest names the delivery, and may narrow where it goes.
+ *
+ * @generated from message trestle.runner.v1.RedeliverRequest
+ */
+export declare type RedeliverRequestJson = {
+  /**
+   * Required.
+   *
+   * @generated from field: string id = 1;
+   */
+  id?: string;
+
+  /**
+   * A slug or an ID. Empty means every workflow.
+   *
+   * @generated from field: string workflow = 2;
+   */
+  workflow?: string;
+
+  /**
+   * Empty means every environment, and "base" the base.
+   *
+   * @generated from field: string environment = 3;
+   */
+  environment?: string;
+
+  /**
+   * Starts a new run also where the delivery has one already. By default it does
+   * not, so the call is safe to repeat.
+   *
+   * @generated from field: bool again = 4;
+   */
+  again?: boolean;
+
+  /**
+   * With again: makes the call safe to repeat. One line of at most 200 characters.
+   *
+   * @generated from field: string request_id = 5;
+   */
+  requestId?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.RedeliverRequest.
+ * Use `create(RedeliverRequestSchema)` to create a new message.
+ */
+export declare const RedeliverRequestSchema: GenMessage<RedeliverRequest, {jsonType: RedeliverRequestJson}>;
+
+/**
+ * RedeliverResponse holds the new delivery.
+ *
+ * @generated from message trestle.runner.v1.RedeliverResponse
+ */
+export declare type RedeliverResponse = Message<"trestle.runner.v1.RedeliverResponse"> & {
+  /**
+   * Always set.
+   *
+   * @generated from field: trestle.runner.v1.Delivery delivery = 1;
+   */
+  delivery?: Delivery | undefined;
+};
+
+/**
+ * RedeliverResponse holds the new delivery.
+ *
+ * @generated from message trestle.runner.v1.RedeliverResponse
+ */
+export declare type RedeliverResponseJson = {
+  /**
+   * Always set.
+   *
+   * @generated from field: trestle.runner.v1.Delivery delivery = 1;
+   */
+  delivery?: DeliveryJson;
+};
+
+/**
+ * Describes the message trestle.runner.v1.RedeliverResponse.
+ * Use `create(RedeliverResponseSchema)` to create a new message.
+ */
+export declare const RedeliverResponseSchema: GenMessage<RedeliverResponse, {jsonType: RedeliverResponseJson}>;
+
+/**
+ * DeliveryService takes what is posted to the gateway's /hooks/. It keeps each
+ * endpoint's last 1,000 genuine deliveries for 7 days, or fewer if they are large.
  *
  * @generated from service trestle.runner.v1.DeliveryService
  */
@@ -271,6 +931,36 @@ export declare const DeliveryService: GenService<{
     methodKind: "unary";
     input: typeof DeliverRequestSchema;
     output: typeof DeliverResponseSchema;
+  },
+  /**
+   * ListDeliveries pages through an endpoint's deliveries, newest first.
+   *
+   * @generated from rpc trestle.runner.v1.DeliveryService.ListDeliveries
+   */
+  listDeliveries: {
+    methodKind: "unary";
+    input: typeof ListDeliveriesRequestSchema;
+    output: typeof ListDeliveriesResponseSchema;
+  },
+  /**
+   * GetDelivery reads one with its request.
+   *
+   * @generated from rpc trestle.runner.v1.DeliveryService.GetDelivery
+   */
+  getDelivery: {
+    methodKind: "unary";
+    input: typeof GetDeliveryRequestSchema;
+    output: typeof GetDeliveryResponseSchema;
+  },
+  /**
+   * Redeliver sends a delivery to the triggers that are released now, as a new one.
+   *
+   * @generated from rpc trestle.runner.v1.DeliveryService.Redeliver
+   */
+  redeliver: {
+    methodKind: "unary";
+    input: typeof RedeliverRequestSchema;
+    output: typeof RedeliverResponseSchema;
   },
 }>;
 

@@ -6,6 +6,7 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import type { Message } from "@bufbuild/protobuf";
 import type { Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
 import type { CatchUp, CatchUpJson, Schedule, ScheduleJson } from "./schedule_pb.js";
+import type { ListProtectionsRequestSchema, ListProtectionsResponseSchema, ListReleasesRequestSchema, ListReleasesResponseSchema, PromoteWorkflowRequestSchema, PromoteWorkflowResponseSchema, Release, ReleaseJson, RollbackWorkflowRequestSchema, RollbackWorkflowResponseSchema, SetProtectionRequestSchema, SetProtectionResponseSchema } from "./release_pb.js";
 
 /**
  * Describes the file trestle/runner/v1/workflow.proto.
@@ -54,8 +55,7 @@ export declare type Workflow = Message<"trestle.runner.v1.Workflow"> & {
   enabled: boolean;
 
   /**
-   * The current version, which new runs pin: the one that was released last, or
-   * until there is a release, the newest.
+   * The current version: the base's release, or if it has none, the newest.
    *
    * @generated from field: trestle.runner.v1.Version version = 6;
    */
@@ -83,12 +83,18 @@ export declare type Workflow = Message<"trestle.runner.v1.Workflow"> & {
   declarative: boolean;
 
   /**
-   * When its current version was released. Unset if nobody has deployed it, and
-   * then none of its triggers fires.
+   * When its current version was released. Unset if the base has no release.
    *
    * @generated from field: google.protobuf.Timestamp release_time = 10;
    */
   releaseTime?: Timestamp | undefined;
+
+  /**
+   * The release of each environment that has its own, the base's first.
+   *
+   * @generated from field: repeated trestle.runner.v1.Release releases = 11;
+   */
+  releases: Release[];
 };
 
 /**
@@ -133,8 +139,7 @@ export declare type WorkflowJson = {
   enabled?: boolean;
 
   /**
-   * The current version, which new runs pin: the one that was released last, or
-   * until there is a release, the newest.
+   * The current version: the base's release, or if it has none, the newest.
    *
    * @generated from field: trestle.runner.v1.Version version = 6;
    */
@@ -162,12 +167,18 @@ export declare type WorkflowJson = {
   declarative?: boolean;
 
   /**
-   * When its current version was released. Unset if nobody has deployed it, and
-   * then none of its triggers fires.
+   * When its current version was released. Unset if the base has no release.
    *
    * @generated from field: google.protobuf.Timestamp release_time = 10;
    */
   releaseTime?: TimestampJson;
+
+  /**
+   * The release of each environment that has its own, the base's first.
+   *
+   * @generated from field: repeated trestle.runner.v1.Release releases = 11;
+   */
+  releases?: ReleaseJson[];
 };
 
 /**
@@ -258,6 +269,13 @@ export declare type DeployWorkflowRequest = Message<"trestle.runner.v1.DeployWor
    * @generated from field: trestle.runner.v1.CatchUp catch_up = 2;
    */
   catchUp: CatchUp;
+
+  /**
+   * Where to release it. Empty or "base" means the base.
+   *
+   * @generated from field: string environment = 3;
+   */
+  environment: string;
 };
 
 /**
@@ -280,6 +298,13 @@ export declare type DeployWorkflowRequestJson = {
    * @generated from field: trestle.runner.v1.CatchUp catch_up = 2;
    */
   catchUp?: CatchUpJson;
+
+  /**
+   * Where to release it. Empty or "base" means the base.
+   *
+   * @generated from field: string environment = 3;
+   */
+  environment?: string;
 };
 
 /**
@@ -307,6 +332,13 @@ export declare type DeployWorkflowResponse = Message<"trestle.runner.v1.DeployWo
    * @generated from field: bool changed = 2;
    */
   changed: boolean;
+
+  /**
+   * The environment's release. Always set.
+   *
+   * @generated from field: trestle.runner.v1.Release release = 3;
+   */
+  release?: Release | undefined;
 };
 
 /**
@@ -328,6 +360,13 @@ export declare type DeployWorkflowResponseJson = {
    * @generated from field: bool changed = 2;
    */
   changed?: boolean;
+
+  /**
+   * The environment's release. Always set.
+   *
+   * @generated from field: trestle.runner.v1.Release release = 3;
+   */
+  release?: ReleaseJson;
 };
 
 /**
@@ -509,7 +548,7 @@ export declare type GetWorkflowResponse = Message<"trestle.runner.v1.GetWorkflow
   readme: string;
 
   /**
-   * The newest 100 and the current one, newest first.
+   * The newest 100 and the released ones, newest first.
    *
    * @generated from field: repeated trestle.runner.v1.Version versions = 4;
    */
@@ -566,7 +605,7 @@ export declare type GetWorkflowResponseJson = {
   readme?: string;
 
   /**
-   * The newest 100 and the current one, newest first.
+   * The newest 100 and the released ones, newest first.
    *
    * @generated from field: repeated trestle.runner.v1.Version versions = 4;
    */
@@ -1001,6 +1040,76 @@ export declare type ListSecretUsersResponseJson = {
 export declare const ListSecretUsersResponseSchema: GenMessage<ListSecretUsersResponse, {jsonType: ListSecretUsersResponseJson}>;
 
 /**
+ * ForgetDeliveriesRequest names the endpoint.
+ *
+ * @generated from message trestle.runner.v1.ForgetDeliveriesRequest
+ */
+export declare type ForgetDeliveriesRequest = Message<"trestle.runner.v1.ForgetDeliveriesRequest"> & {
+  /**
+   * Its org.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId: string;
+
+  /**
+   * Its name.
+   *
+   * @generated from field: string webhook = 2;
+   */
+  webhook: string;
+};
+
+/**
+ * ForgetDeliveriesRequest names the endpoint.
+ *
+ * @generated from message trestle.runner.v1.ForgetDeliveriesRequest
+ */
+export declare type ForgetDeliveriesRequestJson = {
+  /**
+   * Its org.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId?: string;
+
+  /**
+   * Its name.
+   *
+   * @generated from field: string webhook = 2;
+   */
+  webhook?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ForgetDeliveriesRequest.
+ * Use `create(ForgetDeliveriesRequestSchema)` to create a new message.
+ */
+export declare const ForgetDeliveriesRequestSchema: GenMessage<ForgetDeliveriesRequest, {jsonType: ForgetDeliveriesRequestJson}>;
+
+/**
+ * ForgetDeliveriesResponse is empty.
+ *
+ * @generated from message trestle.runner.v1.ForgetDeliveriesResponse
+ */
+export declare type ForgetDeliveriesResponse = Message<"trestle.runner.v1.ForgetDeliveriesResponse"> & {
+};
+
+/**
+ * ForgetDeliveriesResponse is empty.
+ *
+ * @generated from message trestle.runner.v1.ForgetDeliveriesResponse
+ */
+export declare type ForgetDeliveriesResponseJson = {
+};
+
+/**
+ * Describes the message trestle.runner.v1.ForgetDeliveriesResponse.
+ * Use `create(ForgetDeliveriesResponseSchema)` to create a new message.
+ */
+export declare const ForgetDeliveriesResponseSchema: GenMessage<ForgetDeliveriesResponse, {jsonType: ForgetDeliveriesResponseJson}>;
+
+/**
  * WorkflowService manages an org's workflows, of which it has at most 10,000,
  * and their versions.
  *
@@ -1008,9 +1117,9 @@ export declare const ListSecretUsersResponseSchema: GenMessage<ListSecretUsersRe
  */
 export declare const WorkflowService: GenService<{
   /**
-   * DeployWorkflow releases a package: it becomes the current version of the
-   * workflow that its descriptor names, and its triggers fire. The workflow is
-   * made if need be. The package of the released or the newest version makes no
+   * DeployWorkflow releases a package to one environment of the workflow that its
+   * descriptor names, and its triggers for that environment fire. The workflow is
+   * made if need be. The package of a released or of the newest version makes no
    * new one. A deploy that fails changes nothing.
    *
    * @generated from rpc trestle.runner.v1.WorkflowService.DeployWorkflow
@@ -1030,6 +1139,59 @@ export declare const WorkflowService: GenService<{
     methodKind: "unary";
     input: typeof CreateVersionRequestSchema;
     output: typeof CreateVersionResponseSchema;
+  },
+  /**
+   * PromoteWorkflow releases to one environment the version that another runs.
+   * Repeating it changes nothing more.
+   *
+   * @generated from rpc trestle.runner.v1.WorkflowService.PromoteWorkflow
+   */
+  promoteWorkflow: {
+    methodKind: "unary";
+    input: typeof PromoteWorkflowRequestSchema;
+    output: typeof PromoteWorkflowResponseSchema;
+  },
+  /**
+   * RollbackWorkflow releases the version that an environment ran before. Each
+   * call goes one further back, so set expected_version to make it safe to repeat.
+   *
+   * @generated from rpc trestle.runner.v1.WorkflowService.RollbackWorkflow
+   */
+  rollbackWorkflow: {
+    methodKind: "unary";
+    input: typeof RollbackWorkflowRequestSchema;
+    output: typeof RollbackWorkflowResponseSchema;
+  },
+  /**
+   * ListReleases pages through a workflow's history of releases, newest first.
+   *
+   * @generated from rpc trestle.runner.v1.WorkflowService.ListReleases
+   */
+  listReleases: {
+    methodKind: "unary";
+    input: typeof ListReleasesRequestSchema;
+    output: typeof ListReleasesResponseSchema;
+  },
+  /**
+   * SetProtection protects an environment, or lifts that. The caller needs each
+   * role that is named, in the new protection and in the one that it replaces.
+   *
+   * @generated from rpc trestle.runner.v1.WorkflowService.SetProtection
+   */
+  setProtection: {
+    methodKind: "unary";
+    input: typeof SetProtectionRequestSchema;
+    output: typeof SetProtectionResponseSchema;
+  },
+  /**
+   * ListProtections lists the protected environments.
+   *
+   * @generated from rpc trestle.runner.v1.WorkflowService.ListProtections
+   */
+  listProtections: {
+    methodKind: "unary";
+    input: typeof ListProtectionsRequestSchema;
+    output: typeof ListProtectionsResponseSchema;
   },
   /**
    * GetWorkflow reads a workflow with its README and versions.
@@ -1074,7 +1236,7 @@ export declare const WorkflowService: GenService<{
     output: typeof DeleteWorkflowResponseSchema;
   },
   /**
-   * ListSecretUsers names the workflows whose current version is granted a secret.
+   * ListSecretUsers names the workflows of which a released or the current version is granted a secret.
    *
    * @generated from rpc trestle.runner.v1.WorkflowService.ListSecretUsers
    */
@@ -1085,8 +1247,8 @@ export declare const WorkflowService: GenService<{
   },
   /**
    * CloseEnvironment comes before an environment's deletion. It refuses new runs
-   * there for good, and deletes the schedules. It fails with CONFLICT, and changes
-   * nothing, while one of the environment's runs has not ended.
+   * there for good, and deletes its schedules and releases. It fails with CONFLICT,
+   * and changes nothing, while one of its runs has not ended or it is protected.
    *
    * @generated from rpc trestle.runner.v1.WorkflowService.CloseEnvironment
    */
@@ -1094,6 +1256,16 @@ export declare const WorkflowService: GenService<{
     methodKind: "unary";
     input: typeof CloseEnvironmentRequestSchema;
     output: typeof CloseEnvironmentResponseSchema;
+  },
+  /**
+   * ForgetDeliveries follows a webhook endpoint's deletion.
+   *
+   * @generated from rpc trestle.runner.v1.WorkflowService.ForgetDeliveries
+   */
+  forgetDeliveries: {
+    methodKind: "unary";
+    input: typeof ForgetDeliveriesRequestSchema;
+    output: typeof ForgetDeliveriesResponseSchema;
   },
 }>;
 

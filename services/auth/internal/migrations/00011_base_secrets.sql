@@ -1,0 +1,2 @@
+-- +goose Up
+ALTER TABLE auth_environments ADD COLUMN no_base_secrets BOOLEAN NOT NULL DEFAULT FALSE;

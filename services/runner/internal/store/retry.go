@@ -1,0 +1,66 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/services/runner/internal/run"
+)
+
+// isFailure holds for a record j that a retry must not see.
+var isFailure = fmt.Sprintf(`(j.omit <> 0 OR EXISTS (SELECT 1 FROM runner_journal f
+	WHERE f.run_id = j.run_id AND f.entry_key = j.entry_key AND f.position > j.position AND f.omit = %d))`, runnerv1.Omit_OMIT_ENTRY)
+
+// CreateRetry is Create with a copy of the failed run's journal, less its failures, and with its transcripts and files.
+func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads) error {
+	return s.change(ctx, func(c *change) error {
+		if err := c.insert(ctx, r, p); err != nil {
+			return err
+		}
+		err := c.Exec(ctx, `INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body, sealed)
+			SELECT org_id, CAST($1 AS TEXT), position, entry_key, format, omit, body, sealed FROM runner_journal j
+			WHERE run_id = $2 AND NOT `+isFailure, r.ID, r.RetryOf)
+		if err != nil {
+			return err
+		}
+		if err := inheritTranscripts(ctx, c.Querier, r, failed); err != nil {
+			return err
+		}
+		checkpoints, err := c.ExecCount(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf)
+			SELECT org_id, CAST($1 AS TEXT), snapshot, shelf FROM runner_checkpoints WHERE run_id = $2`, r.ID, r.RetryOf)
+		if err != nil || r.Scope().ID() != failed.Scope().ID() {
+			return err
+		}
+		switch rewound, err := c.rewoundSince(ctx, failed); {
+		case err != nil:
+			return err
+		case !rewound:
+			return c.inheritPin(ctx, r)
+		case checkpoints > 0:
+			return retryUndoesRewind(failed)
+		}
+		return nil
+	})
+}
+
+// forgetFailures readies a run for its next try, so that it meets what a new run from CreateRetry would.
+func (c *change) forgetFailures(ctx context.Context, r *run.Run) error {
+	// The positions are chosen first, since a record that is deleted decides about earlier ones.
+	err := c.Exec(ctx, `DELETE FROM runner_journal WHERE run_id = $1 AND position IN (
+		SELECT position FROM runner_journal j WHERE run_id = $1 AND `+isFailure+`)`, r.ID)
+	if err != nil {
+		return err
+	}
+	// Answers that count are in the journal. Any other must not answer a later try's question,
+	// as one to "send it again?" would. A budget that was raised stays so, since usage stays too.
+	err = c.Exec(ctx, `UPDATE runner_gates SET entry = id, closed_at = CASE WHEN closed_at = 0 THEN $2 ELSE closed_at END
+		WHERE run_id = $1 AND entry <> id AND NOT (entry LIKE 'budget %' AND answer <> '')`, r.ID, time.Now().UnixMicro())
+	if err != nil {
+		return err
+	}
+	// A child that failed gives up its key, so the same call starts a new one.
+	return c.Exec(ctx, `UPDATE runner_runs SET request_id = '' WHERE parent_id = $1 AND parent_id <> '' AND awaited AND status IN ($2, $3)`,
+		r.ID, int32(run.Failed), int32(run.Cancelled))
+}
