@@ -126,9 +126,9 @@ func (g *Gateway) route(services map[string]grpc.ClientConnInterface, door *door
 	}
 	g.Mux.Handle("/mcp/v1", otelhttp.NewHandler(limitBody(smallRequest, mcpHandler(services, door, callers)), "/mcp/v1", otelhttp.WithServerName(rpc.Gateway)))
 	g.signIn.door = door
-	for _, route := range []string{"POST /sign-in", "DELETE /sign-in"} {
-		g.Mux.Handle(route, http.NewCrossOriginProtection().Handler(&g.signIn))
-	}
+	g.Mux.Handle("POST /sign-in", signInRoute(g.signIn.begin))
+	g.Mux.Handle("DELETE /sign-in", signInRoute(g.signIn.end))
+	sso{authv1.NewSsoServiceClient(services[rpc.Auth]), &g.signIn}.route(g.Mux)
 	dashboard.Route(g.Mux)
 	const tinyRequest = 64 << 10
 	small := connect.WithReadMaxBytes(tinyRequest)

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	"github.com/trestle-run/trestle/internal/platform/access"
@@ -43,19 +44,29 @@ func cookieName(r *http.Request) string {
 	return fmt.Sprintf("trestle_%.4x", sha256.Sum256([]byte(r.Host)))
 }
 
-func (s *signIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Cache-Control", "no-store")
-	serve := s.begin
-	if r.Method == http.MethodDelete {
-		serve = s.end
-	}
-	err := serve(w, r)
-	if fault.Is(err, fault.Unavailable) { // gRPC's own text names addresses inside the mesh.
-		err = fault.New(fault.Unavailable, "a service behind the gateway is unavailable").WithHint("try again")
-	}
-	if err != nil {
-		refuse(w, r, fault.From(err))
-	}
+type signInHandler func(http.ResponseWriter, *http.Request) error
+
+// signInRoute refuses other sites' requests, and keeps answers out of caches.
+func signInRoute(serve signInHandler) http.Handler {
+	return http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "no-store")
+		err := serve(w, r)
+		if fault.Is(err, fault.Unavailable) { // gRPC's own text names addresses inside the mesh.
+			err = fault.New(fault.Unavailable, "a service behind the gateway is unavailable").WithHint("try again")
+		}
+		if err != nil {
+			refuse(w, r, fault.From(err))
+		}
+	}))
+}
+
+func readPageRequest(w http.ResponseWriter, r *http.Request, maxBytes int64, into any) bool {
+	return json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBytes)).Decode(into) == nil
+}
+
+func answerPage(w http.ResponseWriter, answer map[string]any) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(answer) // Fails only if the client has gone.
 }
 
 // begin signs a browser in. If that fails, the sign-in that it has stays good.
@@ -71,14 +82,18 @@ func (s *signIn) begin(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	_ = s.revoke(r) // The earlier sign-in loses its cookie now. If this fails, it still expires.
 	secret := strings.TrimPrefix(made.GetToken(), access.SignInPrefix)
-	cookie := newCookie(r)
-	cookie.Value, cookie.Expires = secret[:len(secret)/2], made.GetExpireTime().AsTime()
-	http.SetCookie(w, cookie)
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(map[string]string{"proof": secret[len(secret)/2:]}) // Fails only if the client has gone.
+	s.handOver(w, r, made.GetToken(), secret[len(secret)/2:], made.GetExpireTime().AsTime())
 	return nil
+}
+
+// handOver gives a browser a new token: its end as the proof, and the rest as the cookie.
+func (s *signIn) handOver(w http.ResponseWriter, r *http.Request, token, proof string, expires time.Time) {
+	_ = s.revoke(r) // The earlier sign-in loses its cookie now. If this fails, it still expires.
+	cookie := newCookie(r)
+	cookie.Value, cookie.Expires = strings.TrimSuffix(strings.TrimPrefix(token, access.SignInPrefix), proof), expires
+	http.SetCookie(w, cookie)
+	answerPage(w, map[string]any{"proof": proof})
 }
 
 // end signs a browser out. The cookie stays until the server has ended the
@@ -121,7 +136,7 @@ func newCookie(r *http.Request) *http.Cookie {
 // givenKey returns the key in the request, or the one that its ticket stands for.
 func (s *signIn) givenKey(w http.ResponseWriter, r *http.Request) (string, error) {
 	var given struct{ Key, Ticket string }
-	if json.NewDecoder(http.MaxBytesReader(w, r.Body, maxSignInAsk)).Decode(&given) != nil {
+	if !readPageRequest(w, r, maxSignInAsk, &given) {
 		return "", fault.New(fault.Validation, `the request must be {"key": "…"}`)
 	}
 	if token, ok := s.tickets.LoadAndDelete(given.Ticket); ok {

@@ -1,4 +1,4 @@
-// Package auth is the service that knows who may do what: orgs, API keys, run
+// Package auth is the service that knows who may do what: orgs, people, API keys, run
 // tokens, environments, variables, secrets and providers. It stores no token, only hashes,
 // and releases no secret before the read is in the audit log.
 package auth
@@ -17,8 +17,10 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/netguard"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/auth/internal/api"
+	"github.com/trestle-run/trestle/services/auth/internal/idp"
 	"github.com/trestle-run/trestle/services/auth/internal/issuer"
 	"github.com/trestle-run/trestle/services/auth/internal/migrations"
 	"github.com/trestle-run/trestle/services/auth/internal/secretstore"
@@ -52,11 +54,14 @@ type Config struct {
 	// here, as the runner has the same one.
 	PublicURL string
 	KeyLife   time.Duration
+	// SSOAllow lists the private ranges that an org's identity provider may be at.
+	SSOAllow []string
 }
 
 // Flags binds c to its flags and sets their defaults.
 func (c *Config) Flags(f *pflag.FlagSet) {
 	f.DurationVar(&c.KeyLife, "id-token-key-lifetime", 30*24*time.Hour, "how often the key of ID tokens is replaced")
+	f.StringSliceVar(&c.SSOAllow, "sso-allow", c.SSOAllow, "private address `RANGES` that an org's identity provider may be at, such as 10.0.0.0/8")
 }
 
 // Service is the auth service.
@@ -74,6 +79,10 @@ func New(ctx context.Context, c Config, db *database.DB, secrets SecretStore, ru
 	if c.KeyLife < issuer.MinKeyLife {
 		return nil, fault.New(fault.Validation, "--id-token-key-lifetime must be at least %s", issuer.MinKeyLife)
 	}
+	guard, err := netguard.New("--sso-allow", c.SSOAllow)
+	if err != nil {
+		return nil, err
+	}
 	if err := db.Migrate(ctx, rpc.Auth, migrations.FS); err != nil {
 		return nil, err
 	}
@@ -85,6 +94,7 @@ func New(ctx context.Context, c Config, db *database.DB, secrets SecretStore, ru
 	server.Attempts = runnerv1.NewAttemptServiceClient(runner)
 	server.Workflows = runnerv1.NewWorkflowServiceClient(runner)
 	server.Issuer = &issuer.Issuer{URL: c.PublicURL, KeyLife: c.KeyLife, DB: db, Signer: secrets, Now: time.Now}
+	server.PublicURL, server.Identity = c.PublicURL, idp.New(guard)
 	go chore.Repeat(ctx, slog.Default(), "deleting unused secret values", sweepInterval, store.Sweep)
 	return &Service{api: server, runner: runner}, nil
 }
@@ -96,6 +106,8 @@ func (s *Service) Guard() rpc.Admit { return access.Guard(s.api.Holder, s.runner
 func (s *Service) Register(r grpc.ServiceRegistrar) {
 	authv1.RegisterTokenServiceServer(r, s.api)
 	authv1.RegisterKeyServiceServer(r, s.api)
+	authv1.RegisterSsoServiceServer(r, s.api)
+	authv1.RegisterPersonServiceServer(r, s.api)
 	authv1.RegisterOrgServiceServer(r, s.api)
 	authv1.RegisterAuditServiceServer(r, s.api)
 	authv1.RegisterEnvironmentServiceServer(r, s.api)

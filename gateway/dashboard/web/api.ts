@@ -105,10 +105,22 @@ export async function* stream<M extends Method>(method: M, request: Request<M>, 
 
 export const signedIn = (): boolean => localStorage.getItem(PROOF) !== null;
 
+/** Asks one of the gateway's own routes for signing in, which need no token. */
+export async function signInCall<Reply>(path: string, given?: object): Promise<Reply> {
+  const response = await send(path, "application/json", given ? { method: "POST", body: JSON.stringify(given) } : {});
+  return (await response.json()) as Reply;
+}
+
 /** If this fails, the sign-in that the browser has stays good. */
 export async function signIn(given: { key: string } | { ticket: string }): Promise<void> {
-  const response = await send("/sign-in", "application/json", { method: "POST", body: JSON.stringify(given) });
-  localStorage.setItem(PROOF, ((await response.json()) as { proof: string }).proof);
+  localStorage.setItem(PROOF, (await signInCall<{ proof: string }>("/sign-in", given)).proof);
+}
+
+/** Signs the browser in. With a terminal's challenge it gives the code for that terminal instead. */
+export async function finishSso(given: Record<string, string | undefined>): Promise<{ code?: string; email?: string }> {
+  const { proof, ...forTerminal } = await signInCall<{ proof?: string; code?: string; email?: string }>("/sign-in/sso/finish", given);
+  if (proof) localStorage.setItem(PROOF, proof);
+  return forTerminal;
 }
 
 /** The proof is kept until the server has ended the sign-in, since trying again needs it. */

@@ -8,6 +8,7 @@ import { inboxPage, openGates } from "./inbox.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 import { settingsPage } from "./settings.js";
+import { returnFromProvider, ssoForm, terminalPage } from "./sso.js";
 import { usagePage } from "./usage.js";
 import { button, code, form, heading, input, noSuchPage, problem } from "./widgets.js";
 import { workflowPage, workflowsPage } from "./workflows.js";
@@ -33,13 +34,15 @@ function switchTheme(): void {
 const leave = button("Sign out", () => signOut().then(show));
 const top = h("header", "top", link([], set(h("img"), { src: "/dashboard/icon.svg", alt: "" }), "Trestle"), pages, h("div", "row", who, button("Theme", switchTheme), leave));
 
-function signInPage(why?: unknown): HTMLElement {
+async function signInPage(why?: unknown): Promise<HTMLElement> {
+  const sso = await ssoForm().catch(() => null); // A key must work without it.
   const key = input("API key", "key", { type: "password", required: true, autocomplete: "current-password" });
   return h(
     "div",
     "card narrow",
     heading("Sign in"),
     why !== undefined && problem(why),
+    sso && [sso, h("p", "quiet", "Or use a key.")],
     form("Sign in", key, (given) => signIn({ key: given["key"] ?? "" }).then(show)),
     h("p", "quiet", "Make a key with ", code("trestle keys create NAME"), "."),
   );
@@ -48,22 +51,27 @@ function signInPage(why?: unknown): HTMLElement {
 async function introduce(signal: AbortSignal): Promise<void> {
   const countGates = async (): Promise<unknown> => fill(waiting, (await openGates("", signal)).length || "");
   poll(signal, 5000, countGates);
-  const [{ key, orgName }] = await Promise.all([call("auth.Key/WhoAmI", {}, signal), countGates()]);
-  fill(who, `${orgName ?? ""} · ${words(key?.role)}`);
+  const [{ key, person, orgName }] = await Promise.all([call("auth.Key/WhoAmI", {}, signal), countGates()]);
+  fill(who, person && `${person.name ?? ""} · `, `${orgName ?? ""} · ${words(key?.role)}`);
 }
 
-async function content(signal: AbortSignal): Promise<Child> {
+/** `refusal` is why a single sign-on has just failed. */
+async function content(signal: AbortSignal, refusal?: unknown): Promise<Child> {
   const [path = "", query] = location.hash.replace(/^#\/?/, "").split("?");
   const parts = (path || "workflows").split("/").map(decodeURIComponent);
   if (parts[0] === "ticket") {
     history.replaceState(null, "", address([])); // Out of the history.
-    const refusal: unknown = await signIn({ ticket: parts[1] ?? "" }).catch((error: unknown) => error);
-    return refusal && !signedIn() ? signInPage(refusal) : content(signal);
+    const failure: unknown = await signIn({ ticket: parts[1] ?? "" }).catch((error: unknown) => error);
+    return failure && !signedIn() ? signInPage(failure) : content(signal);
   }
+  if (parts[0] === "sso") {
+    return returnFromProvider(new URLSearchParams(query)).then((shown) => shown ?? content(signal), (error: unknown) => content(signal, error));
+  }
+  if (parts[0] === "login") return terminalPage(parts[1] ?? "", refusal);
   const links = [...PAGES.keys()].map((name) => set(link([name], name, name === "inbox" && waiting), { ariaCurrent: name === parts[0] ? "page" : null }));
   fill(pages, signedIn() && links);
   leave.hidden = who.hidden = !signedIn();
-  if (!signedIn()) return signInPage();
+  if (!signedIn()) return signInPage(refusal);
   introduce(signal).catch(() => undefined); // The page says what is wrong.
   const page = PAGES.get(parts[0] ?? "");
   return page ? page({ parts, query: new URLSearchParams(query), signal, reload: show }) : [heading("Not found"), noSuchPage()];

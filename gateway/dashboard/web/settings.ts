@@ -15,6 +15,14 @@ async function reveal(what: string, secret = ""): Promise<void> {
   await dialog([h("p", "", `Copy the ${what} now. It is not shown again.`), block(secret)]);
 }
 
+/** The choices of days. The first leaves it to the server, and says what that gives this caller. */
+async function keyLifetimes(signal: AbortSignal): Promise<[string, string][]> {
+  const { key, person } = await call("auth.Key/WhoAmI", {}, signal);
+  const days = ["7", "30", "90", "365"].map((count): [string, string] => [count, `in ${count} days`]);
+  if (person) return [["", "in 90 days"], ...days.filter(([count]) => count !== "90"), ["never", "never"]];
+  return [["", key?.expireTime ? "with your own key" : "never"], ...days];
+}
+
 function sections(route: Route): Record<string, () => Promise<Child>> {
   const { signal, reload } = route;
   const change = <M extends Method>(method: M, request: Request<M>): Promise<void> => call(method, request).then(reload);
@@ -30,8 +38,9 @@ function sections(route: Route): Record<string, () => Promise<Child>> {
     const made = await call("auth.Webhook/CreateWebhook", { name, preset: preset as Preset, header, secret });
     await reveal("secret", made.secret).then(reload);
   };
-  const createKey = async ({ name, role }: Record<string, string>): Promise<void> => {
-    const { token } = await call("auth.Key/CreateKey", { name, role: role as Role });
+  const createKey = async ({ name, role, expires }: Record<string, string>): Promise<void> => {
+    const expiry = expires === "never" ? { neverExpires: true } : { lifetime: expires ? (`${Number(expires) * 86_400}s` as const) : undefined };
+    const { token } = await call("auth.Key/CreateKey", { name, role: role as Role, ...expiry });
     await reveal("key", token).then(reload);
   };
   const createWorkerToken = async ({ name }: Record<string, string>): Promise<void> => {
@@ -68,10 +77,14 @@ function sections(route: Route): Record<string, () => Promise<Child>> {
       ], createWebhook),
     ],
     keys: async () => [
-      table(["Name", "Role", "Created", ""], (await call("auth.Key/ListKeys", {}, signal)).keys, ({ id, name, role, worker, createTime }) => [
-        name, worker ? "worker" : words(role), time(createTime), remove("auth.Key/RevokeKey", { id }, `Whoever uses ${name ?? ""} will be refused.`, "Revoke"),
+      table(["Name", "Role", "Made by", "Created", "Expires", ""], (await call("auth.Key/ListKeys", {}, signal)).keys, ({ id, name, role, worker, maker, createTime, expireTime }) => [
+        name, worker ? "worker" : words(role), maker, time(createTime), time(expireTime) || "never",
+        remove("auth.Key/RevokeKey", { id }, `Whoever uses ${name ?? ""} will be refused.`, "Revoke"),
       ], "There is no key."),
-      formCard("Make a key", "Make", [nameInput(), select("Role", "role", choices("ROLE_", "VIEWER MEMBER ADMIN OWNER"), "ROLE_MEMBER")], createKey),
+      formCard("Make a key", "Make", [
+        nameInput(), select("Role", "role", choices("ROLE_", "VIEWER MEMBER ADMIN OWNER"), "ROLE_MEMBER"),
+        select("Expires", "expires", await keyLifetimes(signal)),
+      ], createKey),
     ],
     workers: async () => [
       table(

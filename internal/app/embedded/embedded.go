@@ -47,6 +47,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	c.Runner.Flags(f)
 	c.Agentloop.Allow = c.Runner.Triggers.NotifyAllow
 	c.Agentloop.Flags(f)
+	c.Auth.SSOAllow = c.Runner.Triggers.NotifyAllow
 	c.Auth.Flags(f)
 	c.Artifact.Flags(f)
 	c.Computer.Flags(f)

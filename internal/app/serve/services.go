@@ -154,7 +154,7 @@ func serveAuth(f *pflag.FlagSet) Part {
 	vault.Flags(f)
 	var config auth.Config
 	config.Flags(f)
-	settings.URLVar(f, &config.PublicURL, "public-url", "the gateway's URL, which is the issuer of ID tokens")
+	settings.URLVar(f, &config.PublicURL, "public-url", "the gateway's URL, which is the issuer of ID tokens, and where single sign-on returns to")
 	openDB := m.postgres(f)
 	return m.serve(func(ctx context.Context) (server, error) {
 		db, err := openDB()

@@ -134,6 +134,10 @@ func identify(ctx context.Context, m rpc.Method, authenticate Authenticator) (Ca
 		field, level, _ := strings.Cut(rule.GetPermission(), ":")
 		return caller, fault.New(fault.Forbidden, "this run's token may not call %s", m.Name()).
 			WithHint("set permissions.%s to %q in its descriptor", field, level)
+	case key.GetEmail() != "" && takesKeys:
+		return caller, fault.New(fault.Forbidden, "%s needs the role %s, and your role is %s",
+			m.Name(), RoleName(rule.GetRole()), RoleName(key.GetRole())).
+			WithHint("ask an admin for a group that gives it, and then sign in again")
 	case key != nil && takesKeys:
 		return caller, fault.New(fault.Forbidden, "%s needs the role %s, and this key's role is %s",
 			m.Name(), RoleName(rule.GetRole()), RoleName(key.GetRole())).

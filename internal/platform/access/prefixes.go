@@ -1,7 +1,8 @@
 package access
 
-// SignInPrefix begins the token of a sign-in, which stands for an API key. Each
-// half of the rest is too long to guess, so the gateway can keep the halves apart.
+// SignInPrefix begins the token of a sign-in, which stands for an API key or a
+// person. Each half of the rest is too long to guess, so the gateway can keep the
+// halves apart.
 const SignInPrefix = "trestle_signin_"
 
 // How the tokens that are made for programs begin. A worker masks them by this

@@ -90,6 +90,7 @@ func (m *Mesh) configure(p *servers.Process, service string, replica int) error 
 	env := map[string]string{
 		"PATH": filepath.Dir(m.binary) + string(filepath.ListSeparator) + os.Getenv("PATH"),
 		"HOME": filepath.Join(p.Dir, "home"), "TMPDIR": filepath.Join(p.Dir, "tmp"), "TRESTLE_WORKER_NAME": name,
+		"TRESTLE_SSO_ALLOW": "127.0.0.1/32", // An identity provider is on loopback too, like every other host.
 	}
 	for _, dir := range []string{env["HOME"], env["TMPDIR"]} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {

@@ -31,7 +31,7 @@ type AuditEntry struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// When it happened.
 	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
-	// "key:<id>", "run:<id>" or "operator".
+	// "user:<email>", "key:<id>", "run:<id>" or "operator".
 	Actor string `protobuf:"bytes,3,opt,name=actor,proto3" json:"actor,omitempty"`
 	// Such as "secret.read" or "workflow.deploy".
 	Action string `protobuf:"bytes,4,opt,name=action,proto3" json:"action,omitempty"`

@@ -11,6 +11,7 @@ import (
 	v1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -36,7 +37,11 @@ type Key struct {
 	// Whether it is a worker token.
 	Worker bool `protobuf:"varint,4,opt,name=worker,proto3" json:"worker,omitempty"`
 	// When it was made.
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// From this time on it is refused. Unset means never.
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// The address of the person who made it, directly or through other keys.
+	Maker         string `protobuf:"bytes,7,opt,name=maker,proto3" json:"maker,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -106,6 +111,20 @@ func (x *Key) GetCreateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Key) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
+func (x *Key) GetMaker() string {
+	if x != nil {
+		return x.Maker
+	}
+	return ""
+}
+
 // WhoAmIRequest is empty.
 type WhoAmIRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -146,12 +165,15 @@ func (*WhoAmIRequest) Descriptor() ([]byte, []int) {
 // WhoAmIResponse describes the caller.
 type WhoAmIResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The calling key.
+	// The calling key. For a person it has their ID, name and role, and the times
+	// of this sign-in.
 	Key *Key `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// Its org's ID.
 	OrgId string `protobuf:"bytes,2,opt,name=org_id,json=orgId,proto3" json:"org_id,omitempty"`
 	// Its org's name.
-	OrgName       string `protobuf:"bytes,3,opt,name=org_name,json=orgName,proto3" json:"org_name,omitempty"`
+	OrgName string `protobuf:"bytes,3,opt,name=org_name,json=orgName,proto3" json:"org_name,omitempty"`
+	// Set if the caller is a person.
+	Person        *Person `protobuf:"bytes,4,opt,name=person,proto3" json:"person,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,13 +229,29 @@ func (x *WhoAmIResponse) GetOrgName() string {
 	return ""
 }
 
+func (x *WhoAmIResponse) GetPerson() *Person {
+	if x != nil {
+		return x.Person
+	}
+	return nil
+}
+
 // CreateKeyRequest describes the new key.
 type CreateKeyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One line of 1 to 100 characters.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Required.
-	Role          v1.Role `protobuf:"varint,2,opt,name=role,proto3,enum=trestle.api.v1.Role" json:"role,omitempty"`
+	Role v1.Role `protobuf:"varint,2,opt,name=role,proto3,enum=trestle.api.v1.Role" json:"role,omitempty"`
+	// With neither, a key that a person makes lasts 90 days, and one that a key
+	// makes expires when that does. One that would outlast the calling key fails
+	// with FORBIDDEN.
+	//
+	// Types that are valid to be assigned to Expiry:
+	//
+	//	*CreateKeyRequest_Lifetime
+	//	*CreateKeyRequest_NeverExpires
+	Expiry        isCreateKeyRequest_Expiry `protobuf_oneof:"expiry"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,6 +299,49 @@ func (x *CreateKeyRequest) GetRole() v1.Role {
 	}
 	return v1.Role(0)
 }
+
+func (x *CreateKeyRequest) GetExpiry() isCreateKeyRequest_Expiry {
+	if x != nil {
+		return x.Expiry
+	}
+	return nil
+}
+
+func (x *CreateKeyRequest) GetLifetime() *durationpb.Duration {
+	if x != nil {
+		if x, ok := x.Expiry.(*CreateKeyRequest_Lifetime); ok {
+			return x.Lifetime
+		}
+	}
+	return nil
+}
+
+func (x *CreateKeyRequest) GetNeverExpires() bool {
+	if x != nil {
+		if x, ok := x.Expiry.(*CreateKeyRequest_NeverExpires); ok {
+			return x.NeverExpires
+		}
+	}
+	return false
+}
+
+type isCreateKeyRequest_Expiry interface {
+	isCreateKeyRequest_Expiry()
+}
+
+type CreateKeyRequest_Lifetime struct {
+	// How long it lasts, from 1 second to 100 years.
+	Lifetime *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3,oneof"`
+}
+
+type CreateKeyRequest_NeverExpires struct {
+	// It lasts until it is revoked.
+	NeverExpires bool `protobuf:"varint,4,opt,name=never_expires,json=neverExpires,proto3,oneof"`
+}
+
+func (*CreateKeyRequest_Lifetime) isCreateKeyRequest_Expiry() {}
+
+func (*CreateKeyRequest_NeverExpires) isCreateKeyRequest_Expiry() {}
 
 // CreateKeyResponse holds the only copy of the key.
 type CreateKeyResponse struct {
@@ -455,7 +536,7 @@ func (*ListKeysRequest) Descriptor() ([]byte, []int) {
 	return file_trestle_auth_v1_key_proto_rawDescGZIP(), []int{7}
 }
 
-// ListKeysResponse holds every key in force.
+// ListKeysResponse holds every key that has not been revoked.
 type ListKeysResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Oldest first.
@@ -550,7 +631,7 @@ func (x *GetKeyNameRequest) GetId() string {
 // GetKeyNameResponse holds the name.
 type GetKeyNameResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// As in Key.
+	// As in Key or Person.
 	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -846,23 +927,30 @@ var File_trestle_auth_v1_key_proto protoreflect.FileDescriptor
 
 const file_trestle_auth_v1_key_proto_rawDesc = "" +
 	"\n" +
-	"\x19trestle/auth/v1/key.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\xa8\x01\n" +
+	"\x19trestle/auth/v1/key.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ctrestle/auth/v1/person.proto\"\xfb\x01\n" +
 	"\x03Key\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12(\n" +
 	"\x04role\x18\x03 \x01(\x0e2\x14.trestle.api.v1.RoleR\x04role\x12\x16\n" +
 	"\x06worker\x18\x04 \x01(\bR\x06worker\x12;\n" +
 	"\vcreate_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"\x0f\n" +
-	"\rWhoAmIRequest\"j\n" +
+	"createTime\x12;\n" +
+	"\vexpire_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\x12\x14\n" +
+	"\x05maker\x18\a \x01(\tR\x05maker\"\x0f\n" +
+	"\rWhoAmIRequest\"\x9b\x01\n" +
 	"\x0eWhoAmIResponse\x12&\n" +
 	"\x03key\x18\x01 \x01(\v2\x14.trestle.auth.v1.KeyR\x03key\x12\x15\n" +
 	"\x06org_id\x18\x02 \x01(\tR\x05orgId\x12\x19\n" +
-	"\borg_name\x18\x03 \x01(\tR\aorgName\"z\n" +
+	"\borg_name\x18\x03 \x01(\tR\aorgName\x12/\n" +
+	"\x06person\x18\x04 \x01(\v2\x17.trestle.auth.v1.PersonR\x06person\"\x81\x02\n" +
 	"\x10CreateKeyRequest\x120\n" +
 	"\x04name\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[^[:cntrl:]]{1,100}$R\x04name\x124\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.trestle.api.v1.RoleB\n" +
-	"\xbaH\a\x82\x01\x04\x10\x01 \x00R\x04role\"V\n" +
+	"\xbaH\a\x82\x01\x04\x10\x01 \x00R\x04role\x12K\n" +
+	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationB\x12\xbaH\x0f\xaa\x01\f\"\x06\b\x80\xbc\xe0\xdf\v2\x02\b\x01H\x00R\blifetime\x12.\n" +
+	"\rnever_expires\x18\x04 \x01(\bB\a\xbaH\x04j\x02\b\x01H\x00R\fneverExpiresB\b\n" +
+	"\x06expiry\"V\n" +
 	"\x11CreateKeyResponse\x12&\n" +
 	"\x03key\x18\x01 \x01(\v2\x14.trestle.auth.v1.KeyR\x03key\x12\x19\n" +
 	"\x05token\x18\x02 \x01(\tB\x03\x80\x01\x01R\x05token\"L\n" +
@@ -933,43 +1021,53 @@ var file_trestle_auth_v1_key_proto_goTypes = []any{
 	(*SignOutResponse)(nil),           // 16: trestle.auth.v1.SignOutResponse
 	(v1.Role)(0),                      // 17: trestle.api.v1.Role
 	(*timestamppb.Timestamp)(nil),     // 18: google.protobuf.Timestamp
+	(*Person)(nil),                    // 19: trestle.auth.v1.Person
+	(*durationpb.Duration)(nil),       // 20: google.protobuf.Duration
 }
 var file_trestle_auth_v1_key_proto_depIdxs = []int32{
 	17, // 0: trestle.auth.v1.Key.role:type_name -> trestle.api.v1.Role
 	18, // 1: trestle.auth.v1.Key.create_time:type_name -> google.protobuf.Timestamp
-	0,  // 2: trestle.auth.v1.WhoAmIResponse.key:type_name -> trestle.auth.v1.Key
-	17, // 3: trestle.auth.v1.CreateKeyRequest.role:type_name -> trestle.api.v1.Role
-	0,  // 4: trestle.auth.v1.CreateKeyResponse.key:type_name -> trestle.auth.v1.Key
-	0,  // 5: trestle.auth.v1.CreateWorkerTokenResponse.key:type_name -> trestle.auth.v1.Key
-	0,  // 6: trestle.auth.v1.ListKeysResponse.keys:type_name -> trestle.auth.v1.Key
-	18, // 7: trestle.auth.v1.SignInResponse.expire_time:type_name -> google.protobuf.Timestamp
-	1,  // 8: trestle.auth.v1.KeyService.WhoAmI:input_type -> trestle.auth.v1.WhoAmIRequest
-	3,  // 9: trestle.auth.v1.KeyService.CreateKey:input_type -> trestle.auth.v1.CreateKeyRequest
-	5,  // 10: trestle.auth.v1.KeyService.CreateWorkerToken:input_type -> trestle.auth.v1.CreateWorkerTokenRequest
-	7,  // 11: trestle.auth.v1.KeyService.ListKeys:input_type -> trestle.auth.v1.ListKeysRequest
-	9,  // 12: trestle.auth.v1.KeyService.GetKeyName:input_type -> trestle.auth.v1.GetKeyNameRequest
-	11, // 13: trestle.auth.v1.KeyService.RevokeKey:input_type -> trestle.auth.v1.RevokeKeyRequest
-	13, // 14: trestle.auth.v1.KeyService.SignIn:input_type -> trestle.auth.v1.SignInRequest
-	15, // 15: trestle.auth.v1.KeyService.SignOut:input_type -> trestle.auth.v1.SignOutRequest
-	2,  // 16: trestle.auth.v1.KeyService.WhoAmI:output_type -> trestle.auth.v1.WhoAmIResponse
-	4,  // 17: trestle.auth.v1.KeyService.CreateKey:output_type -> trestle.auth.v1.CreateKeyResponse
-	6,  // 18: trestle.auth.v1.KeyService.CreateWorkerToken:output_type -> trestle.auth.v1.CreateWorkerTokenResponse
-	8,  // 19: trestle.auth.v1.KeyService.ListKeys:output_type -> trestle.auth.v1.ListKeysResponse
-	10, // 20: trestle.auth.v1.KeyService.GetKeyName:output_type -> trestle.auth.v1.GetKeyNameResponse
-	12, // 21: trestle.auth.v1.KeyService.RevokeKey:output_type -> trestle.auth.v1.RevokeKeyResponse
-	14, // 22: trestle.auth.v1.KeyService.SignIn:output_type -> trestle.auth.v1.SignInResponse
-	16, // 23: trestle.auth.v1.KeyService.SignOut:output_type -> trestle.auth.v1.SignOutResponse
-	16, // [16:24] is the sub-list for method output_type
-	8,  // [8:16] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	18, // 2: trestle.auth.v1.Key.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 3: trestle.auth.v1.WhoAmIResponse.key:type_name -> trestle.auth.v1.Key
+	19, // 4: trestle.auth.v1.WhoAmIResponse.person:type_name -> trestle.auth.v1.Person
+	17, // 5: trestle.auth.v1.CreateKeyRequest.role:type_name -> trestle.api.v1.Role
+	20, // 6: trestle.auth.v1.CreateKeyRequest.lifetime:type_name -> google.protobuf.Duration
+	0,  // 7: trestle.auth.v1.CreateKeyResponse.key:type_name -> trestle.auth.v1.Key
+	0,  // 8: trestle.auth.v1.CreateWorkerTokenResponse.key:type_name -> trestle.auth.v1.Key
+	0,  // 9: trestle.auth.v1.ListKeysResponse.keys:type_name -> trestle.auth.v1.Key
+	18, // 10: trestle.auth.v1.SignInResponse.expire_time:type_name -> google.protobuf.Timestamp
+	1,  // 11: trestle.auth.v1.KeyService.WhoAmI:input_type -> trestle.auth.v1.WhoAmIRequest
+	3,  // 12: trestle.auth.v1.KeyService.CreateKey:input_type -> trestle.auth.v1.CreateKeyRequest
+	5,  // 13: trestle.auth.v1.KeyService.CreateWorkerToken:input_type -> trestle.auth.v1.CreateWorkerTokenRequest
+	7,  // 14: trestle.auth.v1.KeyService.ListKeys:input_type -> trestle.auth.v1.ListKeysRequest
+	9,  // 15: trestle.auth.v1.KeyService.GetKeyName:input_type -> trestle.auth.v1.GetKeyNameRequest
+	11, // 16: trestle.auth.v1.KeyService.RevokeKey:input_type -> trestle.auth.v1.RevokeKeyRequest
+	13, // 17: trestle.auth.v1.KeyService.SignIn:input_type -> trestle.auth.v1.SignInRequest
+	15, // 18: trestle.auth.v1.KeyService.SignOut:input_type -> trestle.auth.v1.SignOutRequest
+	2,  // 19: trestle.auth.v1.KeyService.WhoAmI:output_type -> trestle.auth.v1.WhoAmIResponse
+	4,  // 20: trestle.auth.v1.KeyService.CreateKey:output_type -> trestle.auth.v1.CreateKeyResponse
+	6,  // 21: trestle.auth.v1.KeyService.CreateWorkerToken:output_type -> trestle.auth.v1.CreateWorkerTokenResponse
+	8,  // 22: trestle.auth.v1.KeyService.ListKeys:output_type -> trestle.auth.v1.ListKeysResponse
+	10, // 23: trestle.auth.v1.KeyService.GetKeyName:output_type -> trestle.auth.v1.GetKeyNameResponse
+	12, // 24: trestle.auth.v1.KeyService.RevokeKey:output_type -> trestle.auth.v1.RevokeKeyResponse
+	14, // 25: trestle.auth.v1.KeyService.SignIn:output_type -> trestle.auth.v1.SignInResponse
+	16, // 26: trestle.auth.v1.KeyService.SignOut:output_type -> trestle.auth.v1.SignOutResponse
+	19, // [19:27] is the sub-list for method output_type
+	11, // [11:19] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_trestle_auth_v1_key_proto_init() }
 func file_trestle_auth_v1_key_proto_init() {
 	if File_trestle_auth_v1_key_proto != nil {
 		return
+	}
+	file_trestle_auth_v1_person_proto_init()
+	file_trestle_auth_v1_key_proto_msgTypes[3].OneofWrappers = []any{
+		(*CreateKeyRequest_Lifetime)(nil),
+		(*CreateKeyRequest_NeverExpires)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

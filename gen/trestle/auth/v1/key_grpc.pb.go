@@ -37,25 +37,28 @@ const (
 // are stored, so each is shown once, when it is made. An org holds at most
 // 1,000 at a time.
 type KeyServiceClient interface {
-	// WhoAmI describes the calling key.
+	// WhoAmI describes the calling key or person.
 	WhoAmI(ctx context.Context, in *WhoAmIRequest, opts ...grpc.CallOption) (*WhoAmIResponse, error)
 	// CreateKey makes an API key, with a role no higher than the caller's.
 	CreateKey(ctx context.Context, in *CreateKeyRequest, opts ...grpc.CallOption) (*CreateKeyResponse, error)
 	// CreateWorkerToken makes a token that can claim the org's runs, and with
-	// them their secrets, and can do nothing else.
+	// them their secrets, and can do nothing else. It expires when the calling
+	// key does.
 	CreateWorkerToken(ctx context.Context, in *CreateWorkerTokenRequest, opts ...grpc.CallOption) (*CreateWorkerTokenResponse, error)
-	// ListKeys lists the keys and worker tokens in force, oldest first.
+	// ListKeys lists the keys and worker tokens, oldest first. One that has
+	// expired is listed until it is revoked.
 	ListKeys(ctx context.Context, in *ListKeysRequest, opts ...grpc.CallOption) (*ListKeysResponse, error)
-	// GetKeyName gives the name of one of the org's keys, so that a page can say
-	// who did something. It fails with NOT_FOUND once the key has been revoked.
+	// GetKeyName gives the name of one of the org's keys or people, so that a page
+	// can say who did something. It fails with NOT_FOUND once a key has been revoked.
 	GetKeyName(ctx context.Context, in *GetKeyNameRequest, opts ...grpc.CallOption) (*GetKeyNameResponse, error)
 	// RevokeKey ends a key with its sign-ins, or a worker token, from the next
 	// call on. It refuses a key with a higher role than the caller's, and the last
-	// owner key.
+	// owner key that never expires.
 	RevokeKey(ctx context.Context, in *RevokeKeyRequest, opts ...grpc.CallOption) (*RevokeKeyResponse, error)
-	// SignIn makes a token that stands for the calling key for 30 days, so that a
-	// browser need not hold the key. A key has at most 100 sign-ins, and one more
-	// ends the oldest. A sign-in's own token is refused with FORBIDDEN.
+	// SignIn makes a token that stands for the calling key for 30 days, or until
+	// that expires, so that a browser need not hold the key. A key has at most 100
+	// sign-ins, and one more ends the oldest. A sign-in's own token is refused with
+	// FORBIDDEN.
 	SignIn(ctx context.Context, in *SignInRequest, opts ...grpc.CallOption) (*SignInResponse, error)
 	// SignOut ends the sign-in whose token calls it, from the next call on. It
 	// fails with VALIDATION for an API key.
@@ -158,25 +161,28 @@ func (c *keyServiceClient) SignOut(ctx context.Context, in *SignOutRequest, opts
 // are stored, so each is shown once, when it is made. An org holds at most
 // 1,000 at a time.
 type KeyServiceServer interface {
-	// WhoAmI describes the calling key.
+	// WhoAmI describes the calling key or person.
 	WhoAmI(context.Context, *WhoAmIRequest) (*WhoAmIResponse, error)
 	// CreateKey makes an API key, with a role no higher than the caller's.
 	CreateKey(context.Context, *CreateKeyRequest) (*CreateKeyResponse, error)
 	// CreateWorkerToken makes a token that can claim the org's runs, and with
-	// them their secrets, and can do nothing else.
+	// them their secrets, and can do nothing else. It expires when the calling
+	// key does.
 	CreateWorkerToken(context.Context, *CreateWorkerTokenRequest) (*CreateWorkerTokenResponse, error)
-	// ListKeys lists the keys and worker tokens in force, oldest first.
+	// ListKeys lists the keys and worker tokens, oldest first. One that has
+	// expired is listed until it is revoked.
 	ListKeys(context.Context, *ListKeysRequest) (*ListKeysResponse, error)
-	// GetKeyName gives the name of one of the org's keys, so that a page can say
-	// who did something. It fails with NOT_FOUND once the key has been revoked.
+	// GetKeyName gives the name of one of the org's keys or people, so that a page
+	// can say who did something. It fails with NOT_FOUND once a key has been revoked.
 	GetKeyName(context.Context, *GetKeyNameRequest) (*GetKeyNameResponse, error)
 	// RevokeKey ends a key with its sign-ins, or a worker token, from the next
 	// call on. It refuses a key with a higher role than the caller's, and the last
-	// owner key.
+	// owner key that never expires.
 	RevokeKey(context.Context, *RevokeKeyRequest) (*RevokeKeyResponse, error)
-	// SignIn makes a token that stands for the calling key for 30 days, so that a
-	// browser need not hold the key. A key has at most 100 sign-ins, and one more
-	// ends the oldest. A sign-in's own token is refused with FORBIDDEN.
+	// SignIn makes a token that stands for the calling key for 30 days, or until
+	// that expires, so that a browser need not hold the key. A key has at most 100
+	// sign-ins, and one more ends the oldest. A sign-in's own token is refused with
+	// FORBIDDEN.
 	SignIn(context.Context, *SignInRequest) (*SignInResponse, error)
 	// SignOut ends the sign-in whose token calls it, from the next call on. It
 	// fails with VALIDATION for an API key.

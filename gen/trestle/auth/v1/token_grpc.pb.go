@@ -37,7 +37,7 @@ type TokenServiceClient interface {
 	Authenticate(ctx context.Context, in *AuthenticateRequest, opts ...grpc.CallOption) (*AuthenticateResponse, error)
 	// FindPerson describes someone whom a channel such as Slack vouches for, as of
 	// their last sign-in. It fails with NOT_FOUND, and says what they can do, if
-	// that no longer gives them a role.
+	// that no longer gives them a role, or all their sign-ins have ended.
 	FindPerson(ctx context.Context, in *FindPersonRequest, opts ...grpc.CallOption) (*FindPersonResponse, error)
 	// MintRunToken signs the token of an attempt that has just been claimed.
 	MintRunToken(ctx context.Context, in *MintRunTokenRequest, opts ...grpc.CallOption) (*MintRunTokenResponse, error)
@@ -105,7 +105,7 @@ type TokenServiceServer interface {
 	Authenticate(context.Context, *AuthenticateRequest) (*AuthenticateResponse, error)
 	// FindPerson describes someone whom a channel such as Slack vouches for, as of
 	// their last sign-in. It fails with NOT_FOUND, and says what they can do, if
-	// that no longer gives them a role.
+	// that no longer gives them a role, or all their sign-ins have ended.
 	FindPerson(context.Context, *FindPersonRequest) (*FindPersonResponse, error)
 	// MintRunToken signs the token of an attempt that has just been claimed.
 	MintRunToken(context.Context, *MintRunTokenRequest) (*MintRunTokenResponse, error)

@@ -55,6 +55,10 @@ func addOwner(ctx context.Context, tx database.Querier, org string) (token strin
 	return key.token, audit(ctx, tx, org, access.From(ctx).Actor(), "key.create", key.target())
 }
 
+func orgName(ctx context.Context, q database.Querier, id string) (string, error) {
+	return database.Column[string](q.Row(ctx, `SELECT name FROM auth_orgs WHERE id = $1`, id))
+}
+
 // ListOrgs implements OrgService.
 func (s *Server) ListOrgs(ctx context.Context, _ *authv1.ListOrgsRequest) (*authv1.ListOrgsResponse, error) {
 	orgs, err := database.List(ctx, s.db.Querier, func(scan database.Scan) (*authv1.Org, error) {

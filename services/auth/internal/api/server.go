@@ -11,6 +11,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/services/auth/internal/idp"
 	"github.com/trestle-run/trestle/services/auth/internal/issuer"
 	"github.com/trestle-run/trestle/services/auth/internal/values"
 )
@@ -18,6 +19,7 @@ import (
 // Limits per org, and for settings per environment.
 const (
 	maxKeys         = 1000
+	maxPeople       = 10_000
 	maxEnvironments = 200
 	maxSettings     = 500
 )
@@ -26,6 +28,8 @@ const (
 type Server struct {
 	authv1.UnsafeTokenServiceServer
 	authv1.UnsafeKeyServiceServer
+	authv1.UnsafeSsoServiceServer
+	authv1.UnsafePersonServiceServer
 	authv1.UnsafeOrgServiceServer
 	authv1.UnsafeAuditServiceServer
 	authv1.UnsafeEnvironmentServiceServer
@@ -37,9 +41,11 @@ type Server struct {
 	authv1.UnsafeCredentialServiceServer
 	authv1.UnsafeNotificationServiceServer
 
-	// Both must be set before the first call.
-	Issuer   *issuer.Issuer
-	Attempts runnerv1.AttemptServiceClient
+	// These must be set before the first call.
+	PublicURL string
+	Identity  *idp.Client
+	Issuer    *issuer.Issuer
+	Attempts  runnerv1.AttemptServiceClient
 	// Workflows closes an environment before it is deleted, and says who uses a secret.
 	Workflows runnerv1.WorkflowServiceClient
 
@@ -69,7 +75,7 @@ func New(ctx context.Context, db *database.DB, secrets *values.Store) (*Server, 
 func (s *Server) change(ctx context.Context, action, target string, fn func(tx database.Querier, org string) error) error {
 	caller := access.From(ctx)
 	return s.db.Tx(ctx, func(tx database.Querier) error {
-		if err := tx.Exec(ctx, `UPDATE auth_orgs SET created_at = created_at WHERE id = $1`, caller.GetOrgId()); err != nil {
+		if err := lockOrg(ctx, tx, caller.GetOrgId()); err != nil {
 			return err
 		}
 		if err := fn(tx, caller.GetOrgId()); err != nil {
@@ -77,6 +83,10 @@ func (s *Server) change(ctx context.Context, action, target string, fn func(tx d
 		}
 		return audit(ctx, tx, caller.GetOrgId(), caller.Actor(), action, target)
 	})
+}
+
+func lockOrg(ctx context.Context, tx database.Querier, org string) error {
+	return tx.Exec(ctx, `UPDATE auth_orgs SET created_at = created_at WHERE id = $1`, org)
 }
 
 // checkRoom refuses one more of something that the query counts.

@@ -15,7 +15,7 @@ import (
 
 const (
 	signInLifetime = 30 * 24 * time.Hour
-	// maxSignIns is for each key. It counts expired rows too, so they need no sweep.
+	// maxSignIns is for each key or person. It counts expired rows too, so they need no sweep.
 	maxSignIns = 100
 )
 
@@ -34,12 +34,15 @@ func (s *Server) SignIn(ctx context.Context, _ *authv1.SignInRequest) (*authv1.S
 	keyID := access.From(ctx).GetKey().GetId()
 	token := access.SignInPrefix + rand.Text() + rand.Text()
 	expiresAt := time.Now().Add(signInLifetime).UnixMicro()
-	err := s.change(ctx, "key.sign_in", keyID, func(tx database.Querier, org string) error {
-		// The key may have been revoked since this call was admitted.
-		if _, err := scanKey(tx.Row(ctx, selectKey+` AND id = $2`, org, keyID)); err != nil {
-			return database.OrMissing(err, errBadToken)
+	err := s.change(ctx, "key.sign_in", keyID, func(tx database.Querier, _ string) error {
+		holder, err := findHolder(ctx, tx, rpc.Token(ctx))
+		if err != nil {
+			return err
 		}
-		err := tx.Exec(ctx, `DELETE FROM auth_sign_ins WHERE key_id = $1 AND hash NOT IN
+		if end := holder.key.GetExpireTime(); end != nil {
+			expiresAt = min(expiresAt, end.AsTime().UnixMicro())
+		}
+		err = tx.Exec(ctx, `DELETE FROM auth_sign_ins WHERE key_id = $1 AND hash NOT IN
 			(SELECT hash FROM auth_sign_ins WHERE key_id = $1 ORDER BY expires_at DESC LIMIT $2)`, keyID, maxSignIns-1)
 		if err != nil {
 			return err
@@ -58,20 +61,13 @@ func (s *Server) SignOut(ctx context.Context, _ *authv1.SignOutRequest) (*authv1
 		return nil, fault.New(fault.Validation, "this token is an API key, and only a sign-in can sign out").
 			WithHint("`trestle keys revoke` ends a key with all its sign-ins")
 	}
-	keyID := access.From(ctx).GetKey().GetId()
-	return &authv1.SignOutResponse{}, s.change(ctx, "key.sign_out", keyID, func(tx database.Querier, _ string) error {
+	caller := access.From(ctx).GetKey()
+	if caller.GetEmail() != "" {
+		return &authv1.SignOutResponse{}, s.change(ctx, "person.sign_out", caller.GetEmail(), func(tx database.Querier, _ string) error {
+			return tx.Exec(ctx, `DELETE FROM auth_person_sign_ins WHERE hash = $1`, personTokenHash(rpc.Token(ctx)))
+		})
+	}
+	return &authv1.SignOutResponse{}, s.change(ctx, "key.sign_out", caller.GetId(), func(tx database.Querier, _ string) error {
 		return tx.Exec(ctx, `DELETE FROM auth_sign_ins WHERE hash = $1`, hash(rpc.Token(ctx)))
 	})
-}
-
-// signInHolder names the key that a sign-in stands for.
-func (s *Server) signInHolder(ctx context.Context, token string) (*authv1.Principal, error) {
-	key := &authv1.KeyHolder{}
-	principal := &authv1.Principal{Kind: &authv1.Principal_Key{Key: key}}
-	err := s.db.Row(ctx, `SELECT k.org_id, k.id, k.role FROM auth_sign_ins s JOIN auth_keys k ON k.id = s.key_id
-		WHERE s.hash = $1 AND s.expires_at > $2`, hash(token), time.Now().UnixMicro())(&principal.OrgId, &key.Id, &key.Role)
-	if err != nil {
-		return nil, database.OrMissing(err, errSignInEnded)
-	}
-	return principal, nil
 }

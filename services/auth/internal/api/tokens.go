@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
-	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/database"
@@ -40,21 +40,59 @@ func (s *Server) Holder(ctx context.Context, token string) (*authv1.Principal, e
 	if strings.HasPrefix(token, access.APITokenPrefix) {
 		return s.programHolder(ctx, token)
 	}
-	if strings.HasPrefix(token, access.SignInPrefix) {
-		return s.signInHolder(ctx, token)
-	}
-	var principal authv1.Principal
-	var key authv1.KeyHolder
-	err := s.db.Row(ctx, `SELECT org_id, id, role FROM auth_keys WHERE hash = $1`, hash(token))(&principal.OrgId, &key.Id, &key.Role)
+	holder, err := findHolder(ctx, s.db.Querier, token)
 	if err != nil {
-		return nil, database.OrMissing(err, errBadToken)
+		return nil, err
 	}
-	if key.GetRole() == apiv1.Role_ROLE_UNSPECIFIED {
-		principal.Kind = &authv1.Principal_WorkerTokenId{WorkerTokenId: key.GetId()}
-	} else {
-		principal.Kind = &authv1.Principal_Key{Key: &key}
+	return holder.principal(), nil
+}
+
+// storedHolder is who has a stored token: a key, a worker token or a person.
+type storedHolder struct {
+	org string
+	// key describes a person's sign-in too, as WhoAmI does.
+	key storedKey
+	// person is nil for a key.
+	person *authv1.Person
+}
+
+func (h storedHolder) principal() *authv1.Principal {
+	if h.key.GetWorker() {
+		return &authv1.Principal{OrgId: h.org, Kind: &authv1.Principal_WorkerTokenId{WorkerTokenId: h.key.GetId()}}
 	}
-	return &principal, nil
+	key := &authv1.KeyHolder{Id: h.key.GetId(), Role: h.key.GetRole(), Name: h.key.GetName(), MakerId: h.key.makerID}
+	if h.person != nil {
+		key = personAsHolder(h.person)
+	}
+	return &authv1.Principal{OrgId: h.org, Kind: &authv1.Principal_Key{Key: key}}
+}
+
+// findHolder refuses a token that has expired. A change that hands out access
+// calls it again in its transaction, as the caller may have lost theirs meanwhile.
+func findHolder(ctx context.Context, q database.Querier, token string) (storedHolder, error) {
+	if strings.HasPrefix(token, access.PersonPrefix) {
+		return personHolder(ctx, q, token)
+	}
+	key, err := keyOfToken(ctx, q, token)
+	if err != nil {
+		return storedHolder{}, err
+	}
+	if end := key.GetExpireTime(); end != nil && !time.Now().Before(end.AsTime()) {
+		return storedHolder{}, fault.New(fault.Unauthorized, "the key %q expired at %s", key.GetName(), end.AsTime().Format(time.RFC3339)).
+			WithHint("ask an admin for a new one, which `trestle keys create NAME` makes")
+	}
+	return storedHolder{org: key.org, key: key}, nil
+}
+
+// keyOfToken finds a key by its own token, or by that of one of its sign-ins.
+func keyOfToken(ctx context.Context, q database.Querier, token string) (storedKey, error) {
+	if strings.HasPrefix(token, access.SignInPrefix) {
+		key, err := scanKey(q.Row(ctx, selectKeys+`JOIN auth_sign_ins s ON s.key_id = k.id WHERE s.hash = $1 AND s.expires_at > $2`,
+			hash(token), time.Now().UnixMicro()))
+		return key, database.OrMissing(err, errSignInEnded)
+	}
+	key, err := scanKey(q.Row(ctx, selectKeys+`WHERE k.hash = $1`, hash(token)))
+	return key, database.OrMissing(err, errBadToken)
 }
 
 // runToken is signed, not stored, so a claim costs this service no write. It

@@ -32,7 +32,7 @@ export declare type AuditEntry = Message<"trestle.auth.v1.AuditEntry"> & {
   time?: Timestamp | undefined;
 
   /**
-   * "key:<id>", "run:<id>" or "operator".
+   * "user:<email>", "key:<id>", "run:<id>" or "operator".
    *
    * @generated from field: string actor = 3;
    */
@@ -74,7 +74,7 @@ export declare type AuditEntryJson = {
   time?: TimestampJson;
 
   /**
-   * "key:<id>", "run:<id>" or "operator".
+   * "user:<email>", "key:<id>", "run:<id>" or "operator".
    *
    * @generated from field: string actor = 3;
    */

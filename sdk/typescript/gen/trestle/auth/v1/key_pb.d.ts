@@ -5,7 +5,8 @@
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
 import type { Role, RoleJson } from "../../api/v1/access_pb.js";
-import type { Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
+import type { Duration, DurationJson, Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
+import type { Person, PersonJson } from "./person_pb.js";
 
 /**
  * Describes the file trestle/auth/v1/key.proto.
@@ -52,6 +53,20 @@ export declare type Key = Message<"trestle.auth.v1.Key"> & {
    * @generated from field: google.protobuf.Timestamp create_time = 5;
    */
   createTime?: Timestamp | undefined;
+
+  /**
+   * From this time on it is refused. Unset means never.
+   *
+   * @generated from field: google.protobuf.Timestamp expire_time = 6;
+   */
+  expireTime?: Timestamp | undefined;
+
+  /**
+   * The address of the person who made it, directly or through other keys.
+   *
+   * @generated from field: string maker = 7;
+   */
+  maker: string;
 };
 
 /**
@@ -94,6 +109,20 @@ export declare type KeyJson = {
    * @generated from field: google.protobuf.Timestamp create_time = 5;
    */
   createTime?: TimestampJson;
+
+  /**
+   * From this time on it is refused. Unset means never.
+   *
+   * @generated from field: google.protobuf.Timestamp expire_time = 6;
+   */
+  expireTime?: TimestampJson;
+
+  /**
+   * The address of the person who made it, directly or through other keys.
+   *
+   * @generated from field: string maker = 7;
+   */
+  maker?: string;
 };
 
 /**
@@ -131,7 +160,8 @@ export declare const WhoAmIRequestSchema: GenMessage<WhoAmIRequest, {jsonType: W
  */
 export declare type WhoAmIResponse = Message<"trestle.auth.v1.WhoAmIResponse"> & {
   /**
-   * The calling key.
+   * The calling key. For a person it has their ID, name and role, and the times
+   * of this sign-in.
    *
    * @generated from field: trestle.auth.v1.Key key = 1;
    */
@@ -150,6 +180,13 @@ export declare type WhoAmIResponse = Message<"trestle.auth.v1.WhoAmIResponse"> &
    * @generated from field: string org_name = 3;
    */
   orgName: string;
+
+  /**
+   * Set if the caller is a person.
+   *
+   * @generated from field: trestle.auth.v1.Person person = 4;
+   */
+  person?: Person | undefined;
 };
 
 /**
@@ -159,7 +196,8 @@ export declare type WhoAmIResponse = Message<"trestle.auth.v1.WhoAmIResponse"> &
  */
 export declare type WhoAmIResponseJson = {
   /**
-   * The calling key.
+   * The calling key. For a person it has their ID, name and role, and the times
+   * of this sign-in.
    *
    * @generated from field: trestle.auth.v1.Key key = 1;
    */
@@ -178,6 +216,13 @@ export declare type WhoAmIResponseJson = {
    * @generated from field: string org_name = 3;
    */
   orgName?: string;
+
+  /**
+   * Set if the caller is a person.
+   *
+   * @generated from field: trestle.auth.v1.Person person = 4;
+   */
+  person?: PersonJson;
 };
 
 /**
@@ -205,6 +250,31 @@ export declare type CreateKeyRequest = Message<"trestle.auth.v1.CreateKeyRequest
    * @generated from field: trestle.api.v1.Role role = 2;
    */
   role: Role;
+
+  /**
+   * With neither, a key that a person makes lasts 90 days, and one that a key
+   * makes expires when that does. One that would outlast the calling key fails
+   * with FORBIDDEN.
+   *
+   * @generated from oneof trestle.auth.v1.CreateKeyRequest.expiry
+   */
+  expiry: {
+    /**
+     * How long it lasts, from 1 second to 100 years.
+     *
+     * @generated from field: google.protobuf.Duration lifetime = 3;
+     */
+    value: Duration;
+    case: "lifetime";
+  } | {
+    /**
+     * It lasts until it is revoked.
+     *
+     * @generated from field: bool never_expires = 4;
+     */
+    value: boolean;
+    case: "neverExpires";
+  } | { case: undefined; value?: undefined };
 };
 
 /**
@@ -226,6 +296,20 @@ export declare type CreateKeyRequestJson = {
    * @generated from field: trestle.api.v1.Role role = 2;
    */
   role?: RoleJson;
+
+  /**
+   * How long it lasts, from 1 second to 100 years.
+   *
+   * @generated from field: google.protobuf.Duration lifetime = 3;
+   */
+  lifetime?: DurationJson;
+
+  /**
+   * It lasts until it is revoked.
+   *
+   * @generated from field: bool never_expires = 4;
+   */
+  neverExpires?: boolean;
 };
 
 /**
@@ -387,7 +471,7 @@ export declare type ListKeysRequestJson = {
 export declare const ListKeysRequestSchema: GenMessage<ListKeysRequest, {jsonType: ListKeysRequestJson}>;
 
 /**
- * ListKeysResponse holds every key in force.
+ * ListKeysResponse holds every key that has not been revoked.
  *
  * @generated from message trestle.auth.v1.ListKeysResponse
  */
@@ -401,7 +485,7 @@ export declare type ListKeysResponse = Message<"trestle.auth.v1.ListKeysResponse
 };
 
 /**
- * ListKeysResponse holds every key in force.
+ * ListKeysResponse holds every key that has not been revoked.
  *
  * @generated from message trestle.auth.v1.ListKeysResponse
  */
@@ -461,7 +545,7 @@ export declare const GetKeyNameRequestSchema: GenMessage<GetKeyNameRequest, {jso
  */
 export declare type GetKeyNameResponse = Message<"trestle.auth.v1.GetKeyNameResponse"> & {
   /**
-   * As in Key.
+   * As in Key or Person.
    *
    * @generated from field: string name = 1;
    */
@@ -475,7 +559,7 @@ export declare type GetKeyNameResponse = Message<"trestle.auth.v1.GetKeyNameResp
  */
 export declare type GetKeyNameResponseJson = {
   /**
-   * As in Key.
+   * As in Key or Person.
    *
    * @generated from field: string name = 1;
    */
@@ -667,7 +751,7 @@ export declare const SignOutResponseSchema: GenMessage<SignOutResponse, {jsonTyp
  */
 export declare const KeyService: GenService<{
   /**
-   * WhoAmI describes the calling key.
+   * WhoAmI describes the calling key or person.
    *
    * @generated from rpc trestle.auth.v1.KeyService.WhoAmI
    */
@@ -688,7 +772,8 @@ export declare const KeyService: GenService<{
   },
   /**
    * CreateWorkerToken makes a token that can claim the org's runs, and with
-   * them their secrets, and can do nothing else.
+   * them their secrets, and can do nothing else. It expires when the calling
+   * key does.
    *
    * @generated from rpc trestle.auth.v1.KeyService.CreateWorkerToken
    */
@@ -698,7 +783,8 @@ export declare const KeyService: GenService<{
     output: typeof CreateWorkerTokenResponseSchema;
   },
   /**
-   * ListKeys lists the keys and worker tokens in force, oldest first.
+   * ListKeys lists the keys and worker tokens, oldest first. One that has
+   * expired is listed until it is revoked.
    *
    * @generated from rpc trestle.auth.v1.KeyService.ListKeys
    */
@@ -708,8 +794,8 @@ export declare const KeyService: GenService<{
     output: typeof ListKeysResponseSchema;
   },
   /**
-   * GetKeyName gives the name of one of the org's keys, so that a page can say
-   * who did something. It fails with NOT_FOUND once the key has been revoked.
+   * GetKeyName gives the name of one of the org's keys or people, so that a page
+   * can say who did something. It fails with NOT_FOUND once a key has been revoked.
    *
    * @generated from rpc trestle.auth.v1.KeyService.GetKeyName
    */
@@ -721,7 +807,7 @@ export declare const KeyService: GenService<{
   /**
    * RevokeKey ends a key with its sign-ins, or a worker token, from the next
    * call on. It refuses a key with a higher role than the caller's, and the last
-   * owner key.
+   * owner key that never expires.
    *
    * @generated from rpc trestle.auth.v1.KeyService.RevokeKey
    */
@@ -731,9 +817,10 @@ export declare const KeyService: GenService<{
     output: typeof RevokeKeyResponseSchema;
   },
   /**
-   * SignIn makes a token that stands for the calling key for 30 days, so that a
-   * browser need not hold the key. A key has at most 100 sign-ins, and one more
-   * ends the oldest. A sign-in's own token is refused with FORBIDDEN.
+   * SignIn makes a token that stands for the calling key for 30 days, or until
+   * that expires, so that a browser need not hold the key. A key has at most 100
+   * sign-ins, and one more ends the oldest. A sign-in's own token is refused with
+   * FORBIDDEN.
    *
    * @generated from rpc trestle.auth.v1.KeyService.SignIn
    */

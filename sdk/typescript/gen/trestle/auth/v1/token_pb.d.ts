@@ -663,7 +663,7 @@ export declare const TokenService: GenService<{
   /**
    * FindPerson describes someone whom a channel such as Slack vouches for, as of
    * their last sign-in. It fails with NOT_FOUND, and says what they can do, if
-   * that no longer gives them a role.
+   * that no longer gives them a role, or all their sign-ins have ended.
    *
    * @generated from rpc trestle.auth.v1.TokenService.FindPerson
    */
