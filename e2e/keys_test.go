@@ -20,6 +20,7 @@ func TestAKeyHasItsRoleUntilItIsRevoked(t *testing.T) {
 		matches(t, admin.ok("whoami"), `Org: +default`, `Role: +admin`)
 		matches(t, admin.fails("keys", "create", "boss", "--role", "owner"), "cannot manage keys with the role owner")
 		matches(t, c.fails("keys", "create", "x", "--role", "root"), "viewer, member, admin, owner")
+		matches(t, c.fails("keys", "create", "x", "--expires", "90"), "such as 90d or 12h, or never")
 
 		flow := newPkg(t, `"callable_by": {"roles": ["owner"]}`, "export default () => 1")
 		matches(t, admin.fails("run", flow.Dir), "role admin may not start")

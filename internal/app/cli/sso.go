@@ -85,20 +85,23 @@ func setSSOCommand() *cobra.Command {
 		}
 		return result(s.cmd, resp, err, func() error { return showSSO(resp.GetSso(), resp.GetRedirectUri()) })
 	}))
-	f := cmd.Flags()
+	given.bind(cmd.Flags())
+	return cmd
+}
+
+func (given *ssoFlags) bind(f *pflag.FlagSet) {
 	f.StringVar(&given.issuer, "issuer", "", "the OpenID Connect provider's issuer `URL`")
 	f.StringVar(&given.clientID, "client-id", "", "Trestle's client `ID` at the provider")
 	f.StringVar(&given.secret, "client-secret", "", "its `SECRET`, which other users of this machine can then see; - reads standard input")
 	f.StringArrayVar(&given.groups, "group", nil, "give a group a role, as `NAME=ROLE`; the role none takes it away")
 	f.StringVar(&given.defaultRole, "default-role", "", "the `ROLE` of people in none of those groups, or none to refuse them (at first: none)")
-	f.StringSliceVar(&given.domains, "domain", nil, `admit only addresses at these `+"`DOMAINS`"+`; "" admits any`)
+	f.StringSliceVar(&given.domains, "domain", nil, "admit only addresses at these `DOMAINS`; an empty list admits any")
 	f.StringVar(&given.groupsClaim, "groups-claim", "", "the `CLAIM` that lists a person's groups (at first: groups)")
 	f.StringSliceVar(&given.scopes, "scope", nil, "`SCOPES` to ask for beside openid, email and profile (at first: groups, if the provider has it)")
 	settings.PeriodVar(f, &given.lifetime, "lifetime", 0, "how long a sign-in lasts, from 1m to 90d (at first: 24h)")
-	return cmd
 }
 
-func (given ssoFlags) apply(f *pflag.FlagSet, sso *authv1.Sso) (err error) {
+func (given *ssoFlags) apply(f *pflag.FlagSet, sso *authv1.Sso) (err error) {
 	if f.Changed("issuer") {
 		sso.Issuer = strings.TrimSpace(given.issuer)
 	}
