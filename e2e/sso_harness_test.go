@@ -37,6 +37,10 @@ func (c *client) newPerson(name string, groups ...string) servers.Account {
 		must(c.t, err)
 		owner.ok("sso", "set", "--issuer", provider.Issuer, "--client-id", id, "--client-secret", secret,
 			"--group", "viewers=viewer", "--group", "members=member", "--group", "admins=admin")
+		if c.Mesh != nil { // Other tests add orgs at any time, and the second makes the page ask for a name.
+			_, err := c.Mesh.CreateOrg(unique("neighbour"))
+			must(c.t, err)
+		}
 		ssoSites[c.site] = true
 	}
 	return person

@@ -22,6 +22,9 @@ import (
 func ssoCommand() *cobra.Command {
 	cmd := withJSON(remote("sso", "Show or set up the org's single sign-on", func(s *session, _ []string) error {
 		resp, err := authv1.NewSsoServiceClient(s.conn).GetSso(s.ctx, &authv1.GetSsoRequest{})
+		if s.own != nil {
+			note("No server is running, so this redirect URI will not last. Start `trestle dev`, and ask again.")
+		}
 		return result(s.cmd, resp, err, func() error { return showSSO(resp.GetSso(), resp.GetRedirectUri()) })
 	}))
 	remove := remote("delete", "Turn single sign-on off, and end every person's sign-ins", func(s *session, _ []string) error {
