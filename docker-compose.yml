@@ -209,6 +209,7 @@ services:
       TRESTLE_VAULT_ROLE_ID: trestle
       TRESTLE_VAULT_SECRET_ID_FILE: /passwords/vault/password
       TRESTLE_ID_TOKEN_KEY_LIFETIME:
+      TRESTLE_SSO_ALLOW:
     networks: [mesh, storage]
     volumes: ["certs-auth:/certs/auth:ro", "password-postgres:/passwords/postgres:ro", "password-vault:/passwords/vault:ro"]
     depends_on:

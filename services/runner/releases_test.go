@@ -96,7 +96,7 @@ func TestAProtectedEnvironmentHasNoWayRound(t *testing.T) {
 		m.want("a member's run", run(m.member, 0), start)
 		m.want("another version", run(m.admin, 2), release)
 		m.want("a script for its agents", refusal(m.runs.StartRun(m.admin,
-			&runnerv1.StartRunRequest{Workflow: "w", Environment: "production", ModelScript: `{"version": 1, "replies": [{"text": "hi"}]}`})), release)
+			&runnerv1.StartRunRequest{Workflow: "w", Environment: "production", ModelScript: `{"version": 1, "agents": [{"replies": [{"text": "hi"}]}]}`})), release)
 		m.want("a conversation", refusal(runnerv1.NewSessionServiceClient(m.gateway).CreateSession(m.admin,
 			&runnerv1.CreateSessionRequest{Workflow: "w", Environment: "production", WorkflowVersion: 2})), release)
 		m.want("a schedule", refusal(runnerv1.NewScheduleServiceClient(m.gateway).CreateSchedule(m.member,
