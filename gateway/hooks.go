@@ -111,4 +111,8 @@ func routeHooks(mux *http.ServeMux, services map[string]grpc.ClientConnInterface
 		mux.Handle("POST "+path, otelhttp.NewHandler(webhooks, "POST "+path, otelhttp.WithServerName(rpc.Gateway)))
 		mux.HandleFunc(path, refuseHookMethod)
 	}
+	slack := slackActions{runnerv1.NewChannelServiceClient(services[rpc.Runner]), door, webhooks.bodies}
+	for _, route := range []string{"POST /slack/actions", "POST /slack/actions/{org}"} {
+		mux.Handle(route, otelhttp.NewHandler(slack, route, otelhttp.WithServerName(rpc.Gateway)))
+	}
 }

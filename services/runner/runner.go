@@ -48,7 +48,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.DurationVar(&c.Lease, "lease", 10*time.Second, "how long a silent worker keeps a run")
 	f.DurationVar(&c.Poll, "poll-interval", 2*time.Second, "how often a waiting call looks at the database if nothing wakes it")
 	f.Int64Var(&c.MaxQueuedRuns, "max-queued-runs", 1_000_000, "most runs that one org may have queued")
-	settings.URLVar(f, &c.PublicURL, "public-url", "the gateway's URL as programs should call it")
+	settings.URLVar(f, &c.PublicURL, "public-url", "the gateway's URL as programs should call it, and as notifications link to it")
 	c.Triggers.Flags(f)
 }
 
@@ -72,7 +72,7 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 	if c.Lease < 100*time.Millisecond || c.Poll < time.Millisecond || c.MaxQueuedRuns < 1 {
 		return nil, fault.New(fault.Validation, "--lease must be at least 100ms, --poll-interval 1ms and --max-queued-runs 1")
 	}
-	sender, err := c.Triggers.sender()
+	sender, err := c.Triggers.sender(b.Auth)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +108,7 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 	})
 	server := &api.Server{
 		Store: rows, Bus: b.Bus, Auth: b.Auth, Artifact: b.Artifact, Room: queues.room, Now: time.Now, Log: b.Log,
-		Lease: c.Lease, Poll: c.Poll, PublicURL: c.PublicURL, OnlyImage: c.OnlyImage,
+		Lease: c.Lease, Poll: c.Poll, PublicURL: c.PublicURL, OnlyImage: c.OnlyImage, Sender: sender,
 	}
 	chores.Go(func() {
 		chore.Repeat(ctx, b.Log, "waking parked runs", min(c.Poll, time.Second), func(ctx context.Context) error { return rows.WakeDue(ctx, time.Now()) })
@@ -119,7 +119,7 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 			return server.ReleaseCheckpoints(ctx, c.CheckpointRetention)
 		})
 	})
-	startTriggers(ctx, &chores, c, b, rows, queues.room, sender)
+	startTriggers(ctx, &chores, c, b, server)
 	return &Service{
 		api: server, leases: leases,
 		stop: func() {
@@ -149,6 +149,7 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 	runnerv1.RegisterScheduleServiceServer(r, s.api)
 	runnerv1.RegisterDeliveryServiceServer(r, s.api)
 	runnerv1.RegisterGateServiceServer(r, s.api)
+	runnerv1.RegisterChannelServiceServer(r, s.api)
 	runnerv1.RegisterChildServiceServer(r, s.api)
 	runnerv1.RegisterUsageServiceServer(r, s.api)
 	runnerv1.RegisterJournalServiceServer(r, s.api)

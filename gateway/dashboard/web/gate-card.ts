@@ -50,12 +50,15 @@ function unlessGone<Found>(calling: Promise<Found>): Promise<Partial<Found>> {
   });
 }
 
-async function describe({ answerJson, answeredBy, answerTime, timedOut }: Answer<"runner.Gate/GetAnswer">, signal: AbortSignal): Promise<Child> {
+async function describe(outcome: Answer<"runner.Gate/GetAnswer">, signal: AbortSignal): Promise<Child> {
+  const { answerJson, answeredBy, answeredByName, answeredByEmail, answerTime, timedOut } = outcome;
   if (!answerJson) return timedOut ? "Nobody answered in time." : "Its run no longer asks this.";
-  const { name = "a revoked key" } = await unlessGone(call("auth.Key/GetKeyName", { id: answeredBy }, signal));
+  const kept = answeredByName ?? answeredByEmail; // An old answer has only its key's ID.
+  const { name = "a revoked key" } = kept ? { name: kept } : await unlessGone(call("auth.Key/GetKeyName", { id: answeredBy }, signal));
+  const email = answeredByEmail && answeredByEmail !== name && ` (${answeredByEmail})`;
   const { value, values = [], other } = JSON.parse(answerJson) as { value?: string; values?: string[]; other?: string };
   const answer = [value, ...values, other].filter(Boolean).join(", ");
-  return [h("strong", "", name), " answered ", h("strong", "", `“${answer}”`), " on ", time(answerTime)];
+  return [h("strong", "", name), email, " answered ", h("strong", "", `“${answer}”`), " on ", time(answerTime)];
 }
 
 /** `answered` is called once this card has sent an answer. */
@@ -109,6 +112,7 @@ export function gateCard(gate: Gate, answered: () => Promise<void>, signal: Abor
       [link(["runs", gate.runId ?? ""], gate.workflow), ` asks “${gate.key ?? ""}” since `, time(gate.createTime)],
       gate.expireTime && [", until ", time(gate.expireTime)],
       gate.assignees && `, for ${gate.assignees.join(" or ")}`,
+      gate.excludeStarter && ", not for whoever started the run",
     ),
     h("p", "text", gate.prompt),
     controls(JSON.parse(gate.inputJson ?? "{}") as Form, answer),

@@ -1,5 +1,5 @@
 import { call } from "./api.js";
-import { h, poll, type Child, type Route } from "./dom.js";
+import { h, link, poll, type Child, type Route } from "./dom.js";
 import { gateCard, type GateCard } from "./gate-card.js";
 import type { Gate } from "./types.js";
 import { empty, heading } from "./widgets.js";
@@ -26,7 +26,30 @@ export function gateCards(answered: () => Promise<void>, signal: AbortSignal): {
   return { element, show };
 }
 
-export async function inboxPage({ signal }: Route): Promise<Child> {
+/** The one question that a notification links to, open or not. */
+async function questionPage(runId: string, gateId: string, signal: AbortSignal): Promise<Child> {
+  const { gate = {} } = await call("runner.Gate/GetAnswer", { runId, gateId, withGate: true }, signal);
+  const load = async (): Promise<void> => {
+    if (await isOpen(gate, signal)) card.reopen();
+    else await card.close();
+  };
+  const card = gateCard(gate, load, signal);
+  await load();
+  poll(signal, 2000, load);
+  return [heading("Question"), card.element, h("p", "", link(["inbox"], "All open questions"))];
+}
+
+async function isOpen({ runId, id }: Gate, signal: AbortSignal): Promise<boolean> {
+  for (let pageToken = ""; ; ) {
+    const { gates = [], nextPageToken } = await call("runner.Gate/ListGates", { runId, pageToken }, signal);
+    if (gates.some((gate) => gate.id === id)) return true;
+    if (!nextPageToken) return false;
+    pageToken = nextPageToken;
+  }
+}
+
+export async function inboxPage({ parts: [, runId, gateId], signal }: Route): Promise<Child> {
+  if (runId && gateId) return questionPage(runId, gateId, signal);
   const none = empty("Nothing waits for an answer.");
   const load = async (): Promise<void> => {
     const gates = await openGates("", signal);

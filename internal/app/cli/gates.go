@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -47,8 +46,8 @@ func describeQuestion(g *runnerv1.Gate, f question.Form) string {
 	for i, option := range f.Options {
 		text += fmt.Sprintf("\n  %d) %s", i+1, show.Line(option))
 	}
-	if len(g.GetAssignees()) > 0 {
-		text += "\nFor: " + strings.Join(g.GetAssignees(), ", ")
+	if audience := question.Audience(g); audience != "" {
+		text += "\nFor: " + audience
 	}
 	if g.GetExpireTime() != nil {
 		text += "\nUntil: " + show.Time(g.GetExpireTime())

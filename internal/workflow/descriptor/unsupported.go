@@ -19,11 +19,6 @@ func (d *Descriptor) Unsupported() error {
 			names = append(names, fmt.Sprintf("triggers[%d] (%s)", i, t.Kind))
 		}
 	}
-	for i, n := range d.Notifications {
-		if n.Channel != "webhook" {
-			names = append(names, fmt.Sprintf("notifications[%d] (%s)", i, n.Channel))
-		}
-	}
 	if d.Recording {
 		names = append(names, "recording (true)")
 	}

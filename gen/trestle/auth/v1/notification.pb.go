@@ -7,9 +7,13 @@
 package authv1
 
 import (
+	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
+	_ "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
+	sync "sync"
 	unsafe "unsafe"
 )
 
@@ -20,20 +24,870 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Channel is a way to send notifications that has been set up.
+type Channel struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "slack" or "email".
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// For Slack: the path on the gateway to give as the app's request URL.
+	RequestPath string `protobuf:"bytes,2,opt,name=request_path,json=requestPath,proto3" json:"request_path,omitempty"`
+	// For email: as in EmailSettings.
+	Server string `protobuf:"bytes,3,opt,name=server,proto3" json:"server,omitempty"`
+	// For email: as in EmailSettings.
+	From string `protobuf:"bytes,4,opt,name=from,proto3" json:"from,omitempty"`
+	// For email: as in EmailSettings.
+	Username string `protobuf:"bytes,5,opt,name=username,proto3" json:"username,omitempty"`
+	// When it was last set.
+	UpdateTime    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Channel) Reset() {
+	*x = Channel{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Channel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Channel) ProtoMessage() {}
+
+func (x *Channel) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Channel.ProtoReflect.Descriptor instead.
+func (*Channel) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Channel) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Channel) GetRequestPath() string {
+	if x != nil {
+		return x.RequestPath
+	}
+	return ""
+}
+
+func (x *Channel) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *Channel) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *Channel) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *Channel) GetUpdateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UpdateTime
+	}
+	return nil
+}
+
+// SlackSettings are those of an org's own Slack app.
+type SlackSettings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. It begins with "xoxb-".
+	BotToken string `protobuf:"bytes,1,opt,name=bot_token,json=botToken,proto3" json:"bot_token,omitempty"`
+	// Required.
+	SigningSecret string `protobuf:"bytes,2,opt,name=signing_secret,json=signingSecret,proto3" json:"signing_secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SlackSettings) Reset() {
+	*x = SlackSettings{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SlackSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SlackSettings) ProtoMessage() {}
+
+func (x *SlackSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SlackSettings.ProtoReflect.Descriptor instead.
+func (*SlackSettings) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *SlackSettings) GetBotToken() string {
+	if x != nil {
+		return x.BotToken
+	}
+	return ""
+}
+
+func (x *SlackSettings) GetSigningSecret() string {
+	if x != nil {
+		return x.SigningSecret
+	}
+	return ""
+}
+
+// EmailSettings name an org's SMTP server.
+type EmailSettings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. smtp://HOST[:PORT], which needs STARTTLS unless it is on loopback,
+	// or smtps://HOST[:PORT]. The ports default to 587 and 465.
+	Server string `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	// Required. The sender, such as "Trestle <trestle@example.com>".
+	From string `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	// Empty if the server needs no login.
+	Username string `protobuf:"bytes,3,opt,name=username,proto3" json:"username,omitempty"`
+	// Goes with a username.
+	Password      string `protobuf:"bytes,4,opt,name=password,proto3" json:"password,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EmailSettings) Reset() {
+	*x = EmailSettings{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EmailSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EmailSettings) ProtoMessage() {}
+
+func (x *EmailSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EmailSettings.ProtoReflect.Descriptor instead.
+func (*EmailSettings) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *EmailSettings) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *EmailSettings) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *EmailSettings) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *EmailSettings) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
+// SetChannelRequest holds one channel's settings.
+type SetChannelRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Which channel.
+	//
+	// Types that are valid to be assigned to Settings:
+	//
+	//	*SetChannelRequest_Slack
+	//	*SetChannelRequest_Email
+	Settings      isSetChannelRequest_Settings `protobuf_oneof:"settings"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetChannelRequest) Reset() {
+	*x = SetChannelRequest{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetChannelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetChannelRequest) ProtoMessage() {}
+
+func (x *SetChannelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetChannelRequest.ProtoReflect.Descriptor instead.
+func (*SetChannelRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SetChannelRequest) GetSettings() isSetChannelRequest_Settings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *SetChannelRequest) GetSlack() *SlackSettings {
+	if x != nil {
+		if x, ok := x.Settings.(*SetChannelRequest_Slack); ok {
+			return x.Slack
+		}
+	}
+	return nil
+}
+
+func (x *SetChannelRequest) GetEmail() *EmailSettings {
+	if x != nil {
+		if x, ok := x.Settings.(*SetChannelRequest_Email); ok {
+			return x.Email
+		}
+	}
+	return nil
+}
+
+type isSetChannelRequest_Settings interface {
+	isSetChannelRequest_Settings()
+}
+
+type SetChannelRequest_Slack struct {
+	// The channel "slack".
+	Slack *SlackSettings `protobuf:"bytes,1,opt,name=slack,proto3,oneof"`
+}
+
+type SetChannelRequest_Email struct {
+	// The channel "email".
+	Email *EmailSettings `protobuf:"bytes,2,opt,name=email,proto3,oneof"`
+}
+
+func (*SetChannelRequest_Slack) isSetChannelRequest_Settings() {}
+
+func (*SetChannelRequest_Email) isSetChannelRequest_Settings() {}
+
+// SetChannelResponse holds the channel.
+type SetChannelResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it is now.
+	Channel       *Channel `protobuf:"bytes,1,opt,name=channel,proto3" json:"channel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetChannelResponse) Reset() {
+	*x = SetChannelResponse{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetChannelResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetChannelResponse) ProtoMessage() {}
+
+func (x *SetChannelResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetChannelResponse.ProtoReflect.Descriptor instead.
+func (*SetChannelResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SetChannelResponse) GetChannel() *Channel {
+	if x != nil {
+		return x.Channel
+	}
+	return nil
+}
+
+// ListChannelsRequest is empty.
+type ListChannelsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListChannelsRequest) Reset() {
+	*x = ListChannelsRequest{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListChannelsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListChannelsRequest) ProtoMessage() {}
+
+func (x *ListChannelsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListChannelsRequest.ProtoReflect.Descriptor instead.
+func (*ListChannelsRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{5}
+}
+
+// ListChannelsResponse holds the channels.
+type ListChannelsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By name.
+	Channels      []*Channel `protobuf:"bytes,1,rep,name=channels,proto3" json:"channels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListChannelsResponse) Reset() {
+	*x = ListChannelsResponse{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListChannelsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListChannelsResponse) ProtoMessage() {}
+
+func (x *ListChannelsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListChannelsResponse.ProtoReflect.Descriptor instead.
+func (*ListChannelsResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ListChannelsResponse) GetChannels() []*Channel {
+	if x != nil {
+		return x.Channels
+	}
+	return nil
+}
+
+// DeleteChannelRequest names the channel.
+type DeleteChannelRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteChannelRequest) Reset() {
+	*x = DeleteChannelRequest{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteChannelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteChannelRequest) ProtoMessage() {}
+
+func (x *DeleteChannelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteChannelRequest.ProtoReflect.Descriptor instead.
+func (*DeleteChannelRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DeleteChannelRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// DeleteChannelResponse is empty.
+type DeleteChannelResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteChannelResponse) Reset() {
+	*x = DeleteChannelResponse{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteChannelResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteChannelResponse) ProtoMessage() {}
+
+func (x *DeleteChannelResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteChannelResponse.ProtoReflect.Descriptor instead.
+func (*DeleteChannelResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{8}
+}
+
+// OpenChannelRequest names the channel, and what it is opened for.
+type OpenChannelRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its org.
+	OrgId string `protobuf:"bytes,1,opt,name=org_id,json=orgId,proto3" json:"org_id,omitempty"`
+	// "slack" or "email".
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// For the audit log.
+	Actor         string `protobuf:"bytes,3,opt,name=actor,proto3" json:"actor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenChannelRequest) Reset() {
+	*x = OpenChannelRequest{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenChannelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenChannelRequest) ProtoMessage() {}
+
+func (x *OpenChannelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenChannelRequest.ProtoReflect.Descriptor instead.
+func (*OpenChannelRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *OpenChannelRequest) GetOrgId() string {
+	if x != nil {
+		return x.OrgId
+	}
+	return ""
+}
+
+func (x *OpenChannelRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *OpenChannelRequest) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+// OpenChannelResponse holds the settings of the channel that was named.
+type OpenChannelResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without the signing secret.
+	Slack *SlackSettings `protobuf:"bytes,1,opt,name=slack,proto3" json:"slack,omitempty"`
+	// Its server has a port.
+	Email         *EmailSettings `protobuf:"bytes,2,opt,name=email,proto3" json:"email,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenChannelResponse) Reset() {
+	*x = OpenChannelResponse{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenChannelResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenChannelResponse) ProtoMessage() {}
+
+func (x *OpenChannelResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenChannelResponse.ProtoReflect.Descriptor instead.
+func (*OpenChannelResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *OpenChannelResponse) GetSlack() *SlackSettings {
+	if x != nil {
+		return x.Slack
+	}
+	return nil
+}
+
+func (x *OpenChannelResponse) GetEmail() *EmailSettings {
+	if x != nil {
+		return x.Email
+	}
+	return nil
+}
+
+// VerifySlackRequestRequest is a request as it arrived.
+type VerifySlackRequestRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The org's name.
+	Org string `protobuf:"bytes,1,opt,name=org,proto3" json:"org,omitempty"`
+	// The header X-Slack-Request-Timestamp.
+	Timestamp string `protobuf:"bytes,2,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
+	// The header X-Slack-Signature.
+	Signature string `protobuf:"bytes,3,opt,name=signature,proto3" json:"signature,omitempty"`
+	// Byte for byte.
+	Body          []byte `protobuf:"bytes,4,opt,name=body,proto3" json:"body,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VerifySlackRequestRequest) Reset() {
+	*x = VerifySlackRequestRequest{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VerifySlackRequestRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VerifySlackRequestRequest) ProtoMessage() {}
+
+func (x *VerifySlackRequestRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VerifySlackRequestRequest.ProtoReflect.Descriptor instead.
+func (*VerifySlackRequestRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *VerifySlackRequestRequest) GetOrg() string {
+	if x != nil {
+		return x.Org
+	}
+	return ""
+}
+
+func (x *VerifySlackRequestRequest) GetTimestamp() string {
+	if x != nil {
+		return x.Timestamp
+	}
+	return ""
+}
+
+func (x *VerifySlackRequestRequest) GetSignature() string {
+	if x != nil {
+		return x.Signature
+	}
+	return ""
+}
+
+func (x *VerifySlackRequestRequest) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+// VerifySlackRequestResponse names the org.
+type VerifySlackRequestResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Always set.
+	OrgId         string `protobuf:"bytes,1,opt,name=org_id,json=orgId,proto3" json:"org_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VerifySlackRequestResponse) Reset() {
+	*x = VerifySlackRequestResponse{}
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VerifySlackRequestResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VerifySlackRequestResponse) ProtoMessage() {}
+
+func (x *VerifySlackRequestResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_notification_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VerifySlackRequestResponse.ProtoReflect.Descriptor instead.
+func (*VerifySlackRequestResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_notification_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *VerifySlackRequestResponse) GetOrgId() string {
+	if x != nil {
+		return x.OrgId
+	}
+	return ""
+}
+
 var File_trestle_auth_v1_notification_proto protoreflect.FileDescriptor
 
 const file_trestle_auth_v1_notification_proto_rawDesc = "" +
 	"\n" +
-	"\"trestle/auth/v1/notification.proto\x12\x0ftrestle.auth.v12\x15\n" +
-	"\x13NotificationServiceB;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
+	"\"trestle/auth/v1/notification.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\xc5\x01\n" +
+	"\aChannel\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
+	"\frequest_path\x18\x02 \x01(\tR\vrequestPath\x12\x16\n" +
+	"\x06server\x18\x03 \x01(\tR\x06server\x12\x12\n" +
+	"\x04from\x18\x04 \x01(\tR\x04from\x12\x1a\n" +
+	"\busername\x18\x05 \x01(\tR\busername\x12;\n" +
+	"\vupdate_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"updateTime\"m\n" +
+	"\rSlackSettings\x12(\n" +
+	"\tbot_token\x18\x01 \x01(\tB\v\xbaH\x05r\x03\x18\xe8\a\x80\x01\x01R\bbotToken\x122\n" +
+	"\x0esigning_secret\x18\x02 \x01(\tB\v\xbaH\x05r\x03\x18\xe8\a\x80\x01\x01R\rsigningSecret\"\xb2\x01\n" +
+	"\rEmailSettings\x12 \n" +
+	"\x06server\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\xac\x02R\x06server\x12\x1c\n" +
+	"\x04from\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xf4\x03R\x04from\x128\n" +
+	"\busername\x18\x03 \x01(\tB\x1c\xbaH\x19r\x172\x15^[^[:cntrl:]]{0,300}$R\busername\x12'\n" +
+	"\bpassword\x18\x04 \x01(\tB\v\xbaH\x05r\x03\x18\x80 \x80\x01\x01R\bpassword\"\x96\x01\n" +
+	"\x11SetChannelRequest\x126\n" +
+	"\x05slack\x18\x01 \x01(\v2\x1e.trestle.auth.v1.SlackSettingsH\x00R\x05slack\x126\n" +
+	"\x05email\x18\x02 \x01(\v2\x1e.trestle.auth.v1.EmailSettingsH\x00R\x05emailB\x11\n" +
+	"\bsettings\x12\x05\xbaH\x02\b\x01\"H\n" +
+	"\x12SetChannelResponse\x122\n" +
+	"\achannel\x18\x01 \x01(\v2\x18.trestle.auth.v1.ChannelR\achannel\"\x15\n" +
+	"\x13ListChannelsRequest\"L\n" +
+	"\x14ListChannelsResponse\x124\n" +
+	"\bchannels\x18\x01 \x03(\v2\x18.trestle.auth.v1.ChannelR\bchannels\"?\n" +
+	"\x14DeleteChannelRequest\x12'\n" +
+	"\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0eR\x05slackR\x05emailR\x04name\"\x17\n" +
+	"\x15DeleteChannelResponse\"\x8d\x01\n" +
+	"\x12OpenChannelRequest\x12,\n" +
+	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12*\n" +
+	"\x04name\x18\x02 \x01(\tB\x16\xbaH\x13r\x112\x0f^(slack|email)$R\x04name\x12\x1d\n" +
+	"\x05actor\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x05actor\"\x81\x01\n" +
+	"\x13OpenChannelResponse\x124\n" +
+	"\x05slack\x18\x01 \x01(\v2\x1e.trestle.auth.v1.SlackSettingsR\x05slack\x124\n" +
+	"\x05email\x18\x02 \x01(\v2\x1e.trestle.auth.v1.EmailSettingsR\x05email\"\x8b\x01\n" +
+	"\x19VerifySlackRequestRequest\x12\x19\n" +
+	"\x03org\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x03org\x12\x1c\n" +
+	"\ttimestamp\x18\x02 \x01(\tR\ttimestamp\x12!\n" +
+	"\tsignature\x18\x03 \x01(\tB\x03\x80\x01\x01R\tsignature\x12\x12\n" +
+	"\x04body\x18\x04 \x01(\fR\x04body\"3\n" +
+	"\x1aVerifySlackRequestResponse\x12\x15\n" +
+	"\x06org_id\x18\x01 \x01(\tR\x05orgId2\xb2\x04\n" +
+	"\x13NotificationService\x12`\n" +
+	"\n" +
+	"SetChannel\x12\".trestle.auth.v1.SetChannelRequest\x1a#.trestle.auth.v1.SetChannelResponse\"\t\x8a\xb2\x19\x02\b\x03\x90\x02\x02\x12f\n" +
+	"\fListChannels\x12$.trestle.auth.v1.ListChannelsRequest\x1a%.trestle.auth.v1.ListChannelsResponse\"\t\x8a\xb2\x19\x02\b\x02\x90\x02\x01\x12f\n" +
+	"\rDeleteChannel\x12%.trestle.auth.v1.DeleteChannelRequest\x1a&.trestle.auth.v1.DeleteChannelResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12i\n" +
+	"\vOpenChannel\x12#.trestle.auth.v1.OpenChannelRequest\x1a$.trestle.auth.v1.OpenChannelResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02\x12~\n" +
+	"\x12VerifySlackRequest\x12*.trestle.auth.v1.VerifySlackRequestRequest\x1a+.trestle.auth.v1.VerifySlackRequestResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x01B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
 
-var file_trestle_auth_v1_notification_proto_goTypes = []any{}
+var (
+	file_trestle_auth_v1_notification_proto_rawDescOnce sync.Once
+	file_trestle_auth_v1_notification_proto_rawDescData []byte
+)
+
+func file_trestle_auth_v1_notification_proto_rawDescGZIP() []byte {
+	file_trestle_auth_v1_notification_proto_rawDescOnce.Do(func() {
+		file_trestle_auth_v1_notification_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_notification_proto_rawDesc), len(file_trestle_auth_v1_notification_proto_rawDesc)))
+	})
+	return file_trestle_auth_v1_notification_proto_rawDescData
+}
+
+var file_trestle_auth_v1_notification_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_trestle_auth_v1_notification_proto_goTypes = []any{
+	(*Channel)(nil),                    // 0: trestle.auth.v1.Channel
+	(*SlackSettings)(nil),              // 1: trestle.auth.v1.SlackSettings
+	(*EmailSettings)(nil),              // 2: trestle.auth.v1.EmailSettings
+	(*SetChannelRequest)(nil),          // 3: trestle.auth.v1.SetChannelRequest
+	(*SetChannelResponse)(nil),         // 4: trestle.auth.v1.SetChannelResponse
+	(*ListChannelsRequest)(nil),        // 5: trestle.auth.v1.ListChannelsRequest
+	(*ListChannelsResponse)(nil),       // 6: trestle.auth.v1.ListChannelsResponse
+	(*DeleteChannelRequest)(nil),       // 7: trestle.auth.v1.DeleteChannelRequest
+	(*DeleteChannelResponse)(nil),      // 8: trestle.auth.v1.DeleteChannelResponse
+	(*OpenChannelRequest)(nil),         // 9: trestle.auth.v1.OpenChannelRequest
+	(*OpenChannelResponse)(nil),        // 10: trestle.auth.v1.OpenChannelResponse
+	(*VerifySlackRequestRequest)(nil),  // 11: trestle.auth.v1.VerifySlackRequestRequest
+	(*VerifySlackRequestResponse)(nil), // 12: trestle.auth.v1.VerifySlackRequestResponse
+	(*timestamppb.Timestamp)(nil),      // 13: google.protobuf.Timestamp
+}
 var file_trestle_auth_v1_notification_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	13, // 0: trestle.auth.v1.Channel.update_time:type_name -> google.protobuf.Timestamp
+	1,  // 1: trestle.auth.v1.SetChannelRequest.slack:type_name -> trestle.auth.v1.SlackSettings
+	2,  // 2: trestle.auth.v1.SetChannelRequest.email:type_name -> trestle.auth.v1.EmailSettings
+	0,  // 3: trestle.auth.v1.SetChannelResponse.channel:type_name -> trestle.auth.v1.Channel
+	0,  // 4: trestle.auth.v1.ListChannelsResponse.channels:type_name -> trestle.auth.v1.Channel
+	1,  // 5: trestle.auth.v1.OpenChannelResponse.slack:type_name -> trestle.auth.v1.SlackSettings
+	2,  // 6: trestle.auth.v1.OpenChannelResponse.email:type_name -> trestle.auth.v1.EmailSettings
+	3,  // 7: trestle.auth.v1.NotificationService.SetChannel:input_type -> trestle.auth.v1.SetChannelRequest
+	5,  // 8: trestle.auth.v1.NotificationService.ListChannels:input_type -> trestle.auth.v1.ListChannelsRequest
+	7,  // 9: trestle.auth.v1.NotificationService.DeleteChannel:input_type -> trestle.auth.v1.DeleteChannelRequest
+	9,  // 10: trestle.auth.v1.NotificationService.OpenChannel:input_type -> trestle.auth.v1.OpenChannelRequest
+	11, // 11: trestle.auth.v1.NotificationService.VerifySlackRequest:input_type -> trestle.auth.v1.VerifySlackRequestRequest
+	4,  // 12: trestle.auth.v1.NotificationService.SetChannel:output_type -> trestle.auth.v1.SetChannelResponse
+	6,  // 13: trestle.auth.v1.NotificationService.ListChannels:output_type -> trestle.auth.v1.ListChannelsResponse
+	8,  // 14: trestle.auth.v1.NotificationService.DeleteChannel:output_type -> trestle.auth.v1.DeleteChannelResponse
+	10, // 15: trestle.auth.v1.NotificationService.OpenChannel:output_type -> trestle.auth.v1.OpenChannelResponse
+	12, // 16: trestle.auth.v1.NotificationService.VerifySlackRequest:output_type -> trestle.auth.v1.VerifySlackRequestResponse
+	12, // [12:17] is the sub-list for method output_type
+	7,  // [7:12] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_trestle_auth_v1_notification_proto_init() }
@@ -41,18 +895,23 @@ func file_trestle_auth_v1_notification_proto_init() {
 	if File_trestle_auth_v1_notification_proto != nil {
 		return
 	}
+	file_trestle_auth_v1_notification_proto_msgTypes[3].OneofWrappers = []any{
+		(*SetChannelRequest_Slack)(nil),
+		(*SetChannelRequest_Email)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_notification_proto_rawDesc), len(file_trestle_auth_v1_notification_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   0,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_trestle_auth_v1_notification_proto_goTypes,
 		DependencyIndexes: file_trestle_auth_v1_notification_proto_depIdxs,
+		MessageInfos:      file_trestle_auth_v1_notification_proto_msgTypes,
 	}.Build()
 	File_trestle_auth_v1_notification_proto = out.File
 	file_trestle_auth_v1_notification_proto_goTypes = nil

@@ -40,16 +40,19 @@ type Gate struct {
 	Prompt string `protobuf:"bytes,5,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	// The form, as the program gave it: text, choice or multiselect.
 	InputJson string `protobuf:"bytes,6,opt,name=input_json,json=inputJson,proto3" json:"input_json,omitempty"`
-	// "role:<least role>" or "user:<key ID>". Empty means any member.
+	// "role:<least role>", "user:<email address or key ID>" or "group:<name>".
+	// Empty means any member.
 	Assignees []string `protobuf:"bytes,7,rep,name=assignees,proto3" json:"assignees,omitempty"`
 	// When it was opened.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// When it times out, if it does.
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	// Set if it waits for an event: an object of the fields that its payload must have.
-	MatchJson     string `protobuf:"bytes,10,opt,name=match_json,json=matchJson,proto3" json:"match_json,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MatchJson string `protobuf:"bytes,10,opt,name=match_json,json=matchJson,proto3" json:"match_json,omitempty"`
+	// Whoever started the run, or a run that led to it, may not answer.
+	ExcludeStarter bool `protobuf:"varint,11,opt,name=exclude_starter,json=excludeStarter,proto3" json:"exclude_starter,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Gate) Reset() {
@@ -150,6 +153,13 @@ func (x *Gate) GetMatchJson() string {
 		return x.MatchJson
 	}
 	return ""
+}
+
+func (x *Gate) GetExcludeStarter() bool {
+	if x != nil {
+		return x.ExcludeStarter
+	}
+	return false
 }
 
 // ListGatesRequest narrows the list.
@@ -408,7 +418,9 @@ type GetAnswerRequest struct {
 	// Required.
 	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// Required. The gate's ID.
-	GateId        string `protobuf:"bytes,2,opt,name=gate_id,json=gateId,proto3" json:"gate_id,omitempty"`
+	GateId string `protobuf:"bytes,2,opt,name=gate_id,json=gateId,proto3" json:"gate_id,omitempty"`
+	// Returns the question too.
+	WithGate      bool `protobuf:"varint,3,opt,name=with_gate,json=withGate,proto3" json:"with_gate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -457,17 +469,31 @@ func (x *GetAnswerRequest) GetGateId() string {
 	return ""
 }
 
-// GetAnswerResponse is empty if the gate is open, or its run no longer asks it.
+func (x *GetAnswerRequest) GetWithGate() bool {
+	if x != nil {
+		return x.WithGate
+	}
+	return false
+}
+
+// GetAnswerResponse has no outcome if the gate is open, or its run no longer asks it.
 type GetAnswerResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What the program got, as in AnswerGateResponse.
 	AnswerJson string `protobuf:"bytes,1,opt,name=answer_json,json=answerJson,proto3" json:"answer_json,omitempty"`
-	// The ID of the API key that answered.
+	// The ID of the API key or of the person that answered.
 	AnsweredBy string `protobuf:"bytes,2,opt,name=answered_by,json=answeredBy,proto3" json:"answered_by,omitempty"`
 	// When it was answered.
 	AnswerTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=answer_time,json=answerTime,proto3" json:"answer_time,omitempty"`
 	// Nobody answered in time.
-	TimedOut      bool `protobuf:"varint,4,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
+	TimedOut bool `protobuf:"varint,4,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
+	// That key's or person's name, as it was then. Empty for an answer that was
+	// given before names were kept.
+	AnsweredByName string `protobuf:"bytes,5,opt,name=answered_by_name,json=answeredByName,proto3" json:"answered_by_name,omitempty"`
+	// That person's address. Empty for a key.
+	AnsweredByEmail string `protobuf:"bytes,6,opt,name=answered_by_email,json=answeredByEmail,proto3" json:"answered_by_email,omitempty"`
+	// The question, if the request has with_gate.
+	Gate          *Gate `protobuf:"bytes,7,opt,name=gate,proto3" json:"gate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -530,6 +556,27 @@ func (x *GetAnswerResponse) GetTimedOut() bool {
 	return false
 }
 
+func (x *GetAnswerResponse) GetAnsweredByName() string {
+	if x != nil {
+		return x.AnsweredByName
+	}
+	return ""
+}
+
+func (x *GetAnswerResponse) GetAnsweredByEmail() string {
+	if x != nil {
+		return x.AnsweredByEmail
+	}
+	return ""
+}
+
+func (x *GetAnswerResponse) GetGate() *Gate {
+	if x != nil {
+		return x.Gate
+	}
+	return nil
+}
+
 // AskRequest describes the gate.
 type AskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -553,7 +600,8 @@ type AskRequest struct {
 	NoWait bool `protobuf:"varint,9,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
 	// With recall: returns the answers of all entries that begin with entry.
 	ByPrefix bool `protobuf:"varint,10,opt,name=by_prefix,json=byPrefix,proto3" json:"by_prefix,omitempty"`
-	// Whoever started the run may not answer.
+	// As in Gate. It fails with CONFLICT if a run that led to this one has been
+	// deleted, since its starter is then not known.
 	ExcludeStarter bool `protobuf:"varint,11,opt,name=exclude_starter,json=excludeStarter,proto3" json:"exclude_starter,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -734,7 +782,7 @@ var File_trestle_runner_v1_gate_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctrestle/runner/v1/gate.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\xc9\x02\n" +
+	"\x1ctrestle/runner/v1/gate.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\xf2\x02\n" +
 	"\x04Gate\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x1a\n" +
@@ -750,7 +798,8 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"expireTime\x12\x1d\n" +
 	"\n" +
 	"match_json\x18\n" +
-	" \x01(\tR\tmatchJson\"\x7f\n" +
+	" \x01(\tR\tmatchJson\x12'\n" +
+	"\x0fexclude_starter\x18\v \x01(\bR\x0eexcludeStarter\"\x7f\n" +
 	"\x10ListGatesRequest\x122\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x1b\xbaH\x18r\x162\x14^([0-9A-Za-z]{26})?$R\x05runId\x127\n" +
 	"\n" +
@@ -770,10 +819,11 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\t_is_other\"5\n" +
 	"\x12AnswerGateResponse\x12\x1f\n" +
 	"\vanswer_json\x18\x01 \x01(\tR\n" +
-	"answerJson\"v\n" +
+	"answerJson\"\x93\x01\n" +
 	"\x10GetAnswerRequest\x12/\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x05runId\x121\n" +
-	"\agate_id\x18\x02 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x06gateId\"\xaf\x01\n" +
+	"\agate_id\x18\x02 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x06gateId\x12\x1b\n" +
+	"\twith_gate\x18\x03 \x01(\bR\bwithGate\"\xb2\x02\n" +
 	"\x11GetAnswerResponse\x12\x1f\n" +
 	"\vanswer_json\x18\x01 \x01(\tR\n" +
 	"answerJson\x12\x1f\n" +
@@ -781,7 +831,10 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"answeredBy\x12;\n" +
 	"\vanswer_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"answerTime\x12\x1b\n" +
-	"\ttimed_out\x18\x04 \x01(\bR\btimedOut\"\xfb\x03\n" +
+	"\ttimed_out\x18\x04 \x01(\bR\btimedOut\x12(\n" +
+	"\x10answered_by_name\x18\x05 \x01(\tR\x0eansweredByName\x12*\n" +
+	"\x11answered_by_email\x18\x06 \x01(\tR\x0fansweredByEmail\x12+\n" +
+	"\x04gate\x18\a \x01(\v2\x17.trestle.runner.v1.GateR\x04gate\"\xc3\x03\n" +
 	"\n" +
 	"AskRequest\x12 \n" +
 	"\x05entry\x18\x01 \x01(\tB\n" +
@@ -789,8 +842,8 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\tB\x1c\xbaH\x19r\x172\x15^[^[:cntrl:]]{0,200}$R\x03key\x12#\n" +
 	"\x06prompt\x18\x03 \x01(\tB\v\xbaH\br\x06\x10\x01(\x80\x80\x10R\x06prompt\x12(\n" +
 	"\n" +
-	"input_json\x18\x04 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x10R\tinputJson\x12e\n" +
-	"\tassignees\x18\x05 \x03(\tBG\xbaHD\x92\x01A\x10d\"=r;29^(role:(owner|admin|member|viewer)|user:[0-9A-Za-z]{26})$R\tassignees\x12D\n" +
+	"input_json\x18\x04 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x10R\tinputJson\x12-\n" +
+	"\tassignees\x18\x05 \x03(\tB\x0f\xbaH\f\x92\x01\t\x10d\"\x05r\x03\x18\xc0\x02R\tassignees\x12D\n" +
 	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationB\x0f\xbaH\f\xaa\x01\t\"\x05\b\x80\xe7\x84\x0f*\x00R\atimeout\x12\x16\n" +
 	"\x06recall\x18\a \x01(\bR\x06recall\x12(\n" +
 	"\n" +
@@ -846,21 +899,22 @@ var file_trestle_runner_v1_gate_proto_depIdxs = []int32{
 	10, // 1: trestle.runner.v1.Gate.expire_time:type_name -> google.protobuf.Timestamp
 	0,  // 2: trestle.runner.v1.ListGatesResponse.gates:type_name -> trestle.runner.v1.Gate
 	10, // 3: trestle.runner.v1.GetAnswerResponse.answer_time:type_name -> google.protobuf.Timestamp
-	11, // 4: trestle.runner.v1.AskRequest.timeout:type_name -> google.protobuf.Duration
-	9,  // 5: trestle.runner.v1.AskResponse.answers_json:type_name -> trestle.runner.v1.AskResponse.AnswersJsonEntry
-	1,  // 6: trestle.runner.v1.GateService.ListGates:input_type -> trestle.runner.v1.ListGatesRequest
-	3,  // 7: trestle.runner.v1.GateService.AnswerGate:input_type -> trestle.runner.v1.AnswerGateRequest
-	5,  // 8: trestle.runner.v1.GateService.GetAnswer:input_type -> trestle.runner.v1.GetAnswerRequest
-	7,  // 9: trestle.runner.v1.GateService.Ask:input_type -> trestle.runner.v1.AskRequest
-	2,  // 10: trestle.runner.v1.GateService.ListGates:output_type -> trestle.runner.v1.ListGatesResponse
-	4,  // 11: trestle.runner.v1.GateService.AnswerGate:output_type -> trestle.runner.v1.AnswerGateResponse
-	6,  // 12: trestle.runner.v1.GateService.GetAnswer:output_type -> trestle.runner.v1.GetAnswerResponse
-	8,  // 13: trestle.runner.v1.GateService.Ask:output_type -> trestle.runner.v1.AskResponse
-	10, // [10:14] is the sub-list for method output_type
-	6,  // [6:10] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	0,  // 4: trestle.runner.v1.GetAnswerResponse.gate:type_name -> trestle.runner.v1.Gate
+	11, // 5: trestle.runner.v1.AskRequest.timeout:type_name -> google.protobuf.Duration
+	9,  // 6: trestle.runner.v1.AskResponse.answers_json:type_name -> trestle.runner.v1.AskResponse.AnswersJsonEntry
+	1,  // 7: trestle.runner.v1.GateService.ListGates:input_type -> trestle.runner.v1.ListGatesRequest
+	3,  // 8: trestle.runner.v1.GateService.AnswerGate:input_type -> trestle.runner.v1.AnswerGateRequest
+	5,  // 9: trestle.runner.v1.GateService.GetAnswer:input_type -> trestle.runner.v1.GetAnswerRequest
+	7,  // 10: trestle.runner.v1.GateService.Ask:input_type -> trestle.runner.v1.AskRequest
+	2,  // 11: trestle.runner.v1.GateService.ListGates:output_type -> trestle.runner.v1.ListGatesResponse
+	4,  // 12: trestle.runner.v1.GateService.AnswerGate:output_type -> trestle.runner.v1.AnswerGateResponse
+	6,  // 13: trestle.runner.v1.GateService.GetAnswer:output_type -> trestle.runner.v1.GetAnswerResponse
+	8,  // 14: trestle.runner.v1.GateService.Ask:output_type -> trestle.runner.v1.AskResponse
+	11, // [11:15] is the sub-list for method output_type
+	7,  // [7:11] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_gate_proto_init() }

@@ -10,9 +10,10 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
+	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/access"
+	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/workflow/question"
@@ -43,10 +44,13 @@ func (s *Server) Ask(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.A
 	if _, err := question.Parse(req.GetInputJson()); err != nil {
 		return nil, err
 	}
+	if err := question.CheckAssignees(req.GetAssignees()); err != nil {
+		return nil, err
+	}
 	now := s.Now()
 	question := &runnerv1.Gate{
 		Id: rpc.NewID(), RunId: r.ID, Key: req.GetKey(), Prompt: req.GetPrompt(), InputJson: req.GetInputJson(),
-		Assignees: req.GetAssignees(), CreateTime: timestamppb.New(now), MatchJson: req.GetMatchJson(),
+		Assignees: req.GetAssignees(), CreateTime: timestamppb.New(now), MatchJson: req.GetMatchJson(), ExcludeStarter: req.GetExcludeStarter(),
 	}
 	if req.GetTimeout() != nil {
 		question.ExpireTime = timestamppb.New(now.Add(req.GetTimeout().AsDuration()))
@@ -87,41 +91,82 @@ func (s *Server) ListGates(ctx context.Context, req *runnerv1.ListGatesRequest) 
 
 // AnswerGate implements GateService.
 func (s *Server) AnswerGate(ctx context.Context, req *runnerv1.AnswerGateRequest) (*runnerv1.AnswerGateResponse, error) {
-	key, resp := access.From(ctx).GetKey(), &runnerv1.AnswerGateResponse{}
-	return resp, s.Store.AnswerGate(ctx, org(ctx), strings.ToUpper(req.GetRunId()), req.GetKey(), key.GetId(), s.Now(), func(g *store.Gate) (string, error) {
-		assignees := g.GetAssignees()
-		if len(assignees) == 0 {
-			assignees = []string{"role:member"}
+	answer, err := s.AnswerAs(ctx, org(ctx), access.From(ctx).GetKey(), req)
+	return &runnerv1.AnswerGateResponse{AnswerJson: answer}, err
+}
+
+// AnswerAs is AnswerGate for a key or a person, however they have proved who they are.
+func (s *Server) AnswerAs(ctx context.Context, org string, by *authv1.KeyHolder, req *runnerv1.AnswerGateRequest) (answer string, err error) {
+	runID := strings.ToUpper(req.GetRunId())
+	err = s.Store.AnswerGate(ctx, org, runID, req.GetKey(), answerer(by), s.Now(), func(g *store.Gate) (string, error) {
+		if err := mayAnswer(g, by); err != nil {
+			return "", err
 		}
-		if !slices.ContainsFunc(assignees, func(assignee string) bool {
-			role, byRole := strings.CutPrefix(assignee, "role:")
-			return strings.EqualFold(assignee, "user:"+key.GetId()) || byRole && int32(key.GetRole()) >= apiv1.Role_value["ROLE_"+strings.ToUpper(role)]
-		}) {
-			return "", fault.New(fault.Forbidden, "this key may not answer %q", g.GetKey()).WithHint("it is for %s", strings.Join(assignees, " or "))
+		if answer, err = checkAnswer(g, req); err != nil || !question.IsApproval(g.Entry, g.GetInputJson()) {
+			return answer, err
 		}
-		if !matches(g.Gate, req.GetValue()) {
-			return "", fault.New(fault.Validation, "the answer is refused, as the tool waits for a JSON object with %s", g.GetMatchJson())
+		action := "tool.deny"
+		if question.Approved(answer) {
+			action = "tool.approve"
 		}
-		f, err := question.Parse(g.GetInputJson())
-		if err == nil {
-			resp.AnswerJson, err = f.Check(req)
-		}
-		if budget, ok := question.BudgetOf(g.Entry); ok && err == nil {
-			_, err = budget.Read(cmp.Or(req.GetValue(), req.GetOther()))
-		}
-		if err == nil && question.IsApproval(g.Entry, g.GetInputJson()) {
-			action := "tool.deny"
-			if question.Approved(resp.GetAnswerJson()) {
-				action = "tool.approve"
-			}
-			err = s.audit(ctx, action, fmt.Sprintf("%s %s question %s", strings.ToUpper(req.GetRunId()), g.GetKey(), g.GetId()))
-		}
-		return resp.GetAnswerJson(), err
+		caller := access.Caller{Principal: &authv1.Principal{OrgId: org, Kind: &authv1.Principal_Key{Key: by}}}
+		_, err := authv1.NewAuditServiceClient(s.Auth).RecordAuditEntry(ctx, &authv1.RecordAuditEntryRequest{
+			OrgId: org, Actor: caller.Actor(), Action: action, Target: fmt.Sprintf("%s %s question %s", runID, g.GetKey(), g.GetId()),
+		})
+		return answer, err
 	})
+	return answer, err
+}
+
+func answerer(by *authv1.KeyHolder) store.Answerer {
+	return store.Answerer{ID: by.GetId(), Name: by.GetName(), Email: by.GetEmail()}
+}
+
+// mayAnswer is the one rule for who answers, whichever way the answer comes.
+func mayAnswer(g *store.Gate, by *authv1.KeyHolder) error {
+	who, assignees := cmp.Or(by.GetEmail(), "this key"), g.GetAssignees()
+	if len(assignees) == 0 {
+		assignees = []string{"role:member"}
+	}
+	if !question.IsAssignee(assignees, by) {
+		return fault.New(fault.Forbidden, "%s may not answer %q", who, g.GetKey()).WithHint("it is for %s", strings.Join(assignees, " or "))
+	}
+	if slices.Contains(g.Starters, by.GetId()) || slices.Contains(g.Starters, by.GetMakerId()) {
+		return fault.New(fault.Forbidden, "%s may not answer %q, which is not for whoever started the run or for their keys", who, g.GetKey()).
+			WithHint("ask someone else to answer it")
+	}
+	return nil
+}
+
+// checkAnswer returns what the program gets.
+func checkAnswer(g *store.Gate, req *runnerv1.AnswerGateRequest) (string, error) {
+	if !matches(g.Gate, req.GetValue()) {
+		return "", fault.New(fault.Validation, "the answer is refused, as the tool waits for a JSON object with %s", g.GetMatchJson())
+	}
+	f, err := question.Parse(g.GetInputJson())
+	if err != nil {
+		return "", err
+	}
+	answer, err := f.Check(req)
+	if budget, ok := question.BudgetOf(g.Entry); ok && err == nil {
+		_, err = budget.Read(cmp.Or(req.GetValue(), req.GetOther()))
+	}
+	return answer, err
 }
 
 // GetAnswer implements GateService.
 func (s *Server) GetAnswer(ctx context.Context, req *runnerv1.GetAnswerRequest) (*runnerv1.GetAnswerResponse, error) {
-	runID, gateID := strings.ToUpper(req.GetRunId()), strings.ToUpper(req.GetGateId())
-	return s.Store.GateOutcome(ctx, org(ctx), runID, gateID, s.Now())
+	g, err := s.Store.GateByID(ctx, org(ctx), strings.ToUpper(req.GetRunId()), strings.ToUpper(req.GetGateId()))
+	if err != nil {
+		return nil, err
+	}
+	resp := &runnerv1.GetAnswerResponse{TimedOut: g.Answer == "" && g.Expired(s.Now())}
+	if g.Answer != "" {
+		resp.AnswerJson, resp.AnswerTime = g.Answer, database.Timestamp(g.ClosedAt)
+		resp.AnsweredBy, resp.AnsweredByName, resp.AnsweredByEmail = g.AnsweredBy.ID, g.AnsweredBy.Name, g.AnsweredBy.Email
+	}
+	if req.GetWithGate() {
+		resp.Gate = g.Gate
+	}
+	return resp, nil
 }

@@ -9,6 +9,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
 // SendEvent implements SessionService.
@@ -25,7 +26,18 @@ func (s *Server) SendEvent(ctx context.Context, req *runnerv1.SendEventRequest) 
 		return nil, err
 	}
 	answer, _ := json.Marshal(map[string]string{"value": payload}) // As a text form's.
-	woken, err := s.Store.AnswerAll(ctx, org(ctx), runID, "event:"+req.GetEvent(), access.From(ctx).GetKey().GetId(), string(answer), s.Now(),
-		func(g *runnerv1.Gate) bool { return g.GetMatchJson() != "" && matches(g, payload) })
+	by := access.From(ctx).GetKey()
+	var refusal error
+	woken, err := s.Store.AnswerAll(ctx, org(ctx), runID, "event:"+req.GetEvent(), answerer(by), string(answer), s.Now(), func(g *store.Gate) bool {
+		if g.GetMatchJson() == "" || !matches(g.Gate, payload) {
+			return false
+		}
+		err := mayAnswer(g, by)
+		refusal = cmp.Or(refusal, err)
+		return err == nil
+	})
+	if err == nil && woken == 0 {
+		err = refusal
+	}
 	return &runnerv1.SendEventResponse{Woken: woken}, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/runner/bus"
+	"github.com/trestle-run/trestle/services/runner/internal/notify"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
@@ -28,6 +29,7 @@ type Server struct {
 	runnerv1.UnsafeScheduleServiceServer
 	runnerv1.UnsafeDeliveryServiceServer
 	runnerv1.UnsafeGateServiceServer
+	runnerv1.UnsafeChannelServiceServer
 	runnerv1.UnsafeChildServiceServer
 	runnerv1.UnsafeUsageServiceServer
 	runnerv1.UnsafeJournalServiceServer
@@ -39,6 +41,7 @@ type Server struct {
 	Store          *store.Store
 	Bus            bus.Bus
 	Auth, Artifact grpc.ClientConnInterface
+	Sender         *notify.Sender
 	// Room refuses a new run of an org that has too many queued.
 	Room func(org string) error
 	Now  func() time.Time

@@ -1,6 +1,7 @@
-// Package followup does what the end of a run leaves to do: it cancels awaited
-// children, starts workflow_run triggers and sends notifications. Each may be
-// tried more than once, and only a notification's receiver could tell.
+// Package followup does what a run's end or its question leaves to do: it cancels
+// awaited children, starts workflow_run triggers, sends notifications and takes
+// answers from Slack. Each may be tried more than once, and only a notification's
+// receiver could tell.
 package followup
 
 import (
@@ -12,6 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
@@ -27,6 +30,7 @@ const (
 	parallelTriggers = 4
 	// A notification's last try comes about 18 hours after its first.
 	maxNotifyTries = 30
+	stopGrace      = 2 * time.Second
 )
 
 // Worker is one replica's.
@@ -36,8 +40,12 @@ type Worker struct {
 	Sender *notify.Sender
 	// Room refuses a new run of an org that has too many queued.
 	Room func(org string) error
-	Now  func() time.Time
-	Log  *slog.Logger
+	// Answer answers a question for a person, by the rules of AnswerGate.
+	Answer func(ctx context.Context, org string, by *authv1.KeyHolder, req *runnerv1.AnswerGateRequest) (string, error)
+	// PublicURL begins each link. It may be empty.
+	PublicURL string
+	Now       func() time.Time
+	Log       *slog.Logger
 }
 
 // Drain does the due follow-ups of one kind.
@@ -54,6 +62,8 @@ func (w *Worker) Drain(ctx context.Context, kind string) error {
 		}
 		for _, f := range taken {
 			all.Go(func() error {
+				ctx, cancel := withGrace(ctx)
+				defer cancel()
 				return w.settle(ctx, f, chore.Recover(func() error { return w.do(ctx, f) }))
 			})
 		}
@@ -63,13 +73,31 @@ func (w *Worker) Drain(ctx context.Context, kind string) error {
 	}
 }
 
+// withGrace returns a context that ends a little after ctx, so that a runner which
+// stops can note a message that it has just sent, and the next does not send it again.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		chore.Pause(late, stopGrace)
+		cancel()
+	})
+	return late, func() {
+		stop()
+		cancel()
+	}
+}
+
 func (w *Worker) settle(ctx context.Context, f store.Followup, err error) error {
+	wait, waits := errors.AsType[notify.Wait](err)
+	isMessage := f.Kind != store.CancelChild && f.Kind != store.TriggerWorkflow
 	switch {
+	case waits:
+		return w.Store.PostponeFollowup(ctx, f, w.Now().Add(time.Duration(wait)))
 	case err == nil, fault.Is(err, fault.NotFound), fault.Is(err, fault.WorkflowDisabled), errors.Is(err, store.ErrRequestTaken):
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case errors.Is(err, notify.ErrFinal), f.Kind == store.Notify && f.Tries >= maxNotifyTries:
-		w.Log.Warn("gave up a notification", "run", f.RunID, "index", f.Target, "tries", f.Tries, "error", err)
+	case errors.Is(err, notify.ErrFinal), isMessage && f.Tries >= maxNotifyTries:
+		w.Log.Warn("gave up a notification", "run", f.RunID, "kind", f.Kind, "target", f.Target, "tries", f.Tries, "error", err)
 	default:
 		w.Log.Warn("a run's follow-up failed, and will be tried again", "run", f.RunID, "kind", f.Kind, "tries", f.Tries, "error", err)
 		return w.Store.RetryFollowup(ctx, f, w.Now().Add(min(time.Hour, time.Second<<min(f.Tries-1, 12))))
@@ -91,8 +119,16 @@ func (w *Worker) do(ctx context.Context, f store.Followup) error {
 	if err != nil {
 		return err
 	}
-	if ctx = telemetry.WithTraceparent(ctx, r.Traceparent); f.Kind == store.Notify {
-		return w.notify(ctx, r, f.Target)
+	ctx = telemetry.WithTraceparent(ctx, r.Traceparent)
+	switch f.Kind {
+	case store.Notify:
+		return w.notifyOfEnd(ctx, r, f)
+	case store.Announce:
+		return w.announce(ctx, r, f)
+	case store.AnswerClick:
+		return w.answerClick(ctx, r, f)
+	case store.UpdateMessage:
+		return w.updateMessage(ctx, r, f)
 	}
 	return w.trigger(ctx, r, f.Target)
 }

@@ -1,23 +1,35 @@
-// Package notify posts signed messages to the URLs that descriptors name.
+// Package notify sends messages: to the URLs that descriptors name, to Slack, and by email.
 //
-// An author picks the URL and the runner dials it, so the address that is really
-// dialled is checked, and no redirect or proxy is followed.
+// An author picks a URL and an admin a mail server, and the runner dials them. So the
+// address that is really dialled is checked, and no redirect or proxy is followed.
 package notify
 
 import (
 	"bytes"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"time"
 
+	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	"github.com/trestle-run/trestle/internal/platform/netguard"
 )
 
-// Sender posts messages.
-type Sender struct{ *netguard.Guard }
+// Sender sends messages.
+type Sender struct {
+	*netguard.Guard
+	// Channels has the orgs' settings for Slack and email.
+	Channels authv1.NotificationServiceClient
+	// SlackURL is the base of Slack's API, without a final slash.
+	SlackURL string
+	// Roots, if set, replaces the system's authorities for mail servers.
+	Roots *x509.CertPool
+
+	pace pacer
+}
 
 // ErrFinal marks a failure that another try would not mend.
 var ErrFinal = errors.New("it will not be tried again")

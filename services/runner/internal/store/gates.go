@@ -1,10 +1,12 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -26,8 +28,24 @@ type Gate struct {
 	Attempt             uint32
 	ExpiresAt, ClosedAt int64
 	// Answer is empty if it timed out.
-	Answer string
+	Answer     string
+	AnsweredBy Answerer
+	// Starters are the IDs that may not answer, if it excludes the run's starter.
+	Starters []string
 }
+
+// Answerer is the key or the person that answered, as they were then.
+type Answerer struct{ ID, Name, Email string }
+
+func (a Answerer) String() string {
+	if a.Name != "" && a.Email != "" && a.Name != a.Email {
+		return a.Name + " (" + a.Email + ")"
+	}
+	return cmp.Or(a.Email, a.Name, a.ID)
+}
+
+// Dropped reports whether r has started again and come to a wait without asking g.
+func (g *Gate) Dropped(r *run.Run) bool { return g.Attempt != r.Attempt && r.Status >= run.Sleeping }
 
 // Expired reports whether the time for an answer is up.
 func (g *Gate) Expired(now time.Time) bool { return g.ExpiresAt != 0 && g.ExpiresAt <= now.UnixMicro() }
@@ -35,17 +53,23 @@ func (g *Gate) Expired(now time.Time) bool { return g.ExpiresAt != 0 && g.Expire
 // GateTopic is published when one of a run's gates has closed.
 func GateTopic(runID string) string { return "gate:" + runID }
 
-const selectGate = `SELECT g.question, g.entry, g.attempt, g.expires_at, g.closed_at, g.answer FROM runner_gates g `
+const gateState = `g.entry, g.attempt, g.expires_at, g.closed_at, g.answer, g.answered_by, g.answered_by_name, g.answered_by_email, g.starters
+	FROM runner_gates g `
+
+const selectGate = `SELECT g.question, ` + gateState
 
 // selectGateState is selectGate without the question, which may be large.
-const selectGateState = `SELECT NULL, g.entry, g.attempt, g.expires_at, g.closed_at, g.answer FROM runner_gates g `
+const selectGateState = `SELECT NULL, ` + gateState
 
 func scanGate(scan database.Scan) (*Gate, error) {
 	g := &Gate{Gate: &runnerv1.Gate{}}
 	var question []byte
-	if err := scan(&question, &g.Entry, &g.Attempt, &g.ExpiresAt, &g.ClosedAt, &g.Answer); err != nil {
+	var starters string
+	by := &g.AnsweredBy
+	if err := scan(&question, &g.Entry, &g.Attempt, &g.ExpiresAt, &g.ClosedAt, &g.Answer, &by.ID, &by.Name, &by.Email, &starters); err != nil {
 		return nil, err
 	}
+	g.Starters = strings.Fields(starters)
 	return g, proto.Unmarshal(question, g.Gate)
 }
 
@@ -77,7 +101,7 @@ func (s *Store) AskGate(ctx context.Context, org string, attempt uint32, entry s
 		case err != nil, g.ClosedAt != 0:
 			return err
 		case g.Expired(now):
-			return c.closeGate(ctx, r, g, "", now)
+			return c.closeGate(ctx, r, g, Answerer{}, now)
 		}
 		return c.Exec(ctx, `UPDATE runner_gates SET attempt = $1 WHERE id = $2`, attempt, g.GetId())
 	})
@@ -98,6 +122,11 @@ func (c *change) openGate(ctx context.Context, r *run.Run, entry string, g *Gate
 	if g.GetExpireTime() != nil {
 		g.ExpiresAt = g.GetExpireTime().AsTime().UnixMicro()
 	}
+	if g.GetExcludeStarter() {
+		if g.Starters, err = c.starters(ctx, r); err != nil {
+			return err
+		}
+	}
 	question, err := proto.Marshal(g.Gate)
 	if err != nil {
 		return err
@@ -105,17 +134,27 @@ func (c *change) openGate(ctx context.Context, r *run.Run, entry string, g *Gate
 	r.Record(&runnerv1.Event{Kind: &runnerv1.Event_HumanInputRequested{HumanInputRequested: &runnerv1.HumanInputRequested{
 		RequestId: g.GetId(), Key: g.GetKey(), Prompt: g.GetPrompt(),
 	}}}, now)
-	return c.Exec(ctx, `INSERT INTO runner_gates (id, org_id, run_id, entry, name, question, attempt, expires_at, closed_at, answer, answered_by)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, '', '')`, g.GetId(), r.OrgID, r.ID, entry, g.GetKey(), question, r.Attempt, g.ExpiresAt)
+	err = c.Exec(ctx, `INSERT INTO runner_gates (id, org_id, run_id, entry, name, question, attempt, expires_at, starters, closed_at, answer, answered_by)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, '', '')`,
+		g.GetId(), r.OrgID, r.ID, entry, g.GetKey(), question, r.Attempt, g.ExpiresAt, strings.Join(g.Starters, " "))
+	if err != nil {
+		return err
+	}
+	return c.announceGate(ctx, r, entry, g, now)
 }
 
-func (c *change) closeGate(ctx context.Context, r *run.Run, g *Gate, by string, now time.Time) error {
+func (c *change) closeGate(ctx context.Context, r *run.Run, g *Gate, by Answerer, now time.Time) error {
 	g.ClosedAt, c.topics = now.UnixMicro(), append(c.topics, GateTopic(r.ID))
 	r.Record(&runnerv1.Event{Kind: &runnerv1.Event_HumanInputResolved{HumanInputResolved: &runnerv1.HumanInputResolved{
-		RequestId: g.GetId(), Key: g.GetKey(), AnsweredBy: by,
+		RequestId: g.GetId(), Key: g.GetKey(), AnsweredBy: by.ID, AnsweredByName: by.Name, AnsweredByEmail: by.Email,
 	}}}, now)
 	r.Wake(now)
-	return c.Exec(ctx, `UPDATE runner_gates SET closed_at = $1, answer = $2, answered_by = $3 WHERE id = $4`, g.ClosedAt, g.Answer, by, g.GetId())
+	err := c.Exec(ctx, `UPDATE runner_gates SET closed_at = $1, answer = $2, answered_by = $3, answered_by_name = $4, answered_by_email = $5 WHERE id = $6`,
+		g.ClosedAt, g.Answer, by.ID, by.Name, by.Email, g.GetId())
+	if err != nil {
+		return err
+	}
+	return c.updateMessages(ctx, r, g.GetId())
 }
 
 // takesAnswer holds for a gate g of a run r at the time $3. While a run starts
@@ -152,7 +191,7 @@ func (s *Store) openGates(ctx context.Context, org, runID, after string, now tim
 
 // AnswerGate closes a run's oldest open gate that has the key or the ID, with
 // the answer that check makes of it.
-func (s *Store) AnswerGate(ctx context.Context, org, runID, key, by string, now time.Time, check func(*Gate) (string, error)) error {
+func (s *Store) AnswerGate(ctx context.Context, org, runID, key string, by Answerer, now time.Time, check func(*Gate) (string, error)) error {
 	return s.changeRun(ctx, org, runID, func(c *change, r *run.Run) error {
 		g, err := scanGate(c.Row(ctx, gatesWithRuns+`g.run_id = $2 AND (g.name = $4 OR g.id = $4) AND `+takesAnswer+` ORDER BY g.id LIMIT 1`,
 			org, runID, now.UnixMicro(), key))
@@ -169,11 +208,11 @@ func (s *Store) AnswerGate(ctx context.Context, org, runID, key, by string, now 
 }
 
 // AnswerAll closes each open gate of a run that has the key and that wants the answer, and counts them.
-func (s *Store) AnswerAll(ctx context.Context, org, runID, key, by, answer string, now time.Time, wants func(*runnerv1.Gate) bool) (count uint32, err error) {
+func (s *Store) AnswerAll(ctx context.Context, org, runID, key string, by Answerer, answer string, now time.Time, wants func(*Gate) bool) (count uint32, err error) {
 	// A run may have thousands of large questions, so only their names are kept.
 	wanted := func(scan database.Scan) (*Gate, error) {
 		g, err := scanGate(scan)
-		if err != nil || !wants(g.Gate) {
+		if err != nil || !wants(g) {
 			return nil, err
 		}
 		return &Gate{Gate: &runnerv1.Gate{Id: g.GetId(), Key: g.GetKey()}}, nil
@@ -199,23 +238,14 @@ func (c *change) whyNoGate(ctx context.Context, runID, key string) error {
 	case err != nil:
 		return database.OrMissing(err, fault.New(fault.NotFound, "run %s has no question %q", runID, key).WithHint("%s", hint))
 	case g.Answer != "":
-		return fault.New(fault.Conflict, "the question %q has been answered already", key).WithHint("%s", hint)
+		return fault.New(fault.Conflict, "the question %q has been answered already, by %s", g.GetKey(), g.AnsweredBy).WithHint("%s", hint)
 	}
-	return fault.New(fault.Conflict, "the question %q has timed out, or its run no longer asks it", key).WithHint("%s", hint)
+	return fault.New(fault.Conflict, "the question %q has timed out, or its run no longer asks it", g.GetKey()).WithHint("%s", hint)
 }
 
-// GateOutcome reads what became of one of a run's gates.
-func (s *Store) GateOutcome(ctx context.Context, org, runID, gateID string, now time.Time) (*runnerv1.GetAnswerResponse, error) {
-	var gate Gate
-	var answeredBy string
-	err := s.db.Row(ctx, `SELECT answer, answered_by, closed_at, expires_at FROM runner_gates WHERE org_id = $1 AND run_id = $2 AND id = $3`,
-		org, runID, gateID)(&gate.Answer, &answeredBy, &gate.ClosedAt, &gate.ExpiresAt)
-	if err != nil {
-		return nil, database.OrMissing(err, fault.New(fault.NotFound, "run %s has no question %s", runID, gateID).
-			WithHint("its human_input_requested events give the IDs of its questions"))
-	}
-	if gate.Answer == "" {
-		return &runnerv1.GetAnswerResponse{TimedOut: gate.Expired(now)}, nil
-	}
-	return &runnerv1.GetAnswerResponse{AnswerJson: gate.Answer, AnsweredBy: answeredBy, AnswerTime: database.Timestamp(gate.ClosedAt)}, nil
+// GateByID reads one of a run's gates, open or not.
+func (s *Store) GateByID(ctx context.Context, org, runID, gateID string) (*Gate, error) {
+	g, err := scanGate(s.db.Row(ctx, selectGate+`WHERE org_id = $1 AND run_id = $2 AND id = $3`, org, runID, gateID))
+	return g, database.OrMissing(err, fault.New(fault.NotFound, "run %s has no question %s", runID, gateID).
+		WithHint("its human_input_requested events give the IDs of its questions"))
 }

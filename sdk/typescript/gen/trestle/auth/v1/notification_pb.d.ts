@@ -2,7 +2,9 @@
 // @generated from file trestle/auth/v1/notification.proto (package trestle.auth.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenService } from "@bufbuild/protobuf/codegenv2";
+import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import type { Message } from "@bufbuild/protobuf";
+import type { Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
 
 /**
  * Describes the file trestle/auth/v1/notification.proto.
@@ -10,10 +12,716 @@ import type { GenFile, GenService } from "@bufbuild/protobuf/codegenv2";
 export declare const file_trestle_auth_v1_notification: GenFile;
 
 /**
+ * Channel is a way to send notifications that has been set up.
+ *
+ * @generated from message trestle.auth.v1.Channel
+ */
+export declare type Channel = Message<"trestle.auth.v1.Channel"> & {
+  /**
+   * "slack" or "email".
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * For Slack: the path on the gateway to give as the app's request URL.
+   *
+   * @generated from field: string request_path = 2;
+   */
+  requestPath: string;
+
+  /**
+   * For email: as in EmailSettings.
+   *
+   * @generated from field: string server = 3;
+   */
+  server: string;
+
+  /**
+   * For email: as in EmailSettings.
+   *
+   * @generated from field: string from = 4;
+   */
+  from: string;
+
+  /**
+   * For email: as in EmailSettings.
+   *
+   * @generated from field: string username = 5;
+   */
+  username: string;
+
+  /**
+   * When it was last set.
+   *
+   * @generated from field: google.protobuf.Timestamp update_time = 6;
+   */
+  updateTime?: Timestamp | undefined;
+};
+
+/**
+ * Channel is a way to send notifications that has been set up.
+ *
+ * @generated from message trestle.auth.v1.Channel
+ */
+export declare type ChannelJson = {
+  /**
+   * "slack" or "email".
+   *
+   * @generated from field: string name = 1;
+   */
+  name?: string;
+
+  /**
+   * For Slack: the path on the gateway to give as the app's request URL.
+   *
+   * @generated from field: string request_path = 2;
+   */
+  requestPath?: string;
+
+  /**
+   * For email: as in EmailSettings.
+   *
+   * @generated from field: string server = 3;
+   */
+  server?: string;
+
+  /**
+   * For email: as in EmailSettings.
+   *
+   * @generated from field: string from = 4;
+   */
+  from?: string;
+
+  /**
+   * For email: as in EmailSettings.
+   *
+   * @generated from field: string username = 5;
+   */
+  username?: string;
+
+  /**
+   * When it was last set.
+   *
+   * @generated from field: google.protobuf.Timestamp update_time = 6;
+   */
+  updateTime?: TimestampJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.Channel.
+ * Use `create(ChannelSchema)` to create a new message.
+ */
+export declare const ChannelSchema: GenMessage<Channel, {jsonType: ChannelJson}>;
+
+/**
+ * SlackSettings are those of an org's own Slack app.
+ *
+ * @generated from message trestle.auth.v1.SlackSettings
+ */
+export declare type SlackSettings = Message<"trestle.auth.v1.SlackSettings"> & {
+  /**
+   * Required. It begins with "xoxb-".
+   *
+   * @generated from field: string bot_token = 1;
+   */
+  botToken: string;
+
+  /**
+   * Required.
+   *
+   * @generated from field: string signing_secret = 2;
+   */
+  signingSecret: string;
+};
+
+/**
+ * SlackSettings are those of an org's own Slack app.
+ *
+ * @generated from message trestle.auth.v1.SlackSettings
+ */
+export declare type SlackSettingsJson = {
+  /**
+   * Required. It begins with "xoxb-".
+   *
+   * @generated from field: string bot_token = 1;
+   */
+  botToken?: string;
+
+  /**
+   * Required.
+   *
+   * @generated from field: string signing_secret = 2;
+   */
+  signingSecret?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.SlackSettings.
+ * Use `create(SlackSettingsSchema)` to create a new message.
+ */
+export declare const SlackSettingsSchema: GenMessage<SlackSettings, {jsonType: SlackSettingsJson}>;
+
+/**
+ * EmailSettings name an org's SMTP server.
+ *
+ * @generated from message trestle.auth.v1.EmailSettings
+ */
+export declare type EmailSettings = Message<"trestle.auth.v1.EmailSettings"> & {
+  /**
+   * Required. smtp://HOST[:PORT], which needs STARTTLS unless it is on loopback,
+   * or smtps://HOST[:PORT]. The ports default to 587 and 465.
+   *
+   * @generated from field: string server = 1;
+   */
+  server: string;
+
+  /**
+   * Required. The sender, such as "Trestle <trestle@example.com>".
+   *
+   * @generated from field: string from = 2;
+   */
+  from: string;
+
+  /**
+   * Empty if the server needs no login.
+   *
+   * @generated from field: string username = 3;
+   */
+  username: string;
+
+  /**
+   * Goes with a username.
+   *
+   * @generated from field: string password = 4;
+   */
+  password: string;
+};
+
+/**
+ * EmailSettings name an org's SMTP server.
+ *
+ * @generated from message trestle.auth.v1.EmailSettings
+ */
+export declare type EmailSettingsJson = {
+  /**
+   * Required. smtp://HOST[:PORT], which needs STARTTLS unless it is on loopback,
+   * or smtps://HOST[:PORT]. The ports default to 587 and 465.
+   *
+   * @generated from field: string server = 1;
+   */
+  server?: string;
+
+  /**
+   * Required. The sender, such as "Trestle <trestle@example.com>".
+   *
+   * @generated from field: string from = 2;
+   */
+  from?: string;
+
+  /**
+   * Empty if the server needs no login.
+   *
+   * @generated from field: string username = 3;
+   */
+  username?: string;
+
+  /**
+   * Goes with a username.
+   *
+   * @generated from field: string password = 4;
+   */
+  password?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.EmailSettings.
+ * Use `create(EmailSettingsSchema)` to create a new message.
+ */
+export declare const EmailSettingsSchema: GenMessage<EmailSettings, {jsonType: EmailSettingsJson}>;
+
+/**
+ * SetChannelRequest holds one channel's settings.
+ *
+ * @generated from message trestle.auth.v1.SetChannelRequest
+ */
+export declare type SetChannelRequest = Message<"trestle.auth.v1.SetChannelRequest"> & {
+  /**
+   * Which channel.
+   *
+   * @generated from oneof trestle.auth.v1.SetChannelRequest.settings
+   */
+  settings: {
+    /**
+     * The channel "slack".
+     *
+     * @generated from field: trestle.auth.v1.SlackSettings slack = 1;
+     */
+    value: SlackSettings;
+    case: "slack";
+  } | {
+    /**
+     * The channel "email".
+     *
+     * @generated from field: trestle.auth.v1.EmailSettings email = 2;
+     */
+    value: EmailSettings;
+    case: "email";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * SetChannelRequest holds one channel's settings.
+ *
+ * @generated from message trestle.auth.v1.SetChannelRequest
+ */
+export declare type SetChannelRequestJson = {
+  /**
+   * The channel "slack".
+   *
+   * @generated from field: trestle.auth.v1.SlackSettings slack = 1;
+   */
+  slack?: SlackSettingsJson;
+
+  /**
+   * The channel "email".
+   *
+   * @generated from field: trestle.auth.v1.EmailSettings email = 2;
+   */
+  email?: EmailSettingsJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.SetChannelRequest.
+ * Use `create(SetChannelRequestSchema)` to create a new message.
+ */
+export declare const SetChannelRequestSchema: GenMessage<SetChannelRequest, {jsonType: SetChannelRequestJson}>;
+
+/**
+ * SetChannelResponse holds the channel.
+ *
+ * @generated from message trestle.auth.v1.SetChannelResponse
+ */
+export declare type SetChannelResponse = Message<"trestle.auth.v1.SetChannelResponse"> & {
+  /**
+   * As it is now.
+   *
+   * @generated from field: trestle.auth.v1.Channel channel = 1;
+   */
+  channel?: Channel | undefined;
+};
+
+/**
+ * SetChannelResponse holds the channel.
+ *
+ * @generated from message trestle.auth.v1.SetChannelResponse
+ */
+export declare type SetChannelResponseJson = {
+  /**
+   * As it is now.
+   *
+   * @generated from field: trestle.auth.v1.Channel channel = 1;
+   */
+  channel?: ChannelJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.SetChannelResponse.
+ * Use `create(SetChannelResponseSchema)` to create a new message.
+ */
+export declare const SetChannelResponseSchema: GenMessage<SetChannelResponse, {jsonType: SetChannelResponseJson}>;
+
+/**
+ * ListChannelsRequest is empty.
+ *
+ * @generated from message trestle.auth.v1.ListChannelsRequest
+ */
+export declare type ListChannelsRequest = Message<"trestle.auth.v1.ListChannelsRequest"> & {
+};
+
+/**
+ * ListChannelsRequest is empty.
+ *
+ * @generated from message trestle.auth.v1.ListChannelsRequest
+ */
+export declare type ListChannelsRequestJson = {
+};
+
+/**
+ * Describes the message trestle.auth.v1.ListChannelsRequest.
+ * Use `create(ListChannelsRequestSchema)` to create a new message.
+ */
+export declare const ListChannelsRequestSchema: GenMessage<ListChannelsRequest, {jsonType: ListChannelsRequestJson}>;
+
+/**
+ * ListChannelsResponse holds the channels.
+ *
+ * @generated from message trestle.auth.v1.ListChannelsResponse
+ */
+export declare type ListChannelsResponse = Message<"trestle.auth.v1.ListChannelsResponse"> & {
+  /**
+   * By name.
+   *
+   * @generated from field: repeated trestle.auth.v1.Channel channels = 1;
+   */
+  channels: Channel[];
+};
+
+/**
+ * ListChannelsResponse holds the channels.
+ *
+ * @generated from message trestle.auth.v1.ListChannelsResponse
+ */
+export declare type ListChannelsResponseJson = {
+  /**
+   * By name.
+   *
+   * @generated from field: repeated trestle.auth.v1.Channel channels = 1;
+   */
+  channels?: ChannelJson[];
+};
+
+/**
+ * Describes the message trestle.auth.v1.ListChannelsResponse.
+ * Use `create(ListChannelsResponseSchema)` to create a new message.
+ */
+export declare const ListChannelsResponseSchema: GenMessage<ListChannelsResponse, {jsonType: ListChannelsResponseJson}>;
+
+/**
+ * DeleteChannelRequest names the channel.
+ *
+ * @generated from message trestle.auth.v1.DeleteChannelRequest
+ */
+export declare type DeleteChannelRequest = Message<"trestle.auth.v1.DeleteChannelRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+};
+
+/**
+ * DeleteChannelRequest names the channel.
+ *
+ * @generated from message trestle.auth.v1.DeleteChannelRequest
+ */
+export declare type DeleteChannelRequestJson = {
+  /**
+   * Required.
+   *
+   * @generated from field: string name = 1;
+   */
+  name?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.DeleteChannelRequest.
+ * Use `create(DeleteChannelRequestSchema)` to create a new message.
+ */
+export declare const DeleteChannelRequestSchema: GenMessage<DeleteChannelRequest, {jsonType: DeleteChannelRequestJson}>;
+
+/**
+ * DeleteChannelResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.DeleteChannelResponse
+ */
+export declare type DeleteChannelResponse = Message<"trestle.auth.v1.DeleteChannelResponse"> & {
+};
+
+/**
+ * DeleteChannelResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.DeleteChannelResponse
+ */
+export declare type DeleteChannelResponseJson = {
+};
+
+/**
+ * Describes the message trestle.auth.v1.DeleteChannelResponse.
+ * Use `create(DeleteChannelResponseSchema)` to create a new message.
+ */
+export declare const DeleteChannelResponseSchema: GenMessage<DeleteChannelResponse, {jsonType: DeleteChannelResponseJson}>;
+
+/**
+ * OpenChannelRequest names the channel, and what it is opened for.
+ *
+ * @generated from message trestle.auth.v1.OpenChannelRequest
+ */
+export declare type OpenChannelRequest = Message<"trestle.auth.v1.OpenChannelRequest"> & {
+  /**
+   * Its org.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId: string;
+
+  /**
+   * "slack" or "email".
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+
+  /**
+   * For the audit log.
+   *
+   * @generated from field: string actor = 3;
+   */
+  actor: string;
+};
+
+/**
+ * OpenChannelRequest names the channel, and what it is opened for.
+ *
+ * @generated from message trestle.auth.v1.OpenChannelRequest
+ */
+export declare type OpenChannelRequestJson = {
+  /**
+   * Its org.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId?: string;
+
+  /**
+   * "slack" or "email".
+   *
+   * @generated from field: string name = 2;
+   */
+  name?: string;
+
+  /**
+   * For the audit log.
+   *
+   * @generated from field: string actor = 3;
+   */
+  actor?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.OpenChannelRequest.
+ * Use `create(OpenChannelRequestSchema)` to create a new message.
+ */
+export declare const OpenChannelRequestSchema: GenMessage<OpenChannelRequest, {jsonType: OpenChannelRequestJson}>;
+
+/**
+ * OpenChannelResponse holds the settings of the channel that was named.
+ *
+ * @generated from message trestle.auth.v1.OpenChannelResponse
+ */
+export declare type OpenChannelResponse = Message<"trestle.auth.v1.OpenChannelResponse"> & {
+  /**
+   * Without the signing secret.
+   *
+   * @generated from field: trestle.auth.v1.SlackSettings slack = 1;
+   */
+  slack?: SlackSettings | undefined;
+
+  /**
+   * Its server has a port.
+   *
+   * @generated from field: trestle.auth.v1.EmailSettings email = 2;
+   */
+  email?: EmailSettings | undefined;
+};
+
+/**
+ * OpenChannelResponse holds the settings of the channel that was named.
+ *
+ * @generated from message trestle.auth.v1.OpenChannelResponse
+ */
+export declare type OpenChannelResponseJson = {
+  /**
+   * Without the signing secret.
+   *
+   * @generated from field: trestle.auth.v1.SlackSettings slack = 1;
+   */
+  slack?: SlackSettingsJson;
+
+  /**
+   * Its server has a port.
+   *
+   * @generated from field: trestle.auth.v1.EmailSettings email = 2;
+   */
+  email?: EmailSettingsJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.OpenChannelResponse.
+ * Use `create(OpenChannelResponseSchema)` to create a new message.
+ */
+export declare const OpenChannelResponseSchema: GenMessage<OpenChannelResponse, {jsonType: OpenChannelResponseJson}>;
+
+/**
+ * VerifySlackRequestRequest is a request as it arrived.
+ *
+ * @generated from message trestle.auth.v1.VerifySlackRequestRequest
+ */
+export declare type VerifySlackRequestRequest = Message<"trestle.auth.v1.VerifySlackRequestRequest"> & {
+  /**
+   * The org's name.
+   *
+   * @generated from field: string org = 1;
+   */
+  org: string;
+
+  /**
+   * The header X-Slack-Request-Timestamp.
+   *
+   * @generated from field: string timestamp = 2;
+   */
+  timestamp: string;
+
+  /**
+   * The header X-Slack-Signature.
+   *
+   * @generated from field: string signature = 3;
+   */
+  signature: string;
+
+  /**
+   * Byte for byte.
+   *
+   * @generated from field: bytes body = 4;
+   */
+  body: Uint8Array;
+};
+
+/**
+ * VerifySlackRequestRequest is a request as it arrived.
+ *
+ * @generated from message trestle.auth.v1.VerifySlackRequestRequest
+ */
+export declare type VerifySlackRequestRequestJson = {
+  /**
+   * The org's name.
+   *
+   * @generated from field: string org = 1;
+   */
+  org?: string;
+
+  /**
+   * The header X-Slack-Request-Timestamp.
+   *
+   * @generated from field: string timestamp = 2;
+   */
+  timestamp?: string;
+
+  /**
+   * The header X-Slack-Signature.
+   *
+   * @generated from field: string signature = 3;
+   */
+  signature?: string;
+
+  /**
+   * Byte for byte.
+   *
+   * @generated from field: bytes body = 4;
+   */
+  body?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.VerifySlackRequestRequest.
+ * Use `create(VerifySlackRequestRequestSchema)` to create a new message.
+ */
+export declare const VerifySlackRequestRequestSchema: GenMessage<VerifySlackRequestRequest, {jsonType: VerifySlackRequestRequestJson}>;
+
+/**
+ * VerifySlackRequestResponse names the org.
+ *
+ * @generated from message trestle.auth.v1.VerifySlackRequestResponse
+ */
+export declare type VerifySlackRequestResponse = Message<"trestle.auth.v1.VerifySlackRequestResponse"> & {
+  /**
+   * Always set.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId: string;
+};
+
+/**
+ * VerifySlackRequestResponse names the org.
+ *
+ * @generated from message trestle.auth.v1.VerifySlackRequestResponse
+ */
+export declare type VerifySlackRequestResponseJson = {
+  /**
+   * Always set.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.VerifySlackRequestResponse.
+ * Use `create(VerifySlackRequestResponseSchema)` to create a new message.
+ */
+export declare const VerifySlackRequestResponseSchema: GenMessage<VerifySlackRequestResponse, {jsonType: VerifySlackRequestResponseJson}>;
+
+/**
  * NotificationService holds the settings of an org's channels.
  *
  * @generated from service trestle.auth.v1.NotificationService
  */
 export declare const NotificationService: GenService<{
+  /**
+   * SetChannel sets up a channel, or replaces all of its settings. It sends
+   * nothing; trestle.runner.v1.ChannelService.TestChannel does.
+   *
+   * @generated from rpc trestle.auth.v1.NotificationService.SetChannel
+   */
+  setChannel: {
+    methodKind: "unary";
+    input: typeof SetChannelRequestSchema;
+    output: typeof SetChannelResponseSchema;
+  },
+  /**
+   * ListChannels lists those that are set up, without their credentials.
+   *
+   * @generated from rpc trestle.auth.v1.NotificationService.ListChannels
+   */
+  listChannels: {
+    methodKind: "unary";
+    input: typeof ListChannelsRequestSchema;
+    output: typeof ListChannelsResponseSchema;
+  },
+  /**
+   * DeleteChannel forgets a channel and its credentials.
+   *
+   * @generated from rpc trestle.auth.v1.NotificationService.DeleteChannel
+   */
+  deleteChannel: {
+    methodKind: "unary";
+    input: typeof DeleteChannelRequestSchema;
+    output: typeof DeleteChannelResponseSchema;
+  },
+  /**
+   * OpenChannel gives what it takes to send a message, and audits that. It fails
+   * with SECRET_MISSING if the channel is not set up.
+   *
+   * @generated from rpc trestle.auth.v1.NotificationService.OpenChannel
+   */
+  openChannel: {
+    methodKind: "unary";
+    input: typeof OpenChannelRequestSchema;
+    output: typeof OpenChannelResponseSchema;
+  },
+  /**
+   * VerifySlackRequest fails with UNAUTHORIZED unless the org's Slack app signed
+   * the request within five minutes of now.
+   *
+   * @generated from rpc trestle.auth.v1.NotificationService.VerifySlackRequest
+   */
+  verifySlackRequest: {
+    methodKind: "unary";
+    input: typeof VerifySlackRequestRequestSchema;
+    output: typeof VerifySlackRequestResponseSchema;
+  },
 }>;
 

@@ -60,7 +60,8 @@ export declare type Gate = Message<"trestle.runner.v1.Gate"> & {
   inputJson: string;
 
   /**
-   * "role:<least role>" or "user:<key ID>". Empty means any member.
+   * "role:<least role>", "user:<email address or key ID>" or "group:<name>".
+   * Empty means any member.
    *
    * @generated from field: repeated string assignees = 7;
    */
@@ -86,6 +87,13 @@ export declare type Gate = Message<"trestle.runner.v1.Gate"> & {
    * @generated from field: string match_json = 10;
    */
   matchJson: string;
+
+  /**
+   * Whoever started the run, or a run that led to it, may not answer.
+   *
+   * @generated from field: bool exclude_starter = 11;
+   */
+  excludeStarter: boolean;
 };
 
 /**
@@ -137,7 +145,8 @@ export declare type GateJson = {
   inputJson?: string;
 
   /**
-   * "role:<least role>" or "user:<key ID>". Empty means any member.
+   * "role:<least role>", "user:<email address or key ID>" or "group:<name>".
+   * Empty means any member.
    *
    * @generated from field: repeated string assignees = 7;
    */
@@ -163,6 +172,13 @@ export declare type GateJson = {
    * @generated from field: string match_json = 10;
    */
   matchJson?: string;
+
+  /**
+   * Whoever started the run, or a run that led to it, may not answer.
+   *
+   * @generated from field: bool exclude_starter = 11;
+   */
+  excludeStarter?: boolean;
 };
 
 /**
@@ -430,6 +446,13 @@ export declare type GetAnswerRequest = Message<"trestle.runner.v1.GetAnswerReque
    * @generated from field: string gate_id = 2;
    */
   gateId: string;
+
+  /**
+   * Returns the question too.
+   *
+   * @generated from field: bool with_gate = 3;
+   */
+  withGate: boolean;
 };
 
 /**
@@ -451,6 +474,13 @@ export declare type GetAnswerRequestJson = {
    * @generated from field: string gate_id = 2;
    */
   gateId?: string;
+
+  /**
+   * Returns the question too.
+   *
+   * @generated from field: bool with_gate = 3;
+   */
+  withGate?: boolean;
 };
 
 /**
@@ -460,7 +490,7 @@ export declare type GetAnswerRequestJson = {
 export declare const GetAnswerRequestSchema: GenMessage<GetAnswerRequest, {jsonType: GetAnswerRequestJson}>;
 
 /**
- * GetAnswerResponse is empty if the gate is open, or its run no longer asks it.
+ * GetAnswerResponse has no outcome if the gate is open, or its run no longer asks it.
  *
  * @generated from message trestle.runner.v1.GetAnswerResponse
  */
@@ -473,7 +503,7 @@ export declare type GetAnswerResponse = Message<"trestle.runner.v1.GetAnswerResp
   answerJson: string;
 
   /**
-   * The ID of the API key that answered.
+   * The ID of the API key or of the person that answered.
    *
    * @generated from field: string answered_by = 2;
    */
@@ -492,10 +522,32 @@ export declare type GetAnswerResponse = Message<"trestle.runner.v1.GetAnswerResp
    * @generated from field: bool timed_out = 4;
    */
   timedOut: boolean;
+
+  /**
+   * That key's or person's name, as it was then. Empty for an answer that was
+   * given before names were kept.
+   *
+   * @generated from field: string answered_by_name = 5;
+   */
+  answeredByName: string;
+
+  /**
+   * That person's address. Empty for a key.
+   *
+   * @generated from field: string answered_by_email = 6;
+   */
+  answeredByEmail: string;
+
+  /**
+   * The question, if the request has with_gate.
+   *
+   * @generated from field: trestle.runner.v1.Gate gate = 7;
+   */
+  gate?: Gate | undefined;
 };
 
 /**
- * GetAnswerResponse is empty if the gate is open, or its run no longer asks it.
+ * GetAnswerResponse has no outcome if the gate is open, or its run no longer asks it.
  *
  * @generated from message trestle.runner.v1.GetAnswerResponse
  */
@@ -508,7 +560,7 @@ export declare type GetAnswerResponseJson = {
   answerJson?: string;
 
   /**
-   * The ID of the API key that answered.
+   * The ID of the API key or of the person that answered.
    *
    * @generated from field: string answered_by = 2;
    */
@@ -527,6 +579,28 @@ export declare type GetAnswerResponseJson = {
    * @generated from field: bool timed_out = 4;
    */
   timedOut?: boolean;
+
+  /**
+   * That key's or person's name, as it was then. Empty for an answer that was
+   * given before names were kept.
+   *
+   * @generated from field: string answered_by_name = 5;
+   */
+  answeredByName?: string;
+
+  /**
+   * That person's address. Empty for a key.
+   *
+   * @generated from field: string answered_by_email = 6;
+   */
+  answeredByEmail?: string;
+
+  /**
+   * The question, if the request has with_gate.
+   *
+   * @generated from field: trestle.runner.v1.Gate gate = 7;
+   */
+  gate?: GateJson;
 };
 
 /**
@@ -612,7 +686,8 @@ export declare type AskRequest = Message<"trestle.runner.v1.AskRequest"> & {
   byPrefix: boolean;
 
   /**
-   * Whoever started the run may not answer.
+   * As in Gate. It fails with CONFLICT if a run that led to this one has been
+   * deleted, since its starter is then not known.
    *
    * @generated from field: bool exclude_starter = 11;
    */
@@ -696,7 +771,8 @@ export declare type AskRequestJson = {
   byPrefix?: boolean;
 
   /**
-   * Whoever started the run may not answer.
+   * As in Gate. It fails with CONFLICT if a run that led to this one has been
+   * deleted, since its starter is then not known.
    *
    * @generated from field: bool exclude_starter = 11;
    */
