@@ -76,7 +76,7 @@ func TestAnEmailLinksToItsQuestion(t *testing.T) {
 	bothModes(t, func(t *testing.T, c *client) {
 		box := mailbox.New(t, mailbox.Options{})
 		flow := newPkg(t, `"notifications": [{"on": "question", "channel": "email", "target": "ops@example.com"}]`, asksToShip)
-		matches(t, c.fails("notifications", "test", "email", "ops@example.com"), "not set up; an admin sets it up")
+		matches(t, c.fails("notifications", "test", "email", "ops@example.com"), "failed: the channel email is not set up; an admin sets it up")
 		c.setChannel(mailbox.Password+"\r\n", "email", "--smtp", "smtp://"+box.Addr, "--from", "Trestle <trestle@example.com>", "--username", mailbox.Username)
 		listed := c.ok("notifications")
 		matches(t, listed, "email .* through smtp://"+box.Addr+" as trestle")
@@ -114,7 +114,7 @@ func TestSlacksClicksAreVerified(t *testing.T) {
 	id := c.start(flow.Dir)
 	eventually(t, "the run's log says that Slack is not set up", func() bool {
 		return slices.ContainsFunc(c.events(id), func(e *runnerv1.Event) bool {
-			return strings.Contains(e.GetNotice().GetText(), "trestle notifications set slack")
+			return strings.Contains(e.GetNotice().GetText(), "tried again: the channel slack is not set up")
 		})
 	})
 	c.setChannel("\uFEFF"+fakeslack.BotToken+"\r\n"+fakeslack.SigningSecret+"\r\n", "slack")
@@ -127,7 +127,7 @@ func TestSlacksClicksAreVerified(t *testing.T) {
 		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 		req.Header.Set("X-Slack-Request-Timestamp", r.Timestamp)
 		req.Header.Set("X-Slack-Signature", r.Signature)
-		resp, err := http.DefaultClient.Do(req)
+		resp, err := c.httpClient().Do(req)
 		must(t, err)
 		defer resp.Body.Close()
 		return resp.StatusCode

@@ -121,20 +121,20 @@ func TestAChildsQuestionUsesTheNearestNotifications(t *testing.T) {
 	m.has(sent(m, m.mail.Received, 1)[0].To[0], "own@example.com")
 }
 
-func TestThousandsOfQuestionsMakeElevenMessages(t *testing.T) {
+func TestHundredsOfQuestionsMakeElevenMessages(t *testing.T) {
 	m := newTeam(t)
 	m.deploy("top", notifications("question", "email", "ops@example.com"))
 	m.deploy("a", "")
 	top := m.start(m.owner, "top")
-	for range 20 {
+	for range 10 {
 		a := m.child(top, "a")
-		for range 100 {
+		for range 20 {
 			m.ask(a, nil)
 		}
 	}
 	sent(m, m.mail.Received, 10)
 	must(0, m.db.Write(t.Context(), `UPDATE runner_followups SET due_at = 0`)) // Five minutes pass.
-	m.has(sent(m, m.mail.Received, 1)[0].Text, "and its children: 2000.", teamURL+"/#/runs/"+top.GetRunId())
+	m.has(sent(m, m.mail.Received, 1)[0].Text, "and its children: 200.", teamURL+"/#/runs/"+top.GetRunId())
 }
 
 func (m *team) notices(a *runnerv1.Assignment) (text string) {

@@ -79,7 +79,7 @@ func (w *Worker) questionMessage(ctx context.Context, r *run.Run, a store.Announ
 	if !strings.Contains(template, "{{prompt}}") {
 		template += "\n\n{{prompt}}"
 	}
-	m.Text = fill(template, "", r, "{{prompt}}", prompt, "{{link}}", m.Link)
+	m.Text = cmp.Or(fill(template, "", r, "{{prompt}}", prompt, "{{link}}", m.Link), m.Subject)
 	if m.Channel == descriptor.Webhook {
 		m.event["event"], m.event["question"] = "workflow_run."+m.On, questionEvent(g.Gate)
 		m.event["text"] = withWayToAnswer(m.Text, m.Link, r.ID)

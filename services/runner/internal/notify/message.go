@@ -2,7 +2,6 @@ package notify
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -48,10 +47,7 @@ func (w Wait) Error() string {
 
 // Reason words an error for an org's people, in UTF-8 whatever a server has said.
 func Reason(err error) string {
-	if known, ok := errors.AsType[*fault.Error](err); ok {
-		err = known // Without a cause that is for the operator.
-	}
-	return strings.ToValidUTF8(fmt.Sprintf("%.1000s", err), "\uFFFD")
+	return strings.ToValidUTF8(fmt.Sprintf("%.1000s", fault.From(err)), "\uFFFD")
 }
 
 // Hide returns err, with some secrets taken out of its text.
