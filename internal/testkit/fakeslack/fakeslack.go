@@ -21,10 +21,11 @@ const (
 	Team          = "T0000000001"
 )
 
-// The workspace's channels. The app has been invited only to the first.
+// The workspace's channels. The app has been invited to Channel, and not to ClosedChannel.
 const (
-	Channel, ChannelID = "#approvals", "C0000000001"
-	ClosedChannel      = "#board"
+	Channel       = "#approvals"
+	ChannelID     = "C0000000001"
+	ClosedChannel = "#board"
 )
 
 // User is a member of a workspace.
