@@ -92,6 +92,7 @@ services:
       TRESTLE_NOTIFY_ALLOW:
       TRESTLE_POLL_INTERVAL:
       TRESTLE_RUN_RETENTION:
+      TRESTLE_SLACK_URL:
     networks: [mesh, storage]
     volumes: ["certs-runner:/certs/runner:ro", "password-postgres:/passwords/postgres:ro", "password-redis:/passwords/redis:ro"]
     depends_on:

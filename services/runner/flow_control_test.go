@@ -14,7 +14,7 @@ import (
 )
 
 // inputs claims all that can be had now, and gives the runs' inputs.
-func (m *team) inputs() (taken []*runnerv1.Assignment, inputs string) {
+func (m *testOrg) inputs() (taken []*runnerv1.Assignment, inputs string) {
 	for a := m.take(); a != nil; a = m.take() {
 		taken, inputs = append(taken, a), inputs+a.GetInputJson()
 	}
@@ -22,7 +22,7 @@ func (m *team) inputs() (taken []*runnerv1.Assignment, inputs string) {
 }
 
 // work completes all that can be had now.
-func (m *team) work() string {
+func (m *testOrg) work() string {
 	taken, inputs := m.inputs()
 	for _, a := range taken {
 		m.complete(a, "")
@@ -31,7 +31,7 @@ func (m *team) work() string {
 }
 
 func TestALimitAdmitsByPriorityAndEachEnvironmentHasItsOwn(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		m.deploy("", `"concurrency": {"mode": "limited", "limit": 2}`)
 		var last *runnerv1.Run
 		for i, priority := range []int32{0, 1, -1, 0, 5, 0} {
@@ -46,7 +46,7 @@ func TestALimitAdmitsByPriorityAndEachEnvironmentHasItsOwn(t *testing.T) {
 }
 
 func TestARateHoldsEvenWhenWorkersComeBackToAFullQueue(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		m.deploy("", `"rate": {"limit": 2, "per": "3s"}`)
 		var runs []*runnerv1.Run
 		for i := range 7 {
@@ -66,7 +66,7 @@ func TestARateHoldsEvenWhenWorkersComeBackToAFullQueue(t *testing.T) {
 }
 
 func TestADebounceStartsOnlyTheLastInputOfEachKey(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		m.deploy("", `"debounce": {"period": "3s", "max_wait": "9s", "key": "${input[0]}"}`)
 		m.deploy("", `"slug": "listener", "triggers": [{"kind": "workflow_run", "workflows": ["w"], "conclusions": ["cancelled"]}]`)
 		first := m.begin(&runnerv1.StartRunRequest{InputJson: "[1,1]"})
@@ -92,7 +92,7 @@ func TestADebounceStartsOnlyTheLastInputOfEachKey(t *testing.T) {
 }
 
 func TestATimeoutCountsFromTheStartAndIncludesWaits(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		m.deploy("", `"timeout": "4s", "retry": {"max_attempts": 3}, "concurrency": {"mode": "serial"}`)
 		working, parked := m.begin(&runnerv1.StartRunRequest{}).GetId(), m.begin(&runnerv1.StartRunRequest{}).GetId()
 		state := func(id string) string { r := m.get(id); return fmt.Sprint(r.GetStatus(), " ", r.GetError().GetCode()) }
@@ -114,7 +114,7 @@ func TestATimeoutCountsFromTheStartAndIncludesWaits(t *testing.T) {
 }
 
 func TestARetryKeepsWhatFinishedAndOnlyTheLastFailureIsSeen(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		m.deploy("", `"retry": {"max_attempts": 3, "backoff": "2s"}`)
 		m.deploy("", `"slug": "child", "runs_on": {"kind": "self-hosted"}`)
 		m.deploy("", `"slug": "listener", "triggers": [{"kind": "workflow_run", "workflows": ["w"]}]`)
@@ -160,7 +160,7 @@ func TestARetryKeepsWhatFinishedAndOnlyTheLastFailureIsSeen(t *testing.T) {
 }
 
 func TestSomeFailuresAreNotRetried(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		m.deploy("", `"retry": {"max_attempts": 3, "backoff": "1m"}`)
 		m.deploy("staging", `"retry": {"max_attempts": 3, "backoff": "1m"}, "timeout": "30s"`)
 		for why, environment := range map[*apiv1.Error]string{

@@ -14,7 +14,7 @@ import (
 func title(n int) string { return fmt.Sprintf(`"title": "v%d"`, n) }
 
 // running gives the version that a new run has in the base, in staging and in production.
-func (m *team) running() string {
+func (m *testOrg) running() string {
 	var versions []string
 	for _, environment := range []string{"base", "staging", "production"} {
 		resp, err := m.runs.StartRun(m.owner, &runnerv1.StartRunRequest{Workflow: "w", Environment: environment})
@@ -28,7 +28,7 @@ func (m *team) running() string {
 }
 
 func TestAnEnvironmentChangesOnlyByItsOwnReleasesOrTheBases(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		promote := func(from, to string, expected uint32) string {
 			return refusal(m.workflows.PromoteWorkflow(m.admin, &runnerv1.PromoteWorkflowRequest{Workflow: "w", From: from, To: to, ExpectedVersion: expected}))
 		}
@@ -80,7 +80,7 @@ func TestAnEnvironmentChangesOnlyByItsOwnReleasesOrTheBases(t *testing.T) {
 }
 
 func TestAProtectedEnvironmentHasNoWayRound(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		const release, start = "FORBIDDEN .*protected.*role owner", "FORBIDDEN .*protected.*role admin"
 		m.deploy("", title(1))
 		m.want("who followed the base", m.protect("production", apiv1.Role_ROLE_OWNER, apiv1.Role_ROLE_ADMIN), `\[w\]`)
@@ -131,7 +131,7 @@ func TestAProtectedEnvironmentHasNoWayRound(t *testing.T) {
 }
 
 func TestARunThatFailedOnAVersionThatWasRolledBackRetriesOnTheOlderOne(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		m.deploy("", title(1))
 		m.deploy("", title(2))
 		failed := m.begin(&runnerv1.StartRunRequest{})

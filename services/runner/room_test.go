@@ -133,8 +133,8 @@ func TestAWaitingAskKeepsNoPrompt(t *testing.T) {
 		if grown := liveBytes() - before; grown > calls*rpc.LargeBytes/2 {
 			t.Errorf("%d waiting calls hold %d KiB", calls, grown>>10)
 		}
-		whole := func(g *runnerv1.Gate) bool { return g.GetPrompt() == prompt }
-		must(p.rows.AnswerAll(t.Context(), p.org, a.GetRunId(), "k", "", "1", time.Now(), whole))
+		whole := func(g *store.Gate) bool { return g.GetPrompt() == prompt }
+		must(p.rows.AnswerAll(t.Context(), p.org, a.GetRunId(), "k", store.Answerer{}, "1", time.Now(), whole))
 		asking.Wait()
 	})
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // post delivers to the endpoint "h", and returns the delivery as it was kept.
-func (m *team) post(body string, headers map[string]string) *runnerv1.Delivery {
+func (m *testOrg) post(body string, headers map[string]string) *runnerv1.Delivery {
 	_, _ = m.deliveries.Deliver(m.t.Context(), &runnerv1.DeliverRequest{Name: "h", Body: []byte(body), Headers: headers, RequestId: rpc.NewID()})
 	return must(m.deliveries.ListDeliveries(m.member, &runnerv1.ListDeliveriesRequest{Webhook: "h"})).GetDeliveries()[0]
 }
@@ -25,7 +25,7 @@ func outcomes(d *runnerv1.Delivery) string {
 }
 
 func TestACronTriggerFiresInItsOwnEnvironmentFromItsRelease(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		cron := func(environments ...string) (fields string) {
 			for _, name := range environments {
 				fields += fmt.Sprintf(`{"kind": "cron", "expr": "30 * * * * *", "environment": %q, "input": {"n": 7}, "tags": {"n": "${input.n}"}},`, name)
@@ -49,7 +49,7 @@ func TestACronTriggerFiresInItsOwnEnvironmentFromItsRelease(t *testing.T) {
 }
 
 func TestAWorkflowRunTriggerHoldsToItsEnvironmentAndCondition(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		m.deploy("", "")
 		m.deploy("", `"slug": "anywhere", "triggers": [{"kind": "workflow_run", "workflows": ["w"], "if": "input.output.total > 5"}]`)
 		m.deploy("", `"slug": "staged", "triggers": [{"kind": "workflow_run", "workflows": ["w"], "environment": "staging"}]`)
@@ -68,7 +68,7 @@ func TestAWorkflowRunTriggerHoldsToItsEnvironmentAndCondition(t *testing.T) {
 }
 
 func TestADeliverySaysWhyItStartedNoRunAndCanBeSentAgain(t *testing.T) {
-	inTeam(t, func(_ *testing.T, m *team) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		hook := func(condition string) string {
 			trigger := `{"kind": "webhook", "name": "h", "if": %q, "environment": %q, "tags": {"order": "${input.id}"}},`
 			return `"triggers": [` + fmt.Sprintf(trigger, condition, "staging") + fmt.Sprintf(trigger, condition, "production") + `]`

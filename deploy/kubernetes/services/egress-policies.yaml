@@ -18,7 +18,7 @@ spec:
             matchLabels: { kubernetes.io/metadata.name: monitoring }
       ports: [{ port: 4317 }, { port: 4318 }]
 ---
-# PostgreSQL, Redis, and the targets of notifications.
+# PostgreSQL, Redis, and the targets of notifications: HTTPS, Slack and mail servers.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: { name: egress-runner }
@@ -27,9 +27,9 @@ spec:
     matchLabels: { app.kubernetes.io/component: runner }
   policyTypes: [Egress]
   egress:
-    - ports: [{ port: 5432 }, { port: 6379 }, { port: 443 }]
+    - ports: [{ port: 5432 }, { port: 6379 }, { port: 443 }, { port: 465 }, { port: 587 }]
 ---
-# PostgreSQL and Vault.
+# PostgreSQL, Vault, and orgs' identity providers.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: { name: egress-auth }
@@ -38,7 +38,7 @@ spec:
     matchLabels: { app.kubernetes.io/component: auth }
   policyTypes: [Egress]
   egress:
-    - ports: [{ port: 5432 }, { port: 8200 }]
+    - ports: [{ port: 5432 }, { port: 8200 }, { port: 443 }]
 ---
 # PostgreSQL.
 apiVersion: networking.k8s.io/v1

@@ -73,6 +73,7 @@ func deployed(resp *runnerv1.DeployWorkflowResponse) string {
 }
 
 func (s *session) deploy(built *bundle.Result, environment string, catchUp runnerv1.CatchUp) (*runnerv1.DeployWorkflowResponse, error) {
+	s.warnOfChannels(built.Descriptor)
 	req := &runnerv1.DeployWorkflowRequest{PackageDigest: built.Digest, Environment: environment, CatchUp: catchUp}
 	return withPackage(s, built, runnerv1.NewWorkflowServiceClient(s.conn).DeployWorkflow, req)
 }

@@ -199,10 +199,6 @@ func TestUnsupported(t *testing.T) {
 	if f == nil || f.Code != fault.Unsupported || !strings.HasSuffix(f.Message, ": "+want) {
 		t.Errorf("got %v", f)
 	}
-	mail := parse(t, with(`"notifications":[{"on":"failure","channel":"email","target":"a@example.com"}]`))
-	if err := mail.Unsupported(); err == nil || !strings.Contains(err.Error(), "notifications[0] (email)") {
-		t.Errorf("got %v", err)
-	}
 	if _, err := descriptor.Parse("w.json", []byte(with(`"notifications":[{"on":"failure","channel":"webhook","target":"example.com"}]`))); err == nil {
 		t.Error("a target that is no URL was taken")
 	}

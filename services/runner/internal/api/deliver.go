@@ -56,6 +56,11 @@ func (s *Server) startRuns(ctx context.Context, d *store.Delivery, meant recipie
 	if err != nil {
 		return nil, err
 	}
+	if d.Summary.GetRedeliveryOf() != "" { // Whoever sends it again is its runs' starter.
+		sender := userActor(ctx)
+		maps.Copy(sender, req.Actor)
+		req.Actor = sender
+	}
 	event := launch.Event{Input: descriptor.NewInput(req.Input), Headers: d.Request.GetHeaders()}
 	attached, err := s.Store.Attached(ctx, d.OrgID, name)
 	if err := cmp.Or(err, s.Room(d.OrgID)); err != nil {

@@ -60,6 +60,9 @@ func (c *change) forgetFailures(ctx context.Context, r *run.Run) error {
 	if err != nil {
 		return err
 	}
+	if err := c.updateMessages(ctx, r, ""); err != nil {
+		return err
+	}
 	// A child that failed gives up its key, so the same call starts a new one.
 	return c.Exec(ctx, `UPDATE runner_runs SET request_id = '' WHERE parent_id = $1 AND parent_id <> '' AND awaited AND status IN ($2, $3)`,
 		r.ID, int32(run.Failed), int32(run.Cancelled))
