@@ -27,6 +27,8 @@ var benchmarks = []benchmark{
 	{"run-rate", runRate},
 	{"run-held", runHeld},
 	{"stored-runs", storedRuns},
+	{"search-sqlite", searchSQLite},
+	{"search-postgres", searchPostgres},
 	{"agent-step", agentStep},
 	{"agent-streams", agentStreams},
 	{"agent-slow", slowAgents},

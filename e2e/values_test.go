@@ -60,8 +60,8 @@ func TestNoArgumentOfACallIsIgnored(t *testing.T) {
 	t.Parallel()
 	c := sharedDev(t)
 	c.play(t, job{body: `const { step } = await import("@trestle/sdk"), said = (e) => e.message;
-		return [await parallel([() => 1], { concurrency: 10 }).catch(said), await step("s", () => 1, { retries: 3 }).catch(said)];`}).
-		returned(`["parallel() has no option \"concurrency\": it takes one argument","step() has no option \"retries\""]`)
+		return [await parallel([() => 1], { limit: 10 }).catch(said), await step("s", () => 1, { attempts: 3 }).catch(said)];`}).
+		returned(`["parallel() has no option \"limit\"","step() has no option \"attempts\""]`)
 	c.play(t, job{define: `export default Chain({ id: "c", steps: [node("t", (_, ctx) => Promise.all([
 		() => ctx.step("s", () => 1, { a: 1 }), () => ctx.sleep(1, { b: 1 }), () => ctx.state.set("k", 1, { c: 1 }), () => ctx.progress("", 1, { d: 1 }),
 		() => ctx.approve("?", { e: 1 }), () => ctx.ask("?", { f: 1 }), () => ctx.waitFor("x", { g: 1 }),

@@ -176,25 +176,35 @@ func schemaOf(message protoreflect.MessageDescriptor) map[string]any {
 	properties := map[string]any{}
 	for i := range message.Fields().Len() {
 		field := message.Fields().Get(i)
-		schema := map[string]any{"type": "integer"}
-		switch field.Kind() {
-		case protoreflect.StringKind:
-			schema["type"] = "string"
-		case protoreflect.BoolKind:
-			schema["type"] = "boolean"
-		case protoreflect.MessageKind:
-			schema = schemaOf(field.Message())
-		case protoreflect.EnumKind:
-			var names []protoreflect.Name
-			for j := 1; j < field.Enum().Values().Len(); j++ {
-				names = append(names, field.Enum().Values().Get(j).Name())
-			}
-			schema = map[string]any{"type": "string", "enum": names}
-		}
-		if field.IsList() {
-			schema = map[string]any{"type": "array", "items": schema}
-		}
-		properties[field.JSONName()] = schema
+		properties[field.JSONName()] = schemaOfField(field)
 	}
 	return map[string]any{"type": "object", "properties": properties, "additionalProperties": false}
+}
+
+func schemaOfField(field protoreflect.FieldDescriptor) map[string]any {
+	if field.IsMap() {
+		return map[string]any{"type": "object", "additionalProperties": schemaOfField(field.MapValue())}
+	}
+	schema := map[string]any{"type": "integer"}
+	switch field.Kind() {
+	case protoreflect.StringKind:
+		schema["type"] = "string"
+	case protoreflect.BoolKind:
+		schema["type"] = "boolean"
+	case protoreflect.MessageKind:
+		schema = schemaOf(field.Message())
+		if field.Message().FullName() == "google.protobuf.Timestamp" {
+			schema = map[string]any{"type": "string", "format": "date-time"}
+		}
+	case protoreflect.EnumKind:
+		var names []protoreflect.Name
+		for j := 1; j < field.Enum().Values().Len(); j++ {
+			names = append(names, field.Enum().Values().Get(j).Name())
+		}
+		schema = map[string]any{"type": "string", "enum": names}
+	}
+	if field.IsList() {
+		return map[string]any{"type": "array", "items": schema}
+	}
+	return schema
 }

@@ -23,8 +23,10 @@ var mcpTools = []mcpTool{
 	{"delete_schedule", "runner.v1.ScheduleService/DeleteSchedule", "Delete a schedule that is not in a descriptor.", ""},
 
 	{"trigger_run", "runner.v1.RunService/StartRun",
-		"Start a run of a workflow. inputJson is JSON text. " + aboutWait, `{"modelScript":""}`},
-	{"list_runs", "runner.v1.RunService/ListRuns", "List runs, newest first.", ""},
+		"Start a run of a workflow. inputJson is JSON text. tags are names with values to find it by, and a higher priority (-100 to 100) goes first. " + aboutWait, `{"modelScript":""}`},
+	{"list_runs", "runner.v1.RunService/ListRuns",
+		`List runs, newest first, that pass all filters: tags (names with values), since and until (ISO times of creation), ` +
+			`environment (a name, or "base") and errorCode. With count, it also gives their total.`, ""},
 	{"get_run", "runner.v1.RunService/GetRun", "Read a run's status, input, output, error and usage. " + aboutWait, ""},
 	{"get_run_events", "runner.v1.RunService/StreamEvents",
 		"Read a run's next events, up to 500. For more, call again with afterCursor set to the last one's cursor.", `{"follow":false}`},

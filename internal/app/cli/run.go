@@ -25,6 +25,8 @@ import (
 // runOptions are the flags of a command that starts a run.
 type runOptions struct {
 	input, environment, requestID, script, record string
+	tags                                          []string
+	priority                                      int32
 	noWait, verbose                               bool
 	flags                                         *pflag.FlagSet
 }
@@ -33,6 +35,8 @@ func (o *runOptions) bind(cmd *cobra.Command) {
 	o.flags = pflag.NewFlagSet("", pflag.ContinueOnError)
 	o.flags.StringVarP(&o.input, "input", "i", "", "the run's input: `JSON`, @FILE, or - for standard input")
 	o.flags.StringVarP(&o.environment, "environment", "e", "", "run with this environment's variables and secrets")
+	o.flags.StringArrayVar(&o.tags, "tag", nil, "give the run a tag to find it by, as `NAME=VALUE`; may be repeated")
+	o.flags.Int32Var(&o.priority, "priority", 0, "a number `N` from -100 to 100: among the workflow's queued runs, a higher one goes first")
 	o.flags.StringVar(&o.requestID, "request-id", "", "start at most one run with this `ID`, however often the command is repeated")
 	o.flags.StringVar(&o.script, "script", "", "answer model calls from this `FILE`, with no provider")
 	o.flags.StringVar(&o.record, "record", "", "write the model's replies to this `FILE`, for --script")
@@ -62,7 +66,13 @@ func runCommand() *cobra.Command {
 }
 
 func (o *runOptions) request() (req *runnerv1.StartRunRequest, err error) {
-	req = &runnerv1.StartRunRequest{Environment: o.environment, RequestId: o.requestID}
+	req = &runnerv1.StartRunRequest{Environment: o.environment, RequestId: o.requestID, Priority: o.priority}
+	if o.priority < -100 || o.priority > 100 {
+		return nil, fault.New(fault.Validation, "--priority is %d, and must be from -100 to 100", o.priority)
+	}
+	if req.Tags, err = parseTags(o.tags); err != nil {
+		return nil, err
+	}
 	if req.InputJson, err = readInput("--input", o.input); err != nil || o.script == "" {
 		return req, err
 	}

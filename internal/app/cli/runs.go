@@ -15,8 +15,9 @@ import (
 )
 
 type runsOptions struct {
-	workflow, status string
-	limit            uint32
+	runFilter
+	limit uint32
+	count bool
 
 	logs, follow, verbose, jsonStream bool
 	channels                          []string
@@ -26,7 +27,7 @@ type runsOptions struct {
 }
 
 var (
-	listFlags       = []string{"workflow", "status", "limit"}
+	listFlags       = append([]string{"limit", "count"}, filterFlags...)
 	eventFlags      = []string{"logs", "follow", "verbose", "stream", "json-stream"}
 	transcriptFlags = []string{"transcript", "request"}
 	// payloadFields can be 25 MiB each, so a run has them only when it is read alone.
@@ -36,11 +37,8 @@ var (
 func runsCommand() *cobra.Command {
 	var o runsOptions
 	cmd := withJSON(remote("runs [RUN] [AGENT]", "List runs, or show one, its events or what its agents' models saw", func(s *session, args []string) error {
-		firstSet := func(names []string) string {
-			return append(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !s.cmd.Flags().Changed(name) }), "")[0]
-		}
 		one := len(args) > 0 && args[0] != "list"
-		forList, forEvents, forTranscript := firstSet(listFlags), firstSet(eventFlags), firstSet(transcriptFlags)
+		forList, forEvents, forTranscript := firstSet(s.cmd, listFlags), firstSet(s.cmd, eventFlags), firstSet(s.cmd, transcriptFlags)
 		agent := ""
 		if len(args) > 1 {
 			agent = args[1]
@@ -66,10 +64,11 @@ func runsCommand() *cobra.Command {
 		return showRun(s, args[0])
 	}))
 	cmd.AddCommand(retryCommand())
+	o.bind(cmd)
 	f := cmd.Flags()
-	f.StringVar(&o.workflow, "workflow", "", "list only this workflow's runs")
-	f.StringVar(&o.status, "status", "", "list only runs with this status")
 	f.Uint32Var(&o.limit, "limit", 20, "most runs to list")
+	f.BoolVar(&o.count, "count", false, "print only how many runs there are")
+	cmd.MarkFlagsMutuallyExclusive("limit", "count")
 	f.BoolVar(&o.logs, "logs", false, "show the run's progress and what it printed")
 	f.BoolVarP(&o.follow, "follow", "f", false, "show events until the run ends, and exit 0 only if it completed")
 	f.BoolVarP(&o.verbose, "verbose", "v", false, "show every channel, with what agents say, what tools return, and every request and command")
@@ -80,26 +79,41 @@ func runsCommand() *cobra.Command {
 	return cmd
 }
 
-func (o *runsOptions) list(s *session) (err error) {
-	req := &runnerv1.ListRunsRequest{Workflow: o.workflow}
-	if o.status != "" {
-		if req.Status, err = show.ParseEnum[runnerv1.RunStatus]("--status", o.status); err != nil {
-			return err
+func (o *runsOptions) list(s *session) error {
+	req, err := o.runFilter.request()
+	if err != nil {
+		return err
+	}
+	if o.count {
+		req.Count, req.PageSize = true, 1
+		resp, err := runnerv1.NewRunServiceClient(s.conn).ListRuns(s.ctx, req)
+		if err == nil {
+			_, err = fmt.Println(resp.GetTotalCount())
 		}
+		return err
 	}
 	runs, err := paged(o.limit, func(size uint32, token string) ([]*runnerv1.Run, string, error) {
 		req.PageSize, req.PageToken = size, token
 		resp, err := runnerv1.NewRunServiceClient(s.conn).ListRuns(s.ctx, req)
 		return resp.GetRuns(), resp.GetNextPageToken(), err
 	})
-	return listing(s.cmd, runs, err, "No runs.", "ID WORKFLOW STATUS CREATED TOOK COST", func(r *runnerv1.Run) []string {
+	header := "ID WORKFLOW STATUS CREATED TOOK COST"
+	tagged := slices.ContainsFunc(runs, func(r *runnerv1.Run) bool { return len(r.GetTags()) > 0 })
+	if tagged {
+		header += " TAGS"
+	}
+	return listing(s.cmd, runs, err, "No runs.", header, func(r *runnerv1.Run) []string {
 		status := show.Enum(r.GetStatus())
 		if r.GetNeedsWorker() {
 			status += " (no worker)"
 		} else if failed := progress.FailedBranches(r); failed != "" {
 			status += " (" + failed + ")"
 		}
-		return []string{r.GetId(), r.GetWorkflow(), status, show.Time(r.GetCreateTime()), show.Span(r.GetStartTime(), r.GetEndTime()), show.Cost(r.GetUsage())}
+		row := []string{r.GetId(), r.GetWorkflow(), status, show.Time(r.GetCreateTime()), show.Span(r.GetStartTime(), r.GetEndTime()), show.Cost(r.GetUsage())}
+		if tagged {
+			row = append(row, show.Clip(showTags(r.GetTags()), 60))
+		}
+		return row
 	}, payloadFields...)
 }
 
@@ -113,6 +127,7 @@ func showRun(s *session, id string) error {
 		err := show.Fields(os.Stdout, "Run", r.GetId(), "Workflow", fmt.Sprintf("%s, version %d", r.GetWorkflow(), r.GetWorkflowVersion()),
 			"Environment", r.GetEnvironment(), "Status", show.Enum(r.GetStatus()), "Waiting", r.GetQueuedReason(),
 			"Behind run", r.GetBehindRunId(), "Parent run", r.GetParentRunId(), "Retry of", r.GetRetryOfRunId(),
+			"Tags", showTags(r.GetTags()), "Priority", unlessZero(r.GetPriority()), "Retries", unlessZero(r.GetRetries()), "Deadline", show.Time(r.GetDeadline()),
 			"Attempts", fmt.Sprint(r.GetAttempt()), "Created", show.Time(r.GetCreateTime()), "Took", show.Span(r.GetStartTime(), r.GetEndTime()),
 			"Model", model, "Usage", show.Usage(r.GetUsage()), "Input", show.Clip(r.GetInputJson(), 2000), "Output", show.Clip(r.GetOutputJson(), 2000))
 		progress.Troubles(os.Stdout, r)
@@ -121,6 +136,13 @@ func showRun(s *session, id string) error {
 		}
 		return err
 	})
+}
+
+func unlessZero[N int32 | uint32](n N) string {
+	if n == 0 {
+		return ""
+	}
+	return fmt.Sprint(n)
 }
 
 func (o *runsOptions) events(s *session, id string) error {
@@ -160,18 +182,32 @@ func (o *runsOptions) events(s *session, id string) error {
 }
 
 func cancelCommand() *cobra.Command {
-	return withJSON(remote("cancel RUN", "Cancel a queued or running run", func(s *session, args []string) error {
+	batch := &runBatch{verb: "cancel", past: "Cancelled"}
+	cmd := withJSON(remote("cancel [RUN]", "Cancel a queued or running run, or all that some filters find", func(s *session, args []string) error {
+		if many, err := batch.wanted(s.cmd, args); err != nil {
+			return err
+		} else if many {
+			return batch.cancel(s)
+		}
 		resp, err := runnerv1.NewRunServiceClient(s.conn).CancelRun(s.ctx, &runnerv1.CancelRunRequest{Id: args[0]})
 		return result(s.cmd, resp.GetRun(), err, func() error {
 			return done(nil, "Run %s is %s.", resp.GetRun().GetId(), show.Enum(resp.GetRun().GetStatus()))
 		}, payloadFields...)
 	}))
+	batch.bind(cmd)
+	return cmd
 }
 
 func retryCommand() *cobra.Command {
 	var o runOptions
 	req := new(runnerv1.RetryRunRequest)
-	cmd := withJSON(remote("retry RUN", "Start a new run that keeps a failed run's finished work, and print its output", func(s *session, args []string) error {
+	batch := &runBatch{verb: "retry", past: "Retried"}
+	cmd := withJSON(remote("retry [RUN]", "Start a new run that keeps a failed run's finished work, for one run or for all that some filters find", func(s *session, args []string) error {
+		if many, err := batch.wanted(s.cmd, args); err != nil {
+			return err
+		} else if many {
+			return batch.retry(s, req.GetLatest())
+		}
 		worker := s.startWorker(!o.noWait)
 		defer worker.close()
 		req.Id = args[0]
@@ -184,6 +220,7 @@ func retryCommand() *cobra.Command {
 		}
 		return o.await(s, run, worker, nil)
 	}))
+	batch.bind(cmd)
 	f := cmd.Flags()
 	f.BoolVar(&req.Latest, "latest", false, "run the workflow's released version, not the one that failed")
 	f.StringVar(&req.RequestId, "request-id", "", "start at most one run with this `ID`, however often the command is repeated")

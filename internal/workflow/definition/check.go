@@ -16,8 +16,11 @@ import (
 )
 
 const (
-	maxProblems = 50
-	maxTools    = 400
+	maxProblems       = 50
+	maxTools          = 400
+	maxRetries        = 1000
+	maxFactor         = 100
+	maxWaitMs   int64 = 365 * 24 * 60 * 60 * 1000
 )
 
 var (
@@ -185,6 +188,18 @@ func (c *checker) part(path, name string) {
 	c.need(pathPart.MatchString(name), "%s has the id or key %q, which cannot be part of a path", path, name)
 }
 
+func (c *checker) tries(path string, t Tries) {
+	c.need(t.Retries >= 0 && t.Retries <= maxRetries, "the retries of %s must be from 0 to %d", path, maxRetries)
+	c.need(t.TimeoutMs >= 0 && t.TimeoutMs <= maxWaitMs, "the timeoutMs of %s must be from 0 to 365 days", path)
+	b := t.Backoff
+	if t.Retries == 0 {
+		c.need(b == Backoff{}, "%s has a backoff, and no retries", path)
+		return
+	}
+	c.need(b.InitialMs >= 0 && b.InitialMs <= b.MaxMs && b.MaxMs <= maxWaitMs && b.Factor >= 1 && b.Factor <= maxFactor,
+		"the backoff of %s needs a factor from 1 to %d, and a maxMs from its initialMs to 365 days", path, maxFactor)
+}
+
 func (c *checker) node(d *Definition, n *Node, path string, depth int) {
 	if c.nodes++; !c.need(depth <= MaxDepth && c.nodes <= maxNodes, "the workflow is nested over %d deep, or has over %d nodes", MaxDepth, maxNodes) {
 		return
@@ -203,6 +218,10 @@ func (c *checker) node(d *Definition, n *Node, path string, depth int) {
 		c.need(!slices.ContainsFunc(n.Switch.Cases, func(c Child) bool { return c.Key == "default" }), "%s has a case named default", path)
 	case KindMap:
 		c.need(n.Map.Over.Fn, "%s needs over", path)
+	case KindSlot:
+		c.tries(path, n.Slot.Tries)
+		fans := n.Slot.Run.Kind() == KindMap || n.Slot.Run.Kind() == KindParallel
+		c.need(n.Slot.Concurrency == 0 || n.Slot.Concurrency > 0 && fans, "the concurrency of %s must be at least 1, and needs a Map or a Parallel", path)
 	case KindLoop:
 		c.need(n.Loop.Decide.Fn, "%s needs decide", path)
 		if n.Loop.Verify.Kind() == KindFunction {

@@ -50,8 +50,26 @@ type Node struct {
 		ID    string   `json:"id"`
 		Input Function `json:"input"`
 		Run   *Node    `json:"run"`
+		Tries
+		// Concurrency bounds the Map or the Parallel that it runs. 0 means that only the worker does.
+		Concurrency int `json:"concurrency"`
 	} `json:"slot"`
 	Function
+}
+
+// Tries says how often a slot runs a child that fails, and how long each try may take.
+type Tries struct {
+	Retries int     `json:"retries"`
+	Backoff Backoff `json:"backoff"`
+	// TimeoutMs is 0 for none.
+	TimeoutMs int64 `json:"timeoutMs"`
+}
+
+// Backoff is a wait that grows by a factor after each try.
+type Backoff struct {
+	InitialMs int64   `json:"initialMs"`
+	Factor    float64 `json:"factor"`
+	MaxMs     int64   `json:"maxMs"`
 }
 
 // Function stands for one of the program's.

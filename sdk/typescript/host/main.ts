@@ -5,7 +5,7 @@
 import { getEventListeners } from "node:events";
 import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { HostError } from "../src/errors.js";
+import { HostError, tryEnded } from "../src/errors.js";
 import { freezeContext, swapHost, untilAborted } from "../src/host.js";
 import { fromJson } from "../src/json.js";
 import type { Context } from "../src/types.js";
@@ -68,6 +68,7 @@ function failForStrayErrors(): void {
     // Calls that nobody awaits must not cut a cancelled program's clean-up short.
     if (signal.aborted && thrown === signal.reason) return;
     const failure = failureOf(thrown);
+    if (failure.code === "TRY_ENDED") return; // Nor must those of a try that has failed keep the next from being made.
     finish({ failure: { ...failure, hint: failure.hint || hint } });
   };
   process.on("uncaughtException", (thrown) => fail(thrown, "it was thrown in a callback, where nothing caught it"));
@@ -97,7 +98,7 @@ function withInputHint(failure: Failure, thrown: unknown, run: Run): Failure {
 async function execute(start: Start): Promise<Finish> {
   const { bundle = "" } = start;
   const context = contextOf(start);
-  swapHost(platformHost(context, signal, start.apiUrl ?? ""));
+  swapHost(platformHost(context, signal, start.apiUrl ?? "", new Map(Object.entries(start.tags ?? {}) as [string, string][])));
   // Where skills() and plugin() look.
   Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: dirname(bundle), workspace: start.workspaceDir });
   const program = (await import(pathToFileURL(bundle).href)) as { default?: unknown };
@@ -162,6 +163,7 @@ listen((message) => {
   else if (message.reply) settle(message.reply);
   else if (message.toolCall) runTool(message.toolCall);
   else if (message.abort) abort(new HostError("CANCELLED", "the call was cancelled"), message.abort);
+  else if (message.tryEnded) abort(tryEnded(), message.tryEnded);
   else if (message.cancel) {
     const reason = new HostError("CANCELLED", "the run was cancelled");
     setRecording(false); // No attempt follows, and the program must be able to clean up.

@@ -1,10 +1,10 @@
 // The host behind the SDK in a real run: it passes calls to the worker.
 
-import { HostError } from "../src/errors.js";
-import type { Host, StepOutcome } from "../src/host.js";
+import { HostError, tryEnded } from "../src/errors.js";
+import type { Host, StepOutcome, StepSettings } from "../src/host.js";
 import { fromJson, toJson } from "../src/json.js";
 import type {
-  AgentAttachment, AgentOptions, ApprovalFunction, Context, McpServerRef, ShellOptions, ShellResult, StepOptions, ToolDef, UsageDimension,
+  AgentAttachment, AgentOptions, ApprovalFunction, Context, McpServerRef, ShellOptions, ShellResult, StepTry, ToolDef, UsageDimension,
   UsageSnapshot,
 } from "../src/types.js";
 import { isValidator, jsonSchemaOf, parse, validatorOf } from "../src/validator.js";
@@ -28,23 +28,31 @@ export type Dispatch = (name: string, inputJson: string, signal: AbortSignal) =>
 
 const dispatched = new Map<number, AbortController>();
 
+/** Runs the function of a ToolCall with a signal that `abort` reaches. */
+async function abortable<T>(id: number, fn: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const controller = new AbortController();
+  dispatched.set(id, controller);
+  try {
+    return await fn(controller.signal);
+  } finally {
+    dispatched.delete(id);
+  }
+}
+
 /** Makes a call of a declarative workflow's. */
 export function askDeclarative(call: Call, offered?: { dispatch: Dispatch }): Promise<Reply> {
   if (!offered) return ask(call);
-  return ask(call, async ({ id = 0, name = "", inputJson = "", scope = "" }) => {
-    const controller = new AbortController();
-    dispatched.set(id, controller);
-    try {
-      return { text: await inScope(scope, false, () => offered.dispatch(name, inputJson, controller.signal)) };
-    } finally {
-      dispatched.delete(id);
-    }
-  });
+  return ask(call, async ({ id = 0, name = "", inputJson = "", scope = "" }) => ({
+    text: await abortable(id, (signal) => inScope(scope, false, () => offered.dispatch(name, inputJson, signal))),
+  }));
 }
 
 /** Aborts the signal of one dispatched ToolCall, or of all. */
 export function abort(reason: unknown, id?: number): void {
-  for (const [running, controller] of dispatched) if (id === undefined || id === running) controller.abort(reason);
+  // Listeners run in the scope of whoever aborts, and are part of a step or a tool, in which nothing is recorded.
+  unrecorded(() => {
+    for (const [running, controller] of dispatched) if (id === undefined || id === running) controller.abort(reason);
+  });
 }
 
 function describeTool(tool: ToolDef): InlineTool {
@@ -136,10 +144,20 @@ async function shell(command: string, options?: ShellOptions): Promise<ShellResu
   return { exitCode, stdout: decode(stdout), stderr: decode(stderr) };
 }
 
-async function step(name: string, fn: () => Promise<StepOutcome>, options?: StepOptions): Promise<StepOutcome> {
-  const { valueJson = "", thrownJson } = await ask({ step: { name }, writes: options?.effects === "write" }, async ({ scope = "" }) => {
-    const { json, threw } = await inScope(scope, false, fn);
-    return { text: json, isError: threw };
+async function step(name: string, fn: (current: StepTry) => Promise<StepOutcome>, { writes, retries, backoff, timeoutMs }: StepSettings): Promise<StepOutcome> {
+  const call: Call["step"] = {
+    name,
+    retries,
+    backoff: backoff && { initialMs: String(backoff.initialMs), factor: backoff.factor, maxMs: String(backoff.maxMs) },
+    timeoutMs: timeoutMs?.toString(),
+  };
+  const { valueJson = "", thrownJson } = await ask({ step: call, writes }, async ({ id = 0, scope = "", tryNumber = 1 }) => {
+    const { json, threw, fatal } = await abortable(id, async (signal) => {
+      const outcome = await inScope(scope, false, () => fn({ signal, attempt: tryNumber }));
+      if (outcome.threw && (retries || timeoutMs)) abort(tryEnded(), id); // What it has left running must not overlap with the next try.
+      return outcome;
+    });
+    return { text: json, isError: threw, fatal };
   });
   return { json: thrownJson ?? valueJson, threw: thrownJson !== undefined };
 }
@@ -181,7 +199,7 @@ async function usage(): Promise<UsageSnapshot> {
 }
 
 /** The host of one attempt. */
-export function platformHost(context: Context, signal: AbortSignal, apiUrl: string): Host {
+export function platformHost(context: Context, signal: AbortSignal, apiUrl: string, tags: Map<string, string>): Host {
   return {
     context,
     apiUrl,
@@ -201,6 +219,8 @@ export function platformHost(context: Context, signal: AbortSignal, apiUrl: stri
     branchFailed: (index, error) => send({ branchFailed: { scope: currentScope().name, index, failure: failureOf(error) } }),
     fresh,
     phase: (name, options) => send({ phase: { name, id: options?.id } }),
+    tags,
+    tag: (name, value) => send({ tag: { scope: currentScope().name, name, value } }),
     missing: (name) => new HostError("UNSUPPORTED", `${name}() is not supported by this version of Trestle`, { hint: "upgrade the worker" }),
   };
 }

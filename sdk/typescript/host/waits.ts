@@ -24,11 +24,11 @@ export function waits(ask: (call: Call) => Promise<Reply>): Waits {
       const { durationMs = 0, until }: { durationMs?: number; until?: string | Date } = typeof given === "number" ? { durationMs: given } : given;
       await ask({ sleep: until === undefined ? { durationMs } : { untilMs: new Date(until).getTime() } });
     },
-    async humanInput({ prompt, input, key, assignees, timeout, onTimeout }) {
+    async humanInput({ prompt, input, key, assignees, excludeStarter, timeout, onTimeout }) {
       const timeoutMs = String(Math.ceil(milliseconds(timeout ?? "") ?? 0));
       try {
         const inputJson = toJson("the input of humanInput()", input);
-        const reply = await ask({ humanInput: { prompt, inputJson, key, assignees: assignees?.slice(), timeoutMs } });
+        const reply = await ask({ humanInput: { prompt, inputJson, key, assignees: assignees?.slice(), excludeStarter, timeoutMs } });
         return JSON.parse(reply.valueJson ?? "") as HumanInputResult;
       } catch (error) {
         if (onTimeout && onTimeout !== "fail" && error instanceof HostError && error.code === "HUMAN_INPUT_TIMEOUT") return onTimeout.value;

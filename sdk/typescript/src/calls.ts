@@ -1,4 +1,4 @@
-import { anyString, callable, check, checkArity, checkOptions, effects, invalid, isObject, text, type Rule } from "./check.js";
+import { anyString, callable, check, checkArity, checkOptions, effects, invalid, isInstance, isObject, positive, text, type Rule } from "./check.js";
 import { isRunFatal } from "./errors.js";
 import { branchRunner, call, currentHost, reportBranch } from "./host.js";
 import type * as t from "./types.js";
@@ -28,13 +28,17 @@ export function phase(name: string, options?: t.PhaseOptions): void {
 }
 
 /**
- * Starts every function and waits for all of them. One that fails is shown on the run and
- * gives null; if its error is fatal to the run, that is thrown at the end.
+ * Starts every function, in order and `concurrency` at a time, and waits for all of them. One that fails is shown
+ * on the run and gives null; if its error is fatal to the run, no more are started, and that is thrown at the end.
  */
 export async function parallel<Tasks extends readonly (() => unknown)[] | []>(
   tasks: Tasks,
+  options?: t.ParallelOptions,
 ): Promise<{ -readonly [I in keyof Tasks]: Awaited<ReturnType<Tasks[I]>> | null }> {
-  checkArity("parallel()", arguments, 1, "it starts every function at once; to run fewer, call it with one batch at a time");
+  // In batches.map(parallel), the second argument is an index.
+  const given: t.ParallelOptions | undefined = isObject(options) && !isInstance(options) ? options : undefined;
+  checkArity("parallel()", arguments, given ? 2 : 1, "only options may follow the list, such as { concurrency: 5 }");
+  checkOptions("parallel()", given, { concurrency: positive });
   const all: readonly (() => unknown)[] = tasks;
   check("the argument of parallel()", all, [
     "a list of functions, such as [() => agent(a), () => agent(b)]",
@@ -42,17 +46,20 @@ export async function parallel<Tasks extends readonly (() => unknown)[] | []>(
   ]);
   const fatal: unknown[] = [];
   const inBranch = branchRunner();
-  const results = await Promise.all(
-    all.map(async (task, i) => {
+  const results: unknown[] = all.map(() => null);
+  const waiting = [...all.entries()].reverse();
+  const work = async (): Promise<void> => {
+    for (let next = waiting.pop(); next; next = fatal.length > 0 ? undefined : waiting.pop()) {
+      const [i, task] = next;
       try {
-        return await inBranch(i, task);
+        results[i] = await inBranch(i, task);
       } catch (error) {
         if (isRunFatal(error)) fatal.push(error);
         else inBranch(i, () => reportBranch(i, error));
-        return null;
       }
-    }),
-  );
+    }
+  };
+  await Promise.all(Array.from({ length: Math.min(given?.concurrency ?? Infinity, all.length) }, work));
   if (fatal.length > 0) throw fatal[0];
   return results as never;
 }

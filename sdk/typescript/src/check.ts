@@ -15,6 +15,7 @@ export const flag: Rule = ["true or false", (v) => typeof v === "boolean"];
 export const list: Rule = ["a list", Array.isArray];
 export const object: Rule = ["an object", isObject];
 export const effects: Rule = ['"write"', (v) => v === "write"];
+export const positive: Rule = ["a whole number of at least 1", (v) => Number.isSafeInteger(v) && (v as number) >= 1];
 export const callable: Rule = ["a function", (v) => typeof v === "function"];
 
 /** A VALIDATION error. */

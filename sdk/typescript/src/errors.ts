@@ -31,6 +31,11 @@ export class HostError extends Error {
   }
 }
 
+/** Why the signal of a try aborts once that has failed or timed out. */
+export function tryEnded(): HostError {
+  return new HostError("TRY_ENDED", "the try has failed or timed out");
+}
+
 /** The codes of errors that a program should not catch and carry on from. */
 export const RUN_FATAL_CODES: ReadonlySet<string> = new Set(["BUDGET_EXCEEDED", "CANCELLED"]);
 

@@ -1,4 +1,5 @@
 import { HostError } from "./errors.js";
+import type { TryPolicy } from "./tries.js";
 import type * as t from "./types.js";
 
 type Answer<T> = T | Promise<T>;
@@ -7,6 +8,13 @@ type Answer<T> = T | Promise<T>;
 export interface StepOutcome {
   json: string;
   threw: boolean;
+  /** Another try would not help. */
+  fatal?: boolean;
+}
+
+/** The options of a step, once they are checked. */
+export interface StepSettings extends TryPolicy {
+  writes: boolean;
 }
 
 /** What a host does for each SDK call, once the SDK has checked its arguments. */
@@ -14,7 +22,7 @@ export interface Calls {
   agent: (prompt: string, options?: t.AgentOptions) => unknown;
   shell: (command: string, options?: t.ShellOptions) => Answer<t.ShellResult>;
   sleep: (duration: t.SleepArg) => Answer<void>;
-  step: (name: string, fn: () => Promise<StepOutcome>, options?: t.StepOptions) => Answer<StepOutcome>;
+  step: (name: string, fn: (current: t.StepTry) => Promise<StepOutcome>, settings: StepSettings) => Answer<StepOutcome>;
   humanInput: (options: t.HumanInputOptions) => Answer<t.HumanInputResult>;
   "secrets.get": (name: string) => Answer<string>;
   "usage.get": () => Answer<t.UsageSnapshot>;
@@ -45,6 +53,10 @@ export interface Host {
   /** Runs a function with nothing recorded. */
   fresh?<T>(fn: () => Promise<T>): Promise<T>;
   phase(name: string, options?: t.PhaseOptions): void;
+  /** The run's tags so far, which tag() keeps up to date. */
+  readonly tags: Map<string, string>;
+  /** Gives the run a tag. */
+  tag(name: string, value: string): void;
   /** The error for a call that is not in `calls`. */
   missing(name: keyof Calls): Error;
 }

@@ -4,6 +4,7 @@ export { auth, parallel, phase, runtime, secrets, shell, usage } from "./calls.j
 export { computer } from "./computer.js";
 export { HostError, isRunFatal, RUN_FATAL_CODES, type HostErrorData } from "./errors.js";
 export { fresh, step } from "./step.js";
+export { tag } from "./tag.js";
 export { installTestHost, type TestHost, type TestHostStubs } from "./testing.js";
 export { humanInput, sleep, workflows } from "./waits.js";
 export type * from "./types.js";

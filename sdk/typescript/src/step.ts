@@ -1,9 +1,10 @@
 import { callable, check, checkArity, checkOptions, effects, text } from "./check.js";
-import { HostError } from "./errors.js";
+import { HostError, isRunFatal } from "./errors.js";
 import { call, runFresh, type StepOutcome } from "./host.js";
 import { fromJson, toJson, write, type Written } from "./json.js";
 import { describeThrown, rebuildThrown, type Thrown } from "./thrown.js";
-import type { StepFunction, StepOptions } from "./types.js";
+import { policyOf, TRY_RULES } from "./tries.js";
+import type { StepFunction, StepOptions, StepTry } from "./types.js";
 
 const MAX_BYTES = 25 << 20;
 
@@ -19,22 +20,29 @@ function resultOf(name: string, value: unknown): Written | undefined {
 /**
  * Runs `fn` and records its result, so that it does not run again after a crash.
  * The result, or what `fn` threw, comes back as a copy made through JSON. A name
- * may be used once in each step, tool call or branch of `parallel()`.
+ * may be used once in each step, tool call or branch of `parallel()`. With
+ * `retries`, a try that throws or passes its `timeout` is followed by another.
  */
-export const step: StepFunction = async function <T>(name: string, fn: () => T | Promise<T>, options?: StepOptions): Promise<T> {
-  checkArity("step()", arguments, 3, "to try again or to set a time limit, write that within the function");
+export const step: StepFunction = async function <T>(name: string, fn: (current: StepTry) => T | Promise<T>, options?: StepOptions): Promise<T> {
+  checkArity("step()", arguments, 3);
   check("the name of step()", name, text);
   check("the second argument of step()", fn, callable);
-  checkOptions("step()", options, { effects });
+  checkOptions("step()", options, { effects, ...TRY_RULES });
+  const settings = { ...policyOf("step()", options ?? {}), writes: options?.effects === "write" };
   let written: Written | undefined;
-  const { json, threw } = await call("step", name, async (): Promise<StepOutcome> => {
+  const { json, threw } = await call("step", name, async (current): Promise<StepOutcome> => {
+    let returned = false;
     try {
-      written = resultOf(name, await fn());
-      return { json: written?.json ?? "", threw: false };
+      const value = await fn(current);
+      returned = true;
+      const result = resultOf(name, value);
+      if (!current.signal.aborted) written = result;
+      return { json: result?.json ?? "", threw: false };
     } catch (thrown) {
-      return { json: toJson("what a step threw", describeThrown(thrown)), threw: true };
+      // Work that has succeeded is not done again because its result cannot be kept.
+      return { json: toJson("what a step threw", describeThrown(thrown)), threw: true, fatal: returned || isRunFatal(thrown) };
     }
-  }, options);
+  }, settings);
   if (threw) throw rebuildThrown(JSON.parse(json) as Thrown);
   return (json === "" ? undefined : fromJson(json, written)) as T;
 };

@@ -1,6 +1,6 @@
 import { callable, checkArity, checkOptions, isObject, object, type Rule } from "./check.js";
-import { HostError } from "./errors.js";
-import { freezeContext, swapHost, type Calls, type Host } from "./host.js";
+import { HostError, tryEnded } from "./errors.js";
+import { freezeContext, swapHost, untilAborted, type Calls, type Host, type StepOutcome } from "./host.js";
 import type { Context, PhaseOptions, UsageDimension } from "./types.js";
 
 /** What answers a program's calls in a test. */
@@ -22,6 +22,8 @@ export interface TestHostStubs {
 export interface TestHost {
   /** The signal of every context that this host makes. */
   readonly signal: AbortSignal;
+  /** The tags that the program has set. */
+  readonly tags: Record<string, string>;
   /** Cancels the run: the signal aborts, and open and later calls reject with CANCELLED. */
   cancel(reason?: unknown): void;
   /** Puts back the host that was there before. */
@@ -68,14 +70,42 @@ function fromMap(secrets: Record<string, string>): Calls["secrets.get"] {
   };
 }
 
-function callsOf(stubs: TestHostStubs): Host["calls"] {
+/** The longest time that setTimeout() can wait. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+/** Tries a step as the worker does, but leaves the waits between tries to `sleep`. */
+function stepOf(sleep: Calls["sleep"], cancelled: AbortSignal): Calls["step"] {
+  return async (name, fn, { retries = 0, backoff, timeoutMs }) => {
+    for (let attempt = 1, waitMs = backoff?.initialMs ?? 0; ; attempt++) {
+      cancelled.throwIfAborted();
+      const controller = new AbortController();
+      const timer = timeoutMs && setTimeout(() => controller.abort(tryEnded()), Math.min(timeoutMs, MAX_TIMER_MS));
+      let outcome: StepOutcome | undefined;
+      try {
+        outcome = await untilAborted(cancelled, () => untilAborted(controller.signal, () => fn({ signal: controller.signal, attempt })));
+      } catch (error) {
+        controller.abort(error);
+        cancelled.throwIfAborted();
+        if (attempt > retries) throw new HostError("STEP_TIMEOUT", `step("${name}") took longer than its timeout`);
+      } finally {
+        clearTimeout(timer);
+      }
+      if (outcome?.threw && (retries || timeoutMs)) controller.abort(tryEnded());
+      if (outcome && (!outcome.threw || outcome.fatal || attempt > retries)) return outcome;
+      await sleep(waitMs);
+      if (backoff) waitMs = Math.min(waitMs * backoff.factor, backoff.maxMs);
+    }
+  };
+}
+
+function callsOf(stubs: TestHostStubs, cancelled: AbortSignal): Host["calls"] {
   const zero = (): UsageDimension => ({ spent: 0, cap: null, remaining: null });
-  const { secrets, artifacts, workflows, auth, computer } = stubs;
+  const { secrets, artifacts, workflows, auth, computer, sleep = () => undefined } = stubs;
   return {
     agent: stubs.agent,
     shell: stubs.shell,
-    sleep: stubs.sleep ?? (() => undefined),
-    step: (_name, fn) => fn(),
+    sleep,
+    step: stepOf(sleep, cancelled),
     humanInput: stubs.humanInput,
     "secrets.get": typeof secrets === "object" ? fromMap(secrets) : secrets,
     "usage.get": stubs.usage ?? (() => ({ usd: zero(), tokens: zero(), compute_seconds: zero() })),
@@ -93,7 +123,7 @@ function callsOf(stubs: TestHostStubs): Host["calls"] {
 /**
  * Puts stubs behind the SDK, so that a unit test can call a workflow as a plain
  * function. A call with no stub throws, except that `sleep` returns at once,
- * `step` runs its function, `phase` does nothing and `usage.get` gives zeros.
+ * `step` tries its function, `tag` fills `tags`, `phase` does nothing and `usage.get` gives zeros.
  */
 export function installTestHost(stubs: TestHostStubs = {}): TestHost {
   checkArity("installTestHost()", arguments, 1);
@@ -116,7 +146,9 @@ export function installTestHost(stubs: TestHostStubs = {}): TestHost {
   const host = {
     context: makeContext(),
     apiUrl: "",
-    calls: callsOf(stubs),
+    calls: callsOf(stubs, controller.signal),
+    tags: new Map<string, string>(),
+    tag: () => undefined,
     phase: stubs.phase ?? (() => undefined),
     missing: (name: string) =>
       new HostError("UNSUPPORTED", `${name}() has no stub in this test`, { hint: "give installTestHost() one" }),
@@ -124,6 +156,9 @@ export function installTestHost(stubs: TestHostStubs = {}): TestHost {
   const previous = swapHost(host);
   return {
     signal: controller.signal,
+    get tags() {
+      return Object.fromEntries(host.tags);
+    },
     cancel(reason) {
       const message = reason instanceof Error ? reason.message : reason;
       controller.abort(new HostError("CANCELLED", typeof message === "string" ? message : "the run was cancelled"));

@@ -18,19 +18,56 @@ export type AsJson<T, Path extends 0[] = []> =
   : T extends object ? { [Key in keyof T]: AsJson<T[Key], [0, ...Path]> }
   : T;
 
+/** A wait that grows after each try. */
+export interface BackoffOptions {
+  /** The first wait; "1s". */
+  initial?: string;
+  /** What each wait is multiplied by to give the next; 2. */
+  factor?: number;
+  /** The longest wait; "1h". */
+  max?: string;
+}
+
+/** How a step, or a slot of a flow, is tried again. */
+export interface TryOptions {
+  /** How many more tries may follow the first. An error with `fatal: true` ends them. */
+  retries?: number;
+  /** The wait before the second try, such as "5s", which doubles after each further one. */
+  backoff?: string | BackoffOptions;
+  /** The time that each try has, such as "30s". */
+  timeout?: string;
+}
+
+/** What the function of a step gets. */
+export interface StepTry {
+  /** Aborts when the try has failed or timed out, or the run is cancelled. Hand it to `fetch`. */
+  readonly signal: AbortSignal;
+  /** The number of the try, from 1. */
+  readonly attempt: number;
+}
+
+/** Options of `parallel()`. */
+export interface ParallelOptions {
+  /** How many of the functions may be under way at once. */
+  concurrency?: number;
+}
+
+/** The value of a tag, which is kept as text. */
+export type TagValue = string | number | bigint | boolean;
+
 /** How `step()` runs a function. */
-export interface StepOptions {
+export interface StepOptions extends TryOptions {
   /** With "write", a person decides whether the step runs again after a crash has cut it off. */
   effects?: "write";
 }
 
 /** The type of `step()`. The result keeps its own type unless JSON is known to change it. */
 export interface StepFunction {
-  <T>(name: [T] extends [AsJson<T>] ? string : never, fn: () => T | Promise<T>, options?: StepOptions): Promise<T>;
-  <T>(name: [T] extends [AsJson<T>] ? never : string, fn: () => T | Promise<T>, options?: StepOptions): Promise<AsJson<T>>;
+  <T>(name: [T] extends [AsJson<T>] ? string : never, fn: (current: StepTry) => T | Promise<T>, options?: StepOptions): Promise<T>;
+  <T>(name: [T] extends [AsJson<T>] ? never : string, fn: (current: StepTry) => T | Promise<T>, options?: StepOptions): Promise<AsJson<T>>;
   // Neither of those fits a T that is a type parameter of the caller's.
   // eslint-disable-next-line @typescript-eslint/unified-signatures -- It must come after the second.
-  <T>(name: string, fn: () => T | Promise<T>, options?: StepOptions): Promise<T>;
+  <T>(name: string, fn: (current: StepTry) => T | Promise<T>, options?: StepOptions): Promise<T>;
 }
 
 /** A JSON Schema, as a plain object. */
@@ -67,7 +104,15 @@ export interface TriggerInfo {
 
 /** On whose behalf a run was started. */
 export type Actor = Readonly<
-  | { type: "user"; user_id: string }
+  | {
+      type: "user";
+      user_id: string;
+      /** Set, with `name`, for a person who has signed in. */
+      email?: string;
+      name?: string;
+      /** For an API key: the ID of whoever made it. */
+      key_maker_id?: string;
+    }
   | { type: "workflow"; parent_run_id: string; parent_workflow_id: string; user_id: string }
   | { type: "webhook"; source: string }
   | { type: "cron"; rule: string }
@@ -239,7 +284,10 @@ export interface HumanInputOptions<Spec extends HumanInputSpec = HumanInputSpec>
   prompt: string;
   input: Spec;
   key?: string;
+  /** Who may answer: "role:NAME", "group:NAME", "user:EMAIL", or "user:" and an API key's ID. */
   assignees?: readonly string[];
+  /** Whoever started the run may not answer. */
+  excludeStarter?: boolean;
   timeout?: string;
   onTimeout?: "fail" | { value: HumanInputResult<Spec> };
 }

@@ -1,5 +1,5 @@
-import { anyString, check, checkArity, checkOptions, invalid, isObject, object, text, texts, type Rule } from "./check.js";
-import { milliseconds } from "./duration.js";
+import { anyString, check, checkArity, checkOptions, flag, invalid, isObject, object, text, texts, type Rule } from "./check.js";
+import { milliseconds, YEAR_MS } from "./duration.js";
 import { call } from "./host.js";
 import type * as t from "./types.js";
 
@@ -23,13 +23,12 @@ export async function sleep(duration: t.SleepArg): Promise<void> {
   await call("sleep", duration);
 }
 
-const YEAR_MS = 365 * 86_400_000;
-
 const INPUT_RULES: Record<keyof t.HumanInputOptions, Rule> = {
   prompt: text,
   input: object,
   key: text,
   assignees: texts,
+  excludeStarter: flag,
   timeout: [
     'a duration such as "48h", of up to 365 days',
     (v) => typeof v === "string" && (milliseconds(v) ?? 0) > 0 && (milliseconds(v) ?? 0) <= YEAR_MS,

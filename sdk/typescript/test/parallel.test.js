@@ -30,3 +30,19 @@ test("a fatal error is thrown once the others have ended", async () => {
 test("promises in place of functions are refused", async () => {
   await assert.rejects(parallel([Promise.resolve(1)]), { code: "VALIDATION", message: /list of functions/ });
 });
+
+test("concurrency bounds what is under way, and a fatal error starts no more", async () => {
+  let [now, most] = [0, 0];
+  const task = (i) => async () => {
+    most = Math.max(most, ++now);
+    await setImmediate();
+    now--;
+    return i;
+  };
+  assert.deepEqual(await parallel([0, 1, 2, 3, 4].map(task), { concurrency: 2 }), [0, 1, 2, 3, 4]);
+  assert.equal(most, 2);
+  let started = false;
+  await assert.rejects(parallel([() => Promise.reject({ fatal: true }), () => (started = true)], { concurrency: 1 }));
+  assert.ok(!started);
+  assert.deepEqual(await Promise.all([[() => 1], [() => 2]].map(parallel)), [[1], [2]]);
+});

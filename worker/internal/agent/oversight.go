@@ -14,6 +14,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/taint"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
 	"github.com/trestle-run/trestle/worker/internal/tools"
+	"github.com/trestle-run/trestle/worker/internal/tries"
 	"github.com/trestle-run/trestle/worker/internal/wait"
 )
 
@@ -49,9 +50,11 @@ func (o Oversight) humanInputTool() tools.Tool {
 			if _, err := question.Parse(string(args.Input)); err != nil {
 				args.Input = json.RawMessage(`{"kind":"text"}`)
 			}
-			answer, err := o.Ask(ctx, &runnerv1.AskRequest{
+			req := &runnerv1.AskRequest{
 				Entry: "tool " + journal.Hash(call.Scope, call.ID, call.InputJSON), Key: call.ID, Prompt: args.Prompt, InputJson: string(args.Input),
-			})
+			}
+			tries.Bound(ctx, req)
+			answer, err := o.Ask(ctx, req)
 			return tools.Result{Text: answer}, err
 		},
 	}

@@ -149,13 +149,13 @@ func (a *attempt) loadJournal(ctx context.Context, env *environment) (err error)
 			return key, err
 		},
 	}
-	if a.assignment.GetRetry() && !a.assignment.GetDeclarative() {
-		config.RetryID = a.assignment.GetRunId()
+	if !a.assignment.GetDeclarative() {
+		config.RunID, config.Retry, config.Retries = a.assignment.GetRunId(), a.assignment.GetRetry(), a.assignment.GetRetries()
 	}
 	if a.journal, err = journal.Load(ctx, config); err != nil {
 		return a.Observe(err)
 	}
-	a.journal.Abort, a.journal.Retry = a.abort(ctx), a.assignment.GetRetry()
+	a.journal.Abort, a.journal.Retry = a.abort(ctx), a.assignment.GetRetry() || a.assignment.GetRetries() > 0
 	if a.journal.Resuming() && !a.assignment.GetDeclarative() {
 		a.reporter.Emit(report.Notice("RESUMING", "The program starts from the top, and what it had finished is answered from its journal."))
 	}

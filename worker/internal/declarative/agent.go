@@ -59,13 +59,13 @@ type turn struct {
 
 // RunAgent returns an agent's answer to a message.
 func (rt *Runtime) RunAgent(ctx context.Context, n AgentNode, message json.RawMessage) (json.RawMessage, error) {
-	return rt.newTurn(n).run(ctx, message, agent.Opening{})
+	return rt.newTurn(ctx, n).run(ctx, message, agent.Opening{})
 }
 
-func (rt *Runtime) newTurn(n AgentNode) *turn {
+func (rt *Runtime) newTurn(ctx context.Context, n AgentNode) *turn {
 	site := &callSite{path: n.Path, thread: newThread(), agent: jsonvalue.Object{"id": n.Manifest.ID, "path": n.Manifest.ID}}
 	if !n.Forgetful {
-		site.thread = rt.session.thread(n.Path)
+		site.thread = rt.sessionOf(ctx).thread(n.Path)
 	}
 	t := &turn{AgentNode: n, rt: rt, site: site}
 	t.equip()

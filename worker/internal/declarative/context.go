@@ -22,6 +22,8 @@ type callSite struct {
 	thread       *thread
 	// agent is nil for a tool node.
 	agent jsonvalue.Object
+	// idempotencyKey, if set, stands in for the call's own.
+	idempotencyKey string
 }
 
 // runningCall is a call whose tool the program is running.
@@ -36,8 +38,8 @@ func callID(c *toolcall.Call) string { return cmp.Or(c.ID, c.Record.ID()) }
 func (rt *Runtime) runInProgram(ctx context.Context, c *toolcall.Call, at Address, site *callSite) (*toolcall.Reply, error) {
 	id, run, history := c.Record.ID(), rt.Assignment.GetRunId(), c.History()
 	identity := jsonvalue.Object{
-		"executionId": run, "turnId": run, "stepId": site.stepID, "callId": callID(c), "invocationId": id, "idempotencyKey": id,
-		"session": jsonvalue.Object{"id": cmp.Or(rt.Assignment.GetTurn().GetSessionId(), run)},
+		"executionId": run, "turnId": run, "stepId": site.stepID, "callId": callID(c), "invocationId": id,
+		"idempotencyKey": cmp.Or(site.idempotencyKey, id), "session": jsonvalue.Object{"id": cmp.Or(rt.Assignment.GetTurn().GetSessionId(), run)},
 	}
 	if len(rt.info()) > 0 {
 		identity["info"] = rt.info()

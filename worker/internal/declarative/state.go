@@ -2,6 +2,7 @@ package declarative
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -21,11 +22,40 @@ var errNewerSession = fault.New(fault.Unsupported, "a newer worker wrote this se
 type sessionState struct {
 	mu      sync.Mutex
 	threads map[string]*thread
+	// base is set for a draft, which holds what one try has added to it.
+	base *sessionState
+}
+
+type draftKey struct{}
+
+// Draft holds back the state and the history that are written under the context, until
+// commit is called. A failed try is not recalled after a restart, so it must leave neither.
+func (rt *Runtime) Draft(ctx context.Context) (_ context.Context, commit func()) {
+	draft := &sessionState{threads: map[string]*thread{}, base: rt.sessionOf(ctx)}
+	return context.WithValue(ctx, draftKey{}, draft), func() {
+		for path, t := range draft.threads {
+			if path != "" { // Only the flow's own thread is shared with other branches.
+				t.base.history = t.history
+			}
+			for key, value := range t.state {
+				t.base.write(map[string]json.RawMessage{key: value}, t.written[key])
+			}
+		}
+	}
+}
+
+func (rt *Runtime) sessionOf(ctx context.Context) *sessionState {
+	if draft, ok := ctx.Value(draftKey{}).(*sessionState); ok {
+		return draft
+	}
+	return &rt.session
 }
 
 // thread is what one agent remembers, or without a history, the flow itself.
 type thread struct {
 	history []*agentloopv1.Message
+	// base is the thread that a draft's lies over.
+	base *thread
 
 	mu    sync.Mutex
 	state map[string]json.RawMessage
@@ -55,7 +85,12 @@ func (ss *sessionState) thread(path string) *thread {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	if ss.threads[path] == nil {
-		ss.threads[path] = newThread()
+		t := newThread()
+		if ss.base != nil {
+			t.base = ss.base.thread(path)
+			t.history = t.base.history
+		}
+		ss.threads[path] = t
 	}
 	return ss.threads[path]
 }
@@ -70,9 +105,18 @@ func (ss *sessionState) stored() *runnerv1.SessionState {
 }
 
 func (t *thread) read() json.RawMessage {
+	all := map[string]json.RawMessage{}
+	t.copyTo(all)
+	return jsonvalue.Encode(all)
+}
+
+func (t *thread) copyTo(all map[string]json.RawMessage) {
+	if t.base != nil {
+		t.base.copyTo(all)
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return jsonvalue.Encode(t.state)
+	maps.Copy(all, t.state)
 }
 
 // write takes a position from writers that run side by side, so that the same

@@ -6,6 +6,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/worker/internal/failure"
+	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
 	"github.com/trestle-run/trestle/worker/internal/tools"
@@ -13,7 +14,7 @@ import (
 
 var toolErrors = toolcall.Errors{UnknownTool: "tool.unknown", Failed: "tool.execution-failed", OutcomeUnknown: failure.Error{
 	Code: "tool.outcome-unknown", Message: "the call was interrupted, and its outcome is unknown",
-	Hint: "check what it did, and repeat it if it is still needed",
+	Hint: "check what it did, and repeat it if it is still needed", Fatal: true,
 }}
 
 // ToolNode is a tool at its place in a flow.
@@ -21,13 +22,18 @@ type ToolNode struct {
 	Tool        definition.Tool
 	Address     Address
 	Path, Scope string
+	// AcrossTries, if set, names the node alike in every try of the slots around it.
+	AcrossTries string
 	// Traits, if set, stand in for those that the program would be asked for.
 	Traits *toolcall.Traits
 }
 
 // RunTool returns the output of a tool node.
 func (rt *Runtime) RunTool(ctx context.Context, n ToolNode, input json.RawMessage) (json.RawMessage, error) {
-	site := &callSite{path: n.Path, stepID: n.Scope, thread: rt.session.thread("")}
+	site := &callSite{path: n.Path, stepID: n.Scope, thread: rt.sessionOf(ctx).thread("")}
+	if n.AcrossTries != "" {
+		site.idempotencyKey = journal.Hash(n.AcrossTries, string(rt.Mask(input)))
+	}
 	tool := rt.programTool(n.Tool, n.Address, site)
 	if n.Traits != nil {
 		tool.Traits = func(context.Context) (toolcall.Traits, error) { return *n.Traits, nil }
@@ -43,7 +49,9 @@ func (rt *Runtime) RunTool(ctx context.Context, n ToolNode, input json.RawMessag
 	case o.Error != nil:
 		return nil, o.Error
 	case o.Denied != "":
-		return nil, failure.New("tool.denied", "%s was denied: %s", tool.Name, o.Denied)
+		denied := failure.New("tool.denied", "%s was denied: %s", tool.Name, o.Denied)
+		denied.Fatal = true
+		return nil, denied
 	}
 	site.thread.write(o.State, o.Position)
 	return o.Value, nil

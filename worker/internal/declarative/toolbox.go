@@ -82,7 +82,7 @@ func (t *turn) subagent(listed definition.Tool) *toolcall.Tool {
 		if json.Unmarshal(c.Input, &args) != nil || len(args) != 1 || strings.TrimSpace(args["task"]) == "" {
 			return nil, failure.New("tool.invalid-arguments", `the arguments must be exactly {"task": "what to do"}`)
 		}
-		child := t.rt.newTurn(AgentNode{
+		child := t.rt.newTurn(ctx, AgentNode{
 			Manifest: listed.Agent, Address: Address{Agent: t.Address.Agent, Subagent: listed.Name},
 			Path: t.Path + "/" + listed.Name, Scope: c.Record.ID(), Forgetful: true,
 		})

@@ -19,6 +19,8 @@ type Error struct {
 	Message string `json:"message"`
 	Hint    string `json:"hint,omitempty"`
 	Stack   string `json:"stack,omitempty"`
+	// Fatal says that a slot must not try again.
+	Fatal bool `json:"fatal,omitempty"`
 	// Path is that of the node which failed first.
 	Path string `json:"-"`
 }
@@ -55,7 +57,7 @@ func Of(err error) *Error {
 		return own
 	}
 	if e := fault.From(err); !slices.Contains(platformCodes, e.Code) {
-		return &Error{Code: e.Code, Message: e.Message, Hint: e.Hint}
+		return &Error{Code: e.Code, Message: e.Message, Hint: e.Hint, Fatal: e.Code == fault.BudgetExceeded}
 	}
 	return nil
 }

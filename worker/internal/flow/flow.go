@@ -49,7 +49,11 @@ type place struct {
 	path string
 	// scope tells this run of the node from every other in the turn.
 	scope string
-	at    []any
+	// acrossTries is the same in every try of the slots around the node, and empty if none has tries.
+	acrossTries string
+	at          []any
+	// width is the concurrency that a slot gives a Map or a Parallel, or 0.
+	width int
 	// What a slot's input() gets, beside the value.
 	input   json.RawMessage
 	results map[string]json.RawMessage
@@ -61,9 +65,12 @@ type place struct {
 
 // child is the place of a builder's child. input is the builder's.
 func (p place) child(c definition.Child, input json.RawMessage, round int) place {
+	if p.acrossTries != "" {
+		p.acrossTries = journal.Hash(p.acrossTries, c.Part, fmt.Sprint(round))
+	}
 	return place{
 		path: p.path + "/" + c.Part, scope: journal.Hash(p.scope, c.Part, fmt.Sprint(round)), at: slices.Concat(p.at, c.At),
-		input: input, results: p.results, index: p.index,
+		input: input, results: p.results, index: p.index, acrossTries: p.acrossTries,
 	}
 }
 
@@ -104,7 +111,9 @@ func (w *walker) enter(ctx context.Context, n *definition.Node, p place, value j
 	case definition.KindAgent:
 		return w.agentNode(ctx, n, p, value)
 	case definition.KindTool:
-		return w.RunTool(ctx, declarative.ToolNode{Tool: *n.Tool, Address: declarative.Address{At: p.at}, Path: p.path, Scope: p.scope}, value)
+		return w.RunTool(ctx, declarative.ToolNode{
+			Tool: *n.Tool, Address: declarative.Address{At: p.at}, Path: p.path, Scope: p.scope, AcrossTries: p.acrossTries,
+		}, value)
 	case definition.KindFunction:
 		return w.RunTool(ctx, verifyTool(p), value)
 	}
@@ -142,6 +151,10 @@ func (w *walker) slot(ctx context.Context, n *definition.Node, p place, value js
 	}
 	inner := n.Children()[0]
 	p.at, p.scope = slices.Concat(p.at, inner.At), journal.Hash(p.scope, "slot")
+	p.width = n.Slot.Concurrency
+	if policy := policyOf(n.Slot.Tries, p.path); !policy.Plain() {
+		return w.retrying(ctx, policy, inner.Node, p, value)
+	}
 	return w.enter(ctx, inner.Node, p, value)
 }
 
@@ -196,7 +209,7 @@ func (w *walker) choose(ctx context.Context, n *definition.Node, p place, input 
 
 func (w *walker) parallel(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (json.RawMessage, error) {
 	children := n.Children()
-	return w.gather(ctx, "{", len(children), "}", func(ctx context.Context, i int) ([]byte, error) {
+	return w.gather(ctx, p.width, "{", len(children), "}", func(ctx context.Context, i int) ([]byte, error) {
 		output, err := w.node(ctx, children[i].Node, p.child(children[i], input, 0), input)
 		return slices.Concat(jsonvalue.Encode(children[i].Key), []byte(":"), output), err
 	})
@@ -226,7 +239,7 @@ func (w *walker) each(ctx context.Context, n *definition.Node, p place, input js
 	}
 	defer w.keep(list.Value)()
 	each := n.Children()[0]
-	return w.gather(ctx, "[", len(items), "]", func(ctx context.Context, i int) ([]byte, error) {
+	return w.gather(ctx, p.width, "[", len(items), "]", func(ctx context.Context, i int) ([]byte, error) {
 		at := p
 		at.path, at.index = fmt.Sprintf("%s[%d]", p.path, i), &i
 		return w.node(ctx, each.Node, at.child(each, input, i), items[i])
@@ -244,7 +257,7 @@ func (w *walker) keep(values ...json.RawMessage) (release func()) {
 }
 
 // gather runs n branches, and joins what they give. It fails as soon as that is too much.
-func (w *walker) gather(ctx context.Context, open string, n int, end string, branch func(context.Context, int) ([]byte, error)) (json.RawMessage, error) {
+func (w *walker) gather(ctx context.Context, width int, open string, n int, end string, branch func(context.Context, int) ([]byte, error)) (json.RawMessage, error) {
 	parts, releases := make([][]byte, n), make([]func(), n)
 	defer func() {
 		for _, release := range releases {
@@ -254,7 +267,7 @@ func (w *walker) gather(ctx context.Context, open string, n int, end string, bra
 		}
 	}()
 	var size atomic.Int64
-	err := w.Branches.Fan(ctx, n, w.Concurrency, func(ctx context.Context, i int) (err error) {
+	err := w.fan(ctx, n, width, func(ctx context.Context, i int) (err error) {
 		if parts[i], err = branch(ctx, i); err != nil {
 			return err
 		}
@@ -273,4 +286,22 @@ func (w *walker) gather(ctx context.Context, open string, n int, end string, bra
 		return nil, declarative.TooDeep("the outputs together are")
 	}
 	return all, nil
+}
+
+// fan runs n branches. Unless width is 0, no more than so many are under way, counting those that wait.
+func (w *walker) fan(ctx context.Context, n, width int, run func(context.Context, int) error) error {
+	if width == 0 {
+		return w.Branches.Fan(ctx, n, w.Concurrency, run)
+	}
+	var taken atomic.Int64
+	var failed atomic.Bool
+	return w.Branches.Fan(ctx, min(n, width), w.Concurrency, func(ctx context.Context, _ int) error {
+		for i := int(taken.Add(1)) - 1; i < n && !failed.Load(); i = int(taken.Add(1)) - 1 {
+			if err := run(ctx, i); err != nil {
+				failed.Store(true)
+				return err
+			}
+		}
+		return nil
+	})
 }

@@ -39,7 +39,7 @@ func checkVerdict(value json.RawMessage) error {
 func verifyTool(p place) declarative.ToolNode {
 	return declarative.ToolNode{
 		Tool: definition.Tool{Name: "verify"}, Address: declarative.Address{At: p.at[:len(p.at)-2], Fn: "verify"}, Path: p.path, Scope: p.scope,
-		Traits: &toolcall.Traits{Effects: tools.Idempotent, CheckOutput: checkVerdict},
+		AcrossTries: p.acrossTries, Traits: &toolcall.Traits{Effects: tools.Idempotent, CheckOutput: checkVerdict},
 	}
 }
 

@@ -48,9 +48,21 @@ func (e *Entry) Start(started *journalv1.Started, urgent bool) Stored {
 }
 
 // CutOff reports whether an earlier attempt started the call, and did not see its end.
-func (e *Entry) CutOff() bool {
-	_, ended := e.Ended()
-	return !ended && startOf(e.past).Record != nil
+func (e *Entry) CutOff() bool { return isCutOff(e.past) }
+
+// isCutOff is false for a step that waited for its next try.
+func isCutOff(past []Recorded) bool {
+	return startOf(past).Record != nil && past[len(past)-1].GetEnd() == nil && past[len(past)-1].GetFailedTry() == nil
+}
+
+// FailedTry returns the last of a step's tries that failed in an earlier attempt and had another to follow, or nil.
+func (e *Entry) FailedTry() *journalv1.FailedTry {
+	for _, record := range slices.Backward(e.past) {
+		if failed := record.GetFailedTry(); failed != nil {
+			return failed
+		}
+	}
+	return nil
 }
 
 // Conclude adds to the record of the call's end.
@@ -115,7 +127,7 @@ func (j *Journal) Doubts() (cutOff, lost []Recorded) {
 		started, last := startOf(past), past[len(past)-1]
 		switch {
 		case !isEffect(past[0].GetBegin().GetKind()) && past[0].GetBegin().GetKind() != Step:
-		case last.GetEnd() == nil && started.GetStarted().GetAsks():
+		case isCutOff(past) && started.GetStarted().GetAsks():
 			cutOff = append(cutOff, started)
 		case last.GetEnd() != nil && last.Lost && started.GetStarted().GetWrite():
 			lost = append(lost, started)

@@ -33,7 +33,14 @@ const (
 	KindStopped = "stopped"
 	// KindFailedBranches holds the hashes of the branches of parallel() whose failures are in the log.
 	KindFailedBranches = "failed-branches"
-	kindRetry          = "retry"
+	// KindTags holds the hashes of the calls of tag().
+	KindTags = "tags"
+	// KindFailures holds the hashes of the children that failed, and of the questions that timed out.
+	KindFailures = "failures"
+	// KindUnrecorded holds the effects that could not be recorded.
+	KindUnrecorded = "unrecorded"
+	kindRetry      = "retry"
+	kindBackoff    = "backoff"
 )
 
 // Call is what identifies a call.
@@ -167,7 +174,7 @@ func (e *Entry) Number() int { return e.number }
 func (e *Entry) Past() []Recorded { return e.past }
 
 // Known reports whether an earlier attempt made the call, even if its records are of no use.
-func (e *Entry) Known() bool { return e.past != nil || e.whyAfresh != "" }
+func (e *Entry) Known() bool { return e.past != nil || e.whyAfresh != "" || e.journal.redone[e.key] }
 
 // Begin describes the entry.
 func (e *Entry) Begin() *journalv1.Begin { return e.begin }

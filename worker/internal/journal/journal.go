@@ -51,10 +51,12 @@ type Journal struct {
 	mask mask.Mask
 	log  Log
 	sealer
-	// horizon is the last position that earlier attempts wrote, and inherited the last that a retry took over.
+	// horizon is the last position that earlier attempts wrote, and inherited the last that a person's retry took over.
 	horizon, inherited int64
 	// numbers holds, by base, the numbers of the equal calls that a retry has kept.
 	numbers map[string][]int
+	// redone holds the keys of the calls that a retry makes again.
+	redone map[string]bool
 	// Agents and Checkpoints are the highest numbers that those gave out.
 	Agents      uint32
 	Checkpoints int64

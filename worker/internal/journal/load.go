@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -23,8 +24,11 @@ type Config struct {
 	Key func() ([]byte, error)
 	// Secrets are the run's, by name.
 	Secrets map[string]string
-	// RetryID is the run's ID if it is the retry of a program.
-	RetryID string
+	// RunID names the run. Retry says that it is a program which a person has retried,
+	// and Retries counts the times that its descriptor has since.
+	RunID   string
+	Retry   bool
+	Retries uint32
 }
 
 // keyed is a record with the key of its entry.
@@ -40,18 +44,25 @@ func Load(ctx context.Context, c Config) (*Journal, error) {
 		turns: turnstile{resuming: c.Length > 0},
 		past:  map[string][]Recorded{}, unclaimed: map[group]int{},
 		writes: map[group]map[string]Recorded{}, cutOffIn: map[string][]string{}, nextResponse: map[string]string{},
-		counts: map[string]int{}, open: map[string]*Entry{}, blind: map[string][]*Entry{},
+		redone: map[string]bool{}, counts: map[string]int{}, open: map[string]*Entry{}, blind: map[string][]*Entry{},
 	}
 	records, err := j.fetch(ctx, c.Client)
 	if err != nil {
 		return nil, err
 	}
-	if c.RetryID != "" && j.Resuming() {
-		records = j.inherit(records, c.RetryID)
+	if c.Retry {
+		records = j.inherit(records, c.RunID, true)
+	}
+	for n := range c.Retries {
+		// A retry whose attempts all crashed before they recorded anything has left no border.
+		name := fmt.Sprint(c.RunID, " ", n+1)
+		if n+1 == c.Retries || borderOf(records, name) >= 0 {
+			records = j.inherit(records, name, false)
+		}
 	}
 	j.index(records)
 	j.survey()
-	if c.RetryID == "" { // A retry numbers equal calls anew.
+	if !c.Retry && c.Retries == 0 { // A retry numbers equal calls anew.
 		j.linkResponses(records)
 	}
 	return j, nil
@@ -124,7 +135,9 @@ func (j *Journal) survey() {
 		similar := groupOf(begin)
 		j.unclaimed[similar]++
 		cutOff := j.cutOffIn[begin.GetOwner()]
-		if end == nil {
+		if past[len(past)-1].GetFailedTry() != nil {
+			cutOff = append(cutOff, kindBackoff)
+		} else if end == nil {
 			cutOff = append(cutOff, begin.GetKind())
 		}
 		j.cutOffIn[begin.GetOwner()] = cutOff

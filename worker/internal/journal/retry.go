@@ -15,23 +15,33 @@ import (
 // inherit indexes the records that a retry took over, less those that could pin
 // its failure, and returns the rest. The runner has left out the failures of
 // steps, agents and waits; what else goes depends on where it lies.
-func (j *Journal) inherit(records []keyed, runID string) (own []keyed) {
-	// The retry's first record marks the border for its later attempts.
-	key := Hash(runID, kindRetry)
-	border := slices.IndexFunc(records, func(r keyed) bool { return r.key == key })
+//
+// Where a person has asked for the retry, all that is in doubt or differs runs anew.
+// An automatic one keeps what is needed to ask about that.
+func (j *Journal) inherit(records []keyed, name string, byPerson bool) (own []keyed) {
+	border, position := borderOf(records, name), j.horizon
 	if border < 0 {
-		border, j.inherited = len(records), j.horizon
-		j.Named(kindRetry, runID).AddSoon(&journalv1.Record{Kind: &journalv1.Record_Value{}})
+		border = len(records)
+		j.Named(kindRetry, name).AddSoon(&journalv1.Record{Kind: &journalv1.Record_Value{}})
 	} else {
-		j.inherited = records[border].Position
+		position = records[border].Position
+	}
+	if byPerson {
+		j.inherited = position
 	}
 	j.index(records[:border])
-	j.prune()
+	j.prune(byPerson)
 	j.renumber()
 	return records[border:]
 }
 
-func (j *Journal) prune() {
+// borderOf finds a retry's first record, which marks the border for its later attempts, or returns -1.
+func borderOf(records []keyed, name string) int {
+	key := Hash(name, kindRetry)
+	return slices.IndexFunc(records, func(r keyed) bool { return r.key == key })
+}
+
+func (j *Journal) prune(byPerson bool) {
 	// lastUnit is the last record of a step, an agent or a question, and lastKept that of a write too.
 	var lastUnit, lastKept int64
 	for _, past := range j.past {
@@ -44,8 +54,13 @@ func (j *Journal) prune() {
 	for key, past := range j.past {
 		kind, last := past[0].GetBegin().GetKind(), past[len(past)-1]
 		switch {
-		case isEffect(kind) && redone(past, lastUnit), kind == Step && last.GetEnd() == nil:
+		case kind == KindUnrecorded && byPerson:
 			delete(j.past, key)
+		case isEffect(kind) && redone(past, lastUnit), kind == Step && last.GetEnd() == nil:
+			if byPerson || !isCutOff(past) || !startOf(past).GetStarted().GetAsks() {
+				delete(j.past, key)
+			}
+			j.redone[key] = true
 			firstRedone = min(firstRedone, past[0].Position)
 		case kind == Agent && last.GetEnd() == nil:
 			firstRedone = min(firstRedone, past[0].Position)

@@ -2,10 +2,12 @@ package program
 
 import (
 	"context"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	"github.com/trestle-run/trestle/worker/internal/tries"
 )
 
 // callBack has the program run one of its functions: a step, a tool or a hook.
@@ -13,15 +15,28 @@ import (
 func (p *Program) callBack(ctx context.Context, call *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
 	answered := make(chan *hostv1.ToolResult, 1)
 	call.Id = p.lastCallback.Add(1)
-	p.callbacks.Store(call.GetId(), answered)
+	try := tries.Of(ctx)
+	if try != nil && call.GetScope() != "" {
+		p.tries.Store(call.GetScope(), try)
+	}
+	returned := try.Hold()
+	p.callbacks.Store(call.GetId(), func(result *hostv1.ToolResult) {
+		returned()
+		answered <- result
+	})
 	leave := p.Waits.Enclose(ctx, call.GetScope())
 	// If the program is gone, ctx ends: no model should be asked what to do about it.
 	p.send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_ToolCall{ToolCall: call}})
 	return func() (*hostv1.ToolResult, error) {
 		defer leave()
-		defer p.callbacks.Delete(call.GetId())
 		select {
 		case <-ctx.Done():
+			if try == nil { // A try wants to know when the function has returned.
+				p.callbacks.Delete(call.GetId())
+			}
+			if try.Failed() {
+				p.send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_TryEnded{TryEnded: call.GetId()}})
+			}
 			return nil, ctx.Err()
 		case result := <-answered:
 			if call.GetName() == "" { // A tool's result is cut at once.
@@ -34,7 +49,17 @@ func (p *Program) callBack(ctx context.Context, call *hostv1.ToolCall) func() (*
 
 // deliver drops a result that nothing waits for.
 func (p *Program) deliver(result *hostv1.ToolResult) {
-	if answered, ok := p.callbacks.LoadAndDelete(result.GetId()); ok {
-		answered.(chan *hostv1.ToolResult) <- result
+	if answer, ok := p.callbacks.LoadAndDelete(result.GetId()); ok {
+		answer.(func(*hostv1.ToolResult))(result)
 	}
+}
+
+// tryOf returns the try that a scope of the program's lies in, if any.
+func (p *Program) tryOf(scope string) *tries.Try {
+	for ; scope != ""; scope = scope[:max(0, strings.LastIndexByte(scope, '/'))] {
+		if try, ok := p.tries.Load(scope); ok {
+			return try.(*tries.Try)
+		}
+	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
+	"github.com/trestle-run/trestle/worker/internal/tries"
 )
 
 // These are twice what the SDK allows itself.
@@ -114,6 +115,10 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 	if invalid == nil {
 		invalid = checkOptions(call)
 	}
+	try := p.tryOf(call.GetScope())
+	if try.Failed() {
+		invalid = tries.ErrEnded
+	}
 	do := refuse(invalid)
 	if invalid == nil {
 		do = p.accept(call)
@@ -122,6 +127,8 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 		open.Add(-1)
 		return nil
 	}
+	serving := ctx
+	ctx, leave := try.Join(ctx)
 	end := func() {}
 	if !runsInProgram(call) {
 		ctx, end = p.Waits.Begin(ctx, call.GetScope())
@@ -133,15 +140,19 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 	untilReplied(ctx, p.Account.Hold(callBytes))
 	p.hold(ctx, proto.Size(call))
 	p.calls.Go(panics.Guard(ctx, func() {
+		defer leave()
 		defer release()
 		defer end()
 		defer open.Add(-1)
 		reply, err := do(ctx)
 		if p.Lease.Observe(err) != nil {
+			if try.Failed() {
+				err = tries.ErrEnded
+			}
 			reply = &hostv1.Reply{Kind: &hostv1.Reply_Error{Error: fault.From(err).Proto()}}
 		}
 		// Cancel rejects all the program's calls, and must be the first it hears of that.
-		if ctx.Err() != nil {
+		if serving.Err() != nil {
 			return
 		}
 		reply.Id = call.GetId()

@@ -13,6 +13,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
 	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/tries"
 	"github.com/trestle-run/trestle/worker/internal/wait"
 )
 
@@ -33,7 +34,7 @@ func (p *Program) workflow(call *hostv1.Call) work {
 		identity.Cron, identity.Rate, identity.At, identity.Timezone = given.GetCron(), given.GetRate(), given.GetAt(), given.GetTimezone()
 	}
 	entry := p.Journal.Open(journal.Call{Kind: kind, Scope: call.GetScope(), Args: identity})
-	return p.recorded(entry, func(ctx context.Context) (*hostv1.Reply, error) {
+	return p.recorded(entry, p.afterTags(func(ctx context.Context) (*hostv1.Reply, error) {
 		key := "key " + given.GetIdempotencyKey()
 		if given.GetIdempotencyKey() == "" {
 			key = p.Assignment.GetRunId() + " " + entry.Key()
@@ -42,7 +43,7 @@ func (p *Program) workflow(call *hostv1.Call) work {
 		case "schedule":
 			return p.schedule(ctx, given, key)
 		case "run":
-			id, err := p.startChild(ctx, given, key, false)
+			id, err := p.startChild(ctx, given, p.failures.key(key), false)
 			return textReply(id), err
 		}
 		if err := p.Budget.Check(ctx); err != nil {
@@ -51,12 +52,18 @@ func (p *Program) workflow(call *hostv1.Call) work {
 		if _, err := entry.Remember(ctx, ""); err != nil { // So that a tool which made this call is known to have waited.
 			return nil, err
 		}
-		id, err := p.startChild(ctx, given, key, true)
+		id, err := p.startChild(ctx, given, p.failures.key(key), true)
 		if err != nil {
 			return nil, err
 		}
-		return p.awaitChild(ctx, given.GetSlug(), id)
-	})
+		reply, err := p.awaitChild(ctx, given.GetSlug(), id)
+		if fault.Is(err, fault.ChildFailed) || fault.Is(err, fault.ChildCancelled) {
+			p.failures.note(key)
+		} else if err != nil && tries.Of(ctx).Failed() {
+			p.notice("TRY_STILL_RUNNING", "The try that started run %s of %s is over, but that run goes on until this one ends.", id, given.GetSlug())
+		}
+		return reply, err
+	}))
 }
 
 // sortedKeys leaves text that is not JSON as it is, for the runner to refuse.

@@ -36,7 +36,7 @@ func (p *Program) newEffect(call *hostv1.Call, identity journal.Call, start *jou
 	entry := p.Journal.Open(identity)
 	e := &effect{call: call, entry: entry, start: start, cutOff: entry.CutOff(), known: entry.Known()}
 	// A person has been asked about these, if need be, before the program started.
-	if end, _ := entry.Ended(); e.cutOff || end.Lost || end.GetEnd().GetOutcome().GetTooLarge() {
+	if end, _ := entry.Ended(); e.cutOff && entry.FailedTry() == nil || end.Lost || end.GetEnd().GetOutcome().GetTooLarge() {
 		entry.Forget("")
 	}
 	return e
@@ -65,6 +65,7 @@ func (p *Program) do(ctx context.Context, e *effect, perform work) (*hostv1.Repl
 func (p *Program) announce(ctx context.Context, e *effect) (end func(), err error) {
 	if e.cutOff {
 		p.notice("CALL_CUT_OFF", "A restart cut this off, and it runs again: %s.", e.start.GetLabel())
+		e.cutOff = false // A step's next try is a new one.
 	}
 	if e.start.GetWrite() && !e.known && !p.Repeatable.Covers(e.start.GetHost(), uint16(e.start.GetPort())) {
 		if err := p.checkDiverged(ctx, e); err != nil {

@@ -54,9 +54,11 @@ type Program struct {
 	calls sync.WaitGroup
 	// openCalls counts the SDK's calls, openEffects those that the program runs itself, and blocked those that hold it up.
 	openCalls, openEffects, blocked atomic.Int32
-	// callbacks holds a channel for each result that the program owes, by the ID of the request.
+	// callbacks holds what takes each result that the program owes, by the ID of the request.
 	callbacks    sync.Map
 	lastCallback atomic.Uint32
+	// tries holds, by scope, the try that a function of the program's runs in. Its calls may outlast it, so none is removed.
+	tries sync.Map
 	// toolStarts is shared by the starts of inline tools, so that none falls within the reading of a checkpoint.
 	toolStarts sync.RWMutex
 
@@ -65,6 +67,8 @@ type Program struct {
 	dueTimers      timerQueue
 	printed        printedLines
 	failedBranches failedBranches
+	tags           runTags
+	failures       failures
 	unrecorded     unrecordedEffects
 	servers        servers
 	background     background
@@ -110,8 +114,9 @@ func (p *Program) Start(ctx context.Context) error {
 		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
 		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
 		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Declarative: as.GetDeclarative(),
-		SecretVariables: Withheld(p.Env, p.SafeEnv, nil),
+		SecretVariables: Withheld(p.Env, p.SafeEnv, nil), Tags: as.GetTags(),
 	}
+	p.failures.load(p.Journal, as)
 	if err := p.resume(ctx, start); err != nil {
 		return err
 	}
@@ -181,6 +186,8 @@ func (p *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*
 		}}})
 	case *hostv1.ProgramMessage_BranchFailed:
 		p.reportBranch(kind.BranchFailed)
+	case *hostv1.ProgramMessage_Tag:
+		p.tag(kind.Tag)
 	case *hostv1.ProgramMessage_ToolResult:
 		p.deliver(kind.ToolResult)
 	case *hostv1.ProgramMessage_BodyPart:

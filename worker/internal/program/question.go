@@ -10,7 +10,9 @@ import (
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/tries"
 )
 
 func (p *Program) humanInput(call *hostv1.Call) work {
@@ -19,6 +21,9 @@ func (p *Program) humanInput(call *hostv1.Call) work {
 	entry := p.Journal.Open(journal.Call{Kind: journal.Question, Scope: call.GetScope(), Args: question})
 	// The assignees are no part of the entry's key, which must never change, so they are recorded within it.
 	assignees := strings.Join(slices.Sorted(slices.Values(given.GetAssignees())), " ")
+	if given.GetExcludeStarter() {
+		assignees += " -starter"
+	}
 	if p.inheritsFromOthers(entry, assignees) {
 		entry.Forget("the answer that was recorded may come from someone who is not among its assignees")
 	}
@@ -27,13 +32,17 @@ func (p *Program) humanInput(call *hostv1.Call) work {
 			return nil, err
 		}
 		req := &runnerv1.AskRequest{
-			Entry: entry.Key(), Key: given.GetKey(), Prompt: given.GetPrompt(),
-			InputJson: given.GetInputJson(), Assignees: given.GetAssignees(),
+			Entry: p.failures.key(entry.Key()), Key: given.GetKey(), Prompt: given.GetPrompt(),
+			InputJson: given.GetInputJson(), Assignees: given.GetAssignees(), ExcludeStarter: given.GetExcludeStarter(),
 		}
 		if given.GetTimeoutMs() > 0 {
 			req.Timeout = durationpb.New(time.Duration(given.GetTimeoutMs()) * time.Millisecond)
 		}
+		tries.Bound(ctx, req)
 		answer, err := p.Ask(ctx, req)
+		if fault.Is(err, fault.InputTimeout) || err != nil && tries.Of(ctx).Failed() {
+			p.failures.note(entry.Key())
+		}
 		return valueReply(answer), err
 	})
 }

@@ -23,7 +23,7 @@ func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
 	for _, id := range start.GetFiredTimers() {
 		p.firedTimers[id] = true
 	}
-	p.tape, p.printed.entry, p.unrecorded.entry = p.Journal.Named(journal.KindTape), p.Journal.Named(journal.KindPrinted), p.Journal.Named("unrecorded")
+	p.tape, p.printed.entry, p.unrecorded.entry = p.Journal.Named(journal.KindTape), p.Journal.Named(journal.KindPrinted), p.Journal.Named(journal.KindUnrecorded)
 	p.background.load(p.Journal.Named(journal.KindStopped))
 	for _, record := range p.tape.Past() {
 		if !record.Lost {

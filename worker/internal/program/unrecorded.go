@@ -54,7 +54,7 @@ func (p *Program) noteUnrecorded(ctx context.Context, call *hostv1.UnrecordedCal
 			p.notice("NOT_RECORDED", "This is not recorded, so after a restart a person is asked before the program starts again: %s. "+
 				"Put it in a step(), or list its host under `repeatable` if it may happen twice.", label)
 			p.Drain.Exempt()
-			stored = u.entry.AddToThisRun(&journalv1.Record{Kind: &journalv1.Record_Started{Started: &journalv1.Started{Label: label}}}, true)
+			stored = u.entry.Add(&journalv1.Record{Kind: &journalv1.Record_Started{Started: &journalv1.Started{Label: label}}})
 		}
 		u.noted[destination] = stored
 	}

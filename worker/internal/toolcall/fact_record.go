@@ -48,7 +48,7 @@ func (r *FactRecord) End(c *Call, o *facts.Outcome) {
 	o.Denied = r.Mask.Text(o.Denied)
 	if f := o.Error; f != nil {
 		code := cmp.Or(f.Code, "tool.execution-failed")
-		*o = facts.Outcome{Error: &failure.Error{Code: code, Message: r.Mask.Text(f.Message), Hint: f.Hint, Stack: f.Stack}}
+		*o = facts.Outcome{Error: &failure.Error{Code: code, Message: r.Mask.Text(f.Message), Hint: f.Hint, Stack: f.Stack, Fatal: f.Fatal}}
 	}
 	r.ended = o
 	if isNode && !o.Completed() {

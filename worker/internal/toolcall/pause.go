@@ -16,6 +16,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/failure"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
+	"github.com/trestle-run/trestle/worker/internal/tries"
 	"github.com/trestle-run/trestle/worker/internal/wait"
 	"github.com/trestle-run/trestle/worker/internal/wait/branches"
 )
@@ -122,6 +123,7 @@ func (e *Executor) awaitAnswer(ctx context.Context, c *Call, answer *facts.Answe
 }
 
 func (ps *Pauses) awaitGate(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.AskResponse, error) {
+	tries.Bound(ctx, req)
 	// The gate must be open before the turn counts as waiting, or its parking would wake it at once.
 	req.NoWait = true
 	resp, err := ps.Ask(ctx, req)
@@ -140,7 +142,7 @@ func (ps *Pauses) awaitGate(ctx context.Context, req *runnerv1.AskRequest) (*run
 
 // gateRequest turns a pause into a question. id names it in every attempt, and key for people.
 func gateRequest(p *facts.Pause, id, key string) *runnerv1.AskRequest {
-	req := &runnerv1.AskRequest{Entry: "pause " + id, Prompt: p.Text, Assignees: p.Assignees}
+	req := &runnerv1.AskRequest{Entry: "pause " + id, Prompt: p.Text, Assignees: p.Assignees, ExcludeStarter: p.ExcludeStarter}
 	options := p.Options
 	switch p.Kind {
 	case facts.Approval:

@@ -15,6 +15,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 	"github.com/trestle-run/trestle/worker/internal/policy"
+	"github.com/trestle-run/trestle/worker/internal/tries"
 )
 
 // maxShownInput leaves room for a prompt within the 256 KiB that a question may have.
@@ -113,6 +114,7 @@ func (e *Executor) askApproval(ctx context.Context, c *Call, prompt string) (err
 		resp, err = e.Pauses.awaitGate(ctx, req)
 		answer = resp.GetAnswerJson()
 	} else {
+		tries.Bound(ctx, req)
 		answer, err = e.Review.Ask(ctx, req)
 	}
 	if err == nil && !question.Approved(answer) {

@@ -100,6 +100,7 @@ type WorkerMessage struct {
 	//	*WorkerMessage_Cancel
 	//	*WorkerMessage_Abort
 	//	*WorkerMessage_Rehearse
+	//	*WorkerMessage_TryEnded
 	Kind isWorkerMessage_Kind `protobuf_oneof:"kind"`
 	// The run's files may hold what an agent wrote. From this message on, the program's children inherit no secret.
 	AgentWrote    bool `protobuf:"varint,7,opt,name=agent_wrote,json=agentWrote,proto3" json:"agent_wrote,omitempty"`
@@ -198,6 +199,15 @@ func (x *WorkerMessage) GetRehearse() bool {
 	return false
 }
 
+func (x *WorkerMessage) GetTryEnded() uint32 {
+	if x != nil {
+		if x, ok := x.Kind.(*WorkerMessage_TryEnded); ok {
+			return x.TryEnded
+		}
+	}
+	return 0
+}
+
 func (x *WorkerMessage) GetAgentWrote() bool {
 	if x != nil {
 		return x.AgentWrote
@@ -239,6 +249,11 @@ type WorkerMessage_Rehearse struct {
 	Rehearse bool `protobuf:"varint,6,opt,name=rehearse,proto3,oneof"`
 }
 
+type WorkerMessage_TryEnded struct {
+	// The ToolCall with this ID belongs to a try that has failed or timed out.
+	TryEnded uint32 `protobuf:"varint,8,opt,name=try_ended,json=tryEnded,proto3,oneof"`
+}
+
 func (*WorkerMessage_Start) isWorkerMessage_Kind() {}
 
 func (*WorkerMessage_Reply) isWorkerMessage_Kind() {}
@@ -250,6 +265,8 @@ func (*WorkerMessage_Cancel) isWorkerMessage_Kind() {}
 func (*WorkerMessage_Abort) isWorkerMessage_Kind() {}
 
 func (*WorkerMessage_Rehearse) isWorkerMessage_Kind() {}
+
+func (*WorkerMessage_TryEnded) isWorkerMessage_Kind() {}
 
 // Start gives a waiting process its attempt.
 type Start struct {
@@ -296,6 +313,8 @@ type Start struct {
 	ConnectsWatched bool `protobuf:"varint,72,opt,name=connects_watched,json=connectsWatched,proto3" json:"connects_watched,omitempty"`
 	// The variables of env that hold a secret.
 	SecretVariables []string `protobuf:"bytes,73,rep,name=secret_variables,json=secretVariables,proto3" json:"secret_variables,omitempty"`
+	// The run's tags so far.
+	Tags map[string]string `protobuf:"bytes,74,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The bundle exports a definition. The program then makes a Call with it.
 	Declarative   bool `protobuf:"varint,50,opt,name=declarative,proto3" json:"declarative,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -468,6 +487,13 @@ func (x *Start) GetConnectsWatched() bool {
 func (x *Start) GetSecretVariables() []string {
 	if x != nil {
 		return x.SecretVariables
+	}
+	return nil
+}
+
+func (x *Start) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
 	}
 	return nil
 }
@@ -930,7 +956,9 @@ type ToolCall struct {
 	// For an agent: run the function that `approval` has for this name. The result is its value as JSON.
 	Approval string `protobuf:"bytes,44,opt,name=approval,proto3" json:"approval,omitempty"`
 	// For an agent: only validate input_json, as the tool's input, or with no name as the answer. An error says what is wrong.
-	Validate      bool `protobuf:"varint,45,opt,name=validate,proto3" json:"validate,omitempty"`
+	Validate bool `protobuf:"varint,45,opt,name=validate,proto3" json:"validate,omitempty"`
+	// For a step: the number of the try, from 1.
+	TryNumber     uint32 `protobuf:"varint,46,opt,name=try_number,json=tryNumber,proto3" json:"try_number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1035,6 +1063,13 @@ func (x *ToolCall) GetValidate() bool {
 	return false
 }
 
+func (x *ToolCall) GetTryNumber() uint32 {
+	if x != nil {
+		return x.TryNumber
+	}
+	return 0
+}
+
 // Cancel aborts the program's signal, and its calls fail from then on. The
 // process is killed if it has not finished within the worker's grace.
 type Cancel struct {
@@ -1090,6 +1125,7 @@ type ProgramMessage struct {
 	//	*ProgramMessage_Quiet
 	//	*ProgramMessage_Tape
 	//	*ProgramMessage_BranchFailed
+	//	*ProgramMessage_Tag
 	Kind          isProgramMessage_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1222,6 +1258,15 @@ func (x *ProgramMessage) GetBranchFailed() *BranchFailed {
 	return nil
 }
 
+func (x *ProgramMessage) GetTag() *Tag {
+	if x != nil {
+		if x, ok := x.Kind.(*ProgramMessage_Tag); ok {
+			return x.Tag
+		}
+	}
+	return nil
+}
+
 type isProgramMessage_Kind interface {
 	isProgramMessage_Kind()
 }
@@ -1276,6 +1321,11 @@ type ProgramMessage_BranchFailed struct {
 	BranchFailed *BranchFailed `protobuf:"bytes,42,opt,name=branch_failed,json=branchFailed,proto3,oneof"`
 }
 
+type ProgramMessage_Tag struct {
+	// It set a tag of the run.
+	Tag *Tag `protobuf:"bytes,43,opt,name=tag,proto3,oneof"`
+}
+
 func (*ProgramMessage_Ready) isProgramMessage_Kind() {}
 
 func (*ProgramMessage_Print) isProgramMessage_Kind() {}
@@ -1296,6 +1346,72 @@ func (*ProgramMessage_Tape) isProgramMessage_Kind() {}
 
 func (*ProgramMessage_BranchFailed) isProgramMessage_Kind() {}
 
+func (*ProgramMessage_Tag) isProgramMessage_Kind() {}
+
+// Tag is one name and value given to tag(). The runner holds it to the rules for tags.
+type Tag struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where it was set, as in Call.
+	Scope string `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
+	// The tag.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Whole: the worker masks it, then cuts.
+	Value         string `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tag) Reset() {
+	*x = Tag{}
+	mi := &file_trestle_host_v1_host_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tag) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tag) ProtoMessage() {}
+
+func (x *Tag) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_host_v1_host_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tag.ProtoReflect.Descriptor instead.
+func (*Tag) Descriptor() ([]byte, []int) {
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Tag) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
+func (x *Tag) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Tag) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
 // BranchFailed is a failure that the program goes on from.
 type BranchFailed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1311,7 +1427,7 @@ type BranchFailed struct {
 
 func (x *BranchFailed) Reset() {
 	*x = BranchFailed{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[8]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1439,7 @@ func (x *BranchFailed) String() string {
 func (*BranchFailed) ProtoMessage() {}
 
 func (x *BranchFailed) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[8]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1452,7 @@ func (x *BranchFailed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BranchFailed.ProtoReflect.Descriptor instead.
 func (*BranchFailed) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{8}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *BranchFailed) GetScope() string {
@@ -1371,7 +1487,7 @@ type Quiet struct {
 
 func (x *Quiet) Reset() {
 	*x = Quiet{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[9]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1499,7 @@ func (x *Quiet) String() string {
 func (*Quiet) ProtoMessage() {}
 
 func (x *Quiet) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[9]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1512,7 @@ func (x *Quiet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quiet.ProtoReflect.Descriptor instead.
 func (*Quiet) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{9}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Quiet) GetTurn() uint32 {
@@ -1415,7 +1531,7 @@ type Ready struct {
 
 func (x *Ready) Reset() {
 	*x = Ready{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[10]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1427,7 +1543,7 @@ func (x *Ready) String() string {
 func (*Ready) ProtoMessage() {}
 
 func (x *Ready) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[10]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1440,7 +1556,7 @@ func (x *Ready) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ready.ProtoReflect.Descriptor instead.
 func (*Ready) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{10}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{11}
 }
 
 // Print is one write to process.stdout or process.stderr.
@@ -1458,7 +1574,7 @@ type Print struct {
 
 func (x *Print) Reset() {
 	*x = Print{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[11]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +1586,7 @@ func (x *Print) String() string {
 func (*Print) ProtoMessage() {}
 
 func (x *Print) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[11]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1599,7 @@ func (x *Print) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Print.ProtoReflect.Descriptor instead.
 func (*Print) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{11}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Print) GetStderr() bool {
@@ -1520,7 +1636,7 @@ type Phase struct {
 
 func (x *Phase) Reset() {
 	*x = Phase{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[12]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +1648,7 @@ func (x *Phase) String() string {
 func (*Phase) ProtoMessage() {}
 
 func (x *Phase) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[12]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1545,7 +1661,7 @@ func (x *Phase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Phase.ProtoReflect.Descriptor instead.
 func (*Phase) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{12}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Phase) GetName() string {
@@ -1611,7 +1727,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[13]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +1739,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[13]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +1752,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{13}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Call) GetId() uint32 {
@@ -2043,7 +2159,7 @@ type AgentCall struct {
 
 func (x *AgentCall) Reset() {
 	*x = AgentCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2055,7 +2171,7 @@ func (x *AgentCall) String() string {
 func (*AgentCall) ProtoMessage() {}
 
 func (x *AgentCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[14]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2068,7 +2184,7 @@ func (x *AgentCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentCall.ProtoReflect.Descriptor instead.
 func (*AgentCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{14}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AgentCall) GetPrompt() string {
@@ -2240,7 +2356,7 @@ type ChildCall struct {
 
 func (x *ChildCall) Reset() {
 	*x = ChildCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2252,7 +2368,7 @@ func (x *ChildCall) String() string {
 func (*ChildCall) ProtoMessage() {}
 
 func (x *ChildCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[15]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2265,7 +2381,7 @@ func (x *ChildCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildCall.ProtoReflect.Descriptor instead.
 func (*ChildCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{15}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ChildCall) GetArgs() []string {
@@ -2306,7 +2422,7 @@ type ContextCall struct {
 
 func (x *ContextCall) Reset() {
 	*x = ContextCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2318,7 +2434,7 @@ func (x *ContextCall) String() string {
 func (*ContextCall) ProtoMessage() {}
 
 func (x *ContextCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[16]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2331,7 +2447,7 @@ func (x *ContextCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContextCall.ProtoReflect.Descriptor instead.
 func (*ContextCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{16}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ContextCall) GetInvocationId() string {
@@ -2387,7 +2503,7 @@ type SessionCall struct {
 
 func (x *SessionCall) Reset() {
 	*x = SessionCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2399,7 +2515,7 @@ func (x *SessionCall) String() string {
 func (*SessionCall) ProtoMessage() {}
 
 func (x *SessionCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[17]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2412,7 +2528,7 @@ func (x *SessionCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionCall.ProtoReflect.Descriptor instead.
 func (*SessionCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{17}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SessionCall) GetId() string {
@@ -2578,7 +2694,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2590,7 +2706,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[18]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2603,7 +2719,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{18}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Attachment) GetMimeType() string {
@@ -2661,7 +2777,7 @@ type McpServer struct {
 
 func (x *McpServer) Reset() {
 	*x = McpServer{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2673,7 +2789,7 @@ func (x *McpServer) String() string {
 func (*McpServer) ProtoMessage() {}
 
 func (x *McpServer) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[19]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2686,7 +2802,7 @@ func (x *McpServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServer.ProtoReflect.Descriptor instead.
 func (*McpServer) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{19}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *McpServer) GetName() string {
@@ -2774,7 +2890,7 @@ type InlineTool struct {
 
 func (x *InlineTool) Reset() {
 	*x = InlineTool{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2786,7 +2902,7 @@ func (x *InlineTool) String() string {
 func (*InlineTool) ProtoMessage() {}
 
 func (x *InlineTool) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[20]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2799,7 +2915,7 @@ func (x *InlineTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InlineTool.ProtoReflect.Descriptor instead.
 func (*InlineTool) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{20}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *InlineTool) GetName() string {
@@ -2864,7 +2980,7 @@ type ShellCall struct {
 
 func (x *ShellCall) Reset() {
 	*x = ShellCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2876,7 +2992,7 @@ func (x *ShellCall) String() string {
 func (*ShellCall) ProtoMessage() {}
 
 func (x *ShellCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[21]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2889,7 +3005,7 @@ func (x *ShellCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShellCall.ProtoReflect.Descriptor instead.
 func (*ShellCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{21}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ShellCall) GetCommand() string {
@@ -2938,7 +3054,7 @@ type SecretCall struct {
 
 func (x *SecretCall) Reset() {
 	*x = SecretCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2950,7 +3066,7 @@ func (x *SecretCall) String() string {
 func (*SecretCall) ProtoMessage() {}
 
 func (x *SecretCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[22]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2963,7 +3079,7 @@ func (x *SecretCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretCall.ProtoReflect.Descriptor instead.
 func (*SecretCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{22}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SecretCall) GetName() string {
@@ -2978,14 +3094,20 @@ func (x *SecretCall) GetName() string {
 type StepCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required, at most 1,000 characters, and unique in its scope.
-	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// How often a try that fails is followed by another. Only the name is part of the journal's key.
+	Retries uint32 `protobuf:"varint,2,opt,name=retries,proto3" json:"retries,omitempty"`
+	// The waits between tries.
+	Backoff *Backoff `protobuf:"bytes,3,opt,name=backoff,proto3" json:"backoff,omitempty"`
+	// The time that each try has. 0 means no limit; at most 365 days.
+	TimeoutMs     uint64 `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StepCall) Reset() {
 	*x = StepCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2997,7 +3119,7 @@ func (x *StepCall) String() string {
 func (*StepCall) ProtoMessage() {}
 
 func (x *StepCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[23]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3010,7 +3132,7 @@ func (x *StepCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepCall.ProtoReflect.Descriptor instead.
 func (*StepCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{23}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *StepCall) GetName() string {
@@ -3018,6 +3140,91 @@ func (x *StepCall) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *StepCall) GetRetries() uint32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+func (x *StepCall) GetBackoff() *Backoff {
+	if x != nil {
+		return x.Backoff
+	}
+	return nil
+}
+
+func (x *StepCall) GetTimeoutMs() uint64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+// Backoff is a wait that grows after each try.
+type Backoff struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first wait; at most 365 days.
+	InitialMs uint64 `protobuf:"varint,1,opt,name=initial_ms,json=initialMs,proto3" json:"initial_ms,omitempty"`
+	// What each wait is multiplied by to give the next.
+	Factor float64 `protobuf:"fixed64,2,opt,name=factor,proto3" json:"factor,omitempty"`
+	// The longest wait; at most 365 days.
+	MaxMs         uint64 `protobuf:"varint,3,opt,name=max_ms,json=maxMs,proto3" json:"max_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Backoff) Reset() {
+	*x = Backoff{}
+	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Backoff) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Backoff) ProtoMessage() {}
+
+func (x *Backoff) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Backoff.ProtoReflect.Descriptor instead.
+func (*Backoff) Descriptor() ([]byte, []int) {
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Backoff) GetInitialMs() uint64 {
+	if x != nil {
+		return x.InitialMs
+	}
+	return 0
+}
+
+func (x *Backoff) GetFactor() float64 {
+	if x != nil {
+		return x.Factor
+	}
+	return 0
+}
+
+func (x *Backoff) GetMaxMs() uint64 {
+	if x != nil {
+		return x.MaxMs
+	}
+	return 0
 }
 
 // TokenCall is auth.idToken(audience) or auth.apiToken().
@@ -3031,7 +3238,7 @@ type TokenCall struct {
 
 func (x *TokenCall) Reset() {
 	*x = TokenCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3043,7 +3250,7 @@ func (x *TokenCall) String() string {
 func (*TokenCall) ProtoMessage() {}
 
 func (x *TokenCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[24]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3056,7 +3263,7 @@ func (x *TokenCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenCall.ProtoReflect.Descriptor instead.
 func (*TokenCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{24}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *TokenCall) GetAudience() string {
@@ -3082,7 +3289,7 @@ type SleepCall struct {
 
 func (x *SleepCall) Reset() {
 	*x = SleepCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3094,7 +3301,7 @@ func (x *SleepCall) String() string {
 func (*SleepCall) ProtoMessage() {}
 
 func (x *SleepCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[25]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3107,7 +3314,7 @@ func (x *SleepCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SleepCall.ProtoReflect.Descriptor instead.
 func (*SleepCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{25}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SleepCall) GetKind() isSleepCall_Kind {
@@ -3165,14 +3372,16 @@ type HumanInputCall struct {
 	// Who may answer.
 	Assignees []string `protobuf:"bytes,4,rep,name=assignees,proto3" json:"assignees,omitempty"`
 	// 0 means none; at most 365 days.
-	TimeoutMs     uint64 `protobuf:"varint,5,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	TimeoutMs uint64 `protobuf:"varint,5,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// Whoever started the run may not answer.
+	ExcludeStarter bool `protobuf:"varint,6,opt,name=exclude_starter,json=excludeStarter,proto3" json:"exclude_starter,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *HumanInputCall) Reset() {
 	*x = HumanInputCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3184,7 +3393,7 @@ func (x *HumanInputCall) String() string {
 func (*HumanInputCall) ProtoMessage() {}
 
 func (x *HumanInputCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[26]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3197,7 +3406,7 @@ func (x *HumanInputCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HumanInputCall.ProtoReflect.Descriptor instead.
 func (*HumanInputCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{26}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *HumanInputCall) GetPrompt() string {
@@ -3235,6 +3444,13 @@ func (x *HumanInputCall) GetTimeoutMs() uint64 {
 	return 0
 }
 
+func (x *HumanInputCall) GetExcludeStarter() bool {
+	if x != nil {
+		return x.ExcludeStarter
+	}
+	return false
+}
+
 // WorkflowCall is a method of workflows. The runner checks its fields.
 type WorkflowCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3262,7 +3478,7 @@ type WorkflowCall struct {
 
 func (x *WorkflowCall) Reset() {
 	*x = WorkflowCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3274,7 +3490,7 @@ func (x *WorkflowCall) String() string {
 func (*WorkflowCall) ProtoMessage() {}
 
 func (x *WorkflowCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[27]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3287,7 +3503,7 @@ func (x *WorkflowCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowCall.ProtoReflect.Descriptor instead.
 func (*WorkflowCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{27}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WorkflowCall) GetMethod() string {
@@ -3362,7 +3578,7 @@ type UsageCall struct {
 
 func (x *UsageCall) Reset() {
 	*x = UsageCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3374,7 +3590,7 @@ func (x *UsageCall) String() string {
 func (*UsageCall) ProtoMessage() {}
 
 func (x *UsageCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[28]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3387,7 +3603,7 @@ func (x *UsageCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageCall.ProtoReflect.Descriptor instead.
 func (*UsageCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{28}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{30}
 }
 
 // BodyPart carries a body that may be too large for one line. The parts of one
@@ -3404,7 +3620,7 @@ type BodyPart struct {
 
 func (x *BodyPart) Reset() {
 	*x = BodyPart{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3416,7 +3632,7 @@ func (x *BodyPart) String() string {
 func (*BodyPart) ProtoMessage() {}
 
 func (x *BodyPart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[29]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3429,7 +3645,7 @@ func (x *BodyPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BodyPart.ProtoReflect.Descriptor instead.
 func (*BodyPart) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{29}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *BodyPart) GetOffset() uint32 {
@@ -3468,7 +3684,7 @@ type ArtifactCall struct {
 
 func (x *ArtifactCall) Reset() {
 	*x = ArtifactCall{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3480,7 +3696,7 @@ func (x *ArtifactCall) String() string {
 func (*ArtifactCall) ProtoMessage() {}
 
 func (x *ArtifactCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[30]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3493,7 +3709,7 @@ func (x *ArtifactCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactCall.ProtoReflect.Descriptor instead.
 func (*ArtifactCall) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{30}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ArtifactCall) GetName() string {
@@ -3555,7 +3771,7 @@ type ArtifactRef struct {
 
 func (x *ArtifactRef) Reset() {
 	*x = ArtifactRef{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3567,7 +3783,7 @@ func (x *ArtifactRef) String() string {
 func (*ArtifactRef) ProtoMessage() {}
 
 func (x *ArtifactRef) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[31]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3580,7 +3796,7 @@ func (x *ArtifactRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactRef.ProtoReflect.Descriptor instead.
 func (*ArtifactRef) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{31}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ArtifactRef) GetExpiresMs() int64 {
@@ -3622,14 +3838,16 @@ type ToolResult struct {
 	// Whether the tool threw.
 	IsError bool `protobuf:"varint,3,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
 	// What came of a request or a child process.
-	Effect        *Effect `protobuf:"bytes,4,opt,name=effect,proto3" json:"effect,omitempty"`
+	Effect *Effect `protobuf:"bytes,4,opt,name=effect,proto3" json:"effect,omitempty"`
+	// For a step that threw: another try would not help.
+	Fatal         bool `protobuf:"varint,5,opt,name=fatal,proto3" json:"fatal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3641,7 +3859,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[32]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3654,7 +3872,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{32}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ToolResult) GetId() uint32 {
@@ -3685,6 +3903,13 @@ func (x *ToolResult) GetEffect() *Effect {
 	return nil
 }
 
+func (x *ToolResult) GetFatal() bool {
+	if x != nil {
+		return x.Fatal
+	}
+	return false
+}
+
 // Finish is how the program ended.
 type Finish struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3701,7 +3926,7 @@ type Finish struct {
 
 func (x *Finish) Reset() {
 	*x = Finish{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[33]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3713,7 +3938,7 @@ func (x *Finish) String() string {
 func (*Finish) ProtoMessage() {}
 
 func (x *Finish) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[33]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3726,7 +3951,7 @@ func (x *Finish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finish.ProtoReflect.Descriptor instead.
 func (*Finish) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{33}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Finish) GetKind() isFinish_Kind {
@@ -3789,7 +4014,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_trestle_host_v1_host_proto_msgTypes[34]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3801,7 +4026,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_host_v1_host_proto_msgTypes[34]
+	mi := &file_trestle_host_v1_host_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3814,7 +4039,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{34}
+	return file_trestle_host_v1_host_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Failure) GetCode() string {
@@ -3849,17 +4074,18 @@ var File_trestle_host_v1_host_proto protoreflect.FileDescriptor
 
 const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\x1a\x1ctrestle/host/v1/effect.proto\"\xbb\x02\n" +
+	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\x1a\x1ctrestle/host/v1/effect.proto\"\xda\x02\n" +
 	"\rWorkerMessage\x12.\n" +
 	"\x05start\x18\x01 \x01(\v2\x16.trestle.host.v1.StartH\x00R\x05start\x12.\n" +
 	"\x05reply\x18\x02 \x01(\v2\x16.trestle.host.v1.ReplyH\x00R\x05reply\x128\n" +
 	"\ttool_call\x18\x03 \x01(\v2\x19.trestle.host.v1.ToolCallH\x00R\btoolCall\x121\n" +
 	"\x06cancel\x18\x04 \x01(\v2\x17.trestle.host.v1.CancelH\x00R\x06cancel\x12\x16\n" +
 	"\x05abort\x18\x05 \x01(\rH\x00R\x05abort\x12\x1c\n" +
-	"\brehearse\x18\x06 \x01(\bH\x00R\brehearse\x12\x1f\n" +
+	"\brehearse\x18\x06 \x01(\bH\x00R\brehearse\x12\x1d\n" +
+	"\ttry_ended\x18\b \x01(\rH\x00R\btryEnded\x12\x1f\n" +
 	"\vagent_wrote\x18\a \x01(\bR\n" +
 	"agentWroteB\x06\n" +
-	"\x04kind\"\x92\x06\n" +
+	"\x04kind\"\x81\a\n" +
 	"\x05Start\x12\x16\n" +
 	"\x06bundle\x18\x01 \x01(\tR\x06bundle\x126\n" +
 	"\x03env\x18\x02 \x03(\v2\x1f.trestle.host.v1.Start.EnvEntryB\x03\x80\x01\x01R\x03env\x12\x1d\n" +
@@ -3884,9 +4110,13 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x05tapes\x18F \x03(\v2\x15.trestle.host.v1.TapeR\x05tapes\x12!\n" +
 	"\ffired_timers\x18G \x03(\tR\vfiredTimers\x12)\n" +
 	"\x10connects_watched\x18H \x01(\bR\x0fconnectsWatched\x12)\n" +
-	"\x10secret_variables\x18I \x03(\tR\x0fsecretVariables\x12 \n" +
+	"\x10secret_variables\x18I \x03(\tR\x0fsecretVariables\x124\n" +
+	"\x04tags\x18J \x03(\v2 .trestle.host.v1.Start.TagsEntryR\x04tags\x12 \n" +
 	"\vdeclarative\x182 \x01(\bR\vdeclarative\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xeb\x04\n" +
 	"\x05Reply\x12\x0e\n" +
@@ -3922,7 +4152,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\ausd_cap\x18\x04 \x01(\x01R\x06usdCap\x12\x1d\n" +
 	"\n" +
 	"tokens_cap\x18\x05 \x01(\x01R\ttokensCap\x12.\n" +
-	"\x13compute_seconds_cap\x18\x06 \x01(\x01R\x11computeSecondsCap\"\xee\x01\n" +
+	"\x13compute_seconds_cap\x18\x06 \x01(\x01R\x11computeSecondsCap\"\x8d\x02\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x17\n" +
 	"\acall_id\x18\x02 \x01(\rR\x06callId\x12\x12\n" +
@@ -3934,8 +4164,10 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x03own\x18* \x01(\bR\x03own\x12\x12\n" +
 	"\x04mark\x18+ \x01(\tR\x04mark\x12\x1a\n" +
 	"\bapproval\x18, \x01(\tR\bapproval\x12\x1a\n" +
-	"\bvalidate\x18- \x01(\bR\bvalidate\"\b\n" +
-	"\x06Cancel\"\xac\x04\n" +
+	"\bvalidate\x18- \x01(\bR\bvalidate\x12\x1d\n" +
+	"\n" +
+	"try_number\x18. \x01(\rR\ttryNumber\"\b\n" +
+	"\x06Cancel\"\xd6\x04\n" +
 	"\x0eProgramMessage\x12.\n" +
 	"\x05ready\x18\x01 \x01(\v2\x16.trestle.host.v1.ReadyH\x00R\x05ready\x12.\n" +
 	"\x05print\x18\x02 \x01(\v2\x16.trestle.host.v1.PrintH\x00R\x05print\x12.\n" +
@@ -3947,8 +4179,13 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\tbody_part\x18\x14 \x01(\v2\x19.trestle.host.v1.BodyPartH\x00R\bbodyPart\x12.\n" +
 	"\x05quiet\x18( \x01(\v2\x16.trestle.host.v1.QuietH\x00R\x05quiet\x12+\n" +
 	"\x04tape\x18) \x01(\v2\x15.trestle.host.v1.TapeH\x00R\x04tape\x12D\n" +
-	"\rbranch_failed\x18* \x01(\v2\x1d.trestle.host.v1.BranchFailedH\x00R\fbranchFailedB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x81\x01\n" +
+	"\rbranch_failed\x18* \x01(\v2\x1d.trestle.host.v1.BranchFailedH\x00R\fbranchFailed\x12(\n" +
+	"\x03tag\x18+ \x01(\v2\x14.trestle.host.v1.TagH\x00R\x03tagB\r\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"c\n" +
+	"\x03Tag\x12\x1f\n" +
+	"\x05scope\x18\x01 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05scope\x12\x1b\n" +
+	"\x04name\x18\x02 \x01(\tB\a\xbaH\x04r\x02\x18@R\x04name\x12\x1e\n" +
+	"\x05value\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x05value\"\x81\x01\n" +
 	"\fBranchFailed\x12\x1f\n" +
 	"\x05scope\x18\x01 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05scope\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\rR\x05index\x12:\n" +
@@ -4096,17 +4333,26 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"+\n" +
 	"\n" +
 	"SecretCall\x12\x1d\n" +
-	"\x04name\x18\x01 \x01(\tB\t\xbaH\x06r\x04\x10\x01\x18xR\x04name\"*\n" +
+	"\x04name\x18\x01 \x01(\tB\t\xbaH\x06r\x04\x10\x01\x18xR\x04name\"\xae\x01\n" +
 	"\bStepCall\x12\x1e\n" +
 	"\x04name\x18\x01 \x01(\tB\n" +
-	"\xbaH\ar\x05\x10\x01\x18\xe8\aR\x04name\"'\n" +
+	"\xbaH\ar\x05\x10\x01\x18\xe8\aR\x04name\x12\"\n" +
+	"\aretries\x18\x02 \x01(\rB\b\xbaH\x05*\x03\x18\xe8\aR\aretries\x122\n" +
+	"\abackoff\x18\x03 \x01(\v2\x18.trestle.host.v1.BackoffR\abackoff\x12*\n" +
+	"\n" +
+	"timeout_ms\x18\x04 \x01(\x04B\v\xbaH\b2\x06\x18\x80\xd8ĽuR\ttimeoutMs\"\x8a\x01\n" +
+	"\aBackoff\x12*\n" +
+	"\n" +
+	"initial_ms\x18\x01 \x01(\x04B\v\xbaH\b2\x06\x18\x80\xd8ĽuR\tinitialMs\x12/\n" +
+	"\x06factor\x18\x02 \x01(\x01B\x17\xbaH\x14\x12\x12\x19\x00\x00\x00\x00\x00\x00Y@)\x00\x00\x00\x00\x00\x00\xf0?R\x06factor\x12\"\n" +
+	"\x06max_ms\x18\x03 \x01(\x04B\v\xbaH\b2\x06\x18\x80\xd8ĽuR\x05maxMs\"'\n" +
 	"\tTokenCall\x12\x1a\n" +
 	"\baudience\x18\x01 \x01(\tR\baudience\"l\n" +
 	"\tSleepCall\x12*\n" +
 	"\vduration_ms\x18\x01 \x01(\x01B\a\xbaH\x04\x12\x02@\x01H\x00R\n" +
 	"durationMs\x12$\n" +
 	"\buntil_ms\x18\x02 \x01(\x01B\a\xbaH\x04\x12\x02@\x01H\x00R\auntilMsB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xa3\x01\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xcc\x01\n" +
 	"\x0eHumanInputCall\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12\x1d\n" +
 	"\n" +
@@ -4114,7 +4360,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x1c\n" +
 	"\tassignees\x18\x04 \x03(\tR\tassignees\x12*\n" +
 	"\n" +
-	"timeout_ms\x18\x05 \x01(\x04B\v\xbaH\b2\x06\x18\x80\xd8ĽuR\ttimeoutMs\"\xa3\x02\n" +
+	"timeout_ms\x18\x05 \x01(\x04B\v\xbaH\b2\x06\x18\x80\xd8ĽuR\ttimeoutMs\x12'\n" +
+	"\x0fexclude_starter\x18\x06 \x01(\bR\x0eexcludeStarter\"\xa3\x02\n" +
 	"\fWorkflowCall\x124\n" +
 	"\x06method\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^(call|run|schedule)$R\x06method\x12\x12\n" +
 	"\x04slug\x18\x02 \x01(\tR\x04slug\x12\x1d\n" +
@@ -4142,13 +4389,14 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"expires_ms\x18( \x01(\x03R\texpiresMs\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
-	"\x03url\x18\x03 \x01(\tR\x03url\"|\n" +
+	"\x03url\x18\x03 \x01(\tR\x03url\"\x92\x01\n" +
 	"\n" +
 	"ToolResult\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x19\n" +
 	"\bis_error\x18\x03 \x01(\bR\aisError\x12/\n" +
-	"\x06effect\x18\x04 \x01(\v2\x17.trestle.host.v1.EffectR\x06effect\"|\n" +
+	"\x06effect\x18\x04 \x01(\v2\x17.trestle.host.v1.EffectR\x06effect\x12\x14\n" +
+	"\x05fatal\x18\x05 \x01(\bR\x05fatal\"|\n" +
 	"\x06Finish\x12-\n" +
 	"\voutput_json\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05(\x80\x80\xc0\fH\x00R\n" +
@@ -4178,7 +4426,7 @@ func file_trestle_host_v1_host_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_host_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_trestle_host_v1_host_proto_goTypes = []any{
 	(Approval)(0),          // 0: trestle.host.v1.Approval
 	(*WorkerMessage)(nil),  // 1: trestle.host.v1.WorkerMessage
@@ -4189,115 +4437,121 @@ var file_trestle_host_v1_host_proto_goTypes = []any{
 	(*ToolCall)(nil),       // 6: trestle.host.v1.ToolCall
 	(*Cancel)(nil),         // 7: trestle.host.v1.Cancel
 	(*ProgramMessage)(nil), // 8: trestle.host.v1.ProgramMessage
-	(*BranchFailed)(nil),   // 9: trestle.host.v1.BranchFailed
-	(*Quiet)(nil),          // 10: trestle.host.v1.Quiet
-	(*Ready)(nil),          // 11: trestle.host.v1.Ready
-	(*Print)(nil),          // 12: trestle.host.v1.Print
-	(*Phase)(nil),          // 13: trestle.host.v1.Phase
-	(*Call)(nil),           // 14: trestle.host.v1.Call
-	(*AgentCall)(nil),      // 15: trestle.host.v1.AgentCall
-	(*ChildCall)(nil),      // 16: trestle.host.v1.ChildCall
-	(*ContextCall)(nil),    // 17: trestle.host.v1.ContextCall
-	(*SessionCall)(nil),    // 18: trestle.host.v1.SessionCall
-	(*Attachment)(nil),     // 19: trestle.host.v1.Attachment
-	(*McpServer)(nil),      // 20: trestle.host.v1.McpServer
-	(*InlineTool)(nil),     // 21: trestle.host.v1.InlineTool
-	(*ShellCall)(nil),      // 22: trestle.host.v1.ShellCall
-	(*SecretCall)(nil),     // 23: trestle.host.v1.SecretCall
-	(*StepCall)(nil),       // 24: trestle.host.v1.StepCall
-	(*TokenCall)(nil),      // 25: trestle.host.v1.TokenCall
-	(*SleepCall)(nil),      // 26: trestle.host.v1.SleepCall
-	(*HumanInputCall)(nil), // 27: trestle.host.v1.HumanInputCall
-	(*WorkflowCall)(nil),   // 28: trestle.host.v1.WorkflowCall
-	(*UsageCall)(nil),      // 29: trestle.host.v1.UsageCall
-	(*BodyPart)(nil),       // 30: trestle.host.v1.BodyPart
-	(*ArtifactCall)(nil),   // 31: trestle.host.v1.ArtifactCall
-	(*ArtifactRef)(nil),    // 32: trestle.host.v1.ArtifactRef
-	(*ToolResult)(nil),     // 33: trestle.host.v1.ToolResult
-	(*Finish)(nil),         // 34: trestle.host.v1.Finish
-	(*Failure)(nil),        // 35: trestle.host.v1.Failure
-	nil,                    // 36: trestle.host.v1.Start.EnvEntry
-	nil,                    // 37: trestle.host.v1.AgentCall.ApprovalEntry
-	nil,                    // 38: trestle.host.v1.ChildCall.EnvEntry
-	nil,                    // 39: trestle.host.v1.McpServer.EnvEntry
-	nil,                    // 40: trestle.host.v1.McpServer.HeadersEntry
-	nil,                    // 41: trestle.host.v1.ShellCall.EnvEntry
-	(*Tape)(nil),           // 42: trestle.host.v1.Tape
-	(*Effect)(nil),         // 43: trestle.host.v1.Effect
-	(*Prefetched)(nil),     // 44: trestle.host.v1.Prefetched
-	(*v1.Error)(nil),       // 45: trestle.api.v1.Error
-	(*RequestCall)(nil),    // 46: trestle.host.v1.RequestCall
-	(*ProcessCall)(nil),    // 47: trestle.host.v1.ProcessCall
-	(*FreshCall)(nil),      // 48: trestle.host.v1.FreshCall
-	(*UnrecordedCall)(nil), // 49: trestle.host.v1.UnrecordedCall
-	(*v11.Reasoning)(nil),  // 50: trestle.agentloop.v1.Reasoning
-	(*v12.Start)(nil),      // 51: trestle.computer.v1.Start
-	(*v12.Nothing)(nil),    // 52: trestle.computer.v1.Nothing
-	(*v12.Screenshot)(nil), // 53: trestle.computer.v1.Screenshot
+	(*Tag)(nil),            // 9: trestle.host.v1.Tag
+	(*BranchFailed)(nil),   // 10: trestle.host.v1.BranchFailed
+	(*Quiet)(nil),          // 11: trestle.host.v1.Quiet
+	(*Ready)(nil),          // 12: trestle.host.v1.Ready
+	(*Print)(nil),          // 13: trestle.host.v1.Print
+	(*Phase)(nil),          // 14: trestle.host.v1.Phase
+	(*Call)(nil),           // 15: trestle.host.v1.Call
+	(*AgentCall)(nil),      // 16: trestle.host.v1.AgentCall
+	(*ChildCall)(nil),      // 17: trestle.host.v1.ChildCall
+	(*ContextCall)(nil),    // 18: trestle.host.v1.ContextCall
+	(*SessionCall)(nil),    // 19: trestle.host.v1.SessionCall
+	(*Attachment)(nil),     // 20: trestle.host.v1.Attachment
+	(*McpServer)(nil),      // 21: trestle.host.v1.McpServer
+	(*InlineTool)(nil),     // 22: trestle.host.v1.InlineTool
+	(*ShellCall)(nil),      // 23: trestle.host.v1.ShellCall
+	(*SecretCall)(nil),     // 24: trestle.host.v1.SecretCall
+	(*StepCall)(nil),       // 25: trestle.host.v1.StepCall
+	(*Backoff)(nil),        // 26: trestle.host.v1.Backoff
+	(*TokenCall)(nil),      // 27: trestle.host.v1.TokenCall
+	(*SleepCall)(nil),      // 28: trestle.host.v1.SleepCall
+	(*HumanInputCall)(nil), // 29: trestle.host.v1.HumanInputCall
+	(*WorkflowCall)(nil),   // 30: trestle.host.v1.WorkflowCall
+	(*UsageCall)(nil),      // 31: trestle.host.v1.UsageCall
+	(*BodyPart)(nil),       // 32: trestle.host.v1.BodyPart
+	(*ArtifactCall)(nil),   // 33: trestle.host.v1.ArtifactCall
+	(*ArtifactRef)(nil),    // 34: trestle.host.v1.ArtifactRef
+	(*ToolResult)(nil),     // 35: trestle.host.v1.ToolResult
+	(*Finish)(nil),         // 36: trestle.host.v1.Finish
+	(*Failure)(nil),        // 37: trestle.host.v1.Failure
+	nil,                    // 38: trestle.host.v1.Start.EnvEntry
+	nil,                    // 39: trestle.host.v1.Start.TagsEntry
+	nil,                    // 40: trestle.host.v1.AgentCall.ApprovalEntry
+	nil,                    // 41: trestle.host.v1.ChildCall.EnvEntry
+	nil,                    // 42: trestle.host.v1.McpServer.EnvEntry
+	nil,                    // 43: trestle.host.v1.McpServer.HeadersEntry
+	nil,                    // 44: trestle.host.v1.ShellCall.EnvEntry
+	(*Tape)(nil),           // 45: trestle.host.v1.Tape
+	(*Effect)(nil),         // 46: trestle.host.v1.Effect
+	(*Prefetched)(nil),     // 47: trestle.host.v1.Prefetched
+	(*v1.Error)(nil),       // 48: trestle.api.v1.Error
+	(*RequestCall)(nil),    // 49: trestle.host.v1.RequestCall
+	(*ProcessCall)(nil),    // 50: trestle.host.v1.ProcessCall
+	(*FreshCall)(nil),      // 51: trestle.host.v1.FreshCall
+	(*UnrecordedCall)(nil), // 52: trestle.host.v1.UnrecordedCall
+	(*v11.Reasoning)(nil),  // 53: trestle.agentloop.v1.Reasoning
+	(*v12.Start)(nil),      // 54: trestle.computer.v1.Start
+	(*v12.Nothing)(nil),    // 55: trestle.computer.v1.Nothing
+	(*v12.Screenshot)(nil), // 56: trestle.computer.v1.Screenshot
 }
 var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	2,  // 0: trestle.host.v1.WorkerMessage.start:type_name -> trestle.host.v1.Start
 	3,  // 1: trestle.host.v1.WorkerMessage.reply:type_name -> trestle.host.v1.Reply
 	6,  // 2: trestle.host.v1.WorkerMessage.tool_call:type_name -> trestle.host.v1.ToolCall
 	7,  // 3: trestle.host.v1.WorkerMessage.cancel:type_name -> trestle.host.v1.Cancel
-	36, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
-	42, // 5: trestle.host.v1.Start.tapes:type_name -> trestle.host.v1.Tape
-	43, // 6: trestle.host.v1.Reply.whole:type_name -> trestle.host.v1.Effect
-	44, // 7: trestle.host.v1.Reply.prefetched:type_name -> trestle.host.v1.Prefetched
-	45, // 8: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
-	4,  // 9: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
-	5,  // 10: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
-	32, // 11: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
-	43, // 12: trestle.host.v1.Reply.effect:type_name -> trestle.host.v1.Effect
-	11, // 13: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
-	12, // 14: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
-	13, // 15: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
-	14, // 16: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
-	33, // 17: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
-	34, // 18: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
-	30, // 19: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
-	10, // 20: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
-	42, // 21: trestle.host.v1.ProgramMessage.tape:type_name -> trestle.host.v1.Tape
-	9,  // 22: trestle.host.v1.ProgramMessage.branch_failed:type_name -> trestle.host.v1.BranchFailed
-	35, // 23: trestle.host.v1.BranchFailed.failure:type_name -> trestle.host.v1.Failure
-	46, // 24: trestle.host.v1.Call.request:type_name -> trestle.host.v1.RequestCall
-	47, // 25: trestle.host.v1.Call.process:type_name -> trestle.host.v1.ProcessCall
-	48, // 26: trestle.host.v1.Call.fresh:type_name -> trestle.host.v1.FreshCall
-	49, // 27: trestle.host.v1.Call.unrecorded_effect:type_name -> trestle.host.v1.UnrecordedCall
-	16, // 28: trestle.host.v1.Call.child:type_name -> trestle.host.v1.ChildCall
-	15, // 29: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
-	22, // 30: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
-	23, // 31: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
-	29, // 32: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
-	26, // 33: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
-	27, // 34: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
-	28, // 35: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
-	25, // 36: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
-	31, // 37: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
-	24, // 38: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
-	18, // 39: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
-	17, // 40: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
-	21, // 41: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
-	20, // 42: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
-	50, // 43: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
-	19, // 44: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
-	37, // 45: trestle.host.v1.AgentCall.approval:type_name -> trestle.host.v1.AgentCall.ApprovalEntry
-	38, // 46: trestle.host.v1.ChildCall.env:type_name -> trestle.host.v1.ChildCall.EnvEntry
-	51, // 47: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
-	52, // 48: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
-	53, // 49: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
-	52, // 50: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
-	39, // 51: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
-	40, // 52: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
-	41, // 53: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
-	43, // 54: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
-	35, // 55: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
-	0,  // 56: trestle.host.v1.AgentCall.ApprovalEntry.value:type_name -> trestle.host.v1.Approval
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	38, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
+	45, // 5: trestle.host.v1.Start.tapes:type_name -> trestle.host.v1.Tape
+	39, // 6: trestle.host.v1.Start.tags:type_name -> trestle.host.v1.Start.TagsEntry
+	46, // 7: trestle.host.v1.Reply.whole:type_name -> trestle.host.v1.Effect
+	47, // 8: trestle.host.v1.Reply.prefetched:type_name -> trestle.host.v1.Prefetched
+	48, // 9: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
+	4,  // 10: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
+	5,  // 11: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
+	34, // 12: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
+	46, // 13: trestle.host.v1.Reply.effect:type_name -> trestle.host.v1.Effect
+	12, // 14: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
+	13, // 15: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
+	14, // 16: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
+	15, // 17: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
+	35, // 18: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
+	36, // 19: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
+	32, // 20: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
+	11, // 21: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
+	45, // 22: trestle.host.v1.ProgramMessage.tape:type_name -> trestle.host.v1.Tape
+	10, // 23: trestle.host.v1.ProgramMessage.branch_failed:type_name -> trestle.host.v1.BranchFailed
+	9,  // 24: trestle.host.v1.ProgramMessage.tag:type_name -> trestle.host.v1.Tag
+	37, // 25: trestle.host.v1.BranchFailed.failure:type_name -> trestle.host.v1.Failure
+	49, // 26: trestle.host.v1.Call.request:type_name -> trestle.host.v1.RequestCall
+	50, // 27: trestle.host.v1.Call.process:type_name -> trestle.host.v1.ProcessCall
+	51, // 28: trestle.host.v1.Call.fresh:type_name -> trestle.host.v1.FreshCall
+	52, // 29: trestle.host.v1.Call.unrecorded_effect:type_name -> trestle.host.v1.UnrecordedCall
+	17, // 30: trestle.host.v1.Call.child:type_name -> trestle.host.v1.ChildCall
+	16, // 31: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
+	23, // 32: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
+	24, // 33: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
+	31, // 34: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
+	28, // 35: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
+	29, // 36: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
+	30, // 37: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
+	27, // 38: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
+	33, // 39: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
+	25, // 40: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
+	19, // 41: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
+	18, // 42: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
+	22, // 43: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
+	21, // 44: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
+	53, // 45: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
+	20, // 46: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
+	40, // 47: trestle.host.v1.AgentCall.approval:type_name -> trestle.host.v1.AgentCall.ApprovalEntry
+	41, // 48: trestle.host.v1.ChildCall.env:type_name -> trestle.host.v1.ChildCall.EnvEntry
+	54, // 49: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
+	55, // 50: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
+	56, // 51: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
+	55, // 52: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
+	42, // 53: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
+	43, // 54: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
+	44, // 55: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
+	26, // 56: trestle.host.v1.StepCall.backoff:type_name -> trestle.host.v1.Backoff
+	46, // 57: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
+	37, // 58: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
+	0,  // 59: trestle.host.v1.AgentCall.ApprovalEntry.value:type_name -> trestle.host.v1.Approval
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_trestle_host_v1_host_proto_init() }
@@ -4313,6 +4567,7 @@ func file_trestle_host_v1_host_proto_init() {
 		(*WorkerMessage_Cancel)(nil),
 		(*WorkerMessage_Abort)(nil),
 		(*WorkerMessage_Rehearse)(nil),
+		(*WorkerMessage_TryEnded)(nil),
 	}
 	file_trestle_host_v1_host_proto_msgTypes[2].OneofWrappers = []any{
 		(*Reply_Error)(nil),
@@ -4336,9 +4591,10 @@ func file_trestle_host_v1_host_proto_init() {
 		(*ProgramMessage_Quiet)(nil),
 		(*ProgramMessage_Tape)(nil),
 		(*ProgramMessage_BranchFailed)(nil),
+		(*ProgramMessage_Tag)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[11].OneofWrappers = []any{}
-	file_trestle_host_v1_host_proto_msgTypes[13].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[12].OneofWrappers = []any{}
+	file_trestle_host_v1_host_proto_msgTypes[14].OneofWrappers = []any{
 		(*Call_Request)(nil),
 		(*Call_Process)(nil),
 		(*Call_Timer)(nil),
@@ -4359,8 +4615,8 @@ func file_trestle_host_v1_host_proto_init() {
 		(*Call_DefinitionJson)(nil),
 		(*Call_Context)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[14].OneofWrappers = []any{}
-	file_trestle_host_v1_host_proto_msgTypes[17].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[15].OneofWrappers = []any{}
+	file_trestle_host_v1_host_proto_msgTypes[18].OneofWrappers = []any{
 		(*SessionCall_Open)(nil),
 		(*SessionCall_Close)(nil),
 		(*SessionCall_Screenshot)(nil),
@@ -4370,11 +4626,11 @@ func file_trestle_host_v1_host_proto_init() {
 		(*SessionCall_ConsoleSince)(nil),
 		(*SessionCall_NetworkSince)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[25].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[27].OneofWrappers = []any{
 		(*SleepCall_DurationMs)(nil),
 		(*SleepCall_UntilMs)(nil),
 	}
-	file_trestle_host_v1_host_proto_msgTypes[33].OneofWrappers = []any{
+	file_trestle_host_v1_host_proto_msgTypes[35].OneofWrappers = []any{
 		(*Finish_OutputJson)(nil),
 		(*Finish_Failure)(nil),
 	}
@@ -4384,7 +4640,7 @@ func file_trestle_host_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_host_v1_host_proto_rawDesc), len(file_trestle_host_v1_host_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   41,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -51,6 +51,7 @@ type Record struct {
 	//	*Record_Tape
 	//	*Record_Held
 	//	*Record_Released
+	//	*Record_FailedTry
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
 	// Part of it is in a Sealed beside it.
 	Sealed bool `protobuf:"varint,11,opt,name=sealed,proto3" json:"sealed,omitempty"`
@@ -237,6 +238,15 @@ func (x *Record) GetReleased() string {
 	return ""
 }
 
+func (x *Record) GetFailedTry() *FailedTry {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_FailedTry); ok {
+			return x.FailedTry
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetSealed() bool {
 	if x != nil {
 		return x.Sealed
@@ -325,6 +335,11 @@ type Record_Released struct {
 	Released string `protobuf:"bytes,25,opt,name=released,proto3,oneof"`
 }
 
+type Record_FailedTry struct {
+	// A try of a step failed, and another follows.
+	FailedTry *FailedTry `protobuf:"bytes,26,opt,name=failed_try,json=failedTry,proto3,oneof"`
+}
+
 func (*Record_Value) isRecord_Kind() {}
 
 func (*Record_End) isRecord_Kind() {}
@@ -352,6 +367,8 @@ func (*Record_Tape) isRecord_Kind() {}
 func (*Record_Held) isRecord_Kind() {}
 
 func (*Record_Released) isRecord_Kind() {}
+
+func (*Record_FailedTry) isRecord_Kind() {}
 
 // Sealed is the part of a record that may hold credentials. It is encrypted with
 // AES-GCM, and goes when the run's checkpoints do.
@@ -500,6 +517,70 @@ func (x *Started) GetDiverged() bool {
 	return false
 }
 
+// FailedTry ends what the Started before it began.
+type FailedTry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 1.
+	Number uint32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// When the next try is due, in microseconds since 1970.
+	NextMicros int64 `protobuf:"varint,2,opt,name=next_micros,json=nextMicros,proto3" json:"next_micros,omitempty"`
+	// Names the run and its automatic retry. Any other counts its tries from 1.
+	Retry         string `protobuf:"bytes,3,opt,name=retry,proto3" json:"retry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FailedTry) Reset() {
+	*x = FailedTry{}
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FailedTry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FailedTry) ProtoMessage() {}
+
+func (x *FailedTry) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FailedTry.ProtoReflect.Descriptor instead.
+func (*FailedTry) Descriptor() ([]byte, []int) {
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *FailedTry) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *FailedTry) GetNextMicros() int64 {
+	if x != nil {
+		return x.NextMicros
+	}
+	return 0
+}
+
+func (x *FailedTry) GetRetry() string {
+	if x != nil {
+		return x.Retry
+	}
+	return ""
+}
+
 // CodeCall is a tool call that the model did not make itself.
 type CodeCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -513,7 +594,7 @@ type CodeCall struct {
 
 func (x *CodeCall) Reset() {
 	*x = CodeCall{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -525,7 +606,7 @@ func (x *CodeCall) String() string {
 func (*CodeCall) ProtoMessage() {}
 
 func (x *CodeCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -538,7 +619,7 @@ func (x *CodeCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CodeCall.ProtoReflect.Descriptor instead.
 func (*CodeCall) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{3}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CodeCall) GetToolCallId() string {
@@ -579,7 +660,7 @@ type Begin struct {
 
 func (x *Begin) Reset() {
 	*x = Begin{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -591,7 +672,7 @@ func (x *Begin) String() string {
 func (*Begin) ProtoMessage() {}
 
 func (x *Begin) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -604,7 +685,7 @@ func (x *Begin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Begin.ProtoReflect.Descriptor instead.
 func (*Begin) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{4}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Begin) GetKind() string {
@@ -672,7 +753,7 @@ type End struct {
 
 func (x *End) Reset() {
 	*x = End{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +765,7 @@ func (x *End) String() string {
 func (*End) ProtoMessage() {}
 
 func (x *End) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +778,7 @@ func (x *End) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use End.ProtoReflect.Descriptor instead.
 func (*End) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *End) GetReply() *v11.Reply {
@@ -750,7 +831,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +843,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +856,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Outcome) GetStatus() int32 {
@@ -859,7 +940,7 @@ type Results struct {
 
 func (x *Results) Reset() {
 	*x = Results{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -871,7 +952,7 @@ func (x *Results) String() string {
 func (*Results) ProtoMessage() {}
 
 func (x *Results) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -884,7 +965,7 @@ func (x *Results) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Results.ProtoReflect.Descriptor instead.
 func (*Results) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Results) GetResults() []*v1.ToolResult {
@@ -938,7 +1019,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1031,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1044,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Checkpoint) GetNumber() int64 {
@@ -1082,7 +1163,7 @@ var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
 
 const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1ctrestle/host/v1/effect.proto\x1a\x1atrestle/host/v1/host.proto\"\xa7\x06\n" +
+	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1ctrestle/host/v1/effect.proto\x1a\x1atrestle/host/v1/host.proto\"\xe7\x06\n" +
 	"\x06Record\x12/\n" +
 	"\x05begin\x18\x01 \x01(\v2\x19.trestle.journal.v1.BeginR\x05begin\x12>\n" +
 	"\n" +
@@ -1104,7 +1185,9 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x04tape\x18\n" +
 	" \x01(\v2\x15.trestle.host.v1.TapeH\x00R\x04tape\x12\x14\n" +
 	"\x04held\x18\x18 \x01(\tH\x00R\x04held\x12\x1c\n" +
-	"\breleased\x18\x19 \x01(\tH\x00R\breleased\x12\x16\n" +
+	"\breleased\x18\x19 \x01(\tH\x00R\breleased\x12>\n" +
+	"\n" +
+	"failed_try\x18\x1a \x01(\v2\x1d.trestle.journal.v1.FailedTryH\x00R\tfailedTry\x12\x16\n" +
 	"\x06sealed\x18\v \x01(\bR\x06sealed\x12\x16\n" +
 	"\x06within\x18\x17 \x01(\tR\x06withinB\x06\n" +
 	"\x04kind\"\xc0\x01\n" +
@@ -1120,7 +1203,12 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x04asks\x18\x03 \x01(\bR\x04asks\x12\x12\n" +
 	"\x04host\x18\x04 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x05 \x01(\rR\x04port\x12\x1a\n" +
-	"\bdiverged\x18\x06 \x01(\bR\bdiverged\"`\n" +
+	"\bdiverged\x18\x06 \x01(\bR\bdiverged\"Z\n" +
+	"\tFailedTry\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x12\x1f\n" +
+	"\vnext_micros\x18\x02 \x01(\x03R\n" +
+	"nextMicros\x12\x14\n" +
+	"\x05retry\x18\x03 \x01(\tR\x05retry\"`\n" +
 	"\bCodeCall\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x122\n" +
@@ -1193,52 +1281,54 @@ func file_trestle_journal_v1_record_proto_rawDescGZIP() []byte {
 	return file_trestle_journal_v1_record_proto_rawDescData
 }
 
-var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_trestle_journal_v1_record_proto_goTypes = []any{
 	(*Record)(nil),        // 0: trestle.journal.v1.Record
 	(*Sealed)(nil),        // 1: trestle.journal.v1.Sealed
 	(*Started)(nil),       // 2: trestle.journal.v1.Started
-	(*CodeCall)(nil),      // 3: trestle.journal.v1.CodeCall
-	(*Begin)(nil),         // 4: trestle.journal.v1.Begin
-	(*End)(nil),           // 5: trestle.journal.v1.End
-	(*Outcome)(nil),       // 6: trestle.journal.v1.Outcome
-	(*Results)(nil),       // 7: trestle.journal.v1.Results
-	(*Checkpoint)(nil),    // 8: trestle.journal.v1.Checkpoint
-	nil,                   // 9: trestle.journal.v1.Sealed.SecretsEntry
-	nil,                   // 10: trestle.journal.v1.Checkpoint.SecretsEntry
-	nil,                   // 11: trestle.journal.v1.Checkpoint.FileTimesEntry
-	(*v1.Message)(nil),    // 12: trestle.agentloop.v1.Message
-	(*v1.Compaction)(nil), // 13: trestle.agentloop.v1.Compaction
-	(*v11.Reply)(nil),     // 14: trestle.host.v1.Reply
-	(*v11.Tape)(nil),      // 15: trestle.host.v1.Tape
-	(*v1.ToolCall)(nil),   // 16: trestle.agentloop.v1.ToolCall
-	(*v1.ToolResult)(nil), // 17: trestle.agentloop.v1.ToolResult
+	(*FailedTry)(nil),     // 3: trestle.journal.v1.FailedTry
+	(*CodeCall)(nil),      // 4: trestle.journal.v1.CodeCall
+	(*Begin)(nil),         // 5: trestle.journal.v1.Begin
+	(*End)(nil),           // 6: trestle.journal.v1.End
+	(*Outcome)(nil),       // 7: trestle.journal.v1.Outcome
+	(*Results)(nil),       // 8: trestle.journal.v1.Results
+	(*Checkpoint)(nil),    // 9: trestle.journal.v1.Checkpoint
+	nil,                   // 10: trestle.journal.v1.Sealed.SecretsEntry
+	nil,                   // 11: trestle.journal.v1.Checkpoint.SecretsEntry
+	nil,                   // 12: trestle.journal.v1.Checkpoint.FileTimesEntry
+	(*v1.Message)(nil),    // 13: trestle.agentloop.v1.Message
+	(*v1.Compaction)(nil), // 14: trestle.agentloop.v1.Compaction
+	(*v11.Reply)(nil),     // 15: trestle.host.v1.Reply
+	(*v11.Tape)(nil),      // 16: trestle.host.v1.Tape
+	(*v1.ToolCall)(nil),   // 17: trestle.agentloop.v1.ToolCall
+	(*v1.ToolResult)(nil), // 18: trestle.agentloop.v1.ToolResult
 }
 var file_trestle_journal_v1_record_proto_depIdxs = []int32{
-	4,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
-	8,  // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
-	5,  // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
-	12, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
-	7,  // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
-	13, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
-	4,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
-	3,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
+	5,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
+	9,  // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
+	6,  // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
+	13, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
+	8,  // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
+	14, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
+	5,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
+	4,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
 	2,  // 8: trestle.journal.v1.Record.started:type_name -> trestle.journal.v1.Started
-	14, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
-	15, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
-	0,  // 11: trestle.journal.v1.Sealed.record:type_name -> trestle.journal.v1.Record
-	9,  // 12: trestle.journal.v1.Sealed.secrets:type_name -> trestle.journal.v1.Sealed.SecretsEntry
-	16, // 13: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
-	14, // 14: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
-	6,  // 15: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
-	17, // 16: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
-	10, // 17: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
-	11, // 18: trestle.journal.v1.Checkpoint.file_times:type_name -> trestle.journal.v1.Checkpoint.FileTimesEntry
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	15, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
+	16, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
+	3,  // 11: trestle.journal.v1.Record.failed_try:type_name -> trestle.journal.v1.FailedTry
+	0,  // 12: trestle.journal.v1.Sealed.record:type_name -> trestle.journal.v1.Record
+	10, // 13: trestle.journal.v1.Sealed.secrets:type_name -> trestle.journal.v1.Sealed.SecretsEntry
+	17, // 14: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
+	15, // 15: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
+	7,  // 16: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
+	18, // 17: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
+	11, // 18: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
+	12, // 19: trestle.journal.v1.Checkpoint.file_times:type_name -> trestle.journal.v1.Checkpoint.FileTimesEntry
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_trestle_journal_v1_record_proto_init() }
@@ -1261,15 +1351,16 @@ func file_trestle_journal_v1_record_proto_init() {
 		(*Record_Tape)(nil),
 		(*Record_Held)(nil),
 		(*Record_Released)(nil),
+		(*Record_FailedTry)(nil),
 	}
-	file_trestle_journal_v1_record_proto_msgTypes[8].OneofWrappers = []any{}
+	file_trestle_journal_v1_record_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_journal_v1_record_proto_rawDesc), len(file_trestle_journal_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -119,6 +119,7 @@ type Event struct {
 	//	*Event_HumanInputRequested
 	//	*Event_HumanInputResolved
 	//	*Event_ChildStarted
+	//	*Event_Tagged
 	//	*Event_Phase
 	//	*Event_BranchFailed
 	//	*Event_NodeStarted
@@ -309,6 +310,15 @@ func (x *Event) GetChildStarted() *ChildStarted {
 	if x != nil {
 		if x, ok := x.Kind.(*Event_ChildStarted); ok {
 			return x.ChildStarted
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetTagged() *Tagged {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Tagged); ok {
+			return x.Tagged
 		}
 	}
 	return nil
@@ -646,6 +656,11 @@ type Event_ChildStarted struct {
 	ChildStarted *ChildStarted `protobuf:"bytes,124,opt,name=child_started,json=childStarted,proto3,oneof"`
 }
 
+type Event_Tagged struct {
+	// The program gave the run a tag, or gave a tag another value.
+	Tagged *Tagged `protobuf:"bytes,125,opt,name=tagged,proto3,oneof"`
+}
+
 type Event_Phase struct {
 	// The program entered a phase.
 	Phase *Phase `protobuf:"bytes,200,opt,name=phase,proto3,oneof"`
@@ -821,6 +836,8 @@ func (*Event_HumanInputRequested) isEvent_Kind() {}
 func (*Event_HumanInputResolved) isEvent_Kind() {}
 
 func (*Event_ChildStarted) isEvent_Kind() {}
+
+func (*Event_Tagged) isEvent_Kind() {}
 
 func (*Event_Phase) isEvent_Kind() {}
 
@@ -1289,6 +1306,61 @@ func (x *HumanInputResolved) GetAnsweredByEmail() string {
 	return ""
 }
 
+// Tagged is a tag that the run has from now on.
+type Tagged struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The tag.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its value.
+	Value         string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tagged) Reset() {
+	*x = Tagged{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tagged) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tagged) ProtoMessage() {}
+
+func (x *Tagged) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tagged.ProtoReflect.Descriptor instead.
+func (*Tagged) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Tagged) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Tagged) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
 // ChildStarted names a child run.
 type ChildStarted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1302,7 +1374,7 @@ type ChildStarted struct {
 
 func (x *ChildStarted) Reset() {
 	*x = ChildStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1386,7 @@ func (x *ChildStarted) String() string {
 func (*ChildStarted) ProtoMessage() {}
 
 func (x *ChildStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1399,7 @@ func (x *ChildStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildStarted.ProtoReflect.Descriptor instead.
 func (*ChildStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{8}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ChildStarted) GetRunId() string {
@@ -1357,7 +1429,7 @@ type Phase struct {
 
 func (x *Phase) Reset() {
 	*x = Phase{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1369,7 +1441,7 @@ func (x *Phase) String() string {
 func (*Phase) ProtoMessage() {}
 
 func (x *Phase) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1454,7 @@ func (x *Phase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Phase.ProtoReflect.Descriptor instead.
 func (*Phase) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{9}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Phase) GetId() string {
@@ -1414,7 +1486,7 @@ type BranchFailed struct {
 
 func (x *BranchFailed) Reset() {
 	*x = BranchFailed{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1498,7 @@ func (x *BranchFailed) String() string {
 func (*BranchFailed) ProtoMessage() {}
 
 func (x *BranchFailed) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1511,7 @@ func (x *BranchFailed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BranchFailed.ProtoReflect.Descriptor instead.
 func (*BranchFailed) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{10}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BranchFailed) GetIndex() uint32 {
@@ -1476,7 +1548,7 @@ type NodeStarted struct {
 
 func (x *NodeStarted) Reset() {
 	*x = NodeStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1560,7 @@ func (x *NodeStarted) String() string {
 func (*NodeStarted) ProtoMessage() {}
 
 func (x *NodeStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1573,7 @@ func (x *NodeStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStarted.ProtoReflect.Descriptor instead.
 func (*NodeStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{11}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *NodeStarted) GetPath() string {
@@ -1531,7 +1603,7 @@ type NodeEnded struct {
 
 func (x *NodeEnded) Reset() {
 	*x = NodeEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1543,7 +1615,7 @@ func (x *NodeEnded) String() string {
 func (*NodeEnded) ProtoMessage() {}
 
 func (x *NodeEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1556,7 +1628,7 @@ func (x *NodeEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeEnded.ProtoReflect.Descriptor instead.
 func (*NodeEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{12}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NodeEnded) GetPath() string {
@@ -1590,7 +1662,7 @@ type LoopVerified struct {
 
 func (x *LoopVerified) Reset() {
 	*x = LoopVerified{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1602,7 +1674,7 @@ func (x *LoopVerified) String() string {
 func (*LoopVerified) ProtoMessage() {}
 
 func (x *LoopVerified) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[13]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1615,7 +1687,7 @@ func (x *LoopVerified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoopVerified.ProtoReflect.Descriptor instead.
 func (*LoopVerified) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{13}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LoopVerified) GetPath() string {
@@ -1661,7 +1733,7 @@ type LoopDecided struct {
 
 func (x *LoopDecided) Reset() {
 	*x = LoopDecided{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +1745,7 @@ func (x *LoopDecided) String() string {
 func (*LoopDecided) ProtoMessage() {}
 
 func (x *LoopDecided) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[14]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +1758,7 @@ func (x *LoopDecided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoopDecided.ProtoReflect.Descriptor instead.
 func (*LoopDecided) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{14}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LoopDecided) GetPath() string {
@@ -1727,7 +1799,7 @@ type ToolProgress struct {
 
 func (x *ToolProgress) Reset() {
 	*x = ToolProgress{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1739,7 +1811,7 @@ func (x *ToolProgress) String() string {
 func (*ToolProgress) ProtoMessage() {}
 
 func (x *ToolProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[15]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1752,7 +1824,7 @@ func (x *ToolProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolProgress.ProtoReflect.Descriptor instead.
 func (*ToolProgress) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{15}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ToolProgress) GetPath() string {
@@ -1794,7 +1866,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1806,7 +1878,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[16]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1819,7 +1891,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{16}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Output) GetValueJson() string {
@@ -1842,7 +1914,7 @@ type ProgramOutput struct {
 
 func (x *ProgramOutput) Reset() {
 	*x = ProgramOutput{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +1926,7 @@ func (x *ProgramOutput) String() string {
 func (*ProgramOutput) ProtoMessage() {}
 
 func (x *ProgramOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[17]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +1939,7 @@ func (x *ProgramOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProgramOutput.ProtoReflect.Descriptor instead.
 func (*ProgramOutput) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{17}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ProgramOutput) GetStream() string {
@@ -1900,7 +1972,7 @@ type EgressDenied struct {
 
 func (x *EgressDenied) Reset() {
 	*x = EgressDenied{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1912,7 +1984,7 @@ func (x *EgressDenied) String() string {
 func (*EgressDenied) ProtoMessage() {}
 
 func (x *EgressDenied) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[18]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1925,7 +1997,7 @@ func (x *EgressDenied) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressDenied.ProtoReflect.Descriptor instead.
 func (*EgressDenied) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *EgressDenied) GetHost() string {
@@ -1972,7 +2044,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1984,7 +2056,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[19]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1997,7 +2069,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Request) GetMethod() string {
@@ -2066,7 +2138,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2078,7 +2150,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[20]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2091,7 +2163,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{20}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Command) GetText() string {
@@ -2141,7 +2213,7 @@ type TurnStarted struct {
 
 func (x *TurnStarted) Reset() {
 	*x = TurnStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2153,7 +2225,7 @@ func (x *TurnStarted) String() string {
 func (*TurnStarted) ProtoMessage() {}
 
 func (x *TurnStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[21]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2166,7 +2238,7 @@ func (x *TurnStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnStarted.ProtoReflect.Descriptor instead.
 func (*TurnStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{21}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TurnStarted) GetPrompt() string {
@@ -2219,7 +2291,7 @@ type TurnEnded struct {
 
 func (x *TurnEnded) Reset() {
 	*x = TurnEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2231,7 +2303,7 @@ func (x *TurnEnded) String() string {
 func (*TurnEnded) ProtoMessage() {}
 
 func (x *TurnEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2244,7 +2316,7 @@ func (x *TurnEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnEnded.ProtoReflect.Descriptor instead.
 func (*TurnEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{22}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TurnEnded) GetReason() string {
@@ -2279,7 +2351,7 @@ type TurnReset struct {
 
 func (x *TurnReset) Reset() {
 	*x = TurnReset{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2291,7 +2363,7 @@ func (x *TurnReset) String() string {
 func (*TurnReset) ProtoMessage() {}
 
 func (x *TurnReset) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2304,7 +2376,7 @@ func (x *TurnReset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnReset.ProtoReflect.Descriptor instead.
 func (*TurnReset) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{23}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TurnReset) GetReason() string {
@@ -2333,7 +2405,7 @@ type ModelCallEnded struct {
 
 func (x *ModelCallEnded) Reset() {
 	*x = ModelCallEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2345,7 +2417,7 @@ func (x *ModelCallEnded) String() string {
 func (*ModelCallEnded) ProtoMessage() {}
 
 func (x *ModelCallEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2358,7 +2430,7 @@ func (x *ModelCallEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCallEnded.ProtoReflect.Descriptor instead.
 func (*ModelCallEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ModelCallEnded) GetProvider() string {
@@ -2413,7 +2485,7 @@ type ModelWaitStarted struct {
 
 func (x *ModelWaitStarted) Reset() {
 	*x = ModelWaitStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2425,7 +2497,7 @@ func (x *ModelWaitStarted) String() string {
 func (*ModelWaitStarted) ProtoMessage() {}
 
 func (x *ModelWaitStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2438,7 +2510,7 @@ func (x *ModelWaitStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelWaitStarted.ProtoReflect.Descriptor instead.
 func (*ModelWaitStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ModelWaitStarted) GetProvider() string {
@@ -2478,7 +2550,7 @@ type ModelWaitEnded struct {
 
 func (x *ModelWaitEnded) Reset() {
 	*x = ModelWaitEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2490,7 +2562,7 @@ func (x *ModelWaitEnded) String() string {
 func (*ModelWaitEnded) ProtoMessage() {}
 
 func (x *ModelWaitEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2503,7 +2575,7 @@ func (x *ModelWaitEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelWaitEnded.ProtoReflect.Descriptor instead.
 func (*ModelWaitEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
 }
 
 // CompactionStarted says why a conversation is shortened.
@@ -2521,7 +2593,7 @@ type CompactionStarted struct {
 
 func (x *CompactionStarted) Reset() {
 	*x = CompactionStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2533,7 +2605,7 @@ func (x *CompactionStarted) String() string {
 func (*CompactionStarted) ProtoMessage() {}
 
 func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2546,7 +2618,7 @@ func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionStarted.ProtoReflect.Descriptor instead.
 func (*CompactionStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CompactionStarted) GetTokens() uint32 {
@@ -2585,7 +2657,7 @@ type CompactionEnded struct {
 
 func (x *CompactionEnded) Reset() {
 	*x = CompactionEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +2669,7 @@ func (x *CompactionEnded) String() string {
 func (*CompactionEnded) ProtoMessage() {}
 
 func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2610,7 +2682,7 @@ func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionEnded.ProtoReflect.Descriptor instead.
 func (*CompactionEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{28}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CompactionEnded) GetTokens() uint32 {
@@ -2647,7 +2719,7 @@ type TextBlock struct {
 
 func (x *TextBlock) Reset() {
 	*x = TextBlock{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2659,7 +2731,7 @@ func (x *TextBlock) String() string {
 func (*TextBlock) ProtoMessage() {}
 
 func (x *TextBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2672,7 +2744,7 @@ func (x *TextBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextBlock.ProtoReflect.Descriptor instead.
 func (*TextBlock) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{29}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *TextBlock) GetBlockId() string {
@@ -2704,7 +2776,7 @@ type ToolCallStart struct {
 
 func (x *ToolCallStart) Reset() {
 	*x = ToolCallStart{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2716,7 +2788,7 @@ func (x *ToolCallStart) String() string {
 func (*ToolCallStart) ProtoMessage() {}
 
 func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2729,7 +2801,7 @@ func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallStart.ProtoReflect.Descriptor instead.
 func (*ToolCallStart) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ToolCallStart) GetToolCallId() string {
@@ -2766,7 +2838,7 @@ type ToolCallInputDelta struct {
 
 func (x *ToolCallInputDelta) Reset() {
 	*x = ToolCallInputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2778,7 +2850,7 @@ func (x *ToolCallInputDelta) String() string {
 func (*ToolCallInputDelta) ProtoMessage() {}
 
 func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2791,7 +2863,7 @@ func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallInputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ToolCallInputDelta) GetToolCallId() string {
@@ -2821,7 +2893,7 @@ type ToolCallInputComplete struct {
 
 func (x *ToolCallInputComplete) Reset() {
 	*x = ToolCallInputComplete{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2833,7 +2905,7 @@ func (x *ToolCallInputComplete) String() string {
 func (*ToolCallInputComplete) ProtoMessage() {}
 
 func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2846,7 +2918,7 @@ func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputComplete.ProtoReflect.Descriptor instead.
 func (*ToolCallInputComplete) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ToolCallInputComplete) GetToolCallId() string {
@@ -2874,7 +2946,7 @@ type ToolCallExecuting struct {
 
 func (x *ToolCallExecuting) Reset() {
 	*x = ToolCallExecuting{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2886,7 +2958,7 @@ func (x *ToolCallExecuting) String() string {
 func (*ToolCallExecuting) ProtoMessage() {}
 
 func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2899,7 +2971,7 @@ func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallExecuting.ProtoReflect.Descriptor instead.
 func (*ToolCallExecuting) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{33}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ToolCallExecuting) GetToolCallId() string {
@@ -2924,7 +2996,7 @@ type ToolOutputDelta struct {
 
 func (x *ToolOutputDelta) Reset() {
 	*x = ToolOutputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2936,7 +3008,7 @@ func (x *ToolOutputDelta) String() string {
 func (*ToolOutputDelta) ProtoMessage() {}
 
 func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2949,7 +3021,7 @@ func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutputDelta.ProtoReflect.Descriptor instead.
 func (*ToolOutputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{34}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ToolOutputDelta) GetToolCallId() string {
@@ -2992,7 +3064,7 @@ type ToolCallResult struct {
 
 func (x *ToolCallResult) Reset() {
 	*x = ToolCallResult{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3004,7 +3076,7 @@ func (x *ToolCallResult) String() string {
 func (*ToolCallResult) ProtoMessage() {}
 
 func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3017,7 +3089,7 @@ func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallResult.ProtoReflect.Descriptor instead.
 func (*ToolCallResult) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{35}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ToolCallResult) GetToolCallId() string {
@@ -3068,7 +3140,7 @@ type ToolCallError struct {
 
 func (x *ToolCallError) Reset() {
 	*x = ToolCallError{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3080,7 +3152,7 @@ func (x *ToolCallError) String() string {
 func (*ToolCallError) ProtoMessage() {}
 
 func (x *ToolCallError) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3093,7 +3165,7 @@ func (x *ToolCallError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallError.ProtoReflect.Descriptor instead.
 func (*ToolCallError) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{36}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ToolCallError) GetToolCallId() string {
@@ -3127,7 +3199,7 @@ type ArtifactWritten struct {
 
 func (x *ArtifactWritten) Reset() {
 	*x = ArtifactWritten{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3139,7 +3211,7 @@ func (x *ArtifactWritten) String() string {
 func (*ArtifactWritten) ProtoMessage() {}
 
 func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3152,7 +3224,7 @@ func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactWritten.ProtoReflect.Descriptor instead.
 func (*ArtifactWritten) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{37}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ArtifactWritten) GetId() string {
@@ -3187,7 +3259,7 @@ var File_trestle_runner_v1_event_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\xff\x18\n" +
+	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\xb4\x19\n" +
 	"\x05Event\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\x12.\n" +
@@ -3205,7 +3277,8 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\aresumed\x18y \x01(\v2\x1a.trestle.runner.v1.ResumedH\x00R\aresumed\x12\\\n" +
 	"\x15human_input_requested\x18z \x01(\v2&.trestle.runner.v1.HumanInputRequestedH\x00R\x13humanInputRequested\x12Y\n" +
 	"\x14human_input_resolved\x18{ \x01(\v2%.trestle.runner.v1.HumanInputResolvedH\x00R\x12humanInputResolved\x12F\n" +
-	"\rchild_started\x18| \x01(\v2\x1f.trestle.runner.v1.ChildStartedH\x00R\fchildStarted\x121\n" +
+	"\rchild_started\x18| \x01(\v2\x1f.trestle.runner.v1.ChildStartedH\x00R\fchildStarted\x123\n" +
+	"\x06tagged\x18} \x01(\v2\x19.trestle.runner.v1.TaggedH\x00R\x06tagged\x121\n" +
 	"\x05phase\x18\xc8\x01 \x01(\v2\x18.trestle.runner.v1.PhaseH\x00R\x05phase\x12G\n" +
 	"\rbranch_failed\x18\xc9\x01 \x01(\v2\x1f.trestle.runner.v1.BranchFailedH\x00R\fbranchFailed\x12D\n" +
 	"\fnode_started\x18\xd2\x01 \x01(\v2\x1e.trestle.runner.v1.NodeStartedH\x00R\vnodeStarted\x12>\n" +
@@ -3269,7 +3342,10 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\vanswered_by\x18\x03 \x01(\tR\n" +
 	"answeredBy\x12(\n" +
 	"\x10answered_by_name\x18\x04 \x01(\tR\x0eansweredByName\x12*\n" +
-	"\x11answered_by_email\x18\x05 \x01(\tR\x0fansweredByEmail\"A\n" +
+	"\x11answered_by_email\x18\x05 \x01(\tR\x0fansweredByEmail\"2\n" +
+	"\x06Tagged\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"A\n" +
 	"\fChildStarted\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1a\n" +
 	"\bworkflow\x18\x02 \x01(\tR\bworkflow\"+\n" +
@@ -3418,7 +3494,7 @@ func file_trestle_runner_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_runner_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(Channel)(0),                    // 0: trestle.runner.v1.Channel
 	(*Event)(nil),                   // 1: trestle.runner.v1.Event
@@ -3429,44 +3505,45 @@ var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(*Resumed)(nil),                 // 6: trestle.runner.v1.Resumed
 	(*HumanInputRequested)(nil),     // 7: trestle.runner.v1.HumanInputRequested
 	(*HumanInputResolved)(nil),      // 8: trestle.runner.v1.HumanInputResolved
-	(*ChildStarted)(nil),            // 9: trestle.runner.v1.ChildStarted
-	(*Phase)(nil),                   // 10: trestle.runner.v1.Phase
-	(*BranchFailed)(nil),            // 11: trestle.runner.v1.BranchFailed
-	(*NodeStarted)(nil),             // 12: trestle.runner.v1.NodeStarted
-	(*NodeEnded)(nil),               // 13: trestle.runner.v1.NodeEnded
-	(*LoopVerified)(nil),            // 14: trestle.runner.v1.LoopVerified
-	(*LoopDecided)(nil),             // 15: trestle.runner.v1.LoopDecided
-	(*ToolProgress)(nil),            // 16: trestle.runner.v1.ToolProgress
-	(*Output)(nil),                  // 17: trestle.runner.v1.Output
-	(*ProgramOutput)(nil),           // 18: trestle.runner.v1.ProgramOutput
-	(*EgressDenied)(nil),            // 19: trestle.runner.v1.EgressDenied
-	(*Request)(nil),                 // 20: trestle.runner.v1.Request
-	(*Command)(nil),                 // 21: trestle.runner.v1.Command
-	(*TurnStarted)(nil),             // 22: trestle.runner.v1.TurnStarted
-	(*TurnEnded)(nil),               // 23: trestle.runner.v1.TurnEnded
-	(*TurnReset)(nil),               // 24: trestle.runner.v1.TurnReset
-	(*ModelCallEnded)(nil),          // 25: trestle.runner.v1.ModelCallEnded
-	(*ModelWaitStarted)(nil),        // 26: trestle.runner.v1.ModelWaitStarted
-	(*ModelWaitEnded)(nil),          // 27: trestle.runner.v1.ModelWaitEnded
-	(*CompactionStarted)(nil),       // 28: trestle.runner.v1.CompactionStarted
-	(*CompactionEnded)(nil),         // 29: trestle.runner.v1.CompactionEnded
-	(*TextBlock)(nil),               // 30: trestle.runner.v1.TextBlock
-	(*ToolCallStart)(nil),           // 31: trestle.runner.v1.ToolCallStart
-	(*ToolCallInputDelta)(nil),      // 32: trestle.runner.v1.ToolCallInputDelta
-	(*ToolCallInputComplete)(nil),   // 33: trestle.runner.v1.ToolCallInputComplete
-	(*ToolCallExecuting)(nil),       // 34: trestle.runner.v1.ToolCallExecuting
-	(*ToolOutputDelta)(nil),         // 35: trestle.runner.v1.ToolOutputDelta
-	(*ToolCallResult)(nil),          // 36: trestle.runner.v1.ToolCallResult
-	(*ToolCallError)(nil),           // 37: trestle.runner.v1.ToolCallError
-	(*ArtifactWritten)(nil),         // 38: trestle.runner.v1.ArtifactWritten
-	(*timestamppb.Timestamp)(nil),   // 39: google.protobuf.Timestamp
-	(RunStatus)(0),                  // 40: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),                // 41: trestle.api.v1.Error
-	(*durationpb.Duration)(nil),     // 42: google.protobuf.Duration
-	(*v1.Usage)(nil),                // 43: trestle.api.v1.Usage
+	(*Tagged)(nil),                  // 9: trestle.runner.v1.Tagged
+	(*ChildStarted)(nil),            // 10: trestle.runner.v1.ChildStarted
+	(*Phase)(nil),                   // 11: trestle.runner.v1.Phase
+	(*BranchFailed)(nil),            // 12: trestle.runner.v1.BranchFailed
+	(*NodeStarted)(nil),             // 13: trestle.runner.v1.NodeStarted
+	(*NodeEnded)(nil),               // 14: trestle.runner.v1.NodeEnded
+	(*LoopVerified)(nil),            // 15: trestle.runner.v1.LoopVerified
+	(*LoopDecided)(nil),             // 16: trestle.runner.v1.LoopDecided
+	(*ToolProgress)(nil),            // 17: trestle.runner.v1.ToolProgress
+	(*Output)(nil),                  // 18: trestle.runner.v1.Output
+	(*ProgramOutput)(nil),           // 19: trestle.runner.v1.ProgramOutput
+	(*EgressDenied)(nil),            // 20: trestle.runner.v1.EgressDenied
+	(*Request)(nil),                 // 21: trestle.runner.v1.Request
+	(*Command)(nil),                 // 22: trestle.runner.v1.Command
+	(*TurnStarted)(nil),             // 23: trestle.runner.v1.TurnStarted
+	(*TurnEnded)(nil),               // 24: trestle.runner.v1.TurnEnded
+	(*TurnReset)(nil),               // 25: trestle.runner.v1.TurnReset
+	(*ModelCallEnded)(nil),          // 26: trestle.runner.v1.ModelCallEnded
+	(*ModelWaitStarted)(nil),        // 27: trestle.runner.v1.ModelWaitStarted
+	(*ModelWaitEnded)(nil),          // 28: trestle.runner.v1.ModelWaitEnded
+	(*CompactionStarted)(nil),       // 29: trestle.runner.v1.CompactionStarted
+	(*CompactionEnded)(nil),         // 30: trestle.runner.v1.CompactionEnded
+	(*TextBlock)(nil),               // 31: trestle.runner.v1.TextBlock
+	(*ToolCallStart)(nil),           // 32: trestle.runner.v1.ToolCallStart
+	(*ToolCallInputDelta)(nil),      // 33: trestle.runner.v1.ToolCallInputDelta
+	(*ToolCallInputComplete)(nil),   // 34: trestle.runner.v1.ToolCallInputComplete
+	(*ToolCallExecuting)(nil),       // 35: trestle.runner.v1.ToolCallExecuting
+	(*ToolOutputDelta)(nil),         // 36: trestle.runner.v1.ToolOutputDelta
+	(*ToolCallResult)(nil),          // 37: trestle.runner.v1.ToolCallResult
+	(*ToolCallError)(nil),           // 38: trestle.runner.v1.ToolCallError
+	(*ArtifactWritten)(nil),         // 39: trestle.runner.v1.ArtifactWritten
+	(*timestamppb.Timestamp)(nil),   // 40: google.protobuf.Timestamp
+	(RunStatus)(0),                  // 41: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),                // 42: trestle.api.v1.Error
+	(*durationpb.Duration)(nil),     // 43: google.protobuf.Duration
+	(*v1.Usage)(nil),                // 44: trestle.api.v1.Usage
 }
 var file_trestle_runner_v1_event_proto_depIdxs = []int32{
-	39, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
+	40, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.runner.v1.Event.channel:type_name -> trestle.runner.v1.Channel
 	2,  // 2: trestle.runner.v1.Event.run_status:type_name -> trestle.runner.v1.StatusChanged
 	3,  // 3: trestle.runner.v1.Event.notice:type_name -> trestle.runner.v1.Notice
@@ -3475,57 +3552,58 @@ var file_trestle_runner_v1_event_proto_depIdxs = []int32{
 	6,  // 6: trestle.runner.v1.Event.resumed:type_name -> trestle.runner.v1.Resumed
 	7,  // 7: trestle.runner.v1.Event.human_input_requested:type_name -> trestle.runner.v1.HumanInputRequested
 	8,  // 8: trestle.runner.v1.Event.human_input_resolved:type_name -> trestle.runner.v1.HumanInputResolved
-	9,  // 9: trestle.runner.v1.Event.child_started:type_name -> trestle.runner.v1.ChildStarted
-	10, // 10: trestle.runner.v1.Event.phase:type_name -> trestle.runner.v1.Phase
-	11, // 11: trestle.runner.v1.Event.branch_failed:type_name -> trestle.runner.v1.BranchFailed
-	12, // 12: trestle.runner.v1.Event.node_started:type_name -> trestle.runner.v1.NodeStarted
-	13, // 13: trestle.runner.v1.Event.node_ended:type_name -> trestle.runner.v1.NodeEnded
-	14, // 14: trestle.runner.v1.Event.loop_verified:type_name -> trestle.runner.v1.LoopVerified
-	15, // 15: trestle.runner.v1.Event.loop_decided:type_name -> trestle.runner.v1.LoopDecided
-	16, // 16: trestle.runner.v1.Event.tool_progress:type_name -> trestle.runner.v1.ToolProgress
-	17, // 17: trestle.runner.v1.Event.output:type_name -> trestle.runner.v1.Output
-	38, // 18: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
-	18, // 19: trestle.runner.v1.Event.program_output:type_name -> trestle.runner.v1.ProgramOutput
-	19, // 20: trestle.runner.v1.Event.egress_denied:type_name -> trestle.runner.v1.EgressDenied
-	20, // 21: trestle.runner.v1.Event.request:type_name -> trestle.runner.v1.Request
-	21, // 22: trestle.runner.v1.Event.command:type_name -> trestle.runner.v1.Command
-	22, // 23: trestle.runner.v1.Event.turn_started:type_name -> trestle.runner.v1.TurnStarted
-	23, // 24: trestle.runner.v1.Event.turn_ended:type_name -> trestle.runner.v1.TurnEnded
-	24, // 25: trestle.runner.v1.Event.turn_reset:type_name -> trestle.runner.v1.TurnReset
-	25, // 26: trestle.runner.v1.Event.model_call_ended:type_name -> trestle.runner.v1.ModelCallEnded
-	28, // 27: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
-	29, // 28: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
-	26, // 29: trestle.runner.v1.Event.model_wait_started:type_name -> trestle.runner.v1.ModelWaitStarted
-	27, // 30: trestle.runner.v1.Event.model_wait_ended:type_name -> trestle.runner.v1.ModelWaitEnded
-	30, // 31: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
-	30, // 32: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
-	30, // 33: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
-	30, // 34: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
-	31, // 35: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
-	32, // 36: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
-	33, // 37: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
-	34, // 38: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
-	35, // 39: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
-	36, // 40: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
-	37, // 41: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
-	40, // 42: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
-	41, // 43: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
-	41, // 44: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
-	39, // 45: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
-	41, // 46: trestle.runner.v1.BranchFailed.error:type_name -> trestle.api.v1.Error
-	41, // 47: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
-	42, // 48: trestle.runner.v1.Request.duration:type_name -> google.protobuf.Duration
-	42, // 49: trestle.runner.v1.Command.duration:type_name -> google.protobuf.Duration
-	43, // 50: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
-	41, // 51: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
-	43, // 52: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
-	39, // 53: trestle.runner.v1.ModelWaitStarted.until:type_name -> google.protobuf.Timestamp
-	41, // 54: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
-	55, // [55:55] is the sub-list for method output_type
-	55, // [55:55] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	10, // 9: trestle.runner.v1.Event.child_started:type_name -> trestle.runner.v1.ChildStarted
+	9,  // 10: trestle.runner.v1.Event.tagged:type_name -> trestle.runner.v1.Tagged
+	11, // 11: trestle.runner.v1.Event.phase:type_name -> trestle.runner.v1.Phase
+	12, // 12: trestle.runner.v1.Event.branch_failed:type_name -> trestle.runner.v1.BranchFailed
+	13, // 13: trestle.runner.v1.Event.node_started:type_name -> trestle.runner.v1.NodeStarted
+	14, // 14: trestle.runner.v1.Event.node_ended:type_name -> trestle.runner.v1.NodeEnded
+	15, // 15: trestle.runner.v1.Event.loop_verified:type_name -> trestle.runner.v1.LoopVerified
+	16, // 16: trestle.runner.v1.Event.loop_decided:type_name -> trestle.runner.v1.LoopDecided
+	17, // 17: trestle.runner.v1.Event.tool_progress:type_name -> trestle.runner.v1.ToolProgress
+	18, // 18: trestle.runner.v1.Event.output:type_name -> trestle.runner.v1.Output
+	39, // 19: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
+	19, // 20: trestle.runner.v1.Event.program_output:type_name -> trestle.runner.v1.ProgramOutput
+	20, // 21: trestle.runner.v1.Event.egress_denied:type_name -> trestle.runner.v1.EgressDenied
+	21, // 22: trestle.runner.v1.Event.request:type_name -> trestle.runner.v1.Request
+	22, // 23: trestle.runner.v1.Event.command:type_name -> trestle.runner.v1.Command
+	23, // 24: trestle.runner.v1.Event.turn_started:type_name -> trestle.runner.v1.TurnStarted
+	24, // 25: trestle.runner.v1.Event.turn_ended:type_name -> trestle.runner.v1.TurnEnded
+	25, // 26: trestle.runner.v1.Event.turn_reset:type_name -> trestle.runner.v1.TurnReset
+	26, // 27: trestle.runner.v1.Event.model_call_ended:type_name -> trestle.runner.v1.ModelCallEnded
+	29, // 28: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
+	30, // 29: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
+	27, // 30: trestle.runner.v1.Event.model_wait_started:type_name -> trestle.runner.v1.ModelWaitStarted
+	28, // 31: trestle.runner.v1.Event.model_wait_ended:type_name -> trestle.runner.v1.ModelWaitEnded
+	31, // 32: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
+	31, // 33: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
+	31, // 34: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
+	31, // 35: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
+	32, // 36: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
+	33, // 37: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
+	34, // 38: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
+	35, // 39: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
+	36, // 40: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
+	37, // 41: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
+	38, // 42: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
+	41, // 43: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
+	42, // 44: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
+	42, // 45: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
+	40, // 46: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
+	42, // 47: trestle.runner.v1.BranchFailed.error:type_name -> trestle.api.v1.Error
+	42, // 48: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
+	43, // 49: trestle.runner.v1.Request.duration:type_name -> google.protobuf.Duration
+	43, // 50: trestle.runner.v1.Command.duration:type_name -> google.protobuf.Duration
+	44, // 51: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
+	42, // 52: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
+	44, // 53: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
+	40, // 54: trestle.runner.v1.ModelWaitStarted.until:type_name -> google.protobuf.Timestamp
+	42, // 55: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_event_proto_init() }
@@ -3543,6 +3621,7 @@ func file_trestle_runner_v1_event_proto_init() {
 		(*Event_HumanInputRequested)(nil),
 		(*Event_HumanInputResolved)(nil),
 		(*Event_ChildStarted)(nil),
+		(*Event_Tagged)(nil),
 		(*Event_Phase)(nil),
 		(*Event_BranchFailed)(nil),
 		(*Event_NodeStarted)(nil),
@@ -3582,7 +3661,7 @@ func file_trestle_runner_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_event_proto_rawDesc), len(file_trestle_runner_v1_event_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   38,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -832,7 +832,7 @@ func (x *GetRunResponse) GetRun() *Run {
 	return nil
 }
 
-// ListRunsRequest asks for one page.
+// ListRunsRequest asks for one page of the runs that pass all of its filters.
 type ListRunsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A slug or an ID. Empty means every workflow.
@@ -846,7 +846,24 @@ type ListRunsRequest struct {
 	// If set, only this run's children.
 	ParentRunId string `protobuf:"bytes,5,opt,name=parent_run_id,json=parentRunId,proto3" json:"parent_run_id,omitempty"`
 	// Only the turns of this session.
-	SessionId     string `protobuf:"bytes,50,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	SessionId string `protobuf:"bytes,50,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Only runs that have all of these tags, letter for letter. At most 32.
+	Tags map[string]string `protobuf:"bytes,6,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Only runs that were stored at or after this time.
+	Since *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=since,proto3" json:"since,omitempty"`
+	// Only runs that were stored before this time.
+	Until *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=until,proto3" json:"until,omitempty"`
+	// An environment's name in any letter case, or "base". It may have been deleted. Empty means all.
+	Environment string `protobuf:"bytes,9,opt,name=environment,proto3" json:"environment,omitempty"`
+	// Only runs that ended with this code, such as "TIMEOUT".
+	ErrorCode string `protobuf:"bytes,10,opt,name=error_code,json=errorCode,proto3" json:"error_code,omitempty"`
+	// Only runs that have not ended.
+	Open bool `protobuf:"varint,11,opt,name=open,proto3" json:"open,omitempty"`
+	// Only failed runs that have no retry yet. Turns of sessions are left out, and so
+	// is a child that was awaited, unless its parent has completed: a retry of the parent starts it anew.
+	Retryable bool `protobuf:"varint,12,opt,name=retryable,proto3" json:"retryable,omitempty"`
+	// Also count the runs on all pages. That takes time in proportion to their number.
+	Count         bool `protobuf:"varint,13,opt,name=count,proto3" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -923,6 +940,62 @@ func (x *ListRunsRequest) GetSessionId() string {
 	return ""
 }
 
+func (x *ListRunsRequest) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *ListRunsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ListRunsRequest) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *ListRunsRequest) GetEnvironment() string {
+	if x != nil {
+		return x.Environment
+	}
+	return ""
+}
+
+func (x *ListRunsRequest) GetErrorCode() string {
+	if x != nil {
+		return x.ErrorCode
+	}
+	return ""
+}
+
+func (x *ListRunsRequest) GetOpen() bool {
+	if x != nil {
+		return x.Open
+	}
+	return false
+}
+
+func (x *ListRunsRequest) GetRetryable() bool {
+	if x != nil {
+		return x.Retryable
+	}
+	return false
+}
+
+func (x *ListRunsRequest) GetCount() bool {
+	if x != nil {
+		return x.Count
+	}
+	return false
+}
+
 // ListRunsResponse is one page.
 type ListRunsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -930,6 +1003,8 @@ type ListRunsResponse struct {
 	Runs []*Run `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// How many runs pass the filters, if the request asked for a count.
+	TotalCount    *uint32 `protobuf:"varint,3,opt,name=total_count,json=totalCount,proto3,oneof" json:"total_count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -976,6 +1051,13 @@ func (x *ListRunsResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *ListRunsResponse) GetTotalCount() uint32 {
+	if x != nil && x.TotalCount != nil {
+		return *x.TotalCount
+	}
+	return 0
 }
 
 // CancelRunRequest names the run.
@@ -1273,7 +1355,7 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\":\n" +
 	"\x0eGetRunResponse\x12(\n" +
-	"\x03run\x18\x01 \x01(\v2\x16.trestle.runner.v1.RunR\x03run\"\xe8\x02\n" +
+	"\x03run\x18\x01 \x01(\v2\x16.trestle.runner.v1.RunR\x03run\"\xf9\x05\n" +
 	"\x0fListRunsRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{0,100}$R\bworkflow\x12>\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06status\x12%\n" +
@@ -1282,10 +1364,26 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"page_token\x18\x04 \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\tpageToken\x12?\n" +
 	"\rparent_run_id\x18\x05 \x01(\tB\x1b\xbaH\x18r\x162\x14^([0-9A-Za-z]{26})?$R\vparentRunId\x12:\n" +
 	"\n" +
-	"session_id\x182 \x01(\tB\x1b\xbaH\x18r\x162\x14^([0-9A-Za-z]{26})?$R\tsessionId\"f\n" +
+	"session_id\x182 \x01(\tB\x1b\xbaH\x18r\x162\x14^([0-9A-Za-z]{26})?$R\tsessionId\x12@\n" +
+	"\x04tags\x18\x06 \x03(\v2,.trestle.runner.v1.ListRunsRequest.TagsEntryR\x04tags\x120\n" +
+	"\x05since\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12?\n" +
+	"\venvironment\x18\t \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\x12'\n" +
+	"\n" +
+	"error_code\x18\n" +
+	" \x01(\tB\b\xbaH\x05r\x03\x18\xc8\x01R\terrorCode\x12\x12\n" +
+	"\x04open\x18\v \x01(\bR\x04open\x12\x1c\n" +
+	"\tretryable\x18\f \x01(\bR\tretryable\x12\x14\n" +
+	"\x05count\x18\r \x01(\bR\x05count\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9c\x01\n" +
 	"\x10ListRunsResponse\x12*\n" +
 	"\x04runs\x18\x01 \x03(\v2\x16.trestle.runner.v1.RunR\x04runs\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"<\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12$\n" +
+	"\vtotal_count\x18\x03 \x01(\rH\x00R\n" +
+	"totalCount\x88\x01\x01B\x0e\n" +
+	"\f_total_count\"<\n" +
 	"\x10CancelRunRequest\x12(\n" +
 	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\"=\n" +
 	"\x11CancelRunResponse\x12(\n" +
@@ -1318,7 +1416,7 @@ func file_trestle_runner_v1_run_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_run_proto_rawDescData
 }
 
-var file_trestle_runner_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_trestle_runner_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_trestle_runner_v1_run_proto_goTypes = []any{
 	(*Run)(nil),                   // 0: trestle.runner.v1.Run
 	(*Troubles)(nil),              // 1: trestle.runner.v1.Troubles
@@ -1337,53 +1435,57 @@ var file_trestle_runner_v1_run_proto_goTypes = []any{
 	(*StreamEventsResponse)(nil),  // 14: trestle.runner.v1.StreamEventsResponse
 	nil,                           // 15: trestle.runner.v1.Run.TagsEntry
 	nil,                           // 16: trestle.runner.v1.StartRunRequest.TagsEntry
-	(RunStatus)(0),                // 17: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),              // 18: trestle.api.v1.Error
-	(*v1.Usage)(nil),              // 19: trestle.api.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*BranchFailed)(nil),          // 21: trestle.runner.v1.BranchFailed
-	(Channel)(0),                  // 22: trestle.runner.v1.Channel
-	(*Event)(nil),                 // 23: trestle.runner.v1.Event
+	nil,                           // 17: trestle.runner.v1.ListRunsRequest.TagsEntry
+	(RunStatus)(0),                // 18: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),              // 19: trestle.api.v1.Error
+	(*v1.Usage)(nil),              // 20: trestle.api.v1.Usage
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*BranchFailed)(nil),          // 22: trestle.runner.v1.BranchFailed
+	(Channel)(0),                  // 23: trestle.runner.v1.Channel
+	(*Event)(nil),                 // 24: trestle.runner.v1.Event
 }
 var file_trestle_runner_v1_run_proto_depIdxs = []int32{
-	17, // 0: trestle.runner.v1.Run.status:type_name -> trestle.runner.v1.RunStatus
-	18, // 1: trestle.runner.v1.Run.error:type_name -> trestle.api.v1.Error
-	19, // 2: trestle.runner.v1.Run.usage:type_name -> trestle.api.v1.Usage
-	20, // 3: trestle.runner.v1.Run.create_time:type_name -> google.protobuf.Timestamp
-	20, // 4: trestle.runner.v1.Run.start_time:type_name -> google.protobuf.Timestamp
-	20, // 5: trestle.runner.v1.Run.end_time:type_name -> google.protobuf.Timestamp
+	18, // 0: trestle.runner.v1.Run.status:type_name -> trestle.runner.v1.RunStatus
+	19, // 1: trestle.runner.v1.Run.error:type_name -> trestle.api.v1.Error
+	20, // 2: trestle.runner.v1.Run.usage:type_name -> trestle.api.v1.Usage
+	21, // 3: trestle.runner.v1.Run.create_time:type_name -> google.protobuf.Timestamp
+	21, // 4: trestle.runner.v1.Run.start_time:type_name -> google.protobuf.Timestamp
+	21, // 5: trestle.runner.v1.Run.end_time:type_name -> google.protobuf.Timestamp
 	1,  // 6: trestle.runner.v1.Run.troubles:type_name -> trestle.runner.v1.Troubles
 	15, // 7: trestle.runner.v1.Run.tags:type_name -> trestle.runner.v1.Run.TagsEntry
-	20, // 8: trestle.runner.v1.Run.deadline:type_name -> google.protobuf.Timestamp
-	21, // 9: trestle.runner.v1.Troubles.first_failed_branches:type_name -> trestle.runner.v1.BranchFailed
+	21, // 8: trestle.runner.v1.Run.deadline:type_name -> google.protobuf.Timestamp
+	22, // 9: trestle.runner.v1.Troubles.first_failed_branches:type_name -> trestle.runner.v1.BranchFailed
 	2,  // 10: trestle.runner.v1.Troubles.model_waits:type_name -> trestle.runner.v1.ModelWait
-	20, // 11: trestle.runner.v1.ModelWait.until:type_name -> google.protobuf.Timestamp
+	21, // 11: trestle.runner.v1.ModelWait.until:type_name -> google.protobuf.Timestamp
 	16, // 12: trestle.runner.v1.StartRunRequest.tags:type_name -> trestle.runner.v1.StartRunRequest.TagsEntry
 	0,  // 13: trestle.runner.v1.StartRunResponse.run:type_name -> trestle.runner.v1.Run
 	0,  // 14: trestle.runner.v1.RetryRunResponse.run:type_name -> trestle.runner.v1.Run
 	0,  // 15: trestle.runner.v1.GetRunResponse.run:type_name -> trestle.runner.v1.Run
-	17, // 16: trestle.runner.v1.ListRunsRequest.status:type_name -> trestle.runner.v1.RunStatus
-	0,  // 17: trestle.runner.v1.ListRunsResponse.runs:type_name -> trestle.runner.v1.Run
-	0,  // 18: trestle.runner.v1.CancelRunResponse.run:type_name -> trestle.runner.v1.Run
-	22, // 19: trestle.runner.v1.StreamEventsRequest.channels:type_name -> trestle.runner.v1.Channel
-	23, // 20: trestle.runner.v1.StreamEventsResponse.events:type_name -> trestle.runner.v1.Event
-	3,  // 21: trestle.runner.v1.RunService.StartRun:input_type -> trestle.runner.v1.StartRunRequest
-	5,  // 22: trestle.runner.v1.RunService.RetryRun:input_type -> trestle.runner.v1.RetryRunRequest
-	7,  // 23: trestle.runner.v1.RunService.GetRun:input_type -> trestle.runner.v1.GetRunRequest
-	9,  // 24: trestle.runner.v1.RunService.ListRuns:input_type -> trestle.runner.v1.ListRunsRequest
-	11, // 25: trestle.runner.v1.RunService.CancelRun:input_type -> trestle.runner.v1.CancelRunRequest
-	13, // 26: trestle.runner.v1.RunService.StreamEvents:input_type -> trestle.runner.v1.StreamEventsRequest
-	4,  // 27: trestle.runner.v1.RunService.StartRun:output_type -> trestle.runner.v1.StartRunResponse
-	6,  // 28: trestle.runner.v1.RunService.RetryRun:output_type -> trestle.runner.v1.RetryRunResponse
-	8,  // 29: trestle.runner.v1.RunService.GetRun:output_type -> trestle.runner.v1.GetRunResponse
-	10, // 30: trestle.runner.v1.RunService.ListRuns:output_type -> trestle.runner.v1.ListRunsResponse
-	12, // 31: trestle.runner.v1.RunService.CancelRun:output_type -> trestle.runner.v1.CancelRunResponse
-	14, // 32: trestle.runner.v1.RunService.StreamEvents:output_type -> trestle.runner.v1.StreamEventsResponse
-	27, // [27:33] is the sub-list for method output_type
-	21, // [21:27] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	18, // 16: trestle.runner.v1.ListRunsRequest.status:type_name -> trestle.runner.v1.RunStatus
+	17, // 17: trestle.runner.v1.ListRunsRequest.tags:type_name -> trestle.runner.v1.ListRunsRequest.TagsEntry
+	21, // 18: trestle.runner.v1.ListRunsRequest.since:type_name -> google.protobuf.Timestamp
+	21, // 19: trestle.runner.v1.ListRunsRequest.until:type_name -> google.protobuf.Timestamp
+	0,  // 20: trestle.runner.v1.ListRunsResponse.runs:type_name -> trestle.runner.v1.Run
+	0,  // 21: trestle.runner.v1.CancelRunResponse.run:type_name -> trestle.runner.v1.Run
+	23, // 22: trestle.runner.v1.StreamEventsRequest.channels:type_name -> trestle.runner.v1.Channel
+	24, // 23: trestle.runner.v1.StreamEventsResponse.events:type_name -> trestle.runner.v1.Event
+	3,  // 24: trestle.runner.v1.RunService.StartRun:input_type -> trestle.runner.v1.StartRunRequest
+	5,  // 25: trestle.runner.v1.RunService.RetryRun:input_type -> trestle.runner.v1.RetryRunRequest
+	7,  // 26: trestle.runner.v1.RunService.GetRun:input_type -> trestle.runner.v1.GetRunRequest
+	9,  // 27: trestle.runner.v1.RunService.ListRuns:input_type -> trestle.runner.v1.ListRunsRequest
+	11, // 28: trestle.runner.v1.RunService.CancelRun:input_type -> trestle.runner.v1.CancelRunRequest
+	13, // 29: trestle.runner.v1.RunService.StreamEvents:input_type -> trestle.runner.v1.StreamEventsRequest
+	4,  // 30: trestle.runner.v1.RunService.StartRun:output_type -> trestle.runner.v1.StartRunResponse
+	6,  // 31: trestle.runner.v1.RunService.RetryRun:output_type -> trestle.runner.v1.RetryRunResponse
+	8,  // 32: trestle.runner.v1.RunService.GetRun:output_type -> trestle.runner.v1.GetRunResponse
+	10, // 33: trestle.runner.v1.RunService.ListRuns:output_type -> trestle.runner.v1.ListRunsResponse
+	12, // 34: trestle.runner.v1.RunService.CancelRun:output_type -> trestle.runner.v1.CancelRunResponse
+	14, // 35: trestle.runner.v1.RunService.StreamEvents:output_type -> trestle.runner.v1.StreamEventsResponse
+	30, // [30:36] is the sub-list for method output_type
+	24, // [24:30] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_run_proto_init() }
@@ -1393,13 +1495,14 @@ func file_trestle_runner_v1_run_proto_init() {
 	}
 	file_trestle_runner_v1_event_proto_init()
 	file_trestle_runner_v1_status_proto_init()
+	file_trestle_runner_v1_run_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_run_proto_rawDesc), len(file_trestle_runner_v1_run_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

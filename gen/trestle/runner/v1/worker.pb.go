@@ -538,6 +538,11 @@ type Assignment struct {
 	CheckpointShelf string `protobuf:"bytes,41,opt,name=checkpoint_shelf,json=checkpointShelf,proto3" json:"checkpoint_shelf,omitempty"`
 	// Whether the run's journal began as a copy of a failed run's.
 	Retry bool `protobuf:"varint,42,opt,name=retry,proto3" json:"retry,omitempty"`
+	// How many times the descriptor's retry has started the run again. Each time
+	// its journal loses what a retry's copy would, and keeps its length.
+	Retries uint32 `protobuf:"varint,43,opt,name=retries,proto3" json:"retries,omitempty"`
+	// The run's tags so far.
+	Tags map[string]string `protobuf:"bytes,44,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The latest state of the run's workspace.
 	Head *Head `protobuf:"bytes,21,opt,name=head,proto3" json:"head,omitempty"`
 	// What the run's workspace starts from. An older runner sets none: then it is the head.
@@ -750,6 +755,20 @@ func (x *Assignment) GetRetry() bool {
 		return x.Retry
 	}
 	return false
+}
+
+func (x *Assignment) GetRetries() uint32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+func (x *Assignment) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
 }
 
 func (x *Assignment) GetHead() *Head {
@@ -1004,7 +1023,7 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\xca\b\n" +
+	"assignment\"\xda\t\n" +
 	"\n" +
 	"Assignment\x12 \n" +
 	"\trun_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\brunToken\x12/\n" +
@@ -1034,13 +1053,18 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\aapi_url\x18\x14 \x01(\tR\x06apiUrl\x12%\n" +
 	"\x0ejournal_length\x18( \x01(\x03R\rjournalLength\x12)\n" +
 	"\x10checkpoint_shelf\x18) \x01(\tR\x0fcheckpointShelf\x12\x14\n" +
-	"\x05retry\x18* \x01(\bR\x05retry\x12+\n" +
+	"\x05retry\x18* \x01(\bR\x05retry\x12\x18\n" +
+	"\aretries\x18+ \x01(\rR\aretries\x12;\n" +
+	"\x04tags\x18, \x03(\v2'.trestle.runner.v1.Assignment.TagsEntryR\x04tags\x12+\n" +
 	"\x04head\x18\x15 \x01(\v2\x17.trestle.runner.v1.HeadR\x04head\x12(\n" +
 	"\x03pin\x18\x16 \x01(\v2\x16.trestle.runner.v1.PinR\x03pin\x12-\n" +
 	"\x12predates_recording\x18\x17 \x01(\bR\x11predatesRecording\x12\x16\n" +
 	"\x06agents\x18\x18 \x01(\rR\x06agents\x12 \n" +
 	"\vdeclarative\x182 \x01(\bR\vdeclarative\x12+\n" +
-	"\x04turn\x183 \x01(\v2\x17.trestle.runner.v1.TurnR\x04turn\"\x14\n" +
+	"\x04turn\x183 \x01(\v2\x17.trestle.runner.v1.TurnR\x04turn\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x14\n" +
 	"\x12ListWorkersRequest\"J\n" +
 	"\x13ListWorkersResponse\x123\n" +
 	"\aworkers\x18\x01 \x03(\v2\x19.trestle.runner.v1.WorkerR\aworkers\"?\n" +
@@ -1065,7 +1089,7 @@ func file_trestle_runner_v1_worker_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_worker_proto_rawDescData
 }
 
-var file_trestle_runner_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_trestle_runner_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_trestle_runner_v1_worker_proto_goTypes = []any{
 	(*WorkerInfo)(nil),            // 0: trestle.runner.v1.WorkerInfo
 	(*Worker)(nil),                // 1: trestle.runner.v1.Worker
@@ -1078,40 +1102,42 @@ var file_trestle_runner_v1_worker_proto_goTypes = []any{
 	(*ListWorkersResponse)(nil),   // 8: trestle.runner.v1.ListWorkersResponse
 	(*RemoveWorkerRequest)(nil),   // 9: trestle.runner.v1.RemoveWorkerRequest
 	(*RemoveWorkerResponse)(nil),  // 10: trestle.runner.v1.RemoveWorkerResponse
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
-	(*v1.Usage)(nil),              // 13: trestle.api.v1.Usage
-	(*Head)(nil),                  // 14: trestle.runner.v1.Head
-	(*Pin)(nil),                   // 15: trestle.runner.v1.Pin
-	(*Turn)(nil),                  // 16: trestle.runner.v1.Turn
+	nil,                           // 11: trestle.runner.v1.Assignment.TagsEntry
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
+	(*v1.Usage)(nil),              // 14: trestle.api.v1.Usage
+	(*Head)(nil),                  // 15: trestle.runner.v1.Head
+	(*Pin)(nil),                   // 16: trestle.runner.v1.Pin
+	(*Turn)(nil),                  // 17: trestle.runner.v1.Turn
 }
 var file_trestle_runner_v1_worker_proto_depIdxs = []int32{
 	0,  // 0: trestle.runner.v1.Worker.info:type_name -> trestle.runner.v1.WorkerInfo
-	11, // 1: trestle.runner.v1.Worker.seen_time:type_name -> google.protobuf.Timestamp
+	12, // 1: trestle.runner.v1.Worker.seen_time:type_name -> google.protobuf.Timestamp
 	0,  // 2: trestle.runner.v1.AnnounceRequest.worker:type_name -> trestle.runner.v1.WorkerInfo
-	12, // 3: trestle.runner.v1.AnnounceResponse.interval:type_name -> google.protobuf.Duration
+	13, // 3: trestle.runner.v1.AnnounceResponse.interval:type_name -> google.protobuf.Duration
 	0,  // 4: trestle.runner.v1.ClaimRequest.worker:type_name -> trestle.runner.v1.WorkerInfo
 	6,  // 5: trestle.runner.v1.ClaimResponse.assignment:type_name -> trestle.runner.v1.Assignment
-	12, // 6: trestle.runner.v1.Assignment.lease:type_name -> google.protobuf.Duration
-	13, // 7: trestle.runner.v1.Assignment.usage:type_name -> trestle.api.v1.Usage
-	12, // 8: trestle.runner.v1.Assignment.compute_time:type_name -> google.protobuf.Duration
-	14, // 9: trestle.runner.v1.Assignment.head:type_name -> trestle.runner.v1.Head
-	15, // 10: trestle.runner.v1.Assignment.pin:type_name -> trestle.runner.v1.Pin
-	16, // 11: trestle.runner.v1.Assignment.turn:type_name -> trestle.runner.v1.Turn
-	1,  // 12: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
-	2,  // 13: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
-	4,  // 14: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
-	7,  // 15: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
-	9,  // 16: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
-	3,  // 17: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
-	5,  // 18: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
-	8,  // 19: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
-	10, // 20: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
-	17, // [17:21] is the sub-list for method output_type
-	13, // [13:17] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	13, // 6: trestle.runner.v1.Assignment.lease:type_name -> google.protobuf.Duration
+	14, // 7: trestle.runner.v1.Assignment.usage:type_name -> trestle.api.v1.Usage
+	13, // 8: trestle.runner.v1.Assignment.compute_time:type_name -> google.protobuf.Duration
+	11, // 9: trestle.runner.v1.Assignment.tags:type_name -> trestle.runner.v1.Assignment.TagsEntry
+	15, // 10: trestle.runner.v1.Assignment.head:type_name -> trestle.runner.v1.Head
+	16, // 11: trestle.runner.v1.Assignment.pin:type_name -> trestle.runner.v1.Pin
+	17, // 12: trestle.runner.v1.Assignment.turn:type_name -> trestle.runner.v1.Turn
+	1,  // 13: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
+	2,  // 14: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
+	4,  // 15: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
+	7,  // 16: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
+	9,  // 17: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
+	3,  // 18: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
+	5,  // 19: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
+	8,  // 20: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
+	10, // 21: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
+	18, // [18:22] is the sub-list for method output_type
+	14, // [14:18] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_worker_proto_init() }
@@ -1127,7 +1153,7 @@ func file_trestle_runner_v1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_worker_proto_rawDesc), len(file_trestle_runner_v1_worker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

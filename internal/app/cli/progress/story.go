@@ -64,7 +64,12 @@ func (s *story) tell(e *runnerv1.Event) string {
 		if kind.HumanInputResolved.GetAnsweredBy() == "" {
 			return "Question " + kind.HumanInputResolved.GetKey() + " timed out"
 		}
+		if name := kind.HumanInputResolved.GetAnsweredByName(); name != "" {
+			return "Question " + kind.HumanInputResolved.GetKey() + " was answered by " + show.Line(name)
+		}
 		return "Question " + kind.HumanInputResolved.GetKey() + " was answered"
+	case *runnerv1.Event_Tagged:
+		return "Tagged " + show.Line(kind.Tagged.GetName()+"="+kind.Tagged.GetValue())
 	case *runnerv1.Event_ChildStarted:
 		return "Started run " + kind.ChildStarted.GetRunId() + " of " + kind.ChildStarted.GetWorkflow()
 	case *runnerv1.Event_WorkspacePersistSkipped:

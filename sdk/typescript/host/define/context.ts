@@ -25,6 +25,7 @@ export interface Pause {
   text?: string;
   options?: readonly string[];
   assignees?: readonly string[];
+  excludeStarter?: boolean;
   match?: object;
   ms?: number;
   /** How many of the answers so far still stand. */
@@ -60,7 +61,7 @@ function needArity(owner: string, given: ArrayLike<unknown>, count: number): voi
 
 function needOptions(owner: string, options: unknown, known: string): void {
   need(isObject(options), `the options of ${owner} must be an object`);
-  for (const name of unknownKeys(options as object, known)) need(false, `${owner} has no option "${name}"; it takes ${known.replace(" ", " and ")}`);
+  for (const name of unknownKeys(options as object, known)) need(false, `${owner} has no option "${name}"; it takes ${known.replaceAll(" ", ", ").replace(/, (\w+)$/, " and $1")}`);
 }
 
 function duration(what: string, given: unknown): number {
@@ -70,8 +71,8 @@ function duration(what: string, given: unknown): number {
 }
 
 /** What an answer is an answer to: what was asked, in which form, and of whom. */
-function questionOf({ kind, text = "", options = [], assignees = [], match = {} }: Pause): unknown {
-  return fromJson(toJson("the match of ctx.waitFor()", [kind, text, options, [...assignees].sort(), match]));
+function questionOf({ kind, text = "", options = [], assignees = [], excludeStarter = false, match = {} }: Pause): unknown {
+  return fromJson(toJson("the match of ctx.waitFor()", [kind, text, options, [...assignees].sort(), excludeStarter, match]));
 }
 
 /** A context, what it has written, and a promise of its first new pause. */
@@ -149,9 +150,10 @@ export function contextOf(
     },
     async ask(prompt, options = {}) {
       needArity("ctx.ask()", arguments, 2);
-      needOptions("ctx.ask()", options, "options assignees");
+      needOptions("ctx.ask()", options, "options assignees excludeStarter");
       need(isText(prompt), "ctx.ask() takes a prompt");
       need(isTexts(options.options) && isTexts(options.assignees), "the options and the assignees of ctx.ask() must be lists of strings");
+      need(typeof (options.excludeStarter ?? false) === "boolean", "the option excludeStarter of ctx.ask() must be true or false");
       return pause({ kind: "question", text: prompt, ...options });
     },
     async approve(prompt) {

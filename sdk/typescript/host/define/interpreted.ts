@@ -10,6 +10,7 @@ import { isTool } from "../../src/define/tool.js";
 import type { AgentBinding, ToolDefinition, ToolExecutionContext } from "../../src/define/types.js";
 import { isObject } from "../../src/define/values.js";
 import { keepDigitsOfInput } from "../../src/digits.js";
+import { isRunFatal } from "../../src/errors.js";
 import { copyOf, fromJson, toJson } from "../../src/json.js";
 import type { TriggerInfo } from "../../src/types.js";
 import { failureOf } from "../outcome.js";
@@ -45,7 +46,7 @@ interface Answer {
   agent?: unknown;
   denied?: string;
   pause?: Pause;
-  error?: { code?: string; message?: string; stack?: string };
+  error?: { code?: string; message?: string; stack?: string; fatal?: boolean };
 }
 
 function nodeAt(definition: Definition, at: Address["at"] = []): NodeBinding | undefined {
@@ -82,7 +83,7 @@ async function runTool(tool: ToolDefinition, input: unknown, ctx: ToolExecutionC
   if (isObject(output)) {
     const { kind, reason, code, message } = output;
     if (kind === "denied" && typeof reason === "string") return { denied: reason || "denied" };
-    if (kind === "failed" && typeof code === "string" && typeof message === "string") return { error: { code, message } };
+    if (kind === "failed" && typeof code === "string" && typeof message === "string") return { error: { code, message, fatal: output["fatal"] === true } };
     if (kind === "completed" && "output" in output) output = output["output"];
   }
   return { value: await checked(tool.output, output, "tool.invalid-output") };
@@ -157,7 +158,7 @@ export function offer(entry: Record<string, unknown>, trigger: TriggerInfo, ask:
       return toJson("the result", answer);
     } catch (thrown) {
       const { message, stack } = failureOf(thrown);
-      return JSON.stringify({ error: { code: thrown instanceof ToolError ? thrown.code : undefined, message, stack } } satisfies Answer);
+      return JSON.stringify({ error: { code: thrown instanceof ToolError ? thrown.code : undefined, message, stack, fatal: isRunFatal(thrown) } } satisfies Answer);
     }
   };
   return ask({ definitionJson: JSON.stringify(manifestsOf(definition)) }, { dispatch });

@@ -1,5 +1,7 @@
 // What the five builders have in common: they take children, and report all that is wrong at once.
 
+import { checkOptions, invalid, positive } from "../check.js";
+import { policyOf, TRY_RULES, type TryPolicy } from "../tries.js";
 import { isAgent, sandboxesOf } from "./build.js";
 import { WorkflowBuildError, type Diagnostic } from "./errors.js";
 import type { BuiltWorkflow, NodeBinding, Slot } from "./flow-types.js";
@@ -99,17 +101,32 @@ export class Assembly {
       return { node: this.#bind({ tool: toolManifest(given) }, { tool: given }), id: given.name };
     }
     if (isObject(given) && given["run"] && typeof (given["input"] ?? isObject) === "function") {
-      for (const key of unknownKeys(given, "run id input")) this.report("workflow.invalid-runnable", `a slot has the unknown option "${key}"; it takes run, id and input`);
+      for (const key of unknownKeys(given, "run id input retries backoff timeout concurrency")) {
+        this.report("workflow.invalid-runnable", `a slot has the unknown option "${key}"; it takes run, id, input, retries, backoff, timeout and concurrency`);
+      }
       const { run, id, input } = given as unknown as Slot;
       const inner = this.child(run, true);
       if (id !== undefined) this.#part(id);
-      const node = this.#bind({ slot: { id, input: input && FN, run: inner.node } }, { functions: { input } });
+      const limits = this.#limits(`the slot "${id ?? inner.id}"`, given as unknown as Slot, inner.node);
+      const node = this.#bind({ slot: { id, input: input && FN, run: inner.node, ...limits } }, { functions: { input } });
       return { node, id: id ?? inner.id, renamed: id !== undefined, agent: inner.agent };
     }
     if (listed || given !== undefined) {
       this.report("workflow.invalid-runnable", "a child must be an agent, a tool, a workflow or a slot { run, id, input }");
     }
     return { node: { agent: "" }, id: `?${this.#diagnostics.length}` };
+  }
+
+  /** Takes the options that say how often, how long and how widely a slot runs its child. */
+  #limits(owner: string, { retries, backoff, timeout, concurrency }: Slot, child: NodeManifest): TryPolicy & { concurrency?: number } {
+    try {
+      checkOptions(owner, { retries, backoff, timeout, concurrency }, { ...TRY_RULES, concurrency: positive });
+      if (concurrency && !("map" in child || "parallel" in child)) throw invalid(`the option "concurrency" of ${owner} needs a Map or a Parallel as its run`);
+      return { ...policyOf(owner, { retries, backoff, timeout }), ...(concurrency ? { concurrency } : {}) };
+    } catch (error) {
+      this.report("workflow.invalid-option", (error as Error).message);
+      return {};
+    }
   }
 
   /** Takes an object of children, which must not be empty. */

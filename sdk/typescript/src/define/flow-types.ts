@@ -1,3 +1,4 @@
+import type { TryOptions } from "../types.js";
 import type { AgentManifest, WorkflowManifest } from "./manifest.js";
 import type { AgentTool, Awaitable, Schema, ToolDefinition, ToolExecutionContext, Untyped } from "./types.js";
 
@@ -22,10 +23,12 @@ export interface BuiltWorkflow {
   toJSON(): WorkflowManifest;
 }
 
-/** Renames a child, or computes its input. */
-export interface Slot<Input = Untyped> {
+/** Renames a child, computes its input, or tries it again. */
+export interface Slot<Input = Untyped> extends TryOptions {
   run: Child;
   id?: string;
+  /** For a Map or a Parallel: how many of its items or branches may be under way at once. */
+  concurrency?: number;
   input?: (args: {
     /** What the child would have got. */
     value: Untyped;

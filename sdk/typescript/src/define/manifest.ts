@@ -1,3 +1,4 @@
+import type { TryPolicy } from "../tries.js";
 import type { JsonSchema, JsonValue } from "../types.js";
 
 export type { JsonSchema, JsonValue };
@@ -74,7 +75,7 @@ export type NodeManifest =
   | { parallel: { id: string; branches: Record<string, NodeManifest> } }
   | { map: { id: string; over: Fn; each: NodeManifest } }
   | { loop: { id: string; run: NodeManifest; verify: Fn | NodeManifest; decide: Fn } }
-  | { slot: { id?: string; input?: Fn; run: NodeManifest } };
+  | { slot: { id?: string; input?: Fn; run: NodeManifest; concurrency?: number } & TryPolicy };
 
 /** A workflow, without its functions and its agents' manifests. */
 export interface WorkflowManifest {

@@ -62,7 +62,7 @@ export interface ToolExecutionContext {
   };
   progress(message: string, data?: JsonValue): void;
   /** Asks a person. An answer that is JSON is parsed. */
-  ask(prompt: string, options?: { options?: readonly string[]; assignees?: readonly string[] }): Promise<Untyped>;
+  ask(prompt: string, options?: { options?: readonly string[]; assignees?: readonly string[]; excludeStarter?: boolean }): Promise<Untyped>;
   /** Asks for consent. Without it, the call is denied and does not go on. */
   approve(prompt: string): Promise<true>;
   /** Milliseconds, or a duration such as `"2h"`. */

@@ -68,6 +68,8 @@ func (r *Run) Report(report *runnerv1.ReportRequest, now time.Time) error {
 		case r.Cursor >= maxEvents || r.EventBytes > maxEventBytes || size > maxOneEventBytes:
 			r.Finish(&runnerv1.Outcome{Kind: &runnerv1.Outcome_Failure{Failure: errLogFull.Proto()}}, now)
 			return nil
+		case e.GetTagged() != nil:
+			r.tag(e, now)
 		case e.GetRunStatus() == nil:
 			usage.Add(r.Usage, e.GetModelCallEnded().GetUsage())
 			r.noteTrouble(e)

@@ -16,6 +16,7 @@ const (
 	KindFunction = "function"
 	KindTurn     = "turn"
 	KindModel    = "model"
+	KindTries    = "tries"
 	KindFiles    = "files"
 )
 
@@ -49,6 +50,12 @@ func (e *Entry) ID() string { return journal.Hash(e.Key(), e.Begin().GetNonce())
 // Record does not wait. Records are stored in order, so waiting for one is waiting for all before it.
 func (e *Entry) Record(f Fact) journal.Stored {
 	_, stored := e.Note(string(jsonvalue.Encode(f)), runnerv1.Omit_OMIT_UNSPECIFIED)
+	return stored
+}
+
+// RecordForThisRun is Record for a fact that a retry of the run must not inherit. It cannot be the entry's first.
+func (e *Entry) RecordForThisRun(f Fact) journal.Stored {
+	_, stored := e.Note(string(jsonvalue.Encode(f)), runnerv1.Omit_OMIT_RECORD)
 	return stored
 }
 

@@ -21,10 +21,28 @@ type Fact struct {
 	Pause   *Pause  `json:"pause,omitempty"`
 	Answer  *Answer `json:"answer,omitempty"`
 	Step    *Step   `json:"step,omitempty"`
+	// Try is where the tries of a slot stand.
+	Try *Try `json:"try,omitempty"`
+	// Round repeats that of the Try before it, which a retry of the run leaves out.
+	Round int `json:"round,omitempty"`
 	// Outcome ends the entry.
 	Outcome *Outcome `json:"outcome,omitempty"`
 	// Failed follows an outcome that a retry of the run leaves out.
 	Failed bool `json:"failed,omitempty"`
+}
+
+// Try is the state of a slot that has retries or a timeout. The last one counts.
+type Try struct {
+	// Round names the scope of the try. Unlike Failed, it is not set back by a retry of the run.
+	Round int `json:"round,omitempty"`
+	// Failed counts the tries that have failed, and Next is when the next one is due.
+	Failed int       `json:"failed,omitempty"`
+	Next   time.Time `json:"next,omitzero"`
+	// Deadline is set once a try that has a timeout has begun.
+	Deadline time.Time `json:"deadline,omitzero"`
+	// Succeeded says that the try only has to be recalled, and TimedOut that the last one ran out of time.
+	Succeeded bool `json:"succeeded,omitempty"`
+	TimedOut  bool `json:"timedOut,omitempty"`
 }
 
 // The kinds of Pause.
@@ -46,10 +64,11 @@ type Pause struct {
 	Kind    string `json:"kind"`
 	Purpose string `json:"purpose,omitempty"`
 	// Text is the question, or the event's name.
-	Text      string          `json:"text,omitempty"`
-	Options   []string        `json:"options,omitempty"`
-	Assignees []string        `json:"assignees,omitempty"`
-	Match     json.RawMessage `json:"match,omitempty"`
+	Text           string          `json:"text,omitempty"`
+	Options        []string        `json:"options,omitempty"`
+	Assignees      []string        `json:"assignees,omitempty"`
+	Match          json.RawMessage `json:"match,omitempty"`
+	ExcludeStarter bool            `json:"excludeStarter,omitempty"`
 	// Ms is a sleep's length or an event's timeout, and Until the sleep's end.
 	Ms    int64     `json:"ms,omitempty"`
 	Until time.Time `json:"until,omitzero"`

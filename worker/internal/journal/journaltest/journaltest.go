@@ -34,6 +34,7 @@ type Run struct {
 	records []*runnerv1.JournalRecord
 	length  int64
 	retryID string
+	retries uint32
 	living  *Attempt
 }
 
@@ -64,13 +65,14 @@ func (r *Run) Start(ctx context.Context, m mask.Mask) *Attempt {
 
 	var err error
 	a.Journal, err = journal.Load(a.Context, journal.Config{
-		Client: reader{run: r}, Length: length, Mask: m, Log: a, Secrets: r.Secrets, RetryID: r.retryID,
+		Client: reader{run: r}, Length: length, Mask: m, Log: a, Secrets: r.Secrets,
+		RunID: r.retryID, Retry: r.retryID != "", Retries: r.retries,
 		Key: func() ([]byte, error) { return make([]byte, 32), nil },
 	})
 	if err != nil {
 		panic(err) // The reader cannot fail.
 	}
-	a.Abort, a.Retry = a.crash, r.retryID != ""
+	a.Abort, a.Retry = a.crash, r.retryID != "" || r.retries > 0
 	return a
 }
 
@@ -104,6 +106,13 @@ func (r *Run) Retry() *Run {
 		}
 	}
 	return retry
+}
+
+// RetryItself returns the run as its descriptor's retry leaves it.
+func (r *Run) RetryItself() *Run {
+	same := r.Retry()
+	same.retryID, same.retries = r.retryID, r.retries+1
+	return same
 }
 
 // Crash ends the attempt. What it records from now on is lost.

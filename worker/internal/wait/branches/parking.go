@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/worker/internal/tries"
 	"github.com/trestle-run/trestle/worker/internal/wait"
 )
 
@@ -20,6 +21,8 @@ type Wait struct {
 	Reason wait.Reason
 	Gate   string
 	Until  time.Time
+	// deadline is that of the try in which the branch waits, if it has one.
+	deadline time.Time
 }
 
 // Wait runs fn as a branch that cannot go on. It fails if the turn has been parked meanwhile.
@@ -27,6 +30,7 @@ func (g *Group) Wait(ctx context.Context, w Wait, fn func() error) error {
 	if err := g.BeforeWait(ctx); err != nil {
 		return err
 	}
+	w.deadline = tries.Of(ctx).Deadline()
 	for b := branchOf(ctx); b != nil; b = b.outer {
 		b.makeRoom()
 	}
@@ -82,11 +86,19 @@ func (g *Group) park(period int) {
 		return
 	}
 	g.parked = new(runnerv1.Parked)
+	wakeBy := func(t time.Time) {
+		if g.parked.GetWakeTime() == nil || t.Before(g.parked.GetWakeTime().AsTime()) {
+			g.parked.WakeTime = timestamppb.New(t)
+		}
+	}
 	for w := range g.waiting {
 		if w.Gate != "" {
 			g.parked.GateEntries = append(g.parked.GateEntries, w.Gate)
-		} else if g.parked.GetWakeTime() == nil || w.Until.Before(g.parked.GetWakeTime().AsTime()) {
-			g.parked.WakeTime = timestamppb.New(w.Until)
+		} else {
+			wakeBy(w.Until)
+		}
+		if !w.deadline.IsZero() {
+			wakeBy(w.deadline)
 		}
 	}
 	slices.Sort(g.parked.GateEntries)

@@ -83,6 +83,14 @@ export declare type WorkerMessage = Message<"trestle.host.v1.WorkerMessage"> & {
      */
     value: boolean;
     case: "rehearse";
+  } | {
+    /**
+     * The ToolCall with this ID belongs to a try that has failed or timed out.
+     *
+     * @generated from field: uint32 try_ended = 8;
+     */
+    value: number;
+    case: "tryEnded";
   } | { case: undefined; value?: undefined };
 
   /**
@@ -140,6 +148,13 @@ export declare type WorkerMessageJson = {
    * @generated from field: bool rehearse = 6;
    */
   rehearse?: boolean;
+
+  /**
+   * The ToolCall with this ID belongs to a try that has failed or timed out.
+   *
+   * @generated from field: uint32 try_ended = 8;
+   */
+  tryEnded?: number;
 
   /**
    * The run's files may hold what an agent wrote. From this message on, the program's children inherit no secret.
@@ -304,6 +319,13 @@ export declare type Start = Message<"trestle.host.v1.Start"> & {
   secretVariables: string[];
 
   /**
+   * The run's tags so far.
+   *
+   * @generated from field: map<string, string> tags = 74;
+   */
+  tags: { [key: string]: string };
+
+  /**
    * The bundle exports a definition. The program then makes a Call with it.
    *
    * @generated from field: bool declarative = 50;
@@ -458,6 +480,13 @@ export declare type StartJson = {
    * @generated from field: repeated string secret_variables = 73;
    */
   secretVariables?: string[];
+
+  /**
+   * The run's tags so far.
+   *
+   * @generated from field: map<string, string> tags = 74;
+   */
+  tags?: { [key: string]: string };
 
   /**
    * The bundle exports a definition. The program then makes a Call with it.
@@ -982,6 +1011,13 @@ export declare type ToolCall = Message<"trestle.host.v1.ToolCall"> & {
    * @generated from field: bool validate = 45;
    */
   validate: boolean;
+
+  /**
+   * For a step: the number of the try, from 1.
+   *
+   * @generated from field: uint32 try_number = 46;
+   */
+  tryNumber: number;
 };
 
 /**
@@ -1061,6 +1097,13 @@ export declare type ToolCallJson = {
    * @generated from field: bool validate = 45;
    */
   validate?: boolean;
+
+  /**
+   * For a step: the number of the try, from 1.
+   *
+   * @generated from field: uint32 try_number = 46;
+   */
+  tryNumber?: number;
 };
 
 /**
@@ -1184,6 +1227,14 @@ export declare type ProgramMessage = Message<"trestle.host.v1.ProgramMessage"> &
      */
     value: BranchFailed;
     case: "branchFailed";
+  } | {
+    /**
+     * It set a tag of the run.
+     *
+     * @generated from field: trestle.host.v1.Tag tag = 43;
+     */
+    value: Tag;
+    case: "tag";
   } | { case: undefined; value?: undefined };
 };
 
@@ -1262,6 +1313,13 @@ export declare type ProgramMessageJson = {
    * @generated from field: trestle.host.v1.BranchFailed branch_failed = 42;
    */
   branchFailed?: BranchFailedJson;
+
+  /**
+   * It set a tag of the run.
+   *
+   * @generated from field: trestle.host.v1.Tag tag = 43;
+   */
+  tag?: TagJson;
 };
 
 /**
@@ -1269,6 +1327,68 @@ export declare type ProgramMessageJson = {
  * Use `create(ProgramMessageSchema)` to create a new message.
  */
 export declare const ProgramMessageSchema: GenMessage<ProgramMessage, {jsonType: ProgramMessageJson}>;
+
+/**
+ * Tag is one name and value given to tag(). The runner holds it to the rules for tags.
+ *
+ * @generated from message trestle.host.v1.Tag
+ */
+export declare type Tag = Message<"trestle.host.v1.Tag"> & {
+  /**
+   * Where it was set, as in Call.
+   *
+   * @generated from field: string scope = 1;
+   */
+  scope: string;
+
+  /**
+   * The tag.
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+
+  /**
+   * Whole: the worker masks it, then cuts.
+   *
+   * @generated from field: string value = 3;
+   */
+  value: string;
+};
+
+/**
+ * Tag is one name and value given to tag(). The runner holds it to the rules for tags.
+ *
+ * @generated from message trestle.host.v1.Tag
+ */
+export declare type TagJson = {
+  /**
+   * Where it was set, as in Call.
+   *
+   * @generated from field: string scope = 1;
+   */
+  scope?: string;
+
+  /**
+   * The tag.
+   *
+   * @generated from field: string name = 2;
+   */
+  name?: string;
+
+  /**
+   * Whole: the worker masks it, then cuts.
+   *
+   * @generated from field: string value = 3;
+   */
+  value?: string;
+};
+
+/**
+ * Describes the message trestle.host.v1.Tag.
+ * Use `create(TagSchema)` to create a new message.
+ */
+export declare const TagSchema: GenMessage<Tag, {jsonType: TagJson}>;
 
 /**
  * BranchFailed is a failure that the program goes on from.
@@ -2990,6 +3110,27 @@ export declare type StepCall = Message<"trestle.host.v1.StepCall"> & {
    * @generated from field: string name = 1;
    */
   name: string;
+
+  /**
+   * How often a try that fails is followed by another. Only the name is part of the journal's key.
+   *
+   * @generated from field: uint32 retries = 2;
+   */
+  retries: number;
+
+  /**
+   * The waits between tries.
+   *
+   * @generated from field: trestle.host.v1.Backoff backoff = 3;
+   */
+  backoff?: Backoff | undefined;
+
+  /**
+   * The time that each try has. 0 means no limit; at most 365 days.
+   *
+   * @generated from field: uint64 timeout_ms = 4;
+   */
+  timeoutMs: bigint;
 };
 
 /**
@@ -3005,6 +3146,27 @@ export declare type StepCallJson = {
    * @generated from field: string name = 1;
    */
   name?: string;
+
+  /**
+   * How often a try that fails is followed by another. Only the name is part of the journal's key.
+   *
+   * @generated from field: uint32 retries = 2;
+   */
+  retries?: number;
+
+  /**
+   * The waits between tries.
+   *
+   * @generated from field: trestle.host.v1.Backoff backoff = 3;
+   */
+  backoff?: BackoffJson;
+
+  /**
+   * The time that each try has. 0 means no limit; at most 365 days.
+   *
+   * @generated from field: uint64 timeout_ms = 4;
+   */
+  timeoutMs?: string;
 };
 
 /**
@@ -3012,6 +3174,68 @@ export declare type StepCallJson = {
  * Use `create(StepCallSchema)` to create a new message.
  */
 export declare const StepCallSchema: GenMessage<StepCall, {jsonType: StepCallJson}>;
+
+/**
+ * Backoff is a wait that grows after each try.
+ *
+ * @generated from message trestle.host.v1.Backoff
+ */
+export declare type Backoff = Message<"trestle.host.v1.Backoff"> & {
+  /**
+   * The first wait; at most 365 days.
+   *
+   * @generated from field: uint64 initial_ms = 1;
+   */
+  initialMs: bigint;
+
+  /**
+   * What each wait is multiplied by to give the next.
+   *
+   * @generated from field: double factor = 2;
+   */
+  factor: number;
+
+  /**
+   * The longest wait; at most 365 days.
+   *
+   * @generated from field: uint64 max_ms = 3;
+   */
+  maxMs: bigint;
+};
+
+/**
+ * Backoff is a wait that grows after each try.
+ *
+ * @generated from message trestle.host.v1.Backoff
+ */
+export declare type BackoffJson = {
+  /**
+   * The first wait; at most 365 days.
+   *
+   * @generated from field: uint64 initial_ms = 1;
+   */
+  initialMs?: string;
+
+  /**
+   * What each wait is multiplied by to give the next.
+   *
+   * @generated from field: double factor = 2;
+   */
+  factor?: number | "NaN" | "Infinity" | "-Infinity";
+
+  /**
+   * The longest wait; at most 365 days.
+   *
+   * @generated from field: uint64 max_ms = 3;
+   */
+  maxMs?: string;
+};
+
+/**
+ * Describes the message trestle.host.v1.Backoff.
+ * Use `create(BackoffSchema)` to create a new message.
+ */
+export declare const BackoffSchema: GenMessage<Backoff, {jsonType: BackoffJson}>;
 
 /**
  * TokenCall is auth.idToken(audience) or auth.apiToken().
@@ -3144,6 +3368,13 @@ export declare type HumanInputCall = Message<"trestle.host.v1.HumanInputCall"> &
    * @generated from field: uint64 timeout_ms = 5;
    */
   timeoutMs: bigint;
+
+  /**
+   * Whoever started the run may not answer.
+   *
+   * @generated from field: bool exclude_starter = 6;
+   */
+  excludeStarter: boolean;
 };
 
 /**
@@ -3186,6 +3417,13 @@ export declare type HumanInputCallJson = {
    * @generated from field: uint64 timeout_ms = 5;
    */
   timeoutMs?: string;
+
+  /**
+   * Whoever started the run may not answer.
+   *
+   * @generated from field: bool exclude_starter = 6;
+   */
+  excludeStarter?: boolean;
 };
 
 /**
@@ -3628,6 +3866,13 @@ export declare type ToolResult = Message<"trestle.host.v1.ToolResult"> & {
    * @generated from field: trestle.host.v1.Effect effect = 4;
    */
   effect?: Effect | undefined;
+
+  /**
+   * For a step that threw: another try would not help.
+   *
+   * @generated from field: bool fatal = 5;
+   */
+  fatal: boolean;
 };
 
 /**
@@ -3664,6 +3909,13 @@ export declare type ToolResultJson = {
    * @generated from field: trestle.host.v1.Effect effect = 4;
    */
   effect?: EffectJson;
+
+  /**
+   * For a step that threw: another try would not help.
+   *
+   * @generated from field: bool fatal = 5;
+   */
+  fatal?: boolean;
 };
 
 /**

@@ -153,6 +153,14 @@ export declare type Record = Message<"trestle.journal.v1.Record"> & {
      */
     value: string;
     case: "released";
+  } | {
+    /**
+     * A try of a step failed, and another follows.
+     *
+     * @generated from field: trestle.journal.v1.FailedTry failed_try = 26;
+     */
+    value: FailedTry;
+    case: "failedTry";
   } | { case: undefined; value?: undefined };
 
   /**
@@ -287,6 +295,13 @@ export declare type RecordJson = {
    * @generated from field: string released = 25;
    */
   released?: string;
+
+  /**
+   * A try of a step failed, and another follows.
+   *
+   * @generated from field: trestle.journal.v1.FailedTry failed_try = 26;
+   */
+  failedTry?: FailedTryJson;
 
   /**
    * Part of it is in a Sealed beside it.
@@ -462,6 +477,68 @@ export declare type StartedJson = {
  * Use `create(StartedSchema)` to create a new message.
  */
 export declare const StartedSchema: GenMessage<Started, {jsonType: StartedJson}>;
+
+/**
+ * FailedTry ends what the Started before it began.
+ *
+ * @generated from message trestle.journal.v1.FailedTry
+ */
+export declare type FailedTry = Message<"trestle.journal.v1.FailedTry"> & {
+  /**
+   * From 1.
+   *
+   * @generated from field: uint32 number = 1;
+   */
+  number: number;
+
+  /**
+   * When the next try is due, in microseconds since 1970.
+   *
+   * @generated from field: int64 next_micros = 2;
+   */
+  nextMicros: bigint;
+
+  /**
+   * Names the run and its automatic retry. Any other counts its tries from 1.
+   *
+   * @generated from field: string retry = 3;
+   */
+  retry: string;
+};
+
+/**
+ * FailedTry ends what the Started before it began.
+ *
+ * @generated from message trestle.journal.v1.FailedTry
+ */
+export declare type FailedTryJson = {
+  /**
+   * From 1.
+   *
+   * @generated from field: uint32 number = 1;
+   */
+  number?: number;
+
+  /**
+   * When the next try is due, in microseconds since 1970.
+   *
+   * @generated from field: int64 next_micros = 2;
+   */
+  nextMicros?: string;
+
+  /**
+   * Names the run and its automatic retry. Any other counts its tries from 1.
+   *
+   * @generated from field: string retry = 3;
+   */
+  retry?: string;
+};
+
+/**
+ * Describes the message trestle.journal.v1.FailedTry.
+ * Use `create(FailedTrySchema)` to create a new message.
+ */
+export declare const FailedTrySchema: GenMessage<FailedTry, {jsonType: FailedTryJson}>;
 
 /**
  * CodeCall is a tool call that the model did not make itself.

@@ -141,6 +141,14 @@ export declare type Event = Message<"trestle.runner.v1.Event"> & {
     case: "childStarted";
   } | {
     /**
+     * The program gave the run a tag, or gave a tag another value.
+     *
+     * @generated from field: trestle.runner.v1.Tagged tagged = 125;
+     */
+    value: Tagged;
+    case: "tagged";
+  } | {
+    /**
      * The program entered a phase.
      *
      * @generated from field: trestle.runner.v1.Phase phase = 200;
@@ -509,6 +517,13 @@ export declare type EventJson = {
    * @generated from field: trestle.runner.v1.ChildStarted child_started = 124;
    */
   childStarted?: ChildStartedJson;
+
+  /**
+   * The program gave the run a tag, or gave a tag another value.
+   *
+   * @generated from field: trestle.runner.v1.Tagged tagged = 125;
+   */
+  tagged?: TaggedJson;
 
   /**
    * The program entered a phase.
@@ -1106,6 +1121,54 @@ export declare type HumanInputResolvedJson = {
  * Use `create(HumanInputResolvedSchema)` to create a new message.
  */
 export declare const HumanInputResolvedSchema: GenMessage<HumanInputResolved, {jsonType: HumanInputResolvedJson}>;
+
+/**
+ * Tagged is a tag that the run has from now on.
+ *
+ * @generated from message trestle.runner.v1.Tagged
+ */
+export declare type Tagged = Message<"trestle.runner.v1.Tagged"> & {
+  /**
+   * The tag.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Its value.
+   *
+   * @generated from field: string value = 2;
+   */
+  value: string;
+};
+
+/**
+ * Tagged is a tag that the run has from now on.
+ *
+ * @generated from message trestle.runner.v1.Tagged
+ */
+export declare type TaggedJson = {
+  /**
+   * The tag.
+   *
+   * @generated from field: string name = 1;
+   */
+  name?: string;
+
+  /**
+   * Its value.
+   *
+   * @generated from field: string value = 2;
+   */
+  value?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.Tagged.
+ * Use `create(TaggedSchema)` to create a new message.
+ */
+export declare const TaggedSchema: GenMessage<Tagged, {jsonType: TaggedJson}>;
 
 /**
  * ChildStarted names a child run.

@@ -938,7 +938,7 @@ export declare type GetRunResponseJson = {
 export declare const GetRunResponseSchema: GenMessage<GetRunResponse, {jsonType: GetRunResponseJson}>;
 
 /**
- * ListRunsRequest asks for one page.
+ * ListRunsRequest asks for one page of the runs that pass all of its filters.
  *
  * @generated from message trestle.runner.v1.ListRunsRequest
  */
@@ -984,10 +984,67 @@ export declare type ListRunsRequest = Message<"trestle.runner.v1.ListRunsRequest
    * @generated from field: string session_id = 50;
    */
   sessionId: string;
+
+  /**
+   * Only runs that have all of these tags, letter for letter. At most 32.
+   *
+   * @generated from field: map<string, string> tags = 6;
+   */
+  tags: { [key: string]: string };
+
+  /**
+   * Only runs that were stored at or after this time.
+   *
+   * @generated from field: google.protobuf.Timestamp since = 7;
+   */
+  since?: Timestamp | undefined;
+
+  /**
+   * Only runs that were stored before this time.
+   *
+   * @generated from field: google.protobuf.Timestamp until = 8;
+   */
+  until?: Timestamp | undefined;
+
+  /**
+   * An environment's name in any letter case, or "base". It may have been deleted. Empty means all.
+   *
+   * @generated from field: string environment = 9;
+   */
+  environment: string;
+
+  /**
+   * Only runs that ended with this code, such as "TIMEOUT".
+   *
+   * @generated from field: string error_code = 10;
+   */
+  errorCode: string;
+
+  /**
+   * Only runs that have not ended.
+   *
+   * @generated from field: bool open = 11;
+   */
+  open: boolean;
+
+  /**
+   * Only failed runs that have no retry yet. Turns of sessions are left out, and so
+   * is a child that was awaited, unless its parent has completed: a retry of the parent starts it anew.
+   *
+   * @generated from field: bool retryable = 12;
+   */
+  retryable: boolean;
+
+  /**
+   * Also count the runs on all pages. That takes time in proportion to their number.
+   *
+   * @generated from field: bool count = 13;
+   */
+  count: boolean;
 };
 
 /**
- * ListRunsRequest asks for one page.
+ * ListRunsRequest asks for one page of the runs that pass all of its filters.
  *
  * @generated from message trestle.runner.v1.ListRunsRequest
  */
@@ -1033,6 +1090,63 @@ export declare type ListRunsRequestJson = {
    * @generated from field: string session_id = 50;
    */
   sessionId?: string;
+
+  /**
+   * Only runs that have all of these tags, letter for letter. At most 32.
+   *
+   * @generated from field: map<string, string> tags = 6;
+   */
+  tags?: { [key: string]: string };
+
+  /**
+   * Only runs that were stored at or after this time.
+   *
+   * @generated from field: google.protobuf.Timestamp since = 7;
+   */
+  since?: TimestampJson;
+
+  /**
+   * Only runs that were stored before this time.
+   *
+   * @generated from field: google.protobuf.Timestamp until = 8;
+   */
+  until?: TimestampJson;
+
+  /**
+   * An environment's name in any letter case, or "base". It may have been deleted. Empty means all.
+   *
+   * @generated from field: string environment = 9;
+   */
+  environment?: string;
+
+  /**
+   * Only runs that ended with this code, such as "TIMEOUT".
+   *
+   * @generated from field: string error_code = 10;
+   */
+  errorCode?: string;
+
+  /**
+   * Only runs that have not ended.
+   *
+   * @generated from field: bool open = 11;
+   */
+  open?: boolean;
+
+  /**
+   * Only failed runs that have no retry yet. Turns of sessions are left out, and so
+   * is a child that was awaited, unless its parent has completed: a retry of the parent starts it anew.
+   *
+   * @generated from field: bool retryable = 12;
+   */
+  retryable?: boolean;
+
+  /**
+   * Also count the runs on all pages. That takes time in proportion to their number.
+   *
+   * @generated from field: bool count = 13;
+   */
+  count?: boolean;
 };
 
 /**
@@ -1060,6 +1174,13 @@ export declare type ListRunsResponse = Message<"trestle.runner.v1.ListRunsRespon
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * How many runs pass the filters, if the request asked for a count.
+   *
+   * @generated from field: optional uint32 total_count = 3;
+   */
+  totalCount?: number | undefined;
 };
 
 /**
@@ -1081,6 +1202,13 @@ export declare type ListRunsResponseJson = {
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken?: string;
+
+  /**
+   * How many runs pass the filters, if the request asked for a count.
+   *
+   * @generated from field: optional uint32 total_count = 3;
+   */
+  totalCount?: number;
 };
 
 /**

@@ -684,6 +684,21 @@ export declare type Assignment = Message<"trestle.runner.v1.Assignment"> & {
   retry: boolean;
 
   /**
+   * How many times the descriptor's retry has started the run again. Each time
+   * its journal loses what a retry's copy would, and keeps its length.
+   *
+   * @generated from field: uint32 retries = 43;
+   */
+  retries: number;
+
+  /**
+   * The run's tags so far.
+   *
+   * @generated from field: map<string, string> tags = 44;
+   */
+  tags: { [key: string]: string };
+
+  /**
    * The latest state of the run's workspace.
    *
    * @generated from field: trestle.runner.v1.Head head = 21;
@@ -900,6 +915,21 @@ export declare type AssignmentJson = {
    * @generated from field: bool retry = 42;
    */
   retry?: boolean;
+
+  /**
+   * How many times the descriptor's retry has started the run again. Each time
+   * its journal loses what a retry's copy would, and keeps its length.
+   *
+   * @generated from field: uint32 retries = 43;
+   */
+  retries?: number;
+
+  /**
+   * The run's tags so far.
+   *
+   * @generated from field: map<string, string> tags = 44;
+   */
+  tags?: { [key: string]: string };
 
   /**
    * The latest state of the run's workspace.
