@@ -123,7 +123,9 @@ func (b *runBatch) run(s *session, req *runnerv1.ListRunsRequest, do func(ctx co
 			WithHint("repeat the command to try those again; --json lists them all")
 	}
 	if wantsJSON(s.cmd) {
-		return cmp.Or(err, json.NewEncoder(os.Stdout).Encode(b))
+		if err := json.NewEncoder(os.Stdout).Encode(b); err != nil {
+			return err
+		}
 	}
 	return err
 }

@@ -62,12 +62,12 @@ export interface StepOptions extends TryOptions {
 }
 
 /** The type of `step()`. The result keeps its own type unless JSON is known to change it. */
-export interface StepFunction {
-  <T>(name: [T] extends [AsJson<T>] ? string : never, fn: (current: StepTry) => T | Promise<T>, options?: StepOptions): Promise<T>;
-  <T>(name: [T] extends [AsJson<T>] ? never : string, fn: (current: StepTry) => T | Promise<T>, options?: StepOptions): Promise<AsJson<T>>;
+export interface StepFunction<Arguments extends unknown[] = [current: StepTry], Options = StepOptions> {
+  <T>(name: [T] extends [AsJson<T>] ? string : never, fn: (...args: Arguments) => T | Promise<T>, options?: Options): Promise<T>;
+  <T>(name: [T] extends [AsJson<T>] ? never : string, fn: (...args: Arguments) => T | Promise<T>, options?: Options): Promise<AsJson<T>>;
   // Neither of those fits a T that is a type parameter of the caller's.
   // eslint-disable-next-line @typescript-eslint/unified-signatures -- It must come after the second.
-  <T>(name: string, fn: (current: StepTry) => T | Promise<T>, options?: StepOptions): Promise<T>;
+  <T>(name: string, fn: (...args: Arguments) => T | Promise<T>, options?: Options): Promise<T>;
 }
 
 /** A JSON Schema, as a plain object. */

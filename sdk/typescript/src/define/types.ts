@@ -70,7 +70,7 @@ export interface ToolExecutionContext {
   /** Resolves to the payload of an event that has the fields of `match`. */
   waitFor(event: string, options?: { match?: Record<string, JsonValue>; timeout?: number | string }): Promise<Untyped>;
   /** Runs `fn` once, however often the call starts again. Its result is a copy made through JSON. */
-  step: StepFunction;
+  step: StepFunction<[], never>;
 }
 
 type Run<Input, Output> = (input: Input, ctx: ToolExecutionContext) => Awaitable<NoInfer<Output> | ToolResult<NoInfer<Output>>>;
