@@ -48,7 +48,7 @@ func TestRunsAreFoundRetriedAndCancelledByTag(t *testing.T) {
 		c.await(retry)
 
 		matches(t, c.fails("cancel", "--workflow", ""), `--workflow is empty`)
-		matches(t, c.fails("cancel", "--tag", batch), `this would cancel 1 run\n`)
+		matches(t, c.try("cancel", "--tag", batch, "--json").Stdout, `^\{"matched":1,"done":0,"error":.*this would cancel 1 run.*\}\n$`)
 		matches(t, c.ok("cancel", "--tag", batch, "--yes", "--json"), `"matched":1,"done":1`)
 		equal(t, "the waiting run", c.await(waiting).Status, "cancelled")
 	})

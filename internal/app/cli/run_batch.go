@@ -43,6 +43,7 @@ type runBatch struct {
 	Retries map[string]string `json:"retries,omitempty"`
 	// Refused holds the reason by the run's ID.
 	Refused map[string]string `json:"refused,omitempty"`
+	Error   json.RawMessage   `json:"error,omitempty"`
 }
 
 func (b *runBatch) bind(cmd *cobra.Command) {
@@ -123,11 +124,25 @@ func (b *runBatch) run(s *session, req *runnerv1.ListRunsRequest, do func(ctx co
 			WithHint("repeat the command to try those again; --json lists them all")
 	}
 	if wantsJSON(s.cmd) {
-		if err := json.NewEncoder(os.Stdout).Encode(b); err != nil {
-			return err
-		}
+		return b.printJSON(s, err)
 	}
 	return err
+}
+
+// printJSON puts any failure beside the counts, so that a script reads one object.
+func (b *runBatch) printJSON(s *session, failure error) error {
+	if failure != nil {
+		why := fault.From(failure).Proto()
+		show.Error(os.Stderr, "error", why)
+		b.Error = json.RawMessage(show.JSON(why))
+	}
+	switch err := json.NewEncoder(os.Stdout).Encode(b); {
+	case err != nil || failure == nil:
+		return err
+	case s.ctx.Err() != nil:
+		return exitInterrupted
+	}
+	return exitFailed
 }
 
 func (b *runBatch) each(s *session, ids []string, do func(context.Context, string) (string, error)) error {

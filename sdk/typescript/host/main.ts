@@ -98,7 +98,7 @@ function withInputHint(failure: Failure, thrown: unknown, run: Run): Failure {
 async function execute(start: Start): Promise<Finish> {
   const { bundle = "" } = start;
   const context = contextOf(start);
-  swapHost(platformHost(context, signal, start.apiUrl ?? "", new Map(Object.entries(start.tags ?? {}) as [string, string][])));
+  swapHost(platformHost(context, signal, start.apiUrl ?? "", new Map(Object.entries((start.tags ?? {}) as Record<string, string>))));
   // Where skills() and plugin() look.
   Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: dirname(bundle), workspace: start.workspaceDir });
   const program = (await import(pathToFileURL(bundle).href)) as { default?: unknown };
