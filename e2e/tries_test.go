@@ -94,7 +94,7 @@ func TestASlotIsTriedAgain(t *testing.T) {
 
 func TestLongWaitsBetweenTriesHoldNothing(t *testing.T) {
 	t.Parallel()
-	c := own(t, startDev, map[string]string{"TRESTLE_LONG_SLEEP": "1s", "TRESTLE_PARK_AFTER": "10ms"})
+	c := own(t, startDev, map[string]string{"TRESTLE_LONG_SLEEP": "1s", "TRESTLE_PARK_AFTER": "10ms", "TRESTLE_POLL_INTERVAL": "20ms"})
 	id := c.start(newPkg(t, "", program(`await step("s", () => { throw new Error("busy"); }, { retries: 1, backoff: "2h", effects: "write" });`)).Dir)
 	flow := c.start(declared(t, `export default Chain({ id: "SLUG", steps: [
 		{ retries: 1, backoff: "100ms", timeout: "600ms", run: node("wait", (_, ctx) => ctx.sleep("1h")) }] });`))
