@@ -62,7 +62,7 @@ export interface ToolExecutionContext {
   };
   progress(message: string, data?: JsonValue): void;
   /** Asks a person. An answer that is JSON is parsed. */
-  ask(prompt: string, options?: { options?: readonly string[]; assignees?: readonly string[] }): Promise<Untyped>;
+  ask(prompt: string, options?: { options?: readonly string[]; assignees?: readonly string[]; excludeStarter?: boolean }): Promise<Untyped>;
   /** Asks for consent. Without it, the call is denied and does not go on. */
   approve(prompt: string): Promise<true>;
   /** Milliseconds, or a duration such as `"2h"`. */
@@ -70,7 +70,7 @@ export interface ToolExecutionContext {
   /** Resolves to the payload of an event that has the fields of `match`. */
   waitFor(event: string, options?: { match?: Record<string, JsonValue>; timeout?: number | string }): Promise<Untyped>;
   /** Runs `fn` once, however often the call starts again. Its result is a copy made through JSON. */
-  step: StepFunction;
+  step: StepFunction<[], never>;
 }
 
 type Run<Input, Output> = (input: Input, ctx: ToolExecutionContext) => Awaitable<NoInfer<Output> | ToolResult<NoInfer<Output>>>;
