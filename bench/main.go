@@ -29,6 +29,8 @@ var benchmarks = []benchmark{
 	{"stored-runs", storedRuns},
 	{"search-sqlite", searchSQLite},
 	{"search-postgres", searchPostgres},
+	{"limits-sqlite", heldSQLite},
+	{"limits-postgres", heldPostgres},
 	{"agent-step", agentStep},
 	{"agent-streams", agentStreams},
 	{"agent-slow", slowAgents},

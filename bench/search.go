@@ -24,6 +24,12 @@ const (
 	seededPerMinute = 1000
 )
 
+// These list the columns of a run, for a copy of one.
+const (
+	sqliteRunColumns   = `SELECT name FROM pragma_table_info('runner_runs')`
+	postgresRunColumns = `SELECT column_name FROM information_schema.columns WHERE table_name = 'runner_runs' ORDER BY ordinal_position`
+)
+
 func searchSQLite(b *bench) error {
 	if err := b.with(func(s *server) error { return errors.Join(s.deploy("noop", "", noop), s.run("noop", "")) }); err != nil {
 		return err
@@ -32,7 +38,7 @@ func searchSQLite(b *bench) error {
 	if err != nil {
 		return err
 	}
-	err = b.seedTagged(db, `SELECT name FROM pragma_table_info('runner_runs')`)
+	err = b.seedTagged(db, sqliteRunColumns)
 	if err := errors.Join(err, db.Close()); err != nil {
 		return err
 	}
@@ -49,7 +55,7 @@ func searchPostgres(b *bench) error {
 			return err
 		}
 		defer db.Close()
-		err = b.seedTagged(db, `SELECT column_name FROM information_schema.columns WHERE table_name = 'runner_runs' ORDER BY ordinal_position`)
+		err = b.seedTagged(db, postgresRunColumns)
 		if err != nil {
 			return err
 		}

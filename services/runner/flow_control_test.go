@@ -116,27 +116,26 @@ func TestATimeoutCountsFromTheStartAndIncludesWaits(t *testing.T) {
 func TestARetryKeepsWhatFinishedAndOnlyTheLastFailureIsSeen(t *testing.T) {
 	inOrg(t, func(_ *testing.T, m *testOrg) {
 		m.deploy("", `"retry": {"max_attempts": 3, "backoff": "2s"}`)
-		m.deploy("", `"slug": "child", "runs_on": {"kind": "self-hosted"}`)
 		m.deploy("", `"slug": "listener", "triggers": [{"kind": "workflow_run", "workflows": ["w"]}]`)
 		id, flaky := m.begin(&runnerv1.StartRunRequest{}).GetId(), &apiv1.Error{Code: "FLAKY"}
-		call := func(a *runnerv1.Assignment, key string) string {
-			return must(runnerv1.NewChildServiceClient(m.conn).StartChild(m.as(a), &runnerv1.StartChildRequest{Workflow: "child", Key: key, Awaited: true})).GetRunId()
-		}
-		ask := func(a *runnerv1.Assignment) string {
+		ask := func(a *runnerv1.Assignment, entry string) string {
 			return must(runnerv1.NewGateServiceClient(m.conn).Ask(m.as(a),
-				&runnerv1.AskRequest{Entry: "doubt", Key: "k", Prompt: "?", InputJson: `{"kind": "text"}`, NoWait: true})).GetAnswerJson()
+				&runnerv1.AskRequest{Entry: entry, Key: entry, Prompt: "?", InputJson: `{"kind": "text"}`, NoWait: true})).GetAnswerJson()
+		}
+		answer := func(key string) {
+			must(runnerv1.NewGateServiceClient(m.gateway).AnswerGate(m.member, &runnerv1.AnswerGateRequest{RunId: id, Key: key, Value: new("yes")}))
 		}
 		a := m.take()
-		living, lost := call(a, "living"), call(a, "lost")
-		must(m.runs.CancelRun(m.member, &runnerv1.CancelRunRequest{Id: lost}))
-		ask(a)
-		must(runnerv1.NewGateServiceClient(m.gateway).AnswerGate(m.member, &runnerv1.AnswerGateRequest{RunId: id, Key: "k", Value: new("again")}))
+		ask(a, "doubt 1")
+		ask(a, "open")
+		answer("doubt 1")
 		record := func(position int64, key string, omit runnerv1.Omit) *runnerv1.JournalRecord {
 			return &runnerv1.JournalRecord{Position: position, Key: key, Format: 1, Omit: omit}
 		}
 		m.fail(a, flaky, record(1, "post", 0), record(2, "agent", 0), record(3, "done", 0),
 			record(4, "post", runnerv1.Omit_OMIT_ENTRY), record(5, "agent", runnerv1.Omit_OMIT_RECORD))
 		m.restart()
+		answer("open")
 		time.Sleep(time.Second)
 		m.want("during the backoff", m.take(), "<nil>")
 		time.Sleep(2 * time.Second)
@@ -147,8 +146,8 @@ func TestARetryKeepsWhatFinishedAndOnlyTheLastFailureIsSeen(t *testing.T) {
 			keys = append(keys, r.GetKey())
 		}
 		m.want("the second try's journal", strings.Join(keys, " "), "agent done")
-		m.want("its children are the same", fmt.Sprint(call(a, "living") == living, call(a, "lost") == lost), "true false")
-		m.want("the first try's answer", ask(a), "")
+		m.want("the answer to the first try's doubt", ask(a, "doubt 1"), "")
+		m.want("the answer that came in the backoff", ask(a, "open"), ".*yes.*")
 		m.fail(a, flaky)
 		time.Sleep(3 * time.Second)
 		m.want("during a longer backoff", m.take(), "<nil>")

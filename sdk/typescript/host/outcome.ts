@@ -59,5 +59,6 @@ export function failureOf(thrown: unknown): Failure {
     message: messageOf(thrown) || "the program threw an empty string",
     hint: textField(field(thrown, "data"), "hint") || textField(thrown, "hint"),
     stack,
+    fatal: field(thrown, "fatal") === true,
   };
 }

@@ -19,7 +19,7 @@ type Error struct {
 	Message string `json:"message"`
 	Hint    string `json:"hint,omitempty"`
 	Stack   string `json:"stack,omitempty"`
-	// Fatal says that a slot must not try again.
+	// Fatal says that neither a slot nor the run may try again.
 	Fatal bool `json:"fatal,omitempty"`
 	// Path is that of the node which failed first.
 	Path string `json:"-"`
@@ -44,7 +44,7 @@ func (e *Error) WithHint(text string) *Error {
 // Proto returns e as a run's outcome and events hold it.
 func (e *Error) Proto() *apiv1.Error {
 	message := fault.From(e).Proto()
-	message.Stack, message.Path = e.Stack, e.Path
+	message.Stack, message.Path, message.Fatal = e.Stack, e.Path, e.Fatal
 	return message
 }
 

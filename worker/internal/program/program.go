@@ -206,7 +206,7 @@ func (p *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*
 func finished(finish *hostv1.Finish) (*runnerv1.Outcome, error) {
 	if f := finish.GetFailure(); f != nil {
 		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Failure{Failure: &apiv1.Error{
-			Code: f.GetCode(), Message: f.GetMessage(), Hint: f.GetHint(), Stack: f.GetStack(),
+			Code: f.GetCode(), Message: f.GetMessage(), Hint: f.GetHint(), Stack: f.GetStack(), Fatal: f.GetFatal(),
 		}}}, nil
 	}
 	output := finish.GetOutputJson()

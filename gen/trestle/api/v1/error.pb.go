@@ -37,7 +37,7 @@ type Error struct {
 	Stack string `protobuf:"bytes,4,opt,name=stack,proto3" json:"stack,omitempty"`
 	// For a flow: the node that failed, such as "ship/items[2]/coder".
 	Path string `protobuf:"bytes,5,opt,name=path,proto3" json:"path,omitempty"`
-	// The program threw it with fatal: true, so the descriptor's retry does not apply.
+	// The descriptor's retry does not apply, as when the program threw it with fatal: true.
 	Fatal         bool `protobuf:"varint,6,opt,name=fatal,proto3" json:"fatal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

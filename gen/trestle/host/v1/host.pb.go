@@ -4007,7 +4007,9 @@ type Failure struct {
 	// What to do next, where that is known.
 	Hint string `protobuf:"bytes,3,opt,name=hint,proto3" json:"hint,omitempty"`
 	// In the author's own files and lines.
-	Stack         string `protobuf:"bytes,4,opt,name=stack,proto3" json:"stack,omitempty"`
+	Stack string `protobuf:"bytes,4,opt,name=stack,proto3" json:"stack,omitempty"`
+	// The value has fatal: true, so the descriptor's retry does not apply.
+	Fatal         bool `protobuf:"varint,20,opt,name=fatal,proto3" json:"fatal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4068,6 +4070,13 @@ func (x *Failure) GetStack() string {
 		return x.Stack
 	}
 	return ""
+}
+
+func (x *Failure) GetFatal() bool {
+	if x != nil {
+		return x.Fatal
+	}
+	return false
 }
 
 var File_trestle_host_v1_host_proto protoreflect.FileDescriptor
@@ -4402,12 +4411,13 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\xbaH\ar\x05(\x80\x80\xc0\fH\x00R\n" +
 	"outputJson\x124\n" +
 	"\afailure\x18\x02 \x01(\v2\x18.trestle.host.v1.FailureH\x00R\afailureB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x81\x01\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x97\x01\n" +
 	"\aFailure\x122\n" +
 	"\x04code\x18\x01 \x01(\tB\x1e\xbaH\x1br\x192\x17^[A-Z][A-Z0-9_]{0,127}$R\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
 	"\x04hint\x18\x03 \x01(\tR\x04hint\x12\x14\n" +
-	"\x05stack\x18\x04 \x01(\tR\x05stack*S\n" +
+	"\x05stack\x18\x04 \x01(\tR\x05stack\x12\x14\n" +
+	"\x05fatal\x18\x14 \x01(\bR\x05fatal*S\n" +
 	"\bApproval\x12\x18\n" +
 	"\x14APPROVAL_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fAPPROVAL_ALWAYS\x10\x01\x12\x18\n" +

@@ -451,8 +451,8 @@ type StartRunRequest struct {
 	// An environment's name. Empty means the org's base.
 	Environment string `protobuf:"bytes,3,opt,name=environment,proto3" json:"environment,omitempty"`
 	// Makes the call safe to repeat: the same request again gives the first run,
-	// and the same ID with another workflow, input, environment or script fails
-	// with CONFLICT. One line of at most 200 characters.
+	// and the same ID with another workflow, input, environment, script, tags or
+	// priority fails with CONFLICT. One line of at most 200 characters.
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Answer only when the run has ended. Hanging up does not cancel it.
 	Wait bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`

@@ -125,7 +125,8 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 		EnvironmentId: r.EnvironmentID, Environment: r.Environment,
 		InputJson: payloads.Input, TriggerJson: r.TriggerJSON, ActorJson: r.ActorJSON, ModelScript: payloads.Script,
 		Usage: r.Usage, ComputeTime: durationpb.New(time.Duration(r.ComputeMicros) * time.Microsecond),
-		Traceparent: r.Traceparent, ApiUrl: s.PublicURL, JournalLength: r.Journal.Length, CheckpointShelf: r.Shelf(), Retry: r.RetryOf != "" && r.Retries == 0,
+		Traceparent: r.Traceparent, ApiUrl: s.PublicURL, JournalLength: r.Journal.Length, CheckpointShelf: r.Shelf(), Retry: r.RetryOf != "",
+		Retries: r.Retries, Tags: r.Tags.Values,
 		Head: head, Pin: r.Pin.Proto(), PredatesRecording: r.Pin.Late && !v.Declarative,
 		Agents: agents, Declarative: v.Declarative, Turn: turn, RequestBody: []byte(payloads.RequestBody),
 	}, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
@@ -27,10 +28,14 @@ func (s *Server) StartRun(ctx context.Context, req *runnerv1.StartRunRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	hash := launch.Hash(w.ID, req.GetEnvironment(), req.GetInputJson(), req.GetModelScript())
+	asked := []string{w.ID, req.GetEnvironment(), req.GetInputJson(), req.GetModelScript()}
+	if len(req.GetTags()) > 0 || req.GetPriority() != 0 { // Stored hashes of requests with neither must still match.
+		asked = append(asked, fmt.Sprintf("%q %d", req.GetTags(), req.GetPriority()))
+	}
+	hash := launch.Hash(asked...)
 	r, err := s.create(ctx, req, w, hash)
 	if r, err = s.orRepeat(ctx, r, err, req.GetRequestId(), hash,
-		fault.New(fault.Conflict, "the request ID %q was used for another workflow, input, environment or script", req.GetRequestId()).WithHint("use a new ID for a new run")); err != nil {
+		fault.New(fault.Conflict, "the request ID %q was used for another workflow, input, environment, script, tags or priority", req.GetRequestId()).WithHint("use a new ID for a new run")); err != nil {
 		return nil, err
 	}
 	trace.SpanFromContext(ctx).SetAttributes(attribute.String("trestle.run.id", r.ID), attribute.String("trestle.workflow", r.Slug))

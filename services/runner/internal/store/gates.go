@@ -148,7 +148,9 @@ func (c *change) closeGate(ctx context.Context, r *run.Run, g *Gate, by Answerer
 	r.Record(&runnerv1.Event{Kind: &runnerv1.Event_HumanInputResolved{HumanInputResolved: &runnerv1.HumanInputResolved{
 		RequestId: g.GetId(), Key: g.GetKey(), AnsweredBy: by.ID, AnsweredByName: by.Name, AnsweredByEmail: by.Email,
 	}}}, now)
-	r.Wake(now)
+	if r.Status == run.AwaitingInput { // An answer does not cut a retry's backoff short.
+		r.Wake(now)
+	}
 	err := c.Exec(ctx, `UPDATE runner_gates SET closed_at = $1, answer = $2, answered_by = $3, answered_by_name = $4, answered_by_email = $5 WHERE id = $6`,
 		g.ClosedAt, g.Answer, by.ID, by.Name, by.Email, g.GetId())
 	if err != nil {

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"fmt"
-	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
@@ -45,7 +44,7 @@ func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads)
 	})
 }
 
-// forgetFailures readies a run for its next try, so that it meets what a new run from CreateRetry would.
+// forgetFailures readies a run for its next try, whose journal is what CreateRetry would copy.
 func (c *change) forgetFailures(ctx context.Context, r *run.Run) error {
 	// The positions are chosen first, since a record that is deleted decides about earlier ones.
 	err := c.Exec(ctx, `DELETE FROM runner_journal WHERE run_id = $1 AND position IN (
@@ -53,17 +52,7 @@ func (c *change) forgetFailures(ctx context.Context, r *run.Run) error {
 	if err != nil {
 		return err
 	}
-	// Answers that count are in the journal. Any other must not answer a later try's question,
-	// as one to "send it again?" would. A budget that was raised stays so, since usage stays too.
-	err = c.Exec(ctx, `UPDATE runner_gates SET entry = id, closed_at = CASE WHEN closed_at = 0 THEN $2 ELSE closed_at END
-		WHERE run_id = $1 AND entry <> id AND NOT (entry LIKE 'budget %' AND answer <> '')`, r.ID, time.Now().UnixMicro())
-	if err != nil {
-		return err
-	}
-	if err := c.updateMessages(ctx, r, ""); err != nil {
-		return err
-	}
-	// A child that failed gives up its key, so the same call starts a new one.
-	return c.Exec(ctx, `UPDATE runner_runs SET request_id = '' WHERE parent_id = $1 AND parent_id <> '' AND awaited AND status IN ($2, $3)`,
-		r.ID, int32(run.Failed), int32(run.Cancelled))
+	// The answers that count are in the journal. Those to a doubt or to a tool's pause are known here
+	// by their place alone, and must not answer what a later try asks there, such as "do it again?".
+	return c.Exec(ctx, `UPDATE runner_gates SET entry = id WHERE run_id = $1 AND closed_at <> 0 AND (entry LIKE 'doubt %' OR entry LIKE 'pause %')`, r.ID)
 }

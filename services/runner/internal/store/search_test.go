@@ -35,7 +35,7 @@ func TestASearchFindsExactlyTheRunsThatPass(t *testing.T) {
 		pick := func(from ...string) string { return from[random.IntN(len(from))] }
 		codes := []string{"", "", "E", "ENOENT", "TIMEOUT", "TIMEOUTS", "tool.denied", "tool.deniee"}
 		d := &descriptor.Descriptor{Slug: "w"}
-		w, _, err := f.Deploy(t.Context(), f.org, store.Version{PackageDigest: "sha256:0", Descriptor: d}, epoch)
+		w, err := f.Deploy(t.Context(), f.org, store.Version{PackageDigest: "sha256:0", Descriptor: d}, store.Change{}, epoch)
 		must(0, err)
 		var all []*run.Run // Newest first.
 		for i := range 80 {

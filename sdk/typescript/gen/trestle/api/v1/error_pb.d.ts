@@ -54,7 +54,7 @@ export declare type Error = Message<"trestle.api.v1.Error"> & {
   path: string;
 
   /**
-   * The program threw it with fatal: true, so the descriptor's retry does not apply.
+   * The descriptor's retry does not apply, as when the program threw it with fatal: true.
    *
    * @generated from field: bool fatal = 6;
    */
@@ -105,7 +105,7 @@ export declare type ErrorJson = {
   path?: string;
 
   /**
-   * The program threw it with fatal: true, so the descriptor's retry does not apply.
+   * The descriptor's retry does not apply, as when the program threw it with fatal: true.
    *
    * @generated from field: bool fatal = 6;
    */

@@ -4014,6 +4014,13 @@ export declare type Failure = Message<"trestle.host.v1.Failure"> & {
    * @generated from field: string stack = 4;
    */
   stack: string;
+
+  /**
+   * The value has fatal: true, so the descriptor's retry does not apply.
+   *
+   * @generated from field: bool fatal = 20;
+   */
+  fatal: boolean;
 };
 
 /**
@@ -4049,6 +4056,13 @@ export declare type FailureJson = {
    * @generated from field: string stack = 4;
    */
   stack?: string;
+
+  /**
+   * The value has fatal: true, so the descriptor's retry does not apply.
+   *
+   * @generated from field: bool fatal = 20;
+   */
+  fatal?: boolean;
 };
 
 /**

@@ -580,8 +580,8 @@ export declare type StartRunRequest = Message<"trestle.runner.v1.StartRunRequest
 
   /**
    * Makes the call safe to repeat: the same request again gives the first run,
-   * and the same ID with another workflow, input, environment or script fails
-   * with CONFLICT. One line of at most 200 characters.
+   * and the same ID with another workflow, input, environment, script, tags or
+   * priority fails with CONFLICT. One line of at most 200 characters.
    *
    * @generated from field: string request_id = 4;
    */
@@ -656,8 +656,8 @@ export declare type StartRunRequestJson = {
 
   /**
    * Makes the call safe to repeat: the same request again gives the first run,
-   * and the same ID with another workflow, input, environment or script fails
-   * with CONFLICT. One line of at most 200 characters.
+   * and the same ID with another workflow, input, environment, script, tags or
+   * priority fails with CONFLICT. One line of at most 200 characters.
    *
    * @generated from field: string request_id = 4;
    */
