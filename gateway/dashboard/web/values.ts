@@ -68,7 +68,9 @@ async function valuesIn(kind: Kind, environment: string, { signal, reload }: Rou
   };
   const afterDeleting = async (name: string): Promise<string> => {
     if (!environment) return "Runs will no longer get it, except in an environment that has its own.";
-    return `Runs in ${environment} will ${(await isSetIn("", name)) ? "get the base's value instead" : "no longer get it"}.`;
+    const { environments: all = [] } = await call("auth.Environment/ListEnvironments", {});
+    const refused = kind === "Secret" && all.some((e) => e.name === environment && e.noBaseSecrets);
+    return `Runs in ${environment} will ${!refused && (await isSetIn("", name)) ? "get the base's value instead" : "no longer get it"}.`;
   };
   const remove = async (name: string): Promise<void> => {
     if (!(await dialog(h("p", "", `Delete the ${noun} `, code(name), ` from ${place}? `, await afterDeleting(name)), "Delete"))) return;

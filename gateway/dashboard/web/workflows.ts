@@ -16,7 +16,7 @@ export async function workflowsPage({ query, signal }: Route): Promise<Child> {
     h("span", "prose", w.description ?? w.title),
     badge(w.enabled ? "enabled" : "disabled"),
     w.version?.number,
-    w.releaseTime ? time(w.releaseTime) : h("span", "quiet", "never"),
+    w.releaseTime ? time(w.releaseTime) : h("span", "quiet", w.releases?.length ? "not to the base" : "never"),
   ];
   return [
     heading("Workflows"),
@@ -66,8 +66,12 @@ function triggers({ descriptorJson = "{}", schedules }: Answer<"runner.Workflow/
 }
 
 function versions(w: Workflow, all: Version[] | undefined): Child {
+  const marks = (number?: number): string[] => {
+    if (!w.releases?.length) return number === w.version?.number ? ["current"] : [];
+    return w.releases.filter((r) => r.version === number).map((r) => (r.environment ? `released to ${r.environment}` : "released"));
+  };
   const cells = ({ number, createTime, packageDigest }: Version): Child[] => [
-    [number, " ", number === w.version?.number && badge(w.releaseTime ? "released" : "current")],
+    [number, marks(number).map((mark) => [" ", badge(mark)])],
     time(createTime),
     code(packageDigest),
   ];
@@ -93,7 +97,7 @@ export async function workflowPage(route: Route): Promise<Child> {
   return [
     heading(w.title ?? w.slug ?? "", badge(w.enabled ? "enabled" : "disabled"), h("span", "quiet", `version ${w.version?.number ?? 0}`), h("div", "row end", toggle)),
     w.description && h("p", "quiet", w.description),
-    !w.releaseTime && h("p", "quiet", "Nobody has deployed it, so none of its triggers fires. ", code("trestle deploy"), " releases it."),
+    !w.releases?.length && h("p", "quiet", "Nobody has deployed it, so none of its triggers fires. ", code("trestle deploy"), " releases it."),
     tabs(["workflows", slug], ["Overview", "Runs", "Triggers", "Versions", "Workspaces"], tab),
     Object.hasOwn(parts, tab) ? await parts[tab]?.() : noSuchPage(),
   ];

@@ -118,7 +118,7 @@ func (e *environment) secret(name string) (string, error) {
 	}
 	missing := fault.New(fault.SecretMissing, "the secret %s has no value", name)
 	if e.name != "" {
-		missing = fault.New(fault.SecretMissing, "the secret %s has no value in the environment %s or in the base", name, e.name)
+		missing = fault.New(fault.SecretMissing, "the secret %s has no value in the environment %s, and gets none from the base", name, e.name)
 	}
 	return "", missing.WithHint("set it with `trestle secrets set %s%s`", name, e.flag())
 }
