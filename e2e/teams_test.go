@@ -117,8 +117,11 @@ func TestATeamTakesAWorkflowFromStagingToProductionAndBack(t *testing.T) {
 		matches(t, log.Stdout+log.Stderr, "answered by Ada Lovelace", "Try 2 of 3 failed")
 		equal(t, "its questions", strings.Count(kinds(c.events(large)), "human_input_requested"), 1)
 
-		found := decode[[]run](t, ada.ok("runs", "--tag", "order=4711", "--tag", "approved=yes", "--since", "1h", "--environment", production, "--json"))
-		equal(t, "the run of the order", len(found) == 1 && found[0].ID == large, true)
+		found := decode[[]struct {
+			ID   string
+			Tags map[string]string
+		}](t, ada.ok("runs", "--tag", "order=4711", "--tag", "approved=yes", "--since", "1h", "--environment", production, "--json"))
+		equal(t, "the run of the order", fmt.Sprint(found), "[{"+large+" map[approved:yes order:4711]}]")
 
 		// Nobody approves their own refund, and the release goes back.
 		matches(t, c.ok("rollback", slug, "--environment", production), "from version 2 to version 1")

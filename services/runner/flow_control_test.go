@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -11,6 +12,7 @@ import (
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 // inputs claims all that can be had now, and gives the runs' inputs.
@@ -161,7 +163,7 @@ func TestARetryKeepsWhatFinishedAndOnlyTheLastFailureIsSeen(t *testing.T) {
 func TestSomeFailuresAreNotRetried(t *testing.T) {
 	inOrg(t, func(_ *testing.T, m *testOrg) {
 		m.deploy("", `"retry": {"max_attempts": 3, "backoff": "1m"}`)
-		m.deploy("staging", `"retry": {"max_attempts": 3, "backoff": "1m"}, "timeout": "30s"`)
+		m.deploy("staging", `"retry": {"max_attempts": 3, "backoff": "1m"}, "timeout": "1m"`)
 		for why, environment := range map[*apiv1.Error]string{
 			{Code: "BAD", Fatal: true}: "", {Code: fault.OutcomeUnknown}: "", {Code: fault.BudgetExceeded}: "", {Code: "LATE"}: "staging",
 		} {
@@ -169,5 +171,88 @@ func TestSomeFailuresAreNotRetried(t *testing.T) {
 			m.fail(m.take(), why)
 			m.want("the run's error", m.get(id).GetError().GetCode(), why.GetCode())
 		}
+	})
+}
+
+func TestAProtectedEnvironmentLeavesTheSharedLaneWithNoOverlap(t *testing.T) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
+		m.deploy("staging", `"concurrency": {"mode": "serial"}`)
+		m.deploy("production", `"concurrency": {"mode": "serial"}`)
+		begin := func(environment string, n int) {
+			m.begin(&runnerv1.StartRunRequest{Environment: environment, InputJson: fmt.Sprint(n)})
+		}
+		begin("production", 1)
+		m.protect("production", apiv1.Role_ROLE_ADMIN, apiv1.Role_ROLE_MEMBER)
+		begin("production", 2)
+		begin("staging", 3)
+		m.want("as it is protected", m.work()+" "+m.work(), "1 2")
+		m.want("staging's, which never ends", m.take().GetInputJson(), "3")
+		begin("production", 4)
+		m.protect("production", 0, 0)
+		begin("production", 5)
+		m.want("beside it", m.work()+" "+m.work(), "4 5")
+		begin("production", 6)
+		m.want("once it shares the lane again", m.work(), "")
+	})
+}
+
+func TestCancellingABacklogLetsAHigherLimitHold(t *testing.T) {
+	for _, limit := range []string{`"concurrency": {"mode": "limited", "limit": %d}`, `"rate": {"limit": %d, "per": "1h"}`} {
+		inOrg(t, func(_ *testing.T, m *testOrg) {
+			m.deploy("", fmt.Sprintf(limit, 1))
+			m.begin(&runnerv1.StartRunRequest{InputJson: "1"})
+			old := m.begin(&runnerv1.StartRunRequest{})
+			m.deploy("", fmt.Sprintf(limit, 3))
+			for _, input := range []string{"2", "3", "4"} {
+				m.begin(&runnerv1.StartRunRequest{InputJson: input})
+			}
+			must(m.runs.CancelRun(m.member, &runnerv1.CancelRunRequest{Id: old.GetId()}))
+			m.want(limit, m.work(), "123")
+		})
+	}
+}
+
+func TestARetriedParentsChildGoesOnFromWhatItFinished(t *testing.T) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
+		m.deploy("", `"retry": {"max_attempts": 2, "backoff": "0s"}`)
+		m.deploy("", `"slug": "child"`)
+		children := runnerv1.NewChildServiceClient(m.conn)
+		call := func(a *runnerv1.Assignment) string {
+			return must(children.StartChild(m.as(a), &runnerv1.StartChildRequest{Workflow: "child", Key: rpc.NewID(), Call: "call", Awaited: true})).GetRunId()
+		}
+		describe := func(a *runnerv1.Assignment) string {
+			records := must(runnerv1.NewJournalServiceClient(m.conn).ReadJournal(m.as(a), &runnerv1.ReadJournalRequest{})).GetRecords()
+			return fmt.Sprint(len(records), a.GetRetry(), a.GetRetries(), a.GetWorkflowVersion())
+		}
+		retry := func(a *runnerv1.Assignment) *runnerv1.Assignment {
+			must(m.runs.RetryRun(m.member, &runnerv1.RetryRunRequest{Id: a.GetRunId()}))
+			return m.take()
+		}
+		m.begin(&runnerv1.StartRunRequest{})
+		parent := m.take()
+		call(parent)
+		m.fail(m.take(), &apiv1.Error{}, &runnerv1.JournalRecord{Position: 1, Key: "charge", Format: 1})
+		m.fail(parent, &apiv1.Error{})
+		m.deploy("", `"slug": "child", "title": "2"`)
+		time.Sleep(time.Second)
+
+		parent = m.take()
+		call(parent)
+		child := m.take()
+		m.want("in an automatic retry", describe(child), "1 false 1 1")
+		m.fail(parent, &apiv1.Error{})
+		synctest.Wait()
+		m.fail(child, &apiv1.Error{}, &runnerv1.JournalRecord{Position: 2, Key: "mail", Format: 1})
+		m.want("the child of a parent that failed", m.get(child.GetRunId()).GetStatus(), "RUN_STATUS_CANCELLED")
+
+		parent = retry(parent)
+		call(parent)
+		child = m.take()
+		m.want("in a person's retry", describe(child), "2 true 0 2")
+		m.complete(child, "7")
+		m.fail(parent, &apiv1.Error{Fatal: true})
+
+		parent = retry(parent)
+		m.want("a child that had completed", must(children.AwaitChild(m.as(parent), &runnerv1.AwaitChildRequest{RunId: call(parent)})).GetOutputJson(), "7")
 	})
 }

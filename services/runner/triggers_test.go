@@ -36,6 +36,9 @@ func TestACronTriggerFiresInItsOwnEnvironmentFromItsRelease(t *testing.T) {
 			&runnerv1.DeployWorkflowRequest{PackageDigest: m.upload(cron("prod"))})), `NOT_FOUND a trigger .* "prod".*`)
 		m.deploy("", cron("base", "staging", "production"))
 		m.deploy("staging", cron("base", "staging", "production")+`, "title": "2"`)
+		must(runnerv1.NewScheduleServiceClient(m.gateway).CreateSchedule(m.member, &runnerv1.CreateScheduleRequest{
+			Workflow: "w", Environment: "production", When: &runnerv1.When{At: time.Now().Add(5 * time.Second).Format(time.RFC3339)},
+		}))
 		m.protect("production", apiv1.Role_ROLE_ADMIN, apiv1.Role_ROLE_MEMBER)
 		time.Sleep(20 * time.Second)
 		m.want("with production protected", m.all(), "w  1, w staging 2")
@@ -44,7 +47,7 @@ func TestACronTriggerFiresInItsOwnEnvironmentFromItsRelease(t *testing.T) {
 		m.deploy("staging", cron("production"))
 		m.protect("production", 0, 0)
 		time.Sleep(time.Minute)
-		m.want("with production following, and staging's gone", m.all(), "w  1, w  1, w production 1, w staging 2")
+		m.want("with production following, its one-off due, and staging's gone", m.all(), "w  1, w  1, w production 1, w production 1, w staging 2")
 	})
 }
 

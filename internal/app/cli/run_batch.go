@@ -111,6 +111,7 @@ func (b *runBatch) run(s *session, req *runnerv1.ListRunsRequest, do func(ctx co
 	switch {
 	case len(ids) == 0:
 		note("There is no such run to %s.", b.verb)
+		b.hint(s)
 	case !b.yes:
 		err = fault.New(fault.Validation, "this would %s %s", b.verb, countRuns(len(ids))).
 			WithHint("add --yes to go ahead, with --until %s to leave out any that start from now on", newest.Add(time.Microsecond).Format(time.RFC3339Nano))

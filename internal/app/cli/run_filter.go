@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"regexp"
 	"slices"
@@ -12,9 +13,11 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/app/cli/show"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/internal/workflow/tags"
 )
 
@@ -28,13 +31,41 @@ var filterFlags = []string{"workflow", "status", "tag", "since", "until", "envir
 
 func (f *runFilter) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.workflow, "workflow", "", "only this workflow's runs")
-	flags.StringVar(&f.status, "status", "", "only runs with this status")
+	flags.Var((*once)(&f.workflow), "workflow", "only this workflow's runs")
+	flags.Var((*once)(&f.status), "status", "only runs with this status")
 	flags.StringArrayVar(&f.tags, "tag", nil, "only runs with this tag, as `NAME=VALUE`; if repeated, all must match")
-	flags.StringVar(&f.since, "since", "", "only runs created since this `TIME`, such as 1h, 7d, 2027-01-31 or an ISO time")
-	flags.StringVar(&f.until, "until", "", "only runs created before this `TIME`")
-	flags.StringVarP(&f.environment, "environment", "e", "", "only runs in this environment, or with base, in none")
-	flags.StringVar(&f.errorCode, "error", "", "only runs that ended with this error `CODE`")
+	flags.Var((*once)(&f.since), "since", "only runs created since this `TIME`, such as 1h, 7d, 2027-01-31 or an ISO time")
+	flags.Var((*once)(&f.until), "until", "only runs created before this `TIME`")
+	flags.VarP((*once)(&f.environment), "environment", "e", "only runs in this environment, or with base, in none")
+	flags.Var((*once)(&f.errorCode), "error", "only runs that ended with this error `CODE`")
+}
+
+// once is a flag that refuses a second value, since people who repeat a filter mean both.
+type once string
+
+func (o *once) Set(value string) error {
+	if *o != "" && string(*o) != value {
+		return errors.New("it takes one value; run the command once for each")
+	}
+	*o = once(value)
+	return nil
+}
+
+func (o *once) String() string { return string(*o) }
+func (*once) Type() string     { return "string" }
+
+// hint says what else might have been meant, for a search that has found nothing.
+func (f *runFilter) hint(s *session) {
+	if upper := strings.ToUpper(f.errorCode); upper != f.errorCode && !strings.Contains(upper, ".") {
+		note("A code's letter case counts. Did you mean --error %s?", upper)
+	}
+	if descriptor.IsBase(f.environment) {
+		return
+	}
+	resp, err := authv1.NewEnvironmentServiceClient(s.conn).ListEnvironments(s.ctx, &authv1.ListEnvironmentsRequest{})
+	if err == nil && !slices.ContainsFunc(resp.GetEnvironments(), func(e *authv1.Environment) bool { return strings.EqualFold(e.GetName(), f.environment) }) {
+		note("There is no environment %q now; `trestle environments` lists them.", f.environment)
+	}
 }
 
 func (f *runFilter) request() (req *runnerv1.ListRunsRequest, err error) {

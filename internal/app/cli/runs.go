@@ -90,6 +90,9 @@ func (o *runsOptions) list(s *session) error {
 		if err == nil {
 			_, err = fmt.Println(resp.GetTotalCount())
 		}
+		if err == nil && resp.GetTotalCount() == 0 {
+			o.hint(s)
+		}
 		return err
 	}
 	runs, err := paged(o.limit, func(size uint32, token string) ([]*runnerv1.Run, string, error) {
@@ -97,6 +100,9 @@ func (o *runsOptions) list(s *session) error {
 		resp, err := runnerv1.NewRunServiceClient(s.conn).ListRuns(s.ctx, req)
 		return resp.GetRuns(), resp.GetNextPageToken(), err
 	})
+	if err == nil && len(runs) == 0 {
+		defer o.hint(s)
+	}
 	header := "ID WORKFLOW STATUS CREATED TOOK COST"
 	tagged := slices.ContainsFunc(runs, func(r *runnerv1.Run) bool { return len(r.GetTags()) > 0 })
 	if tagged {

@@ -100,6 +100,8 @@ func (r *report) checkFlow(root *node) {
 	}
 	r.checkOrder(root.get("debounce", "period"), root.get("debounce", "max_wait"))
 	r.checkOrder(backoff.get("initial"), backoff.get("max"))
+	// Otherwise no retry could ever begin.
+	r.checkOrder(cmp.Or(backoff.get("initial"), backoff), root.get("timeout"))
 }
 
 // checkOrder reports a cap that is below the duration that it caps.

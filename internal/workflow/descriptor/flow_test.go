@@ -24,6 +24,7 @@ func TestABadDurationExpressionOrLimitIsNamedWithItsLine(t *testing.T) {
 		`"retry": {"max_attempts": 0}`: "must be at least 1",
 		`"retry": {"max_attempts": 2, "backoff": "soon"}`:                         "retry.backoff: must be a duration",
 		`"retry": {"max_attempts": 2, "backoff": {"initial": "1m", "max": "1s"}}`: "not be shorter than retry.backoff.initial",
+		`"timeout": "1m", "retry": {"max_attempts": 2, "backoff": "2h"}`:          "timeout: must not be shorter than retry.backoff",
 		`"concurrency": {"mode": "limited"}`:                                      "limit: is required",
 		`"concurrency": {"mode": "serial", "limit": 2}`:                           `needs the mode "limited"`,
 		`"rate": {"limit": 1.5, "per": "1m"}`:                                     "whole number",

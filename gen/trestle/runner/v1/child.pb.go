@@ -33,7 +33,11 @@ type StartChildRequest struct {
 	// Tells the child from the parent's others of that workflow.
 	Key string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	// The parent waits for it, so it is cancelled if the parent ends first.
-	Awaited       bool `protobuf:"varint,4,opt,name=awaited,proto3" json:"awaited,omitempty"`
+	Awaited bool `protobuf:"varint,4,opt,name=awaited,proto3" json:"awaited,omitempty"`
+	// For an awaited child: names the call, as key does, but alike in the parent's
+	// retries. If an earlier try's child of that call and input has completed, the
+	// answer is that one. If it failed or was cancelled, the new child goes on from its journal.
+	Call          string `protobuf:"bytes,5,opt,name=call,proto3" json:"call,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -94,6 +98,13 @@ func (x *StartChildRequest) GetAwaited() bool {
 		return x.Awaited
 	}
 	return false
+}
+
+func (x *StartChildRequest) GetCall() string {
+	if x != nil {
+		return x.Call
+	}
+	return ""
 }
 
 // StartChildResponse names the child.
@@ -375,7 +386,7 @@ var File_trestle_runner_v1_child_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_child_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtrestle/runner/v1/child.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a trestle/runner/v1/schedule.proto\x1a\x1etrestle/runner/v1/status.proto\"\xb0\x01\n" +
+	"\x1dtrestle/runner/v1/child.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a trestle/runner/v1/schedule.proto\x1a\x1etrestle/runner/v1/status.proto\"\xce\x01\n" +
 	"\x11StartChildRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\x12)\n" +
 	"\n" +
@@ -383,7 +394,8 @@ const file_trestle_runner_v1_child_proto_rawDesc = "" +
 	"\xbaH\ar\x05(\x80\x80\xc0\fR\tinputJson\x12\x1c\n" +
 	"\x03key\x18\x03 \x01(\tB\n" +
 	"\xbaH\ar\x05\x10\x01\x18\xe8\aR\x03key\x12\x18\n" +
-	"\aawaited\x18\x04 \x01(\bR\aawaited\"+\n" +
+	"\aawaited\x18\x04 \x01(\bR\aawaited\x12\x1c\n" +
+	"\x04call\x18\x05 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04call\"+\n" +
 	"\x12StartChildResponse\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\"A\n" +
 	"\x11AwaitChildRequest\x12,\n" +

@@ -860,7 +860,7 @@ type ListRunsRequest struct {
 	// Only runs that have not ended.
 	Open bool `protobuf:"varint,11,opt,name=open,proto3" json:"open,omitempty"`
 	// Only failed runs that have no retry yet. Turns of sessions are left out, and so
-	// is a child that was awaited, unless its parent has completed: a retry of the parent starts it anew.
+	// is a child that was awaited, since its parent may have replaced it, or would in a retry.
 	Retryable bool `protobuf:"varint,12,opt,name=retryable,proto3" json:"retryable,omitempty"`
 	// Also count the runs on all pages. That takes time in proportion to their number.
 	Count         bool `protobuf:"varint,13,opt,name=count,proto3" json:"count,omitempty"`

@@ -94,6 +94,13 @@ func (o object) member(field protoreflect.FieldDescriptor) (string, any) {
 			return name, text
 		}
 	}
+	if field.IsMap() {
+		entries := map[string]any{}
+		for key, entry := range value.Map().Range {
+			entries[key.String()] = single(field.MapValue(), entry)
+		}
+		return field.JSONName(), entries
+	}
 	if !field.IsList() {
 		return field.JSONName(), single(field, value)
 	}

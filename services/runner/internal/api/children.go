@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -70,7 +71,7 @@ func (s *Server) startAsProgram(ctx context.Context, req *runnerv1.StartRunReque
 	if launching.Version, err = s.callable(ctx, launching.Workflow, env, req.GetWorkflowVersion(), false); err != nil {
 		return nil, err
 	}
-	return s.createChild(ctx, parent, launching)
+	return s.createChild(ctx, parent, nil, launching)
 }
 
 // StartChild implements ChildService.
@@ -86,7 +87,7 @@ func (s *Server) StartChild(ctx context.Context, req *runnerv1.StartChildRequest
 		err = lookup
 	} else if err == nil {
 		launching := launch.Request{Workflow: w, Version: v, Payloads: store.Payloads{Input: req.GetInputJson()}, RequestID: requestID, Awaited: req.GetAwaited()}
-		if child, err = s.createChild(ctx, parent, launching); errors.Is(err, store.ErrRequestTaken) {
+		if child, err = s.callChild(ctx, parent, req.GetCall(), launching); errors.Is(err, store.ErrRequestTaken) {
 			child, err = s.Store.RunByRequest(ctx, parent.OrgID, requestID)
 		}
 	}
@@ -96,7 +97,37 @@ func (s *Server) StartChild(ctx context.Context, req *runnerv1.StartChildRequest
 	return &runnerv1.StartChildResponse{RunId: child.ID}, nil
 }
 
-func (s *Server) createChild(ctx context.Context, parent *run.Run, req launch.Request) (*run.Run, error) {
+// callChild keeps what the same call's child finished in an earlier try of the parent.
+func (s *Server) callChild(ctx context.Context, parent *run.Run, call string, req launch.Request) (*run.Run, error) {
+	if call == "" || !req.Awaited {
+		return s.createChild(ctx, parent, nil, req)
+	}
+	req.RequestHash = launch.Hash(req.Workflow.ID, call, req.Input)
+	if parent.Retries == 0 && parent.RetryOf == "" {
+		return s.createChild(ctx, parent, nil, req)
+	}
+	earlier, err := s.Store.EarlierChild(ctx, parent, req.RequestHash)
+	switch {
+	case err != nil:
+		return nil, err
+	case earlier == nil:
+	case earlier.Status == run.Completed, earlier.RequestID == req.RequestID:
+		return earlier, nil
+	case !earlier.Ended(): // Its parent's end is cancelling it. The worker waits as for a full queue.
+		return nil, fault.New(fault.RateLimit, "run %s, which the same call started before, has yet to stop", earlier.ID)
+	case isAutomatic(parent, earlier): // Only a person's retry moves to another version.
+		if req.Version, err = s.Store.Version(ctx, earlier.WorkflowID, earlier.Version); err != nil {
+			return nil, err
+		}
+	}
+	req.Immediate = earlier != nil
+	return s.createChild(ctx, parent, earlier, req)
+}
+
+// isAutomatic reports whether no person has asked for a retry since a child was started.
+func isAutomatic(parent, child *run.Run) bool { return child.ParentID == parent.ID || parent.Automatic }
+
+func (s *Server) createChild(ctx context.Context, parent, earlier *run.Run, req launch.Request) (*run.Run, error) {
 	if parent.Scripted { // A scripted run reaches no provider, through a child either.
 		inherited, err := s.Store.Payloads(ctx, parent, store.Script)
 		if err != nil {
@@ -113,7 +144,11 @@ func (s *Server) createChild(ctx context.Context, parent *run.Run, req launch.Re
 	if err := cmp.Or(err, s.Room(parent.OrgID)); err != nil {
 		return nil, err
 	}
-	return child, s.Store.CreateChild(ctx, parent.Attempt, child, req.Payloads)
+	if earlier != nil {
+		child.Follow(earlier)
+		child.Automatic = isAutomatic(parent, earlier)
+	}
+	return child, s.Store.CreateChild(ctx, parent.Attempt, child, earlier, req.Payloads)
 }
 
 // checkLane refuses to wait for a child whose lane is held by a run that waits for its parent.
@@ -154,7 +189,7 @@ func (s *Server) AwaitChild(ctx context.Context, req *runnerv1.AwaitChildRequest
 	return resp, s.await(ctx, store.StatusTopic(req.GetRunId()), time.After(longPoll), func() (bool, error) {
 		child, err := s.Store.Run(ctx, parent.OrgID, req.GetRunId())
 		if err == nil && child.ParentID != parent.ID {
-			err = fault.New(fault.NotFound, "run %s is no child of this run", child.ID)
+			err = s.checkEarlierChild(ctx, parent, child)
 		}
 		if err == nil && child.Blocked && child.Hold == run.ForLane && !child.Ended() {
 			err = s.breakCircle(ctx, child)
@@ -166,6 +201,14 @@ func (s *Server) AwaitChild(ctx context.Context, req *runnerv1.AwaitChildRequest
 		resp.Status, resp.Error, resp.OutputJson = child.Status, child.Error, cmp.Or(payloads.Output, "null")
 		return true, err
 	})
+}
+
+func (s *Server) checkEarlierChild(ctx context.Context, parent, child *run.Run) error {
+	tries, err := s.Store.Tries(ctx, parent)
+	if err == nil && (!child.Ended() || !slices.Contains(tries, child.ParentID)) {
+		err = fault.New(fault.NotFound, "run %s is no child of this run", child.ID)
+	}
+	return err
 }
 
 // ScheduleChild implements ChildService.

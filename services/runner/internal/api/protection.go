@@ -11,6 +11,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
+	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
@@ -47,7 +48,16 @@ func (s *Server) mayStart(ctx context.Context, env store.Environment) error {
 	if err != nil {
 		return err
 	}
-	return checkRole(ctx, env, p.GetStartRole(), "starting, scheduling or cancelling runs there")
+	return checkRole(ctx, env, p.GetStartRole(), "starting or controlling its runs")
+}
+
+// controllable returns a run in whose environment the caller may start runs.
+func (s *Server) controllable(ctx context.Context, id string) (*run.Run, error) {
+	r, err := s.Store.Run(ctx, org(ctx), id)
+	if err != nil {
+		return nil, err
+	}
+	return r, s.mayStart(ctx, store.EnvironmentOf(r))
 }
 
 // mayScript refuses a model script where the caller may not release, since a script chooses the commands that agents run.

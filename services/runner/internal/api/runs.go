@@ -48,11 +48,8 @@ func (s *Server) show(ctx context.Context, id string, wait bool) (*runnerv1.Run,
 
 // CancelRun implements RunService.
 func (s *Server) CancelRun(ctx context.Context, req *runnerv1.CancelRunRequest) (*runnerv1.CancelRunResponse, error) {
-	r, err := s.Store.Run(ctx, org(ctx), strings.ToUpper(req.GetId()))
+	r, err := s.controllable(ctx, strings.ToUpper(req.GetId()))
 	if err != nil {
-		return nil, err
-	}
-	if err := s.mayStart(ctx, store.EnvironmentOf(r)); err != nil {
 		return nil, err
 	}
 	r, err = s.Store.Update(ctx, r.OrgID, r.ID, func(r *run.Run) error { return r.Cancel(s.Now()) })

@@ -25,6 +25,9 @@ func (s *Server) SendEvent(ctx context.Context, req *runnerv1.SendEventRequest) 
 	} else if !fault.Is(err, fault.NotFound) {
 		return nil, err
 	}
+	if _, err := s.controllable(ctx, runID); err != nil {
+		return nil, err
+	}
 	answer, _ := json.Marshal(map[string]string{"value": payload}) // As a text form's.
 	by := access.From(ctx).GetKey()
 	var refusal error

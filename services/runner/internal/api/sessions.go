@@ -116,6 +116,9 @@ func (s *Server) ListSessions(ctx context.Context, req *runnerv1.ListSessionsReq
 func (s *Server) DeleteSession(ctx context.Context, req *runnerv1.DeleteSessionRequest) (*runnerv1.DeleteSessionResponse, error) {
 	n, err := s.Store.Session(ctx, org(ctx), strings.ToUpper(req.GetId()))
 	if err == nil {
+		err = s.mayStart(ctx, store.Environment{ID: n.EnvironmentID, Name: n.Environment})
+	}
+	if err == nil {
 		err = s.audit(ctx, "session.delete", n.Slug+" "+n.ID)
 	}
 	if err != nil {

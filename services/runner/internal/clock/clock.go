@@ -32,9 +32,9 @@ func (c *Clock) Tick(ctx context.Context) error {
 		if next, found, err := c.Store.NextDue(ctx, now); !found || next.After(now) {
 			return err
 		}
-		err := c.Store.Fire(ctx, now, func(s *store.Schedule, w *store.Workflow, v *store.Version, released bool) ([]*run.Run, time.Time) {
+		err := c.Store.Fire(ctx, now, func(s *store.Schedule, w *store.Workflow, v *store.Version) ([]*run.Run, time.Time) {
 			fired = true
-			return c.decide(ctx, s, w, v, released, now)
+			return c.decide(ctx, s, w, v, now)
 		})
 		if err != nil || !fired { // Another replica has the rest.
 			return err
@@ -42,9 +42,7 @@ func (c *Clock) Tick(ctx context.Context) error {
 	}
 }
 
-func (c *Clock) decide(
-	ctx context.Context, s *store.Schedule, w *store.Workflow, v *store.Version, released bool, now time.Time,
-) (runs []*run.Run, next time.Time) {
+func (c *Clock) decide(ctx context.Context, s *store.Schedule, w *store.Workflow, v *store.Version, now time.Time) (runs []*run.Run, next time.Time) {
 	log := c.Log.With("workflow", w.Slug, "schedule", s.ID)
 	rule, err := Parse(s.When)
 	if err != nil {
@@ -53,7 +51,10 @@ func (c *Clock) decide(
 	}
 	due := time.UnixMicro(s.NextAt)
 	fire, missed, next := rule.Plan(due, now, c.UpSince)
-	if !w.Enabled || !released && s.MakerID == "" { // The base's triggers do not fire in a protected environment.
+	if w.Enabled && v == nil && next.IsZero() { // A one-off is not lost, but waits for a release.
+		return nil, now.Add(grace)
+	}
+	if !w.Enabled || v == nil {
 		return nil, next
 	}
 	if missed {
@@ -77,11 +78,7 @@ func (c *Clock) decide(
 			Trigger: launch.Object{"kind": "cron", "firedAt": at.UnixMilli(), "source": s.ID},
 			Actor:   launch.Object{"type": "cron", "rule": cmp.Or(s.When.GetCron(), s.When.GetRate(), s.When.GetAt())},
 		}
-		if released {
-			runs = append(runs, launch.Triggered(ctx, req, s.Trigger(v.Descriptor), now))
-		} else {
-			runs = append(runs, launch.Refused(ctx, req, store.NotReleased(w, env), now))
-		}
+		runs = append(runs, launch.Triggered(ctx, req, s.Trigger(v.Descriptor), now))
 	}
 	return runs, next
 }

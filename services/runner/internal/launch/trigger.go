@@ -34,13 +34,13 @@ func Match(ctx context.Context, req Request, triggers []descriptor.Trigger, even
 		}
 		input, err := event.Input.Value()
 		if err != nil {
-			return Refused(ctx, req, fault.New(fault.LimitExceeded, "the trigger's condition needs the input, which %v", err), now), ""
+			return refused(ctx, req, fault.New(fault.LimitExceeded, "the trigger's condition needs the input, which %v", err), now), ""
 		}
 		switch holds, err := condition.Holds(ctx, t.If, input, event.Headers); {
 		case holds:
 			return Triggered(ctx, req, t, now), ""
 		case errors.Is(err, condition.ErrTooCostly):
-			return Refused(ctx, req, condition.ErrTooCostly, now), ""
+			return refused(ctx, req, condition.ErrTooCostly, now), ""
 		case err != nil:
 			reasons = append(reasons, fmt.Sprintf("the condition `%.200s` cannot be evaluated: %.200s", t.If, err.Error()))
 		default:
@@ -77,8 +77,8 @@ func Triggered(ctx context.Context, req Request, t descriptor.Trigger, now time.
 	return r
 }
 
-// Refused returns a run that has failed before its start.
-func Refused(ctx context.Context, req Request, why *fault.Error, now time.Time) *run.Run {
+// refused returns a run that has failed before its start.
+func refused(ctx context.Context, req Request, why *fault.Error, now time.Time) *run.Run {
 	r, _ := Prepare(ctx, req, now) // Whatever else is wrong with it, why is the first reason.
 	r.Refuse(why, now)
 	return r

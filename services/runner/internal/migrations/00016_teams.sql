@@ -57,6 +57,8 @@ ALTER TABLE runner_runs ADD COLUMN debounce_lane TEXT NOT NULL DEFAULT '';
 ALTER TABLE runner_runs ADD COLUMN hold INTEGER NOT NULL DEFAULT 0; -- what blocks it: 0 its lane, 1 its debounce, 2 its rate
 ALTER TABLE runner_runs ADD COLUMN deadline BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE runner_runs ADD COLUMN retries INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runner_runs ADD COLUMN automatic BOOLEAN NOT NULL DEFAULT FALSE; -- a retry that no person asked for
+CREATE INDEX runner_runs_by_call ON runner_runs (parent_id, request_hash, id) WHERE awaited;
 DROP INDEX runner_runs_queued;
 CREATE INDEX runner_runs_queued ON runner_runs (placement_id, workflow_id, priority DESC, id, queued_at) WHERE status = 1 AND NOT blocked;
 DROP INDEX runner_runs_blocked;

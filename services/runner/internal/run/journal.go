@@ -64,7 +64,13 @@ type Retry struct {
 	RetryOf string
 	// SharedShelf is that run's Shelf.
 	SharedShelf string
+	// Automatic says that no person asked for it: it is a child that its parent's automatic retry started.
+	Automatic bool
 }
+
+// Retryable reports whether a retry could go on from an ended run. A child that
+// was cancelled with its parent counts, as the parent's retry goes on from it.
+func (r *Run) Retryable() bool { return r.Status == Failed || r.Status == Cancelled && r.Awaited }
 
 // Shelf names where the run's checkpoints are kept.
 func (r *Run) Shelf() string {
@@ -77,7 +83,7 @@ func (r *Run) Shelf() string {
 
 // Follow makes a new run a retry of a failed one, with the same trigger.
 func (r *Run) Follow(failed *Run) {
-	r.Retry, r.TriggerJSON = Retry{failed.ID, failed.Shelf()}, failed.TriggerJSON
+	r.Retry, r.TriggerJSON = Retry{RetryOf: failed.ID, SharedShelf: failed.Shelf()}, failed.TriggerJSON
 	r.Journal = Journal{Length: failed.Journal.Length, Bytes: failed.Journal.Bytes, Sealed: failed.Journal.Sealed}
 	r.Transcripts.Bytes = failed.Transcripts.Bytes
 }

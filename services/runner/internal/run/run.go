@@ -220,7 +220,7 @@ func (r *Run) become(status runnerv1.RunStatus, why *apiv1.Error, now time.Time)
 	case Completed, Failed, Cancelled:
 		r.endAttempt(now)
 		r.Error, r.EndedAt = why, now.UnixMicro()
-		if status != Failed { // Only a retry could use them.
+		if !r.Retryable() { // Only a retry could use them.
 			r.Pin, r.Journal.Sealed = Pin{}, false
 		}
 	}

@@ -43,16 +43,46 @@ func (c *change) leave(ctx context.Context, r *run.Run) error {
 	if err := c.returnPermit(ctx, r); err != nil {
 		return err
 	}
-	if r.Lane == "" {
-		return nil
+	if r.Blocked {
+		if err := c.noteGap(ctx, r); err != nil {
+			return err
+		}
 	}
-	if r.Blocked && r.Hold == run.ForLane {
+	if r.Lane == "" || r.Blocked && r.Hold == run.ForLane {
 		return nil
 	}
 	if _, err := c.lockLane(ctx, r.Lane, r); err != nil {
 		return err
 	}
 	return c.fillLane(ctx, r, time.UnixMicro(r.EndedAt))
+}
+
+// noteGap has a waiting run's line looked at once its end has committed, if the first in that line
+// is of another version, whose limit may be higher. To do so now could deadlock with one who waits for r.
+func (c *change) noteGap(ctx context.Context, r *run.Run) error {
+	line, lane := waitsForLane+` AND org_id = $1 AND lane = $2`, r.Lane
+	if r.Hold == run.ForRate {
+		line, lane = waitsForRate+` AND org_id = $1 AND rate_lane = $2`, r.RateLane
+	}
+	first, err := database.Column[uint32](c.Row(ctx, `SELECT version FROM runner_runs WHERE `+line+` ORDER BY `+inTurn+` LIMIT 1`, r.OrgID, lane))
+	if err == nil && first != r.Version {
+		c.gaps = append(c.gaps, r)
+	}
+	return database.OrMissing(err, nil)
+}
+
+// closeGap admits what waited behind r. If it fails, the next run that leaves the lane or frees a permit does so.
+func (s *Store) closeGap(ctx context.Context, r *run.Run) error {
+	now := time.UnixMicro(r.EndedAt)
+	if r.Hold == run.ForRate {
+		return s.passPermits(ctx, r.RateLane, now)
+	}
+	return s.change(ctx, func(c *change) error {
+		if _, err := c.lockLane(ctx, r.Lane, r); err != nil {
+			return err
+		}
+		return c.fillLane(ctx, r, now)
+	})
 }
 
 // lockLane locks a lane's row, which it makes for r if need be, and returns the run that the row names.

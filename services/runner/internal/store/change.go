@@ -18,6 +18,8 @@ type change struct {
 	s      *Store
 	runs   []*run.Run
 	topics []string
+	// gaps holds the runs that have left a line; see noteGap.
+	gaps []*run.Run
 }
 
 func (s *Store) change(ctx context.Context, fn func(*change) error) error {
@@ -34,6 +36,11 @@ func (s *Store) change(ctx context.Context, fn func(*change) error) error {
 	}
 	for _, topic := range c.topics {
 		s.bus.Publish(topic)
+	}
+	for _, r := range c.gaps {
+		if err := s.closeGap(ctx, r); err != nil {
+			s.Log.WarnContext(ctx, "the runs behind a cancelled one were not admitted", "run", r.ID, "error", err)
+		}
 	}
 	return nil
 }

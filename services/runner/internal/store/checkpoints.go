@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/trestle-run/trestle/internal/platform/database"
@@ -22,8 +21,8 @@ func (s *Store) Checkpoints(ctx context.Context, shelf Ref) ([]string, error) {
 }
 
 // needed holds for the shelf of the row c while one of its runs is open, or failed after $1.
-var needed = fmt.Sprintf(`EXISTS (SELECT 1 FROM runner_checkpoints k JOIN runner_runs r ON r.id = k.run_id
-	WHERE k.org_id = c.org_id AND k.shelf = c.shelf AND (r.ended_at = 0 OR r.status = %d AND r.ended_at > $1))`, run.Failed)
+var needed = `EXISTS (SELECT 1 FROM runner_checkpoints k JOIN runner_runs r ON r.id = k.run_id
+	WHERE k.org_id = c.org_id AND k.shelf = c.shelf AND (r.ended_at = 0 OR ` + isRetryable + ` AND r.ended_at > $1))`
 
 // ReleaseShelves forgets the shelves that no run needs, each once release has succeeded.
 func (s *Store) ReleaseShelves(ctx context.Context, failedBefore time.Time, release func(shelf Ref) error) error {

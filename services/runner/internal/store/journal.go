@@ -19,7 +19,7 @@ const (
 
 // putJournal stores a run's new records. Once it has ended, only a retry could use them.
 func putJournal(ctx context.Context, tx database.Querier, r *run.Run) error {
-	if r.Journal.Length > 0 && r.Ended() && r.Status != run.Failed {
+	if r.Journal.Length > 0 && r.Ended() && !r.Retryable() {
 		return tx.Exec(ctx, `DELETE FROM runner_journal WHERE run_id = $1`, r.ID)
 	}
 	for records := range slices.Chunk(r.Journal.New, eventsPerInsert) {

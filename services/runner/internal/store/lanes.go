@@ -24,6 +24,11 @@ func (c *change) joinLane(ctx context.Context, r *run.Run, now time.Time) error 
 	if _, err := c.lockLane(ctx, r.Lane, r); err != nil {
 		return err
 	}
+	if v.Descriptor.Concurrency.Mode != "limited" {
+		if err := c.leaveSharedLane(ctx, r); err != nil {
+			return err
+		}
+	}
 	if v.Descriptor.Concurrency.Mode == "latest_wins" {
 		if err := c.supersede(ctx, r, now); err != nil {
 			return err
@@ -33,6 +38,36 @@ func (c *change) joinLane(ctx context.Context, r *run.Run, now time.Time) error 
 		return err
 	}
 	return c.fillLane(ctx, r, now)
+}
+
+// leaveSharedLane moves a run from the locked lane that all environments share to one of
+// its environment's own, if that is protected, so that no trial elsewhere can hold it up.
+// While the environment has runs in the other lane it goes where they are, or it would overlap them.
+func (c *change) leaveSharedLane(ctx context.Context, r *run.Run) error {
+	shared, own := r.Lane, r.Lane+"/"+r.EnvironmentID
+	p, err := protection(ctx, c.Querier, r.OrgID, r.EnvironmentID)
+	if err != nil {
+		return err
+	}
+	other := own
+	if p != nil {
+		other = shared
+	}
+	const same = ` AND org_id = $1 AND lane = $2 AND environment_id = $3 AND id <> $4`
+	otherInUse, err := database.Column[bool](c.Row(ctx, `SELECT EXISTS (SELECT 1 FROM runner_runs WHERE `+holdsLane+same+`)
+		OR EXISTS (SELECT 1 FROM runner_runs WHERE `+waitsForLane+same+`)`, r.OrgID, other, r.EnvironmentID, r.ID))
+	if err != nil || otherInUse == (p != nil) {
+		return err
+	}
+	if err := c.Exec(ctx, `DELETE FROM runner_lanes WHERE lane = $1 AND run_id = $2`, shared, r.ID); err != nil {
+		return err
+	}
+	r.Lane = own
+	if err := c.Exec(ctx, `UPDATE runner_runs SET lane = $2 WHERE id = $1`, r.ID, own); err != nil {
+		return err
+	}
+	_, err = c.lockLane(ctx, own, r)
+	return err
 }
 
 // supersede cancels the lane's runs that have not started. A run in another

@@ -48,7 +48,7 @@ func (f fixture) schedules(ids ...string) {
 }
 
 // firing starts one run, whose request ID names the schedule.
-func firing(s *store.Schedule, w *store.Workflow, _ *store.Version, _ bool) ([]*run.Run, time.Time) {
+func firing(s *store.Schedule, w *store.Workflow, _ *store.Version) ([]*run.Run, time.Time) {
 	origin := run.Origin{
 		ID: rpc.NewID(), OrgID: w.OrgID, WorkflowID: w.ID, Version: 1, PlacementID: run.Placement{}.ID(w.OrgID), RequestID: s.ID + " " + rpc.NewID(),
 	}
@@ -71,13 +71,13 @@ func TestAScheduleThatFailsIsPutOffAndTheOthersFire(t *testing.T) {
 		log := f.recordLog()
 		f.schedules("first", "panics", "refused", "unreadable", "last")
 		f.write(`UPDATE runner_schedules SET depth = -1 WHERE id = 'unreadable'`)
-		broken := func(s *store.Schedule, w *store.Workflow, v *store.Version, _ bool) ([]*run.Run, time.Time) {
-			runs, next := firing(s, w, v, true)
+		broken := func(s *store.Schedule, w *store.Workflow, v *store.Version) ([]*run.Run, time.Time) {
+			runs, next := firing(s, w, v)
 			switch s.ID {
 			case "panics":
 				panic("a bug")
 			case "refused": // The database refuses the second run, when the first is already stored.
-				again, _ := firing(s, w, v, true)
+				again, _ := firing(s, w, v)
 				again[0].NewEvents = append(again[0].NewEvents, again[0].NewEvents...)
 				runs = append(runs, again...)
 			}
@@ -131,11 +131,11 @@ func TestAnOutagePutsOffNoSchedule(t *testing.T) {
 		}
 		ctx, cutOff := context.WithCancel(t.Context())
 		defer cutOff()
-		err := f.Fire(ctx, epoch, func(s *store.Schedule, w *store.Workflow, v *store.Version, _ bool) ([]*run.Run, time.Time) {
+		err := f.Fire(ctx, epoch, func(s *store.Schedule, w *store.Workflow, v *store.Version) ([]*run.Run, time.Time) {
 			if s.ID == "last" {
 				cutOff()
 			}
-			return firing(s, w, v, true)
+			return firing(s, w, v)
 		})
 		if err == nil {
 			t.Error("a batch that was cut off gave no error")

@@ -2,9 +2,12 @@ package store
 
 import (
 	"context"
+	"database/sql"
+	"errors"
 	"fmt"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
@@ -12,36 +15,70 @@ import (
 var isFailure = fmt.Sprintf(`(j.omit <> 0 OR EXISTS (SELECT 1 FROM runner_journal f
 	WHERE f.run_id = j.run_id AND f.entry_key = j.entry_key AND f.position > j.position AND f.omit = %d))`, runnerv1.Omit_OMIT_ENTRY)
 
+// isRetryable is Retryable for a run r.
+var isRetryable = fmt.Sprintf(`(r.status = %d OR r.status = %d AND r.awaited)`, run.Failed, run.Cancelled)
+
 // CreateRetry is Create with a copy of the failed run's journal, less its failures, and with its transcripts and files.
 func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads) error {
 	return s.change(ctx, func(c *change) error {
 		if err := c.insert(ctx, r, p); err != nil {
 			return err
 		}
-		err := c.Exec(ctx, `INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body, sealed)
+		return c.inherit(ctx, r, failed)
+	})
+}
+
+func (c *change) inherit(ctx context.Context, r, failed *run.Run) error {
+	err := c.Exec(ctx, `INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body, sealed)
 			SELECT org_id, CAST($1 AS TEXT), position, entry_key, format, omit, body, sealed FROM runner_journal j
 			WHERE run_id = $2 AND NOT `+isFailure, r.ID, r.RetryOf)
-		if err != nil {
-			return err
-		}
-		if err := inheritTranscripts(ctx, c.Querier, r, failed); err != nil {
-			return err
-		}
-		checkpoints, err := c.ExecCount(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf)
+	if err != nil {
+		return err
+	}
+	if err := inheritTranscripts(ctx, c.Querier, r, failed); err != nil {
+		return err
+	}
+	checkpoints, err := c.ExecCount(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf)
 			SELECT org_id, CAST($1 AS TEXT), snapshot, shelf FROM runner_checkpoints WHERE run_id = $2`, r.ID, r.RetryOf)
-		if err != nil || r.Scope().ID() != failed.Scope().ID() {
-			return err
+	if err != nil || r.Scope().ID() != failed.Scope().ID() {
+		return err
+	}
+	switch rewound, err := c.rewoundSince(ctx, failed); {
+	case err != nil:
+		return err
+	case !rewound:
+		return c.inheritPin(ctx, r)
+	case checkpoints > 0:
+		return retryUndoesRewind(failed)
+	}
+	return nil
+}
+
+// maxRetried bounds how far back a chain of retries is followed.
+const maxRetried = 100
+
+// Tries lists the IDs of a run and of those that it is a retry of, newest first.
+func (s *Store) Tries(ctx context.Context, r *run.Run) ([]string, error) {
+	if r.RetryOf == "" {
+		return []string{r.ID}, nil
+	}
+	return database.List(ctx, s.db.Querier, database.Column[string], `WITH RECURSIVE chain(id, earlier, place) AS (
+			SELECT id, retry_of, 1 FROM runner_runs WHERE id = $1
+			UNION ALL
+			SELECT r.id, r.retry_of, place + 1 FROM chain JOIN runner_runs r ON r.id = chain.earlier WHERE place < $2
+		) SELECT id FROM chain ORDER BY place`, r.ID, maxRetried)
+}
+
+// EarlierChild returns the last child that a call made in any try of its parent, or nil.
+func (s *Store) EarlierChild(ctx context.Context, parent *run.Run, call string) (*run.Run, error) {
+	tries, err := s.Tries(ctx, parent)
+	for _, id := range tries {
+		child, err := scanRun(s.db.Row(ctx, selectRun+`WHERE awaited AND parent_id = $1 AND request_hash = $2 ORDER BY id DESC LIMIT 1`, id, call))
+		if !errors.Is(err, sql.ErrNoRows) {
+			return child, err
 		}
-		switch rewound, err := c.rewoundSince(ctx, failed); {
-		case err != nil:
-			return err
-		case !rewound:
-			return c.inheritPin(ctx, r)
-		case checkpoints > 0:
-			return retryUndoesRewind(failed)
-		}
-		return nil
-	})
+	}
+	return nil, err
 }
 
 // forgetFailures readies a run for its next try, whose journal is what CreateRetry would copy.

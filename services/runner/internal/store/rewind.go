@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
 	"github.com/trestle-run/trestle/internal/platform/database"
@@ -17,8 +16,8 @@ var fromRunsInFlight = `FROM runner_runs WHERE org_id = $1 AND ` + isOpen + `
 	AND (started_at > 0 OR retry_of <> '') AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`
 
 // fromRetriableRuns selects that scope's failed runs whose files a retry would bring back.
-var fromRetriableRuns = fmt.Sprintf(`FROM runner_runs WHERE id IN (SELECT run_id FROM runner_checkpoints WHERE org_id = $1)
-	AND status = %d AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`, run.Failed)
+var fromRetriableRuns = `FROM runner_runs r WHERE id IN (SELECT run_id FROM runner_checkpoints WHERE org_id = $1)
+	AND ` + isRetryable + ` AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`
 
 // selectFilesSince is filesSince in SQL.
 const selectFilesSince = `SELECT CASE WHEN retry_of = '' THEN started_at ELSE created_at END AS since `

@@ -110,8 +110,8 @@ func (s *Store) HeldWith(ctx context.Context, org, tokenID string) ([]Ref, error
 const maxChildren = 10_000
 
 // CreateChild is Create under the lock of a parent whose attempt lives, so that
-// the parent's end finds every child.
-func (s *Store) CreateChild(ctx context.Context, attempt uint32, child *run.Run, p Payloads) error {
+// the parent's end finds every child. With an earlier one, it is CreateRetry too.
+func (s *Store) CreateChild(ctx context.Context, attempt uint32, child, earlier *run.Run, p Payloads) error {
 	return s.change(ctx, func(c *change) error {
 		_, err := c.update(ctx, child.OrgID, child.ParentID, func(parent *run.Run) error {
 			if parent.Children++; parent.Children > maxChildren {
@@ -124,6 +124,9 @@ func (s *Store) CreateChild(ctx context.Context, attempt uint32, child *run.Run,
 		if err != nil {
 			return err
 		}
-		return c.insert(ctx, child, p)
+		if err := c.insert(ctx, child, p); err != nil || earlier == nil {
+			return err
+		}
+		return c.inherit(ctx, child, earlier)
 	})
 }

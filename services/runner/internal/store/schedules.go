@@ -95,8 +95,8 @@ func (s *Store) NextDue(ctx context.Context, now time.Time) (time.Time, bool, er
 }
 
 // Firing decides what a due schedule starts, and when it is next due: never, if
-// that is the zero time. If its environment has no release, v is the version that describes the workflow.
-type Firing func(s *Schedule, w *Workflow, v *Version, released bool) (runs []*run.Run, next time.Time)
+// that is the zero time. The version is nil if its environment has no release.
+type Firing func(*Schedule, *Workflow, *Version) (runs []*run.Run, next time.Time)
 
 // firingBatch is under the 64 savepoints that PostgreSQL tracks cheaply in a transaction.
 const firingBatch = 60
@@ -142,10 +142,6 @@ func (c *change) fire(ctx context.Context, schedule *Schedule, decide Firing) er
 		return database.OrMissing(err, nil) // It stays due.
 	}
 	v, err := c.s.current(ctx, c.Querier, w, schedule.EnvironmentID)
-	released := v != nil
-	if err == nil && !released {
-		v, err = c.s.version(ctx, c.Querier, w.ID, w.Shown())
-	}
 	if err != nil {
 		return err
 	}
@@ -155,7 +151,7 @@ func (c *change) fire(ctx context.Context, schedule *Schedule, decide Firing) er
 	}
 	schedule.Input = input
 	defer func() { schedule.Input = "" }() // The batch would otherwise keep every input.
-	runs, next := decide(schedule, w, v, released)
+	runs, next := decide(schedule, w, v)
 	for _, r := range runs {
 		err := c.insert(ctx, r, Payloads{Input: schedule.Input})
 		if fault.Is(err, fault.NotFound) { // Its environment has been deleted.

@@ -18,8 +18,8 @@ func TestOnlyFiringLoadsASchedulesInput(t *testing.T) {
 			t.Errorf("listed %+v", listed)
 		}
 		var fired *run.Run
-		must(0, f.Fire(t.Context(), epoch, func(s *store.Schedule, w *store.Workflow, v *store.Version, _ bool) ([]*run.Run, time.Time) {
-			runs, next := firing(s, w, v, true)
+		must(0, f.Fire(t.Context(), epoch, func(s *store.Schedule, w *store.Workflow, v *store.Version) ([]*run.Run, time.Time) {
+			runs, next := firing(s, w, v)
 			fired = runs[0]
 			return runs, next
 		}))
@@ -41,7 +41,7 @@ func TestADeployMayMeetItsCronTime(t *testing.T) {
 		deploy("sha256:0")
 		must(0, <-deployed)
 		due := epoch.Add(time.Minute)
-		fired := f.Fire(t.Context(), due, func(_ *store.Schedule, w *store.Workflow, _ *store.Version, _ bool) ([]*run.Run, time.Time) {
+		fired := f.Fire(t.Context(), due, func(_ *store.Schedule, w *store.Workflow, _ *store.Version) ([]*run.Run, time.Time) {
 			go deploy("sha256:1")
 			time.Sleep(200 * time.Millisecond) // Nothing signals that it has come to wait for a lock.
 			origin := run.Origin{ID: rpc.NewID(), OrgID: f.org, WorkflowID: w.ID, Version: 1, PlacementID: run.Placement{}.ID(f.org)}

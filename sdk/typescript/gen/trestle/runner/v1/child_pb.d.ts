@@ -46,6 +46,15 @@ export declare type StartChildRequest = Message<"trestle.runner.v1.StartChildReq
    * @generated from field: bool awaited = 4;
    */
   awaited: boolean;
+
+  /**
+   * For an awaited child: names the call, as key does, but alike in the parent's
+   * retries. If an earlier try's child of that call and input has completed, the
+   * answer is that one. If it failed or was cancelled, the new child goes on from its journal.
+   *
+   * @generated from field: string call = 5;
+   */
+  call: string;
 };
 
 /**
@@ -81,6 +90,15 @@ export declare type StartChildRequestJson = {
    * @generated from field: bool awaited = 4;
    */
   awaited?: boolean;
+
+  /**
+   * For an awaited child: names the call, as key does, but alike in the parent's
+   * retries. If an earlier try's child of that call and input has completed, the
+   * answer is that one. If it failed or was cancelled, the new child goes on from its journal.
+   *
+   * @generated from field: string call = 5;
+   */
+  call?: string;
 };
 
 /**

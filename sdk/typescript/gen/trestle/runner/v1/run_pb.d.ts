@@ -1029,7 +1029,7 @@ export declare type ListRunsRequest = Message<"trestle.runner.v1.ListRunsRequest
 
   /**
    * Only failed runs that have no retry yet. Turns of sessions are left out, and so
-   * is a child that was awaited, unless its parent has completed: a retry of the parent starts it anew.
+   * is a child that was awaited, since its parent may have replaced it, or would in a retry.
    *
    * @generated from field: bool retryable = 12;
    */
@@ -1135,7 +1135,7 @@ export declare type ListRunsRequestJson = {
 
   /**
    * Only failed runs that have no retry yet. Turns of sessions are left out, and so
-   * is a child that was awaited, unless its parent has completed: a retry of the parent starts it anew.
+   * is a child that was awaited, since its parent may have replaced it, or would in a retry.
    *
    * @generated from field: bool retryable = 12;
    */
