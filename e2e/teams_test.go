@@ -131,6 +131,7 @@ func TestATeamTakesAWorkflowFromStagingToProductionAndBack(t *testing.T) {
 		matches(t, c.ok("runs", own), "version 1", "Priority: +3", "Deadline")
 		c.ok("cancel", "--environment", production, "--yes")
 		matches(t, c.ok("releases", slug), production+` +1 \(current\) +rollback`, staging+` +2 \(current\) +deploy +Ada Lovelace`)
-		matches(t, c.ok("audit", "--limit", "1000"), "user:"+person.Email+" +workflow.deploy", "workflow.promote +"+slug+" version 2 to "+production)
+		matches(t, c.ok("audit", "--actor", "user:"+person.Email), "workflow.deploy", "question.answer +"+large)
+		matches(t, c.ok("audit", "--action", "workflow.promote"), slug+" version 2 to "+production)
 	})
 }

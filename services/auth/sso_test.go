@@ -182,7 +182,10 @@ func TestAnAdminCannotBecomeAnOwner(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, m *team) {
 		ops := m.as(must(m.signIn(m.account("ops@example.com", "ops"))))
 		must(0, m.save(ops, ""))
-		m.settings.DefaultRole = owner
+		claim := m.settings.GetGroupsClaim()
+		m.settings.GroupsClaim = "name"
+		refused(t, "changing who is who", m.save(ops, ""), fault.Forbidden, "only an owner")
+		m.settings.GroupsClaim, m.settings.DefaultRole = claim, owner
 		refused(t, "a default role", m.save(ops, ""), fault.Forbidden, "role owner")
 		m.settings.DefaultRole, m.settings.GroupRoles["founders"] = 0, owner
 		refused(t, "a group's role", m.save(ops, ""), fault.Forbidden, "role owner")

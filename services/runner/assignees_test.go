@@ -75,7 +75,15 @@ func TestTheStarterFindsNoWayToAnswer(t *testing.T) {
 		m.finish(a, &runnerv1.Outcome{Kind: &runnerv1.Outcome_OutputJson{OutputJson: "1"}})
 		return m.claim()
 	}
+	past := &runnerv1.When{At: "2020-01-01T00:00:00Z"}
+	schedule := func(a *runnerv1.Assignment) *runnerv1.Assignment {
+		must(runnerv1.NewChildServiceClient(m.worker).ScheduleChild(m.in(a), &runnerv1.ScheduleChildRequest{Workflow: "a", Key: "k", When: past}))
+		return m.claim()
+	}
+	must(runnerv1.NewScheduleServiceClient(m.gateway).CreateSchedule(m.as(key), &runnerv1.CreateScheduleRequest{Workflow: "a", When: past}))
 	for name, a := range map[string]*runnerv1.Assignment{
+		"a run that they scheduled":      m.claim(),
+		"a run that theirs scheduled":    schedule(m.start(dev, "a")),
 		"their own run":                  m.start(dev, "a"),
 		"their key's run":                m.start(key, "a"),
 		"a grandchild":                   m.child(m.child(m.start(dev, "a"), "a"), "a"),

@@ -239,3 +239,16 @@ func TestASlackMessageShowsAnOutcomeFromElsewhere(t *testing.T) {
 	m.fail(a)
 	m.has(sent(m, m.slack.Updated, 1)[0].Text, "Left open?", "Its run no longer asks this.")
 }
+
+func TestAnErrorMentionsNobodyInAChat(t *testing.T) {
+	m, texts := newTeam(t), make(chan string, 1)
+	chat := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		var body struct{ Text string }
+		must(0, json.NewDecoder(r.Body).Decode(&body))
+		texts <- body.Text
+	}))
+	defer chat.Close()
+	m.deploy("a", notifications("failure", "webhook", chat.URL))
+	m.finish(m.start(m.owner, "a"), &runnerv1.Outcome{Kind: &runnerv1.Outcome_Failure{Failure: fault.New("BAD", "<!channel> \u202eok").Proto()}})
+	m.has(sent(m, texts, 1)[0], "&lt;!channel&gt; ok")
+}

@@ -22,7 +22,8 @@ export const code = (text?: string): HTMLElement => h("code", "", text);
 
 export function problem(error: unknown): HTMLElement {
   const message = error instanceof Error ? error.message : String(error);
-  return set(h("p", "problem", message.charAt(0).toUpperCase() + message.slice(1)), { role: "alert" });
+  const beginsWithAddress = /^\S*@/.test(message);
+  return set(h("p", "problem", beginsWithAddress ? message : message.charAt(0).toUpperCase() + message.slice(1)), { role: "alert" });
 }
 
 export function failure({ code = "", message, hint, path, stack }: Failure): HTMLElement {

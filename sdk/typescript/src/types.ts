@@ -115,7 +115,7 @@ export type Actor = Readonly<
     }
   | { type: "workflow"; parent_run_id: string; parent_workflow_id: string; user_id: string }
   | { type: "webhook"; source: string }
-  | { type: "cron"; rule: string }
+  | { type: "cron"; rule: string; starter_ids?: string[] }
   | {
       type: "event";
       subscription_id: string;

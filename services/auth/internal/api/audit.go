@@ -43,8 +43,9 @@ func (s *Server) ListAuditEntries(ctx context.Context, req *authv1.ListAuditEntr
 		err := scan(&entry.Id, &at, &entry.Actor, &entry.Action, &entry.Target)
 		entry.Time = database.Timestamp(at)
 		return &entry, err
-	}, `SELECT id, at, actor, action, target FROM auth_audit WHERE org_id = $1 AND id < $2 ORDER BY id DESC LIMIT $3`,
-		access.From(ctx).GetOrgId(), database.IDsBefore(req.GetPageToken()), database.PageLimit(req.GetPageSize()))
+	}, `SELECT id, at, actor, action, target FROM auth_audit WHERE org_id = $1 AND id < $2
+		AND (action = $4 OR $4 = '') AND (actor = $5 OR $5 = '') ORDER BY id DESC LIMIT $3`,
+		access.From(ctx).GetOrgId(), database.IDsBefore(req.GetPageToken()), database.PageLimit(req.GetPageSize()), req.GetAction(), req.GetActor())
 	entries, next := database.Page(entries, req.GetPageSize(), (*authv1.AuditEntry).GetId)
 	return &authv1.ListAuditEntriesResponse{Entries: entries, NextPageToken: next}, err
 }

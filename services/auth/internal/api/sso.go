@@ -189,7 +189,7 @@ func (s *Server) saveSSO(ctx context.Context, tx database.Querier, next ssoSetti
 	if sameClient(old.Sso, next.Sso) && old.GetGroupsClaim() == next.GetGroupsClaim() {
 		err = tx.Exec(ctx, `UPDATE auth_person_sign_ins SET expires_at = created_at + $2 WHERE org_id = $1 AND expires_at > created_at + $2`,
 			next.org, next.GetLifetime().AsDuration().Microseconds())
-	} else {
+	} else if err = checkMayRepoint(ctx, tx, next.org); err == nil {
 		err = endAllSignIns(ctx, tx, next.org)
 	}
 	if err != nil {
@@ -201,6 +201,16 @@ func (s *Server) saveSSO(ctx context.Context, tx database.Querier, next ssoSetti
 	}
 	return tx.Exec(ctx, `INSERT INTO auth_sso (org_id, settings, secret_id) VALUES ($1, $2, $3)
 		ON CONFLICT (org_id) DO UPDATE SET settings = $2, secret_id = $3`, next.org, encoded, next.secretID)
+}
+
+// checkMayRepoint keeps an admin from naming a provider of their own, which could say that they are someone else.
+func checkMayRepoint(ctx context.Context, tx database.Querier, org string) error {
+	hasPeople, err := database.Column[bool](tx.Row(ctx, `SELECT EXISTS (SELECT 1 FROM auth_people WHERE org_id = $1)`, org))
+	if err != nil || !hasPeople || access.From(ctx).GetKey().GetRole() == apiv1.Role_ROLE_OWNER {
+		return err
+	}
+	return fault.New(fault.Forbidden, "once people have signed in, only an owner may change the issuer, the client ID or the groups claim").
+		WithHint("ask an owner, since that decides who is who")
 }
 
 func (s *Server) retireClientSecret(ctx context.Context, tx database.Querier, old ssoSettings) error {

@@ -85,6 +85,10 @@ func (c claims) identity(subject, groupsClaim string) (Identity, error) {
 		return Identity{}, fault.New(fault.Forbidden, "the identity provider gave no verified email address for you").
 			WithHint("verify your address there, or ask an admin to have it send the claims email and email_verified")
 	}
+	if strings.HasSuffix(c.text("iss"), "accounts.google.com") && c.text("hd") == "" && !strings.HasSuffix(email, "@gmail.com") {
+		return Identity{}, fault.New(fault.Forbidden, "Google does not manage %s, so it cannot say that the address is still yours", email).
+			WithHint("sign in with your organisation's Google account")
+	}
 	if subject == "" || len(subject) > maxSubjectBytes {
 		return Identity{}, fault.New(fault.ProviderError, "the identity provider's claim sub must have 1 to %d bytes", maxSubjectBytes)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -221,11 +222,15 @@ func (s *Server) ScheduleChild(ctx context.Context, req *runnerv1.ScheduleChildR
 	if err != nil {
 		return nil, err
 	}
+	starters, err := s.Store.Starters(ctx, maker)
+	if err != nil && !fault.Is(err, fault.Conflict) { // Most schedules lead to no question, so a deleted run must not stop one.
+		return nil, err
+	}
 	now := s.Now()
 	schedule := &store.Schedule{
 		ID: rpc.NewID(), OrgID: w.OrgID, WorkflowID: w.ID, Fingerprint: launch.Hash(maker.EnvironmentID, req.GetKey()), MakerID: maker.ID,
 		When: req.GetWhen(), Input: req.GetInputJson(), EnvironmentID: maker.EnvironmentID, Environment: maker.Environment,
-		NextAt: rule.First(now).UnixMicro(),
+		NextAt: rule.First(now).UnixMicro(), Starters: strings.Join(starters, " "),
 	}
 	// A workflow may schedule its own next run for ever, but not at a gallop.
 	if rule.First(now).Sub(now) < time.Minute/2 {

@@ -102,12 +102,12 @@ func (s *Server) AnswerAs(ctx context.Context, org string, by *authv1.KeyHolder,
 		if err := mayAnswer(g, by); err != nil {
 			return "", err
 		}
-		if answer, err = checkAnswer(g, req); err != nil || !question.IsApproval(g.Entry, g.GetInputJson()) {
-			return answer, err
+		if answer, err = checkAnswer(g, req); err != nil {
+			return "", err
 		}
-		action := "tool.deny"
-		if question.Approved(answer) {
-			action = "tool.approve"
+		action := auditAction(g, answer)
+		if action == "" {
+			return answer, nil
 		}
 		caller := access.Caller{Principal: &authv1.Principal{OrgId: org, Kind: &authv1.Principal_Key{Key: by}}}
 		_, err := authv1.NewAuditServiceClient(s.Auth).RecordAuditEntry(ctx, &authv1.RecordAuditEntryRequest{
@@ -116,6 +116,19 @@ func (s *Server) AnswerAs(ctx context.Context, org string, by *authv1.KeyHolder,
 		return answer, err
 	})
 	return answer, err
+}
+
+// auditAction is empty for a question that any member may answer, unless that approves a tool.
+func auditAction(g *store.Gate, answer string) string {
+	switch isApproval := question.IsApproval(g.Entry, g.GetInputJson()); {
+	case isApproval && question.Approved(answer):
+		return "tool.approve"
+	case isApproval:
+		return "tool.deny"
+	case len(g.GetAssignees()) > 0 || g.GetExcludeStarter():
+		return "question.answer"
+	}
+	return ""
 }
 
 func answerer(by *authv1.KeyHolder) store.Answerer {

@@ -76,7 +76,7 @@ func (s *Server) CreateSchedule(ctx context.Context, req *runnerv1.CreateSchedul
 	schedule := &store.Schedule{
 		ID: id, OrgID: w.OrgID, WorkflowID: w.ID, Fingerprint: id, MakerID: caller.GetKey().GetId(),
 		When: req.GetWhen(), Input: req.GetInputJson(), NextAt: rule.First(s.Now()).UnixMicro(),
-		EnvironmentID: env.ID, Environment: env.Name,
+		EnvironmentID: env.ID, Environment: env.Name, Starters: caller.GetKey().GetId() + " " + caller.GetKey().GetMakerId(),
 	}
 	if err := s.audit(ctx, "schedule.create", id); err != nil {
 		return nil, err

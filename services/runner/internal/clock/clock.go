@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
@@ -77,6 +78,9 @@ func (c *Clock) decide(ctx context.Context, s *store.Schedule, w *store.Workflow
 			Workflow: w, Version: v, Payloads: store.Payloads{Input: s.Input}, Depth: s.Depth, RequestID: requestID, Environment: env,
 			Trigger: launch.Object{"kind": "cron", "firedAt": at.UnixMilli(), "source": s.ID},
 			Actor:   launch.Object{"type": "cron", "rule": cmp.Or(s.When.GetCron(), s.When.GetRate(), s.When.GetAt())},
+		}
+		if starters := strings.Fields(s.Starters); len(starters) > 0 {
+			req.Actor["starter_ids"] = starters
 		}
 		runs = append(runs, launch.Triggered(ctx, req, s.Trigger(v.Descriptor), now))
 	}

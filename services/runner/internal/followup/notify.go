@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"unicode"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -39,16 +40,31 @@ func (w *Worker) notifyOfEnd(ctx context.Context, r *run.Run, f store.Followup) 
 	m := message{Notification: v.Descriptor.Notifications[i], event: event(r)}
 	m.ID, m.Link = r.ID+"-"+f.Target, w.link("runs", r.ID)
 	m.Subject = fmt.Sprintf("%s: run %s %s", r.Slug, r.ID, store.StatusName(r.Status))
-	m.Text = fill(m.Template, "{{workflow}}: run {{runId}} {{status}}. {{error}}", r, "{{link}}", m.Link)
+	m.Text = fill(m.Template, "{{workflow}}: run {{runId}} {{status}}. {{error}}", r, "{{link}}", m.Link, "{{error}}", m.quote(r.Error.GetMessage()))
 	m.Text = cmp.Or(m.Text, m.Subject) // Slack refuses an empty message.
 	m.event["text"] = m.Text
 	return w.send(ctx, r, f, m)
 }
 
+// quote readies a model's or an outsider's text. A chat's incoming webhook would show it as markup, and
+// the controls of direction could make any reader see other words than it has.
+func (m message) quote(text string) string {
+	text = strings.Map(func(r rune) rune {
+		if unicode.Is(unicode.Bidi_Control, r) {
+			return -1
+		}
+		return r
+	}, text)
+	if m.Channel == descriptor.Webhook {
+		return notify.Defuse(text)
+	}
+	return text
+}
+
 // fill fills a template, or else the standard one. more is further placeholders, each followed by its value.
 func fill(template, standard string, r *run.Run, more ...string) string {
 	values := append(more, "{{workflow}}", r.Slug, "{{runId}}", r.ID, "{{status}}", store.StatusName(r.Status),
-		"{{environment}}", r.Environment, "{{error}}", r.Error.GetMessage())
+		"{{environment}}", r.Environment, "{{error}}", "")
 	return strings.TrimSpace(strings.NewReplacer(values...).Replace(cmp.Or(template, standard)))
 }
 

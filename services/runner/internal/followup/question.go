@@ -72,10 +72,7 @@ func (w *Worker) questionMessage(ctx context.Context, r *run.Run, a store.Announ
 		m.Choice = &notify.Choice{RunID: r.ID, GateID: g.GetId(), Options: form.Options}
 	}
 
-	prompt, template := g.GetPrompt(), cmp.Or(m.Template, who+" asks:")
-	if m.Channel == descriptor.Webhook { // A chat's incoming webhook shows the text as markup.
-		prompt = notify.Defuse(prompt)
-	}
+	prompt, template := m.quote(g.GetPrompt()), cmp.Or(m.Template, who+" asks:")
 	if !strings.Contains(template, "{{prompt}}") {
 		template += "\n\n{{prompt}}"
 	}

@@ -28,6 +28,8 @@ UPDATE runner_releases SET number = version;
 ALTER TABLE runner_environments ADD COLUMN name TEXT NOT NULL DEFAULT '';
 CREATE INDEX runner_environments_by_org ON runner_environments (org_id);
 
+ALTER TABLE runner_schedules ADD COLUMN starters TEXT NOT NULL DEFAULT ''; -- the keys and people that led to it, with spaces between
+
 CREATE TABLE runner_protections (
   org_id         TEXT NOT NULL,
   environment_id TEXT NOT NULL, -- empty for the base

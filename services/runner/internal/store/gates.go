@@ -123,7 +123,7 @@ func (c *change) openGate(ctx context.Context, r *run.Run, entry string, g *Gate
 		g.ExpiresAt = g.GetExpireTime().AsTime().UnixMicro()
 	}
 	if g.GetExcludeStarter() {
-		if g.Starters, err = c.starters(ctx, r); err != nil {
+		if g.Starters, err = starters(ctx, c.Querier, r); err != nil {
 			return err
 		}
 	}

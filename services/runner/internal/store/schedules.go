@@ -25,16 +25,18 @@ type Schedule struct {
 	EnvironmentID, Environment string
 	Paused                     bool
 	NextAt                     int64
+	// Starters has the IDs of the keys and people that led to it, with spaces between.
+	Starters string
 	// Input may be large, so it is read only to fire the schedule.
 	Input string
 }
 
-const scheduleColumns = `id, org_id, workflow_id, fingerprint, run_id, depth, cron, rate, once, timezone, environment_id, environment, paused, next_at`
+const scheduleColumns = `id, org_id, workflow_id, fingerprint, run_id, depth, cron, rate, once, timezone, environment_id, environment, paused, next_at, starters`
 
 func (s *Schedule) fields() []any {
 	return []any{
 		&s.ID, &s.OrgID, &s.WorkflowID, &s.Fingerprint, &s.MakerID, &s.Depth, &s.When.Cron, &s.When.Rate, &s.When.At, &s.When.Timezone,
-		&s.EnvironmentID, &s.Environment, &s.Paused, &s.NextAt,
+		&s.EnvironmentID, &s.Environment, &s.Paused, &s.NextAt, &s.Starters,
 	}
 }
 

@@ -120,6 +120,20 @@ export declare type ListAuditEntriesRequest = Message<"trestle.auth.v1.ListAudit
    * @generated from field: string page_token = 2;
    */
   pageToken: string;
+
+  /**
+   * If set, only the entries with exactly this action.
+   *
+   * @generated from field: string action = 3;
+   */
+  action: string;
+
+  /**
+   * If set, only those with exactly this actor.
+   *
+   * @generated from field: string actor = 4;
+   */
+  actor: string;
 };
 
 /**
@@ -141,6 +155,20 @@ export declare type ListAuditEntriesRequestJson = {
    * @generated from field: string page_token = 2;
    */
   pageToken?: string;
+
+  /**
+   * If set, only the entries with exactly this action.
+   *
+   * @generated from field: string action = 3;
+   */
+  action?: string;
+
+  /**
+   * If set, only those with exactly this actor.
+   *
+   * @generated from field: string actor = 4;
+   */
+  actor?: string;
 };
 
 /**
