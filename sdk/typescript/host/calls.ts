@@ -92,7 +92,8 @@ export async function ask(call: Call, run?: Run): Promise<Reply> {
 /** The error of a reply that has one. */
 export function errorOf(reply: Reply): HostError {
   const { code = "", message = "", hint } = reply.error ?? {};
-  return new HostError(code, message, hint ? { hint } : undefined);
+  const data = { ...(hint ? { hint } : {}), ...(reply.error?.fatal ? { final: true } : {}) };
+  return new HostError(code, message, Object.keys(data).length > 0 ? data : undefined);
 }
 
 /** Makes a call that holds up the whole program. It returns undefined if the run is cancelled meanwhile. */

@@ -59,6 +59,6 @@ export function failureOf(thrown: unknown): Failure {
     message: messageOf(thrown) || "the program threw an empty string",
     hint: textField(field(thrown, "data"), "hint") || textField(thrown, "hint"),
     stack,
-    fatal: field(thrown, "fatal") === true,
+    fatal: field(thrown, "fatal") === true || (field(field(thrown, "data"), "final") === true && thrown instanceof HostError),
   };
 }

@@ -18,9 +18,9 @@ export const effects: Rule = ['"write"', (v) => v === "write"];
 export const positive: Rule = ["a whole number of at least 1", (v) => Number.isSafeInteger(v) && (v as number) >= 1];
 export const callable: Rule = ["a function", (v) => typeof v === "function"];
 
-/** A VALIDATION error. */
+/** A VALIDATION error, which another try could only repeat. */
 export function invalid(message: string, hint?: string): HostError {
-  return new HostError("VALIDATION", message, hint === undefined ? undefined : { hint });
+  return new HostError("VALIDATION", message, hint === undefined ? { final: true } : { hint, final: true });
 }
 
 /** Throws unless `value` keeps the rule. */

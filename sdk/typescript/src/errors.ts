@@ -1,6 +1,8 @@
 /** More about a failure. `hint` names the fix. */
 export interface HostErrorData {
   hint?: string;
+  /** Another try could only repeat it, or a person chose it, so neither a step, a slot nor the run makes one. */
+  final?: boolean;
   [key: string]: unknown;
 }
 
@@ -44,4 +46,9 @@ export function isRunFatal(error: unknown): boolean {
   if (typeof error !== "object" || error === null) return false;
   const { fatal, code } = error as { fatal?: unknown; code?: unknown };
   return fatal === true || (typeof code === "string" && RUN_FATAL_CODES.has(code));
+}
+
+/** Whether `error` ends the tries of a step, a slot and the run. Unlike a fatal one, it may leave the rest of a `parallel()` to go on. */
+export function isFinal(error: unknown): boolean {
+  return isRunFatal(error) || (error instanceof HostError && error.data?.final === true);
 }

@@ -1,5 +1,5 @@
 import { callable, check, checkArity, checkOptions, effects, text } from "./check.js";
-import { HostError, isRunFatal } from "./errors.js";
+import { HostError, isFinal } from "./errors.js";
 import { call, runFresh, type StepOutcome } from "./host.js";
 import { fromJson, toJson, write, type Written } from "./json.js";
 import { describeThrown, rebuildThrown, type Thrown } from "./thrown.js";
@@ -14,6 +14,7 @@ function resultOf(name: string, value: unknown): Written | undefined {
   if (written.json.length <= MAX_BYTES) return written;
   throw new HostError("LIMIT_EXCEEDED", `the result of step("${name}") is over the limit of 25 MiB of JSON`, {
     hint: "write it to a file in the workspace, and return the path",
+    final: true,
   });
 }
 
@@ -40,7 +41,7 @@ export const step: StepFunction = async function <T>(name: string, fn: (current:
       return { json: result?.json ?? "", threw: false };
     } catch (thrown) {
       // Work that has succeeded is not done again because its result cannot be kept.
-      return { json: toJson("what a step threw", describeThrown(thrown)), threw: true, fatal: returned || isRunFatal(thrown) };
+      return { json: toJson("what a step threw", describeThrown(thrown)), threw: true, fatal: returned || isFinal(thrown) };
     }
   }, settings);
   if (threw) throw rebuildThrown(JSON.parse(json) as Thrown);

@@ -1,6 +1,7 @@
 // A Standard Schema, such as Zod's, in the place of a JSON Schema of agent().
 
 import { invalid, isInstance } from "./check.js";
+import { HostError } from "./errors.js";
 import { toJsonSchema, validate, validates } from "./define/schema.js";
 import type { JsonSchema, ToolDef } from "./types.js";
 
@@ -32,6 +33,6 @@ export function jsonSchemaOf(what: string, schema: unknown): JsonSchema {
 /** The value with the validator's defaults and transforms. If it does not fit, the error opens with `refusal`. */
 export async function parse(validator: unknown, value: unknown, refusal: string): Promise<unknown> {
   const outcome = await validate(validator, value);
-  if (outcome.problem !== undefined) throw invalid(`${refusal}: ${outcome.problem}`);
+  if (outcome.problem !== undefined) throw new HostError("VALIDATION", `${refusal}: ${outcome.problem}`);
   return outcome.value;
 }

@@ -12,6 +12,7 @@ import (
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/agent/prompt"
+	"github.com/trestle-run/trestle/worker/internal/doubt"
 	"github.com/trestle-run/trestle/worker/internal/failure"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
@@ -23,7 +24,7 @@ import (
 const maxRunning = 1000
 
 var programErrors = toolcall.Errors{UnknownTool: fault.NotFound, Failed: "TOOL_ERROR", OutcomeUnknown: failure.Error{
-	Code: "CALL_CUT_OFF", Message: "This call was interrupted by a restart, and its outcome is unknown. " +
+	Code: "CALL_CUT_OFF", Message: "This call was interrupted, and its outcome is unknown. " +
 		"Your files are as they were last recorded, but it may have had effects elsewhere. Check, and repeat it if it is still needed.",
 }}
 
@@ -121,6 +122,9 @@ func (a *Agent) Answer(ctx context.Context) (*hostv1.Reply, error) {
 		a.team.Taint.AgentEnded(a.Dirs...)
 	}
 	return entry.Do(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
+		if err := a.confirmAfresh(ctx); err != nil {
+			return nil, err
+		}
 		disconnect, err := a.connect(ctx)
 		if err != nil {
 			entry.KeepSteps()
@@ -143,6 +147,20 @@ func (a *Agent) Answer(ctx context.Context) (*hostv1.Reply, error) {
 		}
 		return &hostv1.Reply{Kind: &hostv1.Reply_Text{Text: a.answer.GetText()}}, err
 	})
+}
+
+// confirmAfresh asks a person before an automatic retry starts an agent over that had written.
+func (a *Agent) confirmAfresh(ctx context.Context) error {
+	entry := a.log.Entry
+	write, wrote := entry.WroteInEarlierTry()
+	if !wrote || entry.Past() != nil {
+		return nil
+	}
+	if err := a.team.Doubts.Ask(ctx, doubt.StartsAfresh(a.label, write)); err != nil {
+		return err
+	}
+	entry.ForgetWrites()
+	return nil
 }
 
 // run drives the agent to its answer, from its last recorded step.

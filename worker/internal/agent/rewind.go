@@ -103,7 +103,13 @@ func newest(list []*journalv1.Checkpoint, c *journalv1.Checkpoint) []*journalv1.
 // If its files cannot be had, a person may have it start afresh.
 func (a *Agent) rewind(ctx context.Context) error {
 	stops := a.stops(a.log.Entry.Past())
-	ask := func(why error) error { return a.team.Doubts.Ask(ctx, doubt.FilesLost(a.log.Entry, a.label, why)) }
+	ask := func(why error) error {
+		err := a.team.Doubts.Ask(ctx, doubt.FilesLost(a.log.Entry, a.label, why))
+		if err == nil {
+			a.log.Entry.ForgetWrites()
+		}
+		return err
+	}
 	afresh := func(why error) error {
 		a.log.Entry.Forget(why.Error())
 		a.log.Files = new(toolcall.AgentFiles)

@@ -15,6 +15,7 @@ import (
 	"github.com/trestle-run/trestle/internal/llm/modelscript"
 	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/packages"
 	"github.com/trestle-run/trestle/worker/internal/report"
@@ -40,7 +41,7 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 	if err != nil {
 		return nil, err
 	}
-	if err := a.loadJournal(wanted, env); err != nil {
+	if err := a.loadJournal(wanted, d, env); err != nil {
 		return nil, err
 	}
 	if err := a.takeProcess(wanted, d, env); err != nil {
@@ -137,9 +138,11 @@ func (a *attempt) placePackage(ctx context.Context) error {
 	}))
 }
 
-func (a *attempt) loadJournal(ctx context.Context, env *environment) (err error) {
+func (a *attempt) loadJournal(ctx context.Context, d *descriptor.Descriptor, env *environment) (err error) {
 	config := journal.Config{
 		Client: a.Journals, Length: a.assignment.GetJournalLength(), Mask: a.mask, Log: a.reporter, Secrets: env.secrets,
+		RunID: a.assignment.GetRunId(), Retry: a.assignment.GetRetry(), Retries: a.assignment.GetRetries(),
+		MaxAttempts: d.Retry.MaxAttempts, Repeatable: d.Repeatable.Covers,
 		Key: func() (key []byte, err error) {
 			err = a.Retry(ctx, func() error {
 				response, err := a.Credentials.GetRecordingKey(ctx, &authv1.GetRecordingKeyRequest{})
@@ -148,9 +151,6 @@ func (a *attempt) loadJournal(ctx context.Context, env *environment) (err error)
 			})
 			return key, err
 		},
-	}
-	if !a.assignment.GetDeclarative() {
-		config.RunID, config.Retry, config.Retries = a.assignment.GetRunId(), a.assignment.GetRetry(), a.assignment.GetRetries()
 	}
 	if a.journal, err = journal.Load(ctx, config); err != nil {
 		return a.Observe(err)

@@ -89,6 +89,7 @@ func (t *turn) run(ctx context.Context, message json.RawMessage, o agent.Opening
 	}
 	calls := &t.talk.Calls
 	calls.Caller, calls.Errors, calls.Reserve, calls.Fan = t.Path, toolErrors, t.rt.Branches.Proceed, t.rt.Branches.Fan
+	calls.Guard = t.rt.TimedWrites
 	if o.Parent == nil {
 		calls.Pauses = t.rt.pauses
 	}

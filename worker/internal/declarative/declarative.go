@@ -71,7 +71,8 @@ type Walk func(ctx context.Context, rt *Runtime, input json.RawMessage) (json.Ra
 // Runtime serves one attempt.
 type Runtime struct {
 	Config
-	Branches *branches.Group
+	Branches    *branches.Group
+	TimedWrites *TimedWrites
 	// alive ends with the attempt, and not with a branch.
 	alive   context.Context
 	pauses  *toolcall.Pauses
@@ -96,7 +97,7 @@ func New(c Config) *Runtime {
 
 // Run returns the attempt's outcome. An error is no fault of the workflow's.
 func (rt *Runtime) Run(ctx context.Context, walk Walk) (*runnerv1.Outcome, error) {
-	rt.alive = ctx
+	rt.alive, rt.TimedWrites = ctx, newTimedWrites(rt.Team.Journal)
 	unparked, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	rt.Branches = branches.New(branches.Config{

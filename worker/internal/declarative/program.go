@@ -65,9 +65,9 @@ func (rt *Runtime) AskProgram(ctx context.Context, operation, scope string, req 
 		return nil, err
 	case len(result.GetText()) > MaxValueBytes:
 		resp.Error = failure.New(fault.LimitExceeded, "the result is %d bytes of JSON, and the limit is 25 MiB", len(result.GetText())).
-			WithHint("write it to a file in the workspace, and return the path")
+			WithHint("write it to a file in the workspace, and return the path").AsFatal()
 	case jsonsize.Of([]byte(result.GetText())).Depth > MaxValueDepth+1: // The value lies in an object.
-		resp.Error = TooDeep("the result is")
+		resp.Error = TooDeep("the result is").AsFatal()
 	case json.Unmarshal([]byte(result.GetText()), resp) != nil:
 		return nil, node.Violation("a result that is not JSON")
 	}

@@ -40,7 +40,7 @@ func (rt *Runtime) RunTool(ctx context.Context, n ToolNode, input json.RawMessag
 	}
 	executor := toolcall.Executor{
 		Caller: n.Path, IfCutOff: toolcall.AskPerson, Errors: toolErrors,
-		Mask: rt.Team.Mask, Reserve: rt.Branches.TakeSeat, Pauses: rt.pauses, Review: rt.Team.Review,
+		Mask: rt.Team.Mask, Reserve: rt.Branches.TakeSeat, Pauses: rt.pauses, Review: rt.Team.Review, Guard: rt.TimedWrites,
 	}
 	o, err := executor.Run(ctx, &toolcall.Call{Tool: tool, Input: input, Record: rt.callRecord(n.Scope, string(rt.Mask(input)))})
 	switch {

@@ -7,7 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"strings"
+	"slices"
 	"sync"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -17,9 +17,6 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 )
 
-// maxListed is how many effects a question names.
-const maxListed = 10
-
 // Question is one doubt.
 type Question struct {
 	// key is the same for all questions of a kind, so that they can be answered in bulk.
@@ -28,13 +25,15 @@ type Question struct {
 	id string
 	// situation is one or more sentences, and goOn the answer that lets the run go on.
 	situation, request, goOn string
+	// orElse is a second such answer, if there is one.
+	orElse string
 }
 
 // CutOff asks about calls that had started, and did not end.
 func CutOff(starts []journal.Recorded) Question {
 	return Question{
 		key: "outcome-unknown", id: lastPosition(starts), goOn: "retry", request: "Do it again, or fail the run?",
-		situation: "A restart cut this off, and it may or may not have had its effect: " + list(starts) + ".",
+		situation: "This was cut off, and it may or may not have had its effect: " + list(starts) + ".",
 	}
 }
 
@@ -42,7 +41,7 @@ func CutOff(starts []journal.Recorded) Question {
 func NotRecorded(starts []journal.Recorded) Question {
 	return Question{
 		key: "not-recorded", id: lastPosition(starts), goOn: "retry", request: "Start the program again, or fail the run?",
-		situation: "Before it was restarted, the program did this, which is not recorded and would happen again: " + list(starts) + ".",
+		situation: "In an earlier attempt the program did this, which is not recorded and would happen again: " + list(starts) + ".",
 	}
 }
 
@@ -64,11 +63,29 @@ func FilesLost(entry *journal.Entry, label string, why error) Question {
 
 // Diverged asks about a write that takes the place of a recorded one.
 func Diverged(entry *journal.Entry, now, before string) Question {
-	situation := fmt.Sprintf("After a restart the program wants to do %s, where before it did %s.", now, before)
+	situation := fmt.Sprintf("The program now wants to do %s, where in an earlier attempt it did %s.", now, before)
 	if now == before {
-		situation = fmt.Sprintf("After a restart the program wants to do %s, which it did before with other contents.", now)
+		situation = fmt.Sprintf("The program now wants to do %s, which it did in an earlier attempt with other contents.", now)
 	}
 	return Question{key: "diverged", id: entry.Key(), goOn: "continue", request: "Let it go on, or fail the run?", situation: situation}
+}
+
+// Recovered asks about failures that the program had gone on from.
+func Recovered(recoveries []journal.Recovery) Question {
+	return Question{
+		key: "recovered", id: fmt.Sprint(recoveries[len(recoveries)-1].Position), goOn: journal.AnswerRedo, orElse: journal.AnswerKeep,
+		request: "Do it again, keep the failure and go on, or fail the run?",
+		situation: "This failed, and the program went on from it: " + journal.List(recoveries) +
+			". If what followed took its place, doing it again gives both their effect.",
+	}
+}
+
+// StartsAfresh asks about an agent that an automatic retry cannot resume, and that had written.
+func StartsAfresh(agent string, write journal.Recorded) Question {
+	return Question{
+		key: "starts-afresh", id: fmt.Sprint(write.Position), goOn: "retry", request: "Run it again, or fail the run?",
+		situation: fmt.Sprintf("%s has to start afresh, and may repeat what it did in an earlier try, such as %s.", agent, write.GetStarted().GetLabel()),
+	}
 }
 
 func lastPosition(starts []journal.Recorded) string {
@@ -77,13 +94,10 @@ func lastPosition(starts []journal.Recorded) string {
 
 func list(starts []journal.Recorded) string {
 	var labels []string
-	for _, start := range starts[:min(len(starts), maxListed)] {
+	for _, start := range starts {
 		labels = append(labels, start.GetStarted().GetLabel())
 	}
-	if len(starts) > maxListed {
-		labels = append(labels, fmt.Sprintf("and %d more", len(starts)-maxListed))
-	}
-	return strings.Join(labels, "; ")
+	return journal.List(labels)
 }
 
 // Asker serves one attempt. Set its fields before use. It is safe for concurrent use.
@@ -101,8 +115,17 @@ type Asker struct {
 
 // Ask returns nil if the run may go on. Otherwise the doubt stays open.
 func (a *Asker) Ask(ctx context.Context, q Question) error {
-	resolve := a.Open()
-	form := question.Form{Kind: question.Choice, Options: []string{q.goOn, "fail"}, AllowOther: new(false)}
+	_, err := a.Choose(ctx, q)
+	return err
+}
+
+// Choose is Ask that also returns the answer.
+func (a *Asker) Choose(ctx context.Context, q Question) (string, error) {
+	resolve, goOn := a.Open(), []string{q.goOn}
+	if q.orElse != "" {
+		goOn = append(goOn, q.orElse)
+	}
+	form := question.Form{Kind: question.Choice, Options: slices.Concat(goOn, []string{"fail"}), AllowOther: new(false)}
 	answer, err := a.Person(ctx, &runnerv1.AskRequest{
 		Entry: "doubt " + journal.Hash(q.key, q.id), Key: q.key, Prompt: q.situation + " " + q.request, InputJson: string(jsonvalue.Encode(form)),
 	})
@@ -110,7 +133,7 @@ func (a *Asker) Ask(ctx context.Context, q Question) error {
 	if err == nil {
 		err = json.Unmarshal([]byte(answer), &given)
 	}
-	if err == nil && given.Value != q.goOn {
+	if err == nil && !slices.Contains(goOn, given.Value) {
 		err = fault.New(fault.OutcomeUnknown, "%s A person chose to fail the run.", q.situation).
 			WithHint("check what happened there; `trestle runs retry` goes on from this point")
 	}
@@ -119,7 +142,7 @@ func (a *Asker) Ask(ctx context.Context, q Question) error {
 	} else if ctx.Err() == nil {
 		a.Fail(err)
 	}
-	return err
+	return given.Value, err
 }
 
 // Open notes a doubt that may lead to a question.

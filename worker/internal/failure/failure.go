@@ -41,6 +41,21 @@ func (e *Error) WithHint(text string) *Error {
 	return e
 }
 
+// AsFatal says that no try may follow.
+func (e *Error) AsFatal() *Error {
+	e.Fatal = true
+	return e
+}
+
+// Proto returns any error as a program gets it.
+func Proto(err error) *apiv1.Error {
+	message := fault.From(err).Proto()
+	if own, ok := errors.AsType[*Error](err); ok {
+		message.Fatal = own.Fatal
+	}
+	return message
+}
+
 // Proto returns e as a run's outcome and events hold it.
 func (e *Error) Proto() *apiv1.Error {
 	message := fault.From(e).Proto()

@@ -33,6 +33,9 @@ func (w *walker) retrying(ctx context.Context, policy tries.Policy, n *definitio
 	state := lastTry(e)
 	p.acrossTries = cmp.Or(p.acrossTries, e.ID())
 	timedOut := failure.New("slot.timeout", "%s", policy.TimedOut()).WithHint("give the slot a longer timeout, or more retries")
+	if w.TimedWrites.RerunsWithin(p.path) { // The wait for a person must not use up the try's time.
+		state.Deadline = time.Time{}
+	}
 	for !state.TimedOut {
 		if err := w.backOff(ctx, policy, state); err != nil {
 			return nil, err
@@ -52,7 +55,8 @@ func (w *walker) retrying(ctx context.Context, policy tries.Policy, n *definitio
 		if ended.StillRunning {
 			w.Team.Emit(policy.StillRunning(number))
 		}
-		isLast := number > policy.Retries
+		overlaps := ended.StillRunning && w.TimedWrites.CutOffWithin(p.path) // Two writes must not.
+		isLast := number > policy.Retries || ended.IsLast || overlaps
 		switch {
 		case ctx.Err() != nil:
 			return nil, cmp.Or(context.Cause(ctx), ended.Err)
@@ -63,6 +67,7 @@ func (w *walker) retrying(ctx context.Context, policy tries.Policy, n *definitio
 		}
 		state = facts.Try{Round: state.Round + 1, Failed: number, Next: time.Now().Add(policy.Backoff(number)), TimedOut: isLast}
 		if !isLast {
+			w.TimedWrites.Release(p.path)
 			w.Team.Emit(policy.Failed(number, w.Team.Mask.Text(why.Message)))
 		}
 		e.RecordForThisRun(facts.Fact{Try: &state})

@@ -10,6 +10,7 @@ import (
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/worker/internal/failure"
 )
 
 // stillTimeout bounds the wait for a program that does not go quiet.
@@ -60,15 +61,14 @@ func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.R
 			e.raiseFloor(e.floor)
 			return nil, err
 		}
-		reply = &hostv1.Reply{Kind: &hostv1.Reply_Error{Error: fault.From(err).Proto()}}
+		reply = &hostv1.Reply{Kind: &hostv1.Reply_Error{Error: failure.Proto(err)}}
 	}
-	omit := runnerv1.Omit_OMIT_UNSPECIFIED
-	if reply.GetError() != nil || reply.GetThrownJson() != "" {
+	failed := reply.GetError() != nil || reply.GetThrownJson() != ""
+	if failed {
 		e.journal.mask.Pass(reply) // So that the program gets the same in every attempt.
-		omit = e.omit
 	}
 	e.journal.mu.Lock()
-	end := &journalv1.End{Reply: reply, Floor: max(e.floor, e.journal.floor), Outcome: e.outcome}
+	end := &journalv1.End{Reply: reply, Floor: max(e.floor, e.journal.floor), Outcome: e.outcome, Resumable: failed && e.resumable}
 	e.journal.mu.Unlock()
 	// Whatever follows from an answer is stored after it, so one that costs nothing to get again need not wait.
 	urgent := !isReading(e.begin.GetKind()) && (e.begin.GetKind() != Request || !e.outcome.GetAgain())
@@ -76,7 +76,7 @@ func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.R
 	if e.outcome.GetAgain() || e.outcome.GetTooLarge() {
 		kept = &journalv1.End{Floor: end.GetFloor(), Outcome: e.outcome}
 	}
-	position, stored := e.add(&journalv1.Record{Kind: &journalv1.Record_End{End: kept}, Checkpoint: e.checkpoint}, omit, urgent)
+	position, stored := e.add(&journalv1.Record{Kind: &journalv1.Record_End{End: kept}, Checkpoint: e.checkpoint}, runnerv1.Omit_OMIT_UNSPECIFIED, urgent)
 	if urgent {
 		if err := stored(ctx); err != nil {
 			return nil, err

@@ -22,6 +22,8 @@ const (
 
 func isEffect(kind string) bool { return kind == Request || kind == Command }
 
+func isChild(kind string) bool { return strings.HasPrefix(kind, "workflows.") }
+
 // HasRoom reports whether something of a kind that the program did not ask to keep may still be recorded.
 func (j *Journal) HasRoom(kind string) bool {
 	j.mu.Lock()
@@ -43,6 +45,9 @@ func isReading(kind string) bool { return kind == Timer || kind == Fresh || kind
 // Start records that the call is about to have its effect.
 func (e *Entry) Start(started *journalv1.Started, urgent bool) Stored {
 	e.journal.mask.Pass(started)
+	if started.GetWrite() {
+		e.NoteWrite(started.GetLabel())
+	}
 	_, stored := e.add(&journalv1.Record{Kind: &journalv1.Record_Started{Started: started}}, runnerv1.Omit_OMIT_UNSPECIFIED, urgent)
 	return stored
 }
@@ -126,6 +131,8 @@ func (j *Journal) Doubts() (cutOff, lost []Recorded) {
 	for _, past := range j.past {
 		started, last := startOf(past), past[len(past)-1]
 		switch {
+		case kindOf(past) == KindTimedWrite && isUnfinished(past):
+			cutOff = append(cutOff, started)
 		case !isEffect(past[0].GetBegin().GetKind()) && past[0].GetBegin().GetKind() != Step:
 		case isCutOff(past) && started.GetStarted().GetAsks():
 			cutOff = append(cutOff, started)

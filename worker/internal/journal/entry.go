@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
-	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/worker/internal/journal/canonical"
 	"github.com/trestle-run/trestle/worker/internal/report"
 )
@@ -39,8 +39,12 @@ const (
 	KindFailures = "failures"
 	// KindUnrecorded holds the effects that could not be recorded.
 	KindUnrecorded = "unrecorded"
-	kindRetry      = "retry"
-	kindBackoff    = "backoff"
+	// KindTimedWrite marks a tool of a declarative workflow that runs under a slot's timeout.
+	KindTimedWrite = "timed-write"
+	// kindWrote says that an agent has had an effect outside the run.
+	kindWrote   = "wrote"
+	kindRetry   = "retry"
+	kindBackoff = "backoff"
 )
 
 // Call is what identifies a call.
@@ -75,6 +79,9 @@ type Entry struct {
 	outcome    *journalv1.Outcome
 	// whyAfresh is what a notice will say if the call executes although it was recorded.
 	whyAfresh string
+	// enclosing is the open call that this one lies in. An agent has wrote; see NoteWrite.
+	enclosing, wrote *Entry
+	hasWritten       atomic.Bool
 
 	// The journal's lock guards these.
 	past  []Recorded
@@ -84,7 +91,7 @@ type Entry struct {
 	// explained says that the caller chose to start afresh, so no stale entry is the reason.
 	explained bool
 	floor     int64
-	omit      runnerv1.Omit
+	resumable bool
 }
 
 // Open returns a call's entry, which must then be given to Do, or closed. Call
@@ -96,7 +103,7 @@ func (j *Journal) Open(call Call) *Entry {
 	scope := Hash(call.Scope)
 	e := &Entry{
 		journal: j, base: Hash(call.Kind, scope, string(encoded), call.Digest),
-		label: cmp.Or(call.Label, call.Kind+"()"), omit: runnerv1.Omit_OMIT_ENTRY,
+		label: cmp.Or(call.Label, call.Kind+"()"),
 	}
 	e.ticket.exempt = call.Blocking
 	enclosingKey, _, _ := strings.Cut(call.Scope, "/")
@@ -109,8 +116,12 @@ func (j *Journal) Open(call Call) *Entry {
 	}
 	e.key = fmt.Sprintf("%s-%d", e.base, e.number)
 	e.begin = j.newBegin(call.Kind, scope, ownerOf(call.Scope))
-	if enclosing := j.open[enclosingKey]; enclosing != nil {
-		e.ticket.parent = &enclosing.ticket
+	e.begin.Path, e.begin.MadeAfter = call.Scope, new(j.length)
+	if call.Kind == Agent || isChild(call.Kind) {
+		e.begin.Label = j.mask.Text(call.Label)
+	}
+	if e.enclosing = j.open[enclosingKey]; e.enclosing != nil {
+		e.ticket.parent = &e.enclosing.ticket
 	}
 	j.open[e.key] = e
 	j.claim(e)
@@ -119,6 +130,9 @@ func (j *Journal) Open(call Call) *Entry {
 	}
 	j.mu.Unlock()
 
+	if call.Kind == Agent {
+		e.wrote = j.Named(kindWrote, e.key)
+	}
 	j.turns.arrive(&e.ticket, e.past)
 	return e
 }
@@ -190,8 +204,10 @@ func (e *Entry) Describe(number uint32, instructions []string) {
 }
 
 // Scope names a place within this execution of the call.
-func (e *Entry) Scope(parts ...string) string {
-	return e.key + "/" + Hash(append(parts, e.begin.GetNonce())...)
+func (e *Entry) Scope(parts ...string) string { return scopeIn(e.key, e.begin, parts...) }
+
+func scopeIn(key string, begin *journalv1.Begin, parts ...string) string {
+	return key + "/" + Hash(append(parts, begin.GetNonce())...)
 }
 
 // Forget has the call execute afresh, and says why if there is a reason.
@@ -205,7 +221,9 @@ func (e *Entry) Forget(why string) {
 // restart drops what was recorded. The entry's next record voids it for later attempts too.
 func (e *Entry) restart(why string) {
 	e.past, e.whyAfresh = nil, why
-	e.begin, e.begun = e.journal.newBegin(e.begin.GetKind(), e.begin.GetScope(), e.begin.GetOwner()), false
+	before := e.begin
+	e.begin, e.begun = e.journal.newBegin(before.GetKind(), before.GetScope(), before.GetOwner()), false
+	e.begin.Path, e.begin.MadeAfter, e.begin.Label = before.GetPath(), before.MadeAfter, before.GetLabel()
 }
 
 // Close ends the entry's part in the order of answers. Do does it too.

@@ -53,6 +53,15 @@ type Journal struct {
 	sealer
 	// horizon is the last position that earlier attempts wrote, and inherited the last that a person's retry took over.
 	horizon, inherited int64
+	// retried is the last position before the latest automatic retry.
+	retried int64
+	// accepted holds the positions of the failures that a person has chosen to keep, and
+	// waived those of the writes that the program may now leave out.
+	accepted, waived map[int64]bool
+	// recoveries await a person's answer, which goes in the entry with the name answerName.
+	recoveries []Recovery
+	answerName string
+	repeatable func(host string, port uint16) bool
 	// numbers holds, by base, the numbers of the equal calls that a retry has kept.
 	numbers map[string][]int
 	// redone holds the keys of the calls that a retry makes again.

@@ -24,11 +24,15 @@ type Config struct {
 	Key func() ([]byte, error)
 	// Secrets are the run's, by name.
 	Secrets map[string]string
-	// RunID names the run. Retry says that it is a program which a person has retried,
+	// RunID names the run. Retry says that a person has retried it,
 	// and Retries counts the times that its descriptor has since.
 	RunID   string
 	Retry   bool
 	Retries uint32
+	// MaxAttempts is the descriptor's, and 0 if it is not known.
+	MaxAttempts uint32
+	// Repeatable, if set, reports whether the descriptor lets what goes to a host happen twice.
+	Repeatable func(host string, port uint16) bool
 }
 
 // keyed is a record with the key of its entry.
@@ -45,19 +49,23 @@ func Load(ctx context.Context, c Config) (*Journal, error) {
 		past:  map[string][]Recorded{}, unclaimed: map[group]int{},
 		writes: map[group]map[string]Recorded{}, cutOffIn: map[string][]string{}, nextResponse: map[string]string{},
 		redone: map[string]bool{}, counts: map[string]int{}, open: map[string]*Entry{}, blind: map[string][]*Entry{},
+		accepted: map[int64]bool{}, waived: map[int64]bool{}, repeatable: c.Repeatable,
+	}
+	if j.repeatable == nil {
+		j.repeatable = func(string, uint16) bool { return false }
 	}
 	records, err := j.fetch(ctx, c.Client)
 	if err != nil {
 		return nil, err
 	}
 	if c.Retry {
-		records = j.inherit(records, c.RunID, true)
+		records = j.inherit(records, retry{name: c.RunID, byPerson: true})
 	}
 	for n := range c.Retries {
 		// A retry whose attempts all crashed before they recorded anything has left no border.
 		name := fmt.Sprint(c.RunID, " ", n+1)
 		if n+1 == c.Retries || borderOf(records, name) >= 0 {
-			records = j.inherit(records, name, false)
+			records = j.inherit(records, retry{name: name, isLast: n+2 == c.MaxAttempts})
 		}
 	}
 	j.index(records)
@@ -115,6 +123,9 @@ func (j *Journal) index(records []keyed) {
 		if r.GetBegin() != nil {
 			j.past[r.key] = []Recorded{r.Recorded}
 		} else if past != nil && past[0].GetSpoiled() == "" { // What follows an unreadable record is of no use without it.
+			if endOf(past) != nil { // An earlier retry went on from before this failure.
+				past = past[:len(past)-1]
+			}
 			j.past[r.key] = append(past, r.Recorded)
 		}
 	}
@@ -142,13 +153,26 @@ func (j *Journal) survey() {
 		}
 		j.cutOffIn[begin.GetOwner()] = cutOff
 		isWrite := end != nil && isEffect(begin.GetKind()) && started.GetStarted().GetWrite() && !end.GetOutcome().GetAgain()
-		if isWrite && started.Position > j.inherited && started.Position >= dismissed[similar] {
+		if isWrite && !j.waived[past[0].Position] && started.Position > j.inherited && started.Position >= dismissed[similar] {
 			if j.writes[similar] == nil {
 				j.writes[similar] = map[string]Recorded{}
 			}
 			j.writes[similar][key] = started
 		}
 	}
+}
+
+func kindOf(past []Recorded) string { return past[0].GetBegin().GetKind() }
+
+func lastOf(past []Recorded) Recorded { return past[len(past)-1] }
+
+// endOf is nil for a call that has not ended.
+func endOf(past []Recorded) *journalv1.End { return lastOf(past).GetEnd() }
+
+// threw reports whether the program got an error for a call.
+func threw(past []Recorded) bool {
+	reply := endOf(past).GetReply()
+	return reply.GetError() != nil || reply.GetThrownJson() != ""
 }
 
 // startOf returns the last record of an entry's start, whose Record is nil if there is none.

@@ -14,8 +14,8 @@ import (
 // maxRecordBytes leaves room for the Begin under the runner's limit of 32 MiB.
 const maxRecordBytes = 31 << 20
 
-// ErrStartOver ends an attempt that a person has let go on, but whose files are half restored. That is no crash.
-var ErrStartOver = fault.New(fault.Cancelled, "the run starts over, without a checkpoint that could not be restored")
+// ErrStartOver ends an attempt that a person has let go on, but whose files or journal no longer fit that. That is no crash.
+var ErrStartOver = fault.New(fault.Cancelled, "the run starts over, to do again what a person has allowed")
 
 // noWait is the Stored of a record that is left out.
 func noWait(context.Context) error { return nil }
@@ -162,7 +162,7 @@ func (e *Entry) Remembered() (string, bool) {
 func (e *Entry) EndWith(checkpoint *journalv1.Checkpoint) { e.checkpoint = checkpoint }
 
 // KeepSteps says that if the call now fails, a retry should go on from its last step.
-func (e *Entry) KeepSteps() { e.omit = runnerv1.Omit_OMIT_RECORD }
+func (e *Entry) KeepSteps() { e.resumable = true }
 
 // ChangedFiles keeps the agents that are called after this one's end from using
 // what was recorded before the attempt in which it started afresh.

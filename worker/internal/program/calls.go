@@ -8,6 +8,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/panics"
+	"github.com/trestle-run/trestle/worker/internal/failure"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/tries"
@@ -85,7 +86,11 @@ func unrecorded[Args any](execute func(context.Context, Args) (*hostv1.Reply, er
 	return func(ctx context.Context) (*hostv1.Reply, error) { return execute(ctx, args) }
 }
 
+// refuse fails a call before it has begun. Another try could only repeat its bad arguments.
 func refuse(err error) work {
+	if fault.Is(err, fault.Validation) {
+		err = failure.Of(err).AsFatal()
+	}
 	return func(context.Context) (*hostv1.Reply, error) { return nil, err }
 }
 
@@ -149,7 +154,10 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 			if try.Failed() {
 				err = tries.ErrEnded
 			}
-			reply = &hostv1.Reply{Kind: &hostv1.Reply_Error{Error: fault.From(err).Proto()}}
+			reply = &hostv1.Reply{Kind: &hostv1.Reply_Error{Error: failure.Proto(err)}}
+		}
+		if call.GetWorkflow() != nil && reply.GetError().GetFatal() {
+			try.MakeLast() // The next would start the child anew, even if the program catches this.
 		}
 		// Cancel rejects all the program's calls, and must be the first it hears of that.
 		if serving.Err() != nil {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,10 +14,14 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
+	"github.com/trestle-run/trestle/worker/internal/failure"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/tries"
 	"github.com/trestle-run/trestle/worker/internal/wait"
 )
+
+// finalCodes are those after which the runner does not retry a child, and so neither may its parent.
+var finalCodes = []string{fault.BudgetExceeded, fault.OutcomeUnknown, fault.LimitExceeded}
 
 // workflow serves workflows.call, run and schedule.
 func (p *Program) workflow(call *hostv1.Call) work {
@@ -33,12 +39,14 @@ func (p *Program) workflow(call *hostv1.Call) work {
 		}
 		identity.Cron, identity.Rate, identity.At, identity.Timezone = given.GetCron(), given.GetRate(), given.GetAt(), given.GetTimezone()
 	}
-	entry := p.Journal.Open(journal.Call{Kind: kind, Scope: call.GetScope(), Args: identity})
+	label := fmt.Sprintf("%s(%q)", kind, given.GetSlug())
+	entry := p.Journal.Open(journal.Call{Kind: kind, Label: label, Scope: call.GetScope(), Args: identity})
 	return p.recorded(entry, p.afterTags(func(ctx context.Context) (*hostv1.Reply, error) {
 		key := "key " + given.GetIdempotencyKey()
 		if given.GetIdempotencyKey() == "" {
 			key = p.Assignment.GetRunId() + " " + entry.Key()
 		}
+		entry.NoteWrite(label)
 		switch given.GetMethod() {
 		case "schedule":
 			return p.schedule(ctx, given, key)
@@ -57,7 +65,7 @@ func (p *Program) workflow(call *hostv1.Call) work {
 			return nil, err
 		}
 		reply, err := p.awaitChild(ctx, given.GetSlug(), id)
-		if fault.Is(err, fault.ChildFailed) || fault.Is(err, fault.ChildCancelled) {
+		if fault.Is(err, fault.ChildFailed) && !failure.Of(err).Fatal {
 			p.failures.note(key)
 		} else if err != nil && tries.Of(ctx).Failed() {
 			p.notice("TRY_STILL_RUNNING", "The try that started run %s of %s is over, but that run goes on until this one ends.", id, given.GetSlug())
@@ -110,10 +118,11 @@ func (p *Program) awaitChild(ctx context.Context, slug, id string) (*hostv1.Repl
 	case err != nil:
 		return nil, err
 	case end.GetStatus() == runnerv1.RunStatus_RUN_STATUS_CANCELLED:
-		return nil, fault.New(fault.ChildCancelled, "run %s of %s was cancelled", id, slug)
+		return nil, failure.New(fault.ChildCancelled, "run %s of %s was cancelled", id, slug).AsFatal()
 	case why != nil:
-		return nil, fault.New(fault.ChildFailed, "run %s of %s failed with %s: %s", id, slug, why.GetCode(), why.GetMessage()).
-			WithHint("%s", why.GetHint())
+		failed := failure.New(fault.ChildFailed, "run %s of %s failed with %s: %s", id, slug, why.GetCode(), why.GetMessage())
+		failed.Fatal = why.GetFatal() || slices.Contains(finalCodes, why.GetCode())
+		return nil, failed.WithHint(why.GetHint())
 	}
 	return valueReply(end.GetOutputJson()), nil
 }

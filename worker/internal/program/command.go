@@ -27,9 +27,9 @@ type command struct {
 	run  runner
 }
 
-// runner runs a command with a mark, and says whether the program needs a process that it leaves or was.
+// runner runs a command with a mark, and says whether it timed out, and whether the program needs a process that it leaves or was.
 // If it runs only for the sake of the run's own servers, the program must not see its output.
-type runner func(ctx context.Context, mark string, forServers bool) (reply *hostv1.Reply, needed bool, err error)
+type runner func(ctx context.Context, mark string, forServers bool) (reply *hostv1.Reply, ended shell.Result, err error)
 
 func (p *Program) shell(call *hostv1.Call) work {
 	given := call.GetShell()
@@ -40,20 +40,21 @@ func (p *Program) shell(call *hostv1.Call) work {
 		}
 	}
 	identity := &hostv1.ProcessCall{Command: given.GetCommand(), Cwd: given.GetCwd(), Env: p.withoutSecrets(given.GetEnv())}
-	return p.command(call, identity, func(ctx context.Context, mark string, _ bool) (*hostv1.Reply, bool, error) {
+	return p.command(call, identity, func(ctx context.Context, mark string, _ bool) (*hostv1.Reply, shell.Result, error) {
 		return p.runShell(ctx, given, mark)
 	})
 }
 
 // process serves a child process, which the program starts itself once it is told to.
 func (p *Program) process(call *hostv1.Call) work {
-	return p.command(call, call.GetProcess(), func(ctx context.Context, mark string, forServers bool) (*hostv1.Reply, bool, error) {
+	return p.command(call, call.GetProcess(), func(ctx context.Context, mark string, forServers bool) (*hostv1.Reply, shell.Result, error) {
 		defer p.Taint.ProgramWorks()()
 		usesBefore, leftRunning := p.servers.uses.Load(), p.Process.Cell.FollowChild(mark)
 		result, err := p.callBack(ctx, &hostv1.ToolCall{CallId: call.GetId(), Mark: mark, Own: forServers})()
 		ended := result.GetEffect()
 		wasServer := ended.GetKilled() && p.servers.uses.Load() > usesBefore
-		return &hostv1.Reply{Kind: &hostv1.Reply_Effect{Effect: ended}}, shell.Outlasts(time.Now(), leftRunning) || wasServer, err
+		needed := shell.Outlasts(time.Now(), leftRunning) || wasServer
+		return &hostv1.Reply{Kind: &hostv1.Reply_Effect{Effect: ended}}, shell.Result{LeftRunning: needed}, err
 	})
 }
 
@@ -128,7 +129,8 @@ func (p *Program) execute(ctx context.Context, c command, outcome *journalv1.Out
 	p.noteStoppedServers(ctx, 0)
 	defer p.noteStoppedServersSoon(ctx)
 	defer p.connects.follow(c.entry.Key(), outcome)()
-	reply, outcome.Again, err = c.run(ctx, c.entry.Key(), forServers)
+	reply, ended, err := c.run(ctx, c.entry.Key(), forServers)
+	outcome.Again, outcome.TimedOut = ended.LeftRunning, ended.TimedOut
 	if outcome.GetAgain() {
 		p.servers.background.Store(true)
 	}

@@ -64,7 +64,7 @@ func (p *Program) do(ctx context.Context, e *effect, perform work) (*hostv1.Repl
 // announce comes right before an effect, and records its start. What it returns must be called at its end.
 func (p *Program) announce(ctx context.Context, e *effect) (end func(), err error) {
 	if e.cutOff {
-		p.notice("CALL_CUT_OFF", "A restart cut this off, and it runs again: %s.", e.start.GetLabel())
+		p.notice("CALL_CUT_OFF", "This was cut off in an earlier attempt, and it runs again: %s.", e.start.GetLabel())
 		e.cutOff = false // A step's next try is a new one.
 	}
 	if e.start.GetWrite() && !e.known && !p.Repeatable.Covers(e.start.GetHost(), uint16(e.start.GetPort())) {

@@ -17,6 +17,9 @@ import (
 
 var readMethods = []string{http.MethodGet, http.MethodHead, http.MethodOptions}
 
+// gaveUp are the errors of a client that stopped waiting for a response.
+var gaveUp = []string{"TimeoutError", "AbortError", "ABORT_ERR", "UND_ERR_HEADERS_TIMEOUT"}
+
 // request is an HTTP request, which the program makes itself once it is told to.
 type request struct {
 	*effect
@@ -98,6 +101,7 @@ func (p *Program) makeRequest(ctx context.Context, r request) (*hostv1.Reply, er
 	}
 	last := result.GetEffect()
 	outcome := &journalv1.Outcome{Status: head.GetStatus(), Error: p.Mask.Text(last.GetError()), Microseconds: time.Since(began).Microseconds()}
+	outcome.TimedOut = head.GetStatus() == 0 && slices.Contains(gaveUp, outcome.GetError())
 	r.entry.Conclude(outcome)
 	if head.GetStatus() != 0 && p.servers.answered(r.to.host, r.to.port) {
 		outcome.Again = true

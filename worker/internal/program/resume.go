@@ -13,6 +13,15 @@ import (
 // resume settles every doubt about earlier attempts, and adds what the program needs of them to start.
 // A question that came later would run out the timeouts of the program's own clients.
 func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
+	if recoveries := p.Journal.Recoveries(); len(recoveries) > 0 {
+		answer, err := p.Doubts.Choose(ctx, doubt.Recovered(recoveries))
+		if err != nil {
+			return err
+		}
+		if err := p.Journal.Resolve(ctx, answer); err != nil {
+			return err
+		}
+	}
 	cutOff, lost := p.Journal.Doubts()
 	if p.Assignment.GetDeclarative() { // Its tools are units, and nothing within them is recorded but their calls.
 		return p.settleDoubts(ctx, cutOff, doubt.CutOff)

@@ -18,20 +18,20 @@ const (
 	defaultBuffer = 16 << 20
 )
 
-func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark string) (_ *hostv1.Reply, leftRunning bool, _ error) {
+func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark string) (*hostv1.Reply, shell.Result, error) {
 	if err := p.Budget.Check(ctx); err != nil {
-		return nil, false, err
+		return nil, shell.Result{}, err
 	}
 	select {
 	case p.shells <- struct{}{}:
 		defer func() { <-p.shells }()
 	case <-ctx.Done():
-		return nil, false, ctx.Err()
+		return nil, shell.Result{}, ctx.Err()
 	}
 	workspace := p.Process.Cell.Inside().Workspace
 	cwd, err := files.CheckCwd(p.Workspace, workspace, call.GetCwd())
 	if err != nil {
-		return nil, false, fault.From(err).WithHint("give shell() an existing directory, relative to the workspace")
+		return nil, shell.Result{}, fault.From(err).WithHint("give shell() an existing directory, relative to the workspace")
 	}
 	limit := cmp.Or(int(call.GetMaxBuffer()), defaultBuffer)
 	stdout, stderr := &spool{name: "stdout", dir: p.SpoolDir, limit: limit}, &spool{name: "stderr", dir: p.SpoolDir, limit: limit}
@@ -41,7 +41,7 @@ func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark str
 	env, err := p.shellEnviron(call)
 	if err != nil {
 		endWork()
-		return nil, false, err
+		return nil, shell.Result{}, err
 	}
 	result, err := shell.Run(ctx, p.Process.Cell, shell.Request{
 		Role: sandbox.Shell, Mark: mark, Script: call.GetCommand(), Dir: path.Join(workspace, cwd),
@@ -59,5 +59,5 @@ func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark str
 	if err == nil {
 		ended.Stderr, err = stderr.read()
 	}
-	return &hostv1.Reply{Kind: &hostv1.Reply_Shell{Shell: ended}}, result.LeftRunning, err
+	return &hostv1.Reply{Kind: &hostv1.Reply_Shell{Shell: ended}}, result, err
 }

@@ -13,6 +13,7 @@ import (
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
+	"github.com/trestle-run/trestle/worker/internal/failure"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/tries"
@@ -128,7 +129,8 @@ func (s *step) try(ctx context.Context, number int) (_ *hostv1.Reply, again bool
 	if ended.StillRunning {
 		s.Emit(s.policy.StillRunning(number))
 	}
-	mayFollow := !ended.StillRunning || !s.call.GetWrites() // Two writes must not overlap.
+	mayFollow := !ended.IsLast && (!ended.StillRunning || !s.call.GetWrites()) // Two writes must not overlap.
+	s.entry.Conclude(&journalv1.Outcome{TimedOut: ended.TimedOut, Final: !ended.TimedOut && result.GetFatal()})
 	switch {
 	case ended.TimedOut:
 		return nil, mayFollow, fault.New("STEP_TIMEOUT", "%s", s.policy.TimedOut()).WithHint("give the step a longer timeout, or more retries")
@@ -157,8 +159,8 @@ func (s *step) replyOf(result *hostv1.ToolResult) (*hostv1.Reply, error) {
 	label, text := s.policy.Label, result.GetText()
 	switch {
 	case len(text) > maxStepBytes:
-		return nil, fault.New(fault.LimitExceeded, "the result of %s is %d bytes of JSON, and the limit is 25 MiB", label, len(text)).
-			WithHint("write it to a file in the workspace, and return the path")
+		return nil, failure.New(fault.LimitExceeded, "the result of %s is %d bytes of JSON, and the limit is 25 MiB", label, len(text)).
+			WithHint("write it to a file in the workspace, and return the path").AsFatal()
 	case text == "" && !result.GetIsError():
 		return &hostv1.Reply{}, nil
 	case !json.Valid([]byte(text)):
@@ -168,8 +170,8 @@ func (s *step) replyOf(result *hostv1.ToolResult) (*hostv1.Reply, error) {
 	}
 	reply := valueReply(text)
 	if secret, found := s.Mask.Holds(reply); found {
-		return nil, fault.New(fault.Validation, "the result of %s holds the secret %s, and would be recorded", label, secret).
-			WithHint("leave it out of the result, and call secrets.get() outside the step")
+		return nil, failure.New(fault.Validation, "the result of %s holds the secret %s, and would be recorded", label, secret).
+			WithHint("leave it out of the result, and call secrets.get() outside the step").AsFatal()
 	}
 	return reply, nil
 }

@@ -161,6 +161,9 @@ func (r *agentRecord) Note(facts.Fact) journal.Stored {
 			made := &agentloopv1.ToolCall{Id: c.ID, Name: c.Tool.Name, InputJson: string(c.Input)}
 			r.log.Add(&journalv1.Record{Kind: &journalv1.Record_CodeCall{CodeCall: &journalv1.CodeCall{ToolCallId: r.outerID, Call: made}}})
 		}
+		if !c.Tool.Effects.Repeatable() && !c.Tool.StaysInRun {
+			r.log.Entry.NoteWrite("a call of " + c.Tool.Name)
+		}
 		if r.mayWrite {
 			r.writes.begin(c.Tool)
 		}

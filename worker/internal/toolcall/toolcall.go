@@ -64,6 +64,16 @@ type Executor struct {
 	WantsApproval func(context.Context, *Call) (prompt string, err error)
 	// Writing, if set, is called around a tool through which a model may change files.
 	Writing func() (end func())
+	// Guard may be nil.
+	Guard Guard
+}
+
+// Guard keeps a second record of calls, for those that a later attempt may not get back to.
+type Guard interface {
+	// Begin comes before a tool's start is recorded, and end says whether the tool returned.
+	Begin(ctx context.Context, caller string, c *Call, effects tools.Effects) (end func(returned bool))
+	// MayRerun reports whether a person has already let a call that was cut off run again.
+	MayRerun(*Call) bool
 }
 
 // Run returns the call's outcome, and records it if no earlier attempt has.
@@ -126,7 +136,7 @@ func (e *Executor) advance(ctx context.Context, c *Call) (*facts.Outcome, error)
 			return nil, err
 		}
 		if reply.Pause == nil {
-			return &reply.Outcome, traits.checkOutput(&reply.Outcome)
+			return &reply.Outcome, nil
 		}
 		if err := e.pause(ctx, c, reply.Pause); err != nil {
 			return nil, err
@@ -138,7 +148,7 @@ func (e *Executor) advance(ctx context.Context, c *Call) (*facts.Outcome, error)
 func (e *Executor) judgeCutOff(ctx context.Context, c *Call, traits Traits) error {
 	c.history.Redelivery = true
 	switch {
-	case traits.Effects.Repeatable():
+	case traits.Effects.Repeatable(), e.Guard != nil && e.Guard.MayRerun(c):
 		return nil
 	case e.IfCutOff == AskPerson:
 		return e.pause(ctx, c, &facts.Pause{
@@ -152,7 +162,7 @@ func (e *Executor) judgeCutOff(ctx context.Context, c *Call, traits Traits) erro
 }
 
 // runOnce runs the tool up to its end or its next pause, between the record of its start and a checkpoint.
-func (e *Executor) runOnce(ctx context.Context, c *Call, traits Traits) (*Reply, error) {
+func (e *Executor) runOnce(ctx context.Context, c *Call, traits Traits) (_ *Reply, err error) {
 	if e.Reserve != nil {
 		release, err := e.Reserve(ctx)
 		if err != nil {
@@ -160,17 +170,31 @@ func (e *Executor) runOnce(ctx context.Context, c *Call, traits Traits) (*Reply,
 		}
 		defer release()
 	}
+	if e.Guard != nil {
+		end := e.Guard.Begin(ctx, e.Caller, c, traits.Effects)
+		defer func() { end(err == nil) }()
+	}
 	if err := c.note(facts.Fact{Started: true})(ctx); err != nil {
 		return nil, err
 	}
 	reply, err := e.invoke(ctx, c, traits)
+	if err == nil && reply.Pause == nil {
+		err = traits.checkOutput(&reply.Outcome)
+	}
 	if own := failure.Of(err); own != nil && ctx.Err() == nil {
 		reply, err = &Reply{Outcome: facts.Outcome{Error: own}}, nil
 	}
-	if err == nil && traits.Effects != tools.Read {
-		err = c.Record.Checkpoint()
+	if err != nil {
+		return nil, err
 	}
-	return reply, err
+	if f := reply.Error; f != nil && f.Code == "tool.invalid-output" && traits.Effects == tools.Write {
+		f.Fatal = true // It has done its work.
+	}
+	// A retry of the run makes a failed node again, from the files that it started with.
+	if failedNode := c.ID == "" && !reply.Completed(); failedNode || traits.Effects == tools.Read {
+		return reply, nil
+	}
+	return reply, c.Record.Checkpoint()
 }
 
 func (e *Executor) invoke(ctx context.Context, c *Call, traits Traits) (*Reply, error) {

@@ -19,6 +19,8 @@ type Tool struct {
 	Effects     Effects
 	// NoFiles says that a tool with effects leaves the workspace alone.
 	NoFiles bool
+	// StaysInRun says that a tool has no effect of its own but on the run's files.
+	StaysInRun bool
 	// InOrder calls of one reply run one after another.
 	InOrder bool
 	// Looks marks the built-in tools that only read, for the loop's guards and its compaction.
@@ -36,6 +38,9 @@ const (
 	Read       Effects = "read"
 	Idempotent Effects = "idempotent"
 )
+
+// Write is the effect of a tool whose author says that it must not happen twice.
+const Write Effects = "write"
 
 // Repeatable reports whether a call that was cut off may run again.
 func (e Effects) Repeatable() bool { return e == Read || e == Idempotent }

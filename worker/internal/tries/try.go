@@ -21,8 +21,8 @@ type Try struct {
 	outer    *Try
 	deadline time.Time
 	// failed ends when this try, or one around it, has.
-	failed    context.Context
-	succeeded atomic.Bool
+	failed            context.Context
+	succeeded, isLast atomic.Bool
 	// open counts the work that has joined it or a try within it, and has not left.
 	open atomic.Int64
 }
@@ -42,6 +42,8 @@ type Result struct {
 	TimedOut bool
 	// StillRunning says that some of a failed try's work has outlasted its grace.
 	StillRunning bool
+	// IsLast says that no try may follow; see MakeLast.
+	IsLast bool
 }
 
 // Run makes one try, which has until a deadline unless that is zero. fn must return once its context ends.
@@ -74,6 +76,7 @@ func Run(ctx context.Context, deadline time.Time, fn func(context.Context) error
 		return result
 	}
 	fail(ErrEnded)
+	result.IsLast = t.isLast.Load()
 	for giveUp := time.Now().Add(grace); t.open.Load() > 0 && time.Now().Before(giveUp); {
 		if !chore.Pause(ctx, grace/200) {
 			return result
@@ -106,6 +109,13 @@ func (t *Try) Hold() (release func()) {
 	}
 	add(1)
 	return func() { add(-1) }
+}
+
+// MakeLast says that if the try or one around it fails, no other may follow.
+func (t *Try) MakeLast() {
+	for ; t != nil; t = t.outer {
+		t.isLast.Store(true)
+	}
 }
 
 // Failed reports whether the try, or one around it, has failed.

@@ -653,7 +653,13 @@ type Begin struct {
 	Horizon int64 `protobuf:"varint,6,opt,name=horizon,proto3" json:"horizon,omitempty"`
 	// A hash of the enclosing step or tool call. Empty in the journal of a run
 	// that recorded no requests and commands.
-	Owner         string `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The scope as the program names it, for the calls and the branches around this one.
+	Path string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
+	// The journal's last position when the program made the call.
+	MadeAfter *int64 `protobuf:"varint,9,opt,name=made_after,json=madeAfter,proto3,oneof" json:"made_after,omitempty"`
+	// For an agent or a child: what names it for a person.
+	Label         string `protobuf:"bytes,10,opt,name=label,proto3" json:"label,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -737,6 +743,27 @@ func (x *Begin) GetOwner() string {
 	return ""
 }
 
+func (x *Begin) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Begin) GetMadeAfter() int64 {
+	if x != nil && x.MadeAfter != nil {
+		return *x.MadeAfter
+	}
+	return 0
+}
+
+func (x *Begin) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
+}
+
 // End is a call's outcome.
 type End struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -746,7 +773,9 @@ type End struct {
 	// position: an agent that started afresh has changed files since.
 	Floor int64 `protobuf:"varint,2,opt,name=floor,proto3" json:"floor,omitempty"`
 	// For a request, a command or a timer: what is known of it besides.
-	Outcome       *Outcome `protobuf:"bytes,3,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Outcome *Outcome `protobuf:"bytes,3,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// If the call failed, a retry goes on from the record before this one.
+	Resumable     bool `protobuf:"varint,4,opt,name=resumable,proto3" json:"resumable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -802,6 +831,13 @@ func (x *End) GetOutcome() *Outcome {
 	return nil
 }
 
+func (x *End) GetResumable() bool {
+	if x != nil {
+		return x.Resumable
+	}
+	return false
+}
+
 // Outcome is the part of an effect's end that the worker reads.
 type Outcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -824,7 +860,11 @@ type Outcome struct {
 	// A command connected to a server of the run's own.
 	UsedServers bool `protobuf:"varint,9,opt,name=used_servers,json=usedServers,proto3" json:"used_servers,omitempty"`
 	// It, or a process that may have served it, connected to the outside.
-	ReachedOut    bool `protobuf:"varint,10,opt,name=reached_out,json=reachedOut,proto3" json:"reached_out,omitempty"`
+	ReachedOut bool `protobuf:"varint,10,opt,name=reached_out,json=reachedOut,proto3" json:"reached_out,omitempty"`
+	// It was given up while under way, so it may or may not have had its effect.
+	TimedOut bool `protobuf:"varint,11,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
+	// A step failed in a way that no automatic retry may make again.
+	Final         bool `protobuf:"varint,12,opt,name=final,proto3" json:"final,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -925,6 +965,20 @@ func (x *Outcome) GetUsedServers() bool {
 func (x *Outcome) GetReachedOut() bool {
 	if x != nil {
 		return x.ReachedOut
+	}
+	return false
+}
+
+func (x *Outcome) GetTimedOut() bool {
+	if x != nil {
+		return x.TimedOut
+	}
+	return false
+}
+
+func (x *Outcome) GetFinal() bool {
+	if x != nil {
+		return x.Final
 	}
 	return false
 }
@@ -1212,7 +1266,7 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\bCodeCall\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x122\n" +
-	"\x04call\x18\x02 \x01(\v2\x1e.trestle.agentloop.v1.ToolCallR\x04call\"\xbe\x01\n" +
+	"\x04call\x18\x02 \x01(\v2\x1e.trestle.agentloop.v1.ToolCallR\x04call\"\x9b\x02\n" +
 	"\x05Begin\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05scope\x18\x02 \x01(\tR\x05scope\x12\x14\n" +
@@ -1220,11 +1274,18 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\fagent_number\x18\x04 \x01(\rR\vagentNumber\x12\"\n" +
 	"\finstructions\x18\x05 \x03(\tR\finstructions\x12\x18\n" +
 	"\ahorizon\x18\x06 \x01(\x03R\ahorizon\x12\x14\n" +
-	"\x05owner\x18\a \x01(\tR\x05owner\"\x80\x01\n" +
+	"\x05owner\x18\a \x01(\tR\x05owner\x12\x12\n" +
+	"\x04path\x18\b \x01(\tR\x04path\x12\"\n" +
+	"\n" +
+	"made_after\x18\t \x01(\x03H\x00R\tmadeAfter\x88\x01\x01\x12\x14\n" +
+	"\x05label\x18\n" +
+	" \x01(\tR\x05labelB\r\n" +
+	"\v_made_after\"\x9e\x01\n" +
 	"\x03End\x12,\n" +
 	"\x05reply\x18\x01 \x01(\v2\x16.trestle.host.v1.ReplyR\x05reply\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\x03R\x05floor\x125\n" +
-	"\aoutcome\x18\x03 \x01(\v2\x1b.trestle.journal.v1.OutcomeR\aoutcome\"\xa0\x02\n" +
+	"\aoutcome\x18\x03 \x01(\v2\x1b.trestle.journal.v1.OutcomeR\aoutcome\x12\x1c\n" +
+	"\tresumable\x18\x04 \x01(\bR\tresumable\"\xd3\x02\n" +
 	"\aOutcome\x12\x16\n" +
 	"\x06status\x18\x01 \x01(\x05R\x06status\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\"\n" +
@@ -1237,7 +1298,9 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\fused_servers\x18\t \x01(\bR\vusedServers\x12\x1f\n" +
 	"\vreached_out\x18\n" +
 	" \x01(\bR\n" +
-	"reachedOut\"E\n" +
+	"reachedOut\x12\x1b\n" +
+	"\ttimed_out\x18\v \x01(\bR\btimedOut\x12\x14\n" +
+	"\x05final\x18\f \x01(\bR\x05final\"E\n" +
 	"\aResults\x12:\n" +
 	"\aresults\x18\x01 \x03(\v2 .trestle.agentloop.v1.ToolResultR\aresults\"\xdb\x05\n" +
 	"\n" +
@@ -1353,6 +1416,7 @@ func file_trestle_journal_v1_record_proto_init() {
 		(*Record_Released)(nil),
 		(*Record_FailedTry)(nil),
 	}
+	file_trestle_journal_v1_record_proto_msgTypes[5].OneofWrappers = []any{}
 	file_trestle_journal_v1_record_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -10,7 +10,7 @@ import { isTool } from "../../src/define/tool.js";
 import type { AgentBinding, ToolDefinition, ToolExecutionContext } from "../../src/define/types.js";
 import { isObject } from "../../src/define/values.js";
 import { keepDigitsOfInput } from "../../src/digits.js";
-import { isRunFatal } from "../../src/errors.js";
+import { isFinal } from "../../src/errors.js";
 import { copyOf, fromJson, toJson } from "../../src/json.js";
 import type { TriggerInfo } from "../../src/types.js";
 import { failureOf } from "../outcome.js";
@@ -158,7 +158,8 @@ export function offer(entry: Record<string, unknown>, trigger: TriggerInfo, ask:
       return toJson("the result", answer);
     } catch (thrown) {
       const { message, stack } = failureOf(thrown);
-      return JSON.stringify({ error: { code: thrown instanceof ToolError ? thrown.code : undefined, message, stack, fatal: isRunFatal(thrown) } } satisfies Answer);
+      const code = thrown instanceof ToolError ? thrown.code : undefined;
+      return JSON.stringify({ error: { code, message, stack, fatal: isFinal(thrown) || code === "tool.invalid-context-call" } } satisfies Answer);
     }
   };
   return ask({ definitionJson: JSON.stringify(manifestsOf(definition)) }, { dispatch });

@@ -131,5 +131,5 @@ func SecretIn(m mask.Mask, what string, value json.RawMessage, code string) *fai
 		return nil
 	}
 	return failure.New(code, "%s holds the secret %s, and would be recorded", what, strings.Join(m.Markers(masked), ", ")).
-		WithHint("leave it out, and call secrets.get() where it is needed")
+		WithHint("leave it out, and call secrets.get() where it is needed").AsFatal()
 }

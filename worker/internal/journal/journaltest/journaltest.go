@@ -29,6 +29,8 @@ type Run struct {
 	Latency time.Duration
 	// Secrets are the run's, by name.
 	Secrets map[string]string
+	// MaxAttempts is the descriptor's.
+	MaxAttempts uint32
 
 	mu      sync.Mutex
 	records []*runnerv1.JournalRecord
@@ -66,7 +68,7 @@ func (r *Run) Start(ctx context.Context, m mask.Mask) *Attempt {
 	var err error
 	a.Journal, err = journal.Load(a.Context, journal.Config{
 		Client: reader{run: r}, Length: length, Mask: m, Log: a, Secrets: r.Secrets,
-		RunID: r.retryID, Retry: r.retryID != "", Retries: r.retries,
+		RunID: r.retryID, Retry: r.retryID != "", Retries: r.retries, MaxAttempts: r.MaxAttempts,
 		Key: func() ([]byte, error) { return make([]byte, 32), nil },
 	})
 	if err != nil {
@@ -94,7 +96,7 @@ func (r *Run) Records() []*runnerv1.JournalRecord {
 func (r *Run) Retry() *Run {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	retry := &Run{Latency: r.Latency, length: r.length, retryID: r.retryID + "r"}
+	retry := &Run{Latency: r.Latency, MaxAttempts: r.MaxAttempts, length: r.length, retryID: r.retryID + "r"}
 	for _, record := range r.records {
 		switch record.GetOmit() {
 		case runnerv1.Omit_OMIT_UNSPECIFIED:

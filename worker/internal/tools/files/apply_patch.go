@@ -21,7 +21,7 @@ const KindPatch = "patch"
 // ApplyPatch returns the tool apply_patch.
 func ApplyPatch(env tools.Env) tools.Tool {
 	return fileTool(env, tools.Tool{
-		Name: "apply_patch",
+		Name: "apply_patch", StaysInRun: true,
 		Description: "Change several files at once, all or none. Between the lines \"*** Begin Patch\" and \"*** End Patch\" put sections: " +
 			"\"*** Add File: PATH\" with + lines; \"*** Delete File: PATH\"; or \"*** Update File: PATH\", perhaps \"*** Move to: PATH\", " +
 			"and hunks that each start with @@ and have lines starting with a space, - or +. A hunk must match one place.",

@@ -18,6 +18,7 @@ import (
 func Edit(env tools.Env) tools.Tool {
 	return fileTool(env, tools.Tool{
 		Name:        "edit",
+		StaysInRun:  true,
 		Description: "Replace exact text in a file. old_string must match once, indentation included, unless replace_all is true.",
 		InputSchema: `{"type":"object","properties":{
 			"path":{"type":"string","minLength":1},

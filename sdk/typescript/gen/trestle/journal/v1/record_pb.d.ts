@@ -643,6 +643,27 @@ export declare type Begin = Message<"trestle.journal.v1.Begin"> & {
    * @generated from field: string owner = 7;
    */
   owner: string;
+
+  /**
+   * The scope as the program names it, for the calls and the branches around this one.
+   *
+   * @generated from field: string path = 8;
+   */
+  path: string;
+
+  /**
+   * The journal's last position when the program made the call.
+   *
+   * @generated from field: optional int64 made_after = 9;
+   */
+  madeAfter?: bigint | undefined;
+
+  /**
+   * For an agent or a child: what names it for a person.
+   *
+   * @generated from field: string label = 10;
+   */
+  label: string;
 };
 
 /**
@@ -700,6 +721,27 @@ export declare type BeginJson = {
    * @generated from field: string owner = 7;
    */
   owner?: string;
+
+  /**
+   * The scope as the program names it, for the calls and the branches around this one.
+   *
+   * @generated from field: string path = 8;
+   */
+  path?: string;
+
+  /**
+   * The journal's last position when the program made the call.
+   *
+   * @generated from field: optional int64 made_after = 9;
+   */
+  madeAfter?: string;
+
+  /**
+   * For an agent or a child: what names it for a person.
+   *
+   * @generated from field: string label = 10;
+   */
+  label?: string;
 };
 
 /**
@@ -735,6 +777,13 @@ export declare type End = Message<"trestle.journal.v1.End"> & {
    * @generated from field: trestle.journal.v1.Outcome outcome = 3;
    */
   outcome?: Outcome | undefined;
+
+  /**
+   * If the call failed, a retry goes on from the record before this one.
+   *
+   * @generated from field: bool resumable = 4;
+   */
+  resumable: boolean;
 };
 
 /**
@@ -764,6 +813,13 @@ export declare type EndJson = {
    * @generated from field: trestle.journal.v1.Outcome outcome = 3;
    */
   outcome?: OutcomeJson;
+
+  /**
+   * If the call failed, a retry goes on from the record before this one.
+   *
+   * @generated from field: bool resumable = 4;
+   */
+  resumable?: boolean;
 };
 
 /**
@@ -847,6 +903,20 @@ export declare type Outcome = Message<"trestle.journal.v1.Outcome"> & {
    * @generated from field: bool reached_out = 10;
    */
   reachedOut: boolean;
+
+  /**
+   * It was given up while under way, so it may or may not have had its effect.
+   *
+   * @generated from field: bool timed_out = 11;
+   */
+  timedOut: boolean;
+
+  /**
+   * A step failed in a way that no automatic retry may make again.
+   *
+   * @generated from field: bool final = 12;
+   */
+  final: boolean;
 };
 
 /**
@@ -924,6 +994,20 @@ export declare type OutcomeJson = {
    * @generated from field: bool reached_out = 10;
    */
   reachedOut?: boolean;
+
+  /**
+   * It was given up while under way, so it may or may not have had its effect.
+   *
+   * @generated from field: bool timed_out = 11;
+   */
+  timedOut?: boolean;
+
+  /**
+   * A step failed in a way that no automatic retry may make again.
+   *
+   * @generated from field: bool final = 12;
+   */
+  final?: boolean;
 };
 
 /**
