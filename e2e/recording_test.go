@@ -253,7 +253,7 @@ func TestAPersonSettlesDoubts(t *testing.T) {
 			"a repeatable host":    {descriptor: `"repeatable": ["127.0.0.1"],`, body: cutOffPost, want: "200", seen: "POST /drip; POST /drip"},
 			"a step that writes": {body: `return step("charge", async () => { await post("/charge"); crash(); }, { effects: "write" });`,
 				key: "outcome-unknown", asks: `step\("charge"\)`, answer: "fail", seen: "POST /charge"},
-			"another POST goes on": {body: divergent, key: "diverged", asks: `POST 127.0.0.1:\d+/pay, which it did before with other contents`, answer: "continue",
+			"another POST goes on": {body: divergent, key: "diverged", asks: `POST 127.0.0.1:\d+/pay, which it did in an earlier attempt with other contents`, answer: "continue",
 				want: "false", seen: "POST /pay in attempt 1; POST /pay in attempt 2"},
 			"a background process that passes a write on": {body: `
 				fs.writeFileSync("tunnel.cjs", 'const net = require("net"), s = net.createServer((c) => c.pipe(net.connect(process.argv[2], "127.0.0.1")).pipe(c));' +
@@ -261,7 +261,7 @@ func TestAPersonSettlesDoubts(t *testing.T) {
 				await shell("node tunnel.cjs " + URL.split(":")[2] + " > port 2>&1 & until [ -s port ]; do sleep 0.02; done");
 				await shell("curl -s -d x localhost:$(cat port)/through"); crash(); return true;`,
 				key: "not-recorded", asks: `a command's background process that connects to 127.0.0.1`, answer: "retry", want: "true", seen: "POST /through x"},
-			"another command": {body: `cp.execSync("echo " + context.attempt); crash();`, key: "diverged", asks: "`echo 2`, where before it did the command `echo 1`", answer: "fail"},
+			"another command": {body: `cp.execSync("echo " + context.attempt); crash();`, key: "diverged", asks: "`echo 2`, where in an earlier attempt it did the command `echo 1`", answer: "fail"},
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

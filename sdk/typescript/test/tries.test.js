@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Chain, tool } from "../dist/define/index.js";
-import { installTestHost, step, tag } from "../dist/index.js";
+import { installTestHost, parallel, step, tag } from "../dist/index.js";
 
 const fail = ({ attempt }) => Promise.reject(new Error(`try ${attempt}`));
 
@@ -11,6 +11,7 @@ test("the waits between tries grow as the backoff says", async (t) => {
   for (const [backoff, want] of [
     [undefined, [1000, 2000, 4000]],
     ["40m", [2_400_000, 3_600_000, 3_600_000]],
+    ["1h30m", [5_400_000, 5_400_000, 5_400_000]],
     ["2h", [7_200_000, 7_200_000, 7_200_000]],
     [{ initial: "10ms", factor: 3, max: "50ms" }, [10, 30, 50]],
     [{ max: "100ms" }, [100, 100, 100]],
@@ -67,4 +68,15 @@ test("tag() fills the test host's tags, and keeps to the limits", (t) => {
   }
   assert.throws(() => tag(Object.fromEntries(Array.from({ length: 30 }, (_, i) => [`t${i}`, i]))), { code: "LIMIT_EXCEEDED" });
   assert.equal(Object.keys(host.tags).length, 3);
+});
+
+test("a bad option ends the tries around it, and leaves other branches to go on", async (t) => {
+  t.after(installTestHost().uninstall);
+  for (const timeout of ["soon", "1h30", "1h,30m", "1h30M", ""]) {
+    let calls = 0;
+    const bad = () => (calls++, step("inner", () => 1, { timeout }));
+    await assert.rejects(step("outer", bad, { retries: 5 }), { code: "VALIDATION", data: { final: true } });
+    assert.equal(calls, 1);
+    assert.deepEqual(await parallel([bad, () => 2], { concurrency: 1 }), [null, 2]);
+  }
 });

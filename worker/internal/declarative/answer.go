@@ -31,7 +31,8 @@ func (t *turn) conclude(ctx context.Context, text string) (json.RawMessage, erro
 		return output, nil
 	}
 	t.talk.Replace(text)
-	return t.outputOf(ctx, text)
+	output, err = t.outputOf(ctx, text)
+	return output, t.blameReply(ctx, err) // The hooks' results go with it.
 }
 
 // outputOf is the value of a final reply.

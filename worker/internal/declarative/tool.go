@@ -58,10 +58,12 @@ func (rt *Runtime) RunTool(ctx context.Context, n ToolNode, input json.RawMessag
 }
 
 func (rt *Runtime) callRecord(name ...string) toolcall.Record {
-	// A tool that has run has had its effects, which a sibling's failure must not keep out of the record.
-	keepFiles := func() error { return rt.files.keep(rt.alive) }
-	return &toolcall.FactRecord{Entry: rt.Open(facts.KindTool, name...), Mask: rt.Team.Mask, KeepFiles: keepFiles}
+	return &toolcall.FactRecord{Entry: rt.Open(facts.KindTool, name...), Mask: rt.Team.Mask, KeepFiles: rt.KeepFiles}
 }
+
+// KeepFiles takes a checkpoint if any file has changed. A tool that has run has had
+// its effects, which a sibling's failure must not keep out of the record.
+func (rt *Runtime) KeepFiles() error { return rt.files.keep(rt.alive) }
 
 // programTool returns a tool that the program runs.
 func (rt *Runtime) programTool(listed definition.Tool, at Address, site *callSite) *toolcall.Tool {

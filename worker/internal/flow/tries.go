@@ -67,6 +67,9 @@ func (w *walker) retrying(ctx context.Context, policy tries.Policy, n *definitio
 		}
 		state = facts.Try{Round: state.Round + 1, Failed: number, Next: time.Now().Add(policy.Backoff(number)), TimedOut: isLast}
 		if !isLast {
+			if err := w.KeepFiles(); err != nil { // The next try finds them, in any attempt.
+				return nil, err
+			}
 			w.TimedWrites.Release(p.path)
 			w.Team.Emit(policy.Failed(number, w.Team.Mask.Text(why.Message)))
 		}

@@ -57,7 +57,8 @@ func (j *Journal) judge(r retry, lastUnit int64) (map[string]fate, []Recovery) {
 		switch started := startOf(past).GetStarted(); {
 		case v.failed(past):
 			v.fates[key] = undecided
-		case endOf(past) != nil && v.acts(key) && !j.repeatable(started.GetHost(), uint16(started.GetPort())):
+		case endOf(past) == nil && !isChild(kindOf(past)): // It was cut off, whereas a child goes on.
+		case v.acts(key) && !j.repeatable(started.GetHost(), uint16(started.GetPort())):
 			owner := past[0].GetBegin().GetOwner()
 			v.successes[owner] = append(v.successes[owner], key)
 		}

@@ -103,6 +103,7 @@ func (w *world) tool() *toolcall.Tool {
 			case part < w.Questions:
 				return &toolcall.Reply{Pause: &facts.Pause{Kind: facts.Question, Text: fmt.Sprint("question ", part)}}, nil
 			case w.Failing:
+				w.unkept = w.unkept && !w.Node // A retry makes a failed node again, without its files.
 				return nil, failure.New("failing", "it failed")
 			}
 			return &toolcall.Reply{Outcome: facts.Outcome{Value: json.RawMessage(`"done"`)}}, nil
