@@ -70,11 +70,12 @@ func TestAnAutomaticRetryAsksBeforeAnAgentThatWroteStartsAfresh(t *testing.T) {
 }
 
 func TestAnAutomaticRetryOfAFlow(t *testing.T) {
-	onDev(t, func(t *testing.T, c *client) {
-		post, posted := serveShop(t)
-		c.play(t, job{
-			descriptor: `"retry": {"max_attempts": 5, "backoff": "1ms"},`, model: fakemodel.Sequence(say("no JSON"), say("{}")),
-			define: post + `export default Chain({ id: "c", steps: [
+	t.Parallel()
+	c := ownRouted(t, startDev, map[string]string{})
+	post, posted := serveShop(t)
+	c.play(t, job{
+		descriptor: `"retry": {"max_attempts": 5, "backoff": "1ms"},`,
+		define: post + `export default Chain({ id: "c", steps: [
 				node("one", () => fs.appendFileSync("log", "1")),
 				node("two", () => (fs.appendFileSync("log", "2"), post("flaky"))),
 				Agent({ id: "a", outputSchema: { type: "object" } }),
@@ -83,13 +84,12 @@ func TestAnAutomaticRetryOfAFlow(t *testing.T) {
 					await new Promise(() => {});
 				}, { effects: "write" }) },
 			] });`,
-			meanwhile: func(id string) {
-				c.awaitGate(id, "outcome-unknown")
-				c.ok("respond", id, "outcome-unknown", "--value", "fail")
-			},
-		}).failed("OUTCOME_UNKNOWN", "c/pay").paidFor(2)
-		equal(t, "the requests", posted(), "flaky flaky pay-12")
-	})
+		meanwhile: func(id string) {
+			c.awaitGate(id, "outcome-unknown")
+			c.ok("respond", id, "outcome-unknown", "--value", "fail")
+		},
+	}, say("no JSON"), say("{}")).failed("OUTCOME_UNKNOWN", "c/pay").paidFor(2)
+	equal(t, "the requests", posted(), "flaky flaky pay-12")
 }
 
 func TestACutOffWriteIsAskedAboutPastItsSlotsDeadline(t *testing.T) {
