@@ -53,6 +53,18 @@ func TestAnAutomaticRetryRepeatsNothingUnasked(t *testing.T) {
 	})
 }
 
+func TestARetryKeepsWhatAChildHadFinished(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		post, posted := serveShop(t)
+		child := newPkg(t, `"callable_by": "anyone_in_org"`, program(post+`for (const path of ["pay", "flaky-1", "mail", "flaky-2"]) await post(path);`))
+		c.ok("deploy", child.Dir)
+		failed := c.run(newPkg(t, `"retry": {"max_attempts": 2, "backoff": "1ms"}`, program(`await workflows.call("`+child.Slug+`", {});`)).Dir)
+		equal(t, "after an automatic retry", failed.Error.Code+" "+posted(), "CHILD_FAILED pay flaky-1 flaky-1 mail flaky-2")
+		c.ok("runs", "retry", failed.ID)
+		equal(t, "after a person's", posted(), "pay flaky-1 flaky-1 mail flaky-2 flaky-2")
+	})
+}
+
 func TestAnAutomaticRetryAsksBeforeAnAgentThatWroteStartsAfresh(t *testing.T) {
 	onDev(t, func(t *testing.T, c *client) {
 		post, posted := serveShop(t)

@@ -42,16 +42,18 @@ func (p *Program) workflow(call *hostv1.Call) work {
 	label := fmt.Sprintf("%s(%q)", kind, given.GetSlug())
 	entry := p.Journal.Open(journal.Call{Kind: kind, Label: label, Scope: call.GetScope(), Args: identity})
 	return p.recorded(entry, p.afterTags(func(ctx context.Context) (*hostv1.Reply, error) {
+		// The key is this run's own, and place names the same call in its retries.
 		key := "key " + given.GetIdempotencyKey()
+		place := key
 		if given.GetIdempotencyKey() == "" {
-			key = p.Assignment.GetRunId() + " " + entry.Key()
+			key, place = p.Assignment.GetRunId()+" "+entry.Key(), entry.Key()
 		}
 		entry.NoteWrite(label)
 		switch given.GetMethod() {
 		case "schedule":
 			return p.schedule(ctx, given, key)
 		case "run":
-			id, err := p.startChild(ctx, given, p.failures.key(key), false)
+			id, err := p.startChild(ctx, given, p.failures.key(key), "")
 			return textReply(id), err
 		}
 		if err := p.Budget.Check(ctx); err != nil {
@@ -60,7 +62,7 @@ func (p *Program) workflow(call *hostv1.Call) work {
 		if _, err := entry.Remember(ctx, ""); err != nil { // So that a tool which made this call is known to have waited.
 			return nil, err
 		}
-		id, err := p.startChild(ctx, given, p.failures.key(key), true)
+		id, err := p.startChild(ctx, given, p.failures.key(key), place)
 		if err != nil {
 			return nil, err
 		}
@@ -86,10 +88,11 @@ func sortedKeys(text string) string {
 	return string(sorted)
 }
 
-func (p *Program) startChild(ctx context.Context, given *hostv1.WorkflowCall, key string, awaited bool) (id string, err error) {
+// startChild starts one that is awaited if its call has a place.
+func (p *Program) startChild(ctx context.Context, given *hostv1.WorkflowCall, key, place string) (id string, err error) {
 	start := func() error {
 		resp, err := p.Children.StartChild(ctx, &runnerv1.StartChildRequest{
-			Workflow: given.GetSlug(), InputJson: given.GetInputJson(), Key: key, Awaited: awaited,
+			Workflow: given.GetSlug(), InputJson: given.GetInputJson(), Key: key, Awaited: place != "", Call: place,
 		})
 		id = resp.GetRunId()
 		return err

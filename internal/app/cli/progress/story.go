@@ -140,7 +140,7 @@ func (s *story) changed(change *runnerv1.StatusChanged, attempt uint32) string {
 	case s.status == runnerv1.RunStatus_RUN_STATUS_QUEUED && attempt > 0:
 		s.endAttempt()
 		s.phase = ""
-		return fmt.Sprintf("Attempt %d ended, and the run is queued again: %s", attempt, cmp.Or(why.GetMessage(), "its worker is stopping"))
+		return fmt.Sprintf("Attempt %d ended, and the run is queued again: %s", attempt, cmp.Or(why.GetMessage(), "its worker handed it back"))
 	case s.Statuses && why != nil:
 		show.Error(&out, "Run "+show.Enum(s.status)+": "+why.GetCode(), why)
 	case s.Statuses:
