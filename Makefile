@@ -14,6 +14,8 @@ END_TO_END := ./e2e ./internal/testkit/mesh
 UNIT = $(filter-out $(shell go list $(END_TO_END)),$(shell go list work))
 # The linter has run vet already. More tests run at once than a small machine has cores, since many wait for a timer.
 GO_TEST := go test -count=1 -vet=off -p 4 -parallel 4 -timeout 20m
+# SQLite is C that has been translated. The race detector cannot see its memory, yet would make it several times slower.
+RACE_FLAGS := -gcflags=modernc.org/...=-race=false -d=checkptr=0
 SDK := sdk/typescript
 DEMO := examples/fix-the-tests
 LIVE_MODEL := .tools/live/model.gguf
@@ -87,8 +89,8 @@ check: tools lint
 # The race detector needs cgo, and would have each test binary sleep for a second at its end.
 test: tools lint manifests
 	cd $(SDK) && npm test
-	@CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race $(UNIT)
-	TRESTLE_TEST_RACE=1 $(GO_TEST) $(END_TO_END)
+	@CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race '$(RACE_FLAGS)' $(UNIT)
+	TRESTLE_TEST_RACE='$(RACE_FLAGS)' $(GO_TEST) $(END_TO_END)
 
 # Not in CI: it needs Python and Hugging Face, and fetches about 500 MB.
 test-live: $(LIVE_MODEL)

@@ -11,9 +11,13 @@ import (
 	"testing"
 )
 
-// raceDetector has the most concurrent tests run their servers under the race
-// detector. `make test` sets it. Without it a single test needs only one build.
-var raceDetector = os.Getenv("TRESTLE_TEST_RACE") != ""
+var (
+	// raceFlag is the Makefile's RACE_FLAGS, which `make test` passes on.
+	raceFlag = os.Getenv("TRESTLE_TEST_RACE")
+	// raceDetector has the most concurrent tests run their servers under the race
+	// detector. Without it a single test needs only one build.
+	raceDetector = raceFlag != ""
+)
 
 var (
 	startRaceDev  = withRaceDetector(startDevFrom)
@@ -55,7 +59,7 @@ var buildWithRaceDetector = sync.OnceValue(func() error {
 	if err := os.WriteFile(raceDir("bwrap"), []byte(script), 0o755); err != nil {
 		return err
 	}
-	return build(raceDir("trestle"), []string{"CGO_ENABLED=1"}, "-race")
+	return build(raceDir("trestle"), []string{"CGO_ENABLED=1"}, "-race", raceFlag)
 })
 
 func withRaceDetector(start func(binary, dir string, extra map[string]string) (*site, error)) starter {
