@@ -15,7 +15,8 @@ UNIT = $(filter-out $(shell go list $(END_TO_END)),$(shell go list work))
 # The linter has run vet already. More tests run at once than a small machine has cores, since many wait for a timer.
 GO_TEST := go test -count=1 -vet=off -p 4 -parallel 4 -timeout 20m
 # SQLite is C that has been translated. The race detector cannot see its memory, yet would make it several times slower.
-RACE_FLAGS := -gcflags=modernc.org/...=-race=false -d=checkptr=0
+# Its driver stays in: the linker might take the driver's copy of a generic function, such as sync.Map's, for everyone.
+RACE_FLAGS := -gcflags=modernc.org/...lib...=-race=false -d=checkptr=0
 SDK := sdk/typescript
 DEMO := examples/fix-the-tests
 LIVE_MODEL := .tools/live/model.gguf
