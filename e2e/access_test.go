@@ -66,6 +66,7 @@ var rules = map[string]rule{
 	"WebhookService/RotateWebhook":           {"admin", `{"name":"$HOOK"}`},
 	"WebhookService/DeleteWebhook":           {"admin", `{"name":"$HOOK"}`},
 	"WebhookService/GetSigningKey":           {"admin", `{}`},
+	"WebhookService/CheckWebhook":            {"runner", `{}`},
 	"WebhookService/ScreenDelivery":          {"gateway", `{}`},
 	"WebhookService/VerifyDelivery":          {"runner", `{}`},
 	"WebhookService/SignNotification":        {"runner", `{}`},

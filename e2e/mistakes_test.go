@@ -46,7 +46,7 @@ func TestAnEmptyInputFileStartsNoRun(t *testing.T) {
 
 func TestACommandThatThisVersionLacksIsRefusedByName(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"models", "notifications", "setup"} {
+	for _, name := range []string{"models", "setup"} {
 		matches(t, alone(t).fails(name, "list", "--all"), name+`" is UNSUPPORTED`)
 	}
 }

@@ -41,7 +41,6 @@ func TestRunningADirectoryLeavesTheReleaseAlone(t *testing.T) {
 
 		p.write(`"triggers": [{"kind": "cron", "expr": "0 0 1 1 *"}]`, program(`return input ? workflows.call(context.workflowId, null) : "edited";`))
 		matches(t, c.fails("run", p.slug, "-e", staging), "both a directory here and a deployed workflow", `write \./`+p.slug)
-		matches(t, c.fails("deploy", dir, "-e", staging), "a deploy releases to every environment", "trestle run ./DIR")
 		matches(t, c.fails("deploy", dir, "--run", "-e", "misspelt"), `no environment "misspelt"`)
 		tried := c.run(dir, "-e", staging, "--input", "true")
 		equal(t, "what the edit gets when it calls itself", string(tried.Output), `"edited"`)

@@ -91,6 +91,7 @@ func TestATeamTakesAWorkflowFromStagingToProductionAndBack(t *testing.T) {
 		equal(t, "the run of another action", post(staging, "note", 1, 5), "")
 		equal(t, "a run in production", post(production, "refund", 1, 5), "")
 		matches(t, ada.ok("webhooks", "deliveries", staging), "no run, as the condition .* is false")
+		matches(t, ada.fails("webhooks", "deliveries", "misspelt"), `there is no webhook "misspelt"`)
 		equal(t, "the trial", string(c.await(post(staging, "refund", 1, 5)).Output), `["one",13]`)
 		equal(t, "its calls: one that worked, one that a step retried, and one that the run did", payments.saw("1"), "1 3 3")
 

@@ -162,7 +162,9 @@ func TestCallsKeepTheKeysThatTheFirstReleaseGaveThem(t *testing.T) {
 	must(t, err)
 	defer db.Close()
 	// The last question only holds the run open, as a journal goes when its run ends.
-	keys := query(t, db, `SELECT entry_key FROM runner_journal WHERE run_id = '`+id+`' GROUP BY entry_key ORDER BY max(position) LIMIT 10`)
+	// A call's key ends in its count. The worker's own entries, such as its list of failures, have none.
+	keys := query(t, db, `SELECT entry_key FROM runner_journal WHERE run_id = '`+id+`' AND entry_key LIKE '%-%'
+		GROUP BY entry_key ORDER BY max(position) LIMIT 10`)
 	released := []string{ // As that release's binary recorded them. Never change one.
 		"e241ff3dd344a249a861918ce75453e6-1", "a529783c66c0e9b4ceb6109824489367-1", "9937b963e589190c0770ab2f7e908291-1",
 		"9354745e2b305f4c2f6e73d1a072bb08-1", "f8e45aefbbd80fde650d41cc3c3629be-1", "ed696d248ed64613321ff2cc1e8ee3af-1",

@@ -10,10 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/app/cli/show"
-	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
 func deliveriesCommand() *cobra.Command {
@@ -24,9 +22,6 @@ func deliveriesCommand() *cobra.Command {
 				&runnerv1.ListDeliveriesRequest{Webhook: args[0], PageSize: size, PageToken: token})
 			return resp.GetDeliveries(), resp.GetNextPageToken(), err
 		})
-		if err == nil && len(all) == 0 {
-			err = s.checkWebhook(args[0])
-		}
 		return listing(s.cmd, all, err, "No deliveries. A request that could not be verified is not kept.", "ID RECEIVED OUTCOME",
 			func(d *runnerv1.Delivery) []string {
 				return []string{d.GetId(), show.Time(d.GetCreateTime()), strings.Join(outcomes(d), "; ")}
@@ -34,14 +29,6 @@ func deliveriesCommand() *cobra.Command {
 	}))
 	cmd.Flags().Uint32Var(&limit, "limit", 50, "list at most this many")
 	return cmd
-}
-
-func (s *session) checkWebhook(name string) error {
-	resp, err := authv1.NewWebhookServiceClient(s.conn).ListWebhooks(s.ctx, &authv1.ListWebhooksRequest{})
-	if err != nil || slices.ContainsFunc(resp.GetWebhooks(), func(w *authv1.Webhook) bool { return w.GetName() == name }) {
-		return err
-	}
-	return fault.New(fault.NotFound, "there is no webhook %q", name).WithHint("`trestle webhooks` lists them")
 }
 
 func outcomes(d *runnerv1.Delivery) (lines []string) {

@@ -688,6 +688,98 @@ func (x *GetSigningKeyResponse) GetKey() string {
 	return ""
 }
 
+// CheckWebhookRequest names the endpoint.
+type CheckWebhookRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whose it is.
+	OrgId string `protobuf:"bytes,1,opt,name=org_id,json=orgId,proto3" json:"org_id,omitempty"`
+	// What descriptors call it.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckWebhookRequest) Reset() {
+	*x = CheckWebhookRequest{}
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckWebhookRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckWebhookRequest) ProtoMessage() {}
+
+func (x *CheckWebhookRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckWebhookRequest.ProtoReflect.Descriptor instead.
+func (*CheckWebhookRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *CheckWebhookRequest) GetOrgId() string {
+	if x != nil {
+		return x.OrgId
+	}
+	return ""
+}
+
+func (x *CheckWebhookRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// CheckWebhookResponse is empty.
+type CheckWebhookResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckWebhookResponse) Reset() {
+	*x = CheckWebhookResponse{}
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckWebhookResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckWebhookResponse) ProtoMessage() {}
+
+func (x *CheckWebhookResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckWebhookResponse.ProtoReflect.Descriptor instead.
+func (*CheckWebhookResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{12}
+}
+
 // ScreenDeliveryRequest is a request without its body.
 type ScreenDeliveryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -703,7 +795,7 @@ type ScreenDeliveryRequest struct {
 
 func (x *ScreenDeliveryRequest) Reset() {
 	*x = ScreenDeliveryRequest{}
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[11]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -715,7 +807,7 @@ func (x *ScreenDeliveryRequest) String() string {
 func (*ScreenDeliveryRequest) ProtoMessage() {}
 
 func (x *ScreenDeliveryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[11]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -728,7 +820,7 @@ func (x *ScreenDeliveryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScreenDeliveryRequest.ProtoReflect.Descriptor instead.
 func (*ScreenDeliveryRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{11}
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ScreenDeliveryRequest) GetOrg() string {
@@ -763,7 +855,7 @@ type ScreenDeliveryResponse struct {
 
 func (x *ScreenDeliveryResponse) Reset() {
 	*x = ScreenDeliveryResponse{}
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[12]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +867,7 @@ func (x *ScreenDeliveryResponse) String() string {
 func (*ScreenDeliveryResponse) ProtoMessage() {}
 
 func (x *ScreenDeliveryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[12]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +880,7 @@ func (x *ScreenDeliveryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScreenDeliveryResponse.ProtoReflect.Descriptor instead.
 func (*ScreenDeliveryResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{12}
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ScreenDeliveryResponse) GetPreset() Preset {
@@ -815,7 +907,7 @@ type VerifyDeliveryRequest struct {
 
 func (x *VerifyDeliveryRequest) Reset() {
 	*x = VerifyDeliveryRequest{}
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[13]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +919,7 @@ func (x *VerifyDeliveryRequest) String() string {
 func (*VerifyDeliveryRequest) ProtoMessage() {}
 
 func (x *VerifyDeliveryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[13]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +932,7 @@ func (x *VerifyDeliveryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyDeliveryRequest.ProtoReflect.Descriptor instead.
 func (*VerifyDeliveryRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{13}
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *VerifyDeliveryRequest) GetOrg() string {
@@ -893,7 +985,7 @@ type VerifyDeliveryResponse struct {
 
 func (x *VerifyDeliveryResponse) Reset() {
 	*x = VerifyDeliveryResponse{}
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[14]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +997,7 @@ func (x *VerifyDeliveryResponse) String() string {
 func (*VerifyDeliveryResponse) ProtoMessage() {}
 
 func (x *VerifyDeliveryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[14]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1010,7 @@ func (x *VerifyDeliveryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyDeliveryResponse.ProtoReflect.Descriptor instead.
 func (*VerifyDeliveryResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{14}
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *VerifyDeliveryResponse) GetOrgId() string {
@@ -978,7 +1070,7 @@ type SignNotificationRequest struct {
 
 func (x *SignNotificationRequest) Reset() {
 	*x = SignNotificationRequest{}
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[15]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1082,7 @@ func (x *SignNotificationRequest) String() string {
 func (*SignNotificationRequest) ProtoMessage() {}
 
 func (x *SignNotificationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[15]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1095,7 @@ func (x *SignNotificationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignNotificationRequest.ProtoReflect.Descriptor instead.
 func (*SignNotificationRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{15}
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SignNotificationRequest) GetOrgId() string {
@@ -1038,7 +1130,7 @@ type SignNotificationResponse struct {
 
 func (x *SignNotificationResponse) Reset() {
 	*x = SignNotificationResponse{}
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[16]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1142,7 @@ func (x *SignNotificationResponse) String() string {
 func (*SignNotificationResponse) ProtoMessage() {}
 
 func (x *SignNotificationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[16]
+	mi := &file_trestle_auth_v1_webhook_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1155,7 @@ func (x *SignNotificationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignNotificationResponse.ProtoReflect.Descriptor instead.
 func (*SignNotificationResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{16}
+	return file_trestle_auth_v1_webhook_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SignNotificationResponse) GetHeaders() map[string]string {
@@ -1108,7 +1200,11 @@ const file_trestle_auth_v1_webhook_proto_rawDesc = "" +
 	"\x15DeleteWebhookResponse\"\x16\n" +
 	"\x14GetSigningKeyRequest\".\n" +
 	"\x15GetSigningKeyResponse\x12\x15\n" +
-	"\x03key\x18\x01 \x01(\tB\x03\x80\x01\x01R\x03key\"\xcd\x01\n" +
+	"\x03key\x18\x01 \x01(\tB\x03\x80\x01\x01R\x03key\"@\n" +
+	"\x13CheckWebhookRequest\x12\x15\n" +
+	"\x06org_id\x18\x01 \x01(\tR\x05orgId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\x16\n" +
+	"\x14CheckWebhookResponse\"\xcd\x01\n" +
 	"\x15ScreenDeliveryRequest\x12\x10\n" +
 	"\x03org\x18\x01 \x01(\tR\x03org\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12R\n" +
@@ -1155,13 +1251,14 @@ const file_trestle_auth_v1_webhook_proto_rawDesc = "" +
 	"\rPRESET_SENTRY\x10\b\x12\x14\n" +
 	"\x10PRESET_PAGERDUTY\x10\t\x12\x1c\n" +
 	"\x18PRESET_STANDARD_WEBHOOKS\x10\n" +
-	"2\xfb\x06\n" +
+	"2\xe9\a\n" +
 	"\x0eWebhookService\x12f\n" +
 	"\rCreateWebhook\x12%.trestle.auth.v1.CreateWebhookRequest\x1a&.trestle.auth.v1.CreateWebhookResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12f\n" +
 	"\fListWebhooks\x12$.trestle.auth.v1.ListWebhooksRequest\x1a%.trestle.auth.v1.ListWebhooksResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12f\n" +
 	"\rRotateWebhook\x12%.trestle.auth.v1.RotateWebhookRequest\x1a&.trestle.auth.v1.RotateWebhookResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12f\n" +
 	"\rDeleteWebhook\x12%.trestle.auth.v1.DeleteWebhookRequest\x1a&.trestle.auth.v1.DeleteWebhookResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12f\n" +
-	"\rGetSigningKey\x12%.trestle.auth.v1.GetSigningKeyRequest\x1a&.trestle.auth.v1.GetSigningKeyResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12s\n" +
+	"\rGetSigningKey\x12%.trestle.auth.v1.GetSigningKeyRequest\x1a&.trestle.auth.v1.GetSigningKeyResponse\"\x06\x8a\xb2\x19\x02\b\x03\x12l\n" +
+	"\fCheckWebhook\x12$.trestle.auth.v1.CheckWebhookRequest\x1a%.trestle.auth.v1.CheckWebhookResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x01\x12s\n" +
 	"\x0eScreenDelivery\x12&.trestle.auth.v1.ScreenDeliveryRequest\x1a'.trestle.auth.v1.ScreenDeliveryResponse\"\x10\x8a\xb2\x19\t\"\agateway\x90\x02\x01\x12r\n" +
 	"\x0eVerifyDelivery\x12&.trestle.auth.v1.VerifyDeliveryRequest\x1a'.trestle.auth.v1.VerifyDeliveryResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x01\x12x\n" +
 	"\x10SignNotification\x12(.trestle.auth.v1.SignNotificationRequest\x1a).trestle.auth.v1.SignNotificationResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
@@ -1179,7 +1276,7 @@ func file_trestle_auth_v1_webhook_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_auth_v1_webhook_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_auth_v1_webhook_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_trestle_auth_v1_webhook_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_trestle_auth_v1_webhook_proto_goTypes = []any{
 	(Preset)(0),                      // 0: trestle.auth.v1.Preset
 	(*Webhook)(nil),                  // 1: trestle.auth.v1.Webhook
@@ -1193,45 +1290,49 @@ var file_trestle_auth_v1_webhook_proto_goTypes = []any{
 	(*DeleteWebhookResponse)(nil),    // 9: trestle.auth.v1.DeleteWebhookResponse
 	(*GetSigningKeyRequest)(nil),     // 10: trestle.auth.v1.GetSigningKeyRequest
 	(*GetSigningKeyResponse)(nil),    // 11: trestle.auth.v1.GetSigningKeyResponse
-	(*ScreenDeliveryRequest)(nil),    // 12: trestle.auth.v1.ScreenDeliveryRequest
-	(*ScreenDeliveryResponse)(nil),   // 13: trestle.auth.v1.ScreenDeliveryResponse
-	(*VerifyDeliveryRequest)(nil),    // 14: trestle.auth.v1.VerifyDeliveryRequest
-	(*VerifyDeliveryResponse)(nil),   // 15: trestle.auth.v1.VerifyDeliveryResponse
-	(*SignNotificationRequest)(nil),  // 16: trestle.auth.v1.SignNotificationRequest
-	(*SignNotificationResponse)(nil), // 17: trestle.auth.v1.SignNotificationResponse
-	nil,                              // 18: trestle.auth.v1.ScreenDeliveryRequest.HeadersEntry
-	nil,                              // 19: trestle.auth.v1.VerifyDeliveryRequest.HeadersEntry
-	nil,                              // 20: trestle.auth.v1.SignNotificationResponse.HeadersEntry
-	(*timestamppb.Timestamp)(nil),    // 21: google.protobuf.Timestamp
+	(*CheckWebhookRequest)(nil),      // 12: trestle.auth.v1.CheckWebhookRequest
+	(*CheckWebhookResponse)(nil),     // 13: trestle.auth.v1.CheckWebhookResponse
+	(*ScreenDeliveryRequest)(nil),    // 14: trestle.auth.v1.ScreenDeliveryRequest
+	(*ScreenDeliveryResponse)(nil),   // 15: trestle.auth.v1.ScreenDeliveryResponse
+	(*VerifyDeliveryRequest)(nil),    // 16: trestle.auth.v1.VerifyDeliveryRequest
+	(*VerifyDeliveryResponse)(nil),   // 17: trestle.auth.v1.VerifyDeliveryResponse
+	(*SignNotificationRequest)(nil),  // 18: trestle.auth.v1.SignNotificationRequest
+	(*SignNotificationResponse)(nil), // 19: trestle.auth.v1.SignNotificationResponse
+	nil,                              // 20: trestle.auth.v1.ScreenDeliveryRequest.HeadersEntry
+	nil,                              // 21: trestle.auth.v1.VerifyDeliveryRequest.HeadersEntry
+	nil,                              // 22: trestle.auth.v1.SignNotificationResponse.HeadersEntry
+	(*timestamppb.Timestamp)(nil),    // 23: google.protobuf.Timestamp
 }
 var file_trestle_auth_v1_webhook_proto_depIdxs = []int32{
 	0,  // 0: trestle.auth.v1.Webhook.preset:type_name -> trestle.auth.v1.Preset
-	21, // 1: trestle.auth.v1.Webhook.create_time:type_name -> google.protobuf.Timestamp
+	23, // 1: trestle.auth.v1.Webhook.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 2: trestle.auth.v1.CreateWebhookRequest.preset:type_name -> trestle.auth.v1.Preset
 	1,  // 3: trestle.auth.v1.CreateWebhookResponse.webhook:type_name -> trestle.auth.v1.Webhook
 	1,  // 4: trestle.auth.v1.ListWebhooksResponse.webhooks:type_name -> trestle.auth.v1.Webhook
-	18, // 5: trestle.auth.v1.ScreenDeliveryRequest.headers:type_name -> trestle.auth.v1.ScreenDeliveryRequest.HeadersEntry
+	20, // 5: trestle.auth.v1.ScreenDeliveryRequest.headers:type_name -> trestle.auth.v1.ScreenDeliveryRequest.HeadersEntry
 	0,  // 6: trestle.auth.v1.ScreenDeliveryResponse.preset:type_name -> trestle.auth.v1.Preset
-	19, // 7: trestle.auth.v1.VerifyDeliveryRequest.headers:type_name -> trestle.auth.v1.VerifyDeliveryRequest.HeadersEntry
-	20, // 8: trestle.auth.v1.SignNotificationResponse.headers:type_name -> trestle.auth.v1.SignNotificationResponse.HeadersEntry
+	21, // 7: trestle.auth.v1.VerifyDeliveryRequest.headers:type_name -> trestle.auth.v1.VerifyDeliveryRequest.HeadersEntry
+	22, // 8: trestle.auth.v1.SignNotificationResponse.headers:type_name -> trestle.auth.v1.SignNotificationResponse.HeadersEntry
 	2,  // 9: trestle.auth.v1.WebhookService.CreateWebhook:input_type -> trestle.auth.v1.CreateWebhookRequest
 	4,  // 10: trestle.auth.v1.WebhookService.ListWebhooks:input_type -> trestle.auth.v1.ListWebhooksRequest
 	6,  // 11: trestle.auth.v1.WebhookService.RotateWebhook:input_type -> trestle.auth.v1.RotateWebhookRequest
 	8,  // 12: trestle.auth.v1.WebhookService.DeleteWebhook:input_type -> trestle.auth.v1.DeleteWebhookRequest
 	10, // 13: trestle.auth.v1.WebhookService.GetSigningKey:input_type -> trestle.auth.v1.GetSigningKeyRequest
-	12, // 14: trestle.auth.v1.WebhookService.ScreenDelivery:input_type -> trestle.auth.v1.ScreenDeliveryRequest
-	14, // 15: trestle.auth.v1.WebhookService.VerifyDelivery:input_type -> trestle.auth.v1.VerifyDeliveryRequest
-	16, // 16: trestle.auth.v1.WebhookService.SignNotification:input_type -> trestle.auth.v1.SignNotificationRequest
-	3,  // 17: trestle.auth.v1.WebhookService.CreateWebhook:output_type -> trestle.auth.v1.CreateWebhookResponse
-	5,  // 18: trestle.auth.v1.WebhookService.ListWebhooks:output_type -> trestle.auth.v1.ListWebhooksResponse
-	7,  // 19: trestle.auth.v1.WebhookService.RotateWebhook:output_type -> trestle.auth.v1.RotateWebhookResponse
-	9,  // 20: trestle.auth.v1.WebhookService.DeleteWebhook:output_type -> trestle.auth.v1.DeleteWebhookResponse
-	11, // 21: trestle.auth.v1.WebhookService.GetSigningKey:output_type -> trestle.auth.v1.GetSigningKeyResponse
-	13, // 22: trestle.auth.v1.WebhookService.ScreenDelivery:output_type -> trestle.auth.v1.ScreenDeliveryResponse
-	15, // 23: trestle.auth.v1.WebhookService.VerifyDelivery:output_type -> trestle.auth.v1.VerifyDeliveryResponse
-	17, // 24: trestle.auth.v1.WebhookService.SignNotification:output_type -> trestle.auth.v1.SignNotificationResponse
-	17, // [17:25] is the sub-list for method output_type
-	9,  // [9:17] is the sub-list for method input_type
+	12, // 14: trestle.auth.v1.WebhookService.CheckWebhook:input_type -> trestle.auth.v1.CheckWebhookRequest
+	14, // 15: trestle.auth.v1.WebhookService.ScreenDelivery:input_type -> trestle.auth.v1.ScreenDeliveryRequest
+	16, // 16: trestle.auth.v1.WebhookService.VerifyDelivery:input_type -> trestle.auth.v1.VerifyDeliveryRequest
+	18, // 17: trestle.auth.v1.WebhookService.SignNotification:input_type -> trestle.auth.v1.SignNotificationRequest
+	3,  // 18: trestle.auth.v1.WebhookService.CreateWebhook:output_type -> trestle.auth.v1.CreateWebhookResponse
+	5,  // 19: trestle.auth.v1.WebhookService.ListWebhooks:output_type -> trestle.auth.v1.ListWebhooksResponse
+	7,  // 20: trestle.auth.v1.WebhookService.RotateWebhook:output_type -> trestle.auth.v1.RotateWebhookResponse
+	9,  // 21: trestle.auth.v1.WebhookService.DeleteWebhook:output_type -> trestle.auth.v1.DeleteWebhookResponse
+	11, // 22: trestle.auth.v1.WebhookService.GetSigningKey:output_type -> trestle.auth.v1.GetSigningKeyResponse
+	13, // 23: trestle.auth.v1.WebhookService.CheckWebhook:output_type -> trestle.auth.v1.CheckWebhookResponse
+	15, // 24: trestle.auth.v1.WebhookService.ScreenDelivery:output_type -> trestle.auth.v1.ScreenDeliveryResponse
+	17, // 25: trestle.auth.v1.WebhookService.VerifyDelivery:output_type -> trestle.auth.v1.VerifyDeliveryResponse
+	19, // 26: trestle.auth.v1.WebhookService.SignNotification:output_type -> trestle.auth.v1.SignNotificationResponse
+	18, // [18:27] is the sub-list for method output_type
+	9,  // [9:18] is the sub-list for method input_type
 	9,  // [9:9] is the sub-list for extension type_name
 	9,  // [9:9] is the sub-list for extension extendee
 	0,  // [0:9] is the sub-list for field type_name
@@ -1248,7 +1349,7 @@ func file_trestle_auth_v1_webhook_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_webhook_proto_rawDesc), len(file_trestle_auth_v1_webhook_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

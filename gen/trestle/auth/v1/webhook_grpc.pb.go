@@ -24,6 +24,7 @@ const (
 	WebhookService_RotateWebhook_FullMethodName    = "/trestle.auth.v1.WebhookService/RotateWebhook"
 	WebhookService_DeleteWebhook_FullMethodName    = "/trestle.auth.v1.WebhookService/DeleteWebhook"
 	WebhookService_GetSigningKey_FullMethodName    = "/trestle.auth.v1.WebhookService/GetSigningKey"
+	WebhookService_CheckWebhook_FullMethodName     = "/trestle.auth.v1.WebhookService/CheckWebhook"
 	WebhookService_ScreenDelivery_FullMethodName   = "/trestle.auth.v1.WebhookService/ScreenDelivery"
 	WebhookService_VerifyDelivery_FullMethodName   = "/trestle.auth.v1.WebhookService/VerifyDelivery"
 	WebhookService_SignNotification_FullMethodName = "/trestle.auth.v1.WebhookService/SignNotification"
@@ -48,6 +49,8 @@ type WebhookServiceClient interface {
 	// GetSigningKey gives the key with which receivers check the org's
 	// notifications. Each read is audited.
 	GetSigningKey(ctx context.Context, in *GetSigningKeyRequest, opts ...grpc.CallOption) (*GetSigningKeyResponse, error)
+	// CheckWebhook fails with NOT_FOUND unless the org has the endpoint.
+	CheckWebhook(ctx context.Context, in *CheckWebhookRequest, opts ...grpc.CallOption) (*CheckWebhookResponse, error)
 	// ScreenDelivery checks all that can be checked before a request's body is
 	// read. It fails as VerifyDelivery would, and success proves nothing.
 	ScreenDelivery(ctx context.Context, in *ScreenDeliveryRequest, opts ...grpc.CallOption) (*ScreenDeliveryResponse, error)
@@ -116,6 +119,16 @@ func (c *webhookServiceClient) GetSigningKey(ctx context.Context, in *GetSigning
 	return out, nil
 }
 
+func (c *webhookServiceClient) CheckWebhook(ctx context.Context, in *CheckWebhookRequest, opts ...grpc.CallOption) (*CheckWebhookResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckWebhookResponse)
+	err := c.cc.Invoke(ctx, WebhookService_CheckWebhook_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *webhookServiceClient) ScreenDelivery(ctx context.Context, in *ScreenDeliveryRequest, opts ...grpc.CallOption) (*ScreenDeliveryResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ScreenDeliveryResponse)
@@ -165,6 +178,8 @@ type WebhookServiceServer interface {
 	// GetSigningKey gives the key with which receivers check the org's
 	// notifications. Each read is audited.
 	GetSigningKey(context.Context, *GetSigningKeyRequest) (*GetSigningKeyResponse, error)
+	// CheckWebhook fails with NOT_FOUND unless the org has the endpoint.
+	CheckWebhook(context.Context, *CheckWebhookRequest) (*CheckWebhookResponse, error)
 	// ScreenDelivery checks all that can be checked before a request's body is
 	// read. It fails as VerifyDelivery would, and success proves nothing.
 	ScreenDelivery(context.Context, *ScreenDeliveryRequest) (*ScreenDeliveryResponse, error)
@@ -197,6 +212,9 @@ func (UnimplementedWebhookServiceServer) DeleteWebhook(context.Context, *DeleteW
 }
 func (UnimplementedWebhookServiceServer) GetSigningKey(context.Context, *GetSigningKeyRequest) (*GetSigningKeyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSigningKey not implemented")
+}
+func (UnimplementedWebhookServiceServer) CheckWebhook(context.Context, *CheckWebhookRequest) (*CheckWebhookResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckWebhook not implemented")
 }
 func (UnimplementedWebhookServiceServer) ScreenDelivery(context.Context, *ScreenDeliveryRequest) (*ScreenDeliveryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ScreenDelivery not implemented")
@@ -318,6 +336,24 @@ func _WebhookService_GetSigningKey_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WebhookService_CheckWebhook_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckWebhookRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WebhookServiceServer).CheckWebhook(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WebhookService_CheckWebhook_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WebhookServiceServer).CheckWebhook(ctx, req.(*CheckWebhookRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _WebhookService_ScreenDelivery_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ScreenDeliveryRequest)
 	if err := dec(in); err != nil {
@@ -398,6 +434,10 @@ var WebhookService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetSigningKey",
 			Handler:    _WebhookService_GetSigningKey_Handler,
+		},
+		{
+			MethodName: "CheckWebhook",
+			Handler:    _WebhookService_CheckWebhook_Handler,
 		},
 		{
 			MethodName: "ScreenDelivery",

@@ -35,7 +35,8 @@ type DeliveryServiceClient interface {
 	// Deliver verifies a request, and starts every enabled workflow that names its
 	// endpoint. A repeated delivery gets the runs of the first.
 	Deliver(ctx context.Context, in *DeliverRequest, opts ...grpc.CallOption) (*DeliverResponse, error)
-	// ListDeliveries pages through an endpoint's deliveries, newest first.
+	// ListDeliveries pages through an endpoint's deliveries, newest first. An
+	// unknown endpoint fails with NOT_FOUND.
 	ListDeliveries(ctx context.Context, in *ListDeliveriesRequest, opts ...grpc.CallOption) (*ListDeliveriesResponse, error)
 	// GetDelivery reads one with its request.
 	GetDelivery(ctx context.Context, in *GetDeliveryRequest, opts ...grpc.CallOption) (*GetDeliveryResponse, error)
@@ -101,7 +102,8 @@ type DeliveryServiceServer interface {
 	// Deliver verifies a request, and starts every enabled workflow that names its
 	// endpoint. A repeated delivery gets the runs of the first.
 	Deliver(context.Context, *DeliverRequest) (*DeliverResponse, error)
-	// ListDeliveries pages through an endpoint's deliveries, newest first.
+	// ListDeliveries pages through an endpoint's deliveries, newest first. An
+	// unknown endpoint fails with NOT_FOUND.
 	ListDeliveries(context.Context, *ListDeliveriesRequest) (*ListDeliveriesResponse, error)
 	// GetDelivery reads one with its request.
 	GetDelivery(context.Context, *GetDeliveryRequest) (*GetDeliveryResponse, error)

@@ -43,8 +43,8 @@ func scanEndpoint(scan database.Scan) (endpoint, error) {
 	return e, err
 }
 
-func findEndpoint(ctx context.Context, q database.Querier, name string) (endpoint, error) {
-	e, err := scanEndpoint(q.Row(ctx, selectEndpoint+`w.org_id = $1 AND w.name = $2`, access.From(ctx).GetOrgId(), name))
+func findEndpoint(ctx context.Context, q database.Querier, org, name string) (endpoint, error) {
+	e, err := scanEndpoint(q.Row(ctx, selectEndpoint+`w.org_id = $1 AND w.name = $2`, org, name))
 	return e, database.OrMissing(err, fault.New(fault.NotFound, "there is no webhook %q", name).WithHint("`trestle webhooks` lists them"))
 }
 
@@ -91,7 +91,7 @@ func (s *Server) CreateWebhook(ctx context.Context, req *authv1.CreateWebhookReq
 				return fault.New(fault.Conflict, "the webhook %q exists already", req.GetName()).
 					WithHint("`trestle webhooks rotate %s` gives it a new secret", req.GetName())
 			}
-			if stored, err = findEndpoint(ctx, tx, req.GetName()); err != nil {
+			if stored, err = findEndpoint(ctx, tx, org, req.GetName()); err != nil {
 				return err
 			}
 			return s.secrets.Set(ctx, tx, stored.secretPath(), value)
@@ -110,9 +110,15 @@ func (s *Server) ListWebhooks(ctx context.Context, _ *authv1.ListWebhooksRequest
 	return resp, err
 }
 
+// CheckWebhook implements WebhookService.
+func (s *Server) CheckWebhook(ctx context.Context, req *authv1.CheckWebhookRequest) (*authv1.CheckWebhookResponse, error) {
+	_, err := findEndpoint(ctx, s.db.Querier, req.GetOrgId(), req.GetName())
+	return &authv1.CheckWebhookResponse{}, err
+}
+
 // RotateWebhook implements WebhookService.
 func (s *Server) RotateWebhook(ctx context.Context, req *authv1.RotateWebhookRequest) (*authv1.RotateWebhookResponse, error) {
-	e, err := findEndpoint(ctx, s.db.Querier, req.GetName())
+	e, err := findEndpoint(ctx, s.db.Querier, access.From(ctx).GetOrgId(), req.GetName())
 	if err != nil {
 		return nil, err
 	}
@@ -125,8 +131,8 @@ func (s *Server) RotateWebhook(ctx context.Context, req *authv1.RotateWebhookReq
 		return nil, err
 	}
 	return &authv1.RotateWebhookResponse{Secret: secret}, s.withValue(ctx, secret, func(value values.Staged) error {
-		return s.change(ctx, "webhook.rotate", req.GetName(), func(tx database.Querier, _ string) error {
-			current, err := findEndpoint(ctx, tx, req.GetName())
+		return s.change(ctx, "webhook.rotate", req.GetName(), func(tx database.Querier, org string) error {
+			current, err := findEndpoint(ctx, tx, org, req.GetName())
 			if err != nil {
 				return err
 			}
@@ -143,7 +149,7 @@ func (s *Server) RotateWebhook(ctx context.Context, req *authv1.RotateWebhookReq
 func (s *Server) DeleteWebhook(ctx context.Context, req *authv1.DeleteWebhookRequest) (*authv1.DeleteWebhookResponse, error) {
 	defer s.sweep(ctx)
 	err := s.change(ctx, "webhook.delete", req.GetName(), func(tx database.Querier, org string) error {
-		e, err := findEndpoint(ctx, tx, req.GetName())
+		e, err := findEndpoint(ctx, tx, org, req.GetName())
 		if err != nil {
 			return err
 		}

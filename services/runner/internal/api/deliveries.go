@@ -79,6 +79,10 @@ func (s *Server) Redeliver(ctx context.Context, req *runnerv1.RedeliverRequest) 
 // ListDeliveries implements DeliveryService.
 func (s *Server) ListDeliveries(ctx context.Context, req *runnerv1.ListDeliveriesRequest) (*runnerv1.ListDeliveriesResponse, error) {
 	page, next, err := s.Store.Deliveries(ctx, org(ctx), req.GetWebhook(), req.GetPageToken(), req.GetPageSize())
+	// A misspelt name must not look like an endpoint that nobody has called.
+	if err == nil && len(page) == 0 {
+		_, err = authv1.NewWebhookServiceClient(s.Auth).CheckWebhook(ctx, &authv1.CheckWebhookRequest{OrgId: org(ctx), Name: req.GetWebhook()})
+	}
 	return &runnerv1.ListDeliveriesResponse{Deliveries: page, NextPageToken: next}, err
 }
 

@@ -506,6 +506,76 @@ export declare type GetSigningKeyResponseJson = {
 export declare const GetSigningKeyResponseSchema: GenMessage<GetSigningKeyResponse, {jsonType: GetSigningKeyResponseJson}>;
 
 /**
+ * CheckWebhookRequest names the endpoint.
+ *
+ * @generated from message trestle.auth.v1.CheckWebhookRequest
+ */
+export declare type CheckWebhookRequest = Message<"trestle.auth.v1.CheckWebhookRequest"> & {
+  /**
+   * Whose it is.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId: string;
+
+  /**
+   * What descriptors call it.
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+};
+
+/**
+ * CheckWebhookRequest names the endpoint.
+ *
+ * @generated from message trestle.auth.v1.CheckWebhookRequest
+ */
+export declare type CheckWebhookRequestJson = {
+  /**
+   * Whose it is.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId?: string;
+
+  /**
+   * What descriptors call it.
+   *
+   * @generated from field: string name = 2;
+   */
+  name?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.CheckWebhookRequest.
+ * Use `create(CheckWebhookRequestSchema)` to create a new message.
+ */
+export declare const CheckWebhookRequestSchema: GenMessage<CheckWebhookRequest, {jsonType: CheckWebhookRequestJson}>;
+
+/**
+ * CheckWebhookResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.CheckWebhookResponse
+ */
+export declare type CheckWebhookResponse = Message<"trestle.auth.v1.CheckWebhookResponse"> & {
+};
+
+/**
+ * CheckWebhookResponse is empty.
+ *
+ * @generated from message trestle.auth.v1.CheckWebhookResponse
+ */
+export declare type CheckWebhookResponseJson = {
+};
+
+/**
+ * Describes the message trestle.auth.v1.CheckWebhookResponse.
+ * Use `create(CheckWebhookResponseSchema)` to create a new message.
+ */
+export declare const CheckWebhookResponseSchema: GenMessage<CheckWebhookResponse, {jsonType: CheckWebhookResponseJson}>;
+
+/**
  * ScreenDeliveryRequest is a request without its body.
  *
  * @generated from message trestle.auth.v1.ScreenDeliveryRequest
@@ -1033,6 +1103,16 @@ export declare const WebhookService: GenService<{
     methodKind: "unary";
     input: typeof GetSigningKeyRequestSchema;
     output: typeof GetSigningKeyResponseSchema;
+  },
+  /**
+   * CheckWebhook fails with NOT_FOUND unless the org has the endpoint.
+   *
+   * @generated from rpc trestle.auth.v1.WebhookService.CheckWebhook
+   */
+  checkWebhook: {
+    methodKind: "unary";
+    input: typeof CheckWebhookRequestSchema;
+    output: typeof CheckWebhookResponseSchema;
   },
   /**
    * ScreenDelivery checks all that can be checked before a request's body is

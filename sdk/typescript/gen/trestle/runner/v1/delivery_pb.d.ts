@@ -933,7 +933,8 @@ export declare const DeliveryService: GenService<{
     output: typeof DeliverResponseSchema;
   },
   /**
-   * ListDeliveries pages through an endpoint's deliveries, newest first.
+   * ListDeliveries pages through an endpoint's deliveries, newest first. An
+   * unknown endpoint fails with NOT_FOUND.
    *
    * @generated from rpc trestle.runner.v1.DeliveryService.ListDeliveries
    */
