@@ -60,6 +60,17 @@ func TestATryThatTimesOutIsOver(t *testing.T) {
 	})
 }
 
+func TestATrysSignalAbortsBeforeItsCallsReject(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		equal(t, "the signals, as each call rejected", c.output(newPkg(t, "", program(`
+			const seen = [];
+			await Promise.allSettled(Array.from({ length: 40 }, (_, i) => step("outer " + i, (outer) => step("inner", async (inner) => {
+				await sleep("20s").catch((e) => seen.push([e.code, outer.signal.aborted, inner.signal.aborted].join()));
+			}), { timeout: "1s" })));
+			return [...new Set(seen)];`)).Dir), `["TRY_ENDED,true,true"]`)
+	})
+}
+
 func TestASlotIsTriedAgain(t *testing.T) {
 	onDev(t, func(t *testing.T, c *client) {
 		c.play(t, job{define: `const quick = { retries: 3, backoff: "1ms" };

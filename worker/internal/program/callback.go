@@ -17,7 +17,8 @@ func (p *Program) callBack(ctx context.Context, call *hostv1.ToolCall) func() (*
 	call.Id = p.lastCallback.Add(1)
 	try := tries.Of(ctx)
 	if try != nil && call.GetScope() != "" {
-		p.tries.Store(call.GetScope(), try)
+		outer, _ := ctx.Value(callerKey{}).(*tried)
+		p.tries.Store(call.GetScope(), &tried{try: try, callback: call.GetId(), outer: outer})
 	}
 	returned := try.Hold()
 	p.callbacks.Store(call.GetId(), func(result *hostv1.ToolResult) {
@@ -35,7 +36,7 @@ func (p *Program) callBack(ctx context.Context, call *hostv1.ToolCall) func() (*
 				p.callbacks.Delete(call.GetId())
 			}
 			if try.Failed() {
-				p.send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_TryEnded{TryEnded: call.GetId()}})
+				p.abortSignal(call.GetId())
 			}
 			return nil, ctx.Err()
 		case result := <-answered:
@@ -54,12 +55,28 @@ func (p *Program) deliver(result *hostv1.ToolResult) {
 	}
 }
 
-// tryOf returns the try that a scope of the program's lies in, if any.
-func (p *Program) tryOf(scope string) *tries.Try {
+// tried is a function of the program's that runs in a try.
+type tried struct {
+	try      *tries.Try
+	callback uint32
+	// outer made the call that this one runs for.
+	outer *tried
+}
+
+// callerKey finds the *tried that made a context's call.
+type callerKey struct{}
+
+// triedIn returns the function that a scope of the program's lies in. Outside any try, its try is nil.
+func (p *Program) triedIn(scope string) *tried {
 	for ; scope != ""; scope = scope[:max(0, strings.LastIndexByte(scope, '/'))] {
-		if try, ok := p.tries.Load(scope); ok {
-			return try.(*tries.Try)
+		if fn, ok := p.tries.Load(scope); ok {
+			return fn.(*tried)
 		}
 	}
-	return nil
+	return &tried{}
+}
+
+// abortSignal may be called again for the same function.
+func (p *Program) abortSignal(callback uint32) {
+	p.send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_TryEnded{TryEnded: callback}})
 }

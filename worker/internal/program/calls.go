@@ -120,7 +120,8 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 	if invalid == nil {
 		invalid = checkOptions(call)
 	}
-	try := p.tryOf(call.GetScope())
+	caller := p.triedIn(call.GetScope())
+	try := caller.try
 	if try.Failed() {
 		invalid = tries.ErrEnded
 	}
@@ -133,7 +134,7 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 		return nil
 	}
 	serving := ctx
-	ctx, leave := try.Join(ctx)
+	ctx, leave := try.Join(context.WithValue(ctx, callerKey{}, caller))
 	end := func() {}
 	if !runsInProgram(call) {
 		ctx, end = p.Waits.Begin(ctx, call.GetScope())
@@ -162,6 +163,10 @@ func (p *Program) begin(ctx context.Context, call *hostv1.Call, invalid error) e
 		// Cancel rejects all the program's calls, and must be the first it hears of that.
 		if serving.Err() != nil {
 			return
+		}
+		// Code that catches a failed try's error must find its signal aborted.
+		for fn := caller; fn != nil && fn.try.Failed(); fn = fn.outer {
+			p.abortSignal(fn.callback)
 		}
 		reply.Id = call.GetId()
 		p.send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Reply{Reply: reply}})

@@ -57,7 +57,7 @@ type Program struct {
 	// callbacks holds what takes each result that the program owes, by the ID of the request.
 	callbacks    sync.Map
 	lastCallback atomic.Uint32
-	// tries holds, by scope, the try that a function of the program's runs in. Its calls may outlast it, so none is removed.
+	// tries holds, by scope, each function of the program's that runs in a try. Its calls may outlast it, so none is removed.
 	tries sync.Map
 	// toolStarts is shared by the starts of inline tools, so that none falls within the reading of a checkpoint.
 	toolStarts sync.RWMutex
