@@ -71,6 +71,41 @@ func TestATrysSignalAbortsBeforeItsCallsReject(t *testing.T) {
 	})
 }
 
+func TestCheckGivesTheLineOfABadDurationOrLimit(t *testing.T) {
+	t.Parallel()
+	c := alone(t)
+	pkg := func(source string) string {
+		return writeFiles(t, "workflow.jsonc", `{"slug": "p", "triggers": [{"kind": "manual"}]}`, "src/index.ts", source)
+	}
+	matches(t, c.fails("check", pkg(`import { step as once } from "@trestle/sdk";
+		import * as sdk from "@trestle/sdk";
+		export default async (n: number) => {
+			await once("é", () => 1, {
+				retries: -1,
+				"timeout": "soon",
+			});
+			await once("b", () => 1, { retries: n, backoff: { initial: "1h", max: "1s" } });
+			await sdk.parallel([], { concurrency: 0 });
+		};`)),
+		`src/index.ts:5: the option "retries" of step\(\) must`, `src/index.ts:6: the option "timeout" of step\(\) must`,
+		`src/index.ts:8: the backoff of step\(\) has a "max"`, `src/index.ts:9: the option "concurrency" of parallel\(\) must`)
+
+	matches(t, c.fails("check", pkg(`import { Chain } from "@trestle/sdk/define";
+		const run = () => 1;
+		export default Chain({ id: "p", steps: [
+			{ run, retries: 1 },
+			{ run, timeout: "soon" },
+		] });`)), `src/index.ts:5: the option "timeout" of a slot must be a duration`)
+
+	matches(t, c.ok("check", pkg(`import { step, parallel } from "@trestle/sdk";
+		const own = (step) => step("a", 1, { timeout: 5 });
+		export default async (timeout: string) => {
+			await step("a", () => own(() => 1), { retries: 1e3, backoff: { factor: 1.5 }, timeout: "1.5 H", effects: "write" });
+			await step("b", () => 1, { timeout, retries: undefined, ...{}, ["back" + "off"]: timeout });
+			await parallel([], { concurrency: 2 });
+		};`)), "p is valid")
+}
+
 func TestASlotIsTriedAgain(t *testing.T) {
 	onDev(t, func(t *testing.T, c *client) {
 		c.play(t, job{define: `const quick = { retries: 3, backoff: "1ms" };

@@ -66,6 +66,9 @@ func Runtime() map[string][]byte {
 // Describer returns the module that loads a bundle, and writes its definition to a file.
 func Describer() []byte { return compile("typescript/host/define/describe.ts").code }
 
+// LiteralChecker returns the module that judges the durations and limits that a bundle spells out.
+func LiteralChecker() string { return string(compile("typescript/host/literals.ts").code) }
+
 // CodeHost returns the module that runs the code of an agent's run_code.
 func CodeHost() string { return string(codeHost().code) }
 

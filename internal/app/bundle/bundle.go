@@ -29,6 +29,8 @@ type Options struct {
 	SDKExports map[string][]string
 	// Node is the command that loads a declarative package; empty means "node".
 	Node string
+	// CheckLiterals has Node judge the durations and limits that the code spells out. Without it, a program builds with no Node.
+	CheckLiterals bool
 }
 
 // Result is a built package.
@@ -58,18 +60,31 @@ func Build(dir string, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	node, spelt := cmp.Or(opts.Node, "node"), &literals{}
+	if opts.CheckLiterals {
+		spelt = findLiterals(code.bundle)
+	}
+	if err := judge(spelt.ofCalls, code.sourceMap, node); err != nil {
+		return nil, err
+	}
 	needs := []string{skill.Dir}
 	if code.declares {
 		beside, err := t.collect(p, code.sources)
 		if err != nil {
 			return nil, err
 		}
-		described, err := load(t, code, beside, cmp.Or(opts.Node, "node"))
-		if err == nil && described.Definition != nil {
-			err = p.declare(described)
-		}
+		described, err := load(t, code, beside, node)
 		if err != nil {
+			// A builder refuses a bad slot, but knows only its own line.
+			if lines := judge(spelt.ofSlots, code.sourceMap, node); lines != nil {
+				err = fault.New(fault.Validation, "%s\n%s", fault.From(lines).Message, fault.From(err).Message).WithHint("%s", fault.From(err).Hint)
+			}
 			return nil, err
+		}
+		if described.Definition != nil {
+			if err := p.declare(described); err != nil {
+				return nil, err
+			}
 		}
 		code.warnings = append(code.warnings, described.Warnings...)
 		if p.definition != nil && slices.Contains(described.SkillDirs, skill.Dir) {

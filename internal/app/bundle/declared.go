@@ -31,6 +31,8 @@ type description struct {
 	Error                      *struct{ Message, Hint, Stack string }
 }
 
+func nodeEnv() []string { return []string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME")} }
+
 // load runs the bundle in Node, with the files that a run finds beside it. It gets
 // none of the author's variables, so that no secret of theirs ends up in the manifest.
 func load(t *tree, code *compiled, beside []archive.File, node string) (*description, error) {
@@ -53,7 +55,7 @@ func load(t *tree, code *compiled, beside []archive.File, node string) (*descrip
 	defer cancel()
 	answer := filepath.Join(dir, "description.json")
 	cmd := exec.CommandContext(ctx, node, filepath.Join(dir, "describe.mjs"), filepath.Join(dir, home, archive.BundleFile), answer)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = t.root.real, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME")}, time.Second
+	cmd.Dir, cmd.Env, cmd.WaitDelay = t.root.real, nodeEnv(), time.Second
 	output, failure := cmd.CombinedOutput()
 	text, err := os.ReadFile(answer)
 	if err != nil {

@@ -19,8 +19,11 @@ import (
 )
 
 // build makes the package in dir, and refuses one that could not be deployed.
-func build(dir string) (*bundle.Result, error) {
-	built, err := bundle.Build(dir, bundle.Options{SDKExports: sdk.Exports(), Node: os.Getenv("TRESTLE_NODE")})
+func build(dir string) (*bundle.Result, error) { return buildWith(dir, bundle.Options{}) }
+
+func buildWith(dir string, opts bundle.Options) (*bundle.Result, error) {
+	opts.SDKExports, opts.Node = sdk.Exports(), os.Getenv("TRESTLE_NODE")
+	built, err := bundle.Build(dir, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +38,7 @@ func dirOf(args []string) string { return append(args, ".")[0] }
 func checkCommand() *cobra.Command {
 	var skipTypes, mermaid bool
 	cmd := command("check [DIR]", "Check a package's descriptor, code, skills and types, offline", func(cmd *cobra.Command, args []string) error {
-		built, err := build(dirOf(args))
+		built, err := buildWith(dirOf(args), bundle.Options{CheckLiterals: true})
 		if err != nil {
 			return err
 		}
