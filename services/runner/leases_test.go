@@ -127,7 +127,7 @@ func (p *platform) queueRun() {
 	workflow, err := p.rows.Deploy(p.t.Context(), p.org, store.Version{PackageDigest: "sha256:0", Descriptor: d}, store.Change{}, time.Now())
 	if err == nil {
 		err = p.rows.Create(p.t.Context(), run.New(run.Origin{
-			ID: rpc.NewID(), OrgID: p.org, WorkflowID: workflow.ID, Slug: d.Slug, Version: 1, PlacementID: run.PlacementOf(d).ID(p.org),
+			ID: rpc.NewID(), OrgID: p.org, WorkflowID: workflow.ID, Slug: d.Slug, Version: 1, PlacementID: run.PlacementOf(d, nil).ID(p.org),
 		}, time.Now()), store.Payloads{})
 	}
 	if err != nil {

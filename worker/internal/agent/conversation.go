@@ -81,6 +81,9 @@ type Conversation struct {
 // NewConversation takes its replies from the run's script, if there is one, so call it in the workflow's order.
 func (t *Team) NewConversation(o Opening) (*Conversation, error) {
 	o.Spec.Route = cmp.Or(o.Spec.GetRoute(), t.Routes[o.Name])
+	if model := t.Variant.GetModel(); model != "" {
+		o.Spec.Provider, o.Spec.Model, o.Spec.Route = t.Variant.GetProvider(), model, ""
+	}
 	o.Name, o.Prompt = t.Mask.Text(o.Name), t.Mask.Text(o.Prompt)
 	if t.Script != nil {
 		script, err := t.Script.Take(o.Name, o.Prompt)

@@ -48,6 +48,8 @@ type Team struct {
 	Unrecorded bool
 	// Routes has the org's route for some declarative agents, by their IDs.
 	Routes map[string]string
+	// Variant may name a model, which then takes the place of every agent's.
+	Variant *runnerv1.Variant
 	// Script, if set, answers in place of any model.
 	Script *modelscript.File
 	Oversight

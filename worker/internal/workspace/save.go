@@ -38,7 +38,7 @@ func (w *Workspace) save(ctx context.Context, last bool) (err error) {
 	w.saving.Lock()
 	defer w.saving.Unlock()
 	selection := w.Selection()
-	if len(selection) == 0 {
+	if len(selection) == 0 || w.discarded {
 		return nil
 	}
 	if taint := w.guards.Taint; taint != nil && last {

@@ -60,6 +60,8 @@ type Workspace struct {
 	guards  Guards
 	// resets is how often the scope had been reset or rolled back when the attempt began.
 	resets int64
+	// discarded says that the run saves nothing.
+	discarded bool
 
 	mu     sync.Mutex
 	memory []string // sorted
@@ -105,6 +107,7 @@ func (g Guards) charge(m *snapshot.Manifest) {
 // from. For a run that keeps nothing it does no work at all.
 func (k *Keeper) Open(ctx context.Context, as *runnerv1.Assignment, persist descriptor.Persist, dir string, emit func(*runnerv1.Event), guards Guards) (*Workspace, error) {
 	w := &Workspace{keeper: k, dir: dir, org: as.GetOrgId(), scope: as.GetHead().GetScopeId(), persist: persist, emit: emit, guards: guards, head: as.GetHead()}
+	w.discarded = as.GetVariant().GetDiscardWorkspace()
 	start, saved := as.GetPin().GetStart(), as.GetPin().GetSaved()
 	switch {
 	case as.GetPin() == nil:

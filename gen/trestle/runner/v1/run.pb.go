@@ -78,7 +78,9 @@ type Run struct {
 	// How many times its descriptor's retry has started it again after a failure.
 	Retries uint32 `protobuf:"varint,83,opt,name=retries,proto3" json:"retries,omitempty"`
 	// When its descriptor's timeout fails it. Unset until it has started.
-	Deadline      *timestamppb.Timestamp `protobuf:"bytes,84,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Deadline *timestamppb.Timestamp `protobuf:"bytes,84,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// Set for a fork, a replay, and a run of an evaluation.
+	Variant       *Variant `protobuf:"bytes,85,opt,name=variant,proto3" json:"variant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -291,6 +293,13 @@ func (x *Run) GetRetries() uint32 {
 func (x *Run) GetDeadline() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Run) GetVariant() *Variant {
+	if x != nil {
+		return x.Variant
 	}
 	return nil
 }
@@ -1275,7 +1284,7 @@ var File_trestle_runner_v1_run_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\"\xc0\b\n" +
+	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\x1a\x1ftrestle/runner/v1/variant.proto\"\xf6\b\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusR\x06status\x12\x1a\n" +
@@ -1309,7 +1318,8 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\x04tags\x18Q \x03(\v2 .trestle.runner.v1.Run.TagsEntryR\x04tags\x12\x1a\n" +
 	"\bpriority\x18R \x01(\x05R\bpriority\x12\x18\n" +
 	"\aretries\x18S \x01(\rR\aretries\x126\n" +
-	"\bdeadline\x18T \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x1a7\n" +
+	"\bdeadline\x18T \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x124\n" +
+	"\avariant\x18U \x01(\v2\x1a.trestle.runner.v1.VariantR\avariant\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc7\x01\n" +
@@ -1440,9 +1450,10 @@ var file_trestle_runner_v1_run_proto_goTypes = []any{
 	(*v1.Error)(nil),              // 19: trestle.api.v1.Error
 	(*v1.Usage)(nil),              // 20: trestle.api.v1.Usage
 	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*BranchFailed)(nil),          // 22: trestle.runner.v1.BranchFailed
-	(Channel)(0),                  // 23: trestle.runner.v1.Channel
-	(*Event)(nil),                 // 24: trestle.runner.v1.Event
+	(*Variant)(nil),               // 22: trestle.runner.v1.Variant
+	(*BranchFailed)(nil),          // 23: trestle.runner.v1.BranchFailed
+	(Channel)(0),                  // 24: trestle.runner.v1.Channel
+	(*Event)(nil),                 // 25: trestle.runner.v1.Event
 }
 var file_trestle_runner_v1_run_proto_depIdxs = []int32{
 	18, // 0: trestle.runner.v1.Run.status:type_name -> trestle.runner.v1.RunStatus
@@ -1454,38 +1465,39 @@ var file_trestle_runner_v1_run_proto_depIdxs = []int32{
 	1,  // 6: trestle.runner.v1.Run.troubles:type_name -> trestle.runner.v1.Troubles
 	15, // 7: trestle.runner.v1.Run.tags:type_name -> trestle.runner.v1.Run.TagsEntry
 	21, // 8: trestle.runner.v1.Run.deadline:type_name -> google.protobuf.Timestamp
-	22, // 9: trestle.runner.v1.Troubles.first_failed_branches:type_name -> trestle.runner.v1.BranchFailed
-	2,  // 10: trestle.runner.v1.Troubles.model_waits:type_name -> trestle.runner.v1.ModelWait
-	21, // 11: trestle.runner.v1.ModelWait.until:type_name -> google.protobuf.Timestamp
-	16, // 12: trestle.runner.v1.StartRunRequest.tags:type_name -> trestle.runner.v1.StartRunRequest.TagsEntry
-	0,  // 13: trestle.runner.v1.StartRunResponse.run:type_name -> trestle.runner.v1.Run
-	0,  // 14: trestle.runner.v1.RetryRunResponse.run:type_name -> trestle.runner.v1.Run
-	0,  // 15: trestle.runner.v1.GetRunResponse.run:type_name -> trestle.runner.v1.Run
-	18, // 16: trestle.runner.v1.ListRunsRequest.status:type_name -> trestle.runner.v1.RunStatus
-	17, // 17: trestle.runner.v1.ListRunsRequest.tags:type_name -> trestle.runner.v1.ListRunsRequest.TagsEntry
-	21, // 18: trestle.runner.v1.ListRunsRequest.since:type_name -> google.protobuf.Timestamp
-	21, // 19: trestle.runner.v1.ListRunsRequest.until:type_name -> google.protobuf.Timestamp
-	0,  // 20: trestle.runner.v1.ListRunsResponse.runs:type_name -> trestle.runner.v1.Run
-	0,  // 21: trestle.runner.v1.CancelRunResponse.run:type_name -> trestle.runner.v1.Run
-	23, // 22: trestle.runner.v1.StreamEventsRequest.channels:type_name -> trestle.runner.v1.Channel
-	24, // 23: trestle.runner.v1.StreamEventsResponse.events:type_name -> trestle.runner.v1.Event
-	3,  // 24: trestle.runner.v1.RunService.StartRun:input_type -> trestle.runner.v1.StartRunRequest
-	5,  // 25: trestle.runner.v1.RunService.RetryRun:input_type -> trestle.runner.v1.RetryRunRequest
-	7,  // 26: trestle.runner.v1.RunService.GetRun:input_type -> trestle.runner.v1.GetRunRequest
-	9,  // 27: trestle.runner.v1.RunService.ListRuns:input_type -> trestle.runner.v1.ListRunsRequest
-	11, // 28: trestle.runner.v1.RunService.CancelRun:input_type -> trestle.runner.v1.CancelRunRequest
-	13, // 29: trestle.runner.v1.RunService.StreamEvents:input_type -> trestle.runner.v1.StreamEventsRequest
-	4,  // 30: trestle.runner.v1.RunService.StartRun:output_type -> trestle.runner.v1.StartRunResponse
-	6,  // 31: trestle.runner.v1.RunService.RetryRun:output_type -> trestle.runner.v1.RetryRunResponse
-	8,  // 32: trestle.runner.v1.RunService.GetRun:output_type -> trestle.runner.v1.GetRunResponse
-	10, // 33: trestle.runner.v1.RunService.ListRuns:output_type -> trestle.runner.v1.ListRunsResponse
-	12, // 34: trestle.runner.v1.RunService.CancelRun:output_type -> trestle.runner.v1.CancelRunResponse
-	14, // 35: trestle.runner.v1.RunService.StreamEvents:output_type -> trestle.runner.v1.StreamEventsResponse
-	30, // [30:36] is the sub-list for method output_type
-	24, // [24:30] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	22, // 9: trestle.runner.v1.Run.variant:type_name -> trestle.runner.v1.Variant
+	23, // 10: trestle.runner.v1.Troubles.first_failed_branches:type_name -> trestle.runner.v1.BranchFailed
+	2,  // 11: trestle.runner.v1.Troubles.model_waits:type_name -> trestle.runner.v1.ModelWait
+	21, // 12: trestle.runner.v1.ModelWait.until:type_name -> google.protobuf.Timestamp
+	16, // 13: trestle.runner.v1.StartRunRequest.tags:type_name -> trestle.runner.v1.StartRunRequest.TagsEntry
+	0,  // 14: trestle.runner.v1.StartRunResponse.run:type_name -> trestle.runner.v1.Run
+	0,  // 15: trestle.runner.v1.RetryRunResponse.run:type_name -> trestle.runner.v1.Run
+	0,  // 16: trestle.runner.v1.GetRunResponse.run:type_name -> trestle.runner.v1.Run
+	18, // 17: trestle.runner.v1.ListRunsRequest.status:type_name -> trestle.runner.v1.RunStatus
+	17, // 18: trestle.runner.v1.ListRunsRequest.tags:type_name -> trestle.runner.v1.ListRunsRequest.TagsEntry
+	21, // 19: trestle.runner.v1.ListRunsRequest.since:type_name -> google.protobuf.Timestamp
+	21, // 20: trestle.runner.v1.ListRunsRequest.until:type_name -> google.protobuf.Timestamp
+	0,  // 21: trestle.runner.v1.ListRunsResponse.runs:type_name -> trestle.runner.v1.Run
+	0,  // 22: trestle.runner.v1.CancelRunResponse.run:type_name -> trestle.runner.v1.Run
+	24, // 23: trestle.runner.v1.StreamEventsRequest.channels:type_name -> trestle.runner.v1.Channel
+	25, // 24: trestle.runner.v1.StreamEventsResponse.events:type_name -> trestle.runner.v1.Event
+	3,  // 25: trestle.runner.v1.RunService.StartRun:input_type -> trestle.runner.v1.StartRunRequest
+	5,  // 26: trestle.runner.v1.RunService.RetryRun:input_type -> trestle.runner.v1.RetryRunRequest
+	7,  // 27: trestle.runner.v1.RunService.GetRun:input_type -> trestle.runner.v1.GetRunRequest
+	9,  // 28: trestle.runner.v1.RunService.ListRuns:input_type -> trestle.runner.v1.ListRunsRequest
+	11, // 29: trestle.runner.v1.RunService.CancelRun:input_type -> trestle.runner.v1.CancelRunRequest
+	13, // 30: trestle.runner.v1.RunService.StreamEvents:input_type -> trestle.runner.v1.StreamEventsRequest
+	4,  // 31: trestle.runner.v1.RunService.StartRun:output_type -> trestle.runner.v1.StartRunResponse
+	6,  // 32: trestle.runner.v1.RunService.RetryRun:output_type -> trestle.runner.v1.RetryRunResponse
+	8,  // 33: trestle.runner.v1.RunService.GetRun:output_type -> trestle.runner.v1.GetRunResponse
+	10, // 34: trestle.runner.v1.RunService.ListRuns:output_type -> trestle.runner.v1.ListRunsResponse
+	12, // 35: trestle.runner.v1.RunService.CancelRun:output_type -> trestle.runner.v1.CancelRunResponse
+	14, // 36: trestle.runner.v1.RunService.StreamEvents:output_type -> trestle.runner.v1.StreamEventsResponse
+	31, // [31:37] is the sub-list for method output_type
+	25, // [25:31] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_run_proto_init() }
@@ -1495,6 +1507,7 @@ func file_trestle_runner_v1_run_proto_init() {
 	}
 	file_trestle_runner_v1_event_proto_init()
 	file_trestle_runner_v1_status_proto_init()
+	file_trestle_runner_v1_variant_proto_init()
 	file_trestle_runner_v1_run_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

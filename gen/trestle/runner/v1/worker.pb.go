@@ -55,7 +55,9 @@ type WorkerInfo struct {
 	// same over a restart, and a scope's runs go only to its disk.
 	DiskId string `protobuf:"bytes,11,opt,name=disk_id,json=diskId,proto3" json:"disk_id,omitempty"`
 	// Why it passes over some runs, or all, at the moment. Empty if it takes any.
-	BusyReason    string `protobuf:"bytes,12,opt,name=busy_reason,json=busyReason,proto3" json:"busy_reason,omitempty"`
+	BusyReason string `protobuf:"bytes,12,opt,name=busy_reason,json=busyReason,proto3" json:"busy_reason,omitempty"`
+	// It honours an assignment's variant. An older worker would run a replay for real.
+	KnowsVariants bool `protobuf:"varint,13,opt,name=knows_variants,json=knowsVariants,proto3" json:"knows_variants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -172,6 +174,13 @@ func (x *WorkerInfo) GetBusyReason() string {
 		return x.BusyReason
 	}
 	return ""
+}
+
+func (x *WorkerInfo) GetKnowsVariants() bool {
+	if x != nil {
+		return x.KnowsVariants
+	}
+	return false
 }
 
 // Worker is a worker as the runner knows it.
@@ -554,7 +563,9 @@ type Assignment struct {
 	// The package holds a declarative agent or flow, and no program.
 	Declarative bool `protobuf:"varint,50,opt,name=declarative,proto3" json:"declarative,omitempty"`
 	// Set if the run is a turn of a session.
-	Turn          *Turn `protobuf:"bytes,51,opt,name=turn,proto3" json:"turn,omitempty"`
+	Turn *Turn `protobuf:"bytes,51,opt,name=turn,proto3" json:"turn,omitempty"`
+	// Set if the run is no ordinary one.
+	Variant       *Variant `protobuf:"bytes,52,opt,name=variant,proto3" json:"variant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -813,6 +824,13 @@ func (x *Assignment) GetTurn() *Turn {
 	return nil
 }
 
+func (x *Assignment) GetVariant() *Variant {
+	if x != nil {
+		return x.Variant
+	}
+	return nil
+}
+
 // ListWorkersRequest is empty.
 type ListWorkersRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -983,7 +1001,7 @@ var File_trestle_runner_v1_worker_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\n" +
-	"\x1etrestle/runner/v1/worker.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1ctrestle/runner/v1/head.proto\x1a\x1ctrestle/runner/v1/turn.proto\"\x9e\x04\n" +
+	"\x1etrestle/runner/v1/worker.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1ctrestle/runner/v1/head.proto\x1a\x1ctrestle/runner/v1/turn.proto\x1a\x1ftrestle/runner/v1/variant.proto\"\xc5\x04\n" +
 	"\n" +
 	"WorkerInfo\x12%\n" +
 	"\x02id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x02id\x12)\n" +
@@ -1000,7 +1018,8 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	" \x01(\tB\a\xbaH\x04r\x02\x18dR\aversion\x121\n" +
 	"\adisk_id\x18\v \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\x06diskId\x12)\n" +
 	"\vbusy_reason\x18\f \x01(\tB\b\xbaH\x05r\x03\x18\xf4\x03R\n" +
-	"busyReason\"\xc8\x01\n" +
+	"busyReason\x12%\n" +
+	"\x0eknows_variants\x18\r \x01(\bR\rknowsVariants\"\xc8\x01\n" +
 	"\x06Worker\x121\n" +
 	"\x04info\x18\x01 \x01(\v2\x1d.trestle.runner.v1.WorkerInfoR\x04info\x12\x16\n" +
 	"\x06online\x18\x02 \x01(\bR\x06online\x12\x19\n" +
@@ -1023,7 +1042,8 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\xda\t\n" +
+	"assignment\"\x90\n" +
+	"\n" +
 	"\n" +
 	"Assignment\x12 \n" +
 	"\trun_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\brunToken\x12/\n" +
@@ -1061,7 +1081,8 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\x12predates_recording\x18\x17 \x01(\bR\x11predatesRecording\x12\x16\n" +
 	"\x06agents\x18\x18 \x01(\rR\x06agents\x12 \n" +
 	"\vdeclarative\x182 \x01(\bR\vdeclarative\x12+\n" +
-	"\x04turn\x183 \x01(\v2\x17.trestle.runner.v1.TurnR\x04turn\x1a7\n" +
+	"\x04turn\x183 \x01(\v2\x17.trestle.runner.v1.TurnR\x04turn\x124\n" +
+	"\avariant\x184 \x01(\v2\x1a.trestle.runner.v1.VariantR\avariant\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x14\n" +
@@ -1109,6 +1130,7 @@ var file_trestle_runner_v1_worker_proto_goTypes = []any{
 	(*Head)(nil),                  // 15: trestle.runner.v1.Head
 	(*Pin)(nil),                   // 16: trestle.runner.v1.Pin
 	(*Turn)(nil),                  // 17: trestle.runner.v1.Turn
+	(*Variant)(nil),               // 18: trestle.runner.v1.Variant
 }
 var file_trestle_runner_v1_worker_proto_depIdxs = []int32{
 	0,  // 0: trestle.runner.v1.Worker.info:type_name -> trestle.runner.v1.WorkerInfo
@@ -1124,20 +1146,21 @@ var file_trestle_runner_v1_worker_proto_depIdxs = []int32{
 	15, // 10: trestle.runner.v1.Assignment.head:type_name -> trestle.runner.v1.Head
 	16, // 11: trestle.runner.v1.Assignment.pin:type_name -> trestle.runner.v1.Pin
 	17, // 12: trestle.runner.v1.Assignment.turn:type_name -> trestle.runner.v1.Turn
-	1,  // 13: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
-	2,  // 14: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
-	4,  // 15: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
-	7,  // 16: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
-	9,  // 17: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
-	3,  // 18: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
-	5,  // 19: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
-	8,  // 20: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
-	10, // 21: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
-	18, // [18:22] is the sub-list for method output_type
-	14, // [14:18] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	18, // 13: trestle.runner.v1.Assignment.variant:type_name -> trestle.runner.v1.Variant
+	1,  // 14: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
+	2,  // 15: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
+	4,  // 16: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
+	7,  // 17: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
+	9,  // 18: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
+	3,  // 19: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
+	5,  // 20: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
+	8,  // 21: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
+	10, // 22: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
+	19, // [19:23] is the sub-list for method output_type
+	15, // [15:19] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_worker_proto_init() }
@@ -1147,6 +1170,7 @@ func file_trestle_runner_v1_worker_proto_init() {
 	}
 	file_trestle_runner_v1_head_proto_init()
 	file_trestle_runner_v1_turn_proto_init()
+	file_trestle_runner_v1_variant_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -132,7 +132,7 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 		Traceparent: r.Traceparent, ApiUrl: s.PublicURL, JournalLength: r.Journal.Length, CheckpointShelf: r.Shelf(), Retry: r.RetryOf != "" && !r.Automatic,
 		Retries: retries, Tags: r.Tags.Values,
 		Head: head, Pin: r.Pin.Proto(), PredatesRecording: r.Pin.Late && !v.Declarative,
-		Agents: agents, Declarative: v.Declarative, Turn: turn, RequestBody: []byte(payloads.RequestBody),
+		Agents: agents, Declarative: v.Declarative, Turn: turn, Variant: r.Variant, RequestBody: []byte(payloads.RequestBody),
 	}, nil
 }
 

@@ -89,7 +89,7 @@ func (s *Server) explainQueued(ctx context.Context, r *run.Run, workers []*runne
 			return err
 		}
 	}
-	placement := run.PlacementOf(v.Descriptor)
+	placement := run.PlacementOf(v.Descriptor, r.Variant)
 	fitting := slices.DeleteFunc(slices.Clone(workers), func(w *runnerv1.Worker) bool { return !w.GetOnline() || !placement.Fits(w.GetInfo()) })
 	if len(fitting) == 0 {
 		shown.QueuedReason = placement.Unmet()
@@ -127,7 +127,7 @@ func runProto(r *run.Run) *runnerv1.Run {
 	return &runnerv1.Run{
 		Id: r.ID, Status: r.Status, Workflow: r.Slug, WorkflowId: r.WorkflowID, WorkflowVersion: r.Version,
 		Environment: r.Environment, Error: r.Error, Attempt: r.Attempt, Usage: r.Usage, Scripted: r.Scripted, ParentRunId: r.ParentID,
-		RetryOfRunId: r.RetryOf, SessionId: r.SessionID, Troubles: &runnerv1.Troubles{FailedBranches: r.Troubles.GetFailedBranches()},
+		Variant: r.Variant, RetryOfRunId: r.RetryOf, SessionId: r.SessionID, Troubles: &runnerv1.Troubles{FailedBranches: r.Troubles.GetFailedBranches()},
 		Tags: r.Tags.Values, Priority: r.Priority, Retries: r.Retries, Deadline: database.Timestamp(r.Deadline),
 		CreateTime: database.Timestamp(r.CreatedAt), StartTime: database.Timestamp(r.StartedAt), EndTime: database.Timestamp(r.EndedAt),
 	}

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"time"
 
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
@@ -43,6 +44,8 @@ type Request struct {
 	Priority int32
 	// Immediate spares the run its debounce, for one that is no newer form of the same work.
 	Immediate bool
+	// Variant is nil for an ordinary run.
+	Variant *runnerv1.Variant
 	// decoded is Input, if a trigger has read it already.
 	decoded descriptor.Input
 	// Depth counts the runs that led to this one, if it has no Cause.
@@ -76,12 +79,13 @@ func Prepare(ctx context.Context, req Request, now time.Time) (*run.Run, error) 
 	}
 	trigger, _ := json.Marshal(req.Trigger) // Both hold only strings and numbers.
 	actor, _ := json.Marshal(req.Actor)
-	placement := run.PlacementOf(d)
+	placement := run.PlacementOf(d, req.Variant)
 	r := run.New(run.Origin{
 		ID: rpc.NewID(), OrgID: w.OrgID, WorkflowID: w.ID, Slug: w.Slug, Version: req.Version.Number,
 		PlacementID: placement.ID(w.OrgID), Pool: placement.Pool,
 		EnvironmentID: req.Environment.ID, Environment: req.Environment.Name, RequestID: req.RequestID, RequestHash: req.RequestHash,
 		TriggerJSON: string(trigger), ActorJSON: string(actor), Traceparent: telemetry.Traceparent(ctx), Scripted: req.Script != "",
+		Variant: req.Variant,
 	}, now)
 	r.Depth, r.Priority = req.Depth, req.Priority
 	if cause := req.Cause; cause != nil {

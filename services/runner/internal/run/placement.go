@@ -16,13 +16,15 @@ type Placement struct {
 	Pool   string   `json:"pool,omitempty"`
 	Labels []string `json:"labels,omitempty"`
 	Image  string   `json:"image,omitempty"`
+	// Variant keeps a fork, a replay or an evaluation from a worker that would take it for an ordinary run.
+	Variant bool `json:"variant,omitempty"`
 }
 
-// PlacementOf returns the placement of a descriptor's runs.
-func PlacementOf(d *descriptor.Descriptor) Placement {
+// PlacementOf returns the placement of a descriptor's runs of a variant, which is nil for ordinary ones.
+func PlacementOf(d *descriptor.Descriptor, variant *runnerv1.Variant) Placement {
 	pool, labels, image := d.Placement()
 	slices.Sort(labels)
-	return Placement{pool, slices.Compact(labels), image}
+	return Placement{pool, slices.Compact(labels), image, variant != nil}
 }
 
 // JSON is p as it is stored.
@@ -39,7 +41,7 @@ func (p Placement) ID(org string) string {
 
 // Fits reports whether a worker may take runs of this placement.
 func (p Placement) Fits(worker *runnerv1.WorkerInfo) bool {
-	return p.Pool == worker.GetPool() && (p.Image == "" || p.Image == worker.GetImage()) &&
+	return p.Pool == worker.GetPool() && (p.Image == "" || p.Image == worker.GetImage()) && (!p.Variant || worker.GetKnowsVariants()) &&
 		!slices.ContainsFunc(p.Labels, func(label string) bool { return !slices.Contains(worker.GetLabels(), label) })
 }
 
@@ -55,5 +57,9 @@ func (p Placement) Unmet() string {
 	if p.Image != "" {
 		needs = append(needs, fmt.Sprintf("--image %q", p.Image))
 	}
-	return "no worker online can take this run; it waits for one started as `" + strings.Join(append([]string{"trestle worker"}, needs...), " ") + "`"
+	worker := "one"
+	if p.Variant {
+		worker = "one of this release,"
+	}
+	return "no worker online can take this run; it waits for " + worker + " started as `" + strings.Join(append([]string{"trestle worker"}, needs...), " ") + "`"
 }

@@ -44,6 +44,8 @@ type Origin struct {
 	Priority                     int32
 	// SessionID is set for a turn of a session.
 	SessionID string
+	// Variant is nil for an ordinary run.
+	Variant *runnerv1.Variant
 	Family
 	Retry
 }

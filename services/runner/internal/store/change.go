@@ -90,6 +90,9 @@ func (c *change) insert(ctx context.Context, r *run.Run, p Payloads) error {
 	if err := c.holdEnvironment(ctx, r); err != nil {
 		return err
 	}
+	if err := c.addVariantPlacement(ctx, r); err != nil {
+		return err
+	}
 	n, err := c.ExecCount(ctx, insertRun, append(originFields(r), stateFields(r)...)...)
 	if err != nil {
 		return err

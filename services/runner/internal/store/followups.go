@@ -31,6 +31,9 @@ func (c *change) follow(ctx context.Context, r *run.Run) error {
 			return err
 		}
 	}
+	if r.Variant.GetQuiet() {
+		return nil
+	}
 	if r.Depth <= run.MaxDepth { // Past it, r is the failure that ends the chain.
 		if err := c.addFollowups(ctx, r, TriggerWorkflow, `workflow_id FROM runner_subscriptions WHERE org_id = $1 AND event = $3 AND source = $4`, r.Conclusion(), r.Slug); err != nil {
 			return err

@@ -34,7 +34,7 @@ type Announcement struct {
 // announceGate stores a follow-up for each notification that a new gate calls for. If its
 // run has none, those of the nearest ancestor that has some serve.
 func (c *change) announceGate(ctx context.Context, r *run.Run, entry string, g *Gate, now time.Time) error {
-	if g.GetMatchJson() != "" { // It waits for an event, and not for a person.
+	if g.GetMatchJson() != "" || r.Variant.GetQuiet() { // The first waits for an event, and not for a person.
 		return nil
 	}
 	_, budget := question.BudgetOf(entry)

@@ -23,7 +23,7 @@ func TestAFamilyThatAsksAtOnceKeepsToOneBurst(t *testing.T) {
 		must(0, err)
 		var family []*run.Run
 		for i := range 6 {
-			origin := run.Origin{ID: rpc.NewID(), OrgID: f.org, WorkflowID: w.ID, Slug: "a", Version: 1, PlacementID: run.PlacementOf(d).ID(f.org)}
+			origin := run.Origin{ID: rpc.NewID(), OrgID: f.org, WorkflowID: w.ID, Slug: "a", Version: 1, PlacementID: run.PlacementOf(d, nil).ID(f.org)}
 			if i > 0 {
 				origin.ParentID, origin.RootID = family[0].ID, family[0].ID
 			}

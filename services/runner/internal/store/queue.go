@@ -30,6 +30,22 @@ func scanQueue(scan database.Scan) (Queue, error) {
 	return q, err
 }
 
+func addPlacement(ctx context.Context, tx database.Querier, org string, p run.Placement) error {
+	return tx.Exec(ctx, `INSERT INTO runner_placements (id, org_id, spec) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, p.ID(org), org, p.JSON())
+}
+
+// addVariantPlacement stores the placement of a run that is no ordinary one. Theirs is stored with the version.
+func (c *change) addVariantPlacement(ctx context.Context, r *run.Run) error {
+	if r.Variant == nil {
+		return nil
+	}
+	v, err := c.runVersion(ctx, r)
+	if err != nil {
+		return err
+	}
+	return addPlacement(ctx, c.Querier, r.OrgID, run.PlacementOf(v.Descriptor, r.Variant))
+}
+
 // Queues lists the queues that hold a run: an org's, or with "" everyone's. It
 // hops through the index from one to the next, so their depth costs nothing.
 func (s *Store) Queues(ctx context.Context, org string) ([]Queue, error) {

@@ -110,6 +110,9 @@ func (s *Store) rewind(ctx context.Context, scope run.Scope, discard bool, chang
 // CheckMaySave refuses a run whose saves a reset or a rollback has discarded. It
 // goes by the run's start, so that it holds for the run's later attempts too.
 func (s *Store) CheckMaySave(ctx context.Context, r *run.Run) error {
+	if r.Variant.GetDiscardWorkspace() {
+		return fault.New(fault.Forbidden, "run %s does not save its workspace", r.ID)
+	}
 	_, err := database.Column[int](s.db.Row(ctx, `SELECT 1 FROM runner_workspaces WHERE id = $1 AND discard_started_by >= $2`,
 		r.Scope().ID(), filesSince(r)))
 	if err != nil {

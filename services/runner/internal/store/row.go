@@ -15,7 +15,7 @@ import (
 
 const originColumns = `id, org_id, workflow_id, slug, version, placement_id, pool, environment_id, environment,
 	request_id, request_hash, trigger_json, actor_json, traceparent, scripted, created_at, workspace_key,
-	lane, parent_id, root_id, awaited, depth, retry_of, shelf, session_id, rate_lane, debounce_lane, priority, automatic`
+	lane, parent_id, root_id, awaited, depth, retry_of, shelf, session_id, rate_lane, debounce_lane, priority, automatic, variant`
 
 // originFields points at the fields of originColumns, to read or to write them.
 func originFields(r *run.Run) []any {
@@ -23,7 +23,7 @@ func originFields(r *run.Run) []any {
 		&r.ID, &r.OrgID, &r.WorkflowID, &r.Slug, &r.Version, &r.PlacementID, &r.Pool, &r.EnvironmentID, &r.Environment,
 		&r.RequestID, &r.RequestHash, &r.TriggerJSON, &r.ActorJSON, &r.Traceparent, &r.Scripted, &r.CreatedAt, &r.WorkspaceKey,
 		&r.Lane, &r.ParentID, &r.RootID, &r.Awaited, &r.Depth, &r.RetryOf, &r.SharedShelf, &r.SessionID,
-		&r.RateLane, &r.DebounceLane, &r.Priority, &r.Automatic,
+		&r.RateLane, &r.DebounceLane, &r.Priority, &r.Automatic, messageAt(&r.Variant),
 	}
 }
 
@@ -36,7 +36,7 @@ const stateColumns = `status, error, attempt, crashes, worker_id, worker_token_i
 func stateFields(r *run.Run) []any {
 	u := r.Usage
 	return []any{
-		(*int32)(&r.Status), errorColumn{&r.Error}, &r.Attempt, &r.Crashes, &r.Holder.ID, &r.Holder.TokenID, &r.LeaseUntil,
+		(*int32)(&r.Status), messageAt(&r.Error), &r.Attempt, &r.Crashes, &r.Holder.ID, &r.Holder.TokenID, &r.LeaseUntil,
 		&r.AttemptEvents, &r.Cursor, &r.EventBytes,
 		&u.InputTokens, &u.OutputTokens, &u.CacheReadTokens, &u.CacheWriteTokens, &u.CostUsd, &u.ModelCalls, &u.UnpricedCalls,
 		&r.ComputeMicros, &r.QueuedAt, &r.ClaimedAt, &r.StartedAt, &r.EndedAt, &r.Blocked, &r.Children,
@@ -85,22 +85,30 @@ func save(ctx context.Context, tx database.Querier, r *run.Run) error {
 	return putEvents(ctx, tx, r)
 }
 
-// errorColumn stores an error as protobuf bytes, or NULL.
-type errorColumn struct{ field **apiv1.Error }
+// pointer is a pointer to a protobuf message M.
+type pointer[M any] interface {
+	*M
+	proto.Message
+}
 
-func (c errorColumn) Value() (driver.Value, error) {
+// messageColumn stores a message as protobuf bytes, or nil as NULL.
+type messageColumn[M any, P pointer[M]] struct{ field *P }
+
+func messageAt[M any, P pointer[M]](field *P) messageColumn[M, P] { return messageColumn[M, P]{field} }
+
+func (c messageColumn[M, P]) Value() (driver.Value, error) {
 	if *c.field == nil {
 		return nil, nil
 	}
 	return proto.Marshal(*c.field)
 }
 
-func (c errorColumn) Scan(src any) error {
+func (c messageColumn[M, P]) Scan(src any) error {
 	raw, ok := src.([]byte)
 	if !ok {
 		return nil
 	}
-	*c.field = &apiv1.Error{}
+	*c.field = new(M)
 	return proto.Unmarshal(raw, *c.field)
 }
 

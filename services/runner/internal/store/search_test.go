@@ -42,7 +42,7 @@ func TestASearchFindsExactlyTheRunsThatPass(t *testing.T) {
 			at := epoch.Add(time.Duration(i) * 20 * time.Second)
 			r := run.New(run.Origin{
 				ID: ulid.MustNewDefault(at).String(), OrgID: f.org, WorkflowID: w.ID, Slug: "w", Version: 1,
-				PlacementID: run.PlacementOf(d).ID(f.org), Environment: pick("", "Staging"),
+				PlacementID: run.PlacementOf(d, nil).ID(f.org), Environment: pick("", "Staging"),
 			}, at)
 			r.Tags.Add(map[string]string{"a": pick("1", "2", "1=?"), pick("b", "c"): "x"})
 			if i%5 == 4 {

@@ -59,7 +59,7 @@ func (f fixture) queue(slug, pool string, n int) {
 	d := &descriptor.Descriptor{Slug: slug, RunsOn: descriptor.RunsOn{Pool: pool}, CallableBy: descriptor.CallableBy{Mode: descriptor.AnyoneInOrg}}
 	w, err := f.Deploy(f.t.Context(), f.org, store.Version{PackageDigest: "sha256:0", Descriptor: d}, store.Change{}, epoch)
 	for i := 0; i < n && err == nil; i++ {
-		origin := run.Origin{ID: rpc.NewID(), OrgID: f.org, WorkflowID: w.ID, Slug: slug, Version: 1, PlacementID: run.PlacementOf(d).ID(f.org), Pool: pool}
+		origin := run.Origin{ID: rpc.NewID(), OrgID: f.org, WorkflowID: w.ID, Slug: slug, Version: 1, PlacementID: run.PlacementOf(d, nil).ID(f.org), Pool: pool}
 		err = f.Create(f.t.Context(), run.New(origin, epoch), store.Payloads{})
 	}
 	if err != nil {

@@ -59,9 +59,7 @@ func ensureVersion(ctx context.Context, tx database.Querier, w *Workflow, enviro
 	}
 	d := v.Descriptor
 	w.Newest++
-	placement := run.PlacementOf(d)
-	if err := tx.Exec(ctx, `INSERT INTO runner_placements (id, org_id, spec) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
-		placement.ID(w.OrgID), w.OrgID, placement.JSON()); err != nil {
+	if err := addPlacement(ctx, tx, w.OrgID, run.PlacementOf(d, nil)); err != nil {
 		return 0, err
 	}
 	if err := tx.Exec(ctx, `INSERT INTO runner_versions (org_id, workflow_id, number, package_digest, descriptor, declared, created_at)

@@ -8,6 +8,7 @@ import type { RunStatus, RunStatusJson } from "./status_pb.js";
 import type { Error, ErrorJson } from "../../api/v1/error_pb.js";
 import type { Usage, UsageJson } from "../../api/v1/usage_pb.js";
 import type { Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
+import type { Variant, VariantJson } from "./variant_pb.js";
 import type { BranchFailed, BranchFailedJson, Channel, ChannelJson, Event, EventJson } from "./event_pb.js";
 
 /**
@@ -202,6 +203,13 @@ export declare type Run = Message<"trestle.runner.v1.Run"> & {
    * @generated from field: google.protobuf.Timestamp deadline = 84;
    */
   deadline?: Timestamp | undefined;
+
+  /**
+   * Set for a fork, a replay, and a run of an evaluation.
+   *
+   * @generated from field: trestle.runner.v1.Variant variant = 85;
+   */
+  variant?: Variant | undefined;
 };
 
 /**
@@ -391,6 +399,13 @@ export declare type RunJson = {
    * @generated from field: google.protobuf.Timestamp deadline = 84;
    */
   deadline?: TimestampJson;
+
+  /**
+   * Set for a fork, a replay, and a run of an evaluation.
+   *
+   * @generated from field: trestle.runner.v1.Variant variant = 85;
+   */
+  variant?: VariantJson;
 };
 
 /**

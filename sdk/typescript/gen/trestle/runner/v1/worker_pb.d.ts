@@ -8,6 +8,7 @@ import type { Duration, DurationJson, Timestamp, TimestampJson } from "@bufbuild
 import type { Usage, UsageJson } from "../../api/v1/usage_pb.js";
 import type { Head, HeadJson, Pin, PinJson } from "./head_pb.js";
 import type { Turn, TurnJson } from "./turn_pb.js";
+import type { Variant, VariantJson } from "./variant_pb.js";
 
 /**
  * Describes the file trestle/runner/v1/worker.proto.
@@ -107,6 +108,13 @@ export declare type WorkerInfo = Message<"trestle.runner.v1.WorkerInfo"> & {
    * @generated from field: string busy_reason = 12;
    */
   busyReason: string;
+
+  /**
+   * It honours an assignment's variant. An older worker would run a replay for real.
+   *
+   * @generated from field: bool knows_variants = 13;
+   */
+  knowsVariants: boolean;
 };
 
 /**
@@ -202,6 +210,13 @@ export declare type WorkerInfoJson = {
    * @generated from field: string busy_reason = 12;
    */
   busyReason?: string;
+
+  /**
+   * It honours an assignment's variant. An older worker would run a replay for real.
+   *
+   * @generated from field: bool knows_variants = 13;
+   */
+  knowsVariants?: boolean;
 };
 
 /**
@@ -739,6 +754,13 @@ export declare type Assignment = Message<"trestle.runner.v1.Assignment"> & {
    * @generated from field: trestle.runner.v1.Turn turn = 51;
    */
   turn?: Turn | undefined;
+
+  /**
+   * Set if the run is no ordinary one.
+   *
+   * @generated from field: trestle.runner.v1.Variant variant = 52;
+   */
+  variant?: Variant | undefined;
 };
 
 /**
@@ -972,6 +994,13 @@ export declare type AssignmentJson = {
    * @generated from field: trestle.runner.v1.Turn turn = 51;
    */
   turn?: TurnJson;
+
+  /**
+   * Set if the run is no ordinary one.
+   *
+   * @generated from field: trestle.runner.v1.Variant variant = 52;
+   */
+  variant?: VariantJson;
 };
 
 /**
