@@ -21,7 +21,7 @@ func failsOnce(t *testing.T, descriptor string) (string, model) {
 
 func TestASelfHostedWorkerKeepsCheckpointsOnItsDisk(t *testing.T) {
 	t.Parallel()
-	c := own(t, startDev, map[string]string{"TRESTLE_CHECKPOINT_RETENTION": "1h"})
+	c := own(t, startDev, map[string]string{"TRESTLE_CHECKPOINT_RETENTION": "1h", "TRESTLE_RECORDING_RETENTION": "1s"})
 	dir, m := failsOnce(t, inPool("home")+",")
 	home, elsewhere := t.TempDir(), t.TempDir()
 	serve := func(id, state string) run {
@@ -57,7 +57,7 @@ func TestASelfHostedWorkerKeepsCheckpointsOnItsDisk(t *testing.T) {
 
 func TestCheckpointsLastAsLongAsTheyAreNeeded(t *testing.T) {
 	t.Parallel()
-	c := own(t, startDev, map[string]string{"TRESTLE_CHECKPOINT_RETENTION": "4s", "TRESTLE_UPLOAD_GRACE": "1s", "TRESTLE_SWEEP_INTERVAL": "50ms"})
+	c := own(t, startDev, map[string]string{"TRESTLE_RECORDING_RETENTION": "4s", "TRESTLE_UPLOAD_GRACE": "1s", "TRESTLE_SWEEP_INTERVAL": "50ms"})
 	stored := func() int {
 		objects, err := filepath.Glob(filepath.Join(c.Dev.DataDir, "blobs/orgs/*/snapshots/*"))
 		must(t, err)
@@ -80,7 +80,7 @@ func TestCheckpointsLastAsLongAsTheyAreNeeded(t *testing.T) {
 	equal(t, "a late retry", string(late.Output), `"made"`)
 	equal(t, "model calls", len(m.Requests()), 4)
 	matches(t, (&played{events: c.events(late.ID)}).notices(), "RUNS_ANEW .*its files are gone")
-	eventually(t, "completed runs' checkpoints are deleted", func() bool { return stored() == 0 })
+	eventually(t, "completed runs' checkpoints are deleted with their recordings", func() bool { return stored() == 0 })
 }
 
 func TestWorkWhoseCheckpointIsDamagedDoesNotRunAgainUnasked(t *testing.T) {

@@ -25,6 +25,10 @@ func TestOverTheCapOrQuotaTheRunCompletesAndTheOldStateStays(t *testing.T) {
 	bothModesOwn(t, map[string]string{"TRESTLE_STORAGE_QUOTA": "8MiB"}, func(t *testing.T, c *client) {
 		slug, other := c.newScribe(`"workspace": {"persist": true}`), c.newScribe(`"workspace": {"persist": true}`)
 		const fill = "head -c 5000000 /dev/urandom > "
+		// The checkpoints of these runs stay with their recordings, which must make room for each other and for the save.
+		for range 3 {
+			equal(t, "a file outside the workspace", c.sh(other, "head -c 3000000 /dev/urandom > $TMPDIR/f; ls $TMPDIR/f | wc -l"), "1")
+		}
 		c.sh(slug, fill+"old")
 		for command, want := range map[string]string{
 			"mkdir huge; truncate -s 513M huge/file": `not saved \(too_large\).*limit of 512 MiB.*huge/ \(513 MiB\)`,

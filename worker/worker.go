@@ -47,16 +47,17 @@ func Main() {
 
 // Worker claims runs and executes them. Call Run or RunOnly once, then Close.
 type Worker struct {
-	config   Config
-	token    string
-	info     *runnerv1.WorkerInfo
-	runner   runnerv1.WorkerServiceClient
-	executor *attempt.Executor
-	dir      *workdir.Dir
-	gauges   metric.Registration
-	online   chan struct{}
-	slots    *slots.Slots
-	sweeping sync.WaitGroup
+	config     Config
+	token      string
+	info       *runnerv1.WorkerInfo
+	runner     runnerv1.WorkerServiceClient
+	recordings runnerv1.RecordingServiceClient
+	executor   *attempt.Executor
+	dir        *workdir.Dir
+	gauges     metric.Registration
+	online     chan struct{}
+	slots      *slots.Slots
+	sweeping   sync.WaitGroup
 }
 
 // New checks Node and the sandbox, and starts the processes that wait for runs.
@@ -132,6 +133,10 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 	}
 	w.executor.Unconfined = confinementOf(config, box, missing)
 	w.executor.DiskHasRoom = w.makeDiskRoom
+	if disk != nil {
+		w.recordings = runnerv1.NewRecordingServiceClient(conns.Runner)
+		disk.MakeRoom, checkpointDisk.MakeRoom = w.giveUpRecordings, w.giveUpRecordings
+	}
 	if conns.Computer != nil {
 		w.executor.Computer, w.executor.SessionWait = computerv1.NewComputerServiceClient(conns.Computer), config.SessionWait
 	}

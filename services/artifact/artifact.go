@@ -81,6 +81,10 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 		packages: packages.Store{Bucket: b.Bucket, Uploads: uploads},
 		objects: &objects.Store{
 			DB: b.DB, Bucket: b.Bucket, Quota: quota.Quota(c.Quota), Checking: rpc.NewMessagePool(), Grace: c.UploadGrace, Now: time.Now,
+			GiveUp: func(ctx context.Context, org string, limit uint32) (uint32, error) {
+				given, err := runnerv1.NewRecordingServiceClient(b.Runner).GiveUpRecordings(ctx, &runnerv1.GiveUpRecordingsRequest{OrgId: org, Limit: limit})
+				return given.GetCount(), err
+			},
 		},
 	}
 	s.files = &files.Server{

@@ -35,8 +35,7 @@ type Config struct {
 	PublicURL     string
 	Triggers      TriggerConfig
 	Retention     retention.Policy
-	// CheckpointRetention is how long a failed run's checkpoints wait for a retry.
-	CheckpointRetention time.Duration
+	Recordings    retention.Recordings
 	// OnlyImage is set in embedded mode, to the image of its worker.
 	OnlyImage *string
 }
@@ -44,7 +43,7 @@ type Config struct {
 // Flags binds c to its flags and sets their defaults.
 func (c *Config) Flags(f *pflag.FlagSet) {
 	c.Retention.Flags(f)
-	settings.PeriodVar(f, &c.CheckpointRetention, "checkpoint-retention", 24*time.Hour, "how long a failed run's checkpoints are kept for a retry")
+	c.Recordings.Flags(f)
 	f.DurationVar(&c.Lease, "lease", 10*time.Second, "how long a silent worker keeps a run")
 	f.DurationVar(&c.Poll, "poll-interval", 2*time.Second, "how often a waiting call looks at the database if nothing wakes it")
 	f.Int64Var(&c.MaxQueuedRuns, "max-queued-runs", 1_000_000, "most runs that one org may have queued")
@@ -108,14 +107,12 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 	})
 	server := &api.Server{
 		Store: rows, Bus: b.Bus, Auth: b.Auth, Artifact: b.Artifact, Room: queues.room, Now: time.Now, Log: b.Log,
-		Lease: c.Lease, Poll: c.Poll, PublicURL: c.PublicURL, OnlyImage: c.OnlyImage, Sender: sender,
+		Lease: c.Lease, Poll: c.Poll, PublicURL: c.PublicURL, OnlyImage: c.OnlyImage, Sender: sender, Recordings: c.Recordings,
 	}
 	startTimers(ctx, &chores, c, b, rows)
 	chores.Go(func() { chore.Repeat(ctx, b.Log, "releasing old saves", max(c.Poll, time.Second), server.ReleaseSaves) })
 	chores.Go(func() {
-		chore.Repeat(ctx, b.Log, "releasing checkpoints", settings.SweepInterval(c.CheckpointRetention), func(ctx context.Context) error {
-			return server.ReleaseCheckpoints(ctx, c.CheckpointRetention)
-		})
+		chore.Repeat(ctx, b.Log, "releasing recordings", c.Recordings.Interval(), server.ReleaseRecordings)
 	})
 	startTriggers(ctx, &chores, c, b, server)
 	return &Service{
@@ -151,6 +148,7 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 	runnerv1.RegisterChildServiceServer(r, s.api)
 	runnerv1.RegisterUsageServiceServer(r, s.api)
 	runnerv1.RegisterJournalServiceServer(r, s.api)
+	runnerv1.RegisterRecordingServiceServer(r, s.api)
 	runnerv1.RegisterHeadServiceServer(r, s.api)
 	runnerv1.RegisterWorkspaceServiceServer(r, s.api)
 	runnerv1.RegisterSessionServiceServer(r, s.api)

@@ -19,7 +19,11 @@ import (
 // Disk is where a self-hosted worker keeps snapshots: as v1/ORG/SCOPE/DIGEST.
 // Workers may share one. A scope's directory is locked, shared for a restore or
 // a save and alone for a clean-up.
-type Disk struct{ dir, id string }
+type Disk struct {
+	dir, id string
+	// MakeRoom, if set, is called before so many bytes are stored.
+	MakeRoom func(ctx context.Context, bytes int64)
+}
 
 // OpenDisk opens or makes a Disk.
 func OpenDisk(dir string) (*Disk, error) {
@@ -72,15 +76,22 @@ func (d *Disk) Shelf(org, scope string) (_ snapshot.Store, done func(), _ error)
 	if err := lock.RLock(); err != nil {
 		return nil, nil, err
 	}
-	return shelf(filepath.Join(d.dir, org, scope)), func() { _ = lock.Close() }, nil
+	return roomyShelf{shelf(filepath.Join(d.dir, org, scope)), d}, func() { _ = lock.Close() }, nil
 }
 
 // Clean deletes all but the snapshots that kept lists for each scope. A scope
 // that is in use, or that kept is forbidden to know, is left alone.
 func (d *Disk) Clean(ctx context.Context, kept func(org, scope string) ([]string, error)) error {
 	scopes, err := fs.Glob(os.DirFS(d.dir), "*/*")
+	if err != nil {
+		return err
+	}
+	return d.cleanEach(ctx, scopes, func() bool { return false }, kept)
+}
+
+func (d *Disk) cleanEach(ctx context.Context, scopes []string, enough func() bool, kept func(org, scope string) ([]string, error)) (err error) {
 	for _, name := range scopes {
-		if ctx.Err() != nil {
+		if ctx.Err() != nil || enough() {
 			break
 		}
 		failure := d.clean(ctx, filepath.Dir(name), filepath.Base(name), kept)

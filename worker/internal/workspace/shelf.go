@@ -14,7 +14,7 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/snapshot"
 )
 
-// shelf is the directory of one scope on a Disk, as a snapshot.Store.
+// shelf is the directory of one scope on a Disk.
 type shelf string
 
 func fileName(digest string) string { return filepath.Base(strings.TrimPrefix(digest, "sha256:")) }
@@ -30,9 +30,6 @@ func (s shelf) Get(_ context.Context, digest string) ([]byte, error) {
 	data, err := os.ReadFile(filepath.Join(string(s), fileName(digest)))
 	return data, orMissing(err, digest)
 }
-
-// CheckRoom refuses nothing: a worker's own disk has no quota.
-func (shelf) CheckRoom(context.Context, int64) error { return nil }
 
 func (s shelf) PutPack(_ context.Context, digest string, data []byte) error {
 	return writeWhole(string(s), fileName(digest), data)

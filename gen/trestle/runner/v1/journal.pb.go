@@ -92,7 +92,7 @@ type JournalRecord struct {
 	Omit Omit `protobuf:"varint,5,opt,name=omit,proto3,enum=trestle.runner.v1.Omit" json:"omit,omitempty"`
 	// What may hold credentials, such as a response, encrypted by the worker. At
 	// most 32 MiB, which count toward the journal's size. It is emptied when a
-	// failed run's checkpoint retention ends, so a later retry finds only the body.
+	// failed run's recording ends, so a later retry finds only the body.
 	Sealed        []byte `protobuf:"bytes,6,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

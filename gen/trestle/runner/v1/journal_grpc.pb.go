@@ -34,8 +34,8 @@ const (
 type JournalServiceClient interface {
 	// ReadJournal reads the next records of the run's journal.
 	ReadJournal(ctx context.Context, in *ReadJournalRequest, opts ...grpc.CallOption) (*ReadJournalResponse, error)
-	// HoldCheckpoint keeps a stored snapshot until the run has completed, or has
-	// been failed for a day. Call it before a record names the snapshot.
+	// HoldCheckpoint keeps a stored snapshot for as long as the run is open or
+	// has its recording. Call it before a record names the snapshot.
 	HoldCheckpoint(ctx context.Context, in *HoldCheckpointRequest, opts ...grpc.CallOption) (*HoldCheckpointResponse, error)
 	// ListCheckpoints tells a self-hosted worker what its disk must go on keeping.
 	// It fails with FORBIDDEN for an org that the worker does not serve.
@@ -90,8 +90,8 @@ func (c *journalServiceClient) ListCheckpoints(ctx context.Context, in *ListChec
 type JournalServiceServer interface {
 	// ReadJournal reads the next records of the run's journal.
 	ReadJournal(context.Context, *ReadJournalRequest) (*ReadJournalResponse, error)
-	// HoldCheckpoint keeps a stored snapshot until the run has completed, or has
-	// been failed for a day. Call it before a record names the snapshot.
+	// HoldCheckpoint keeps a stored snapshot for as long as the run is open or
+	// has its recording. Call it before a record names the snapshot.
 	HoldCheckpoint(context.Context, *HoldCheckpointRequest) (*HoldCheckpointResponse, error)
 	// ListCheckpoints tells a self-hosted worker what its disk must go on keeping.
 	// It fails with FORBIDDEN for an org that the worker does not serve.

@@ -31,7 +31,7 @@ func (s *Store) Put(ctx context.Context, f *File, body io.Reader, alive func(con
 	ctx, cancel := context.WithTimeout(ctx, uploadTime)
 	defer cancel()
 	var earlier *File
-	err = s.WithRoom(ctx, func() error {
+	err = s.WithRoom(ctx, f.Org, f.GetSize(), func() error {
 		return quota.Locked(ctx, s.DB, f.Org, func(tx database.Querier) (err error) {
 			if earlier, err = takeRequestID(ctx, tx, f); earlier != nil || err != nil {
 				return err

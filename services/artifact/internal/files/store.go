@@ -29,7 +29,7 @@ type Store struct {
 	Uploads *blobs.Uploads
 	Quota   quota.Quota
 	// WithRoom calls charge, and again if it could free what the quota lacked.
-	WithRoom func(ctx context.Context, charge func() error) error
+	WithRoom func(ctx context.Context, org string, bytes int64, charge func() error) error
 	// Retention is how long an artifact is kept; 0 is for ever.
 	Retention time.Duration
 	Now       func() time.Time

@@ -41,7 +41,7 @@ func newBench(t *testing.T) *bench {
 	t.Cleanup(func() { _, _ = db.Close(), bucket.Close() })
 	b.store = &files.Store{
 		DB: db, Bucket: bucket, Uploads: blobs.NewUploads(bucket), Quota: 10, Now: func() time.Time { return b.now },
-		WithRoom: func(_ context.Context, charge func() error) error { return charge() },
+		WithRoom: func(_ context.Context, _ string, _ int64, charge func() error) error { return charge() },
 	}
 	return b
 }

@@ -26,7 +26,7 @@ import (
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )
 
-// Store is the objects of every org. All fields are required.
+// Store is the objects of every org. All fields are required but GiveUp.
 type Store struct {
 	DB     *database.DB
 	Bucket *blob.Bucket
@@ -36,6 +36,8 @@ type Store struct {
 	// Grace is how long an upload is kept though nothing holds it.
 	Grace time.Duration
 	Now   func() time.Time
+	// GiveUp has up to limit of an org's recordings released, and returns how many.
+	GiveUp func(ctx context.Context, org string, limit uint32) (uint32, error)
 }
 
 const (
@@ -86,7 +88,7 @@ func (s *Store) put(ctx context.Context, by Caller, kind, digest string, data []
 	}
 	var id string
 	org := by.Org
-	err := s.WithRoom(ctx, func() error {
+	err := s.WithRoom(ctx, org, int64(len(data)), func() error {
 		return quota.Locked(ctx, s.DB, org, func(tx database.Querier) (err error) {
 			id, err = s.reserve(ctx, tx, by, kind, digest, int64(len(data)))
 			if err != nil {

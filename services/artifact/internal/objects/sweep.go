@@ -92,12 +92,28 @@ func doom(ctx context.Context, tx database.Querier, org, id string, bytes int64)
 	return quota.Refund(ctx, tx, org, bytes)
 }
 
-// WithRoom calls charge, and if the quota refuses it, again after a sweep: what
-// a reset has freed must not count until the next one.
-func (s *Store) WithRoom(ctx context.Context, charge func() error) error {
+// mostGivenUp bounds the recordings that go before the quota is tried again.
+const mostGivenUp = 256
+
+// WithRoom calls charge, which needs some bytes of an org's quota. If that is refused, it makes room
+// and calls it again: by a sweep, as what a reset has freed must not count until the next one, and
+// then by giving up recordings, a few at first, so that little more goes than must.
+func (s *Store) WithRoom(ctx context.Context, org string, bytes int64, charge func() error) error {
 	err := charge()
-	if fault.Is(err, fault.StorageLimit) && s.Sweep(ctx) == nil {
-		return charge()
+	if !fault.Is(err, fault.StorageLimit) || s.Sweep(ctx) != nil {
+		return err
+	}
+	err = charge()
+	more := s.GiveUp != nil && bytes <= int64(s.Quota)
+	for limit := uint32(1); more && fault.Is(err, fault.StorageLimit); limit = min(2*limit, mostGivenUp) {
+		count, failure := s.GiveUp(ctx, org, limit)
+		if failure == nil {
+			failure = s.Sweep(ctx)
+		}
+		if fault.Is(failure, fault.Unavailable) { // The caller tries again, so an outage does not cost a save.
+			return failure
+		}
+		more, err = failure == nil && count == limit, charge()
 	}
 	return err
 }

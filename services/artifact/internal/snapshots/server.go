@@ -43,7 +43,7 @@ func (s source) Get(ctx context.Context, digest string) ([]byte, error) {
 
 // CheckRoom implements SnapshotService.
 func (s *Server) CheckRoom(ctx context.Context, req *artifactv1.CheckRoomRequest) (*artifactv1.CheckRoomResponse, error) {
-	return &artifactv1.CheckRoomResponse{}, s.Store.WithRoom(ctx, func() error {
+	return &artifactv1.CheckRoomResponse{}, s.Store.WithRoom(ctx, caller(ctx).Org, req.GetBytes(), func() error {
 		return s.Store.Quota.Check(ctx, s.Store.DB.Querier, caller(ctx).Org, req.GetBytes())
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"time"
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -39,23 +38,6 @@ func (s *Server) ListCheckpoints(ctx context.Context, req *runnerv1.ListCheckpoi
 	}
 	kept, err := s.Store.Checkpoints(ctx, store.Ref{OrgID: req.GetOrgId(), ID: req.GetShelf()})
 	return &runnerv1.ListCheckpointsResponse{Snapshots: kept}, err
-}
-
-// ReleaseCheckpoints lets go of those of runs that have ended, keeping a failed
-// run's for a while, for a retry. Its pin and the sealed parts of its records go with them.
-func (s *Server) ReleaseCheckpoints(ctx context.Context, afterFailure time.Duration) error {
-	cutoff := s.Now().Add(-afterFailure)
-	if err := s.Store.ExpireSealed(ctx, cutoff); err != nil {
-		return err
-	}
-	if err := s.Store.ExpirePins(ctx, cutoff); err != nil {
-		return err
-	}
-	return s.Store.ReleaseShelves(ctx, cutoff, func(shelf store.Ref) error {
-		_, err := artifactv1.NewSnapshotServiceClient(s.Artifact).ReleaseSnapshots(ctx,
-			&artifactv1.ReleaseSnapshotsRequest{OrgId: shelf.OrgID, Names: []string{shelfReferences(shelf.ID)}})
-		return err
-	})
 }
 
 // ReadJournal implements JournalService.

@@ -15,6 +15,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/services/runner/bus"
 	"github.com/trestle-run/trestle/services/runner/internal/notify"
+	"github.com/trestle-run/trestle/services/runner/internal/retention"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
@@ -33,6 +34,7 @@ type Server struct {
 	runnerv1.UnsafeChildServiceServer
 	runnerv1.UnsafeUsageServiceServer
 	runnerv1.UnsafeJournalServiceServer
+	runnerv1.UnsafeRecordingServiceServer
 	runnerv1.UnsafeHeadServiceServer
 	runnerv1.UnsafeWorkspaceServiceServer
 	runnerv1.UnsafeSessionServiceServer
@@ -47,6 +49,7 @@ type Server struct {
 	Now  func() time.Time
 	Log  *slog.Logger
 
+	Recordings  retention.Recordings
 	Lease, Poll time.Duration
 	PublicURL   string
 	// OnlyImage is set in embedded mode, to the image of its worker.

@@ -62,7 +62,7 @@ func (r *Run) crash() bool {
 // Retry is what a run takes from the failed one that it goes on from.
 type Retry struct {
 	RetryOf string
-	// SharedShelf is that run's Shelf.
+	// SharedShelf is the Shelf of the run whose recording it has a copy of.
 	SharedShelf string
 	// Automatic says that no person asked for it: it is a child that its parent's automatic retry started.
 	Automatic bool
@@ -83,7 +83,7 @@ func (r *Run) Shelf() string {
 
 // Follow makes a new run a retry of a failed one, with the same trigger.
 func (r *Run) Follow(failed *Run) {
-	r.Retry, r.TriggerJSON = Retry{RetryOf: failed.ID, SharedShelf: failed.Shelf()}, failed.TriggerJSON
-	r.Journal = Journal{Length: failed.Journal.Length, Bytes: failed.Journal.Bytes, Sealed: failed.Journal.Sealed}
+	r.TakeRecording(failed)
+	r.RetryOf = failed.ID
 	r.Transcripts.Bytes = failed.Transcripts.Bytes
 }

@@ -21,9 +21,10 @@ type Pin struct {
 }
 
 // NeedsPin reports whether the next attempt starts from the scope's head. A run
-// that has recorded and saved nothing has no reason to go back to older files.
+// that has recorded and saved nothing has no reason to go back to older files,
+// unless it is to meet those of a recorded run.
 func (r *Run) NeedsPin() bool {
-	return !r.Pin.Set || r.Journal.Length == 0 && r.Pin.Saved == r.Pin.Start
+	return !r.Pin.Set || r.Journal.Length == 0 && r.Pin.Saved == r.Pin.Start && r.Variant.GetReplay() == nil
 }
 
 // PinTo makes a snapshot what the run starts from, in this attempt and in later ones.

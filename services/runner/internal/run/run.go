@@ -46,6 +46,8 @@ type Origin struct {
 	SessionID string
 	// Variant is nil for an ordinary run.
 	Variant *runnerv1.Variant
+	// Discards is the variant's discard_workspace, where a query can see it.
+	Discards bool
 	Family
 	Retry
 }
@@ -73,6 +75,7 @@ type Run struct {
 	Policy descriptor.Retry
 
 	Journal     Journal
+	Recording   Recording
 	Transcripts Transcripts
 	// Troubles is never nil.
 	Troubles *runnerv1.Troubles
@@ -111,7 +114,7 @@ type Holder struct{ ID, TokenID string }
 
 // New returns a queued run.
 func New(origin Origin, now time.Time) *Run {
-	origin.CreatedAt = now.UnixMicro()
+	origin.CreatedAt, origin.Discards = now.UnixMicro(), origin.Variant.GetDiscardWorkspace()
 	r := &Run{Origin: origin, Usage: &apiv1.Usage{}, Troubles: &runnerv1.Troubles{}}
 	r.become(Queued, nil, now)
 	return r
@@ -222,9 +225,7 @@ func (r *Run) become(status runnerv1.RunStatus, why *apiv1.Error, now time.Time)
 	case Completed, Failed, Cancelled:
 		r.endAttempt(now)
 		r.Error, r.EndedAt = why, now.UnixMicro()
-		if !r.Retryable() { // Only a retry could use them.
-			r.Pin, r.Journal.Sealed = Pin{}, false
-		}
+		r.endRecording()
 	}
 	r.emit(&runnerv1.Event{Kind: &runnerv1.Event_RunStatus{RunStatus: &runnerv1.StatusChanged{Status: status, Error: why}}}, now)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
@@ -17,9 +16,12 @@ const (
 	pageBytes   = 4 << 20
 )
 
-// putJournal stores a run's new records. Once it has ended, only a retry could use them.
+// putJournal stores a run's new records. One that ends with no recording loses them all.
 func putJournal(ctx context.Context, tx database.Querier, r *run.Run) error {
-	if r.Journal.Length > 0 && r.Ended() && !r.Retryable() {
+	if r.Journal.Length > 0 && r.Recording.State == run.NeverKept {
+		if err := recheckFiles(ctx, tx, `id = $1`, r.ID); err != nil {
+			return err
+		}
 		return tx.Exec(ctx, `DELETE FROM runner_journal WHERE run_id = $1`, r.ID)
 	}
 	for records := range slices.Chunk(r.Journal.New, eventsPerInsert) {
@@ -61,16 +63,4 @@ func (s *Store) Journal(ctx context.Context, r *run.Run, after int64) ([]*runner
 		return record, err
 	}, `SELECT position, entry_key, format, omit, body, sealed FROM runner_journal WHERE run_id = $1 AND position > $2 ORDER BY position LIMIT $3`,
 		r.ID, after, pageRecords)
-}
-
-// ExpireSealed empties the sealed parts of the records of runs that failed before
-// cutoff. The rest of each record stays, so that a retry still knows what was done.
-func (s *Store) ExpireSealed(ctx context.Context, cutoff time.Time) error {
-	return s.eachEnded(ctx, expireSealed, cutoff, ` AND journal_sealed`, func(tx database.Querier, r Ref) error {
-		if err := tx.Exec(ctx, `UPDATE runner_journal SET sealed = NULL WHERE run_id = $1 AND sealed IS NOT NULL`, r.ID); err != nil {
-			return err
-		}
-		return tx.Exec(ctx, `UPDATE runner_runs SET journal_sealed = FALSE,
-			journal_bytes = (SELECT coalesce(sum(length(body)), 0) FROM runner_journal WHERE run_id = $1) WHERE id = $1`, r.ID)
-	})
 }

@@ -11,18 +11,21 @@ import (
 const (
 	unpin = `UPDATE runner_runs SET pinned = FALSE, start_snapshot = '', saved_snapshot = '' `
 
-	// notPinned holds for a row of runner_saves whose snapshot no run needs. The
-	// tests for '' let the database use its partial indexes.
-	notPinned = `NOT EXISTS (SELECT 1 FROM runner_runs r
-			WHERE r.org_id = runner_saves.org_id AND r.start_snapshot = runner_saves.snapshot AND r.start_snapshot <> '')
-		AND NOT EXISTS (SELECT 1 FROM runner_runs r
-			WHERE r.org_id = runner_saves.org_id AND r.saved_snapshot = runner_saves.snapshot AND r.saved_snapshot <> '')`
-
 	// fromPinnedRuns selects the runs whose pins hold files of the scope whose ID is $1, in the org $2.
 	fromPinnedRuns = `FROM runner_runs r JOIN runner_workspaces w
 			ON w.workflow_id = r.workflow_id AND w.environment_id = r.environment_id AND w.workspace_key = r.workspace_key
 		WHERE w.id = $1 AND r.org_id = $2 AND r.saved_snapshot <> ''`
 )
+
+// pinnedAs holds for a row of runner_saves whose snapshot is in a column of a run r that
+// meets a condition. The test for an empty one lets the database use its partial index.
+func pinnedAs(column, condition string) string {
+	return `EXISTS (SELECT 1 FROM runner_runs r
+		WHERE r.org_id = runner_saves.org_id AND r.` + column + ` = runner_saves.snapshot AND r.` + column + ` <> '' AND ` + condition + `)`
+}
+
+// notPinned holds for a row of runner_saves whose snapshot no run needs.
+var notPinned = `NOT ` + pinnedAs("start_snapshot", `TRUE`) + ` AND NOT ` + pinnedAs("saved_snapshot", `TRUE`)
 
 // pinHead pins a run that is being claimed to its scope's head. The lock makes a
 // reset or a rollback either come first, or wait and then see the run in flight.
@@ -41,17 +44,15 @@ func (c *change) inheritPin(ctx context.Context, r *run.Run) error {
 		(SELECT pinned, start_snapshot, saved_snapshot FROM runner_runs WHERE id = $2) WHERE id = $1`, r.ID, r.RetryOf)
 }
 
-// unpinFailed lets go of the files that a scope's failed runs keep for a retry.
-func unpinFailed(ctx context.Context, tx database.Querier, scope run.Scope) error {
-	return tx.Exec(ctx, unpin+`WHERE pinned AND ended_at > 0 AND workflow_id = $1 AND environment_id = $2 AND workspace_key = $3`,
-		scope.WorkflowID, scope.EnvironmentID, scope.Key)
-}
-
-// ExpirePins lets go of the pins of runs that failed before cutoff.
-func (s *Store) ExpirePins(ctx context.Context, cutoff time.Time) error {
-	return s.eachEnded(ctx, expirePin, cutoff, ` AND pinned`, func(tx database.Querier, r Ref) error {
-		return tx.Exec(ctx, unpin+`WHERE id = $1`, r.ID)
-	})
+// unpinEnded lets go of the saved files that a scope's ended runs keep.
+func unpinEnded(ctx context.Context, tx database.Querier, scope run.Scope) error {
+	const pinning = `saved_snapshot <> '' AND ended_at > 0 AND workflow_id = $1 AND environment_id = $2 AND workspace_key = $3`
+	if err := recheckFiles(ctx, tx, pinning, scope.WorkflowID, scope.EnvironmentID, scope.Key); err != nil {
+		return err
+	}
+	// A run that started from no files still has all that it needs.
+	return tx.Exec(ctx, unpin+`, recording = CASE WHEN start_snapshot = '' THEN recording ELSE $4 END WHERE `+pinning,
+		scope.WorkflowID, scope.EnvironmentID, scope.Key, int32(run.FilesReset))
 }
 
 // notePinSaved records a run's own files at a save. Only a worker that predates

@@ -29,8 +29,7 @@ const (
 	passPermits       Job = "passing a rate's permits on"
 	expireRun         Job = "deleting an old run"
 	expireEvents      Job = "deleting a run's old events"
-	expireSealed      Job = "emptying a run's sealed records"
-	expirePin         Job = "releasing a run's pin"
+	expireRecording   Job = "deleting a run's recording"
 	releaseShelf      Job = "releasing a run's checkpoints"
 	announceDeletions Job = "announcing an org's deletions"
 )

@@ -29,24 +29,20 @@ func (s *Store) CreateRetry(ctx context.Context, r, failed *run.Run, p Payloads)
 }
 
 func (c *change) inherit(ctx context.Context, r, failed *run.Run) error {
-	err := c.Exec(ctx, `INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body, sealed)
-			SELECT org_id, CAST($1 AS TEXT), position, entry_key, format, omit, body, sealed FROM runner_journal j
-			WHERE run_id = $2 AND NOT `+isFailure, r.ID, r.RetryOf)
-	if err != nil {
+	if err := c.copyJournal(ctx, r, failed, `NOT `+isFailure); err != nil {
 		return err
 	}
 	if err := inheritTranscripts(ctx, c.Querier, r, failed); err != nil {
 		return err
 	}
-	checkpoints, err := c.ExecCount(ctx, `INSERT INTO runner_checkpoints (org_id, run_id, snapshot, shelf)
-			SELECT org_id, CAST($1 AS TEXT), snapshot, shelf FROM runner_checkpoints WHERE run_id = $2`, r.ID, r.RetryOf)
+	checkpoints, err := c.copyCheckpoints(ctx, r, failed)
 	if err != nil || r.Scope().ID() != failed.Scope().ID() {
 		return err
 	}
 	switch rewound, err := c.rewoundSince(ctx, failed); {
 	case err != nil:
 		return err
-	case !rewound:
+	case !rewound || r.Discards:
 		return c.inheritPin(ctx, r)
 	case checkpoints > 0:
 		return retryUndoesRewind(failed)

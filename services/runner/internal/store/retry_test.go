@@ -94,6 +94,7 @@ func TestAPinOutlastsTheHistoryUntilNoRunNeedsIt(t *testing.T) {
 		for i := range store.HistoryLength {
 			f.saveInAnotherRun(fmt.Sprint("later-", i))
 		}
+		f.expireRecordings(time.Hour)
 		kept := must(f.KeptSnapshots(ctx, f.org, r.Scope().ID()))
 		kept = slices.DeleteFunc(kept, func(name string) bool { return strings.HasPrefix(name, "later-") })
 		slices.Sort(kept)
@@ -107,11 +108,15 @@ func TestAPinOutlastsTheHistoryUntilNoRunNeedsIt(t *testing.T) {
 		f.end(r, failed)
 		retry := f.retry(r)
 		wantPin(t, retry, "start", "own")
-		must(0, f.ExpirePins(ctx, epoch.Add(time.Hour)))
+		f.expireRecordings(time.Hour)
 		if dropped := f.dropSaves(); dropped != 0 {
 			t.Errorf("%d saves were dropped while the retry needs them", dropped)
 		}
 		f.end(retry, completed)
+		if dropped := f.dropSaves(); dropped != 0 {
+			t.Errorf("%d saves were dropped while the retry's recording needs them", dropped)
+		}
+		f.expireRecordings(time.Hour)
 		if dropped := f.dropSaves(); dropped != 2 {
 			t.Errorf("%d saves were dropped in the end, want 2", dropped)
 		}
@@ -138,6 +143,20 @@ func TestNoRetryStartsFromFilesThatWereReset(t *testing.T) {
 	})
 }
 
+func TestARollbackKeepsRecordingsButNoRetryStartsFromTheirFiles(t *testing.T) {
+	onBoth(t, func(t *testing.T, f fixture) {
+		f.saveInAnotherRun("good")
+		f.saveInAnotherRun("bad")
+		r := f.end(f.begin(), failed)
+		id := must(f.BeginSave(t.Context(), f.org, &runnerv1.WorkspaceSave{Snapshot: "good", SaveTime: timestamppb.New(epoch)}))
+		if _, _, err := f.RollBackWorkspace(t.Context(), r.Scope(), id, 1, false); err != nil {
+			t.Fatal(err)
+		}
+		wantPin(t, f.retry(r), "good", "good")
+		wantPin(t, f.replay(r), "bad", "bad")
+	})
+}
+
 func TestARunWithNothingToReplayStartsFromTheHead(t *testing.T) {
 	onBoth(t, func(t *testing.T, f fixture) {
 		r := f.begin()
@@ -158,15 +177,15 @@ func TestSealedPartsLastAsLongAsCheckpoints(t *testing.T) {
 			}
 		}
 		r := f.end(f.begin(), failed)
-		must(0, f.ExpireSealed(t.Context(), epoch))
+		f.expireRecordings(0)
 		early := f.retry(r)
-		must(0, f.ExpireSealed(t.Context(), epoch.Add(time.Hour)))
+		f.expireRecordings(time.Hour)
 		wantJournal(r, "body+=4")
 		wantJournal(early, "body+sealed=10")
 		wantJournal(f.retry(r), "body+=4")
 
 		must(f.Update(t.Context(), f.org, early.ID, func(r *run.Run) error { return r.Report(&runnerv1.ReportRequest{Outcome: failed}, epoch) }))
-		must(0, f.ExpireSealed(t.Context(), epoch.Add(time.Hour)))
+		f.expireRecordings(time.Hour)
 		wantJournal(early, "body+=4")
 	})
 }

@@ -10,21 +10,22 @@ import (
 )
 
 // fromRunsInFlight selects the runs of the scope $1 to $4 that have started and
-// not ended. One that waits with no worker counts, and so does a queued retry, as
-// checkpoints bring their files back.
+// not ended. One that waits with no worker counts, and so does a queued retry or
+// fork, which shares a shelf, as checkpoints bring their files back.
 var fromRunsInFlight = `FROM runner_runs WHERE org_id = $1 AND ` + isOpen + `
-	AND (started_at > 0 OR retry_of <> '') AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`
+	AND (started_at > 0 OR shelf <> '') AND NOT discards AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`
 
-// fromRetriableRuns selects that scope's failed runs whose files a retry would bring back.
-var fromRetriableRuns = `FROM runner_runs r WHERE id IN (SELECT run_id FROM runner_checkpoints WHERE org_id = $1)
-	AND ` + isRetryable + ` AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`
+// fromRecordedRuns selects that scope's ended runs whose files a retry or a fork would bring back.
+var fromRecordedRuns = `FROM runner_runs r WHERE org_id = $1 AND id IN (
+		SELECT id FROM runner_runs WHERE org_id = $1 AND recording_stored UNION ALL SELECT run_id FROM runner_checkpoints WHERE org_id = $1)
+	AND ended_at > 0 AND workflow_id = $2 AND environment_id = $3 AND workspace_key = $4`
 
 // selectFilesSince is filesSince in SQL.
-const selectFilesSince = `SELECT CASE WHEN retry_of = '' THEN started_at ELSE created_at END AS since `
+const selectFilesSince = `SELECT CASE WHEN shelf = '' THEN started_at ELSE created_at END AS since `
 
-// filesSince is when a run got its first files. A retry has the failed run's from its creation.
+// filesSince is when a run got its first files. A retry or a fork has another's from its creation.
 func filesSince(r *run.Run) int64 {
-	if r.RetryOf != "" {
+	if r.SharedShelf != "" {
 		return r.CreatedAt
 	}
 	return r.StartedAt
@@ -54,6 +55,9 @@ func InFlightError(runs []string) error {
 // ResetWorkspace empties a scope and its history. It returns the runs whose saves it discards.
 func (s *Store) ResetWorkspace(ctx context.Context, scope run.Scope, discard bool) ([]string, error) {
 	return s.rewind(ctx, scope, discard, func(tx database.Querier, w *run.Workspace) error {
+		if err := unpinEnded(ctx, tx, scope); err != nil {
+			return err
+		}
 		w.Reset()
 		return trimHistory(ctx, tx, w, 0)
 	})
@@ -92,12 +96,9 @@ func (s *Store) rewind(ctx context.Context, scope run.Scope, discard bool, chang
 				return InFlightError(runs)
 			}
 			err = tx.Exec(ctx, `UPDATE runner_workspaces SET discard_started_by = (SELECT coalesce(max(since), 0) FROM (
-					`+selectFilesSince+fromRunsInFlight+` UNION ALL `+selectFilesSince+fromRetriableRuns+`
+					`+selectFilesSince+fromRunsInFlight+` UNION ALL `+selectFilesSince+fromRecordedRuns+`
 				) AS runs) WHERE id = $5`, scope.OrgID, scope.WorkflowID, scope.EnvironmentID, scope.Key, scope.ID())
 			if err != nil {
-				return err
-			}
-			if err := unpinFailed(ctx, tx, scope); err != nil {
 				return err
 			}
 			return change(tx, w)

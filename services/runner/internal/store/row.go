@@ -15,7 +15,8 @@ import (
 
 const originColumns = `id, org_id, workflow_id, slug, version, placement_id, pool, environment_id, environment,
 	request_id, request_hash, trigger_json, actor_json, traceparent, scripted, created_at, workspace_key,
-	lane, parent_id, root_id, awaited, depth, retry_of, shelf, session_id, rate_lane, debounce_lane, priority, automatic, variant`
+	lane, parent_id, root_id, awaited, depth, retry_of, shelf, session_id, rate_lane, debounce_lane, priority, automatic, variant,
+	discards`
 
 // originFields points at the fields of originColumns, to read or to write them.
 func originFields(r *run.Run) []any {
@@ -24,6 +25,7 @@ func originFields(r *run.Run) []any {
 		&r.RequestID, &r.RequestHash, &r.TriggerJSON, &r.ActorJSON, &r.Traceparent, &r.Scripted, &r.CreatedAt, &r.WorkspaceKey,
 		&r.Lane, &r.ParentID, &r.RootID, &r.Awaited, &r.Depth, &r.RetryOf, &r.SharedShelf, &r.SessionID,
 		&r.RateLane, &r.DebounceLane, &r.Priority, &r.Automatic, messageAt(&r.Variant),
+		&r.Discards,
 	}
 }
 
@@ -31,7 +33,8 @@ const stateColumns = `status, error, attempt, crashes, worker_id, worker_token_i
 	input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd, model_calls, unpriced_calls,
 	compute_micros, queued_at, claimed_at, started_at, ended_at, blocked, children,
 	journal_length, journal_bytes, journal_grew, journal_sealed, idle_crashes, wake_at,
-	pinned, start_snapshot, saved_snapshot, transcript_bytes, troubles, tags, hold, deadline, retries`
+	pinned, start_snapshot, saved_snapshot, transcript_bytes, troubles, tags, hold, deadline, retries,
+	recording, recording_stored`
 
 func stateFields(r *run.Run) []any {
 	u := r.Usage
@@ -43,6 +46,7 @@ func stateFields(r *run.Run) []any {
 		&r.Journal.Length, &r.Journal.Bytes, &r.Journal.Grew, &r.Journal.Sealed, &r.Journal.IdleCrashes, &r.WakeAt,
 		&r.Pin.Set, &r.Pin.Start, &r.Pin.Saved, &r.Transcripts.Bytes, troublesColumn{r.Troubles},
 		tagsColumn{&r.Tags.Values}, (*int32)(&r.Hold), &r.Deadline, &r.Retries,
+		(*int32)(&r.Recording.State), &r.Recording.Stored,
 	}
 }
 

@@ -106,20 +106,34 @@ func trimHistory(ctx context.Context, tx database.Querier, w *run.Workspace, kee
 // DroppedSaves lists, by org, some of the saves that are in no history, never
 // will be, and are pinned by no run.
 func (s *Store) DroppedSaves(ctx context.Context, now time.Time) (map[string][]string, error) {
-	const loose = `workspace_id IS NULL AND pending_until <= $1 AND ` + notPinned
-	// A read first, so that an idle runner never writes.
-	if _, err := database.Column[int](s.db.Row(ctx, `SELECT 1 FROM runner_saves WHERE `+loose+` LIMIT 1`, now.UnixMicro())); err != nil {
-		return nil, database.OrMissing(err, nil)
-	}
-	if err := s.db.Write(ctx, `UPDATE runner_saves SET pending_until = 0 WHERE pending_until > 0 AND `+loose, now.UnixMicro()); err != nil {
+	if err := s.passOverRecordedSaves(ctx, now); err != nil {
 		return nil, err
 	}
-	refs, err := database.List(ctx, s.db.Querier, scanRef, `SELECT org_id, id FROM runner_saves WHERE `+loose+s.putOff.except(ReleaseSaves, "org_id", now)+` LIMIT 200`, 0)
+	loose := `workspace_id IS NULL AND check_at <= $2 AND pending_until <= $1 AND ` + notPinned
+	// A read first, so that an idle runner never writes.
+	if _, err := database.Column[int](s.db.Row(ctx, `SELECT 1 FROM runner_saves WHERE `+loose+` LIMIT 1`, now.UnixMicro(), now.UnixMicro())); err != nil {
+		return nil, database.OrMissing(err, nil)
+	}
+	if err := s.db.Write(ctx, `UPDATE runner_saves SET pending_until = 0 WHERE pending_until > 0 AND `+loose, now.UnixMicro(), now.UnixMicro()); err != nil {
+		return nil, err
+	}
+	refs, err := database.List(ctx, s.db.Querier, scanRef,
+		`SELECT org_id, id FROM runner_saves WHERE `+loose+s.putOff.except(ReleaseSaves, "org_id", now)+` LIMIT 200`, 0, now.UnixMicro())
 	byOrg := map[string][]string{}
 	for _, ref := range refs {
 		byOrg[ref.OrgID] = append(byOrg[ref.OrgID], ref.ID)
 	}
 	return byOrg, err
+}
+
+// passOverRecordedSaves spares later sweeps the saves that recordings have pinned, which may be a week's.
+func (s *Store) passOverRecordedSaves(ctx context.Context, now time.Time) error {
+	recorded := `workspace_id IS NULL AND check_at <= $1 AND (` + pinnedAs("start_snapshot", `r.recording_stored`) +
+		` OR ` + pinnedAs("saved_snapshot", `r.recording_stored`) + `)`
+	if _, err := database.Column[int](s.db.Row(ctx, `SELECT 1 FROM runner_saves WHERE `+recorded+` LIMIT 1`, now.UnixMicro())); err != nil {
+		return database.OrMissing(err, nil)
+	}
+	return s.db.Write(ctx, `UPDATE runner_saves SET check_at = $2 WHERE `+recorded, now.UnixMicro(), now.Add(recheckAfter).UnixMicro())
 }
 
 // ForgetSaves deletes dropped saves whose references have been released.

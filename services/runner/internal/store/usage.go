@@ -71,6 +71,9 @@ func (s *Store) Usage(ctx context.Context, org string, from time.Time) ([]DayUsa
 // deleteRuns is the one way to delete runs, since what they consumed must stay.
 // It counts only the rows that it deleted itself, so none is counted twice.
 func deleteRuns(ctx context.Context, tx database.Querier, condition string, args ...any) (int, error) {
+	if err := recheckFiles(ctx, tx, condition, args...); err != nil {
+		return 0, err
+	}
 	deleted, err := database.List(ctx, tx, func(scan database.Scan) ([]any, error) {
 		d := DayUsage{Usage: &apiv1.Usage{}}
 		row := append(d.fields(), new(string))

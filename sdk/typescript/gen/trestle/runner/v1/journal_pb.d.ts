@@ -55,7 +55,7 @@ export declare type JournalRecord = Message<"trestle.runner.v1.JournalRecord"> &
   /**
    * What may hold credentials, such as a response, encrypted by the worker. At
    * most 32 MiB, which count toward the journal's size. It is emptied when a
-   * failed run's checkpoint retention ends, so a later retry finds only the body.
+   * failed run's recording ends, so a later retry finds only the body.
    *
    * @generated from field: bytes sealed = 6;
    */
@@ -107,7 +107,7 @@ export declare type JournalRecordJson = {
   /**
    * What may hold credentials, such as a response, encrypted by the worker. At
    * most 32 MiB, which count toward the journal's size. It is emptied when a
-   * failed run's checkpoint retention ends, so a later retry finds only the body.
+   * failed run's recording ends, so a later retry finds only the body.
    *
    * @generated from field: bytes sealed = 6;
    */
@@ -399,8 +399,8 @@ export declare const JournalService: GenService<{
     output: typeof ReadJournalResponseSchema;
   },
   /**
-   * HoldCheckpoint keeps a stored snapshot until the run has completed, or has
-   * been failed for a day. Call it before a record names the snapshot.
+   * HoldCheckpoint keeps a stored snapshot for as long as the run is open or
+   * has its recording. Call it before a record names the snapshot.
    *
    * @generated from rpc trestle.runner.v1.JournalService.HoldCheckpoint
    */
