@@ -184,6 +184,8 @@ var rules = map[string]rule{
 	"AttemptService/GetGrant":               {"agentloop artifact computer auth", `{}`},
 	"JournalService/HoldCheckpoint":         {"run", `{"snapshot":"$DIGEST"}`},
 	"JournalService/ListCheckpoints":        {"worker", `{}`},
+	"ForkService/ListForkPoints":            {"viewer", `{"runId":"$RUN"}`},
+	"ForkService/ForkRun":                   {"member", `{"runId":"$RUN","from":"x"}`},
 	"RecordingService/GiveUpRecordings":     {"artifact", `{}`},
 	"RecordingService/GiveUpDiskRecordings": {"worker", `{}`},
 	"RunService/RetryRun":                   {"member", `{"id":"$RUN"}`},

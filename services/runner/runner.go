@@ -148,6 +148,7 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 	runnerv1.RegisterChildServiceServer(r, s.api)
 	runnerv1.RegisterUsageServiceServer(r, s.api)
 	runnerv1.RegisterJournalServiceServer(r, s.api)
+	runnerv1.RegisterForkServiceServer(r, s.api)
 	runnerv1.RegisterRecordingServiceServer(r, s.api)
 	runnerv1.RegisterHeadServiceServer(r, s.api)
 	runnerv1.RegisterWorkspaceServiceServer(r, s.api)

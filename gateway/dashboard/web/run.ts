@@ -52,13 +52,14 @@ function summary(run: Run): Child {
     ["Cost", tokens(usage) > 0 && cost(usage)],
     ["Parent", other(run.parentRunId)],
     ["Retry of", other(run.retryOfRunId)],
+    ["Fork of", run.variant?.fork && [other(run.variant.fork.sourceRunId), `, from ${run.variant.fork.point ?? ""}`]],
     ["Queued behind", other(run.behindRunId)],
     ["Session", run.sessionId && set(h("a", "", "All its turns"), { href: address(["runs"], { session: run.sessionId }) })],
   ];
   return [
     h("dl", "facts card", facts.map(([name, value]) => value && h("div", "", h("dt", "", name), h("dd", "", value)))),
     run.queuedReason && h("p", "card gate", `It ${run.needsWorker ? "stays" : "is"} queued: ${run.queuedReason}`),
-    run.retryOfRunId && h("p", "quiet", "What the earlier run had finished is kept, and shown on its page only."),
+    (run.retryOfRunId ?? run.variant?.fork) && h("p", "quiet", "What the earlier run had finished is kept, and shown on its page only."),
     run.error && failure(run.error),
     troubles(run.troubles ?? {}),
   ];

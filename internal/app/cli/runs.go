@@ -22,8 +22,8 @@ type runsOptions struct {
 	logs, follow, verbose, jsonStream bool
 	channels                          []string
 
-	transcript bool
-	request    uint32
+	transcript, steps bool
+	request           uint32
 }
 
 var (
@@ -48,12 +48,18 @@ func runsCommand() *cobra.Command {
 			return fault.New(fault.Validation, "unexpected argument %q", agent).WithHint("an agent goes with --transcript or --request")
 		case forEvents != "" && forTranscript != "":
 			return fault.New(fault.Validation, "--%s does not go with --%s", forEvents, forTranscript).WithHint("leave out one of them")
+		case o.steps && forEvents+forTranscript != "":
+			return fault.New(fault.Validation, "--steps does not go with --%s", forEvents+forTranscript).WithHint("leave out one of them")
+		case o.steps && !one:
+			return fault.New(fault.Validation, "--steps is for one run").WithHint("add the run's ID")
 		case one && forList != "":
 			return fault.New(fault.Validation, "--%s is for the list of runs", forList).WithHint("leave out the run's ID")
 		case !one && forEvents+forTranscript != "":
 			return fault.New(fault.Validation, "--%s is for one run", forEvents+forTranscript).WithHint("add the run's ID")
 		case !one:
 			return o.list(s)
+		case o.steps:
+			return showForkPoints(s, args[0])
 		case forEvents != "":
 			return o.events(s, args[0])
 		case s.cmd.Flags().Changed("request"):
@@ -65,6 +71,7 @@ func runsCommand() *cobra.Command {
 	}))
 	cmd.AddCommand(retryCommand())
 	o.bind(cmd)
+	cmd.AddCommand(forkCommand())
 	f := cmd.Flags()
 	f.Uint32Var(&o.limit, "limit", 20, "most runs to list")
 	f.BoolVar(&o.count, "count", false, "print only how many runs there are")
@@ -75,6 +82,7 @@ func runsCommand() *cobra.Command {
 	f.StringSliceVar(&o.channels, "stream", nil, "show these `CHANNELS`: lifecycle, phase, output, log, agent")
 	f.BoolVar(&o.jsonStream, "json-stream", false, "print each event as a line of JSON (default: every channel)")
 	f.BoolVar(&o.transcript, "transcript", false, "print the conversation of AGENT, an ID or a name, as Markdown (default: of every agent)")
+	f.BoolVar(&o.steps, "steps", false, "list the steps, agents and questions that a fork can start from")
 	f.Uint32Var(&o.request, "request", 0, "print an agent's model call number `N` as it was sent")
 	return cmd
 }
@@ -132,7 +140,7 @@ func showRun(s *session, id string) error {
 		}
 		err := show.Fields(os.Stdout, "Run", r.GetId(), "Workflow", fmt.Sprintf("%s, version %d", r.GetWorkflow(), r.GetWorkflowVersion()),
 			"Environment", r.GetEnvironment(), "Status", show.Enum(r.GetStatus()), "Waiting", r.GetQueuedReason(),
-			"Behind run", r.GetBehindRunId(), "Parent run", r.GetParentRunId(), "Retry of", r.GetRetryOfRunId(),
+			"Behind run", r.GetBehindRunId(), "Parent run", r.GetParentRunId(), "Retry of", r.GetRetryOfRunId(), "Fork of", forkedFrom(r),
 			"Tags", showTags(r.GetTags()), "Priority", unlessZero(r.GetPriority()), "Retries", unlessZero(r.GetRetries()), "Deadline", show.Time(r.GetDeadline()),
 			"Attempts", fmt.Sprint(r.GetAttempt()), "Created", show.Time(r.GetCreateTime()), "Took", show.Span(r.GetStartTime(), r.GetEndTime()),
 			"Model", model, "Usage", show.Usage(r.GetUsage()), "Input", show.Clip(r.GetInputJson(), 2000), "Output", show.Clip(r.GetOutputJson(), 2000))

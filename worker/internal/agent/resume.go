@@ -22,7 +22,7 @@ func (a *Agent) openEntry(scope string) {
 	if a.Name != "" {
 		a.label = fmt.Sprintf("The agent %q", a.Name)
 	}
-	entry := t.Journal.Open(journal.Call{Kind: journal.Agent, Label: a.label, Scope: scope, Args: identityOf(call, t.Tools.Cell.Inside().Package()),
+	entry := t.Journal.Open(journal.Call{Kind: journal.Agent, Name: a.Name, Label: a.label, Scope: scope, Args: identityOf(call, t.Tools.Cell.Inside().Package()),
 		Blind: len(call.GetTools())+len(call.GetMcp()) > 0 && !t.Unrecorded})
 	if t.Unrecorded {
 		entry.Unrecorded()
@@ -76,6 +76,7 @@ func (a *Agent) resume() {
 		a.Spec.Instructions = a.instructions()
 		if a.Parent == nil {
 			a.log.Entry.Describe(a.number, a.Spec.GetInstructions())
+			a.log.Entry.NoteWritingTools(a.writingTools())
 			return
 		}
 		begin = &journalv1.Begin{AgentNumber: a.number, Instructions: slices.Clone(a.Spec.GetInstructions())}
@@ -90,6 +91,7 @@ func (a *Agent) resume() {
 		a.noteSearches(record.GetMessage())
 		if record.GetMessage().GetRole() == agentloopv1.Role_ROLE_ASSISTANT {
 			a.recallResults(callsOf(record.GetMessage()), past[i+1:])
+			a.holdForkedCalls(record, past[i+1:])
 		}
 	}
 }

@@ -49,8 +49,8 @@ type turn struct {
 	output   json.RawMessage
 	// turnPatch is from the hooks before the turn, and patch has those before the step over it.
 	turnPatch, patch patch
-	// reply is the entry of the last model call.
-	reply *facts.Entry
+	// entry is the turn's own, and reply that of its last model call.
+	entry, reply *facts.Entry
 	// hooksVersion is the version of the workflow that gave the last hooks' results.
 	hooksVersion uint32
 	// stepRetries and turnRetries count what the hooks after each have asked for.
@@ -78,6 +78,8 @@ func (t *turn) run(ctx context.Context, message json.RawMessage, o agent.Opening
 		o.Prompt, t.input = text, &text
 	}
 	entry := t.next(facts.KindTurn, t.rt.Team.Mask.Text(o.Prompt))
+	t.entry = entry
+	entry.NamePoint(t.Path)
 	o.Name, o.Path, o.History, o.Finished = t.Manifest.ID, t.Path, t.site.thread.history, entry.Outcome != nil
 	o.Spec = &agentloopv1.AgentSpec{OutputSchemaJson: string(t.Manifest.OutputSchema), Stepwise: true}
 	o.Reserve = t.rt.Branches.TakeSeat
@@ -158,6 +160,7 @@ func (t *turn) Step(ctx context.Context, step int) (_ []*toolcall.Call, done boo
 
 func (t *turn) callModel(ctx context.Context) error {
 	t.reply = t.next(facts.KindModel)
+	t.reply.PartOf(t.entry.Entry)
 	t.site.stepID = t.reply.ID()
 	for _, record := range t.reply.Past() {
 		t.talk.Recall(record.Record)

@@ -42,7 +42,9 @@ func (rt *Runtime) RunTool(ctx context.Context, n ToolNode, input json.RawMessag
 		Caller: n.Path, IfCutOff: toolcall.AskPerson, Errors: toolErrors,
 		Mask: rt.Team.Mask, Reserve: rt.Branches.TakeSeat, Pauses: rt.pauses, Review: rt.Team.Review, Guard: rt.TimedWrites,
 	}
-	o, err := executor.Run(ctx, &toolcall.Call{Tool: tool, Input: input, Record: rt.callRecord(n.Scope, string(rt.Mask(input)))})
+	record := rt.callRecord(n.Scope, string(rt.Mask(input)))
+	record.NamePoint(n.Path)
+	o, err := executor.Run(ctx, &toolcall.Call{Tool: tool, Input: input, Record: record})
 	switch {
 	case err != nil:
 		return nil, err
@@ -57,7 +59,7 @@ func (rt *Runtime) RunTool(ctx context.Context, n ToolNode, input json.RawMessag
 	return o.Value, nil
 }
 
-func (rt *Runtime) callRecord(name ...string) toolcall.Record {
+func (rt *Runtime) callRecord(name ...string) *toolcall.FactRecord {
 	return &toolcall.FactRecord{Entry: rt.Open(facts.KindTool, name...), Mask: rt.Team.Mask, KeepFiles: rt.KeepFiles}
 }
 

@@ -53,6 +53,8 @@ type Call struct {
 	Kind string
 	// Label names the call in events. It defaults to the kind.
 	Label string
+	// Name is what a fork calls the point, if the call is one and has a name.
+	Name string
 	// Scope is the program's name for where the call was made. It begins with
 	// the key of the enclosing call, if there is one, and a slash.
 	Scope string
@@ -117,6 +119,9 @@ func (j *Journal) Open(call Call) *Entry {
 	e.key = fmt.Sprintf("%s-%d", e.base, e.number)
 	e.begin = j.newBegin(call.Kind, scope, ownerOf(call.Scope))
 	e.begin.Path, e.begin.MadeAfter = call.Scope, new(j.length)
+	if j.opened++; call.Kind == Agent || call.Kind == Step || call.Kind == Question {
+		e.begin.Name, e.begin.Order = j.mask.Text(call.Name), j.opened
+	}
 	if call.Kind == Agent || isChild(call.Kind) {
 		e.begin.Label = j.mask.Text(call.Label)
 	}
@@ -132,6 +137,7 @@ func (j *Journal) Open(call Call) *Entry {
 
 	if call.Kind == Agent {
 		e.wrote = j.Named(kindWrote, e.key)
+		e.wrote.PartOf(e)
 	}
 	j.turns.arrive(&e.ticket, e.past)
 	return e
@@ -224,6 +230,7 @@ func (e *Entry) restart(why string) {
 	before := e.begin
 	e.begin, e.begun = e.journal.newBegin(before.GetKind(), before.GetScope(), before.GetOwner()), false
 	e.begin.Path, e.begin.MadeAfter, e.begin.Label = before.GetPath(), before.MadeAfter, before.GetLabel()
+	e.begin.Name, e.begin.Order = before.GetName(), before.GetOrder()
 }
 
 // Close ends the entry's part in the order of answers. Do does it too.

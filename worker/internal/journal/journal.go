@@ -55,6 +55,8 @@ type Journal struct {
 	horizon, inherited int64
 	// retried is the last position before the latest automatic retry.
 	retried int64
+	// forked is the position of the last fork's border.
+	forked int64
 	// accepted holds the positions of the failures that a person has chosen to keep, and
 	// waived those of the writes that the program may now leave out.
 	accepted, waived map[int64]bool
@@ -98,6 +100,8 @@ type Journal struct {
 	prefetchedTaken int
 	// counts numbers equal calls.
 	counts map[string]int
+	// opened counts all calls.
+	opened uint32
 	open   map[string]*Entry
 	// blind holds the open calls that are Blind, by their base.
 	blind map[string][]*Entry

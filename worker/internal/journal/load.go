@@ -58,6 +58,8 @@ func Load(ctx context.Context, c Config) (*Journal, error) {
 	if err != nil {
 		return nil, err
 	}
+	all := records
+	records = j.passForks(records)
 	if c.Retry {
 		records = j.inherit(records, retry{name: c.RunID, byPerson: true})
 	}
@@ -70,8 +72,8 @@ func Load(ctx context.Context, c Config) (*Journal, error) {
 	}
 	j.index(records)
 	j.survey()
-	if !c.Retry && c.Retries == 0 { // A retry numbers equal calls anew.
-		j.linkResponses(records)
+	if j.numbers == nil { // A retry numbers equal calls anew.
+		j.linkResponses(all)
 	}
 	return j, nil
 }

@@ -95,8 +95,11 @@ func (e *Entry) Spoil(why string) Stored {
 
 func (e *Entry) spoil(why string) Stored {
 	_, stored := e.write(&journalv1.Record{
-		Begin: &journalv1.Begin{Kind: e.begin.GetKind(), Scope: e.begin.GetScope(), Owner: e.begin.GetOwner()},
-		Kind:  &journalv1.Record_Spoiled{Spoiled: why},
+		Begin: &journalv1.Begin{
+			Kind: e.begin.GetKind(), Scope: e.begin.GetScope(), Owner: e.begin.GetOwner(),
+			Path: e.begin.GetPath(), MadeAfter: e.begin.MadeAfter, Name: e.begin.GetName(), Order: e.begin.GetOrder(),
+		},
+		Kind: &journalv1.Record_Spoiled{Spoiled: why},
 	}, nil, runnerv1.Omit_OMIT_UNSPECIFIED, true)
 	e.discarded, e.journal.spoiled = true, true
 	return stored

@@ -41,7 +41,7 @@ func (j *Journal) inherit(records []keyed, r retry) (own []keyed) {
 	isNew := border < 0
 	if isNew {
 		border = len(records)
-		j.Named(kindRetry, r.name).AddSoon(&journalv1.Record{Kind: &journalv1.Record_Value{}})
+		j.Named(kindRetry, r.name).AddSoon(&journalv1.Record{Kind: &journalv1.Record_Value{}, Border: r.border()})
 	} else {
 		position = records[border].Position
 	}

@@ -9,6 +9,7 @@ import (
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/publish"
 )
@@ -85,7 +86,7 @@ func (p *Program) artifact(made *hostv1.Call) work {
 		end, _ := entry.Ended()
 		if ref := end.GetEnd().GetReply().GetArtifact(); ref != nil && time.Until(time.UnixMilli(ref.GetExpiresMs())) < minLinkLife {
 			entry.Forget("")
-		} else if ref != nil && p.Assignment.GetRetry() { // The failed run's artifacts may be deleted before this one's.
+		} else if ref != nil && facts.TookOver(p.Assignment) { // The earlier run's artifacts may be deleted before this one's.
 			if _, err := write(ctx); err != nil {
 				return nil, err
 			}

@@ -12,13 +12,14 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/tries"
 )
 
 func (p *Program) humanInput(call *hostv1.Call) work {
 	given := call.GetHumanInput()
 	question := &hostv1.HumanInputCall{Key: given.GetKey(), Prompt: given.GetPrompt(), InputJson: given.GetInputJson()}
-	entry := p.Journal.Open(journal.Call{Kind: journal.Question, Scope: call.GetScope(), Args: question})
+	entry := p.Journal.Open(journal.Call{Kind: journal.Question, Name: given.GetKey(), Scope: call.GetScope(), Args: question})
 	// The assignees are no part of the entry's key, which must never change, so they are recorded within it.
 	assignees := strings.Join(slices.Sorted(slices.Values(given.GetAssignees())), " ")
 	if given.GetExcludeStarter() {
@@ -47,9 +48,9 @@ func (p *Program) humanInput(call *hostv1.Call) work {
 	})
 }
 
-// inheritsFromOthers reports whether a retry has a question's entry from a run that put it to other assignees.
+// inheritsFromOthers reports whether a retry or a fork has a question's entry from a run that put it to other assignees.
 func (p *Program) inheritsFromOthers(entry *journal.Entry, assignees string) bool {
-	if !p.Assignment.GetRetry() || entry.Past() == nil {
+	if !facts.TookOver(p.Assignment) || entry.Past() == nil {
 		return false
 	}
 	if earlier, ok := entry.Remembered(); ok {

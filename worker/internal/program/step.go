@@ -38,7 +38,7 @@ type step struct {
 func (p *Program) step(call *hostv1.Call) work {
 	given := call.GetStep()
 	label := fmt.Sprintf("step(%q)", p.Mask.Text(given.GetName()))
-	identity := journal.Call{Kind: journal.Step, Args: &hostv1.StepCall{Name: given.GetName()}}
+	identity := journal.Call{Kind: journal.Step, Name: given.GetName(), Args: &hostv1.StepCall{Name: given.GetName()}}
 	e := p.newEffect(call, identity, &journalv1.Started{Label: label, Write: true, Asks: call.GetWrites()})
 	if e.entry.Number() > 1 {
 		e.entry.Close()

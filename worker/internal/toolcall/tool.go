@@ -49,6 +49,11 @@ func (t *Tool) ModelWrites() bool {
 	return !t.Inline && t.Invoke == nil && t.Effects != tools.Read && !t.NoFiles
 }
 
+// MayWriteOutside reports whether a call with some effects may change more than the run's files.
+func (t *Tool) MayWriteOutside(effects tools.Effects) bool {
+	return effects != tools.Read && !t.StaysInRun
+}
+
 func (t *Tool) traits(ctx context.Context) (Traits, error) {
 	if t.Traits != nil {
 		return t.Traits(ctx)

@@ -174,7 +174,11 @@ func (e *Executor) runOnce(ctx context.Context, c *Call, traits Traits) (_ *Repl
 		end := e.Guard.Begin(ctx, e.Caller, c, traits.Effects)
 		defer func() { end(err == nil) }()
 	}
-	if err := c.note(facts.Fact{Started: true})(ctx); err != nil {
+	started := facts.Fact{Started: true}
+	if c.Tool.MayWriteOutside(traits.Effects) {
+		started.Write = e.Mask.Text("a call of " + c.Tool.Name + " by " + e.Caller)
+	}
+	if err := c.note(started)(ctx); err != nil {
 		return nil, err
 	}
 	reply, err := e.invoke(ctx, c, traits)

@@ -4,7 +4,7 @@
 // 	protoc        (unknown)
 // source: trestle/journal/v1/record.proto
 
-// What a worker writes in a run's journal. The runner stores it unread. None of
+// What a worker writes in a run's journal. The runner reads it only to plan a fork. None of
 // it holds a secret, but for Sealed, which is encrypted.
 
 package journalv1
@@ -56,7 +56,9 @@ type Record struct {
 	// Part of it is in a Sealed beside it.
 	Sealed bool `protobuf:"varint,11,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	// For a subagent's record: the ID of the tool call that started it.
-	Within        string `protobuf:"bytes,23,opt,name=within,proto3" json:"within,omitempty"`
+	Within string `protobuf:"bytes,23,opt,name=within,proto3" json:"within,omitempty"`
+	// Set on the record that parts what a retry or a fork took over from what it did itself.
+	Border        *Border `protobuf:"bytes,40,opt,name=border,proto3" json:"border,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,6 +263,13 @@ func (x *Record) GetWithin() string {
 	return ""
 }
 
+func (x *Record) GetBorder() *Border {
+	if x != nil {
+		return x.Border
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -370,6 +379,212 @@ func (*Record_Released) isRecord_Kind() {}
 
 func (*Record_FailedTry) isRecord_Kind() {}
 
+// Border says how the records before it were taken over, so that a fork of the run can do the same.
+type Border struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Who took them over.
+	//
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*Border_Retry
+	//	*Border_Fork
+	Kind          isBorder_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Border) Reset() {
+	*x = Border{}
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Border) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Border) ProtoMessage() {}
+
+func (x *Border) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Border.ProtoReflect.Descriptor instead.
+func (*Border) Descriptor() ([]byte, []int) {
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Border) GetKind() isBorder_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *Border) GetRetry() *RetryBorder {
+	if x != nil {
+		if x, ok := x.Kind.(*Border_Retry); ok {
+			return x.Retry
+		}
+	}
+	return nil
+}
+
+func (x *Border) GetFork() *ForkBorder {
+	if x != nil {
+		if x, ok := x.Kind.(*Border_Fork); ok {
+			return x.Fork
+		}
+	}
+	return nil
+}
+
+type isBorder_Kind interface {
+	isBorder_Kind()
+}
+
+type Border_Retry struct {
+	// The worker writes this.
+	Retry *RetryBorder `protobuf:"bytes,1,opt,name=retry,proto3,oneof"`
+}
+
+type Border_Fork struct {
+	// The runner writes this.
+	Fork *ForkBorder `protobuf:"bytes,2,opt,name=fork,proto3,oneof"`
+}
+
+func (*Border_Retry) isBorder_Kind() {}
+
+func (*Border_Fork) isBorder_Kind() {}
+
+// RetryBorder describes a retry.
+type RetryBorder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The record's key is a hash of it.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A person asked for it.
+	ByPerson bool `protobuf:"varint,2,opt,name=by_person,json=byPerson,proto3" json:"by_person,omitempty"`
+	// No automatic retry could follow it.
+	IsLast        bool `protobuf:"varint,3,opt,name=is_last,json=isLast,proto3" json:"is_last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryBorder) Reset() {
+	*x = RetryBorder{}
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryBorder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryBorder) ProtoMessage() {}
+
+func (x *RetryBorder) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryBorder.ProtoReflect.Descriptor instead.
+func (*RetryBorder) Descriptor() ([]byte, []int) {
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RetryBorder) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RetryBorder) GetByPerson() bool {
+	if x != nil {
+		return x.ByPerson
+	}
+	return false
+}
+
+func (x *RetryBorder) GetIsLast() bool {
+	if x != nil {
+		return x.IsLast
+	}
+	return false
+}
+
+// ForkBorder describes a fork.
+type ForkBorder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last position before its point. Only records of the tape lie between that and the border.
+	Cut int64 `protobuf:"varint,1,opt,name=cut,proto3" json:"cut,omitempty"`
+	// It runs another version than the one that wrote them.
+	OtherCode     bool `protobuf:"varint,2,opt,name=other_code,json=otherCode,proto3" json:"other_code,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkBorder) Reset() {
+	*x = ForkBorder{}
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkBorder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkBorder) ProtoMessage() {}
+
+func (x *ForkBorder) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkBorder.ProtoReflect.Descriptor instead.
+func (*ForkBorder) Descriptor() ([]byte, []int) {
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ForkBorder) GetCut() int64 {
+	if x != nil {
+		return x.Cut
+	}
+	return 0
+}
+
+func (x *ForkBorder) GetOtherCode() bool {
+	if x != nil {
+		return x.OtherCode
+	}
+	return false
+}
+
 // Sealed is the part of a record that may hold credentials. It is encrypted with
 // AES-GCM, and goes when the run's checkpoints do.
 type Sealed struct {
@@ -384,7 +599,7 @@ type Sealed struct {
 
 func (x *Sealed) Reset() {
 	*x = Sealed{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[1]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -396,7 +611,7 @@ func (x *Sealed) String() string {
 func (*Sealed) ProtoMessage() {}
 
 func (x *Sealed) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[1]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -409,7 +624,7 @@ func (x *Sealed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sealed.ProtoReflect.Descriptor instead.
 func (*Sealed) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{1}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Sealed) GetRecord() *Record {
@@ -447,7 +662,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[2]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -459,7 +674,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[2]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -472,7 +687,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{2}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Started) GetLabel() string {
@@ -532,7 +747,7 @@ type FailedTry struct {
 
 func (x *FailedTry) Reset() {
 	*x = FailedTry{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +759,7 @@ func (x *FailedTry) String() string {
 func (*FailedTry) ProtoMessage() {}
 
 func (x *FailedTry) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +772,7 @@ func (x *FailedTry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailedTry.ProtoReflect.Descriptor instead.
 func (*FailedTry) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{3}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *FailedTry) GetNumber() uint32 {
@@ -594,7 +809,7 @@ type CodeCall struct {
 
 func (x *CodeCall) Reset() {
 	*x = CodeCall{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +821,7 @@ func (x *CodeCall) String() string {
 func (*CodeCall) ProtoMessage() {}
 
 func (x *CodeCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +834,7 @@ func (x *CodeCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CodeCall.ProtoReflect.Descriptor instead.
 func (*CodeCall) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{4}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CodeCall) GetToolCallId() string {
@@ -659,14 +874,22 @@ type Begin struct {
 	// The journal's last position when the program made the call.
 	MadeAfter *int64 `protobuf:"varint,9,opt,name=made_after,json=madeAfter,proto3,oneof" json:"made_after,omitempty"`
 	// For an agent or a child: what names it for a person.
-	Label         string `protobuf:"bytes,10,opt,name=label,proto3" json:"label,omitempty"`
+	Label string `protobuf:"bytes,10,opt,name=label,proto3" json:"label,omitempty"`
+	// For a step, an agent, a question or a tool node: the name that the workflow gave it, if any.
+	Name string `protobuf:"bytes,20,opt,name=name,proto3" json:"name,omitempty"`
+	// Orders the calls that were made after the same position.
+	Order uint32 `protobuf:"varint,21,opt,name=order,proto3" json:"order,omitempty"`
+	// For a declarative agent's model call, or a note that an agent has written: the key of that agent's entry.
+	AgentEntry string `protobuf:"bytes,22,opt,name=agent_entry,json=agentEntry,proto3" json:"agent_entry,omitempty"`
+	// For an agent: its tools whose calls may change something outside the run.
+	WritingTools  []string `protobuf:"bytes,23,rep,name=writing_tools,json=writingTools,proto3" json:"writing_tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Begin) Reset() {
 	*x = Begin{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +901,7 @@ func (x *Begin) String() string {
 func (*Begin) ProtoMessage() {}
 
 func (x *Begin) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +914,7 @@ func (x *Begin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Begin.ProtoReflect.Descriptor instead.
 func (*Begin) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Begin) GetKind() string {
@@ -764,6 +987,34 @@ func (x *Begin) GetLabel() string {
 	return ""
 }
 
+func (x *Begin) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Begin) GetOrder() uint32 {
+	if x != nil {
+		return x.Order
+	}
+	return 0
+}
+
+func (x *Begin) GetAgentEntry() string {
+	if x != nil {
+		return x.AgentEntry
+	}
+	return ""
+}
+
+func (x *Begin) GetWritingTools() []string {
+	if x != nil {
+		return x.WritingTools
+	}
+	return nil
+}
+
 // End is a call's outcome.
 type End struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -782,7 +1033,7 @@ type End struct {
 
 func (x *End) Reset() {
 	*x = End{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +1045,7 @@ func (x *End) String() string {
 func (*End) ProtoMessage() {}
 
 func (x *End) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +1058,7 @@ func (x *End) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use End.ProtoReflect.Descriptor instead.
 func (*End) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *End) GetReply() *v11.Reply {
@@ -871,7 +1122,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -883,7 +1134,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -896,7 +1147,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Outcome) GetStatus() int32 {
@@ -994,7 +1245,7 @@ type Results struct {
 
 func (x *Results) Reset() {
 	*x = Results{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1257,7 @@ func (x *Results) String() string {
 func (*Results) ProtoMessage() {}
 
 func (x *Results) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1270,7 @@ func (x *Results) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Results.ProtoReflect.Descriptor instead.
 func (*Results) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Results) GetResults() []*v1.ToolResult {
@@ -1073,7 +1324,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1336,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1349,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Checkpoint) GetNumber() int64 {
@@ -1217,7 +1468,7 @@ var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
 
 const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1ctrestle/host/v1/effect.proto\x1a\x1atrestle/host/v1/host.proto\"\xe7\x06\n" +
+	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1ctrestle/host/v1/effect.proto\x1a\x1atrestle/host/v1/host.proto\"\x9b\a\n" +
 	"\x06Record\x12/\n" +
 	"\x05begin\x18\x01 \x01(\v2\x19.trestle.journal.v1.BeginR\x05begin\x12>\n" +
 	"\n" +
@@ -1243,8 +1494,22 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"failed_try\x18\x1a \x01(\v2\x1d.trestle.journal.v1.FailedTryH\x00R\tfailedTry\x12\x16\n" +
 	"\x06sealed\x18\v \x01(\bR\x06sealed\x12\x16\n" +
-	"\x06within\x18\x17 \x01(\tR\x06withinB\x06\n" +
-	"\x04kind\"\xc0\x01\n" +
+	"\x06within\x18\x17 \x01(\tR\x06within\x122\n" +
+	"\x06border\x18( \x01(\v2\x1a.trestle.journal.v1.BorderR\x06borderB\x06\n" +
+	"\x04kind\"\x7f\n" +
+	"\x06Border\x127\n" +
+	"\x05retry\x18\x01 \x01(\v2\x1f.trestle.journal.v1.RetryBorderH\x00R\x05retry\x124\n" +
+	"\x04fork\x18\x02 \x01(\v2\x1e.trestle.journal.v1.ForkBorderH\x00R\x04forkB\x06\n" +
+	"\x04kind\"W\n" +
+	"\vRetryBorder\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
+	"\tby_person\x18\x02 \x01(\bR\bbyPerson\x12\x17\n" +
+	"\ais_last\x18\x03 \x01(\bR\x06isLast\"=\n" +
+	"\n" +
+	"ForkBorder\x12\x10\n" +
+	"\x03cut\x18\x01 \x01(\x03R\x03cut\x12\x1d\n" +
+	"\n" +
+	"other_code\x18\x02 \x01(\bR\totherCode\"\xc0\x01\n" +
 	"\x06Sealed\x122\n" +
 	"\x06record\x18\x01 \x01(\v2\x1a.trestle.journal.v1.RecordR\x06record\x12F\n" +
 	"\asecrets\x18\x02 \x03(\v2'.trestle.journal.v1.Sealed.SecretsEntryB\x03\x80\x01\x01R\asecrets\x1a:\n" +
@@ -1266,7 +1531,7 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\bCodeCall\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
 	"toolCallId\x122\n" +
-	"\x04call\x18\x02 \x01(\v2\x1e.trestle.agentloop.v1.ToolCallR\x04call\"\x9b\x02\n" +
+	"\x04call\x18\x02 \x01(\v2\x1e.trestle.agentloop.v1.ToolCallR\x04call\"\x8b\x03\n" +
 	"\x05Begin\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05scope\x18\x02 \x01(\tR\x05scope\x12\x14\n" +
@@ -1279,7 +1544,12 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"made_after\x18\t \x01(\x03H\x00R\tmadeAfter\x88\x01\x01\x12\x14\n" +
 	"\x05label\x18\n" +
-	" \x01(\tR\x05labelB\r\n" +
+	" \x01(\tR\x05label\x12\x12\n" +
+	"\x04name\x18\x14 \x01(\tR\x04name\x12\x14\n" +
+	"\x05order\x18\x15 \x01(\rR\x05order\x12\x1f\n" +
+	"\vagent_entry\x18\x16 \x01(\tR\n" +
+	"agentEntry\x12#\n" +
+	"\rwriting_tools\x18\x17 \x03(\tR\fwritingToolsB\r\n" +
 	"\v_made_after\"\x9e\x01\n" +
 	"\x03End\x12,\n" +
 	"\x05reply\x18\x01 \x01(\v2\x16.trestle.host.v1.ReplyR\x05reply\x12\x14\n" +
@@ -1344,54 +1614,60 @@ func file_trestle_journal_v1_record_proto_rawDescGZIP() []byte {
 	return file_trestle_journal_v1_record_proto_rawDescData
 }
 
-var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_trestle_journal_v1_record_proto_goTypes = []any{
 	(*Record)(nil),        // 0: trestle.journal.v1.Record
-	(*Sealed)(nil),        // 1: trestle.journal.v1.Sealed
-	(*Started)(nil),       // 2: trestle.journal.v1.Started
-	(*FailedTry)(nil),     // 3: trestle.journal.v1.FailedTry
-	(*CodeCall)(nil),      // 4: trestle.journal.v1.CodeCall
-	(*Begin)(nil),         // 5: trestle.journal.v1.Begin
-	(*End)(nil),           // 6: trestle.journal.v1.End
-	(*Outcome)(nil),       // 7: trestle.journal.v1.Outcome
-	(*Results)(nil),       // 8: trestle.journal.v1.Results
-	(*Checkpoint)(nil),    // 9: trestle.journal.v1.Checkpoint
-	nil,                   // 10: trestle.journal.v1.Sealed.SecretsEntry
-	nil,                   // 11: trestle.journal.v1.Checkpoint.SecretsEntry
-	nil,                   // 12: trestle.journal.v1.Checkpoint.FileTimesEntry
-	(*v1.Message)(nil),    // 13: trestle.agentloop.v1.Message
-	(*v1.Compaction)(nil), // 14: trestle.agentloop.v1.Compaction
-	(*v11.Reply)(nil),     // 15: trestle.host.v1.Reply
-	(*v11.Tape)(nil),      // 16: trestle.host.v1.Tape
-	(*v1.ToolCall)(nil),   // 17: trestle.agentloop.v1.ToolCall
-	(*v1.ToolResult)(nil), // 18: trestle.agentloop.v1.ToolResult
+	(*Border)(nil),        // 1: trestle.journal.v1.Border
+	(*RetryBorder)(nil),   // 2: trestle.journal.v1.RetryBorder
+	(*ForkBorder)(nil),    // 3: trestle.journal.v1.ForkBorder
+	(*Sealed)(nil),        // 4: trestle.journal.v1.Sealed
+	(*Started)(nil),       // 5: trestle.journal.v1.Started
+	(*FailedTry)(nil),     // 6: trestle.journal.v1.FailedTry
+	(*CodeCall)(nil),      // 7: trestle.journal.v1.CodeCall
+	(*Begin)(nil),         // 8: trestle.journal.v1.Begin
+	(*End)(nil),           // 9: trestle.journal.v1.End
+	(*Outcome)(nil),       // 10: trestle.journal.v1.Outcome
+	(*Results)(nil),       // 11: trestle.journal.v1.Results
+	(*Checkpoint)(nil),    // 12: trestle.journal.v1.Checkpoint
+	nil,                   // 13: trestle.journal.v1.Sealed.SecretsEntry
+	nil,                   // 14: trestle.journal.v1.Checkpoint.SecretsEntry
+	nil,                   // 15: trestle.journal.v1.Checkpoint.FileTimesEntry
+	(*v1.Message)(nil),    // 16: trestle.agentloop.v1.Message
+	(*v1.Compaction)(nil), // 17: trestle.agentloop.v1.Compaction
+	(*v11.Reply)(nil),     // 18: trestle.host.v1.Reply
+	(*v11.Tape)(nil),      // 19: trestle.host.v1.Tape
+	(*v1.ToolCall)(nil),   // 20: trestle.agentloop.v1.ToolCall
+	(*v1.ToolResult)(nil), // 21: trestle.agentloop.v1.ToolResult
 }
 var file_trestle_journal_v1_record_proto_depIdxs = []int32{
-	5,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
-	9,  // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
-	6,  // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
-	13, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
-	8,  // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
-	14, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
-	5,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
-	4,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
-	2,  // 8: trestle.journal.v1.Record.started:type_name -> trestle.journal.v1.Started
-	15, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
-	16, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
-	3,  // 11: trestle.journal.v1.Record.failed_try:type_name -> trestle.journal.v1.FailedTry
-	0,  // 12: trestle.journal.v1.Sealed.record:type_name -> trestle.journal.v1.Record
-	10, // 13: trestle.journal.v1.Sealed.secrets:type_name -> trestle.journal.v1.Sealed.SecretsEntry
-	17, // 14: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
-	15, // 15: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
-	7,  // 16: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
-	18, // 17: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
-	11, // 18: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
-	12, // 19: trestle.journal.v1.Checkpoint.file_times:type_name -> trestle.journal.v1.Checkpoint.FileTimesEntry
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	8,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
+	12, // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
+	9,  // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
+	16, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
+	11, // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
+	17, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
+	8,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
+	7,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
+	5,  // 8: trestle.journal.v1.Record.started:type_name -> trestle.journal.v1.Started
+	18, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
+	19, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
+	6,  // 11: trestle.journal.v1.Record.failed_try:type_name -> trestle.journal.v1.FailedTry
+	1,  // 12: trestle.journal.v1.Record.border:type_name -> trestle.journal.v1.Border
+	2,  // 13: trestle.journal.v1.Border.retry:type_name -> trestle.journal.v1.RetryBorder
+	3,  // 14: trestle.journal.v1.Border.fork:type_name -> trestle.journal.v1.ForkBorder
+	0,  // 15: trestle.journal.v1.Sealed.record:type_name -> trestle.journal.v1.Record
+	13, // 16: trestle.journal.v1.Sealed.secrets:type_name -> trestle.journal.v1.Sealed.SecretsEntry
+	20, // 17: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
+	18, // 18: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
+	10, // 19: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
+	21, // 20: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
+	14, // 21: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
+	15, // 22: trestle.journal.v1.Checkpoint.file_times:type_name -> trestle.journal.v1.Checkpoint.FileTimesEntry
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_trestle_journal_v1_record_proto_init() }
@@ -1416,15 +1692,19 @@ func file_trestle_journal_v1_record_proto_init() {
 		(*Record_Released)(nil),
 		(*Record_FailedTry)(nil),
 	}
-	file_trestle_journal_v1_record_proto_msgTypes[5].OneofWrappers = []any{}
-	file_trestle_journal_v1_record_proto_msgTypes[9].OneofWrappers = []any{}
+	file_trestle_journal_v1_record_proto_msgTypes[1].OneofWrappers = []any{
+		(*Border_Retry)(nil),
+		(*Border_Fork)(nil),
+	}
+	file_trestle_journal_v1_record_proto_msgTypes[8].OneofWrappers = []any{}
+	file_trestle_journal_v1_record_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_journal_v1_record_proto_rawDesc), len(file_trestle_journal_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

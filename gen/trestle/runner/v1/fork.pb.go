@@ -21,9 +21,13 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Fork is what a run that is one holds.
+// Fork is what a run that is one holds. A retry of a fork has it too.
 type Fork struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run whose recording it began with.
+	SourceRunId string `protobuf:"bytes,1,opt,name=source_run_id,json=sourceRunId,proto3" json:"source_run_id,omitempty"`
+	// The point from which it does the work anew, as NAME or NAME:N.
+	Point         string `protobuf:"bytes,2,opt,name=point,proto3" json:"point,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -58,12 +62,28 @@ func (*Fork) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_fork_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *Fork) GetSourceRunId() string {
+	if x != nil {
+		return x.SourceRunId
+	}
+	return ""
+}
+
+func (x *Fork) GetPoint() string {
+	if x != nil {
+		return x.Point
+	}
+	return ""
+}
+
 var File_trestle_runner_v1_fork_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_fork_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctrestle/runner/v1/fork.proto\x12\x11trestle.runner.v1\"\x06\n" +
-	"\x04ForkB?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
+	"\x1ctrestle/runner/v1/fork.proto\x12\x11trestle.runner.v1\"@\n" +
+	"\x04Fork\x12\"\n" +
+	"\rsource_run_id\x18\x01 \x01(\tR\vsourceRunId\x12\x14\n" +
+	"\x05point\x18\x02 \x01(\tR\x05pointB?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
 	file_trestle_runner_v1_fork_proto_rawDescOnce sync.Once

@@ -136,6 +136,9 @@ func (s *Server) createChild(ctx context.Context, parent, earlier *run.Run, req 
 		}
 		req.Script = inherited.Script
 	}
+	if err := s.spareForkedWorkspace(ctx, parent, &req); err != nil {
+		return nil, err
+	}
 	req.Cause, req.Child, req.Environment = parent, true, store.EnvironmentOf(parent)
 	req.Actor = launch.Object{"type": "workflow", "parent_run_id": parent.ID, "parent_workflow_id": parent.WorkflowID, "user_id": "workflow:" + parent.WorkflowID}
 	child, err := launch.Prepare(ctx, req, s.Now())

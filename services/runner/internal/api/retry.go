@@ -55,7 +55,7 @@ func (s *Server) retry(ctx context.Context, req *runnerv1.RetryRunRequest, faile
 	}
 	launching := launch.Request{
 		Workflow: w, Version: v, Environment: env, Payloads: payloads, RequestID: req.GetRequestId(), RequestHash: hash,
-		Actor: userActor(ctx), Tags: failed.Tags.Values, Priority: failed.Priority, Immediate: true,
+		Actor: userActor(ctx), Tags: failed.Tags.Values, Priority: failed.Priority, Immediate: true, Variant: failed.Variant,
 	}
 	if err := s.mayScript(ctx, launching); err != nil {
 		return nil, err

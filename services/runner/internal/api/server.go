@@ -34,6 +34,7 @@ type Server struct {
 	runnerv1.UnsafeChildServiceServer
 	runnerv1.UnsafeUsageServiceServer
 	runnerv1.UnsafeJournalServiceServer
+	runnerv1.UnsafeForkServiceServer
 	runnerv1.UnsafeRecordingServiceServer
 	runnerv1.UnsafeHeadServiceServer
 	runnerv1.UnsafeWorkspaceServiceServer

@@ -19,7 +19,7 @@ const (
 var errJournalFull = fault.New(fault.LimitExceeded, "the run's journal passed a limit: 1,000,000 records, or 512 MiB").
 	WithHint("split the work over several runs, and keep large results in files")
 
-// Journal is what the runner knows of a run's journal, whose records it does not read.
+// Journal is what the runner knows of a run's journal without reading its records.
 type Journal struct {
 	Length, Bytes int64
 	// Grew says that the latest attempt has added a record.

@@ -1,5 +1,10 @@
 package run
 
+import (
+	"fmt"
+	"time"
+)
+
 // Recording is what is left of an ended run's journal, checkpoints and pin.
 type Recording struct {
 	State RecordingState
@@ -40,4 +45,20 @@ func (r *Run) endRecording() {
 func (r *Run) TakeRecording(source *Run) {
 	r.SharedShelf, r.TriggerJSON = source.Shelf(), source.TriggerJSON
 	r.Journal = Journal{Length: source.Journal.Length, Bytes: source.Journal.Bytes, Sealed: source.Journal.Sealed}
+}
+
+// Fork readies a new run for the earlier part of an ended one's journal, which one more record
+// ends. It has the same trigger, and with files, the same shelf.
+func (r *Run) Fork(source *Run, withFiles bool, now time.Time) {
+	r.TakeRecording(source)
+	r.Journal.Length++
+	r.Transcripts.Bytes = source.Transcripts.Bytes
+	if !withFiles {
+		r.SharedShelf = ""
+	}
+	text := fmt.Sprintf("This is a fork of run %s, from %s.", source.ID, r.Variant.GetFork().GetPoint())
+	if r.Discards && r.HasWorkspace {
+		text += " It does not save its workspace."
+	}
+	r.Notice("FORKED", text, now)
 }

@@ -19,7 +19,7 @@ func (s *Store) Starters(ctx context.Context, r *run.Run) ([]string, error) {
 }
 
 // starters lists the keys and people that started r or a run which led to it: its
-// parent, the run that it retries, the one whose end triggered it, or the one that
+// parent, the run that it retries or forks, the one whose end triggered it, or the one that
 // scheduled it. Whoever made such a key is among them. If one of those runs has been
 // deleted, it returns CONFLICT beside the others' starters.
 func starters(ctx context.Context, q database.Querier, r *run.Run) (ids []string, unknown error) {
@@ -49,7 +49,7 @@ func starters(ctx context.Context, q database.Querier, r *run.Run) (ids []string
 			return nil, err
 		}
 		ids = append(append(ids, actor.UserID, actor.KeyMakerID), actor.StarterIDs...)
-		next = append(next, earlier.ParentID, earlier.RetryOf, actor.SourceRunID)
+		next = append(next, earlier.ParentID, earlier.RetryOf, earlier.Variant.GetFork().GetSourceRunId(), actor.SourceRunID)
 	}
 	ids = slices.DeleteFunc(ids, func(id string) bool { return id == "" || strings.HasPrefix(id, "workflow:") })
 	return slices.Compact(slices.Sorted(slices.Values(ids))), unknown

@@ -29,7 +29,7 @@ func (c *change) joinLane(ctx context.Context, r *run.Run, now time.Time) error 
 			return err
 		}
 	}
-	if v.Descriptor.Concurrency.Mode == "latest_wins" {
+	if v.Descriptor.Concurrency.Mode == "latest_wins" && r.Variant.GetFork() == nil { // A fork is no newer form of the work.
 		if err := c.supersede(ctx, r, now); err != nil {
 			return err
 		}

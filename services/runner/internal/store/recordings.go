@@ -20,32 +20,35 @@ var ErrRecordingGone = errors.New("the recording is no longer whole")
 // CreateFromRecording is Create with a copy of source's whole recording: all of its
 // journal, its checkpoints and its pin. r must have had TakeRecording.
 func (s *Store) CreateFromRecording(ctx context.Context, r, source *run.Run, p Payloads) error {
-	return s.change(ctx, func(c *change) error { return c.insertFromRecording(ctx, r, source, p) })
+	return s.change(ctx, func(c *change) (err error) {
+		if r.Pin, err = c.holdRecording(ctx, source); err != nil {
+			return err
+		}
+		if err := c.insert(ctx, r, p); err != nil {
+			return err
+		}
+		if err := c.copyJournal(ctx, r, source, `TRUE`); err != nil {
+			return err
+		}
+		_, err = c.copyCheckpoints(ctx, r, source)
+		return err
+	})
 }
 
-func (c *change) insertFromRecording(ctx context.Context, r, source *run.Run, p Payloads) error {
-	// Whatever deletes a recording locks its run, so it either came first, or waits and then finds that r needs the files.
+// holdRecording keeps a run's recording whole until the change commits, and returns its pin. Whatever
+// deletes a recording locks its run, so it either came first, or waits and then finds that the copy needs the files.
+func (c *change) holdRecording(ctx context.Context, source *run.Run) (run.Pin, error) {
+	pin := run.Pin{Set: true}
 	err := c.Row(ctx, `SELECT start_snapshot, saved_snapshot FROM runner_runs WHERE id = $1 AND recording = $2`+c.s.db.ForShare(),
-		source.ID, int32(run.Whole))(&r.Pin.Start, &r.Pin.Saved)
-	if err != nil {
-		return database.OrMissing(err, ErrRecordingGone)
-	}
-	r.Pin.Set = true
-	if err := c.insert(ctx, r, p); err != nil {
-		return err
-	}
-	if err := c.copyJournal(ctx, r, source, `TRUE`); err != nil {
-		return err
-	}
-	_, err = c.copyCheckpoints(ctx, r, source)
-	return err
+		source.ID, int32(run.Whole))(&pin.Start, &pin.Saved)
+	return pin, database.OrMissing(err, ErrRecordingGone)
 }
 
-// copyJournal copies the records j of source that meet a condition.
-func (c *change) copyJournal(ctx context.Context, r, source *run.Run, condition string) error {
+// copyJournal copies the records j of source that meet a condition, whose arguments begin at $3.
+func (c *change) copyJournal(ctx context.Context, r, source *run.Run, condition string, args ...any) error {
 	return c.Exec(ctx, `INSERT INTO runner_journal (org_id, run_id, position, entry_key, format, omit, body, sealed)
 		SELECT org_id, CAST($1 AS TEXT), position, entry_key, format, omit, body, sealed FROM runner_journal j
-		WHERE run_id = $2 AND `+condition, r.ID, source.ID)
+		WHERE run_id = $2 AND `+condition, append([]any{r.ID, source.ID}, args...)...)
 }
 
 func (c *change) copyCheckpoints(ctx context.Context, r, source *run.Run) (int64, error) {

@@ -17,10 +17,12 @@ import (
 // Fact is one record of an entry. One field is set.
 type Fact struct {
 	// Started says that a tool is about to run, or that a turn has begun.
-	Started bool    `json:"started,omitempty"`
-	Pause   *Pause  `json:"pause,omitempty"`
-	Answer  *Answer `json:"answer,omitempty"`
-	Step    *Step   `json:"step,omitempty"`
+	Started bool `json:"started,omitempty"`
+	// Write goes with Started, and names a call that may change something outside the run.
+	Write  string  `json:"write,omitempty"`
+	Pause  *Pause  `json:"pause,omitempty"`
+	Answer *Answer `json:"answer,omitempty"`
+	Step   *Step   `json:"step,omitempty"`
 	// Try is where the tries of a slot stand.
 	Try *Try `json:"try,omitempty"`
 	// Round repeats that of the Try before it, which a retry of the run leaves out.
@@ -119,9 +121,14 @@ type File struct {
 }
 
 // Inherited reports whether a fact that was recorded under a version comes from another
-// than the run's own. A retry may run a new version over the failed run's journal.
+// than the run's own. A retry or a fork may run a new version over another run's journal.
 func Inherited(run *runnerv1.Assignment, version uint32) bool {
-	return run.GetRetry() && version != run.GetWorkflowVersion()
+	return TookOver(run) && version != run.GetWorkflowVersion()
+}
+
+// TookOver reports whether a person began the run with another's journal, as a retry or a fork.
+func TookOver(run *runnerv1.Assignment) bool {
+	return run.GetRetry() || run.GetVariant().GetFork() != nil
 }
 
 // SecretIn fails with code if a value that must be recorded whole holds a secret.

@@ -16,7 +16,7 @@ type Task struct {
 // keeps the record of its conversation and its files.
 func Subagent(env tools.Env, delegate func(context.Context, Task, tools.Call) (string, error)) tools.Tool {
 	return tools.Define(env.Redactor, tools.Tool{
-		Name: "subagent", Effects: tools.Idempotent, NoFiles: true,
+		Name: "subagent", Effects: tools.Idempotent, NoFiles: true, StaysInRun: true,
 		Description: "Hand a self-contained task to a new agent, and get its final reply. It shares your files, and sees nothing of this conversation.",
 		InputSchema: `{"type":"object","properties":{
 			"prompt":{"type":"string","minLength":1},

@@ -104,7 +104,8 @@ func (m *Memory) Tools() []tools.Tool {
 			return tools.Result{Text: text, Kind: tools.KindFileRead, Summary: args.Path, DataJSON: tools.ToJSON(tools.Data{"path": args.Path, "truncated": truncated})}, nil
 		}),
 		memoryTool(m, tools.Tool{
-			Name: "memory_write", Effects: tools.Idempotent, Description: "Create a file in your memory, or replace all of its content. The path is relative to the memory directory.",
+			Name: "memory_write", Effects: tools.Idempotent, StaysInRun: true,
+			Description: "Create a file in your memory, or replace all of its content. The path is relative to the memory directory.",
 			InputSchema: `{"type":"object","properties":{
 				"path":{"type":"string","minLength":1},
 				"content":{"type":"string"}

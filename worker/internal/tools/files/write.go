@@ -15,7 +15,7 @@ import (
 // Write returns the tool write.
 func Write(env tools.Env) tools.Tool {
 	return fileTool(env, tools.Tool{
-		Name: "write", Effects: tools.Idempotent,
+		Name: "write", Effects: tools.Idempotent, StaysInRun: true,
 		Description: "Create a file, with its directories, or replace all of its content. To change part of a file, use edit.",
 		InputSchema: `{"type":"object","properties":{
 			"path":{"type":"string","minLength":1},

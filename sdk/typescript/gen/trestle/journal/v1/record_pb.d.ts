@@ -2,7 +2,7 @@
 // @generated from file trestle/journal/v1/record.proto (package trestle.journal.v1, syntax proto3)
 /* eslint-disable */
 
-// What a worker writes in a run's journal. The runner stores it unread. None of
+// What a worker writes in a run's journal. The runner reads it only to plan a fork. None of
 // it holds a secret, but for Sealed, which is encrypted.
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
@@ -176,6 +176,13 @@ export declare type Record = Message<"trestle.journal.v1.Record"> & {
    * @generated from field: string within = 23;
    */
   within: string;
+
+  /**
+   * Set on the record that parts what a retry or a fork took over from what it did itself.
+   *
+   * @generated from field: trestle.journal.v1.Border border = 40;
+   */
+  border?: Border | undefined;
 };
 
 /**
@@ -316,6 +323,13 @@ export declare type RecordJson = {
    * @generated from field: string within = 23;
    */
   within?: string;
+
+  /**
+   * Set on the record that parts what a retry or a fork took over from what it did itself.
+   *
+   * @generated from field: trestle.journal.v1.Border border = 40;
+   */
+  border?: BorderJson;
 };
 
 /**
@@ -323,6 +337,173 @@ export declare type RecordJson = {
  * Use `create(RecordSchema)` to create a new message.
  */
 export declare const RecordSchema: GenMessage<Record, {jsonType: RecordJson}>;
+
+/**
+ * Border says how the records before it were taken over, so that a fork of the run can do the same.
+ *
+ * @generated from message trestle.journal.v1.Border
+ */
+export declare type Border = Message<"trestle.journal.v1.Border"> & {
+  /**
+   * Who took them over.
+   *
+   * @generated from oneof trestle.journal.v1.Border.kind
+   */
+  kind: {
+    /**
+     * The worker writes this.
+     *
+     * @generated from field: trestle.journal.v1.RetryBorder retry = 1;
+     */
+    value: RetryBorder;
+    case: "retry";
+  } | {
+    /**
+     * The runner writes this.
+     *
+     * @generated from field: trestle.journal.v1.ForkBorder fork = 2;
+     */
+    value: ForkBorder;
+    case: "fork";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Border says how the records before it were taken over, so that a fork of the run can do the same.
+ *
+ * @generated from message trestle.journal.v1.Border
+ */
+export declare type BorderJson = {
+  /**
+   * The worker writes this.
+   *
+   * @generated from field: trestle.journal.v1.RetryBorder retry = 1;
+   */
+  retry?: RetryBorderJson;
+
+  /**
+   * The runner writes this.
+   *
+   * @generated from field: trestle.journal.v1.ForkBorder fork = 2;
+   */
+  fork?: ForkBorderJson;
+};
+
+/**
+ * Describes the message trestle.journal.v1.Border.
+ * Use `create(BorderSchema)` to create a new message.
+ */
+export declare const BorderSchema: GenMessage<Border, {jsonType: BorderJson}>;
+
+/**
+ * RetryBorder describes a retry.
+ *
+ * @generated from message trestle.journal.v1.RetryBorder
+ */
+export declare type RetryBorder = Message<"trestle.journal.v1.RetryBorder"> & {
+  /**
+   * The record's key is a hash of it.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * A person asked for it.
+   *
+   * @generated from field: bool by_person = 2;
+   */
+  byPerson: boolean;
+
+  /**
+   * No automatic retry could follow it.
+   *
+   * @generated from field: bool is_last = 3;
+   */
+  isLast: boolean;
+};
+
+/**
+ * RetryBorder describes a retry.
+ *
+ * @generated from message trestle.journal.v1.RetryBorder
+ */
+export declare type RetryBorderJson = {
+  /**
+   * The record's key is a hash of it.
+   *
+   * @generated from field: string name = 1;
+   */
+  name?: string;
+
+  /**
+   * A person asked for it.
+   *
+   * @generated from field: bool by_person = 2;
+   */
+  byPerson?: boolean;
+
+  /**
+   * No automatic retry could follow it.
+   *
+   * @generated from field: bool is_last = 3;
+   */
+  isLast?: boolean;
+};
+
+/**
+ * Describes the message trestle.journal.v1.RetryBorder.
+ * Use `create(RetryBorderSchema)` to create a new message.
+ */
+export declare const RetryBorderSchema: GenMessage<RetryBorder, {jsonType: RetryBorderJson}>;
+
+/**
+ * ForkBorder describes a fork.
+ *
+ * @generated from message trestle.journal.v1.ForkBorder
+ */
+export declare type ForkBorder = Message<"trestle.journal.v1.ForkBorder"> & {
+  /**
+   * The last position before its point. Only records of the tape lie between that and the border.
+   *
+   * @generated from field: int64 cut = 1;
+   */
+  cut: bigint;
+
+  /**
+   * It runs another version than the one that wrote them.
+   *
+   * @generated from field: bool other_code = 2;
+   */
+  otherCode: boolean;
+};
+
+/**
+ * ForkBorder describes a fork.
+ *
+ * @generated from message trestle.journal.v1.ForkBorder
+ */
+export declare type ForkBorderJson = {
+  /**
+   * The last position before its point. Only records of the tape lie between that and the border.
+   *
+   * @generated from field: int64 cut = 1;
+   */
+  cut?: string;
+
+  /**
+   * It runs another version than the one that wrote them.
+   *
+   * @generated from field: bool other_code = 2;
+   */
+  otherCode?: boolean;
+};
+
+/**
+ * Describes the message trestle.journal.v1.ForkBorder.
+ * Use `create(ForkBorderSchema)` to create a new message.
+ */
+export declare const ForkBorderSchema: GenMessage<ForkBorder, {jsonType: ForkBorderJson}>;
 
 /**
  * Sealed is the part of a record that may hold credentials. It is encrypted with
@@ -664,6 +845,34 @@ export declare type Begin = Message<"trestle.journal.v1.Begin"> & {
    * @generated from field: string label = 10;
    */
   label: string;
+
+  /**
+   * For a step, an agent, a question or a tool node: the name that the workflow gave it, if any.
+   *
+   * @generated from field: string name = 20;
+   */
+  name: string;
+
+  /**
+   * Orders the calls that were made after the same position.
+   *
+   * @generated from field: uint32 order = 21;
+   */
+  order: number;
+
+  /**
+   * For a declarative agent's model call, or a note that an agent has written: the key of that agent's entry.
+   *
+   * @generated from field: string agent_entry = 22;
+   */
+  agentEntry: string;
+
+  /**
+   * For an agent: its tools whose calls may change something outside the run.
+   *
+   * @generated from field: repeated string writing_tools = 23;
+   */
+  writingTools: string[];
 };
 
 /**
@@ -742,6 +951,34 @@ export declare type BeginJson = {
    * @generated from field: string label = 10;
    */
   label?: string;
+
+  /**
+   * For a step, an agent, a question or a tool node: the name that the workflow gave it, if any.
+   *
+   * @generated from field: string name = 20;
+   */
+  name?: string;
+
+  /**
+   * Orders the calls that were made after the same position.
+   *
+   * @generated from field: uint32 order = 21;
+   */
+  order?: number;
+
+  /**
+   * For a declarative agent's model call, or a note that an agent has written: the key of that agent's entry.
+   *
+   * @generated from field: string agent_entry = 22;
+   */
+  agentEntry?: string;
+
+  /**
+   * For an agent: its tools whose calls may change something outside the run.
+   *
+   * @generated from field: repeated string writing_tools = 23;
+   */
+  writingTools?: string[];
 };
 
 /**

@@ -11,19 +11,45 @@ import type { Message } from "@bufbuild/protobuf";
 export declare const file_trestle_runner_v1_fork: GenFile;
 
 /**
- * Fork is what a run that is one holds.
+ * Fork is what a run that is one holds. A retry of a fork has it too.
  *
  * @generated from message trestle.runner.v1.Fork
  */
 export declare type Fork = Message<"trestle.runner.v1.Fork"> & {
+  /**
+   * The run whose recording it began with.
+   *
+   * @generated from field: string source_run_id = 1;
+   */
+  sourceRunId: string;
+
+  /**
+   * The point from which it does the work anew, as NAME or NAME:N.
+   *
+   * @generated from field: string point = 2;
+   */
+  point: string;
 };
 
 /**
- * Fork is what a run that is one holds.
+ * Fork is what a run that is one holds. A retry of a fork has it too.
  *
  * @generated from message trestle.runner.v1.Fork
  */
 export declare type ForkJson = {
+  /**
+   * The run whose recording it began with.
+   *
+   * @generated from field: string source_run_id = 1;
+   */
+  sourceRunId?: string;
+
+  /**
+   * The point from which it does the work anew, as NAME or NAME:N.
+   *
+   * @generated from field: string point = 2;
+   */
+  point?: string;
 };
 
 /**
