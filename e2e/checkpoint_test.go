@@ -55,6 +55,24 @@ func TestASelfHostedWorkerKeepsCheckpointsOnItsDisk(t *testing.T) {
 	})
 }
 
+func TestAFullSelfHostedDiskGivesUpItsRecordings(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		pool, state := unique("pool"), t.TempDir()
+		id := c.start(job{descriptor: inPool(pool) + ",", body: resumable(`await step("make", () => fs.writeFileSync("file", "made"));`)}.write(t, model{Options: "{}"}))
+		worker, _ := c.selfHosted("--pool", pool, "--state-dir", state, "--once")
+		worker.wait()
+		kept := func() bool {
+			files, err := filepath.Glob(filepath.Join(state, "checkpoints/v1/*/*/*"))
+			must(t, err)
+			return len(files) > 0
+		}
+		equal(t, "the completed run has its checkpoint", kept(), true)
+		c.selfHosted("--pool", pool, "--state-dir", state, "--min-free-disk", "1000TiB")
+		eventually(t, "the checkpoint is deleted", func() bool { return !kept() })
+		matches(t, c.fails("runs", "fork", id, "--from", "make", "--yes"), "given up to make room")
+	})
+}
+
 func TestCheckpointsLastAsLongAsTheyAreNeeded(t *testing.T) {
 	t.Parallel()
 	c := own(t, startDev, map[string]string{"TRESTLE_RECORDING_RETENTION": "4s", "TRESTLE_UPLOAD_GRACE": "1s", "TRESTLE_SWEEP_INTERVAL": "50ms"})

@@ -38,10 +38,13 @@ func (w *Worker) awaitDiskRoom(ctx context.Context) bool {
 	if w.makeDiskRoom() {
 		return true
 	}
+	w.giveUpRecordings(ctx, 0) // The two directories may share a disk.
+	if !w.diskIsFull() {
+		return true
+	}
 	w.config.Log.Warn("the disk is nearly full, so this worker takes no runs; free some space, move --work-dir or lower --min-free-disk",
 		"dir", w.dir.Path, "min_free_disk", w.config.MinFreeDisk.String(), "min_free_files", minFreeFiles)
 	for chore.Pause(ctx, retryPause) {
-		w.giveUpRecordings(ctx, 0) // The two directories may share a disk.
 		if w.makeDiskRoom() {
 			w.config.Log.Info("the disk has room again")
 			return true

@@ -136,6 +136,7 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 	if disk != nil {
 		w.recordings = runnerv1.NewRecordingServiceClient(conns.Runner)
 		disk.MakeRoom, checkpointDisk.MakeRoom = w.giveUpRecordings, w.giveUpRecordings
+		checkpointDisk.Unhurried = true
 	}
 	if conns.Computer != nil {
 		w.executor.Computer, w.executor.SessionWait = computerv1.NewComputerServiceClient(conns.Computer), config.SessionWait

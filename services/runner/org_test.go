@@ -125,7 +125,7 @@ func (m *testOrg) all() string {
 func (m *testOrg) take() *runnerv1.Assignment {
 	synctest.Wait()
 	return must(runnerv1.NewWorkerServiceClient(m.conn).Claim(m.t.Context(), &runnerv1.ClaimRequest{
-		Worker: &runnerv1.WorkerInfo{Id: rpc.NewID(), ContractVersion: 1, Name: "worker", Slots: 1}, SkipOrgIds: []string{rpc.NewID()},
+		Worker: &runnerv1.WorkerInfo{Id: rpc.NewID(), ContractVersion: 1, Name: "worker", Slots: 1, KnowsVariants: true}, SkipOrgIds: []string{rpc.NewID()},
 	})).GetAssignment()
 }
 

@@ -1,7 +1,7 @@
 // Package transcript reports what agents send to their models and hear from them,
 // so that people can read it later. Nothing resumes from it.
 //
-// The journal cannot serve for that: it goes when its run completes, and leaves
+// The journal cannot serve for that: it goes with its run's recording, and leaves
 // out the agents that cannot resume. A message is reported once in an attempt,
 // masked, and then named by its digest. The runner stores each digest once, so
 // storage is linear in the conversation across attempts and a session's turns.

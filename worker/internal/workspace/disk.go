@@ -23,6 +23,10 @@ type Disk struct {
 	dir, id string
 	// MakeRoom, if set, is called before so many bytes are stored.
 	MakeRoom func(ctx context.Context, bytes int64)
+	// Unhurried has Clean pass over most of the scopes that have long gone unwritten.
+	Unhurried bool
+	// cleaned holds when Clean last came to each scope. Only its one caller at a time uses it.
+	cleaned map[string]time.Time
 }
 
 // OpenDisk opens or makes a Disk.
@@ -85,6 +89,9 @@ func (d *Disk) Clean(ctx context.Context, kept func(org, scope string) ([]string
 	scopes, err := fs.Glob(os.DirFS(d.dir), "*/*")
 	if err != nil {
 		return err
+	}
+	if d.Unhurried {
+		scopes = d.due(scopes)
 	}
 	return d.cleanEach(ctx, scopes, func() bool { return false }, kept)
 }

@@ -6,6 +6,7 @@ UPDATE runner_runs SET recording_stored = TRUE WHERE ended_at > 0 AND pinned;
 UPDATE runner_runs SET recording_stored = TRUE WHERE ended_at > 0 AND journal_sealed;
 DROP INDEX runner_runs_pinned;
 DROP INDEX runner_runs_with_sealed_records;
+ALTER TABLE runner_runs DROP COLUMN journal_sealed;
 CREATE INDEX runner_runs_recorded ON runner_runs (status, ended_at) WHERE recording_stored;
 CREATE INDEX runner_runs_recorded_by_org ON runner_runs (org_id, ended_at) WHERE recording_stored;
 

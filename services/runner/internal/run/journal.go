@@ -24,8 +24,6 @@ type Journal struct {
 	Length, Bytes int64
 	// Grew says that the latest attempt has added a record.
 	Grew bool
-	// Sealed says that some record may still have its sealed part.
-	Sealed bool
 	// IdleCrashes counts the crashes in a row of attempts that added none.
 	IdleCrashes uint32
 	// New has yet to be stored.
@@ -45,7 +43,6 @@ func (j *Journal) add(records []*runnerv1.JournalRecord) error {
 		default:
 			j.Length, j.Bytes, j.New = position, j.Bytes+size, append(j.New, record)
 			j.Grew, j.IdleCrashes = true, 0
-			j.Sealed = j.Sealed || len(record.GetSealed()) > 0
 		}
 	}
 	return nil

@@ -35,7 +35,7 @@ const (
 // endRecording decides what a run keeps as it ends.
 func (r *Run) endRecording() {
 	if r.SessionID != "" || r.Variant.GetReplay() != nil {
-		r.Recording, r.Pin, r.Journal.Sealed = Recording{State: NeverKept}, Pin{}, false
+		r.Recording, r.Pin = Recording{State: NeverKept}, Pin{}
 		return
 	}
 	r.Recording = Recording{State: Whole, Stored: r.Journal.Length > 0 || r.Pin.Start != "" || r.Pin.Saved != ""}
@@ -44,7 +44,7 @@ func (r *Run) endRecording() {
 // TakeRecording readies a new run for a copy of an ended one's recording. It has the same trigger.
 func (r *Run) TakeRecording(source *Run) {
 	r.SharedShelf, r.TriggerJSON = source.Shelf(), source.TriggerJSON
-	r.Journal = Journal{Length: source.Journal.Length, Bytes: source.Journal.Bytes, Sealed: source.Journal.Sealed}
+	r.Journal = Journal{Length: source.Journal.Length, Bytes: source.Journal.Bytes}
 }
 
 // Fork readies a new run for the earlier part of an ended one's journal, which one more record

@@ -147,7 +147,7 @@ func (s *Store) dropRecording(ctx context.Context, tx database.Querier, id strin
 	if err := recheckFiles(ctx, tx, `id = $1`, id); err != nil {
 		return err
 	}
-	return tx.Exec(ctx, unpin+`, recording = $2, recording_stored = FALSE, journal_sealed = FALSE,
+	return tx.Exec(ctx, unpin+`, recording = $2, recording_stored = FALSE,
 		journal_bytes = (SELECT coalesce(sum(length(body)), 0) FROM runner_journal WHERE run_id = $1) WHERE id = $1`, id, int32(why))
 }
 

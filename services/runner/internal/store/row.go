@@ -32,7 +32,7 @@ func originFields(r *run.Run) []any {
 const stateColumns = `status, error, attempt, crashes, worker_id, worker_token_id, lease_until, attempt_events, last_cursor, event_bytes,
 	input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd, model_calls, unpriced_calls,
 	compute_micros, queued_at, claimed_at, started_at, ended_at, blocked, children,
-	journal_length, journal_bytes, journal_grew, journal_sealed, idle_crashes, wake_at,
+	journal_length, journal_bytes, journal_grew, idle_crashes, wake_at,
 	pinned, start_snapshot, saved_snapshot, transcript_bytes, troubles, tags, hold, deadline, retries,
 	recording, recording_stored`
 
@@ -43,7 +43,7 @@ func stateFields(r *run.Run) []any {
 		&r.AttemptEvents, &r.Cursor, &r.EventBytes,
 		&u.InputTokens, &u.OutputTokens, &u.CacheReadTokens, &u.CacheWriteTokens, &u.CostUsd, &u.ModelCalls, &u.UnpricedCalls,
 		&r.ComputeMicros, &r.QueuedAt, &r.ClaimedAt, &r.StartedAt, &r.EndedAt, &r.Blocked, &r.Children,
-		&r.Journal.Length, &r.Journal.Bytes, &r.Journal.Grew, &r.Journal.Sealed, &r.Journal.IdleCrashes, &r.WakeAt,
+		&r.Journal.Length, &r.Journal.Bytes, &r.Journal.Grew, &r.Journal.IdleCrashes, &r.WakeAt,
 		&r.Pin.Set, &r.Pin.Start, &r.Pin.Saved, &r.Transcripts.Bytes, troublesColumn{r.Troubles},
 		tagsColumn{&r.Tags.Values}, (*int32)(&r.Hold), &r.Deadline, &r.Retries,
 		(*int32)(&r.Recording.State), &r.Recording.Stored,
