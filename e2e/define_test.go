@@ -297,4 +297,8 @@ func parkedWorkspaces(t *testing.T, r *routed) {
 	r.respond(id, "", "approve")
 	equal(t, "the run that woke", string(r.await(id).Output), `"one,one,two"`)
 	equal(t, "a later run", r.output(flow.Slug, "--input", `"zero"`), `"zero,one,two,zero"`)
+	forked := r.ok("runs", "fork", id, "--from", "c/write", "--yes", "--no-wait")
+	r.awaitParked(forked, "awaiting_input")
+	r.respond(forked, "", "approve")
+	equal(t, "a fork, which has the files that the run first had", string(r.await(forked).Output), `"one,one"`)
 }

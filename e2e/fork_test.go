@@ -80,7 +80,7 @@ func TestAForkWithinAnAgent(t *testing.T) {
 		equal(t, "from its last call, which needs no --yes", c.try("runs", "fork", source.ID, "--from", "writer:4").Code, 0)
 
 		paid := len(m.Requests())
-		forked := c.fork(source.ID, "writer:3", "--provider", string(fakemodel.OpenAI), "--model", strings.Split(other.Options, `"`)[3])
+		forked := c.fork(source.ID, "writer:3", "--model", string(fakemodel.OpenAI)+"/"+strings.Split(other.Options, `"`)[3])
 		equal(t, "the output", string(forked.Output), `["other","1\n2\nother\n"]`)
 		equal(t, "model calls", fmt.Sprint(len(m.Requests())-paid, len(other.Requests())), "0 2")
 		transcript := c.ok("runs", forked.ID, "--transcript")

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
@@ -13,10 +14,14 @@ import (
 
 func forkCommand() *cobra.Command {
 	var o runOptions
+	var model string
 	req := new(runnerv1.ForkRunRequest)
 	cmd := withJSON(remote("fork RUN", "Start a new run that keeps what a recorded run did before a point, and does the rest anew", func(s *session, args []string) error {
 		if req.RunId = args[0]; req.GetFrom() == "" {
 			return fault.New(fault.Validation, "--from is missing").WithHint("`trestle runs %s --steps` lists the points to start from", args[0])
+		}
+		if req.Provider, req.Model, _ = strings.Cut(model, "/"); s.cmd.Flags().Changed("model") && (req.GetProvider() == "" || req.GetModel() == "") {
+			return fault.New(fault.Validation, "--model is %q, and must name a provider and a model", model).WithHint("write it like anthropic/claude-sonnet-5-5")
 		}
 		worker := s.startWorker(!o.noWait && !req.GetDryRun())
 		defer worker.close()
@@ -49,8 +54,7 @@ func forkCommand() *cobra.Command {
 	f.StringVar(&req.From, "from", "", "the step, agent or question to start from, as `NAME`, or NAME:N for an agent's Nth model call")
 	f.BoolVar(&req.Latest, "latest", false, "run the workflow's released version, not the recorded run's")
 	f.StringVarP(&req.Environment, "environment", "e", "", "run in this environment; another than the recorded run's gets none of its responses, steps or files")
-	f.StringVar(&req.Model, "model", "", "have this `MODEL` take every model call from the point on")
-	f.StringVar(&req.Provider, "provider", "", "that model's `PROVIDER` (default: the default one)")
+	f.StringVar(&model, "model", "", "have this `PROVIDER/MODEL` take every model call from the point on")
 	f.BoolVar(&req.SaveWorkspace, "save-workspace", false, "save the workflow's workspace, as an ordinary run does")
 	f.BoolVar(&req.Notify, "notify", false, "send notifications and fire workflow_run triggers, as an ordinary run does")
 	f.BoolVarP(&req.ConfirmWrites, "yes", "y", false, "go ahead, although writes to the outside may be repeated")

@@ -57,7 +57,7 @@ func (f *files) restore(ctx context.Context) error {
 // handOver saves what persists, and records that with no checkpoint. The next attempt
 // then takes those paths from the newest save, which other runs may have added to.
 func (f *files) handOver(ctx context.Context) {
-	if f.last != nil && f.workspace.Persists() && f.workspace.Save(ctx) == nil {
+	if f.last != nil && f.workspace.Persists() && !f.workspace.Discarded() && f.workspace.Save(ctx) == nil {
 		f.entry.Note("{}", runnerv1.Omit_OMIT_UNSPECIFIED)
 	}
 }

@@ -262,6 +262,9 @@ func (w *Workspace) Persists() bool {
 	return w.persist.All || len(w.persist.Paths) > 0 || len(w.memories()) > 0
 }
 
+// Discarded reports whether the run saves nothing, whatever its workflow keeps.
+func (w *Workspace) Discarded() bool { return w.discarded }
+
 // Selection is what is saved. A listed file brings along the companions that it
 // would have as a SQLite database: while that is open, they hold its latest rows.
 func (w *Workspace) Selection() snapshot.Selection {

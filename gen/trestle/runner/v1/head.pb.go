@@ -115,8 +115,8 @@ func (x *Head) GetDiskId() string {
 }
 
 // Pin is what lets a program make its own writes again in a later attempt, and
-// still apply them once. Its snapshots are kept until the run has ended, or for
-// as long as a failed run's checkpoints. An empty digest stands for no files.
+// still apply them once. Its snapshots are kept for as long as the run is open
+// or has its recording. An empty digest stands for no files.
 type Pin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The scope's head when the run, or the one that it retries, began.

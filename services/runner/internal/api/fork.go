@@ -83,7 +83,7 @@ type preparedFork struct {
 
 func (s *Server) prepareFork(ctx context.Context, req *runnerv1.ForkRunRequest, hash string) (*preparedFork, error) {
 	if req.GetProvider() != "" && req.GetModel() == "" {
-		return nil, fault.New(fault.Validation, "a fork's provider needs a model").WithHint("add --model, or leave out --provider")
+		return nil, fault.New(fault.Validation, "a fork's provider needs a model").WithHint("name a model too, or leave out the provider")
 	}
 	source, err := s.recorded(ctx, req.GetRunId())
 	if err != nil {

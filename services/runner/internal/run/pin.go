@@ -9,7 +9,7 @@ import (
 // Pin is the two snapshots that let a program make its own writes again in a
 // later attempt, and still apply them once. The empty digest stands for no files.
 type Pin struct {
-	// Set is false before the first claim, and once the snapshots have been let go.
+	// Set is false before the first claim, while a declarative run is parked, and once the snapshots have been let go.
 	Set bool
 	// Start is the scope's head when the run began. Every attempt starts from it.
 	Start string
@@ -37,6 +37,13 @@ func (r *Run) PinTo(snapshot string, now time.Time) {
 		}}}, now)
 	}
 	r.Pin = Pin{Set: true, Start: snapshot, Saved: snapshot, Late: !r.Pin.Set && r.Attempt > 1}
+}
+
+// followHead has the next attempt pin the scope's head, unless the run saves nothing and so has no part in that.
+func (p *Pin) followHead(discards bool) {
+	if !discards {
+		*p = Pin{Start: p.Start, Saved: p.Start}
+	}
 }
 
 // Proto is p as a worker sees it.

@@ -66,7 +66,7 @@ func (r *Run) park(parked *runnerv1.Parked, now time.Time) {
 	// Its lease ended in good order, so its crashes so far say nothing of the next attempt.
 	r.Crashes, r.Journal.IdleCrashes = 0, 0
 	// Only a declarative run parks. It has saved, makes no write again, and wakes to the newest save.
-	r.Pin = Pin{}
+	r.Pin.followHead(r.Discards)
 }
 
 // Wake queues a parked run again.

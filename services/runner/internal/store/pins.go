@@ -34,8 +34,20 @@ func (s *Store) pinHead(ctx context.Context, tx database.Querier, r *run.Run) (e
 	if r.HasWorkspace {
 		head, err = database.Column[string](tx.Row(ctx, `SELECT snapshot FROM runner_workspaces WHERE id = $1`+s.db.ForShare(), r.Scope().ID()))
 	}
+	if database.OrMissing(err, nil) != nil {
+		return err
+	}
+	first := r.Pin.Start
 	r.PinTo(head, time.UnixMicro(r.ClaimedAt))
-	return database.OrMissing(err, nil)
+	if !r.Pin.Late || !r.HasWorkspace {
+		return nil
+	}
+	// A declarative run that wakes starts from Saved. It keeps its first files all the same, for its forks.
+	v, err := s.version(ctx, tx, r.WorkflowID, r.Version)
+	if err == nil && v.Declarative {
+		r.Pin.Start = first
+	}
+	return err
 }
 
 // inheritPin gives a retry the pin that the failed run has now, if any.

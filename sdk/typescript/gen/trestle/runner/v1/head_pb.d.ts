@@ -116,8 +116,8 @@ export declare const HeadSchema: GenMessage<Head, {jsonType: HeadJson}>;
 
 /**
  * Pin is what lets a program make its own writes again in a later attempt, and
- * still apply them once. Its snapshots are kept until the run has ended, or for
- * as long as a failed run's checkpoints. An empty digest stands for no files.
+ * still apply them once. Its snapshots are kept for as long as the run is open
+ * or has its recording. An empty digest stands for no files.
  *
  * @generated from message trestle.runner.v1.Pin
  */
@@ -139,8 +139,8 @@ export declare type Pin = Message<"trestle.runner.v1.Pin"> & {
 
 /**
  * Pin is what lets a program make its own writes again in a later attempt, and
- * still apply them once. Its snapshots are kept until the run has ended, or for
- * as long as a failed run's checkpoints. An empty digest stands for no files.
+ * still apply them once. Its snapshots are kept for as long as the run is open
+ * or has its recording. An empty digest stands for no files.
  *
  * @generated from message trestle.runner.v1.Pin
  */
