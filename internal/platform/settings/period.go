@@ -15,6 +15,21 @@ func PeriodVar(f *pflag.FlagSet, p *time.Duration, name string, value time.Durat
 	f.Var((*period)(p), name, usage)
 }
 
+// OptionalPeriodVar is PeriodVar for a flag whose value stays nil unless it is set.
+func OptionalPeriodVar(f *pflag.FlagSet, p **time.Duration, name, usage string) {
+	f.Var(optionalPeriod{new(period), p}, name, usage)
+}
+
+type optionalPeriod struct {
+	*period
+	target **time.Duration
+}
+
+func (o optionalPeriod) Set(text string) error {
+	*o.target = (*time.Duration)(o.period)
+	return o.period.Set(text)
+}
+
 type period time.Duration
 
 const century = 100 * 365 * 24 * time.Hour

@@ -19,11 +19,7 @@ type Recordings struct {
 // Flags binds r to its flags.
 func (r *Recordings) Flags(f *pflag.FlagSet) {
 	settings.PeriodVar(f, &r.Period, "recording-retention", 7*24*time.Hour, "how long an ended run keeps its recording, for forks, replays and retries; 0 keeps none")
-	f.Func("checkpoint-retention", "the same `duration` for a failed run alone (default: --recording-retention)", func(text string) error {
-		period, err := settings.ParsePeriod(text)
-		r.AfterFailure = &period
-		return err
-	})
+	settings.OptionalPeriodVar(f, &r.AfterFailure, "checkpoint-retention", "how long a failed run keeps its recording (default: --recording-retention)")
 }
 
 func (r Recordings) afterFailure() time.Duration {
