@@ -187,6 +187,8 @@ var rules = map[string]rule{
 	"RecordingService/GiveUpRecordings":     {"artifact", `{}`},
 	"RecordingService/GiveUpDiskRecordings": {"worker", `{}`},
 	"RunService/RetryRun":                   {"member", `{"id":"$RUN"}`},
+	"RunService/ReplayRun":                  {"member", `{"id":"$RUN"}`},
+	"JournalService/ReadRecordedEnd":        {"run", `{}`},
 	"JournalService/ReadJournal":            {"run", `{}`},
 	"RunService/StartRun":                   {"member", `{"workflow":"$WORKFLOW"}`},
 	"RunService/GetRun":                     {"viewer program", `{"id":"$RUN"}`},

@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -121,8 +120,5 @@ func (c *client) awaitWorkers(what string, reached func([]*runnerv1.Worker) bool
 // awaitParked returns once no worker holds the waiting run.
 func (c *client) awaitParked(id, status string) {
 	c.t.Helper()
-	c.awaitStatus(id, status)
-	c.awaitWorkers("the run is parked", func(workers []*runnerv1.Worker) bool {
-		return !slices.ContainsFunc(workers, func(w *runnerv1.Worker) bool { return w.GetActiveRuns() > 0 })
-	})
+	c.awaitRun(id, "the run is parked, and "+status, func(r *runnerv1.Run) bool { return r.GetParked() && statusOf(r) == status })
 }

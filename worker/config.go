@@ -55,6 +55,7 @@ type Config struct {
 	WorkDir, StateDir           string
 	WorkspaceCache, MinFreeDisk settings.Bytes
 
+	ParkAfter                                           time.Duration
 	LongSleep, MCPTimeout, SessionWait, StoragePatience time.Duration
 	IdleTimeout, CancelGrace, DrainTimeout              time.Duration
 
@@ -82,7 +83,7 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.IntVar(&c.MaxRuns, "max-runs", 0, "most runs under way at once, whatever they use (0: as many as fit in memory)")
 	f.IntVar(&c.MaxWaiting, "max-waiting", 500, "with this many runs waiting in their processes, take no more of their workflows, but for child runs")
 	f.DurationVar(&c.LongSleep, "long-sleep", 30*time.Second, "from this length a sleep saves the workspace and gives up its slot")
-	f.DurationVar(&c.Flows.ParkAfter, "park-after", 30*time.Second, "how long a declarative workflow that only waits keeps its process")
+	f.DurationVar(&c.ParkAfter, "park-after", 30*time.Second, "how long a run that only waits keeps its process, at least")
 	f.IntVar(&c.Flows.Concurrency, "max-concurrency", 8, "how many of a flow's nodes work at once")
 	f.IntVar(&c.Flows.MapItems, "max-map-items", 1000, "most items of a flow's Map")
 	f.IntVar(&c.Flows.LoopIterations, "max-loop-iterations", 100, "most iterations of a flow's Loop")
@@ -134,7 +135,7 @@ func (c Config) settled() (Config, error) {
 			WithHint("remove it, or add --pool or --self-hosted")
 	case c.MaxWaiting < 1 || c.LongSleep < 0:
 		return c, fault.New(fault.Validation, "--max-waiting must be at least 1, and --long-sleep cannot be negative")
-	case min(c.Flows.Concurrency, c.Flows.MapItems, c.Flows.LoopIterations) < 1 || c.Flows.Concurrency > 1000 || c.Flows.ParkAfter < 0:
+	case min(c.Flows.Concurrency, c.Flows.MapItems, c.Flows.LoopIterations) < 1 || c.Flows.Concurrency > 1000 || c.ParkAfter < 0:
 		return c, fault.New(fault.Validation, "--max-concurrency must be from 1 to 1000, --max-map-items and --max-loop-iterations at least 1, and --park-after not negative")
 	case c.MaxRuns < 0 || c.MaxCompute < 0:
 		return c, fault.New(fault.Validation, "--max-runs and --max-compute cannot be negative")

@@ -128,7 +128,7 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 			Packages:       packages.New(dir.Path, cacheBytes, box.Kind() == sandbox.Bubblewrap),
 			Workspaces:     newKeeper(config, conns, disk, dir.Path),
 			CheckpointDisk: checkpointDisk,
-			CancelGrace:    config.CancelGrace, LongSleep: config.LongSleep, Flows: config.Flows, Log: config.Log,
+			CancelGrace:    config.CancelGrace, LongSleep: config.LongSleep, Flows: config.Flows, ParkAfter: config.ParkAfter, Trials: make(chan struct{}, config.Slots), Log: config.Log,
 		},
 	}
 	w.executor.Unconfined = confinementOf(config, box, missing)

@@ -44,7 +44,7 @@ const clockInterval = 250 * time.Millisecond
 
 func startTriggers(ctx context.Context, chores *sync.WaitGroup, c Config, b Backends, server *api.Server) {
 	rows, room := server.Store, server.Room
-	kinds := []string{store.CancelChild}
+	kinds := []string{store.CancelChild, store.WakeParent}
 	if !c.Triggers.Off {
 		kinds = append(kinds, store.TriggerWorkflow, store.Notify, store.Announce, store.AnswerClick, store.UpdateMessage)
 		schedules := &clock.Clock{Store: rows, Room: room, Now: time.Now, UpSince: time.Now(), Log: b.Log}

@@ -64,6 +64,7 @@ func runsCommand() *cobra.Command {
 		return showRun(s, args[0])
 	}))
 	cmd.AddCommand(retryCommand())
+	cmd.AddCommand(replayCommand())
 	o.bind(cmd)
 	f := cmd.Flags()
 	f.Uint32Var(&o.limit, "limit", 20, "most runs to list")
@@ -132,6 +133,7 @@ func showRun(s *session, id string) error {
 		}
 		err := show.Fields(os.Stdout, "Run", r.GetId(), "Workflow", fmt.Sprintf("%s, version %d", r.GetWorkflow(), r.GetWorkflowVersion()),
 			"Environment", r.GetEnvironment(), "Status", show.Enum(r.GetStatus()), "Waiting", r.GetQueuedReason(),
+			"Process", processOf(r), "Replay of", r.GetVariant().GetReplay().GetRunId(),
 			"Behind run", r.GetBehindRunId(), "Parent run", r.GetParentRunId(), "Retry of", r.GetRetryOfRunId(),
 			"Tags", showTags(r.GetTags()), "Priority", unlessZero(r.GetPriority()), "Retries", unlessZero(r.GetRetries()), "Deadline", show.Time(r.GetDeadline()),
 			"Attempts", fmt.Sprint(r.GetAttempt()), "Created", show.Time(r.GetCreateTime()), "Took", show.Span(r.GetStartTime(), r.GetEndTime()),
@@ -142,6 +144,14 @@ func showRun(s *session, id string) error {
 		}
 		return err
 	})
+}
+
+// processOf says what has become of a waiting run's process, if there is anything to say.
+func processOf(r *runnerv1.Run) string {
+	if r.GetParked() {
+		return "None: the run is parked."
+	}
+	return r.GetTroubles().GetNotParked()
 }
 
 func unlessZero[N int32 | uint32](n N) string {

@@ -89,6 +89,7 @@ func HasLargeAnswer(path string) bool {
 		runnerv1.RunService_StreamEvents_FullMethodName, runnerv1.RunService_ListRuns_FullMethodName,
 		runnerv1.GateService_ListGates_FullMethodName, runnerv1.SessionService_GetSession_FullMethodName,
 		runnerv1.RunService_RetryRun_FullMethodName, runnerv1.SessionService_SendMessage_FullMethodName,
+		runnerv1.RunService_ReplayRun_FullMethodName, runnerv1.JournalService_ReadRecordedEnd_FullMethodName,
 		runnerv1.WorkerService_Claim_FullMethodName, runnerv1.ChildService_AwaitChild_FullMethodName,
 		runnerv1.JournalService_ReadJournal_FullMethodName, artifactv1.SnapshotService_GetObject_FullMethodName,
 		runnerv1.TranscriptService_GetTranscript_FullMethodName, runnerv1.TranscriptService_GetModelRequest_FullMethodName,

@@ -36,6 +36,8 @@ type Descriptor struct {
 	Workspace   Workspace         `json:"workspace,omitzero"`
 	RunsOn      RunsOn            `json:"runs_on"`
 	Container   Container         `json:"container,omitzero"`
+	// Park is nil unless the author set it. Unset parks a program unless a replay would skip one of its functions.
+	Park *bool `json:"park,omitempty"`
 	// Resume is nil unless the author set it. Unset means true.
 	Resume        *bool          `json:"resume,omitempty"`
 	Repeatable    Repeatable     `json:"repeatable,omitzero"`
@@ -124,6 +126,9 @@ func EnvSecret(value string) (name string, ok bool) {
 	}
 	return "", false
 }
+
+// MayPark is false if the run is to keep its process in every wait.
+func (d *Descriptor) MayPark() bool { return d.Park == nil || *d.Park }
 
 // Placement says which workers may take a run: those of pool that have every
 // label and, unless it is empty, the image. Pool "" is the platform's own workers.

@@ -6,6 +6,7 @@ import { messageOf } from "./outcome.js";
 import type { Call, Effect, Reply, RequestCall, ToolCall, ToolResult } from "./protocol.js";
 import { flushTapes } from "./record/tape.js";
 import { currentScope, type Scope } from "./scope.js";
+import { lineOfCall } from "./stacks.js";
 import { inEarlyTurn, inTurn, prefetched, stir } from "./turns.js";
 
 const MAX_OPEN_CALLS = 10_000;
@@ -36,7 +37,7 @@ function post(call: Call): number {
   const id = ++lastId;
   prefetched.length = 0;
   flushTapes();
-  send({ call: { id, scope: currentScope().name, ...call } });
+  send({ call: { id, scope: currentScope().name, ...call, line: call.line ?? lineOfCall() } });
   stir();
   return id;
 }
@@ -56,13 +57,14 @@ export function isPrefetched(digest: string): boolean {
 }
 
 /** Makes the call of a request, or answers it here if it is prefetched. */
-export function beginRequest(request: RequestCall, digest: string, listener: Listener): void {
+export function beginRequest(request: RequestCall, digest: string, listener: Listener, place?: Error): void {
+  const line = lineOfCall(place);
   if (!isPrefetched(digest)) {
-    begin({ request }, listener);
+    begin({ request, line }, listener);
     return;
   }
   const [id, scope, response] = [++lastId, currentScope(), prefetched.shift()];
-  sendLater({ call: { id, scope: scope.name, request: { ...request, answered: true } } });
+  sendLater({ call: { id, scope: scope.name, line, request: { ...request, answered: true } } });
   open.set(id, { scope, listener });
   inEarlyTurn(() => hear({ id, ...response }));
 }

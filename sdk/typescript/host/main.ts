@@ -9,6 +9,7 @@ import { HostError, tryEnded } from "../src/errors.js";
 import { freezeContext, swapHost, untilAborted } from "../src/host.js";
 import { fromJson } from "../src/json.js";
 import type { Context } from "../src/types.js";
+import { answerProbe } from "./alive.js";
 import { cancel, runTool, settle } from "./calls.js";
 import { exit, keepAlive, listen, send } from "./channel.js";
 import { failureOf, messageOf, outputOf } from "./outcome.js";
@@ -17,7 +18,7 @@ import { capturePrints } from "./print.js";
 import type { Failure, Finish, Start } from "./protocol.js";
 import { prepareRecording, startRecording } from "./record/index.js";
 import { setRecording } from "./scope.js";
-import { mapStacks } from "./stacks.js";
+import { mapStacks, wantLines } from "./stacks.js";
 import { guardChildren, learnSecret } from "./withhold.js";
 
 type Run = (input: unknown, context: Context) => unknown;
@@ -144,6 +145,7 @@ function begin(start: Start): void {
   for (const name of start.secretVariables ?? []) learnSecret(start.env?.[name]);
   process.chdir(start.workspaceDir ?? "."); // The worker may have renamed it, and Node remembers the old path.
   mapStacks(start.bundle ?? "", __filename);
+  if (start.wantsLines) wantLines();
   if (!start.declarative) startRecording(start);
   keepAlive(false);
   execute(start).then(
@@ -162,6 +164,7 @@ listen((message) => {
   else if (message.rehearse) void rehearse();
   else if (message.reply) settle(message.reply);
   else if (message.toolCall) runTool(message.toolCall);
+  else if (message.probe) answerProbe();
   else if (message.abort) abort(new HostError("CANCELLED", "the call was cancelled"), message.abort);
   else if (message.tryEnded) abort(tryEnded(), message.tryEnded);
   else if (message.cancel) {

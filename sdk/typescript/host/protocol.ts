@@ -18,6 +18,7 @@ export type {
   WorkerMessageJson as WorkerMessage,
 } from "../gen/trestle/host/v1/host_pb.js";
 export type {
+  AliveJson as Alive,
   EffectJson as Effect,
   PrefetchedJson as Prefetched,
   ProcessCallJson as ProcessCall,

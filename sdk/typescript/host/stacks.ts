@@ -47,3 +47,20 @@ export function lineOf({ stack = "" }: Error): string {
   const places = [...stack.matchAll(/([^\s(]+:\d+):\d+\)?$/gm)].map(([, place = ""]) => place).filter((place) => !place.startsWith("node:"));
   return (places.find((place) => !place.includes("node_modules/")) ?? places[0] ?? "").slice(0, 500);
 }
+
+let linesWanted = false;
+
+/** Has each call tell the worker its line, which costs a stack. */
+export function wantLines(): void {
+  linesWanted = true;
+}
+
+/** The place of the running code, if the worker wants lines. */
+export function caller(): Error | undefined {
+  return linesWanted ? new Error() : undefined;
+}
+
+/** The line of a call, from the place that it was given or else from the running code, if the worker wants it. */
+export function lineOfCall(place = caller()): string | undefined {
+  return linesWanted && place ? lineOf(place) : undefined;
+}

@@ -48,8 +48,8 @@ type Agent struct {
 
 // NewAgent checks a call's options and returns its agent, whose Answer must then be called.
 // Call it from one goroutine, in the program's order, which numbers the agents.
-func (t *Team) NewAgent(call *hostv1.AgentCall, scope string, inline Inline) (*Agent, error) {
-	a, err := t.prepare(call, inline, Opening{})
+func (t *Team) NewAgent(made *hostv1.Call, inline Inline) (*Agent, error) {
+	a, err := t.prepare(made.GetAgent(), inline, Opening{})
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (t *Team) NewAgent(call *hostv1.AgentCall, scope string, inline Inline) (*A
 	if slices.ContainsFunc(a.tools, (*toolcall.Tool).ModelWrites) {
 		t.Taint.Mark()
 	}
-	a.openEntry(scope)
+	a.openEntry(made.GetScope(), made.GetLine())
 	return a, nil
 }
 
@@ -80,7 +80,7 @@ func (t *Team) prepare(call *hostv1.AgentCall, inline Inline, o Opening) (a *Age
 	if o.Attached, err = attach(call.GetAttachments()); err != nil {
 		return nil, err
 	}
-	a = &Agent{call: call, log: toolcall.AgentLog{Journal: t.Journal, Mask: t.Mask, Within: o.ParentCall}}
+	a = &Agent{call: call, log: toolcall.AgentLog{Journal: t.Journal, Mask: t.Mask, Within: o.ParentCall, Unrecorded: &t.unrecordedResults}}
 	if a.equipment, err = t.equip(a, a.adopting(inline)); err != nil {
 		return nil, err
 	}

@@ -52,7 +52,11 @@ func (a *Agent) connect(ctx context.Context) (disconnect func(), err error) {
 		a.deferred = slices.Clone(a.tools[own:])
 		a.tools.Add(a.findTool())
 	}
-	return disconnect, nil
+	a.team.connected.Add(1)
+	return func() {
+		disconnect()
+		a.team.connected.Add(-1)
+	}, nil
 }
 
 // find returns the first deferred tools that match the arguments of find_tools.

@@ -16,13 +16,13 @@ import (
 )
 
 // openEntry gives the agent its entry in the journal, and its ID.
-func (a *Agent) openEntry(scope string) {
+func (a *Agent) openEntry(scope, line string) {
 	t, call := a.team, a.call
 	a.scope, a.label = scope, fmt.Sprintf("The agent with the prompt %.60q", a.Prompt)
 	if a.Name != "" {
 		a.label = fmt.Sprintf("The agent %q", a.Name)
 	}
-	entry := t.Journal.Open(journal.Call{Kind: journal.Agent, Label: a.label, Scope: scope, Args: identityOf(call, t.Tools.Cell.Inside().Package()),
+	entry := t.Journal.Open(journal.Call{Kind: journal.Agent, Label: a.label, Scope: scope, Line: line, Args: identityOf(call, t.Tools.Cell.Inside().Package()),
 		Blind: len(call.GetTools())+len(call.GetMcp()) > 0 && !t.Unrecorded})
 	if t.Unrecorded {
 		entry.Unrecorded()

@@ -26,14 +26,22 @@ type stop struct {
 	calls []*hostv1.ToolCall
 	// cutOff holds the scopes of those calls that had not ended.
 	cutOff []string
+	// told holds, by scope, what the model was told of the others that it made itself.
+	told map[string]toldResult
+}
+
+// toldResult is a recorded result, with its position.
+type toldResult struct {
+	*agentloopv1.ToolResult
+	position int64
 }
 
 // stops covers the agent's subagents too.
 func (a *Agent) stops(past []journal.Recorded) (stops []stop) {
-	answered := map[[2]string]bool{}
+	answered := map[[2]string]toldResult{}
 	for _, record := range past {
 		for _, result := range record.GetResults().GetResults() {
-			answered[[2]string{record.GetWithin(), result.GetCallId()}] = true
+			answered[[2]string{record.GetWithin(), result.GetCallId()}] = toldResult{result, record.Position}
 		}
 	}
 	_, ended := a.log.Entry.Ended()
@@ -50,9 +58,13 @@ func (a *Agent) stops(past []journal.Recorded) (stops []stop) {
 		}
 		var again []*hostv1.ToolCall
 		var cutOff []string
+		told := map[string]toldResult{}
 		for _, call := range calls {
-			finished := answered[[2]string{record.GetWithin(), cmp.Or(record.GetCodeCall().GetToolCallId(), call.GetId())}]
-			if !a.tools.Find(call.GetName()).Replayed() || !jsonvalue.IsObject(call.GetInputJson()) {
+			result, finished := answered[[2]string{record.GetWithin(), cmp.Or(record.GetCodeCall().GetToolCallId(), call.GetId())}]
+			tool := a.tools.Find(call.GetName())
+			// A tool that writes goes on from its wait when agentloop asks for it, which offline it never does.
+			waits := tool != nil && tool.Inline && !finished && a.team.Journal.IsOffline()
+			if !tool.Replayed() && !waits || !jsonvalue.IsObject(call.GetInputJson()) {
 				continue
 			}
 			scope := a.log.Entry.Scope(record.GetWithin(), call.GetId())
@@ -60,6 +72,8 @@ func (a *Agent) stops(past []journal.Recorded) (stops []stop) {
 			goesOn := !finished && !ended && record.GetCodeCall() == nil && a.team.Journal.HasCallsIn(scope)
 			if goesOn {
 				cutOff = append(cutOff, scope)
+			} else if finished && record.GetCodeCall() == nil {
+				told[scope] = result
 			}
 			if finished || goesOn {
 				again = append(again, &hostv1.ToolCall{Name: call.GetName(), InputJson: call.GetInputJson(), Scope: scope})
@@ -74,7 +88,7 @@ func (a *Agent) stops(past []journal.Recorded) (stops []stop) {
 		}
 		files = nil
 		if len(again) > 0 {
-			stops = append(stops, stop{position: record.Position, next: past[min(i+1, len(past)-1)].Position, calls: again, cutOff: cutOff})
+			stops = append(stops, stop{position: record.Position, next: past[min(i+1, len(past)-1)].Position, calls: again, cutOff: cutOff, told: told})
 		}
 	}
 	for i := 1; i < len(stops); i++ {
@@ -144,21 +158,30 @@ func (a *Agent) redo(ctx context.Context, s stop) error {
 	if s.files != nil {
 		return a.log.Entry.After(ctx, s.position, s.next, func() error { return a.team.Files.Restore(ctx, s.files) })
 	}
-	var running []func() (*hostv1.ToolResult, error)
+	var running []func()
 	err := a.log.Entry.At(ctx, s.position, s.next, func() error {
 		for _, call := range s.calls {
 			if result := a.inline(ctx, call); slices.Contains(s.cutOff, call.GetScope()) {
 				a.resumedCalls.Store(call.GetScope(), result)
 			} else {
-				running = append(running, result)
+				running = append(running, func() { a.awaitAgain(call, result, s.told[call.GetScope()]) })
 			}
 		}
 		return nil
 	})
-	for _, result := range running {
-		_, _ = result() // The model keeps the recorded result.
+	for _, await := range running {
+		await()
 	}
 	return err
+}
+
+// awaitAgain waits for a call that is made again. The model keeps the recorded result, so only a replay minds another.
+func (a *Agent) awaitAgain(call *hostv1.ToolCall, result func() (*hostv1.ToolResult, error), told toldResult) {
+	now, err := result()
+	// The text of an error may be the platform's, as for a call that was cut off.
+	if err == nil && told.ToolResult != nil && !told.GetIsError() {
+		a.log.Entry.CompareResult(call.GetName(), told.position, told.GetText(), now.GetText())
+	}
 }
 
 // adopting has a call that rewind has started go on, in place of a second start.

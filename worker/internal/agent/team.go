@@ -57,9 +57,12 @@ type Team struct {
 	// numbered counts the agents that this attempt has given a number, and running the program's that are at work.
 	numbered atomic.Uint32
 	running  atomic.Int32
-	mu       sync.Mutex
-	usage    apiv1.Usage
-	crowded  sync.Once
+	// connected counts the agents that have MCP servers now, and unrecordedResults is as in toolcall.AgentLog.
+	connected, unrecordedResults atomic.Int32
+
+	mu      sync.Mutex
+	usage   apiv1.Usage
+	crowded sync.Once
 	// queued has what ends the stream of each conversation that waits for its model.
 	queued sync.Map
 
@@ -71,6 +74,19 @@ func (t *Team) noteWaitForRoom() {
 		t.Emit(report.Notice("WAITS_FOR_ROOM", "Agents are taking turns at their model, as the server has no room for all of their conversations at once. "+
 			"Its operator can raise --transcript-room, or add a replica of agentloop."))
 	})
+}
+
+// Holds names something of the agents' that would be lost with the attempt, or is empty.
+func (t *Team) Holds() string {
+	switch {
+	case t.Sessions.Any():
+		return "an open browser or desktop"
+	case t.connected.Load() > 0:
+		return "an agent's connection to an MCP server"
+	case t.unrecordedResults.Load() > 0:
+		return "a tool's result that can be recorded only once the other calls of the same reply have ended"
+	}
+	return ""
 }
 
 // Usage returns what the team's model calls have consumed.

@@ -11,6 +11,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -95,6 +96,10 @@ type Executor struct {
 	GatewayRoots   func() (*x509.CertPool, error)
 	LongSleep      time.Duration
 	Flows          declarative.Limits
+	// ParkAfter is how long a run that only waits keeps its process at least.
+	ParkAfter time.Duration
+	// Trials holds a token for each trial replay that is under way.
+	Trials chan struct{}
 	// Unconfined is nil unless runs have no sandbox, and nobody asked for that.
 	Unconfined *Unconfined
 	Log        *slog.Logger
@@ -110,7 +115,13 @@ type attempt struct {
 	mask     mask.Mask
 	reporter *report.Reporter
 	journal  *journal.Journal
-	process  *node.Process
+	env      *environment
+	// offline is nil unless the journal holds the calls that it cannot answer, and playback unless there is no network either.
+	offline  *journal.Offline
+	playback *playback
+	// noting is held while the run's standing is recorded.
+	noting  sync.Mutex
+	process *node.Process
 	// network is the one way by which the worker connects for the run.
 	network *egress.Network
 	rules   *egress.Rules
@@ -122,12 +133,14 @@ type attempt struct {
 	workspace *workspace.Workspace
 	// checkpointed counts the bytes that its checkpoints have stored.
 	checkpointed atomic.Int64
-	waits        wait.Tracker
-	drain        wait.Drain
-	doubts       doubt.Asker
-	budget       budget.Budget
-	compute      computeClock
-	cells        cells
+	// heldCheckpoint says that it has taken any.
+	heldCheckpoint atomic.Bool
+	waits          wait.Tracker
+	drain          wait.Drain
+	doubts         doubt.Asker
+	budget         budget.Budget
+	compute        computeClock
+	cells          cells
 	// cancel ends the program's calls, and kill the program too.
 	kill, cancel context.CancelCauseFunc
 }
@@ -135,7 +148,7 @@ type attempt struct {
 // Execute returns when the attempt is over. Once drain has ended, the run is given back
 // as soon as no call is under way. If release ends first, it is given back at once.
 func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.Assignment, slot Slot) {
-	a := &attempt{Executor: e, assignment: assignment, slot: slot, began: time.Now(), mask: mask.New()}
+	a := &attempt{Executor: e, assignment: asRecorded(assignment), slot: slot, began: time.Now(), mask: mask.New()}
 	a.mask.Add(runToken, assignment.GetRunToken())
 	ctx := rpc.WithToken(telemetry.WithTraceparent(context.Background(), assignment.GetTraceparent()), assignment.GetRunToken())
 	ctx, span := a.mask.Span(ctx, "attempt", "")
@@ -150,9 +163,7 @@ func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.
 	leased, drop := context.WithCancelCause(ctx)
 	alive, kill := context.WithCancelCause(leased)
 	wanted, cancel := context.WithCancelCause(alive)
-	a.kill, a.cancel, a.waits.Wanted, a.waits.Slot = kill, cancel, wanted, slot
-	a.drain.Begun, a.drain.Waits = drain, &a.waits
-	a.doubts.Person, a.doubts.Fail = a.askPerson, kill
+	a.wire(drain, wanted, kill, cancel)
 	defer drop(program.ErrEnded)
 	defer a.cleanUp(ctx)
 	defer panics.Catch(ctx, nil)
@@ -169,9 +180,15 @@ func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.
 	a.reporter = report.Start(polls, a.mask, a.sendReport, kill)
 	a.audit.Mask, a.audit.Send = a.mask, func(actions []*authv1.RunAction) error { return a.sendAudit(polls, actions) }
 	go a.renewLease(polls)
-	go a.awaitCancel(polls)
+	if !assignment.GetStopping() {
+		go a.awaitCancel(polls)
+	}
 
-	outcome, err := a.run(alive, wanted)
+	run := a.run
+	if assignment.GetVariant().GetReplay() != nil {
+		run = a.replay
+	}
+	outcome, err := run(alive, wanted)
 	a.waits.Close()
 	if refusal := a.budget.Refusal(); refusal != nil { // Even if the program caught it.
 		err = refusal
@@ -196,8 +213,15 @@ func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.
 		outcome = outcomeOf(err)
 		err = a.reporter.Abandon(polls, outcome)
 	}
-	a.record(ctx, span, outcome, err)
+	a.record(ctx, span, assignment, outcome, err)
 	drop(program.ErrEnded)
+}
+
+// wire gives the attempt's parts its contexts. wanted ends with kill or cancel.
+func (a *attempt) wire(drain, wanted context.Context, kill, cancel context.CancelCauseFunc) {
+	a.kill, a.cancel, a.waits.Wanted, a.waits.Slot = kill, cancel, wanted, a.slot
+	a.drain.Begun, a.drain.Waits = drain, &a.waits
+	a.doubts.Person, a.doubts.Fail = a.askPerson, kill
 }
 
 func (a *attempt) cleanUp(ctx context.Context) {
@@ -222,6 +246,8 @@ func (a *attempt) sendReport(ctx context.Context, request *runnerv1.ReportReques
 func outcomeOf(err error) *runnerv1.Outcome {
 	failure := fault.From(err)
 	switch {
+	case parkedBy(err) != nil:
+		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Parked{Parked: parkedBy(err)}}
 	case errors.Is(err, errReleased), errors.Is(err, errDiskFull), errors.Is(err, journal.ErrStartOver):
 		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Released{Released: &runnerv1.Released{}}}
 	case failure.Code == fault.Internal || failure.Code == fault.Unavailable || failure.Code == fault.Crashed:
@@ -231,7 +257,7 @@ func outcomeOf(err error) *runnerv1.Outcome {
 }
 
 // record tells the trace and the worker's log how the attempt ended.
-func (a *attempt) record(ctx context.Context, span mask.Span, outcome *runnerv1.Outcome, unreported error) {
+func (a *attempt) record(ctx context.Context, span mask.Span, as *runnerv1.Assignment, outcome *runnerv1.Outcome, unreported error) {
 	result, err := "completed", error(nil)
 	switch {
 	case unreported != nil:
@@ -246,7 +272,6 @@ func (a *attempt) record(ctx context.Context, span mask.Span, outcome *runnerv1.
 	case outcome.GetParked() != nil:
 		result = "parked"
 	}
-	as := a.assignment
 	span.Set(attribute.String("trestle.run.id", as.GetRunId()), attribute.String("trestle.org.id", as.GetOrgId()),
 		attribute.String("trestle.workflow", as.GetWorkflow()), attribute.Int("trestle.attempt", int(as.GetAttempt())),
 		attribute.String("trestle.attempt.outcome", result))

@@ -42,8 +42,8 @@ type computeClock struct {
 func (a *attempt) setBudget(caps descriptor.Budget, team *agent.Team) {
 	a.budget.Set(caps)
 	a.budget.Ask = a.askOnce
-	a.budget.Wait = func(ctx context.Context, _ string, fn func() error) error {
-		return a.waits.Wait(ctx, wait.Human, time.Time{}, fn)
+	a.budget.Wait = func(ctx context.Context, entry string, fn func() error) error {
+		return a.waits.WaitOn(ctx, wait.Human, entry, fn)
 	}
 	// A program that catches the refusal gets as long to clean up as a cancelled one.
 	a.budget.Cancelled = func(refusal error) { time.AfterFunc(a.CancelGrace, func() { a.kill(refusal) }) }

@@ -21,6 +21,7 @@ func (s storage) Open() (snapshot.Store, func(), error) {
 }
 
 func (s storage) Hold(ctx context.Context, digest string) error {
+	s.heldCheckpoint.Store(true)
 	trying, stop := context.WithTimeout(ctx, s.Workspaces.Patience)
 	defer stop()
 	return s.Observe(rpc.Retry(trying, func() error {

@@ -20,13 +20,18 @@ type environment struct {
 	// secrets has the values that the program gets, and brokered the rest.
 	secrets  map[string]string
 	brokered []*authv1.BrokeredSecret
+	// variables are the environment's own.
+	variables map[string]string
 	// all is for the program. safe, which holds no secret, is for its commands once an agent has
 	// written. public, which holds no placeholder either, is for agents' commands.
 	all, safe, public map[string]string
 }
 
-// loadEnvironment also teaches the mask every granted secret, read or not.
+// loadEnvironment also teaches the mask every granted secret, read or not. A trial has been given its environment.
 func (a *attempt) loadEnvironment(ctx context.Context, d *descriptor.Descriptor) (*environment, error) {
+	if a.env != nil {
+		return a.env, nil
+	}
 	var response *authv1.GetRunEnvironmentResponse
 	err := rpc.Retry(ctx, func() (err error) {
 		response, err = a.Environments.GetRunEnvironment(ctx, &authv1.GetRunEnvironmentRequest{})
@@ -35,21 +40,41 @@ func (a *attempt) loadEnvironment(ctx context.Context, d *descriptor.Descriptor)
 	if a.Observe(err) != nil {
 		return nil, err
 	}
-	e := &environment{name: a.assignment.GetEnvironment(), granted: d.SecretNames(), secrets: response.GetSecrets(), all: map[string]string{}}
-	e.brokered = response.GetBrokered()
+	e := &environment{name: a.assignment.GetEnvironment(), granted: d.SecretNames(), secrets: response.GetSecrets()}
+	e.brokered, e.variables = response.GetBrokered(), response.GetVariables()
 	for _, s := range e.brokered {
 		a.mask.Add(s.GetName(), s.GetValue())
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.secrets)) {
 		a.mask.Add(name, e.secrets[name])
 	}
-	maps.Copy(e.all, response.GetVariables())
+	a.env = e
+	return e, nil
+}
+
+// clone returns an environment that layVariables may change.
+func (e *environment) clone() *environment { return new(*e) }
+
+// layVariables works out the variables of the run's processes. A program that is woken or replayed
+// gets the environment's as it had them, but for any that holds a secret, which is never recorded.
+func (a *attempt) layVariables(d *descriptor.Descriptor) (err error) {
+	e := a.env
+	if recorded := a.journal.Variables(); recorded != nil && (a.assignment.GetWoken() || a.playback != nil) {
+		for name, value := range e.variables {
+			if a.holdsSecret(value) {
+				recorded[name] = value
+			}
+		}
+		e.variables = recorded
+	}
+	e.all = map[string]string{}
+	maps.Copy(e.all, e.variables)
 	maps.Copy(e.all, d.Env)
 	var fromSecrets []string
 	for _, variable := range slices.Sorted(maps.Keys(d.Env)) {
 		if name, ok := descriptor.EnvSecret(d.Env[variable]); ok {
 			if e.all[variable], err = e.secret(name); err != nil {
-				return nil, err
+				return err
 			}
 			fromSecrets = append(fromSecrets, variable)
 		}
@@ -60,7 +85,7 @@ func (a *attempt) loadEnvironment(ctx context.Context, d *descriptor.Descriptor)
 	})
 	e.public = maps.Clone(e.safe)
 	maps.DeleteFunc(e.public, func(_, value string) bool { return e.isPlaceholder(value) })
-	return e, nil
+	return nil
 }
 
 func (a *attempt) holdsSecret(text string) bool {

@@ -65,12 +65,17 @@ func (a *attempt) awaitCancel(ctx context.Context) {
 			wait = 250 * time.Millisecond
 		}
 		if response.GetCancelled() {
-			a.cancel(program.ErrCancelled)
-			if chore.Pause(ctx, a.CancelGrace) {
-				a.kill(program.ErrCancelled)
-			}
+			a.stop(ctx)
 			return
 		}
+	}
+}
+
+// stop cancels the program, and kills it if it has not cleaned up in its time.
+func (a *attempt) stop(ctx context.Context) {
+	a.cancel(program.ErrCancelled)
+	if chore.Pause(ctx, a.CancelGrace) {
+		a.kill(program.ErrCancelled)
 	}
 }
 

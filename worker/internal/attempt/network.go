@@ -15,7 +15,11 @@ import (
 
 // takeProcess gets a process whose sandbox holds the run to its egress policy, and brokers its secrets.
 func (a *attempt) takeProcess(ctx context.Context, d *descriptor.Descriptor, env *environment) (err error) {
-	if a.rules, err = egress.New(d.Egress, a.Guard, a.reporter.Emit); err != nil {
+	policy, emit := d.Egress, a.reporter.Emit
+	if a.playback != nil {
+		policy, emit = descriptor.Egress{Level: "none"}, a.playback.onEgress
+	}
+	if a.rules, err = egress.New(policy, a.Guard, emit); err != nil {
 		return err
 	}
 	needs := node.Needs{Env: env.all, Isolated: a.rules.Restricted()}
@@ -27,7 +31,9 @@ func (a *attempt) takeProcess(ctx context.Context, d *descriptor.Descriptor, env
 		env.drop(maps.Keys(needs.Files))
 	}
 	a.process, err = a.Pool.Take(ctx, needs)
-	if fault.Is(err, fault.Unsupported) {
+	if fault.Is(err, fault.Unsupported) && a.playback != nil {
+		return fault.New(fault.Unsupported, "a replay must have no network, and %s", fault.From(err).Message).WithHint("%s", fault.From(err).Hint)
+	} else if fault.Is(err, fault.Unsupported) {
 		why := fault.From(err)
 		return fault.New(fault.Unsupported, "this worker cannot enforce the egress level %q: %s", d.Egress.Level, why.Message).
 			WithHint("%s", why.Hint)

@@ -2,7 +2,6 @@ package attempt
 
 import (
 	"context"
-	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
@@ -12,6 +11,9 @@ import (
 
 // askOnce opens a question or polls it. The runner holds the call for a while if nobody has answered.
 func (a *attempt) askOnce(ctx context.Context, req *runnerv1.AskRequest) (resp *runnerv1.AskResponse, err error) {
+	if a.offline != nil {
+		return nil, a.offline.Depart(ctx, "", "A person would have to be asked this: "+req.GetPrompt())
+	}
 	entry := req.GetEntry()
 	a.mask.Pass(req)
 	req.Entry, ctx = entry, telemetry.Untraced(ctx)
@@ -24,7 +26,7 @@ func (a *attempt) askOnce(ctx context.Context, req *runnerv1.AskRequest) (resp *
 
 // askPerson waits for a person's answer, and lets the attempt be suspended meanwhile.
 func (a *attempt) askPerson(ctx context.Context, req *runnerv1.AskRequest) (answer string, err error) {
-	err = a.waits.Wait(ctx, wait.Human, time.Time{}, func() error {
+	err = a.waits.WaitOn(ctx, wait.Human, req.GetEntry(), func() error {
 		for answer == "" {
 			resp, err := a.askOnce(ctx, req)
 			if err != nil {

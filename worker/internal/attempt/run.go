@@ -44,6 +44,9 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 	if err := a.loadJournal(wanted, d, env); err != nil {
 		return nil, err
 	}
+	if err := a.layVariables(d); err != nil {
+		return nil, err
+	}
 	if err := a.takeProcess(wanted, d, env); err != nil {
 		return nil, err
 	}
@@ -82,7 +85,7 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 	team := a.newTeam(d, env, workspace, files)
 	defer team.Sessions.Close()
 	defer team.Files.Close()
-	if a.assignment.GetAttempt() > 1 {
+	if a.assignment.GetAttempt() > 1 && a.playback == nil {
 		if err := a.budget.Recall(wanted); err != nil {
 			return nil, err
 		}
@@ -97,10 +100,22 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 	a.reporter.Emit(&runnerv1.Event{Kind: &runnerv1.Event_RunStatus{RunStatus: &runnerv1.StatusChanged{Status: runnerv1.RunStatus_RUN_STATUS_RUNNING}}})
 	prog := a.newProgram(d, env, team)
 	a.slot.Follow(&use{attempt: a})
+	parker := &parker{attempt: a, program: prog, descriptor: d, told: map[string]bool{}}
+	if a.offline == nil && !a.assignment.GetDeclarative() {
+		defer parker.watch(wanted)()
+	}
 	if err := prog.Start(wanted); err != nil {
 		return nil, err
 	}
-	if team.Script != nil {
+	parker.startedAfter.Store(new(a.waits.Idle()))
+	switch {
+	case a.playback != nil:
+		defer a.followPlayback(wanted, prog)()
+		return prog.Serve(wanted)
+	case a.assignment.GetStopping():
+		go a.stopAtWait(alive, prog)
+	}
+	if team.Script != nil && !a.assignment.GetWoken() {
 		a.reporter.Emit(report.Notice("", "Model replies are scripted: no model is called. The tools really run."))
 	}
 	defer a.watchCompute(wanted)()
@@ -152,11 +167,16 @@ func (a *attempt) loadJournal(ctx context.Context, d *descriptor.Descriptor, env
 			return key, err
 		},
 	}
+	if a.playback != nil {
+		config.Log = withoutRecords{a.reporter}
+	}
 	if a.journal, err = journal.Load(ctx, config); err != nil {
 		return a.Observe(err)
 	}
 	a.journal.Abort, a.journal.Retry = a.abort(ctx), a.assignment.GetRetry() || a.assignment.GetRetries() > 0
-	if a.journal.Resuming() && !a.assignment.GetDeclarative() {
+	if a.playback != nil || a.assignment.GetStopping() {
+		a.offline = a.journal.GoOffline()
+	} else if a.journal.Resuming() && !a.assignment.GetDeclarative() && !a.assignment.GetWoken() {
 		a.reporter.Emit(report.Notice("RESUMING", "The program starts from the top, and what it had finished is answered from its journal."))
 	}
 	return nil

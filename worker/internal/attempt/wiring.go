@@ -51,22 +51,31 @@ func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace,
 		},
 	}
 	a.waits.Emit, a.waits.Save = a.reporter.Emit, a.saveBeforeWait
-	a.setBudget(d.Budget, team)
+	if a.playback != nil { // It spends nothing, and could ask nobody.
+		a.setBudget(descriptor.Budget{}, team)
+	} else {
+		a.setBudget(d.Budget, team)
+	}
 	return team
 }
 
 func (a *attempt) newProgram(d *descriptor.Descriptor, env *environment, team *agent.Team) *program.Program {
+	var refused func(string)
+	if a.playback != nil {
+		refused = a.playback.refuse
+	}
 	return program.New(program.Config{
+		Offline: a.offline, Refused: refused, OnEnd: a.noteEnd,
 		Assignment: a.assignment, Process: a.process, Lease: a, Mask: a.mask, Emit: a.reporter.Emit,
 		Env: env.all, SafeEnv: env.safe, Taint: a.taint, Secret: env.secret, Journal: a.journal, Checkpoints: team.Files, Workspace: team.Tools.Root,
 		Publisher: a.publisher(), Sessions: team.Sessions, Children: a.Children, Credentials: a.Credentials,
 		Budget: &a.budget, Waits: &a.waits, LongSleep: a.LongSleep, Ask: a.askPerson, Team: team,
 		Drain: &a.drain, Doubts: &a.doubts, Repeatable: d.Repeatable,
 		Account: a.account, SpoolDir: a.spoolDir(), AwaitRoom: a.reporter.AwaitRoom,
-		NewRuntime: func(d *definition.Definition, call program.Caller) *declarative.Runtime {
+		NewRuntime: func(offered *definition.Definition, call program.Caller) *declarative.Runtime {
 			return declarative.New(declarative.Config{
-				Memory: a.account.Limits.Memory,
-				Limits: a.Flows, LongSleep: a.LongSleep, Definition: d, Assignment: a.assignment, Team: team,
+				Memory: a.account.Limits.Memory, ParkAfter: a.ParkAfter, MayPark: d.MayPark(),
+				Limits: a.Flows, LongSleep: a.LongSleep, Definition: offered, Assignment: a.assignment, Team: team,
 				Program: call, Ask: a.askOnce, Workspace: a.workspace,
 				Cells: &a.cells, Dirs: a.process.Dirs, Egress: a.rules, Limit: a.limitSandbox, PackageDir: a.process.Cell.Inside().Package(),
 				OnPark: func() {

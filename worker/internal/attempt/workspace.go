@@ -11,7 +11,7 @@ import (
 // saveWorkspace saves if the outcome ends or parks the run. After a crash or a release,
 // the next attempt makes the same changes again.
 func (a *attempt) saveWorkspace(ctx context.Context, outcome *runnerv1.Outcome) {
-	if a.workspace == nil || !a.workspace.Persists() || outcome.GetCrash() != nil || outcome.GetReleased() != nil {
+	if a.workspace == nil || a.playback != nil || !a.workspace.Persists() || outcome.GetCrash() != nil || outcome.GetReleased() != nil {
 		return
 	}
 	_ = a.process.Kill() // A write may still be under way. Close reports a failure.
@@ -28,7 +28,7 @@ func (a *attempt) behind() bool {
 }
 
 func (a *attempt) saveBeforeWait(ctx context.Context) {
-	if !a.workspace.Persists() || a.behind() {
+	if !a.workspace.Persists() || a.playback != nil || a.behind() {
 		return
 	}
 	if err := a.workspace.Save(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, workspace.ErrPutOff) {

@@ -35,16 +35,17 @@ import (
 // Limits are the operator's.
 type Limits struct {
 	Concurrency, MapItems, LoopIterations int
-	// ParkAfter is how long a turn that only waits keeps its process.
-	ParkAfter time.Duration
 }
 
 // Config is what one attempt's Runtime works with. Every field is required.
 type Config struct {
 	Limits
 	// Memory is the run's limit, in bytes.
-	Memory     int64
-	LongSleep  time.Duration
+	Memory    int64
+	LongSleep time.Duration
+	// ParkAfter is how long a turn that only waits keeps its process, if it MayPark.
+	ParkAfter  time.Duration
+	MayPark    bool
 	Definition *definition.Definition
 	Assignment *runnerv1.Assignment
 	Team       *agent.Team
@@ -159,7 +160,7 @@ func (rt *Runtime) runRoot(ctx context.Context, walk Walk) (_ json.RawMessage, e
 
 // canPark reports whether another attempt, on any worker, would get as far as this one.
 func (rt *Runtime) canPark() bool {
-	return rt.Team.Journal.Whole() && !rt.files.stranded.Load() && !rt.Team.Sessions.Any()
+	return rt.MayPark && rt.Team.Journal.Whole() && !rt.files.stranded.Load() && !rt.Team.Sessions.Any()
 }
 
 // Open returns an entry of the run's journal.

@@ -50,7 +50,11 @@ func (e *Entry) Do(ctx context.Context, execute func(context.Context) (*hostv1.R
 		e.explain()
 		e.journal.mu.Lock()
 		e.journal.live = e.journal.live || !isReading(e.begin.GetKind())
+		e.journal.caughtUpAt = cmp.Or(e.journal.caughtUpAt, time.Now())
 		e.journal.mu.Unlock()
+	}
+	if offline := e.journal.offline; offline != nil && !isReading(e.begin.GetKind()) {
+		return nil, offline.hold(ctx, e)
 	}
 	reply, err := execute(ctx)
 	if ctx.Err() != nil {

@@ -56,6 +56,8 @@ type Call struct {
 	// Scope is the program's name for where the call was made. It begins with
 	// the key of the enclosing call, if there is one, and a slash.
 	Scope string
+	// Line is where the program made it, if that is known.
+	Line string
 	// Args are hashed once their secrets are masked.
 	Args proto.Message
 	// Digest stands for any argument that is too large for Args.
@@ -74,6 +76,7 @@ type Entry struct {
 	base, key  string
 	number     int
 	label      string
+	line       string
 	ticket     ticket
 	checkpoint *journalv1.Checkpoint
 	outcome    *journalv1.Outcome
@@ -103,7 +106,7 @@ func (j *Journal) Open(call Call) *Entry {
 	scope := Hash(call.Scope)
 	e := &Entry{
 		journal: j, base: Hash(call.Kind, scope, string(encoded), call.Digest),
-		label: cmp.Or(call.Label, call.Kind+"()"),
+		label: cmp.Or(call.Label, call.Kind+"()"), line: call.Line,
 	}
 	e.ticket.exempt = call.Blocking
 	enclosingKey, _, _ := strings.Cut(call.Scope, "/")
@@ -128,6 +131,7 @@ func (j *Journal) Open(call Call) *Entry {
 	if call.Blind {
 		j.spoilOverlapping(e)
 	}
+	j.offline.compare(e)
 	j.mu.Unlock()
 
 	if call.Kind == Agent {
@@ -242,7 +246,7 @@ func (e *Entry) explain() {
 	j := e.journal
 	j.mu.Lock()
 	why, similar := e.whyAfresh, groupOf(e.begin)
-	if isEffect(similar.kind) || isReading(similar.kind) {
+	if isEffect(similar.kind) || isReading(similar.kind) || j.offline != nil {
 		j.mu.Unlock()
 		return // A different read simply runs, and a person is asked about a different write.
 	}

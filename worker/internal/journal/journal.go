@@ -13,6 +13,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"sync"
+	"time"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -74,12 +75,17 @@ type Journal struct {
 	// Abort ends the attempt as crashed. It must be set before any call is opened.
 	Abort func(error)
 	turns turnstile
+	// offline is nil unless calls that are not recorded are held.
+	offline *Offline
 
-	mu sync.Mutex
+	mu       sync.Mutex
+	standing standing
 	// bytes is the size of all the records.
 	length, bytes int64
 	// live says that a call has executed, so the program has caught up with its journal.
 	live bool
+	// caughtUpAt is when the first call executed, even if that was only a reading.
+	caughtUpAt time.Time
 	// floor is the position up to which agents' entries are out of date; see ChangedFiles.
 	floor int64
 	// spoiled says that this attempt has had to give up an entry's records.

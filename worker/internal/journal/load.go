@@ -70,6 +70,7 @@ func Load(ctx context.Context, c Config) (*Journal, error) {
 	}
 	j.index(records)
 	j.survey()
+	j.loadStanding()
 	if !c.Retry && c.Retries == 0 { // A retry numbers equal calls anew.
 		j.linkResponses(records)
 	}

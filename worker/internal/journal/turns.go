@@ -225,6 +225,13 @@ func (t *turnstile) quiet(heard uint32) {
 	})
 }
 
+// resting reports whether no call has a turn to come, and the program has no work at hand.
+func (t *turnstile) resting() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.waiters == 0 && t.holder == nil && t.programBusy == nil
+}
+
 func (t *turnstile) awaitQuiet(ctx context.Context) {
 	t.mu.Lock()
 	busy := t.programBusy

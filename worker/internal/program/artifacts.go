@@ -69,7 +69,7 @@ func (p *Program) artifact(made *hostv1.Call) work {
 		Name: call.GetName(), ContentType: call.GetContentType(), Size: call.GetSize(), IsText: call.GetIsText(),
 		MetadataJson: cmp.Or(call.GetIdentityJson(), call.GetMetadataJson()),
 	}
-	entry := p.Journal.Open(journal.Call{Kind: "artifacts.write", Scope: made.GetScope(), Args: identity, Digest: body.Digest()})
+	entry := p.Journal.Open(journal.Call{Kind: "artifacts.write", Scope: made.GetScope(), Line: made.GetLine(), Args: identity, Digest: body.Digest()})
 	file.Key = entry.Key()
 	return func(ctx context.Context) (*hostv1.Reply, error) {
 		defer u.open.Add(-1)
@@ -83,9 +83,11 @@ func (p *Program) artifact(made *hostv1.Call) work {
 		}
 		// The recorded link is kept while it works, as later prompts may hold it.
 		end, _ := entry.Ended()
-		if ref := end.GetEnd().GetReply().GetArtifact(); ref != nil && time.Until(time.UnixMilli(ref.GetExpiresMs())) < minLinkLife {
+		switch ref := end.GetEnd().GetReply().GetArtifact(); {
+		case ref == nil || p.continues(): // Its process would still have the old link.
+		case time.Until(time.UnixMilli(ref.GetExpiresMs())) < minLinkLife:
 			entry.Forget("")
-		} else if ref != nil && p.Assignment.GetRetry() { // The failed run's artifacts may be deleted before this one's.
+		case p.Assignment.GetRetry(): // The failed run's artifacts may be deleted before this one's.
 			if _, err := write(ctx); err != nil {
 				return nil, err
 			}

@@ -15,6 +15,9 @@ import (
 func (p *Program) callBack(ctx context.Context, call *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
 	answered := make(chan *hostv1.ToolResult, 1)
 	call.Id = p.lastCallback.Add(1)
+	if call.GetScope() != "" {
+		p.Journal.Enter(call.GetScope())
+	}
 	try := tries.Of(ctx)
 	if try != nil && call.GetScope() != "" {
 		outer, _ := ctx.Value(callerKey{}).(*tried)

@@ -60,6 +60,9 @@ func (p *Program) accept(call *hostv1.Call) work {
 	case *hostv1.Call_Token:
 		return unrecorded(p.token, kind.Token)
 	case *hostv1.Call_Session:
+		if p.Offline != nil {
+			return p.depart(call, "The program uses a browser or a desktop, and those are not recorded.")
+		}
 		return unrecorded(p.session, kind.Session)
 	case *hostv1.Call_Usage:
 		return p.usage(call)
@@ -196,9 +199,9 @@ func (p *Program) agent(call *hostv1.Call) work {
 		p.toolStarts.RLock()
 		defer p.toolStarts.RUnlock()
 		tool.CallId, tool.Turn = call.GetId(), p.Journal.Turn()
-		return p.callBack(ctx, tool)
+		return p.notingWrites(call.GetAgent(), tool.GetName(), p.callBack(ctx, tool))
 	}
-	started, err := p.Team.NewAgent(call.GetAgent(), call.GetScope(), inline)
+	started, err := p.Team.NewAgent(call, inline)
 	if err != nil {
 		return refuse(err)
 	}

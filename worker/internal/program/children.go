@@ -40,7 +40,7 @@ func (p *Program) workflow(call *hostv1.Call) work {
 		identity.Cron, identity.Rate, identity.At, identity.Timezone = given.GetCron(), given.GetRate(), given.GetAt(), given.GetTimezone()
 	}
 	label := fmt.Sprintf("%s(%q)", kind, given.GetSlug())
-	entry := p.Journal.Open(journal.Call{Kind: kind, Label: label, Scope: call.GetScope(), Args: identity})
+	entry := p.Journal.Open(journal.Call{Kind: kind, Label: label, Scope: call.GetScope(), Line: call.GetLine(), Args: identity})
 	return p.recorded(entry, p.afterTags(func(ctx context.Context) (*hostv1.Reply, error) {
 		// The key is this run's own, and place names the same call in its retries.
 		key := "key " + given.GetIdempotencyKey()
@@ -107,7 +107,7 @@ func (p *Program) startChild(ctx context.Context, given *hostv1.WorkflowCall, ke
 
 func (p *Program) awaitChild(ctx context.Context, slug, id string) (*hostv1.Reply, error) {
 	var end *runnerv1.AwaitChildResponse
-	err := p.Waits.Wait(ctx, wait.Child, time.Time{}, func() (err error) {
+	err := p.Waits.WaitOn(ctx, wait.Child, id, func() (err error) {
 		for err == nil && end.GetStatus() == runnerv1.RunStatus_RUN_STATUS_UNSPECIFIED {
 			err = p.Lease.Retry(ctx, func() (err error) {
 				end, err = p.Children.AwaitChild(telemetry.Untraced(ctx), &runnerv1.AwaitChildRequest{RunId: id})

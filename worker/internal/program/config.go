@@ -25,7 +25,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/watchdog"
 )
 
-// Config is what a Program needs from its attempt. Every field is required.
+// Config is what a Program needs from its attempt. Every field is required, unless it says otherwise.
 type Config struct {
 	Assignment *runnerv1.Assignment
 	Process    *node.Process
@@ -44,6 +44,13 @@ type Config struct {
 	SpoolDir string
 	// AwaitRoom returns when the journal has stored most of what it was given.
 	AwaitRoom func()
+
+	// Offline is nil unless the journal holds the calls that it cannot answer.
+	Offline *journal.Offline
+	// Refused is nil unless the run has no network. It is told of an effect that is not recorded.
+	Refused func(what string)
+	// OnEnd is called as the program says how it has ended, while its last calls are still open.
+	OnEnd func()
 
 	Journal     *journal.Journal
 	Checkpoints *checkpoint.Keeper

@@ -2,6 +2,7 @@ package program
 
 import (
 	"context"
+	"crypto/rand"
 	"sync"
 	"time"
 
@@ -35,6 +36,15 @@ func (p *Program) secret(_ context.Context, name string) (*hostv1.Reply, error) 
 // before the program does.
 func (p *Program) token(ctx context.Context, call *hostv1.TokenCall) (*hostv1.Reply, error) {
 	m, audience := &p.minted, call.GetAudience()
+	name := mask.IDToken
+	if audience == "" {
+		name = mask.APIToken
+	}
+	if p.Refused != nil { // It could reach nobody, and a call that holds it is known by the secret's name.
+		token := "offline." + rand.Text()
+		p.Mask.Add(name, token)
+		return textReply(token), nil
+	}
 	m.Lock()
 	defer m.Unlock()
 	if audience == "" && time.Since(m.apiAt) < apiTokenReuse {
@@ -56,9 +66,8 @@ func (p *Program) token(ctx context.Context, call *hostv1.TokenCall) (*hostv1.Re
 	if err != nil {
 		return nil, err
 	}
-	name := mask.IDToken
 	if audience == "" {
-		name, m.apiToken, m.apiAt = mask.APIToken, resp.GetToken(), time.Now().Round(0)
+		m.apiToken, m.apiAt = resp.GetToken(), time.Now().Round(0)
 	}
 	p.Mask.Add(name, resp.GetToken())
 	return textReply(resp.GetToken()), nil

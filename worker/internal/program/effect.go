@@ -32,7 +32,7 @@ type effect struct {
 
 func (p *Program) newEffect(call *hostv1.Call, identity journal.Call, start *journalv1.Started) *effect {
 	start.Label = p.Mask.Text(start.GetLabel())
-	identity.Label, identity.Scope, identity.Blocking = start.GetLabel(), call.GetScope(), call.GetBlocking()
+	identity.Label, identity.Scope, identity.Line, identity.Blocking = start.GetLabel(), call.GetScope(), call.GetLine(), call.GetBlocking()
 	entry := p.Journal.Open(identity)
 	e := &effect{call: call, entry: entry, start: start, cutOff: entry.CutOff(), known: entry.Known()}
 	// A person has been asked about these, if need be, before the program started.
@@ -180,6 +180,10 @@ func (p *Program) still(ctx context.Context, capture func()) int64 {
 }
 
 func (p *Program) emitEffect(event *runnerv1.Event) {
+	// A run that is parked often would otherwise fill its log with the same calls.
+	if p.Assignment.GetWoken() && (event.GetRequest().GetReplayed() || event.GetCommand().GetReplayed()) {
+		return
+	}
 	switch count := p.effectEvents.Add(1); {
 	case count <= maxEffectEvents:
 		p.Emit(event)

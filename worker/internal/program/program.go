@@ -49,7 +49,9 @@ type Program struct {
 	Config
 	console        *console.Console
 	stdout, stderr *console.Writer
-	phases         int
+	phases         atomic.Uint32
+	// loggedPhases counts those that the program had entered when it was parked.
+	loggedPhases uint32
 
 	calls sync.WaitGroup
 	// openCalls counts the SDK's calls, openEffects those that the program runs itself, and blocked those that hold it up.
@@ -74,6 +76,11 @@ type Program struct {
 	background     background
 	connects       connects
 	effectEvents   atomic.Int64
+
+	// probe takes the answer to the probe that is under way.
+	probe atomic.Pointer[func(*hostv1.Alive) error]
+	// unreplayed names the first of the program's functions that has run, and that a replay would skip.
+	unreplayed atomic.Pointer[string]
 
 	shells  chan struct{} // holds a token for each running shell()
 	outputs *semaphore.Weighted
@@ -180,10 +187,15 @@ func (p *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*
 	case *hostv1.ProgramMessage_Tape:
 		p.recordTape(kind.Tape)
 	case *hostv1.ProgramMessage_Phase:
-		p.phases++
-		p.Emit(&runnerv1.Event{Kind: &runnerv1.Event_Phase{Phase: &runnerv1.Phase{
-			Id: cmp.Or(kind.Phase.GetId(), fmt.Sprintf("phase-%d", p.phases)), Name: kind.Phase.GetName(),
-		}}})
+		if number := p.phases.Add(1); number > p.loggedPhases {
+			p.Emit(&runnerv1.Event{Kind: &runnerv1.Event_Phase{Phase: &runnerv1.Phase{
+				Id: cmp.Or(kind.Phase.GetId(), fmt.Sprintf("phase-%d", number)), Name: kind.Phase.GetName(),
+			}}})
+		}
+	case *hostv1.ProgramMessage_Alive:
+		if heard := p.probe.Swap(nil); heard != nil {
+			return nil, (*heard)(kind.Alive)
+		}
 	case *hostv1.ProgramMessage_BranchFailed:
 		p.reportBranch(kind.BranchFailed)
 	case *hostv1.ProgramMessage_Tag:
@@ -198,6 +210,7 @@ func (p *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*
 		if decided := p.decided.Load(); decided != nil {
 			return decided, nil
 		}
+		p.OnEnd()
 		return finished(kind.Finish)
 	}
 	return nil, nil

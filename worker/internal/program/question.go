@@ -18,7 +18,7 @@ import (
 func (p *Program) humanInput(call *hostv1.Call) work {
 	given := call.GetHumanInput()
 	question := &hostv1.HumanInputCall{Key: given.GetKey(), Prompt: given.GetPrompt(), InputJson: given.GetInputJson()}
-	entry := p.Journal.Open(journal.Call{Kind: journal.Question, Scope: call.GetScope(), Args: question})
+	entry := p.Journal.Open(journal.Call{Kind: journal.Question, Scope: call.GetScope(), Line: call.GetLine(), Args: question})
 	// The assignees are no part of the entry's key, which must never change, so they are recorded within it.
 	assignees := strings.Join(slices.Sorted(slices.Values(given.GetAssignees())), " ")
 	if given.GetExcludeStarter() {

@@ -13,7 +13,7 @@ import (
 // resume settles every doubt about earlier attempts, and adds what the program needs of them to start.
 // A question that came later would run out the timeouts of the program's own clients.
 func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
-	if recoveries := p.Journal.Recoveries(); len(recoveries) > 0 {
+	if recoveries := p.Journal.Recoveries(); len(recoveries) > 0 && p.Offline == nil {
 		answer, err := p.Doubts.Choose(ctx, doubt.Recovered(recoveries))
 		if err != nil {
 			return err
@@ -39,9 +39,15 @@ func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
 			start.Tapes = append(start.Tapes, record.GetTape())
 		}
 	}
-	for _, record := range p.printed.entry.Past() {
-		p.printed.before[record.GetValue()]++
+	if p.Assignment.GetVariant().GetReplay() == nil { // A replay has a log of its own.
+		for _, record := range p.printed.entry.Past() {
+			p.printed.before[record.GetValue()]++
+		}
 	}
+	if p.Assignment.GetWoken() {
+		start.TimersDue, p.loggedPhases = p.Journal.Standing().GetTimers(), p.Journal.Standing().GetPhases()
+	}
+	start.WantsLines = p.Refused != nil
 	if predates {
 		p.notice("NOT_RECORDED", "This run began under a release that did not record requests and commands, "+
 			"so those that the program makes outside a step run again, this once.")
@@ -59,7 +65,7 @@ func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
 }
 
 func (p *Program) settleDoubts(ctx context.Context, starts []journal.Recorded, question func([]journal.Recorded) doubt.Question) error {
-	if len(starts) == 0 {
+	if len(starts) == 0 || p.Offline != nil { // Offline, nothing is done again.
 		return nil
 	}
 	return p.Doubts.Ask(ctx, question(starts))

@@ -15,7 +15,7 @@ const maxSleep = 365 * 24 * time.Hour
 
 // sleep serves sleep(). Its deadline is recorded, so a resumed attempt waits only for the rest.
 func (p *Program) sleep(call *hostv1.Call) work {
-	entry := p.Journal.Open(journal.Call{Kind: "sleep", Scope: call.GetScope(), Args: call.GetSleep()})
+	entry := p.Journal.Open(journal.Call{Kind: "sleep", Scope: call.GetScope(), Line: call.GetLine(), Args: call.GetSleep()})
 	return p.recorded(entry, func(ctx context.Context) (*hostv1.Reply, error) {
 		if err := p.Budget.Check(ctx); err != nil {
 			return nil, err

@@ -112,6 +112,7 @@ func (s *step) try(ctx context.Context, number int) (_ *hostv1.Reply, again bool
 	if number > 1 { // The calls within it are not those of the try before.
 		call.Scope += fmt.Sprintf("/try-%d", number)
 	}
+	s.unreplayed.CompareAndSwap(nil, &s.policy.Label)
 	var result *hostv1.ToolResult
 	invoke := func(ctx context.Context) (err error) {
 		result, err = s.callBack(ctx, call)()

@@ -33,7 +33,7 @@ func (p *Program) tag(given *hostv1.Tag) {
 	name, value := p.Mask.Text(given.GetName()), fmt.Sprintf("%.*s", tags.MaxValueChars, p.Mask.Text(given.GetValue()))
 	key := journal.Hash(given.GetScope(), name, value)
 	switch {
-	case p.triedIn(given.GetScope()).try.Failed():
+	case p.triedIn(given.GetScope()).try.Failed(), p.Refused != nil:
 	case t.before[key] > 0:
 		t.before[key]--
 	default:

@@ -35,6 +35,14 @@ func (p *Program) unrecordedEffect(ctx context.Context, call *hostv1.UnrecordedC
 
 // noteUnrecorded returns once the journal says that the run has had an effect which is not recorded.
 func (p *Program) noteUnrecorded(ctx context.Context, call *hostv1.UnrecordedCall) error {
+	label := p.Mask.Text(call.GetWhat())
+	if call.GetLine() != "" {
+		label += ", at " + abridge(p.Mask.Text(call.GetLine()))
+	}
+	if p.Refused != nil {
+		p.Refused(label)
+		return nil
+	}
 	u, repeatable := &p.unrecorded, p.Repeatable.Covers(call.GetHost(), uint16(call.GetPort()))
 	destination := fmt.Sprint(call.GetHost(), " ", call.GetPort())
 	u.mu.Lock()
@@ -43,10 +51,6 @@ func (p *Program) noteUnrecorded(ctx context.Context, call *hostv1.UnrecordedCal
 	}
 	stored := u.noted[destination]
 	if stored == nil {
-		label := p.Mask.Text(call.GetWhat())
-		if call.GetLine() != "" {
-			label += ", at " + abridge(p.Mask.Text(call.GetLine()))
-		}
 		stored = func(context.Context) error { return nil }
 		if repeatable {
 			p.notice("NOT_RECORDED", "This is not recorded, and would happen again after a restart, as `repeatable` allows: %s.", label)

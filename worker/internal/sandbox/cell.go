@@ -156,6 +156,21 @@ func (c *cell) AgentsRunning() bool {
 	return false
 }
 
+func (c *cell) ProgramIsAlone() bool {
+	hasChildren := func(pid int) bool { return len(children(fmt.Sprint("/proc/", pid))) > 0 }
+	if beside := c.besideProgram(); len(beside) != 1 || hasChildren(beside[0]) {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, b := range c.boxes {
+		if hasChildren(b.root()) {
+			return false
+		}
+	}
+	return true
+}
+
 func (*cell) LeftRunning(p Process) bool {
 	command, ok := p.(*boxed)
 	return ok && command.leftRunning()

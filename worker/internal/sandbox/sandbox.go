@@ -153,6 +153,8 @@ type Cell interface {
 	OpenFiles() []uint64
 	// AgentsRunning reports whether any process of an Agent command is alive. Without /proc there is none.
 	AgentsRunning() bool
+	// ProgramIsAlone reports whether no process is alive but the Program itself. It needs /proc.
+	ProgramIsAlone() bool
 	// LeftRunning reports whether a Shell or Agent command, which has ended, has
 	// a living descendant. On macOS it sees only the command's process group.
 	LeftRunning(Process) bool

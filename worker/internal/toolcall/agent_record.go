@@ -31,6 +31,8 @@ type AgentLog struct {
 	Mask   mask.Mask
 	// FilesNotKept is told why a checkpoint could not be stored.
 	FilesNotKept func(problem string)
+	// Unrecorded counts the results that wait for a checkpoint, of calls that a later attempt could not make again.
+	Unrecorded *atomic.Int32
 	// Interrupted is set while the last reply is an earlier attempt's. It holds the recorded results of its calls.
 	Interrupted map[string]*agentloopv1.ToolResult
 	// Held has the IDs of those of its calls that had not started.
@@ -193,6 +195,10 @@ func (r *agentRecord) End(c *Call, o *facts.Outcome) {
 	switch {
 	case r.outerID != "" || r.writes.ctx.Err() != nil:
 	case r.needsCheckpoint:
+		if !c.Tool.Effects.Repeatable() && r.log.Entry.Kept() {
+			r.writes.unrecorded.Add(1)
+			r.log.Unrecorded.Add(1)
+		}
 		r.writes.end(proto.CloneOf(r.result))
 	case c.Tool.Effects == tools.Read:
 		r.log.Entry.AddSoon(r.log.resultsRecord(nil, r.result))

@@ -3,6 +3,7 @@ package toolcall
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	"github.com/trestle-run/trestle/internal/platform/panics"
@@ -12,6 +13,8 @@ import (
 type writes struct {
 	log *AgentLog
 	ctx context.Context
+	// unrecorded is its share of the log's Unrecorded.
+	unrecorded atomic.Int32
 
 	mu sync.Mutex
 	// open counts the calls that have yet to end.
@@ -62,6 +65,7 @@ func (w *writes) commit() {
 
 func (w *writes) checkpoint() {
 	l := w.log
+	defer func() { l.Unrecorded.Add(-w.unrecorded.Swap(0)) }()
 	files := l.Watch.Look()
 	if files.GetChanged() {
 		l.Files.Changed.Store(true)

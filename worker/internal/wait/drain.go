@@ -28,6 +28,12 @@ func (d *Drain) Begin() (end func()) {
 // Exempt lets the attempt go on for as long as it has work, since moving it would need a person.
 func (d *Drain) Exempt() { d.exempt.Store(true) }
 
+// Exempted reports whether Exempt has been called.
+func (d *Drain) Exempted() bool { return d.exempt.Load() }
+
+// UnderWay reports whether a call is open that must be let finish.
+func (d *Drain) UnderWay() bool { return d.underWay.Load() > 0 }
+
 // Holds reports whether a new call in a scope must wait for the next attempt.
 // One within a step or a tool call is a part of a call that is under way.
 func (d *Drain) Holds(scope string) bool {

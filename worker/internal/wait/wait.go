@@ -54,6 +54,11 @@ type Tracker struct {
 	idle, napping Stopwatch
 	// resumed is set from the start of a suspension, and closed at its end.
 	resumed chan struct{}
+	// changes counts the times that something was opened or closed, the last of them at changedAt.
+	changes   int64
+	changedAt time.Time
+	// frozen says that the attempt is being parked.
+	frozen bool
 
 	changed  chan struct{}
 	stop     context.CancelFunc
@@ -66,7 +71,9 @@ type node struct {
 	closed   bool
 	reason   Reason
 	until    time.Time
-	hold     bool
+	// on is the entry of the gate, or the ID of the child, that it waits for.
+	on   string
+	hold bool
 }
 
 func (n *node) busy() int {
@@ -85,6 +92,7 @@ func nodeOf(ctx context.Context) *node {
 
 // link opens or closes n. It needs the lock.
 func (t *Tracker) link(n *node, open bool) {
+	t.changes, t.changedAt = t.changes+1, time.Now()
 	t.busy -= n.busy() + n.parent.busy()
 	step := 1
 	if n.closed = !open; n.closed {
@@ -155,6 +163,11 @@ func (t *Tracker) Wait(ctx context.Context, reason Reason, until time.Time, fn f
 	return t.wait(ctx, &node{reason: reason, until: until}, fn)
 }
 
+// WaitOn is Wait for the gate with an entry, or for the child with an ID, which the runner can watch for a parked run.
+func (t *Tracker) WaitOn(ctx context.Context, reason Reason, id string, fn func() error) error {
+	return t.wait(ctx, &node{reason: reason, on: id}, fn)
+}
+
 // Hold runs fn as a wait for a person that suspends the attempt whatever else is
 // open. The caller must have paused that work.
 func (t *Tracker) Hold(ctx context.Context, fn func() error) error {
@@ -193,6 +206,11 @@ func (t *Tracker) wait(ctx context.Context, n *node, fn func() error) error {
 	err := fn()
 
 	t.mu.Lock()
+	if t.frozen {
+		t.mu.Unlock()
+		<-ctx.Done()
+		return context.Cause(ctx)
+	}
 	t.link(n, false)
 	resumed := t.resumed
 	t.mu.Unlock()

@@ -600,6 +600,70 @@ func (x *Tape) GetEncrypted() []string {
 	return nil
 }
 
+// Alive is what a program has going on besides its calls.
+type Alive struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names something that would be lost with the process, such as "an open socket". Empty if there is nothing.
+	Holds string `protobuf:"bytes,1,opt,name=holds,proto3" json:"holds,omitempty"`
+	// When each recorded timer that has yet to fire is due, in milliseconds since 1970, by its ID.
+	Timers map[string]float64 `protobuf:"bytes,2,rep,name=timers,proto3" json:"timers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// One of those keeps Node from exiting, so the program may be waiting for it.
+	AwaitsTimer   bool `protobuf:"varint,3,opt,name=awaits_timer,json=awaitsTimer,proto3" json:"awaits_timer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Alive) Reset() {
+	*x = Alive{}
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Alive) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Alive) ProtoMessage() {}
+
+func (x *Alive) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_host_v1_effect_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Alive.ProtoReflect.Descriptor instead.
+func (*Alive) Descriptor() ([]byte, []int) {
+	return file_trestle_host_v1_effect_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Alive) GetHolds() string {
+	if x != nil {
+		return x.Holds
+	}
+	return ""
+}
+
+func (x *Alive) GetTimers() map[string]float64 {
+	if x != nil {
+		return x.Timers
+	}
+	return nil
+}
+
+func (x *Alive) GetAwaitsTimer() bool {
+	if x != nil {
+		return x.AwaitsTimer
+	}
+	return false
+}
+
 var File_trestle_host_v1_effect_proto protoreflect.FileDescriptor
 
 const file_trestle_host_v1_effect_proto_rawDesc = "" +
@@ -659,7 +723,14 @@ const file_trestle_host_v1_effect_proto_rawDesc = "" +
 	"\xbaH\x04z\x02\x18 \x80\x01\x01R\x04seed\x12\x14\n" +
 	"\x05clock\x18\x03 \x03(\x01R\x05clock\x12\x16\n" +
 	"\x06uptime\x18\x04 \x03(\x01R\x06uptime\x12\x1c\n" +
-	"\tencrypted\x18\x05 \x03(\tR\tencryptedB;Z9github.com/trestle-run/trestle/gen/trestle/host/v1;hostv1b\x06proto3"
+	"\tencrypted\x18\x05 \x03(\tR\tencrypted\"\xea\x01\n" +
+	"\x05Alive\x12\x1e\n" +
+	"\x05holds\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\xc8\x01R\x05holds\x12c\n" +
+	"\x06timers\x18\x02 \x03(\v2\".trestle.host.v1.Alive.TimersEntryB'\xbaH$\x9a\x01!\x10\x90N\"\x06r\x04(\xf0\xa2\x04*\x14\x12\x12\x19\x00\x00\x90\x1eļ\xd6B)\x00\x00\x00\x00\x00\x00\x00\x00R\x06timers\x12!\n" +
+	"\fawaits_timer\x18\x03 \x01(\bR\vawaitsTimer\x1a9\n" +
+	"\vTimersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B;Z9github.com/trestle-run/trestle/gen/trestle/host/v1;hostv1b\x06proto3"
 
 var (
 	file_trestle_host_v1_effect_proto_rawDescOnce sync.Once
@@ -673,7 +744,7 @@ func file_trestle_host_v1_effect_proto_rawDescGZIP() []byte {
 	return file_trestle_host_v1_effect_proto_rawDescData
 }
 
-var file_trestle_host_v1_effect_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_trestle_host_v1_effect_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_trestle_host_v1_effect_proto_goTypes = []any{
 	(*RequestCall)(nil),    // 0: trestle.host.v1.RequestCall
 	(*Prefetched)(nil),     // 1: trestle.host.v1.Prefetched
@@ -682,18 +753,21 @@ var file_trestle_host_v1_effect_proto_goTypes = []any{
 	(*UnrecordedCall)(nil), // 4: trestle.host.v1.UnrecordedCall
 	(*Effect)(nil),         // 5: trestle.host.v1.Effect
 	(*Tape)(nil),           // 6: trestle.host.v1.Tape
-	nil,                    // 7: trestle.host.v1.RequestCall.HeadersEntry
-	nil,                    // 8: trestle.host.v1.ProcessCall.EnvEntry
+	(*Alive)(nil),          // 7: trestle.host.v1.Alive
+	nil,                    // 8: trestle.host.v1.RequestCall.HeadersEntry
+	nil,                    // 9: trestle.host.v1.ProcessCall.EnvEntry
+	nil,                    // 10: trestle.host.v1.Alive.TimersEntry
 }
 var file_trestle_host_v1_effect_proto_depIdxs = []int32{
-	7, // 0: trestle.host.v1.RequestCall.headers:type_name -> trestle.host.v1.RequestCall.HeadersEntry
-	5, // 1: trestle.host.v1.Prefetched.effect:type_name -> trestle.host.v1.Effect
-	8, // 2: trestle.host.v1.ProcessCall.env:type_name -> trestle.host.v1.ProcessCall.EnvEntry
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	8,  // 0: trestle.host.v1.RequestCall.headers:type_name -> trestle.host.v1.RequestCall.HeadersEntry
+	5,  // 1: trestle.host.v1.Prefetched.effect:type_name -> trestle.host.v1.Effect
+	9,  // 2: trestle.host.v1.ProcessCall.env:type_name -> trestle.host.v1.ProcessCall.EnvEntry
+	10, // 3: trestle.host.v1.Alive.timers:type_name -> trestle.host.v1.Alive.TimersEntry
+	4,  // [4:4] is the sub-list for method output_type
+	4,  // [4:4] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_trestle_host_v1_effect_proto_init() }
@@ -707,7 +781,7 @@ func file_trestle_host_v1_effect_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_host_v1_effect_proto_rawDesc), len(file_trestle_host_v1_effect_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

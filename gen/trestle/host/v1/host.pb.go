@@ -101,6 +101,7 @@ type WorkerMessage struct {
 	//	*WorkerMessage_Abort
 	//	*WorkerMessage_Rehearse
 	//	*WorkerMessage_TryEnded
+	//	*WorkerMessage_Probe
 	Kind isWorkerMessage_Kind `protobuf_oneof:"kind"`
 	// The run's files may hold what an agent wrote. From this message on, the program's children inherit no secret.
 	AgentWrote    bool `protobuf:"varint,7,opt,name=agent_wrote,json=agentWrote,proto3" json:"agent_wrote,omitempty"`
@@ -208,6 +209,15 @@ func (x *WorkerMessage) GetTryEnded() uint32 {
 	return 0
 }
 
+func (x *WorkerMessage) GetProbe() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*WorkerMessage_Probe); ok {
+			return x.Probe
+		}
+	}
+	return false
+}
+
 func (x *WorkerMessage) GetAgentWrote() bool {
 	if x != nil {
 		return x.AgentWrote
@@ -254,6 +264,11 @@ type WorkerMessage_TryEnded struct {
 	TryEnded uint32 `protobuf:"varint,8,opt,name=try_ended,json=tryEnded,proto3,oneof"`
 }
 
+type WorkerMessage_Probe struct {
+	// Asks for Alive.
+	Probe bool `protobuf:"varint,9,opt,name=probe,proto3,oneof"`
+}
+
 func (*WorkerMessage_Start) isWorkerMessage_Kind() {}
 
 func (*WorkerMessage_Reply) isWorkerMessage_Kind() {}
@@ -267,6 +282,8 @@ func (*WorkerMessage_Abort) isWorkerMessage_Kind() {}
 func (*WorkerMessage_Rehearse) isWorkerMessage_Kind() {}
 
 func (*WorkerMessage_TryEnded) isWorkerMessage_Kind() {}
+
+func (*WorkerMessage_Probe) isWorkerMessage_Kind() {}
 
 // Start gives a waiting process its attempt.
 type Start struct {
@@ -315,6 +332,10 @@ type Start struct {
 	SecretVariables []string `protobuf:"bytes,73,rep,name=secret_variables,json=secretVariables,proto3" json:"secret_variables,omitempty"`
 	// The run's tags so far.
 	Tags map[string]string `protobuf:"bytes,74,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// When the timers that were set as the program was parked are due, as in Alive.
+	TimersDue map[string]float64 `protobuf:"bytes,75,rep,name=timers_due,json=timersDue,proto3" json:"timers_due,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// Each Call is to have its line.
+	WantsLines bool `protobuf:"varint,76,opt,name=wants_lines,json=wantsLines,proto3" json:"wants_lines,omitempty"`
 	// The bundle exports a definition. The program then makes a Call with it.
 	Declarative   bool `protobuf:"varint,50,opt,name=declarative,proto3" json:"declarative,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -496,6 +517,20 @@ func (x *Start) GetTags() map[string]string {
 		return x.Tags
 	}
 	return nil
+}
+
+func (x *Start) GetTimersDue() map[string]float64 {
+	if x != nil {
+		return x.TimersDue
+	}
+	return nil
+}
+
+func (x *Start) GetWantsLines() bool {
+	if x != nil {
+		return x.WantsLines
+	}
+	return false
 }
 
 func (x *Start) GetDeclarative() bool {
@@ -1126,6 +1161,7 @@ type ProgramMessage struct {
 	//	*ProgramMessage_Tape
 	//	*ProgramMessage_BranchFailed
 	//	*ProgramMessage_Tag
+	//	*ProgramMessage_Alive
 	Kind          isProgramMessage_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1267,6 +1303,15 @@ func (x *ProgramMessage) GetTag() *Tag {
 	return nil
 }
 
+func (x *ProgramMessage) GetAlive() *Alive {
+	if x != nil {
+		if x, ok := x.Kind.(*ProgramMessage_Alive); ok {
+			return x.Alive
+		}
+	}
+	return nil
+}
+
 type isProgramMessage_Kind interface {
 	isProgramMessage_Kind()
 }
@@ -1326,6 +1371,11 @@ type ProgramMessage_Tag struct {
 	Tag *Tag `protobuf:"bytes,43,opt,name=tag,proto3,oneof"`
 }
 
+type ProgramMessage_Alive struct {
+	// Answers a probe.
+	Alive *Alive `protobuf:"bytes,44,opt,name=alive,proto3,oneof"`
+}
+
 func (*ProgramMessage_Ready) isProgramMessage_Kind() {}
 
 func (*ProgramMessage_Print) isProgramMessage_Kind() {}
@@ -1347,6 +1397,8 @@ func (*ProgramMessage_Tape) isProgramMessage_Kind() {}
 func (*ProgramMessage_BranchFailed) isProgramMessage_Kind() {}
 
 func (*ProgramMessage_Tag) isProgramMessage_Kind() {}
+
+func (*ProgramMessage_Alive) isProgramMessage_Kind() {}
 
 // Tag is one name and value given to tag(). The runner holds it to the rules for tags.
 type Tag struct {
@@ -1697,6 +1749,8 @@ type Call struct {
 	Unrecorded bool `protobuf:"varint,71,opt,name=unrecorded,proto3" json:"unrecorded,omitempty"`
 	// For a command or a step: if it is cut off, a person decides whether it runs again.
 	Writes bool `protobuf:"varint,72,opt,name=writes,proto3" json:"writes,omitempty"`
+	// Where the program made it, as FILE:LINE, if Start asked for that.
+	Line string `protobuf:"bytes,78,opt,name=line,proto3" json:"line,omitempty"`
 	// What is wanted.
 	//
 	// Types that are valid to be assigned to Kind:
@@ -1788,6 +1842,13 @@ func (x *Call) GetWrites() bool {
 		return x.Writes
 	}
 	return false
+}
+
+func (x *Call) GetLine() string {
+	if x != nil {
+		return x.Line
+	}
+	return ""
 }
 
 func (x *Call) GetKind() isCall_Kind {
@@ -4083,7 +4144,7 @@ var File_trestle_host_v1_host_proto protoreflect.FileDescriptor
 
 const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\x1a\x1ctrestle/host/v1/effect.proto\"\xda\x02\n" +
+	"\x1atrestle/host/v1/host.proto\x12\x0ftrestle.host.v1\x1a\x1bbuf/validate/validate.proto\x1a trestle/agentloop/v1/agent.proto\x1a\x1atrestle/api/v1/error.proto\x1a\"trestle/computer/v1/computer.proto\x1a trestle/computer/v1/tunnel.proto\x1a\x1ctrestle/host/v1/effect.proto\"\xf2\x02\n" +
 	"\rWorkerMessage\x12.\n" +
 	"\x05start\x18\x01 \x01(\v2\x16.trestle.host.v1.StartH\x00R\x05start\x12.\n" +
 	"\x05reply\x18\x02 \x01(\v2\x16.trestle.host.v1.ReplyH\x00R\x05reply\x128\n" +
@@ -4091,10 +4152,11 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x06cancel\x18\x04 \x01(\v2\x17.trestle.host.v1.CancelH\x00R\x06cancel\x12\x16\n" +
 	"\x05abort\x18\x05 \x01(\rH\x00R\x05abort\x12\x1c\n" +
 	"\brehearse\x18\x06 \x01(\bH\x00R\brehearse\x12\x1d\n" +
-	"\ttry_ended\x18\b \x01(\rH\x00R\btryEnded\x12\x1f\n" +
+	"\ttry_ended\x18\b \x01(\rH\x00R\btryEnded\x12\x16\n" +
+	"\x05probe\x18\t \x01(\bH\x00R\x05probe\x12\x1f\n" +
 	"\vagent_wrote\x18\a \x01(\bR\n" +
 	"agentWroteB\x06\n" +
-	"\x04kind\"\x81\a\n" +
+	"\x04kind\"\xa6\b\n" +
 	"\x05Start\x12\x16\n" +
 	"\x06bundle\x18\x01 \x01(\tR\x06bundle\x126\n" +
 	"\x03env\x18\x02 \x03(\v2\x1f.trestle.host.v1.Start.EnvEntryB\x03\x80\x01\x01R\x03env\x12\x1d\n" +
@@ -4120,14 +4182,21 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\ffired_timers\x18G \x03(\tR\vfiredTimers\x12)\n" +
 	"\x10connects_watched\x18H \x01(\bR\x0fconnectsWatched\x12)\n" +
 	"\x10secret_variables\x18I \x03(\tR\x0fsecretVariables\x124\n" +
-	"\x04tags\x18J \x03(\v2 .trestle.host.v1.Start.TagsEntryR\x04tags\x12 \n" +
+	"\x04tags\x18J \x03(\v2 .trestle.host.v1.Start.TagsEntryR\x04tags\x12D\n" +
+	"\n" +
+	"timers_due\x18K \x03(\v2%.trestle.host.v1.Start.TimersDueEntryR\ttimersDue\x12\x1f\n" +
+	"\vwants_lines\x18L \x01(\bR\n" +
+	"wantsLines\x12 \n" +
 	"\vdeclarative\x182 \x01(\bR\vdeclarative\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xeb\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
+	"\x0eTimersDueEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xeb\x04\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04turn\x18( \x01(\rR\x04turn\x12\x14\n" +
@@ -4176,7 +4245,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\bvalidate\x18- \x01(\bR\bvalidate\x12\x1d\n" +
 	"\n" +
 	"try_number\x18. \x01(\rR\ttryNumber\"\b\n" +
-	"\x06Cancel\"\xd6\x04\n" +
+	"\x06Cancel\"\x86\x05\n" +
 	"\x0eProgramMessage\x12.\n" +
 	"\x05ready\x18\x01 \x01(\v2\x16.trestle.host.v1.ReadyH\x00R\x05ready\x12.\n" +
 	"\x05print\x18\x02 \x01(\v2\x16.trestle.host.v1.PrintH\x00R\x05print\x12.\n" +
@@ -4189,7 +4258,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x05quiet\x18( \x01(\v2\x16.trestle.host.v1.QuietH\x00R\x05quiet\x12+\n" +
 	"\x04tape\x18) \x01(\v2\x15.trestle.host.v1.TapeH\x00R\x04tape\x12D\n" +
 	"\rbranch_failed\x18* \x01(\v2\x1d.trestle.host.v1.BranchFailedH\x00R\fbranchFailed\x12(\n" +
-	"\x03tag\x18+ \x01(\v2\x14.trestle.host.v1.TagH\x00R\x03tagB\r\n" +
+	"\x03tag\x18+ \x01(\v2\x14.trestle.host.v1.TagH\x00R\x03tag\x12.\n" +
+	"\x05alive\x18, \x01(\v2\x16.trestle.host.v1.AliveH\x00R\x05aliveB\r\n" +
 	"\x04kind\x12\x05\xbaH\x02\b\x01\"c\n" +
 	"\x03Tag\x12\x1f\n" +
 	"\x05scope\x18\x01 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05scope\x12\x1b\n" +
@@ -4209,7 +4279,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x06_scope\"4\n" +
 	"\x05Phase\x12\x1b\n" +
 	"\x04name\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x04name\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\xb0\t\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\xce\t\n" +
 	"\x04Call\x12\x17\n" +
 	"\x02id\x18\x01 \x01(\rB\a\xbaH\x04*\x02(\x01R\x02id\x12\x1f\n" +
 	"\x05scope\x18( \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05scope\x12\x1a\n" +
@@ -4217,7 +4287,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\n" +
 	"unrecorded\x18G \x01(\bR\n" +
 	"unrecorded\x12\x16\n" +
-	"\x06writes\x18H \x01(\bR\x06writes\x128\n" +
+	"\x06writes\x18H \x01(\bR\x06writes\x12\x1c\n" +
+	"\x04line\x18N \x01(\tB\b\xbaH\x05r\x03\x18\xf4\x03R\x04line\x128\n" +
 	"\arequest\x18I \x01(\v2\x1c.trestle.host.v1.RequestCallH\x00R\arequest\x128\n" +
 	"\aprocess\x18J \x01(\v2\x1c.trestle.host.v1.ProcessCallH\x00R\aprocess\x12\x16\n" +
 	"\x05timer\x18K \x01(\tH\x00R\x05timer\x122\n" +
@@ -4436,7 +4507,7 @@ func file_trestle_host_v1_host_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_host_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_trestle_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_trestle_host_v1_host_proto_goTypes = []any{
 	(Approval)(0),          // 0: trestle.host.v1.Approval
 	(*WorkerMessage)(nil),  // 1: trestle.host.v1.WorkerMessage
@@ -4478,23 +4549,25 @@ var file_trestle_host_v1_host_proto_goTypes = []any{
 	(*Failure)(nil),        // 37: trestle.host.v1.Failure
 	nil,                    // 38: trestle.host.v1.Start.EnvEntry
 	nil,                    // 39: trestle.host.v1.Start.TagsEntry
-	nil,                    // 40: trestle.host.v1.AgentCall.ApprovalEntry
-	nil,                    // 41: trestle.host.v1.ChildCall.EnvEntry
-	nil,                    // 42: trestle.host.v1.McpServer.EnvEntry
-	nil,                    // 43: trestle.host.v1.McpServer.HeadersEntry
-	nil,                    // 44: trestle.host.v1.ShellCall.EnvEntry
-	(*Tape)(nil),           // 45: trestle.host.v1.Tape
-	(*Effect)(nil),         // 46: trestle.host.v1.Effect
-	(*Prefetched)(nil),     // 47: trestle.host.v1.Prefetched
-	(*v1.Error)(nil),       // 48: trestle.api.v1.Error
-	(*RequestCall)(nil),    // 49: trestle.host.v1.RequestCall
-	(*ProcessCall)(nil),    // 50: trestle.host.v1.ProcessCall
-	(*FreshCall)(nil),      // 51: trestle.host.v1.FreshCall
-	(*UnrecordedCall)(nil), // 52: trestle.host.v1.UnrecordedCall
-	(*v11.Reasoning)(nil),  // 53: trestle.agentloop.v1.Reasoning
-	(*v12.Start)(nil),      // 54: trestle.computer.v1.Start
-	(*v12.Nothing)(nil),    // 55: trestle.computer.v1.Nothing
-	(*v12.Screenshot)(nil), // 56: trestle.computer.v1.Screenshot
+	nil,                    // 40: trestle.host.v1.Start.TimersDueEntry
+	nil,                    // 41: trestle.host.v1.AgentCall.ApprovalEntry
+	nil,                    // 42: trestle.host.v1.ChildCall.EnvEntry
+	nil,                    // 43: trestle.host.v1.McpServer.EnvEntry
+	nil,                    // 44: trestle.host.v1.McpServer.HeadersEntry
+	nil,                    // 45: trestle.host.v1.ShellCall.EnvEntry
+	(*Tape)(nil),           // 46: trestle.host.v1.Tape
+	(*Effect)(nil),         // 47: trestle.host.v1.Effect
+	(*Prefetched)(nil),     // 48: trestle.host.v1.Prefetched
+	(*v1.Error)(nil),       // 49: trestle.api.v1.Error
+	(*Alive)(nil),          // 50: trestle.host.v1.Alive
+	(*RequestCall)(nil),    // 51: trestle.host.v1.RequestCall
+	(*ProcessCall)(nil),    // 52: trestle.host.v1.ProcessCall
+	(*FreshCall)(nil),      // 53: trestle.host.v1.FreshCall
+	(*UnrecordedCall)(nil), // 54: trestle.host.v1.UnrecordedCall
+	(*v11.Reasoning)(nil),  // 55: trestle.agentloop.v1.Reasoning
+	(*v12.Start)(nil),      // 56: trestle.computer.v1.Start
+	(*v12.Nothing)(nil),    // 57: trestle.computer.v1.Nothing
+	(*v12.Screenshot)(nil), // 58: trestle.computer.v1.Screenshot
 }
 var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	2,  // 0: trestle.host.v1.WorkerMessage.start:type_name -> trestle.host.v1.Start
@@ -4502,66 +4575,68 @@ var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	6,  // 2: trestle.host.v1.WorkerMessage.tool_call:type_name -> trestle.host.v1.ToolCall
 	7,  // 3: trestle.host.v1.WorkerMessage.cancel:type_name -> trestle.host.v1.Cancel
 	38, // 4: trestle.host.v1.Start.env:type_name -> trestle.host.v1.Start.EnvEntry
-	45, // 5: trestle.host.v1.Start.tapes:type_name -> trestle.host.v1.Tape
+	46, // 5: trestle.host.v1.Start.tapes:type_name -> trestle.host.v1.Tape
 	39, // 6: trestle.host.v1.Start.tags:type_name -> trestle.host.v1.Start.TagsEntry
-	46, // 7: trestle.host.v1.Reply.whole:type_name -> trestle.host.v1.Effect
-	47, // 8: trestle.host.v1.Reply.prefetched:type_name -> trestle.host.v1.Prefetched
-	48, // 9: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
-	4,  // 10: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
-	5,  // 11: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
-	34, // 12: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
-	46, // 13: trestle.host.v1.Reply.effect:type_name -> trestle.host.v1.Effect
-	12, // 14: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
-	13, // 15: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
-	14, // 16: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
-	15, // 17: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
-	35, // 18: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
-	36, // 19: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
-	32, // 20: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
-	11, // 21: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
-	45, // 22: trestle.host.v1.ProgramMessage.tape:type_name -> trestle.host.v1.Tape
-	10, // 23: trestle.host.v1.ProgramMessage.branch_failed:type_name -> trestle.host.v1.BranchFailed
-	9,  // 24: trestle.host.v1.ProgramMessage.tag:type_name -> trestle.host.v1.Tag
-	37, // 25: trestle.host.v1.BranchFailed.failure:type_name -> trestle.host.v1.Failure
-	49, // 26: trestle.host.v1.Call.request:type_name -> trestle.host.v1.RequestCall
-	50, // 27: trestle.host.v1.Call.process:type_name -> trestle.host.v1.ProcessCall
-	51, // 28: trestle.host.v1.Call.fresh:type_name -> trestle.host.v1.FreshCall
-	52, // 29: trestle.host.v1.Call.unrecorded_effect:type_name -> trestle.host.v1.UnrecordedCall
-	17, // 30: trestle.host.v1.Call.child:type_name -> trestle.host.v1.ChildCall
-	16, // 31: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
-	23, // 32: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
-	24, // 33: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
-	31, // 34: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
-	28, // 35: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
-	29, // 36: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
-	30, // 37: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
-	27, // 38: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
-	33, // 39: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
-	25, // 40: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
-	19, // 41: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
-	18, // 42: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
-	22, // 43: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
-	21, // 44: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
-	53, // 45: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
-	20, // 46: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
-	40, // 47: trestle.host.v1.AgentCall.approval:type_name -> trestle.host.v1.AgentCall.ApprovalEntry
-	41, // 48: trestle.host.v1.ChildCall.env:type_name -> trestle.host.v1.ChildCall.EnvEntry
-	54, // 49: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
-	55, // 50: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
-	56, // 51: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
-	55, // 52: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
-	42, // 53: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
-	43, // 54: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
-	44, // 55: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
-	26, // 56: trestle.host.v1.StepCall.backoff:type_name -> trestle.host.v1.Backoff
-	46, // 57: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
-	37, // 58: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
-	0,  // 59: trestle.host.v1.AgentCall.ApprovalEntry.value:type_name -> trestle.host.v1.Approval
-	60, // [60:60] is the sub-list for method output_type
-	60, // [60:60] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	40, // 7: trestle.host.v1.Start.timers_due:type_name -> trestle.host.v1.Start.TimersDueEntry
+	47, // 8: trestle.host.v1.Reply.whole:type_name -> trestle.host.v1.Effect
+	48, // 9: trestle.host.v1.Reply.prefetched:type_name -> trestle.host.v1.Prefetched
+	49, // 10: trestle.host.v1.Reply.error:type_name -> trestle.api.v1.Error
+	4,  // 11: trestle.host.v1.Reply.shell:type_name -> trestle.host.v1.ShellResult
+	5,  // 12: trestle.host.v1.Reply.usage:type_name -> trestle.host.v1.Spending
+	34, // 13: trestle.host.v1.Reply.artifact:type_name -> trestle.host.v1.ArtifactRef
+	47, // 14: trestle.host.v1.Reply.effect:type_name -> trestle.host.v1.Effect
+	12, // 15: trestle.host.v1.ProgramMessage.ready:type_name -> trestle.host.v1.Ready
+	13, // 16: trestle.host.v1.ProgramMessage.print:type_name -> trestle.host.v1.Print
+	14, // 17: trestle.host.v1.ProgramMessage.phase:type_name -> trestle.host.v1.Phase
+	15, // 18: trestle.host.v1.ProgramMessage.call:type_name -> trestle.host.v1.Call
+	35, // 19: trestle.host.v1.ProgramMessage.tool_result:type_name -> trestle.host.v1.ToolResult
+	36, // 20: trestle.host.v1.ProgramMessage.finish:type_name -> trestle.host.v1.Finish
+	32, // 21: trestle.host.v1.ProgramMessage.body_part:type_name -> trestle.host.v1.BodyPart
+	11, // 22: trestle.host.v1.ProgramMessage.quiet:type_name -> trestle.host.v1.Quiet
+	46, // 23: trestle.host.v1.ProgramMessage.tape:type_name -> trestle.host.v1.Tape
+	10, // 24: trestle.host.v1.ProgramMessage.branch_failed:type_name -> trestle.host.v1.BranchFailed
+	9,  // 25: trestle.host.v1.ProgramMessage.tag:type_name -> trestle.host.v1.Tag
+	50, // 26: trestle.host.v1.ProgramMessage.alive:type_name -> trestle.host.v1.Alive
+	37, // 27: trestle.host.v1.BranchFailed.failure:type_name -> trestle.host.v1.Failure
+	51, // 28: trestle.host.v1.Call.request:type_name -> trestle.host.v1.RequestCall
+	52, // 29: trestle.host.v1.Call.process:type_name -> trestle.host.v1.ProcessCall
+	53, // 30: trestle.host.v1.Call.fresh:type_name -> trestle.host.v1.FreshCall
+	54, // 31: trestle.host.v1.Call.unrecorded_effect:type_name -> trestle.host.v1.UnrecordedCall
+	17, // 32: trestle.host.v1.Call.child:type_name -> trestle.host.v1.ChildCall
+	16, // 33: trestle.host.v1.Call.agent:type_name -> trestle.host.v1.AgentCall
+	23, // 34: trestle.host.v1.Call.shell:type_name -> trestle.host.v1.ShellCall
+	24, // 35: trestle.host.v1.Call.secret:type_name -> trestle.host.v1.SecretCall
+	31, // 36: trestle.host.v1.Call.usage:type_name -> trestle.host.v1.UsageCall
+	28, // 37: trestle.host.v1.Call.sleep:type_name -> trestle.host.v1.SleepCall
+	29, // 38: trestle.host.v1.Call.human_input:type_name -> trestle.host.v1.HumanInputCall
+	30, // 39: trestle.host.v1.Call.workflow:type_name -> trestle.host.v1.WorkflowCall
+	27, // 40: trestle.host.v1.Call.token:type_name -> trestle.host.v1.TokenCall
+	33, // 41: trestle.host.v1.Call.artifact:type_name -> trestle.host.v1.ArtifactCall
+	25, // 42: trestle.host.v1.Call.step:type_name -> trestle.host.v1.StepCall
+	19, // 43: trestle.host.v1.Call.session:type_name -> trestle.host.v1.SessionCall
+	18, // 44: trestle.host.v1.Call.context:type_name -> trestle.host.v1.ContextCall
+	22, // 45: trestle.host.v1.AgentCall.tools:type_name -> trestle.host.v1.InlineTool
+	21, // 46: trestle.host.v1.AgentCall.mcp:type_name -> trestle.host.v1.McpServer
+	55, // 47: trestle.host.v1.AgentCall.reasoning:type_name -> trestle.agentloop.v1.Reasoning
+	20, // 48: trestle.host.v1.AgentCall.attachments:type_name -> trestle.host.v1.Attachment
+	41, // 49: trestle.host.v1.AgentCall.approval:type_name -> trestle.host.v1.AgentCall.ApprovalEntry
+	42, // 50: trestle.host.v1.ChildCall.env:type_name -> trestle.host.v1.ChildCall.EnvEntry
+	56, // 51: trestle.host.v1.SessionCall.open:type_name -> trestle.computer.v1.Start
+	57, // 52: trestle.host.v1.SessionCall.close:type_name -> trestle.computer.v1.Nothing
+	58, // 53: trestle.host.v1.SessionCall.screenshot:type_name -> trestle.computer.v1.Screenshot
+	57, // 54: trestle.host.v1.SessionCall.url:type_name -> trestle.computer.v1.Nothing
+	43, // 55: trestle.host.v1.McpServer.env:type_name -> trestle.host.v1.McpServer.EnvEntry
+	44, // 56: trestle.host.v1.McpServer.headers:type_name -> trestle.host.v1.McpServer.HeadersEntry
+	45, // 57: trestle.host.v1.ShellCall.env:type_name -> trestle.host.v1.ShellCall.EnvEntry
+	26, // 58: trestle.host.v1.StepCall.backoff:type_name -> trestle.host.v1.Backoff
+	47, // 59: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
+	37, // 60: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
+	0,  // 61: trestle.host.v1.AgentCall.ApprovalEntry.value:type_name -> trestle.host.v1.Approval
+	62, // [62:62] is the sub-list for method output_type
+	62, // [62:62] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_trestle_host_v1_host_proto_init() }
@@ -4578,6 +4653,7 @@ func file_trestle_host_v1_host_proto_init() {
 		(*WorkerMessage_Abort)(nil),
 		(*WorkerMessage_Rehearse)(nil),
 		(*WorkerMessage_TryEnded)(nil),
+		(*WorkerMessage_Probe)(nil),
 	}
 	file_trestle_host_v1_host_proto_msgTypes[2].OneofWrappers = []any{
 		(*Reply_Error)(nil),
@@ -4602,6 +4678,7 @@ func file_trestle_host_v1_host_proto_init() {
 		(*ProgramMessage_Tape)(nil),
 		(*ProgramMessage_BranchFailed)(nil),
 		(*ProgramMessage_Tag)(nil),
+		(*ProgramMessage_Alive)(nil),
 	}
 	file_trestle_host_v1_host_proto_msgTypes[12].OneofWrappers = []any{}
 	file_trestle_host_v1_host_proto_msgTypes[14].OneofWrappers = []any{
@@ -4650,7 +4727,7 @@ func file_trestle_host_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_host_v1_host_proto_rawDesc), len(file_trestle_host_v1_host_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   44,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -52,6 +52,7 @@ type Record struct {
 	//	*Record_Held
 	//	*Record_Released
 	//	*Record_FailedTry
+	//	*Record_Standing
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
 	// Part of it is in a Sealed beside it.
 	Sealed bool `protobuf:"varint,11,opt,name=sealed,proto3" json:"sealed,omitempty"`
@@ -247,6 +248,15 @@ func (x *Record) GetFailedTry() *FailedTry {
 	return nil
 }
 
+func (x *Record) GetStanding() *Standing {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Standing); ok {
+			return x.Standing
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetSealed() bool {
 	if x != nil {
 		return x.Sealed
@@ -340,6 +350,11 @@ type Record_FailedTry struct {
 	FailedTry *FailedTry `protobuf:"bytes,26,opt,name=failed_try,json=failedTry,proto3,oneof"`
 }
 
+type Record_Standing struct {
+	// Where the program stood when it was parked, or ended.
+	Standing *Standing `protobuf:"bytes,27,opt,name=standing,proto3,oneof"`
+}
+
 func (*Record_Value) isRecord_Kind() {}
 
 func (*Record_End) isRecord_Kind() {}
@@ -369,6 +384,8 @@ func (*Record_Held) isRecord_Kind() {}
 func (*Record_Released) isRecord_Kind() {}
 
 func (*Record_FailedTry) isRecord_Kind() {}
+
+func (*Record_Standing) isRecord_Kind() {}
 
 // Sealed is the part of a record that may hold credentials. It is encrypted with
 // AES-GCM, and goes when the run's checkpoints do.
@@ -517,6 +534,79 @@ func (x *Started) GetDiverged() bool {
 	return false
 }
 
+// Standing is what a replay needs besides the calls' own records, to know that it has come to the same place.
+type Standing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The keys of the calls that were open.
+	Open []string `protobuf:"bytes,1,rep,name=open,proto3" json:"open,omitempty"`
+	// The keys of the calls that earlier attempts had made, and this one did not.
+	LeftOut []string `protobuf:"bytes,2,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	// As in trestle.host.v1.Alive.
+	Timers map[string]float64 `protobuf:"bytes,3,rep,name=timers,proto3" json:"timers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// How many phases the program had entered.
+	Phases        uint32 `protobuf:"varint,4,opt,name=phases,proto3" json:"phases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Standing) Reset() {
+	*x = Standing{}
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Standing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Standing) ProtoMessage() {}
+
+func (x *Standing) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Standing.ProtoReflect.Descriptor instead.
+func (*Standing) Descriptor() ([]byte, []int) {
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Standing) GetOpen() []string {
+	if x != nil {
+		return x.Open
+	}
+	return nil
+}
+
+func (x *Standing) GetLeftOut() []string {
+	if x != nil {
+		return x.LeftOut
+	}
+	return nil
+}
+
+func (x *Standing) GetTimers() map[string]float64 {
+	if x != nil {
+		return x.Timers
+	}
+	return nil
+}
+
+func (x *Standing) GetPhases() uint32 {
+	if x != nil {
+		return x.Phases
+	}
+	return 0
+}
+
 // FailedTry ends what the Started before it began.
 type FailedTry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -532,7 +622,7 @@ type FailedTry struct {
 
 func (x *FailedTry) Reset() {
 	*x = FailedTry{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +634,7 @@ func (x *FailedTry) String() string {
 func (*FailedTry) ProtoMessage() {}
 
 func (x *FailedTry) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[3]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +647,7 @@ func (x *FailedTry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailedTry.ProtoReflect.Descriptor instead.
 func (*FailedTry) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{3}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *FailedTry) GetNumber() uint32 {
@@ -594,7 +684,7 @@ type CodeCall struct {
 
 func (x *CodeCall) Reset() {
 	*x = CodeCall{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +696,7 @@ func (x *CodeCall) String() string {
 func (*CodeCall) ProtoMessage() {}
 
 func (x *CodeCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[4]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +709,7 @@ func (x *CodeCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CodeCall.ProtoReflect.Descriptor instead.
 func (*CodeCall) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{4}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CodeCall) GetToolCallId() string {
@@ -666,7 +756,7 @@ type Begin struct {
 
 func (x *Begin) Reset() {
 	*x = Begin{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +768,7 @@ func (x *Begin) String() string {
 func (*Begin) ProtoMessage() {}
 
 func (x *Begin) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[5]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +781,7 @@ func (x *Begin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Begin.ProtoReflect.Descriptor instead.
 func (*Begin) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Begin) GetKind() string {
@@ -782,7 +872,7 @@ type End struct {
 
 func (x *End) Reset() {
 	*x = End{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +884,7 @@ func (x *End) String() string {
 func (*End) ProtoMessage() {}
 
 func (x *End) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +897,7 @@ func (x *End) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use End.ProtoReflect.Descriptor instead.
 func (*End) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *End) GetReply() *v11.Reply {
@@ -871,7 +961,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -883,7 +973,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -896,7 +986,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Outcome) GetStatus() int32 {
@@ -994,7 +1084,7 @@ type Results struct {
 
 func (x *Results) Reset() {
 	*x = Results{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1096,7 @@ func (x *Results) String() string {
 func (*Results) ProtoMessage() {}
 
 func (x *Results) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1109,7 @@ func (x *Results) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Results.ProtoReflect.Descriptor instead.
 func (*Results) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Results) GetResults() []*v1.ToolResult {
@@ -1073,7 +1163,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1175,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1188,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Checkpoint) GetNumber() int64 {
@@ -1217,7 +1307,7 @@ var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
 
 const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1ctrestle/host/v1/effect.proto\x1a\x1atrestle/host/v1/host.proto\"\xe7\x06\n" +
+	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1ctrestle/host/v1/effect.proto\x1a\x1atrestle/host/v1/host.proto\"\xa3\a\n" +
 	"\x06Record\x12/\n" +
 	"\x05begin\x18\x01 \x01(\v2\x19.trestle.journal.v1.BeginR\x05begin\x12>\n" +
 	"\n" +
@@ -1241,7 +1331,8 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x04held\x18\x18 \x01(\tH\x00R\x04held\x12\x1c\n" +
 	"\breleased\x18\x19 \x01(\tH\x00R\breleased\x12>\n" +
 	"\n" +
-	"failed_try\x18\x1a \x01(\v2\x1d.trestle.journal.v1.FailedTryH\x00R\tfailedTry\x12\x16\n" +
+	"failed_try\x18\x1a \x01(\v2\x1d.trestle.journal.v1.FailedTryH\x00R\tfailedTry\x12:\n" +
+	"\bstanding\x18\x1b \x01(\v2\x1c.trestle.journal.v1.StandingH\x00R\bstanding\x12\x16\n" +
 	"\x06sealed\x18\v \x01(\bR\x06sealed\x12\x16\n" +
 	"\x06within\x18\x17 \x01(\tR\x06withinB\x06\n" +
 	"\x04kind\"\xc0\x01\n" +
@@ -1257,7 +1348,15 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x04asks\x18\x03 \x01(\bR\x04asks\x12\x12\n" +
 	"\x04host\x18\x04 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x05 \x01(\rR\x04port\x12\x1a\n" +
-	"\bdiverged\x18\x06 \x01(\bR\bdiverged\"Z\n" +
+	"\bdiverged\x18\x06 \x01(\bR\bdiverged\"\xce\x01\n" +
+	"\bStanding\x12\x12\n" +
+	"\x04open\x18\x01 \x03(\tR\x04open\x12\x19\n" +
+	"\bleft_out\x18\x02 \x03(\tR\aleftOut\x12@\n" +
+	"\x06timers\x18\x03 \x03(\v2(.trestle.journal.v1.Standing.TimersEntryR\x06timers\x12\x16\n" +
+	"\x06phases\x18\x04 \x01(\rR\x06phases\x1a9\n" +
+	"\vTimersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"Z\n" +
 	"\tFailedTry\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x1f\n" +
 	"\vnext_micros\x18\x02 \x01(\x03R\n" +
@@ -1344,54 +1443,58 @@ func file_trestle_journal_v1_record_proto_rawDescGZIP() []byte {
 	return file_trestle_journal_v1_record_proto_rawDescData
 }
 
-var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_trestle_journal_v1_record_proto_goTypes = []any{
 	(*Record)(nil),        // 0: trestle.journal.v1.Record
 	(*Sealed)(nil),        // 1: trestle.journal.v1.Sealed
 	(*Started)(nil),       // 2: trestle.journal.v1.Started
-	(*FailedTry)(nil),     // 3: trestle.journal.v1.FailedTry
-	(*CodeCall)(nil),      // 4: trestle.journal.v1.CodeCall
-	(*Begin)(nil),         // 5: trestle.journal.v1.Begin
-	(*End)(nil),           // 6: trestle.journal.v1.End
-	(*Outcome)(nil),       // 7: trestle.journal.v1.Outcome
-	(*Results)(nil),       // 8: trestle.journal.v1.Results
-	(*Checkpoint)(nil),    // 9: trestle.journal.v1.Checkpoint
-	nil,                   // 10: trestle.journal.v1.Sealed.SecretsEntry
-	nil,                   // 11: trestle.journal.v1.Checkpoint.SecretsEntry
-	nil,                   // 12: trestle.journal.v1.Checkpoint.FileTimesEntry
-	(*v1.Message)(nil),    // 13: trestle.agentloop.v1.Message
-	(*v1.Compaction)(nil), // 14: trestle.agentloop.v1.Compaction
-	(*v11.Reply)(nil),     // 15: trestle.host.v1.Reply
-	(*v11.Tape)(nil),      // 16: trestle.host.v1.Tape
-	(*v1.ToolCall)(nil),   // 17: trestle.agentloop.v1.ToolCall
-	(*v1.ToolResult)(nil), // 18: trestle.agentloop.v1.ToolResult
+	(*Standing)(nil),      // 3: trestle.journal.v1.Standing
+	(*FailedTry)(nil),     // 4: trestle.journal.v1.FailedTry
+	(*CodeCall)(nil),      // 5: trestle.journal.v1.CodeCall
+	(*Begin)(nil),         // 6: trestle.journal.v1.Begin
+	(*End)(nil),           // 7: trestle.journal.v1.End
+	(*Outcome)(nil),       // 8: trestle.journal.v1.Outcome
+	(*Results)(nil),       // 9: trestle.journal.v1.Results
+	(*Checkpoint)(nil),    // 10: trestle.journal.v1.Checkpoint
+	nil,                   // 11: trestle.journal.v1.Sealed.SecretsEntry
+	nil,                   // 12: trestle.journal.v1.Standing.TimersEntry
+	nil,                   // 13: trestle.journal.v1.Checkpoint.SecretsEntry
+	nil,                   // 14: trestle.journal.v1.Checkpoint.FileTimesEntry
+	(*v1.Message)(nil),    // 15: trestle.agentloop.v1.Message
+	(*v1.Compaction)(nil), // 16: trestle.agentloop.v1.Compaction
+	(*v11.Reply)(nil),     // 17: trestle.host.v1.Reply
+	(*v11.Tape)(nil),      // 18: trestle.host.v1.Tape
+	(*v1.ToolCall)(nil),   // 19: trestle.agentloop.v1.ToolCall
+	(*v1.ToolResult)(nil), // 20: trestle.agentloop.v1.ToolResult
 }
 var file_trestle_journal_v1_record_proto_depIdxs = []int32{
-	5,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
-	9,  // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
-	6,  // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
-	13, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
-	8,  // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
-	14, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
-	5,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
-	4,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
+	6,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
+	10, // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
+	7,  // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
+	15, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
+	9,  // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
+	16, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
+	6,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
+	5,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
 	2,  // 8: trestle.journal.v1.Record.started:type_name -> trestle.journal.v1.Started
-	15, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
-	16, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
-	3,  // 11: trestle.journal.v1.Record.failed_try:type_name -> trestle.journal.v1.FailedTry
-	0,  // 12: trestle.journal.v1.Sealed.record:type_name -> trestle.journal.v1.Record
-	10, // 13: trestle.journal.v1.Sealed.secrets:type_name -> trestle.journal.v1.Sealed.SecretsEntry
-	17, // 14: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
-	15, // 15: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
-	7,  // 16: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
-	18, // 17: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
-	11, // 18: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
-	12, // 19: trestle.journal.v1.Checkpoint.file_times:type_name -> trestle.journal.v1.Checkpoint.FileTimesEntry
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	17, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
+	18, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
+	4,  // 11: trestle.journal.v1.Record.failed_try:type_name -> trestle.journal.v1.FailedTry
+	3,  // 12: trestle.journal.v1.Record.standing:type_name -> trestle.journal.v1.Standing
+	0,  // 13: trestle.journal.v1.Sealed.record:type_name -> trestle.journal.v1.Record
+	11, // 14: trestle.journal.v1.Sealed.secrets:type_name -> trestle.journal.v1.Sealed.SecretsEntry
+	12, // 15: trestle.journal.v1.Standing.timers:type_name -> trestle.journal.v1.Standing.TimersEntry
+	19, // 16: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
+	17, // 17: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
+	8,  // 18: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
+	20, // 19: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
+	13, // 20: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
+	14, // 21: trestle.journal.v1.Checkpoint.file_times:type_name -> trestle.journal.v1.Checkpoint.FileTimesEntry
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_trestle_journal_v1_record_proto_init() }
@@ -1415,16 +1518,17 @@ func file_trestle_journal_v1_record_proto_init() {
 		(*Record_Held)(nil),
 		(*Record_Released)(nil),
 		(*Record_FailedTry)(nil),
+		(*Record_Standing)(nil),
 	}
-	file_trestle_journal_v1_record_proto_msgTypes[5].OneofWrappers = []any{}
-	file_trestle_journal_v1_record_proto_msgTypes[9].OneofWrappers = []any{}
+	file_trestle_journal_v1_record_proto_msgTypes[6].OneofWrappers = []any{}
+	file_trestle_journal_v1_record_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_journal_v1_record_proto_rawDesc), len(file_trestle_journal_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

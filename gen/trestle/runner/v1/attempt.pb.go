@@ -432,7 +432,7 @@ type Outcome_Released struct {
 }
 
 type Outcome_Parked struct {
-	// A declarative workflow only waits, and its journal holds all of its state.
+	// The run only waits, and its journal holds all of its state.
 	Parked *Parked `protobuf:"bytes,5,opt,name=parked,proto3,oneof"`
 }
 
@@ -447,13 +447,19 @@ func (*Outcome_Released) isOutcome_Kind() {}
 func (*Outcome_Parked) isOutcome_Kind() {}
 
 // Parked leaves a run waiting with no worker. It is queued again when any of its
-// gates closes or expires, or at its wake time.
+// gates closes or expires, when one of its children ends, or at its wake time.
 type Parked struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The entries of the gates that it waits at.
 	GateEntries []string `protobuf:"bytes,1,rep,name=gate_entries,json=gateEntries,proto3" json:"gate_entries,omitempty"`
 	// When the first of its sleeps ends, if it has one.
-	WakeTime      *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=wake_time,json=wakeTime,proto3" json:"wake_time,omitempty"`
+	WakeTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=wake_time,json=wakeTime,proto3" json:"wake_time,omitempty"`
+	// The children that it waits for.
+	ChildRunIds []string `protobuf:"bytes,3,rep,name=child_run_ids,json=childRunIds,proto3" json:"child_run_ids,omitempty"`
+	// It is a program, which makes its own writes again, and so wakes to the files that it started from.
+	Program bool `protobuf:"varint,4,opt,name=program,proto3" json:"program,omitempty"`
+	// That program had started, so a cancel or a timeout wakes it to clean up.
+	Started       bool `protobuf:"varint,5,opt,name=started,proto3" json:"started,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -500,6 +506,27 @@ func (x *Parked) GetWakeTime() *timestamppb.Timestamp {
 		return x.WakeTime
 	}
 	return nil
+}
+
+func (x *Parked) GetChildRunIds() []string {
+	if x != nil {
+		return x.ChildRunIds
+	}
+	return nil
+}
+
+func (x *Parked) GetProgram() bool {
+	if x != nil {
+		return x.Program
+	}
+	return false
+}
+
+func (x *Parked) GetStarted() bool {
+	if x != nil {
+		return x.Started
+	}
+	return false
 }
 
 // Released gives a run back unfinished.
@@ -814,10 +841,13 @@ const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\x06parked\x18\x05 \x01(\v2\x19.trestle.runner.v1.ParkedH\x00R\x06parked\x12D\n" +
 	"\rsession_state\x18\x06 \x01(\v2\x1f.trestle.runner.v1.SessionStateR\fsessionState\x120\n" +
 	"\x03mcp\x18\a \x01(\v2\x1e.trestle.runner.v1.McpSnapshotR\x03mcpB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"o\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xd2\x01\n" +
 	"\x06Parked\x12,\n" +
 	"\fgate_entries\x18\x01 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\vgateEntries\x127\n" +
-	"\twake_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bwakeTime\"\n" +
+	"\twake_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bwakeTime\x12-\n" +
+	"\rchild_run_ids\x18\x03 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\vchildRunIds\x12\x18\n" +
+	"\aprogram\x18\x04 \x01(\bR\aprogram\x12\x18\n" +
+	"\astarted\x18\x05 \x01(\bR\astarted\"\n" +
 	"\n" +
 	"\bReleased\"\x10\n" +
 	"\x0eReportResponse\"\x90\x01\n" +

@@ -8,7 +8,7 @@ package runnerv1
 
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
-	_ "github.com/trestle-run/trestle/gen/trestle/api/v1"
+	v1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -262,6 +262,98 @@ func (x *ReadJournalResponse) GetRecords() []*JournalRecord {
 	return nil
 }
 
+// ReadRecordedEndRequest is empty.
+type ReadRecordedEndRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadRecordedEndRequest) Reset() {
+	*x = ReadRecordedEndRequest{}
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadRecordedEndRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadRecordedEndRequest) ProtoMessage() {}
+
+func (x *ReadRecordedEndRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadRecordedEndRequest.ProtoReflect.Descriptor instead.
+func (*ReadRecordedEndRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_journal_proto_rawDescGZIP(), []int{3}
+}
+
+// ReadRecordedEndResponse holds an output or an error.
+type ReadRecordedEndResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// JSON text; empty if the program returned nothing.
+	OutputJson string `protobuf:"bytes,1,opt,name=output_json,json=outputJson,proto3" json:"output_json,omitempty"`
+	// Why the run failed or was cancelled.
+	Error         *v1.Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadRecordedEndResponse) Reset() {
+	*x = ReadRecordedEndResponse{}
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadRecordedEndResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadRecordedEndResponse) ProtoMessage() {}
+
+func (x *ReadRecordedEndResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadRecordedEndResponse.ProtoReflect.Descriptor instead.
+func (*ReadRecordedEndResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_journal_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ReadRecordedEndResponse) GetOutputJson() string {
+	if x != nil {
+		return x.OutputJson
+	}
+	return ""
+}
+
+func (x *ReadRecordedEndResponse) GetError() *v1.Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 // HoldCheckpointRequest names a snapshot.
 type HoldCheckpointRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -275,7 +367,7 @@ type HoldCheckpointRequest struct {
 
 func (x *HoldCheckpointRequest) Reset() {
 	*x = HoldCheckpointRequest{}
-	mi := &file_trestle_runner_v1_journal_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -287,7 +379,7 @@ func (x *HoldCheckpointRequest) String() string {
 func (*HoldCheckpointRequest) ProtoMessage() {}
 
 func (x *HoldCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_journal_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -300,7 +392,7 @@ func (x *HoldCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*HoldCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_journal_proto_rawDescGZIP(), []int{3}
+	return file_trestle_runner_v1_journal_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *HoldCheckpointRequest) GetSnapshot() string {
@@ -326,7 +418,7 @@ type HoldCheckpointResponse struct {
 
 func (x *HoldCheckpointResponse) Reset() {
 	*x = HoldCheckpointResponse{}
-	mi := &file_trestle_runner_v1_journal_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -338,7 +430,7 @@ func (x *HoldCheckpointResponse) String() string {
 func (*HoldCheckpointResponse) ProtoMessage() {}
 
 func (x *HoldCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_journal_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -351,7 +443,7 @@ func (x *HoldCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*HoldCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_journal_proto_rawDescGZIP(), []int{4}
+	return file_trestle_runner_v1_journal_proto_rawDescGZIP(), []int{6}
 }
 
 // ListCheckpointsRequest names a shelf that a disk has files of.
@@ -367,7 +459,7 @@ type ListCheckpointsRequest struct {
 
 func (x *ListCheckpointsRequest) Reset() {
 	*x = ListCheckpointsRequest{}
-	mi := &file_trestle_runner_v1_journal_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -379,7 +471,7 @@ func (x *ListCheckpointsRequest) String() string {
 func (*ListCheckpointsRequest) ProtoMessage() {}
 
 func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_journal_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -392,7 +484,7 @@ func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_journal_proto_rawDescGZIP(), []int{5}
+	return file_trestle_runner_v1_journal_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListCheckpointsRequest) GetOrgId() string {
@@ -420,7 +512,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_trestle_runner_v1_journal_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -432,7 +524,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_journal_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_journal_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -445,7 +537,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_journal_proto_rawDescGZIP(), []int{6}
+	return file_trestle_runner_v1_journal_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListCheckpointsResponse) GetSnapshots() []string {
@@ -459,7 +551,7 @@ var File_trestle_runner_v1_journal_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/runner/v1/journal.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1btrestle/api/v1/access.proto\"\x83\x02\n" +
+	"\x1ftrestle/runner/v1/journal.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\"\x83\x02\n" +
 	"\rJournalRecord\x12#\n" +
 	"\bposition\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02(\x01R\bposition\x12+\n" +
 	"\x03key\x18\x02 \x01(\tB\x19\xbaH\x16r\x142\x12^[0-9a-z-]{1,100}$R\x03key\x12\"\n" +
@@ -472,7 +564,12 @@ const file_trestle_runner_v1_journal_proto_rawDesc = "" +
 	"\x12ReadJournalRequest\x12\x1d\n" +
 	"\x05after\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02(\x00R\x05after\"Q\n" +
 	"\x13ReadJournalResponse\x12:\n" +
-	"\arecords\x18\x01 \x03(\v2 .trestle.runner.v1.JournalRecordR\arecords\"j\n" +
+	"\arecords\x18\x01 \x03(\v2 .trestle.runner.v1.JournalRecordR\arecords\"\x18\n" +
+	"\x16ReadRecordedEndRequest\"g\n" +
+	"\x17ReadRecordedEndResponse\x12\x1f\n" +
+	"\voutput_json\x18\x01 \x01(\tR\n" +
+	"outputJson\x12+\n" +
+	"\x05error\x18\x02 \x01(\v2\x15.trestle.api.v1.ErrorR\x05error\"j\n" +
 	"\x15HoldCheckpointRequest\x128\n" +
 	"\bsnapshot\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^sha256:[0-9a-f]{64}$R\bsnapshot\x12\x17\n" +
 	"\aon_disk\x18\x02 \x01(\bR\x06onDisk\"\x18\n" +
@@ -486,9 +583,10 @@ const file_trestle_runner_v1_journal_proto_rawDesc = "" +
 	"\x10OMIT_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vOMIT_RECORD\x10\x01\x12\x0e\n" +
 	"\n" +
-	"OMIT_ENTRY\x10\x022\xe0\x02\n" +
+	"OMIT_ENTRY\x10\x022\xd5\x03\n" +
 	"\x0eJournalService\x12g\n" +
-	"\vReadJournal\x12%.trestle.runner.v1.ReadJournalRequest\x1a&.trestle.runner.v1.ReadJournalResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x01\x12p\n" +
+	"\vReadJournal\x12%.trestle.runner.v1.ReadJournalRequest\x1a&.trestle.runner.v1.ReadJournalResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x01\x12s\n" +
+	"\x0fReadRecordedEnd\x12).trestle.runner.v1.ReadRecordedEndRequest\x1a*.trestle.runner.v1.ReadRecordedEndResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x01\x12p\n" +
 	"\x0eHoldCheckpoint\x12(.trestle.runner.v1.HoldCheckpointRequest\x1a).trestle.runner.v1.HoldCheckpointResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12s\n" +
 	"\x0fListCheckpoints\x12).trestle.runner.v1.ListCheckpointsRequest\x1a*.trestle.runner.v1.ListCheckpointsResponse\"\t\x8a\xb2\x19\x02\x10\x01\x90\x02\x01B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
@@ -505,31 +603,37 @@ func file_trestle_runner_v1_journal_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_runner_v1_journal_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_runner_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_trestle_runner_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_trestle_runner_v1_journal_proto_goTypes = []any{
 	(Omit)(0),                       // 0: trestle.runner.v1.Omit
 	(*JournalRecord)(nil),           // 1: trestle.runner.v1.JournalRecord
 	(*ReadJournalRequest)(nil),      // 2: trestle.runner.v1.ReadJournalRequest
 	(*ReadJournalResponse)(nil),     // 3: trestle.runner.v1.ReadJournalResponse
-	(*HoldCheckpointRequest)(nil),   // 4: trestle.runner.v1.HoldCheckpointRequest
-	(*HoldCheckpointResponse)(nil),  // 5: trestle.runner.v1.HoldCheckpointResponse
-	(*ListCheckpointsRequest)(nil),  // 6: trestle.runner.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil), // 7: trestle.runner.v1.ListCheckpointsResponse
+	(*ReadRecordedEndRequest)(nil),  // 4: trestle.runner.v1.ReadRecordedEndRequest
+	(*ReadRecordedEndResponse)(nil), // 5: trestle.runner.v1.ReadRecordedEndResponse
+	(*HoldCheckpointRequest)(nil),   // 6: trestle.runner.v1.HoldCheckpointRequest
+	(*HoldCheckpointResponse)(nil),  // 7: trestle.runner.v1.HoldCheckpointResponse
+	(*ListCheckpointsRequest)(nil),  // 8: trestle.runner.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil), // 9: trestle.runner.v1.ListCheckpointsResponse
+	(*v1.Error)(nil),                // 10: trestle.api.v1.Error
 }
 var file_trestle_runner_v1_journal_proto_depIdxs = []int32{
-	0, // 0: trestle.runner.v1.JournalRecord.omit:type_name -> trestle.runner.v1.Omit
-	1, // 1: trestle.runner.v1.ReadJournalResponse.records:type_name -> trestle.runner.v1.JournalRecord
-	2, // 2: trestle.runner.v1.JournalService.ReadJournal:input_type -> trestle.runner.v1.ReadJournalRequest
-	4, // 3: trestle.runner.v1.JournalService.HoldCheckpoint:input_type -> trestle.runner.v1.HoldCheckpointRequest
-	6, // 4: trestle.runner.v1.JournalService.ListCheckpoints:input_type -> trestle.runner.v1.ListCheckpointsRequest
-	3, // 5: trestle.runner.v1.JournalService.ReadJournal:output_type -> trestle.runner.v1.ReadJournalResponse
-	5, // 6: trestle.runner.v1.JournalService.HoldCheckpoint:output_type -> trestle.runner.v1.HoldCheckpointResponse
-	7, // 7: trestle.runner.v1.JournalService.ListCheckpoints:output_type -> trestle.runner.v1.ListCheckpointsResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	0,  // 0: trestle.runner.v1.JournalRecord.omit:type_name -> trestle.runner.v1.Omit
+	1,  // 1: trestle.runner.v1.ReadJournalResponse.records:type_name -> trestle.runner.v1.JournalRecord
+	10, // 2: trestle.runner.v1.ReadRecordedEndResponse.error:type_name -> trestle.api.v1.Error
+	2,  // 3: trestle.runner.v1.JournalService.ReadJournal:input_type -> trestle.runner.v1.ReadJournalRequest
+	4,  // 4: trestle.runner.v1.JournalService.ReadRecordedEnd:input_type -> trestle.runner.v1.ReadRecordedEndRequest
+	6,  // 5: trestle.runner.v1.JournalService.HoldCheckpoint:input_type -> trestle.runner.v1.HoldCheckpointRequest
+	8,  // 6: trestle.runner.v1.JournalService.ListCheckpoints:input_type -> trestle.runner.v1.ListCheckpointsRequest
+	3,  // 7: trestle.runner.v1.JournalService.ReadJournal:output_type -> trestle.runner.v1.ReadJournalResponse
+	5,  // 8: trestle.runner.v1.JournalService.ReadRecordedEnd:output_type -> trestle.runner.v1.ReadRecordedEndResponse
+	7,  // 9: trestle.runner.v1.JournalService.HoldCheckpoint:output_type -> trestle.runner.v1.HoldCheckpointResponse
+	9,  // 10: trestle.runner.v1.JournalService.ListCheckpoints:output_type -> trestle.runner.v1.ListCheckpointsResponse
+	7,  // [7:11] is the sub-list for method output_type
+	3,  // [3:7] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_journal_proto_init() }
@@ -543,7 +647,7 @@ func file_trestle_runner_v1_journal_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_journal_proto_rawDesc), len(file_trestle_runner_v1_journal_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	JournalService_ReadJournal_FullMethodName     = "/trestle.runner.v1.JournalService/ReadJournal"
+	JournalService_ReadRecordedEnd_FullMethodName = "/trestle.runner.v1.JournalService/ReadRecordedEnd"
 	JournalService_HoldCheckpoint_FullMethodName  = "/trestle.runner.v1.JournalService/HoldCheckpoint"
 	JournalService_ListCheckpoints_FullMethodName = "/trestle.runner.v1.JournalService/ListCheckpoints"
 )
@@ -34,6 +35,8 @@ const (
 type JournalServiceClient interface {
 	// ReadJournal reads the next records of the run's journal.
 	ReadJournal(ctx context.Context, in *ReadJournalRequest, opts ...grpc.CallOption) (*ReadJournalResponse, error)
+	// ReadRecordedEnd tells a replay how the recorded run ended.
+	ReadRecordedEnd(ctx context.Context, in *ReadRecordedEndRequest, opts ...grpc.CallOption) (*ReadRecordedEndResponse, error)
 	// HoldCheckpoint keeps a stored snapshot for as long as the run is open or
 	// has its recording. Call it before a record names the snapshot.
 	HoldCheckpoint(ctx context.Context, in *HoldCheckpointRequest, opts ...grpc.CallOption) (*HoldCheckpointResponse, error)
@@ -54,6 +57,16 @@ func (c *journalServiceClient) ReadJournal(ctx context.Context, in *ReadJournalR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ReadJournalResponse)
 	err := c.cc.Invoke(ctx, JournalService_ReadJournal_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *journalServiceClient) ReadRecordedEnd(ctx context.Context, in *ReadRecordedEndRequest, opts ...grpc.CallOption) (*ReadRecordedEndResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadRecordedEndResponse)
+	err := c.cc.Invoke(ctx, JournalService_ReadRecordedEnd_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -90,6 +103,8 @@ func (c *journalServiceClient) ListCheckpoints(ctx context.Context, in *ListChec
 type JournalServiceServer interface {
 	// ReadJournal reads the next records of the run's journal.
 	ReadJournal(context.Context, *ReadJournalRequest) (*ReadJournalResponse, error)
+	// ReadRecordedEnd tells a replay how the recorded run ended.
+	ReadRecordedEnd(context.Context, *ReadRecordedEndRequest) (*ReadRecordedEndResponse, error)
 	// HoldCheckpoint keeps a stored snapshot for as long as the run is open or
 	// has its recording. Call it before a record names the snapshot.
 	HoldCheckpoint(context.Context, *HoldCheckpointRequest) (*HoldCheckpointResponse, error)
@@ -108,6 +123,9 @@ type UnimplementedJournalServiceServer struct{}
 
 func (UnimplementedJournalServiceServer) ReadJournal(context.Context, *ReadJournalRequest) (*ReadJournalResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadJournal not implemented")
+}
+func (UnimplementedJournalServiceServer) ReadRecordedEnd(context.Context, *ReadRecordedEndRequest) (*ReadRecordedEndResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadRecordedEnd not implemented")
 }
 func (UnimplementedJournalServiceServer) HoldCheckpoint(context.Context, *HoldCheckpointRequest) (*HoldCheckpointResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method HoldCheckpoint not implemented")
@@ -150,6 +168,24 @@ func _JournalService_ReadJournal_Handler(srv interface{}, ctx context.Context, d
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(JournalServiceServer).ReadJournal(ctx, req.(*ReadJournalRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _JournalService_ReadRecordedEnd_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadRecordedEndRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JournalServiceServer).ReadRecordedEnd(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: JournalService_ReadRecordedEnd_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JournalServiceServer).ReadRecordedEnd(ctx, req.(*ReadRecordedEndRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -200,6 +236,10 @@ var JournalService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReadJournal",
 			Handler:    _JournalService_ReadJournal_Handler,
+		},
+		{
+			MethodName: "ReadRecordedEnd",
+			Handler:    _JournalService_ReadRecordedEnd_Handler,
 		},
 		{
 			MethodName: "HoldCheckpoint",

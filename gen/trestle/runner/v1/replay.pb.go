@@ -21,9 +21,19 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Replay is what a run that is one holds.
+// Replay says whose recording a run is replayed from, and how that run's program and journal knew it.
 type Replay struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The recorded run.
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// Its last attempt.
+	Attempt uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Its version.
+	WorkflowVersion uint32 `protobuf:"varint,3,opt,name=workflow_version,json=workflowVersion,proto3" json:"workflow_version,omitempty"`
+	// As in its assignment.
+	Retry bool `protobuf:"varint,4,opt,name=retry,proto3" json:"retry,omitempty"`
+	// As in its assignment.
+	Retries       uint32 `protobuf:"varint,5,opt,name=retries,proto3" json:"retries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -58,12 +68,162 @@ func (*Replay) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_replay_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *Replay) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *Replay) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Replay) GetWorkflowVersion() uint32 {
+	if x != nil {
+		return x.WorkflowVersion
+	}
+	return 0
+}
+
+func (x *Replay) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
+}
+
+func (x *Replay) GetRetries() uint32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+// ReplayResult is the output of a replay that has completed, as JSON.
+type ReplayResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The program made the recorded calls and no others, and ended as it did before.
+	Same bool `protobuf:"varint,1,opt,name=same,proto3" json:"same,omitempty"`
+	// Otherwise: the first thing that differs.
+	Difference string `protobuf:"bytes,2,opt,name=difference,proto3" json:"difference,omitempty"`
+	// Where, as FILE:LINE, if that is known.
+	Line string `protobuf:"bytes,3,opt,name=line,proto3" json:"line,omitempty"`
+	// How many recorded calls the program made, less its timers.
+	Calls uint32 `protobuf:"varint,4,opt,name=calls,proto3" json:"calls,omitempty"`
+	// How many of those were steps, whose functions a replay does not run.
+	Steps uint32 `protobuf:"varint,5,opt,name=steps,proto3" json:"steps,omitempty"`
+	// The recorded run was stopped from outside, so only its calls up to there were compared.
+	Stopped bool `protobuf:"varint,6,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	// The first thing that the program tried which no recording holds, and which was refused.
+	Refused       string `protobuf:"bytes,7,opt,name=refused,proto3" json:"refused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplayResult) Reset() {
+	*x = ReplayResult{}
+	mi := &file_trestle_runner_v1_replay_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplayResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplayResult) ProtoMessage() {}
+
+func (x *ReplayResult) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_replay_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplayResult.ProtoReflect.Descriptor instead.
+func (*ReplayResult) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_replay_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ReplayResult) GetSame() bool {
+	if x != nil {
+		return x.Same
+	}
+	return false
+}
+
+func (x *ReplayResult) GetDifference() string {
+	if x != nil {
+		return x.Difference
+	}
+	return ""
+}
+
+func (x *ReplayResult) GetLine() string {
+	if x != nil {
+		return x.Line
+	}
+	return ""
+}
+
+func (x *ReplayResult) GetCalls() uint32 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *ReplayResult) GetSteps() uint32 {
+	if x != nil {
+		return x.Steps
+	}
+	return 0
+}
+
+func (x *ReplayResult) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
+	}
+	return false
+}
+
+func (x *ReplayResult) GetRefused() string {
+	if x != nil {
+		return x.Refused
+	}
+	return ""
+}
+
 var File_trestle_runner_v1_replay_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_replay_proto_rawDesc = "" +
 	"\n" +
-	"\x1etrestle/runner/v1/replay.proto\x12\x11trestle.runner.v1\"\b\n" +
-	"\x06ReplayB?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
+	"\x1etrestle/runner/v1/replay.proto\x12\x11trestle.runner.v1\"\x94\x01\n" +
+	"\x06Replay\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x18\n" +
+	"\aattempt\x18\x02 \x01(\rR\aattempt\x12)\n" +
+	"\x10workflow_version\x18\x03 \x01(\rR\x0fworkflowVersion\x12\x14\n" +
+	"\x05retry\x18\x04 \x01(\bR\x05retry\x12\x18\n" +
+	"\aretries\x18\x05 \x01(\rR\aretries\"\xb6\x01\n" +
+	"\fReplayResult\x12\x12\n" +
+	"\x04same\x18\x01 \x01(\bR\x04same\x12\x1e\n" +
+	"\n" +
+	"difference\x18\x02 \x01(\tR\n" +
+	"difference\x12\x12\n" +
+	"\x04line\x18\x03 \x01(\tR\x04line\x12\x14\n" +
+	"\x05calls\x18\x04 \x01(\rR\x05calls\x12\x14\n" +
+	"\x05steps\x18\x05 \x01(\rR\x05steps\x12\x18\n" +
+	"\astopped\x18\x06 \x01(\bR\astopped\x12\x18\n" +
+	"\arefused\x18\a \x01(\tR\arefusedB?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
 	file_trestle_runner_v1_replay_proto_rawDescOnce sync.Once
@@ -77,9 +237,10 @@ func file_trestle_runner_v1_replay_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_replay_proto_rawDescData
 }
 
-var file_trestle_runner_v1_replay_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_trestle_runner_v1_replay_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_trestle_runner_v1_replay_proto_goTypes = []any{
-	(*Replay)(nil), // 0: trestle.runner.v1.Replay
+	(*Replay)(nil),       // 0: trestle.runner.v1.Replay
+	(*ReplayResult)(nil), // 1: trestle.runner.v1.ReplayResult
 }
 var file_trestle_runner_v1_replay_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for method output_type
@@ -100,7 +261,7 @@ func file_trestle_runner_v1_replay_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_replay_proto_rawDesc), len(file_trestle_runner_v1_replay_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

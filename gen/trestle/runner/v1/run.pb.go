@@ -80,7 +80,9 @@ type Run struct {
 	// When its descriptor's timeout fails it. Unset until it has started.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,84,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// Set for a fork, a replay, and a run of an evaluation.
-	Variant       *Variant `protobuf:"bytes,85,opt,name=variant,proto3" json:"variant,omitempty"`
+	Variant *Variant `protobuf:"bytes,85,opt,name=variant,proto3" json:"variant,omitempty"`
+	// It waits with no process and no worker.
+	Parked        bool `protobuf:"varint,86,opt,name=parked,proto3" json:"parked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -304,6 +306,13 @@ func (x *Run) GetVariant() *Variant {
 	return nil
 }
 
+func (x *Run) GetParked() bool {
+	if x != nil {
+		return x.Parked
+	}
+	return false
+}
+
 // Troubles sums up some of a run's events. Each text is cut at 500 characters.
 type Troubles struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -312,7 +321,9 @@ type Troubles struct {
 	// The first 5 of them, without their stacks.
 	FirstFailedBranches []*BranchFailed `protobuf:"bytes,2,rep,name=first_failed_branches,json=firstFailedBranches,proto3" json:"first_failed_branches,omitempty"`
 	// What agents wait for now: at most 10 models, and 1,000 agents in all.
-	ModelWaits    []*ModelWait `protobuf:"bytes,3,rep,name=model_waits,json=modelWaits,proto3" json:"model_waits,omitempty"`
+	ModelWaits []*ModelWait `protobuf:"bytes,3,rep,name=model_waits,json=modelWaits,proto3" json:"model_waits,omitempty"`
+	// Why its program keeps its process in this wait, and is not parked.
+	NotParked     string `protobuf:"bytes,4,opt,name=not_parked,json=notParked,proto3" json:"not_parked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -366,6 +377,13 @@ func (x *Troubles) GetModelWaits() []*ModelWait {
 		return x.ModelWaits
 	}
 	return nil
+}
+
+func (x *Troubles) GetNotParked() string {
+	if x != nil {
+		return x.NotParked
+	}
+	return ""
 }
 
 // ModelWait is a model that cannot be called now.
@@ -740,6 +758,125 @@ func (x *RetryRunResponse) GetRun() *Run {
 	return nil
 }
 
+// ReplayRunRequest names the recorded run.
+type ReplayRunRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The version of its workflow to replay it against. 0 means its own.
+	WorkflowVersion uint32 `protobuf:"varint,2,opt,name=workflow_version,json=workflowVersion,proto3" json:"workflow_version,omitempty"`
+	// Makes the call safe to repeat, as in StartRunRequest.
+	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Answer only when the replay has ended. Hanging up does not cancel it.
+	Wait          bool `protobuf:"varint,4,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplayRunRequest) Reset() {
+	*x = ReplayRunRequest{}
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplayRunRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplayRunRequest) ProtoMessage() {}
+
+func (x *ReplayRunRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplayRunRequest.ProtoReflect.Descriptor instead.
+func (*ReplayRunRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ReplayRunRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ReplayRunRequest) GetWorkflowVersion() uint32 {
+	if x != nil {
+		return x.WorkflowVersion
+	}
+	return 0
+}
+
+func (x *ReplayRunRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *ReplayRunRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+// ReplayRunResponse holds the replay.
+type ReplayRunResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Always set.
+	Run           *Run `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplayRunResponse) Reset() {
+	*x = ReplayRunResponse{}
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplayRunResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplayRunResponse) ProtoMessage() {}
+
+func (x *ReplayRunResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplayRunResponse.ProtoReflect.Descriptor instead.
+func (*ReplayRunResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ReplayRunResponse) GetRun() *Run {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
 // GetRunRequest names the run.
 type GetRunRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -753,7 +890,7 @@ type GetRunRequest struct {
 
 func (x *GetRunRequest) Reset() {
 	*x = GetRunRequest{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +902,7 @@ func (x *GetRunRequest) String() string {
 func (*GetRunRequest) ProtoMessage() {}
 
 func (x *GetRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +915,7 @@ func (x *GetRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRunRequest.ProtoReflect.Descriptor instead.
 func (*GetRunRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{7}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetRunRequest) GetId() string {
@@ -806,7 +943,7 @@ type GetRunResponse struct {
 
 func (x *GetRunResponse) Reset() {
 	*x = GetRunResponse{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +955,7 @@ func (x *GetRunResponse) String() string {
 func (*GetRunResponse) ProtoMessage() {}
 
 func (x *GetRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -831,7 +968,7 @@ func (x *GetRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRunResponse.ProtoReflect.Descriptor instead.
 func (*GetRunResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{8}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetRunResponse) GetRun() *Run {
@@ -879,7 +1016,7 @@ type ListRunsRequest struct {
 
 func (x *ListRunsRequest) Reset() {
 	*x = ListRunsRequest{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +1028,7 @@ func (x *ListRunsRequest) String() string {
 func (*ListRunsRequest) ProtoMessage() {}
 
 func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +1041,7 @@ func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsRequest.ProtoReflect.Descriptor instead.
 func (*ListRunsRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{9}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListRunsRequest) GetWorkflow() string {
@@ -1020,7 +1157,7 @@ type ListRunsResponse struct {
 
 func (x *ListRunsResponse) Reset() {
 	*x = ListRunsResponse{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +1169,7 @@ func (x *ListRunsResponse) String() string {
 func (*ListRunsResponse) ProtoMessage() {}
 
 func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +1182,7 @@ func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsResponse.ProtoReflect.Descriptor instead.
 func (*ListRunsResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{10}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListRunsResponse) GetRuns() []*Run {
@@ -1080,7 +1217,7 @@ type CancelRunRequest struct {
 
 func (x *CancelRunRequest) Reset() {
 	*x = CancelRunRequest{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1092,7 +1229,7 @@ func (x *CancelRunRequest) String() string {
 func (*CancelRunRequest) ProtoMessage() {}
 
 func (x *CancelRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1105,7 +1242,7 @@ func (x *CancelRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRunRequest.ProtoReflect.Descriptor instead.
 func (*CancelRunRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{11}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CancelRunRequest) GetId() string {
@@ -1126,7 +1263,7 @@ type CancelRunResponse struct {
 
 func (x *CancelRunResponse) Reset() {
 	*x = CancelRunResponse{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1138,7 +1275,7 @@ func (x *CancelRunResponse) String() string {
 func (*CancelRunResponse) ProtoMessage() {}
 
 func (x *CancelRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1151,7 +1288,7 @@ func (x *CancelRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRunResponse.ProtoReflect.Descriptor instead.
 func (*CancelRunResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{12}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CancelRunResponse) GetRun() *Run {
@@ -1178,7 +1315,7 @@ type StreamEventsRequest struct {
 
 func (x *StreamEventsRequest) Reset() {
 	*x = StreamEventsRequest{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[13]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1327,7 @@ func (x *StreamEventsRequest) String() string {
 func (*StreamEventsRequest) ProtoMessage() {}
 
 func (x *StreamEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[13]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1340,7 @@ func (x *StreamEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamEventsRequest.ProtoReflect.Descriptor instead.
 func (*StreamEventsRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{13}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StreamEventsRequest) GetRunId() string {
@@ -1245,7 +1382,7 @@ type StreamEventsResponse struct {
 
 func (x *StreamEventsResponse) Reset() {
 	*x = StreamEventsResponse{}
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[14]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +1394,7 @@ func (x *StreamEventsResponse) String() string {
 func (*StreamEventsResponse) ProtoMessage() {}
 
 func (x *StreamEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_run_proto_msgTypes[14]
+	mi := &file_trestle_runner_v1_run_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +1407,7 @@ func (x *StreamEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamEventsResponse.ProtoReflect.Descriptor instead.
 func (*StreamEventsResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{14}
+	return file_trestle_runner_v1_run_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StreamEventsResponse) GetEvents() []*Event {
@@ -1284,7 +1421,7 @@ var File_trestle_runner_v1_run_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\x1a\x1ftrestle/runner/v1/variant.proto\"\xf6\b\n" +
+	"\x1btrestle/runner/v1/run.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1etrestle/runner/v1/status.proto\x1a\x1ftrestle/runner/v1/variant.proto\"\x8e\t\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusR\x06status\x12\x1a\n" +
@@ -1319,15 +1456,18 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\bpriority\x18R \x01(\x05R\bpriority\x12\x18\n" +
 	"\aretries\x18S \x01(\rR\aretries\x126\n" +
 	"\bdeadline\x18T \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x124\n" +
-	"\avariant\x18U \x01(\v2\x1a.trestle.runner.v1.VariantR\avariant\x1a7\n" +
+	"\avariant\x18U \x01(\v2\x1a.trestle.runner.v1.VariantR\avariant\x12\x16\n" +
+	"\x06parked\x18V \x01(\bR\x06parked\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc7\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe6\x01\n" +
 	"\bTroubles\x12'\n" +
 	"\x0ffailed_branches\x18\x01 \x01(\rR\x0efailedBranches\x12S\n" +
 	"\x15first_failed_branches\x18\x02 \x03(\v2\x1f.trestle.runner.v1.BranchFailedR\x13firstFailedBranches\x12=\n" +
 	"\vmodel_waits\x18\x03 \x03(\v2\x1c.trestle.runner.v1.ModelWaitR\n" +
-	"modelWaits\"\xa4\x01\n" +
+	"modelWaits\x12\x1d\n" +
+	"\n" +
+	"not_parked\x18\x04 \x01(\tR\tnotParked\"\xa4\x01\n" +
 	"\tModelWait\x12\x1a\n" +
 	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12\x16\n" +
@@ -1360,6 +1500,14 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"request_id\x18\x03 \x01(\tB\x1c\xbaH\x19r\x172\x15^[^[:cntrl:]]{0,200}$R\trequestId\x12\x12\n" +
 	"\x04wait\x18\x04 \x01(\bR\x04wait\"<\n" +
 	"\x10RetryRunResponse\x12(\n" +
+	"\x03run\x18\x01 \x01(\v2\x16.trestle.runner.v1.RunR\x03run\"\xb8\x01\n" +
+	"\x10ReplayRunRequest\x12(\n" +
+	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\x12)\n" +
+	"\x10workflow_version\x18\x02 \x01(\rR\x0fworkflowVersion\x12;\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tB\x1c\xbaH\x19r\x172\x15^[^[:cntrl:]]{0,200}$R\trequestId\x12\x12\n" +
+	"\x04wait\x18\x04 \x01(\bR\x04wait\"=\n" +
+	"\x11ReplayRunResponse\x12(\n" +
 	"\x03run\x18\x01 \x01(\v2\x16.trestle.runner.v1.RunR\x03run\"M\n" +
 	"\rGetRunRequest\x12(\n" +
 	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\x12\x12\n" +
@@ -1404,11 +1552,12 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\bchannels\x18\x03 \x03(\x0e2\x1a.trestle.runner.v1.ChannelB\x11\xbaH\x0e\x92\x01\v\x10\x10\"\a\x82\x01\x04\x10\x01 \x00R\bchannels\x12\x16\n" +
 	"\x06follow\x18\x04 \x01(\bR\x06follow\"H\n" +
 	"\x14StreamEventsResponse\x120\n" +
-	"\x06events\x18\x01 \x03(\v2\x18.trestle.runner.v1.EventR\x06events2\x9e\x05\n" +
+	"\x06events\x18\x01 \x03(\v2\x18.trestle.runner.v1.EventR\x06events2\xfe\x05\n" +
 	"\n" +
 	"RunService\x12k\n" +
 	"\bStartRun\x12\".trestle.runner.v1.StartRunRequest\x1a#.trestle.runner.v1.StartRunResponse\"\x16\x8a\xb2\x19\x12\b\x02*\x0econtents:write\x12[\n" +
-	"\bRetryRun\x12\".trestle.runner.v1.RetryRunRequest\x1a#.trestle.runner.v1.RetryRunResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12g\n" +
+	"\bRetryRun\x12\".trestle.runner.v1.RetryRunRequest\x1a#.trestle.runner.v1.RetryRunResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12^\n" +
+	"\tReplayRun\x12#.trestle.runner.v1.ReplayRunRequest\x1a$.trestle.runner.v1.ReplayRunResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12g\n" +
 	"\x06GetRun\x12 .trestle.runner.v1.GetRunRequest\x1a!.trestle.runner.v1.GetRunResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12m\n" +
 	"\bListRuns\x12\".trestle.runner.v1.ListRunsRequest\x1a#.trestle.runner.v1.ListRunsResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12q\n" +
 	"\tCancelRun\x12#.trestle.runner.v1.CancelRunRequest\x1a$.trestle.runner.v1.CancelRunResponse\"\x19\x8a\xb2\x19\x12\b\x02*\x0econtents:write\x90\x02\x02\x12{\n" +
@@ -1426,7 +1575,7 @@ func file_trestle_runner_v1_run_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_run_proto_rawDescData
 }
 
-var file_trestle_runner_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_trestle_runner_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_trestle_runner_v1_run_proto_goTypes = []any{
 	(*Run)(nil),                   // 0: trestle.runner.v1.Run
 	(*Troubles)(nil),              // 1: trestle.runner.v1.Troubles
@@ -1435,69 +1584,74 @@ var file_trestle_runner_v1_run_proto_goTypes = []any{
 	(*StartRunResponse)(nil),      // 4: trestle.runner.v1.StartRunResponse
 	(*RetryRunRequest)(nil),       // 5: trestle.runner.v1.RetryRunRequest
 	(*RetryRunResponse)(nil),      // 6: trestle.runner.v1.RetryRunResponse
-	(*GetRunRequest)(nil),         // 7: trestle.runner.v1.GetRunRequest
-	(*GetRunResponse)(nil),        // 8: trestle.runner.v1.GetRunResponse
-	(*ListRunsRequest)(nil),       // 9: trestle.runner.v1.ListRunsRequest
-	(*ListRunsResponse)(nil),      // 10: trestle.runner.v1.ListRunsResponse
-	(*CancelRunRequest)(nil),      // 11: trestle.runner.v1.CancelRunRequest
-	(*CancelRunResponse)(nil),     // 12: trestle.runner.v1.CancelRunResponse
-	(*StreamEventsRequest)(nil),   // 13: trestle.runner.v1.StreamEventsRequest
-	(*StreamEventsResponse)(nil),  // 14: trestle.runner.v1.StreamEventsResponse
-	nil,                           // 15: trestle.runner.v1.Run.TagsEntry
-	nil,                           // 16: trestle.runner.v1.StartRunRequest.TagsEntry
-	nil,                           // 17: trestle.runner.v1.ListRunsRequest.TagsEntry
-	(RunStatus)(0),                // 18: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),              // 19: trestle.api.v1.Error
-	(*v1.Usage)(nil),              // 20: trestle.api.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*Variant)(nil),               // 22: trestle.runner.v1.Variant
-	(*BranchFailed)(nil),          // 23: trestle.runner.v1.BranchFailed
-	(Channel)(0),                  // 24: trestle.runner.v1.Channel
-	(*Event)(nil),                 // 25: trestle.runner.v1.Event
+	(*ReplayRunRequest)(nil),      // 7: trestle.runner.v1.ReplayRunRequest
+	(*ReplayRunResponse)(nil),     // 8: trestle.runner.v1.ReplayRunResponse
+	(*GetRunRequest)(nil),         // 9: trestle.runner.v1.GetRunRequest
+	(*GetRunResponse)(nil),        // 10: trestle.runner.v1.GetRunResponse
+	(*ListRunsRequest)(nil),       // 11: trestle.runner.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),      // 12: trestle.runner.v1.ListRunsResponse
+	(*CancelRunRequest)(nil),      // 13: trestle.runner.v1.CancelRunRequest
+	(*CancelRunResponse)(nil),     // 14: trestle.runner.v1.CancelRunResponse
+	(*StreamEventsRequest)(nil),   // 15: trestle.runner.v1.StreamEventsRequest
+	(*StreamEventsResponse)(nil),  // 16: trestle.runner.v1.StreamEventsResponse
+	nil,                           // 17: trestle.runner.v1.Run.TagsEntry
+	nil,                           // 18: trestle.runner.v1.StartRunRequest.TagsEntry
+	nil,                           // 19: trestle.runner.v1.ListRunsRequest.TagsEntry
+	(RunStatus)(0),                // 20: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),              // 21: trestle.api.v1.Error
+	(*v1.Usage)(nil),              // 22: trestle.api.v1.Usage
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*Variant)(nil),               // 24: trestle.runner.v1.Variant
+	(*BranchFailed)(nil),          // 25: trestle.runner.v1.BranchFailed
+	(Channel)(0),                  // 26: trestle.runner.v1.Channel
+	(*Event)(nil),                 // 27: trestle.runner.v1.Event
 }
 var file_trestle_runner_v1_run_proto_depIdxs = []int32{
-	18, // 0: trestle.runner.v1.Run.status:type_name -> trestle.runner.v1.RunStatus
-	19, // 1: trestle.runner.v1.Run.error:type_name -> trestle.api.v1.Error
-	20, // 2: trestle.runner.v1.Run.usage:type_name -> trestle.api.v1.Usage
-	21, // 3: trestle.runner.v1.Run.create_time:type_name -> google.protobuf.Timestamp
-	21, // 4: trestle.runner.v1.Run.start_time:type_name -> google.protobuf.Timestamp
-	21, // 5: trestle.runner.v1.Run.end_time:type_name -> google.protobuf.Timestamp
+	20, // 0: trestle.runner.v1.Run.status:type_name -> trestle.runner.v1.RunStatus
+	21, // 1: trestle.runner.v1.Run.error:type_name -> trestle.api.v1.Error
+	22, // 2: trestle.runner.v1.Run.usage:type_name -> trestle.api.v1.Usage
+	23, // 3: trestle.runner.v1.Run.create_time:type_name -> google.protobuf.Timestamp
+	23, // 4: trestle.runner.v1.Run.start_time:type_name -> google.protobuf.Timestamp
+	23, // 5: trestle.runner.v1.Run.end_time:type_name -> google.protobuf.Timestamp
 	1,  // 6: trestle.runner.v1.Run.troubles:type_name -> trestle.runner.v1.Troubles
-	15, // 7: trestle.runner.v1.Run.tags:type_name -> trestle.runner.v1.Run.TagsEntry
-	21, // 8: trestle.runner.v1.Run.deadline:type_name -> google.protobuf.Timestamp
-	22, // 9: trestle.runner.v1.Run.variant:type_name -> trestle.runner.v1.Variant
-	23, // 10: trestle.runner.v1.Troubles.first_failed_branches:type_name -> trestle.runner.v1.BranchFailed
+	17, // 7: trestle.runner.v1.Run.tags:type_name -> trestle.runner.v1.Run.TagsEntry
+	23, // 8: trestle.runner.v1.Run.deadline:type_name -> google.protobuf.Timestamp
+	24, // 9: trestle.runner.v1.Run.variant:type_name -> trestle.runner.v1.Variant
+	25, // 10: trestle.runner.v1.Troubles.first_failed_branches:type_name -> trestle.runner.v1.BranchFailed
 	2,  // 11: trestle.runner.v1.Troubles.model_waits:type_name -> trestle.runner.v1.ModelWait
-	21, // 12: trestle.runner.v1.ModelWait.until:type_name -> google.protobuf.Timestamp
-	16, // 13: trestle.runner.v1.StartRunRequest.tags:type_name -> trestle.runner.v1.StartRunRequest.TagsEntry
+	23, // 12: trestle.runner.v1.ModelWait.until:type_name -> google.protobuf.Timestamp
+	18, // 13: trestle.runner.v1.StartRunRequest.tags:type_name -> trestle.runner.v1.StartRunRequest.TagsEntry
 	0,  // 14: trestle.runner.v1.StartRunResponse.run:type_name -> trestle.runner.v1.Run
 	0,  // 15: trestle.runner.v1.RetryRunResponse.run:type_name -> trestle.runner.v1.Run
-	0,  // 16: trestle.runner.v1.GetRunResponse.run:type_name -> trestle.runner.v1.Run
-	18, // 17: trestle.runner.v1.ListRunsRequest.status:type_name -> trestle.runner.v1.RunStatus
-	17, // 18: trestle.runner.v1.ListRunsRequest.tags:type_name -> trestle.runner.v1.ListRunsRequest.TagsEntry
-	21, // 19: trestle.runner.v1.ListRunsRequest.since:type_name -> google.protobuf.Timestamp
-	21, // 20: trestle.runner.v1.ListRunsRequest.until:type_name -> google.protobuf.Timestamp
-	0,  // 21: trestle.runner.v1.ListRunsResponse.runs:type_name -> trestle.runner.v1.Run
-	0,  // 22: trestle.runner.v1.CancelRunResponse.run:type_name -> trestle.runner.v1.Run
-	24, // 23: trestle.runner.v1.StreamEventsRequest.channels:type_name -> trestle.runner.v1.Channel
-	25, // 24: trestle.runner.v1.StreamEventsResponse.events:type_name -> trestle.runner.v1.Event
-	3,  // 25: trestle.runner.v1.RunService.StartRun:input_type -> trestle.runner.v1.StartRunRequest
-	5,  // 26: trestle.runner.v1.RunService.RetryRun:input_type -> trestle.runner.v1.RetryRunRequest
-	7,  // 27: trestle.runner.v1.RunService.GetRun:input_type -> trestle.runner.v1.GetRunRequest
-	9,  // 28: trestle.runner.v1.RunService.ListRuns:input_type -> trestle.runner.v1.ListRunsRequest
-	11, // 29: trestle.runner.v1.RunService.CancelRun:input_type -> trestle.runner.v1.CancelRunRequest
-	13, // 30: trestle.runner.v1.RunService.StreamEvents:input_type -> trestle.runner.v1.StreamEventsRequest
-	4,  // 31: trestle.runner.v1.RunService.StartRun:output_type -> trestle.runner.v1.StartRunResponse
-	6,  // 32: trestle.runner.v1.RunService.RetryRun:output_type -> trestle.runner.v1.RetryRunResponse
-	8,  // 33: trestle.runner.v1.RunService.GetRun:output_type -> trestle.runner.v1.GetRunResponse
-	10, // 34: trestle.runner.v1.RunService.ListRuns:output_type -> trestle.runner.v1.ListRunsResponse
-	12, // 35: trestle.runner.v1.RunService.CancelRun:output_type -> trestle.runner.v1.CancelRunResponse
-	14, // 36: trestle.runner.v1.RunService.StreamEvents:output_type -> trestle.runner.v1.StreamEventsResponse
-	31, // [31:37] is the sub-list for method output_type
-	25, // [25:31] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	0,  // 16: trestle.runner.v1.ReplayRunResponse.run:type_name -> trestle.runner.v1.Run
+	0,  // 17: trestle.runner.v1.GetRunResponse.run:type_name -> trestle.runner.v1.Run
+	20, // 18: trestle.runner.v1.ListRunsRequest.status:type_name -> trestle.runner.v1.RunStatus
+	19, // 19: trestle.runner.v1.ListRunsRequest.tags:type_name -> trestle.runner.v1.ListRunsRequest.TagsEntry
+	23, // 20: trestle.runner.v1.ListRunsRequest.since:type_name -> google.protobuf.Timestamp
+	23, // 21: trestle.runner.v1.ListRunsRequest.until:type_name -> google.protobuf.Timestamp
+	0,  // 22: trestle.runner.v1.ListRunsResponse.runs:type_name -> trestle.runner.v1.Run
+	0,  // 23: trestle.runner.v1.CancelRunResponse.run:type_name -> trestle.runner.v1.Run
+	26, // 24: trestle.runner.v1.StreamEventsRequest.channels:type_name -> trestle.runner.v1.Channel
+	27, // 25: trestle.runner.v1.StreamEventsResponse.events:type_name -> trestle.runner.v1.Event
+	3,  // 26: trestle.runner.v1.RunService.StartRun:input_type -> trestle.runner.v1.StartRunRequest
+	5,  // 27: trestle.runner.v1.RunService.RetryRun:input_type -> trestle.runner.v1.RetryRunRequest
+	7,  // 28: trestle.runner.v1.RunService.ReplayRun:input_type -> trestle.runner.v1.ReplayRunRequest
+	9,  // 29: trestle.runner.v1.RunService.GetRun:input_type -> trestle.runner.v1.GetRunRequest
+	11, // 30: trestle.runner.v1.RunService.ListRuns:input_type -> trestle.runner.v1.ListRunsRequest
+	13, // 31: trestle.runner.v1.RunService.CancelRun:input_type -> trestle.runner.v1.CancelRunRequest
+	15, // 32: trestle.runner.v1.RunService.StreamEvents:input_type -> trestle.runner.v1.StreamEventsRequest
+	4,  // 33: trestle.runner.v1.RunService.StartRun:output_type -> trestle.runner.v1.StartRunResponse
+	6,  // 34: trestle.runner.v1.RunService.RetryRun:output_type -> trestle.runner.v1.RetryRunResponse
+	8,  // 35: trestle.runner.v1.RunService.ReplayRun:output_type -> trestle.runner.v1.ReplayRunResponse
+	10, // 36: trestle.runner.v1.RunService.GetRun:output_type -> trestle.runner.v1.GetRunResponse
+	12, // 37: trestle.runner.v1.RunService.ListRuns:output_type -> trestle.runner.v1.ListRunsResponse
+	14, // 38: trestle.runner.v1.RunService.CancelRun:output_type -> trestle.runner.v1.CancelRunResponse
+	16, // 39: trestle.runner.v1.RunService.StreamEvents:output_type -> trestle.runner.v1.StreamEventsResponse
+	33, // [33:40] is the sub-list for method output_type
+	26, // [26:33] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_run_proto_init() }
@@ -1508,14 +1662,14 @@ func file_trestle_runner_v1_run_proto_init() {
 	file_trestle_runner_v1_event_proto_init()
 	file_trestle_runner_v1_status_proto_init()
 	file_trestle_runner_v1_variant_proto_init()
-	file_trestle_runner_v1_run_proto_msgTypes[10].OneofWrappers = []any{}
+	file_trestle_runner_v1_run_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_run_proto_rawDesc), len(file_trestle_runner_v1_run_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	RunService_StartRun_FullMethodName     = "/trestle.runner.v1.RunService/StartRun"
 	RunService_RetryRun_FullMethodName     = "/trestle.runner.v1.RunService/RetryRun"
+	RunService_ReplayRun_FullMethodName    = "/trestle.runner.v1.RunService/ReplayRun"
 	RunService_GetRun_FullMethodName       = "/trestle.runner.v1.RunService/GetRun"
 	RunService_ListRuns_FullMethodName     = "/trestle.runner.v1.RunService/ListRuns"
 	RunService_CancelRun_FullMethodName    = "/trestle.runner.v1.RunService/CancelRun"
@@ -39,6 +40,11 @@ type RunServiceClient interface {
 	// RetryRun stores a new run with a failed one's input, environment and trigger,
 	// and a copy of its journal less the failures. Any other run gives CONFLICT.
 	RetryRun(ctx context.Context, in *RetryRunRequest, opts ...grpc.CallOption) (*RetryRunResponse, error)
+	// ReplayRun stores a run that plays an ended program's recording back, with no network,
+	// no model and no effect. It completes with a ReplayResult, whether or not anything differs.
+	// It needs the right to start runs in the recorded run's environment, and with other code
+	// the right to release there. It is audited. A recording that is not whole gives CONFLICT.
+	ReplayRun(ctx context.Context, in *ReplayRunRequest, opts ...grpc.CallOption) (*ReplayRunResponse, error)
 	// GetRun reads a run.
 	GetRun(ctx context.Context, in *GetRunRequest, opts ...grpc.CallOption) (*GetRunResponse, error)
 	// ListRuns pages through runs, newest first, without their input and output.
@@ -73,6 +79,16 @@ func (c *runServiceClient) RetryRun(ctx context.Context, in *RetryRunRequest, op
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RetryRunResponse)
 	err := c.cc.Invoke(ctx, RunService_RetryRun_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runServiceClient) ReplayRun(ctx context.Context, in *ReplayRunRequest, opts ...grpc.CallOption) (*ReplayRunResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReplayRunResponse)
+	err := c.cc.Invoke(ctx, RunService_ReplayRun_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -140,6 +156,11 @@ type RunServiceServer interface {
 	// RetryRun stores a new run with a failed one's input, environment and trigger,
 	// and a copy of its journal less the failures. Any other run gives CONFLICT.
 	RetryRun(context.Context, *RetryRunRequest) (*RetryRunResponse, error)
+	// ReplayRun stores a run that plays an ended program's recording back, with no network,
+	// no model and no effect. It completes with a ReplayResult, whether or not anything differs.
+	// It needs the right to start runs in the recorded run's environment, and with other code
+	// the right to release there. It is audited. A recording that is not whole gives CONFLICT.
+	ReplayRun(context.Context, *ReplayRunRequest) (*ReplayRunResponse, error)
 	// GetRun reads a run.
 	GetRun(context.Context, *GetRunRequest) (*GetRunResponse, error)
 	// ListRuns pages through runs, newest first, without their input and output.
@@ -165,6 +186,9 @@ func (UnimplementedRunServiceServer) StartRun(context.Context, *StartRunRequest)
 }
 func (UnimplementedRunServiceServer) RetryRun(context.Context, *RetryRunRequest) (*RetryRunResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RetryRun not implemented")
+}
+func (UnimplementedRunServiceServer) ReplayRun(context.Context, *ReplayRunRequest) (*ReplayRunResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReplayRun not implemented")
 }
 func (UnimplementedRunServiceServer) GetRun(context.Context, *GetRunRequest) (*GetRunResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetRun not implemented")
@@ -231,6 +255,24 @@ func _RunService_RetryRun_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(RunServiceServer).RetryRun(ctx, req.(*RetryRunRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RunService_ReplayRun_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReplayRunRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RunServiceServer).ReplayRun(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RunService_ReplayRun_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RunServiceServer).ReplayRun(ctx, req.(*ReplayRunRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -314,6 +356,10 @@ var RunService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RetryRun",
 			Handler:    _RunService_RetryRun_Handler,
+		},
+		{
+			MethodName: "ReplayRun",
+			Handler:    _RunService_ReplayRun_Handler,
 		},
 		{
 			MethodName: "GetRun",

@@ -565,7 +565,11 @@ type Assignment struct {
 	// Set if the run is a turn of a session.
 	Turn *Turn `protobuf:"bytes,51,opt,name=turn,proto3" json:"turn,omitempty"`
 	// Set if the run is no ordinary one.
-	Variant       *Variant `protobuf:"bytes,52,opt,name=variant,proto3" json:"variant,omitempty"`
+	Variant *Variant `protobuf:"bytes,52,opt,name=variant,proto3" json:"variant,omitempty"`
+	// The last attempt parked the run's program, and this one goes on from there.
+	Woken bool `protobuf:"varint,53,opt,name=woken,proto3" json:"woken,omitempty"`
+	// It was woken only to be cancelled, once it is back where it waited.
+	Stopping      bool `protobuf:"varint,54,opt,name=stopping,proto3" json:"stopping,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -831,6 +835,20 @@ func (x *Assignment) GetVariant() *Variant {
 	return nil
 }
 
+func (x *Assignment) GetWoken() bool {
+	if x != nil {
+		return x.Woken
+	}
+	return false
+}
+
+func (x *Assignment) GetStopping() bool {
+	if x != nil {
+		return x.Stopping
+	}
+	return false
+}
+
 // ListWorkersRequest is empty.
 type ListWorkersRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1042,7 +1060,7 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\x90\n" +
+	"assignment\"\xc2\n" +
 	"\n" +
 	"\n" +
 	"Assignment\x12 \n" +
@@ -1082,7 +1100,9 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\x06agents\x18\x18 \x01(\rR\x06agents\x12 \n" +
 	"\vdeclarative\x182 \x01(\bR\vdeclarative\x12+\n" +
 	"\x04turn\x183 \x01(\v2\x17.trestle.runner.v1.TurnR\x04turn\x124\n" +
-	"\avariant\x184 \x01(\v2\x1a.trestle.runner.v1.VariantR\avariant\x1a7\n" +
+	"\avariant\x184 \x01(\v2\x1a.trestle.runner.v1.VariantR\avariant\x12\x14\n" +
+	"\x05woken\x185 \x01(\bR\x05woken\x12\x1a\n" +
+	"\bstopping\x186 \x01(\bR\bstopping\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x14\n" +

@@ -223,11 +223,13 @@ class Exchange<H extends Head> implements Listener {
 }
 
 /** Gives the answer to a request, which `send` makes unless it is recorded. `whole` says that `request` describes enough of it. */
-export function exchange<H extends Head>(request: RequestCall, whole: boolean, send: () => Promise<Upstream<H>>, signal?: AbortSignal): Promise<Answer<H>> {
+export function exchange<H extends Head>(
+  request: RequestCall, whole: boolean, send: () => Promise<Upstream<H>>, signal: AbortSignal | undefined, place: Error | undefined,
+): Promise<Answer<H>> {
   signal?.throwIfAborted();
   const digest = createHash("sha256").update(JSON.stringify([currentScope().name, request])).digest("base64");
   const made = new Exchange(digest, send, signal);
-  if (whole && hasRoom()) beginRequest(request, digest, made);
+  if (whole && hasRoom()) beginRequest(request, digest, made, place);
   else {
     const { hostname, port, protocol } = new URL(request.url ?? "");
     const what = whole ? "one of over 100,000 requests at once" : `a request to ${hostname} whose body streams`;

@@ -1,6 +1,7 @@
 // fetch(). Its redirects and its decoding lie within the exchange.
 
 import { recording, unrecorded } from "../scope.js";
+import { caller } from "../stacks.js";
 import { exchange, type Answer, type Head, type Upstream } from "./exchange.js";
 import { patch } from "./patch.js";
 import { describe, readAhead } from "./request.js";
@@ -80,6 +81,7 @@ function prepare(input: string | URL | Request, init: RequestInit | undefined): 
 async function recordedFetch(real: typeof fetch, input: string | URL | Request, init?: RequestInit | null): Promise<Response> {
   const { method, url, headers, signal, body, args } = prepare(input, init ?? undefined);
   if (!/^https?:/.test(url)) return unrecorded(() => real(...args));
+  const place = caller();
   const chunks: Uint8Array[] = [];
   let whole = true;
   if (typeof body === "string") chunks.push(Buffer.from(body));
@@ -89,7 +91,7 @@ async function recordedFetch(real: typeof fetch, input: string | URL | Request, 
     reader.cancel().catch(() => undefined);
   }
   const send = async (): Promise<Upstream<FetchHead>> => upstreamOf(await real(...args));
-  return responseOf(await exchange(describe(method, url, headers, chunks), whole, send, signal));
+  return responseOf(await exchange(describe(method, url, headers, chunks), whole, send, signal, place));
 }
 
 /** Has fetch() go through the journal. */

@@ -7,6 +7,7 @@ import { Duplex, Readable } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import type { TLSSocket } from "node:tls";
 import { recording } from "../scope.js";
+import { caller } from "../stacks.js";
 import { briefly } from "../turns.js";
 import { Body } from "./body.js";
 import { exchange, type Answer, type Head, type Upstream } from "./exchange.js";
@@ -140,6 +141,7 @@ async function answer(socket: RecordedSocket, { head, body }: Answer<HttpHead>):
 }
 
 async function serve(request: ClientRequest, options: RequestOptions, socket: RecordedSocket): Promise<void> {
+  const place = caller();
   const lines = (await socket.head).split("\r\n").slice(1);
   const fields = lines.map((line): [string, string] => [line.slice(0, line.indexOf(":")), line.slice(line.indexOf(":") + 2)]);
   const headers = Object.create(null) as Record<string, string | string[]>;
@@ -173,7 +175,7 @@ async function serve(request: ClientRequest, options: RequestOptions, socket: Re
   const host = isIPv6(options.host ?? "") ? `[${options.host ?? ""}]` : (options.host ?? "localhost");
   const url = /^https?:/.test(path) ? path : `${protocol}//${host}:${options.port ?? ""}${path.replace(/^\/?/, "/")}`.replace(socket.encrypted ? /:443(?=\/)/ : /:80(?=\/)/, "");
   const known = fields.map(([name, value]): [string, string] => [name.toLowerCase(), value]);
-  await answer(socket, await exchange(describe(method, url, known, chunks), whole, send, signal));
+  await answer(socket, await exchange(describe(method, url, known, chunks), whole, send, signal, place));
 }
 
 /** Has every agent's requests go through the journal. */

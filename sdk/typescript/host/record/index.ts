@@ -31,11 +31,11 @@ export function prepareRecording(): void {
 }
 
 /** Starts to record, and to replay what earlier attempts did. */
-export function startRecording({ tapes = [], firedTimers = [], connectsWatched = false, triggerJson = "{}" }: Start): void {
+export function startRecording({ tapes = [], firedTimers = [], timersDue = {}, connectsWatched = false, triggerJson = "{}" }: Start): void {
   prepareRecording();
   loadTapes(tapes);
   loadEncrypted(tapes);
-  loadTimers(firedTimers);
+  loadTimers(firedTimers, timersDue as Record<string, number>);
   setClockOrigin((JSON.parse(triggerJson) as { firedAt?: number }).firedAt);
   setConnectsWatched(connectsWatched);
   setRecording(true);

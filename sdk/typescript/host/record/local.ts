@@ -74,3 +74,8 @@ export function orderLocalWork(): void {
     if (typeof value === "function" && !LEFT_ALONE.has(name)) patch(fs.promises, name, inOrderPromised);
   }
 }
+
+/** Whether the program has yet to hear of some such work. */
+export function hasLocalWork(): boolean {
+  return unheard > 0;
+}

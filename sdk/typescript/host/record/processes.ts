@@ -11,7 +11,7 @@ import { describeThrown, rebuildThrown, type Thrown } from "../../src/thrown.js"
 import { askBlocking, begin, errorOf } from "../calls.js";
 import type { Effect, ProcessCall, Reply, ToolCall } from "../protocol.js";
 import { recording, unrecorded, within, type Scope } from "../scope.js";
-import { lineOf } from "../stacks.js";
+import { lineOf, lineOfCall } from "../stacks.js";
 import { identify } from "./body.js";
 import { bytesOf, patch, type Method } from "./patch.js";
 import { MARK_VARIABLE, markSpawned, orderExit } from "./spawned.js";
@@ -197,7 +197,7 @@ async function standIn(child: ChildProcess, options: Spawn, scope: Scope, spawn:
       if (!own) running = ended;
       return { effect: effectOf(await ended, caller) };
     };
-    begin({ process: { ...describe(words, cwd, env, input), followed } }, { run, settle, cancel: () => resolve(undefined) });
+    begin({ process: { ...describe(words, cwd, env, input), followed }, line: lineOfCall(caller) }, { run, settle, cancel: () => resolve(undefined) });
   });
   const { ending, outputs } = (await running) ?? recordedEnd(reply);
   streams.forEach((stream, i) => stream.destroyed || stream.end(running || output.given ? undefined : outputs[i]));

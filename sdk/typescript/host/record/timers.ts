@@ -25,9 +25,27 @@ let fired = new Set<string>();
 const numbered = new Map<number, Timer>();
 let lastNumber = 2 ** 40;
 
-/** Takes in the IDs of the timers that fired in earlier attempts. */
-export function loadTimers(ids: string[]): void {
+/** A recorded timer that has yet to come due. */
+export interface Pending {
+  id: string;
+  dueAt: number;
+  repeats: boolean;
+  referenced: boolean;
+}
+
+const pending = new Map<Timer, Omit<Pending, "referenced">>();
+/** When the timers that were pending as the program was parked are due. */
+let parkedUntil = new Map<string, number>();
+
+/** Takes in the IDs of the timers that fired in earlier attempts, and when those of a parked program are due. */
+export function loadTimers(ids: string[], due: Record<string, number>): void {
   fired = new Set(ids);
+  parkedUntil = new Map(Object.entries(due));
+}
+
+/** Lists the recorded timers that have yet to come due. */
+export function pendingTimers(): Pending[] {
+  return [...pending].map(([timer, state]) => ({ ...state, referenced: timer.hasRef() }));
 }
 
 /** The spawned processes that are still at work, which a recorded timer may have been waiting for. */
@@ -88,6 +106,7 @@ class Timer {
   readonly #callback: () => void;
   #state: "waiting" | "due" | "fired" | "cleared" = "waiting";
   #firings = 0;
+  #refreshes = 0;
   #real: NodeJS.Timeout | undefined;
   #referenced = true;
   #number = 0;
@@ -101,10 +120,21 @@ class Timer {
     const id = `${this.#id} ${this.#firings}`;
     this.#state = "waiting";
     if (hasRoom() && fired.delete(id)) this.#ask(id, this.#delay);
-    else {
-      this.#real = realTimeout(() => this.#ask(id, 0), this.#delay);
-      if (!this.#referenced) this.#real.unref();
-    }
+    else this.#wait(id);
+  }
+
+  #wait(id: string): void {
+    const now = realNow();
+    const wait = `${id} ${this.#refreshes}`;
+    const dueAt = parkedUntil.get(wait) ?? now + this.#delay;
+    parkedUntil.delete(wait);
+    pending.set(this, { id: wait, dueAt, repeats: this.#repeats });
+    clearRealTimeout(this.#real);
+    this.#real = realTimeout(() => {
+      pending.delete(this);
+      this.#ask(id, 0);
+    }, Math.min(Math.max(dueAt - now, 1), this.#delay));
+    if (!this.#referenced) this.#real.unref();
   }
 
   #ask(id: string, owedMs: number): void {
@@ -138,13 +168,15 @@ class Timer {
   }
 
   refresh(): this {
-    if (this.#state === "waiting") this.#real?.refresh();
+    this.#refreshes++;
+    if (this.#state === "waiting") this.#wait(`${this.#id} ${this.#firings}`);
     else if (this.#state === "fired") this.#start();
     return this;
   }
 
   close(): this {
     this.#state = "cleared";
+    pending.delete(this);
     clearRealTimeout(this.#real);
     numbered.delete(this.#number);
     return this;

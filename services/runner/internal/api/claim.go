@@ -118,10 +118,7 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 		trace.WithTimestamp(time.UnixMicro(r.QueuedAt)),
 		trace.WithAttributes(attribute.String("trestle.run.id", r.ID), attribute.Int("trestle.run.attempt", int(r.Attempt))))
 	span.End()
-	retries := r.Retries
-	if r.Automatic { // Its journal began as after a retry of its own.
-		retries++
-	}
+	retry, retries := r.Retried()
 	return &runnerv1.Assignment{
 		RunToken: token, Lease: durationpb.New(s.Lease), OrgId: r.OrgID, RunId: r.ID, Attempt: r.Attempt,
 		WorkflowId: r.WorkflowID, Workflow: r.Slug, WorkflowVersion: r.Version,
@@ -129,8 +126,8 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 		EnvironmentId: r.EnvironmentID, Environment: r.Environment,
 		InputJson: payloads.Input, TriggerJson: r.TriggerJSON, ActorJson: r.ActorJSON, ModelScript: payloads.Script,
 		Usage: r.Usage, ComputeTime: durationpb.New(time.Duration(r.ComputeMicros) * time.Microsecond),
-		Traceparent: r.Traceparent, ApiUrl: s.PublicURL, JournalLength: r.Journal.Length, CheckpointShelf: r.Shelf(), Retry: r.RetryOf != "" && !r.Automatic,
-		Retries: retries, Tags: r.Tags.Values,
+		Traceparent: r.Traceparent, ApiUrl: s.PublicURL, JournalLength: r.Journal.Length, CheckpointShelf: r.Shelf(), Retry: retry,
+		Retries: retries, Tags: r.Tags.Values, Woken: r.Woken, Stopping: r.Status == run.Cancelling,
 		Head: head, Pin: r.Pin.Proto(), PredatesRecording: r.Pin.Late && !v.Declarative,
 		Agents: agents, Declarative: v.Declarative, Turn: turn, Variant: r.Variant, RequestBody: []byte(payloads.RequestBody),
 	}, nil

@@ -34,6 +34,9 @@ func (s *Server) retry(ctx context.Context, req *runnerv1.RetryRunRequest, faile
 		return nil, fault.New(fault.Conflict, "run %s is %s, and only a failed run can be retried", failed.ID, store.StatusName(failed.Status)).
 			WithHint("`trestle run %s` starts a new one", failed.Slug)
 	}
+	if replayed := failed.Variant.GetReplay().GetRunId(); replayed != "" {
+		return nil, fault.New(fault.Conflict, "run %s is a replay, and has nothing to go on from", failed.ID).WithHint("`trestle runs replay %s` starts another", replayed)
+	}
 	if failed.SessionID != "" {
 		return nil, fault.New(fault.Conflict, "run %s is a turn of a session, which has gone back to where it was before", failed.ID).WithHint("send the message again")
 	}

@@ -125,7 +125,7 @@ func heldBack(r *run.Run, d *descriptor.Descriptor, behind string) string {
 
 func runProto(r *run.Run) *runnerv1.Run {
 	return &runnerv1.Run{
-		Id: r.ID, Status: r.Status, Workflow: r.Slug, WorkflowId: r.WorkflowID, WorkflowVersion: r.Version,
+		Id: r.ID, Status: r.ShownStatus(), Parked: r.Parked(), Workflow: r.Slug, WorkflowId: r.WorkflowID, WorkflowVersion: r.Version,
 		Environment: r.Environment, Error: r.Error, Attempt: r.Attempt, Usage: r.Usage, Scripted: r.Scripted, ParentRunId: r.ParentID,
 		Variant: r.Variant, RetryOfRunId: r.RetryOf, SessionId: r.SessionID, Troubles: &runnerv1.Troubles{FailedBranches: r.Troubles.GetFailedBranches()},
 		Tags: r.Tags.Values, Priority: r.Priority, Retries: r.Retries, Deadline: database.Timestamp(r.Deadline),

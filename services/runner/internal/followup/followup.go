@@ -1,5 +1,5 @@
 // Package followup does what a run's end or its question leaves to do: it cancels
-// awaited children, starts workflow_run triggers, sends notifications and takes
+// awaited children, wakes a parked parent, starts workflow_run triggers, sends notifications and takes
 // answers from Slack. Each may be tried more than once, and only a notification's
 // receiver could tell.
 package followup
@@ -89,7 +89,7 @@ func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 
 func (w *Worker) settle(ctx context.Context, f store.Followup, err error) error {
 	wait, waits := errors.AsType[notify.Wait](err)
-	isMessage := f.Kind != store.CancelChild && f.Kind != store.TriggerWorkflow
+	isMessage := f.Kind != store.CancelChild && f.Kind != store.WakeParent && f.Kind != store.TriggerWorkflow
 	switch {
 	case waits:
 		return w.Store.PostponeFollowup(ctx, f, w.Now().Add(time.Duration(wait)))
@@ -108,10 +108,19 @@ func (w *Worker) settle(ctx context.Context, f store.Followup, err error) error 
 func (w *Worker) do(ctx context.Context, f store.Followup) error {
 	if f.Kind == store.CancelChild {
 		_, err := w.Store.Update(ctx, f.OrgID, f.Target, func(child *run.Run) error {
-			if child.Ended() {
+			if child.Ended() || child.ShownStatus() == run.Cancelling {
 				return nil
 			}
 			return child.Cancel(w.Now())
+		})
+		return err
+	}
+	if f.Kind == store.WakeParent {
+		_, err := w.Store.Update(ctx, f.OrgID, f.Target, func(parent *run.Run) error {
+			if parent.ParkedProgram {
+				parent.Wake(w.Now())
+			}
+			return nil
 		})
 		return err
 	}

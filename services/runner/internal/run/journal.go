@@ -72,6 +72,14 @@ type Retry struct {
 // was cancelled with its parent counts, as the parent's retry goes on from it.
 func (r *Run) Retryable() bool { return r.Status == Failed || r.Status == Cancelled && r.Awaited }
 
+// Retried reports whether a person's retry began the run's journal, and counts its automatic retries.
+func (r *Run) Retried() (byPerson bool, retries uint32) {
+	if r.Automatic { // Its journal began as after a retry of its own.
+		return false, r.Retries + 1
+	}
+	return r.RetryOf != "", r.Retries
+}
+
 // Shelf names where the run's checkpoints are kept.
 func (r *Run) Shelf() string {
 	if r.SharedShelf != "" {

@@ -37,7 +37,7 @@ func CheckReport(report *runnerv1.ReportRequest) error {
 	if output := report.GetOutcome().GetOutputJson(); output != "" && !json.Valid([]byte(output)) {
 		return fault.New(fault.Validation, "outcome.output_json is not JSON")
 	}
-	if parked := report.GetOutcome().GetParked(); parked != nil && len(parked.GetGateEntries()) == 0 && parked.GetWakeTime() == nil {
+	if parked := report.GetOutcome().GetParked(); parked != nil && len(parked.GetGateEntries())+len(parked.GetChildRunIds()) == 0 && parked.GetWakeTime() == nil {
 		return fault.New(fault.Validation, "outcome.parked waits for nothing")
 	}
 	if outcome := report.GetOutcome(); proto.Size(outcome.GetSessionState())+proto.Size(outcome.GetMcp()) > maxStateBytes {

@@ -68,6 +68,9 @@ type Run struct {
 
 	// WakeAt is when a parked run is queued again, unless an answer comes first, or when a debounce ends.
 	WakeAt int64
+	// ParkedProgram is set from the parking of a program that had started until the run's next claim.
+	// Woken takes its place in that claim, and is not stored.
+	ParkedProgram, Woken bool
 	// Deadline is when it times out. Retries counts the failures that it has gone on from.
 	Deadline int64
 	Retries  uint32
@@ -144,15 +147,23 @@ func (r *Run) Claim(by Holder, lease time.Duration, now time.Time) {
 	if r.StartedAt == 0 {
 		r.StartedAt = r.ClaimedAt
 	}
+	r.Woken, r.ParkedProgram = r.ParkedProgram, false
+	if r.Error != nil { // It was woken to clean up, and its log has said so.
+		r.Status = Cancelling
+		return
+	}
 	r.become(Pending, nil, now)
 }
 
-// Cancel ends the run at once if no worker is there to be told.
+// Cancel ends the run at once if no worker is there to be told. A parked program
+// is first woken to clean up, unless it is cancelled again before a worker has it.
 func (r *Run) Cancel(now time.Time) error {
 	switch {
 	case r.Status == Cancelled:
 	case r.Ended():
 		return fault.New(fault.Conflict, "run %s has already ended", r.ID).WithHint("`trestle runs %s` shows how", r.ID)
+	case r.ParkedProgram && r.Error == nil:
+		r.wakeToStop(errCancelled.Proto(), now)
 	case r.LeaseUntil < now.UnixMicro():
 		r.become(Cancelled, errCancelled.Proto(), now)
 	case r.Status != Cancelling:
@@ -186,7 +197,7 @@ func (r *Run) Release(now time.Time) {
 // Finish ends the living attempt.
 func (r *Run) Finish(outcome *runnerv1.Outcome, now time.Time) {
 	r.Outcome = outcome
-	if r.Status == Cancelling && r.Error != nil { // It was stopped by its timeout.
+	if r.Status == Cancelling && r.Error.GetCode() == fault.Timeout {
 		r.become(Failed, r.Error, now)
 		return
 	}
@@ -231,7 +242,7 @@ func (r *Run) become(status runnerv1.RunStatus, why *apiv1.Error, now time.Time)
 }
 
 func (r *Run) endAttempt(now time.Time) {
-	r.Troubles.ModelWaits = nil
+	r.Troubles.ModelWaits, r.Troubles.NotParked = nil, ""
 	if r.LeaseUntil != 0 {
 		r.stopClock(now)
 		r.LeaseUntil = 0

@@ -13,11 +13,15 @@ import (
 // TimeOut fails a run that is past its deadline. A living attempt is first told
 // to stop, as in a cancel, so that the run keeps its lane until it has.
 func (r *Run) TimeOut(now time.Time) {
-	if r.Deadline == 0 || r.Deadline > now.UnixMicro() || r.Ended() || r.Status == Cancelling {
+	if r.Deadline == 0 || r.Deadline > now.UnixMicro() || r.Ended() || r.Status == Cancelling || r.Error != nil {
 		return
 	}
 	why := fault.New(fault.Timeout, "the run did not end within its timeout of %s", time.Duration(r.Deadline-r.StartedAt)*time.Microsecond).
 		WithHint("raise timeout in the descriptor; `trestle runs retry %s` goes on from what it has finished", r.ID).Proto()
+	if r.ParkedProgram {
+		r.wakeToStop(why, now)
+		return
+	}
 	if r.LeaseUntil < now.UnixMicro() {
 		r.become(Failed, why, now)
 		return
@@ -32,7 +36,7 @@ var final = []string{fault.BudgetExceeded, fault.OutcomeUnknown, fault.LimitExce
 // fail ends the run, unless its policy has it sleep and then go on from its journal.
 func (r *Run) fail(why *apiv1.Error, now time.Time) {
 	failures := r.Retries + 1
-	if failures >= r.Policy.MaxAttempts || why.GetFatal() || slices.Contains(final, why.GetCode()) {
+	if failures >= r.Policy.MaxAttempts || why.GetFatal() || r.Variant.GetReplay() != nil || slices.Contains(final, why.GetCode()) {
 		r.become(Failed, why, now)
 		return
 	}

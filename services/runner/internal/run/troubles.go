@@ -27,6 +27,10 @@ func (r *Run) noteTrouble(e *runnerv1.Event) {
 				Error: &apiv1.Error{Code: brief(why.GetCode()), Message: brief(why.GetMessage()), Hint: brief(why.GetHint())},
 			})
 		}
+	case *runnerv1.Event_Notice:
+		if kind.Notice.GetCode() == "NOT_PARKED" {
+			r.Troubles.NotParked = brief(kind.Notice.GetText())
+		}
 	case *runnerv1.Event_ModelWaitStarted:
 		r.endModelWait(e.GetAgentId())
 		r.startModelWait(e.GetAgentId(), kind.ModelWaitStarted)

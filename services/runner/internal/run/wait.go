@@ -3,6 +3,7 @@ package run
 import (
 	"time"
 
+	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 )
 
@@ -28,7 +29,7 @@ func (r *Run) shift(e *runnerv1.Event, now time.Time) {
 	if !waiting(to) {
 		r.ClaimedAt = now.UnixMicro()
 	}
-	r.Status = to
+	r.Status, r.Troubles.NotParked = to, ""
 	r.emit(e, now)
 }
 
@@ -56,6 +57,8 @@ func (r *Run) park(parked *runnerv1.Parked, now time.Time) {
 	status := Sleeping
 	if len(parked.GetGateEntries()) > 0 {
 		status = AwaitingInput
+	} else if len(parked.GetChildRunIds()) > 0 {
+		status = WaitingForChild
 	}
 	if r.endAttempt(now); r.Status != status {
 		r.become(status, nil, now)
@@ -65,8 +68,32 @@ func (r *Run) park(parked *runnerv1.Parked, now time.Time) {
 	}
 	// Its lease ended in good order, so its crashes so far say nothing of the next attempt.
 	r.Crashes, r.Journal.IdleCrashes = 0, 0
-	// Only a declarative run parks. It has saved, makes no write again, and wakes to the newest save.
-	r.Pin = Pin{}
+	r.ParkedProgram = parked.GetStarted()
+	if !parked.GetProgram() { // A declarative run has saved, makes no write again, and wakes to the newest save.
+		r.Pin = Pin{}
+	}
+}
+
+// wakeToStop queues a parked program that is to end for a reason, so that it can clean up as one
+// that had kept its process would. Only the queue knows it as queued: see ShownStatus.
+func (r *Run) wakeToStop(why *apiv1.Error, now time.Time) {
+	r.become(Cancelling, nil, now)
+	r.Status, r.QueuedAt, r.Error = Queued, now.UnixMicro(), why
+}
+
+// ShownStatus is the status that clients see.
+func (r *Run) ShownStatus() runnerv1.RunStatus {
+	if r.Status == Queued && r.Error != nil {
+		return Cancelling
+	}
+	return r.Status
+}
+
+// WakeBy has a parked run wake no later than a time, unless that is 0.
+func (r *Run) WakeBy(micros int64) {
+	if micros != 0 && (r.WakeAt == 0 || micros < r.WakeAt) {
+		r.WakeAt = micros
+	}
 }
 
 // Wake queues a parked run again.

@@ -11,6 +11,7 @@ import (
 // The kinds of Followup.
 const (
 	CancelChild     = "cancel"
+	WakeParent      = "wake"
 	TriggerWorkflow = "trigger"
 	Notify          = "notify"
 )
@@ -31,8 +32,8 @@ func (c *change) follow(ctx context.Context, r *run.Run) error {
 			return err
 		}
 	}
-	if r.Variant.GetQuiet() {
-		return nil
+	if err := c.wakeParent(ctx, r); err != nil || r.Variant.GetQuiet() {
+		return err
 	}
 	if r.Depth <= run.MaxDepth { // Past it, r is the failure that ends the chain.
 		if err := c.addFollowups(ctx, r, TriggerWorkflow, `workflow_id FROM runner_subscriptions WHERE org_id = $1 AND event = $3 AND source = $4`, r.Conclusion(), r.Slug); err != nil {

@@ -2,22 +2,33 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
-// settleParking wakes a run whose worker did not hear of an answer before it
-// parked, and otherwise has it wake when the first of its gates expires.
+// circleCheck is how long a parent sleeps whose child waits for a lane. Only a
+// parent that is awake notices that the lane's holder has come to wait for it.
+const circleCheck = 10 * time.Minute
+
+// settleParking wakes a run whose worker did not hear of an answer, or of a child's
+// end, before it parked. Otherwise it has it wake when the first of its gates expires.
 func (c *change) settleParking(ctx context.Context, r *run.Run) error {
+	if err := c.settleGates(ctx, r); err != nil || !r.Parked() {
+		return err
+	}
+	return c.settleChildren(ctx, r)
+}
+
+func (c *change) settleGates(ctx context.Context, r *run.Run) error {
 	open := map[string]bool{}
 	_, err := database.List(ctx, c.Querier, func(scan database.Scan) (entry string, err error) {
 		var expiresAt int64
 		err = scan(&entry, &expiresAt)
-		if open[entry] = true; expiresAt != 0 && (r.WakeAt == 0 || expiresAt < r.WakeAt) {
-			r.WakeAt = expiresAt
-		}
+		open[entry] = true
+		r.WakeBy(expiresAt)
 		return entry, err
 	}, `SELECT entry, expires_at FROM runner_gates WHERE run_id = $1 AND closed_at = 0 AND attempt = $2`, r.ID, r.Attempt)
 	for _, entry := range r.Outcome.GetParked().GetGateEntries() {
@@ -26,4 +37,35 @@ func (c *change) settleParking(ctx context.Context, r *run.Run) error {
 		}
 	}
 	return err
+}
+
+// settleChildren locks the children, so that one which ends at this moment is either seen here, or sees its parent parked.
+func (c *change) settleChildren(ctx context.Context, r *run.Run) error {
+	awaited := r.Outcome.GetParked().GetChildRunIds()
+	if len(awaited) == 0 {
+		return nil
+	}
+	open := map[string]bool{}
+	_, err := database.List(ctx, c.Querier, func(scan database.Scan) (id string, err error) {
+		var blocked bool
+		err = scan(&id, &blocked)
+		open[id] = true
+		if blocked && (r.Lane != "" || r.Awaited) {
+			r.WakeBy(time.Now().Add(circleCheck).UnixMicro())
+		}
+		return id, err
+	}, `SELECT id, blocked FROM runner_runs WHERE parent_id = $1 AND parent_id <> '' AND awaited AND ended_at = 0 ORDER BY id`+c.s.db.ForShare(), r.ID)
+	if slices.ContainsFunc(awaited, func(id string) bool { return !open[id] }) {
+		r.Wake(time.Now())
+	}
+	return err
+}
+
+// wakeParent has the parent of a child that has ended woken, if it is parked. Its lock
+// is taken later, since a parent takes its own before its children's.
+func (c *change) wakeParent(ctx context.Context, child *run.Run) error {
+	if !child.Awaited {
+		return nil
+	}
+	return c.addFollowups(ctx, child, WakeParent, `id FROM runner_runs WHERE id = $3 AND parked_program`, child.ParentID)
 }

@@ -33,7 +33,7 @@ const stateColumns = `status, error, attempt, crashes, worker_id, worker_token_i
 	input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd, model_calls, unpriced_calls,
 	compute_micros, queued_at, claimed_at, started_at, ended_at, blocked, children,
 	journal_length, journal_bytes, journal_grew, journal_sealed, idle_crashes, wake_at,
-	pinned, start_snapshot, saved_snapshot, transcript_bytes, troubles, tags, hold, deadline, retries,
+	pinned, start_snapshot, saved_snapshot, transcript_bytes, troubles, tags, hold, deadline, retries, parked_program,
 	recording, recording_stored`
 
 func stateFields(r *run.Run) []any {
@@ -45,7 +45,7 @@ func stateFields(r *run.Run) []any {
 		&r.ComputeMicros, &r.QueuedAt, &r.ClaimedAt, &r.StartedAt, &r.EndedAt, &r.Blocked, &r.Children,
 		&r.Journal.Length, &r.Journal.Bytes, &r.Journal.Grew, &r.Journal.Sealed, &r.Journal.IdleCrashes, &r.WakeAt,
 		&r.Pin.Set, &r.Pin.Start, &r.Pin.Saved, &r.Transcripts.Bytes, troublesColumn{r.Troubles},
-		tagsColumn{&r.Tags.Values}, (*int32)(&r.Hold), &r.Deadline, &r.Retries,
+		tagsColumn{&r.Tags.Values}, (*int32)(&r.Hold), &r.Deadline, &r.Retries, &r.ParkedProgram,
 		(*int32)(&r.Recording.State), &r.Recording.Stored,
 	}
 }

@@ -23,7 +23,7 @@ func (s *Store) WakeDue(ctx context.Context, now time.Time) error {
 	})
 }
 
-var stillRunning = fmt.Sprintf(` AND ended_at = 0 AND status <> %d`, run.Cancelling)
+var stillRunning = fmt.Sprintf(` AND ended_at = 0 AND status <> %d AND error IS NULL`, run.Cancelling)
 
 // TimeOutDue stops the runs that are past their deadlines.
 func (s *Store) TimeOutDue(ctx context.Context, now time.Time) error {

@@ -650,3 +650,65 @@ export declare type TapeJson = {
  */
 export declare const TapeSchema: GenMessage<Tape, {jsonType: TapeJson}>;
 
+/**
+ * Alive is what a program has going on besides its calls.
+ *
+ * @generated from message trestle.host.v1.Alive
+ */
+export declare type Alive = Message<"trestle.host.v1.Alive"> & {
+  /**
+   * Names something that would be lost with the process, such as "an open socket". Empty if there is nothing.
+   *
+   * @generated from field: string holds = 1;
+   */
+  holds: string;
+
+  /**
+   * When each recorded timer that has yet to fire is due, in milliseconds since 1970, by its ID.
+   *
+   * @generated from field: map<string, double> timers = 2;
+   */
+  timers: { [key: string]: number };
+
+  /**
+   * One of those keeps Node from exiting, so the program may be waiting for it.
+   *
+   * @generated from field: bool awaits_timer = 3;
+   */
+  awaitsTimer: boolean;
+};
+
+/**
+ * Alive is what a program has going on besides its calls.
+ *
+ * @generated from message trestle.host.v1.Alive
+ */
+export declare type AliveJson = {
+  /**
+   * Names something that would be lost with the process, such as "an open socket". Empty if there is nothing.
+   *
+   * @generated from field: string holds = 1;
+   */
+  holds?: string;
+
+  /**
+   * When each recorded timer that has yet to fire is due, in milliseconds since 1970, by its ID.
+   *
+   * @generated from field: map<string, double> timers = 2;
+   */
+  timers?: { [key: string]: number | "NaN" | "Infinity" | "-Infinity" };
+
+  /**
+   * One of those keeps Node from exiting, so the program may be waiting for it.
+   *
+   * @generated from field: bool awaits_timer = 3;
+   */
+  awaitsTimer?: boolean;
+};
+
+/**
+ * Describes the message trestle.host.v1.Alive.
+ * Use `create(AliveSchema)` to create a new message.
+ */
+export declare const AliveSchema: GenMessage<Alive, {jsonType: AliveJson}>;
+

@@ -13,7 +13,7 @@
 
 import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
-import type { Effect, EffectJson, FreshCall, FreshCallJson, Prefetched, PrefetchedJson, ProcessCall, ProcessCallJson, RequestCall, RequestCallJson, Tape, TapeJson, UnrecordedCall, UnrecordedCallJson } from "./effect_pb.js";
+import type { Alive, AliveJson, Effect, EffectJson, FreshCall, FreshCallJson, Prefetched, PrefetchedJson, ProcessCall, ProcessCallJson, RequestCall, RequestCallJson, Tape, TapeJson, UnrecordedCall, UnrecordedCallJson } from "./effect_pb.js";
 import type { Error, ErrorJson } from "../../api/v1/error_pb.js";
 import type { Reasoning, ReasoningJson } from "../../agentloop/v1/agent_pb.js";
 import type { Start as Start$1, StartJson as StartJson$1 } from "../../computer/v1/computer_pb.js";
@@ -91,6 +91,14 @@ export declare type WorkerMessage = Message<"trestle.host.v1.WorkerMessage"> & {
      */
     value: number;
     case: "tryEnded";
+  } | {
+    /**
+     * Asks for Alive.
+     *
+     * @generated from field: bool probe = 9;
+     */
+    value: boolean;
+    case: "probe";
   } | { case: undefined; value?: undefined };
 
   /**
@@ -155,6 +163,13 @@ export declare type WorkerMessageJson = {
    * @generated from field: uint32 try_ended = 8;
    */
   tryEnded?: number;
+
+  /**
+   * Asks for Alive.
+   *
+   * @generated from field: bool probe = 9;
+   */
+  probe?: boolean;
 
   /**
    * The run's files may hold what an agent wrote. From this message on, the program's children inherit no secret.
@@ -326,6 +341,20 @@ export declare type Start = Message<"trestle.host.v1.Start"> & {
   tags: { [key: string]: string };
 
   /**
+   * When the timers that were set as the program was parked are due, as in Alive.
+   *
+   * @generated from field: map<string, double> timers_due = 75;
+   */
+  timersDue: { [key: string]: number };
+
+  /**
+   * Each Call is to have its line.
+   *
+   * @generated from field: bool wants_lines = 76;
+   */
+  wantsLines: boolean;
+
+  /**
    * The bundle exports a definition. The program then makes a Call with it.
    *
    * @generated from field: bool declarative = 50;
@@ -487,6 +516,20 @@ export declare type StartJson = {
    * @generated from field: map<string, string> tags = 74;
    */
   tags?: { [key: string]: string };
+
+  /**
+   * When the timers that were set as the program was parked are due, as in Alive.
+   *
+   * @generated from field: map<string, double> timers_due = 75;
+   */
+  timersDue?: { [key: string]: number | "NaN" | "Infinity" | "-Infinity" };
+
+  /**
+   * Each Call is to have its line.
+   *
+   * @generated from field: bool wants_lines = 76;
+   */
+  wantsLines?: boolean;
 
   /**
    * The bundle exports a definition. The program then makes a Call with it.
@@ -1235,6 +1278,14 @@ export declare type ProgramMessage = Message<"trestle.host.v1.ProgramMessage"> &
      */
     value: Tag;
     case: "tag";
+  } | {
+    /**
+     * Answers a probe.
+     *
+     * @generated from field: trestle.host.v1.Alive alive = 44;
+     */
+    value: Alive;
+    case: "alive";
   } | { case: undefined; value?: undefined };
 };
 
@@ -1320,6 +1371,13 @@ export declare type ProgramMessageJson = {
    * @generated from field: trestle.host.v1.Tag tag = 43;
    */
   tag?: TagJson;
+
+  /**
+   * Answers a probe.
+   *
+   * @generated from field: trestle.host.v1.Alive alive = 44;
+   */
+  alive?: AliveJson;
 };
 
 /**
@@ -1666,6 +1724,13 @@ export declare type Call = Message<"trestle.host.v1.Call"> & {
   writes: boolean;
 
   /**
+   * Where the program made it, as FILE:LINE, if Start asked for that.
+   *
+   * @generated from field: string line = 78;
+   */
+  line: string;
+
+  /**
    * What is wanted.
    *
    * @generated from oneof trestle.host.v1.Call.kind
@@ -1872,6 +1937,13 @@ export declare type CallJson = {
    * @generated from field: bool writes = 72;
    */
   writes?: boolean;
+
+  /**
+   * Where the program made it, as FILE:LINE, if Start asked for that.
+   *
+   * @generated from field: string line = 78;
+   */
+  line?: string;
 
   /**
    * Make an HTTP request once.

@@ -161,6 +161,14 @@ export declare type Record = Message<"trestle.journal.v1.Record"> & {
      */
     value: FailedTry;
     case: "failedTry";
+  } | {
+    /**
+     * Where the program stood when it was parked, or ended.
+     *
+     * @generated from field: trestle.journal.v1.Standing standing = 27;
+     */
+    value: Standing;
+    case: "standing";
   } | { case: undefined; value?: undefined };
 
   /**
@@ -302,6 +310,13 @@ export declare type RecordJson = {
    * @generated from field: trestle.journal.v1.FailedTry failed_try = 26;
    */
   failedTry?: FailedTryJson;
+
+  /**
+   * Where the program stood when it was parked, or ended.
+   *
+   * @generated from field: trestle.journal.v1.Standing standing = 27;
+   */
+  standing?: StandingJson;
 
   /**
    * Part of it is in a Sealed beside it.
@@ -477,6 +492,82 @@ export declare type StartedJson = {
  * Use `create(StartedSchema)` to create a new message.
  */
 export declare const StartedSchema: GenMessage<Started, {jsonType: StartedJson}>;
+
+/**
+ * Standing is what a replay needs besides the calls' own records, to know that it has come to the same place.
+ *
+ * @generated from message trestle.journal.v1.Standing
+ */
+export declare type Standing = Message<"trestle.journal.v1.Standing"> & {
+  /**
+   * The keys of the calls that were open.
+   *
+   * @generated from field: repeated string open = 1;
+   */
+  open: string[];
+
+  /**
+   * The keys of the calls that earlier attempts had made, and this one did not.
+   *
+   * @generated from field: repeated string left_out = 2;
+   */
+  leftOut: string[];
+
+  /**
+   * As in trestle.host.v1.Alive.
+   *
+   * @generated from field: map<string, double> timers = 3;
+   */
+  timers: { [key: string]: number };
+
+  /**
+   * How many phases the program had entered.
+   *
+   * @generated from field: uint32 phases = 4;
+   */
+  phases: number;
+};
+
+/**
+ * Standing is what a replay needs besides the calls' own records, to know that it has come to the same place.
+ *
+ * @generated from message trestle.journal.v1.Standing
+ */
+export declare type StandingJson = {
+  /**
+   * The keys of the calls that were open.
+   *
+   * @generated from field: repeated string open = 1;
+   */
+  open?: string[];
+
+  /**
+   * The keys of the calls that earlier attempts had made, and this one did not.
+   *
+   * @generated from field: repeated string left_out = 2;
+   */
+  leftOut?: string[];
+
+  /**
+   * As in trestle.host.v1.Alive.
+   *
+   * @generated from field: map<string, double> timers = 3;
+   */
+  timers?: { [key: string]: number | "NaN" | "Infinity" | "-Infinity" };
+
+  /**
+   * How many phases the program had entered.
+   *
+   * @generated from field: uint32 phases = 4;
+   */
+  phases?: number;
+};
+
+/**
+ * Describes the message trestle.journal.v1.Standing.
+ * Use `create(StandingSchema)` to create a new message.
+ */
+export declare const StandingSchema: GenMessage<Standing, {jsonType: StandingJson}>;
 
 /**
  * FailedTry ends what the Started before it began.

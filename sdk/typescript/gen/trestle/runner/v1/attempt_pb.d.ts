@@ -294,7 +294,7 @@ export declare type Outcome = Message<"trestle.runner.v1.Outcome"> & {
     case: "released";
   } | {
     /**
-     * A declarative workflow only waits, and its journal holds all of its state.
+     * The run only waits, and its journal holds all of its state.
      *
      * @generated from field: trestle.runner.v1.Parked parked = 5;
      */
@@ -353,7 +353,7 @@ export declare type OutcomeJson = {
   released?: ReleasedJson;
 
   /**
-   * A declarative workflow only waits, and its journal holds all of its state.
+   * The run only waits, and its journal holds all of its state.
    *
    * @generated from field: trestle.runner.v1.Parked parked = 5;
    */
@@ -382,7 +382,7 @@ export declare const OutcomeSchema: GenMessage<Outcome, {jsonType: OutcomeJson}>
 
 /**
  * Parked leaves a run waiting with no worker. It is queued again when any of its
- * gates closes or expires, or at its wake time.
+ * gates closes or expires, when one of its children ends, or at its wake time.
  *
  * @generated from message trestle.runner.v1.Parked
  */
@@ -400,11 +400,32 @@ export declare type Parked = Message<"trestle.runner.v1.Parked"> & {
    * @generated from field: google.protobuf.Timestamp wake_time = 2;
    */
   wakeTime?: Timestamp | undefined;
+
+  /**
+   * The children that it waits for.
+   *
+   * @generated from field: repeated string child_run_ids = 3;
+   */
+  childRunIds: string[];
+
+  /**
+   * It is a program, which makes its own writes again, and so wakes to the files that it started from.
+   *
+   * @generated from field: bool program = 4;
+   */
+  program: boolean;
+
+  /**
+   * That program had started, so a cancel or a timeout wakes it to clean up.
+   *
+   * @generated from field: bool started = 5;
+   */
+  started: boolean;
 };
 
 /**
  * Parked leaves a run waiting with no worker. It is queued again when any of its
- * gates closes or expires, or at its wake time.
+ * gates closes or expires, when one of its children ends, or at its wake time.
  *
  * @generated from message trestle.runner.v1.Parked
  */
@@ -422,6 +443,27 @@ export declare type ParkedJson = {
    * @generated from field: google.protobuf.Timestamp wake_time = 2;
    */
   wakeTime?: TimestampJson;
+
+  /**
+   * The children that it waits for.
+   *
+   * @generated from field: repeated string child_run_ids = 3;
+   */
+  childRunIds?: string[];
+
+  /**
+   * It is a program, which makes its own writes again, and so wakes to the files that it started from.
+   *
+   * @generated from field: bool program = 4;
+   */
+  program?: boolean;
+
+  /**
+   * That program had started, so a cancel or a timeout wakes it to clean up.
+   *
+   * @generated from field: bool started = 5;
+   */
+  started?: boolean;
 };
 
 /**

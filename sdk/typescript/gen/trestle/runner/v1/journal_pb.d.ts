@@ -4,6 +4,7 @@
 
 import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
+import type { Error, ErrorJson } from "../../api/v1/error_pb.js";
 
 /**
  * Describes the file trestle/runner/v1/journal.proto.
@@ -187,6 +188,76 @@ export declare type ReadJournalResponseJson = {
  * Use `create(ReadJournalResponseSchema)` to create a new message.
  */
 export declare const ReadJournalResponseSchema: GenMessage<ReadJournalResponse, {jsonType: ReadJournalResponseJson}>;
+
+/**
+ * ReadRecordedEndRequest is empty.
+ *
+ * @generated from message trestle.runner.v1.ReadRecordedEndRequest
+ */
+export declare type ReadRecordedEndRequest = Message<"trestle.runner.v1.ReadRecordedEndRequest"> & {
+};
+
+/**
+ * ReadRecordedEndRequest is empty.
+ *
+ * @generated from message trestle.runner.v1.ReadRecordedEndRequest
+ */
+export declare type ReadRecordedEndRequestJson = {
+};
+
+/**
+ * Describes the message trestle.runner.v1.ReadRecordedEndRequest.
+ * Use `create(ReadRecordedEndRequestSchema)` to create a new message.
+ */
+export declare const ReadRecordedEndRequestSchema: GenMessage<ReadRecordedEndRequest, {jsonType: ReadRecordedEndRequestJson}>;
+
+/**
+ * ReadRecordedEndResponse holds an output or an error.
+ *
+ * @generated from message trestle.runner.v1.ReadRecordedEndResponse
+ */
+export declare type ReadRecordedEndResponse = Message<"trestle.runner.v1.ReadRecordedEndResponse"> & {
+  /**
+   * JSON text; empty if the program returned nothing.
+   *
+   * @generated from field: string output_json = 1;
+   */
+  outputJson: string;
+
+  /**
+   * Why the run failed or was cancelled.
+   *
+   * @generated from field: trestle.api.v1.Error error = 2;
+   */
+  error?: Error | undefined;
+};
+
+/**
+ * ReadRecordedEndResponse holds an output or an error.
+ *
+ * @generated from message trestle.runner.v1.ReadRecordedEndResponse
+ */
+export declare type ReadRecordedEndResponseJson = {
+  /**
+   * JSON text; empty if the program returned nothing.
+   *
+   * @generated from field: string output_json = 1;
+   */
+  outputJson?: string;
+
+  /**
+   * Why the run failed or was cancelled.
+   *
+   * @generated from field: trestle.api.v1.Error error = 2;
+   */
+  error?: ErrorJson;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ReadRecordedEndResponse.
+ * Use `create(ReadRecordedEndResponseSchema)` to create a new message.
+ */
+export declare const ReadRecordedEndResponseSchema: GenMessage<ReadRecordedEndResponse, {jsonType: ReadRecordedEndResponseJson}>;
 
 /**
  * HoldCheckpointRequest names a snapshot.
@@ -397,6 +468,16 @@ export declare const JournalService: GenService<{
     methodKind: "unary";
     input: typeof ReadJournalRequestSchema;
     output: typeof ReadJournalResponseSchema;
+  },
+  /**
+   * ReadRecordedEnd tells a replay how the recorded run ended.
+   *
+   * @generated from rpc trestle.runner.v1.JournalService.ReadRecordedEnd
+   */
+  readRecordedEnd: {
+    methodKind: "unary";
+    input: typeof ReadRecordedEndRequestSchema;
+    output: typeof ReadRecordedEndResponseSchema;
   },
   /**
    * HoldCheckpoint keeps a stored snapshot for as long as the run is open or

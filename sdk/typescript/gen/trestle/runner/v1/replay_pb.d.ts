@@ -11,19 +11,87 @@ import type { Message } from "@bufbuild/protobuf";
 export declare const file_trestle_runner_v1_replay: GenFile;
 
 /**
- * Replay is what a run that is one holds.
+ * Replay says whose recording a run is replayed from, and how that run's program and journal knew it.
  *
  * @generated from message trestle.runner.v1.Replay
  */
 export declare type Replay = Message<"trestle.runner.v1.Replay"> & {
+  /**
+   * The recorded run.
+   *
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+
+  /**
+   * Its last attempt.
+   *
+   * @generated from field: uint32 attempt = 2;
+   */
+  attempt: number;
+
+  /**
+   * Its version.
+   *
+   * @generated from field: uint32 workflow_version = 3;
+   */
+  workflowVersion: number;
+
+  /**
+   * As in its assignment.
+   *
+   * @generated from field: bool retry = 4;
+   */
+  retry: boolean;
+
+  /**
+   * As in its assignment.
+   *
+   * @generated from field: uint32 retries = 5;
+   */
+  retries: number;
 };
 
 /**
- * Replay is what a run that is one holds.
+ * Replay says whose recording a run is replayed from, and how that run's program and journal knew it.
  *
  * @generated from message trestle.runner.v1.Replay
  */
 export declare type ReplayJson = {
+  /**
+   * The recorded run.
+   *
+   * @generated from field: string run_id = 1;
+   */
+  runId?: string;
+
+  /**
+   * Its last attempt.
+   *
+   * @generated from field: uint32 attempt = 2;
+   */
+  attempt?: number;
+
+  /**
+   * Its version.
+   *
+   * @generated from field: uint32 workflow_version = 3;
+   */
+  workflowVersion?: number;
+
+  /**
+   * As in its assignment.
+   *
+   * @generated from field: bool retry = 4;
+   */
+  retry?: boolean;
+
+  /**
+   * As in its assignment.
+   *
+   * @generated from field: uint32 retries = 5;
+   */
+  retries?: number;
 };
 
 /**
@@ -31,4 +99,122 @@ export declare type ReplayJson = {
  * Use `create(ReplaySchema)` to create a new message.
  */
 export declare const ReplaySchema: GenMessage<Replay, {jsonType: ReplayJson}>;
+
+/**
+ * ReplayResult is the output of a replay that has completed, as JSON.
+ *
+ * @generated from message trestle.runner.v1.ReplayResult
+ */
+export declare type ReplayResult = Message<"trestle.runner.v1.ReplayResult"> & {
+  /**
+   * The program made the recorded calls and no others, and ended as it did before.
+   *
+   * @generated from field: bool same = 1;
+   */
+  same: boolean;
+
+  /**
+   * Otherwise: the first thing that differs.
+   *
+   * @generated from field: string difference = 2;
+   */
+  difference: string;
+
+  /**
+   * Where, as FILE:LINE, if that is known.
+   *
+   * @generated from field: string line = 3;
+   */
+  line: string;
+
+  /**
+   * How many recorded calls the program made, less its timers.
+   *
+   * @generated from field: uint32 calls = 4;
+   */
+  calls: number;
+
+  /**
+   * How many of those were steps, whose functions a replay does not run.
+   *
+   * @generated from field: uint32 steps = 5;
+   */
+  steps: number;
+
+  /**
+   * The recorded run was stopped from outside, so only its calls up to there were compared.
+   *
+   * @generated from field: bool stopped = 6;
+   */
+  stopped: boolean;
+
+  /**
+   * The first thing that the program tried which no recording holds, and which was refused.
+   *
+   * @generated from field: string refused = 7;
+   */
+  refused: string;
+};
+
+/**
+ * ReplayResult is the output of a replay that has completed, as JSON.
+ *
+ * @generated from message trestle.runner.v1.ReplayResult
+ */
+export declare type ReplayResultJson = {
+  /**
+   * The program made the recorded calls and no others, and ended as it did before.
+   *
+   * @generated from field: bool same = 1;
+   */
+  same?: boolean;
+
+  /**
+   * Otherwise: the first thing that differs.
+   *
+   * @generated from field: string difference = 2;
+   */
+  difference?: string;
+
+  /**
+   * Where, as FILE:LINE, if that is known.
+   *
+   * @generated from field: string line = 3;
+   */
+  line?: string;
+
+  /**
+   * How many recorded calls the program made, less its timers.
+   *
+   * @generated from field: uint32 calls = 4;
+   */
+  calls?: number;
+
+  /**
+   * How many of those were steps, whose functions a replay does not run.
+   *
+   * @generated from field: uint32 steps = 5;
+   */
+  steps?: number;
+
+  /**
+   * The recorded run was stopped from outside, so only its calls up to there were compared.
+   *
+   * @generated from field: bool stopped = 6;
+   */
+  stopped?: boolean;
+
+  /**
+   * The first thing that the program tried which no recording holds, and which was refused.
+   *
+   * @generated from field: string refused = 7;
+   */
+  refused?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ReplayResult.
+ * Use `create(ReplayResultSchema)` to create a new message.
+ */
+export declare const ReplayResultSchema: GenMessage<ReplayResult, {jsonType: ReplayResultJson}>;
 

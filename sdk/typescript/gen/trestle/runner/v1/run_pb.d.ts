@@ -210,6 +210,13 @@ export declare type Run = Message<"trestle.runner.v1.Run"> & {
    * @generated from field: trestle.runner.v1.Variant variant = 85;
    */
   variant?: Variant | undefined;
+
+  /**
+   * It waits with no process and no worker.
+   *
+   * @generated from field: bool parked = 86;
+   */
+  parked: boolean;
 };
 
 /**
@@ -406,6 +413,13 @@ export declare type RunJson = {
    * @generated from field: trestle.runner.v1.Variant variant = 85;
    */
   variant?: VariantJson;
+
+  /**
+   * It waits with no process and no worker.
+   *
+   * @generated from field: bool parked = 86;
+   */
+  parked?: boolean;
 };
 
 /**
@@ -440,6 +454,13 @@ export declare type Troubles = Message<"trestle.runner.v1.Troubles"> & {
    * @generated from field: repeated trestle.runner.v1.ModelWait model_waits = 3;
    */
   modelWaits: ModelWait[];
+
+  /**
+   * Why its program keeps its process in this wait, and is not parked.
+   *
+   * @generated from field: string not_parked = 4;
+   */
+  notParked: string;
 };
 
 /**
@@ -468,6 +489,13 @@ export declare type TroublesJson = {
    * @generated from field: repeated trestle.runner.v1.ModelWait model_waits = 3;
    */
   modelWaits?: ModelWaitJson[];
+
+  /**
+   * Why its program keeps its process in this wait, and is not parked.
+   *
+   * @generated from field: string not_parked = 4;
+   */
+  notParked?: string;
 };
 
 /**
@@ -869,6 +897,116 @@ export declare type RetryRunResponseJson = {
  * Use `create(RetryRunResponseSchema)` to create a new message.
  */
 export declare const RetryRunResponseSchema: GenMessage<RetryRunResponse, {jsonType: RetryRunResponseJson}>;
+
+/**
+ * ReplayRunRequest names the recorded run.
+ *
+ * @generated from message trestle.runner.v1.ReplayRunRequest
+ */
+export declare type ReplayRunRequest = Message<"trestle.runner.v1.ReplayRunRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * The version of its workflow to replay it against. 0 means its own.
+   *
+   * @generated from field: uint32 workflow_version = 2;
+   */
+  workflowVersion: number;
+
+  /**
+   * Makes the call safe to repeat, as in StartRunRequest.
+   *
+   * @generated from field: string request_id = 3;
+   */
+  requestId: string;
+
+  /**
+   * Answer only when the replay has ended. Hanging up does not cancel it.
+   *
+   * @generated from field: bool wait = 4;
+   */
+  wait: boolean;
+};
+
+/**
+ * ReplayRunRequest names the recorded run.
+ *
+ * @generated from message trestle.runner.v1.ReplayRunRequest
+ */
+export declare type ReplayRunRequestJson = {
+  /**
+   * Required.
+   *
+   * @generated from field: string id = 1;
+   */
+  id?: string;
+
+  /**
+   * The version of its workflow to replay it against. 0 means its own.
+   *
+   * @generated from field: uint32 workflow_version = 2;
+   */
+  workflowVersion?: number;
+
+  /**
+   * Makes the call safe to repeat, as in StartRunRequest.
+   *
+   * @generated from field: string request_id = 3;
+   */
+  requestId?: string;
+
+  /**
+   * Answer only when the replay has ended. Hanging up does not cancel it.
+   *
+   * @generated from field: bool wait = 4;
+   */
+  wait?: boolean;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ReplayRunRequest.
+ * Use `create(ReplayRunRequestSchema)` to create a new message.
+ */
+export declare const ReplayRunRequestSchema: GenMessage<ReplayRunRequest, {jsonType: ReplayRunRequestJson}>;
+
+/**
+ * ReplayRunResponse holds the replay.
+ *
+ * @generated from message trestle.runner.v1.ReplayRunResponse
+ */
+export declare type ReplayRunResponse = Message<"trestle.runner.v1.ReplayRunResponse"> & {
+  /**
+   * Always set.
+   *
+   * @generated from field: trestle.runner.v1.Run run = 1;
+   */
+  run?: Run | undefined;
+};
+
+/**
+ * ReplayRunResponse holds the replay.
+ *
+ * @generated from message trestle.runner.v1.ReplayRunResponse
+ */
+export declare type ReplayRunResponseJson = {
+  /**
+   * Always set.
+   *
+   * @generated from field: trestle.runner.v1.Run run = 1;
+   */
+  run?: RunJson;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ReplayRunResponse.
+ * Use `create(ReplayRunResponseSchema)` to create a new message.
+ */
+export declare const ReplayRunResponseSchema: GenMessage<ReplayRunResponse, {jsonType: ReplayRunResponseJson}>;
 
 /**
  * GetRunRequest names the run.
@@ -1437,6 +1575,19 @@ export declare const RunService: GenService<{
     methodKind: "unary";
     input: typeof RetryRunRequestSchema;
     output: typeof RetryRunResponseSchema;
+  },
+  /**
+   * ReplayRun stores a run that plays an ended program's recording back, with no network,
+   * no model and no effect. It completes with a ReplayResult, whether or not anything differs.
+   * It needs the right to start runs in the recorded run's environment, and with other code
+   * the right to release there. It is audited. A recording that is not whole gives CONFLICT.
+   *
+   * @generated from rpc trestle.runner.v1.RunService.ReplayRun
+   */
+  replayRun: {
+    methodKind: "unary";
+    input: typeof ReplayRunRequestSchema;
+    output: typeof ReplayRunResponseSchema;
   },
   /**
    * GetRun reads a run.

@@ -761,6 +761,20 @@ export declare type Assignment = Message<"trestle.runner.v1.Assignment"> & {
    * @generated from field: trestle.runner.v1.Variant variant = 52;
    */
   variant?: Variant | undefined;
+
+  /**
+   * The last attempt parked the run's program, and this one goes on from there.
+   *
+   * @generated from field: bool woken = 53;
+   */
+  woken: boolean;
+
+  /**
+   * It was woken only to be cancelled, once it is back where it waited.
+   *
+   * @generated from field: bool stopping = 54;
+   */
+  stopping: boolean;
 };
 
 /**
@@ -1001,6 +1015,20 @@ export declare type AssignmentJson = {
    * @generated from field: trestle.runner.v1.Variant variant = 52;
    */
   variant?: VariantJson;
+
+  /**
+   * The last attempt parked the run's program, and this one goes on from there.
+   *
+   * @generated from field: bool woken = 53;
+   */
+  woken?: boolean;
+
+  /**
+   * It was woken only to be cancelled, once it is back where it waited.
+   *
+   * @generated from field: bool stopping = 54;
+   */
+  stopping?: boolean;
 };
 
 /**
