@@ -60,6 +60,8 @@ func TestAForkFromStep15Of20MakesExactlyTheCallsFrom15On(t *testing.T) {
 		equal(t, "saves", len(decode[[]struct{}](t, c.ok("workspace", "history", source.Workflow, "--json"))), 2)
 		matches(t, c.ok("runs", forked.ID), "Fork of: +"+source.ID+", from s15")
 
+		c.ok("runs", "replay", forked.ID)
+
 		sent = l.since()
 		c.fork(forked.ID, "s20", "--save-workspace")
 		equal(t, "what a fork of the fork sent", sent(), "POST /step 20; POST /after 20")

@@ -52,6 +52,7 @@ type Record struct {
 	//	*Record_Held
 	//	*Record_Released
 	//	*Record_FailedTry
+	//	*Record_Standing
 	Kind isRecord_Kind `protobuf_oneof:"kind"`
 	// Part of it is in a Sealed beside it.
 	Sealed bool `protobuf:"varint,11,opt,name=sealed,proto3" json:"sealed,omitempty"`
@@ -249,6 +250,15 @@ func (x *Record) GetFailedTry() *FailedTry {
 	return nil
 }
 
+func (x *Record) GetStanding() *Standing {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Standing); ok {
+			return x.Standing
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetSealed() bool {
 	if x != nil {
 		return x.Sealed
@@ -349,6 +359,11 @@ type Record_FailedTry struct {
 	FailedTry *FailedTry `protobuf:"bytes,26,opt,name=failed_try,json=failedTry,proto3,oneof"`
 }
 
+type Record_Standing struct {
+	// Where the program stood when it was parked, or ended.
+	Standing *Standing `protobuf:"bytes,27,opt,name=standing,proto3,oneof"`
+}
+
 func (*Record_Value) isRecord_Kind() {}
 
 func (*Record_End) isRecord_Kind() {}
@@ -378,6 +393,8 @@ func (*Record_Held) isRecord_Kind() {}
 func (*Record_Released) isRecord_Kind() {}
 
 func (*Record_FailedTry) isRecord_Kind() {}
+
+func (*Record_Standing) isRecord_Kind() {}
 
 // Border says how the records before it were taken over, so that a fork of the run can do the same.
 type Border struct {
@@ -732,6 +749,79 @@ func (x *Started) GetDiverged() bool {
 	return false
 }
 
+// Standing is what a replay needs besides the calls' own records, to know that it has come to the same place.
+type Standing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The keys of the calls that were open.
+	Open []string `protobuf:"bytes,1,rep,name=open,proto3" json:"open,omitempty"`
+	// The keys of the calls that earlier attempts had made, and this one did not.
+	LeftOut []string `protobuf:"bytes,2,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	// As in trestle.host.v1.Alive.
+	Timers map[string]float64 `protobuf:"bytes,3,rep,name=timers,proto3" json:"timers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// How many phases the program had entered.
+	Phases        uint32 `protobuf:"varint,4,opt,name=phases,proto3" json:"phases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Standing) Reset() {
+	*x = Standing{}
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Standing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Standing) ProtoMessage() {}
+
+func (x *Standing) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Standing.ProtoReflect.Descriptor instead.
+func (*Standing) Descriptor() ([]byte, []int) {
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Standing) GetOpen() []string {
+	if x != nil {
+		return x.Open
+	}
+	return nil
+}
+
+func (x *Standing) GetLeftOut() []string {
+	if x != nil {
+		return x.LeftOut
+	}
+	return nil
+}
+
+func (x *Standing) GetTimers() map[string]float64 {
+	if x != nil {
+		return x.Timers
+	}
+	return nil
+}
+
+func (x *Standing) GetPhases() uint32 {
+	if x != nil {
+		return x.Phases
+	}
+	return 0
+}
+
 // FailedTry ends what the Started before it began.
 type FailedTry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -747,7 +837,7 @@ type FailedTry struct {
 
 func (x *FailedTry) Reset() {
 	*x = FailedTry{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +849,7 @@ func (x *FailedTry) String() string {
 func (*FailedTry) ProtoMessage() {}
 
 func (x *FailedTry) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[6]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +862,7 @@ func (x *FailedTry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailedTry.ProtoReflect.Descriptor instead.
 func (*FailedTry) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *FailedTry) GetNumber() uint32 {
@@ -809,7 +899,7 @@ type CodeCall struct {
 
 func (x *CodeCall) Reset() {
 	*x = CodeCall{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -821,7 +911,7 @@ func (x *CodeCall) String() string {
 func (*CodeCall) ProtoMessage() {}
 
 func (x *CodeCall) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[7]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -834,7 +924,7 @@ func (x *CodeCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CodeCall.ProtoReflect.Descriptor instead.
 func (*CodeCall) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CodeCall) GetToolCallId() string {
@@ -889,7 +979,7 @@ type Begin struct {
 
 func (x *Begin) Reset() {
 	*x = Begin{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -901,7 +991,7 @@ func (x *Begin) String() string {
 func (*Begin) ProtoMessage() {}
 
 func (x *Begin) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[8]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -914,7 +1004,7 @@ func (x *Begin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Begin.ProtoReflect.Descriptor instead.
 func (*Begin) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Begin) GetKind() string {
@@ -1033,7 +1123,7 @@ type End struct {
 
 func (x *End) Reset() {
 	*x = End{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1045,7 +1135,7 @@ func (x *End) String() string {
 func (*End) ProtoMessage() {}
 
 func (x *End) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[9]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1058,7 +1148,7 @@ func (x *End) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use End.ProtoReflect.Descriptor instead.
 func (*End) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *End) GetReply() *v11.Reply {
@@ -1122,7 +1212,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[10]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1134,7 +1224,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[10]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1147,7 +1237,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Outcome) GetStatus() int32 {
@@ -1245,7 +1335,7 @@ type Results struct {
 
 func (x *Results) Reset() {
 	*x = Results{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[11]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +1347,7 @@ func (x *Results) String() string {
 func (*Results) ProtoMessage() {}
 
 func (x *Results) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[11]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +1360,7 @@ func (x *Results) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Results.ProtoReflect.Descriptor instead.
 func (*Results) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Results) GetResults() []*v1.ToolResult {
@@ -1324,7 +1414,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[12]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1426,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_journal_v1_record_proto_msgTypes[12]
+	mi := &file_trestle_journal_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1439,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_trestle_journal_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Checkpoint) GetNumber() int64 {
@@ -1468,7 +1558,7 @@ var File_trestle_journal_v1_record_proto protoreflect.FileDescriptor
 
 const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1ctrestle/host/v1/effect.proto\x1a\x1atrestle/host/v1/host.proto\"\x9b\a\n" +
+	"\x1ftrestle/journal/v1/record.proto\x12\x12trestle.journal.v1\x1a%trestle/agentloop/v1/transcript.proto\x1a\x1ctrestle/host/v1/effect.proto\x1a\x1atrestle/host/v1/host.proto\"\xd7\a\n" +
 	"\x06Record\x12/\n" +
 	"\x05begin\x18\x01 \x01(\v2\x19.trestle.journal.v1.BeginR\x05begin\x12>\n" +
 	"\n" +
@@ -1492,7 +1582,8 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x04held\x18\x18 \x01(\tH\x00R\x04held\x12\x1c\n" +
 	"\breleased\x18\x19 \x01(\tH\x00R\breleased\x12>\n" +
 	"\n" +
-	"failed_try\x18\x1a \x01(\v2\x1d.trestle.journal.v1.FailedTryH\x00R\tfailedTry\x12\x16\n" +
+	"failed_try\x18\x1a \x01(\v2\x1d.trestle.journal.v1.FailedTryH\x00R\tfailedTry\x12:\n" +
+	"\bstanding\x18\x1b \x01(\v2\x1c.trestle.journal.v1.StandingH\x00R\bstanding\x12\x16\n" +
 	"\x06sealed\x18\v \x01(\bR\x06sealed\x12\x16\n" +
 	"\x06within\x18\x17 \x01(\tR\x06within\x122\n" +
 	"\x06border\x18( \x01(\v2\x1a.trestle.journal.v1.BorderR\x06borderB\x06\n" +
@@ -1522,7 +1613,15 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x04asks\x18\x03 \x01(\bR\x04asks\x12\x12\n" +
 	"\x04host\x18\x04 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x05 \x01(\rR\x04port\x12\x1a\n" +
-	"\bdiverged\x18\x06 \x01(\bR\bdiverged\"Z\n" +
+	"\bdiverged\x18\x06 \x01(\bR\bdiverged\"\xce\x01\n" +
+	"\bStanding\x12\x12\n" +
+	"\x04open\x18\x01 \x03(\tR\x04open\x12\x19\n" +
+	"\bleft_out\x18\x02 \x03(\tR\aleftOut\x12@\n" +
+	"\x06timers\x18\x03 \x03(\v2(.trestle.journal.v1.Standing.TimersEntryR\x06timers\x12\x16\n" +
+	"\x06phases\x18\x04 \x01(\rR\x06phases\x1a9\n" +
+	"\vTimersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"Z\n" +
 	"\tFailedTry\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x1f\n" +
 	"\vnext_micros\x18\x02 \x01(\x03R\n" +
@@ -1614,7 +1713,7 @@ func file_trestle_journal_v1_record_proto_rawDescGZIP() []byte {
 	return file_trestle_journal_v1_record_proto_rawDescData
 }
 
-var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_trestle_journal_v1_record_proto_goTypes = []any{
 	(*Record)(nil),        // 0: trestle.journal.v1.Record
 	(*Border)(nil),        // 1: trestle.journal.v1.Border
@@ -1622,52 +1721,56 @@ var file_trestle_journal_v1_record_proto_goTypes = []any{
 	(*ForkBorder)(nil),    // 3: trestle.journal.v1.ForkBorder
 	(*Sealed)(nil),        // 4: trestle.journal.v1.Sealed
 	(*Started)(nil),       // 5: trestle.journal.v1.Started
-	(*FailedTry)(nil),     // 6: trestle.journal.v1.FailedTry
-	(*CodeCall)(nil),      // 7: trestle.journal.v1.CodeCall
-	(*Begin)(nil),         // 8: trestle.journal.v1.Begin
-	(*End)(nil),           // 9: trestle.journal.v1.End
-	(*Outcome)(nil),       // 10: trestle.journal.v1.Outcome
-	(*Results)(nil),       // 11: trestle.journal.v1.Results
-	(*Checkpoint)(nil),    // 12: trestle.journal.v1.Checkpoint
-	nil,                   // 13: trestle.journal.v1.Sealed.SecretsEntry
-	nil,                   // 14: trestle.journal.v1.Checkpoint.SecretsEntry
-	nil,                   // 15: trestle.journal.v1.Checkpoint.FileTimesEntry
-	(*v1.Message)(nil),    // 16: trestle.agentloop.v1.Message
-	(*v1.Compaction)(nil), // 17: trestle.agentloop.v1.Compaction
-	(*v11.Reply)(nil),     // 18: trestle.host.v1.Reply
-	(*v11.Tape)(nil),      // 19: trestle.host.v1.Tape
-	(*v1.ToolCall)(nil),   // 20: trestle.agentloop.v1.ToolCall
-	(*v1.ToolResult)(nil), // 21: trestle.agentloop.v1.ToolResult
+	(*Standing)(nil),      // 6: trestle.journal.v1.Standing
+	(*FailedTry)(nil),     // 7: trestle.journal.v1.FailedTry
+	(*CodeCall)(nil),      // 8: trestle.journal.v1.CodeCall
+	(*Begin)(nil),         // 9: trestle.journal.v1.Begin
+	(*End)(nil),           // 10: trestle.journal.v1.End
+	(*Outcome)(nil),       // 11: trestle.journal.v1.Outcome
+	(*Results)(nil),       // 12: trestle.journal.v1.Results
+	(*Checkpoint)(nil),    // 13: trestle.journal.v1.Checkpoint
+	nil,                   // 14: trestle.journal.v1.Sealed.SecretsEntry
+	nil,                   // 15: trestle.journal.v1.Standing.TimersEntry
+	nil,                   // 16: trestle.journal.v1.Checkpoint.SecretsEntry
+	nil,                   // 17: trestle.journal.v1.Checkpoint.FileTimesEntry
+	(*v1.Message)(nil),    // 18: trestle.agentloop.v1.Message
+	(*v1.Compaction)(nil), // 19: trestle.agentloop.v1.Compaction
+	(*v11.Reply)(nil),     // 20: trestle.host.v1.Reply
+	(*v11.Tape)(nil),      // 21: trestle.host.v1.Tape
+	(*v1.ToolCall)(nil),   // 22: trestle.agentloop.v1.ToolCall
+	(*v1.ToolResult)(nil), // 23: trestle.agentloop.v1.ToolResult
 }
 var file_trestle_journal_v1_record_proto_depIdxs = []int32{
-	8,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
-	12, // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
-	9,  // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
-	16, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
-	11, // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
-	17, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
-	8,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
-	7,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
+	9,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
+	13, // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
+	10, // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
+	18, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
+	12, // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
+	19, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
+	9,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
+	8,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
 	5,  // 8: trestle.journal.v1.Record.started:type_name -> trestle.journal.v1.Started
-	18, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
-	19, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
-	6,  // 11: trestle.journal.v1.Record.failed_try:type_name -> trestle.journal.v1.FailedTry
-	1,  // 12: trestle.journal.v1.Record.border:type_name -> trestle.journal.v1.Border
-	2,  // 13: trestle.journal.v1.Border.retry:type_name -> trestle.journal.v1.RetryBorder
-	3,  // 14: trestle.journal.v1.Border.fork:type_name -> trestle.journal.v1.ForkBorder
-	0,  // 15: trestle.journal.v1.Sealed.record:type_name -> trestle.journal.v1.Record
-	13, // 16: trestle.journal.v1.Sealed.secrets:type_name -> trestle.journal.v1.Sealed.SecretsEntry
-	20, // 17: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
-	18, // 18: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
-	10, // 19: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
-	21, // 20: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
-	14, // 21: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
-	15, // 22: trestle.journal.v1.Checkpoint.file_times:type_name -> trestle.journal.v1.Checkpoint.FileTimesEntry
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	20, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
+	21, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
+	7,  // 11: trestle.journal.v1.Record.failed_try:type_name -> trestle.journal.v1.FailedTry
+	6,  // 12: trestle.journal.v1.Record.standing:type_name -> trestle.journal.v1.Standing
+	1,  // 13: trestle.journal.v1.Record.border:type_name -> trestle.journal.v1.Border
+	2,  // 14: trestle.journal.v1.Border.retry:type_name -> trestle.journal.v1.RetryBorder
+	3,  // 15: trestle.journal.v1.Border.fork:type_name -> trestle.journal.v1.ForkBorder
+	0,  // 16: trestle.journal.v1.Sealed.record:type_name -> trestle.journal.v1.Record
+	14, // 17: trestle.journal.v1.Sealed.secrets:type_name -> trestle.journal.v1.Sealed.SecretsEntry
+	15, // 18: trestle.journal.v1.Standing.timers:type_name -> trestle.journal.v1.Standing.TimersEntry
+	22, // 19: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
+	20, // 20: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
+	11, // 21: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
+	23, // 22: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
+	16, // 23: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
+	17, // 24: trestle.journal.v1.Checkpoint.file_times:type_name -> trestle.journal.v1.Checkpoint.FileTimesEntry
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_trestle_journal_v1_record_proto_init() }
@@ -1691,20 +1794,21 @@ func file_trestle_journal_v1_record_proto_init() {
 		(*Record_Held)(nil),
 		(*Record_Released)(nil),
 		(*Record_FailedTry)(nil),
+		(*Record_Standing)(nil),
 	}
 	file_trestle_journal_v1_record_proto_msgTypes[1].OneofWrappers = []any{
 		(*Border_Retry)(nil),
 		(*Border_Fork)(nil),
 	}
-	file_trestle_journal_v1_record_proto_msgTypes[8].OneofWrappers = []any{}
-	file_trestle_journal_v1_record_proto_msgTypes[12].OneofWrappers = []any{}
+	file_trestle_journal_v1_record_proto_msgTypes[9].OneofWrappers = []any{}
+	file_trestle_journal_v1_record_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_journal_v1_record_proto_rawDesc), len(file_trestle_journal_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
