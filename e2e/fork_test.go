@@ -60,8 +60,6 @@ func TestAForkFromStep15Of20MakesExactlyTheCallsFrom15On(t *testing.T) {
 		equal(t, "saves", len(decode[[]struct{}](t, c.ok("workspace", "history", source.Workflow, "--json"))), 2)
 		matches(t, c.ok("runs", forked.ID), "Fork of: +"+source.ID+", from s15")
 
-		c.ok("runs", "replay", forked.ID)
-
 		sent = l.since()
 		c.fork(forked.ID, "s20", "--save-workspace")
 		equal(t, "what a fork of the fork sent", sent(), "POST /step 20; POST /after 20")
@@ -85,6 +83,7 @@ func TestAForkWithinAnAgent(t *testing.T) {
 		forked := c.fork(source.ID, "writer:3", "--model", string(fakemodel.OpenAI)+"/"+strings.Split(other.Options, `"`)[3])
 		equal(t, "the output", string(forked.Output), `["other","1\n2\nother\n"]`)
 		equal(t, "model calls", fmt.Sprint(len(m.Requests())-paid, len(other.Requests())), "0 2")
+		matches(t, c.ok("runs", "replay", forked.ID), "The same")
 		transcript := c.ok("runs", forked.ID, "--transcript")
 		matches(t, transcript, `(?s)plan.*echo 1.*echo 2.*echo other`)
 		equal(t, "the transcript has the call that was not kept", strings.Contains(transcript, "echo 3"), false)

@@ -23,7 +23,7 @@ func (a *Agent) openEntry(scope, line string) {
 		a.label = fmt.Sprintf("The agent %q", a.Name)
 	}
 	entry := t.Journal.Open(journal.Call{Kind: journal.Agent, Name: a.Name, Label: a.label, Scope: scope, Line: line,
-		Args: identityOf(call, t.Tools.Cell.Inside().Package()),
+		Args:  identityOf(call, t.Tools.Cell.Inside().Package()),
 		Blind: len(call.GetTools())+len(call.GetMcp()) > 0 && !t.Unrecorded})
 	if t.Unrecorded {
 		entry.Unrecorded()
