@@ -93,6 +93,7 @@ type generatedProgram struct {
 	random   *rand.Rand
 	blocks   int
 	inBranch bool
+	waits    bool
 }
 
 type stop struct {
@@ -102,10 +103,14 @@ type stop struct {
 }
 
 // generateProgram gives the same program for a seed and a number, however many others there are.
-func generateProgram(seed uint64, number int) *generatedProgram {
+// One that is to wait asks more questions, and is never stopped.
+func generateProgram(seed uint64, number int, waits bool) *generatedProgram {
 	const mostRestarts = 4
-	p := &generatedProgram{number: number, random: rand.New(rand.NewPCG(seed, uint64(number)))}
+	p := &generatedProgram{number: number, waits: waits, random: rand.New(rand.NewPCG(seed, uint64(number)))}
 	p.source = p.block(10, 0)
+	if waits {
+		return p
+	}
 	for range mostRestarts {
 		p.stops = append(p.stops, stop{call: 2 + p.random.IntN(5), early: p.random.IntN(3) == 0})
 	}
@@ -151,7 +156,7 @@ func (p *generatedProgram) effect(files string, depth int) string {
 		e.kind, call = readEffect, p.pick("viaFetch", "viaHTTP")+`(NAME, carry, "GET")`
 	case roll < 5:
 		e.kind, call = commandEffect, fmt.Sprintf("%s(NAME, carry, %q)", p.pick("viaShell", "viaExec", "viaExecSync"), e.file)
-	case roll < 6:
+	case roll < 6, p.waits && roll >= 10:
 		e.kind, call = questionEffect, "viaQuestion(NAME, carry)"
 	case roll < 8 && depth < 2:
 		e.kind, call = agentEffect, "viaAgent(NAME, carry, "+p.block(1+p.random.IntN(2), 2)+")"

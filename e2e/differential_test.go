@@ -18,14 +18,18 @@ import (
 const programsPerTrial = 6
 
 // Generated programs, with no step(), meet restarts, and must end as if they had met
-// none. TRESTLE_TEST_SEED picks the programs and where they are stopped, and
+// none. So must they if they are parked at every wait, and each must then replay as the same.
+// TRESTLE_TEST_SEED picks the programs and where they are stopped, and
 // TRESTLE_TEST_RUNS how many there are. `make chaos` sets both.
 func TestGeneratedProgramsRunOnce(t *testing.T) {
 	t.Parallel()
 	seed := setting(t, "TRESTLE_TEST_SEED", 1)
-	var programs []*generatedProgram
+	var programs, waiting []*generatedProgram
 	for number := range int(setting(t, "TRESTLE_TEST_RUNS", programsPerTrial)) {
-		programs = append(programs, generateProgram(seed, number+1))
+		programs = append(programs, generateProgram(seed, number+1, false))
+		if number%2 == 0 { // Each of its waits costs two starts of Node.
+			waiting = append(waiting, generateProgram(seed, number+1, true))
+		}
 	}
 	for name, restarts := range map[string][]syscall.Signal{
 		"SIGTERM": {syscall.SIGTERM, syscall.SIGTERM},
@@ -39,16 +43,30 @@ func TestGeneratedProgramsRunOnce(t *testing.T) {
 				trial := runTrial(c, some, restarts, false)
 				for _, r := range trial.runs {
 					effects, resumes, cutOff = effects+len(r.effects), resumes+r.ended.Attempt-1, cutOff+len(r.cutOff)
-					if problems := trial.check(r); len(problems) > 0 {
-						t.Errorf("seed %d, program %d:\n%s\n\n%s\n\n%s",
-							seed, r.number, strings.Join(problems, "\n"), r.source, c.ok("runs", r.id, "--verbose"))
-					}
+					trial.judge(seed, r)
 				}
 			}
 			t.Logf("seed %d: %d programs with %d effects resumed %d times, and at least %d effects were cut off", seed, len(programs), effects, resumes, cutOff)
 			equal(t, "some run met a restart", resumes > 0, true)
 		})
 	}
+	t.Run("parked at every wait", func(t *testing.T) {
+		t.Parallel()
+		c, parks := own(t, startDev, map[string]string{"TRESTLE_PARK_AFTER": "0s"}), 0
+		for some := range slices.Chunk(waiting, programsPerTrial) {
+			trial := startTrial(c, some, false)
+			trial.answerWhenParked()
+			for _, r := range trial.runs {
+				r.ended = c.await(r.id)
+				questions := len(slices.DeleteFunc(slices.Clone(r.effects), func(e effect) bool { return e.kind != questionEffect }))
+				equal(t, "attempts, with one for each question", r.ended.Attempt, 1+questions)
+				parks += questions
+				trial.judge(seed, r)
+			}
+		}
+		t.Logf("seed %d: %d programs were parked %d times", seed, len(waiting), parks)
+		equal(t, "some run was parked", parks > 0, true)
+	})
 	t.Run("not with recording off", func(t *testing.T) {
 		t.Parallel()
 		trial := runTrial(own(t, startDev, trialSettings), programs[:min(3, len(programs))], []syscall.Signal{syscall.SIGKILL}, true)
@@ -83,18 +101,68 @@ type trialRun struct {
 	cutOff map[string]int
 }
 
-// runTrial returns once every run has ended. With fresh, the programs record nothing.
-func runTrial(c *client, programs []*generatedProgram, restarts []syscall.Signal, fresh bool) *trial {
+// judge replays a run that has ended, and only then holds it against the witness, which must have seen nothing of the replay.
+func (tr *trial) judge(seed uint64, r *trialRun) {
+	replayed := tr.replay(r.id)
+	problems := tr.check(r)
+	if !replayed.GetSame() || replayed.GetRefused() != "" || int(replayed.GetCalls()) != len(r.effects) {
+		problems = append(problems, fmt.Sprintf("the replay of its %d effects gave %v", len(r.effects), replayed))
+	}
+	if len(problems) > 0 {
+		tr.t.Errorf("seed %d, program %d:\n%s\n\n%s\n\n%s", seed, r.number, strings.Join(problems, "\n"), r.source, tr.ok("runs", r.id, "--verbose"))
+	}
+}
+
+// startTrial starts a run of each program. With fresh, the programs record nothing.
+func startTrial(c *client, programs []*generatedProgram, fresh bool) *trial {
 	w := newWitness(c.t)
 	m := newModel(c.t, fakemodel.Anthropic, w.model)
 	flow := newPkg(c.t, `"workspace": {"persist": true, "key": "${input.program}"}`, m.withModel(differentialSource(programs)))
 	c.ok("deploy", flow.Dir)
 	tr := &trial{client: c, witness: w, slug: flow.Slug, handled: map[string]bool{}}
 	for _, p := range programs {
-		w.holdAt(p.number, p.stops[0].call)
+		if len(p.stops) > 0 {
+			w.holdAt(p.number, p.stops[0].call)
+		}
 		id := c.start(flow.Slug, "--input", fmt.Sprintf(`{"service": %q, "program": %d, "fresh": %t}`, w.URL, p.number, fresh))
 		tr.runs = append(tr.runs, &trialRun{generatedProgram: p, id: id, cutOff: map[string]int{}})
 	}
+	return tr
+}
+
+// answerWhenParked answers one question of a run each time that it is parked, until every run has ended.
+func (tr *trial) answerWhenParked() {
+	tr.poll("every run has ended", func(ctx context.Context, conn *grpc.ClientConn) (bool, error) {
+		gates, ended := runnerv1.NewGateServiceClient(conn), 0
+		for _, r := range tr.runs {
+			got, err := runnerv1.NewRunServiceClient(conn).GetRun(ctx, &runnerv1.GetRunRequest{Id: r.id})
+			switch now := got.GetRun(); {
+			case err != nil:
+				return false, err
+			case strings.Contains(now.GetTroubles().GetNotParked(), "trial replay"): // Any other reason passes, as when a branch is still at work.
+				return false, fmt.Errorf("program %d: %s\n%s", r.number, now.GetTroubles().GetNotParked(), r.source)
+			case now.GetEndTime() != nil:
+				ended++
+			case now.GetParked():
+				open, err := gates.ListGates(ctx, &runnerv1.ListGatesRequest{RunId: r.id})
+				if err != nil {
+					return false, err
+				}
+				g := open.GetGates()[0]
+				answer, _ := tr.answer(g)
+				if _, err := gates.AnswerGate(ctx, &runnerv1.AnswerGateRequest{RunId: r.id, Key: g.GetId(), Value: &answer}); err != nil {
+					return false, err
+				}
+			}
+		}
+		return ended == len(tr.runs), nil
+	})
+}
+
+// runTrial returns once every run has met the restarts, and has ended.
+func runTrial(c *client, programs []*generatedProgram, restarts []syscall.Signal, fresh bool) *trial {
+	tr := startTrial(c, programs, fresh)
+	w := tr.witness
 	for i, signal := range restarts {
 		tr.attend()
 		tr.stop(signal, i)

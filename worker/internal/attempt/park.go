@@ -50,15 +50,15 @@ type parker struct {
 	*attempt
 	program    *program.Program
 	descriptor *descriptor.Descriptor
-	// startedAfter is set once the program has been started, to how long it had waited for people by then.
-	startedAfter atomic.Pointer[time.Duration]
+	started    atomic.Bool
 
 	// trialTook is the time of the last trial replay, and never what it found if it went another way.
 	trialTook time.Duration
 	never     string
-	// last is the reason that the last look found, and told holds those that are in the log.
-	last string
-	told map[string]bool
+	// last is the reason that the looks have found since lastSince, and told holds those that are in the log.
+	last      string
+	lastSince time.Time
+	told      map[string]bool
 }
 
 // watch looks at the attempt until what it returns is called.
@@ -76,17 +76,10 @@ func (p *parker) watch(ctx context.Context) (end func()) {
 	}
 }
 
-// replayTime is what a wake is expected to cost.
-func (p *parker) replayTime() time.Duration {
-	caughtUp, waited := p.journal.CaughtUpAt(), p.startedAfter.Load()
-	if caughtUp.IsZero() || waited == nil {
-		return p.trialTook
-	}
-	return max(p.trialTook, caughtUp.Sub(p.began)-*waited)
-}
-
 // shortest is the shortest wait that is worth a replay.
-func (p *parker) shortest() time.Duration { return max(p.ParkAfter, waitsPerReplay*p.replayTime()) }
+func (p *parker) shortest() time.Duration {
+	return max(p.ParkAfter, waitsPerReplay*p.journal.ReplayTook())
+}
 
 func (p *parker) endsSoon(rest wait.Rest) bool {
 	return !rest.Until.IsZero() && time.Until(rest.Until) < max(p.shortest(), p.LongSleep/2, 2*wakeAhead)
@@ -101,7 +94,7 @@ func (p *parker) look(ctx context.Context) time.Duration {
 		return p.ParkAfter / 2
 	case waited < p.ParkAfter:
 		return p.ParkAfter - waited
-	case p.startedAfter.Load() == nil: // A person is being asked whether it may start, and there is nothing to lose.
+	case !p.started.Load(): // A person is being asked whether it may start, and there is nothing to lose.
 		if rest.Suspended && p.descriptor.MayPark() && p.waits.Freeze(rest) {
 			_ = p.park(rest, false) // It has ended the attempt.
 		}
@@ -117,8 +110,9 @@ func (p *parker) look(ctx context.Context) time.Duration {
 	if why := p.obstacle(alive); why != "" {
 		return p.keep(rest, why)
 	}
+	p.last = ""
 	if waited < p.shortest() {
-		if p.replayTime() > time.Second {
+		if p.journal.ReplayTook() > time.Second {
 			p.tell(rest, "for now, as a replay takes over a second, and the wait is not yet ten times as long")
 		}
 		return min(p.shortest()-waited, max(p.ParkAfter, lookAgainAfter))
@@ -165,11 +159,13 @@ func (p *parker) strandsFiles() bool {
 	return p.CheckpointDisk != nil && (p.journal.Checkpoints > 0 || p.heldCheckpoint.Load()) && !persist.All && len(persist.Paths) == 0
 }
 
-// keep tells of a reason that two looks in a row have found, since one may catch the program at work.
+// keep tells of a reason once it has lasted, since a look may catch the program at work.
 func (p *parker) keep(rest wait.Rest, why string) (lookAgain time.Duration) {
 	if why != p.last {
-		p.last = why
-		return min(p.ParkAfter, lookAgainAfter)
+		p.last, p.lastSince = why, time.Now()
+	}
+	if time.Since(p.lastSince) < lookAgainAfter/2 {
+		return lookAgainAfter / 4
 	}
 	p.tell(rest, why)
 	return max(p.ParkAfter, lookAgainAfter)
@@ -212,7 +208,8 @@ func (p *parker) tryToPark(ctx context.Context, rest wait.Rest, alive *hostv1.Al
 		p.never = "as a trial replay with no network did not come to the same wait. " + differs
 		return 0
 	}
-	if p.trialTook = time.Since(began); p.endsSoon(rest) {
+	p.trialTook = time.Since(began)
+	if !rest.Until.IsZero() && time.Until(rest.Until) < wakeAhead+2*p.trialTook { // It would be woken at once.
 		return p.ParkAfter
 	}
 	// The answer is handled before any later message, so the program can start nothing in between.
@@ -232,7 +229,7 @@ func (p *parker) park(rest wait.Rest, started bool) error {
 	parked := rest.Parked()
 	parked.Program, parked.Started = true, started
 	if !rest.Until.IsZero() {
-		parked.WakeTime = timestamppb.New(rest.Until.Add(-wakeAhead - p.replayTime()))
+		parked.WakeTime = timestamppb.New(rest.Until.Add(-wakeAhead - p.trialTook))
 	}
 	p.reporter.Mute() // Its agents would say that they were cancelled.
 	p.kill(parkedError{parked})

@@ -107,7 +107,7 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 	if err := prog.Start(wanted); err != nil {
 		return nil, err
 	}
-	parker.startedAfter.Store(new(a.waits.Idle()))
+	parker.started.Store(true)
 	switch {
 	case a.playback != nil:
 		defer a.followPlayback(wanted, prog)()

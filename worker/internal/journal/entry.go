@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -112,6 +113,9 @@ func (j *Journal) Open(call Call) *Entry {
 	enclosingKey, _, _ := strings.Cut(call.Scope, "/")
 
 	j.mu.Lock()
+	if len(j.counts) == 0 {
+		j.firstOpenedAt = time.Now()
+	}
 	j.counts[e.base]++
 	e.number = j.counts[e.base]
 	if kept := j.numbers[e.base]; e.number <= len(kept) {

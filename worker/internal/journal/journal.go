@@ -84,8 +84,8 @@ type Journal struct {
 	length, bytes int64
 	// live says that a call has executed, so the program has caught up with its journal.
 	live bool
-	// caughtUpAt is when the first call executed, even if that was only a reading.
-	caughtUpAt time.Time
+	// firstOpenedAt is when the first call was opened, and caughtUpAt when the first executed, even if that was only a reading.
+	firstOpenedAt, caughtUpAt time.Time
 	// floor is the position up to which agents' entries are out of date; see ChangedFiles.
 	floor int64
 	// spoiled says that this attempt has had to give up an entry's records.

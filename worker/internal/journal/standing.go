@@ -118,11 +118,11 @@ func (j *Journal) Length() int64 {
 	return j.length
 }
 
-// CaughtUpAt returns when a resumed program first needed more than its journal, or zero.
-func (j *Journal) CaughtUpAt() time.Time {
+// ReplayTook returns how long a resumed program took from its first call until it needed more than its journal, or 0.
+func (j *Journal) ReplayTook() time.Duration {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.caughtUpAt
+	return max(0, j.caughtUpAt.Sub(j.firstOpenedAt))
 }
 
 // CaughtUp says that the program is known to have got to where earlier attempts were, though it has made no new call.

@@ -322,7 +322,7 @@ type Troubles struct {
 	FirstFailedBranches []*BranchFailed `protobuf:"bytes,2,rep,name=first_failed_branches,json=firstFailedBranches,proto3" json:"first_failed_branches,omitempty"`
 	// What agents wait for now: at most 10 models, and 1,000 agents in all.
 	ModelWaits []*ModelWait `protobuf:"bytes,3,rep,name=model_waits,json=modelWaits,proto3" json:"model_waits,omitempty"`
-	// Why its program keeps its process in this wait, and is not parked.
+	// While it waits: the last reason that this attempt has given for keeping its process.
 	NotParked     string `protobuf:"bytes,4,opt,name=not_parked,json=notParked,proto3" json:"not_parked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -40,6 +40,9 @@ func (s *Server) show(ctx context.Context, id string, wait bool) (*runnerv1.Run,
 		return nil, err
 	}
 	shown[0].InputJson, shown[0].Troubles = payloads.Input, r.Troubles
+	if !r.Waiting() {
+		shown[0].Troubles.NotParked = ""
+	}
 	if r.Status == run.Completed {
 		shown[0].OutputJson = cmp.Or(payloads.Output, "null")
 	}

@@ -24,6 +24,7 @@ var (
 		{Kind: &runnerv1.Outcome_Failure{Failure: &apiv1.Error{Code: "X"}}},
 		{Kind: &runnerv1.Outcome_Crash{Crash: &apiv1.Error{Message: "boom"}}},
 		{Kind: &runnerv1.Outcome_Released{}},
+		{Kind: &runnerv1.Outcome_Parked{Parked: &runnerv1.Parked{GateEntries: []string{"q"}, Program: true, Started: true}}},
 	}
 )
 
@@ -37,6 +38,7 @@ func TestARunEndsOnceWhateverHappens(t *testing.T) {
 					r.Claim(run.Holder{}, lease, now)
 				}
 			},
+			"wake": func(*rapid.T) { r.Wake(now) },
 			"report, perhaps twice": func(t *rapid.T) {
 				if r.Fence(r.Attempt) != nil {
 					return
@@ -73,11 +75,12 @@ func TestARunEndsOnceWhateverHappens(t *testing.T) {
 
 func checkHistory(t *rapid.T, r *run.Run) {
 	next := map[runnerv1.RunStatus][]runnerv1.RunStatus{
-		0:              {run.Queued},
-		run.Queued:     {run.Pending, run.Cancelled},
-		run.Pending:    {run.Running, run.Queued, run.Cancelling, run.Completed, run.Failed, run.Cancelled},
-		run.Running:    {run.Queued, run.Cancelling, run.Completed, run.Failed, run.Cancelled},
-		run.Cancelling: {run.Cancelled},
+		0:                 {run.Queued},
+		run.Queued:        {run.Pending, run.Cancelling, run.Cancelled},
+		run.AwaitingInput: {run.Queued, run.Cancelling},
+		run.Pending:       {run.Running, run.AwaitingInput, run.Queued, run.Cancelling, run.Completed, run.Failed, run.Cancelled},
+		run.Running:       {run.AwaitingInput, run.Queued, run.Cancelling, run.Completed, run.Failed, run.Cancelled},
+		run.Cancelling:    {run.Cancelled},
 	}
 	var status runnerv1.RunStatus
 	for i, e := range r.NewEvents {
@@ -95,8 +98,8 @@ func checkHistory(t *rapid.T, r *run.Run) {
 			status = change.GetStatus()
 		}
 	}
-	held := status == run.Pending || status == run.Running || status == run.Cancelling
-	if status != r.Status || r.Ended() != (next[status] == nil) || (r.Fence(r.Attempt) == nil) != held || r.Fence(r.Attempt-1) == nil {
+	held := r.Status == run.Pending || r.Status == run.Running || r.Status == run.Cancelling
+	if status != r.ShownStatus() || r.Ended() != (next[status] == nil) || (r.Fence(r.Attempt) == nil) != held || r.Fence(r.Attempt-1) == nil {
 		t.Fatalf("the events end in %v, and the run is %+v", status, r)
 	}
 }

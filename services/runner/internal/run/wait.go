@@ -29,7 +29,7 @@ func (r *Run) shift(e *runnerv1.Event, now time.Time) {
 	if !waiting(to) {
 		r.ClaimedAt = now.UnixMicro()
 	}
-	r.Status, r.Troubles.NotParked = to, ""
+	r.Status = to
 	r.emit(e, now)
 }
 
@@ -49,6 +49,9 @@ func (r *Run) stopClock(now time.Time) {
 		r.ClaimedAt = 0
 	}
 }
+
+// Waiting reports whether the run only waits.
+func (r *Run) Waiting() bool { return waiting(r.Status) }
 
 // Parked reports whether the run waits with no worker.
 func (r *Run) Parked() bool { return waiting(r.Status) && r.LeaseUntil == 0 }

@@ -456,7 +456,7 @@ export declare type Troubles = Message<"trestle.runner.v1.Troubles"> & {
   modelWaits: ModelWait[];
 
   /**
-   * Why its program keeps its process in this wait, and is not parked.
+   * While it waits: the last reason that this attempt has given for keeping its process.
    *
    * @generated from field: string not_parked = 4;
    */
@@ -491,7 +491,7 @@ export declare type TroublesJson = {
   modelWaits?: ModelWaitJson[];
 
   /**
-   * Why its program keeps its process in this wait, and is not parked.
+   * While it waits: the last reason that this attempt has given for keeping its process.
    *
    * @generated from field: string not_parked = 4;
    */
