@@ -71,7 +71,8 @@ func parkedAtQuestions(t *testing.T, c *client, l *ledger) {
 			c.ok("variables", "set", variable, "us")
 			c.answerParked("first", "second")(id)
 		},
-	}).returned(`["1","yes","2","ab",3,36]`)
+	}).returned(`["1","yes","2","ab",1,36]`)
+	equal(t, "attempts", p.run.GetAttempt(), 3)
 	id := strings.Fields(l.lines())[5]
 	equal(t, "requests", l.lines(), fmt.Sprintf("POST /offer eu; POST /accept %s POST /done %s", id, strings.TrimSuffix(id, ";")))
 	equal(t, "log", p.log()+p.noticeTexts(), "offered\n")
@@ -88,19 +89,19 @@ func parkedUntilItsTime(t *testing.T, c *client, l *ledger) {
 		}
 		ids := map[string]string{}
 		for name, waiting := range due {
-			body := l.asking(`const began = Date.now(); await post("/once"); await ` + waiting + `; return [context.attempt, Date.now() - began];`)
+			body := l.asking(`const began = Date.now(); await post("/once"); await ` + waiting + `; return Date.now() - began;`)
 			ids[name] = c.start(job{body: body}.write(t, model{Options: "{}"}), "--input", fmt.Sprint(length.Milliseconds()))
 			runs++
 		}
 		for name, id := range ids {
-			got := decode[[2]time.Duration](t, string(c.await(id).Output))
-			if got[0] == 1 {
+			ended := c.await(id)
+			if ended.Attempt == 1 {
 				continue
 			}
 			delete(due, name)
 			// Had it started over, it would have taken nearly twice as long.
-			if took := got[1] * time.Millisecond; got[0] != 2 || took < length-10*time.Millisecond || took > length*7/4 {
-				t.Errorf("the %s of %s ended after %s, in attempt %d", name, length, took, got[0])
+			if took := decode[time.Duration](t, string(ended.Output)) * time.Millisecond; ended.Attempt != 2 || took < length-10*time.Millisecond || took > length*7/4 {
+				t.Errorf("the %s of %s ended after %s, in attempt %d", name, length, took, ended.Attempt)
 			}
 		}
 	}
@@ -112,12 +113,12 @@ func parkedForAChild(t *testing.T, c *client, l *ledger) {
 		export default async () => (await humanInput({ key: "go", prompt: "Go on?", input: { kind: "text" } })).value;`)
 	c.ok("deploy", child.Dir)
 	c.play(t, job{
-		body: l.asking(`await post("/once"); return [await workflows.call("` + child.Slug + `", {}), context.attempt];`),
+		body: l.asking(`await post("/once"); return workflows.call("` + child.Slug + `", {});`),
 		meanwhile: func(id string) {
 			c.awaitParked(id, "waiting_for_child")
 			c.answerParked("go")(c.awaitGate(id, "go").RunID)
 		},
-	}).returned(`["yes",2]`)
+	}).returned(`"yes"`)
 	equal(t, "requests", l.lines(), "POST /once")
 }
 
@@ -160,7 +161,7 @@ func notParked(t *testing.T, c *client, l *ledger) {
 		"it has left a process":   {job{body: `await shell("sleep 600 >/dev/null 2>&1 &"); await wait();`}, "a process in the background"},
 		"fresh() needs a network": {job{body: `await fresh(() => get("/token")); await wait();`}, "not recorded, as code in fresh\\(\\) may: a connection to"},
 		"it would go another way": {
-			job{body: `await post("/attempt", String(context.attempt)); await wait();`},
+			job{body: `await post("/attempt", String(await fresh(() => Math.random()))); await wait();`},
 			`did not come to the same wait. This call was recorded with other contents.*POST .*/attempt. See src/index.ts:3`,
 		},
 		"a result is not recorded": {job{
@@ -170,18 +171,18 @@ func notParked(t *testing.T, c *client, l *ledger) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := c.client(t)
-			test.body = l.asking(test.body + ` return context.attempt;`)
+			test.body = l.asking(test.body)
 			test.meanwhile = func(id string) {
 				c.awaitRun(id, "the run says why it is not parked", func(r *runnerv1.Run) bool { return r.GetTroubles().GetNotParked() != "" || r.GetParked() })
 				matches(t, c.ok("runs", id), "Process: +The program keeps its process while it waits.*"+test.why)
 				c.ok("respond", id, "go", "--value", "yes")
 			}
-			c.play(t, test.job).returned("1")
+			equal(t, "attempts", c.play(t, test.job).returned("null").run.GetAttempt(), 1)
 		})
 	}
 	equal(t, "requests", strings.Count(l.lines(), "GET /token")+strings.Count(l.lines(), "POST /attempt"), 2)
 	c.play(t, job{
 		descriptor: `"park": true,`, meanwhile: c.answerParked("go"),
-		body: l.asking(`const at = await step("load", () => context.attempt); await wait(); return [at, context.attempt];`),
-	}).returned("[1,2]")
+		body: l.asking(`let set = false; const got = await step("load", () => set = true); await wait(); return [got, set];`),
+	}).returned("[true,false]")
 }

@@ -193,7 +193,9 @@ func (p *parker) tryToPark(ctx context.Context, rest wait.Rest, alive *hostv1.Al
 	case <-ctx.Done():
 		return p.ParkAfter
 	}
-	if p.noteStanding(&journalv1.Standing{Timers: alive.GetTimers(), Phases: p.program.Phases()})(ctx) != nil {
+	standing := p.program.Standing()
+	standing.Timers = alive.GetTimers()
+	if p.noteStanding(standing)(ctx) != nil {
 		return p.ParkAfter
 	}
 	length, began := p.journal.Length(), time.Now()
@@ -253,8 +255,8 @@ func (a *attempt) noteStanding(s *journalv1.Standing) func(context.Context) erro
 }
 
 // noteEnd readies the recording of a program that has ended for a replay. One that recorded nothing is left so.
-func (a *attempt) noteEnd() {
+func (a *attempt) noteEnd(s *journalv1.Standing) {
 	if a.offline == nil && a.journal.Length() > 0 && a.journal.HasRoom(journal.Request) {
-		a.noteStanding(new(journalv1.Standing))
+		a.noteStanding(s)
 	}
 }

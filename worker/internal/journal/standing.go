@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"context"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -75,15 +74,14 @@ func (j *Journal) NoteStanding(s *journalv1.Standing) Stored {
 		}
 	}
 	s.LeftOut = j.unmade(nil)
-	noted := j.standing.last != nil
-	j.mu.Unlock()
-	if !noted && len(s.GetOpen())+len(s.GetLeftOut())+len(s.GetTimers())+int(s.GetPhases()) == 0 {
-		return func(context.Context) error { return nil }
+	waits := len(s.GetOpen())+len(s.GetTimers()) > 0
+	if !waits && len(s.GetLeftOut()) == 0 && j.standing.last == nil { // Most runs end so.
+		j.mu.Unlock()
+		return noWait
 	}
-	j.mu.Lock()
 	j.standing.last = s
 	j.mu.Unlock()
-	return j.standing.entry.AddToThisRun(&journalv1.Record{Kind: &journalv1.Record_Standing{Standing: s}}, len(s.GetOpen())+len(s.GetTimers()) > 0)
+	return j.standing.entry.AddToThisRun(&journalv1.Record{Kind: &journalv1.Record_Standing{Standing: s}}, waits)
 }
 
 // Enter notes that the program's function with a scope is called, so that the calls which were recorded in it are due.

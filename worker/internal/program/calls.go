@@ -191,6 +191,9 @@ func (p *Program) usage(call *hostv1.Call) work {
 }
 
 func (p *Program) agent(call *hostv1.Call) work {
+	if p.Offline != nil && p.Team.Unrecorded {
+		return p.depart(call, `The descriptor has "resume": false, so agents are not recorded.`)
+	}
 	inline := func(ctx context.Context, tool *hostv1.ToolCall) func() (*hostv1.ToolResult, error) {
 		if tool.GetApproval() != "" || tool.GetValidate() { // It is asked again only where its answer is not recorded, and so takes no turn.
 			tool.CallId = call.GetId()

@@ -7,6 +7,7 @@ import (
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
@@ -50,7 +51,7 @@ type Config struct {
 	// Refused is nil unless the run has no network. It is told of an effect that is not recorded.
 	Refused func(what string)
 	// OnEnd is called as the program says how it has ended, while its last calls are still open.
-	OnEnd func()
+	OnEnd func(*journalv1.Standing)
 
 	Journal     *journal.Journal
 	Checkpoints *checkpoint.Keeper

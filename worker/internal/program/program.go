@@ -52,6 +52,8 @@ type Program struct {
 	phases         atomic.Uint32
 	// loggedPhases counts those that the program had entered when it was parked.
 	loggedPhases uint32
+	// attempt is its context.attempt. To a program, a wake is no new one.
+	attempt uint32
 
 	calls sync.WaitGroup
 	// openCalls counts the SDK's calls, openEffects those that the program runs itself, and blocked those that hold it up.
@@ -101,6 +103,10 @@ func New(c Config) *Program {
 		printed: printedLines{before: map[string]int{}}, servers: servers{cell: c.Process.Cell, looking: rate.Sometimes{Interval: 100 * time.Millisecond}},
 		unrecorded: unrecordedEffects{noted: map[string]journal.Stored{}}, connects: connects{commands: map[string]*journalv1.Outcome{}},
 	}
+	p.attempt = c.Assignment.GetAttempt()
+	if p.continues() {
+		p.attempt = cmp.Or(c.Journal.Standing().GetAttempt(), p.attempt)
+	}
 	log.Once = p.logOnce
 	// On a goroutine, since whoever reads the program's messages must not wait for it to read.
 	c.Taint.OnMark = func() { go p.send(new(hostv1.WorkerMessage)) }
@@ -117,7 +123,7 @@ func (p *Program) Start(ctx context.Context) error {
 	start := &hostv1.Start{
 		Bundle: filepath.Join(inside.Package(), archive.BundleFile), WorkspaceDir: inside.Workspace,
 		Env: env, InputJson: as.GetInputJson(), RequestBody: as.GetRequestBody(), ApiUrl: as.GetApiUrl(),
-		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: as.GetAttempt(),
+		RunId: as.GetRunId(), OrgId: as.GetOrgId(), Attempt: p.attempt,
 		WorkflowId: as.GetWorkflowId(), WorkflowVersion: as.GetWorkflowVersion(),
 		EnvironmentId: as.GetEnvironmentId(), Environment: as.GetEnvironment(),
 		TriggerJson: as.GetTriggerJson(), ActorJson: as.GetActorJson(), Declarative: as.GetDeclarative(),
@@ -210,7 +216,7 @@ func (p *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*
 		if decided := p.decided.Load(); decided != nil {
 			return decided, nil
 		}
-		p.OnEnd()
+		p.OnEnd(&journalv1.Standing{Attempt: p.attempt})
 		return finished(kind.Finish)
 	}
 	return nil, nil

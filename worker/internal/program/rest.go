@@ -7,6 +7,7 @@ import (
 	"time"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
+	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
@@ -57,8 +58,10 @@ func (p *Program) HasEffectsOpen() bool { return p.openEffects.Load() > 0 }
 // Unreplayed names a function of the program's that has run in this attempt, and that a replay would skip, or is empty.
 func (p *Program) Unreplayed() string { return *cmp.Or(p.unreplayed.Load(), new("")) }
 
-// Phases counts those that the program has entered.
-func (p *Program) Phases() uint32 { return p.phases.Load() }
+// Standing is the program's part of where it stands.
+func (p *Program) Standing() *journalv1.Standing {
+	return &journalv1.Standing{Phases: p.phases.Load(), Attempt: p.attempt}
+}
 
 // notingWrites wraps what waits for an inline tool. One that writes is not called again once it has returned.
 func (p *Program) notingWrites(agent *hostv1.AgentCall, name string, wait func() (*hostv1.ToolResult, error)) func() (*hostv1.ToolResult, error) {

@@ -544,7 +544,9 @@ type Standing struct {
 	// As in trestle.host.v1.Alive.
 	Timers map[string]float64 `protobuf:"bytes,3,rep,name=timers,proto3" json:"timers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	// How many phases the program had entered.
-	Phases        uint32 `protobuf:"varint,4,opt,name=phases,proto3" json:"phases,omitempty"`
+	Phases uint32 `protobuf:"varint,4,opt,name=phases,proto3" json:"phases,omitempty"`
+	// Its context.attempt, which a wake leaves as it is.
+	Attempt       uint32 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -603,6 +605,13 @@ func (x *Standing) GetTimers() map[string]float64 {
 func (x *Standing) GetPhases() uint32 {
 	if x != nil {
 		return x.Phases
+	}
+	return 0
+}
+
+func (x *Standing) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
 	}
 	return 0
 }
@@ -1348,12 +1357,13 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x04asks\x18\x03 \x01(\bR\x04asks\x12\x12\n" +
 	"\x04host\x18\x04 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x05 \x01(\rR\x04port\x12\x1a\n" +
-	"\bdiverged\x18\x06 \x01(\bR\bdiverged\"\xce\x01\n" +
+	"\bdiverged\x18\x06 \x01(\bR\bdiverged\"\xe8\x01\n" +
 	"\bStanding\x12\x12\n" +
 	"\x04open\x18\x01 \x03(\tR\x04open\x12\x19\n" +
 	"\bleft_out\x18\x02 \x03(\tR\aleftOut\x12@\n" +
 	"\x06timers\x18\x03 \x03(\v2(.trestle.journal.v1.Standing.TimersEntryR\x06timers\x12\x16\n" +
-	"\x06phases\x18\x04 \x01(\rR\x06phases\x1a9\n" +
+	"\x06phases\x18\x04 \x01(\rR\x06phases\x12\x18\n" +
+	"\aattempt\x18\x05 \x01(\rR\aattempt\x1a9\n" +
 	"\vTimersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"Z\n" +

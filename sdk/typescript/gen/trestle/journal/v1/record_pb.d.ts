@@ -526,6 +526,13 @@ export declare type Standing = Message<"trestle.journal.v1.Standing"> & {
    * @generated from field: uint32 phases = 4;
    */
   phases: number;
+
+  /**
+   * Its context.attempt, which a wake leaves as it is.
+   *
+   * @generated from field: uint32 attempt = 5;
+   */
+  attempt: number;
 };
 
 /**
@@ -561,6 +568,13 @@ export declare type StandingJson = {
    * @generated from field: uint32 phases = 4;
    */
   phases?: number;
+
+  /**
+   * Its context.attempt, which a wake leaves as it is.
+   *
+   * @generated from field: uint32 attempt = 5;
+   */
+  attempt?: number;
 };
 
 /**
