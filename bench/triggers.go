@@ -64,7 +64,7 @@ func (s *server) startSleepers(n int) error {
 // waitingRestart restarts a server on which 200 programs sleep.
 func waitingRestart(b *bench) error {
 	const sleepers, slots = 200, 16
-	flags := []string{"--drain-timeout", "0s", "--slots", fmt.Sprint(slots)}
+	flags := []string{"--drain-timeout", "0s", "--park-after", "1h", "--slots", fmt.Sprint(slots)}
 	s, empty, err := b.timeStart(flags...)
 	if err != nil {
 		return err
