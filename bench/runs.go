@@ -140,7 +140,7 @@ func runHeld(b *bench) error {
 			time.Sleep(3 * time.Second)
 			measure{fmt.Sprintf("A waiting run, %d at once", held), (share(family(s.PID())) - before) / float64(held), "MB", "An idle Node", floor}.atMost(1.5)
 			return nil
-		}, "--warm-processes=0", "--drain-timeout=0s")
+		}, "--warm-processes=0", "--drain-timeout=0s", "--park-after=1h")
 		if err != nil {
 			return err
 		}
