@@ -50,7 +50,7 @@ export default async function run(input, context) {
   await fetch("LEDGER/charge", { method: "POST", body: context.runId + process.env.VARIABLE });
   await shell("printf ran >> runs");
   const total = await step("sum", () => 7);
-  return { items: [{ order, total }], runs: fs.readFileSync("runs", "utf8") };
+  return { items: [{ order, total }], runs: fs.readFileSync("runs", "utf8"), id: crypto.randomUUID(), at: performance.now() };
 }`
 
 func TestAReplayShowsTheFirstDifference(t *testing.T) {

@@ -17,6 +17,7 @@ import { abort, askDeclarative, platformHost } from "./platform.js";
 import { capturePrints } from "./print.js";
 import type { Failure, Finish, Start } from "./protocol.js";
 import { prepareRecording, startRecording } from "./record/index.js";
+import { flushTapes } from "./record/tape.js";
 import { setRecording } from "./scope.js";
 import { mapStacks, wantLines } from "./stacks.js";
 import { guardChildren, learnSecret } from "./withhold.js";
@@ -28,6 +29,7 @@ const { signal } = cancellation;
 const later = setImmediate;
 
 function finish(result: Finish): never {
+  flushTapes(); // The result may hold a reading, which a replay must get too.
   try {
     send({ finish: result });
   } catch (tooLarge) {
