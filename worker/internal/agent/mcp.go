@@ -27,7 +27,7 @@ const (
 )
 
 // connect adds the tools of the agent's MCP servers.
-func (a *Agent) connect(ctx context.Context) (disconnect func(), err error) {
+func (a *Agent) connect(ctx context.Context) (end func(), err error) {
 	if len(a.call.GetMcp()) == 0 {
 		return func() {}, nil
 	}
