@@ -42,7 +42,7 @@ func (j *Journal) GoOffline() *Offline {
 	}
 	var keys []string
 	for key, past := range j.past {
-		// What a retry has kept may have ended before the call that now comes ahead of it.
+		// What a retry or a fork has kept may have ended before the call that now comes ahead of it.
 		if isCall(key, past) && endOf(past) != nil && !j.standing.leftOut[key] && lastOf(past).Position > j.border() {
 			keys = append(keys, key)
 		}
@@ -59,8 +59,8 @@ func (j *Journal) GoOffline() *Offline {
 	return o
 }
 
-// border is the last position that another try of the run wrote.
-func (j *Journal) border() int64 { return max(j.inherited, j.retried) }
+// border is the last position that another run, or another try of this one, wrote.
+func (j *Journal) border() int64 { return max(j.inherited, j.retried, j.forked) }
 
 func isRead(past []Recorded) bool {
 	return kindOf(past) == Request && !startOf(past).GetStarted().GetWrite()
