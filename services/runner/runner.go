@@ -144,6 +144,7 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 	runnerv1.RegisterScheduleServiceServer(r, s.api)
 	runnerv1.RegisterDeliveryServiceServer(r, s.api)
 	runnerv1.RegisterGateServiceServer(r, s.api)
+	runnerv1.RegisterEvaluationServiceServer(r, s.api)
 	runnerv1.RegisterChannelServiceServer(r, s.api)
 	runnerv1.RegisterChildServiceServer(r, s.api)
 	runnerv1.RegisterUsageServiceServer(r, s.api)

@@ -31,6 +31,7 @@ const (
 	Cancelled        = "CANCELLED"
 	BudgetExceeded   = "BUDGET_EXCEEDED"
 	InputTimeout     = "HUMAN_INPUT_TIMEOUT"
+	Unanswered       = "UNANSWERED"
 	ChildFailed      = "CHILD_FAILED"
 	ChildCancelled   = "CHILD_CANCELLED"
 	SessionClosed    = "SESSION_CLOSED"

@@ -73,7 +73,7 @@ func (m Method) ForWorkers() bool { return m.Access.GetRun() || m.Access.GetWork
 func HasLargeRequest(path string) bool {
 	switch path {
 	case runnerv1.RunService_StartRun_FullMethodName, runnerv1.AttemptService_Report_FullMethodName,
-		runnerv1.ChildService_StartChild_FullMethodName,
+		runnerv1.ChildService_StartChild_FullMethodName, runnerv1.EvaluationService_StartCase_FullMethodName,
 		artifactv1.SnapshotService_PutPack_FullMethodName, artifactv1.SnapshotService_PutManifest_FullMethodName:
 		return true
 	}
@@ -95,6 +95,7 @@ func HasLargeAnswer(path string) bool {
 		runnerv1.TranscriptService_GetTranscript_FullMethodName, runnerv1.TranscriptService_GetModelRequest_FullMethodName,
 		runnerv1.DeliveryService_ListDeliveries_FullMethodName, runnerv1.DeliveryService_GetDelivery_FullMethodName,
 		runnerv1.DeliveryService_Redeliver_FullMethodName, runnerv1.ForkService_ForkRun_FullMethodName,
+		runnerv1.EvaluationService_StartCase_FullMethodName,
 		runnerv1.WorkspaceService_DiffWorkspace_FullMethodName, artifactv1.SnapshotService_DiffSnapshots_FullMethodName:
 		return true
 	}

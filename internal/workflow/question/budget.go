@@ -137,7 +137,7 @@ func (b Budget) Read(typed string) (BudgetAnswer, error) {
 }
 
 func (b Budget) refuse(format string, args ...any) error {
-	return fault.New(fault.Validation, "the answer is refused, and the question stays open: "+format, args...).
+	return fault.New(fault.Validation, Refused+format, args...).
 		WithHint(`give %s; or "no cap", or "cancel" to end the run`, budgetKinds[b.About].other)
 }
 

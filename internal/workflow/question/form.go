@@ -19,6 +19,9 @@ const (
 
 const maxOptions = 1000
 
+// Refused begins the message about an answer that does not fit its question.
+const Refused = "the answer is refused, and the question stays open: "
+
 // Form is a valid form.
 type Form struct {
 	Kind        string   `json:"kind"`
@@ -122,7 +125,7 @@ func (f Form) Check(answer *runnerv1.AnswerGateRequest) (string, error) {
 }
 
 func (f Form) refuse(format string, args ...any) error {
-	err := fault.New(fault.Validation, "the answer is refused, and the question stays open: "+format, args...)
+	err := fault.New(fault.Validation, Refused+format, args...)
 	if f.Kind == Text {
 		return err
 	}

@@ -205,6 +205,7 @@ func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.
 	if !stoppedShort {
 		a.saveWorkspace(leased, outcome)
 	}
+	a.publishCaseFiles(leased, outcome)
 	if err := a.audit.Flush(); err != nil {
 		a.warn(ctx, "could not write to the audit log", err)
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
@@ -17,6 +18,8 @@ import (
 type environment struct {
 	name    string
 	granted []string
+	// evaluation is nil unless the run is part of one.
+	evaluation *runnerv1.Evaluation
 	// secrets has the values that the program gets, and brokered the rest.
 	secrets  map[string]string
 	brokered []*authv1.BrokeredSecret
@@ -40,7 +43,7 @@ func (a *attempt) loadEnvironment(ctx context.Context, d *descriptor.Descriptor)
 	if a.Observe(err) != nil {
 		return nil, err
 	}
-	e := &environment{name: a.assignment.GetEnvironment(), granted: d.SecretNames(), secrets: response.GetSecrets()}
+	e := &environment{name: a.assignment.GetEnvironment(), granted: d.SecretNames(), secrets: response.GetSecrets(), evaluation: a.evaluation()}
 	e.brokered, e.variables = response.GetBrokered(), response.GetVariables()
 	for _, s := range e.brokered {
 		a.mask.Add(s.GetName(), s.GetValue())
@@ -140,6 +143,9 @@ func (e *environment) secret(name string) (string, error) {
 	}
 	if value, ok := e.secrets[name]; ok {
 		return value, nil
+	}
+	if e.evaluation != nil {
+		return "", e.missingInEvaluation(name)
 	}
 	missing := fault.New(fault.SecretMissing, "the secret %s has no value", name)
 	if e.name != "" {

@@ -22,8 +22,12 @@ func (a *attempt) takeProcess(ctx context.Context, d *descriptor.Descriptor, env
 	if a.rules, err = egress.New(policy, a.Guard, emit); err != nil {
 		return err
 	}
-	needs := node.Needs{Env: env.all, Isolated: a.rules.Restricted()}
-	if len(env.brokered) > 0 {
+	isolated, err := a.refuseWrites()
+	if err != nil {
+		return err
+	}
+	needs := node.Needs{Env: env.all, Isolated: isolated || a.rules.Restricted()}
+	if len(env.brokered) > 0 || a.refusesWrites() {
 		if err := a.startBroker(env); err != nil {
 			return err
 		}
@@ -51,12 +55,13 @@ func (a *attempt) takeProcess(ctx context.Context, d *descriptor.Descriptor, env
 			return a.network.ForProgram()
 		})
 	}
-	a.process.Cell.Route(a.rules, intercept)
+	a.process.Cell.Route(a.rules, a.inspect(a.rules, a.process.Cell, intercept))
 	return nil
 }
 
 func (a *attempt) startBroker(env *environment) (err error) {
-	if name := env.brokered[0].GetName(); !a.Pool.Sandbox().Routes() {
+	if len(env.brokered) > 0 && !a.Pool.Sandbox().Routes() {
+		name := env.brokered[0].GetName()
 		return fault.New(fault.Unsupported, "the secret %s is brokered, and this worker's sandbox cannot pass a run's connections to the broker", name).
 			WithHint("run the workflow on a Linux worker that has bubblewrap, or remove the binding with `trestle secrets unbind %s`", name)
 	}
@@ -72,5 +77,5 @@ func (a *attempt) programTransport() http.RoundTripper {
 	if a.broker == nil {
 		return a.network.ForProgram()
 	}
-	return a.broker.Transport(sandbox.Party{Role: sandbox.Program}, a.network.ForProgram())
+	return a.broker.Transport(sandbox.Party{Role: sandbox.Program}, egress.ForMCP(a.network.ForProgram()))
 }

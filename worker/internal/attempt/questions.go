@@ -21,6 +21,9 @@ func (a *attempt) askOnce(ctx context.Context, req *runnerv1.AskRequest) (resp *
 		resp, err = a.Gates.Ask(ctx, req)
 		return err
 	})
+	if fault.Is(err, fault.Unanswered) { // A program that caught this would go a way that no person chose.
+		a.kill(err)
+	}
 	return resp, err
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/worker/internal/casefiles"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/packages"
 	"github.com/trestle-run/trestle/worker/internal/report"
@@ -77,6 +78,9 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 		return nil, err
 	}
 	defer workspace.Close()
+	if err := casefiles.Place(workspace, a.assignment.GetCaseFiles()); err != nil {
+		return nil, err
+	}
 	files, err := os.OpenRoot(a.process.Dirs.Package())
 	if err != nil {
 		return nil, err

@@ -41,7 +41,7 @@ func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace,
 			Web: &tools.Web{Network: a.network, Search: a.Search}, MayRunCode: a.mayRunCode, Account: a.account,
 		},
 		MCP: mcp.Env{
-			Cell: process.Cell, HTTP: a.programTransport(), Timeout: a.MCPTimeout,
+			Cell: process.Cell, HTTP: a.programTransport(), Timeout: a.MCPTimeout, CheckWrite: a.network.CheckMCPTool,
 			Environ: func(own map[string]string) []string { return a.serverEnviron(env, own) },
 			Warn:    func(code, text string) { a.reporter.Emit(report.Notice(code, "%s", text)) },
 		},
@@ -77,7 +77,7 @@ func (a *attempt) newProgram(d *descriptor.Descriptor, env *environment, team *a
 				Memory: a.account.Limits.Memory, ParkAfter: a.ParkAfter, MayPark: d.MayPark(),
 				Limits: a.Flows, LongSleep: a.LongSleep, Definition: offered, Assignment: a.assignment, Team: team,
 				Program: call, Ask: a.askOnce, Workspace: a.workspace,
-				Cells: &a.cells, Dirs: a.process.Dirs, Egress: a.rules, Limit: a.limitSandbox, PackageDir: a.process.Cell.Inside().Package(),
+				Cells: &a.cells, Dirs: a.process.Dirs, Egress: a.rules, Inspect: a.inspectSandbox, Limit: a.limitSandbox, PackageDir: a.process.Cell.Inside().Package(),
 				OnPark: func() {
 					a.reporter.Mute()
 					a.compute.stop() // A paused program could not hear that its turn has ended.

@@ -60,6 +60,8 @@ type Config struct {
 	Cells  sandbox.Sandbox
 	Dirs   sandbox.Dirs
 	Egress *egress.Rules
+	// Inspect, if set, returns what serves that cell's connections.
+	Inspect func(sandbox.Way, sandbox.Cell) sandbox.Broker
 	// Limit holds that cell to its resources, until end is called.
 	Limit func(context.Context, sandbox.Cell, descriptor.Resources) (end func(), err error)
 	// PackageDir is where the run's processes see the package.

@@ -79,7 +79,11 @@ func (b *box) start(ctx context.Context) (err error) {
 		b.cell = nil
 		return err
 	}
-	b.cell.Route(b.way, nil)
+	var inspect sandbox.Broker
+	if b.rt.Inspect != nil {
+		inspect = b.rt.Inspect(b.way, b.cell)
+	}
+	b.cell.Route(b.way, inspect)
 	env := b.rt.Team.Tools
 	env.Cell = b.cell
 	b.working, err = builtin.Select(env, "", definition.SandboxTools)

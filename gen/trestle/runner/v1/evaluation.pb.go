@@ -7,6 +7,7 @@
 package runnerv1
 
 import (
+	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -21,11 +22,35 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Evaluation is what a run that is one holds.
+// Evaluation is what holds a run that tries one case of an evaluation. Such a run
+// starts from no saved workspace and saves none, takes no turn in a lane, a rate or a
+// debounce, notifies nobody, starts no trigger, makes no schedule and cannot be
+// retried. Its children are held in the same way.
 type Evaluation struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A ULID that all runs of one evaluation share. Their budget is one.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Once those runs have cost this many US dollars, all of them fail with
+	// BUDGET_EXCEEDED and no more start. 0 means no cap. Without max_tokens, a
+	// call of a model that has no price also ends them.
+	MaxUsd float64 `protobuf:"fixed64,2,opt,name=max_usd,json=maxUsd,proto3" json:"max_usd,omitempty"`
+	// The same, in tokens of input and output.
+	MaxTokens int64 `protobuf:"varint,3,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
+	// The run gets the secrets that its environment has itself, without the base's,
+	// its ID tokens, and API tokens that only read. Otherwise it gets none of those.
+	Credentials bool `protobuf:"varint,4,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	// The hosts outside the run to which it may write, spelt as in egress.allow.
+	WritableHosts []string `protobuf:"bytes,5,rep,name=writable_hosts,json=writableHosts,proto3" json:"writable_hosts,omitempty"`
+	// No write is refused. Otherwise the run needs a worker with a sandbox.
+	WritesAnywhere bool `protobuf:"varint,6,opt,name=writes_anywhere,json=writesAnywhere,proto3" json:"writes_anywhere,omitempty"`
+	// The answers to its questions, of at most 64 KiB in all. A question that none
+	// of them fits fails the run with UNANSWERED.
+	Answers []*CaseAnswer `protobuf:"bytes,7,rep,name=answers,proto3" json:"answers,omitempty"`
+	// The run ends by publishing its workspace, as the JSON of a CaseFiles in the
+	// artifact "evaluation-files.json". Its children do not.
+	PublishesFiles bool `protobuf:"varint,8,opt,name=publishes_files,json=publishesFiles,proto3" json:"publishes_files,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Evaluation) Reset() {
@@ -58,13 +83,307 @@ func (*Evaluation) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_evaluation_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *Evaluation) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Evaluation) GetMaxUsd() float64 {
+	if x != nil {
+		return x.MaxUsd
+	}
+	return 0
+}
+
+func (x *Evaluation) GetMaxTokens() int64 {
+	if x != nil {
+		return x.MaxTokens
+	}
+	return 0
+}
+
+func (x *Evaluation) GetCredentials() bool {
+	if x != nil {
+		return x.Credentials
+	}
+	return false
+}
+
+func (x *Evaluation) GetWritableHosts() []string {
+	if x != nil {
+		return x.WritableHosts
+	}
+	return nil
+}
+
+func (x *Evaluation) GetWritesAnywhere() bool {
+	if x != nil {
+		return x.WritesAnywhere
+	}
+	return false
+}
+
+func (x *Evaluation) GetAnswers() []*CaseAnswer {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
+}
+
+func (x *Evaluation) GetPublishesFiles() bool {
+	if x != nil {
+		return x.PublishesFiles
+	}
+	return false
+}
+
+// CaseAnswer answers the questions that it fits. When a key comes again, the next
+// answer that fits takes its turn, and the last one stays.
+type CaseAnswer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, it fits only a question with this key.
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// If set, it fits only a question whose prompt holds this text.
+	Prompt string `protobuf:"bytes,2,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	// For text and choice.
+	Value *string `protobuf:"bytes,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	// For multiselect.
+	Values []string `protobuf:"bytes,4,rep,name=values,proto3" json:"values,omitempty"`
+	// For multiselect: a value that is not an option.
+	Other         string `protobuf:"bytes,5,opt,name=other,proto3" json:"other,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CaseAnswer) Reset() {
+	*x = CaseAnswer{}
+	mi := &file_trestle_runner_v1_evaluation_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CaseAnswer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CaseAnswer) ProtoMessage() {}
+
+func (x *CaseAnswer) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_evaluation_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CaseAnswer.ProtoReflect.Descriptor instead.
+func (*CaseAnswer) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_evaluation_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CaseAnswer) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *CaseAnswer) GetPrompt() string {
+	if x != nil {
+		return x.Prompt
+	}
+	return ""
+}
+
+func (x *CaseAnswer) GetValue() string {
+	if x != nil && x.Value != nil {
+		return *x.Value
+	}
+	return ""
+}
+
+func (x *CaseAnswer) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *CaseAnswer) GetOther() string {
+	if x != nil {
+		return x.Other
+	}
+	return ""
+}
+
+// CaseFiles is a workspace before or after a case's run.
+type CaseFiles struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 10,000, of 16 MiB in all.
+	Files []*CaseFile `protobuf:"bytes,1,rep,name=files,proto3" json:"files,omitempty"`
+	// After a run: there were more files than could be listed.
+	Truncated     bool `protobuf:"varint,2,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CaseFiles) Reset() {
+	*x = CaseFiles{}
+	mi := &file_trestle_runner_v1_evaluation_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CaseFiles) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CaseFiles) ProtoMessage() {}
+
+func (x *CaseFiles) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_evaluation_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CaseFiles.ProtoReflect.Descriptor instead.
+func (*CaseFiles) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_evaluation_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CaseFiles) GetFiles() []*CaseFile {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *CaseFiles) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+// CaseFile is a regular file.
+type CaseFile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative, with "/" between directories.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// Its bytes. After a run, secrets in text are masked.
+	Content []byte `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
+	// Before a run: it may be executed.
+	Executable bool `protobuf:"varint,3,opt,name=executable,proto3" json:"executable,omitempty"`
+	// After a run: why its content is left out, if it is.
+	Omitted       string `protobuf:"bytes,4,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CaseFile) Reset() {
+	*x = CaseFile{}
+	mi := &file_trestle_runner_v1_evaluation_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CaseFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CaseFile) ProtoMessage() {}
+
+func (x *CaseFile) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_evaluation_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CaseFile.ProtoReflect.Descriptor instead.
+func (*CaseFile) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_evaluation_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *CaseFile) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *CaseFile) GetContent() []byte {
+	if x != nil {
+		return x.Content
+	}
+	return nil
+}
+
+func (x *CaseFile) GetExecutable() bool {
+	if x != nil {
+		return x.Executable
+	}
+	return false
+}
+
+func (x *CaseFile) GetOmitted() string {
+	if x != nil {
+		return x.Omitted
+	}
+	return ""
+}
+
 var File_trestle_runner_v1_evaluation_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_evaluation_proto_rawDesc = "" +
 	"\n" +
-	"\"trestle/runner/v1/evaluation.proto\x12\x11trestle.runner.v1\"\f\n" +
+	"\"trestle/runner/v1/evaluation.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\"\xf6\x02\n" +
 	"\n" +
-	"EvaluationB?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
+	"Evaluation\x12%\n" +
+	"\x02id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x02id\x12)\n" +
+	"\amax_usd\x18\x02 \x01(\x01B\x10\xbaH\r\x12\v@\x01)\x00\x00\x00\x00\x00\x00\x00\x00R\x06maxUsd\x12&\n" +
+	"\n" +
+	"max_tokens\x18\x03 \x01(\x03B\a\xbaH\x04\"\x02(\x00R\tmaxTokens\x12 \n" +
+	"\vcredentials\x18\x04 \x01(\bR\vcredentials\x126\n" +
+	"\x0ewritable_hosts\x18\x05 \x03(\tB\x0f\xbaH\f\x92\x01\t\x10d\"\x05r\x03\x18\x84\x02R\rwritableHosts\x12'\n" +
+	"\x0fwrites_anywhere\x18\x06 \x01(\bR\x0ewritesAnywhere\x12B\n" +
+	"\aanswers\x18\a \x03(\v2\x1d.trestle.runner.v1.CaseAnswerB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\aanswers\x12'\n" +
+	"\x0fpublishes_files\x18\b \x01(\bR\x0epublishesFiles\"\x89\x01\n" +
+	"\n" +
+	"CaseAnswer\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
+	"\x06prompt\x18\x02 \x01(\tR\x06prompt\x12\x19\n" +
+	"\x05value\x18\x03 \x01(\tH\x00R\x05value\x88\x01\x01\x12\x16\n" +
+	"\x06values\x18\x04 \x03(\tR\x06values\x12\x14\n" +
+	"\x05other\x18\x05 \x01(\tR\x05otherB\b\n" +
+	"\x06_value\"g\n" +
+	"\tCaseFiles\x12<\n" +
+	"\x05files\x18\x01 \x03(\v2\x1b.trestle.runner.v1.CaseFileB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x05files\x12\x1c\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"r\n" +
+	"\bCaseFile\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x18\n" +
+	"\acontent\x18\x02 \x01(\fR\acontent\x12\x1e\n" +
+	"\n" +
+	"executable\x18\x03 \x01(\bR\n" +
+	"executable\x12\x18\n" +
+	"\aomitted\x18\x04 \x01(\tR\aomittedB?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
 	file_trestle_runner_v1_evaluation_proto_rawDescOnce sync.Once
@@ -78,16 +397,21 @@ func file_trestle_runner_v1_evaluation_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_evaluation_proto_rawDescData
 }
 
-var file_trestle_runner_v1_evaluation_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_trestle_runner_v1_evaluation_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_trestle_runner_v1_evaluation_proto_goTypes = []any{
 	(*Evaluation)(nil), // 0: trestle.runner.v1.Evaluation
+	(*CaseAnswer)(nil), // 1: trestle.runner.v1.CaseAnswer
+	(*CaseFiles)(nil),  // 2: trestle.runner.v1.CaseFiles
+	(*CaseFile)(nil),   // 3: trestle.runner.v1.CaseFile
 }
 var file_trestle_runner_v1_evaluation_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	1, // 0: trestle.runner.v1.Evaluation.answers:type_name -> trestle.runner.v1.CaseAnswer
+	3, // 1: trestle.runner.v1.CaseFiles.files:type_name -> trestle.runner.v1.CaseFile
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_evaluation_proto_init() }
@@ -95,13 +419,14 @@ func file_trestle_runner_v1_evaluation_proto_init() {
 	if File_trestle_runner_v1_evaluation_proto != nil {
 		return
 	}
+	file_trestle_runner_v1_evaluation_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_evaluation_proto_rawDesc), len(file_trestle_runner_v1_evaluation_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

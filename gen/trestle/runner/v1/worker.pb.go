@@ -529,6 +529,8 @@ type Assignment struct {
 	// The body of the webhook delivery that started the run. Empty if there was
 	// none, or if it is input_json byte for byte.
 	RequestBody []byte `protobuf:"bytes,60,opt,name=request_body,json=requestBody,proto3" json:"request_body,omitempty"`
+	// For a case of an evaluation: the encoded CaseFiles that its workspace starts with.
+	CaseFiles []byte `protobuf:"bytes,70,opt,name=case_files,json=caseFiles,proto3" json:"case_files,omitempty"`
 	// The program's context.actor, as JSON text.
 	ActorJson string `protobuf:"bytes,15,opt,name=actor_json,json=actorJson,proto3" json:"actor_json,omitempty"`
 	// The text of the model script, if the run has one.
@@ -705,6 +707,13 @@ func (x *Assignment) GetTriggerJson() string {
 func (x *Assignment) GetRequestBody() []byte {
 	if x != nil {
 		return x.RequestBody
+	}
+	return nil
+}
+
+func (x *Assignment) GetCaseFiles() []byte {
+	if x != nil {
+		return x.CaseFiles
 	}
 	return nil
 }
@@ -1060,7 +1069,7 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\xc2\n" +
+	"assignment\"\xe1\n" +
 	"\n" +
 	"\n" +
 	"Assignment\x12 \n" +
@@ -1082,6 +1091,8 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"input_json\x18\r \x01(\tR\tinputJson\x12!\n" +
 	"\ftrigger_json\x18\x0e \x01(\tR\vtriggerJson\x12!\n" +
 	"\frequest_body\x18< \x01(\fR\vrequestBody\x12\x1d\n" +
+	"\n" +
+	"case_files\x18F \x01(\fR\tcaseFiles\x12\x1d\n" +
 	"\n" +
 	"actor_json\x18\x0f \x01(\tR\tactorJson\x12!\n" +
 	"\fmodel_script\x18\x10 \x01(\tR\vmodelScript\x12+\n" +

@@ -358,6 +358,9 @@ type CreateVersionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required. Fails with PACKAGE_MISSING until the archive has been uploaded.
 	PackageDigest string `protobuf:"bytes,1,opt,name=package_digest,json=packageDigest,proto3" json:"package_digest,omitempty"`
+	// A workflow that was never released runs its newest version. With this set, a new
+	// version is passed over for that, until its package is offered again without it.
+	ForEvaluation bool `protobuf:"varint,10,opt,name=for_evaluation,json=forEvaluation,proto3" json:"for_evaluation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -397,6 +400,13 @@ func (x *CreateVersionRequest) GetPackageDigest() string {
 		return x.PackageDigest
 	}
 	return ""
+}
+
+func (x *CreateVersionRequest) GetForEvaluation() bool {
+	if x != nil {
+		return x.ForEvaluation
+	}
+	return false
 }
 
 // CreateVersionResponse is the package's version.
@@ -1238,9 +1248,11 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\x16DeployWorkflowResponse\x127\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x1b.trestle.runner.v1.WorkflowR\bworkflow\x12\x18\n" +
 	"\achanged\x18\x02 \x01(\bR\achanged\x124\n" +
-	"\arelease\x18\x03 \x01(\v2\x1a.trestle.runner.v1.ReleaseR\arelease\"[\n" +
+	"\arelease\x18\x03 \x01(\v2\x1a.trestle.runner.v1.ReleaseR\arelease\"\x82\x01\n" +
 	"\x14CreateVersionRequest\x12C\n" +
-	"\x0epackage_digest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^sha256:[0-9a-f]{64}$R\rpackageDigest\"\x86\x01\n" +
+	"\x0epackage_digest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^sha256:[0-9a-f]{64}$R\rpackageDigest\x12%\n" +
+	"\x0efor_evaluation\x18\n" +
+	" \x01(\bR\rforEvaluation\"\x86\x01\n" +
 	"\x15CreateVersionResponse\x127\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x1b.trestle.runner.v1.WorkflowR\bworkflow\x124\n" +
 	"\aversion\x18\x02 \x01(\v2\x1a.trestle.runner.v1.VersionR\aversion\"\x8d\x01\n" +

@@ -25,9 +25,15 @@ func (s *Server) sealed(claims string) string {
 	return fmt.Sprintf("%s_%x", claims, mac.Sum(nil))
 }
 
+var errNoTokens = fault.New(fault.Forbidden, "an evaluation has no tokens unless it names an environment").
+	WithHint("add `--environment NAME` to `trestle eval`")
+
 // MintApiToken implements CredentialService.
 func (s *Server) MintApiToken(ctx context.Context, _ *authv1.MintApiTokenRequest) (*authv1.MintApiTokenResponse, error) { //nolint:revive // The generated name.
 	caller := access.From(ctx)
+	if caller.Grant.GetNoTokens() {
+		return nil, errNoTokens
+	}
 	claims := fmt.Sprintf("%s%s_%s_%d_%d", access.APITokenPrefix, caller.GetOrgId(), caller.GetAttempt().GetRunId(), caller.GetAttempt().GetNumber(), time.Now().Add(apiTokenLife).Unix())
 	return &authv1.MintApiTokenResponse{Token: s.sealed(claims)}, nil
 }
@@ -57,6 +63,9 @@ var errNoIssuer = fault.New(fault.Unsupported, "this installation issues no ID t
 func (s *Server) MintIdToken(ctx context.Context, req *authv1.MintIdTokenRequest) (*authv1.MintIdTokenResponse, error) { //nolint:revive // The generated name.
 	caller := access.From(ctx)
 	org, runID, grant := caller.GetOrgId(), caller.GetAttempt().GetRunId(), caller.Grant
+	if grant.GetNoTokens() {
+		return nil, errNoTokens
+	}
 	if !access.Permits(grant.GetPermissions(), "id_token:write") {
 		return nil, fault.New(fault.Forbidden, "the workflow may not have an ID token").WithHint(`set permissions.id_token to "write" in its descriptor`)
 	}

@@ -31,6 +31,9 @@ func (s *Server) GetRunEnvironment(ctx context.Context, _ *authv1.GetRunEnvironm
 	if len(caller.Grant.GetSecrets()) == 0 {
 		return resp, nil
 	}
+	if caller.Grant.GetNoBaseSecrets() {
+		layers = layers[len(layers)-1:]
+	}
 	var bindings map[string]string
 	if resp.Secrets, bindings, err = s.readSecrets(ctx, caller.Actor(), caller.Grant.GetSecrets(), layers); err != nil {
 		return nil, err

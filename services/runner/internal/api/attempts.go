@@ -31,7 +31,7 @@ func (s *Server) AwaitCancel(ctx context.Context, _ *runnerv1.AwaitCancelRequest
 func (s *Server) Report(ctx context.Context, req *runnerv1.ReportRequest) (*runnerv1.ReportResponse, error) {
 	attempt := access.From(ctx).GetAttempt()
 	invalid := run.CheckReport(req) // Outside the lock: the output may be large.
-	_, err := s.Store.Update(ctx, org(ctx), attempt.GetRunId(), func(r *run.Run) error {
+	r, err := s.Store.Update(ctx, org(ctx), attempt.GetRunId(), func(r *run.Run) error {
 		if err := r.Fence(attempt.GetNumber()); err != nil {
 			return err
 		}
@@ -45,6 +45,9 @@ func (s *Server) Report(ctx context.Context, req *runnerv1.ReportRequest) (*runn
 		}
 		return r.Report(req, now)
 	})
+	if err == nil {
+		err = s.enforceEvaluationBudget(ctx, r, req)
+	}
 	return &runnerv1.ReportResponse{}, orEnded(err)
 }
 
@@ -59,11 +62,11 @@ func (s *Server) GetGrant(ctx context.Context, req *runnerv1.GetGrantRequest) (*
 		return nil, err
 	}
 	may := v.Descriptor.Permissions
-	return &runnerv1.GetGrantResponse{Grant: &runnerv1.Grant{
+	return &runnerv1.GetGrantResponse{Grant: narrowGrant(&runnerv1.Grant{
 		Permissions:   []string{"contents:" + may.Contents, "artifacts:" + may.Artifacts, "id_token:" + may.IDToken},
 		PackageDigest: v.PackageDigest, EnvironmentId: r.EnvironmentID, Secrets: v.Descriptor.SecretNames(),
 		WorkflowId: r.WorkflowID, Workflow: r.Slug, ScopeId: r.Scope().ID(),
-	}}, nil
+	}, r.Variant.GetEvaluation())}, nil
 }
 
 func (s *Server) living(ctx context.Context, org, id string, attempt uint32) (*run.Run, error) {

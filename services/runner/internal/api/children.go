@@ -129,6 +129,9 @@ func (s *Server) callChild(ctx context.Context, parent *run.Run, call string, re
 func isAutomatic(parent, child *run.Run) bool { return child.ParentID == parent.ID || parent.Automatic }
 
 func (s *Server) createChild(ctx context.Context, parent, earlier *run.Run, req launch.Request) (*run.Run, error) {
+	if err := s.checkEvaluationBudget(ctx, parent.Variant.GetEvaluation()); err != nil {
+		return nil, err
+	}
 	if parent.Scripted { // A scripted run reaches no provider, through a child either.
 		inherited, err := s.Store.Payloads(ctx, parent, store.Script)
 		if err != nil {
@@ -220,6 +223,9 @@ func (s *Server) ScheduleChild(ctx context.Context, req *runnerv1.ScheduleChildR
 	maker, w, _, err := s.callee(ctx, req.GetWorkflow(), req.GetInputJson())
 	if err != nil {
 		return nil, err
+	}
+	if maker.EvaluationID != "" {
+		return nil, errEvaluationSchedules
 	}
 	rule, err := madeRule(req.GetWhen())
 	if err != nil {

@@ -128,7 +128,8 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 		Usage: r.Usage, ComputeTime: durationpb.New(time.Duration(r.ComputeMicros) * time.Microsecond),
 		Traceparent: r.Traceparent, ApiUrl: s.PublicURL, JournalLength: r.Journal.Length, CheckpointShelf: r.Shelf(), Retry: retry,
 		Retries: retries, Tags: r.Tags.Values, Woken: r.Woken, Stopping: r.Status == run.Cancelling,
-		Head: head, Pin: r.Pin.Proto(), PredatesRecording: r.Pin.Late && !v.Declarative,
+		CaseFiles: []byte(payloads.CaseFiles),
+		Head:      head, Pin: r.Pin.Proto(), PredatesRecording: r.Pin.Late && !v.Declarative,
 		Agents: agents, Declarative: v.Declarative, Turn: turn, Variant: r.Variant, RequestBody: []byte(payloads.RequestBody),
 	}, nil
 }

@@ -65,6 +65,9 @@ func (s *Server) Ask(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.A
 		if err == nil && (g == nil || g.ClosedAt == 0 && (g.Attempt != r.Attempt || g.Expired(now))) {
 			g, err = s.Store.AskGate(ctx, r.OrgID, r.Attempt, req.GetEntry(), question, now)
 		}
+		if err == nil && g.ClosedAt == 0 && r.EvaluationID != "" {
+			g, err = s.answerFromCase(ctx, r, g)
+		}
 		if err != nil {
 			return false, err
 		}

@@ -37,6 +37,9 @@ func (s *Server) retry(ctx context.Context, req *runnerv1.RetryRunRequest, faile
 	if replayed := failed.Variant.GetReplay().GetRunId(); replayed != "" {
 		return nil, fault.New(fault.Conflict, "run %s is a replay, and has nothing to go on from", failed.ID).WithHint("`trestle runs replay %s` starts another", replayed)
 	}
+	if failed.EvaluationID != "" {
+		return nil, errEvaluationRetried(failed)
+	}
 	if failed.SessionID != "" {
 		return nil, fault.New(fault.Conflict, "run %s is a turn of a session, which has gone back to where it was before", failed.ID).WithHint("send the message again")
 	}

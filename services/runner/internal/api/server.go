@@ -30,6 +30,7 @@ type Server struct {
 	runnerv1.UnsafeScheduleServiceServer
 	runnerv1.UnsafeDeliveryServiceServer
 	runnerv1.UnsafeGateServiceServer
+	runnerv1.UnsafeEvaluationServiceServer
 	runnerv1.UnsafeChannelServiceServer
 	runnerv1.UnsafeChildServiceServer
 	runnerv1.UnsafeUsageServiceServer

@@ -95,6 +95,12 @@ func (s *Server) CreateVersion(ctx context.Context, req *runnerv1.CreateVersionR
 	if err != nil {
 		return nil, err
 	}
+	offered.OnlyEvaluated = req.GetForEvaluation()
+	if number != 0 && !offered.OnlyEvaluated {
+		if err := s.Store.AdoptVersion(ctx, w, number); err != nil {
+			return nil, err
+		}
+	}
 	if number == 0 {
 		if err := s.audit(ctx, "workflow.create_version", offered.Descriptor.Slug+" "+offered.PackageDigest); err != nil {
 			return nil, err

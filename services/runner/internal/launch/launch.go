@@ -74,6 +74,7 @@ func OwnID(parts ...string) string { return "\x01" + Hash(parts...) }
 // only Triggered has a use for it.
 func Prepare(ctx context.Context, req Request, now time.Time) (*run.Run, error) {
 	w, d := req.Workflow, req.Version.Descriptor
+	req.inheritEvaluation()
 	if req.Trigger == nil {
 		req.Trigger = Object{"kind": "manual", "firedAt": now.UnixMilli()}
 	}
@@ -104,7 +105,9 @@ func Prepare(ctx context.Context, req Request, now time.Time) (*run.Run, error) 
 		r.Tags = run.Tags{}
 		return r, err
 	}
-	return r, resolveKeys(r, d, req.input(), req.Immediate)
+	err := resolveKeys(r, d, req.input(), req.Immediate)
+	setEvaluationApart(r)
+	return r, err
 }
 
 func (req *Request) input() descriptor.Input {

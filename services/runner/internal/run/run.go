@@ -42,6 +42,8 @@ type Origin struct {
 	// name the runs that it shares a rate or a debounce with, if it has one.
 	Lane, RateLane, DebounceLane string
 	Priority                     int32
+	// EvaluationID is that of the evaluation in Variant, which runs are found by.
+	EvaluationID string
 	// SessionID is set for a turn of a session.
 	SessionID string
 	// Variant is nil for an ordinary run.

@@ -31,7 +31,7 @@ func (r *Run) TimeOut(now time.Time) {
 }
 
 // final lists the failures that a person has chosen, or that another try could only repeat.
-var final = []string{fault.BudgetExceeded, fault.OutcomeUnknown, fault.LimitExceeded}
+var final = []string{fault.BudgetExceeded, fault.OutcomeUnknown, fault.LimitExceeded, fault.Unanswered}
 
 // fail ends the run, unless its policy has it sleep and then go on from its journal.
 func (r *Run) fail(why *apiv1.Error, now time.Time) {

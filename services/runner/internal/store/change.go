@@ -114,6 +114,9 @@ func (c *change) insert(ctx context.Context, r *run.Run, p Payloads) error {
 	if err := putPayload(ctx, c.Querier, r, RequestBody, p.RequestBody); err != nil {
 		return err
 	}
+	if err := putPayload(ctx, c.Querier, r, CaseFiles, p.CaseFiles); err != nil {
+		return err
+	}
 	if err := putPayload(ctx, c.Querier, r, Script, p.Script); err != nil {
 		return err
 	}

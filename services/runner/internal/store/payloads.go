@@ -16,6 +16,8 @@ type Payloads struct {
 	// RequestBody is that of the webhook delivery which started the run, unless
 	// it is the same as Input.
 	RequestBody string
+	// CaseFiles is an encoded runnerv1.CaseFiles.
+	CaseFiles string
 }
 
 // The kinds of payload.
@@ -24,6 +26,7 @@ const (
 	Script      = "script"
 	Output      = "output"
 	RequestBody = "request_body"
+	CaseFiles   = "case_files"
 )
 
 func putPayload(ctx context.Context, tx database.Querier, r *run.Run, kind, body string) error {
@@ -57,7 +60,7 @@ func (s *Store) payloadsUpTo(ctx context.Context, r *run.Run, kinds []string, li
 	for _, kind := range kinds {
 		args = append(args, kind)
 	}
-	fields := map[string]*string{Input: &p.Input, Script: &p.Script, Output: &p.Output, RequestBody: &p.RequestBody}
+	fields := map[string]*string{Input: &p.Input, Script: &p.Script, Output: &p.Output, RequestBody: &p.RequestBody, CaseFiles: &p.CaseFiles}
 	_, err = database.List(ctx, s.db.Querier, func(scan database.Scan) (kind string, err error) {
 		var length int64
 		var body sql.NullString

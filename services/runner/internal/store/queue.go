@@ -100,7 +100,7 @@ func (s *Store) Claim(ctx context.Context, queue Queue, req *runnerv1.ClaimReque
 	next := queued + `workflow_id > $2 ORDER BY workflow_id, ` + inTurn + ` LIMIT 1` + s.db.SkipLocked()
 	err = s.db.Tx(ctx, func(tx database.Querier) error {
 		if only != "" {
-			r, err = find(tx, queued+`(id = $2 OR root_id = $2) ORDER BY id LIMIT 1`+s.db.SkipLocked(), only)
+			r, err = find(tx, queued+`(id = $2 OR root_id = $2 OR evaluation_id = $2) ORDER BY id LIMIT 1`+s.db.SkipLocked(), only)
 		} else {
 			last, _ := s.turns.Get(queue.ID)
 			if r, err = find(tx, next, last); last != "" && errors.Is(err, sql.ErrNoRows) {

@@ -222,6 +222,7 @@ func (s *Store) current(ctx context.Context, q database.Querier, w *Workflow, en
 		(SELECT 0 FROM runner_protections WHERE org_id = $3 AND environment_id = $2),
 		(SELECT version FROM runner_releases WHERE workflow_id = $1 AND environment_id = ''),
 		(SELECT 0 FROM runner_release_history WHERE workflow_id = $1 LIMIT 1),
+		(SELECT number FROM runner_versions WHERE workflow_id = $1 AND NOT only_evaluated ORDER BY number DESC LIMIT 1),
 		$4)`, w.ID, environmentID, w.OrgID, w.Newest))
 	if err != nil || number == 0 {
 		return nil, err

@@ -14,7 +14,7 @@ import (
 )
 
 const originColumns = `id, org_id, workflow_id, slug, version, placement_id, pool, environment_id, environment,
-	request_id, request_hash, trigger_json, actor_json, traceparent, scripted, created_at, workspace_key,
+	request_id, request_hash, trigger_json, actor_json, traceparent, scripted, created_at, workspace_key, evaluation_id,
 	lane, parent_id, root_id, awaited, depth, retry_of, shelf, session_id, rate_lane, debounce_lane, priority, automatic, variant,
 	discards`
 
@@ -22,7 +22,7 @@ const originColumns = `id, org_id, workflow_id, slug, version, placement_id, poo
 func originFields(r *run.Run) []any {
 	return []any{
 		&r.ID, &r.OrgID, &r.WorkflowID, &r.Slug, &r.Version, &r.PlacementID, &r.Pool, &r.EnvironmentID, &r.Environment,
-		&r.RequestID, &r.RequestHash, &r.TriggerJSON, &r.ActorJSON, &r.Traceparent, &r.Scripted, &r.CreatedAt, &r.WorkspaceKey,
+		&r.RequestID, &r.RequestHash, &r.TriggerJSON, &r.ActorJSON, &r.Traceparent, &r.Scripted, &r.CreatedAt, &r.WorkspaceKey, &r.EvaluationID,
 		&r.Lane, &r.ParentID, &r.RootID, &r.Awaited, &r.Depth, &r.RetryOf, &r.SharedShelf, &r.SessionID,
 		&r.RateLane, &r.DebounceLane, &r.Priority, &r.Automatic, messageAt(&r.Variant),
 		&r.Discards,

@@ -132,6 +132,7 @@ func newSearch(f RunFilter, pageToken string) *search {
 		indexed(fmt.Sprintf(`status = %d`, run.Failed))
 		other(`session_id = '' AND NOT awaited AND NOT EXISTS (SELECT 1 FROM runner_runs later WHERE later.retry_of = r.id AND later.retry_of <> '')`)
 		other(fmt.Sprintf(`recording <> %d`, run.NeverKept))
+		other(`evaluation_id = ''`)
 	}
 	if f.Since != nil {
 		q.first = idAt(f.Since.Add(-idSlack))

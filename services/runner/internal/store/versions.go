@@ -19,6 +19,8 @@ type Version struct {
 	// Declarative means an agent or a flow, and no program.
 	Declarative bool
 	CreatedAt   int64
+	// OnlyEvaluated is given with a new version, and is not read back.
+	OnlyEvaluated bool
 }
 
 type versionKey struct {
@@ -62,8 +64,9 @@ func ensureVersion(ctx context.Context, tx database.Querier, w *Workflow, enviro
 	if err := addPlacement(ctx, tx, w.OrgID, run.PlacementOf(d, nil)); err != nil {
 		return 0, err
 	}
-	if err := tx.Exec(ctx, `INSERT INTO runner_versions (org_id, workflow_id, number, package_digest, descriptor, declared, created_at)
-		VALUES ($1, $2, $3, $4, $5, $6, $7)`, w.OrgID, w.ID, w.Newest, v.PackageDigest, string(d.JSON()), v.Declarative, now.UnixMicro()); err != nil {
+	if err := tx.Exec(ctx, `INSERT INTO runner_versions (org_id, workflow_id, number, package_digest, descriptor, declared, created_at, only_evaluated)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
+		w.OrgID, w.ID, w.Newest, v.PackageDigest, string(d.JSON()), v.Declarative, now.UnixMicro(), v.OnlyEvaluated); err != nil {
 		return 0, err
 	}
 	err := tx.Exec(ctx, `UPDATE runner_workflows SET version = $1 WHERE id = $2`, w.Newest, w.ID)

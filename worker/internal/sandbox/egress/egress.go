@@ -35,6 +35,8 @@ type Rules struct {
 	// outer is set for a sandbox(), which is held to its run's rules as well.
 	outer    *Rules
 	refusals *refusals
+	// writable is set if writes are refused, and lists where they are not.
+	writable *Rules
 }
 
 // New returns the Rules of a descriptor. guard has the private ranges that the

@@ -57,7 +57,7 @@ func (n *Network) dialForProgram(ctx context.Context, _, address string) (net.Co
 	if err != nil {
 		return nil, err
 	}
-	if n.rules.Restricted() {
+	if n.rules.Restricted() || n.rules.writable != nil {
 		if conn, ok := n.dialOwn(ctx, host, port); ok {
 			return conn, nil
 		}
@@ -78,6 +78,9 @@ func (n *Network) DialForBrowser(ctx context.Context, address string, named bool
 	host, port, err := split(address)
 	if err != nil {
 		return nil, err
+	}
+	if !n.rules.MayWrite(host, port) {
+		return n.dialForReadingBrowser(ctx, host, port)
 	}
 	if _, local := loopback(host); !local {
 		return n.Dial(ctx, "tcp", address)
@@ -111,14 +114,14 @@ func (n *Network) Check(ctx context.Context, address string) error {
 }
 
 // ForModel makes requests through Dial.
-func (n *Network) ForModel() http.RoundTripper { return n.model }
+func (n *Network) ForModel() http.RoundTripper { return n.holdToReads(n.model) }
 
 // ForProgram makes requests to where the program, which named the URL, could make them itself.
 func (n *Network) ForProgram() http.RoundTripper {
 	if n.gateway != nil {
-		return n.gateway
+		return n.holdToReads(n.gateway)
 	}
-	return n.program
+	return n.holdToReads(n.program)
 }
 
 // Close ends the idle connections.

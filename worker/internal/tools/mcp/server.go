@@ -35,6 +35,8 @@ type Env struct {
 	Cell sandbox.Cell
 	// HTTP reaches the servers that have a URL.
 	HTTP http.RoundTripper
+	// CheckWrite, if set, may refuse a call at such a server, of a tool that is not marked as read-only.
+	CheckWrite func(ctx context.Context, serverURL, tool string) error
 	// Environ lays a server's variables over the run's.
 	Environ func(map[string]string) []string
 	// Timeout bounds each request.

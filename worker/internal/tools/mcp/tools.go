@@ -203,6 +203,11 @@ func (s *server) offer(tool *mcp.Tool, schema string) tools.Tool {
 			if !jsonvalue.IsObject(call.InputJSON) {
 				return tools.Result{}, errors.New("the arguments are not a JSON object; the tool's schema is " + schema)
 			}
+			if !hints.ReadOnlyHint && s.process == nil && s.CheckWrite != nil {
+				if err := s.CheckWrite(ctx, s.ref.GetUrl(), tool.Name); err != nil {
+					return tools.Result{}, err
+				}
+			}
 			result, err := s.call(ctx, &mcp.CallToolParams{Name: tool.Name, Arguments: json.RawMessage(call.InputJSON)})
 			switch {
 			case err != nil:

@@ -666,6 +666,20 @@ export declare type Grant = Message<"trestle.runner.v1.Grant"> & {
    * @generated from field: string scope_id = 12;
    */
   scopeId: string;
+
+  /**
+   * It is an evaluation's run that was given no credentials, so it may mint no token.
+   *
+   * @generated from field: bool no_tokens = 20;
+   */
+  noTokens: boolean;
+
+  /**
+   * If it has an environment, it gets that one's own secrets alone.
+   *
+   * @generated from field: bool no_base_secrets = 21;
+   */
+  noBaseSecrets: boolean;
 };
 
 /**
@@ -722,6 +736,20 @@ export declare type GrantJson = {
    * @generated from field: string scope_id = 12;
    */
   scopeId?: string;
+
+  /**
+   * It is an evaluation's run that was given no credentials, so it may mint no token.
+   *
+   * @generated from field: bool no_tokens = 20;
+   */
+  noTokens?: boolean;
+
+  /**
+   * If it has an environment, it gets that one's own secrets alone.
+   *
+   * @generated from field: bool no_base_secrets = 21;
+   */
+  noBaseSecrets?: boolean;
 };
 
 /**

@@ -11,19 +11,145 @@ import type { Message } from "@bufbuild/protobuf";
 export declare const file_trestle_runner_v1_evaluation: GenFile;
 
 /**
- * Evaluation is what a run that is one holds.
+ * Evaluation is what holds a run that tries one case of an evaluation. Such a run
+ * starts from no saved workspace and saves none, takes no turn in a lane, a rate or a
+ * debounce, notifies nobody, starts no trigger, makes no schedule and cannot be
+ * retried. Its children are held in the same way.
  *
  * @generated from message trestle.runner.v1.Evaluation
  */
 export declare type Evaluation = Message<"trestle.runner.v1.Evaluation"> & {
+  /**
+   * A ULID that all runs of one evaluation share. Their budget is one.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * Once those runs have cost this many US dollars, all of them fail with
+   * BUDGET_EXCEEDED and no more start. 0 means no cap. Without max_tokens, a
+   * call of a model that has no price also ends them.
+   *
+   * @generated from field: double max_usd = 2;
+   */
+  maxUsd: number;
+
+  /**
+   * The same, in tokens of input and output.
+   *
+   * @generated from field: int64 max_tokens = 3;
+   */
+  maxTokens: bigint;
+
+  /**
+   * The run gets the secrets that its environment has itself, without the base's,
+   * its ID tokens, and API tokens that only read. Otherwise it gets none of those.
+   *
+   * @generated from field: bool credentials = 4;
+   */
+  credentials: boolean;
+
+  /**
+   * The hosts outside the run to which it may write, spelt as in egress.allow.
+   *
+   * @generated from field: repeated string writable_hosts = 5;
+   */
+  writableHosts: string[];
+
+  /**
+   * No write is refused. Otherwise the run needs a worker with a sandbox.
+   *
+   * @generated from field: bool writes_anywhere = 6;
+   */
+  writesAnywhere: boolean;
+
+  /**
+   * The answers to its questions, of at most 64 KiB in all. A question that none
+   * of them fits fails the run with UNANSWERED.
+   *
+   * @generated from field: repeated trestle.runner.v1.CaseAnswer answers = 7;
+   */
+  answers: CaseAnswer[];
+
+  /**
+   * The run ends by publishing its workspace, as the JSON of a CaseFiles in the
+   * artifact "evaluation-files.json". Its children do not.
+   *
+   * @generated from field: bool publishes_files = 8;
+   */
+  publishesFiles: boolean;
 };
 
 /**
- * Evaluation is what a run that is one holds.
+ * Evaluation is what holds a run that tries one case of an evaluation. Such a run
+ * starts from no saved workspace and saves none, takes no turn in a lane, a rate or a
+ * debounce, notifies nobody, starts no trigger, makes no schedule and cannot be
+ * retried. Its children are held in the same way.
  *
  * @generated from message trestle.runner.v1.Evaluation
  */
 export declare type EvaluationJson = {
+  /**
+   * A ULID that all runs of one evaluation share. Their budget is one.
+   *
+   * @generated from field: string id = 1;
+   */
+  id?: string;
+
+  /**
+   * Once those runs have cost this many US dollars, all of them fail with
+   * BUDGET_EXCEEDED and no more start. 0 means no cap. Without max_tokens, a
+   * call of a model that has no price also ends them.
+   *
+   * @generated from field: double max_usd = 2;
+   */
+  maxUsd?: number | "NaN" | "Infinity" | "-Infinity";
+
+  /**
+   * The same, in tokens of input and output.
+   *
+   * @generated from field: int64 max_tokens = 3;
+   */
+  maxTokens?: string;
+
+  /**
+   * The run gets the secrets that its environment has itself, without the base's,
+   * its ID tokens, and API tokens that only read. Otherwise it gets none of those.
+   *
+   * @generated from field: bool credentials = 4;
+   */
+  credentials?: boolean;
+
+  /**
+   * The hosts outside the run to which it may write, spelt as in egress.allow.
+   *
+   * @generated from field: repeated string writable_hosts = 5;
+   */
+  writableHosts?: string[];
+
+  /**
+   * No write is refused. Otherwise the run needs a worker with a sandbox.
+   *
+   * @generated from field: bool writes_anywhere = 6;
+   */
+  writesAnywhere?: boolean;
+
+  /**
+   * The answers to its questions, of at most 64 KiB in all. A question that none
+   * of them fits fails the run with UNANSWERED.
+   *
+   * @generated from field: repeated trestle.runner.v1.CaseAnswer answers = 7;
+   */
+  answers?: CaseAnswerJson[];
+
+  /**
+   * The run ends by publishing its workspace, as the JSON of a CaseFiles in the
+   * artifact "evaluation-files.json". Its children do not.
+   *
+   * @generated from field: bool publishes_files = 8;
+   */
+  publishesFiles?: boolean;
 };
 
 /**
@@ -31,4 +157,220 @@ export declare type EvaluationJson = {
  * Use `create(EvaluationSchema)` to create a new message.
  */
 export declare const EvaluationSchema: GenMessage<Evaluation, {jsonType: EvaluationJson}>;
+
+/**
+ * CaseAnswer answers the questions that it fits. When a key comes again, the next
+ * answer that fits takes its turn, and the last one stays.
+ *
+ * @generated from message trestle.runner.v1.CaseAnswer
+ */
+export declare type CaseAnswer = Message<"trestle.runner.v1.CaseAnswer"> & {
+  /**
+   * If set, it fits only a question with this key.
+   *
+   * @generated from field: string key = 1;
+   */
+  key: string;
+
+  /**
+   * If set, it fits only a question whose prompt holds this text.
+   *
+   * @generated from field: string prompt = 2;
+   */
+  prompt: string;
+
+  /**
+   * For text and choice.
+   *
+   * @generated from field: optional string value = 3;
+   */
+  value?: string | undefined;
+
+  /**
+   * For multiselect.
+   *
+   * @generated from field: repeated string values = 4;
+   */
+  values: string[];
+
+  /**
+   * For multiselect: a value that is not an option.
+   *
+   * @generated from field: string other = 5;
+   */
+  other: string;
+};
+
+/**
+ * CaseAnswer answers the questions that it fits. When a key comes again, the next
+ * answer that fits takes its turn, and the last one stays.
+ *
+ * @generated from message trestle.runner.v1.CaseAnswer
+ */
+export declare type CaseAnswerJson = {
+  /**
+   * If set, it fits only a question with this key.
+   *
+   * @generated from field: string key = 1;
+   */
+  key?: string;
+
+  /**
+   * If set, it fits only a question whose prompt holds this text.
+   *
+   * @generated from field: string prompt = 2;
+   */
+  prompt?: string;
+
+  /**
+   * For text and choice.
+   *
+   * @generated from field: optional string value = 3;
+   */
+  value?: string;
+
+  /**
+   * For multiselect.
+   *
+   * @generated from field: repeated string values = 4;
+   */
+  values?: string[];
+
+  /**
+   * For multiselect: a value that is not an option.
+   *
+   * @generated from field: string other = 5;
+   */
+  other?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.CaseAnswer.
+ * Use `create(CaseAnswerSchema)` to create a new message.
+ */
+export declare const CaseAnswerSchema: GenMessage<CaseAnswer, {jsonType: CaseAnswerJson}>;
+
+/**
+ * CaseFiles is a workspace before or after a case's run.
+ *
+ * @generated from message trestle.runner.v1.CaseFiles
+ */
+export declare type CaseFiles = Message<"trestle.runner.v1.CaseFiles"> & {
+  /**
+   * At most 10,000, of 16 MiB in all.
+   *
+   * @generated from field: repeated trestle.runner.v1.CaseFile files = 1;
+   */
+  files: CaseFile[];
+
+  /**
+   * After a run: there were more files than could be listed.
+   *
+   * @generated from field: bool truncated = 2;
+   */
+  truncated: boolean;
+};
+
+/**
+ * CaseFiles is a workspace before or after a case's run.
+ *
+ * @generated from message trestle.runner.v1.CaseFiles
+ */
+export declare type CaseFilesJson = {
+  /**
+   * At most 10,000, of 16 MiB in all.
+   *
+   * @generated from field: repeated trestle.runner.v1.CaseFile files = 1;
+   */
+  files?: CaseFileJson[];
+
+  /**
+   * After a run: there were more files than could be listed.
+   *
+   * @generated from field: bool truncated = 2;
+   */
+  truncated?: boolean;
+};
+
+/**
+ * Describes the message trestle.runner.v1.CaseFiles.
+ * Use `create(CaseFilesSchema)` to create a new message.
+ */
+export declare const CaseFilesSchema: GenMessage<CaseFiles, {jsonType: CaseFilesJson}>;
+
+/**
+ * CaseFile is a regular file.
+ *
+ * @generated from message trestle.runner.v1.CaseFile
+ */
+export declare type CaseFile = Message<"trestle.runner.v1.CaseFile"> & {
+  /**
+   * Relative, with "/" between directories.
+   *
+   * @generated from field: string path = 1;
+   */
+  path: string;
+
+  /**
+   * Its bytes. After a run, secrets in text are masked.
+   *
+   * @generated from field: bytes content = 2;
+   */
+  content: Uint8Array;
+
+  /**
+   * Before a run: it may be executed.
+   *
+   * @generated from field: bool executable = 3;
+   */
+  executable: boolean;
+
+  /**
+   * After a run: why its content is left out, if it is.
+   *
+   * @generated from field: string omitted = 4;
+   */
+  omitted: string;
+};
+
+/**
+ * CaseFile is a regular file.
+ *
+ * @generated from message trestle.runner.v1.CaseFile
+ */
+export declare type CaseFileJson = {
+  /**
+   * Relative, with "/" between directories.
+   *
+   * @generated from field: string path = 1;
+   */
+  path?: string;
+
+  /**
+   * Its bytes. After a run, secrets in text are masked.
+   *
+   * @generated from field: bytes content = 2;
+   */
+  content?: string;
+
+  /**
+   * Before a run: it may be executed.
+   *
+   * @generated from field: bool executable = 3;
+   */
+  executable?: boolean;
+
+  /**
+   * After a run: why its content is left out, if it is.
+   *
+   * @generated from field: string omitted = 4;
+   */
+  omitted?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.CaseFile.
+ * Use `create(CaseFileSchema)` to create a new message.
+ */
+export declare const CaseFileSchema: GenMessage<CaseFile, {jsonType: CaseFileJson}>;
 

@@ -636,6 +636,13 @@ export declare type Assignment = Message<"trestle.runner.v1.Assignment"> & {
   requestBody: Uint8Array;
 
   /**
+   * For a case of an evaluation: the encoded CaseFiles that its workspace starts with.
+   *
+   * @generated from field: bytes case_files = 70;
+   */
+  caseFiles: Uint8Array;
+
+  /**
    * The program's context.actor, as JSON text.
    *
    * @generated from field: string actor_json = 15;
@@ -888,6 +895,13 @@ export declare type AssignmentJson = {
    * @generated from field: bytes request_body = 60;
    */
   requestBody?: string;
+
+  /**
+   * For a case of an evaluation: the encoded CaseFiles that its workspace starts with.
+   *
+   * @generated from field: bytes case_files = 70;
+   */
+  caseFiles?: string;
 
   /**
    * The program's context.actor, as JSON text.

@@ -387,6 +387,14 @@ export declare type CreateVersionRequest = Message<"trestle.runner.v1.CreateVers
    * @generated from field: string package_digest = 1;
    */
   packageDigest: string;
+
+  /**
+   * A workflow that was never released runs its newest version. With this set, a new
+   * version is passed over for that, until its package is offered again without it.
+   *
+   * @generated from field: bool for_evaluation = 10;
+   */
+  forEvaluation: boolean;
 };
 
 /**
@@ -401,6 +409,14 @@ export declare type CreateVersionRequestJson = {
    * @generated from field: string package_digest = 1;
    */
   packageDigest?: string;
+
+  /**
+   * A workflow that was never released runs its newest version. With this set, a new
+   * version is passed over for that, until its package is offered again without it.
+   *
+   * @generated from field: bool for_evaluation = 10;
+   */
+  forEvaluation?: boolean;
 };
 
 /**
