@@ -116,6 +116,7 @@ var rules = map[string]rule{
 	"ChildService/AwaitChild":                {"run", `{"runId":"$RUN"}`},
 	"ChildService/ScheduleChild":             {"run", `{"workflow":"$WORKFLOW","key":"k","when":{"rate":"1 day"}}`},
 	"UsageService/GetUsage":                  {"viewer", `{}`},
+	"EvaluationService/StartCase":            {"member", `{"run":{"workflow":"$WORKFLOW"},"evaluation":{"id":"$RUN"}}`},
 
 	"CredentialService/MintApiToken":    {"run", `{}`},
 	"CredentialService/MintIdToken":     {"run", `{"audience":"a"}`},

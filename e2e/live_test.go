@@ -61,3 +61,18 @@ func TestLiveServer(t *testing.T) {
 	matches(t, ran.Stderr, `long: shortens its conversation from about \d{5} tokens to 1?\d{3}\n`)
 	matches(t, ran.Stderr, `agent-1: done \(\d model calls, [1-9]\d* tokens in, [1-9]\d* out`)
 }
+
+// A model of this size gets the cases wrong. So this judges only that each is run, checked, judged and counted.
+func TestLiveEvaluation(t *testing.T) {
+	c := alone(t).with("TRESTLE_MODEL_MAX_OUTPUT", "200")
+	c.ok("inference", "add", "llama", "--source", "openai_compatible", "--base-url", startLlama(t), "--api-key", "live-key", "--model", "smol", "--default")
+	ran := c.try("eval", example(t, "refund-desk"), "--model", "llama/smol", "--concurrency", "1", "--threshold", "0", "--out", "report.json")
+	t.Log(ran.Stderr, ran.Stdout)
+	equal(t, "exit code", ran.Code, 0)
+	matches(t, ran.Stdout, `\(all cases\) +llama/smol +[0-3]/3 +\d+% +\d+% to \d+% +no price +[1-9]\d+ `)
+	report := decode[evalReport](t, readFileText(t, filepath.Join(c.home, "report.json")))
+	t.Logf("%+v", report.trial(t, "an old order").Checks)
+	if report.JudgeUsage.InputTokens == 0 {
+		t.Error("the judge was not called")
+	}
+}

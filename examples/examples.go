@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-//go:embed export-report hello fix-the-tests ship-feature support-agent triager
+//go:embed export-report hello fix-the-tests refund-desk ship-feature support-agent triager
 var files embed.FS
 
 // Names lists the examples.

@@ -69,6 +69,9 @@ func Describer() []byte { return compile("typescript/host/define/describe.ts").c
 // LiteralChecker returns the module that judges the durations and limits that a bundle spells out.
 func LiteralChecker() string { return string(compile("typescript/host/literals.ts").code) }
 
+// Evaluator returns the module that lists the cases of an evaluation's bundle, and runs their checks.
+func Evaluator() []byte { return compile("typescript/host/evaluation/main.ts").code }
+
 // CodeHost returns the module that runs the code of an agent's run_code.
 func CodeHost() string { return string(codeHost().code) }
 

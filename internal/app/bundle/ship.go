@@ -8,9 +8,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bmatcuk/doublestar/v4"
+
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/evaluation"
 )
 
 // collect returns the files that ship beside the bundle, sorted: those that
@@ -38,6 +41,8 @@ func (t *tree) collect(p program, paths []string) ([]archive.File, error) {
 			return nil, err
 		case archive.Excluded(pattern):
 			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q is a dot path or in node_modules, and those never ship", i, pattern))
+		case !matched && doublestar.MatchUnvalidated(evaluation.Pattern, pattern):
+			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q names the cases of an evaluation, and those never ship", i, pattern))
 		case !matched:
 			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q matches no file", i, pattern))
 		}
@@ -53,6 +58,9 @@ func (t *tree) collect(p program, paths []string) ([]archive.File, error) {
 func (t *tree) ship(it *item) (bool, error) {
 	if it.isDir {
 		return t.eachChild(it, t.ship)
+	}
+	if doublestar.MatchUnvalidated(evaluation.Pattern, it.path) { // An agent must not find what is expected of it.
+		return false, nil
 	}
 	if _, done := t.shipped[it.path]; done {
 		return true, nil

@@ -66,7 +66,7 @@ func newRoot() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Workflows:", []*cobra.Command{
-			initCommand(), checkCommand(), testCommand(), buildCommand(), deployCommand(),
+			initCommand(), checkCommand(), testCommand(), evalCommand(), buildCommand(), deployCommand(),
 			promoteCommand(), rollbackReleaseCommand(), releasesCommand(), workflowsCommand(), workspaceCommand(),
 		}},
 		{"Runs:", []*cobra.Command{

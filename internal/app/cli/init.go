@@ -37,7 +37,7 @@ const tsconfig = `{
     "types": ["node"],
     "paths": { "@trestle/sdk": ["./` + typesDir + `/index.ts"], "@trestle/sdk/define": ["./` + typesDir + `/define/index.ts"] }
   },
-  "include": ["src", "test"]
+  "include": ["src", "test", "evals/**/*.eval.ts"]
 }
 `
 

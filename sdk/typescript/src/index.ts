@@ -3,6 +3,7 @@ export { artifacts } from "./artifacts.js";
 export { auth, parallel, phase, runtime, secrets, shell, usage } from "./calls.js";
 export { computer } from "./computer.js";
 export { HostError, isRunFatal, RUN_FATAL_CODES, type HostErrorData } from "./errors.js";
+export type * from "./evaluation.js";
 export { fresh, step } from "./step.js";
 export { tag } from "./tag.js";
 export { installTestHost, type TestHost, type TestHostStubs } from "./testing.js";

@@ -1005,7 +1005,7 @@ type ListRunsRequest struct {
 	ErrorCode string `protobuf:"bytes,10,opt,name=error_code,json=errorCode,proto3" json:"error_code,omitempty"`
 	// Only runs that have not ended.
 	Open bool `protobuf:"varint,11,opt,name=open,proto3" json:"open,omitempty"`
-	// Only failed runs that have no retry yet. Turns of sessions are left out, and so
+	// Only failed runs that have no retry yet. Turns of sessions and runs of evaluations are left out, and so
 	// is a child that was awaited, since its parent may have replaced it, or would in a retry.
 	Retryable bool `protobuf:"varint,12,opt,name=retryable,proto3" json:"retryable,omitempty"`
 	// Also count the runs on all pages. That takes time in proportion to their number.

@@ -372,7 +372,7 @@ type ClaimRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required.
 	Worker *WorkerInfo `protobuf:"bytes,1,opt,name=worker,proto3" json:"worker,omitempty"`
-	// If set, only this run and its descendants may be claimed.
+	// If set, only this run and its descendants may be claimed, or the runs of the evaluation with this ID.
 	RunId string `protobuf:"bytes,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// The worker takes only a child that some run waits for.
 	ChildrenOnly bool `protobuf:"varint,3,opt,name=children_only,json=childrenOnly,proto3" json:"children_only,omitempty"`

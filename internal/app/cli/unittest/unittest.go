@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -26,19 +27,29 @@ const pattern = "{src,test}/**/*.test.{ts,tsx,mts,js,mjs}"
 // Build bundles each test of the package in root into out, and returns the
 // bundles. Both paths are absolute and hold no link.
 func Build(root, out string) (bundles []string, err error) {
-	tests, err := doublestar.Glob(os.DirFS(root), pattern, doublestar.WithFilesOnly(), doublestar.WithNoFollow())
+	tests, err := Find(root, pattern)
 	if err != nil {
 		return nil, err
 	}
-	var entries []api.EntryPoint
-	for _, test := range tests {
-		if !archive.Excluded(test) {
-			entries = append(entries, api.EntryPoint{InputPath: "./" + test, OutputPath: test})
-			bundles = append(bundles, filepath.Join(out, test+".mjs"))
-		}
-	}
-	if len(entries) == 0 {
+	if len(tests) == 0 {
 		return nil, fault.New(fault.NotFound, "%s has no tests", root).WithHint("add one as test/NAME.test.ts")
+	}
+	return Bundle(root, out, "the tests", tests)
+}
+
+// Find returns the files of a package that match a pattern, but for dot paths and node_modules.
+func Find(root, pattern string) ([]string, error) {
+	files, err := doublestar.Glob(os.DirFS(root), pattern, doublestar.WithFilesOnly(), doublestar.WithNoFollow())
+	slices.Sort(files)
+	return slices.DeleteFunc(files, archive.Excluded), err
+}
+
+// Bundle is Build for any of a package's files that run on this machine. what names them in an error.
+func Bundle(root, out, what string, files []string) (bundles []string, err error) {
+	var entries []api.EntryPoint
+	for _, file := range files {
+		entries = append(entries, api.EntryPoint{InputPath: "./" + file, OutputPath: file})
+		bundles = append(bundles, filepath.Join(out, file+".mjs"))
 	}
 	// As in a run, every file finds the package's others from the package's root.
 	self := filepath.Join(root, archive.BundleFile)
@@ -61,7 +72,7 @@ func Build(root, out string) (bundles []string, err error) {
 	})
 	if len(built.Errors) > 0 {
 		problems := api.FormatMessages(built.Errors, api.FormatMessagesOptions{Kind: api.ErrorMessage})
-		return nil, fault.New(fault.Validation, "the tests do not build:\n%s", strings.TrimSpace(strings.Join(problems, "")))
+		return nil, fault.New(fault.Validation, "%s do not build:\n%s", what, strings.TrimSpace(strings.Join(problems, "")))
 	}
 	return bundles, filetree.Write(out, sdk.Runtime())
 }

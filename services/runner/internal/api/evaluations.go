@@ -97,10 +97,7 @@ func (s *Server) checkEvaluationBudget(ctx context.Context, e *runnerv1.Evaluati
 	if err != nil {
 		return err
 	}
-	if over := run.OverBudget(e, spent); over != nil {
-		return over
-	}
-	return nil
+	return evaluation.OverBudget(e, spent)
 }
 
 // enforceEvaluationBudget stops all runs of an evaluation, if the report of one has used up their budget.
@@ -150,7 +147,7 @@ func errEvaluationRetried(r *run.Run) error {
 
 // answerFromCase closes an open gate of an evaluation's run with the case's answer, and returns it closed.
 // Nobody else is there to answer, so without one it fails with UNANSWERED.
-func (s *Server) answerFromCase(ctx context.Context, r *run.Run, g *store.Gate) (*store.Gate, error) {
+func (s *Server) answerFromCase(ctx context.Context, r *run.Run, entry string, g *store.Gate) (*store.Gate, error) {
 	askedBefore, err := s.Store.AnsweredWithKey(ctx, r.ID, g.GetKey())
 	if err != nil {
 		return nil, err
@@ -165,12 +162,12 @@ func (s *Server) answerFromCase(ctx context.Context, r *run.Run, g *store.Gate) 
 		return nil, fault.New(fault.Unanswered, "the case's answer does not do for the question %q: %s", g.GetKey(), strings.TrimPrefix(why.Message, question.Refused)).
 			WithHint("%s", cmp.Or(why.Hint, "correct it in the case's answers"))
 	}
-	err = s.Store.AnswerGate(ctx, r.OrgID, r.ID, g.GetId(), store.Answerer{Name: "the evaluation's case"}, s.Now(),
+	err = s.Store.AnswerGate(ctx, r.OrgID, r.ID, g.GetId(), store.Answerer{ID: r.EvaluationID, Name: "the evaluation's case"}, s.Now(),
 		func(*store.Gate) (string, error) { return answer, nil })
 	if err != nil && !fault.Is(err, fault.Conflict) { // Conflict: it has closed meanwhile, or its run is being stopped.
 		return nil, err
 	}
-	return s.Store.Gate(ctx, r.ID, g.Entry)
+	return s.Store.Gate(ctx, r.ID, entry)
 }
 
 func unanswered(g *store.Gate) error {

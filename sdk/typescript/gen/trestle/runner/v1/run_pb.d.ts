@@ -1181,7 +1181,7 @@ export declare type ListRunsRequest = Message<"trestle.runner.v1.ListRunsRequest
   open: boolean;
 
   /**
-   * Only failed runs that have no retry yet. Turns of sessions are left out, and so
+   * Only failed runs that have no retry yet. Turns of sessions and runs of evaluations are left out, and so
    * is a child that was awaited, since its parent may have replaced it, or would in a retry.
    *
    * @generated from field: bool retryable = 12;
@@ -1287,7 +1287,7 @@ export declare type ListRunsRequestJson = {
   open?: boolean;
 
   /**
-   * Only failed runs that have no retry yet. Turns of sessions are left out, and so
+   * Only failed runs that have no retry yet. Turns of sessions and runs of evaluations are left out, and so
    * is a child that was awaited, since its parent may have replaced it, or would in a retry.
    *
    * @generated from field: bool retryable = 12;

@@ -413,7 +413,7 @@ export declare type ClaimRequest = Message<"trestle.runner.v1.ClaimRequest"> & {
   worker?: WorkerInfo | undefined;
 
   /**
-   * If set, only this run and its descendants may be claimed.
+   * If set, only this run and its descendants may be claimed, or the runs of the evaluation with this ID.
    *
    * @generated from field: string run_id = 2;
    */
@@ -455,7 +455,7 @@ export declare type ClaimRequestJson = {
   worker?: WorkerInfoJson;
 
   /**
-   * If set, only this run and its descendants may be claimed.
+   * If set, only this run and its descendants may be claimed, or the runs of the evaluation with this ID.
    *
    * @generated from field: string run_id = 2;
    */
