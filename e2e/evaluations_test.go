@@ -299,11 +299,18 @@ func TestACaseIsWrittenFromADeclarativeRun(t *testing.T) {
 				["8", ["desk", "desk/clerk"], [["pay", { to: "Ada" }, "8"]]]) } },
 			{ name: "wrong", input: "Pay.", answers: [{ value: "maybe" }] }`)
 		must(t, os.WriteFile(filepath.Join(flow.Dir, name), []byte(text), 0o644))
+		must(t, os.WriteFile(filepath.Join(flow.Dir, "README.md"), []byte("A change."), 0o644))
 		report := c.evaluate(flow.Dir, "--script", script)
 		equal(t, "passes with\n"+report.Stderr, report.Models[0].Passes, 2)
 		written := report.trial(t, "Pays Ada")
 		equal(t, "checks", fmt.Sprint(written.Checks), "[{gives the same output code   0} {calls pay code   0}]")
 		matches(t, c.ok("runs", written.RunID, "--json"), `"input":\{"__proto__":1,"to":"Ada"\}`)
 		matches(t, report.trial(t, "wrong").Reason, `^the case's answer does not do for the question "pay": "maybe" is not an option; the options are`)
+
+		current := func() int { return c.show(c.start(flow.Slug, "--script", script)).WorkflowVersion }
+		equal(t, "the version that a slug with no release runs", current(), 1)
+		c.start(flow.Dir, "--script", script)
+		equal(t, "that version once the change has been run", current(), 2)
+		c.ok("cancel", "--workflow", flow.Slug, "--yes")
 	})
 }

@@ -116,7 +116,7 @@ func (s *session) runEvaluation(built *bundle.Result, suite *evals.Suite, plan *
 }
 
 func (s *session) createVersion(built *bundle.Result) (evals.Version, error) {
-	req := &runnerv1.CreateVersionRequest{PackageDigest: built.Digest}
+	req := &runnerv1.CreateVersionRequest{PackageDigest: built.Digest, ForEvaluation: true}
 	resp, err := withPackage(s, built, runnerv1.NewWorkflowServiceClient(s.conn).CreateVersion, req)
 	return evals.Version{Workflow: resp.GetWorkflow().GetId(), Number: resp.GetVersion().GetNumber()}, err
 }

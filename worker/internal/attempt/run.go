@@ -78,6 +78,7 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 		return nil, err
 	}
 	defer workspace.Close()
+	a.account.Hold(len(a.assignment.GetCaseFiles()))
 	if err := casefiles.Place(workspace, a.assignment.GetCaseFiles()); err != nil {
 		return nil, err
 	}

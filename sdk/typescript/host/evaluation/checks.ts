@@ -27,8 +27,9 @@ const MAX_REASON = 2000;
 /** An error's message, and the place in the author's files where it was thrown. */
 export function explain(thrown: unknown): string {
   if (!(thrown instanceof Error)) return `it threw ${inspect(thrown).slice(0, MAX_REASON)}`;
-  const place = /(evals\/[^\s():]+\.m?[jt]sx?:\d+):\d+\)?$/m.exec(thrown.stack ?? "")?.[1];
-  return thrown.message.trim().slice(0, MAX_REASON) + (place ? ` (${place})` : "");
+  const [, frames = ""] = (thrown.stack ?? "").split(`${process.cwd()}/evals/`);
+  const place = /^(.+:\d+):\d+\)?(\n|$)/.exec(frames)?.[1];
+  return thrown.message.trim().slice(0, MAX_REASON) + (place ? ` (evals/${place})` : "");
 }
 
 function filesOf(kept: KeptFiles | null): EvalFiles {
