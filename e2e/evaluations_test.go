@@ -100,8 +100,9 @@ func TestTheExampleIsEvaluatedOfflineWithNoServer(t *testing.T) {
 		`an old order +script +2/2 +100% +34% to 100% .* 5.0/5`, `\(all cases\) +script +6/6 +100% +61% to 100%`)
 	matches(t, first.Stderr, `\[6/6\] passed`, "replies were scripted")
 	matches(t, readFileText(t, filepath.Join(c.home, "junit.xml")), `<testsuites name="refund-desk" tests="6" failures="0"`, `model-judged 5/5 by script`)
-	id := decode[evalReport](t, readFileText(t, filepath.Join(c.home, "before.json"))).ID
-	equal(t, "tagged runs, with the judge's", c.ok("runs", "--tag", "eval="+id, "--count"), "8")
+	report := decode[evalReport](t, readFileText(t, filepath.Join(c.home, "before.json")))
+	equal(t, "tagged runs, with the judge's", c.ok("runs", "--tag", "eval="+report.ID, "--count"), "8")
+	c.ok("runs", "replay", report.trial(t, "a large refund").RunID)
 
 	must(t, os.WriteFile(filepath.Join(c.home, "worse.jsonc"), []byte(strings.ReplaceAll(readFileText(t, script), `\"refund\"`, `\"refuse\"`)), 0o644))
 	worse := c.try("eval", dir, "--script", "worse.jsonc", "--name", "recent", "--baseline", "before.json")
@@ -313,4 +314,17 @@ func TestACaseIsWrittenFromADeclarativeRun(t *testing.T) {
 		equal(t, "that version once the change has been run", current(), 2)
 		c.ok("cancel", "--workflow", flow.Slug, "--yes")
 	})
+}
+
+func TestACasesFilesOutlastParking(t *testing.T) {
+	t.Parallel()
+	c := alone(t).with("TRESTLE_PARK_AFTER", "50ms", "TRESTLE_LONG_SLEEP", "100ms")
+	flow := evalPkg(t, `"workspace": {"persist": ["kept"]}`, `import { Chain, tool } from "@trestle/sdk/define";
+		import fs from "node:fs";
+		const change = tool({ name: "change", input: {}, run: () => (fs.rmSync("gone"), fs.writeFileSync("kept", "new"), 1) });
+		const wait = tool({ name: "wait", input: {}, run: async (_, ctx) => (await ctx.sleep("1500ms"), ctx.waitFor("paid")) });
+		export default Chain({ id: "flow", steps: [change, wait] });`,
+		`{ name: "a", input: {}, files: { gone: "", kept: "old", same: "" }, answers: [{ key: "event:paid", value: "12" }],
+			checks: { all: ({ output, files }) => is([output, files.paths(), files.text("kept")], [12, ["kept", "same"], "new"]) } }`)
+	equal(t, "attempts", c.show(c.passes(flow.Dir).trial(t, "a").RunID).Attempt, 2)
 }

@@ -68,7 +68,7 @@ func (e *environment) missingInEvaluation(name string) error {
 // publishCaseFiles lets a case's checks read the workspace, once the run has no more to do in it.
 func (a *attempt) publishCaseFiles(ctx context.Context, outcome *runnerv1.Outcome) {
 	goesOn := outcome.GetCrash() != nil || outcome.GetReleased() != nil || outcome.GetParked() != nil
-	if !a.evaluation().GetPublishesFiles() || a.workspace == nil || goesOn {
+	if !a.evaluation().GetPublishesFiles() || a.workspace == nil || a.playback != nil || goesOn {
 		return
 	}
 	_ = a.process.Kill() // A write may still be under way. Close reports a failure.

@@ -113,7 +113,7 @@ func (s *Server) enforceEvaluationBudget(ctx context.Context, r *run.Run, report
 	open, err := s.Store.EvaluationRuns(ctx, r.OrgID, r.EvaluationID)
 	for i := 0; i < len(open) && err == nil; i++ {
 		_, err = s.Store.Update(ctx, r.OrgID, open[i].ID, func(r *run.Run) error {
-			r.Stop(fault.From(over), s.Now())
+			r.Stop(fault.From(over).Proto(), s.Now())
 			return nil
 		})
 	}

@@ -43,7 +43,7 @@ func (s *Server) replay(ctx context.Context, req *runnerv1.ReplayRunRequest, has
 	if err := cmp.Or(err, s.Room(w.OrgID)); err != nil {
 		return nil, err
 	}
-	payloads, err := s.Store.Payloads(ctx, source, store.Input, store.RequestBody)
+	payloads, err := s.Store.Payloads(ctx, source, store.Input, store.RequestBody, store.CaseFiles)
 	if err != nil {
 		return nil, err
 	}

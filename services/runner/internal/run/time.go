@@ -10,14 +10,22 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
-// TimeOut fails a run that is past its deadline. A living attempt is first told
-// to stop, as in a cancel, so that the run keeps its lane until it has.
+// TimeOut stops a run that is past its deadline.
 func (r *Run) TimeOut(now time.Time) {
-	if r.Deadline == 0 || r.Deadline > now.UnixMicro() || r.Ended() || r.Status == Cancelling || r.Error != nil {
+	if r.Deadline == 0 || r.Deadline > now.UnixMicro() {
 		return
 	}
 	why := fault.New(fault.Timeout, "the run did not end within its timeout of %s", time.Duration(r.Deadline-r.StartedAt)*time.Microsecond).
 		WithHint("raise timeout in the descriptor; `trestle runs retry %s` goes on from what it has finished", r.ID).Proto()
+	r.Stop(why, now)
+}
+
+// Stop fails a run, unless it is ending already. A living attempt is first told to stop, as
+// in a cancel, so that the run keeps its lane until it has, and reports what it has spent.
+func (r *Run) Stop(why *apiv1.Error, now time.Time) {
+	if r.Ended() || r.Status == Cancelling || r.Error != nil {
+		return
+	}
 	if r.ParkedProgram {
 		r.wakeToStop(why, now)
 		return
