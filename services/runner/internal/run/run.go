@@ -199,7 +199,7 @@ func (r *Run) Release(now time.Time) {
 // Finish ends the living attempt.
 func (r *Run) Finish(outcome *runnerv1.Outcome, now time.Time) {
 	r.Outcome = outcome
-	if r.Status == Cancelling && r.Error.GetCode() == fault.Timeout {
+	if r.Status == Cancelling && r.Error != nil && r.Error.GetCode() != fault.Cancelled { // It was stopped.
 		r.become(Failed, r.Error, now)
 		return
 	}
