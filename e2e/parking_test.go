@@ -156,14 +156,19 @@ func notParked(t *testing.T, c *client, l *ledger) {
 		"it says so":              {job{descriptor: `"park": false,`, body: `await wait();`}, `"park": false`},
 		"a step ran":              {job{body: `await step("load", () => 1); await wait();`}, `skip the function of step\("load"\).*"park": true`},
 		"it waits within a step":  {job{descriptor: `"park": true,`, body: `await step("ask", () => wait());`}, `within or beside a step`},
+		"it has made a key":       {job{body: `await crypto.subtle.generateKey({ name: "HMAC", hash: "SHA-256" }, true, ["sign"]); await wait();`}, "the generation of a key"},
 		"it has an interval":      {job{body: `const beat = setInterval(() => {}, 60000).unref(); await wait();`}, "would be lost: an interval"},
 		"it listens":              {job{body: `(await import("node:net")).createServer().listen(0, "127.0.0.1").unref(); await wait();`}, "a server that listens"},
 		"it has left a process":   {job{body: `await shell("sleep 600 >/dev/null 2>&1 &"); await wait();`}, "a process in the background"},
-		"fresh() needs a network": {job{body: `await fresh(() => get("/token")); await wait();`}, "not recorded, as code in fresh\\(\\) may: a connection to"},
+		"fresh() needs a network": {job{descriptor: `"park": true,`, body: `await fresh(() => get("/token")); await wait();`}, "not recorded, as code in fresh\\(\\) may: a connection to"},
 		"it would go another way": {
-			job{body: `await post("/attempt", String(await fresh(() => Math.random()))); await wait();`},
+			job{descriptor: `"park": true,`, body: `await post("/attempt", String(await fresh(() => Math.random()))); await wait();`},
 			`did not come to the same wait. This call was recorded with other contents.*POST .*/attempt. See src/index.ts:3`,
 		},
+		"an agent's file would be lost": {job{
+			body:  `await agent("go", { builtins: ["bash"] }); await wait();`,
+			model: fakemodel.Steps(fakemodel.Call("bash", `{"command": "echo a > kept; echo b > $TMPDIR/lost"}`), fakemodel.Text("done")),
+		}, `did not get the file "lost" in \$TMPDIR back`},
 		"a result is not recorded": {job{
 			body:  `await agent("go", { tools: [tool("confirm", () => wait())], builtins: ["bash"] });`,
 			model: fakemodel.Steps(bashAndWait, fakemodel.Text("done")),
@@ -185,4 +190,37 @@ func notParked(t *testing.T, c *client, l *ledger) {
 		descriptor: `"park": true,`, meanwhile: c.answerParked("go"),
 		body: l.asking(`let set = false; const got = await step("load", () => set = true); await wait(); return [got, set];`),
 	}).returned("[true,false]")
+}
+
+func TestALateWakeKeepsTheOrderOfWhatEndedMeanwhile(t *testing.T) {
+	t.Parallel()
+	c, l := own(t, startDev, map[string]string{"TRESTLE_PARK_AFTER": "0s", "TRESTLE_LONG_SLEEP": "1s"}), newLedger(t)
+	dir := job{body: l.asking(`const heard = [], hear = (name, waiting) => waiting.then(() => heard.push(name));
+		await Promise.all([hear("timer", pause(input + 400)), hear("sleep", sleep(input + 200)), hear("first timer", pause(input)), hear("answer", wait())]);
+		return heard;`)}.write(t, model{Options: "{}"})
+	// On a machine that is too busy, a wait ends before parking would pay.
+	for length := 8 * time.Second; length < time.Minute; length *= 2 {
+		id := c.start(dir, "--input", fmt.Sprint(length.Milliseconds()))
+		asked := c.awaitGate(id, "go")
+		due, parked := time.Now().Add(length), false
+		c.awaitRun(id, "the run is parked, or its time is near", func(r *runnerv1.Run) bool {
+			parked = r.GetParked()
+			return parked || time.Until(due) < length/2
+		})
+		if !parked {
+			c.ok("cancel", id)
+			continue
+		}
+		// With no server, a command opens the data itself, and no worker takes the run.
+		must(t, c.Dev.Stop())
+		c.with("TRESTLE_URL", "", "TRESTLE_TOKEN", "", "TRESTLE_DATA_DIR", c.Dev.DataDir).ok("respond", id, asked.Key, "--value", "yes")
+		inTime := time.Until(due) > time.Second
+		time.Sleep(time.Until(due) + time.Second) // The passing of that time is what is tested.
+		must(t, c.Dev.Start())
+		if heard := string(c.await(id).Output); inTime {
+			equal(t, "order", heard, `["answer","first timer","sleep","timer"]`)
+			return
+		}
+	}
+	t.Fatal("the run was never parked and answered in time")
 }

@@ -88,7 +88,7 @@ func TestAReplayShowsTheFirstDifference(t *testing.T) {
 			{"const total =", `await fetch("` + l.URL + `/new", { method: "DELETE" }); const total =`, `src/index.ts:9:\n.*not in the recording: DELETE`},
 			{`await step("sum", () => 7)`, "7", `does not make this recorded call: step\("sum"\)`},
 			{"{ order, total }", "{ total: total + 1, order }", `the output differs at output.items\[0\].total. Recorded: 7. Now: 8`},
-			{"return {", `await fresh(() => fetch("` + l.URL + `/token")); return {`, `fails with PROGRAM_ERROR: fetch failed(.|\n)*no network for it: a connection to`},
+			{"await shell(", `await fresh(() => fetch("` + l.URL + `/token").catch(() => 0)); await shell(`, `no recording can check(.|\n)*no network for it: a connection to`},
 		} {
 			out := c.try("runs", "replay", id, edited(t, flow, test.from, test.to))
 			equal(t, "exit code without "+test.from, out.Code, 1)
@@ -110,15 +110,15 @@ func TestReplayingOtherCodeNeedsTheRightToRelease(t *testing.T) {
 		l, environment := newLedger(t), unique("production")
 		c.ok("environments", "create", environment)
 		c.ok("environments", "protect", environment)
-		flow := newPkg(t, "", `export default async () => { await fetch("`+l.URL+`/status/500", { method: "POST" }); throw new Error("refused"); };`)
+		flow := newPkg(t, "", `export default async () => { await fetch("`+l.URL+`/status/500", { method: "POST" }); throw Object.assign(new Error("refused"), { code: "TIMEOUT" }); };`)
 		c.ok("deploy", flow.Dir, "--environment", environment)
 		failed := c.run(flow.Slug, "--environment", environment)
 		member := c.with("TRESTLE_TOKEN", decode[madeKey](t, c.ok("keys", "create", unique("member"), "--role", "member", "--json")).Token)
 
 		matches(t, member.ok("runs", "replay", failed.ID), "The same: 1 call")
-		fixed := edited(t, flow, `throw new Error("refused")`, "return 1")
+		fixed := edited(t, flow, "throw", "return")
 		matches(t, member.fails("runs", "replay", failed.ID, fixed), "is protected, and replaying one of its runs with other code")
-		matches(t, c.try("runs", "replay", failed.ID, fixed).Stdout, "completes, and the recorded run failed with PROGRAM_ERROR: refused")
+		matches(t, c.try("runs", "replay", failed.ID, fixed).Stdout, "completes, and the recorded run failed with TIMEOUT: refused")
 		equal(t, "audit entries", strings.Count(c.ok("audit", "--limit", "1000"), failed.ID+" as "), 2)
 		equal(t, "requests", l.lines(), "POST /status/500")
 	})

@@ -103,6 +103,9 @@ func describeReplay(r *runnerv1.ReplayResult, dir string) (lines []string) {
 	if r.GetRefused() != "" {
 		lines = append(lines, "The program tried something that is not recorded, and had no network for it: "+show.Line(r.GetRefused())+".")
 	}
+	if r.GetReadAnew() && !r.GetSame() {
+		lines = append(lines, "The program reads the clock or draws random values more often than the recorded run did. A new reading takes the value of the next one.")
+	}
 	if steps := int(r.GetSteps()); steps > 0 {
 		lines = append(lines, fmt.Sprintf("The code within a step does not run in a replay: %s came from the recording.", english.Plural(steps, "result", "")))
 	}

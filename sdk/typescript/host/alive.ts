@@ -5,6 +5,7 @@ import type { Alive } from "./protocol.js";
 import { hasLocalWork } from "./record/local.js";
 import { flushTapes } from "./record/tape.js";
 import { pendingTimers } from "./record/timers.js";
+import { firstUnrecordedValue } from "./record/unrecorded-values.js";
 
 const MAX_TIMERS = 10_000;
 const WORK = "work that it has yet to finish";
@@ -37,5 +38,5 @@ function look(): Alive {
 /** Answers the worker's probe, after all that the program has read of the clock. */
 export function answerProbe(): void {
   flushTapes();
-  send({ alive: look() });
+  send({ alive: { ...look(), usedUnrecorded: firstUnrecordedValue() } });
 }

@@ -15,6 +15,7 @@ import { computer } from "./computer.js";
 import { identityOf } from "./identity.js";
 import { failureOf } from "./outcome.js";
 import type { AgentCall, Attachment, Call, InlineTool, McpServer, Reply, ShellCall } from "./protocol.js";
+import { noteUnrecordedValue } from "./record/unrecorded-values.js";
 import { branches, currentScope, inScope, recording, unrecorded } from "./scope.js";
 import { briefly } from "./turns.js";
 import { waits } from "./waits.js";
@@ -164,6 +165,7 @@ async function step(name: string, fn: (current: StepTry) => Promise<StepOutcome>
 
 async function fresh<T>(fn: () => Promise<T>): Promise<T> {
   if (!recording()) return fn();
+  noteUnrecordedValue("fresh()");
   let running: Promise<T> | undefined;
   await new Promise((settle) => {
     begin({ fresh: {} }, {

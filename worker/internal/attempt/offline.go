@@ -20,6 +20,9 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/program"
 	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/slots"
+	"github.com/trestle-run/trestle/worker/internal/tools/exec"
+	"github.com/trestle-run/trestle/worker/internal/tools/files"
+	"github.com/trestle-run/trestle/worker/internal/workspace"
 )
 
 // catchUpLimit is how long a program may take to get back to a wait.
@@ -40,6 +43,8 @@ type playback struct {
 	arrived func(*hostv1.Alive) bool
 	// pastEnd says that the program may make calls which the recorded one never got to.
 	pastEnd bool
+	// readAnew is set once the program has ended, as in ReplayResult.
+	readAnew bool
 	// refused is the first thing that the program tried outside its recording.
 	refused      string
 	noteRefusals sync.Once
@@ -93,6 +98,7 @@ func (a *attempt) followPlayback(ctx context.Context, prog *program.Program) (en
 		limit.Stop()
 		stop()
 		following.Wait()
+		p.readAnew = prog.ReadAnew()
 	}
 }
 
@@ -110,8 +116,8 @@ func (a *attempt) backAtWait(alive *hostv1.Alive) bool {
 }
 
 // trial replays the journal up to a length in a second process, with no network and files of its own.
-// It returns how that went, unless it came to the wait that the program is in by the same calls.
-func (a *attempt) trial(ctx context.Context, length int64) (differs string, err error) {
+// It returns how that went, unless it came to the wait that the program is in by the same calls, and with the same files.
+func (a *attempt) trial(ctx context.Context, length int64, needsTemp bool) (differs string, err error) {
 	as := proto.CloneOf(a.assignment)
 	as.Attempt, as.JournalLength, as.PredatesRecording, as.Woken = as.GetAttempt()+1, length, false, false
 	t := &attempt{Executor: a.Executor, assignment: as, slot: noSlot{}, began: time.Now(), mask: a.mask, env: a.env.clone()}
@@ -137,7 +143,7 @@ func (a *attempt) trial(ctx context.Context, length int64) (differs string, err 
 	case t.offline.First() != nil:
 		return withLine(t.offline.First()), nil
 	case errors.Is(err, errArrived):
-		return "", nil
+		return a.compareFiles(ctx, t, needsTemp)
 	case errors.Is(err, errTooSlow):
 		return "It had not got there after a minute", nil
 	case errors.Is(err, errStuck):
@@ -148,6 +154,28 @@ func (a *attempt) trial(ctx context.Context, length int64) (differs string, err 
 		return "It ran to its end", nil
 	}
 	return "", err
+}
+
+// compareFiles says which file a trial has not got back, if there is one. An agent's checkpoints cover only its own directories.
+func (a *attempt) compareFiles(ctx context.Context, trial *attempt, needsTemp bool) (differs string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, catchUpLimit)
+	defer cancel()
+	have, got := a.process.Dirs, trial.process.Dirs
+	path, err := workspace.FirstUnlike(ctx, have.Workspace, got.Workspace, nil)
+	if path != "" {
+		return fmt.Sprintf("It did not get the file %q back as it is now", path), nil
+	} else if err != nil || !needsTemp {
+		return "", err
+	}
+	if path, err = workspace.FirstUnlike(ctx, have.Temp, got.Temp, isScratch); path != "" {
+		return fmt.Sprintf(`It did not get the file %q in $TMPDIR back as it is now. If nothing there is needed, put "park": true in the descriptor`, path), nil
+	}
+	return "", err
+}
+
+// isScratch reports whether a path in $TMPDIR is Node's cache, or holds a tool's long result.
+func isScratch(path string) bool {
+	return path == "node-compile-cache" || strings.HasPrefix(path, files.SavedPrefix) || strings.HasPrefix(path, exec.LogPrefix)
 }
 
 // withLine is a difference as a part of a notice, which ends the sentence.

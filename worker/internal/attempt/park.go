@@ -90,6 +90,9 @@ func (p *parker) look(ctx context.Context) time.Duration {
 	rest, resting := p.waits.Resting()
 	waited := min(time.Since(rest.Since), time.Since(p.began))
 	switch {
+	case rest.Held && waited >= p.ParkAfter:
+		p.tell(rest, "as it is paused in the middle of its work, at its compute cap")
+		return max(p.ParkAfter, lookAgainAfter)
 	case !resting:
 		return p.ParkAfter / 2
 	case waited < p.ParkAfter:
@@ -147,6 +150,8 @@ func (p *parker) obstacle(alive *hostv1.Alive) string {
 		return "as this call is not recorded, and would start afresh: " + unkept
 	case skipped != "" && p.descriptor.Park == nil:
 		return fmt.Sprintf(`as a replay would skip the function of %s, which may have set variables. If no step or tool that writes sets any, put "park": true in the descriptor`, skipped)
+	case alive.GetUsedUnrecorded() != "" && p.descriptor.Park == nil:
+		return fmt.Sprintf(`as it has used %s, whose result is not recorded and may differ in a replay. If that does no harm, put "park": true in the descriptor`, p.mask.Text(alive.GetUsedUnrecorded()))
 	case p.strandsFiles():
 		return "as its checkpoints lie on this worker's own disk, and another worker might wake it. A workspace that persists would tie it to this one"
 	}
@@ -199,7 +204,7 @@ func (p *parker) tryToPark(ctx context.Context, rest wait.Rest, alive *hostv1.Al
 		return p.ParkAfter
 	}
 	length, began := p.journal.Length(), time.Now()
-	differs, err := p.trial(ctx, length)
+	differs, err := p.trial(ctx, length, p.descriptor.Park == nil)
 	switch {
 	case ctx.Err() != nil || length != p.journal.Length():
 		return p.ParkAfter
@@ -254,9 +259,11 @@ func (a *attempt) noteStanding(s *journalv1.Standing) func(context.Context) erro
 	return a.journal.NoteStanding(s)
 }
 
-// noteEnd readies the recording of a program that has ended for a replay. One that recorded nothing is left so.
-func (a *attempt) noteEnd(s *journalv1.Standing) {
-	if a.offline == nil && a.journal.Length() > 0 && a.journal.HasRoom(journal.Request) {
+// noteEnd readies the recording of a program that has ended for a replay. One that failed
+// before it recorded anything is left so, as its retry then starts from the newest files.
+func (a *attempt) noteEnd(s *journalv1.Standing, completed bool) {
+	worthIt := a.journal.Length() > 0 || completed && len(a.env.variables) > 0
+	if a.offline == nil && worthIt && a.journal.HasRoom(journal.Request) {
 		a.noteStanding(s)
 	}
 }

@@ -49,7 +49,8 @@ func (a *attempt) replay(alive, wanted context.Context) (*runnerv1.Outcome, erro
 	if err != nil {
 		return nil, err
 	}
-	result := &runnerv1.ReplayResult{Stopped: slices.Contains(stoppedBy, recorded.GetError().GetCode())}
+	// An error that the program threw has a stack, whatever its code.
+	result := &runnerv1.ReplayResult{Stopped: slices.Contains(stoppedBy, recorded.GetError().GetCode()) && recorded.GetError().GetStack() == ""}
 	a.playback = &playback{limit: replayLimit, pastEnd: result.GetStopped()}
 	if result.GetStopped() {
 		a.playback.arrived = func(*hostv1.Alive) bool { return a.madeAll() }
@@ -62,12 +63,14 @@ func (a *attempt) replay(alive, wanted context.Context) (*runnerv1.Outcome, erro
 		return nil, err
 	}
 	result.Calls, result.Steps = a.offline.Made()
-	result.Refused = a.playback.firstRefused()
+	result.Refused, result.ReadAnew = a.playback.firstRefused(), a.playback.readAnew
 	if outcome != nil {
 		a.mask.Pass(outcome) // As the recorded one was.
 	}
 	if d := a.difference(recorded, outcome, err); d != nil {
 		result.Difference, result.Line = d.Text, d.Line
+	} else if result.GetRefused() != "" {
+		result.Difference = "The recorded calls are the same, but the program also reaches for the outside in a way that no recording can check."
 	} else {
 		result.Same = true
 	}

@@ -66,7 +66,11 @@ func (p *Program) workflow(call *hostv1.Call) work {
 		if err != nil {
 			return nil, err
 		}
-		reply, err := p.awaitChild(ctx, given.GetSlug(), id)
+		var reply *hostv1.Reply
+		err = p.overdue.during(ctx, id, time.Time{}, func() (err error) {
+			reply, err = p.awaitChild(ctx, given.GetSlug(), id)
+			return err
+		})
 		if fault.Is(err, fault.ChildFailed) && !failure.Of(err).Fatal {
 			p.failures.note(key)
 		} else if err != nil && tries.Of(ctx).Failed() {

@@ -51,7 +51,7 @@ type Config struct {
 	// Refused is nil unless the run has no network. It is told of an effect that is not recorded.
 	Refused func(what string)
 	// OnEnd is called as the program says how it has ended, while its last calls are still open.
-	OnEnd func(*journalv1.Standing)
+	OnEnd func(_ *journalv1.Standing, completed bool)
 
 	Journal     *journal.Journal
 	Checkpoints *checkpoint.Keeper

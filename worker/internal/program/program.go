@@ -66,9 +66,12 @@ type Program struct {
 	// toolStarts is shared by the starts of inline tools, so that none falls within the reading of a checkpoint.
 	toolStarts sync.RWMutex
 
-	tape           *journal.Entry
+	tape *journal.Entry
+	// readAnew says that the program has read more than its tapes held.
+	readAnew       bool
 	firedTimers    map[string]bool
 	dueTimers      timerQueue
+	overdue        overdue
 	printed        printedLines
 	failedBranches failedBranches
 	tags           runTags
@@ -216,7 +219,7 @@ func (p *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*
 		if decided := p.decided.Load(); decided != nil {
 			return decided, nil
 		}
-		p.OnEnd(&journalv1.Standing{Attempt: p.attempt})
+		p.OnEnd(&journalv1.Standing{Attempt: p.attempt}, kind.Finish.GetFailure() == nil)
 		return finished(kind.Finish)
 	}
 	return nil, nil

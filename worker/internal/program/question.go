@@ -40,7 +40,11 @@ func (p *Program) humanInput(call *hostv1.Call) work {
 			req.Timeout = durationpb.New(time.Duration(given.GetTimeoutMs()) * time.Millisecond)
 		}
 		tries.Bound(ctx, req)
-		answer, err := p.Ask(ctx, req)
+		var answer string
+		err := p.overdue.during(ctx, req.GetEntry(), time.Time{}, func() (err error) {
+			answer, err = p.Ask(ctx, req)
+			return err
+		})
 		if fault.Is(err, fault.InputTimeout) || err != nil && tries.Of(ctx).Failed() {
 			p.failures.note(entry.Key())
 		}

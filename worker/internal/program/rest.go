@@ -60,7 +60,7 @@ func (p *Program) Unreplayed() string { return *cmp.Or(p.unreplayed.Load(), new(
 
 // Standing is the program's part of where it stands.
 func (p *Program) Standing() *journalv1.Standing {
-	return &journalv1.Standing{Phases: p.phases.Load(), Attempt: p.attempt}
+	return &journalv1.Standing{Phases: p.phases.Load(), Attempt: p.attempt, Waits: p.overdue.waits()}
 }
 
 // notingWrites wraps what waits for an inline tool. One that writes is not called again once it has returned.

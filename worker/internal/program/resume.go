@@ -3,6 +3,7 @@ package program
 import (
 	"context"
 	"slices"
+	"time"
 
 	hostv1 "github.com/trestle-run/trestle/gen/trestle/host/v1"
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
@@ -46,6 +47,9 @@ func (p *Program) resume(ctx context.Context, start *hostv1.Start) error {
 	}
 	if p.Assignment.GetWoken() {
 		start.TimersDue, p.loggedPhases = p.Journal.Standing().GetTimers(), p.Journal.Standing().GetPhases()
+		if p.Offline == nil {
+			p.overdue.load(p.Journal.Standing(), p.Assignment.GetWaitEnds(), time.Now())
+		}
 	}
 	start.WantsLines = p.Refused != nil
 	if predates {
@@ -83,7 +87,11 @@ func latestOfEach(records []journal.Recorded) (last []journal.Recorded) {
 	return last
 }
 
+// ReadAnew reports, after Serve, whether the program read the clock or drew randomness beyond what was recorded.
+func (p *Program) ReadAnew() bool { return p.readAnew }
+
 func (p *Program) recordTape(tape *hostv1.Tape) {
+	p.readAnew = true
 	if p.tape != nil && p.Journal.HasRoom(journal.KindTape) {
 		p.tape.AddSoon(&journalv1.Record{Kind: &journalv1.Record_Tape{Tape: tape}})
 	}

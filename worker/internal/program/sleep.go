@@ -29,6 +29,7 @@ func (p *Program) sleep(call *hostv1.Call) work {
 				WithHint("use workflows.schedule() for a later time")
 		}
 		if ms <= 0 {
+			p.overdue.awaitPlace(ctx, entry.Key())
 			return &hostv1.Reply{}, nil
 		}
 		length := time.Duration(ms * float64(time.Millisecond))
@@ -41,7 +42,9 @@ func (p *Program) sleep(call *hostv1.Call) work {
 			reason = wait.Sleep
 			p.Waits.Save(ctx) // Now, as other work may keep the run from being suspended.
 		}
-		return &hostv1.Reply{}, p.Waits.Wait(ctx, reason, deadline, func() error { return wait.Until(ctx, deadline) })
+		return &hostv1.Reply{}, p.overdue.during(ctx, entry.Key(), deadline, func() error {
+			return p.Waits.Wait(ctx, reason, deadline, func() error { return wait.Until(ctx, deadline) })
+		})
 	})
 }
 

@@ -50,14 +50,15 @@ func (p *Program) timer(call *hostv1.Call) work {
 	entry := p.Journal.Open(journal.Call{Kind: journal.Timer, Scope: call.GetScope(), Args: new(hostv1.FreshCall), Digest: id})
 	end, ended := entry.Ended()
 	awaitEarlier, done := func() {}, func() {}
-	if !ended {
+	if !ended && !p.overdue.has(id) {
 		awaitEarlier, done = p.dueTimers.join(call.GetScope())
 	}
 	return func(ctx context.Context) (*hostv1.Reply, error) {
 		awaitEarlier()
 		defer done()
 		p.servers.awaitOnce(ctx, end.GetEnd().GetOutcome().GetPorts())
-		return entry.Do(ctx, func(context.Context) (*hostv1.Reply, error) {
+		return entry.Do(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
+			p.overdue.awaitPlace(ctx, id)
 			entry.IfRoom()
 			entry.Conclude(&journalv1.Outcome{Timer: id, Ports: p.servers.portsSometimes()})
 			return new(hostv1.Reply), nil

@@ -15,6 +15,8 @@ type Rest struct {
 	Until           time.Time
 	// Suspended says that it has a wait which is no Nap.
 	Suspended bool
+	// Held says that it is in no rest, since its work is paused by Hold.
+	Held bool
 
 	changes int64
 }
@@ -23,7 +25,7 @@ type Rest struct {
 func (t *Tracker) Resting() (r Rest, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	r = Rest{Since: t.changedAt, Suspended: t.longWaits > 0, changes: t.changes}
+	r = Rest{Since: t.changedAt, Suspended: t.longWaits > 0, Held: t.holds > 0, changes: t.changes}
 	if t.busy+t.holds > 0 || r.Suspended != (t.resumed != nil) {
 		return r, false
 	}

@@ -608,9 +608,11 @@ type Alive struct {
 	// When each recorded timer that has yet to fire is due, in milliseconds since 1970, by its ID.
 	Timers map[string]float64 `protobuf:"bytes,2,rep,name=timers,proto3" json:"timers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	// One of those keeps Node from exiting, so the program may be waiting for it.
-	AwaitsTimer   bool `protobuf:"varint,3,opt,name=awaits_timer,json=awaitsTimer,proto3" json:"awaits_timer,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	AwaitsTimer bool `protobuf:"varint,3,opt,name=awaits_timer,json=awaitsTimer,proto3" json:"awaits_timer,omitempty"`
+	// Names the first thing that it has used whose result is not recorded, such as "spawn()".
+	UsedUnrecorded string `protobuf:"bytes,4,opt,name=used_unrecorded,json=usedUnrecorded,proto3" json:"used_unrecorded,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Alive) Reset() {
@@ -662,6 +664,13 @@ func (x *Alive) GetAwaitsTimer() bool {
 		return x.AwaitsTimer
 	}
 	return false
+}
+
+func (x *Alive) GetUsedUnrecorded() string {
+	if x != nil {
+		return x.UsedUnrecorded
+	}
+	return ""
 }
 
 var File_trestle_host_v1_effect_proto protoreflect.FileDescriptor
@@ -723,11 +732,12 @@ const file_trestle_host_v1_effect_proto_rawDesc = "" +
 	"\xbaH\x04z\x02\x18 \x80\x01\x01R\x04seed\x12\x14\n" +
 	"\x05clock\x18\x03 \x03(\x01R\x05clock\x12\x16\n" +
 	"\x06uptime\x18\x04 \x03(\x01R\x06uptime\x12\x1c\n" +
-	"\tencrypted\x18\x05 \x03(\tR\tencrypted\"\xea\x01\n" +
+	"\tencrypted\x18\x05 \x03(\tR\tencrypted\"\x9d\x02\n" +
 	"\x05Alive\x12\x1e\n" +
 	"\x05holds\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\xc8\x01R\x05holds\x12c\n" +
 	"\x06timers\x18\x02 \x03(\v2\".trestle.host.v1.Alive.TimersEntryB'\xbaH$\x9a\x01!\x10\x90N\"\x06r\x04(\xf0\xa2\x04*\x14\x12\x12\x19\x00\x00\x90\x1eļ\xd6B)\x00\x00\x00\x00\x00\x00\x00\x00R\x06timers\x12!\n" +
-	"\fawaits_timer\x18\x03 \x01(\bR\vawaitsTimer\x1a9\n" +
+	"\fawaits_timer\x18\x03 \x01(\bR\vawaitsTimer\x121\n" +
+	"\x0fused_unrecorded\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\xc8\x01R\x0eusedUnrecorded\x1a9\n" +
 	"\vTimersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B;Z9github.com/trestle-run/trestle/gen/trestle/host/v1;hostv1b\x06proto3"

@@ -761,7 +761,10 @@ type Standing struct {
 	// How many phases the program had entered.
 	Phases uint32 `protobuf:"varint,4,opt,name=phases,proto3" json:"phases,omitempty"`
 	// Its context.attempt, which a wake leaves as it is.
-	Attempt       uint32 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Attempt uint32 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// The program's own open waits. A sleep is named by its entry, and has its end in milliseconds
+	// since 1970. A question is named by its gate's entry and a child by its ID, and those have 0.
+	Waits         map[string]float64 `protobuf:"bytes,6,rep,name=waits,proto3" json:"waits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -829,6 +832,13 @@ func (x *Standing) GetAttempt() uint32 {
 		return x.Attempt
 	}
 	return 0
+}
+
+func (x *Standing) GetWaits() map[string]float64 {
+	if x != nil {
+		return x.Waits
+	}
+	return nil
 }
 
 // FailedTry ends what the Started before it began.
@@ -1622,14 +1632,19 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\x04asks\x18\x03 \x01(\bR\x04asks\x12\x12\n" +
 	"\x04host\x18\x04 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x05 \x01(\rR\x04port\x12\x1a\n" +
-	"\bdiverged\x18\x06 \x01(\bR\bdiverged\"\xe8\x01\n" +
+	"\bdiverged\x18\x06 \x01(\bR\bdiverged\"\xe1\x02\n" +
 	"\bStanding\x12\x12\n" +
 	"\x04open\x18\x01 \x03(\tR\x04open\x12\x19\n" +
 	"\bleft_out\x18\x02 \x03(\tR\aleftOut\x12@\n" +
 	"\x06timers\x18\x03 \x03(\v2(.trestle.journal.v1.Standing.TimersEntryR\x06timers\x12\x16\n" +
 	"\x06phases\x18\x04 \x01(\rR\x06phases\x12\x18\n" +
-	"\aattempt\x18\x05 \x01(\rR\aattempt\x1a9\n" +
+	"\aattempt\x18\x05 \x01(\rR\aattempt\x12=\n" +
+	"\x05waits\x18\x06 \x03(\v2'.trestle.journal.v1.Standing.WaitsEntryR\x05waits\x1a9\n" +
 	"\vTimersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"WaitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"Z\n" +
 	"\tFailedTry\x12\x16\n" +
@@ -1723,7 +1738,7 @@ func file_trestle_journal_v1_record_proto_rawDescGZIP() []byte {
 	return file_trestle_journal_v1_record_proto_rawDescData
 }
 
-var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_trestle_journal_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_trestle_journal_v1_record_proto_goTypes = []any{
 	(*Record)(nil),        // 0: trestle.journal.v1.Record
 	(*Border)(nil),        // 1: trestle.journal.v1.Border
@@ -1741,27 +1756,28 @@ var file_trestle_journal_v1_record_proto_goTypes = []any{
 	(*Checkpoint)(nil),    // 13: trestle.journal.v1.Checkpoint
 	nil,                   // 14: trestle.journal.v1.Sealed.SecretsEntry
 	nil,                   // 15: trestle.journal.v1.Standing.TimersEntry
-	nil,                   // 16: trestle.journal.v1.Checkpoint.SecretsEntry
-	nil,                   // 17: trestle.journal.v1.Checkpoint.FileTimesEntry
-	(*v1.Message)(nil),    // 18: trestle.agentloop.v1.Message
-	(*v1.Compaction)(nil), // 19: trestle.agentloop.v1.Compaction
-	(*v11.Reply)(nil),     // 20: trestle.host.v1.Reply
-	(*v11.Tape)(nil),      // 21: trestle.host.v1.Tape
-	(*v1.ToolCall)(nil),   // 22: trestle.agentloop.v1.ToolCall
-	(*v1.ToolResult)(nil), // 23: trestle.agentloop.v1.ToolResult
+	nil,                   // 16: trestle.journal.v1.Standing.WaitsEntry
+	nil,                   // 17: trestle.journal.v1.Checkpoint.SecretsEntry
+	nil,                   // 18: trestle.journal.v1.Checkpoint.FileTimesEntry
+	(*v1.Message)(nil),    // 19: trestle.agentloop.v1.Message
+	(*v1.Compaction)(nil), // 20: trestle.agentloop.v1.Compaction
+	(*v11.Reply)(nil),     // 21: trestle.host.v1.Reply
+	(*v11.Tape)(nil),      // 22: trestle.host.v1.Tape
+	(*v1.ToolCall)(nil),   // 23: trestle.agentloop.v1.ToolCall
+	(*v1.ToolResult)(nil), // 24: trestle.agentloop.v1.ToolResult
 }
 var file_trestle_journal_v1_record_proto_depIdxs = []int32{
 	9,  // 0: trestle.journal.v1.Record.begin:type_name -> trestle.journal.v1.Begin
 	13, // 1: trestle.journal.v1.Record.checkpoint:type_name -> trestle.journal.v1.Checkpoint
 	10, // 2: trestle.journal.v1.Record.end:type_name -> trestle.journal.v1.End
-	18, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
+	19, // 3: trestle.journal.v1.Record.message:type_name -> trestle.agentloop.v1.Message
 	12, // 4: trestle.journal.v1.Record.results:type_name -> trestle.journal.v1.Results
-	19, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
+	20, // 5: trestle.journal.v1.Record.compaction:type_name -> trestle.agentloop.v1.Compaction
 	9,  // 6: trestle.journal.v1.Record.subagent:type_name -> trestle.journal.v1.Begin
 	8,  // 7: trestle.journal.v1.Record.code_call:type_name -> trestle.journal.v1.CodeCall
 	5,  // 8: trestle.journal.v1.Record.started:type_name -> trestle.journal.v1.Started
-	20, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
-	21, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
+	21, // 9: trestle.journal.v1.Record.head:type_name -> trestle.host.v1.Reply
+	22, // 10: trestle.journal.v1.Record.tape:type_name -> trestle.host.v1.Tape
 	7,  // 11: trestle.journal.v1.Record.failed_try:type_name -> trestle.journal.v1.FailedTry
 	6,  // 12: trestle.journal.v1.Record.standing:type_name -> trestle.journal.v1.Standing
 	1,  // 13: trestle.journal.v1.Record.border:type_name -> trestle.journal.v1.Border
@@ -1770,17 +1786,18 @@ var file_trestle_journal_v1_record_proto_depIdxs = []int32{
 	0,  // 16: trestle.journal.v1.Sealed.record:type_name -> trestle.journal.v1.Record
 	14, // 17: trestle.journal.v1.Sealed.secrets:type_name -> trestle.journal.v1.Sealed.SecretsEntry
 	15, // 18: trestle.journal.v1.Standing.timers:type_name -> trestle.journal.v1.Standing.TimersEntry
-	22, // 19: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
-	20, // 20: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
-	11, // 21: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
-	23, // 22: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
-	16, // 23: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
-	17, // 24: trestle.journal.v1.Checkpoint.file_times:type_name -> trestle.journal.v1.Checkpoint.FileTimesEntry
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	16, // 19: trestle.journal.v1.Standing.waits:type_name -> trestle.journal.v1.Standing.WaitsEntry
+	23, // 20: trestle.journal.v1.CodeCall.call:type_name -> trestle.agentloop.v1.ToolCall
+	21, // 21: trestle.journal.v1.End.reply:type_name -> trestle.host.v1.Reply
+	11, // 22: trestle.journal.v1.End.outcome:type_name -> trestle.journal.v1.Outcome
+	24, // 23: trestle.journal.v1.Results.results:type_name -> trestle.agentloop.v1.ToolResult
+	17, // 24: trestle.journal.v1.Checkpoint.secrets:type_name -> trestle.journal.v1.Checkpoint.SecretsEntry
+	18, // 25: trestle.journal.v1.Checkpoint.file_times:type_name -> trestle.journal.v1.Checkpoint.FileTimesEntry
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_trestle_journal_v1_record_proto_init() }
@@ -1818,7 +1835,7 @@ func file_trestle_journal_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_journal_v1_record_proto_rawDesc), len(file_trestle_journal_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -119,7 +119,9 @@ type ReplayResult struct {
 	// The recorded run was stopped from outside, so only its calls up to there were compared.
 	Stopped bool `protobuf:"varint,6,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	// The first thing that the program tried which no recording holds, and which was refused.
-	Refused       string `protobuf:"bytes,7,opt,name=refused,proto3" json:"refused,omitempty"`
+	Refused string `protobuf:"bytes,7,opt,name=refused,proto3" json:"refused,omitempty"`
+	// The program read the clock or drew randomness where the recorded run had not.
+	ReadAnew      bool `protobuf:"varint,8,opt,name=read_anew,json=readAnew,proto3" json:"read_anew,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,6 +205,13 @@ func (x *ReplayResult) GetRefused() string {
 	return ""
 }
 
+func (x *ReplayResult) GetReadAnew() bool {
+	if x != nil {
+		return x.ReadAnew
+	}
+	return false
+}
+
 var File_trestle_runner_v1_replay_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_replay_proto_rawDesc = "" +
@@ -213,7 +222,7 @@ const file_trestle_runner_v1_replay_proto_rawDesc = "" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12)\n" +
 	"\x10workflow_version\x18\x03 \x01(\rR\x0fworkflowVersion\x12\x14\n" +
 	"\x05retry\x18\x04 \x01(\bR\x05retry\x12\x18\n" +
-	"\aretries\x18\x05 \x01(\rR\aretries\"\xb6\x01\n" +
+	"\aretries\x18\x05 \x01(\rR\aretries\"\xd3\x01\n" +
 	"\fReplayResult\x12\x12\n" +
 	"\x04same\x18\x01 \x01(\bR\x04same\x12\x1e\n" +
 	"\n" +
@@ -223,7 +232,8 @@ const file_trestle_runner_v1_replay_proto_rawDesc = "" +
 	"\x05calls\x18\x04 \x01(\rR\x05calls\x12\x14\n" +
 	"\x05steps\x18\x05 \x01(\rR\x05steps\x12\x18\n" +
 	"\astopped\x18\x06 \x01(\bR\astopped\x12\x18\n" +
-	"\arefused\x18\a \x01(\tR\arefusedB?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
+	"\arefused\x18\a \x01(\tR\arefused\x12\x1b\n" +
+	"\tread_anew\x18\b \x01(\bR\breadAnewB?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
 	file_trestle_runner_v1_replay_proto_rawDescOnce sync.Once

@@ -571,7 +571,10 @@ type Assignment struct {
 	// The last attempt parked the run's program, and this one goes on from there.
 	Woken bool `protobuf:"varint,53,opt,name=woken,proto3" json:"woken,omitempty"`
 	// It was woken only to be cancelled, once it is back where it waited.
-	Stopping      bool `protobuf:"varint,54,opt,name=stopping,proto3" json:"stopping,omitempty"`
+	Stopping bool `protobuf:"varint,54,opt,name=stopping,proto3" json:"stopping,omitempty"`
+	// If it was woken: when its last gates closed or expired, by their entries, and when its last
+	// awaited children ended, by their IDs. Microseconds since 1970, and at most 1,000 of each.
+	WaitEnds      map[string]int64 `protobuf:"bytes,55,rep,name=wait_ends,json=waitEnds,proto3" json:"wait_ends,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -858,6 +861,13 @@ func (x *Assignment) GetStopping() bool {
 	return false
 }
 
+func (x *Assignment) GetWaitEnds() map[string]int64 {
+	if x != nil {
+		return x.WaitEnds
+	}
+	return nil
+}
+
 // ListWorkersRequest is empty.
 type ListWorkersRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1069,8 +1079,7 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\xe1\n" +
-	"\n" +
+	"assignment\"\xe8\v\n" +
 	"\n" +
 	"Assignment\x12 \n" +
 	"\trun_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\brunToken\x12/\n" +
@@ -1113,10 +1122,14 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\x04turn\x183 \x01(\v2\x17.trestle.runner.v1.TurnR\x04turn\x124\n" +
 	"\avariant\x184 \x01(\v2\x1a.trestle.runner.v1.VariantR\avariant\x12\x14\n" +
 	"\x05woken\x185 \x01(\bR\x05woken\x12\x1a\n" +
-	"\bstopping\x186 \x01(\bR\bstopping\x1a7\n" +
+	"\bstopping\x186 \x01(\bR\bstopping\x12H\n" +
+	"\twait_ends\x187 \x03(\v2+.trestle.runner.v1.Assignment.WaitEndsEntryR\bwaitEnds\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rWaitEndsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x14\n" +
 	"\x12ListWorkersRequest\"J\n" +
 	"\x13ListWorkersResponse\x123\n" +
 	"\aworkers\x18\x01 \x03(\v2\x19.trestle.runner.v1.WorkerR\aworkers\"?\n" +
@@ -1141,7 +1154,7 @@ func file_trestle_runner_v1_worker_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_worker_proto_rawDescData
 }
 
-var file_trestle_runner_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_trestle_runner_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_trestle_runner_v1_worker_proto_goTypes = []any{
 	(*WorkerInfo)(nil),            // 0: trestle.runner.v1.WorkerInfo
 	(*Worker)(nil),                // 1: trestle.runner.v1.Worker
@@ -1155,43 +1168,45 @@ var file_trestle_runner_v1_worker_proto_goTypes = []any{
 	(*RemoveWorkerRequest)(nil),   // 9: trestle.runner.v1.RemoveWorkerRequest
 	(*RemoveWorkerResponse)(nil),  // 10: trestle.runner.v1.RemoveWorkerResponse
 	nil,                           // 11: trestle.runner.v1.Assignment.TagsEntry
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
-	(*v1.Usage)(nil),              // 14: trestle.api.v1.Usage
-	(*Head)(nil),                  // 15: trestle.runner.v1.Head
-	(*Pin)(nil),                   // 16: trestle.runner.v1.Pin
-	(*Turn)(nil),                  // 17: trestle.runner.v1.Turn
-	(*Variant)(nil),               // 18: trestle.runner.v1.Variant
+	nil,                           // 12: trestle.runner.v1.Assignment.WaitEndsEntry
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
+	(*v1.Usage)(nil),              // 15: trestle.api.v1.Usage
+	(*Head)(nil),                  // 16: trestle.runner.v1.Head
+	(*Pin)(nil),                   // 17: trestle.runner.v1.Pin
+	(*Turn)(nil),                  // 18: trestle.runner.v1.Turn
+	(*Variant)(nil),               // 19: trestle.runner.v1.Variant
 }
 var file_trestle_runner_v1_worker_proto_depIdxs = []int32{
 	0,  // 0: trestle.runner.v1.Worker.info:type_name -> trestle.runner.v1.WorkerInfo
-	12, // 1: trestle.runner.v1.Worker.seen_time:type_name -> google.protobuf.Timestamp
+	13, // 1: trestle.runner.v1.Worker.seen_time:type_name -> google.protobuf.Timestamp
 	0,  // 2: trestle.runner.v1.AnnounceRequest.worker:type_name -> trestle.runner.v1.WorkerInfo
-	13, // 3: trestle.runner.v1.AnnounceResponse.interval:type_name -> google.protobuf.Duration
+	14, // 3: trestle.runner.v1.AnnounceResponse.interval:type_name -> google.protobuf.Duration
 	0,  // 4: trestle.runner.v1.ClaimRequest.worker:type_name -> trestle.runner.v1.WorkerInfo
 	6,  // 5: trestle.runner.v1.ClaimResponse.assignment:type_name -> trestle.runner.v1.Assignment
-	13, // 6: trestle.runner.v1.Assignment.lease:type_name -> google.protobuf.Duration
-	14, // 7: trestle.runner.v1.Assignment.usage:type_name -> trestle.api.v1.Usage
-	13, // 8: trestle.runner.v1.Assignment.compute_time:type_name -> google.protobuf.Duration
+	14, // 6: trestle.runner.v1.Assignment.lease:type_name -> google.protobuf.Duration
+	15, // 7: trestle.runner.v1.Assignment.usage:type_name -> trestle.api.v1.Usage
+	14, // 8: trestle.runner.v1.Assignment.compute_time:type_name -> google.protobuf.Duration
 	11, // 9: trestle.runner.v1.Assignment.tags:type_name -> trestle.runner.v1.Assignment.TagsEntry
-	15, // 10: trestle.runner.v1.Assignment.head:type_name -> trestle.runner.v1.Head
-	16, // 11: trestle.runner.v1.Assignment.pin:type_name -> trestle.runner.v1.Pin
-	17, // 12: trestle.runner.v1.Assignment.turn:type_name -> trestle.runner.v1.Turn
-	18, // 13: trestle.runner.v1.Assignment.variant:type_name -> trestle.runner.v1.Variant
-	1,  // 14: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
-	2,  // 15: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
-	4,  // 16: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
-	7,  // 17: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
-	9,  // 18: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
-	3,  // 19: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
-	5,  // 20: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
-	8,  // 21: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
-	10, // 22: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
-	19, // [19:23] is the sub-list for method output_type
-	15, // [15:19] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	16, // 10: trestle.runner.v1.Assignment.head:type_name -> trestle.runner.v1.Head
+	17, // 11: trestle.runner.v1.Assignment.pin:type_name -> trestle.runner.v1.Pin
+	18, // 12: trestle.runner.v1.Assignment.turn:type_name -> trestle.runner.v1.Turn
+	19, // 13: trestle.runner.v1.Assignment.variant:type_name -> trestle.runner.v1.Variant
+	12, // 14: trestle.runner.v1.Assignment.wait_ends:type_name -> trestle.runner.v1.Assignment.WaitEndsEntry
+	1,  // 15: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
+	2,  // 16: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
+	4,  // 17: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
+	7,  // 18: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
+	9,  // 19: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
+	3,  // 20: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
+	5,  // 21: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
+	8,  // 22: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
+	10, // 23: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
+	20, // [20:24] is the sub-list for method output_type
+	16, // [16:20] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_worker_proto_init() }
@@ -1208,7 +1223,7 @@ func file_trestle_runner_v1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_worker_proto_rawDesc), len(file_trestle_runner_v1_worker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

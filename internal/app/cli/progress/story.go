@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -29,6 +30,7 @@ type story struct {
 	// periods counts, by kind, the lines that many agents may have at once.
 	periods        map[string]period
 	failedBranches int
+	sleepsUntil    time.Time
 }
 
 type agent struct {
@@ -51,7 +53,8 @@ func (s *story) tell(e *runnerv1.Event) string {
 	case *runnerv1.Event_Notice:
 		return "Note: " + kind.Notice.GetText()
 	case *runnerv1.Event_Suspended:
-		if wake := kind.Suspended.GetWakeAt(); wake != nil && kind.Suspended.GetReason() == "sleep" {
+		if wake := kind.Suspended.GetWakeAt(); wake != nil && kind.Suspended.GetReason() == "sleep" && !wake.AsTime().Equal(s.sleepsUntil) {
+			s.sleepsUntil = wake.AsTime() // A parked program is woken early, and sleeps the rest.
 			return "Sleeping until " + show.Time(wake)
 		}
 	case *runnerv1.Event_Resumed:

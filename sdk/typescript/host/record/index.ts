@@ -15,6 +15,7 @@ import { watchSockets } from "./sockets.js";
 import { setConnectsWatched, watchThreads } from "./spawned.js";
 import { loadTapes } from "./tape.js";
 import { loadTimers, recordTimers } from "./timers.js";
+import { watchKeyGeneration } from "./unrecorded-values.js";
 
 let prepared = false;
 
@@ -23,7 +24,7 @@ export function prepareRecording(): void {
   if (prepared) return;
   prepared = true;
   const patches = [
-    recordClock, recordTimers, recordRandomness, recordTempNames, guardCiphers, orderLocalWork,
+    recordClock, recordTimers, recordRandomness, recordTempNames, guardCiphers, orderLocalWork, watchKeyGeneration,
     recordFetch, recordHttp, recordProcesses, watchSockets, watchThreads,
   ];
   for (const patch of patches) patch();

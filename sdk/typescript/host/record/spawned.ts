@@ -9,6 +9,7 @@ import { lineOf } from "../stacks.js";
 import { patch, type Method } from "./patch.js";
 import { noteUnrecorded } from "./sockets.js";
 import { expectEvent, spawned } from "./timers.js";
+import { noteUnrecordedValue } from "./unrecorded-values.js";
 
 /** Tells the worker which call started a process. */
 export const MARK_VARIABLE = "TRESTLE_CALL";
@@ -22,6 +23,7 @@ export function setConnectsWatched(watched: boolean): void {
 
 /** Returns the variables by which the worker knows such a child, or else tells the worker that it cannot. */
 export function markSpawned(file: string): Record<string, string> {
+  noteUnrecordedValue("spawn()");
   if (connectsWatched) return { [MARK_VARIABLE]: `spawn ${lineOf(new Error())}` };
   noteUnrecorded({ what: `the spawned process ${file}` });
   return {};
@@ -32,6 +34,7 @@ export function watchThreads(): void {
   threads.Worker = new Proxy(threads.Worker, {
     construct(target, [file, options = {}]: [string | URL, WorkerOptions?], subclass) {
       if (recording()) {
+        noteUnrecordedValue("a worker thread");
         const line = lineOf(new Error());
         const { env = process.env } = options;
         // The children of a thread that shares the program's variables could not be marked.

@@ -69,3 +69,24 @@ func (c *change) wakeParent(ctx context.Context, child *run.Run) error {
 	}
 	return c.addFollowups(ctx, child, WakeParent, `id FROM runner_runs WHERE id = $3 AND parked_program`, child.ParentID)
 }
+
+const maxWaitEnds = 1000
+
+// WaitEnds is as in an assignment, for a run that has just been claimed.
+func (s *Store) WaitEnds(ctx context.Context, r *run.Run) (map[string]int64, error) {
+	if !r.Woken {
+		return nil, nil
+	}
+	ends := map[string]int64{}
+	_, err := database.List(ctx, s.db.Querier, func(scan database.Scan) (id string, err error) {
+		var at int64
+		err = scan(&id, &at)
+		ends[id] = at
+		return id, err
+	}, `SELECT * FROM (SELECT entry, CASE WHEN answer <> '' THEN closed_at ELSE expires_at END AS at FROM runner_gates
+			WHERE run_id = $1 AND attempt = $2 AND (answer <> '' OR expires_at BETWEEN 1 AND $3) ORDER BY at DESC LIMIT $4) gates
+		UNION ALL SELECT * FROM (SELECT id, ended_at FROM runner_runs
+			WHERE parent_id = $1 AND parent_id <> '' AND awaited AND ended_at <> 0 ORDER BY ended_at DESC LIMIT $4) children`,
+		r.ID, r.Attempt-1, r.ClaimedAt, maxWaitEnds)
+	return ends, err
+}

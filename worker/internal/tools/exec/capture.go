@@ -70,6 +70,9 @@ func (c *capture) close() {
 	}
 }
 
+// LogPrefix begins the names of the files in the run's temporary directory that hold a long output.
+const LogPrefix = "bash-"
+
 func (c *capture) cut() bool { return c.total > c.head+c.tail }
 
 // finish ends the stream and returns what the model sees of it.
@@ -86,7 +89,7 @@ func (c *capture) finish() string {
 		tail = tail[1:]
 	}
 	var where string
-	name := fmt.Sprintf("bash-%s-%s.log", c.name, strings.ToLower(rand.Text()[:10]))
+	name := fmt.Sprintf("%s%s-%s.log", LogPrefix, c.name, strings.ToLower(rand.Text()[:10]))
 	switch file, err := c.env.CreateTemp(name, start); {
 	case err != nil:
 		where = fmt.Sprintf("They could not be saved: %v", files.Cause(err))

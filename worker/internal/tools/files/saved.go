@@ -16,15 +16,15 @@ import (
 )
 
 const (
-	// savedPrefix begins the names of saved results, which lie in the run's temporary directory.
-	savedPrefix = "tool-result-"
+	// SavedPrefix begins the names of saved results, which lie in the run's temporary directory.
+	SavedPrefix = "tool-result-"
 	foldAt      = 2000
 )
 
 // SaveResult keeps a tool's whole result where read and commands find it, unless
 // there is one of that name, and returns its path inside the sandbox.
 func SaveResult(env tools.Env, id, text string) (string, error) {
-	file, err := env.CreateTemp(savedPrefix+id+".txt", text)
+	file, err := env.CreateTemp(SavedPrefix+id+".txt", text)
 	if errors.Is(err, fs.ErrExist) {
 		return file, nil
 	}
@@ -33,7 +33,7 @@ func SaveResult(env tools.Env, id, text string) (string, error) {
 
 func isSaved(env tools.Env, name string) bool {
 	dir, file := path.Split(name)
-	return path.Clean(dir) == env.Cell.Inside().Temp && strings.HasPrefix(file, savedPrefix)
+	return path.Clean(dir) == env.Cell.Inside().Temp && strings.HasPrefix(file, SavedPrefix)
 }
 
 // readSaved is read for a saved result. That is often one line of JSON, so long lines are folded.

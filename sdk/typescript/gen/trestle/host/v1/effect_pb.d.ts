@@ -676,6 +676,13 @@ export declare type Alive = Message<"trestle.host.v1.Alive"> & {
    * @generated from field: bool awaits_timer = 3;
    */
   awaitsTimer: boolean;
+
+  /**
+   * Names the first thing that it has used whose result is not recorded, such as "spawn()".
+   *
+   * @generated from field: string used_unrecorded = 4;
+   */
+  usedUnrecorded: string;
 };
 
 /**
@@ -704,6 +711,13 @@ export declare type AliveJson = {
    * @generated from field: bool awaits_timer = 3;
    */
   awaitsTimer?: boolean;
+
+  /**
+   * Names the first thing that it has used whose result is not recorded, such as "spawn()".
+   *
+   * @generated from field: string used_unrecorded = 4;
+   */
+  usedUnrecorded?: string;
 };
 
 /**

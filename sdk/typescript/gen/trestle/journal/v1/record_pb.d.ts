@@ -714,6 +714,14 @@ export declare type Standing = Message<"trestle.journal.v1.Standing"> & {
    * @generated from field: uint32 attempt = 5;
    */
   attempt: number;
+
+  /**
+   * The program's own open waits. A sleep is named by its entry, and has its end in milliseconds
+   * since 1970. A question is named by its gate's entry and a child by its ID, and those have 0.
+   *
+   * @generated from field: map<string, double> waits = 6;
+   */
+  waits: { [key: string]: number };
 };
 
 /**
@@ -756,6 +764,14 @@ export declare type StandingJson = {
    * @generated from field: uint32 attempt = 5;
    */
   attempt?: number;
+
+  /**
+   * The program's own open waits. A sleep is named by its entry, and has its end in milliseconds
+   * since 1970. A question is named by its gate's entry and a child by its ID, and those have 0.
+   *
+   * @generated from field: map<string, double> waits = 6;
+   */
+  waits?: { [key: string]: number | "NaN" | "Infinity" | "-Infinity" };
 };
 
 /**

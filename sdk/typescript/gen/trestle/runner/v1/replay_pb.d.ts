@@ -154,6 +154,13 @@ export declare type ReplayResult = Message<"trestle.runner.v1.ReplayResult"> & {
    * @generated from field: string refused = 7;
    */
   refused: string;
+
+  /**
+   * The program read the clock or drew randomness where the recorded run had not.
+   *
+   * @generated from field: bool read_anew = 8;
+   */
+  readAnew: boolean;
 };
 
 /**
@@ -210,6 +217,13 @@ export declare type ReplayResultJson = {
    * @generated from field: string refused = 7;
    */
   refused?: string;
+
+  /**
+   * The program read the clock or drew randomness where the recorded run had not.
+   *
+   * @generated from field: bool read_anew = 8;
+   */
+  readAnew?: boolean;
 };
 
 /**

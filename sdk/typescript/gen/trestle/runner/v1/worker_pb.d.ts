@@ -782,6 +782,14 @@ export declare type Assignment = Message<"trestle.runner.v1.Assignment"> & {
    * @generated from field: bool stopping = 54;
    */
   stopping: boolean;
+
+  /**
+   * If it was woken: when its last gates closed or expired, by their entries, and when its last
+   * awaited children ended, by their IDs. Microseconds since 1970, and at most 1,000 of each.
+   *
+   * @generated from field: map<string, int64> wait_ends = 55;
+   */
+  waitEnds: { [key: string]: bigint };
 };
 
 /**
@@ -1043,6 +1051,14 @@ export declare type AssignmentJson = {
    * @generated from field: bool stopping = 54;
    */
   stopping?: boolean;
+
+  /**
+   * If it was woken: when its last gates closed or expired, by their entries, and when its last
+   * awaited children ended, by their IDs. Microseconds since 1970, and at most 1,000 of each.
+   *
+   * @generated from field: map<string, int64> wait_ends = 55;
+   */
+  waitEnds?: { [key: string]: string };
 };
 
 /**
