@@ -188,9 +188,11 @@ func (p *parker) tryToPark(ctx context.Context, rest wait.Rest, alive *hostv1.Al
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	go func() {
-		for chore.Pause(ctx, soonestParkLook) && p.waits.Lasts(rest) {
+		for chore.Pause(ctx, soonestParkLook) {
+			if !p.waits.Lasts(rest) {
+				stop()
+			}
 		}
-		stop()
 	}()
 	select {
 	case p.Trials <- struct{}{}:
@@ -222,11 +224,11 @@ func (p *parker) tryToPark(ctx context.Context, rest wait.Rest, alive *hostv1.Al
 	// The answer is handled before any later message, so the program can start nothing in between.
 	_, _ = p.program.Probe(ctx, func(now *hostv1.Alive) error {
 		same := now.GetHolds() == "" && maps.Equal(now.GetTimers(), alive.GetTimers()) && length == p.journal.Length()
-		if !same || p.program.HasEffectsOpen() || ctx.Err() != nil || !p.waits.Freeze(rest) {
-			return nil
+		if same && !p.program.HasEffectsOpen() && ctx.Err() == nil && p.waits.Freeze(rest) {
+			p.journal.CaughtUp()
+			return p.park(rest, true)
 		}
-		p.journal.CaughtUp()
-		return p.park(rest, true)
+		return nil
 	})
 	return max(p.ParkAfter, lookAgainAfter)
 }
