@@ -188,6 +188,7 @@ var rules = map[string]rule{
 	"ForkService/ListForkPoints":            {"viewer", `{"runId":"$RUN"}`},
 	"ForkService/ForkRun":                   {"member", `{"runId":"$RUN","from":"x"}`},
 	"RecordingService/GiveUpRecordings":     {"artifact", `{}`},
+	"RecordingService/ListLastingSnapshots": {"artifact", `{}`},
 	"RecordingService/GiveUpDiskRecordings": {"worker", `{}`},
 	"RunService/RetryRun":                   {"member", `{"id":"$RUN"}`},
 	"RunService/ReplayRun":                  {"member", `{"id":"$RUN"}`},

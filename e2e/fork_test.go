@@ -63,6 +63,8 @@ func TestAForkFromStep15Of20MakesExactlyTheCallsFrom15On(t *testing.T) {
 		sent = l.since()
 		c.fork(forked.ID, "s20", "--save-workspace")
 		equal(t, "what a fork of the fork sent", sent(), "POST /step 20; POST /after 20")
+		c.ok("workspace", "rollback", source.Workflow, "1")
+		matches(t, c.fails("runs", "fork", source.ID, "--from", "s20", "--save-workspace", "--dry-run"), "rolled back")
 	})
 }
 
@@ -125,6 +127,23 @@ func TestAForkFromAQuestionWithinATool(t *testing.T) {
 	})
 }
 
+func TestAForkAsksBeforeAnAgentThatDiffersWritesAgain(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		l := newLedger(t)
+		m := newModel(t, fakemodel.Anthropic, cast{"go": {fakemodel.Call("send", "{}")}, "sum": {say("summed")}}.answer)
+		source := c.run(job{descriptor: `"concurrency": {"mode": "serial"},`, body: l.body(`
+			await agent("go", { name: "notifier " + context.runId, tools: [tool("send", () => post("/mail"), "write")] });
+			return agent("sum", { name: "sum" });`)}.write(t, m))
+		sent := l.since()
+		forked := c.ok("runs", "fork", source.ID, "--from", "sum", "--no-wait")
+		c.awaitGate(forked, "starts-afresh")
+		equal(t, "what it sent before the answer", sent(), "")
+		c.ok("respond", forked, "starts-afresh", "--value", "retry")
+		equal(t, "the fork", string(c.await(forked).Output)+" "+strings.TrimSpace(sent()), `"summed" POST /mail`)
+		matches(t, (&played{events: c.events(forked)}).notices(), "FORKED .*hold up the workflow's other runs")
+	})
+}
+
 func TestAForkMakesAgainWhatWasUnderWayBesideItsPoint(t *testing.T) {
 	onDev(t, func(t *testing.T, c *client) {
 		l := newLedger(t)
@@ -149,7 +168,7 @@ func TestAForkIntoAnotherEnvironmentTakesNoResponse(t *testing.T) {
 			return [idea, found, token, viaStep, await agent("last", { name: "last" })];`)}.write(t, m))
 		equal(t, "the recorded run", string(source.Output), `["answer 1",null,"1","2","answer 2"]`)
 		matches(t, c.fails("runs", "fork", source.ID, "--from", "last", "--environment", other), `POST \S+/token \(began before the point\)`, `step\("fetch"\)`)
-		equal(t, "the fork", string(c.fork(source.ID, "last", "--environment", other).Output), `["answer 1",null,"3","4","answer 3"]`)
+		equal(t, "the fork", string(c.fork(source.ID, "last", "--environment", other).Output), `["answer 3",null,"3","4","answer 4"]`)
 	})
 }
 

@@ -30,15 +30,17 @@ func TestOverTheCapOrQuotaTheRunCompletesAndTheOldStateStays(t *testing.T) {
 			equal(t, "a file outside the workspace", c.sh(other, "head -c 3000000 /dev/urandom > $TMPDIR/f; ls $TMPDIR/f | wc -l"), "1")
 		}
 		c.sh(slug, fill+"old")
+		recorded := c.run(other, "--input", `{"sh": "echo small > $TMPDIR/f"}`)
 		for command, want := range map[string]string{
 			"mkdir huge; truncate -s 513M huge/file": `not saved \(too_large\).*limit of 512 MiB.*huge/ \(513 MiB\)`,
-			fill + "new":                             `not saved \(storage_limit\).*quota of 8.0 MiB.*workspace reset`,
+			fill + "new":                             `not saved \(storage_limit\).*quota of 8.0 MiB.*workspace reset.*checkpoints of open runs`,
 		} {
 			r := c.run(slug, "--input", fmt.Sprintf(`{"sh": %q}`, command))
 			equal(t, "status", r.Status, "completed")
 			matches(t, r.Stderr, want)
 			equal(t, "files", c.sh(slug, "ls"), "old")
 		}
+		c.ok("runs", recorded.ID, "--steps") // No recording goes for what cannot fit anyway.
 		c.ok("workspace", "reset", slug, "--yes")
 		c.sh(other, fill+"fits")
 		equal(t, "files once a reset has made room", c.sh(other, "ls"), "fits")

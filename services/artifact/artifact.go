@@ -85,6 +85,10 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 				given, err := runnerv1.NewRecordingServiceClient(b.Runner).GiveUpRecordings(ctx, &runnerv1.GiveUpRecordingsRequest{OrgId: org, Limit: limit})
 				return given.GetCount(), err
 			},
+			Lasting: func(ctx context.Context, org string) ([]string, error) {
+				listed, err := runnerv1.NewRecordingServiceClient(b.Runner).ListLastingSnapshots(ctx, &runnerv1.ListLastingSnapshotsRequest{OrgId: org})
+				return listed.GetSnapshots(), err
+			},
 		},
 	}
 	s.files = &files.Server{

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -136,6 +137,31 @@ func testSnapshots(t *testing.T, db *database.DB) {
 		must(t, o.Release(ctx, o.org, []string{"runs/10/a"}))
 		wantNothingLeft(t, o)
 		wantCode(t, o.Hold(ctx, o.org, "late", digest), fault.NotFound)
+	})
+
+	t.Run("no recording is given up for bytes that cannot fit", func(t *testing.T) {
+		o, noise := orgObjects{store, rpc.NewID(), "a"}, func() string {
+			data := make([]byte, 300<<10)
+			_, _ = rand.Read(data) // It never fails.
+			return string(data)
+		}
+		saved, err := o.save(ctx, "save", captureOf(t, noise()))
+		must(t, err)
+		recorded, err := o.save(ctx, "recording", captureOf(t, noise()))
+		must(t, errors.Join(err, captureOf(t, noise()).Upload(ctx, o)))
+		short := *store
+		short.Lasting = func(context.Context, string) ([]string, error) { return []string{saved}, nil }
+		short.GiveUp = func(ctx context.Context, org string, _ uint32) (uint32, error) {
+			return 0, store.Release(ctx, org, []string{"recording"})
+		}
+		room := func(bytes int64) error {
+			return short.WithRoom(ctx, o.org, bytes, func() error { return store.Quota.Check(ctx, db.Querier, o.org, bytes) })
+		}
+		wantCode(t, room(500<<10), fault.StorageLimit)
+		must(t, errors.Join(o.readAll(ctx, recorded), room(400<<10)))
+		wantCode(t, o.readAll(ctx, recorded), fault.NotFound)
+		must(t, o.Release(ctx, o.org, []string{"save"}))
+		wantNothingLeft(t, o)
 	})
 
 	t.Run("a snapshot of format 2 keeps those that it builds on", func(t *testing.T) {

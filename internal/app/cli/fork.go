@@ -53,7 +53,7 @@ func forkCommand() *cobra.Command {
 	f := cmd.Flags()
 	f.StringVar(&req.From, "from", "", "the step, agent or question to start from, as `NAME`, or NAME:N for an agent's Nth model call")
 	f.BoolVar(&req.Latest, "latest", false, "run the workflow's released version, not the recorded run's")
-	f.StringVarP(&req.Environment, "environment", "e", "", "run in this environment; another than the recorded run's gets none of its responses, steps or files")
+	f.StringVarP(&req.Environment, "environment", "e", "", "run in this environment; another than the recorded run's gets none of its agents, responses, steps or files")
 	f.StringVar(&model, "model", "", "have this `PROVIDER/MODEL` take every model call from the point on")
 	f.BoolVar(&req.SaveWorkspace, "save-workspace", false, "save the workflow's workspace, as an ordinary run does")
 	f.BoolVar(&req.Notify, "notify", false, "send notifications and fire workflow_run triggers, as an ordinary run does")
@@ -69,10 +69,16 @@ func forkCommand() *cobra.Command {
 func notePlan(plan *runnerv1.ForkPlan) {
 	note("The fork starts from %s, and keeps %d of the points before it.", plan.GetPoint(), plan.GetKeptPoints())
 	if plan.GetOtherEnvironment() {
-		note("In another environment it keeps only agents that called no tool. It makes every request, command, step and question again.")
+		note("In another environment it runs every agent, request, command, step and question again.")
 	}
 	if version := plan.GetOtherVersion(); version != 0 {
 		note("It runs version %d. A call before the point that differs in that version is made anew, even if it is a write.", version)
+	}
+	if calls := plan.GetFilesNotKept(); len(calls) > 0 {
+		note("The files of these calls were never stored, so it may stop and ask before it runs them again:")
+		for _, call := range calls {
+			note("  %s", call)
+		}
 	}
 	if plan.GetWriteCount() == 0 {
 		return
@@ -86,6 +92,8 @@ func notePlan(plan *runnerv1.ForkPlan) {
 		}
 		if w.GetBeforePoint() {
 			line += " (began before the point)"
+		} else if w.GetIfCodeDiffers() {
+			line += " (only if the new code differs there)"
 		}
 		note("  %s", line)
 	}

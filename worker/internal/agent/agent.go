@@ -149,12 +149,15 @@ func (a *Agent) Answer(ctx context.Context) (*hostv1.Reply, error) {
 	})
 }
 
-// confirmAfresh asks a person before an automatic retry starts an agent over that had written.
+// confirmAfresh asks a person before an automatic retry or a fork starts an agent over that had written.
 func (a *Agent) confirmAfresh(ctx context.Context) error {
 	entry := a.log.Entry
-	write, wrote := entry.WroteInEarlierTry()
-	if !wrote || entry.Past() != nil {
+	if entry.Past() != nil {
 		return nil
+	}
+	write, wrote := entry.WroteInEarlierTry()
+	if !wrote {
+		return a.confirmReplacing(ctx)
 	}
 	if err := a.team.Doubts.Ask(ctx, doubt.StartsAfresh(a.label, write)); err != nil {
 		return err

@@ -1,11 +1,42 @@
 package agent
 
 import (
+	"context"
 	"slices"
+	"time"
 
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
+	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/worker/internal/doubt"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 )
+
+// matchGrace is how long the program may take to call a kept agent after all, as it may beside another.
+const matchGrace = 2 * time.Second
+
+// confirmReplacing asks a person before an agent starts in the place of one that the fork kept, and that had written.
+func (a *Agent) confirmReplacing(ctx context.Context) error {
+	entry := a.log.Entry
+	write, ask := entry.TakePlace(false)
+	if !ask {
+		return nil
+	}
+	defer a.team.Doubts.Open()()
+	for deadline := time.Now().Add(matchGrace); ask && time.Now().Before(deadline); {
+		if !chore.Pause(ctx, matchGrace/100) {
+			return context.Cause(ctx)
+		}
+		write, ask = entry.TakePlace(false)
+	}
+	if !ask {
+		return nil
+	}
+	if err := a.team.Doubts.Ask(ctx, doubt.Replaces(entry, a.label, write)); err != nil {
+		return err
+	}
+	entry.TakePlace(true)
+	return nil
+}
 
 // writingTools names the tools whose calls may change something outside the run. Of an inline
 // tool that may be called again, the journal has each request and command.

@@ -88,6 +88,15 @@ func StartsAfresh(agent string, write journal.Recorded) Question {
 	}
 }
 
+// Replaces asks about an agent that starts afresh in a fork, in the place of one that had written.
+func Replaces(entry *journal.Entry, agent string, write journal.Recorded) Question {
+	return Question{
+		key: "starts-afresh", id: entry.Key(), goOn: "retry", request: "Run it again, or fail the run?",
+		situation: fmt.Sprintf("%s has to start afresh, as its arguments or its files differ in this fork. It may repeat what was done before the fork's point, such as %s.",
+			agent, write.GetStarted().GetLabel()),
+	}
+}
+
 func lastPosition(starts []journal.Recorded) string {
 	return fmt.Sprint(starts[len(starts)-1].Position)
 }

@@ -137,6 +137,9 @@ func (j *Journal) Open(call Call) *Entry {
 	}
 	j.open[e.key] = e
 	j.claim(e)
+	if kept := j.kept.byKey[e.key]; kept != nil {
+		kept.called = true
+	}
 	if call.Blind {
 		j.spoilOverlapping(e)
 	}

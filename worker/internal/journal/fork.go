@@ -35,6 +35,9 @@ func (j *Journal) passForks(records []keyed) (rest []keyed) {
 			rest = rest[border+1:]
 		}
 	}
+	if last >= 0 {
+		j.keepAgents(records[:last], records[last].GetBorder().GetFork())
+	}
 	return records[last+1:]
 }
 

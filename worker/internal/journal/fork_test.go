@@ -102,3 +102,70 @@ func TestAForkDrawsAnewButKnowsWhichIVsWereUsed(t *testing.T) {
 		t.Errorf("the fork's tape is %q, want %q", got, want)
 	}
 }
+
+// writer records an agent that writes if its prompt says so. It is left open, so that another can overlap it.
+func writer(s *serial, prompt string) *journal.Entry {
+	entry := s.Open(callOf(journal.Agent, prompt))
+	if entry.Add(progress("step")); strings.HasPrefix(prompt, "mail") {
+		entry.NoteWrite(prompt)
+	}
+	return entry
+}
+
+// asked starts agents in a new attempt, with a person who allows all, and lists the questions.
+func asked(t *testing.T, run *journaltest.Run, prompts ...string) string {
+	s := start(t, run)
+	var questions []string
+	for _, prompt := range prompts {
+		entry := s.Open(callOf(journal.Agent, prompt))
+		if entry.Past() == nil {
+			if write, ask := entry.TakePlace(false); ask {
+				questions = append(questions, prompt+" for "+write.GetStarted().GetLabel())
+				entry.TakePlace(true)
+			}
+		}
+		entry.Close()
+	}
+	return strings.Join(questions, ", ")
+}
+
+func TestAForkAsksBeforeAnAgentTakesThePlaceOfOneThatWrote(t *testing.T) {
+	run := new(journaltest.Run)
+	s := start(t, run)
+	for _, prompt := range []string{"think 1", "mail same", "mail 1"} {
+		s.finish(writer(s, prompt), "done", nil)
+	}
+	cut := lastPosition(run)
+	point := writer(s, "point").Key()
+	want := func(what, got, want string) {
+		t.Helper()
+		if got != want {
+			t.Errorf("%s: the questions are %q, want %q", what, got, want)
+		}
+	}
+	const question = "mail 2 for mail 1"
+	calls := []string{"think 2", "mail same", "mail 2", "point 2"}
+	fork := run.Fork(cut, false)
+	want("before it gets there", asked(t, fork, calls[0]), "")
+	want("in the next attempt", asked(t, fork, calls...), question)
+	want("once it is allowed", asked(t, fork, calls...), "")
+	want("with other code", asked(t, run.Fork(cut, true), calls...), "")
+	want("in a person's retry", asked(t, run.Fork(cut, false).Retry(), calls...), "")
+	want("the point, though no kept agent was called", asked(t, run.Fork(cut, false, point), "think 2", "point"), "")
+	retried := run.Retry()
+	start(t, retried)
+	want("in a fork of a retry", asked(t, retried.Fork(lastPosition(retried), false), calls...), question)
+
+	same := start(t, run.Fork(cut, false)).Open(callOf(journal.Agent, "mail same"))
+	same.Forget("its files were overwritten")
+	if _, ask := same.TakePlace(false); !ask {
+		t.Error("an agent with the same key starts afresh with no question")
+	}
+
+	run = new(journaltest.Run)
+	s = start(t, run)
+	for _, entry := range []*journal.Entry{writer(s, "think 1"), writer(s, "mail 1")} {
+		s.finish(entry, "done", nil)
+	}
+	want("side by side, in another order", asked(t, run.Fork(lastPosition(run), false), "mail 2"), question)
+}

@@ -82,6 +82,7 @@ type Journal struct {
 
 	mu       sync.Mutex
 	standing standing
+	kept     keptAgents
 	// bytes is the size of all the records.
 	length, bytes int64
 	// live says that a call has executed, so the program has caught up with its journal.

@@ -72,6 +72,7 @@ func Load(ctx context.Context, c Config) (*Journal, error) {
 	}
 	j.index(records)
 	j.survey()
+	j.loadReplaced()
 	j.loadStanding()
 	if j.numbers == nil { // A retry numbers equal calls anew.
 		j.linkResponses(all)

@@ -26,6 +26,7 @@ func (e *Entry) WroteInEarlierTry() (Recorded, bool) {
 
 // ForgetWrites records that a person has let an agent start afresh.
 func (e *Entry) ForgetWrites() {
+	e.TakePlace(true)
 	if _, wrote := e.WroteInEarlierTry(); wrote {
 		e.wrote.past = nil
 		e.wrote.Finish()

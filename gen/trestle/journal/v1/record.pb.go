@@ -553,7 +553,9 @@ type ForkBorder struct {
 	// The last position before its point. Only records of the tape lie between that and the border.
 	Cut int64 `protobuf:"varint,1,opt,name=cut,proto3" json:"cut,omitempty"`
 	// It runs another version than the one that wrote them.
-	OtherCode     bool `protobuf:"varint,2,opt,name=other_code,json=otherCode,proto3" json:"other_code,omitempty"`
+	OtherCode bool `protobuf:"varint,2,opt,name=other_code,json=otherCode,proto3" json:"other_code,omitempty"`
+	// The keys of the first agents that the recorded run called from the point on.
+	LaterAgents   []string `protobuf:"bytes,3,rep,name=later_agents,json=laterAgents,proto3" json:"later_agents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -600,6 +602,13 @@ func (x *ForkBorder) GetOtherCode() bool {
 		return x.OtherCode
 	}
 	return false
+}
+
+func (x *ForkBorder) GetLaterAgents() []string {
+	if x != nil {
+		return x.LaterAgents
+	}
+	return nil
 }
 
 // Sealed is the part of a record that may hold credentials. It is encrypted with
@@ -1604,12 +1613,13 @@ const file_trestle_journal_v1_record_proto_rawDesc = "" +
 	"\vRetryBorder\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tby_person\x18\x02 \x01(\bR\bbyPerson\x12\x17\n" +
-	"\ais_last\x18\x03 \x01(\bR\x06isLast\"=\n" +
+	"\ais_last\x18\x03 \x01(\bR\x06isLast\"`\n" +
 	"\n" +
 	"ForkBorder\x12\x10\n" +
 	"\x03cut\x18\x01 \x01(\x03R\x03cut\x12\x1d\n" +
 	"\n" +
-	"other_code\x18\x02 \x01(\bR\totherCode\"\xc0\x01\n" +
+	"other_code\x18\x02 \x01(\bR\totherCode\x12!\n" +
+	"\flater_agents\x18\x03 \x03(\tR\vlaterAgents\"\xc0\x01\n" +
 	"\x06Sealed\x122\n" +
 	"\x06record\x18\x01 \x01(\v2\x1a.trestle.journal.v1.RecordR\x06record\x12F\n" +
 	"\asecrets\x18\x02 \x03(\v2'.trestle.journal.v1.Sealed.SecretsEntryB\x03\x80\x01\x01R\asecrets\x1a:\n" +

@@ -235,7 +235,7 @@ type ForkRunRequest struct {
 	// Run the environment's release, in place of the recorded run's version.
 	Latest bool `protobuf:"varint,3,opt,name=latest,proto3" json:"latest,omitempty"`
 	// Empty means the recorded run's, and "base" the base. In another one, the fork
-	// keeps no response, step, answer or file: only the agents that called no tool.
+	// keeps no agent, response, step, answer or file.
 	Environment string `protobuf:"bytes,4,opt,name=environment,proto3" json:"environment,omitempty"`
 	// If set, this model takes the fork's own model calls, in place of any script too.
 	Model string `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
@@ -434,7 +434,8 @@ type ForkPlan struct {
 	// How many points it keeps whole.
 	KeptPoints uint32 `protobuf:"varint,2,opt,name=kept_points,json=keptPoints,proto3" json:"kept_points,omitempty"`
 	// The recorded run's writes to the outside that the fork may make again, in
-	// their order. Equal ones are listed once, and only the first 100 are listed.
+	// their order, with those that have if_code_differs last. Equal ones are listed
+	// once, and only the first 100 are listed.
 	Writes []*ForkWrite `protobuf:"bytes,3,rep,name=writes,proto3" json:"writes,omitempty"`
 	// How many there are in all.
 	WriteCount uint32 `protobuf:"varint,4,opt,name=write_count,json=writeCount,proto3" json:"write_count,omitempty"`
@@ -442,8 +443,11 @@ type ForkPlan struct {
 	OtherVersion uint32 `protobuf:"varint,5,opt,name=other_version,json=otherVersion,proto3" json:"other_version,omitempty"`
 	// It would run in another environment.
 	OtherEnvironment bool `protobuf:"varint,6,opt,name=other_environment,json=otherEnvironment,proto3" json:"other_environment,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The first 10 of the calls before the point whose files were never stored, each
+	// with the reason. The fork cannot keep them, and asks before it runs them again.
+	FilesNotKept  []string `protobuf:"bytes,7,rep,name=files_not_kept,json=filesNotKept,proto3" json:"files_not_kept,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ForkPlan) Reset() {
@@ -518,6 +522,13 @@ func (x *ForkPlan) GetOtherEnvironment() bool {
 	return false
 }
 
+func (x *ForkPlan) GetFilesNotKept() []string {
+	if x != nil {
+		return x.FilesNotKept
+	}
+	return nil
+}
+
 // ForkWrite is something that may have changed the world outside the run.
 type ForkWrite struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -526,7 +537,9 @@ type ForkWrite struct {
 	// How often it happened.
 	Count uint32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
 	// It had begun before the point, and the fork cannot keep it.
-	BeforePoint   bool `protobuf:"varint,3,opt,name=before_point,json=beforePoint,proto3" json:"before_point,omitempty"`
+	BeforePoint bool `protobuf:"varint,3,opt,name=before_point,json=beforePoint,proto3" json:"before_point,omitempty"`
+	// The fork keeps it, and makes it again only if the other version differs there.
+	IfCodeDiffers bool `protobuf:"varint,4,opt,name=if_code_differs,json=ifCodeDiffers,proto3" json:"if_code_differs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -582,6 +595,13 @@ func (x *ForkWrite) GetBeforePoint() bool {
 	return false
 }
 
+func (x *ForkWrite) GetIfCodeDiffers() bool {
+	if x != nil {
+		return x.IfCodeDiffers
+	}
+	return false
+}
+
 var File_trestle_runner_v1_fork_service_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_fork_service_proto_rawDesc = "" +
@@ -620,7 +640,7 @@ const file_trestle_runner_v1_fork_service_proto_rawDesc = "" +
 	"\x04wait\x18\f \x01(\bR\x04wait\"l\n" +
 	"\x0fForkRunResponse\x12(\n" +
 	"\x03run\x18\x01 \x01(\v2\x16.trestle.runner.v1.RunR\x03run\x12/\n" +
-	"\x04plan\x18\x02 \x01(\v2\x1b.trestle.runner.v1.ForkPlanR\x04plan\"\xea\x01\n" +
+	"\x04plan\x18\x02 \x01(\v2\x1b.trestle.runner.v1.ForkPlanR\x04plan\"\x90\x02\n" +
 	"\bForkPlan\x12\x14\n" +
 	"\x05point\x18\x01 \x01(\tR\x05point\x12\x1f\n" +
 	"\vkept_points\x18\x02 \x01(\rR\n" +
@@ -629,11 +649,13 @@ const file_trestle_runner_v1_fork_service_proto_rawDesc = "" +
 	"\vwrite_count\x18\x04 \x01(\rR\n" +
 	"writeCount\x12#\n" +
 	"\rother_version\x18\x05 \x01(\rR\fotherVersion\x12+\n" +
-	"\x11other_environment\x18\x06 \x01(\bR\x10otherEnvironment\"Z\n" +
+	"\x11other_environment\x18\x06 \x01(\bR\x10otherEnvironment\x12$\n" +
+	"\x0efiles_not_kept\x18\a \x03(\tR\ffilesNotKept\"\x82\x01\n" +
 	"\tForkWrite\x12\x14\n" +
 	"\x05label\x18\x01 \x01(\tR\x05label\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12!\n" +
-	"\fbefore_point\x18\x03 \x01(\bR\vbeforePoint2\xd9\x01\n" +
+	"\fbefore_point\x18\x03 \x01(\bR\vbeforePoint\x12&\n" +
+	"\x0fif_code_differs\x18\x04 \x01(\bR\rifCodeDiffers2\xd9\x01\n" +
 	"\vForkService\x12p\n" +
 	"\x0eListForkPoints\x12(.trestle.runner.v1.ListForkPointsRequest\x1a).trestle.runner.v1.ListForkPointsResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12X\n" +
 	"\aForkRun\x12!.trestle.runner.v1.ForkRunRequest\x1a\".trestle.runner.v1.ForkRunResponse\"\x06\x8a\xb2\x19\x02\b\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"

@@ -124,6 +124,98 @@ func (x *GiveUpRecordingsResponse) GetCount() uint32 {
 	return 0
 }
 
+// ListLastingSnapshotsRequest names an org whose quota is short.
+type ListLastingSnapshotsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	OrgId         string `protobuf:"bytes,1,opt,name=org_id,json=orgId,proto3" json:"org_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLastingSnapshotsRequest) Reset() {
+	*x = ListLastingSnapshotsRequest{}
+	mi := &file_trestle_runner_v1_recording_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLastingSnapshotsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLastingSnapshotsRequest) ProtoMessage() {}
+
+func (x *ListLastingSnapshotsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_recording_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLastingSnapshotsRequest.ProtoReflect.Descriptor instead.
+func (*ListLastingSnapshotsRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_recording_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ListLastingSnapshotsRequest) GetOrgId() string {
+	if x != nil {
+		return x.OrgId
+	}
+	return ""
+}
+
+// ListLastingSnapshotsResponse may leave some out.
+type ListLastingSnapshotsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The digests of up to 1,000 saves in workspaces' histories, and of up to 1,000 checkpoints of open runs.
+	Snapshots     []string `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLastingSnapshotsResponse) Reset() {
+	*x = ListLastingSnapshotsResponse{}
+	mi := &file_trestle_runner_v1_recording_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLastingSnapshotsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLastingSnapshotsResponse) ProtoMessage() {}
+
+func (x *ListLastingSnapshotsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_recording_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLastingSnapshotsResponse.ProtoReflect.Descriptor instead.
+func (*ListLastingSnapshotsResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_recording_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ListLastingSnapshotsResponse) GetSnapshots() []string {
+	if x != nil {
+		return x.Snapshots
+	}
+	return nil
+}
+
 // GiveUpDiskRecordingsRequest names a directory of a disk that is short of room.
 type GiveUpDiskRecordingsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -137,7 +229,7 @@ type GiveUpDiskRecordingsRequest struct {
 
 func (x *GiveUpDiskRecordingsRequest) Reset() {
 	*x = GiveUpDiskRecordingsRequest{}
-	mi := &file_trestle_runner_v1_recording_proto_msgTypes[2]
+	mi := &file_trestle_runner_v1_recording_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -149,7 +241,7 @@ func (x *GiveUpDiskRecordingsRequest) String() string {
 func (*GiveUpDiskRecordingsRequest) ProtoMessage() {}
 
 func (x *GiveUpDiskRecordingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_recording_proto_msgTypes[2]
+	mi := &file_trestle_runner_v1_recording_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -162,7 +254,7 @@ func (x *GiveUpDiskRecordingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GiveUpDiskRecordingsRequest.ProtoReflect.Descriptor instead.
 func (*GiveUpDiskRecordingsRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_recording_proto_rawDescGZIP(), []int{2}
+	return file_trestle_runner_v1_recording_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GiveUpDiskRecordingsRequest) GetOrgId() string {
@@ -188,7 +280,7 @@ type GiveUpDiskRecordingsResponse struct {
 
 func (x *GiveUpDiskRecordingsResponse) Reset() {
 	*x = GiveUpDiskRecordingsResponse{}
-	mi := &file_trestle_runner_v1_recording_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_recording_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -200,7 +292,7 @@ func (x *GiveUpDiskRecordingsResponse) String() string {
 func (*GiveUpDiskRecordingsResponse) ProtoMessage() {}
 
 func (x *GiveUpDiskRecordingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_recording_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_recording_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -213,7 +305,7 @@ func (x *GiveUpDiskRecordingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GiveUpDiskRecordingsResponse.ProtoReflect.Descriptor instead.
 func (*GiveUpDiskRecordingsResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_recording_proto_rawDescGZIP(), []int{3}
+	return file_trestle_runner_v1_recording_proto_rawDescGZIP(), []int{5}
 }
 
 var File_trestle_runner_v1_recording_proto protoreflect.FileDescriptor
@@ -226,14 +318,20 @@ const file_trestle_runner_v1_recording_proto_rawDesc = "" +
 	"\x05limit\x18\x02 \x01(\rB\n" +
 	"\xbaH\a*\x05\x18\xe8\a(\x01R\x05limit\"0\n" +
 	"\x18GiveUpRecordingsResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\rR\x05count\"\x80\x01\n" +
+	"\x05count\x18\x01 \x01(\rR\x05count\"K\n" +
+	"\x1bListLastingSnapshotsRequest\x12,\n" +
+	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\"<\n" +
+	"\x1cListLastingSnapshotsResponse\x12\x1c\n" +
+	"\tsnapshots\x18\x01 \x03(\tR\tsnapshots\"\x80\x01\n" +
 	"\x1bGiveUpDiskRecordingsRequest\x12,\n" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x123\n" +
 	"\tdirectory\x18\x02 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9a-f]{32}$R\tdirectory\"\x1e\n" +
-	"\x1cGiveUpDiskRecordingsResponse2\x94\x02\n" +
+	"\x1cGiveUpDiskRecordingsResponse2\xa1\x03\n" +
 	"\x10RecordingService\x12{\n" +
 	"\x10GiveUpRecordings\x12*.trestle.runner.v1.GiveUpRecordingsRequest\x1a+.trestle.runner.v1.GiveUpRecordingsResponse\"\x0e\x8a\xb2\x19\n" +
-	"\"\bartifact\x12\x82\x01\n" +
+	"\"\bartifact\x12\x8a\x01\n" +
+	"\x14ListLastingSnapshots\x12..trestle.runner.v1.ListLastingSnapshotsRequest\x1a/.trestle.runner.v1.ListLastingSnapshotsResponse\"\x11\x8a\xb2\x19\n" +
+	"\"\bartifact\x90\x02\x01\x12\x82\x01\n" +
 	"\x14GiveUpDiskRecordings\x12..trestle.runner.v1.GiveUpDiskRecordingsRequest\x1a/.trestle.runner.v1.GiveUpDiskRecordingsResponse\"\t\x8a\xb2\x19\x02\x10\x01\x90\x02\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
@@ -248,20 +346,24 @@ func file_trestle_runner_v1_recording_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_recording_proto_rawDescData
 }
 
-var file_trestle_runner_v1_recording_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_trestle_runner_v1_recording_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_trestle_runner_v1_recording_proto_goTypes = []any{
 	(*GiveUpRecordingsRequest)(nil),      // 0: trestle.runner.v1.GiveUpRecordingsRequest
 	(*GiveUpRecordingsResponse)(nil),     // 1: trestle.runner.v1.GiveUpRecordingsResponse
-	(*GiveUpDiskRecordingsRequest)(nil),  // 2: trestle.runner.v1.GiveUpDiskRecordingsRequest
-	(*GiveUpDiskRecordingsResponse)(nil), // 3: trestle.runner.v1.GiveUpDiskRecordingsResponse
+	(*ListLastingSnapshotsRequest)(nil),  // 2: trestle.runner.v1.ListLastingSnapshotsRequest
+	(*ListLastingSnapshotsResponse)(nil), // 3: trestle.runner.v1.ListLastingSnapshotsResponse
+	(*GiveUpDiskRecordingsRequest)(nil),  // 4: trestle.runner.v1.GiveUpDiskRecordingsRequest
+	(*GiveUpDiskRecordingsResponse)(nil), // 5: trestle.runner.v1.GiveUpDiskRecordingsResponse
 }
 var file_trestle_runner_v1_recording_proto_depIdxs = []int32{
 	0, // 0: trestle.runner.v1.RecordingService.GiveUpRecordings:input_type -> trestle.runner.v1.GiveUpRecordingsRequest
-	2, // 1: trestle.runner.v1.RecordingService.GiveUpDiskRecordings:input_type -> trestle.runner.v1.GiveUpDiskRecordingsRequest
-	1, // 2: trestle.runner.v1.RecordingService.GiveUpRecordings:output_type -> trestle.runner.v1.GiveUpRecordingsResponse
-	3, // 3: trestle.runner.v1.RecordingService.GiveUpDiskRecordings:output_type -> trestle.runner.v1.GiveUpDiskRecordingsResponse
-	2, // [2:4] is the sub-list for method output_type
-	0, // [0:2] is the sub-list for method input_type
+	2, // 1: trestle.runner.v1.RecordingService.ListLastingSnapshots:input_type -> trestle.runner.v1.ListLastingSnapshotsRequest
+	4, // 2: trestle.runner.v1.RecordingService.GiveUpDiskRecordings:input_type -> trestle.runner.v1.GiveUpDiskRecordingsRequest
+	1, // 3: trestle.runner.v1.RecordingService.GiveUpRecordings:output_type -> trestle.runner.v1.GiveUpRecordingsResponse
+	3, // 4: trestle.runner.v1.RecordingService.ListLastingSnapshots:output_type -> trestle.runner.v1.ListLastingSnapshotsResponse
+	5, // 5: trestle.runner.v1.RecordingService.GiveUpDiskRecordings:output_type -> trestle.runner.v1.GiveUpDiskRecordingsResponse
+	3, // [3:6] is the sub-list for method output_type
+	0, // [0:3] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -278,7 +380,7 @@ func file_trestle_runner_v1_recording_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_recording_proto_rawDesc), len(file_trestle_runner_v1_recording_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	RecordingService_GiveUpRecordings_FullMethodName     = "/trestle.runner.v1.RecordingService/GiveUpRecordings"
+	RecordingService_ListLastingSnapshots_FullMethodName = "/trestle.runner.v1.RecordingService/ListLastingSnapshots"
 	RecordingService_GiveUpDiskRecordings_FullMethodName = "/trestle.runner.v1.RecordingService/GiveUpDiskRecordings"
 )
 
@@ -35,6 +36,9 @@ type RecordingServiceClient interface {
 	// its quota, and releases their snapshots before it answers. The oldest go
 	// first, and those that a retry could use go last.
 	GiveUpRecordings(ctx context.Context, in *GiveUpRecordingsRequest, opts ...grpc.CallOption) (*GiveUpRecordingsResponse, error)
+	// ListLastingSnapshots names snapshots that an org would still store if all its
+	// recordings were given up, so that none goes for an upload that cannot fit.
+	ListLastingSnapshots(ctx context.Context, in *ListLastingSnapshotsRequest, opts ...grpc.CallOption) (*ListLastingSnapshotsResponse, error)
 	// GiveUpDiskRecordings ends the recordings that have files in one directory of
 	// a self-hosted worker's disk. It fails with FORBIDDEN for an org that the
 	// worker does not serve.
@@ -53,6 +57,16 @@ func (c *recordingServiceClient) GiveUpRecordings(ctx context.Context, in *GiveU
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GiveUpRecordingsResponse)
 	err := c.cc.Invoke(ctx, RecordingService_GiveUpRecordings_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *recordingServiceClient) ListLastingSnapshots(ctx context.Context, in *ListLastingSnapshotsRequest, opts ...grpc.CallOption) (*ListLastingSnapshotsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListLastingSnapshotsResponse)
+	err := c.cc.Invoke(ctx, RecordingService_ListLastingSnapshots_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -81,6 +95,9 @@ type RecordingServiceServer interface {
 	// its quota, and releases their snapshots before it answers. The oldest go
 	// first, and those that a retry could use go last.
 	GiveUpRecordings(context.Context, *GiveUpRecordingsRequest) (*GiveUpRecordingsResponse, error)
+	// ListLastingSnapshots names snapshots that an org would still store if all its
+	// recordings were given up, so that none goes for an upload that cannot fit.
+	ListLastingSnapshots(context.Context, *ListLastingSnapshotsRequest) (*ListLastingSnapshotsResponse, error)
 	// GiveUpDiskRecordings ends the recordings that have files in one directory of
 	// a self-hosted worker's disk. It fails with FORBIDDEN for an org that the
 	// worker does not serve.
@@ -97,6 +114,9 @@ type UnimplementedRecordingServiceServer struct{}
 
 func (UnimplementedRecordingServiceServer) GiveUpRecordings(context.Context, *GiveUpRecordingsRequest) (*GiveUpRecordingsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GiveUpRecordings not implemented")
+}
+func (UnimplementedRecordingServiceServer) ListLastingSnapshots(context.Context, *ListLastingSnapshotsRequest) (*ListLastingSnapshotsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListLastingSnapshots not implemented")
 }
 func (UnimplementedRecordingServiceServer) GiveUpDiskRecordings(context.Context, *GiveUpDiskRecordingsRequest) (*GiveUpDiskRecordingsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GiveUpDiskRecordings not implemented")
@@ -140,6 +160,24 @@ func _RecordingService_GiveUpRecordings_Handler(srv interface{}, ctx context.Con
 	return interceptor(ctx, in, info, handler)
 }
 
+func _RecordingService_ListLastingSnapshots_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListLastingSnapshotsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RecordingServiceServer).ListLastingSnapshots(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RecordingService_ListLastingSnapshots_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RecordingServiceServer).ListLastingSnapshots(ctx, req.(*ListLastingSnapshotsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _RecordingService_GiveUpDiskRecordings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GiveUpDiskRecordingsRequest)
 	if err := dec(in); err != nil {
@@ -168,6 +206,10 @@ var RecordingService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GiveUpRecordings",
 			Handler:    _RecordingService_GiveUpRecordings_Handler,
+		},
+		{
+			MethodName: "ListLastingSnapshots",
+			Handler:    _RecordingService_ListLastingSnapshots_Handler,
 		},
 		{
 			MethodName: "GiveUpDiskRecordings",

@@ -26,7 +26,7 @@ import (
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )
 
-// Store is the objects of every org. All fields are required but GiveUp.
+// Store is the objects of every org. All fields are required but GiveUp and Lasting, which go together.
 type Store struct {
 	DB     *database.DB
 	Bucket *blob.Bucket
@@ -38,6 +38,8 @@ type Store struct {
 	Now   func() time.Time
 	// GiveUp has up to limit of an org's recordings released, and returns how many.
 	GiveUp func(ctx context.Context, org string, limit uint32) (uint32, error)
+	// Lasting returns the digests of snapshots that the org would keep even without its recordings.
+	Lasting func(ctx context.Context, org string) ([]string, error)
 }
 
 const (

@@ -97,14 +97,22 @@ const mostGivenUp = 256
 
 // WithRoom calls charge, which needs some bytes of an org's quota. If that is refused, it makes room
 // and calls it again: by a sweep, as what a reset has freed must not count until the next one, and
-// then by giving up recordings, a few at first, so that little more goes than must.
+// then by giving up recordings, a few at first, so that little more goes than must. None goes for
+// bytes that are known not to fit even then.
 func (s *Store) WithRoom(ctx context.Context, org string, bytes int64, charge func() error) error {
 	err := charge()
 	if !fault.Is(err, fault.StorageLimit) || s.Sweep(ctx) != nil {
 		return err
 	}
 	err = charge()
-	more := s.GiveUp != nil && bytes <= int64(s.Quota)
+	if !fault.Is(err, fault.StorageLimit) || s.GiveUp == nil {
+		return err
+	}
+	lasting, failure := s.lastingBytes(ctx, org)
+	if fault.Is(failure, fault.Unavailable) {
+		return failure
+	}
+	more := lasting+bytes <= int64(s.Quota) // After any other failure, as of an older runner, nothing is known to last.
 	for limit := uint32(1); more && fault.Is(err, fault.StorageLimit); limit = min(2*limit, mostGivenUp) {
 		count, failure := s.GiveUp(ctx, org, limit)
 		if failure == nil {

@@ -61,5 +61,6 @@ func (q Quota) fits(used, more int64) error {
 	}
 	return fault.New(fault.StorageLimit, "the org stores %s, and %s more would pass its quota of %s",
 		humanize.IBytes(uint64(used)), humanize.IBytes(uint64(more)), humanize.IBytes(uint64(q))).
-		WithHint("free some with `trestle workspace reset` or `trestle artifacts delete`, or have the operator raise --storage-quota")
+		WithHint("free some with `trestle workspace reset` or `trestle artifacts delete`, or have the operator raise --storage-quota; " +
+			"the checkpoints of open runs count too, even those of a run that is making its last save")
 }

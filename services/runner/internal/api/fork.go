@@ -100,18 +100,13 @@ func (s *Server) prepareFork(ctx context.Context, req *runnerv1.ForkRunRequest, 
 	if err != nil {
 		return nil, err
 	}
-	plan, err := outline.Plan(source.ID, req.GetFrom(), launching.Environment.ID != source.EnvironmentID)
+	var otherVersion uint32
+	if number := launching.Version.Number; number != source.Version {
+		otherVersion = number
+	}
+	plan, err := outline.Plan(source.ID, req.GetFrom(), launching.Environment.ID != source.EnvironmentID, otherVersion)
 	if err != nil {
 		return nil, err
-	}
-	if number := launching.Version.Number; number != source.Version {
-		plan.OtherVersion = number
-	}
-	// Like a script, replies that were recorded elsewhere choose what the program does.
-	if len(plan.Replies) > 0 && plan.GetOtherEnvironment() {
-		if err := s.mayRelease(ctx, launching.Environment, "bringing in the replies of another environment's agents"); err != nil {
-			return nil, err
-		}
 	}
 	if launching.Payloads, err = s.Store.Payloads(ctx, source, store.Input, store.RequestBody, store.Script); err != nil {
 		return nil, err
@@ -130,6 +125,11 @@ func (s *Server) prepareFork(ctx context.Context, req *runnerv1.ForkRunRequest, 
 	if r.WorkspaceKey != source.WorkspaceKey && !plan.GetOtherEnvironment() {
 		return nil, fault.New(fault.Conflict, "version %d has another workspace key than run %s had, and so cannot read its files", r.Version, source.ID).
 			WithHint("leave out --latest, or start a new run")
+	}
+	if !r.Discards && !plan.GetOtherEnvironment() {
+		if err := s.Store.CheckForkMaySave(ctx, source); err != nil {
+			return nil, err
+		}
 	}
 	r.Fork(source, !plan.GetOtherEnvironment(), s.Now())
 	return &preparedFork{run: r, source: source, plan: plan, payloads: launching.Payloads}, nil

@@ -86,6 +86,12 @@ func (s *Server) GiveUpRecordings(ctx context.Context, req *runnerv1.GiveUpRecor
 	return &runnerv1.GiveUpRecordingsResponse{Count: uint32(count)}, s.ReleaseSaves(ctx)
 }
 
+// ListLastingSnapshots implements RecordingService.
+func (s *Server) ListLastingSnapshots(ctx context.Context, req *runnerv1.ListLastingSnapshotsRequest) (*runnerv1.ListLastingSnapshotsResponse, error) {
+	snapshots, err := s.Store.LastingSnapshots(ctx, req.GetOrgId())
+	return &runnerv1.ListLastingSnapshotsResponse{Snapshots: snapshots}, err
+}
+
 // GiveUpDiskRecordings implements RecordingService.
 func (s *Server) GiveUpDiskRecordings(ctx context.Context, req *runnerv1.GiveUpDiskRecordingsRequest) (*runnerv1.GiveUpDiskRecordingsResponse, error) {
 	if own := org(ctx); own != "" && own != req.GetOrgId() {

@@ -16,6 +16,9 @@ import (
 // maxWrites is how many different writes a plan lists.
 const maxWrites = 100
 
+// maxLaterAgents keeps the border small. An agent that it leaves out may at worst cost a question.
+const maxLaterAgents = 10_000
+
 // AllReplies stands for the whole of an agent's transcript.
 const AllReplies = math.MaxInt
 
@@ -33,17 +36,22 @@ type Plan struct {
 	Tape string
 	// Replies says, by their numbers, how much of the agents' transcripts it keeps.
 	Replies map[uint32]int
+	// laterAgents holds the keys of the agents that it takes nothing of.
+	laterAgents []string
 }
 
-// Plan plans a fork from a point of the run with an ID, in its own environment or another.
-func (r *Recording) Plan(runID, from string, otherEnvironment bool) (*Plan, error) {
+// Plan plans a fork from a point of the run with an ID, in its own environment or another. otherVersion is 0 for the run's own.
+func (r *Recording) Plan(runID, from string, otherEnvironment bool, otherVersion uint32) (*Plan, error) {
 	entries := r.inOrder()
 	points := r.points(entries)
 	start, call, err := find(points, runID, from)
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{ForkPlan: &runnerv1.ForkPlan{Point: start.shown.GetName(), OtherEnvironment: otherEnvironment}, Cut: start.madeAfter, Replies: map[uint32]int{}}
+	p := &Plan{
+		ForkPlan: &runnerv1.ForkPlan{Point: start.shown.GetName(), OtherEnvironment: otherEnvironment, OtherVersion: otherVersion},
+		Cut:      start.madeAfter, Replies: map[uint32]int{},
+	}
 	if call > 1 && otherEnvironment {
 		return nil, fault.New(fault.Validation, "a fork into another environment cannot start within an agent, whose tools' results stay in their own").
 			WithHint("start from %q", p.GetPoint())
@@ -61,8 +69,11 @@ func (r *Recording) Plan(runID, from string, otherEnvironment bool) (*Plan, erro
 			if taken[e] = p.Cut; e.GetKind() == kindTape {
 				p.Tape = e.key
 			}
-		case e.crossesEnvironments(p.Cut):
+		case e.GetKind() == kindSleep && e.endedBy(p.Cut) && !e.failed: // Any other call may hold what its environment gave.
 			taken[e], p.Only = p.Cut, append(p.Only, e.key)
+		}
+		if e.GetKind() == kindAgent && taken[e] == 0 && len(p.laterAgents) < maxLaterAgents {
+			p.laterAgents = append(p.laterAgents, e.key)
 		}
 	}
 	names := map[*entry]string{}
@@ -72,8 +83,31 @@ func (r *Recording) Plan(runID, from string, otherEnvironment bool) (*Plan, erro
 		}
 		p.keepTranscripts(point.entry, taken[point.entry])
 	}
-	p.listWrites(r.repeated(entries, taken, names))
+	repeated, kept := r.writes(entries, taken, names)
+	p.listWrites(repeated, false)
+	if otherVersion != 0 {
+		p.listWrites(kept, true)
+	}
+	p.FilesNotKept = r.filesNotKept(entries, taken, names)
 	return p, nil
+}
+
+// filesNotKept names the first calls whose files a fork would restore, had they been stored.
+func (r *Recording) filesNotKept(entries []*entry, taken map[*entry]int64, names map[*entry]string) (calls []string) {
+	for _, e := range entries {
+		problem, outer := e.filesProblem(taken[e]), r.enclosing(e)
+		if problem == "" || outer != nil && outer.GetKind() == kindStep && r.finished(outer, taken) {
+			continue
+		}
+		name := names[e]
+		if name == "" && len(e.writes) > 0 {
+			name = e.writes[0].label
+		}
+		if calls = append(calls, fmt.Sprintf("%.200s: %.500s", cmp.Or(name, "a call"), problem)); len(calls) == maxNamed {
+			break
+		}
+	}
+	return calls
 }
 
 func (r *Recording) liesIn(e, outer *entry) bool {
@@ -81,12 +115,6 @@ func (r *Recording) liesIn(e, outer *entry) bool {
 		e = r.enclosing(e)
 	}
 	return e == outer
-}
-
-// crossesEnvironments reports whether a call holds nothing that its environment gave, but for its
-// arguments. Those are its key, so the fork meets it only if it has come to the same by itself.
-func (e *entry) crossesEnvironments(cut int64) bool {
-	return e.endedBy(cut) && !e.failed && (e.GetKind() == kindSleep || e.GetKind() == kindAgent && !e.usesTools)
 }
 
 func (p *Plan) keepTranscripts(e *entry, taken int64) {
@@ -101,8 +129,8 @@ func (p *Plan) keepTranscripts(e *entry, taken int64) {
 	}
 }
 
-// repeated returns the writes that a fork does not have the outcome of.
-func (r *Recording) repeated(entries []*entry, taken map[*entry]int64, names map[*entry]string) (writes []write) {
+// writes returns those that a fork does not have the outcome of, and those that it has.
+func (r *Recording) writes(entries []*entry, taken map[*entry]int64, names map[*entry]string) (repeated, kept []write) {
 	for _, e := range entries {
 		caller := e
 		if e.GetKind() == kindWrote {
@@ -112,19 +140,22 @@ func (r *Recording) repeated(entries []*entry, taken map[*entry]int64, names map
 			}
 		}
 		for _, w := range e.writes {
-			// A call within a finished step is not made again, as the step is not.
-			if w.held || w.end != 0 && w.end <= taken[e] || r.finished(e, taken) {
+			if w.held {
 				continue
 			}
 			again := *w
 			if e.GetKind() == kindAgent || e.GetKind() == kindWrote {
 				again.label += " by " + cmp.Or(names[caller], "an agent")
 			}
-			writes = append(writes, again)
+			// A call within a finished step is not made again, as the step is not.
+			if w.end != 0 && w.end <= taken[e] || r.finished(e, taken) {
+				kept = append(kept, again)
+			} else {
+				repeated = append(repeated, again)
+			}
 		}
 	}
-	slices.SortStableFunc(writes, func(a, b write) int { return cmp.Compare(a.began, b.began) })
-	return writes
+	return repeated, kept
 }
 
 // finished reports whether the fork has the outcome of a call, or of a step around it.
@@ -140,7 +171,8 @@ func (r *Recording) finished(e *entry, taken map[*entry]int64) bool {
 	return false
 }
 
-func (p *Plan) listWrites(writes []write) {
+func (p *Plan) listWrites(writes []write, ifCodeDiffers bool) {
+	slices.SortStableFunc(writes, func(a, b write) int { return cmp.Compare(a.began, b.began) })
 	type same struct {
 		label  string
 		before bool
@@ -148,9 +180,9 @@ func (p *Plan) listWrites(writes []write) {
 	listed := map[same]*runnerv1.ForkWrite{}
 	for _, w := range writes {
 		p.WriteCount++
-		id := same{w.label, w.began <= p.Cut}
-		if listed[id] == nil && len(listed) < maxWrites {
-			listed[id] = &runnerv1.ForkWrite{Label: fmt.Sprintf("%.500s", w.label), BeforePoint: id.before}
+		id := same{w.label, w.began <= p.Cut && !ifCodeDiffers}
+		if listed[id] == nil && len(p.Writes) < maxWrites {
+			listed[id] = &runnerv1.ForkWrite{Label: fmt.Sprintf("%.500s", w.label), BeforePoint: id.before, IfCodeDiffers: ifCodeDiffers}
 			p.Writes = append(p.Writes, listed[id])
 		}
 		if shown := listed[id]; shown != nil {
@@ -163,7 +195,9 @@ func (p *Plan) listWrites(writes []write) {
 func (p *Plan) Border(position int64) (*runnerv1.JournalRecord, error) {
 	body, err := proto.Marshal(&journalv1.Record{
 		Begin: &journalv1.Begin{Kind: kindFork}, Kind: &journalv1.Record_Value{},
-		Border: &journalv1.Border{Kind: &journalv1.Border_Fork{Fork: &journalv1.ForkBorder{Cut: p.Cut, OtherCode: p.GetOtherVersion() != 0}}},
+		Border: &journalv1.Border{Kind: &journalv1.Border_Fork{Fork: &journalv1.ForkBorder{
+			Cut: p.Cut, OtherCode: p.GetOtherVersion() != 0, LaterAgents: p.laterAgents,
+		}}},
 	})
 	return &runnerv1.JournalRecord{Position: position, Key: fmt.Sprint(kindFork, position), Format: format, Body: body}, err
 }

@@ -34,7 +34,7 @@ func recording(t *testing.T, lines string) *fork.Recording {
 
 // planned describes a plan, with a star for each write that began before the point, or its refusal.
 func planned(r *fork.Recording, from string, otherEnvironment bool) string {
-	p, err := r.Plan("R", from, otherEnvironment)
+	p, err := r.Plan("R", from, otherEnvironment, 0)
 	if err != nil {
 		return fault.From(err).Code + " " + fault.From(err).Message + "; " + fault.From(err).Hint
 	}
@@ -120,7 +120,7 @@ func TestAPlanListsEveryWriteThatMayHappenAgain(t *testing.T) {
 		"last": "last cut=19 kept=2 [][]" + always,
 	})
 	wantPlans(t, r, true, map[string]string{
-		"last": "last cut=19 kept=1 [][plain] <POST done>*" + always + " <POST beside>* <a call of bash by w+>* <child>*",
+		"last": "last cut=19 kept=0 [][] <POST done>*" + always + " <POST beside>* <a call of bash by w+>* <child>*",
 		"w:2":  "VALIDATION a fork into another environment cannot start within an agent…",
 	})
 }
@@ -134,4 +134,34 @@ func TestAPointThatWasRetriedKeepsNothingOfItsEarlierTry(t *testing.T) {
 		border begin {kind: "retry"} value: ""
 		outer begin {kind: "step" name: "outer"} started {label: "outer" write: true}
 		outer end {}`), false, map[string]string{"outer": "outer cut=5 kept=0 [inner outer][] <inner>* <outer>"})
+}
+
+func TestAPlanWarnsOfWhatItKeepsAndMayYetRunAgain(t *testing.T) {
+	r := recording(t, `
+		charge begin {kind: "request"} started {label: "POST charge" write: true}
+		charge end {}
+		lost begin {kind: "command"} started {label: "make" write: true}
+		lost end {} checkpoint {problem: "no room"}
+		mended begin {kind: "agent" name: "mended"} results {} checkpoint {problem: "no room"}
+		mended end {} checkpoint {snapshot: "s"}
+		point begin {kind: "agent" name: "point"} end {} checkpoint {problem: "no room"}
+		mail begin {kind: "request"} started {label: "POST mail" write: true}`)
+	for version, want := range map[uint32]string{0: "1 POST mail=false", 2: "3 POST mail=false POST charge=true make=true"} {
+		p, err := r.Plan("R", "point", false, version)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := fmt.Sprint(p.GetWriteCount())
+		for _, w := range p.GetWrites() {
+			got += fmt.Sprintf(" %s=%v", w.GetLabel(), w.GetIfCodeDiffers())
+		}
+		if got != want || fmt.Sprint(p.GetFilesNotKept()) != "[make: no room]" {
+			t.Errorf("with version %d, the writes are %q and the files not kept %q", version, got, p.GetFilesNotKept())
+		}
+		border, err := p.Border(9)
+		record := new(journalv1.Record)
+		if err != nil || proto.Unmarshal(border.GetBody(), record) != nil || fmt.Sprint(record.GetBorder().GetFork().GetLaterAgents()) != "[point]" {
+			t.Errorf("the border is %v; %v", record, err)
+		}
+	}
 }

@@ -59,11 +59,18 @@ type entry struct {
 	// again says that every attempt makes it again.
 	again bool
 	// agents holds an agent under "", and its subagents under the calls that started them.
-	agents    map[string]*agent
-	usesTools bool
-	writes    []*write
+	agents map[string]*agent
+	writes []*write
 	// underWay holds the writes of tools that have no result yet.
 	underWay map[toolCall]*write
+	// checkpoints holds those that differ from the one before in their problem.
+	checkpoints []checkpoint
+}
+
+type checkpoint struct {
+	position int64
+	// problem is empty for one that was stored.
+	problem string
 }
 
 type agent struct {
@@ -128,6 +135,9 @@ func (e *entry) add(record *journalv1.Record, position int64) {
 	if e.GetKind() != kindTurn && e.GetKind() != kindModel && e.GetKind() != kindTool {
 		e.end, e.failed, e.resumable = 0, false, false // A retry may have gone on from before a failure.
 	}
+	if c := record.GetCheckpoint(); c != nil && c.GetProblem() != e.filesProblem(position) {
+		e.checkpoints = append(e.checkpoints, checkpoint{position, c.GetProblem()})
+	}
 	call := toolCall{within: record.GetWithin()}
 	switch kind := record.GetKind().(type) {
 	case *journalv1.Record_End:
@@ -175,7 +185,6 @@ func (e *entry) addMessage(within string, message *agentloopv1.Message, position
 	a.asked, a.replies = append(a.asked, position-1), append(a.replies, position)
 	for _, block := range message.GetBlocks() {
 		call := block.GetToolCall()
-		e.usesTools = e.usesTools || call != nil
 		if call == nil || !slices.Contains(e.GetWritingTools(), call.GetName()) {
 			continue
 		}
@@ -237,3 +246,13 @@ func (r *Recording) enclosing(e *entry) *entry {
 
 // endedBy reports whether a journal that ends at a position answers the call.
 func (e *entry) endedBy(position int64) bool { return e.end != 0 && e.end <= position && !e.again }
+
+// filesProblem says why the call's last checkpoint up to a position was not stored, if it was not.
+func (e *entry) filesProblem(position int64) string {
+	for _, c := range slices.Backward(e.checkpoints) {
+		if c.position <= position {
+			return c.problem
+		}
+	}
+	return ""
+}

@@ -48,17 +48,21 @@ func (r *Run) TakeRecording(source *Run) {
 }
 
 // Fork readies a new run for the earlier part of an ended one's journal, which one more record
-// ends. It has the same trigger, and with files, the same shelf.
-func (r *Run) Fork(source *Run, withFiles bool, now time.Time) {
+// ends. It has the same trigger, and in the same environment, the same shelf and transcripts.
+func (r *Run) Fork(source *Run, sameEnvironment bool, now time.Time) {
 	r.TakeRecording(source)
 	r.Journal.Length++
-	r.Transcripts.Bytes = source.Transcripts.Bytes
-	if !withFiles {
+	if sameEnvironment {
+		r.Transcripts.Bytes = source.Transcripts.Bytes
+	} else {
 		r.SharedShelf = ""
 	}
 	text := fmt.Sprintf("This is a fork of run %s, from %s.", source.ID, r.Variant.GetFork().GetPoint())
 	if r.Discards && r.HasWorkspace {
 		text += " It does not save its workspace."
+	}
+	if r.Lane != "" && r.Variant.GetQuiet() {
+		text += " Nobody is notified of its questions, and while it waits for an answer it can hold up the workflow's other runs."
 	}
 	r.Notice("FORKED", text, now)
 }

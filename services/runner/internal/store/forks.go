@@ -46,10 +46,10 @@ func (s *Store) CreateFork(ctx context.Context, r, source *run.Run, plan *fork.P
 		if err := c.insert(ctx, r, p); err != nil {
 			return err
 		}
-		if err := c.forkJournal(ctx, r, source, plan); err != nil {
+		if err := c.forkJournal(ctx, r, source, plan); err != nil || plan.GetOtherEnvironment() {
 			return err
 		}
-		if err := c.forkTranscripts(ctx, r, source, plan.Replies); err != nil || plan.GetOtherEnvironment() {
+		if err := c.forkTranscripts(ctx, r, source, plan.Replies); err != nil {
 			return err
 		}
 		_, err = c.copyCheckpoints(ctx, r, source)
@@ -69,12 +69,21 @@ func (c *change) forkedPin(ctx context.Context, r, source *run.Run, pin run.Pin)
 	if r.Discards {
 		return pin, nil
 	}
+	return pin, c.checkForkMaySave(ctx, source)
+}
+
+// CheckForkMaySave fails as CreateFork would for a fork that has source's files, and saves them.
+func (s *Store) CheckForkMaySave(ctx context.Context, source *run.Run) error {
+	return s.change(ctx, func(c *change) error { return c.checkForkMaySave(ctx, source) })
+}
+
+func (c *change) checkForkMaySave(ctx context.Context, source *run.Run) error {
 	rewound, err := c.rewoundSince(ctx, source)
 	if rewound {
 		err = fault.New(fault.Conflict, "the workspace has been reset or rolled back since run %s began, and this fork's save would bring its files back", source.ID).
 			WithHint("leave out --save-workspace")
 	}
-	return pin, err
+	return err
 }
 
 // forkJournal copies the records that a plan takes, and ends them with its border. What

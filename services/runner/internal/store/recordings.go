@@ -113,6 +113,15 @@ func (s *Store) GiveUpRecordings(ctx context.Context, org string, limit int) (co
 	return count, nil
 }
 
+// LastingSnapshots lists some of those that GiveUpRecordings cannot free: the largest saves in an
+// org's histories, and the checkpoints of its open runs.
+func (s *Store) LastingSnapshots(ctx context.Context, org string) ([]string, error) {
+	return database.List(ctx, s.db.Querier, database.Column[string], `SELECT snapshot FROM (
+			SELECT snapshot FROM runner_saves WHERE org_id = $1 AND workspace_id IS NOT NULL ORDER BY bytes DESC LIMIT 1000) AS saves
+		UNION SELECT snapshot FROM (
+			SELECT snapshot FROM runner_checkpoints WHERE run_id IN (SELECT id FROM runner_runs WHERE org_id = $1 AND `+isOpen+`) LIMIT 1000) AS checkpoints`, org)
+}
+
 // GiveUpDiskRecordings deletes the recordings of self-hosted runs that keep files on a shelf, or
 // in a scope, with this ID. ReleaseShelves must follow.
 func (s *Store) GiveUpDiskRecordings(ctx context.Context, org, id string) error {

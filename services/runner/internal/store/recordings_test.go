@@ -95,6 +95,11 @@ func TestOnlyRecordingsThatHoldFilesAreGivenUpAndARetrysLast(t *testing.T) {
 		broken, done, bare, open := f.recordFiles(failed), f.recordFiles(completed), f.end(f.begin(), completed), f.begin()
 		must(0, f.AddCheckpoint(t.Context(), open, "checkpoint"))
 		f.wantReleased()
+		must(0, f.AddCheckpoint(t.Context(), open, "open"))
+		must(0, f.AddCheckpoint(t.Context(), done, "ended"))
+		if lasting := must(f.LastingSnapshots(t.Context(), f.org)); !slices.Contains(lasting, "open") || slices.Contains(lasting, "ended") {
+			t.Errorf("the snapshots that last are %v", lasting)
+		}
 		for _, want := range [][]*run.Run{{done}, {broken}, nil} {
 			if count := must(f.GiveUpRecordings(t.Context(), f.org, 1)); count != len(want) {
 				t.Errorf("%d were given up, want %d", count, len(want))

@@ -11,7 +11,7 @@ import (
 )
 
 // Fork returns a new run with this one's journal up to a position, as the runner makes it.
-func (r *Run) Fork(cut int64, otherCode bool) *Run {
+func (r *Run) Fork(cut int64, otherCode bool, laterAgents ...string) *Run {
 	kept := r.Retry()
 	fork := &Run{Latency: r.Latency, MaxAttempts: r.MaxAttempts, length: kept.length + 1}
 	for _, record := range kept.records {
@@ -21,7 +21,7 @@ func (r *Run) Fork(cut int64, otherCode bool) *Run {
 	}
 	body, err := proto.Marshal(&journalv1.Record{
 		Begin: &journalv1.Begin{Kind: "fork"}, Kind: &journalv1.Record_Value{},
-		Border: &journalv1.Border{Kind: &journalv1.Border_Fork{Fork: &journalv1.ForkBorder{Cut: cut, OtherCode: otherCode}}},
+		Border: &journalv1.Border{Kind: &journalv1.Border_Fork{Fork: &journalv1.ForkBorder{Cut: cut, OtherCode: otherCode, LaterAgents: laterAgents}}},
 	})
 	if err != nil {
 		panic(err) // It holds no text that could be invalid.

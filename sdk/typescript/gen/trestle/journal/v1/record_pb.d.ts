@@ -491,6 +491,13 @@ export declare type ForkBorder = Message<"trestle.journal.v1.ForkBorder"> & {
    * @generated from field: bool other_code = 2;
    */
   otherCode: boolean;
+
+  /**
+   * The keys of the first agents that the recorded run called from the point on.
+   *
+   * @generated from field: repeated string later_agents = 3;
+   */
+  laterAgents: string[];
 };
 
 /**
@@ -512,6 +519,13 @@ export declare type ForkBorderJson = {
    * @generated from field: bool other_code = 2;
    */
   otherCode?: boolean;
+
+  /**
+   * The keys of the first agents that the recorded run called from the point on.
+   *
+   * @generated from field: repeated string later_agents = 3;
+   */
+  laterAgents?: string[];
 };
 
 /**

@@ -241,7 +241,7 @@ export declare type ForkRunRequest = Message<"trestle.runner.v1.ForkRunRequest">
 
   /**
    * Empty means the recorded run's, and "base" the base. In another one, the fork
-   * keeps no response, step, answer or file: only the agents that called no tool.
+   * keeps no agent, response, step, answer or file.
    *
    * @generated from field: string environment = 4;
    */
@@ -334,7 +334,7 @@ export declare type ForkRunRequestJson = {
 
   /**
    * Empty means the recorded run's, and "base" the base. In another one, the fork
-   * keeps no response, step, answer or file: only the agents that called no tool.
+   * keeps no agent, response, step, answer or file.
    *
    * @generated from field: string environment = 4;
    */
@@ -473,7 +473,8 @@ export declare type ForkPlan = Message<"trestle.runner.v1.ForkPlan"> & {
 
   /**
    * The recorded run's writes to the outside that the fork may make again, in
-   * their order. Equal ones are listed once, and only the first 100 are listed.
+   * their order, with those that have if_code_differs last. Equal ones are listed
+   * once, and only the first 100 are listed.
    *
    * @generated from field: repeated trestle.runner.v1.ForkWrite writes = 3;
    */
@@ -499,6 +500,14 @@ export declare type ForkPlan = Message<"trestle.runner.v1.ForkPlan"> & {
    * @generated from field: bool other_environment = 6;
    */
   otherEnvironment: boolean;
+
+  /**
+   * The first 10 of the calls before the point whose files were never stored, each
+   * with the reason. The fork cannot keep them, and asks before it runs them again.
+   *
+   * @generated from field: repeated string files_not_kept = 7;
+   */
+  filesNotKept: string[];
 };
 
 /**
@@ -523,7 +532,8 @@ export declare type ForkPlanJson = {
 
   /**
    * The recorded run's writes to the outside that the fork may make again, in
-   * their order. Equal ones are listed once, and only the first 100 are listed.
+   * their order, with those that have if_code_differs last. Equal ones are listed
+   * once, and only the first 100 are listed.
    *
    * @generated from field: repeated trestle.runner.v1.ForkWrite writes = 3;
    */
@@ -549,6 +559,14 @@ export declare type ForkPlanJson = {
    * @generated from field: bool other_environment = 6;
    */
   otherEnvironment?: boolean;
+
+  /**
+   * The first 10 of the calls before the point whose files were never stored, each
+   * with the reason. The fork cannot keep them, and asks before it runs them again.
+   *
+   * @generated from field: repeated string files_not_kept = 7;
+   */
+  filesNotKept?: string[];
 };
 
 /**
@@ -583,6 +601,13 @@ export declare type ForkWrite = Message<"trestle.runner.v1.ForkWrite"> & {
    * @generated from field: bool before_point = 3;
    */
   beforePoint: boolean;
+
+  /**
+   * The fork keeps it, and makes it again only if the other version differs there.
+   *
+   * @generated from field: bool if_code_differs = 4;
+   */
+  ifCodeDiffers: boolean;
 };
 
 /**
@@ -611,6 +636,13 @@ export declare type ForkWriteJson = {
    * @generated from field: bool before_point = 3;
    */
   beforePoint?: boolean;
+
+  /**
+   * The fork keeps it, and makes it again only if the other version differs there.
+   *
+   * @generated from field: bool if_code_differs = 4;
+   */
+  ifCodeDiffers?: boolean;
 };
 
 /**

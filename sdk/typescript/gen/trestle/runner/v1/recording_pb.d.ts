@@ -93,6 +93,74 @@ export declare type GiveUpRecordingsResponseJson = {
 export declare const GiveUpRecordingsResponseSchema: GenMessage<GiveUpRecordingsResponse, {jsonType: GiveUpRecordingsResponseJson}>;
 
 /**
+ * ListLastingSnapshotsRequest names an org whose quota is short.
+ *
+ * @generated from message trestle.runner.v1.ListLastingSnapshotsRequest
+ */
+export declare type ListLastingSnapshotsRequest = Message<"trestle.runner.v1.ListLastingSnapshotsRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId: string;
+};
+
+/**
+ * ListLastingSnapshotsRequest names an org whose quota is short.
+ *
+ * @generated from message trestle.runner.v1.ListLastingSnapshotsRequest
+ */
+export declare type ListLastingSnapshotsRequestJson = {
+  /**
+   * Required.
+   *
+   * @generated from field: string org_id = 1;
+   */
+  orgId?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ListLastingSnapshotsRequest.
+ * Use `create(ListLastingSnapshotsRequestSchema)` to create a new message.
+ */
+export declare const ListLastingSnapshotsRequestSchema: GenMessage<ListLastingSnapshotsRequest, {jsonType: ListLastingSnapshotsRequestJson}>;
+
+/**
+ * ListLastingSnapshotsResponse may leave some out.
+ *
+ * @generated from message trestle.runner.v1.ListLastingSnapshotsResponse
+ */
+export declare type ListLastingSnapshotsResponse = Message<"trestle.runner.v1.ListLastingSnapshotsResponse"> & {
+  /**
+   * The digests of up to 1,000 saves in workspaces' histories, and of up to 1,000 checkpoints of open runs.
+   *
+   * @generated from field: repeated string snapshots = 1;
+   */
+  snapshots: string[];
+};
+
+/**
+ * ListLastingSnapshotsResponse may leave some out.
+ *
+ * @generated from message trestle.runner.v1.ListLastingSnapshotsResponse
+ */
+export declare type ListLastingSnapshotsResponseJson = {
+  /**
+   * The digests of up to 1,000 saves in workspaces' histories, and of up to 1,000 checkpoints of open runs.
+   *
+   * @generated from field: repeated string snapshots = 1;
+   */
+  snapshots?: string[];
+};
+
+/**
+ * Describes the message trestle.runner.v1.ListLastingSnapshotsResponse.
+ * Use `create(ListLastingSnapshotsResponseSchema)` to create a new message.
+ */
+export declare const ListLastingSnapshotsResponseSchema: GenMessage<ListLastingSnapshotsResponse, {jsonType: ListLastingSnapshotsResponseJson}>;
+
+/**
  * GiveUpDiskRecordingsRequest names a directory of a disk that is short of room.
  *
  * @generated from message trestle.runner.v1.GiveUpDiskRecordingsRequest
@@ -181,6 +249,17 @@ export declare const RecordingService: GenService<{
     methodKind: "unary";
     input: typeof GiveUpRecordingsRequestSchema;
     output: typeof GiveUpRecordingsResponseSchema;
+  },
+  /**
+   * ListLastingSnapshots names snapshots that an org would still store if all its
+   * recordings were given up, so that none goes for an upload that cannot fit.
+   *
+   * @generated from rpc trestle.runner.v1.RecordingService.ListLastingSnapshots
+   */
+  listLastingSnapshots: {
+    methodKind: "unary";
+    input: typeof ListLastingSnapshotsRequestSchema;
+    output: typeof ListLastingSnapshotsResponseSchema;
   },
   /**
    * GiveUpDiskRecordings ends the recordings that have files in one directory of
