@@ -120,6 +120,7 @@ const held = `import { auth, humanInput, runtime, secrets, workflows } from "@tr
 		fs.writeFileSync("state", input.write ?? "evaluated");
 		const given = { found, own: await secrets.get("OWN").catch(why), base: await secrets.get(BASE).catch(why) };
 		if (input.ask) return [given, (await humanInput({ key: "go", prompt: "Go?", input: { kind: "text" } }).catch(() => ({ value: "caught" }))).value];
+		if (input.many) return (await Promise.all(input.many.map((prompt) => humanInput({ prompt, input: { kind: "text" } })))).map(({ value }) => value).sort();
 		if (input.child) return workflows.call(SLUG, input.child).catch(why);
 		if (!input.all) return given;
 		fs.writeFileSync("leak.txt", given.own);
@@ -146,6 +147,8 @@ func TestAnEvaluationIsHeldApartFromRealRuns(t *testing.T) {
 				schedule: ({ output }) => is(output.schedule, /^FORBIDDEN: .*cannot make a schedule/) } },
 			{ name: "default child", input: { child: { ask: true } }, files: { state: "given" }, answers: [{ key: "go", value: "yes" }], checks: {
 				child: ({ output: [{ found, base }, answer], questions }) => is([found, answer, questions], ["nothing", "yes", [{ key: "go", prompt: "Go?" }]]) && is(base, /^SECRET_MISSING/) } },
+			{ name: "default at once", input: { many: Array(6).fill("More?") }, answers: [..."abcde"].map((value) => ({ prompt: "More?", value })), checks: {
+				each: ({ output }) => is(output.join(""), "abcdee") } },
 			{ name: "unanswered", input: { ask: true }, answers: [{ key: "other", value: "yes" }] },
 			{ name: "unanswered child", input: { child: { ask: true } } },
 			{ name: "named", input: { all: true }, files: { state: "given" }, checks: {
@@ -166,9 +169,9 @@ func TestAnEvaluationIsHeldApartFromRealRuns(t *testing.T) {
 		c.awaitGate(holder, "go")
 		write(source + "\nconsole.log('changed');")
 
-		report := c.evaluate(flow.Dir, "--name", "default|unanswered", "--threshold", "0.5")
+		report := c.evaluate(flow.Dir, "--name", "default|unanswered", "--threshold", "0.6")
 		equal(t, "exit code with\n"+report.Stderr, report.Code, 0)
-		equal(t, "passes with\n"+report.Stderr, report.Models[0].Passes, 2)
+		equal(t, "passes with\n"+report.Stderr, report.Models[0].Passes, 3)
 		for _, name := range []string{"unanswered", "unanswered child"} {
 			matches(t, report.trial(t, name).Reason, `^the case has no answer to the question "go": Go\?; add \{ key: "go"`)
 		}
@@ -223,11 +226,26 @@ func TestModelsAreEvaluatedSideBySideUnderOneBudget(t *testing.T) {
 		}
 
 		// A call takes 120 tokens, so the second round's first call uses the budget up.
-		short := c.evaluate(flow.Dir, "--model", flagOf(good), "--judge-model", flagOf(judge), "--repeat", "5", "--concurrency", "1", "--max-tokens", "300")
+		baseline := filepath.Join(t.TempDir(), "baseline.json")
+		must(t, os.WriteFile(baseline, []byte(report.Stdout), 0o644))
+		short := c.evaluate(flow.Dir, "--model", flagOf(good), "--judge-model", flagOf(judge), "--repeat", "5", "--concurrency", "1", "--max-tokens", "300",
+			"--baseline", baseline, "--out", baseline)
+		equal(t, "the baseline", readFileText(t, baseline), report.Stdout)
 		equal(t, "exit code", short.Code, 1)
 		matches(t, short.Problems[0], "stopped early: the evaluation has used 360 tokens, and its budget is 300; raise --max-tokens")
 		equal(t, "runs that count", short.Models[0].Runs, 1)
 		equal(t, "calls of the model", len(good.Requests()), 3)
+
+		missing := newModel(t, fakemodel.Anthropic, func(fakemodel.Request) fakemodel.Reply {
+			return fakemodel.Reply{Status: http.StatusNotFound, Error: "no such model"}
+		})
+		often := []string{"eval", flow.Dir, "--repeat", "5", "--concurrency", "1"}
+		matches(t, c.fails(append(often, "--model", flagOf(missing))...), "no such model", "give --model a")
+		equal(t, "calls of the mistyped model", len(missing.Requests()), 1)
+		matches(t, c.fails(append(often, "--model", flagOf(good), "--judge-model", "none/such")...), "the judge cannot work", "give --judge-model a")
+		equal(t, "calls of the model with no judge", len(good.Requests()), 4)
+		equal(t, "exit code of a wrong flag", c.try("eval", flow.Dir, "--threshold", "80").Code, 2)
+		matches(t, c.fails("run", flow.Slug), "has no release")
 	})
 }
 
@@ -268,6 +286,9 @@ func TestASpentBudgetATimeoutAndCtrlCEndAnEvaluationsRuns(t *testing.T) {
 
 		slow := c.evaluate(flow.Dir, "--name", "child", "--timeout", "1ms")
 		matches(t, slow.trial(t, "leaves a child").Reason, "did not end within 1ms, and was cancelled")
+
+		nowhere := evalPkg(t, fmt.Sprintf(`"runs_on": {"kind": "self-hosted", "pool": %q}`, unique("pool")), "export default () => 1", `{ name: "a" }`)
+		matches(t, c.fails("eval", nowhere.Dir, "--timeout", "1ms"), "has had no worker for 1ms")
 	})
 }
 

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bmatcuk/doublestar/v4"
-
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
@@ -29,7 +27,11 @@ func (t *tree) collect(p program, paths []string) ([]archive.File, error) {
 		if name == "" || archive.Excluded(name) && !archive.IsPluginSetting(name) || !t.exists(name) {
 			continue
 		}
-		if _, err := t.ship(t.find(name)); err != nil {
+		it, ship := t.find(name), t.ship
+		if !it.isDir { // The code needs this very file, wherever it lies.
+			ship = t.shipFile
+		}
+		if _, err := ship(it); err != nil {
 			return nil, err
 		}
 	}
@@ -41,8 +43,8 @@ func (t *tree) collect(p program, paths []string) ([]archive.File, error) {
 			return nil, err
 		case archive.Excluded(pattern):
 			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q is a dot path or in node_modules, and those never ship", i, pattern))
-		case !matched && doublestar.MatchUnvalidated(evaluation.Pattern, pattern):
-			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q names the cases of an evaluation, and those never ship", i, pattern))
+		case !matched && inEvaluations(pattern):
+			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q is in evals/, from which only what the code imports ships", i, pattern))
 		case !matched:
 			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q matches no file", i, pattern))
 		}
@@ -56,12 +58,18 @@ func (t *tree) collect(p program, paths []string) ([]archive.File, error) {
 
 // ship adds a file, or all under a directory, and reports whether there was any.
 func (t *tree) ship(it *item) (bool, error) {
+	if inEvaluations(it.path) { // An agent must not find what is expected of it.
+		return false, nil
+	}
 	if it.isDir {
 		return t.eachChild(it, t.ship)
 	}
-	if doublestar.MatchUnvalidated(evaluation.Pattern, it.path) { // An agent must not find what is expected of it.
-		return false, nil
-	}
+	return t.shipFile(it)
+}
+
+func inEvaluations(name string) bool { return strings.HasPrefix(name+"/", evaluation.Dir+"/") }
+
+func (t *tree) shipFile(it *item) (bool, error) {
 	if _, done := t.shipped[it.path]; done {
 		return true, nil
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"regexp"
 
 	"github.com/spf13/cobra"
 
@@ -24,18 +23,16 @@ func evalCommand() *cobra.Command {
 	cmd.Long = "Runs the cases in evals/*.eval.ts. By default their runs have no secrets, start from no saved workspace\n" +
 		"and save none, fire no trigger or notification, and have their writes to the outside refused."
 	options.bind(cmd)
+	// What is refused along with the arguments exits as a wrong command line.
+	cmd.Args = cobra.MatchAll(cmd.Args, func(*cobra.Command, []string) error { return cmp.Or(cmd.ValidateFlagGroups(), options.parse()) })
 	cmd.AddCommand(evalAddCommand())
 	return cmd
 }
 
 // evaluate refuses all that it can before the first run is paid for.
 func (o *evalOptions) evaluate(s *session, dir string) error {
-	plan, err := o.plan()
-	if err != nil {
-		return err
-	}
-	threshold, err := parseThreshold(o.threshold)
-	if err != nil {
+	plan := o.plan
+	if err := o.readScript(); err != nil {
 		return err
 	}
 	built, err := s.buildFor(dir, o.environment)
@@ -64,22 +61,26 @@ func (o *evalOptions) evaluate(s *session, dir string) error {
 	if err != nil {
 		return err
 	}
-	report.Decide(threshold, baseline)
+	report.Decide(o.leastRate, baseline)
+	if report.Stopped != nil && sameFile(o.out, o.baseline) { // Half a report must not replace a baseline.
+		note("%s is left as it was, since it is the baseline and the evaluation stopped early.", o.out)
+		files.json = nil
+	}
 	return s.showEvaluation(report, files)
 }
 
-func (o *evalOptions) loadSuite(s *session, dir string) (suite *evals.Suite, err error) {
-	var only *regexp.Regexp
-	if o.name != "" {
-		if only, err = regexp.Compile(o.name); err != nil {
-			return nil, fault.New(fault.Validation, "--name: %v", err).WithHint(`put a \ before each of its signs that stands for itself`)
-		}
-	}
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+func (o *evalOptions) loadSuite(s *session, dir string) (*evals.Suite, error) {
 	root, err := realPath(dir)
 	if err != nil {
 		return nil, err
 	}
-	return evals.Load(s.ctx, root, only, func(printed string) { note("%s", printed) })
+	return evals.Load(s.ctx, root, o.only, func(printed string) { note("%s", printed) })
 }
 
 func (o *evalOptions) readBaseline(suite *evals.Suite, plan *evals.Plan) (*evals.Baseline, error) {
@@ -107,7 +108,7 @@ func (s *session) runEvaluation(built *bundle.Result, suite *evals.Suite, plan *
 	if err := worker.ready(); err != nil {
 		return nil, err
 	}
-	server, ctx := s.newEvalServer(worker, plan.ID)
+	server, ctx := s.newEvalServer(worker, plan.ID, plan.Timeout)
 	defer server.close()
 	runs := len(suite.Cases) * len(plan.Models) * plan.Repeat
 	note("Evaluation %s of %s, version %d: %d %s. `trestle runs --tag %s=%s` lists them.",

@@ -15,6 +15,7 @@ import (
 	"github.com/trestle-run/trestle/internal/app/cli/evals"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/evaluation"
 	"github.com/trestle-run/trestle/internal/workflow/tags"
 )
 
@@ -52,7 +53,7 @@ func (s *session) addCase(id, dir, name string) error {
 		return err
 	}
 	stem := cmp.Or(strings.Trim(notInSlug.ReplaceAllString(strings.ToLower(name), "-"), "-"), strings.ToLower(run.GetId()))
-	file := filepath.Join(dir, "evals", fmt.Sprintf("%.100s.eval.ts", stem))
+	file := filepath.Join(dir, evaluation.Dir, fmt.Sprintf("%.100s.eval.ts", stem))
 	if err := createFile(file, evals.Write(name, run, &seen, answers)); err != nil {
 		return err
 	}
@@ -70,8 +71,8 @@ func (s *session) observe(id, workflow string, seen *evals.Observed) (answers []
 	var children []*runnerv1.ChildStarted
 	err = s.stream(s.ctx, &runnerv1.StreamEventsRequest{RunId: id, Channels: allChannels}, func(e *runnerv1.Event) {
 		seen.Add(workflow, e)
-		if resolved := e.GetHumanInputResolved(); resolved.GetAnsweredBy() != "" {
-			gates = append(gates, resolved.GetRequestId())
+		if asked := e.GetHumanInputRequested(); asked != nil { // A case's answers are used in the order of the questions.
+			gates = append(gates, asked.GetRequestId())
 		} else if child := e.GetChildStarted(); child != nil {
 			children = append(children, child)
 		}
@@ -81,10 +82,12 @@ func (s *session) observe(id, workflow string, seen *evals.Observed) (answers []
 	}
 	for _, gate := range gates {
 		resp, err := runnerv1.NewGateServiceClient(s.conn).GetAnswer(s.ctx, &runnerv1.GetAnswerRequest{RunId: id, GateId: gate, WithGate: true})
-		if err != nil {
+		if err != nil && !fault.Is(err, fault.NotFound) { // A retry may have taken the question back.
 			return nil, err
 		}
-		answers = append(answers, evals.Answered{Key: resp.GetGate().GetKey(), Prompt: resp.GetGate().GetPrompt(), AnswerJSON: resp.GetAnswerJson()})
+		if resp.GetAnswerJson() != "" {
+			answers = append(answers, evals.Answered{Key: resp.GetGate().GetKey(), Prompt: resp.GetGate().GetPrompt(), AnswerJSON: resp.GetAnswerJson()})
+		}
 	}
 	for _, child := range children {
 		more, err := s.observe(child.GetRunId(), child.GetWorkflow(), seen)

@@ -4,6 +4,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,6 +42,11 @@ type evalOptions struct {
 	maxUSD                                float64
 	maxTokens                             int64
 	flags                                 *pflag.FlagSet
+
+	// parse makes these of the flags. only is nil without --name.
+	plan      *evals.Plan
+	leastRate float64
+	only      *regexp.Regexp
 }
 
 func (o *evalOptions) bind(cmd *cobra.Command) {
@@ -56,7 +62,7 @@ func (o *evalOptions) bind(cmd *cobra.Command) {
 	f.StringSliceVar(&o.allowWrites, "allow-writes", nil, "let runs write to this `HOST`, or with \"all\" anywhere; may be repeated")
 	f.Float64Var(&o.maxUSD, "max-usd", 0, "stop once all runs and the judge have cost these `DOLLARS` (default: 10, unless --max-tokens is given)")
 	f.Int64Var(&o.maxTokens, "max-tokens", 0, "stop once they have used `N` tokens (default: 10000000, unless --max-usd is given)")
-	settings.PeriodVar(f, &o.timeout, "timeout", 10*time.Minute, "cancel and fail a run that takes longer")
+	settings.PeriodVar(f, &o.timeout, "timeout", 10*time.Minute, "cancel and fail a run that takes longer, and stop if one has no worker for as long")
 	f.StringVar(&o.threshold, "threshold", "100%", "exit with 1 if a model's pass rate is below this `RATE`, such as 0.9 or 90%")
 	f.StringVar(&o.baseline, "baseline", "", "compare with this `FILE` from --out, and exit with 1 if the pass rate is clearly lower")
 	f.StringVarP(&o.out, "out", "o", "", "write the report to this `FILE` as JSON")
@@ -64,8 +70,22 @@ func (o *evalOptions) bind(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("script", "model")
 }
 
-// plan returns all of a plan that the flags decide.
-func (o *evalOptions) plan() (plan *evals.Plan, err error) {
+// parse refuses a wrong command line. It reads no file.
+func (o *evalOptions) parse() (err error) {
+	if o.name != "" {
+		if o.only, err = regexp.Compile(o.name); err != nil {
+			return fault.New(fault.Validation, "--name: %v", err).WithHint(`put a \ before each of its signs that stands for itself`)
+		}
+	}
+	if o.leastRate, err = parseThreshold(o.threshold); err != nil {
+		return err
+	}
+	o.plan, err = o.newPlan()
+	return err
+}
+
+// newPlan returns all of a plan that the flags decide.
+func (o *evalOptions) newPlan() (plan *evals.Plan, err error) {
 	switch {
 	case o.repeat < 1 || o.repeat > maxRepeat:
 		return nil, fault.New(fault.Validation, "--repeat is %d, and must be from 1 to %d", o.repeat, maxRepeat)
@@ -95,13 +115,17 @@ func (o *evalOptions) plan() (plan *evals.Plan, err error) {
 	if err := evaluation.Check(&runnerv1.Evaluation{WritableHosts: plan.AllowWrites}, nil); err != nil {
 		return nil, err
 	}
-	if err := o.readModels(plan); err != nil || o.script == "" {
-		return plan, err
+	return plan, o.readModels(plan)
+}
+
+func (o *evalOptions) readScript() (err error) {
+	if o.script == "" {
+		return nil
 	}
-	if plan.Script, err = readText(o.script, modelscript.MaxBytes); err == nil {
-		_, err = modelscript.Parse(o.script, []byte(plan.Script))
+	if o.plan.Script, err = readText(o.script, modelscript.MaxBytes); err == nil {
+		_, err = modelscript.Parse(o.script, []byte(o.plan.Script))
 	}
-	return plan, err
+	return err
 }
 
 func (o *evalOptions) readModels(plan *evals.Plan) (err error) {

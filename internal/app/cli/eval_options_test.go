@@ -29,11 +29,10 @@ func TestEvalFlagsAreHonouredOrRefused(t *testing.T) {
 		if err := cmd.ParseFlags(strings.Fields(flags)); err != nil {
 			t.Fatal(err)
 		}
-		plan, err := o.plan()
-		threshold, refused := parseThreshold(o.threshold)
-		got := fmt.Sprint(err, refused)
-		if err == nil && refused == nil {
-			got = fmt.Sprintf("%v $%g %d %g", plan.Labels(), plan.MaxUSD, plan.MaxTokens, threshold)
+		err := o.parse()
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = fmt.Sprintf("%v $%g %d %g", o.plan.Labels(), o.plan.MaxUSD, o.plan.MaxTokens, o.leastRate)
 		}
 		if !strings.Contains(got, want) {
 			t.Errorf("%q: got %q, want %q", flags, got, want)

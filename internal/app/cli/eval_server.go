@@ -22,16 +22,18 @@ type evalServer struct {
 	alive context.Context
 	// stop ends the evaluation.
 	stop context.CancelCauseFunc
+	// patience is how long a run may be without a worker that fits it.
+	patience time.Duration
 	// said holds the lines that have been printed, which many runs would repeat.
 	said  sync.Map
 	close func()
 }
 
 // newEvalServer has the command's own worker, if there is one, execute the runs of an evaluation. The context is for those.
-func (s *session) newEvalServer(own *ownWorker, id string) (*evalServer, context.Context) {
+func (s *session) newEvalServer(own *ownWorker, id string, patience time.Duration) (*evalServer, context.Context) {
 	ctx, stop := context.WithCancelCause(telemetry.Untraced(s.ctx))
 	alive, abort := context.WithCancelCause(context.WithoutCancel(ctx))
-	e := &evalServer{session: s, alive: alive, stop: stop}
+	e := &evalServer{session: s, alive: alive, stop: stop, patience: patience}
 	working, endWork := context.WithCancel(context.WithoutCancel(s.cmd.Context()))
 	var helpers sync.WaitGroup
 	if own != nil {
@@ -89,6 +91,7 @@ func (e *evalServer) Follow(ctx context.Context, id string, each func(*runnerv1.
 	go e.watchQueue(following, id, e.sayOnce, func(reason string) {
 		if e.own == nil {
 			e.sayOnce("Queued: " + reason)
+			e.awaitWorker(following, id)
 			return
 		}
 		e.stop(fault.New(fault.Unsupported, "run %s stays queued: %s", id, reason).WithHint("start `trestle dev` and that worker"))
@@ -106,6 +109,23 @@ func (e *evalServer) Follow(ctx context.Context, id string, each func(*runnerv1.
 		err = context.Cause(following)
 	}
 	return run, err
+}
+
+// awaitWorker stops the evaluation if a queued run stays without a worker. The run's own timeout counts only from its start.
+func (e *evalServer) awaitWorker(ctx context.Context, id string) {
+	for since := time.Now(); chore.Pause(ctx, min(e.patience, 2*time.Second)); {
+		switch run, err := e.getRun(ctx, id); {
+		case err != nil: // The run's stream finds out whether the server is gone.
+		case run.GetStatus() != runnerv1.RunStatus_RUN_STATUS_QUEUED:
+			return
+		case !run.GetNeedsWorker():
+			since = time.Now()
+		case time.Since(since) >= e.patience:
+			e.stop(fault.New(fault.Timeout, "run %s has had no worker for %s: %s", id, e.patience, run.GetQueuedReason()).
+				WithHint("start such a worker, or wait longer with --timeout"))
+			return
+		}
+	}
 }
 
 func (e *evalServer) Files(ctx context.Context, id string) ([]byte, error) {

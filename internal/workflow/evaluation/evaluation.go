@@ -13,8 +13,11 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
+// Dir is the directory of a package that holds its cases and their data.
+const Dir = "evals"
+
 // Pattern matches the files of a package that hold cases.
-const Pattern = "evals/**/*.eval.{ts,tsx,mts,js,mjs}"
+const Pattern = Dir + "/**/*.eval.{ts,tsx,mts,js,mjs}"
 
 // FilesArtifact is the artifact that holds a run's workspace as the run left it.
 const FilesArtifact = "evaluation-files.json"
@@ -71,17 +74,17 @@ func checkFiles(files []*runnerv1.CaseFile) error {
 	return nil
 }
 
-// Answer picks the answer to a question, whose key the run has asked a number of times before. It is nil if none fits.
-func Answer(answers []*runnerv1.CaseAnswer, key, prompt string, askedBefore int) (found *runnerv1.CaseAnswer) {
-	for _, a := range answers {
+// Answer returns the index of a question's answer: the first that fits and that the run
+// has not used, or else the last that fits. It is -1 if none does.
+func Answer(answers []*runnerv1.CaseAnswer, key, prompt string, used func(index int) bool) int {
+	found := -1
+	for i, a := range answers {
 		if a.GetKey() != "" && a.GetKey() != key || !strings.Contains(prompt, a.GetPrompt()) {
 			continue
 		}
-		found = a
-		if askedBefore == 0 {
+		if found = i; !used(i) {
 			break
 		}
-		askedBefore--
 	}
 	return found
 }

@@ -25,7 +25,7 @@ export interface EvalCase<Input = any, Output = any> {
   checks?: EvalChecks<Input, Output>;
 }
 
-/** Answers the questions that it fits. When a key comes again, the next answer that fits takes its turn, and the last one stays. */
+/** Answers the questions that it fits. A question gets the first that fits and that its run has not used, or else the last that fits. */
 export interface EvalAnswer {
   /** Fits only a question with this key. For an approval, that is the tool's name. */
   key?: string;
@@ -76,6 +76,7 @@ export interface EvalRun<Input = any, Output = any> {
 export interface EvalFiles {
   /** Sorted. */
   paths(): string[];
+  /** True for a file, and for a directory that holds one. It throws for an absolute path, and in `.git` or `node_modules`. */
   has(path: string): boolean;
   text(path: string): string;
   json(path: string): any;

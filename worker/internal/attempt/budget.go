@@ -41,6 +41,7 @@ type computeClock struct {
 
 func (a *attempt) setBudget(caps descriptor.Budget, team *agent.Team) {
 	a.budget.Set(caps)
+	a.budget.Evaluated = a.evaluation() != nil
 	a.budget.Ask = a.askOnce
 	a.budget.Wait = func(ctx context.Context, entry string, fn func() error) error {
 		return a.waits.WaitOn(ctx, wait.Human, entry, fn)

@@ -35,6 +35,8 @@ type Budget struct {
 	Wait Waiter
 	// Cancelled is called with the Refusal when a person answers "cancel". It must not block.
 	Cancelled func(error)
+	// Evaluated says that the run's calls also count toward the budget of an evaluation, which the runner holds.
+	Evaluated bool
 
 	mu sync.Mutex
 	// caps holds 0 for a field that has none.
@@ -68,7 +70,7 @@ func (b *Budget) Snapshot() *hostv1.Spending {
 func (b *Budget) Metering() *agentloopv1.Metering {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.caps[question.MaxUSD] == 0 && b.caps[question.MaxTokens] == 0 && len(b.prices) == 0 {
+	if b.caps[question.MaxUSD] == 0 && b.caps[question.MaxTokens] == 0 && len(b.prices) == 0 && !b.Evaluated {
 		return nil
 	}
 	return &agentloopv1.Metering{RequirePrice: b.caps[question.MaxUSD] > 0, Prices: maps.Clone(b.prices)}

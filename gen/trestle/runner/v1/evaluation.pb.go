@@ -139,8 +139,8 @@ func (x *Evaluation) GetPublishesFiles() bool {
 	return false
 }
 
-// CaseAnswer answers the questions that it fits. When a key comes again, the next
-// answer that fits takes its turn, and the last one stays.
+// CaseAnswer answers the questions that it fits. A question gets the first that fits
+// and that no earlier question of its run has used, or else the last that fits.
 type CaseAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If set, it fits only a question with this key.

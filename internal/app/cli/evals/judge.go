@@ -1,6 +1,7 @@
 package evals
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -113,7 +114,7 @@ func (e *evaluator) judge(ctx context.Context, c *Case, v verdict, t *Trial, che
 		return fault.New(fault.ModelUnresolved, "the script has no entry for it").
 			WithHint(`add one with "name": %q and a part of the rubric as its "prompt", or add --judge-model`, judgeName)
 	case run.GetError() != nil:
-		return within("run "+run.GetId(), fault.FromProto(run.GetError()))
+		return cmp.Or(e.stopIfNoModel(run, "the judge", "--judge-model"), within("run "+run.GetId(), fault.FromProto(run.GetError())))
 	}
 	var scored struct {
 		Reason string

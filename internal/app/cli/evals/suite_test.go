@@ -135,8 +135,51 @@ func TestAWrittenAnswerOutlastsAKeyThatWasMadeUp(t *testing.T) {
 		`{ prompt: "Which?", value: ["a"], other: "c" },`: {"input-2", "Which?\nOf run 7.", `{"values": ["a"], "other": "c"}`},
 		`{ prompt: "Say \"why\".", value: "a\u2028b" },`:  {"toolu_01A", `Say "why".`, `{"value": "a\u2028b"}`},
 	} {
-		if got := a.source(); got != want {
+		if got := a.source(nil); got != want {
 			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestWrittenAnswersTellEqualKeysApart(t *testing.T) {
+	const yes, no = `{"value": "yes"}`, `{"value": "no"}`
+	all := []Answered{
+		{"refund", "Refund?\nIt is small.", yes}, {"refund", "Refund?\nIt is huge.", no},
+		{"again", "Again?", yes}, {"again", "Again?", no}, {"ship", "Ship 1?", yes}, {"ship", "Ship 2?", yes},
+	}
+	for i, want := range []string{
+		`{ key: "refund", prompt: "It is small.", value: "yes" },`, `{ key: "refund", prompt: "It is huge.", value: "no" },`,
+		`{ key: "again", value: "yes" },`, `{ key: "again", value: "no" },`, `{ key: "ship", value: "yes" },`, `{ key: "ship", value: "yes" },`,
+	} {
+		if got := all[i].source(all); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestACheckCannotPassByMistake(t *testing.T) {
+	t.Parallel()
+	suite, err := load(t, `{ cases: [{ name: "files", checks: {
+		known: ({ files }) => files.has("out") && files.has("./out/") && !files.has("ou") && files.json("out/a.json") === 1,
+		absolute: ({ files }) => !files.has("/workspace/out/a.json"),
+		skipped: ({ files }) => !files.has("app/node_modules/x"),
+		directory: ({ files }) => files.text("out") === "",
+	} },
+	{ name: "rejects", checks: { a: () => (Promise.reject(new Error("at once")), true) } },
+	{ name: "throws", checks: { a: () => (setTimeout(() => { throw new Error("later") }, 20), true) } },
+	{ name: "lingers", checks: { a: () => (setInterval(() => {}, 1000), true) } }] }`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := &oneRun{files: `{"files": [{"path": "out/a.json", "content": "77u/MQ=="}]}`} // A BOM and 1.
+	report := Run(t.Context(), suite, server, &Plan{Models: []Model{{}}, Repeat: 1, Concurrency: 1, Timeout: time.Hour, Say: func(string) {}})
+	for i, want := range []string{
+		`^failed check failed: absolute: .*not a path within.*\|check failed: skipped: .*node_modules is not kept.*\|check failed: directory: out is a directory`,
+		`^error .*not awaited failed: at once`, `^error .*not awaited failed: later`, `^passed $`,
+	} {
+		trial := report.Models[0].Cases[i].Trials[0]
+		if got := fmt.Sprintf("%s %s", trial.Status, strings.Join(trial.problems(), "|")); !regexp.MustCompile(want).MatchString(got) {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

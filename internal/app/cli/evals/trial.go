@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -72,6 +73,9 @@ func (e *evaluator) try(ctx context.Context, c *Case, model Model, t *Trial) {
 			t.Seconds = run.GetEndTime().AsTime().Sub(run.GetStartTime().AsTime()).Seconds()
 		}
 	}
+	if err == nil && model.Name != "" && run.GetError().GetCode() != c.ExpectError {
+		err = e.stopIfNoModel(run, "--model "+model.String(), "--model")
+	}
 	if err == nil {
 		if t.Reason = unexpected(c, run); t.Reason == "" && c.Checks > 0 {
 			err = e.check(ctx, c, run, t)
@@ -86,6 +90,21 @@ func (e *evaluator) try(ctx context.Context, c *Case, model Model, t *Trial) {
 	default:
 		t.Status = Passed
 	}
+}
+
+// stopIfNoModel stops the evaluation if a run failed as its model does not exist, since each later one would too.
+// who names the model in the error, and flag is what picks it.
+func (e *evaluator) stopIfNoModel(run *ended, who, flag string) error {
+	why := run.GetError()
+	// Only its hint tells a provider's 404 from the failures that pass.
+	unknown := why.GetCode() == fault.ProviderError && strings.HasPrefix(why.GetHint(), "check the model's name")
+	if !unknown && why.GetCode() != fault.ModelUnresolved {
+		return nil
+	}
+	err := fault.New(why.GetCode(), "%s cannot work, as run %s shows: %.2000s", who, run.GetId(), fault.FromProto(why).Error()).
+		WithHint("give %s a PROVIDER/MODEL that the server can call", flag)
+	e.stop(err)
+	return err
 }
 
 // execute starts a run, and stays until it and its descendants have ended. A failure that

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -12,6 +13,9 @@ import (
 
 // maxExpectedBytes is the largest output that a written case spells out.
 const maxExpectedBytes = 64 << 10
+
+// maxPromptPart is how many characters of a question a written answer quotes.
+const maxPromptPart = 100
 
 // Answered is a question of a run's, and the JSON that its program got.
 type Answered struct{ Key, Prompt, AnswerJSON string }
@@ -27,7 +31,7 @@ func Write(name string, run *runnerv1.Run, seen *Observed, answers []Answered) [
 	if len(answers) > 0 {
 		var lines []string
 		for _, a := range answers {
-			lines = append(lines, a.source())
+			lines = append(lines, a.source(answers))
 		}
 		add(&fields, "answers: [\n%s\n],", indent(lines...))
 	}
@@ -41,9 +45,9 @@ func Write(name string, run *runnerv1.Run, seen *Observed, answers []Answered) [
 		add(&checks, "// The run's output is too large to spell out here.")
 		add(&checks, `"gives an output": ({ output }) => output !== null,`)
 	default:
-		imports = "import { isDeepStrictEqual } from \"node:util\";\n"
+		imports = "import assert from \"node:assert\";\n"
 		add(&checks, "// A model seldom says the same twice. Keep the parts that must not change, or write { rubric: \"…\" }.")
-		add(&checks, `"gives the same output": ({ output }) => isDeepStrictEqual(output, %s),`, source(output))
+		add(&checks, "\"gives the same output\": ({ output }) => {\n%s\n},", indent("assert.deepStrictEqual(output, "+source(output)+");", "return true;"))
 	}
 	var tools []string
 	for _, call := range seen.toolCalls() {
@@ -64,21 +68,47 @@ func Write(name string, run *runnerv1.Run, seen *Observed, answers []Answered) [
 // madeKey matches the keys that differ from run to run: those that the runner makes, and the IDs of a model's calls.
 var madeKey = regexp.MustCompile(`^(input-\d+|(call|toolu|fc|tooluse)[_-].+)$`)
 
-func (a Answered) source() string {
+// tellingPart returns a part of the prompt that is in no question which could take this one's answer and got another.
+// It is empty if there is no such question, or no such part. The order of the answers then decides.
+func (a Answered) tellingPart(all []Answered) string {
+	rivals := slices.DeleteFunc(slices.Clone(all), func(b Answered) bool {
+		return b.AnswerJSON == a.AnswerJSON || b.Prompt == a.Prompt || b.Key != a.Key && !madeKey.MatchString(a.Key)
+	})
+	if len(rivals) == 0 {
+		return ""
+	}
+	for line := range strings.Lines(a.Prompt) {
+		for runes := range slices.Chunk([]rune(strings.TrimSpace(line)), maxPromptPart) {
+			part := string(runes)
+			if !slices.ContainsFunc(rivals, func(b Answered) bool { return strings.Contains(b.Prompt, part) }) {
+				return part
+			}
+		}
+	}
+	return ""
+}
+
+// source spells one of all the answers of a case.
+func (a Answered) source(all []Answered) string {
 	var given struct {
 		Value, Other string
 		Values       *[]string
 	}
 	_ = json.Unmarshal([]byte(a.AnswerJSON), &given) // The runner wrote it.
-	text := "key: " + literal(a.Key)
-	if madeKey.MatchString(a.Key) {
+	text, part := "", a.tellingPart(all)
+	if !madeKey.MatchString(a.Key) {
+		text = "key: " + literal(a.Key) + ", "
+	} else if part == "" {
 		line, _, _ := strings.Cut(strings.TrimSpace(a.Prompt), "\n")
-		text = "prompt: " + literal(fmt.Sprintf("%.100s", line))
+		part = fmt.Sprintf("%.*s", maxPromptPart, line)
+	}
+	if part != "" {
+		text += "prompt: " + literal(part) + ", "
 	}
 	if given.Values == nil {
-		return fmt.Sprintf("{ %s, value: %s },", text, literal(given.Value))
+		return fmt.Sprintf("{ %svalue: %s },", text, literal(given.Value))
 	}
-	text += ", value: " + literal(*given.Values)
+	text += "value: " + literal(*given.Values)
 	if given.Other != "" {
 		text += ", other: " + literal(given.Other)
 	}

@@ -24,6 +24,9 @@ type Verdict = { passed: boolean; reason?: string } | { rubric: string; minScore
 
 const MAX_REASON = 2000;
 
+/** The directories that worker/internal/casefiles leaves out. */
+const SKIPPED = [".git", "node_modules"];
+
 /** An error's message, and the place in the author's files where it was thrown. */
 export function explain(thrown: unknown): string {
   if (!(thrown instanceof Error)) return `it threw ${inspect(thrown).slice(0, MAX_REASON)}`;
@@ -40,13 +43,19 @@ function filesOf(kept: KeptFiles | null): EvalFiles {
     if (kept.truncated) throw new Error("the run left too many files for all of them to be listed");
   }
   function has(path: string): boolean {
-    if (byPath.has(posix.normalize(path))) return true;
+    const name = posix.join(path, ".");
+    if (posix.isAbsolute(name) || name.split("/")[0] === "..") throw new Error(`${path} is not a path within the workspace; name it from the workspace's top, as in "out/report.md"`);
+    if (byPath.has(name) || [...byPath.keys()].some((file) => name === "." || file.startsWith(`${name}/`))) return true;
+    const skipped = name.split("/").find((part) => SKIPPED.includes(part));
+    if (skipped) throw new Error(`nothing is known of ${path}, as ${skipped} is not kept; have the workflow return what the check needs`);
     requireAll();
     return false;
   }
   function bytes(path: string): Buffer {
     if (!has(path)) throw new Error(`the run left no file ${path}`);
-    const { content = "", omitted } = byPath.get(posix.normalize(path)) ?? {};
+    const file = byPath.get(posix.join(path, "."));
+    if (!file) throw new Error(`${path} is a directory; paths() lists its files`);
+    const { content = "", omitted } = file;
     if (omitted) throw new Error(`the content of ${path} was not kept: ${omitted}`);
     return Buffer.from(content, "base64");
   }
@@ -54,7 +63,7 @@ function filesOf(kept: KeptFiles | null): EvalFiles {
     requireAll();
     return [...byPath.keys()].sort();
   }
-  return { paths, has, bytes, text: (path) => bytes(path).toString(), json: (path): unknown => JSON.parse(bytes(path).toString()) };
+  return { paths, has, bytes, text: (path) => bytes(path).toString(), json: (path): unknown => JSON.parse(bytes(path).toString().replace(/^\uFEFF/, "")) };
 }
 
 async function verdictOf(check: EvalChecks<unknown, unknown>[string], run: EvalRun<unknown, unknown>): Promise<Verdict> {

@@ -6,6 +6,8 @@ import { pathToFileURL } from "node:url";
 import { describeCase, readCases } from "./cases.js";
 import { explain, runChecks, type CheckRequest } from "./checks.js";
 
+const LINGER_MS = 1000;
+
 const [bundle = "", answer = "", request] = process.argv.slice(2);
 
 async function serve(): Promise<unknown> {
@@ -17,9 +19,21 @@ async function serve(): Promise<unknown> {
   return runChecks(found, asked);
 }
 
-try {
-  writeFileSync(answer, JSON.stringify({ result: await serve() }));
-} catch (thrown) {
-  writeFileSync(answer, JSON.stringify({ error: explain(thrown), hint: (thrown as { data?: { hint?: string } } | null)?.data?.hint }));
+function end(reply: object): never {
+  writeFileSync(answer, JSON.stringify(reply));
+  process.exit(0);
 }
-process.exit(0); // The file may have left a timer or a socket open.
+
+function endUnawaited(thrown: unknown): never {
+  end({ error: `something that was not awaited failed: ${explain(thrown)}`, hint: "put `await` before it" });
+}
+
+process.on("unhandledRejection", endUnawaited).on("uncaughtException", endUnawaited);
+try {
+  const result = await serve();
+  // What was not awaited may yet fail. But the file may also have left a timer or a socket open for good.
+  process.once("beforeExit", () => end({ result }));
+  setTimeout(() => end({ result }), LINGER_MS).unref();
+} catch (thrown) {
+  end({ error: explain(thrown), hint: (thrown as { data?: { hint?: string } } | null)?.data?.hint });
+}

@@ -145,29 +145,19 @@ func errEvaluationRetried(r *run.Run) error {
 		WithHint("run its case again with `trestle eval --name`")
 }
 
-// answerFromCase closes an open gate of an evaluation's run with the case's answer, and returns it closed.
-// Nobody else is there to answer, so without one it fails with UNANSWERED.
-func (s *Server) answerFromCase(ctx context.Context, r *run.Run, entry string, g *store.Gate) (*store.Gate, error) {
-	askedBefore, err := s.Store.AnsweredWithKey(ctx, r.ID, g.GetKey())
-	if err != nil {
-		return nil, err
-	}
-	given := evaluation.Answer(r.Variant.GetEvaluation().GetAnswers(), g.GetKey(), g.GetPrompt(), askedBefore)
+// checkCaseAnswer is checkAnswer for the answer of an evaluation's case, which is nil if none fits.
+// Nobody else is there to answer, so it fails with UNANSWERED.
+func checkCaseAnswer(g *store.Gate, given *runnerv1.CaseAnswer) (string, error) {
 	if given == nil {
-		return nil, unanswered(g)
+		return "", unanswered(g)
 	}
 	answer, err := checkAnswer(g, &runnerv1.AnswerGateRequest{Value: given.Value, Values: given.GetValues(), Other: given.GetOther()})
 	if err != nil {
 		why := fault.From(err)
-		return nil, fault.New(fault.Unanswered, "the case's answer does not do for the question %q: %s", g.GetKey(), strings.TrimPrefix(why.Message, question.Refused)).
+		return "", fault.New(fault.Unanswered, "the case's answer does not do for the question %q: %s", g.GetKey(), strings.TrimPrefix(why.Message, question.Refused)).
 			WithHint("%s", cmp.Or(why.Hint, "correct it in the case's answers"))
 	}
-	err = s.Store.AnswerGate(ctx, r.OrgID, r.ID, g.GetId(), store.Answerer{ID: r.EvaluationID, Name: "the evaluation's case"}, s.Now(),
-		func(*store.Gate) (string, error) { return answer, nil })
-	if err != nil && !fault.Is(err, fault.Conflict) { // Conflict: it has closed meanwhile, or its run is being stopped.
-		return nil, err
-	}
-	return s.Store.Gate(ctx, r.ID, entry)
+	return answer, nil
 }
 
 func unanswered(g *store.Gate) error {

@@ -62,11 +62,12 @@ func (s *Server) Ask(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.A
 	return resp, s.await(ctx, store.GateTopic(r.ID), giveUp.C, func() (bool, error) {
 		now := s.Now()
 		g, err := s.Store.Gate(ctx, r.ID, req.GetEntry())
-		if err == nil && (g == nil || g.ClosedAt == 0 && (g.Attempt != r.Attempt || g.Expired(now) || r.EvaluationID != "")) {
+		switch {
+		case err != nil, g != nil && g.ClosedAt != 0:
+		case r.EvaluationID != "":
+			g, err = s.Store.AskCase(ctx, r.OrgID, r.Attempt, req.GetEntry(), question, now, checkCaseAnswer)
+		case g == nil || g.Attempt != r.Attempt || g.Expired(now):
 			g, err = s.Store.AskGate(ctx, r.OrgID, r.Attempt, req.GetEntry(), question, now)
-		}
-		if err == nil && g.ClosedAt == 0 && r.EvaluationID != "" {
-			g, err = s.answerFromCase(ctx, r, req.GetEntry(), g)
 		}
 		if err != nil {
 			return false, err

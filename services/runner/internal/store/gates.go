@@ -90,22 +90,27 @@ func (s *Store) AnsweredGates(ctx context.Context, runID, prefix string) ([]*Gat
 // and closes it if its time is up.
 func (s *Store) AskGate(ctx context.Context, org string, attempt uint32, entry string, question *runnerv1.Gate, now time.Time) (g *Gate, err error) {
 	err = s.changeRun(ctx, org, question.GetRunId(), func(c *change, r *run.Run) error {
-		if err := r.Fence(attempt); err != nil {
-			return err
-		}
-		g, err = scanGate(c.Row(ctx, selectGate+`WHERE run_id = $1 AND entry = $2`, r.ID, entry))
-		switch {
-		case errors.Is(err, sql.ErrNoRows):
-			g = &Gate{Gate: question}
-			return c.openGate(ctx, r, entry, g, now)
-		case err != nil, g.ClosedAt != 0:
-			return err
-		case g.Expired(now):
-			return c.closeGate(ctx, r, g, Answerer{}, now)
-		}
-		return c.Exec(ctx, `UPDATE runner_gates SET attempt = $1 WHERE id = $2`, attempt, g.GetId())
+		g, err = c.askGate(ctx, r, attempt, entry, question, now)
+		return err
 	})
 	return g, err
+}
+
+func (c *change) askGate(ctx context.Context, r *run.Run, attempt uint32, entry string, question *runnerv1.Gate, now time.Time) (*Gate, error) {
+	if err := r.Fence(attempt); err != nil {
+		return nil, err
+	}
+	g, err := scanGate(c.Row(ctx, selectGate+`WHERE run_id = $1 AND entry = $2`, r.ID, entry))
+	switch {
+	case errors.Is(err, sql.ErrNoRows):
+		g = &Gate{Gate: question}
+		return g, c.openGate(ctx, r, entry, g, now)
+	case err != nil, g.ClosedAt != 0:
+		return g, err
+	case g.Expired(now):
+		return g, c.closeGate(ctx, r, g, Answerer{}, now)
+	}
+	return g, c.Exec(ctx, `UPDATE runner_gates SET attempt = $1 WHERE id = $2`, attempt, g.GetId())
 }
 
 func (c *change) openGate(ctx context.Context, r *run.Run, entry string, g *Gate, now time.Time) error {

@@ -208,7 +208,7 @@ func inForce(ctx context.Context, q database.Querier, w *Workflow, all Releases,
 }
 
 // Current returns the version that a workflow's slug runs in an environment, or nil.
-// Until the workflow's first release that is its newest, except where that is protected.
+// Until the workflow's first release that is its newest that was not only evaluated, except where that is protected.
 func (s *Store) Current(ctx context.Context, w *Workflow, environmentID string) (*Version, error) {
 	return s.current(ctx, s.db.Querier, w, environmentID)
 }
@@ -223,7 +223,7 @@ func (s *Store) current(ctx context.Context, q database.Querier, w *Workflow, en
 		(SELECT version FROM runner_releases WHERE workflow_id = $1 AND environment_id = ''),
 		(SELECT 0 FROM runner_release_history WHERE workflow_id = $1 LIMIT 1),
 		(SELECT number FROM runner_versions WHERE workflow_id = $1 AND NOT only_evaluated ORDER BY number DESC LIMIT 1),
-		$4)`, w.ID, environmentID, w.OrgID, w.Newest))
+		0)`, w.ID, environmentID, w.OrgID))
 	if err != nil || number == 0 {
 		return nil, err
 	}

@@ -159,8 +159,8 @@ export declare type EvaluationJson = {
 export declare const EvaluationSchema: GenMessage<Evaluation, {jsonType: EvaluationJson}>;
 
 /**
- * CaseAnswer answers the questions that it fits. When a key comes again, the next
- * answer that fits takes its turn, and the last one stays.
+ * CaseAnswer answers the questions that it fits. A question gets the first that fits
+ * and that no earlier question of its run has used, or else the last that fits.
  *
  * @generated from message trestle.runner.v1.CaseAnswer
  */
@@ -202,8 +202,8 @@ export declare type CaseAnswer = Message<"trestle.runner.v1.CaseAnswer"> & {
 };
 
 /**
- * CaseAnswer answers the questions that it fits. When a key comes again, the next
- * answer that fits takes its turn, and the last one stays.
+ * CaseAnswer answers the questions that it fits. A question gets the first that fits
+ * and that no earlier question of its run has used, or else the last that fits.
  *
  * @generated from message trestle.runner.v1.CaseAnswer
  */
