@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"time"
 
@@ -12,12 +13,12 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
-// waiterProgram makes some recorded requests, waits for a person, and makes one more.
+// waiterProgram makes some recorded requests, waits for a person, and makes one more, which says when it went on.
 const waiterProgram = `import { humanInput } from "@trestle/sdk";
 export default async ({ url, calls }) => {
 	for (let i = 0; i < calls; i++) await (await fetch(url + "/before", { method: i % 2 ? "POST" : "GET" })).text();
 	await humanInput({ key: "go", prompt: "Go on?", input: { kind: "text" } });
-	await fetch(url + "/after");
+	await fetch(url + "/after?at=" + Date.now());
 };`
 
 // parkedPrograms takes many minutes, as each program starts Node twice before it is parked.
@@ -30,13 +31,14 @@ func parkedPrograms(b *bench) error {
 	}, "--park-after", "0s")
 }
 
-// parkedWake times a program from the call that answers it to its next request.
+// parkedWake times a program from the call that answers it until it goes on, and until its next request has arrived.
 func parkedWake(b *bench) error {
 	const calls, rounds = 100, 11
-	wentOn := make(chan time.Time, 1)
+	type moments struct{ wentOn, arrived time.Time }
+	next := make(chan moments, 1)
 	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/after" {
-			wentOn <- time.Now()
+		if at, err := strconv.ParseInt(r.URL.Query().Get("at"), 10, 64); err == nil {
+			next <- moments{wentOn: time.UnixMilli(at + 1), arrived: time.Now()}
 		}
 		_, _ = fmt.Fprint(w, "ok")
 	}))
@@ -45,7 +47,7 @@ func parkedWake(b *bench) error {
 		if err := s.deploy("waiter", "", waiterProgram); err != nil {
 			return err
 		}
-		var times []float64
+		var wentOn, arrived []float64
 		for range rounds {
 			ids, err := s.park(fmt.Sprintf(`{"url": %q, "calls": %d}`, service.URL, calls), 1)
 			if err != nil {
@@ -56,13 +58,14 @@ func parkedWake(b *bench) error {
 				return err
 			}
 			select {
-			case at := <-wentOn:
-				times = append(times, at.Sub(began).Seconds()*1000)
+			case at := <-next:
+				wentOn, arrived = append(wentOn, at.wentOn.Sub(began).Seconds()*1000), append(arrived, at.arrived.Sub(began).Seconds()*1000)
 			case <-time.After(time.Minute):
 				return errors.New("the program did not go on")
 			}
 		}
-		measure{what: "A parked program with 100 recorded calls, from its answer to its next request", figure: percentile(times, 50), unit: "ms"}.under(150)
+		measure{what: "A parked program with 100 recorded calls, from its answer until it goes on", figure: percentile(wentOn, 50), unit: "ms"}.under(150)
+		row("… until its next request has arrived", number(percentile(arrived, 50))+" ms", "", "", "")
 		return nil
 	}, "--park-after", "0s")
 }

@@ -23,6 +23,6 @@ export function watchKeyGeneration(): void {
     return real.apply(this, args);
   };
   for (const name of ["generateKey", "generateKeyPair", "generatePrime"].flatMap((name) => [name, `${name}Sync`])) patch(crypto, name, noting);
-  for (const { prototype } of [crypto.ECDH, crypto.DiffieHellman, crypto.DiffieHellmanGroup]) patch(prototype as object, "generateKeys", noting);
+  for (const { prototype } of [crypto.ECDH, crypto.DiffieHellman, crypto.DiffieHellmanGroup]) patch(prototype, "generateKeys", noting);
   patch(Object.getPrototypeOf(crypto.subtle) as object, "generateKey", noting);
 }
