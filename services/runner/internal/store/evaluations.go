@@ -57,7 +57,7 @@ func (s *Store) AskCase(ctx context.Context, org string, attempt uint32, entry s
 			given = answers[index]
 		}
 		if open.Answer, refusal = check(open, given); refusal != nil {
-			return nil
+			return nil //nolint:nilerr // The question must be stored all the same, so that the log shows what had no answer.
 		}
 		g = open
 		return c.closeGate(ctx, r, g, Answerer{ID: r.EvaluationID, Name: caseAnswerName(index)}, now)
