@@ -19,6 +19,8 @@ var ours = map[protoreflect.FullName]bool{
 	"trestle.journal.v1.Record.held":         true,
 	"trestle.journal.v1.Record.released":     true,
 	"trestle.journal.v1.Outcome.timer":       true,
+	"trestle.journal.v1.Standing.open":       true,
+	"trestle.journal.v1.Standing.left_out":   true,
 	"trestle.journal.v1.Checkpoint.disk_id":  true,
 	"trestle.journal.v1.Checkpoint.secrets":  true,
 	"trestle.journal.v1.Checkpoint.snapshot": true,

@@ -36,6 +36,9 @@ func plant(m protoreflect.Message, check func(protoreflect.FieldDescriptor)) {
 			check(field)
 			m.Clear(field)
 			plant(m.Mutable(field).Map().Mutable(protoreflect.ValueOfString("key").MapKey()).Message(), check)
+		case field.IsMap() && field.MapValue().Kind() != protoreflect.StringKind:
+			m.Mutable(field).Map().Set(text.MapKey(), field.MapValue().Default())
+			check(field)
 		case field.IsMap():
 			m.Mutable(field).Map().Set(text.MapKey(), text)
 			check(field)

@@ -250,9 +250,7 @@ type ForkRunRequest struct {
 	// Check the request and return its plan, but start nothing.
 	DryRun bool `protobuf:"varint,10,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// Makes the call safe to repeat, as in StartRunRequest.
-	RequestId string `protobuf:"bytes,11,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Answer only when the new run has ended. Hanging up does not cancel it.
-	Wait          bool `protobuf:"varint,12,opt,name=wait,proto3" json:"wait,omitempty"`
+	RequestId     string `protobuf:"bytes,11,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -362,13 +360,6 @@ func (x *ForkRunRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
-}
-
-func (x *ForkRunRequest) GetWait() bool {
-	if x != nil {
-		return x.Wait
-	}
-	return false
 }
 
 // ForkRunResponse holds the new run, or after a dry run, its plan.
@@ -621,7 +612,7 @@ const file_trestle_runner_v1_fork_service_proto_rawDesc = "" +
 	"\vmodel_calls\x18\x04 \x01(\rR\n" +
 	"modelCalls\x12\x19\n" +
 	"\bagent_id\x18\x05 \x01(\tR\aagentId\x12\x16\n" +
-	"\x06within\x18\x06 \x01(\tR\x06within\"\xb9\x03\n" +
+	"\x06within\x18\x06 \x01(\tR\x06within\"\xa5\x03\n" +
 	"\x0eForkRunRequest\x12/\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x05runId\x12\x1e\n" +
 	"\x04from\x18\x02 \x01(\tB\n" +
@@ -636,8 +627,7 @@ const file_trestle_runner_v1_fork_service_proto_rawDesc = "" +
 	"\adry_run\x18\n" +
 	" \x01(\bR\x06dryRun\x12;\n" +
 	"\n" +
-	"request_id\x18\v \x01(\tB\x1c\xbaH\x19r\x172\x15^[^[:cntrl:]]{0,200}$R\trequestId\x12\x12\n" +
-	"\x04wait\x18\f \x01(\bR\x04wait\"l\n" +
+	"request_id\x18\v \x01(\tB\x1c\xbaH\x19r\x172\x15^[^[:cntrl:]]{0,200}$R\trequestId\"l\n" +
 	"\x0fForkRunResponse\x12(\n" +
 	"\x03run\x18\x01 \x01(\v2\x16.trestle.runner.v1.RunR\x03run\x12/\n" +
 	"\x04plan\x18\x02 \x01(\v2\x1b.trestle.runner.v1.ForkPlanR\x04plan\"\x90\x02\n" +

@@ -70,7 +70,7 @@ func (s *Server) ForkRun(ctx context.Context, req *runnerv1.ForkRunRequest) (*ru
 		fault.New(fault.Conflict, "the request ID %q was used for another run", req.GetRequestId()).WithHint("use a new ID for a new run")); err != nil {
 		return nil, err
 	}
-	shown, err := s.show(ctx, r.ID, req.GetWait())
+	shown, err := s.show(ctx, r.ID, false)
 	return &runnerv1.ForkRunResponse{Run: shown}, err
 }
 

@@ -295,13 +295,6 @@ export declare type ForkRunRequest = Message<"trestle.runner.v1.ForkRunRequest">
    * @generated from field: string request_id = 11;
    */
   requestId: string;
-
-  /**
-   * Answer only when the new run has ended. Hanging up does not cancel it.
-   *
-   * @generated from field: bool wait = 12;
-   */
-  wait: boolean;
 };
 
 /**
@@ -388,13 +381,6 @@ export declare type ForkRunRequestJson = {
    * @generated from field: string request_id = 11;
    */
   requestId?: string;
-
-  /**
-   * Answer only when the new run has ended. Hanging up does not cancel it.
-   *
-   * @generated from field: bool wait = 12;
-   */
-  wait?: boolean;
 };
 
 /**
