@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -28,6 +29,8 @@ type Disk struct {
 	Unhurried bool
 	// cleaned holds when Clean last came to each scope. Only its one caller at a time uses it.
 	cleaned map[string]time.Time
+	// cleaning has this worker's clean-ups take turns, so that none takes another's lock for a scope in use.
+	cleaning sync.Mutex
 }
 
 // OpenDisk opens or makes a Disk.
@@ -113,6 +116,8 @@ func (d *Disk) cleanEach(ctx context.Context, scopes []string, enough func() boo
 }
 
 func (d *Disk) clean(ctx context.Context, org, scope string, kept func(org, scope string) ([]string, error)) error {
+	d.cleaning.Lock()
+	defer d.cleaning.Unlock()
 	// Locked before the runner is asked, so that no save lands after its answer.
 	lock, s := d.lock(scope), shelf(filepath.Join(d.dir, org, scope))
 	if locked, err := lock.TryLock(); !locked {

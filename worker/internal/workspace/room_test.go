@@ -48,3 +48,26 @@ func TestAnUnhurriedDiskSeldomAsksAboutAnOldScope(t *testing.T) {
 		t.Errorf("it asked about %v", asked)
 	}
 }
+
+func TestMakingRoomDoesNotPassOverAScopeThatIsBeingCleaned(t *testing.T) {
+	disk, asked := diskWith(t, map[string]time.Duration{"a": time.Hour}), false
+	madeRoom := make(chan struct{})
+	must(t, disk.Clean(t.Context(), func(_, _ string) ([]string, error) {
+		go func() {
+			defer close(madeRoom)
+			_ = disk.CleanUntil(t.Context(), func() bool { return false }, func(_, _ string) ([]string, error) {
+				asked = true
+				return nil, nil
+			})
+		}()
+		select {
+		case <-madeRoom:
+		case <-time.After(100 * time.Millisecond): // It is waiting for its turn, which gives no signal.
+		}
+		return nil, fault.New(fault.Forbidden, "so that the scope stays")
+	}))
+	<-madeRoom
+	if !asked {
+		t.Error("the scope was passed over")
+	}
+}
