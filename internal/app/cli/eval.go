@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
@@ -112,7 +113,7 @@ func (s *session) runEvaluation(built *bundle.Result, suite *evals.Suite, plan *
 	defer server.close()
 	runs := len(suite.Cases) * len(plan.Models) * plan.Repeat
 	note("Evaluation %s of %s, version %d: %d %s. `trestle runs --tag %s=%s` lists them.",
-		plan.ID, plan.Slug, plan.Workflow.Number, runs, map[bool]string{true: "run", false: "runs"}[runs == 1], evals.IDTag, plan.ID)
+		plan.ID, plan.Slug, plan.Workflow.Number, runs, english.PluralWord(runs, "run", ""), evals.IDTag, plan.ID)
 	return evals.Run(ctx, suite, server, plan), nil
 }
 

@@ -108,11 +108,15 @@ func (a *attempt) madeAll() bool {
 	return !missing
 }
 
+// backAtCalls reports whether the program only waits, in the calls that were open where its recording ends.
+func (a *attempt) backAtCalls(alive *hostv1.Alive) bool {
+	return alive.GetHolds() == "" && a.offline.HoldsAllOpen() && a.madeAll()
+}
+
 // backAtWait reports whether the program is where it was parked, or is about to be.
 func (a *attempt) backAtWait(alive *hostv1.Alive) bool {
 	timers := func(of map[string]float64) []string { return slices.Sorted(maps.Keys(of)) }
-	return alive.GetHolds() == "" && a.offline.HoldsAllOpen() && a.madeAll() &&
-		slices.Equal(timers(alive.GetTimers()), timers(a.journal.Standing().GetTimers()))
+	return a.backAtCalls(alive) && slices.Equal(timers(alive.GetTimers()), timers(a.journal.Standing().GetTimers()))
 }
 
 // trial replays the journal up to a length in a second process, with no network and files of its own.
@@ -199,9 +203,7 @@ func (a *attempt) stopAtWait(ctx context.Context, prog *program.Program) {
 	catchingUp, cancel := context.WithTimeout(ctx, catchUpLimit)
 	defer cancel()
 	// Its timers may have come due since, so only the calls count.
-	if prog.AwaitRest(catchingUp, func(alive *hostv1.Alive) bool {
-		return alive.GetHolds() == "" && a.offline.HoldsAllOpen() && a.madeAll()
-	}) {
+	if prog.AwaitRest(catchingUp, a.backAtCalls) {
 		a.journal.CaughtUp()
 	}
 	a.stop(ctx)

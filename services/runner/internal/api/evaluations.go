@@ -29,8 +29,7 @@ func (s *Server) StartCase(ctx context.Context, req *runnerv1.StartCaseRequest) 
 	}
 	hash := launch.Hash("case", string(whole))
 	r, err := s.createCase(ctx, req, hash)
-	conflict := fault.New(fault.Conflict, "the request ID %q was used for another run", asked.GetRequestId()).WithHint("use a new ID for a new run")
-	if r, err = s.orRepeat(ctx, r, err, asked.GetRequestId(), hash, conflict); err != nil {
+	if r, err = s.orRepeat(ctx, r, err, asked.GetRequestId(), hash, errUsedForAnotherRun(asked.GetRequestId())); err != nil {
 		return nil, err
 	}
 	shown, err := s.show(ctx, r.ID, asked.GetWait())

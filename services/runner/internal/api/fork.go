@@ -66,8 +66,7 @@ func (s *Server) ForkRun(ctx context.Context, req *runnerv1.ForkRunRequest) (*ru
 	if err == nil {
 		r, err = f.run, s.startFork(ctx, req, f)
 	}
-	if r, err = s.orRepeat(ctx, r, err, req.GetRequestId(), hash,
-		fault.New(fault.Conflict, "the request ID %q was used for another run", req.GetRequestId()).WithHint("use a new ID for a new run")); err != nil {
+	if r, err = s.orRepeat(ctx, r, err, req.GetRequestId(), hash, errUsedForAnotherRun(req.GetRequestId())); err != nil {
 		return nil, err
 	}
 	shown, err := s.show(ctx, r.ID, false)

@@ -19,8 +19,7 @@ import (
 func (s *Server) ReplayRun(ctx context.Context, req *runnerv1.ReplayRunRequest) (*runnerv1.ReplayRunResponse, error) {
 	hash := launch.Hash("replay", req.GetId(), fmt.Sprint(req.GetWorkflowVersion()))
 	r, err := s.replay(ctx, req, hash)
-	if r, err = s.orRepeat(ctx, r, err, req.GetRequestId(), hash,
-		fault.New(fault.Conflict, "the request ID %q was used for another run", req.GetRequestId()).WithHint("use a new ID for a new run")); err != nil {
+	if r, err = s.orRepeat(ctx, r, err, req.GetRequestId(), hash, errUsedForAnotherRun(req.GetRequestId())); err != nil {
 		return nil, err
 	}
 	shown, err := s.show(ctx, r.ID, req.GetWait())

@@ -21,8 +21,7 @@ func (s *Server) RetryRun(ctx context.Context, req *runnerv1.RetryRunRequest) (*
 	}
 	hash := launch.Hash("retry", failed.ID, fmt.Sprint(req.GetLatest()))
 	r, err := s.retry(ctx, req, failed, hash)
-	if r, err = s.orRepeat(ctx, r, err, req.GetRequestId(), hash,
-		fault.New(fault.Conflict, "the request ID %q was used for another run", req.GetRequestId()).WithHint("use a new ID for a new run")); err != nil {
+	if r, err = s.orRepeat(ctx, r, err, req.GetRequestId(), hash, errUsedForAnotherRun(req.GetRequestId())); err != nil {
 		return nil, err
 	}
 	shown, err := s.show(ctx, r.ID, req.GetWait())

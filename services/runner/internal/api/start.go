@@ -59,6 +59,10 @@ func (s *Server) orRepeat(ctx context.Context, r *run.Run, refusal error, reques
 	return nil, refusal
 }
 
+func errUsedForAnotherRun(requestID string) *fault.Error {
+	return fault.New(fault.Conflict, "the request ID %q was used for another run", requestID).WithHint("use a new ID for a new run")
+}
+
 func (s *Server) create(ctx context.Context, req *runnerv1.StartRunRequest, w *store.Workflow, hash string) (*run.Run, error) {
 	launching := launch.Request{
 		Workflow: w, Payloads: store.Payloads{Input: req.GetInputJson(), Script: req.GetModelScript()},
