@@ -99,7 +99,10 @@ type Access struct {
 	Services []string `protobuf:"bytes,4,rep,name=services,proto3" json:"services,omitempty"`
 	// A token from auth.apiToken() whose run has this permission, such as
 	// "contents:read". Writing includes reading.
-	Permission    string `protobuf:"bytes,5,opt,name=permission,proto3" json:"permission,omitempty"`
+	Permission string `protobuf:"bytes,5,opt,name=permission,proto3" json:"permission,omitempty"`
+	// A client token. It reaches only its own run or conversation, and the method
+	// gives it only what trestle.runner.v1.ClientService says.
+	Client        bool `protobuf:"varint,6,opt,name=client,proto3" json:"client,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -169,6 +172,13 @@ func (x *Access) GetPermission() string {
 	return ""
 }
 
+func (x *Access) GetClient() bool {
+	if x != nil {
+		return x.Client
+	}
+	return false
+}
+
 var file_trestle_api_v1_access_proto_extTypes = []protoimpl.ExtensionInfo{
 	{
 		ExtendedType:  (*descriptorpb.MethodOptions)(nil),
@@ -192,7 +202,7 @@ var File_trestle_api_v1_access_proto protoreflect.FileDescriptor
 
 const file_trestle_api_v1_access_proto_rawDesc = "" +
 	"\n" +
-	"\x1btrestle/api/v1/access.proto\x12\x0etrestle.api.v1\x1a google/protobuf/descriptor.proto\"\x98\x01\n" +
+	"\x1btrestle/api/v1/access.proto\x12\x0etrestle.api.v1\x1a google/protobuf/descriptor.proto\"\xb0\x01\n" +
 	"\x06Access\x12(\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x14.trestle.api.v1.RoleR\x04role\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\bR\x06worker\x12\x10\n" +
@@ -200,7 +210,8 @@ const file_trestle_api_v1_access_proto_rawDesc = "" +
 	"\bservices\x18\x04 \x03(\tR\bservices\x12\x1e\n" +
 	"\n" +
 	"permission\x18\x05 \x01(\tR\n" +
-	"permission*^\n" +
+	"permission\x12\x16\n" +
+	"\x06client\x18\x06 \x01(\bR\x06client*^\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROLE_VIEWER\x10\x01\x12\x0f\n" +

@@ -859,11 +859,11 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\fanswers_json\x18\x03 \x03(\v2/.trestle.runner.v1.AskResponse.AnswersJsonEntryR\vanswersJson\x1a>\n" +
 	"\x10AnswersJsonEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\x96\x03\n" +
-	"\vGateService\x12p\n" +
-	"\tListGates\x12#.trestle.runner.v1.ListGatesRequest\x1a$.trestle.runner.v1.ListGatesResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12a\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\x9a\x03\n" +
+	"\vGateService\x12r\n" +
+	"\tListGates\x12#.trestle.runner.v1.ListGatesRequest\x1a$.trestle.runner.v1.ListGatesResponse\"\x1a\x8a\xb2\x19\x13\b\x01*\rcontents:read0\x01\x90\x02\x01\x12c\n" +
 	"\n" +
-	"AnswerGate\x12$.trestle.runner.v1.AnswerGateRequest\x1a%.trestle.runner.v1.AnswerGateResponse\"\x06\x8a\xb2\x19\x02\b\x01\x12a\n" +
+	"AnswerGate\x12$.trestle.runner.v1.AnswerGateRequest\x1a%.trestle.runner.v1.AnswerGateResponse\"\b\x8a\xb2\x19\x04\b\x010\x01\x12a\n" +
 	"\tGetAnswer\x12#.trestle.runner.v1.GetAnswerRequest\x1a$.trestle.runner.v1.GetAnswerResponse\"\t\x8a\xb2\x19\x02\b\x01\x90\x02\x01\x12O\n" +
 	"\x03Ask\x12\x1d.trestle.runner.v1.AskRequest\x1a\x1e.trestle.runner.v1.AskResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 

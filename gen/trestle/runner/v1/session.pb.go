@@ -661,6 +661,125 @@ func (x *ListSessionsResponse) GetNextPageToken() string {
 	return ""
 }
 
+// ListTurnsRequest selects a page of a session's turns.
+type ListTurnsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// 0 means 50. A page ends early once it passes 4 MiB.
+	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// From the last response, or a turn's ID, for the turns after it.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTurnsRequest) Reset() {
+	*x = ListTurnsRequest{}
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTurnsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTurnsRequest) ProtoMessage() {}
+
+func (x *ListTurnsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTurnsRequest.ProtoReflect.Descriptor instead.
+func (*ListTurnsRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_session_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListTurnsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ListTurnsRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListTurnsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// ListTurnsResponse is a page.
+type ListTurnsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Turns []*Run `protobuf:"bytes,1,rep,name=turns,proto3" json:"turns,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTurnsResponse) Reset() {
+	*x = ListTurnsResponse{}
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTurnsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTurnsResponse) ProtoMessage() {}
+
+func (x *ListTurnsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTurnsResponse.ProtoReflect.Descriptor instead.
+func (*ListTurnsResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_session_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ListTurnsResponse) GetTurns() []*Run {
+	if x != nil {
+		return x.Turns
+	}
+	return nil
+}
+
+func (x *ListTurnsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 // SendEventRequest is something that has happened.
 type SendEventRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -676,7 +795,7 @@ type SendEventRequest struct {
 
 func (x *SendEventRequest) Reset() {
 	*x = SendEventRequest{}
-	mi := &file_trestle_runner_v1_session_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -688,7 +807,7 @@ func (x *SendEventRequest) String() string {
 func (*SendEventRequest) ProtoMessage() {}
 
 func (x *SendEventRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_session_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -701,7 +820,7 @@ func (x *SendEventRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendEventRequest.ProtoReflect.Descriptor instead.
 func (*SendEventRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_session_proto_rawDescGZIP(), []int{9}
+	return file_trestle_runner_v1_session_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SendEventRequest) GetId() string {
@@ -736,7 +855,7 @@ type SendEventResponse struct {
 
 func (x *SendEventResponse) Reset() {
 	*x = SendEventResponse{}
-	mi := &file_trestle_runner_v1_session_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +867,7 @@ func (x *SendEventResponse) String() string {
 func (*SendEventResponse) ProtoMessage() {}
 
 func (x *SendEventResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_session_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +880,7 @@ func (x *SendEventResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendEventResponse.ProtoReflect.Descriptor instead.
 func (*SendEventResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_session_proto_rawDescGZIP(), []int{10}
+	return file_trestle_runner_v1_session_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SendEventResponse) GetWoken() uint32 {
@@ -782,7 +901,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_trestle_runner_v1_session_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +913,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_session_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +926,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_session_proto_rawDescGZIP(), []int{11}
+	return file_trestle_runner_v1_session_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DeleteSessionRequest) GetId() string {
@@ -826,7 +945,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_trestle_runner_v1_session_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -838,7 +957,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_session_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_session_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -851,7 +970,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_session_proto_rawDescGZIP(), []int{12}
+	return file_trestle_runner_v1_session_proto_rawDescGZIP(), []int{14}
 }
 
 var File_trestle_runner_v1_session_proto protoreflect.FileDescriptor
@@ -904,6 +1023,15 @@ const file_trestle_runner_v1_session_proto_rawDesc = "" +
 	"page_token\x18\x03 \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\tpageToken\"v\n" +
 	"\x14ListSessionsResponse\x126\n" +
 	"\bsessions\x18\x01 \x03(\v2\x1a.trestle.runner.v1.SessionR\bsessions\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xab\x01\n" +
+	"\x10ListTurnsRequest\x127\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\tsessionId\x12%\n" +
+	"\tpage_size\x18\x02 \x01(\rB\b\xbaH\x05*\x03\x18\xe8\aR\bpageSize\x127\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\tpageToken\"i\n" +
+	"\x11ListTurnsResponse\x12,\n" +
+	"\x05turns\x18\x01 \x03(\v2\x16.trestle.runner.v1.RunR\x05turns\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x9e\x01\n" +
 	"\x10SendEventRequest\x12(\n" +
 	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\x122\n" +
@@ -913,13 +1041,14 @@ const file_trestle_runner_v1_session_proto_rawDesc = "" +
 	"\x05woken\x18\x01 \x01(\rR\x05woken\"@\n" +
 	"\x14DeleteSessionRequest\x12(\n" +
 	"\x02id\x18\x01 \x01(\tB\x18\xbaH\x15r\x132\x11^[0-9A-Za-z]{26}$R\x02id\"\x17\n" +
-	"\x15DeleteSessionResponse2\x9e\x05\n" +
+	"\x15DeleteSessionResponse2\x96\x06\n" +
 	"\x0eSessionService\x12j\n" +
-	"\rCreateSession\x12'.trestle.runner.v1.CreateSessionRequest\x1a(.trestle.runner.v1.CreateSessionResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12d\n" +
-	"\vSendMessage\x12%.trestle.runner.v1.SendMessageRequest\x1a&.trestle.runner.v1.SendMessageResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12s\n" +
+	"\rCreateSession\x12'.trestle.runner.v1.CreateSessionRequest\x1a(.trestle.runner.v1.CreateSessionResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12f\n" +
+	"\vSendMessage\x12%.trestle.runner.v1.SendMessageRequest\x1a&.trestle.runner.v1.SendMessageResponse\"\b\x8a\xb2\x19\x04\b\x020\x01\x12u\n" +
 	"\n" +
-	"GetSession\x12$.trestle.runner.v1.GetSessionRequest\x1a%.trestle.runner.v1.GetSessionResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12y\n" +
-	"\fListSessions\x12&.trestle.runner.v1.ListSessionsRequest\x1a'.trestle.runner.v1.ListSessionsResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12^\n" +
+	"GetSession\x12$.trestle.runner.v1.GetSessionRequest\x1a%.trestle.runner.v1.GetSessionResponse\"\x1a\x8a\xb2\x19\x13\b\x01*\rcontents:read0\x01\x90\x02\x01\x12y\n" +
+	"\fListSessions\x12&.trestle.runner.v1.ListSessionsRequest\x1a'.trestle.runner.v1.ListSessionsResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12r\n" +
+	"\tListTurns\x12#.trestle.runner.v1.ListTurnsRequest\x1a$.trestle.runner.v1.ListTurnsResponse\"\x1a\x8a\xb2\x19\x13\b\x01*\rcontents:read0\x01\x90\x02\x01\x12^\n" +
 	"\tSendEvent\x12#.trestle.runner.v1.SendEventRequest\x1a$.trestle.runner.v1.SendEventResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12j\n" +
 	"\rDeleteSession\x12'.trestle.runner.v1.DeleteSessionRequest\x1a(.trestle.runner.v1.DeleteSessionResponse\"\x06\x8a\xb2\x19\x02\b\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
@@ -935,7 +1064,7 @@ func file_trestle_runner_v1_session_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_session_proto_rawDescData
 }
 
-var file_trestle_runner_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_trestle_runner_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_trestle_runner_v1_session_proto_goTypes = []any{
 	(*Session)(nil),               // 0: trestle.runner.v1.Session
 	(*CreateSessionRequest)(nil),  // 1: trestle.runner.v1.CreateSessionRequest
@@ -946,38 +1075,43 @@ var file_trestle_runner_v1_session_proto_goTypes = []any{
 	(*GetSessionResponse)(nil),    // 6: trestle.runner.v1.GetSessionResponse
 	(*ListSessionsRequest)(nil),   // 7: trestle.runner.v1.ListSessionsRequest
 	(*ListSessionsResponse)(nil),  // 8: trestle.runner.v1.ListSessionsResponse
-	(*SendEventRequest)(nil),      // 9: trestle.runner.v1.SendEventRequest
-	(*SendEventResponse)(nil),     // 10: trestle.runner.v1.SendEventResponse
-	(*DeleteSessionRequest)(nil),  // 11: trestle.runner.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil), // 12: trestle.runner.v1.DeleteSessionResponse
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*Run)(nil),                   // 14: trestle.runner.v1.Run
-	(*Gate)(nil),                  // 15: trestle.runner.v1.Gate
+	(*ListTurnsRequest)(nil),      // 9: trestle.runner.v1.ListTurnsRequest
+	(*ListTurnsResponse)(nil),     // 10: trestle.runner.v1.ListTurnsResponse
+	(*SendEventRequest)(nil),      // 11: trestle.runner.v1.SendEventRequest
+	(*SendEventResponse)(nil),     // 12: trestle.runner.v1.SendEventResponse
+	(*DeleteSessionRequest)(nil),  // 13: trestle.runner.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil), // 14: trestle.runner.v1.DeleteSessionResponse
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*Run)(nil),                   // 16: trestle.runner.v1.Run
+	(*Gate)(nil),                  // 17: trestle.runner.v1.Gate
 }
 var file_trestle_runner_v1_session_proto_depIdxs = []int32{
-	13, // 0: trestle.runner.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	15, // 0: trestle.runner.v1.Session.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.runner.v1.CreateSessionResponse.session:type_name -> trestle.runner.v1.Session
-	14, // 2: trestle.runner.v1.SendMessageResponse.run:type_name -> trestle.runner.v1.Run
+	16, // 2: trestle.runner.v1.SendMessageResponse.run:type_name -> trestle.runner.v1.Run
 	0,  // 3: trestle.runner.v1.GetSessionResponse.session:type_name -> trestle.runner.v1.Session
-	15, // 4: trestle.runner.v1.GetSessionResponse.pending:type_name -> trestle.runner.v1.Gate
+	17, // 4: trestle.runner.v1.GetSessionResponse.pending:type_name -> trestle.runner.v1.Gate
 	0,  // 5: trestle.runner.v1.ListSessionsResponse.sessions:type_name -> trestle.runner.v1.Session
-	1,  // 6: trestle.runner.v1.SessionService.CreateSession:input_type -> trestle.runner.v1.CreateSessionRequest
-	3,  // 7: trestle.runner.v1.SessionService.SendMessage:input_type -> trestle.runner.v1.SendMessageRequest
-	5,  // 8: trestle.runner.v1.SessionService.GetSession:input_type -> trestle.runner.v1.GetSessionRequest
-	7,  // 9: trestle.runner.v1.SessionService.ListSessions:input_type -> trestle.runner.v1.ListSessionsRequest
-	9,  // 10: trestle.runner.v1.SessionService.SendEvent:input_type -> trestle.runner.v1.SendEventRequest
-	11, // 11: trestle.runner.v1.SessionService.DeleteSession:input_type -> trestle.runner.v1.DeleteSessionRequest
-	2,  // 12: trestle.runner.v1.SessionService.CreateSession:output_type -> trestle.runner.v1.CreateSessionResponse
-	4,  // 13: trestle.runner.v1.SessionService.SendMessage:output_type -> trestle.runner.v1.SendMessageResponse
-	6,  // 14: trestle.runner.v1.SessionService.GetSession:output_type -> trestle.runner.v1.GetSessionResponse
-	8,  // 15: trestle.runner.v1.SessionService.ListSessions:output_type -> trestle.runner.v1.ListSessionsResponse
-	10, // 16: trestle.runner.v1.SessionService.SendEvent:output_type -> trestle.runner.v1.SendEventResponse
-	12, // 17: trestle.runner.v1.SessionService.DeleteSession:output_type -> trestle.runner.v1.DeleteSessionResponse
-	12, // [12:18] is the sub-list for method output_type
-	6,  // [6:12] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	16, // 6: trestle.runner.v1.ListTurnsResponse.turns:type_name -> trestle.runner.v1.Run
+	1,  // 7: trestle.runner.v1.SessionService.CreateSession:input_type -> trestle.runner.v1.CreateSessionRequest
+	3,  // 8: trestle.runner.v1.SessionService.SendMessage:input_type -> trestle.runner.v1.SendMessageRequest
+	5,  // 9: trestle.runner.v1.SessionService.GetSession:input_type -> trestle.runner.v1.GetSessionRequest
+	7,  // 10: trestle.runner.v1.SessionService.ListSessions:input_type -> trestle.runner.v1.ListSessionsRequest
+	9,  // 11: trestle.runner.v1.SessionService.ListTurns:input_type -> trestle.runner.v1.ListTurnsRequest
+	11, // 12: trestle.runner.v1.SessionService.SendEvent:input_type -> trestle.runner.v1.SendEventRequest
+	13, // 13: trestle.runner.v1.SessionService.DeleteSession:input_type -> trestle.runner.v1.DeleteSessionRequest
+	2,  // 14: trestle.runner.v1.SessionService.CreateSession:output_type -> trestle.runner.v1.CreateSessionResponse
+	4,  // 15: trestle.runner.v1.SessionService.SendMessage:output_type -> trestle.runner.v1.SendMessageResponse
+	6,  // 16: trestle.runner.v1.SessionService.GetSession:output_type -> trestle.runner.v1.GetSessionResponse
+	8,  // 17: trestle.runner.v1.SessionService.ListSessions:output_type -> trestle.runner.v1.ListSessionsResponse
+	10, // 18: trestle.runner.v1.SessionService.ListTurns:output_type -> trestle.runner.v1.ListTurnsResponse
+	12, // 19: trestle.runner.v1.SessionService.SendEvent:output_type -> trestle.runner.v1.SendEventResponse
+	14, // 20: trestle.runner.v1.SessionService.DeleteSession:output_type -> trestle.runner.v1.DeleteSessionResponse
+	14, // [14:21] is the sub-list for method output_type
+	7,  // [7:14] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_session_proto_init() }
@@ -997,7 +1131,7 @@ func file_trestle_runner_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_session_proto_rawDesc), len(file_trestle_runner_v1_session_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

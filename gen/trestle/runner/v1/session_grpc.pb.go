@@ -23,6 +23,7 @@ const (
 	SessionService_SendMessage_FullMethodName   = "/trestle.runner.v1.SessionService/SendMessage"
 	SessionService_GetSession_FullMethodName    = "/trestle.runner.v1.SessionService/GetSession"
 	SessionService_ListSessions_FullMethodName  = "/trestle.runner.v1.SessionService/ListSessions"
+	SessionService_ListTurns_FullMethodName     = "/trestle.runner.v1.SessionService/ListTurns"
 	SessionService_SendEvent_FullMethodName     = "/trestle.runner.v1.SessionService/SendEvent"
 	SessionService_DeleteSession_FullMethodName = "/trestle.runner.v1.SessionService/DeleteSession"
 )
@@ -44,6 +45,10 @@ type SessionServiceClient interface {
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
 	// ListSessions lists them, newest first.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
+	// ListTurns pages through a session's history, oldest first: each turn with its
+	// message as input_json and its reply as output_json. StreamEvents has a turn's
+	// tool calls. A turn is listed for as long as its run is kept.
+	ListTurns(ctx context.Context, in *ListTurnsRequest, opts ...grpc.CallOption) (*ListTurnsResponse, error)
 	// SendEvent wakes the tools that wait for an event with ctx.waitFor(). An event
 	// that nothing waits for is not kept.
 	SendEvent(ctx context.Context, in *SendEventRequest, opts ...grpc.CallOption) (*SendEventResponse, error)
@@ -100,6 +105,16 @@ func (c *sessionServiceClient) ListSessions(ctx context.Context, in *ListSession
 	return out, nil
 }
 
+func (c *sessionServiceClient) ListTurns(ctx context.Context, in *ListTurnsRequest, opts ...grpc.CallOption) (*ListTurnsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListTurnsResponse)
+	err := c.cc.Invoke(ctx, SessionService_ListTurns_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *sessionServiceClient) SendEvent(ctx context.Context, in *SendEventRequest, opts ...grpc.CallOption) (*SendEventResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SendEventResponse)
@@ -137,6 +152,10 @@ type SessionServiceServer interface {
 	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
 	// ListSessions lists them, newest first.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
+	// ListTurns pages through a session's history, oldest first: each turn with its
+	// message as input_json and its reply as output_json. StreamEvents has a turn's
+	// tool calls. A turn is listed for as long as its run is kept.
+	ListTurns(context.Context, *ListTurnsRequest) (*ListTurnsResponse, error)
 	// SendEvent wakes the tools that wait for an event with ctx.waitFor(). An event
 	// that nothing waits for is not kept.
 	SendEvent(context.Context, *SendEventRequest) (*SendEventResponse, error)
@@ -164,6 +183,9 @@ func (UnimplementedSessionServiceServer) GetSession(context.Context, *GetSession
 }
 func (UnimplementedSessionServiceServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
+}
+func (UnimplementedSessionServiceServer) ListTurns(context.Context, *ListTurnsRequest) (*ListTurnsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListTurns not implemented")
 }
 func (UnimplementedSessionServiceServer) SendEvent(context.Context, *SendEventRequest) (*SendEventResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SendEvent not implemented")
@@ -264,6 +286,24 @@ func _SessionService_ListSessions_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SessionService_ListTurns_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListTurnsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).ListTurns(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_ListTurns_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).ListTurns(ctx, req.(*ListTurnsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SessionService_SendEvent_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SendEventRequest)
 	if err := dec(in); err != nil {
@@ -322,6 +362,10 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListSessions",
 			Handler:    _SessionService_ListSessions_Handler,
+		},
+		{
+			MethodName: "ListTurns",
+			Handler:    _SessionService_ListTurns_Handler,
 		},
 		{
 			MethodName: "SendEvent",

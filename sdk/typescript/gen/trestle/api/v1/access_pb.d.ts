@@ -55,6 +55,14 @@ export declare type Access = Message<"trestle.api.v1.Access"> & {
    * @generated from field: string permission = 5;
    */
   permission: string;
+
+  /**
+   * A client token. It reaches only its own run or conversation, and the method
+   * gives it only what trestle.runner.v1.ClientService says.
+   *
+   * @generated from field: bool client = 6;
+   */
+  client: boolean;
 };
 
 /**
@@ -101,6 +109,14 @@ export declare type AccessJson = {
    * @generated from field: string permission = 5;
    */
   permission?: string;
+
+  /**
+   * A client token. It reaches only its own run or conversation, and the method
+   * gives it only what trestle.runner.v1.ClientService says.
+   *
+   * @generated from field: bool client = 6;
+   */
+  client?: boolean;
 };
 
 /**

@@ -627,6 +627,116 @@ export declare type ListSessionsResponseJson = {
 export declare const ListSessionsResponseSchema: GenMessage<ListSessionsResponse, {jsonType: ListSessionsResponseJson}>;
 
 /**
+ * ListTurnsRequest selects a page of a session's turns.
+ *
+ * @generated from message trestle.runner.v1.ListTurnsRequest
+ */
+export declare type ListTurnsRequest = Message<"trestle.runner.v1.ListTurnsRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * 0 means 50. A page ends early once it passes 4 MiB.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * From the last response, or a turn's ID, for the turns after it.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * ListTurnsRequest selects a page of a session's turns.
+ *
+ * @generated from message trestle.runner.v1.ListTurnsRequest
+ */
+export declare type ListTurnsRequestJson = {
+  /**
+   * Required.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId?: string;
+
+  /**
+   * 0 means 50. A page ends early once it passes 4 MiB.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize?: number;
+
+  /**
+   * From the last response, or a turn's ID, for the turns after it.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ListTurnsRequest.
+ * Use `create(ListTurnsRequestSchema)` to create a new message.
+ */
+export declare const ListTurnsRequestSchema: GenMessage<ListTurnsRequest, {jsonType: ListTurnsRequestJson}>;
+
+/**
+ * ListTurnsResponse is a page.
+ *
+ * @generated from message trestle.runner.v1.ListTurnsResponse
+ */
+export declare type ListTurnsResponse = Message<"trestle.runner.v1.ListTurnsResponse"> & {
+  /**
+   * Oldest first.
+   *
+   * @generated from field: repeated trestle.runner.v1.Run turns = 1;
+   */
+  turns: Run[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * ListTurnsResponse is a page.
+ *
+ * @generated from message trestle.runner.v1.ListTurnsResponse
+ */
+export declare type ListTurnsResponseJson = {
+  /**
+   * Oldest first.
+   *
+   * @generated from field: repeated trestle.runner.v1.Run turns = 1;
+   */
+  turns?: RunJson[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.ListTurnsResponse.
+ * Use `create(ListTurnsResponseSchema)` to create a new message.
+ */
+export declare const ListTurnsResponseSchema: GenMessage<ListTurnsResponse, {jsonType: ListTurnsResponseJson}>;
+
+/**
  * SendEventRequest is something that has happened.
  *
  * @generated from message trestle.runner.v1.SendEventRequest
@@ -826,6 +936,18 @@ export declare const SessionService: GenService<{
     methodKind: "unary";
     input: typeof ListSessionsRequestSchema;
     output: typeof ListSessionsResponseSchema;
+  },
+  /**
+   * ListTurns pages through a session's history, oldest first: each turn with its
+   * message as input_json and its reply as output_json. StreamEvents has a turn's
+   * tool calls. A turn is listed for as long as its run is kept.
+   *
+   * @generated from rpc trestle.runner.v1.SessionService.ListTurns
+   */
+  listTurns: {
+    methodKind: "unary";
+    input: typeof ListTurnsRequestSchema;
+    output: typeof ListTurnsResponseSchema;
   },
   /**
    * SendEvent wakes the tools that wait for an event with ctx.waitFor(). An event
