@@ -9,3 +9,4 @@ export { tag } from "./tag.js";
 export { installTestHost, type TestHost, type TestHostStubs } from "./testing.js";
 export { humanInput, sleep, workflows } from "./waits.js";
 export type * from "./types.js";
+export type * from "./workflows.js";

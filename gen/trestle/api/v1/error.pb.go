@@ -38,7 +38,9 @@ type Error struct {
 	// For a flow: the node that failed, such as "ship/items[2]/coder".
 	Path string `protobuf:"bytes,5,opt,name=path,proto3" json:"path,omitempty"`
 	// The descriptor's retry does not apply, as when the program threw it with fatal: true.
-	Fatal         bool `protobuf:"varint,6,opt,name=fatal,proto3" json:"fatal,omitempty"`
+	Fatal bool `protobuf:"varint,6,opt,name=fatal,proto3" json:"fatal,omitempty"`
+	// For an input or output that does not fit its schema: the first 20 places where it does not.
+	Violations    []*Violation `protobuf:"bytes,7,rep,name=violations,proto3" json:"violations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -115,18 +117,86 @@ func (x *Error) GetFatal() bool {
 	return false
 }
 
+func (x *Error) GetViolations() []*Violation {
+	if x != nil {
+		return x.Violations
+	}
+	return nil
+}
+
+// Violation is one place where a value does not fit its schema.
+type Violation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A JSON Pointer into the value, such as "/items/2/amount". Empty for the whole value.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// What is wrong there.
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Violation) Reset() {
+	*x = Violation{}
+	mi := &file_trestle_api_v1_error_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Violation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Violation) ProtoMessage() {}
+
+func (x *Violation) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_api_v1_error_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Violation.ProtoReflect.Descriptor instead.
+func (*Violation) Descriptor() ([]byte, []int) {
+	return file_trestle_api_v1_error_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Violation) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Violation) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 var File_trestle_api_v1_error_proto protoreflect.FileDescriptor
 
 const file_trestle_api_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x1atrestle/api/v1/error.proto\x12\x0etrestle.api.v1\x1a\x1bbuf/validate/validate.proto\"\xbf\x01\n" +
+	"\x1atrestle/api/v1/error.proto\x12\x0etrestle.api.v1\x1a\x1bbuf/validate/validate.proto\"\x84\x02\n" +
 	"\x05Error\x12\x1c\n" +
 	"\x04code\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x01R\x04code\x12#\n" +
 	"\amessage\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\amessage\x12\x1d\n" +
 	"\x04hint\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x04hint\x12\x1f\n" +
 	"\x05stack\x18\x04 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05stack\x12\x1d\n" +
 	"\x04path\x18\x05 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x04path\x12\x14\n" +
-	"\x05fatal\x18\x06 \x01(\bR\x05fatalB9Z7github.com/trestle-run/trestle/gen/trestle/api/v1;apiv1b\x06proto3"
+	"\x05fatal\x18\x06 \x01(\bR\x05fatal\x12C\n" +
+	"\n" +
+	"violations\x18\a \x03(\v2\x19.trestle.api.v1.ViolationB\b\xbaH\x05\x92\x01\x02\x10\x14R\n" +
+	"violations\"M\n" +
+	"\tViolation\x12\x1c\n" +
+	"\x04path\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\x04path\x12\"\n" +
+	"\amessage\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\amessageB9Z7github.com/trestle-run/trestle/gen/trestle/api/v1;apiv1b\x06proto3"
 
 var (
 	file_trestle_api_v1_error_proto_rawDescOnce sync.Once
@@ -140,16 +210,18 @@ func file_trestle_api_v1_error_proto_rawDescGZIP() []byte {
 	return file_trestle_api_v1_error_proto_rawDescData
 }
 
-var file_trestle_api_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_trestle_api_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_trestle_api_v1_error_proto_goTypes = []any{
-	(*Error)(nil), // 0: trestle.api.v1.Error
+	(*Error)(nil),     // 0: trestle.api.v1.Error
+	(*Violation)(nil), // 1: trestle.api.v1.Violation
 }
 var file_trestle_api_v1_error_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	1, // 0: trestle.api.v1.Error.violations:type_name -> trestle.api.v1.Violation
+	1, // [1:1] is the sub-list for method output_type
+	1, // [1:1] is the sub-list for method input_type
+	1, // [1:1] is the sub-list for extension type_name
+	1, // [1:1] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_trestle_api_v1_error_proto_init() }
@@ -163,7 +235,7 @@ func file_trestle_api_v1_error_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_api_v1_error_proto_rawDesc), len(file_trestle_api_v1_error_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

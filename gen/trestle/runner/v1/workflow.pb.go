@@ -48,7 +48,10 @@ type Workflow struct {
 	// When its current version was released. Unset if the base has no release.
 	ReleaseTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=release_time,json=releaseTime,proto3" json:"release_time,omitempty"`
 	// The release of each environment that has its own, the base's first.
-	Releases      []*Release `protobuf:"bytes,11,rep,name=releases,proto3" json:"releases,omitempty"`
+	Releases []*Release `protobuf:"bytes,11,rep,name=releases,proto3" json:"releases,omitempty"`
+	// Set only by ListWorkflows with signatures: that of the version which StartRun
+	// would run in the environment. Unset if the environment has none to run.
+	Signature     *Signature `protobuf:"bytes,12,opt,name=signature,proto3" json:"signature,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -160,6 +163,154 @@ func (x *Workflow) GetReleases() []*Release {
 	return nil
 }
 
+func (x *Workflow) GetSignature() *Signature {
+	if x != nil {
+		return x.Signature
+	}
+	return nil
+}
+
+// Signature is what a caller needs to know of one version. GetWorkflow gives any
+// version's, and ListWorkflows gives those that an environment runs.
+type Signature struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The version's number.
+	Version uint32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// From that version's descriptor.
+	Title string `protobuf:"bytes,2,opt,name=title,proto3" json:"title,omitempty"`
+	// From that version's descriptor.
+	Description string `protobuf:"bytes,3,opt,name=description,proto3" json:"description,omitempty"`
+	// What a run takes. Unset if the version does not say.
+	Input *Schema `protobuf:"bytes,4,opt,name=input,proto3" json:"input,omitempty"`
+	// What a run gives. Unset if the version does not say.
+	Output        *Schema `protobuf:"bytes,5,opt,name=output,proto3" json:"output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Signature) Reset() {
+	*x = Signature{}
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Signature) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Signature) ProtoMessage() {}
+
+func (x *Signature) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Signature.ProtoReflect.Descriptor instead.
+func (*Signature) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Signature) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Signature) GetTitle() string {
+	if x != nil {
+		return x.Title
+	}
+	return ""
+}
+
+func (x *Signature) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Signature) GetInput() *Schema {
+	if x != nil {
+		return x.Input
+	}
+	return nil
+}
+
+func (x *Signature) GetOutput() *Schema {
+	if x != nil {
+		return x.Output
+	}
+	return nil
+}
+
+// Schema describes a version's input or output, as it travels in JSON.
+type Schema struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A JSON Schema of at most 256 KiB, in draft 2020-12 unless its $schema names
+	// another. It is a JSON object, but may describe a value of any type. Each $ref
+	// points inside it.
+	Json string `protobuf:"bytes,1,opt,name=json,proto3" json:"json,omitempty"`
+	// True if it comes from the TypeScript types of `run`, and so only describes.
+	// Otherwise the author declared it, and it is enforced.
+	Derived       bool `protobuf:"varint,2,opt,name=derived,proto3" json:"derived,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schema) Reset() {
+	*x = Schema{}
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schema) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schema) ProtoMessage() {}
+
+func (x *Schema) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schema.ProtoReflect.Descriptor instead.
+func (*Schema) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Schema) GetJson() string {
+	if x != nil {
+		return x.Json
+	}
+	return ""
+}
+
+func (x *Schema) GetDerived() bool {
+	if x != nil {
+		return x.Derived
+	}
+	return false
+}
+
 // Version is one package of a workflow. It never changes.
 type Version struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -175,7 +326,7 @@ type Version struct {
 
 func (x *Version) Reset() {
 	*x = Version{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[1]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -187,7 +338,7 @@ func (x *Version) String() string {
 func (*Version) ProtoMessage() {}
 
 func (x *Version) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[1]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -200,7 +351,7 @@ func (x *Version) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Version.ProtoReflect.Descriptor instead.
 func (*Version) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{1}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Version) GetNumber() uint32 {
@@ -240,7 +391,7 @@ type DeployWorkflowRequest struct {
 
 func (x *DeployWorkflowRequest) Reset() {
 	*x = DeployWorkflowRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[2]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -252,7 +403,7 @@ func (x *DeployWorkflowRequest) String() string {
 func (*DeployWorkflowRequest) ProtoMessage() {}
 
 func (x *DeployWorkflowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[2]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -265,7 +416,7 @@ func (x *DeployWorkflowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeployWorkflowRequest.ProtoReflect.Descriptor instead.
 func (*DeployWorkflowRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{2}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DeployWorkflowRequest) GetPackageDigest() string {
@@ -304,7 +455,7 @@ type DeployWorkflowResponse struct {
 
 func (x *DeployWorkflowResponse) Reset() {
 	*x = DeployWorkflowResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +467,7 @@ func (x *DeployWorkflowResponse) String() string {
 func (*DeployWorkflowResponse) ProtoMessage() {}
 
 func (x *DeployWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[3]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +480,7 @@ func (x *DeployWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeployWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*DeployWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{3}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DeployWorkflowResponse) GetWorkflow() *Workflow {
@@ -367,7 +518,7 @@ type CreateVersionRequest struct {
 
 func (x *CreateVersionRequest) Reset() {
 	*x = CreateVersionRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -379,7 +530,7 @@ func (x *CreateVersionRequest) String() string {
 func (*CreateVersionRequest) ProtoMessage() {}
 
 func (x *CreateVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[4]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -392,7 +543,7 @@ func (x *CreateVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateVersionRequest.ProtoReflect.Descriptor instead.
 func (*CreateVersionRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{4}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CreateVersionRequest) GetPackageDigest() string {
@@ -422,7 +573,7 @@ type CreateVersionResponse struct {
 
 func (x *CreateVersionResponse) Reset() {
 	*x = CreateVersionResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +585,7 @@ func (x *CreateVersionResponse) String() string {
 func (*CreateVersionResponse) ProtoMessage() {}
 
 func (x *CreateVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[5]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +598,7 @@ func (x *CreateVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateVersionResponse.ProtoReflect.Descriptor instead.
 func (*CreateVersionResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{5}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CreateVersionResponse) GetWorkflow() *Workflow {
@@ -479,7 +630,7 @@ type GetWorkflowRequest struct {
 
 func (x *GetWorkflowRequest) Reset() {
 	*x = GetWorkflowRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +642,7 @@ func (x *GetWorkflowRequest) String() string {
 func (*GetWorkflowRequest) ProtoMessage() {}
 
 func (x *GetWorkflowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[6]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +655,7 @@ func (x *GetWorkflowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWorkflowRequest.ProtoReflect.Descriptor instead.
 func (*GetWorkflowRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{6}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetWorkflowRequest) GetWorkflow() string {
@@ -545,14 +696,16 @@ type GetWorkflowResponse struct {
 	// For a declarative one: {"agent": manifest}, or {"workflow": manifest, "agents": {id: manifest}}.
 	DefinitionJson string `protobuf:"bytes,6,opt,name=definition_json,json=definitionJson,proto3" json:"definition_json,omitempty"`
 	// If asked for: the first 128 KiB of the README, rendered without its own HTML or script links.
-	ReadmeHtml    string `protobuf:"bytes,7,opt,name=readme_html,json=readmeHtml,proto3" json:"readme_html,omitempty"`
+	ReadmeHtml string `protobuf:"bytes,7,opt,name=readme_html,json=readmeHtml,proto3" json:"readme_html,omitempty"`
+	// That version's schemas. Always set.
+	Signature     *Signature `protobuf:"bytes,8,opt,name=signature,proto3" json:"signature,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetWorkflowResponse) Reset() {
 	*x = GetWorkflowResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -564,7 +717,7 @@ func (x *GetWorkflowResponse) String() string {
 func (*GetWorkflowResponse) ProtoMessage() {}
 
 func (x *GetWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[7]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -577,7 +730,7 @@ func (x *GetWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*GetWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{7}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetWorkflowResponse) GetWorkflow() *Workflow {
@@ -629,20 +782,33 @@ func (x *GetWorkflowResponse) GetReadmeHtml() string {
 	return ""
 }
 
+func (x *GetWorkflowResponse) GetSignature() *Signature {
+	if x != nil {
+		return x.Signature
+	}
+	return nil
+}
+
 // ListWorkflowsRequest asks for one page.
 type ListWorkflowsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 0 means 50; at most 1,000.
 	PageSize uint32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before.
-	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Also gives each workflow's signature. A page then ends early once its schemas
+	// pass 2 MiB, so follow next_page_token.
+	Signatures bool `protobuf:"varint,3,opt,name=signatures,proto3" json:"signatures,omitempty"`
+	// The environment whose signatures to give. Empty or "base" means the base.
+	// Fails with VALIDATION without signatures.
+	Environment   string `protobuf:"bytes,4,opt,name=environment,proto3" json:"environment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListWorkflowsRequest) Reset() {
 	*x = ListWorkflowsRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -654,7 +820,7 @@ func (x *ListWorkflowsRequest) String() string {
 func (*ListWorkflowsRequest) ProtoMessage() {}
 
 func (x *ListWorkflowsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[8]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -667,7 +833,7 @@ func (x *ListWorkflowsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWorkflowsRequest.ProtoReflect.Descriptor instead.
 func (*ListWorkflowsRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{8}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListWorkflowsRequest) GetPageSize() uint32 {
@@ -680,6 +846,20 @@ func (x *ListWorkflowsRequest) GetPageSize() uint32 {
 func (x *ListWorkflowsRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListWorkflowsRequest) GetSignatures() bool {
+	if x != nil {
+		return x.Signatures
+	}
+	return false
+}
+
+func (x *ListWorkflowsRequest) GetEnvironment() string {
+	if x != nil {
+		return x.Environment
 	}
 	return ""
 }
@@ -697,7 +877,7 @@ type ListWorkflowsResponse struct {
 
 func (x *ListWorkflowsResponse) Reset() {
 	*x = ListWorkflowsResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -709,7 +889,7 @@ func (x *ListWorkflowsResponse) String() string {
 func (*ListWorkflowsResponse) ProtoMessage() {}
 
 func (x *ListWorkflowsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[9]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -722,7 +902,7 @@ func (x *ListWorkflowsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWorkflowsResponse.ProtoReflect.Descriptor instead.
 func (*ListWorkflowsResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{9}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListWorkflowsResponse) GetWorkflows() []*Workflow {
@@ -752,7 +932,7 @@ type SetWorkflowEnabledRequest struct {
 
 func (x *SetWorkflowEnabledRequest) Reset() {
 	*x = SetWorkflowEnabledRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +944,7 @@ func (x *SetWorkflowEnabledRequest) String() string {
 func (*SetWorkflowEnabledRequest) ProtoMessage() {}
 
 func (x *SetWorkflowEnabledRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[10]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +957,7 @@ func (x *SetWorkflowEnabledRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetWorkflowEnabledRequest.ProtoReflect.Descriptor instead.
 func (*SetWorkflowEnabledRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{10}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SetWorkflowEnabledRequest) GetWorkflow() string {
@@ -805,7 +985,7 @@ type SetWorkflowEnabledResponse struct {
 
 func (x *SetWorkflowEnabledResponse) Reset() {
 	*x = SetWorkflowEnabledResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -817,7 +997,7 @@ func (x *SetWorkflowEnabledResponse) String() string {
 func (*SetWorkflowEnabledResponse) ProtoMessage() {}
 
 func (x *SetWorkflowEnabledResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[11]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -830,7 +1010,7 @@ func (x *SetWorkflowEnabledResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetWorkflowEnabledResponse.ProtoReflect.Descriptor instead.
 func (*SetWorkflowEnabledResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{11}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SetWorkflowEnabledResponse) GetWorkflow() *Workflow {
@@ -851,7 +1031,7 @@ type DeleteWorkflowRequest struct {
 
 func (x *DeleteWorkflowRequest) Reset() {
 	*x = DeleteWorkflowRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +1043,7 @@ func (x *DeleteWorkflowRequest) String() string {
 func (*DeleteWorkflowRequest) ProtoMessage() {}
 
 func (x *DeleteWorkflowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[12]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +1056,7 @@ func (x *DeleteWorkflowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteWorkflowRequest.ProtoReflect.Descriptor instead.
 func (*DeleteWorkflowRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{12}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteWorkflowRequest) GetWorkflow() string {
@@ -895,7 +1075,7 @@ type DeleteWorkflowResponse struct {
 
 func (x *DeleteWorkflowResponse) Reset() {
 	*x = DeleteWorkflowResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[13]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +1087,7 @@ func (x *DeleteWorkflowResponse) String() string {
 func (*DeleteWorkflowResponse) ProtoMessage() {}
 
 func (x *DeleteWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[13]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +1100,7 @@ func (x *DeleteWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*DeleteWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{13}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{15}
 }
 
 // CloseEnvironmentRequest names the environment.
@@ -938,7 +1118,7 @@ type CloseEnvironmentRequest struct {
 
 func (x *CloseEnvironmentRequest) Reset() {
 	*x = CloseEnvironmentRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[14]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1130,7 @@ func (x *CloseEnvironmentRequest) String() string {
 func (*CloseEnvironmentRequest) ProtoMessage() {}
 
 func (x *CloseEnvironmentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[14]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1143,7 @@ func (x *CloseEnvironmentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseEnvironmentRequest.ProtoReflect.Descriptor instead.
 func (*CloseEnvironmentRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{14}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CloseEnvironmentRequest) GetOrgId() string {
@@ -996,7 +1176,7 @@ type CloseEnvironmentResponse struct {
 
 func (x *CloseEnvironmentResponse) Reset() {
 	*x = CloseEnvironmentResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[15]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1188,7 @@ func (x *CloseEnvironmentResponse) String() string {
 func (*CloseEnvironmentResponse) ProtoMessage() {}
 
 func (x *CloseEnvironmentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[15]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1201,7 @@ func (x *CloseEnvironmentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseEnvironmentResponse.ProtoReflect.Descriptor instead.
 func (*CloseEnvironmentResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{15}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{17}
 }
 
 // ListSecretUsersRequest names the secret.
@@ -1037,7 +1217,7 @@ type ListSecretUsersRequest struct {
 
 func (x *ListSecretUsersRequest) Reset() {
 	*x = ListSecretUsersRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[16]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +1229,7 @@ func (x *ListSecretUsersRequest) String() string {
 func (*ListSecretUsersRequest) ProtoMessage() {}
 
 func (x *ListSecretUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[16]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +1242,7 @@ func (x *ListSecretUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListSecretUsersRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{16}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListSecretUsersRequest) GetOrgId() string {
@@ -1090,7 +1270,7 @@ type ListSecretUsersResponse struct {
 
 func (x *ListSecretUsersResponse) Reset() {
 	*x = ListSecretUsersResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[17]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1282,7 @@ func (x *ListSecretUsersResponse) String() string {
 func (*ListSecretUsersResponse) ProtoMessage() {}
 
 func (x *ListSecretUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[17]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1295,7 @@ func (x *ListSecretUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListSecretUsersResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{17}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListSecretUsersResponse) GetWorkflows() []string {
@@ -1138,7 +1318,7 @@ type ForgetDeliveriesRequest struct {
 
 func (x *ForgetDeliveriesRequest) Reset() {
 	*x = ForgetDeliveriesRequest{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[18]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1330,7 @@ func (x *ForgetDeliveriesRequest) String() string {
 func (*ForgetDeliveriesRequest) ProtoMessage() {}
 
 func (x *ForgetDeliveriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[18]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1343,7 @@ func (x *ForgetDeliveriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetDeliveriesRequest.ProtoReflect.Descriptor instead.
 func (*ForgetDeliveriesRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{18}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ForgetDeliveriesRequest) GetOrgId() string {
@@ -1189,7 +1369,7 @@ type ForgetDeliveriesResponse struct {
 
 func (x *ForgetDeliveriesResponse) Reset() {
 	*x = ForgetDeliveriesResponse{}
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[19]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1381,7 @@ func (x *ForgetDeliveriesResponse) String() string {
 func (*ForgetDeliveriesResponse) ProtoMessage() {}
 
 func (x *ForgetDeliveriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[19]
+	mi := &file_trestle_runner_v1_workflow_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,14 +1394,14 @@ func (x *ForgetDeliveriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetDeliveriesResponse.ProtoReflect.Descriptor instead.
 func (*ForgetDeliveriesResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{19}
+	return file_trestle_runner_v1_workflow_proto_rawDescGZIP(), []int{21}
 }
 
 var File_trestle_runner_v1_workflow_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\n" +
-	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ftrestle/runner/v1/release.proto\x1a trestle/runner/v1/schedule.proto\"\xc3\x03\n" +
+	" trestle/runner/v1/workflow.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1ftrestle/runner/v1/release.proto\x1a trestle/runner/v1/schedule.proto\"\xff\x03\n" +
 	"\bWorkflow\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04slug\x18\x02 \x01(\tR\x04slug\x12\x14\n" +
@@ -1235,7 +1415,17 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\vdeclarative\x18\t \x01(\bR\vdeclarative\x12=\n" +
 	"\frelease_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\vreleaseTime\x126\n" +
-	"\breleases\x18\v \x03(\v2\x1a.trestle.runner.v1.ReleaseR\breleases\"\x85\x01\n" +
+	"\breleases\x18\v \x03(\v2\x1a.trestle.runner.v1.ReleaseR\breleases\x12:\n" +
+	"\tsignature\x18\f \x01(\v2\x1c.trestle.runner.v1.SignatureR\tsignature\"\xc1\x01\n" +
+	"\tSignature\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
+	"\x05title\x18\x02 \x01(\tR\x05title\x12 \n" +
+	"\vdescription\x18\x03 \x01(\tR\vdescription\x12/\n" +
+	"\x05input\x18\x04 \x01(\v2\x19.trestle.runner.v1.SchemaR\x05input\x121\n" +
+	"\x06output\x18\x05 \x01(\v2\x19.trestle.runner.v1.SchemaR\x06output\"6\n" +
+	"\x06Schema\x12\x12\n" +
+	"\x04json\x18\x01 \x01(\tR\x04json\x12\x18\n" +
+	"\aderived\x18\x02 \x01(\bR\aderived\"\x85\x01\n" +
 	"\aVersion\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12%\n" +
 	"\x0epackage_digest\x18\x02 \x01(\tR\rpackageDigest\x12;\n" +
@@ -1259,7 +1449,7 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\x12GetWorkflowRequest\x128\n" +
 	"\bworkflow\x18\x01 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{1,100}$R\bworkflow\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12#\n" +
-	"\rrender_readme\x18\x03 \x01(\bR\frenderReadme\"\xcc\x02\n" +
+	"\rrender_readme\x18\x03 \x01(\bR\frenderReadme\"\x88\x03\n" +
 	"\x13GetWorkflowResponse\x127\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x1b.trestle.runner.v1.WorkflowR\bworkflow\x12'\n" +
 	"\x0fdescriptor_json\x18\x02 \x01(\tR\x0edescriptorJson\x12\x16\n" +
@@ -1268,11 +1458,16 @@ const file_trestle_runner_v1_workflow_proto_rawDesc = "" +
 	"\tschedules\x18\x05 \x03(\v2\x1b.trestle.runner.v1.ScheduleR\tschedules\x12'\n" +
 	"\x0fdefinition_json\x18\x06 \x01(\tR\x0edefinitionJson\x12\x1f\n" +
 	"\vreadme_html\x18\a \x01(\tR\n" +
-	"readmeHtml\"z\n" +
+	"readmeHtml\x12:\n" +
+	"\tsignature\x18\b \x01(\v2\x1c.trestle.runner.v1.SignatureR\tsignature\"\xdb\x01\n" +
 	"\x14ListWorkflowsRequest\x12%\n" +
 	"\tpage_size\x18\x01 \x01(\rB\b\xbaH\x05*\x03\x18\xe8\aR\bpageSize\x12;\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{0,100}$R\tpageToken\"z\n" +
+	"page_token\x18\x02 \x01(\tB\x1c\xbaH\x19r\x172\x15^[A-Za-z0-9-]{0,100}$R\tpageToken\x12\x1e\n" +
+	"\n" +
+	"signatures\x18\x03 \x01(\bR\n" +
+	"signatures\x12?\n" +
+	"\venvironment\x18\x04 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,100}$R\venvironment\"z\n" +
 	"\x15ListWorkflowsResponse\x129\n" +
 	"\tworkflows\x18\x01 \x03(\v2\x1b.trestle.runner.v1.WorkflowR\tworkflows\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"o\n" +
@@ -1326,93 +1521,99 @@ func file_trestle_runner_v1_workflow_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_workflow_proto_rawDescData
 }
 
-var file_trestle_runner_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_trestle_runner_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_trestle_runner_v1_workflow_proto_goTypes = []any{
 	(*Workflow)(nil),                   // 0: trestle.runner.v1.Workflow
-	(*Version)(nil),                    // 1: trestle.runner.v1.Version
-	(*DeployWorkflowRequest)(nil),      // 2: trestle.runner.v1.DeployWorkflowRequest
-	(*DeployWorkflowResponse)(nil),     // 3: trestle.runner.v1.DeployWorkflowResponse
-	(*CreateVersionRequest)(nil),       // 4: trestle.runner.v1.CreateVersionRequest
-	(*CreateVersionResponse)(nil),      // 5: trestle.runner.v1.CreateVersionResponse
-	(*GetWorkflowRequest)(nil),         // 6: trestle.runner.v1.GetWorkflowRequest
-	(*GetWorkflowResponse)(nil),        // 7: trestle.runner.v1.GetWorkflowResponse
-	(*ListWorkflowsRequest)(nil),       // 8: trestle.runner.v1.ListWorkflowsRequest
-	(*ListWorkflowsResponse)(nil),      // 9: trestle.runner.v1.ListWorkflowsResponse
-	(*SetWorkflowEnabledRequest)(nil),  // 10: trestle.runner.v1.SetWorkflowEnabledRequest
-	(*SetWorkflowEnabledResponse)(nil), // 11: trestle.runner.v1.SetWorkflowEnabledResponse
-	(*DeleteWorkflowRequest)(nil),      // 12: trestle.runner.v1.DeleteWorkflowRequest
-	(*DeleteWorkflowResponse)(nil),     // 13: trestle.runner.v1.DeleteWorkflowResponse
-	(*CloseEnvironmentRequest)(nil),    // 14: trestle.runner.v1.CloseEnvironmentRequest
-	(*CloseEnvironmentResponse)(nil),   // 15: trestle.runner.v1.CloseEnvironmentResponse
-	(*ListSecretUsersRequest)(nil),     // 16: trestle.runner.v1.ListSecretUsersRequest
-	(*ListSecretUsersResponse)(nil),    // 17: trestle.runner.v1.ListSecretUsersResponse
-	(*ForgetDeliveriesRequest)(nil),    // 18: trestle.runner.v1.ForgetDeliveriesRequest
-	(*ForgetDeliveriesResponse)(nil),   // 19: trestle.runner.v1.ForgetDeliveriesResponse
-	(*timestamppb.Timestamp)(nil),      // 20: google.protobuf.Timestamp
-	(CatchUp)(0),                       // 21: trestle.runner.v1.CatchUp
-	(*Release)(nil),                    // 22: trestle.runner.v1.Release
-	(*Schedule)(nil),                   // 23: trestle.runner.v1.Schedule
-	(*PromoteWorkflowRequest)(nil),     // 24: trestle.runner.v1.PromoteWorkflowRequest
-	(*RollbackWorkflowRequest)(nil),    // 25: trestle.runner.v1.RollbackWorkflowRequest
-	(*ListReleasesRequest)(nil),        // 26: trestle.runner.v1.ListReleasesRequest
-	(*SetProtectionRequest)(nil),       // 27: trestle.runner.v1.SetProtectionRequest
-	(*ListProtectionsRequest)(nil),     // 28: trestle.runner.v1.ListProtectionsRequest
-	(*PromoteWorkflowResponse)(nil),    // 29: trestle.runner.v1.PromoteWorkflowResponse
-	(*RollbackWorkflowResponse)(nil),   // 30: trestle.runner.v1.RollbackWorkflowResponse
-	(*ListReleasesResponse)(nil),       // 31: trestle.runner.v1.ListReleasesResponse
-	(*SetProtectionResponse)(nil),      // 32: trestle.runner.v1.SetProtectionResponse
-	(*ListProtectionsResponse)(nil),    // 33: trestle.runner.v1.ListProtectionsResponse
+	(*Signature)(nil),                  // 1: trestle.runner.v1.Signature
+	(*Schema)(nil),                     // 2: trestle.runner.v1.Schema
+	(*Version)(nil),                    // 3: trestle.runner.v1.Version
+	(*DeployWorkflowRequest)(nil),      // 4: trestle.runner.v1.DeployWorkflowRequest
+	(*DeployWorkflowResponse)(nil),     // 5: trestle.runner.v1.DeployWorkflowResponse
+	(*CreateVersionRequest)(nil),       // 6: trestle.runner.v1.CreateVersionRequest
+	(*CreateVersionResponse)(nil),      // 7: trestle.runner.v1.CreateVersionResponse
+	(*GetWorkflowRequest)(nil),         // 8: trestle.runner.v1.GetWorkflowRequest
+	(*GetWorkflowResponse)(nil),        // 9: trestle.runner.v1.GetWorkflowResponse
+	(*ListWorkflowsRequest)(nil),       // 10: trestle.runner.v1.ListWorkflowsRequest
+	(*ListWorkflowsResponse)(nil),      // 11: trestle.runner.v1.ListWorkflowsResponse
+	(*SetWorkflowEnabledRequest)(nil),  // 12: trestle.runner.v1.SetWorkflowEnabledRequest
+	(*SetWorkflowEnabledResponse)(nil), // 13: trestle.runner.v1.SetWorkflowEnabledResponse
+	(*DeleteWorkflowRequest)(nil),      // 14: trestle.runner.v1.DeleteWorkflowRequest
+	(*DeleteWorkflowResponse)(nil),     // 15: trestle.runner.v1.DeleteWorkflowResponse
+	(*CloseEnvironmentRequest)(nil),    // 16: trestle.runner.v1.CloseEnvironmentRequest
+	(*CloseEnvironmentResponse)(nil),   // 17: trestle.runner.v1.CloseEnvironmentResponse
+	(*ListSecretUsersRequest)(nil),     // 18: trestle.runner.v1.ListSecretUsersRequest
+	(*ListSecretUsersResponse)(nil),    // 19: trestle.runner.v1.ListSecretUsersResponse
+	(*ForgetDeliveriesRequest)(nil),    // 20: trestle.runner.v1.ForgetDeliveriesRequest
+	(*ForgetDeliveriesResponse)(nil),   // 21: trestle.runner.v1.ForgetDeliveriesResponse
+	(*timestamppb.Timestamp)(nil),      // 22: google.protobuf.Timestamp
+	(CatchUp)(0),                       // 23: trestle.runner.v1.CatchUp
+	(*Release)(nil),                    // 24: trestle.runner.v1.Release
+	(*Schedule)(nil),                   // 25: trestle.runner.v1.Schedule
+	(*PromoteWorkflowRequest)(nil),     // 26: trestle.runner.v1.PromoteWorkflowRequest
+	(*RollbackWorkflowRequest)(nil),    // 27: trestle.runner.v1.RollbackWorkflowRequest
+	(*ListReleasesRequest)(nil),        // 28: trestle.runner.v1.ListReleasesRequest
+	(*SetProtectionRequest)(nil),       // 29: trestle.runner.v1.SetProtectionRequest
+	(*ListProtectionsRequest)(nil),     // 30: trestle.runner.v1.ListProtectionsRequest
+	(*PromoteWorkflowResponse)(nil),    // 31: trestle.runner.v1.PromoteWorkflowResponse
+	(*RollbackWorkflowResponse)(nil),   // 32: trestle.runner.v1.RollbackWorkflowResponse
+	(*ListReleasesResponse)(nil),       // 33: trestle.runner.v1.ListReleasesResponse
+	(*SetProtectionResponse)(nil),      // 34: trestle.runner.v1.SetProtectionResponse
+	(*ListProtectionsResponse)(nil),    // 35: trestle.runner.v1.ListProtectionsResponse
 }
 var file_trestle_runner_v1_workflow_proto_depIdxs = []int32{
-	1,  // 0: trestle.runner.v1.Workflow.version:type_name -> trestle.runner.v1.Version
-	20, // 1: trestle.runner.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
-	21, // 2: trestle.runner.v1.Workflow.catch_up:type_name -> trestle.runner.v1.CatchUp
-	20, // 3: trestle.runner.v1.Workflow.release_time:type_name -> google.protobuf.Timestamp
-	22, // 4: trestle.runner.v1.Workflow.releases:type_name -> trestle.runner.v1.Release
-	20, // 5: trestle.runner.v1.Version.create_time:type_name -> google.protobuf.Timestamp
-	21, // 6: trestle.runner.v1.DeployWorkflowRequest.catch_up:type_name -> trestle.runner.v1.CatchUp
-	0,  // 7: trestle.runner.v1.DeployWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
-	22, // 8: trestle.runner.v1.DeployWorkflowResponse.release:type_name -> trestle.runner.v1.Release
-	0,  // 9: trestle.runner.v1.CreateVersionResponse.workflow:type_name -> trestle.runner.v1.Workflow
-	1,  // 10: trestle.runner.v1.CreateVersionResponse.version:type_name -> trestle.runner.v1.Version
-	0,  // 11: trestle.runner.v1.GetWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
-	1,  // 12: trestle.runner.v1.GetWorkflowResponse.versions:type_name -> trestle.runner.v1.Version
-	23, // 13: trestle.runner.v1.GetWorkflowResponse.schedules:type_name -> trestle.runner.v1.Schedule
-	0,  // 14: trestle.runner.v1.ListWorkflowsResponse.workflows:type_name -> trestle.runner.v1.Workflow
-	0,  // 15: trestle.runner.v1.SetWorkflowEnabledResponse.workflow:type_name -> trestle.runner.v1.Workflow
-	2,  // 16: trestle.runner.v1.WorkflowService.DeployWorkflow:input_type -> trestle.runner.v1.DeployWorkflowRequest
-	4,  // 17: trestle.runner.v1.WorkflowService.CreateVersion:input_type -> trestle.runner.v1.CreateVersionRequest
-	24, // 18: trestle.runner.v1.WorkflowService.PromoteWorkflow:input_type -> trestle.runner.v1.PromoteWorkflowRequest
-	25, // 19: trestle.runner.v1.WorkflowService.RollbackWorkflow:input_type -> trestle.runner.v1.RollbackWorkflowRequest
-	26, // 20: trestle.runner.v1.WorkflowService.ListReleases:input_type -> trestle.runner.v1.ListReleasesRequest
-	27, // 21: trestle.runner.v1.WorkflowService.SetProtection:input_type -> trestle.runner.v1.SetProtectionRequest
-	28, // 22: trestle.runner.v1.WorkflowService.ListProtections:input_type -> trestle.runner.v1.ListProtectionsRequest
-	6,  // 23: trestle.runner.v1.WorkflowService.GetWorkflow:input_type -> trestle.runner.v1.GetWorkflowRequest
-	8,  // 24: trestle.runner.v1.WorkflowService.ListWorkflows:input_type -> trestle.runner.v1.ListWorkflowsRequest
-	10, // 25: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:input_type -> trestle.runner.v1.SetWorkflowEnabledRequest
-	12, // 26: trestle.runner.v1.WorkflowService.DeleteWorkflow:input_type -> trestle.runner.v1.DeleteWorkflowRequest
-	16, // 27: trestle.runner.v1.WorkflowService.ListSecretUsers:input_type -> trestle.runner.v1.ListSecretUsersRequest
-	14, // 28: trestle.runner.v1.WorkflowService.CloseEnvironment:input_type -> trestle.runner.v1.CloseEnvironmentRequest
-	18, // 29: trestle.runner.v1.WorkflowService.ForgetDeliveries:input_type -> trestle.runner.v1.ForgetDeliveriesRequest
-	3,  // 30: trestle.runner.v1.WorkflowService.DeployWorkflow:output_type -> trestle.runner.v1.DeployWorkflowResponse
-	5,  // 31: trestle.runner.v1.WorkflowService.CreateVersion:output_type -> trestle.runner.v1.CreateVersionResponse
-	29, // 32: trestle.runner.v1.WorkflowService.PromoteWorkflow:output_type -> trestle.runner.v1.PromoteWorkflowResponse
-	30, // 33: trestle.runner.v1.WorkflowService.RollbackWorkflow:output_type -> trestle.runner.v1.RollbackWorkflowResponse
-	31, // 34: trestle.runner.v1.WorkflowService.ListReleases:output_type -> trestle.runner.v1.ListReleasesResponse
-	32, // 35: trestle.runner.v1.WorkflowService.SetProtection:output_type -> trestle.runner.v1.SetProtectionResponse
-	33, // 36: trestle.runner.v1.WorkflowService.ListProtections:output_type -> trestle.runner.v1.ListProtectionsResponse
-	7,  // 37: trestle.runner.v1.WorkflowService.GetWorkflow:output_type -> trestle.runner.v1.GetWorkflowResponse
-	9,  // 38: trestle.runner.v1.WorkflowService.ListWorkflows:output_type -> trestle.runner.v1.ListWorkflowsResponse
-	11, // 39: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:output_type -> trestle.runner.v1.SetWorkflowEnabledResponse
-	13, // 40: trestle.runner.v1.WorkflowService.DeleteWorkflow:output_type -> trestle.runner.v1.DeleteWorkflowResponse
-	17, // 41: trestle.runner.v1.WorkflowService.ListSecretUsers:output_type -> trestle.runner.v1.ListSecretUsersResponse
-	15, // 42: trestle.runner.v1.WorkflowService.CloseEnvironment:output_type -> trestle.runner.v1.CloseEnvironmentResponse
-	19, // 43: trestle.runner.v1.WorkflowService.ForgetDeliveries:output_type -> trestle.runner.v1.ForgetDeliveriesResponse
-	30, // [30:44] is the sub-list for method output_type
-	16, // [16:30] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	3,  // 0: trestle.runner.v1.Workflow.version:type_name -> trestle.runner.v1.Version
+	22, // 1: trestle.runner.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
+	23, // 2: trestle.runner.v1.Workflow.catch_up:type_name -> trestle.runner.v1.CatchUp
+	22, // 3: trestle.runner.v1.Workflow.release_time:type_name -> google.protobuf.Timestamp
+	24, // 4: trestle.runner.v1.Workflow.releases:type_name -> trestle.runner.v1.Release
+	1,  // 5: trestle.runner.v1.Workflow.signature:type_name -> trestle.runner.v1.Signature
+	2,  // 6: trestle.runner.v1.Signature.input:type_name -> trestle.runner.v1.Schema
+	2,  // 7: trestle.runner.v1.Signature.output:type_name -> trestle.runner.v1.Schema
+	22, // 8: trestle.runner.v1.Version.create_time:type_name -> google.protobuf.Timestamp
+	23, // 9: trestle.runner.v1.DeployWorkflowRequest.catch_up:type_name -> trestle.runner.v1.CatchUp
+	0,  // 10: trestle.runner.v1.DeployWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	24, // 11: trestle.runner.v1.DeployWorkflowResponse.release:type_name -> trestle.runner.v1.Release
+	0,  // 12: trestle.runner.v1.CreateVersionResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	3,  // 13: trestle.runner.v1.CreateVersionResponse.version:type_name -> trestle.runner.v1.Version
+	0,  // 14: trestle.runner.v1.GetWorkflowResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	3,  // 15: trestle.runner.v1.GetWorkflowResponse.versions:type_name -> trestle.runner.v1.Version
+	25, // 16: trestle.runner.v1.GetWorkflowResponse.schedules:type_name -> trestle.runner.v1.Schedule
+	1,  // 17: trestle.runner.v1.GetWorkflowResponse.signature:type_name -> trestle.runner.v1.Signature
+	0,  // 18: trestle.runner.v1.ListWorkflowsResponse.workflows:type_name -> trestle.runner.v1.Workflow
+	0,  // 19: trestle.runner.v1.SetWorkflowEnabledResponse.workflow:type_name -> trestle.runner.v1.Workflow
+	4,  // 20: trestle.runner.v1.WorkflowService.DeployWorkflow:input_type -> trestle.runner.v1.DeployWorkflowRequest
+	6,  // 21: trestle.runner.v1.WorkflowService.CreateVersion:input_type -> trestle.runner.v1.CreateVersionRequest
+	26, // 22: trestle.runner.v1.WorkflowService.PromoteWorkflow:input_type -> trestle.runner.v1.PromoteWorkflowRequest
+	27, // 23: trestle.runner.v1.WorkflowService.RollbackWorkflow:input_type -> trestle.runner.v1.RollbackWorkflowRequest
+	28, // 24: trestle.runner.v1.WorkflowService.ListReleases:input_type -> trestle.runner.v1.ListReleasesRequest
+	29, // 25: trestle.runner.v1.WorkflowService.SetProtection:input_type -> trestle.runner.v1.SetProtectionRequest
+	30, // 26: trestle.runner.v1.WorkflowService.ListProtections:input_type -> trestle.runner.v1.ListProtectionsRequest
+	8,  // 27: trestle.runner.v1.WorkflowService.GetWorkflow:input_type -> trestle.runner.v1.GetWorkflowRequest
+	10, // 28: trestle.runner.v1.WorkflowService.ListWorkflows:input_type -> trestle.runner.v1.ListWorkflowsRequest
+	12, // 29: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:input_type -> trestle.runner.v1.SetWorkflowEnabledRequest
+	14, // 30: trestle.runner.v1.WorkflowService.DeleteWorkflow:input_type -> trestle.runner.v1.DeleteWorkflowRequest
+	18, // 31: trestle.runner.v1.WorkflowService.ListSecretUsers:input_type -> trestle.runner.v1.ListSecretUsersRequest
+	16, // 32: trestle.runner.v1.WorkflowService.CloseEnvironment:input_type -> trestle.runner.v1.CloseEnvironmentRequest
+	20, // 33: trestle.runner.v1.WorkflowService.ForgetDeliveries:input_type -> trestle.runner.v1.ForgetDeliveriesRequest
+	5,  // 34: trestle.runner.v1.WorkflowService.DeployWorkflow:output_type -> trestle.runner.v1.DeployWorkflowResponse
+	7,  // 35: trestle.runner.v1.WorkflowService.CreateVersion:output_type -> trestle.runner.v1.CreateVersionResponse
+	31, // 36: trestle.runner.v1.WorkflowService.PromoteWorkflow:output_type -> trestle.runner.v1.PromoteWorkflowResponse
+	32, // 37: trestle.runner.v1.WorkflowService.RollbackWorkflow:output_type -> trestle.runner.v1.RollbackWorkflowResponse
+	33, // 38: trestle.runner.v1.WorkflowService.ListReleases:output_type -> trestle.runner.v1.ListReleasesResponse
+	34, // 39: trestle.runner.v1.WorkflowService.SetProtection:output_type -> trestle.runner.v1.SetProtectionResponse
+	35, // 40: trestle.runner.v1.WorkflowService.ListProtections:output_type -> trestle.runner.v1.ListProtectionsResponse
+	9,  // 41: trestle.runner.v1.WorkflowService.GetWorkflow:output_type -> trestle.runner.v1.GetWorkflowResponse
+	11, // 42: trestle.runner.v1.WorkflowService.ListWorkflows:output_type -> trestle.runner.v1.ListWorkflowsResponse
+	13, // 43: trestle.runner.v1.WorkflowService.SetWorkflowEnabled:output_type -> trestle.runner.v1.SetWorkflowEnabledResponse
+	15, // 44: trestle.runner.v1.WorkflowService.DeleteWorkflow:output_type -> trestle.runner.v1.DeleteWorkflowResponse
+	19, // 45: trestle.runner.v1.WorkflowService.ListSecretUsers:output_type -> trestle.runner.v1.ListSecretUsersResponse
+	17, // 46: trestle.runner.v1.WorkflowService.CloseEnvironment:output_type -> trestle.runner.v1.CloseEnvironmentResponse
+	21, // 47: trestle.runner.v1.WorkflowService.ForgetDeliveries:output_type -> trestle.runner.v1.ForgetDeliveriesResponse
+	34, // [34:48] is the sub-list for method output_type
+	20, // [20:34] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_workflow_proto_init() }
@@ -1428,7 +1629,7 @@ func file_trestle_runner_v1_workflow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_workflow_proto_rawDesc), len(file_trestle_runner_v1_workflow_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

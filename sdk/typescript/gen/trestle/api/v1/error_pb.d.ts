@@ -59,6 +59,13 @@ export declare type Error = Message<"trestle.api.v1.Error"> & {
    * @generated from field: bool fatal = 6;
    */
   fatal: boolean;
+
+  /**
+   * For an input or output that does not fit its schema: the first 20 places where it does not.
+   *
+   * @generated from field: repeated trestle.api.v1.Violation violations = 7;
+   */
+  violations: Violation[];
 };
 
 /**
@@ -110,6 +117,13 @@ export declare type ErrorJson = {
    * @generated from field: bool fatal = 6;
    */
   fatal?: boolean;
+
+  /**
+   * For an input or output that does not fit its schema: the first 20 places where it does not.
+   *
+   * @generated from field: repeated trestle.api.v1.Violation violations = 7;
+   */
+  violations?: ViolationJson[];
 };
 
 /**
@@ -117,4 +131,52 @@ export declare type ErrorJson = {
  * Use `create(ErrorSchema)` to create a new message.
  */
 export declare const ErrorSchema: GenMessage<Error, {jsonType: ErrorJson}>;
+
+/**
+ * Violation is one place where a value does not fit its schema.
+ *
+ * @generated from message trestle.api.v1.Violation
+ */
+export declare type Violation = Message<"trestle.api.v1.Violation"> & {
+  /**
+   * A JSON Pointer into the value, such as "/items/2/amount". Empty for the whole value.
+   *
+   * @generated from field: string path = 1;
+   */
+  path: string;
+
+  /**
+   * What is wrong there.
+   *
+   * @generated from field: string message = 2;
+   */
+  message: string;
+};
+
+/**
+ * Violation is one place where a value does not fit its schema.
+ *
+ * @generated from message trestle.api.v1.Violation
+ */
+export declare type ViolationJson = {
+  /**
+   * A JSON Pointer into the value, such as "/items/2/amount". Empty for the whole value.
+   *
+   * @generated from field: string path = 1;
+   */
+  path?: string;
+
+  /**
+   * What is wrong there.
+   *
+   * @generated from field: string message = 2;
+   */
+  message?: string;
+};
+
+/**
+ * Describes the message trestle.api.v1.Violation.
+ * Use `create(ViolationSchema)` to create a new message.
+ */
+export declare const ViolationSchema: GenMessage<Violation, {jsonType: ViolationJson}>;
 

@@ -95,6 +95,14 @@ export declare type Workflow = Message<"trestle.runner.v1.Workflow"> & {
    * @generated from field: repeated trestle.runner.v1.Release releases = 11;
    */
   releases: Release[];
+
+  /**
+   * Set only by ListWorkflows with signatures: that of the version which StartRun
+   * would run in the environment. Unset if the environment has none to run.
+   *
+   * @generated from field: trestle.runner.v1.Signature signature = 12;
+   */
+  signature?: Signature | undefined;
 };
 
 /**
@@ -179,6 +187,14 @@ export declare type WorkflowJson = {
    * @generated from field: repeated trestle.runner.v1.Release releases = 11;
    */
   releases?: ReleaseJson[];
+
+  /**
+   * Set only by ListWorkflows with signatures: that of the version which StartRun
+   * would run in the environment. Unset if the environment has none to run.
+   *
+   * @generated from field: trestle.runner.v1.Signature signature = 12;
+   */
+  signature?: SignatureJson;
 };
 
 /**
@@ -186,6 +202,152 @@ export declare type WorkflowJson = {
  * Use `create(WorkflowSchema)` to create a new message.
  */
 export declare const WorkflowSchema: GenMessage<Workflow, {jsonType: WorkflowJson}>;
+
+/**
+ * Signature is what a caller needs to know of one version. GetWorkflow gives any
+ * version's, and ListWorkflows gives those that an environment runs.
+ *
+ * @generated from message trestle.runner.v1.Signature
+ */
+export declare type Signature = Message<"trestle.runner.v1.Signature"> & {
+  /**
+   * The version's number.
+   *
+   * @generated from field: uint32 version = 1;
+   */
+  version: number;
+
+  /**
+   * From that version's descriptor.
+   *
+   * @generated from field: string title = 2;
+   */
+  title: string;
+
+  /**
+   * From that version's descriptor.
+   *
+   * @generated from field: string description = 3;
+   */
+  description: string;
+
+  /**
+   * What a run takes. Unset if the version does not say.
+   *
+   * @generated from field: trestle.runner.v1.Schema input = 4;
+   */
+  input?: Schema | undefined;
+
+  /**
+   * What a run gives. Unset if the version does not say.
+   *
+   * @generated from field: trestle.runner.v1.Schema output = 5;
+   */
+  output?: Schema | undefined;
+};
+
+/**
+ * Signature is what a caller needs to know of one version. GetWorkflow gives any
+ * version's, and ListWorkflows gives those that an environment runs.
+ *
+ * @generated from message trestle.runner.v1.Signature
+ */
+export declare type SignatureJson = {
+  /**
+   * The version's number.
+   *
+   * @generated from field: uint32 version = 1;
+   */
+  version?: number;
+
+  /**
+   * From that version's descriptor.
+   *
+   * @generated from field: string title = 2;
+   */
+  title?: string;
+
+  /**
+   * From that version's descriptor.
+   *
+   * @generated from field: string description = 3;
+   */
+  description?: string;
+
+  /**
+   * What a run takes. Unset if the version does not say.
+   *
+   * @generated from field: trestle.runner.v1.Schema input = 4;
+   */
+  input?: SchemaJson;
+
+  /**
+   * What a run gives. Unset if the version does not say.
+   *
+   * @generated from field: trestle.runner.v1.Schema output = 5;
+   */
+  output?: SchemaJson;
+};
+
+/**
+ * Describes the message trestle.runner.v1.Signature.
+ * Use `create(SignatureSchema)` to create a new message.
+ */
+export declare const SignatureSchema: GenMessage<Signature, {jsonType: SignatureJson}>;
+
+/**
+ * Schema describes a version's input or output, as it travels in JSON.
+ *
+ * @generated from message trestle.runner.v1.Schema
+ */
+export declare type Schema = Message<"trestle.runner.v1.Schema"> & {
+  /**
+   * A JSON Schema of at most 256 KiB, in draft 2020-12 unless its $schema names
+   * another. It is a JSON object, but may describe a value of any type. Each $ref
+   * points inside it.
+   *
+   * @generated from field: string json = 1;
+   */
+  json: string;
+
+  /**
+   * True if it comes from the TypeScript types of `run`, and so only describes.
+   * Otherwise the author declared it, and it is enforced.
+   *
+   * @generated from field: bool derived = 2;
+   */
+  derived: boolean;
+};
+
+/**
+ * Schema describes a version's input or output, as it travels in JSON.
+ *
+ * @generated from message trestle.runner.v1.Schema
+ */
+export declare type SchemaJson = {
+  /**
+   * A JSON Schema of at most 256 KiB, in draft 2020-12 unless its $schema names
+   * another. It is a JSON object, but may describe a value of any type. Each $ref
+   * points inside it.
+   *
+   * @generated from field: string json = 1;
+   */
+  json?: string;
+
+  /**
+   * True if it comes from the TypeScript types of `run`, and so only describes.
+   * Otherwise the author declared it, and it is enforced.
+   *
+   * @generated from field: bool derived = 2;
+   */
+  derived?: boolean;
+};
+
+/**
+ * Describes the message trestle.runner.v1.Schema.
+ * Use `create(SchemaSchema)` to create a new message.
+ */
+export declare const SchemaSchema: GenMessage<Schema, {jsonType: SchemaJson}>;
 
 /**
  * Version is one package of a workflow. It never changes.
@@ -590,6 +752,13 @@ export declare type GetWorkflowResponse = Message<"trestle.runner.v1.GetWorkflow
    * @generated from field: string readme_html = 7;
    */
   readmeHtml: string;
+
+  /**
+   * That version's schemas. Always set.
+   *
+   * @generated from field: trestle.runner.v1.Signature signature = 8;
+   */
+  signature?: Signature | undefined;
 };
 
 /**
@@ -647,6 +816,13 @@ export declare type GetWorkflowResponseJson = {
    * @generated from field: string readme_html = 7;
    */
   readmeHtml?: string;
+
+  /**
+   * That version's schemas. Always set.
+   *
+   * @generated from field: trestle.runner.v1.Signature signature = 8;
+   */
+  signature?: SignatureJson;
 };
 
 /**
@@ -674,6 +850,22 @@ export declare type ListWorkflowsRequest = Message<"trestle.runner.v1.ListWorkfl
    * @generated from field: string page_token = 2;
    */
   pageToken: string;
+
+  /**
+   * Also gives each workflow's signature. A page then ends early once its schemas
+   * pass 2 MiB, so follow next_page_token.
+   *
+   * @generated from field: bool signatures = 3;
+   */
+  signatures: boolean;
+
+  /**
+   * The environment whose signatures to give. Empty or "base" means the base.
+   * Fails with VALIDATION without signatures.
+   *
+   * @generated from field: string environment = 4;
+   */
+  environment: string;
 };
 
 /**
@@ -695,6 +887,22 @@ export declare type ListWorkflowsRequestJson = {
    * @generated from field: string page_token = 2;
    */
   pageToken?: string;
+
+  /**
+   * Also gives each workflow's signature. A page then ends early once its schemas
+   * pass 2 MiB, so follow next_page_token.
+   *
+   * @generated from field: bool signatures = 3;
+   */
+  signatures?: boolean;
+
+  /**
+   * The environment whose signatures to give. Empty or "base" means the base.
+   * Fails with VALIDATION without signatures.
+   *
+   * @generated from field: string environment = 4;
+   */
+  environment?: string;
 };
 
 /**
