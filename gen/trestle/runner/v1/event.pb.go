@@ -152,6 +152,9 @@ type Event struct {
 	//	*Event_ToolOutputDelta
 	//	*Event_ToolCallResult
 	//	*Event_ToolCallError
+	//	*Event_MessageSent
+	//	*Event_MessageRead
+	//	*Event_MessageDropped
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -612,6 +615,33 @@ func (x *Event) GetToolCallError() *ToolCallError {
 	return nil
 }
 
+func (x *Event) GetMessageSent() *AgentMessage {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_MessageSent); ok {
+			return x.MessageSent
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetMessageRead() *AgentMessage {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_MessageRead); ok {
+			return x.MessageRead
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetMessageDropped() *AgentMessage {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_MessageDropped); ok {
+			return x.MessageDropped
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -821,6 +851,21 @@ type Event_ToolCallError struct {
 	ToolCallError *ToolCallError `protobuf:"bytes,526,opt,name=tool_call_error,json=toolCallError,proto3,oneof"`
 }
 
+type Event_MessageSent struct {
+	// Somebody sent the agent a message, which waits for its next model call.
+	MessageSent *AgentMessage `protobuf:"bytes,530,opt,name=message_sent,json=messageSent,proto3,oneof"`
+}
+
+type Event_MessageRead struct {
+	// The message is in the agent's transcript. Only this event has its text.
+	MessageRead *AgentMessage `protobuf:"bytes,531,opt,name=message_read,json=messageRead,proto3,oneof"`
+}
+
+type Event_MessageDropped struct {
+	// The agent ended before it could read the message.
+	MessageDropped *AgentMessage `protobuf:"bytes,532,opt,name=message_dropped,json=messageDropped,proto3,oneof"`
+}
+
 func (*Event_RunStatus) isEvent_Kind() {}
 
 func (*Event_Notice) isEvent_Kind() {}
@@ -902,6 +947,12 @@ func (*Event_ToolOutputDelta) isEvent_Kind() {}
 func (*Event_ToolCallResult) isEvent_Kind() {}
 
 func (*Event_ToolCallError) isEvent_Kind() {}
+
+func (*Event_MessageSent) isEvent_Kind() {}
+
+func (*Event_MessageRead) isEvent_Kind() {}
+
+func (*Event_MessageDropped) isEvent_Kind() {}
 
 // StatusChanged is a run's new status.
 type StatusChanged struct {
@@ -2706,6 +2757,79 @@ func (x *CompactionEnded) GetMethod() string {
 	return ""
 }
 
+// AgentMessage is a message from SteerRun.
+type AgentMessage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The same in each of its events.
+	MessageId string `protobuf:"bytes,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	// Set in message_read, as only the run's worker can remove the run's secrets from it.
+	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// The ID of the API key or of the person that sent it.
+	SenderId string `protobuf:"bytes,3,opt,name=sender_id,json=senderId,proto3" json:"sender_id,omitempty"`
+	// That key's or person's name, as it was then.
+	SenderName    string `protobuf:"bytes,4,opt,name=sender_name,json=senderName,proto3" json:"sender_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AgentMessage) Reset() {
+	*x = AgentMessage{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AgentMessage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AgentMessage) ProtoMessage() {}
+
+func (x *AgentMessage) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AgentMessage.ProtoReflect.Descriptor instead.
+func (*AgentMessage) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *AgentMessage) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+func (x *AgentMessage) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *AgentMessage) GetSenderId() string {
+	if x != nil {
+		return x.SenderId
+	}
+	return ""
+}
+
+func (x *AgentMessage) GetSenderName() string {
+	if x != nil {
+		return x.SenderName
+	}
+	return ""
+}
+
 // TextBlock is about one block of a reply.
 type TextBlock struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2719,7 +2843,7 @@ type TextBlock struct {
 
 func (x *TextBlock) Reset() {
 	*x = TextBlock{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2731,7 +2855,7 @@ func (x *TextBlock) String() string {
 func (*TextBlock) ProtoMessage() {}
 
 func (x *TextBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2744,7 +2868,7 @@ func (x *TextBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextBlock.ProtoReflect.Descriptor instead.
 func (*TextBlock) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *TextBlock) GetBlockId() string {
@@ -2776,7 +2900,7 @@ type ToolCallStart struct {
 
 func (x *ToolCallStart) Reset() {
 	*x = ToolCallStart{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2788,7 +2912,7 @@ func (x *ToolCallStart) String() string {
 func (*ToolCallStart) ProtoMessage() {}
 
 func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2801,7 +2925,7 @@ func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallStart.ProtoReflect.Descriptor instead.
 func (*ToolCallStart) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ToolCallStart) GetToolCallId() string {
@@ -2838,7 +2962,7 @@ type ToolCallInputDelta struct {
 
 func (x *ToolCallInputDelta) Reset() {
 	*x = ToolCallInputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2850,7 +2974,7 @@ func (x *ToolCallInputDelta) String() string {
 func (*ToolCallInputDelta) ProtoMessage() {}
 
 func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2863,7 +2987,7 @@ func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallInputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ToolCallInputDelta) GetToolCallId() string {
@@ -2893,7 +3017,7 @@ type ToolCallInputComplete struct {
 
 func (x *ToolCallInputComplete) Reset() {
 	*x = ToolCallInputComplete{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2905,7 +3029,7 @@ func (x *ToolCallInputComplete) String() string {
 func (*ToolCallInputComplete) ProtoMessage() {}
 
 func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2918,7 +3042,7 @@ func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputComplete.ProtoReflect.Descriptor instead.
 func (*ToolCallInputComplete) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{33}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ToolCallInputComplete) GetToolCallId() string {
@@ -2946,7 +3070,7 @@ type ToolCallExecuting struct {
 
 func (x *ToolCallExecuting) Reset() {
 	*x = ToolCallExecuting{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2958,7 +3082,7 @@ func (x *ToolCallExecuting) String() string {
 func (*ToolCallExecuting) ProtoMessage() {}
 
 func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2971,7 +3095,7 @@ func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallExecuting.ProtoReflect.Descriptor instead.
 func (*ToolCallExecuting) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{34}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ToolCallExecuting) GetToolCallId() string {
@@ -2996,7 +3120,7 @@ type ToolOutputDelta struct {
 
 func (x *ToolOutputDelta) Reset() {
 	*x = ToolOutputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3008,7 +3132,7 @@ func (x *ToolOutputDelta) String() string {
 func (*ToolOutputDelta) ProtoMessage() {}
 
 func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3021,7 +3145,7 @@ func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutputDelta.ProtoReflect.Descriptor instead.
 func (*ToolOutputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{35}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ToolOutputDelta) GetToolCallId() string {
@@ -3064,7 +3188,7 @@ type ToolCallResult struct {
 
 func (x *ToolCallResult) Reset() {
 	*x = ToolCallResult{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3076,7 +3200,7 @@ func (x *ToolCallResult) String() string {
 func (*ToolCallResult) ProtoMessage() {}
 
 func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3089,7 +3213,7 @@ func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallResult.ProtoReflect.Descriptor instead.
 func (*ToolCallResult) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{36}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ToolCallResult) GetToolCallId() string {
@@ -3140,7 +3264,7 @@ type ToolCallError struct {
 
 func (x *ToolCallError) Reset() {
 	*x = ToolCallError{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3152,7 +3276,7 @@ func (x *ToolCallError) String() string {
 func (*ToolCallError) ProtoMessage() {}
 
 func (x *ToolCallError) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3165,7 +3289,7 @@ func (x *ToolCallError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallError.ProtoReflect.Descriptor instead.
 func (*ToolCallError) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{37}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ToolCallError) GetToolCallId() string {
@@ -3199,7 +3323,7 @@ type ArtifactWritten struct {
 
 func (x *ArtifactWritten) Reset() {
 	*x = ArtifactWritten{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[38]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3211,7 +3335,7 @@ func (x *ArtifactWritten) String() string {
 func (*ArtifactWritten) ProtoMessage() {}
 
 func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[38]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3224,7 +3348,7 @@ func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactWritten.ProtoReflect.Descriptor instead.
 func (*ArtifactWritten) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{38}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ArtifactWritten) GetId() string {
@@ -3259,7 +3383,7 @@ var File_trestle_runner_v1_event_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\xb4\x19\n" +
+	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\x8f\x1b\n" +
 	"\x05Event\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\x12.\n" +
@@ -3315,7 +3439,10 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\x13tool_call_executing\x18\x8b\x04 \x01(\v2$.trestle.runner.v1.ToolCallExecutingH\x00R\x11toolCallExecuting\x12Q\n" +
 	"\x11tool_output_delta\x18\x8c\x04 \x01(\v2\".trestle.runner.v1.ToolOutputDeltaH\x00R\x0ftoolOutputDelta\x12N\n" +
 	"\x10tool_call_result\x18\x8d\x04 \x01(\v2!.trestle.runner.v1.ToolCallResultH\x00R\x0etoolCallResult\x12K\n" +
-	"\x0ftool_call_error\x18\x8e\x04 \x01(\v2 .trestle.runner.v1.ToolCallErrorH\x00R\rtoolCallErrorB\x06\n" +
+	"\x0ftool_call_error\x18\x8e\x04 \x01(\v2 .trestle.runner.v1.ToolCallErrorH\x00R\rtoolCallError\x12E\n" +
+	"\fmessage_sent\x18\x92\x04 \x01(\v2\x1f.trestle.runner.v1.AgentMessageH\x00R\vmessageSent\x12E\n" +
+	"\fmessage_read\x18\x93\x04 \x01(\v2\x1f.trestle.runner.v1.AgentMessageH\x00R\vmessageRead\x12K\n" +
+	"\x0fmessage_dropped\x18\x94\x04 \x01(\v2\x1f.trestle.runner.v1.AgentMessageH\x00R\x0emessageDroppedB\x06\n" +
 	"\x04kind\"r\n" +
 	"\rStatusChanged\x124\n" +
 	"\x06status\x18\x01 \x01(\x0e2\x1c.trestle.runner.v1.RunStatusR\x06status\x12+\n" +
@@ -3431,7 +3558,14 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\x0fCompactionEnded\x12\x16\n" +
 	"\x06tokens\x18\x01 \x01(\rR\x06tokens\x12\x1c\n" +
 	"\treclaimed\x18\x02 \x01(\rR\treclaimed\x12\x16\n" +
-	"\x06method\x18\x03 \x01(\tR\x06method\":\n" +
+	"\x06method\x18\x03 \x01(\tR\x06method\"\x7f\n" +
+	"\fAgentMessage\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1b\n" +
+	"\tsender_id\x18\x03 \x01(\tR\bsenderId\x12\x1f\n" +
+	"\vsender_name\x18\x04 \x01(\tR\n" +
+	"senderName\":\n" +
 	"\tTextBlock\x12\x19\n" +
 	"\bblock_id\x18\x01 \x01(\tR\ablockId\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\"}\n" +
@@ -3494,7 +3628,7 @@ func file_trestle_runner_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_runner_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(Channel)(0),                    // 0: trestle.runner.v1.Channel
 	(*Event)(nil),                   // 1: trestle.runner.v1.Event
@@ -3527,23 +3661,24 @@ var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(*ModelWaitEnded)(nil),          // 28: trestle.runner.v1.ModelWaitEnded
 	(*CompactionStarted)(nil),       // 29: trestle.runner.v1.CompactionStarted
 	(*CompactionEnded)(nil),         // 30: trestle.runner.v1.CompactionEnded
-	(*TextBlock)(nil),               // 31: trestle.runner.v1.TextBlock
-	(*ToolCallStart)(nil),           // 32: trestle.runner.v1.ToolCallStart
-	(*ToolCallInputDelta)(nil),      // 33: trestle.runner.v1.ToolCallInputDelta
-	(*ToolCallInputComplete)(nil),   // 34: trestle.runner.v1.ToolCallInputComplete
-	(*ToolCallExecuting)(nil),       // 35: trestle.runner.v1.ToolCallExecuting
-	(*ToolOutputDelta)(nil),         // 36: trestle.runner.v1.ToolOutputDelta
-	(*ToolCallResult)(nil),          // 37: trestle.runner.v1.ToolCallResult
-	(*ToolCallError)(nil),           // 38: trestle.runner.v1.ToolCallError
-	(*ArtifactWritten)(nil),         // 39: trestle.runner.v1.ArtifactWritten
-	(*timestamppb.Timestamp)(nil),   // 40: google.protobuf.Timestamp
-	(RunStatus)(0),                  // 41: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),                // 42: trestle.api.v1.Error
-	(*durationpb.Duration)(nil),     // 43: google.protobuf.Duration
-	(*v1.Usage)(nil),                // 44: trestle.api.v1.Usage
+	(*AgentMessage)(nil),            // 31: trestle.runner.v1.AgentMessage
+	(*TextBlock)(nil),               // 32: trestle.runner.v1.TextBlock
+	(*ToolCallStart)(nil),           // 33: trestle.runner.v1.ToolCallStart
+	(*ToolCallInputDelta)(nil),      // 34: trestle.runner.v1.ToolCallInputDelta
+	(*ToolCallInputComplete)(nil),   // 35: trestle.runner.v1.ToolCallInputComplete
+	(*ToolCallExecuting)(nil),       // 36: trestle.runner.v1.ToolCallExecuting
+	(*ToolOutputDelta)(nil),         // 37: trestle.runner.v1.ToolOutputDelta
+	(*ToolCallResult)(nil),          // 38: trestle.runner.v1.ToolCallResult
+	(*ToolCallError)(nil),           // 39: trestle.runner.v1.ToolCallError
+	(*ArtifactWritten)(nil),         // 40: trestle.runner.v1.ArtifactWritten
+	(*timestamppb.Timestamp)(nil),   // 41: google.protobuf.Timestamp
+	(RunStatus)(0),                  // 42: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),                // 43: trestle.api.v1.Error
+	(*durationpb.Duration)(nil),     // 44: google.protobuf.Duration
+	(*v1.Usage)(nil),                // 45: trestle.api.v1.Usage
 }
 var file_trestle_runner_v1_event_proto_depIdxs = []int32{
-	40, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
+	41, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.runner.v1.Event.channel:type_name -> trestle.runner.v1.Channel
 	2,  // 2: trestle.runner.v1.Event.run_status:type_name -> trestle.runner.v1.StatusChanged
 	3,  // 3: trestle.runner.v1.Event.notice:type_name -> trestle.runner.v1.Notice
@@ -3562,7 +3697,7 @@ var file_trestle_runner_v1_event_proto_depIdxs = []int32{
 	16, // 16: trestle.runner.v1.Event.loop_decided:type_name -> trestle.runner.v1.LoopDecided
 	17, // 17: trestle.runner.v1.Event.tool_progress:type_name -> trestle.runner.v1.ToolProgress
 	18, // 18: trestle.runner.v1.Event.output:type_name -> trestle.runner.v1.Output
-	39, // 19: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
+	40, // 19: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
 	19, // 20: trestle.runner.v1.Event.program_output:type_name -> trestle.runner.v1.ProgramOutput
 	20, // 21: trestle.runner.v1.Event.egress_denied:type_name -> trestle.runner.v1.EgressDenied
 	21, // 22: trestle.runner.v1.Event.request:type_name -> trestle.runner.v1.Request
@@ -3575,35 +3710,38 @@ var file_trestle_runner_v1_event_proto_depIdxs = []int32{
 	30, // 29: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
 	27, // 30: trestle.runner.v1.Event.model_wait_started:type_name -> trestle.runner.v1.ModelWaitStarted
 	28, // 31: trestle.runner.v1.Event.model_wait_ended:type_name -> trestle.runner.v1.ModelWaitEnded
-	31, // 32: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
-	31, // 33: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
-	31, // 34: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
-	31, // 35: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
-	32, // 36: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
-	33, // 37: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
-	34, // 38: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
-	35, // 39: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
-	36, // 40: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
-	37, // 41: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
-	38, // 42: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
-	41, // 43: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
-	42, // 44: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
-	42, // 45: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
-	40, // 46: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
-	42, // 47: trestle.runner.v1.BranchFailed.error:type_name -> trestle.api.v1.Error
-	42, // 48: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
-	43, // 49: trestle.runner.v1.Request.duration:type_name -> google.protobuf.Duration
-	43, // 50: trestle.runner.v1.Command.duration:type_name -> google.protobuf.Duration
-	44, // 51: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
-	42, // 52: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
-	44, // 53: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
-	40, // 54: trestle.runner.v1.ModelWaitStarted.until:type_name -> google.protobuf.Timestamp
-	42, // 55: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	32, // 32: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
+	32, // 33: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
+	32, // 34: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
+	32, // 35: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
+	33, // 36: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
+	34, // 37: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
+	35, // 38: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
+	36, // 39: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
+	37, // 40: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
+	38, // 41: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
+	39, // 42: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
+	31, // 43: trestle.runner.v1.Event.message_sent:type_name -> trestle.runner.v1.AgentMessage
+	31, // 44: trestle.runner.v1.Event.message_read:type_name -> trestle.runner.v1.AgentMessage
+	31, // 45: trestle.runner.v1.Event.message_dropped:type_name -> trestle.runner.v1.AgentMessage
+	42, // 46: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
+	43, // 47: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
+	43, // 48: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
+	41, // 49: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
+	43, // 50: trestle.runner.v1.BranchFailed.error:type_name -> trestle.api.v1.Error
+	43, // 51: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
+	44, // 52: trestle.runner.v1.Request.duration:type_name -> google.protobuf.Duration
+	44, // 53: trestle.runner.v1.Command.duration:type_name -> google.protobuf.Duration
+	45, // 54: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
+	43, // 55: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
+	45, // 56: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
+	41, // 57: trestle.runner.v1.ModelWaitStarted.until:type_name -> google.protobuf.Timestamp
+	43, // 58: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_event_proto_init() }
@@ -3654,6 +3792,9 @@ func file_trestle_runner_v1_event_proto_init() {
 		(*Event_ToolOutputDelta)(nil),
 		(*Event_ToolCallResult)(nil),
 		(*Event_ToolCallError)(nil),
+		(*Event_MessageSent)(nil),
+		(*Event_MessageRead)(nil),
+		(*Event_MessageDropped)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3661,7 +3802,7 @@ func file_trestle_runner_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_event_proto_rawDesc), len(file_trestle_runner_v1_event_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   39,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

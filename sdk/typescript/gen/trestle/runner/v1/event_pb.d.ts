@@ -403,6 +403,30 @@ export declare type Event = Message<"trestle.runner.v1.Event"> & {
      */
     value: ToolCallError;
     case: "toolCallError";
+  } | {
+    /**
+     * Somebody sent the agent a message, which waits for its next model call.
+     *
+     * @generated from field: trestle.runner.v1.AgentMessage message_sent = 530;
+     */
+    value: AgentMessage;
+    case: "messageSent";
+  } | {
+    /**
+     * The message is in the agent's transcript. Only this event has its text.
+     *
+     * @generated from field: trestle.runner.v1.AgentMessage message_read = 531;
+     */
+    value: AgentMessage;
+    case: "messageRead";
+  } | {
+    /**
+     * The agent ended before it could read the message.
+     *
+     * @generated from field: trestle.runner.v1.AgentMessage message_dropped = 532;
+     */
+    value: AgentMessage;
+    case: "messageDropped";
   } | { case: undefined; value?: undefined };
 };
 
@@ -748,6 +772,27 @@ export declare type EventJson = {
    * @generated from field: trestle.runner.v1.ToolCallError tool_call_error = 526;
    */
   toolCallError?: ToolCallErrorJson;
+
+  /**
+   * Somebody sent the agent a message, which waits for its next model call.
+   *
+   * @generated from field: trestle.runner.v1.AgentMessage message_sent = 530;
+   */
+  messageSent?: AgentMessageJson;
+
+  /**
+   * The message is in the agent's transcript. Only this event has its text.
+   *
+   * @generated from field: trestle.runner.v1.AgentMessage message_read = 531;
+   */
+  messageRead?: AgentMessageJson;
+
+  /**
+   * The agent ended before it could read the message.
+   *
+   * @generated from field: trestle.runner.v1.AgentMessage message_dropped = 532;
+   */
+  messageDropped?: AgentMessageJson;
 };
 
 /**
@@ -2475,6 +2520,82 @@ export declare type CompactionEndedJson = {
  * Use `create(CompactionEndedSchema)` to create a new message.
  */
 export declare const CompactionEndedSchema: GenMessage<CompactionEnded, {jsonType: CompactionEndedJson}>;
+
+/**
+ * AgentMessage is a message from SteerRun.
+ *
+ * @generated from message trestle.runner.v1.AgentMessage
+ */
+export declare type AgentMessage = Message<"trestle.runner.v1.AgentMessage"> & {
+  /**
+   * The same in each of its events.
+   *
+   * @generated from field: string message_id = 1;
+   */
+  messageId: string;
+
+  /**
+   * Set in message_read, as only the run's worker can remove the run's secrets from it.
+   *
+   * @generated from field: string text = 2;
+   */
+  text: string;
+
+  /**
+   * The ID of the API key or of the person that sent it.
+   *
+   * @generated from field: string sender_id = 3;
+   */
+  senderId: string;
+
+  /**
+   * That key's or person's name, as it was then.
+   *
+   * @generated from field: string sender_name = 4;
+   */
+  senderName: string;
+};
+
+/**
+ * AgentMessage is a message from SteerRun.
+ *
+ * @generated from message trestle.runner.v1.AgentMessage
+ */
+export declare type AgentMessageJson = {
+  /**
+   * The same in each of its events.
+   *
+   * @generated from field: string message_id = 1;
+   */
+  messageId?: string;
+
+  /**
+   * Set in message_read, as only the run's worker can remove the run's secrets from it.
+   *
+   * @generated from field: string text = 2;
+   */
+  text?: string;
+
+  /**
+   * The ID of the API key or of the person that sent it.
+   *
+   * @generated from field: string sender_id = 3;
+   */
+  senderId?: string;
+
+  /**
+   * That key's or person's name, as it was then.
+   *
+   * @generated from field: string sender_name = 4;
+   */
+  senderName?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.AgentMessage.
+ * Use `create(AgentMessageSchema)` to create a new message.
+ */
+export declare const AgentMessageSchema: GenMessage<AgentMessage, {jsonType: AgentMessageJson}>;
 
 /**
  * TextBlock is about one block of a reply.
