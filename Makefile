@@ -20,7 +20,10 @@ RACE_FLAGS := -gcflags=modernc.org/...lib...=-race=false -d=checkptr=0
 SDK := sdk/typescript
 DEMO := examples/fix-the-tests
 LIVE_MODEL := .tools/live/model.gguf
-VALIDATE := .tools/proto/buf/validate/validate.proto
+PYTHON_SDK := sdk/python
+PYTHON_ENV := .tools/python
+VALIDATE := proto/buf/validate/validate.proto
+GENERATED := gen $(SDK)/gen $(SDK)/src/client/gen $(PYTHON_SDK)/src/trestle/_gen
 BASELINE := proto/baseline.binpb.gz
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty)
@@ -45,16 +48,19 @@ demo: build
 	bin/trestle run $(DEMO) $(if $(TRESTLE_MODEL),,--script $(DEMO)/model.script.jsonc)
 
 tools: $(SDK)/node_modules/.package-lock.json
+	@tools/install-python.sh
 	@tools/install.sh buf golangci-lint grpcurl $(SERVERS)
 	@tools/install-system.sh $(SCREENS) gcc
 
-generate: $(VALIDATE) $(SDK)/node_modules/.package-lock.json
+generate: $(SDK)/node_modules/.package-lock.json
+	@tools/install-python.sh
 	@tools/install.sh buf
-	buf format -w proto
+	@text=$$(go run ./tools/validateproto); echo "$$text" > $(VALIDATE)
+	buf format -w --exclude-path proto/buf
 	buf generate
 
 # A file and not a tag, as a checkout may have no history. Renew it at a release.
-baseline: $(VALIDATE)
+baseline:
 	@tools/install.sh buf
 	buf build proto --exclude-source-info --output $(BASELINE)
 
@@ -65,13 +71,15 @@ prices:
 	"$$env/bin/pip" install --quiet --no-deps --no-compile --only-binary :all: --target "$$env/litellm" litellm; \
 	"$$env/bin/python" tools/prices.py "$$env/litellm" services/agentloop/internal/price/prices.jsonc
 
-lint: $(VALIDATE) $(SDK)/node_modules/.package-lock.json
+lint: $(SDK)/node_modules/.package-lock.json
+	@tools/install-python.sh
 	@tools/install.sh buf golangci-lint
 	buf lint
 	buf breaking proto --exclude-imports --against $(BASELINE) || { echo 'proto/ breaks released clients; see Compatibility in docs/api.md' >&2; exit 1; }
-	buf format --diff --exit-code proto
+	buf format --diff --exit-code --exclude-path proto/buf
+	@go run ./tools/validateproto | diff -u $(VALIDATE) - || { echo '$(VALIDATE) is out of date; run `make generate`' >&2; exit 1; }
 	@fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; buf generate --output "$$fresh"; \
-	for dir in gen $(SDK)/gen; do diff -ru $$dir "$$fresh/$$dir" || { echo "$$dir/ is out of date; run \`make generate\`" >&2; exit 1; }; done
+	for dir in $(GENERATED); do diff -ru -x __pycache__ $$dir "$$fresh/$$dir" || { echo "$$dir/ is out of date; run \`make generate\`" >&2; exit 1; }; done
 	golangci-lint run ./... ./tools/...
 	cd deploy/check && GOWORK=off golangci-lint run
 	cd $(SDK) && npm run lint && npm run typecheck
@@ -125,10 +133,6 @@ mesh: build
 	@tools/install.sh $(SERVERS)
 	go build -o bin/mesh ./internal/testkit/mesh/cmd
 	@exec bin/mesh bin/trestle
-
-$(VALIDATE): tools/go.mod tools/validateproto/main.go
-	mkdir -p $(@D)
-	go run ./tools/validateproto > $@
 
 $(SDK)/node_modules/.package-lock.json: $(SDK)/package.json $(SDK)/package-lock.json
 	cd $(SDK) && npm ci --no-audit --no-fund

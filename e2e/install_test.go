@@ -138,7 +138,7 @@ func TestThePackedSDKHasBothExportsWithTheirTypes(t *testing.T) {
 			// @ts-expect-error
 			Agent({ id: 42 });
 		}`)
-	tool(t, user, offline, "npm", "install", "--no-audit", "--no-fund", filepath.Join(source, tarball))
+	tool(t, user, nil, "npm", "install", "--prefer-offline", "--no-audit", "--no-fund", filepath.Join(source, tarball))
 	tool(t, user, nil, filepath.Join(modules, ".bin/tsc"), "--strict", "--module", "nodenext", "--target", "es2022", "--lib", "es2022",
 		"--typeRoots", filepath.Join(modules, "@types"), "--types", "node", "--skipLibCheck", "use.ts")
 	equal(t, "output", tool(t, user, nil, "node", "use.js"), "stubbed object")

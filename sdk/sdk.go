@@ -12,9 +12,11 @@ import (
 )
 
 // Name is what programs import, and DefineName what declarative workflows do.
+// ClientName is for applications, and the platform does not supply it.
 const (
 	Name       = "@trestle/sdk"
 	DefineName = Name + "/define"
+	ClientName = Name + "/client"
 )
 
 // Aliases maps the other names under which the SDK is imported to its own.
@@ -29,7 +31,9 @@ import { fileURLToPath } from "node:url";
 createRequire(import.meta.url);
 export default () => fileURLToPath(import.meta.url);`
 
-//go:embed typescript/src
+// This is all of src but the client, which is for applications and has dependencies.
+//
+//go:embed typescript/src/*.ts typescript/src/define
 var public embed.FS
 
 //go:embed typescript/host

@@ -2,7 +2,7 @@ import { defineConfig } from "eslint/config";
 import tseslint from "typescript-eslint";
 
 export default defineConfig(
-  { ignores: ["dist", "gen"] },
+  { ignores: ["dist", "gen", "src/client/gen"] },
   { files: ["**/*.js"], extends: [tseslint.configs.strict], rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
   {
     files: ["**/*.ts"],

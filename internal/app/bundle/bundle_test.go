@@ -230,6 +230,7 @@ func TestRefusals(t *testing.T) {
 		{entry(`import a from "@a/b/c"; export default a`), "src/index.ts:1:15: Could not resolve \"@a/b/c\"; run `npm install` in the package, or `npm install @a/b`"},
 		{entry(`import { agen } from "@trestle/sdk"; export default agen`), `src/index.ts:1:10: "@trestle/sdk" has no export "agen" in this version of Trestle; did you mean to import "agent"`},
 		{entry(`import "@trestle/sdk/nope"`), `supplies no "@trestle/sdk/nope"`},
+		{entry(`import "@trestle/sdk/client"`), `is for applications, and a workflow cannot import it; to start another workflow, use workflows.call`},
 		{dependency(`module.exports = require("./a")`, files{"node_modules/fast/a.node": "\x7fELF"}), "fast loads a native addon (a.node)"},
 		{dependency(`module.exports = require("bindings")("a")`, files{"node_modules/bindings/index.js": ""}), "UNSUPPORTED fast loads a native addon (through bindings)"},
 		{dependency(`module.exports = require(process.arch + ".node")`, files{"node_modules/fast/lib/x64.node": ""}), "UNSUPPORTED fast loads a native addon (lib/x64.node)"},

@@ -27,6 +27,9 @@ func sdkPlugin(exports map[string][]string) api.Plugin {
 			switch {
 			case args.Namespace == sdkNamespace:
 				return api.OnResolveResult{Path: name, External: true}, nil
+			case name == sdk.ClientName:
+				return api.OnResolveResult{}, fault.New(fault.Validation, "%q is for applications, and a workflow cannot import it", name).
+					WithHint("to start another workflow, use workflows.call or workflows.run from %q", sdk.Name)
 			case !supplied:
 				return api.OnResolveResult{}, fault.New(fault.Validation, "the platform supplies no %q", args.Path).WithHint("import from %q or %q", sdk.Name, sdk.DefineName)
 			}

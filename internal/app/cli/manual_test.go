@@ -116,6 +116,7 @@ func TestManualTypeChecks(t *testing.T) {
 			"paths": map[string][]string{
 				"@trestle/sdk":        {sdk + "/src/index.ts"},
 				"@trestle/sdk/define": {sdk + "/src/define/index.ts"},
+				"@trestle/sdk/client": {sdk + "/src/client/index.ts"},
 				"zod":                 {sdk + "/node_modules/zod"},
 			},
 		},

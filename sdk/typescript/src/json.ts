@@ -14,7 +14,8 @@ const MAX_PLAIN_DEPTH = 100;
 const classOf = (value: unknown): string => Object.prototype.toString.call(value).slice(8, -1);
 
 function base64(bytes: Uint8Array): string {
-  const { Buffer } = globalThis as unknown as { Buffer: { from(bytes: Uint8Array): { toString(encoding: string): string } } };
+  const { Buffer } = globalThis as unknown as { Buffer?: { from(bytes: Uint8Array): { toString(encoding: string): string } } };
+  if (!Buffer) return btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join("")); // The client also runs in browsers.
   return Buffer.from(bytes).toString("base64");
 }
 
