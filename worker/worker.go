@@ -104,7 +104,7 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 		config: config, token: conns.Token, dir: dir, online: make(chan struct{}),
 		runner: runnerv1.NewWorkerServiceClient(conns.Runner),
 		info: &runnerv1.WorkerInfo{
-			Id: rpc.NewID(), ContractVersion: contractVersion, Name: config.Name, KnowsVariants: true,
+			Id: rpc.NewID(), ContractVersion: contractVersion, Name: config.Name, KnowsVariants: true, KnowsSteering: true,
 			Pool: config.Pool, Labels: config.Labels, Image: config.Image, Slots: uint32(config.Slots),
 			Platform: runtime.GOOS + "/" + runtime.GOARCH, Sandbox: box.Kind(), Version: version.String(), DiskId: disk.ID(),
 		},

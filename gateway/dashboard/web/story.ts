@@ -187,6 +187,9 @@ export class Story {
     if (call) this.useTool(agent, part(call.toolCallId ?? "", "tool"), e);
     else if (e.textDelta) part(e.textDelta.blockId ?? "", "text").text += e.textDelta.text ?? "";
     else if (e.reasoningDelta) part(e.reasoningDelta.blockId ?? "", "reasoning").text += e.reasoningDelta.text ?? "";
+    else if (e.messageRead) agent.draft = agent.said.push({ kind: "prompt", text: `${e.messageRead.senderName ?? ""}: ${e.messageRead.text ?? ""}`, changes: 0 });
+    else if (e.messageSent) this.note(`${e.messageSent.senderName ?? ""} sent a message to ${agent.label}.`);
+    else if (e.messageDropped) this.note(`${agent.label} never read a message from ${e.messageDropped.senderName ?? ""}.`, "bad");
     else if (e.compactionEnded?.reclaimed) note(`The conversation was shortened by about ${e.compactionEnded.reclaimed} tokens.`);
     else if (e.modelWaitStarted) {
       const { provider = "", model = "", reason = "" } = e.modelWaitStarted;

@@ -70,7 +70,7 @@ func runsCommand() *cobra.Command {
 		return showRun(s, args[0])
 	}))
 	cmd.AddCommand(retryCommand())
-	cmd.AddCommand(replayCommand(), forkCommand())
+	cmd.AddCommand(replayCommand(), forkCommand(), sendCommand())
 	o.bind(cmd)
 	f := cmd.Flags()
 	f.Uint32Var(&o.limit, "limit", 20, "most runs to list")

@@ -47,7 +47,7 @@ func copyOf(m *agentloopv1.Message) *agentloopv1.Message {
 	return &agentloopv1.Message{
 		Role: m.GetRole(), Blocks: slices.Clone(m.GetBlocks()), TokenScale: m.GetTokenScale(), Omitted: m.GetOmitted(),
 		Compacted: m.GetCompacted(), SummaryUnusable: m.GetSummaryUnusable(), Model: m.GetModel(), Window: m.GetWindow(),
-		CountedTokens: m.GetCountedTokens(), LeastTokens: m.GetLeastTokens(),
+		CountedTokens: m.GetCountedTokens(), LeastTokens: m.GetLeastTokens(), SteeringId: m.GetSteeringId(),
 	}
 }
 

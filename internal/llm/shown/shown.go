@@ -46,7 +46,7 @@ func pair(last, m *agentloopv1.Message) *agentloopv1.Message {
 			results[result.GetCallId()] = result
 		}
 	}
-	paired := &agentloopv1.Message{Role: m.GetRole(), Omitted: m.GetOmitted()}
+	paired := &agentloopv1.Message{Role: m.GetRole(), Omitted: m.GetOmitted(), SteeringId: m.GetSteeringId()}
 	for _, b := range last.GetBlocks() {
 		call := b.GetToolCall()
 		if call == nil {

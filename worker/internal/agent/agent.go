@@ -179,6 +179,8 @@ func (a *Agent) run(ctx context.Context) error {
 	}
 	defer a.log.Flush()
 	a.resume()
+	a.Key = journal.Hash(a.log.Entry.Key(), a.log.Within)
+	a.listen()
 	a.announce()
 	return a.Drive(ctx, a)
 }

@@ -52,6 +52,9 @@ type Conversation struct {
 	// Calls runs its tools. A Kind completes it before Drive.
 	Calls toolcall.Executor
 
+	// Key names the agent alike in every attempt, so that its messages find it. A Kind sets it before Drive.
+	Key string
+
 	// Dirs are where it works, relative to the workspace.
 	Dirs []string
 
@@ -74,6 +77,7 @@ type Conversation struct {
 	// crowdedOut says that the last stream ended for want of room, so the next waits its turn.
 	crowdedOut bool
 	waiting    modelWait
+	steering   steering
 	// heard says that agentloop has told of a wait since a stream last broke.
 	heard bool
 }
@@ -147,6 +151,7 @@ func (c *Conversation) Drive(ctx context.Context, kind Kind) error {
 }
 
 func (c *Conversation) runCalls(ctx context.Context, kind Kind, calls []*toolcall.Call) error {
+	c.listen()
 	outcomes, err := c.Calls.RunAll(ctx, calls)
 	if err := cmp.Or(err, context.Cause(ctx)); err != nil {
 		return err
@@ -170,6 +175,9 @@ func (c *Conversation) end(ctx context.Context, err error) error {
 		ended.Reason, err = "cancelled", context.Cause(ctx)
 	} else if err != nil {
 		ended.Reason, ended.Error = "error", fault.From(err).Proto()
+	}
+	if c.team.Waits.Wanted.Err() == nil { // Otherwise the attempt is ending, and the agent may go on in the next.
+		c.stopListening()
 	}
 	if c.Finished {
 		c.span.End(nil)

@@ -39,7 +39,26 @@ var errReopen = errors.New("the stream has ended")
 type Recorder func(context.Context, *journalv1.Record) journal.Stored
 
 // Ask has agentloop go on from the transcript, until it sends a ToolRequest or the Answer, which Ask returns.
-func (c *Conversation) Ask(ctx context.Context, record Recorder) (response *agentloopv1.RunAgentResponse, err error) {
+// An answer stands only if the agent has read every message that it was sent.
+func (c *Conversation) Ask(ctx context.Context, record Recorder) (*agentloopv1.RunAgentResponse, error) {
+	for {
+		c.listen()
+		response, err := c.askOnce(ctx, record)
+		if response.GetAnswer() == nil || err != nil {
+			return response, err
+		}
+		steered, err := c.readLastMessages(ctx, record)
+		if err != nil {
+			return nil, err
+		}
+		if !steered {
+			return response, nil
+		}
+	}
+}
+
+// askOnce goes on through broken streams.
+func (c *Conversation) askOnce(ctx context.Context, record Recorder) (response *agentloopv1.RunAgentResponse, err error) {
 	defer c.endWait()
 	var stuckAt *agentloopv1.Message
 	var stuckSince time.Time
@@ -80,6 +99,11 @@ func (c *Conversation) exchange(ctx context.Context, record Recorder) (response 
 	}
 	defer release()
 	c.announce()
+	if c.last().GetRole() == agentloopv1.Role_ROLE_USER { // A recalled reply is first acted on.
+		if _, err := c.readMessages(ctx, record); err != nil {
+			return nil, err
+		}
+	}
 	err = c.send(ctx)
 	if err == nil {
 		response, err = c.receive(ctx, record)
@@ -183,12 +207,20 @@ func (c *Conversation) receive(ctx context.Context, record Recorder) (*agentloop
 			c.finishDraft(kind.Reply.GetMessage())
 			c.charge(kind.Reply, false)
 			c.writer().Replied(c.transcript, kind.Reply)
+			if len(callsOf(kind.Reply.GetMessage())) == 0 {
+				c.stopListening() // It may be the answer. This way the reply's own report brings the last messages.
+			}
 			keep(kind.Reply.GetMessage())
 			c.span.Set(attribute.String("gen_ai.provider.name", inference.TelemetryName(kind.Reply.GetSource(), kind.Reply.GetProvider())),
 				attribute.String("gen_ai.request.model", kind.Reply.GetModel()))
 		case *agentloopv1.RunAgentResponse_Feedback:
+			c.listen()
 			keep(kind.Feedback)
 			c.transcribeRequest()
+			if c.hasMessages() { // agentloop would call the model again without them.
+				c.endStream()
+				return nil, errReopen
+			}
 			if c.Spec.GetMetering() != nil {
 				return nil, errReopen
 			}

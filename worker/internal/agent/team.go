@@ -6,6 +6,7 @@
 package agent
 
 import (
+	"context"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -52,6 +53,9 @@ type Team struct {
 	Variant *runnerv1.Variant
 	// Script, if set, answers in place of any model.
 	Script *modelscript.File
+	Inbox  *Inbox
+	// Listen tells the runner which agents take messages. It is nil if none can.
+	Listen func(*runnerv1.Listener) (answered func(context.Context) error)
 	Oversight
 
 	// numbered counts the agents that this attempt has given a number, and running the program's that are at work.

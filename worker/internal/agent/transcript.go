@@ -40,6 +40,7 @@ func (c *Conversation) size() int {
 func (c *Conversation) Recall(record *journalv1.Record) {
 	if message := record.GetMessage(); message != nil {
 		c.transcript = append(c.transcript, message)
+		c.recallSteering(message)
 		c.recalledReplies += repliesIn(message)
 		c.draft.named += len(message.GetBlocks()) + 1 // So that no block's ID is used again.
 	} else if edit := record.GetCompaction(); edit != nil {

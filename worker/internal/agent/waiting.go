@@ -31,6 +31,7 @@ func (c *Conversation) beginWait(ctx context.Context, why *agentloopv1.Waiting) 
 		w.end, w.began = c.team.Waits.BeginModelWait(ctx), time.Now()
 	}
 	c.team.queued.Store(c, c.endStream)
+	c.team.Inbox.interrupt(c.Key, c.steering.taken, c.endStream) // The call is yet to be made, and must have any message.
 	w.stopTimer()
 	started := &runnerv1.Event{Kind: &runnerv1.Event_ModelWaitStarted{ModelWaitStarted: &runnerv1.ModelWaitStarted{
 		Provider: why.GetProvider(), Model: why.GetModel(), Reason: why.GetReason(), Until: why.GetUntil(),
@@ -62,6 +63,7 @@ func (c *Conversation) endWait() {
 		return
 	}
 	c.team.queued.Delete(c)
+	c.team.Inbox.stopInterrupting(c.Key)
 	w.stopTimer()
 	w.end()
 	if w.shown {

@@ -30,6 +30,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
 	"github.com/trestle-run/trestle/internal/platform/workdir"
+	"github.com/trestle-run/trestle/worker/internal/agent"
 	"github.com/trestle-run/trestle/worker/internal/audit"
 	"github.com/trestle-run/trestle/worker/internal/broker"
 	"github.com/trestle-run/trestle/worker/internal/budget"
@@ -141,6 +142,7 @@ type attempt struct {
 	budget         budget.Budget
 	compute        computeClock
 	cells          cells
+	inbox          agent.Inbox
 	// cancel ends the program's calls, and kill the program too.
 	kill, cancel context.CancelCauseFunc
 }
@@ -150,6 +152,7 @@ type attempt struct {
 func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.Assignment, slot Slot) {
 	a := &attempt{Executor: e, assignment: asRecorded(assignment), slot: slot, began: time.Now(), mask: mask.New()}
 	a.mask.Add(runToken, assignment.GetRunToken())
+	a.inbox.Add(assignment.GetMessages())
 	ctx := rpc.WithToken(telemetry.WithTraceparent(context.Background(), assignment.GetTraceparent()), assignment.GetRunToken())
 	ctx, span := a.mask.Span(ctx, "attempt", "")
 
@@ -239,7 +242,9 @@ func (a *attempt) sendReport(ctx context.Context, request *runnerv1.ReportReques
 	if a.compute.whileWaiting.Load() > 0 {
 		request.ComputeTime = durationpb.New(a.computeTime())
 	}
-	_, err := a.Attempts.Report(ctx, request)
+	request.LastMessage = new(a.inbox.Last())
+	response, err := a.Attempts.Report(ctx, request)
+	a.inbox.Add(response.GetMessages())
 	return err
 }
 

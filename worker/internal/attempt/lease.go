@@ -56,13 +56,16 @@ func (a *attempt) awaitCancel(ctx context.Context) {
 	defer panics.Catch(ctx, nil)
 	for wait := firstPoll; chore.Pause(ctx, wait); {
 		poll, cancel := context.WithTimeout(ctx, pollTimeout)
-		response, err := a.Attempts.AwaitCancel(poll, &runnerv1.AwaitCancelRequest{})
+		response, err := a.Attempts.AwaitCancel(poll, &runnerv1.AwaitCancelRequest{LastMessage: new(a.inbox.Last())})
 		cancel()
 		wait = firstPoll
 		if ended(a.Observe(err)) {
 			return
 		} else if err != nil {
 			wait = 250 * time.Millisecond
+		} else if len(response.GetMessages()) > 0 {
+			a.inbox.Add(response.GetMessages())
+			wait = 0
 		}
 		if response.GetCancelled() {
 			a.stop(ctx)

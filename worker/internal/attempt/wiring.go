@@ -30,6 +30,7 @@ func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace,
 	team := &agent.Team{
 		Loop: a.Agentloop, Mask: a.mask, Emit: a.reporter.Emit, Package: pkg, Remember: a.workspace.Remember, Brokered: env.forAgent,
 		Routes: d.Routes, Variant: a.assignment.GetVariant(), Journal: a.journal, Unrecorded: d.Resume != nil && !*d.Resume, Transcripts: transcript.New(a.mask, a.reporter),
+		Inbox:     &a.inbox,
 		Oversight: agent.Oversight{Waits: &a.waits, Budget: &a.budget, Drain: &a.drain, Doubts: &a.doubts, Ask: a.askPerson, Review: a.newReview(), Taint: a.taint},
 		Files: checkpoint.New(checkpoint.Config{
 			Dir: filepath.Dir(process.Dirs.Workspace), Storage: storage{a}, Key: a.journal.CheckpointKey, Mapped: a.cells.mappedFiles,
@@ -55,6 +56,7 @@ func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace,
 		a.setBudget(descriptor.Budget{}, team)
 	} else {
 		a.setBudget(d.Budget, team)
+		team.Listen = a.reporter.Listener
 	}
 	return team
 }

@@ -89,6 +89,7 @@ func (t *turn) run(ctx context.Context, message json.RawMessage, o agent.Opening
 	if t.Manifest.Sandbox() != nil {
 		t.rt.Team.Taint.Mark()
 	}
+	t.talk.Key = journal.Hash(entry.Key())
 	calls := &t.talk.Calls
 	calls.Caller, calls.Errors, calls.Reserve, calls.Fan = t.Path, toolErrors, t.rt.Branches.Proceed, t.rt.Branches.Fan
 	calls.Guard = t.rt.TimedWrites

@@ -50,15 +50,16 @@ type Reporter struct {
 	err     error // why delivery stopped
 }
 
-// item is an event, a record, or a part or a step of a transcript.
+// item is an event, a record, a listener, or a part or a step of a transcript.
 type item struct {
-	event  *runnerv1.Event
-	record *runnerv1.JournalRecord
-	part   *runnerv1.TranscriptPart
-	step   *runnerv1.TranscriptStep
-	size   int
-	urgent bool
-	stored chan struct{}
+	event    *runnerv1.Event
+	record   *runnerv1.JournalRecord
+	part     *runnerv1.TranscriptPart
+	step     *runnerv1.TranscriptStep
+	listener *runnerv1.Listener
+	size     int
+	urgent   bool
+	stored   chan struct{}
 }
 
 // Start returns a Reporter that delivers until ctx ends. If it has to stop
@@ -132,13 +133,15 @@ func (r *Reporter) Record(record *runnerv1.JournalRecord, urgent bool) func(cont
 			chore.Wake(r.urgent)
 		}
 	}
-	return func(ctx context.Context) error {
-		select {
-		case <-stored:
-			return nil
-		case <-ctx.Done(): // A failed delivery ends the attempt, and so ctx.
-			return context.Cause(ctx)
-		}
+	return func(ctx context.Context) error { return await(ctx, stored) }
+}
+
+func await(ctx context.Context, stored <-chan struct{}) error {
+	select {
+	case <-stored:
+		return nil
+	case <-ctx.Done(): // A failed delivery ends the attempt, and so ctx.
+		return context.Cause(ctx)
 	}
 }
 
@@ -191,7 +194,7 @@ func (r *Reporter) deliver(ctx context.Context) error {
 		}
 		r.sent += int64(len(request.Events))
 		for _, it := range items {
-			if it.record != nil {
+			if it.stored != nil {
 				close(it.stored)
 			}
 		}
@@ -226,6 +229,8 @@ func (r *Reporter) next() (*runnerv1.ReportRequest, []item, error) {
 			request.TranscriptParts = append(request.TranscriptParts, it.part)
 		case it.step != nil:
 			request.TranscriptSteps = append(request.TranscriptSteps, it.step)
+		case it.listener != nil:
+			request.Listeners = append(request.Listeners, it.listener)
 		default:
 			request.Events = append(request.Events, it.event)
 		}

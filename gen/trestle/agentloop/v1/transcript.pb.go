@@ -101,7 +101,9 @@ type Message struct {
 	// a server that drops messages.
 	CountedTokens uint32 `protobuf:"varint,9,opt,name=counted_tokens,json=countedTokens,proto3" json:"counted_tokens,omitempty"`
 	// See counted_tokens.
-	LeastTokens   uint32 `protobuf:"varint,10,opt,name=least_tokens,json=leastTokens,proto3" json:"least_tokens,omitempty"`
+	LeastTokens uint32 `protobuf:"varint,10,opt,name=least_tokens,json=leastTokens,proto3" json:"least_tokens,omitempty"`
+	// Set on a user message that somebody sent while the agent worked: its ID.
+	SteeringId    string `protobuf:"bytes,11,opt,name=steering_id,json=steeringId,proto3" json:"steering_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -204,6 +206,13 @@ func (x *Message) GetLeastTokens() uint32 {
 		return x.LeastTokens
 	}
 	return 0
+}
+
+func (x *Message) GetSteeringId() string {
+	if x != nil {
+		return x.SteeringId
+	}
+	return ""
 }
 
 // Omitted is what the loop must still know of the messages that a summary replaced.
@@ -971,7 +980,7 @@ var File_trestle_agentloop_v1_transcript_proto protoreflect.FileDescriptor
 
 const file_trestle_agentloop_v1_transcript_proto_rawDesc = "" +
 	"\n" +
-	"%trestle/agentloop/v1/transcript.proto\x12\x14trestle.agentloop.v1\"\x89\x03\n" +
+	"%trestle/agentloop/v1/transcript.proto\x12\x14trestle.agentloop.v1\"\xaa\x03\n" +
 	"\aMessage\x12.\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x1a.trestle.agentloop.v1.RoleR\x04role\x123\n" +
 	"\x06blocks\x18\x02 \x03(\v2\x1b.trestle.agentloop.v1.BlockR\x06blocks\x12\x1f\n" +
@@ -984,7 +993,9 @@ const file_trestle_agentloop_v1_transcript_proto_rawDesc = "" +
 	"\x06window\x18\b \x01(\rR\x06window\x12%\n" +
 	"\x0ecounted_tokens\x18\t \x01(\rR\rcountedTokens\x12!\n" +
 	"\fleast_tokens\x18\n" +
-	" \x01(\rR\vleastTokens\"\x96\x01\n" +
+	" \x01(\rR\vleastTokens\x12\x1f\n" +
+	"\vsteering_id\x18\v \x01(\tR\n" +
+	"steeringId\"\x96\x01\n" +
 	"\aOmitted\x12\x18\n" +
 	"\areplies\x18\x01 \x01(\rR\areplies\x12\x1d\n" +
 	"\n" +

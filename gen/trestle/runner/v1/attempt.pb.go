@@ -99,9 +99,11 @@ func (*RenewLeaseResponse) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{1}
 }
 
-// AwaitCancelRequest is empty.
+// AwaitCancelRequest says what the worker has.
 type AwaitCancelRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number of its last message, or 0. A worker that leaves it unset is sent none.
+	LastMessage   *uint32 `protobuf:"varint,1,opt,name=last_message,json=lastMessage,proto3,oneof" json:"last_message,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -136,11 +138,20 @@ func (*AwaitCancelRequest) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{2}
 }
 
+func (x *AwaitCancelRequest) GetLastMessage() uint32 {
+	if x != nil && x.LastMessage != nil {
+		return *x.LastMessage
+	}
+	return 0
+}
+
 // AwaitCancelResponse says why the wait ended.
 type AwaitCancelResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// False if the wait ran out; call again.
-	Cancelled     bool `protobuf:"varint,1,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	// If false, call again.
+	Cancelled bool `protobuf:"varint,1,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	// Those after last_message.
+	Messages      []*InboxMessage `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -182,6 +193,13 @@ func (x *AwaitCancelResponse) GetCancelled() bool {
 	return false
 }
 
+func (x *AwaitCancelResponse) GetMessages() []*InboxMessage {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
 // ReportRequest is the next batch of an attempt's news.
 type ReportRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -206,8 +224,12 @@ type ReportRequest struct {
 	TranscriptParts []*TranscriptPart `protobuf:"bytes,42,rep,name=transcript_parts,json=transcriptParts,proto3" json:"transcript_parts,omitempty"`
 	// Additions to the agents' transcripts. Past the run's limit they are dropped, with the parts.
 	TranscriptSteps []*TranscriptStep `protobuf:"bytes,43,rep,name=transcript_steps,json=transcriptSteps,proto3" json:"transcript_steps,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The agents that have begun or ceased to take messages, in order.
+	Listeners []*Listener `protobuf:"bytes,44,rep,name=listeners,proto3" json:"listeners,omitempty"`
+	// As in AwaitCancelRequest.
+	LastMessage   *uint32 `protobuf:"varint,45,opt,name=last_message,json=lastMessage,proto3,oneof" json:"last_message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReportRequest) Reset() {
@@ -287,6 +309,20 @@ func (x *ReportRequest) GetTranscriptSteps() []*TranscriptStep {
 		return x.TranscriptSteps
 	}
 	return nil
+}
+
+func (x *ReportRequest) GetListeners() []*Listener {
+	if x != nil {
+		return x.Listeners
+	}
+	return nil
+}
+
+func (x *ReportRequest) GetLastMessage() uint32 {
+	if x != nil && x.LastMessage != nil {
+		return *x.LastMessage
+	}
+	return 0
 }
 
 // Outcome is how an attempt ended.
@@ -566,9 +602,11 @@ func (*Released) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{7}
 }
 
-// ReportResponse is empty.
+// ReportResponse has the runner's news.
 type ReportResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those after last_message, unless the attempt has ended.
+	Messages      []*InboxMessage `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -601,6 +639,13 @@ func (x *ReportResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
 func (*ReportResponse) Descriptor() ([]byte, []int) {
 	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ReportResponse) GetMessages() []*InboxMessage {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
 }
 
 // GetGrantRequest names the attempt.
@@ -835,12 +880,15 @@ var File_trestle_runner_v1_attempt_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftrestle/runner/v1/attempt.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1ftrestle/runner/v1/journal.proto\x1a&trestle/runner/v1/transcript_log.proto\x1a\x1ctrestle/runner/v1/turn.proto\"\x13\n" +
+	"\x1ftrestle/runner/v1/attempt.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1dtrestle/runner/v1/event.proto\x1a\x1dtrestle/runner/v1/inbox.proto\x1a\x1ftrestle/runner/v1/journal.proto\x1a&trestle/runner/v1/transcript_log.proto\x1a\x1ctrestle/runner/v1/turn.proto\"\x13\n" +
 	"\x11RenewLeaseRequest\"\x14\n" +
-	"\x12RenewLeaseResponse\"\x14\n" +
-	"\x12AwaitCancelRequest\"3\n" +
+	"\x12RenewLeaseResponse\"M\n" +
+	"\x12AwaitCancelRequest\x12&\n" +
+	"\flast_message\x18\x01 \x01(\rH\x00R\vlastMessage\x88\x01\x01B\x0f\n" +
+	"\r_last_message\"p\n" +
 	"\x13AwaitCancelResponse\x12\x1c\n" +
-	"\tcancelled\x18\x01 \x01(\bR\tcancelled\"\xf7\x03\n" +
+	"\tcancelled\x18\x01 \x01(\bR\tcancelled\x12;\n" +
+	"\bmessages\x18\x02 \x03(\v2\x1f.trestle.runner.v1.InboxMessageR\bmessages\"\xf6\x04\n" +
 	"\rReportRequest\x12,\n" +
 	"\revents_before\x18\x01 \x01(\x03B\a\xbaH\x04\"\x02(\x00R\feventsBefore\x12;\n" +
 	"\x06events\x18\x02 \x03(\v2\x18.trestle.runner.v1.EventB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x06events\x124\n" +
@@ -848,7 +896,10 @@ const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\arecords\x18( \x03(\v2 .trestle.runner.v1.JournalRecordB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\arecords\x12L\n" +
 	"\fcompute_time\x18) \x01(\v2\x19.google.protobuf.DurationB\x0e\xbaH\v\xaa\x01\b\"\x06\b\x80\xbc\xe0\xdf\vR\vcomputeTime\x12W\n" +
 	"\x10transcript_parts\x18* \x03(\v2!.trestle.runner.v1.TranscriptPartB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x0ftranscriptParts\x12W\n" +
-	"\x10transcript_steps\x18+ \x03(\v2!.trestle.runner.v1.TranscriptStepB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x0ftranscriptSteps\"\x91\x03\n" +
+	"\x10transcript_steps\x18+ \x03(\v2!.trestle.runner.v1.TranscriptStepB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x0ftranscriptSteps\x12D\n" +
+	"\tlisteners\x18, \x03(\v2\x1b.trestle.runner.v1.ListenerB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\tlisteners\x12&\n" +
+	"\flast_message\x18- \x01(\rH\x00R\vlastMessage\x88\x01\x01B\x0f\n" +
+	"\r_last_message\"\x91\x03\n" +
 	"\aOutcome\x12-\n" +
 	"\voutput_json\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05(\x80\x80\xc0\fH\x00R\n" +
@@ -867,8 +918,9 @@ const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\aprogram\x18\x04 \x01(\bR\aprogram\x12\x18\n" +
 	"\astarted\x18\x05 \x01(\bR\astarted\"\n" +
 	"\n" +
-	"\bReleased\"\x10\n" +
-	"\x0eReportResponse\"\x90\x01\n" +
+	"\bReleased\"M\n" +
+	"\x0eReportResponse\x12;\n" +
+	"\bmessages\x18\x01 \x03(\v2\x1f.trestle.runner.v1.InboxMessageR\bmessages\"\x90\x01\n" +
 	"\x0fGetGrantRequest\x12,\n" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12,\n" +
 	"\x06run_id\x18\x02 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05runId\x12!\n" +
@@ -920,44 +972,49 @@ var file_trestle_runner_v1_attempt_proto_goTypes = []any{
 	(*GetGrantRequest)(nil),       // 9: trestle.runner.v1.GetGrantRequest
 	(*GetGrantResponse)(nil),      // 10: trestle.runner.v1.GetGrantResponse
 	(*Grant)(nil),                 // 11: trestle.runner.v1.Grant
-	(*Event)(nil),                 // 12: trestle.runner.v1.Event
-	(*JournalRecord)(nil),         // 13: trestle.runner.v1.JournalRecord
-	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
-	(*TranscriptPart)(nil),        // 15: trestle.runner.v1.TranscriptPart
-	(*TranscriptStep)(nil),        // 16: trestle.runner.v1.TranscriptStep
-	(*v1.Error)(nil),              // 17: trestle.api.v1.Error
-	(*SessionState)(nil),          // 18: trestle.runner.v1.SessionState
-	(*McpSnapshot)(nil),           // 19: trestle.runner.v1.McpSnapshot
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*InboxMessage)(nil),          // 12: trestle.runner.v1.InboxMessage
+	(*Event)(nil),                 // 13: trestle.runner.v1.Event
+	(*JournalRecord)(nil),         // 14: trestle.runner.v1.JournalRecord
+	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(*TranscriptPart)(nil),        // 16: trestle.runner.v1.TranscriptPart
+	(*TranscriptStep)(nil),        // 17: trestle.runner.v1.TranscriptStep
+	(*Listener)(nil),              // 18: trestle.runner.v1.Listener
+	(*v1.Error)(nil),              // 19: trestle.api.v1.Error
+	(*SessionState)(nil),          // 20: trestle.runner.v1.SessionState
+	(*McpSnapshot)(nil),           // 21: trestle.runner.v1.McpSnapshot
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
 }
 var file_trestle_runner_v1_attempt_proto_depIdxs = []int32{
-	12, // 0: trestle.runner.v1.ReportRequest.events:type_name -> trestle.runner.v1.Event
-	5,  // 1: trestle.runner.v1.ReportRequest.outcome:type_name -> trestle.runner.v1.Outcome
-	13, // 2: trestle.runner.v1.ReportRequest.records:type_name -> trestle.runner.v1.JournalRecord
-	14, // 3: trestle.runner.v1.ReportRequest.compute_time:type_name -> google.protobuf.Duration
-	15, // 4: trestle.runner.v1.ReportRequest.transcript_parts:type_name -> trestle.runner.v1.TranscriptPart
-	16, // 5: trestle.runner.v1.ReportRequest.transcript_steps:type_name -> trestle.runner.v1.TranscriptStep
-	17, // 6: trestle.runner.v1.Outcome.failure:type_name -> trestle.api.v1.Error
-	17, // 7: trestle.runner.v1.Outcome.crash:type_name -> trestle.api.v1.Error
-	7,  // 8: trestle.runner.v1.Outcome.released:type_name -> trestle.runner.v1.Released
-	6,  // 9: trestle.runner.v1.Outcome.parked:type_name -> trestle.runner.v1.Parked
-	18, // 10: trestle.runner.v1.Outcome.session_state:type_name -> trestle.runner.v1.SessionState
-	19, // 11: trestle.runner.v1.Outcome.mcp:type_name -> trestle.runner.v1.McpSnapshot
-	20, // 12: trestle.runner.v1.Parked.wake_time:type_name -> google.protobuf.Timestamp
-	11, // 13: trestle.runner.v1.GetGrantResponse.grant:type_name -> trestle.runner.v1.Grant
-	0,  // 14: trestle.runner.v1.AttemptService.RenewLease:input_type -> trestle.runner.v1.RenewLeaseRequest
-	2,  // 15: trestle.runner.v1.AttemptService.AwaitCancel:input_type -> trestle.runner.v1.AwaitCancelRequest
-	4,  // 16: trestle.runner.v1.AttemptService.Report:input_type -> trestle.runner.v1.ReportRequest
-	9,  // 17: trestle.runner.v1.AttemptService.GetGrant:input_type -> trestle.runner.v1.GetGrantRequest
-	1,  // 18: trestle.runner.v1.AttemptService.RenewLease:output_type -> trestle.runner.v1.RenewLeaseResponse
-	3,  // 19: trestle.runner.v1.AttemptService.AwaitCancel:output_type -> trestle.runner.v1.AwaitCancelResponse
-	8,  // 20: trestle.runner.v1.AttemptService.Report:output_type -> trestle.runner.v1.ReportResponse
-	10, // 21: trestle.runner.v1.AttemptService.GetGrant:output_type -> trestle.runner.v1.GetGrantResponse
-	18, // [18:22] is the sub-list for method output_type
-	14, // [14:18] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	12, // 0: trestle.runner.v1.AwaitCancelResponse.messages:type_name -> trestle.runner.v1.InboxMessage
+	13, // 1: trestle.runner.v1.ReportRequest.events:type_name -> trestle.runner.v1.Event
+	5,  // 2: trestle.runner.v1.ReportRequest.outcome:type_name -> trestle.runner.v1.Outcome
+	14, // 3: trestle.runner.v1.ReportRequest.records:type_name -> trestle.runner.v1.JournalRecord
+	15, // 4: trestle.runner.v1.ReportRequest.compute_time:type_name -> google.protobuf.Duration
+	16, // 5: trestle.runner.v1.ReportRequest.transcript_parts:type_name -> trestle.runner.v1.TranscriptPart
+	17, // 6: trestle.runner.v1.ReportRequest.transcript_steps:type_name -> trestle.runner.v1.TranscriptStep
+	18, // 7: trestle.runner.v1.ReportRequest.listeners:type_name -> trestle.runner.v1.Listener
+	19, // 8: trestle.runner.v1.Outcome.failure:type_name -> trestle.api.v1.Error
+	19, // 9: trestle.runner.v1.Outcome.crash:type_name -> trestle.api.v1.Error
+	7,  // 10: trestle.runner.v1.Outcome.released:type_name -> trestle.runner.v1.Released
+	6,  // 11: trestle.runner.v1.Outcome.parked:type_name -> trestle.runner.v1.Parked
+	20, // 12: trestle.runner.v1.Outcome.session_state:type_name -> trestle.runner.v1.SessionState
+	21, // 13: trestle.runner.v1.Outcome.mcp:type_name -> trestle.runner.v1.McpSnapshot
+	22, // 14: trestle.runner.v1.Parked.wake_time:type_name -> google.protobuf.Timestamp
+	12, // 15: trestle.runner.v1.ReportResponse.messages:type_name -> trestle.runner.v1.InboxMessage
+	11, // 16: trestle.runner.v1.GetGrantResponse.grant:type_name -> trestle.runner.v1.Grant
+	0,  // 17: trestle.runner.v1.AttemptService.RenewLease:input_type -> trestle.runner.v1.RenewLeaseRequest
+	2,  // 18: trestle.runner.v1.AttemptService.AwaitCancel:input_type -> trestle.runner.v1.AwaitCancelRequest
+	4,  // 19: trestle.runner.v1.AttemptService.Report:input_type -> trestle.runner.v1.ReportRequest
+	9,  // 20: trestle.runner.v1.AttemptService.GetGrant:input_type -> trestle.runner.v1.GetGrantRequest
+	1,  // 21: trestle.runner.v1.AttemptService.RenewLease:output_type -> trestle.runner.v1.RenewLeaseResponse
+	3,  // 22: trestle.runner.v1.AttemptService.AwaitCancel:output_type -> trestle.runner.v1.AwaitCancelResponse
+	8,  // 23: trestle.runner.v1.AttemptService.Report:output_type -> trestle.runner.v1.ReportResponse
+	10, // 24: trestle.runner.v1.AttemptService.GetGrant:output_type -> trestle.runner.v1.GetGrantResponse
+	21, // [21:25] is the sub-list for method output_type
+	17, // [17:21] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_attempt_proto_init() }
@@ -966,9 +1023,12 @@ func file_trestle_runner_v1_attempt_proto_init() {
 		return
 	}
 	file_trestle_runner_v1_event_proto_init()
+	file_trestle_runner_v1_inbox_proto_init()
 	file_trestle_runner_v1_journal_proto_init()
 	file_trestle_runner_v1_transcript_log_proto_init()
 	file_trestle_runner_v1_turn_proto_init()
+	file_trestle_runner_v1_attempt_proto_msgTypes[2].OneofWrappers = []any{}
+	file_trestle_runner_v1_attempt_proto_msgTypes[4].OneofWrappers = []any{}
 	file_trestle_runner_v1_attempt_proto_msgTypes[5].OneofWrappers = []any{
 		(*Outcome_OutputJson)(nil),
 		(*Outcome_Failure)(nil),

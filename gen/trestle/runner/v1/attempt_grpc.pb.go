@@ -35,8 +35,8 @@ const (
 type AttemptServiceClient interface {
 	// RenewLease keeps the attempt for another lease period.
 	RenewLease(ctx context.Context, in *RenewLeaseRequest, opts ...grpc.CallOption) (*RenewLeaseResponse, error)
-	// AwaitCancel answers as soon as the run is being cancelled, or after 20
-	// seconds.
+	// AwaitCancel answers as soon as the run is being cancelled or has a new
+	// message for an agent, or after 20 seconds.
 	AwaitCancel(ctx context.Context, in *AwaitCancelRequest, opts ...grpc.CallOption) (*AwaitCancelResponse, error)
 	// Report appends events and, with an outcome, ends the attempt, all in one
 	// transaction. Send one at a time, and repeat it until it is answered.
@@ -104,8 +104,8 @@ func (c *attemptServiceClient) GetGrant(ctx context.Context, in *GetGrantRequest
 type AttemptServiceServer interface {
 	// RenewLease keeps the attempt for another lease period.
 	RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error)
-	// AwaitCancel answers as soon as the run is being cancelled, or after 20
-	// seconds.
+	// AwaitCancel answers as soon as the run is being cancelled or has a new
+	// message for an agent, or after 20 seconds.
 	AwaitCancel(context.Context, *AwaitCancelRequest) (*AwaitCancelResponse, error)
 	// Report appends events and, with an outcome, ends the attempt, all in one
 	// transaction. Send one at a time, and repeat it until it is answered.

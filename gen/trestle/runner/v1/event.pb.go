@@ -862,7 +862,7 @@ type Event_MessageRead struct {
 }
 
 type Event_MessageDropped struct {
-	// The agent ended before it could read the message.
+	// The run is ending, and the agent never read the message. A retry of the run may.
 	MessageDropped *AgentMessage `protobuf:"bytes,532,opt,name=message_dropped,json=messageDropped,proto3,oneof"`
 }
 

@@ -58,6 +58,8 @@ type WorkerInfo struct {
 	BusyReason string `protobuf:"bytes,12,opt,name=busy_reason,json=busyReason,proto3" json:"busy_reason,omitempty"`
 	// It honours an assignment's variant. An older worker would run a replay for real.
 	KnowsVariants bool `protobuf:"varint,13,opt,name=knows_variants,json=knowsVariants,proto3" json:"knows_variants,omitempty"`
+	// It passes messages to agents. SteerRun refuses the runs of an older worker.
+	KnowsSteering bool `protobuf:"varint,14,opt,name=knows_steering,json=knowsSteering,proto3" json:"knows_steering,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -179,6 +181,13 @@ func (x *WorkerInfo) GetBusyReason() string {
 func (x *WorkerInfo) GetKnowsVariants() bool {
 	if x != nil {
 		return x.KnowsVariants
+	}
+	return false
+}
+
+func (x *WorkerInfo) GetKnowsSteering() bool {
+	if x != nil {
+		return x.KnowsSteering
 	}
 	return false
 }
@@ -574,7 +583,9 @@ type Assignment struct {
 	Stopping bool `protobuf:"varint,54,opt,name=stopping,proto3" json:"stopping,omitempty"`
 	// If it was woken: when its last gates closed or expired, by their entries, and when its last
 	// awaited children ended, by their IDs. Microseconds since 1970, and at most 1,000 of each.
-	WaitEnds      map[string]int64 `protobuf:"bytes,55,rep,name=wait_ends,json=waitEnds,proto3" json:"wait_ends,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	WaitEnds map[string]int64 `protobuf:"bytes,55,rep,name=wait_ends,json=waitEnds,proto3" json:"wait_ends,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// All that the run's agents have been sent so far.
+	Messages      []*InboxMessage `protobuf:"bytes,56,rep,name=messages,proto3" json:"messages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -868,6 +879,13 @@ func (x *Assignment) GetWaitEnds() map[string]int64 {
 	return nil
 }
 
+func (x *Assignment) GetMessages() []*InboxMessage {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
 // ListWorkersRequest is empty.
 type ListWorkersRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1038,7 +1056,7 @@ var File_trestle_runner_v1_worker_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\n" +
-	"\x1etrestle/runner/v1/worker.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1ctrestle/runner/v1/head.proto\x1a\x1ctrestle/runner/v1/turn.proto\x1a\x1ftrestle/runner/v1/variant.proto\"\xc5\x04\n" +
+	"\x1etrestle/runner/v1/worker.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1ctrestle/runner/v1/head.proto\x1a\x1dtrestle/runner/v1/inbox.proto\x1a\x1ctrestle/runner/v1/turn.proto\x1a\x1ftrestle/runner/v1/variant.proto\"\xec\x04\n" +
 	"\n" +
 	"WorkerInfo\x12%\n" +
 	"\x02id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x02id\x12)\n" +
@@ -1056,7 +1074,8 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\adisk_id\x18\v \x01(\tB\x18\xbaH\x15r\x132\x11^([0-9A-Z]{26})?$R\x06diskId\x12)\n" +
 	"\vbusy_reason\x18\f \x01(\tB\b\xbaH\x05r\x03\x18\xf4\x03R\n" +
 	"busyReason\x12%\n" +
-	"\x0eknows_variants\x18\r \x01(\bR\rknowsVariants\"\xc8\x01\n" +
+	"\x0eknows_variants\x18\r \x01(\bR\rknowsVariants\x12%\n" +
+	"\x0eknows_steering\x18\x0e \x01(\bR\rknowsSteering\"\xc8\x01\n" +
 	"\x06Worker\x121\n" +
 	"\x04info\x18\x01 \x01(\v2\x1d.trestle.runner.v1.WorkerInfoR\x04info\x12\x16\n" +
 	"\x06online\x18\x02 \x01(\bR\x06online\x12\x19\n" +
@@ -1079,7 +1098,7 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\rClaimResponse\x12=\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1d.trestle.runner.v1.AssignmentR\n" +
-	"assignment\"\xe8\v\n" +
+	"assignment\"\xa5\f\n" +
 	"\n" +
 	"Assignment\x12 \n" +
 	"\trun_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\brunToken\x12/\n" +
@@ -1123,7 +1142,8 @@ const file_trestle_runner_v1_worker_proto_rawDesc = "" +
 	"\avariant\x184 \x01(\v2\x1a.trestle.runner.v1.VariantR\avariant\x12\x14\n" +
 	"\x05woken\x185 \x01(\bR\x05woken\x12\x1a\n" +
 	"\bstopping\x186 \x01(\bR\bstopping\x12H\n" +
-	"\twait_ends\x187 \x03(\v2+.trestle.runner.v1.Assignment.WaitEndsEntryR\bwaitEnds\x1a7\n" +
+	"\twait_ends\x187 \x03(\v2+.trestle.runner.v1.Assignment.WaitEndsEntryR\bwaitEnds\x12;\n" +
+	"\bmessages\x188 \x03(\v2\x1f.trestle.runner.v1.InboxMessageR\bmessages\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
@@ -1176,6 +1196,7 @@ var file_trestle_runner_v1_worker_proto_goTypes = []any{
 	(*Pin)(nil),                   // 17: trestle.runner.v1.Pin
 	(*Turn)(nil),                  // 18: trestle.runner.v1.Turn
 	(*Variant)(nil),               // 19: trestle.runner.v1.Variant
+	(*InboxMessage)(nil),          // 20: trestle.runner.v1.InboxMessage
 }
 var file_trestle_runner_v1_worker_proto_depIdxs = []int32{
 	0,  // 0: trestle.runner.v1.Worker.info:type_name -> trestle.runner.v1.WorkerInfo
@@ -1193,20 +1214,21 @@ var file_trestle_runner_v1_worker_proto_depIdxs = []int32{
 	18, // 12: trestle.runner.v1.Assignment.turn:type_name -> trestle.runner.v1.Turn
 	19, // 13: trestle.runner.v1.Assignment.variant:type_name -> trestle.runner.v1.Variant
 	12, // 14: trestle.runner.v1.Assignment.wait_ends:type_name -> trestle.runner.v1.Assignment.WaitEndsEntry
-	1,  // 15: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
-	2,  // 16: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
-	4,  // 17: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
-	7,  // 18: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
-	9,  // 19: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
-	3,  // 20: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
-	5,  // 21: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
-	8,  // 22: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
-	10, // 23: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
-	20, // [20:24] is the sub-list for method output_type
-	16, // [16:20] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	20, // 15: trestle.runner.v1.Assignment.messages:type_name -> trestle.runner.v1.InboxMessage
+	1,  // 16: trestle.runner.v1.ListWorkersResponse.workers:type_name -> trestle.runner.v1.Worker
+	2,  // 17: trestle.runner.v1.WorkerService.Announce:input_type -> trestle.runner.v1.AnnounceRequest
+	4,  // 18: trestle.runner.v1.WorkerService.Claim:input_type -> trestle.runner.v1.ClaimRequest
+	7,  // 19: trestle.runner.v1.WorkerService.ListWorkers:input_type -> trestle.runner.v1.ListWorkersRequest
+	9,  // 20: trestle.runner.v1.WorkerService.RemoveWorker:input_type -> trestle.runner.v1.RemoveWorkerRequest
+	3,  // 21: trestle.runner.v1.WorkerService.Announce:output_type -> trestle.runner.v1.AnnounceResponse
+	5,  // 22: trestle.runner.v1.WorkerService.Claim:output_type -> trestle.runner.v1.ClaimResponse
+	8,  // 23: trestle.runner.v1.WorkerService.ListWorkers:output_type -> trestle.runner.v1.ListWorkersResponse
+	10, // 24: trestle.runner.v1.WorkerService.RemoveWorker:output_type -> trestle.runner.v1.RemoveWorkerResponse
+	21, // [21:25] is the sub-list for method output_type
+	17, // [17:21] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_worker_proto_init() }
@@ -1215,6 +1237,7 @@ func file_trestle_runner_v1_worker_proto_init() {
 		return
 	}
 	file_trestle_runner_v1_head_proto_init()
+	file_trestle_runner_v1_inbox_proto_init()
 	file_trestle_runner_v1_turn_proto_init()
 	file_trestle_runner_v1_variant_proto_init()
 	type x struct{}

@@ -116,6 +116,12 @@ func (s *story) tell(e *runnerv1.Event) string {
 	case *runnerv1.Event_EgressDenied:
 		denied := kind.EgressDenied
 		return show.Line("Refused " + cmp.Or(denied.GetMethod(), "a connection") + " to " + denied.GetHost() + ": " + denied.GetReason())
+	case *runnerv1.Event_MessageSent:
+		return aboutMessage(e, "has a message from %s, to read before its next model call", kind.MessageSent)
+	case *runnerv1.Event_MessageRead:
+		return aboutMessage(e, "reads a message from %s: ", kind.MessageRead) + s.messageText(kind.MessageRead.GetText())
+	case *runnerv1.Event_MessageDropped:
+		return "Warning: " + aboutMessage(e, "never read a message from %s", kind.MessageDropped)
 	case *runnerv1.Event_TurnStarted:
 		a := &agent{id: e.GetAgentId(), label: show.Line(cmp.Or(e.GetAgentName(), e.GetAgentId()))}
 		s.agents = append(s.agents, a)
@@ -131,6 +137,18 @@ func (s *story) tell(e *runnerv1.Event) string {
 		}
 	}
 	return ""
+}
+
+// aboutMessage names the agent by the event, since a parked run's agents are not among those at work.
+func aboutMessage(e *runnerv1.Event, format string, m *runnerv1.AgentMessage) string {
+	return show.Line(cmp.Or(e.GetAgentName(), e.GetAgentId()) + ": " + fmt.Sprintf(format, m.GetSenderName()))
+}
+
+func (s *story) messageText(text string) string {
+	if s.Verbose {
+		return "\n" + indent(text)
+	}
+	return brief(text)
 }
 
 func (s *story) changed(change *runnerv1.StatusChanged, attempt uint32) string {

@@ -63,6 +63,7 @@ func (s *state) observe(m *agentloopv1.Message) {
 		*s = state{rules: s.rules}
 	case s.next.calls != nil:
 		s.next = s.afterResults(m)
+	case m.GetSteeringId() != "" && s.next.feedback != "": // The loop's own words are still due.
 	default:
 		s.next = action{}
 	}

@@ -18,12 +18,16 @@ func (s *Server) RenewLease(ctx context.Context, _ *runnerv1.RenewLeaseRequest) 
 }
 
 // AwaitCancel implements AttemptService.
-func (s *Server) AwaitCancel(ctx context.Context, _ *runnerv1.AwaitCancelRequest) (*runnerv1.AwaitCancelResponse, error) {
+func (s *Server) AwaitCancel(ctx context.Context, req *runnerv1.AwaitCancelRequest) (*runnerv1.AwaitCancelResponse, error) {
 	attempt, resp := access.From(ctx).GetAttempt(), &runnerv1.AwaitCancelResponse{}
 	return resp, s.await(ctx, store.StatusTopic(attempt.GetRunId()), time.After(longPoll), func() (bool, error) {
 		r, err := s.living(ctx, org(ctx), attempt.GetRunId(), attempt.GetNumber())
-		resp.Cancelled = err == nil && r.Status == run.Cancelling
-		return resp.Cancelled, err
+		if err != nil {
+			return false, err
+		}
+		resp.Cancelled = r.Status == run.Cancelling
+		resp.Messages, err = s.newMessages(ctx, r, req.LastMessage)
+		return resp.Cancelled || len(resp.Messages) > 0, err
 	})
 }
 
@@ -48,7 +52,19 @@ func (s *Server) Report(ctx context.Context, req *runnerv1.ReportRequest) (*runn
 	if err == nil {
 		err = s.enforceEvaluationBudget(ctx, r, req)
 	}
-	return &runnerv1.ReportResponse{}, orEnded(err)
+	resp := &runnerv1.ReportResponse{}
+	if err == nil && req.GetOutcome() == nil {
+		resp.Messages, err = s.newMessages(ctx, r, req.LastMessage)
+	}
+	return resp, orEnded(err)
+}
+
+// newMessages returns those that a worker lacks. An older worker names no last one, and is sent none.
+func (s *Server) newMessages(ctx context.Context, r *run.Run, last *uint32) ([]*runnerv1.InboxMessage, error) {
+	if last == nil {
+		return nil, nil
+	}
+	return s.Store.Messages(ctx, r, *last)
 }
 
 // GetGrant implements AttemptService.

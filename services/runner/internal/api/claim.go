@@ -118,6 +118,10 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 	if err != nil {
 		return nil, err
 	}
+	messages, err := s.Store.Messages(ctx, r, 0)
+	if err != nil {
+		return nil, err
+	}
 	_, span := otel.Tracer("trestle/runner").Start(telemetry.WithTraceparent(ctx, r.Traceparent), "queue",
 		trace.WithTimestamp(time.UnixMicro(r.QueuedAt)),
 		trace.WithAttributes(attribute.String("trestle.run.id", r.ID), attribute.Int("trestle.run.attempt", int(r.Attempt))))
@@ -132,8 +136,8 @@ func (s *Server) assign(ctx context.Context, r *run.Run, token string) (_ *runne
 		Usage: r.Usage, ComputeTime: durationpb.New(time.Duration(r.ComputeMicros) * time.Microsecond),
 		Traceparent: r.Traceparent, ApiUrl: s.PublicURL, JournalLength: r.Journal.Length, CheckpointShelf: r.Shelf(), Retry: retry,
 		Retries: retries, Tags: r.Tags.Values, Woken: r.Woken, WaitEnds: waitEnds, Stopping: r.Status == run.Cancelling,
-		CaseFiles: []byte(payloads.CaseFiles),
-		Head:      head, Pin: r.Pin.Proto(), PredatesRecording: r.Pin.Late && !v.Declarative,
+		CaseFiles: []byte(payloads.CaseFiles), Messages: messages,
+		Head: head, Pin: r.Pin.Proto(), PredatesRecording: r.Pin.Late && !v.Declarative,
 		Agents: agents, Declarative: v.Declarative, Turn: turn, Variant: r.Variant, RequestBody: []byte(payloads.RequestBody),
 	}, nil
 }

@@ -41,6 +41,7 @@ type Server struct {
 	runnerv1.UnsafeWorkspaceServiceServer
 	runnerv1.UnsafeSessionServiceServer
 	runnerv1.UnsafeTranscriptServiceServer
+	runnerv1.UnsafeSteerServiceServer
 
 	Store          *store.Store
 	Bus            bus.Bus

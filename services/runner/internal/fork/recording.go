@@ -52,6 +52,10 @@ type entry struct {
 	first, began int64
 	// madeAfter is the last record before the call.
 	madeAfter int64
+	// steered is, for a declarative agent's model call, the last of the messages from people that its entry begins with.
+	steered int64
+	// replied says that it holds a reply.
+	replied bool
 	// end is 0 for a call that did not end.
 	end int64
 	// resumable says that it failed where it could go on from.
@@ -178,6 +182,10 @@ func (e *entry) add(record *journalv1.Record, position int64) {
 }
 
 func (e *entry) addMessage(within string, message *agentloopv1.Message, position int64) {
+	e.replied = e.replied || message.GetRole() == agentloopv1.Role_ROLE_ASSISTANT
+	if message.GetSteeringId() != "" && !e.replied {
+		e.steered = position
+	}
 	a := e.agents[within]
 	if a == nil || message.GetRole() != agentloopv1.Role_ROLE_ASSISTANT {
 		return
@@ -228,7 +236,7 @@ func (r *Recording) inOrder() []*entry {
 	for _, e := range all {
 		if turn := r.entries[e.GetAgentEntry()]; e.GetKind() == kindModel && turn != nil && turn.GetKind() == kindTurn && e.end != 0 {
 			a := turn.agents[""]
-			a.asked, a.replies = append(a.asked, e.madeAfter), append(a.replies, e.end)
+			a.asked, a.replies = append(a.asked, max(e.madeAfter, e.steered)), append(a.replies, e.end)
 		}
 	}
 	return all

@@ -89,6 +89,7 @@ func (r *Run) Shelf() string {
 // Follow makes a new run a retry of a failed one, with the same trigger.
 func (r *Run) Follow(failed *Run) {
 	r.TakeRecording(failed)
+	r.takeInbox(failed)
 	r.RetryOf = failed.ID
 	r.Transcripts.Bytes = failed.Transcripts.Bytes
 }

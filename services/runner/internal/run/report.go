@@ -30,6 +30,7 @@ func CheckReport(report *runnerv1.ReportRequest) error {
 			return fault.New(fault.Validation, "events[%d] is of no kind that this runner knows", i).
 				WithHint("upgrade the runners before the workers")
 		case e.GetOutput() != nil, e.GetHumanInputRequested() != nil, e.GetHumanInputResolved() != nil,
+			e.GetMessageSent() != nil, e.GetMessageDropped() != nil,
 			e.GetRunStatus() != nil && e.GetRunStatus().GetStatus() != Running && !waiting(e.GetRunStatus().GetStatus()):
 			return fault.New(fault.Validation, "events[%d] is of a kind that only the runner writes", i).WithHint("send an outcome")
 		}
@@ -60,6 +61,7 @@ func (r *Run) Report(report *runnerv1.ReportRequest, now time.Time) error {
 		return err
 	}
 	r.Transcripts.add(report.GetTranscriptParts(), report.GetTranscriptSteps())
+	r.NewListeners = report.GetListeners()
 	events := report.GetEvents()
 	for _, e := range events[min(known, int64(len(events))):] {
 		r.AttemptEvents++
@@ -73,6 +75,7 @@ func (r *Run) Report(report *runnerv1.ReportRequest, now time.Time) error {
 		case e.GetRunStatus() == nil:
 			usage.Add(r.Usage, e.GetModelCallEnded().GetUsage())
 			r.noteTrouble(e)
+			r.noteRead(e.GetMessageRead())
 			r.emit(e, now)
 		default:
 			r.shift(e, now)

@@ -86,6 +86,8 @@ type Run struct {
 	Troubles *runnerv1.Troubles
 	Pin      Pin
 	Tags     Tags
+	// Inbox is nil until the run is sent a message.
+	Inbox *runnerv1.Inbox
 
 	// Blocked keeps a run that has not started from being claimed, and Hold says why.
 	Blocked  bool
@@ -96,10 +98,11 @@ type Run struct {
 	// Only a claim reads it back.
 	HasWorkspace bool
 
-	// NewEvents and NewOutput have yet to be stored, and Outcome to be acted on.
-	Outcome   *runnerv1.Outcome
-	NewEvents []*runnerv1.Event
-	NewOutput string
+	// NewEvents, NewOutput and NewListeners have yet to be stored, and Outcome to be acted on.
+	Outcome      *runnerv1.Outcome
+	NewEvents    []*runnerv1.Event
+	NewOutput    string
+	NewListeners []*runnerv1.Listener
 	// Retrying says that this change began a backoff, so the failures have yet to be forgotten.
 	Retrying bool
 }
@@ -239,6 +242,7 @@ func (r *Run) become(status runnerv1.RunStatus, why *apiv1.Error, now time.Time)
 		r.endAttempt(now)
 		r.Error, r.EndedAt = why, now.UnixMicro()
 		r.endRecording()
+		r.dropUnread(now)
 	}
 	r.emit(&runnerv1.Event{Kind: &runnerv1.Event_RunStatus{RunStatus: &runnerv1.StatusChanged{Status: status, Error: why}}}, now)
 }

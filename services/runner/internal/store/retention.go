@@ -39,7 +39,7 @@ var (
 	expiredNotice = &runnerv1.Notice{Text: "This run's phases, log and agent events were deleted when their retention ended."}
 )
 
-// ExpireEvents deletes the transcripts and events of runs that ended before cutoff, but for those
+// ExpireEvents deletes the transcripts, messages and events of runs that ended before cutoff, but for those
 // that say how each went. A notice takes the place of the first.
 func (s *Store) ExpireEvents(ctx context.Context, cutoff, now time.Time) error {
 	return s.eachEnded(ctx, expireEvents, cutoff, ` AND NOT events_expired`, func(tx database.Querier, r Ref) error {
@@ -48,6 +48,9 @@ func (s *Store) ExpireEvents(ctx context.Context, cutoff, now time.Time) error {
 			return err
 		}
 		if err := deleteTranscripts(ctx, tx, r.ID); err != nil {
+			return err
+		}
+		if err := tx.Exec(ctx, `DELETE FROM runner_messages WHERE run_id = $1`, r.ID); err != nil {
 			return err
 		}
 		if err := tx.Exec(ctx, `UPDATE runner_runs SET events_expired = TRUE WHERE id = $1`, r.ID); first == 0 || err != nil {

@@ -35,6 +35,9 @@ func (c *change) inherit(ctx context.Context, r, failed *run.Run) error {
 	if err := inheritTranscripts(ctx, c.Querier, r, failed); err != nil {
 		return err
 	}
+	if err := c.inheritMessages(ctx, r, failed); err != nil {
+		return err
+	}
 	checkpoints, err := c.copyCheckpoints(ctx, r, failed)
 	if err != nil || r.Scope().ID() != failed.Scope().ID() {
 		return err

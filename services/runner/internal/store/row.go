@@ -34,7 +34,7 @@ const stateColumns = `status, error, attempt, crashes, worker_id, worker_token_i
 	compute_micros, queued_at, claimed_at, started_at, ended_at, blocked, children,
 	journal_length, journal_bytes, journal_grew, idle_crashes, wake_at,
 	pinned, start_snapshot, saved_snapshot, transcript_bytes, troubles, tags, hold, deadline, retries, parked_program,
-	recording, recording_stored`
+	recording, recording_stored, inbox`
 
 func stateFields(r *run.Run) []any {
 	u := r.Usage
@@ -46,7 +46,7 @@ func stateFields(r *run.Run) []any {
 		&r.Journal.Length, &r.Journal.Bytes, &r.Journal.Grew, &r.Journal.IdleCrashes, &r.WakeAt,
 		&r.Pin.Set, &r.Pin.Start, &r.Pin.Saved, &r.Transcripts.Bytes, troublesColumn{r.Troubles},
 		tagsColumn{&r.Tags.Values}, (*int32)(&r.Hold), &r.Deadline, &r.Retries, &r.ParkedProgram,
-		(*int32)(&r.Recording.State), &r.Recording.Stored,
+		(*int32)(&r.Recording.State), &r.Recording.Stored, messageAt(&r.Inbox),
 	}
 }
 
@@ -79,6 +79,9 @@ func save(ctx context.Context, tx database.Querier, r *run.Run) error {
 		return err
 	}
 	if err := putTranscripts(ctx, tx, r); err != nil {
+		return err
+	}
+	if err := putListeners(ctx, tx, r); err != nil {
 		return err
 	}
 	if r.SessionID != "" && r.Ended() {

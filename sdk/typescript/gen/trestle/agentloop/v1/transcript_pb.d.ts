@@ -90,6 +90,13 @@ export declare type Message = Message$1<"trestle.agentloop.v1.Message"> & {
    * @generated from field: uint32 least_tokens = 10;
    */
   leastTokens: number;
+
+  /**
+   * Set on a user message that somebody sent while the agent worked: its ID.
+   *
+   * @generated from field: string steering_id = 11;
+   */
+  steeringId: string;
 };
 
 /**
@@ -172,6 +179,13 @@ export declare type MessageJson = {
    * @generated from field: uint32 least_tokens = 10;
    */
   leastTokens?: number;
+
+  /**
+   * Set on a user message that somebody sent while the agent worked: its ID.
+   *
+   * @generated from field: string steering_id = 11;
+   */
+  steeringId?: string;
 };
 
 /**

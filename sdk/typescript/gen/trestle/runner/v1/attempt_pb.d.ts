@@ -4,6 +4,7 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
+import type { InboxMessage, InboxMessageJson, Listener, ListenerJson } from "./inbox_pb.js";
 import type { Event, EventJson } from "./event_pb.js";
 import type { JournalRecord, JournalRecordJson } from "./journal_pb.js";
 import type { Duration, DurationJson, Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
@@ -61,19 +62,31 @@ export declare type RenewLeaseResponseJson = {
 export declare const RenewLeaseResponseSchema: GenMessage<RenewLeaseResponse, {jsonType: RenewLeaseResponseJson}>;
 
 /**
- * AwaitCancelRequest is empty.
+ * AwaitCancelRequest says what the worker has.
  *
  * @generated from message trestle.runner.v1.AwaitCancelRequest
  */
 export declare type AwaitCancelRequest = Message<"trestle.runner.v1.AwaitCancelRequest"> & {
+  /**
+   * The number of its last message, or 0. A worker that leaves it unset is sent none.
+   *
+   * @generated from field: optional uint32 last_message = 1;
+   */
+  lastMessage?: number | undefined;
 };
 
 /**
- * AwaitCancelRequest is empty.
+ * AwaitCancelRequest says what the worker has.
  *
  * @generated from message trestle.runner.v1.AwaitCancelRequest
  */
 export declare type AwaitCancelRequestJson = {
+  /**
+   * The number of its last message, or 0. A worker that leaves it unset is sent none.
+   *
+   * @generated from field: optional uint32 last_message = 1;
+   */
+  lastMessage?: number;
 };
 
 /**
@@ -89,11 +102,18 @@ export declare const AwaitCancelRequestSchema: GenMessage<AwaitCancelRequest, {j
  */
 export declare type AwaitCancelResponse = Message<"trestle.runner.v1.AwaitCancelResponse"> & {
   /**
-   * False if the wait ran out; call again.
+   * If false, call again.
    *
    * @generated from field: bool cancelled = 1;
    */
   cancelled: boolean;
+
+  /**
+   * Those after last_message.
+   *
+   * @generated from field: repeated trestle.runner.v1.InboxMessage messages = 2;
+   */
+  messages: InboxMessage[];
 };
 
 /**
@@ -103,11 +123,18 @@ export declare type AwaitCancelResponse = Message<"trestle.runner.v1.AwaitCancel
  */
 export declare type AwaitCancelResponseJson = {
   /**
-   * False if the wait ran out; call again.
+   * If false, call again.
    *
    * @generated from field: bool cancelled = 1;
    */
   cancelled?: boolean;
+
+  /**
+   * Those after last_message.
+   *
+   * @generated from field: repeated trestle.runner.v1.InboxMessage messages = 2;
+   */
+  messages?: InboxMessageJson[];
 };
 
 /**
@@ -177,6 +204,20 @@ export declare type ReportRequest = Message<"trestle.runner.v1.ReportRequest"> &
    * @generated from field: repeated trestle.runner.v1.TranscriptStep transcript_steps = 43;
    */
   transcriptSteps: TranscriptStep[];
+
+  /**
+   * The agents that have begun or ceased to take messages, in order.
+   *
+   * @generated from field: repeated trestle.runner.v1.Listener listeners = 44;
+   */
+  listeners: Listener[];
+
+  /**
+   * As in AwaitCancelRequest.
+   *
+   * @generated from field: optional uint32 last_message = 45;
+   */
+  lastMessage?: number | undefined;
 };
 
 /**
@@ -240,6 +281,20 @@ export declare type ReportRequestJson = {
    * @generated from field: repeated trestle.runner.v1.TranscriptStep transcript_steps = 43;
    */
   transcriptSteps?: TranscriptStepJson[];
+
+  /**
+   * The agents that have begun or ceased to take messages, in order.
+   *
+   * @generated from field: repeated trestle.runner.v1.Listener listeners = 44;
+   */
+  listeners?: ListenerJson[];
+
+  /**
+   * As in AwaitCancelRequest.
+   *
+   * @generated from field: optional uint32 last_message = 45;
+   */
+  lastMessage?: number;
 };
 
 /**
@@ -495,19 +550,31 @@ export declare type ReleasedJson = {
 export declare const ReleasedSchema: GenMessage<Released, {jsonType: ReleasedJson}>;
 
 /**
- * ReportResponse is empty.
+ * ReportResponse has the runner's news.
  *
  * @generated from message trestle.runner.v1.ReportResponse
  */
 export declare type ReportResponse = Message<"trestle.runner.v1.ReportResponse"> & {
+  /**
+   * Those after last_message, unless the attempt has ended.
+   *
+   * @generated from field: repeated trestle.runner.v1.InboxMessage messages = 1;
+   */
+  messages: InboxMessage[];
 };
 
 /**
- * ReportResponse is empty.
+ * ReportResponse has the runner's news.
  *
  * @generated from message trestle.runner.v1.ReportResponse
  */
 export declare type ReportResponseJson = {
+  /**
+   * Those after last_message, unless the attempt has ended.
+   *
+   * @generated from field: repeated trestle.runner.v1.InboxMessage messages = 1;
+   */
+  messages?: InboxMessageJson[];
 };
 
 /**
@@ -777,8 +844,8 @@ export declare const AttemptService: GenService<{
     output: typeof RenewLeaseResponseSchema;
   },
   /**
-   * AwaitCancel answers as soon as the run is being cancelled, or after 20
-   * seconds.
+   * AwaitCancel answers as soon as the run is being cancelled or has a new
+   * message for an agent, or after 20 seconds.
    *
    * @generated from rpc trestle.runner.v1.AttemptService.AwaitCancel
    */

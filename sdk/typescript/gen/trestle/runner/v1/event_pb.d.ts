@@ -421,7 +421,7 @@ export declare type Event = Message<"trestle.runner.v1.Event"> & {
     case: "messageRead";
   } | {
     /**
-     * The agent ended before it could read the message.
+     * The run is ending, and the agent never read the message. A retry of the run may.
      *
      * @generated from field: trestle.runner.v1.AgentMessage message_dropped = 532;
      */
@@ -788,7 +788,7 @@ export declare type EventJson = {
   messageRead?: AgentMessageJson;
 
   /**
-   * The agent ended before it could read the message.
+   * The run is ending, and the agent never read the message. A retry of the run may.
    *
    * @generated from field: trestle.runner.v1.AgentMessage message_dropped = 532;
    */

@@ -9,6 +9,7 @@ import type { Usage, UsageJson } from "../../api/v1/usage_pb.js";
 import type { Head, HeadJson, Pin, PinJson } from "./head_pb.js";
 import type { Turn, TurnJson } from "./turn_pb.js";
 import type { Variant, VariantJson } from "./variant_pb.js";
+import type { InboxMessage, InboxMessageJson } from "./inbox_pb.js";
 
 /**
  * Describes the file trestle/runner/v1/worker.proto.
@@ -115,6 +116,13 @@ export declare type WorkerInfo = Message<"trestle.runner.v1.WorkerInfo"> & {
    * @generated from field: bool knows_variants = 13;
    */
   knowsVariants: boolean;
+
+  /**
+   * It passes messages to agents. SteerRun refuses the runs of an older worker.
+   *
+   * @generated from field: bool knows_steering = 14;
+   */
+  knowsSteering: boolean;
 };
 
 /**
@@ -217,6 +225,13 @@ export declare type WorkerInfoJson = {
    * @generated from field: bool knows_variants = 13;
    */
   knowsVariants?: boolean;
+
+  /**
+   * It passes messages to agents. SteerRun refuses the runs of an older worker.
+   *
+   * @generated from field: bool knows_steering = 14;
+   */
+  knowsSteering?: boolean;
 };
 
 /**
@@ -790,6 +805,13 @@ export declare type Assignment = Message<"trestle.runner.v1.Assignment"> & {
    * @generated from field: map<string, int64> wait_ends = 55;
    */
   waitEnds: { [key: string]: bigint };
+
+  /**
+   * All that the run's agents have been sent so far.
+   *
+   * @generated from field: repeated trestle.runner.v1.InboxMessage messages = 56;
+   */
+  messages: InboxMessage[];
 };
 
 /**
@@ -1059,6 +1081,13 @@ export declare type AssignmentJson = {
    * @generated from field: map<string, int64> wait_ends = 55;
    */
   waitEnds?: { [key: string]: string };
+
+  /**
+   * All that the run's agents have been sent so far.
+   *
+   * @generated from field: repeated trestle.runner.v1.InboxMessage messages = 56;
+   */
+  messages?: InboxMessageJson[];
 };
 
 /**
