@@ -25,11 +25,12 @@ func TestDeclarativeWorkflows(t *testing.T) {
 	ofTheWorker := []step{
 		{"tools", declaredTools}, {"hooks", declaredHooks}, {"bad hooks", badHooks}, {"subagents", declaredSubagents},
 		{"loops", loopsOfAgents}, {"sandbox", declaredSandbox}, {"plugin", declaredPlugin}, {"retried hooks", retriedHooks},
+		{"steered flow", steeredFlow},
 	}
 	// These store sessions, park runs, or kill workers.
 	ofTheBackEnds := []step{
 		{"mcp", declaredServers}, {"sessions", sessionsOfTurns}, {"pauses", parkedPauses}, {"workspaces", parkedWorkspaces},
-		{"budgets", flowsAtTheirBudgets}, {"support-agent", supportAgent}, {"ship-feature", shipFeature},
+		{"budgets", flowsAtTheirBudgets}, {"support-agent", supportAgent}, {"ship-feature", shipFeature}, {"steered turns", steeredTurns},
 	}
 	take := func(t *testing.T, start starter, steps []step) {
 		r := ownRouted(t, start, map[string]string{"TRESTLE_PARK_AFTER": "700ms", "TRESTLE_LEASE": shortLease.String()})
