@@ -98,14 +98,14 @@ func TestAProgramsAgentReadsEachMessageOnce(t *testing.T) {
 
 		ended := c.await(id)
 		equal(t, "the output", string(ended.Output), `"done"`)
-		const one = "1:one [REDACTED:KEY]"
+		const one = "1:one [redacted:KEY]"
 		equal(t, "the messages in each request", messagesIn(m.Requests()), "[] ["+one+"] ["+one+" 2:two] ["+one+" 2:two 3:three 3:four]")
 		matches(t, m.Requests()[3].Last().Text, "give your whole answer again")
 		p := &played{t: t, events: c.events(id)}
 		equal(t, "sent, read and dropped", fmt.Sprint(p.count("message_sent"), p.count("message_read"), p.count("message_dropped")), "4 4 0")
 		log, transcript := c.ok("runs", id, "--verbose"), c.ok("runs", id, "--transcript")
 		matches(t, log, `coder: has a message from \S+`, `(?s)Attempt 1 ended.*coder: reads a message from \S+:\s+two`)
-		matches(t, transcript, `(?s)one \[REDACTED.*two.*too early.*three.*four.*done`)
+		matches(t, transcript, `(?s)one \[redacted.*two.*too early.*three.*four.*done`)
 		equal(t, "whether the secret shows", strings.Contains(log+transcript+fmt.Sprint(p.events), "hunter2"), false)
 		matches(t, c.fails("runs", "send", id, "hi"), "has ended")
 
