@@ -59,7 +59,7 @@ func TestFlowsFailWithACodeAndAPath(t *testing.T) {
 		{`Agent({ id: "b" }).before("turn", async () => ({ state: { k: await secrets.get("KEY") } }))`, "agent.failed", "holds the secret KEY", ""},
 		{`Switch({ id: "s", on: () => "x", cases: { y: one } })`, "switch.no-match", `"x"`, ""},
 		{`Switch({ id: "s", on: () => 1, cases: { y: one } })`, "fn.failed", "must return a string", ""},
-		{`Chain({ id: "c", steps: [one], inputSchema: { type: "number" } })`, "workflow.invalid-input", "want number", ""},
+		{`Chain({ id: "c", steps: [one], inputSchema: { type: "number" } })`, "workflow.invalid-input", "must be a number", ""},
 		{`Chain({ id: "c", steps: [one], inputSchema: { type: "string" }, outputSchema: { "~standard": { validate: (n) => ({ issues: [{ message: n + " is odd" }] }) } } })`, "workflow.invalid-output", "1 is odd", ""},
 		{`Chain({ id: "c", steps: [one], inputSchema: { "~standard": { validate: () => ({ issues: [{ message: "expected date" }] }) } } })`, "workflow.invalid-input", "checks the value as JSON", ""},
 		{`Map({ id: "m", over: () => "x", each: one })`, "map.not-a-list", "must return an array", ""},

@@ -67,8 +67,11 @@ func Runtime() map[string][]byte {
 	}
 }
 
-// Describer returns the module that loads a bundle, and writes its definition to a file.
+// Describer returns the module that loads a bundle, and writes its definition and schemas to a file.
 func Describer() []byte { return compile("typescript/host/define/describe.ts").code }
+
+// Deriver returns the module that writes the schemas of an entry's TypeScript types to a file.
+func Deriver() []byte { return compile("typescript/host/signature/derive.ts").code }
 
 // LiteralChecker returns the module that judges the durations and limits that a bundle spells out.
 func LiteralChecker() string { return string(compile("typescript/host/literals.ts").code) }

@@ -66,7 +66,8 @@ func (m *testOrg) answer(request, response any) error {
 		response.(*authv1.ResolveEnvironmentResponse).Environment = &authv1.Environment{Id: id, Name: request.GetName()}
 	case *artifactv1.DescribePackageRequest:
 		text, _ := m.packages.Load(request.GetDigest())
-		response.(*artifactv1.DescribePackageResponse).DescriptorJson = text.(string)
+		described := response.(*artifactv1.DescribePackageResponse)
+		described.DescriptorJson, described.SignatureJson, _ = strings.Cut(text.(string), "\n")
 	case *authv1.VerifyDeliveryRequest:
 		verified := response.(*authv1.VerifyDeliveryResponse)
 		verified.OrgId, verified.DeliveryId, verified.ProofHeaders = m.org, request.GetHeaders()["id"], []string{"proof"}

@@ -3,6 +3,7 @@ import { address, h, link, set, type Child, type Route } from "./dom.js";
 import { environmentLabel, parseKeepingDigits, time } from "./format.js";
 import { graph } from "./graph.js";
 import { runList } from "./runs.js";
+import { blankInput, schemas, type Signature } from "./schemas.js";
 import type { Answer, Request, Schedule, Version, Workflow } from "./types.js";
 import { environments } from "./values.js";
 import { area, badge, button, code, empty, form, heading, noSuchPage, select, table, tabs } from "./widgets.js";
@@ -40,14 +41,15 @@ function readme(html: string): HTMLElement {
   return h("article", "card readme", [...body.childNodes]);
 }
 
-async function runForm(w: Workflow, signal: AbortSignal): Promise<HTMLElement> {
-  const fields = [area("Input, as JSON", "input", { placeholder: '{"name": "value"}', rows: 5 }), select("Environment", "environment", await environments(signal))];
+async function runForm(w: Workflow, signature: Signature, signal: AbortSignal): Promise<HTMLElement> {
+  const input = area("Input, as JSON", "input", { placeholder: '{"name": "value"}', rows: 5, defaultValue: blankInput(signature) });
+  const fields = [input, select("Environment", "environment", await environments(signal))];
   const startRun = idempotent("runner.Run/StartRun");
   const start = form("Run", fields, async ({ input = "", environment }) => {
     const { run } = await startRun({ workflow: w.id, inputJson: input.trim(), environment });
     location.hash = address(["runs", run?.id ?? ""]);
   });
-  return h("aside", "card", h("h2", "", "Start a run"), w.enabled ? start : h("p", "quiet", "Enable the workflow to run it."));
+  return h("aside", "card", h("h2", "", "Start a run"), w.enabled ? start : h("p", "quiet", "Enable the workflow to run it."), schemas(signature));
 }
 
 function triggers({ descriptorJson = "{}", schedules }: Answer<"runner.Workflow/GetWorkflow">, reload: () => void): Child {
@@ -85,7 +87,7 @@ export async function workflowPage(route: Route): Promise<Child> {
   const flow = details.definitionJson && graph(details.definitionJson, new Map());
   const parts: Record<string, () => Child | Promise<Child>> = {
     "": async () => [
-      h("div", "columns", details.readmeHtml ? readme(details.readmeHtml) : empty("Add a README.md to the package, and it is shown here."), await runForm(w, route.signal)),
+      h("div", "columns", details.readmeHtml ? readme(details.readmeHtml) : empty("Add a README.md to the package, and it is shown here."), await runForm(w, details.signature, route.signal)),
       flow && [h("h2", "", "Definition"), h("div", "graph", flow)],
     ],
     runs: () => runList(route, { workflow: w.id }),

@@ -2,7 +2,7 @@
 //
 // The archive runs with no install, and the same files give the same bytes
 // wherever the directory lies. Nothing is written to the directory, and none of
-// its code is run unless it imports the declarative API.
+// its code is run unless it imports the declarative API or exports a schema.
 package bundle
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/signature"
 	"github.com/trestle-run/trestle/internal/workflow/skill"
 )
 
@@ -29,7 +30,7 @@ type Options struct {
 	SDKExports map[string][]string
 	// Node is the command that loads a declarative package; empty means "node".
 	Node string
-	// CheckLiterals has Node judge the durations and limits that the code spells out. Without it, a program builds with no Node.
+	// CheckLiterals has Node judge the durations and limits that the code spells out. Without it, a program with no schema builds with no Node.
 	CheckLiterals bool
 }
 
@@ -37,6 +38,7 @@ type Options struct {
 type Result struct {
 	Descriptor *descriptor.Descriptor
 	Definition *definition.Definition // nil for a program
+	Signature  *signature.Signature   // nil if it has no schema
 	Archive    []byte
 	Digest     string
 	Files      []string // shipped beside the bundle, sorted
@@ -68,7 +70,11 @@ func Build(dir string, opts Options) (*Result, error) {
 		return nil, err
 	}
 	needs := []string{skill.Dir}
-	if code.declares {
+	if code.exportsSchema && !code.declares && !code.hasDefault {
+		return nil, errSchemaWithoutRun(p.entry)
+	}
+	var signed *signature.Signature
+	if code.declares || code.exportsSchema {
 		beside, err := t.collect(p, code.sources)
 		if err != nil {
 			return nil, err
@@ -86,7 +92,10 @@ func Build(dir string, opts Options) (*Result, error) {
 				return nil, err
 			}
 		}
-		code.warnings = append(code.warnings, described.Warnings...)
+		if code.exportsSchema && !code.hasDefault && p.definition == nil {
+			return nil, errSchemaWithoutRun(p.entry)
+		}
+		signed, code.warnings = described.Signature, append(code.warnings, described.Warnings...)
 		if p.definition != nil && slices.Contains(described.SkillDirs, skill.Dir) {
 			needs = nil // skills() has chosen among its files.
 		}
@@ -102,6 +111,9 @@ func Build(dir string, opts Options) (*Result, error) {
 		return nil, fault.New(fault.Validation, "%s has no default export, so there is nothing to run", p.entry).
 			WithHint("add `export default async function run(input, context) { ... }`")
 	}
+	if signed, err = sign(t, &p, code, signed, node); err != nil {
+		return nil, err
+	}
 	files, err := t.collect(p, slices.Concat(code.sources, needs))
 	if err != nil {
 		return nil, err
@@ -111,12 +123,13 @@ func Build(dir string, opts Options) (*Result, error) {
 		return nil, err
 	}
 	tgz, err := archive.Write(archive.Package{
-		Descriptor: p.descriptor, Entry: p.entry, Bundle: code.bundle, SourceMap: code.sourceMap, Files: files, Definition: p.definitionJSON,
+		Descriptor: p.descriptor, Entry: p.entry, Bundle: code.bundle, SourceMap: code.sourceMap, Files: files,
+		Definition: p.definitionJSON, Signature: signed,
 	})
 	if err != nil {
 		return nil, err
 	}
-	result := &Result{Descriptor: p.descriptor, Definition: p.definition, Archive: tgz, Digest: archive.Digest(tgz), Skills: skills}
+	result := &Result{Descriptor: p.descriptor, Definition: p.definition, Signature: signed, Archive: tgz, Digest: archive.Digest(tgz), Skills: skills}
 	for _, f := range files {
 		result.Files = append(result.Files, f.Path)
 	}

@@ -30,6 +30,7 @@ const __trestle_dirname = __trestle_filename.slice(0, -"/` + archive.BundleFile 
 type compiled struct {
 	bundle, sourceMap []byte
 	hasDefault        bool
+	exportsSchema     bool     // it exports an inputSchema or an outputSchema
 	declares          bool     // it imports the declarative API
 	sources           []string // the bundled files that lie in the package
 	warnings          []string
@@ -70,7 +71,9 @@ func compile(t *tree, entry string, opts Options) (*compiled, error) {
 	if err := json.Unmarshal([]byte(built.Metafile), &meta); err != nil {
 		return nil, fmt.Errorf("read esbuild's metafile: %w", err)
 	}
-	out := &compiled{hasDefault: slices.Contains(meta.Outputs[archive.BundleFile].Exports, "default")}
+	exports := meta.Outputs[archive.BundleFile].Exports
+	out := &compiled{hasDefault: slices.Contains(exports, "default")}
+	out.exportsSchema = slices.Contains(exports, "inputSchema") || slices.Contains(exports, "outputSchema")
 	_, out.declares = meta.Inputs[sdkNamespace+":"+sdk.DefineName]
 	for _, file := range built.OutputFiles {
 		switch filepath.Base(file.Path) {

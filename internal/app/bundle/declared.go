@@ -17,6 +17,7 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/signature"
 	"github.com/trestle-run/trestle/internal/workflow/skill"
 	"github.com/trestle-run/trestle/sdk"
 )
@@ -27,8 +28,11 @@ const describeTimeout = time.Minute
 type description struct {
 	// Definition is absent if the entry is a program.
 	Definition                 json.RawMessage
+	Signature                  *signature.Signature
 	Files, SkillDirs, Warnings []string
 	Error                      *struct{ Message, Hint, Stack string }
+	// Loaded says that an error came after the entry's own code had run.
+	Loaded bool
 }
 
 func nodeEnv() []string { return []string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME")} }
@@ -59,7 +63,7 @@ func load(t *tree, code *compiled, beside []archive.File, node string) (*descrip
 	output, failure := cmd.CombinedOutput()
 	text, err := os.ReadFile(answer)
 	if err != nil {
-		return nil, fault.New(fault.Validation, "the entry could not be loaded to find its definition (%v): %.2000s", failure, bytes.TrimSpace(output)).
+		return nil, fault.New(fault.Validation, "the entry could not be loaded to find its definition or its schemas (%v): %.2000s", failure, bytes.TrimSpace(output)).
 			WithHint("building needs Node.js 20 or later, and an entry that loads within %s and does not exit", describeTimeout)
 	}
 	d := new(description)
@@ -69,6 +73,10 @@ func load(t *tree, code *compiled, beside []archive.File, node string) (*descrip
 	message := strings.ReplaceAll(d.Error.Message+d.Error.Stack, filepath.Join(dir, home)+string(filepath.Separator), "")
 	if d.Error.Hint == "" && strings.HasPrefix(message, "ENOENT") {
 		d.Error.Hint = `a file that the entry reads must ship: list it under "files" in a workflow.jsonc`
+	}
+	if !code.declares && !d.Loaded {
+		message = "the entry failed when it was loaded to read its schemas: " + message
+		d.Error.Hint = "the build runs the entry's top level with no variables, secrets or SDK calls, so move what needs those into run"
 	}
 	return nil, fault.New(fault.Validation, "%s", message).WithHint("%s", d.Error.Hint)
 }

@@ -67,7 +67,7 @@ func newRoot() *cobra.Command {
 	}{
 		{"Workflows:", []*cobra.Command{
 			initCommand(), checkCommand(), testCommand(), evalCommand(), buildCommand(), deployCommand(),
-			promoteCommand(), rollbackReleaseCommand(), releasesCommand(), workflowsCommand(), workspaceCommand(),
+			promoteCommand(), rollbackReleaseCommand(), releasesCommand(), workflowsCommand(), typesCommand(), workspaceCommand(),
 		}},
 		{"Runs:", []*cobra.Command{
 			runCommand(), chatCommand(), runsCommand(), cancelCommand(), inputsCommand(), respondCommand(), respondAllCommand(),

@@ -90,7 +90,7 @@ func listWorkflowsCommand() *cobra.Command {
 
 func showWorkflowCommand() *cobra.Command {
 	var source bool
-	cmd := withJSON(remote("show WORKFLOW", "Show a workflow with its descriptor and README", func(s *session, args []string) error {
+	cmd := withJSON(remote("show WORKFLOW", "Show a workflow with its descriptor, schemas and README", func(s *session, args []string) error {
 		resp, err := runnerv1.NewWorkflowServiceClient(s.conn).GetWorkflow(s.ctx, &runnerv1.GetWorkflowRequest{Workflow: args[0]})
 		if err != nil {
 			return err
@@ -109,13 +109,27 @@ func showWorkflowCommand() *cobra.Command {
 				fields = append(fields, "Catch-up", show.Enum(w.GetCatchUp()))
 			}
 			err := show.Fields(os.Stdout, fields...)
-			fmt.Printf("\n%s\n\n%s", show.Text(show.Indent(resp.GetDescriptorJson())), show.Text(resp.GetReadme()))
+			fmt.Printf("\n%s\n\n", show.Text(show.Indent(resp.GetDescriptorJson())))
+			printSchema("Input", resp.GetSignature().GetInput())
+			printSchema("Output", resp.GetSignature().GetOutput())
+			fmt.Print(show.Text(resp.GetReadme()))
 			return err
 		})
 	}))
 	cmd.Flags().BoolVar(&source, "source", false, "print the current version's files")
 	cmd.MarkFlagsMutuallyExclusive("source", "json")
 	return cmd
+}
+
+func printSchema(side string, schema *runnerv1.Schema) {
+	if schema == nil {
+		return
+	}
+	origin := "declared, and enforced"
+	if schema.GetDerived() {
+		origin = "derived from the types of run, and not enforced"
+	}
+	fmt.Printf("%s (%s):\n%s\n\n", side, origin, show.Text(show.Indent(schema.GetJson())))
 }
 
 func (s *session) printSource(digest string) error {

@@ -35,17 +35,23 @@ type Schema struct {
 	compiled *jsonschema.Schema
 }
 
-// Compile reads a schema, as draft 2020-12 unless it names another.
-func Compile(text string) (*Schema, error) {
+// NewCompiler returns one that asserts formats and loads no other document.
+func NewCompiler() *jsonschema.Compiler {
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft2020)
 	compiler.UseLoader(noLoader{})
 	compiler.UseRegexpEngine(compilePattern)
 	compiler.AssertFormat()
+	return compiler
+}
+
+// Compile reads a schema, as draft 2020-12 unless it names another.
+func Compile(text string) (*Schema, error) {
+	compiler := NewCompiler()
 	s := &Schema{text: text}
 	document, err := decode(text)
 	if err == nil {
-		admitNulls(document)
+		AdmitNulls(document)
 		err = compiler.AddResource(location, document)
 	}
 	if err == nil {
@@ -61,16 +67,16 @@ func Compile(text string) (*Schema, error) {
 // Described returns a schema that is only shown to a model, and that any JSON fits.
 func Described(text string) *Schema { return &Schema{text: text} }
 
-// admitNulls honours OpenAPI's "nullable", which many tools' schemas come with.
-func admitNulls(schema any) {
+// AdmitNulls honours OpenAPI's "nullable", which many tools' schemas come with.
+func AdmitNulls(schema any) {
 	switch schema := schema.(type) {
 	case []any:
 		for _, part := range schema {
-			admitNulls(part)
+			AdmitNulls(part)
 		}
 	case map[string]any:
 		for _, part := range schema {
-			admitNulls(part)
+			AdmitNulls(part)
 		}
 		if kind, ok := schema["type"].(string); ok && kind != "null" && schema["nullable"] == true {
 			schema["type"] = []any{kind, "null"}

@@ -3,7 +3,11 @@
 // gRPC hop unchanged. Its text reaches clients, so it must hold no secret.
 package fault
 
-import "fmt"
+import (
+	"fmt"
+
+	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
+)
 
 // Codes of runs and of the API. Programs may throw their own beside these.
 const (
@@ -51,6 +55,8 @@ type Error struct {
 	Code    string
 	Message string
 	Hint    string
+	// Violations are the places where a value does not fit its schema.
+	Violations []*apiv1.Violation
 }
 
 // New returns an Error with a formatted message.
@@ -60,7 +66,7 @@ func New(code, format string, args ...any) *Error {
 
 // WithHint returns a copy of e that says what to do next.
 func (e *Error) WithHint(format string, args ...any) *Error {
-	return &Error{Code: e.Code, Message: e.Message, Hint: fmt.Sprintf(format, args...)}
+	return &Error{Code: e.Code, Message: e.Message, Hint: fmt.Sprintf(format, args...), Violations: e.Violations}
 }
 
 func (e *Error) Error() string {

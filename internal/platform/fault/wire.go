@@ -71,7 +71,7 @@ func Is(err error, code string) bool {
 
 // FromProto is the inverse of Proto, less the stack.
 func FromProto(e *apiv1.Error) *Error {
-	return &Error{Code: e.GetCode(), Message: e.GetMessage(), Hint: e.GetHint()}
+	return &Error{Code: e.GetCode(), Message: e.GetMessage(), Hint: e.GetHint(), Violations: e.GetViolations()}
 }
 
 // Proto returns e as it is sent and stored.
@@ -81,6 +81,8 @@ func (e *Error) Proto() *apiv1.Error {
 		Code:    e.Code,
 		Message: strings.ToValidUTF8(e.Message, "\uFFFD"),
 		Hint:    strings.ToValidUTF8(e.Hint, "\uFFFD"),
+
+		Violations: e.Violations,
 	}
 }
 
@@ -91,7 +93,7 @@ func (e *Error) GRPCStatus() *status.Status {
 		code = codes.FailedPrecondition
 	}
 	// The status travels in a header, and intermediaries cap those.
-	short := &Error{Code: e.Code, Message: clip(e.Message), Hint: clip(e.Hint)}
+	short := &Error{Code: e.Code, Message: clip(e.Message), Hint: clip(e.Hint), Violations: e.Violations}
 	st := status.New(code, strings.ToValidUTF8(short.Error(), "\uFFFD"))
 	if detailed, err := st.WithDetails(short.Proto()); err == nil {
 		return detailed

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -21,7 +22,7 @@ func TestErrorSurvivesAHop(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.StringN(0, -1, 4096)
 		sent := &fault.Error{Code: rapid.OneOf(known, rapid.String()).Draw(t, "code"), Message: text.Draw(t, "message"), Hint: text.Draw(t, "hint")}
-		if got := fault.From(fmt.Errorf("calling: %w", hop(sent))); *got != *sent {
+		if got := fault.From(fmt.Errorf("calling: %w", hop(sent))); !reflect.DeepEqual(got, sent) {
 			t.Fatalf("got %#v", got)
 		}
 		if retried := status.Code(hop(sent)) == codes.Unavailable; retried != (sent.Code == fault.Unavailable) {

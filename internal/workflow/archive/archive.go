@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/signature"
 )
 
 // Names inside an archive. No shipped file can have one, as they are dot paths.
@@ -27,9 +28,9 @@ const (
 	SourceMapFile = BundleFile + ".map"
 )
 
-// Format is the newest archive format. It adds the definition to format 1, in
-// which a program is still written.
-const Format = 2
+// Format is the newest archive format. Format 2 added the definition, and 3 a signature that
+// runs depend on. A package is written in the oldest that will do, so that older workers can run it.
+const Format = 3
 
 // Limits on a package.
 const (
@@ -60,6 +61,8 @@ type Package struct {
 	Files      []File
 	// Definition is nil for a program.
 	Definition json.RawMessage
+	// Signature is nil if there is no schema.
+	Signature *signature.Signature
 }
 
 type manifest struct {
@@ -67,6 +70,7 @@ type manifest struct {
 	Descriptor json.RawMessage `json:"descriptor"`
 	Entry      string          `json:"entry"`
 	Definition json.RawMessage `json:"definition,omitempty"`
+	Signature  json.RawMessage `json:"signature,omitempty"`
 }
 
 // Write returns the archive of p. The order of p.Files does not matter. Paths
@@ -78,9 +82,11 @@ func Write(p Package) ([]byte, error) {
 	var head bytes.Buffer
 	enc := json.NewEncoder(&head)
 	enc.SetEscapeHTML(false) // keeps the descriptor's canonical text
-	m := manifest{1, p.Descriptor.JSON(), p.Entry, p.Definition}
-	if p.Definition != nil {
-		m.Format = Format
+	m := manifest{1, p.Descriptor.JSON(), p.Entry, p.Definition, p.Signature.JSON()}
+	if p.Signature.ShapesRuns() {
+		m.Format = 3
+	} else if p.Definition != nil {
+		m.Format = 2
 	}
 	if err := enc.Encode(m); err != nil {
 		return nil, fmt.Errorf("encode the manifest: %w", err)

@@ -18,9 +18,10 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/textfile"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/signature"
 )
 
-const maxManifestBytes = descriptor.MaxBytes + definition.MaxBytes + 64<<10
+const maxManifestBytes = descriptor.MaxBytes + definition.MaxBytes + signature.MaxBytes + 64<<10
 
 // Contents describes a valid archive.
 type Contents struct {
@@ -33,6 +34,8 @@ type Contents struct {
 	Files []string
 	// Definition is valid, or nil for a program.
 	Definition json.RawMessage
+	// Signature is nil if there is no schema. Its schemas have not been compiled.
+	Signature *signature.Signature
 }
 
 // Inspect checks an archive as it streams by. A bad archive gives a VALIDATION
@@ -181,7 +184,14 @@ func readManifest(raw []byte) (*Contents, error) {
 			return nil, err
 		}
 	}
-	return &Contents{Descriptor: d, Entry: m.Entry, Definition: m.Definition}, nil
+	signed, err := signature.Parse(m.Signature)
+	if err != nil {
+		return nil, err
+	}
+	if m.Format < 3 && signed.ShapesRuns() { // An older Trestle would not enforce it.
+		return nil, invalid("a declared schema needs format 3")
+	}
+	return &Contents{Descriptor: d, Entry: m.Entry, Definition: m.Definition, Signature: signed}, nil
 }
 
 // A meter fails once more than MaxArchiveBytes have passed through it. It keeps

@@ -93,8 +93,9 @@ export async function ask(call: Call, run?: Run): Promise<Reply> {
 
 /** The error of a reply that has one. */
 export function errorOf(reply: Reply): HostError {
-  const { code = "", message = "", hint } = reply.error ?? {};
-  const data = { ...(hint ? { hint } : {}), ...(reply.error?.fatal ? { final: true } : {}) };
+  const { code = "", message = "", hint, violations } = reply.error ?? {};
+  const places = violations?.map((violation) => ({ path: "", message: "", ...violation }));
+  const data = { ...(hint ? { hint } : {}), ...(reply.error?.fatal ? { final: true } : {}), ...(places ? { violations: places } : {}) };
   return new HostError(code, message, Object.keys(data).length > 0 ? data : undefined);
 }
 

@@ -19,6 +19,7 @@ import type { Failure, Finish, Start } from "./protocol.js";
 import { prepareRecording, startRecording } from "./record/index.js";
 import { flushTapes } from "./record/tape.js";
 import { setRecording } from "./scope.js";
+import { admit, release, type Entry } from "./signature/apply.js";
 import { mapStacks, wantLines } from "./stacks.js";
 import { guardChildren, learnSecret } from "./withhold.js";
 
@@ -104,8 +105,11 @@ async function execute(start: Start): Promise<Finish> {
   swapHost(platformHost(context, signal, start.apiUrl ?? "", new Map(Object.entries((start.tags ?? {}) as Record<string, string>))));
   // Where skills() and plugin() look.
   Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: dirname(bundle), workspace: start.workspaceDir });
-  const program = (await import(pathToFileURL(bundle).href)) as { default?: unknown };
+  const program = (await import(pathToFileURL(bundle).href)) as Entry;
+  const { __trestle_signature: plan } = program;
+  const { inputJson = "null" } = start;
   if (start.declarative) {
+    if (plan) await admit(program, plan, fromJson(inputJson), inputJson);
     const { offer } = (await import(pathToFileURL(join(__dirname, "interpreted.mjs")).href)) as typeof import("./define/interpreted.js");
     await untilAborted(context.signal, () => offer(program, context.trigger, askDeclarative));
     return { outputJson: "" }; // The worker knows the outcome.
@@ -119,14 +123,15 @@ async function execute(start: Start): Promise<Finish> {
   }
   const run = program.default as Run;
   try {
-    const { inputJson = "null" } = start;
     const input = fromJson(inputJson);
-    const output = await run(input, context);
+    // With no schema there is no further await, which would change the order of a recorded run's callbacks.
+    const output = plan ? await release(program, await run(await admit(program, plan, input, inputJson), context)) : await run(input, context);
     // A bare number has no object in which to keep its digits.
-    return { outputJson: typeof output === "number" && output === input ? inputJson.trim() : outputOf(output) };
+    const outputJson = typeof output === "number" && output === input ? inputJson.trim() : outputOf(output);
+    return { outputJson, outputSchemaJson: plan?.outputSchemaJson };
   } catch (thrown) {
     const failure = failureOf(thrown);
-    return { failure: start.inputJson ? failure : withInputHint(failure, thrown, run) };
+    return { failure: start.inputJson || plan?.absent ? failure : withInputHint(failure, thrown, run) };
   }
 }
 

@@ -4,6 +4,7 @@ import { inspect, types } from "node:util";
 import { HostError } from "../src/errors.js";
 import { toJson } from "../src/json.js";
 import type { Failure } from "./protocol.js";
+import { Misfit } from "./signature/apply.js";
 
 const MAX_OUTPUT_BYTES = 25 << 20;
 const MAX_CAUSES = 5;
@@ -48,6 +49,7 @@ function causeOf(thrown: unknown): unknown {
 
 /** Describes any thrown value. */
 export function failureOf(thrown: unknown): Failure {
+  if (thrown instanceof Misfit) return thrown.failure;
   const code = textField(thrown, "code");
   let stack = textField(thrown, "stack");
   let cause = causeOf(thrown);

@@ -3,6 +3,8 @@ export interface HostErrorData {
   hint?: string;
   /** Another try could only repeat it, or a person chose it, so neither a step, a slot nor the run makes one. */
   final?: boolean;
+  /** For an input that a workflow's schema refuses: where it does not fit, as JSON Pointers. */
+  violations?: { path: string; message: string }[];
   [key: string]: unknown;
 }
 

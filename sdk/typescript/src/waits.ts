@@ -2,6 +2,7 @@ import { anyString, check, checkArity, checkOptions, flag, invalid, isObject, ob
 import { milliseconds, YEAR_MS } from "./duration.js";
 import { call } from "./host.js";
 import type * as t from "./types.js";
+import type { WorkflowCalls } from "./workflows.js";
 
 const anything: Rule = ["any value", () => true];
 
@@ -64,20 +65,17 @@ function checkCall(owner: string, slug: string, options: unknown, rules: Record<
 }
 
 /** Other workflows of the org. They run in this run's environment. */
-export const workflows = Object.freeze({
-  /** Runs one and resolves to its output. It is cancelled if this run ends first. */
+export const workflows: Readonly<WorkflowCalls> = Object.freeze({
   async call<T = unknown>(slug: string, input?: unknown, options?: t.CallOptions): Promise<T> {
     checkArity("workflows.call()", arguments, 3);
     checkCall("workflows.call()", slug, options);
     return (await call("workflows.call", slug, input, options)) as T;
   },
-  /** Starts one and resolves to the run's ID. It outlives this run. */
   async run(slug: string, input?: unknown, options?: t.CallOptions): Promise<string> {
     checkArity("workflows.run()", arguments, 3);
     checkCall("workflows.run()", slug, options);
     return call("workflows.run", slug, input, options);
   },
-  /** Schedules one and resolves to the schedule's ID. */
   async schedule(slug: string, input: unknown, options: t.ScheduleOptions): Promise<string> {
     checkArity("workflows.schedule()", arguments, 3);
     check("the options of workflows.schedule()", options, object);

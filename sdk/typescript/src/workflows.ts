@@ -19,11 +19,14 @@ type CallArguments<Slug> =
     ? [input?: WorkflowInput<Slug>, options?: CallOptions]
     : [input: WorkflowInput<Slug>, options?: CallOptions];
 
+/** The slugs whose output has a type. For any other the caller may name one. */
+type Typed = { [Slug in keyof Workflows]: unknown extends WorkflowOutput<Slug> ? never : Slug }[keyof Workflows];
+
 /** Other workflows of the org. They run in this run's environment. */
 export interface WorkflowCalls {
   /** Runs one and resolves to its output. It is cancelled if this run ends first. */
-  call<Slug extends keyof Workflows>(slug: Slug, ...rest: CallArguments<Slug>): Promise<WorkflowOutput<Slug>>;
-  call<T = unknown, Slug extends string = string>(slug: Exclude<Slug, keyof Workflows>, input?: unknown, options?: CallOptions): Promise<T>;
+  call<Slug extends Typed>(slug: Slug, ...rest: CallArguments<Slug>): Promise<WorkflowOutput<Slug>>;
+  call<T = unknown, Slug extends string = string>(slug: Exclude<Slug, Typed>, ...rest: CallArguments<Slug>): Promise<T>;
   /** Starts one and resolves to the run's ID. It outlives this run. */
   run<Slug extends string>(slug: Slug, ...rest: CallArguments<Slug>): Promise<string>;
   /** Schedules one and resolves to the schedule's ID. */

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 
 	"github.com/trestle-run/trestle/internal/llm/structured"
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/jsonsize"
+	"github.com/trestle-run/trestle/internal/workflow/signature"
 )
 
 const (
@@ -47,4 +49,17 @@ func (rt *Runtime) Misfit(schema, value json.RawMessage) (misfit, err error) {
 		err = rt.Team.Tools.Account.Decoding(value, func() { misfit = compiled.Check(string(value)) })
 	}
 	return misfit, err
+}
+
+// Refusal is Misfit for a builder's schema, which must judge as the runner does. what names the value.
+func (rt *Runtime) Refusal(what string, schema, value json.RawMessage) (refusal *fault.Error, err error) {
+	compiled, err := cached(&rt.schemas, "builder "+string(schema), func() (*signature.Schema, error) {
+		rt.Hold(schemaValueBytes * jsonsize.Of(schema).Values)
+		return signature.Compile(schema)
+	})
+	if err != nil {
+		return nil, signature.Unusable("schema of "+what, err)
+	}
+	err = rt.Team.Tools.Account.Decoding(value, func() { refusal = compiled.Check(what, string(value)) })
+	return refusal, err
 }

@@ -39,29 +39,29 @@ func (w *walker) builder(ctx context.Context, n *definition.Node, p place, input
 
 // checkBuilder checks a value against a JSON Schema, or else with the program's validator if it has one.
 func (w *walker) checkBuilder(ctx context.Context, p place, side string, schema json.RawMessage, inProgram bool, value json.RawMessage) error {
-	var problem string
+	what, code := "the "+side+" of "+p.path, "workflow.invalid-"+side
+	hint := "correct the value, or the " + side + "Schema"
 	if schema != nil {
-		misfit, err := w.Misfit(schema, value)
-		if misfit == nil {
+		refusal, err := w.Refusal(what, schema, value)
+		if refusal == nil {
 			return err
 		}
-		problem = misfit.Error()
-	} else if inProgram {
-		resp, err := w.AskProgram(ctx, "checkBuilder", "", declarative.Request{Address: declarative.Address{At: p.at, Fn: side + "Schema"}, Input: value})
-		if err != nil {
-			return err
-		}
-		if resp.Error != nil {
-			return failure.Recode(resp.Error, "workflow.invalid-"+side)
-		}
-		problem = jsonvalue.Text(resp.Value)
+		return failure.New(code, "%s", refusal.Message).WithHint(hint)
 	}
+	if !inProgram {
+		return nil
+	}
+	resp, err := w.AskProgram(ctx, "checkBuilder", "", declarative.Request{Address: declarative.Address{At: p.at, Fn: side + "Schema"}, Input: value})
+	if err != nil {
+		return err
+	}
+	if resp.Error != nil {
+		return failure.Recode(resp.Error, code)
+	}
+	problem := jsonvalue.Text(resp.Value)
 	if problem == "" {
 		return nil
 	}
-	hint := "correct the value, or the " + side + "Schema"
-	if inProgram {
-		hint += "; it checks the value as JSON, where a Date is a string, so write z.iso.datetime() for z.date()"
-	}
-	return failure.New("workflow.invalid-"+side, "the %s of %s is refused: %s", side, p.path, problem).WithHint(hint)
+	hint += "; it checks the value as JSON, where a Date is a string, so write z.iso.datetime() for z.date()"
+	return failure.New(code, "%s is refused: %s", what, problem).WithHint(hint)
 }

@@ -219,6 +219,9 @@ func (p *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*
 		if decided := p.decided.Load(); decided != nil {
 			return decided, nil
 		}
+		if err := p.holdToSchema(kind.Finish); err != nil {
+			return nil, err
+		}
 		p.OnEnd(&journalv1.Standing{Attempt: p.attempt}, kind.Finish.GetFailure() == nil)
 		return finished(kind.Finish)
 	}
@@ -228,7 +231,7 @@ func (p *Program) handle(ctx context.Context, message *hostv1.ProgramMessage) (*
 func finished(finish *hostv1.Finish) (*runnerv1.Outcome, error) {
 	if f := finish.GetFailure(); f != nil {
 		return &runnerv1.Outcome{Kind: &runnerv1.Outcome_Failure{Failure: &apiv1.Error{
-			Code: f.GetCode(), Message: f.GetMessage(), Hint: f.GetHint(), Stack: f.GetStack(), Fatal: f.GetFatal(),
+			Code: f.GetCode(), Message: f.GetMessage(), Hint: f.GetHint(), Stack: f.GetStack(), Fatal: f.GetFatal(), Violations: f.GetViolations(),
 		}}}, nil
 	}
 	output := finish.GetOutputJson()

@@ -193,10 +193,10 @@ const file_trestle_api_v1_error_proto_rawDesc = "" +
 	"\x05fatal\x18\x06 \x01(\bR\x05fatal\x12C\n" +
 	"\n" +
 	"violations\x18\a \x03(\v2\x19.trestle.api.v1.ViolationB\b\xbaH\x05\x92\x01\x02\x10\x14R\n" +
-	"violations\"M\n" +
-	"\tViolation\x12\x1c\n" +
-	"\x04path\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\x04path\x12\"\n" +
-	"\amessage\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\amessageB9Z7github.com/trestle-run/trestle/gen/trestle/api/v1;apiv1b\x06proto3"
+	"violations\"O\n" +
+	"\tViolation\x12\x1d\n" +
+	"\x04path\x18\x01 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x04path\x12#\n" +
+	"\amessage\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\amessageB9Z7github.com/trestle-run/trestle/gen/trestle/api/v1;apiv1b\x06proto3"
 
 var (
 	file_trestle_api_v1_error_proto_rawDescOnce sync.Once

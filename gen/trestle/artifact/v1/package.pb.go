@@ -272,8 +272,10 @@ type DescribePackageResponse struct {
 	Readme string `protobuf:"bytes,2,opt,name=readme,proto3" json:"readme,omitempty"`
 	// The validated manifests of a declarative agent or flow; empty for a program.
 	DefinitionJson string `protobuf:"bytes,3,opt,name=definition_json,json=definitionJson,proto3" json:"definition_json,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The manifest's signature, with the schemas of the input and the output; empty if it has none.
+	SignatureJson string `protobuf:"bytes,4,opt,name=signature_json,json=signatureJson,proto3" json:"signature_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DescribePackageResponse) Reset() {
@@ -327,6 +329,13 @@ func (x *DescribePackageResponse) GetDefinitionJson() string {
 	return ""
 }
 
+func (x *DescribePackageResponse) GetSignatureJson() string {
+	if x != nil {
+		return x.SignatureJson
+	}
+	return ""
+}
+
 var File_trestle_artifact_v1_package_proto protoreflect.FileDescriptor
 
 const file_trestle_artifact_v1_package_proto_rawDesc = "" +
@@ -342,11 +351,12 @@ const file_trestle_artifact_v1_package_proto_rawDesc = "" +
 	"\x05chunk\x18\x01 \x01(\fR\x05chunk\"|\n" +
 	"\x16DescribePackageRequest\x12,\n" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x124\n" +
-	"\x06digest\x18\x02 \x01(\tB\x1c\xbaH\x19r\x172\x15^sha256:[0-9a-f]{64}$R\x06digest\"\x83\x01\n" +
+	"\x06digest\x18\x02 \x01(\tB\x1c\xbaH\x19r\x172\x15^sha256:[0-9a-f]{64}$R\x06digest\"\xaa\x01\n" +
 	"\x17DescribePackageResponse\x12'\n" +
 	"\x0fdescriptor_json\x18\x01 \x01(\tR\x0edescriptorJson\x12\x16\n" +
 	"\x06readme\x18\x02 \x01(\tR\x06readme\x12'\n" +
-	"\x0fdefinition_json\x18\x03 \x01(\tR\x0edefinitionJson2\xfe\x02\n" +
+	"\x0fdefinition_json\x18\x03 \x01(\tR\x0edefinitionJson\x12%\n" +
+	"\x0esignature_json\x18\x04 \x01(\tR\rsignatureJson2\xfe\x02\n" +
 	"\x0ePackageService\x12p\n" +
 	"\rUploadPackage\x12).trestle.artifact.v1.UploadPackageRequest\x1a*.trestle.artifact.v1.UploadPackageResponse\"\x06\x8a\xb2\x19\x02\b\x02(\x01\x12{\n" +
 	"\x0fDownloadPackage\x12+.trestle.artifact.v1.DownloadPackageRequest\x1a,.trestle.artifact.v1.DownloadPackageResponse\"\v\x8a\xb2\x19\x04\b\x01\x18\x01\x90\x02\x010\x01\x12}\n" +

@@ -3980,9 +3980,11 @@ type Finish struct {
 	//
 	//	*Finish_OutputJson
 	//	*Finish_Failure
-	Kind          isFinish_Kind `protobuf_oneof:"kind"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Kind isFinish_Kind `protobuf_oneof:"kind"`
+	// The program's outputSchema, if that is a plain JSON Schema, which the worker holds the output to.
+	OutputSchemaJson string `protobuf:"bytes,3,opt,name=output_schema_json,json=outputSchemaJson,proto3" json:"output_schema_json,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Finish) Reset() {
@@ -4040,6 +4042,13 @@ func (x *Finish) GetFailure() *Failure {
 	return nil
 }
 
+func (x *Finish) GetOutputSchemaJson() string {
+	if x != nil {
+		return x.OutputSchemaJson
+	}
+	return ""
+}
+
 type isFinish_Kind interface {
 	isFinish_Kind()
 }
@@ -4070,7 +4079,9 @@ type Failure struct {
 	// In the author's own files and lines.
 	Stack string `protobuf:"bytes,4,opt,name=stack,proto3" json:"stack,omitempty"`
 	// The value has fatal: true, so the descriptor's retry does not apply.
-	Fatal         bool `protobuf:"varint,20,opt,name=fatal,proto3" json:"fatal,omitempty"`
+	Fatal bool `protobuf:"varint,20,opt,name=fatal,proto3" json:"fatal,omitempty"`
+	// Where the input or the output does not fit the program's validator.
+	Violations    []*v1.Violation `protobuf:"bytes,21,rep,name=violations,proto3" json:"violations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4138,6 +4149,13 @@ func (x *Failure) GetFatal() bool {
 		return x.Fatal
 	}
 	return false
+}
+
+func (x *Failure) GetViolations() []*v1.Violation {
+	if x != nil {
+		return x.Violations
+	}
+	return nil
 }
 
 var File_trestle_host_v1_host_proto protoreflect.FileDescriptor
@@ -4476,19 +4494,23 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x19\n" +
 	"\bis_error\x18\x03 \x01(\bR\aisError\x12/\n" +
 	"\x06effect\x18\x04 \x01(\v2\x17.trestle.host.v1.EffectR\x06effect\x12\x14\n" +
-	"\x05fatal\x18\x05 \x01(\bR\x05fatal\"|\n" +
+	"\x05fatal\x18\x05 \x01(\bR\x05fatal\"\xaa\x01\n" +
 	"\x06Finish\x12-\n" +
 	"\voutput_json\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05(\x80\x80\xc0\fH\x00R\n" +
 	"outputJson\x124\n" +
-	"\afailure\x18\x02 \x01(\v2\x18.trestle.host.v1.FailureH\x00R\afailureB\r\n" +
-	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x97\x01\n" +
+	"\afailure\x18\x02 \x01(\v2\x18.trestle.host.v1.FailureH\x00R\afailure\x12,\n" +
+	"\x12output_schema_json\x18\x03 \x01(\tR\x10outputSchemaJsonB\r\n" +
+	"\x04kind\x12\x05\xbaH\x02\b\x01\"\xdc\x01\n" +
 	"\aFailure\x122\n" +
 	"\x04code\x18\x01 \x01(\tB\x1e\xbaH\x1br\x192\x17^[A-Z][A-Z0-9_]{0,127}$R\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
 	"\x04hint\x18\x03 \x01(\tR\x04hint\x12\x14\n" +
 	"\x05stack\x18\x04 \x01(\tR\x05stack\x12\x14\n" +
-	"\x05fatal\x18\x14 \x01(\bR\x05fatal*S\n" +
+	"\x05fatal\x18\x14 \x01(\bR\x05fatal\x12C\n" +
+	"\n" +
+	"violations\x18\x15 \x03(\v2\x19.trestle.api.v1.ViolationB\b\xbaH\x05\x92\x01\x02\x10\x14R\n" +
+	"violations*S\n" +
 	"\bApproval\x12\x18\n" +
 	"\x14APPROVAL_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fAPPROVAL_ALWAYS\x10\x01\x12\x18\n" +
@@ -4568,6 +4590,7 @@ var file_trestle_host_v1_host_proto_goTypes = []any{
 	(*v12.Start)(nil),      // 56: trestle.computer.v1.Start
 	(*v12.Nothing)(nil),    // 57: trestle.computer.v1.Nothing
 	(*v12.Screenshot)(nil), // 58: trestle.computer.v1.Screenshot
+	(*v1.Violation)(nil),   // 59: trestle.api.v1.Violation
 }
 var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	2,  // 0: trestle.host.v1.WorkerMessage.start:type_name -> trestle.host.v1.Start
@@ -4631,12 +4654,13 @@ var file_trestle_host_v1_host_proto_depIdxs = []int32{
 	26, // 58: trestle.host.v1.StepCall.backoff:type_name -> trestle.host.v1.Backoff
 	47, // 59: trestle.host.v1.ToolResult.effect:type_name -> trestle.host.v1.Effect
 	37, // 60: trestle.host.v1.Finish.failure:type_name -> trestle.host.v1.Failure
-	0,  // 61: trestle.host.v1.AgentCall.ApprovalEntry.value:type_name -> trestle.host.v1.Approval
-	62, // [62:62] is the sub-list for method output_type
-	62, // [62:62] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	59, // 61: trestle.host.v1.Failure.violations:type_name -> trestle.api.v1.Violation
+	0,  // 62: trestle.host.v1.AgentCall.ApprovalEntry.value:type_name -> trestle.host.v1.Approval
+	63, // [63:63] is the sub-list for method output_type
+	63, // [63:63] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_trestle_host_v1_host_proto_init() }

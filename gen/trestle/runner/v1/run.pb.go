@@ -474,6 +474,8 @@ type StartRunRequest struct {
 	// A slug or an ID.
 	Workflow string `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
 	// JSON text of at most 25 MiB. Empty means no input: the program gets null.
+	// One that does not fit the version's declared schema fails with VALIDATION,
+	// whose violations say where, and makes no run.
 	InputJson string `protobuf:"bytes,2,opt,name=input_json,json=inputJson,proto3" json:"input_json,omitempty"`
 	// An environment's name. Empty means the org's base.
 	Environment string `protobuf:"bytes,3,opt,name=environment,proto3" json:"environment,omitempty"`

@@ -12,6 +12,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/filetree"
+	"github.com/trestle-run/trestle/internal/workflow/signature"
 )
 
 // load reads a package whose evals/a.eval.ts exports a value. more are other files, by name and text.
@@ -65,10 +66,15 @@ type oneRun struct {
 	events  []*runnerv1.Event
 	files   string
 	started []*runnerv1.StartCaseRequest
+	// signature may refuse a case.
+	signature *signature.Signature
 }
 
 func (o *oneRun) Start(_ context.Context, req *runnerv1.StartCaseRequest) (*runnerv1.Run, error) {
 	o.started = append(o.started, req)
+	if err := o.signature.CheckInput("desk", req.GetRun().GetInputJson()); err != nil {
+		return nil, err
+	}
 	return &runnerv1.Run{Id: "R", Workflow: "desk"}, nil
 }
 
@@ -119,6 +125,20 @@ check failed: absent: the run left too many files.*$`
 	}
 	if f := server.started[0].GetFiles().GetFiles(); len(f) != 1 || fmt.Sprintf("%s %s", f[0].GetPath(), f[0].GetContent()) != "deep/x.txt x" {
 		t.Errorf("the files: %v", f)
+	}
+}
+
+func TestACaseMayExpectTheSchemaToRefuseIt(t *testing.T) {
+	t.Parallel()
+	suite, err := load(t, `{ cases: [{ name: "a", input: 1 },
+		{ name: "b", input: 1, expectError: "VALIDATION", checks: { says: ({ error }) => error.message.endsWith("must be a string") } }] }`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := &oneRun{signature: &signature.Signature{Input: &signature.Side{Schema: []byte(`{"type": "string"}`)}}}
+	results := Run(t.Context(), suite, server, &Plan{Models: []Model{{}}, Repeat: 1, Concurrency: 1, Timeout: time.Hour, Say: func(string) {}}).Models[0].Cases
+	if a, b := results[0].Trials[0], results[1].Trials[0]; a.Status != Failed || !strings.Contains(a.Reason, "must be a string") || b.Status != Passed || len(b.Checks) != 1 {
+		t.Errorf("got %+v and %+v", a, b)
 	}
 }
 

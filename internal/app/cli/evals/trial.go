@@ -67,6 +67,9 @@ func (e *evaluator) try(ctx context.Context, c *Case, model Model, t *Trial) {
 	held.WritableHosts, held.WritesAnywhere = slices.Concat(e.AllowWrites, c.AllowWrites), e.WritesAnywhere
 
 	run, err := e.execute(ctx, req)
+	if run == nil && len(fault.From(err).Violations) > 0 { // The schema has refused the input, which is the workflow's own answer.
+		run, err = &ended{Run: &runnerv1.Run{Error: fault.From(err).Proto()}}, nil
+	}
 	if run != nil {
 		t.RunID, t.Usage, t.Refused = run.GetId(), usageOf(run.spent), orEmpty(run.refused)
 		if run.GetStartTime() != nil {
@@ -197,9 +200,12 @@ type verdict struct {
 }
 
 func (e *evaluator) check(ctx context.Context, c *Case, run *ended, t *Trial) error {
-	files, err := e.server.Files(ctx, run.GetId())
-	if err != nil {
-		return err
+	var files []byte
+	if run.GetId() != "" {
+		var err error
+		if files, err = e.server.Files(ctx, run.GetId()); err != nil {
+			return err
+		}
 	}
 	var failure any
 	if why := run.GetError(); why != nil {

@@ -35,18 +35,22 @@ export function toJsonSchema(schema: unknown, side: "input" | "output"): JsonSch
   return JSON.parse(JSON.stringify(schema, plain)) as JsonSchema;
 }
 
+/** One place where a value does not fit. */
+export interface Issue {
+  path: string[];
+  message: string;
+}
+
 /** The validated value, or what is wrong with it. */
-export async function validate(schema: unknown, value: unknown): Promise<{ value: unknown; problem?: string }> {
+export async function validate(schema: unknown, value: unknown): Promise<{ value: unknown; problem?: string; issues?: Issue[] }> {
   const outcome = (await standardOf(schema)?.validate(value)) ?? { value };
   if (!outcome.issues) {
     keepDigits(value, outcome.value);
     return { value: outcome.value };
   }
-  const problems = outcome.issues.map(({ path = [], message }) => {
-    const place = path.map((part) => String(typeof part === "object" ? part.key : part)).join(".");
-    return place ? `${place}: ${message}` : message;
-  });
-  return { value, problem: problems.join("; ") };
+  const issues = outcome.issues.map(({ path = [], message }) => ({ path: path.map((part) => String(typeof part === "object" ? part.key : part)), message }));
+  const problems = issues.map(({ path, message }) => (path.length > 0 ? `${path.join(".")}: ${message}` : message));
+  return { value, problem: problems.join("; "), issues };
 }
 
 /** Whether a JSON Schema has room for a verdict that passes, or for one that does not. */

@@ -63,7 +63,10 @@ func (s *Server) DescribePackage(ctx context.Context, req *artifactv1.DescribePa
 	if err != nil {
 		return nil, err
 	}
-	return &artifactv1.DescribePackageResponse{DescriptorJson: string(contents.Descriptor.JSON()), Readme: contents.Readme, DefinitionJson: string(contents.Definition)}, nil
+	return &artifactv1.DescribePackageResponse{
+		DescriptorJson: string(contents.Descriptor.JSON()), Readme: contents.Readme,
+		DefinitionJson: string(contents.Definition), SignatureJson: string(contents.Signature.JSON()),
+	}, nil
 }
 
 func (s *Server) inspect(ctx context.Context, org, digest string) (*archive.Contents, error) {

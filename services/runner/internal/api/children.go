@@ -220,7 +220,10 @@ func (s *Server) checkEarlierChild(ctx context.Context, parent, child *run.Run) 
 
 // ScheduleChild implements ChildService.
 func (s *Server) ScheduleChild(ctx context.Context, req *runnerv1.ScheduleChildRequest) (*runnerv1.ScheduleChildResponse, error) {
-	maker, w, _, err := s.callee(ctx, req.GetWorkflow(), req.GetInputJson())
+	maker, w, v, err := s.callee(ctx, req.GetWorkflow(), req.GetInputJson())
+	if err == nil {
+		err = v.Signature.CheckInput(w.Slug, req.GetInputJson())
+	}
 	if err != nil {
 		return nil, err
 	}

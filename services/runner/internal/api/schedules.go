@@ -64,12 +64,15 @@ func (s *Server) CreateSchedule(ctx context.Context, req *runnerv1.CreateSchedul
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.callable(ctx, w, env, 0, false)
+	v, err := s.callable(ctx, w, env, 0, false)
 	if err != nil {
 		return nil, err
 	}
 	rule, err := madeRule(req.GetWhen())
 	if err := cmp.Or(checkInput(req.GetInputJson()), err); err != nil {
+		return nil, err
+	}
+	if err := v.Signature.CheckInput(w.Slug, req.GetInputJson()); err != nil {
 		return nil, err
 	}
 	id := rpc.NewID()

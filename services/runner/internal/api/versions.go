@@ -9,6 +9,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/condition"
+	"github.com/trestle-run/trestle/internal/workflow/signature"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
@@ -139,6 +140,12 @@ func (s *Server) readPackage(ctx context.Context, digest string) (v store.Versio
 		if err := condition.Check(t.If); err != nil {
 			return v, fault.New(fault.Validation, "triggers[%d].if %v", i, err)
 		}
+	}
+	if v.Signature, err = signature.Parse([]byte(described.GetSignatureJson())); err != nil {
+		return v, err
+	}
+	if err := v.Signature.Verify(v.Descriptor); err != nil {
+		return v, err
 	}
 	return v, v.Descriptor.Unsupported()
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/access"
@@ -40,6 +42,7 @@ func (s *Server) GetWorkflow(ctx context.Context, req *runnerv1.GetWorkflowReque
 		return nil, err
 	}
 	resp.DescriptorJson, resp.Readme, resp.DefinitionJson = v.DescriptorJSON, described.GetReadme(), described.GetDefinitionJson()
+	resp.Signature = signatureProto(v)
 	if access.From(ctx).GetKey().GetRole() < apiv1.Role_ROLE_MEMBER {
 		resp.DescriptorJson = string(v.Descriptor.WithoutCredentials().JSON())
 	}
@@ -60,16 +63,33 @@ func (s *Server) GetWorkflow(ctx context.Context, req *runnerv1.GetWorkflowReque
 
 // ListWorkflows implements WorkflowService.
 func (s *Server) ListWorkflows(ctx context.Context, req *runnerv1.ListWorkflowsRequest) (*runnerv1.ListWorkflowsResponse, error) {
+	env, err := s.signatureEnvironment(ctx, req)
+	if err != nil {
+		return nil, err
+	}
 	workflows, err := s.Store.Workflows(ctx, org(ctx), req.GetPageToken(), database.PageLimit(req.GetPageSize()))
 	if err != nil {
 		return nil, err
 	}
 	resp := &runnerv1.ListWorkflowsResponse{}
 	workflows, resp.NextPageToken = database.Page(workflows, req.GetPageSize(), func(w *store.Workflow) string { return w.Slug })
-	for _, w := range workflows {
+	size := 0
+	for i, w := range workflows {
+		if size > signaturePageBytes {
+			resp.NextPageToken = workflows[i-1].Slug
+			break
+		}
 		shown, err := s.showWorkflow(ctx, w)
 		if err != nil {
 			return nil, err
+		}
+		if req.GetSignatures() {
+			v, err := s.Store.Current(ctx, w, env.ID)
+			if err != nil {
+				return nil, err
+			}
+			shown.Signature = signatureProto(v)
+			size += proto.Size(shown)
 		}
 		resp.Workflows = append(resp.Workflows, shown)
 	}

@@ -1,5 +1,5 @@
-// Package launch makes every new run, whatever asked for it, so that placement,
-// keys and limits hold for all of them alike.
+// Package launch makes every new run, whatever asked for it, so that its schema,
+// placement, keys and limits hold for all of them alike.
 package launch
 
 import (
@@ -105,7 +105,11 @@ func Prepare(ctx context.Context, req Request, now time.Time) (*run.Run, error) 
 		r.Tags = run.Tags{}
 		return r, err
 	}
-	err := resolveKeys(r, d, req.input(), req.Immediate)
+	// A run that is refused gets no lane, and so takes no other's place.
+	err := req.Version.Signature.CheckInput(w.Slug, req.Input)
+	if err == nil {
+		err = resolveKeys(r, d, req.input(), req.Immediate)
+	}
 	setEvaluationApart(r)
 	return r, err
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/signature"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
@@ -18,7 +19,9 @@ type Version struct {
 	Descriptor     *descriptor.Descriptor
 	// Declarative means an agent or a flow, and no program.
 	Declarative bool
-	CreatedAt   int64
+	// Signature is nil if the version has no schema. It compiles its input's at the first check.
+	Signature *signature.Signature
+	CreatedAt int64
 	// OnlyEvaluated is given with a new version, and is not read back.
 	OnlyEvaluated bool
 }
@@ -64,9 +67,9 @@ func ensureVersion(ctx context.Context, tx database.Querier, w *Workflow, enviro
 	if err := addPlacement(ctx, tx, w.OrgID, run.PlacementOf(d, nil)); err != nil {
 		return 0, err
 	}
-	if err := tx.Exec(ctx, `INSERT INTO runner_versions (org_id, workflow_id, number, package_digest, descriptor, declared, created_at, only_evaluated)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
-		w.OrgID, w.ID, w.Newest, v.PackageDigest, string(d.JSON()), v.Declarative, now.UnixMicro(), v.OnlyEvaluated); err != nil {
+	if err := tx.Exec(ctx, `INSERT INTO runner_versions (org_id, workflow_id, number, package_digest, descriptor, declared, created_at, only_evaluated, signature)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
+		w.OrgID, w.ID, w.Newest, v.PackageDigest, string(d.JSON()), v.Declarative, now.UnixMicro(), v.OnlyEvaluated, string(v.Signature.JSON())); err != nil {
 		return 0, err
 	}
 	err := tx.Exec(ctx, `UPDATE runner_workflows SET version = $1 WHERE id = $2`, w.Newest, w.ID)
@@ -84,13 +87,17 @@ func (s *Store) version(ctx context.Context, q database.Querier, workflowID stri
 		return v, nil
 	}
 	v := &Version{Number: number}
-	err := q.Row(ctx, `SELECT package_digest, descriptor, declared, created_at FROM runner_versions WHERE workflow_id = $1 AND number = $2`,
-		workflowID, number)(&v.PackageDigest, &v.DescriptorJSON, &v.Declarative, &v.CreatedAt)
+	var signed string
+	err := q.Row(ctx, `SELECT package_digest, descriptor, declared, created_at, signature FROM runner_versions WHERE workflow_id = $1 AND number = $2`,
+		workflowID, number)(&v.PackageDigest, &v.DescriptorJSON, &v.Declarative, &v.CreatedAt, &signed)
 	if err != nil {
 		return nil, database.OrMissing(err, noWorkflow(workflowID))
 	}
 	// Not validated again: a stricter rule must not shut out what is stored.
 	if err := json.Unmarshal([]byte(v.DescriptorJSON), &v.Descriptor); err != nil {
+		return nil, err
+	}
+	if v.Signature, err = signature.Parse([]byte(signed)); err != nil {
 		return nil, err
 	}
 	s.versions.Add(key, v)

@@ -222,6 +222,13 @@ export declare type DescribePackageResponse = Message<"trestle.artifact.v1.Descr
    * @generated from field: string definition_json = 3;
    */
   definitionJson: string;
+
+  /**
+   * The manifest's signature, with the schemas of the input and the output; empty if it has none.
+   *
+   * @generated from field: string signature_json = 4;
+   */
+  signatureJson: string;
 };
 
 /**
@@ -250,6 +257,13 @@ export declare type DescribePackageResponseJson = {
    * @generated from field: string definition_json = 3;
    */
   definitionJson?: string;
+
+  /**
+   * The manifest's signature, with the schemas of the input and the output; empty if it has none.
+   *
+   * @generated from field: string signature_json = 4;
+   */
+  signatureJson?: string;
 };
 
 /**

@@ -14,7 +14,7 @@
 import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
 import type { Alive, AliveJson, Effect, EffectJson, FreshCall, FreshCallJson, Prefetched, PrefetchedJson, ProcessCall, ProcessCallJson, RequestCall, RequestCallJson, Tape, TapeJson, UnrecordedCall, UnrecordedCallJson } from "./effect_pb.js";
-import type { Error, ErrorJson } from "../../api/v1/error_pb.js";
+import type { Error, ErrorJson, Violation, ViolationJson } from "../../api/v1/error_pb.js";
 import type { Reasoning, ReasoningJson } from "../../agentloop/v1/agent_pb.js";
 import type { Start as Start$1, StartJson as StartJson$1 } from "../../computer/v1/computer_pb.js";
 import type { Nothing, NothingJson, Screenshot, ScreenshotJson } from "../../computer/v1/tunnel_pb.js";
@@ -4024,6 +4024,13 @@ export declare type Finish = Message<"trestle.host.v1.Finish"> & {
     value: Failure;
     case: "failure";
   } | { case: undefined; value?: undefined };
+
+  /**
+   * The program's outputSchema, if that is a plain JSON Schema, which the worker holds the output to.
+   *
+   * @generated from field: string output_schema_json = 3;
+   */
+  outputSchemaJson: string;
 };
 
 /**
@@ -4045,6 +4052,13 @@ export declare type FinishJson = {
    * @generated from field: trestle.host.v1.Failure failure = 2;
    */
   failure?: FailureJson;
+
+  /**
+   * The program's outputSchema, if that is a plain JSON Schema, which the worker holds the output to.
+   *
+   * @generated from field: string output_schema_json = 3;
+   */
+  outputSchemaJson?: string;
 };
 
 /**
@@ -4093,6 +4107,13 @@ export declare type Failure = Message<"trestle.host.v1.Failure"> & {
    * @generated from field: bool fatal = 20;
    */
   fatal: boolean;
+
+  /**
+   * Where the input or the output does not fit the program's validator.
+   *
+   * @generated from field: repeated trestle.api.v1.Violation violations = 21;
+   */
+  violations: Violation[];
 };
 
 /**
@@ -4135,6 +4156,13 @@ export declare type FailureJson = {
    * @generated from field: bool fatal = 20;
    */
   fatal?: boolean;
+
+  /**
+   * Where the input or the output does not fit the program's validator.
+   *
+   * @generated from field: repeated trestle.api.v1.Violation violations = 21;
+   */
+  violations?: ViolationJson[];
 };
 
 /**

@@ -407,6 +407,8 @@ class StartRunRequest(Message[_StartRunRequestFields]):
             ```
         input_json:
             JSON text of at most 25 MiB. Empty means no input: the program gets null.
+            One that does not fit the version's declared schema fails with VALIDATION,
+            whose violations say where, and makes no run.
 
             ```proto
             string input_json = 2;

@@ -427,7 +427,7 @@ export type Event = Message<"trestle.runner.v1.Event"> & {
     case: "messageRead";
   } | {
     /**
-     * The agent ended before it could read the message.
+     * The run is ending, and the agent never read the message. A retry of the run may.
      *
      * @generated from field: trestle.runner.v1.AgentMessage message_dropped = 532;
      */

@@ -331,6 +331,8 @@ export type StartRunRequest = Message<"trestle.runner.v1.StartRunRequest"> & {
 
   /**
    * JSON text of at most 25 MiB. Empty means no input: the program gets null.
+   * One that does not fit the version's declared schema fails with VALIDATION,
+   * whose violations say where, and makes no run.
    *
    * @generated from field: string input_json = 2;
    */

@@ -101,12 +101,12 @@ export const SteerService: GenService<{
    * SteerRun gives a message to one of a run's agents. Success means that it is
    * stored. The agent reads it once, before its next model call, and one that was
    * about to answer reads it first. The event message_sent shows it, and
-   * message_read follows. If the agent fails or is cancelled first, message_dropped does.
+   * message_read follows. If the run ends without it, message_dropped does.
    *
    * It fails with CONFLICT if no agent is at work, with NOT_FOUND if none of those
    * at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
-   * the run's worker is too old. A run takes 1,000 messages, and an agent may have
-   * 20 unread; past that it fails with LIMIT_EXCEEDED.
+   * the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
+   * may have 100 unread; past that it fails with LIMIT_EXCEEDED.
    *
    * @generated from rpc trestle.runner.v1.SteerService.SteerRun
    */
