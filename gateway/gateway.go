@@ -124,7 +124,12 @@ func (g *Gateway) route(services map[string]grpc.ClientConnInterface, door *door
 	for _, path := range []string{discoveryPath, keySetPath} {
 		g.Mux.Handle("GET "+path, issuer{authv1.NewCredentialServiceClient(services[rpc.Auth]), door})
 	}
-	g.Mux.Handle("/mcp/v1", otelhttp.NewHandler(limitBody(smallRequest, mcpHandler(services, door, callers)), "/mcp/v1", otelhttp.WithServerName(rpc.Gateway)))
+	for path, handler := range map[string]http.Handler{
+		"/mcp/v1":           mcpHandler(services, door, callers),
+		"/mcp/v1/workflows": workflowTools{services[rpc.Runner], callers, g.draining}.handler(door),
+	} {
+		g.Mux.Handle(path, otelhttp.NewHandler(handler, path, otelhttp.WithServerName(rpc.Gateway)))
+	}
 	g.signIn.door = door
 	g.Mux.Handle("POST /sign-in", signInRoute(g.signIn.begin))
 	g.Mux.Handle("DELETE /sign-in", signInRoute(g.signIn.end))

@@ -8,7 +8,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -21,48 +20,18 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
-	"github.com/trestle-run/trestle/internal/platform/version"
 )
 
-// mcpHandler serves the API as MCP tools. It has no sessions, so any replica can
-// answer, and each call reaches its service with the request's own token.
+// mcpHandler serves the API as MCP tools.
 func mcpHandler(services map[string]grpc.ClientConnInterface, door *door, pools *pools) http.Handler {
-	server := sync.OnceValue(func() *mcp.Server { // Not at start, which every command would pay for.
-		s := mcp.NewServer(&mcp.Implementation{Name: "trestle", Version: version.String()}, &mcp.ServerOptions{
-			Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
-		})
+	return door.guardMCP(serveMCP(true, "", func(s *mcp.Server) {
 		for _, tool := range mcpTools {
 			tool.addTo(s, services, pools)
 		}
-		return s
-	})
-	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server() }, &mcp.StreamableHTTPOptions{
-		Stateless: true, JSONResponse: true, MaxRequestBodyBytes: smallRequest,
-		DisableLocalhostProtection: true, // A page has no token, and a local proxy keeps its public Host.
-	})
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		token, refusal := rpc.ParseBearer(r.Header.Get("Authorization")), access.ErrNoToken
-		if rpc.IsToken(token) && !door.allow(token) {
-			refusal = fault.New(fault.RateLimit, "this token has made over %d calls in a second", door.perSecond)
-		} else if rpc.IsToken(token) {
-			refusal = door.vet(rpc.WithToken(r.Context(), token), token)
-		}
-		if refusal != nil {
-			refuse(w, r, refusal)
-			return
-		}
-		// The response is paced whatever its size, which only the tools will know.
-		paced := &callRoom{control: http.NewResponseController(w), answer: new(rpc.Reservation)}
-		defer paced.releaseAnswer()
-		handler.ServeHTTP(&pacedResponse{ResponseWriter: w, room: paced}, r.WithContext(context.WithValue(r.Context(), requestKey{}, r.Context())))
-	})
+	}))
 }
-
-// requestKey holds the context of the HTTP request, which outlasts its tools' until their answers are sent.
-type requestKey struct{}
 
 func (t mcpTool) addTo(server *mcp.Server, services map[string]grpc.ClientConnInterface, pools *pools) {
 	m, _ := rpc.FindMethod("/trestle." + t.method)
@@ -75,14 +44,13 @@ func (t mcpTool) addTo(server *mcp.Server, services map[string]grpc.ClientConnIn
 		Name: t.name, Description: t.description, InputSchema: schema,
 		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: level == descriptorpb.MethodOptions_NO_SIDE_EFFECTS, IdempotentHint: m.Safe},
 	}, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		room := &callRoom{pools: pools, token: rpc.ParseBearer(req.Extra.Header.Get("Authorization"))}
-		ctx = context.WithValue(rpc.WithToken(ctx, room.token), callRoomKey{}, room)
+		ctx, done := toolContext(ctx, req.Extra, pools)
+		defer done()
 		text, err := callAsTool(ctx, services[m.Service], m, req.Params.Arguments, fixed)
-		context.AfterFunc(ctx.Value(requestKey{}).(context.Context), room.answer.Release)
 		if err != nil {
-			text = public(err).Error()
+			return refusalResult(err), nil
 		}
-		return &mcp.CallToolResult{IsError: err != nil, Content: []mcp.Content{&mcp.TextContent{Text: text}}}, nil
+		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}}, nil
 	})
 }
 
@@ -121,7 +89,11 @@ func callAsTool(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Method
 			run.Clear(fields.ByName("output_json"))
 			room.answer.Release()
 		}
-		shown = awaitRun(ctx, conn, run.Get(fields.ByName("id")).String(), answer)
+		waiting, cancel := context.WithTimeout(ctx, toolWait)
+		defer cancel()
+		if now := awaitRun(ctx, waiting, conn, run.Get(fields.ByName("id")).String()); now != nil {
+			shown = now
+		}
 	}
 	text, err := protojson.Marshal(shown)
 	return string(text), err
@@ -156,20 +128,23 @@ func firstAnswer(ctx context.Context, conn grpc.ClientConnInterface, m rpc.Metho
 // toolWait is under the minute that MCP clients usually give a call.
 const toolWait = 50 * time.Second
 
-// awaitRun gives a run once it has ended, or else as it stands. It cannot fail,
-// since a caller that saw an error would start the run again.
-func awaitRun(ctx context.Context, runner grpc.ClientConnInterface, id string, known proto.Message) proto.Message {
+// awaitRun gives a run once it has ended, or as it stands when waiting ends, or nil if no runner
+// answers. It has no error to give, since a caller that saw one would start the run again.
+func awaitRun(ctx, waiting context.Context, runner grpc.ClientConnInterface, id string) *runnerv1.GetRunResponse {
 	answer := new(runnerv1.GetRunResponse)
-	get := func(wait bool, timeout time.Duration) error {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
+	get := func(ctx context.Context, wait bool) error {
 		request := &runnerv1.GetRunRequest{Id: id, Wait: wait}
 		return rpc.InvokeWithRoom(ctx, runner, runnerv1.RunService_GetRun_FullMethodName, request, answer, roomOf(ctx).reserveAnswer)
 	}
-	if get(true, toolWait) == nil || get(false, 5*time.Second) == nil {
+	if rpc.Retry(waiting, func() error { return get(waiting, true) }) == nil {
 		return answer
 	}
-	return known
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if get(ctx, false) != nil {
+		return nil
+	}
+	return answer
 }
 
 func schemaOf(message protoreflect.MessageDescriptor) map[string]any {

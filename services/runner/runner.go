@@ -156,6 +156,7 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 	runnerv1.RegisterSessionServiceServer(r, s.api)
 	runnerv1.RegisterTranscriptServiceServer(r, s.api)
 	runnerv1.RegisterSteerServiceServer(r, s.api)
+	runnerv1.RegisterStartableServiceServer(r, s.api)
 }
 
 // Close stops the background work.

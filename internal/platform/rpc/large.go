@@ -87,6 +87,7 @@ func HasLargeAnswer(path string) bool {
 	switch path {
 	case runnerv1.RunService_StartRun_FullMethodName, runnerv1.RunService_GetRun_FullMethodName,
 		runnerv1.RunService_StreamEvents_FullMethodName, runnerv1.RunService_ListRuns_FullMethodName,
+		runnerv1.StartableService_ListStartable_FullMethodName,
 		runnerv1.GateService_ListGates_FullMethodName, runnerv1.SessionService_GetSession_FullMethodName,
 		runnerv1.RunService_RetryRun_FullMethodName, runnerv1.SessionService_SendMessage_FullMethodName,
 		runnerv1.RunService_ReplayRun_FullMethodName, runnerv1.JournalService_ReadRecordedEnd_FullMethodName,

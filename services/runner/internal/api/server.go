@@ -42,6 +42,7 @@ type Server struct {
 	runnerv1.UnsafeSessionServiceServer
 	runnerv1.UnsafeTranscriptServiceServer
 	runnerv1.UnsafeSteerServiceServer
+	runnerv1.UnsafeStartableServiceServer
 
 	Store          *store.Store
 	Bus            bus.Bus

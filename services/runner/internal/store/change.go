@@ -85,7 +85,7 @@ func (c *change) insert(ctx context.Context, r *run.Run, p Payloads) error {
 		return database.OrMissing(err, noWorkflow(r.Slug))
 	}
 	if !enabled && r.Variant.GetReplay() == nil { // A replay has no effect, and may be how the fault is found.
-		return fault.New(fault.WorkflowDisabled, "the workflow %q is disabled", r.Slug).WithHint("`trestle workflows enable %s` allows new runs", r.Slug)
+		return Disabled(r.Slug)
 	}
 	if err := c.holdEnvironment(ctx, r); err != nil {
 		return err

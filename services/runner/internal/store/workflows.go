@@ -43,6 +43,11 @@ func noWorkflow(name string) error {
 	return fault.New(fault.NotFound, "there is no workflow %q", name).WithHint("`trestle workflows` lists them, and `trestle deploy DIR` adds one")
 }
 
+// Disabled refuses a new run of a workflow that is disabled.
+func Disabled(slug string) error {
+	return fault.New(fault.WorkflowDisabled, "the workflow %q is disabled", slug).WithHint("`trestle workflows enable %s` allows new runs", slug)
+}
+
 // Workflow finds a workflow by its slug, or else by its ID.
 func (s *Store) Workflow(ctx context.Context, org, name string) (*Workflow, error) {
 	w, err := scanWorkflow(s.db.Row(ctx, selectWorkflow+`slug = $2 UNION ALL `+selectWorkflow+`id = $3
@@ -50,9 +55,16 @@ func (s *Store) Workflow(ctx context.Context, org, name string) (*Workflow, erro
 	return w, database.OrMissing(err, noWorkflow(name))
 }
 
-// Workflows lists an org's workflows by slug, from after the given one.
-func (s *Store) Workflows(ctx context.Context, org, after string, limit int) ([]*Workflow, error) {
-	return database.List(ctx, s.db.Querier, scanWorkflow, selectWorkflow+`slug > $2 ORDER BY slug LIMIT $3`, org, after, limit)
+// Workflows lists an org's workflows by slug, from after the given one. If it is given slugs, it lists only those.
+func (s *Store) Workflows(ctx context.Context, org, after string, limit int, only ...string) ([]*Workflow, error) {
+	query, args := selectWorkflow+`slug > $2`, []any{org, after, limit}
+	if len(only) > 0 {
+		query += ` AND slug IN (` + marks(len(args)+1, len(only)) + `)`
+	}
+	for _, slug := range only {
+		args = append(args, slug)
+	}
+	return database.List(ctx, s.db.Querier, scanWorkflow, query+` ORDER BY slug LIMIT $3`, args...)
 }
 
 // lockWorkflow locks the workflow that has a slug, and makes it if there is none.
