@@ -108,7 +108,7 @@ var rules = map[string]rule{
 	"SessionService/ListSessions":            {"viewer program", `{"workflow":"$WORKFLOW"}`},
 	"SessionService/SendEvent":               {"member", `{"id":"$RUN","event":"e"}`},
 	"SessionService/DeleteSession":           {"member", `{"id":"$SESSION"}`},
-	"StartableService/ListStartable":         {"member program", `{}`},
+	"StartableService/ListStartable":         {"member", `{}`},
 	"SteerService/SteerRun":                  {"member", `{"runId":"$RUN","text":"hi"}`},
 	"GateService/ListGates":                  {"viewer program", `{"runId":"$RUN"}`},
 	"GateService/AnswerGate":                 {"viewer", `{"runId":"$RUN","key":"k","value":"v"}`},

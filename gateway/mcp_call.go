@@ -43,7 +43,7 @@ type runError struct {
 
 // call starts a run or finds one, and waits for it. Once there is a run it cannot
 // fail, since a caller that saw an error would start another.
-func (t workflowTools) call(ctx context.Context, o toolOptions, request *mcp.CallToolRequest) (mcp.Result, error) {
+func (t workflowTools) call(ctx context.Context, o toolOptions, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	deadline := time.Now().Add(o.wait)
 	var run *runnerv1.Run
 	var err error

@@ -52,11 +52,14 @@ type toolOptions struct {
 	wait  time.Duration
 }
 
-type toolOptionsKey struct{}
+type (
+	toolOptionsKey struct{}
+	calledToolKey  struct{}
+)
 
 func (t workflowTools) handler(door *door) http.Handler {
 	// Its answers are streams of events, since only those can carry progress.
-	serve := serveMCP(false, workflowInstructions, func(s *mcp.Server) { s.AddReceivingMiddleware(t.intercept) })
+	serve := serveMCP(false, workflowInstructions, t.equip)
 	return door.guardMCP(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		options, err := parseToolOptions(r.URL.RawQuery)
 		if err != nil {
@@ -95,24 +98,40 @@ func parseToolOptions(rawQuery string) (toolOptions, error) {
 	return o, nil
 }
 
-// intercept answers for the tools, which differ from one caller to the next, and so cannot be registered.
+// equip registers the one tool that every caller has. The others differ from one caller to the next, so they
+// are added to its list, and their calls go by way of it. Thus the library still completes each result.
+func (t workflowTools) equip(s *mcp.Server) {
+	s.AddTool(&mcp.Tool{
+		Name: collectTool, Title: "Get a run's result",
+		Description:  "Wait for a run that another tool started, and give its output. If the run still goes on when this answers, call it again.",
+		InputSchema:  json.RawMessage(`{"type":"object","properties":{"runId":{"type":"string"}},"required":["runId"],"additionalProperties":false}`),
+		OutputSchema: toolschema.Result("", false), Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true, IdempotentHint: true},
+	}, func(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		ctx, done := toolContext(ctx, request.Extra, t.pools)
+		defer done()
+		request.Params.Name = ctx.Value(calledToolKey{}).(string)
+		return t.call(ctx, ctx.Value(toolOptionsKey{}).(toolOptions), request)
+	})
+	s.AddReceivingMiddleware(t.intercept)
+}
+
 func (t workflowTools) intercept(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
-		options, _ := ctx.Value(toolOptionsKey{}).(toolOptions)
 		switch request := request.(type) {
 		case *mcp.ListToolsRequest:
-			// The library's empty list has what its version of the protocol adds to a result.
-			result, err := next(ctx, method, &mcp.ListToolsRequest{Session: request.Session, Extra: request.Extra})
+			params := cmp.Or(request.Params, new(mcp.ListToolsParams))
+			cursor := params.Cursor
+			params.Cursor = ""
+			result, err := next(ctx, method, request)
 			if err != nil {
 				return nil, err
 			}
 			ctx, done := toolContext(ctx, request.Extra, t.pools)
 			defer done()
-			return result, t.list(ctx, options, cmp.Or(request.Params, new(mcp.ListToolsParams)).Cursor, result.(*mcp.ListToolsResult))
+			return result, t.list(ctx, ctx.Value(toolOptionsKey{}).(toolOptions), cursor, result.(*mcp.ListToolsResult))
 		case *mcp.CallToolRequest:
-			ctx, done := toolContext(ctx, request.Extra, t.pools)
-			defer done()
-			return t.call(ctx, options, request)
+			ctx = context.WithValue(ctx, calledToolKey{}, request.Params.Name)
+			request.Params.Name = collectTool
 		}
 		return next(ctx, method, request)
 	}
@@ -124,13 +143,8 @@ func (t workflowTools) list(ctx context.Context, o toolOptions, cursor string, r
 		return protocolError(err)
 	}
 	result.NextCursor, result.CacheScope = page.GetNextPageToken(), "private"
-	if cursor == "" {
-		result.Tools = append(result.Tools, &mcp.Tool{
-			Name: collectTool, Title: "Get a run's result",
-			Description:  "Wait for a run that another tool started, and give its output. If the run still goes on when this answers, call it again.",
-			InputSchema:  json.RawMessage(`{"type":"object","properties":{"runId":{"type":"string"}},"required":["runId"],"additionalProperties":false}`),
-			OutputSchema: toolschema.Result("", false), Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true, IdempotentHint: true},
-		})
+	if cursor != "" {
+		result.Tools = []*mcp.Tool{} // The first page had the registered one.
 	}
 	for _, w := range page.GetWorkflows() {
 		signature := w.GetSignature()

@@ -92,18 +92,27 @@ func must[T any](v T, err error) T {
 // rig is a gateway on a network in memory, so that its timeouts cost no time.
 type rig struct {
 	*behind
-	t      *testing.T
-	client *http.Client
+	t       *testing.T
+	client  *http.Client
+	gateway *Gateway
 }
 
-func onRig(t *testing.T, http2 bool, test func(*testing.T, rig)) {
+func onRig(t *testing.T, http2 bool, test func(*testing.T, rig)) { onRigWith(t, http2, nil, test) }
+
+// onRigWith puts a runner in the place of behind's, unless it is nil.
+func onRigWith(t *testing.T, http2 bool, runner *slowRunner, test func(*testing.T, rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		defer time.Sleep(time.Second) // net/http pauses before it closes a connection that has unread bytes.
 		b, log := &behind{ended: make(chan struct{})}, slog.New(slog.DiscardHandler)
 		server := rpc.NewServer(func(ctx context.Context, _ rpc.Method) (context.Context, error) { return ctx, nil }, log)
 		defer server.Stop()
 		authv1.RegisterKeyServiceServer(server, b)
-		runnerv1.RegisterRunServiceServer(server, b)
+		if runner == nil {
+			runnerv1.RegisterRunServiceServer(server, b)
+		} else {
+			runnerv1.RegisterRunServiceServer(server, runner)
+			runnerv1.RegisterStartableServiceServer(server, runner)
+		}
 		agentloopv1.RegisterAgentServiceServer(server, b)
 		pipe := must(rpc.NewPipe(rpc.Gateway))
 		defer pipe.Close()
@@ -118,7 +127,7 @@ func onRig(t *testing.T, http2 bool, test func(*testing.T, rig)) {
 		}
 		transport.Protocols.SetHTTP1(!http2)
 		transport.Protocols.SetUnencryptedHTTP2(http2)
-		test(t, rig{b, t, &http.Client{Transport: transport}})
+		test(t, rig{b, t, &http.Client{Transport: transport}, g})
 	})
 }
 
