@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
 func TestWhatIsStartableIsWhatStartRunTakes(t *testing.T) {
@@ -49,7 +52,8 @@ func TestWhatIsStartableIsWhatStartRunTakes(t *testing.T) {
 func TestStartableWorkflowsComeInPages(t *testing.T) {
 	inOrg(t, func(t *testing.T, m *testOrg) {
 		for i := range 2001 {
-			m.deploy("", fmt.Sprintf(`"slug": "w%04d"`, i))
+			d := &descriptor.Descriptor{Slug: fmt.Sprintf("w%04d", i), CallableBy: descriptor.CallableBy{Mode: descriptor.AnyoneInOrg}}
+			must(m.rows.Deploy(t.Context(), m.org, store.Version{PackageDigest: "sha256:0", Descriptor: d}, store.Change{}, time.Now()))
 		}
 		client := runnerv1.NewStartableServiceClient(m.gateway)
 		first := must(client.ListStartable(m.member, &runnerv1.ListStartableRequest{}))
