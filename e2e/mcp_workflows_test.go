@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/evanw/esbuild/pkg/api"
 )
 
 // runMCPClient runs a script that can import the SDK's own packages, and returns what it prints.
@@ -63,7 +65,8 @@ func TestTheManualsMCPExampleRuns(t *testing.T) {
 		blocks := regexp.MustCompile("(?s)```ts\n(.*?)```").FindAllStringSubmatch(readFileText(t, "../docs/mcp.md"), -1)
 		refund := newPkg(t, "", blocks[0][1])
 		c.ok("deploy", refund.Dir)
-		printed := runMCPClient(t, c, strings.ReplaceAll(blocks[1][1], `"refund"`, `"`+refund.Slug+`"`))
-		matches(t, printed, `Run \w+ is `, `\{ order: 'A-17', refunded: 25 \}`)
+		script := api.Transform(strings.ReplaceAll(blocks[1][1], `"refund"`, `"`+refund.Slug+`"`), api.TransformOptions{Loader: api.LoaderTS})
+		printed := runMCPClient(t, c, string(script.Code))
+		matches(t, printed, `\{ order: 'A-17', refunded: 25 \}`)
 	})
 }

@@ -136,7 +136,7 @@ func TestAMessageOutlastsACompaction(t *testing.T) {
 		held := newHeldModel(t)
 		var turns atomic.Int32
 		// A turn is 14,000 tokens, so the eleventh passes the budget. Its message must stay, and the one that is summarized must not come back.
-		p := c.play(t, job{body: resumable(`return agent("work", { tools: [trip] });`),
+		p := c.play(t, job{body: resumable(`return agent("work", { tools: [trip], maxIterations: 14 });`),
 			model: held.holding(func(r fakemodel.Request) fakemodel.Reply {
 				if strings.HasPrefix(r.System, "You summarize") {
 					return say("THE GIST")
@@ -159,6 +159,7 @@ func TestAMessageOutlastsACompaction(t *testing.T) {
 		}).returned(`"done"`).rebuildsItsRequests(c)
 		matches(t, p.requests[11].Prompt(), "early")
 		matches(t, messagesIn(p.requests[12:]), `^\[\d+:late\] \[\d+:late\]$`)
+		matches(t, p.requests[12].Last().Text, "(?s)late.*3 turns with tools left")
 		equal(t, "compactions, and messages read", fmt.Sprint(p.count("compaction_ended"), p.count("message_read")), "1 2")
 	})
 }

@@ -9,6 +9,7 @@ import (
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/internal/workflow/signature"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
@@ -49,16 +50,17 @@ func TestWhatIsStartableIsWhatStartRunTakes(t *testing.T) {
 	})
 }
 
-func TestStartableWorkflowsComeInPages(t *testing.T) {
+func TestAPageOfStartableWorkflowsEndsAtItsSize(t *testing.T) {
 	inOrg(t, func(t *testing.T, m *testOrg) {
-		for i := range 2001 {
-			d := &descriptor.Descriptor{Slug: fmt.Sprintf("w%04d", i), CallableBy: descriptor.CallableBy{Mode: descriptor.AnyoneInOrg}}
-			must(m.rows.Deploy(t.Context(), m.org, store.Version{PackageDigest: "sha256:0", Descriptor: d}, store.Change{}, time.Now()))
+		large := &signature.Signature{Input: &signature.Side{Schema: fmt.Appendf(nil, `{"description":"%0250000d"}`, 0)}}
+		for i := range 10 {
+			d := &descriptor.Descriptor{Slug: fmt.Sprint("w", i), CallableBy: descriptor.CallableBy{Mode: descriptor.AnyoneInOrg}}
+			must(m.rows.Deploy(t.Context(), m.org, store.Version{PackageDigest: "sha256:0", Descriptor: d, Signature: large}, store.Change{}, time.Now()))
 		}
 		client := runnerv1.NewStartableServiceClient(m.gateway)
 		first := must(client.ListStartable(m.member, &runnerv1.ListStartableRequest{}))
 		last := must(client.ListStartable(m.member, &runnerv1.ListStartableRequest{PageToken: first.GetNextPageToken()}))
-		m.want("the first page", len(first.GetWorkflows()), "2000")
-		m.want("the last", fmt.Sprint(len(last.GetWorkflows()), " ", last.GetWorkflows()[0].GetSlug(), last.GetNextPageToken()), "1 w2000")
+		m.want("the first page", len(first.GetWorkflows()), "9")
+		m.want("the last", fmt.Sprint(len(last.GetWorkflows()), " ", last.GetWorkflows()[0].GetSlug(), last.GetNextPageToken()), "1 w9")
 	})
 }
