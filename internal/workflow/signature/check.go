@@ -19,7 +19,8 @@ const (
 	baseSteps     = 200_000
 	stepsPerValue = 200
 	maxSteps      = 5_000_000
-	maxTime       = 5 * time.Second
+	baseTime      = 2 * time.Second
+	timePerByte   = 500 * time.Nanosecond
 	// largeValues is from where a check may take so much memory that it waits for its turn.
 	largeValues = 5_000
 )
@@ -70,7 +71,7 @@ func (s *Schema) validate(text []byte) (*jsonschema.ValidationError, error) {
 	}
 	// A failure holds its whole path, so steps cost more in a deep value.
 	steps := min(baseSteps+stepsPerValue*size.Values, maxSteps) / (1 + size.Depth/16)
-	s.current = attempt{steps: steps, deadline: time.Now().Add(maxTime), guess: true}
+	s.current = attempt{steps: steps, deadline: time.Now().Add(baseTime + time.Duration(len(text))*timePerByte), guess: true}
 	failure, err := s.pass(value)
 	if failure != nil && s.current.guessed { // Under "not" or "oneOf", it may be the guess that failed.
 		s.current.guess = false
