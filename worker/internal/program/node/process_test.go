@@ -74,6 +74,12 @@ func TestAnAttemptMayBeginDuringTheRehearsal(t *testing.T) {
 		&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Rehearse{Rehearse: true}}), `"real"`)
 }
 
+func TestABundleFromBeforeSchemasIsNotHeldToWhatItExports(t *testing.T) {
+	returns(t, started(t, newPool(t, 0), `export const inputSchema = { "~standard": { validate: () => ({ issues: [{ message: "no" }] }) } };
+		export const outputSchema = inputSchema;
+		export default (input) => input;`, "1"), "1")
+}
+
 func TestAFirstMessageMayTakeManyReads(t *testing.T) {
 	returns(t, started(t, newPool(t, 0), `export default (text) => text === "é".repeat(1e6)`, `"`+strings.Repeat("é", 1e6)+`"`), "true")
 }
