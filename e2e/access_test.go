@@ -24,7 +24,8 @@ import (
 // protos, so that a wrong option there fails the test.
 type rule struct {
 	// who is the least role, "worker", "run" or "program" (with the default
-	// permissions), or for an RPC that the gateway
+	// permissions), "client" or "run-client" (with a client token for the session
+	// or the run), or for an RPC that the gateway
 	// does not serve, the parts that may call it.
 	who string
 	// request is JSON that names things of the org under test, as $NAME.
@@ -103,15 +104,22 @@ var rules = map[string]rule{
 	"ScheduleService/SetSchedulePaused":      {"member", `{"id":"$SCHEDULE"}`},
 	"ScheduleService/DeleteSchedule":         {"member", `{"id":"$SCHEDULE"}`},
 	"SessionService/CreateSession":           {"member", `{"workflow":"$WORKFLOW"}`},
-	"SessionService/SendMessage":             {"member", `{"sessionId":"$SESSION","text":"hi"}`},
-	"SessionService/GetSession":              {"viewer program", `{"id":"$SESSION"}`},
+	"SessionService/SendMessage":             {"member client", `{"sessionId":"$SESSION","text":"hi"}`},
+	"SessionService/GetSession":              {"viewer program client", `{"id":"$SESSION"}`},
+	"SessionService/ListTurns":               {"viewer program client", `{"sessionId":"$SESSION"}`},
+	"ClientService/CreateClientToken":        {"member", `{"sessionId":"$SESSION"}`},
+	"TokenService/MintClientToken":           {"runner", `{}`},
+	"OriginService/AddOrigin":                {"admin", `{"origin":"https://access.example.com"}`},
+	"OriginService/ListOrigins":              {"viewer", `{}`},
+	"OriginService/DeleteOrigin":             {"admin", `{"origin":"https://access.example.com"}`},
+	"OriginService/CheckOrigin":              {"gateway", `{}`},
 	"SessionService/ListSessions":            {"viewer program", `{"workflow":"$WORKFLOW"}`},
 	"SessionService/SendEvent":               {"member", `{"id":"$RUN","event":"e"}`},
 	"SessionService/DeleteSession":           {"member", `{"id":"$SESSION"}`},
 	"StartableService/ListStartable":         {"member", `{}`},
-	"SteerService/SteerRun":                  {"member", `{"runId":"$RUN","text":"hi"}`},
-	"GateService/ListGates":                  {"viewer program", `{"runId":"$RUN"}`},
-	"GateService/AnswerGate":                 {"viewer", `{"runId":"$RUN","key":"k","value":"v"}`},
+	"SteerService/SteerRun":                  {"member run-client", `{"runId":"$RUN","text":"hi"}`},
+	"GateService/ListGates":                  {"viewer program run-client", `{"runId":"$RUN"}`},
+	"GateService/AnswerGate":                 {"viewer run-client", `{"runId":"$RUN","key":"k","value":"v"}`},
 	"GateService/GetAnswer":                  {"viewer", `{"runId":"$RUN","gateId":"$RUN"}`},
 	"GateService/Ask":                        {"run", `{"entry":"e","prompt":"?"}`},
 	"ChildService/StartChild":                {"run", `{"workflow":"$WORKFLOW","key":"k"}`},
@@ -197,10 +205,10 @@ var rules = map[string]rule{
 	"JournalService/ReadRecordedEnd":        {"run", `{}`},
 	"JournalService/ReadJournal":            {"run", `{}`},
 	"RunService/StartRun":                   {"member", `{"workflow":"$WORKFLOW"}`},
-	"RunService/GetRun":                     {"viewer program", `{"id":"$RUN"}`},
+	"RunService/GetRun":                     {"viewer program run-client", `{"id":"$RUN"}`},
 	"RunService/ListRuns":                   {"viewer program", `{}`},
 	"RunService/CancelRun":                  {"member", `{"id":"$RUN"}`},
-	"RunService/StreamEvents":               {"viewer program", `{"runId":"$RUN"}`},
+	"RunService/StreamEvents":               {"viewer program run-client", `{"runId":"$RUN"}`},
 	"TranscriptService/ListTranscripts":     {"member", `{"runId":"$RUN"}`},
 	"TranscriptService/GetTranscript":       {"member", `{"runId":"$RUN","agentId":"agent-1"}`},
 	"TranscriptService/GetModelRequest":     {"member", `{"runId":"$RUN","agentId":"agent-1","number":1}`},
@@ -299,6 +307,8 @@ func newTenant(t *testing.T, c *client) tenant {
 	c.ok("inference", "add", n.names["PROVIDER"], "--source", "openai_compatible", "--base-url", models.URL, "--model", "m")
 	n.names["ROUTE"] = unique("access-route")
 	c.ok("inference", "route", "set", n.names["ROUTE"], "openai/m")
+	n.tokens["client"] = c.clientToken(&runnerv1.CreateClientTokenRequest{Scope: forSession(n.names["SESSION"])})
+	n.tokens["run-client"] = c.clientToken(&runnerv1.CreateClientTokenRequest{Scope: forRun(n.names["RUN"])})
 	c.ok("cancel", n.names["RUN"]) // So that AwaitCancel answers at once.
 	n.names["QUEUED"] = c.start(flow.Slug)
 	return n

@@ -19,6 +19,14 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/telemetry"
 )
 
+// A client token is in a stranger's hands, so it gets far less than a key.
+const (
+	maxClientCalls  = 32
+	clientPerSecond = 100
+)
+
+func isClientToken(token string) bool { return strings.HasPrefix(token, access.ClientTokenPrefix) }
+
 // door refuses what it can before a request's body is read.
 type door struct {
 	perSecond int
@@ -32,6 +40,8 @@ type caller struct {
 	known atomic.Bool
 	// org is set once the token has proved to be a key.
 	org atomic.Value
+	// open counts its calls that are under way.
+	open atomic.Int32
 }
 
 func newDoor(perSecond int, auth grpc.ClientConnInterface) *door {
@@ -39,16 +49,22 @@ func newDoor(perSecond int, auth grpc.ClientConnInterface) *door {
 	return &door{perSecond, authv1.NewKeyServiceClient(auth), callers}
 }
 
-func (d *door) guard(p proxy) http.Handler {
-	next := p.handler()
+// guard admits to next the requests for p's method.
+func (d *door) guard(p proxy, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		token := tokenOf(r)
 		ctx := rpc.WithToken(r.Context(), token)
+		c := d.caller(token)
+		open := c.open.Add(1)
+		defer c.open.Add(-1)
 		var refusal *fault.Error
 		switch wrongType := p.checkType(r); {
 		case !rpc.IsToken(token):
 			refusal = access.ErrNoToken
-		case !d.pace(ctx, p, token):
+		case isClientToken(token) && (open > maxClientCalls || !c.Allow()):
+			refusal = fault.New(fault.RateLimit, "a client token may have %d calls open, and make %d in a second", maxClientCalls, c.Burst()).
+				WithHint("slow down, and close the streams that you no longer read")
+		case !isClientToken(token) && !d.pace(ctx, p, token):
 			refusal = fault.New(fault.RateLimit, "this token has made over %d calls in a second", d.perSecond).
 				WithHint("slow down, or raise the gateway's --rate-limit")
 		case wrongType != nil:
@@ -122,7 +138,11 @@ func (d *door) caller(token string) *caller {
 	key := sha256.Sum256([]byte(token))
 	c, ok := d.callers.Get(key)
 	if !ok {
-		c = &caller{Limiter: rate.NewLimiter(rate.Limit(d.perSecond), d.perSecond)}
+		perSecond := d.perSecond
+		if isClientToken(token) {
+			perSecond = min(perSecond, clientPerSecond)
+		}
+		c = &caller{Limiter: rate.NewLimiter(rate.Limit(perSecond), perSecond)}
 		d.callers.Add(key, c)
 	}
 	return c

@@ -70,9 +70,11 @@ func New(c Config, services map[string]grpc.ClientConnInterface, log *slog.Logge
 	}
 	g := &Gateway{Mux: http.NewServeMux()}
 	g.draining, g.drain = context.WithCancel(context.Background())
-	g.route(services, newDoor(c.RateLimit, services[rpc.Auth]))
+	door := newDoor(c.RateLimit, services[rpc.Auth])
+	g.route(services, door)
 	g.server = &http.Server{
-		Handler: g.Mux, TLSConfig: tlsConfig, Protocols: new(http.Protocols),
+		Handler:   origins{authv1.NewOriginServiceClient(services[rpc.Auth]), door, g.Mux},
+		TLSConfig: tlsConfig, Protocols: new(http.Protocols),
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		// A worker keeps a stream open for each attempt and each agent.
 		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 20_000, SendPingTimeout: 30 * time.Second},
@@ -110,7 +112,8 @@ func (g *Gateway) route(services map[string]grpc.ClientConnInterface, door *door
 		if m.ForWorkers() {
 			room = workers
 		}
-		handler := door.guard(proxy{m, services[m.Service], g.draining, room})
+		p := proxy{m, services[m.Service], g.draining, room}
+		handler := door.guard(p, p.handler())
 		if services[m.Service] == nil {
 			handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				refuse(w, r, fault.New(fault.Unsupported, "this server has no %s service", m.Service).WithHint("start its gateway with --%s-addr", m.Service))
@@ -121,6 +124,7 @@ func (g *Gateway) route(services map[string]grpc.ClientConnInterface, door *door
 	}
 	g.Mux.Handle("GET /artifacts/{id}", links{artifactv1.NewArtifactServiceClient(services[rpc.Artifact]), door})
 	routeHooks(g.Mux, services, door)
+	chat{services[rpc.Runner], g.draining}.route(g.Mux, door, callers)
 	for _, path := range []string{discoveryPath, keySetPath} {
 		g.Mux.Handle("GET "+path, issuer{authv1.NewCredentialServiceClient(services[rpc.Auth]), door})
 	}

@@ -116,6 +116,7 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 	authv1.RegisterCredentialServiceServer(r, s.api)
 	authv1.RegisterInferenceServiceServer(r, s.api)
 	authv1.RegisterPolicyServiceServer(r, s.api)
+	authv1.RegisterOriginServiceServer(r, s.api)
 	authv1.RegisterWebhookServiceServer(r, s.api)
 	authv1.RegisterNotificationServiceServer(r, s.api)
 }

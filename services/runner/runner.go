@@ -154,6 +154,7 @@ func (s *Service) Register(r grpc.ServiceRegistrar) {
 	runnerv1.RegisterHeadServiceServer(r, s.api)
 	runnerv1.RegisterWorkspaceServiceServer(r, s.api)
 	runnerv1.RegisterSessionServiceServer(r, s.api)
+	runnerv1.RegisterClientServiceServer(r, s.api)
 	runnerv1.RegisterTranscriptServiceServer(r, s.api)
 	runnerv1.RegisterSteerServiceServer(r, s.api)
 	runnerv1.RegisterStartableServiceServer(r, s.api)

@@ -85,6 +85,6 @@ func keyExpiry(key *authv1.Key) string {
 func accessCommands() []*cobra.Command {
 	return []*cobra.Command{
 		loginCommand(), logoutCommand(), whoamiCommand(), ssoCommand(), peopleCommand(), signInsCommand(),
-		keysCommand(), workersCommand(), auditCommand(),
+		keysCommand(), originsCommand(), workersCommand(), auditCommand(),
 	}
 }

@@ -34,6 +34,8 @@ func (c Caller) Actor() string {
 		return "user:" + c.GetKey().GetEmail()
 	case c.GetKey() != nil:
 		return "key:" + c.GetKey().GetId()
+	case c.GetClient() != nil:
+		return "client:" + c.GetClient().GetMaker().GetId()
 	case c.GetAttempt() != nil:
 		return "run:" + c.GetAttempt().GetRunId()
 	case c.GetProgram() != nil:
@@ -128,8 +130,11 @@ func identify(ctx context.Context, m rpc.Method, authenticate Authenticator) (Ca
 	case key != nil && takesKeys && key.GetRole() >= rule.GetRole(),
 		caller.GetWorkerTokenId() != "" && rule.GetWorker(),
 		caller.GetAttempt() != nil && rule.GetRun(),
+		viaGateway && caller.GetClient() != nil && rule.GetClient(),
 		viaGateway && Permits(caller.GetProgram().GetPermissions(), rule.GetPermission()):
 		return caller, nil
+	case caller.GetClient() != nil:
+		return caller, fault.New(fault.Forbidden, "a client token may not call %s", m.Name()).WithHint("have your back end make the call")
 	case caller.GetProgram() != nil && rule.GetPermission() != "":
 		field, level, _ := strings.Cut(rule.GetPermission(), ":")
 		return caller, fault.New(fault.Forbidden, "this run's token may not call %s", m.Name()).

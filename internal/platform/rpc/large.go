@@ -96,7 +96,7 @@ func HasLargeAnswer(path string) bool {
 		runnerv1.TranscriptService_GetTranscript_FullMethodName, runnerv1.TranscriptService_GetModelRequest_FullMethodName,
 		runnerv1.DeliveryService_ListDeliveries_FullMethodName, runnerv1.DeliveryService_GetDelivery_FullMethodName,
 		runnerv1.DeliveryService_Redeliver_FullMethodName, runnerv1.ForkService_ForkRun_FullMethodName,
-		runnerv1.EvaluationService_StartCase_FullMethodName,
+		runnerv1.EvaluationService_StartCase_FullMethodName, runnerv1.SessionService_ListTurns_FullMethodName,
 		runnerv1.WorkspaceService_DiffWorkspace_FullMethodName, artifactv1.SnapshotService_DiffSnapshots_FullMethodName:
 		return true
 	}

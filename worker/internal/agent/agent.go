@@ -4,6 +4,7 @@ import (
 	"context"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -49,7 +50,11 @@ type Agent struct {
 // NewAgent checks a call's options and returns its agent, whose Answer must then be called.
 // Call it from one goroutine, in the program's order, which numbers the agents.
 func (t *Team) NewAgent(made *hostv1.Call, inline Inline) (*Agent, error) {
-	a, err := t.prepare(made.GetAgent(), inline, Opening{})
+	var o Opening
+	if within, _, _ := strings.Cut(made.GetScope(), "/"); within == "" { // At the top, or in a branch of parallel() there.
+		o.Exposure = ProseShown
+	}
+	a, err := t.prepare(made.GetAgent(), inline, o)
 	if err != nil {
 		return nil, err
 	}

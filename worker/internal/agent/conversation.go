@@ -43,6 +43,8 @@ type Opening struct {
 	ParentCall string
 	// Finished says that an earlier attempt has told the event log how the conversation ended.
 	Finished bool
+	// Exposure is how much of it a client token may see.
+	Exposure Exposure
 }
 
 // Conversation takes an agent from a prompt to its answer. It stays out of the
@@ -109,7 +111,7 @@ func (t *Team) NewConversation(o Opening) (*Conversation, error) {
 		if o.Parent != nil {
 			started.ParentAgentId = o.Parent.id
 		}
-		t.Emit(&runnerv1.Event{AgentId: c.id, AgentName: o.Name, Kind: &runnerv1.Event_TurnStarted{TurnStarted: started}})
+		t.Emit(c.label(&runnerv1.Event{Kind: &runnerv1.Event_TurnStarted{TurnStarted: started}}))
 	})
 	c.Tell(o.Prompt)
 	c.last().Blocks = append(c.last().Blocks, o.Attached...)
@@ -122,6 +124,7 @@ func (c *Conversation) Identify(number uint32) uint32 {
 		number = c.team.Journal.Agents + c.team.numbered.Add(1)
 	}
 	c.id = fmt.Sprintf("agent-%d", number)
+	c.Calls.AgentID = c.id
 	return number
 }
 
@@ -193,6 +196,5 @@ func (c *Conversation) end(ctx context.Context, err error) error {
 
 func (c *Conversation) emit(e *runnerv1.Event) {
 	c.announce()
-	e.AgentId, e.AgentName = c.id, c.Name
-	c.team.Emit(e)
+	c.team.Emit(c.label(e))
 }

@@ -28,6 +28,8 @@ type AgentNode struct {
 	Path, Scope string
 	// Forgetful agents start with no history or state, and leave none.
 	Forgetful bool
+	// Replies says that its answer is the turn's.
+	Replies bool
 	// CheckOutput may be nil.
 	CheckOutput func(json.RawMessage) error
 }
@@ -59,7 +61,18 @@ type turn struct {
 
 // RunAgent returns an agent's answer to a message.
 func (rt *Runtime) RunAgent(ctx context.Context, n AgentNode, message json.RawMessage) (json.RawMessage, error) {
-	return rt.newTurn(ctx, n).run(ctx, message, agent.Opening{})
+	return rt.newTurn(ctx, n).run(ctx, message, agent.Opening{Exposure: n.exposure()})
+}
+
+// exposure keeps a draft from a client if a hook has the last word on it, as a guardrail does.
+func (n AgentNode) exposure() agent.Exposure {
+	reviewed := slices.ContainsFunc(n.Manifest.Capabilities, func(c definition.Capability) bool {
+		return slices.Contains(c.Hooks, definition.AfterStep) || slices.Contains(c.Hooks, definition.AfterTurn)
+	})
+	if reviewed || !n.Replies {
+		return agent.CallsShown
+	}
+	return agent.ProseShown
 }
 
 func (rt *Runtime) newTurn(ctx context.Context, n AgentNode) *turn {

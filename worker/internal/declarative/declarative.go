@@ -155,7 +155,7 @@ func (rt *Runtime) runRoot(ctx context.Context, walk Walk) (_ json.RawMessage, e
 		return nil, TooDeep("the input is")
 	}
 	if root := rt.Definition.Agent; root != nil {
-		return rt.RunAgent(ctx, AgentNode{Manifest: root, Path: root.ID}, input)
+		return rt.RunAgent(ctx, AgentNode{Manifest: root, Path: root.ID, Replies: true}, input)
 	}
 	return walk(ctx, rt, input)
 }

@@ -41,7 +41,7 @@ type walker struct {
 // Walk implements declarative.Walk.
 func Walk(ctx context.Context, rt *declarative.Runtime, input json.RawMessage) (json.RawMessage, error) {
 	w, flow := &walker{Runtime: rt}, rt.Definition.Flow
-	return w.node(ctx, flow.Root, place{path: flow.ID, at: []any{}, input: input}, input)
+	return w.node(ctx, flow.Root, place{path: flow.ID, at: []any{}, input: input, replies: true}, input)
 }
 
 // place is where a node runs.
@@ -61,6 +61,8 @@ type place struct {
 	// variant stands in for the agent that a Loop runs. A verifier remembers nothing.
 	variant  *definition.Agent
 	verifier bool
+	// replies says that the node's output is the turn's, and that no further try can take its place.
+	replies bool
 }
 
 // child is the place of a builder's child. input is the builder's.
@@ -153,6 +155,7 @@ func (w *walker) slot(ctx context.Context, n *definition.Node, p place, value js
 	p.at, p.scope = slices.Concat(p.at, inner.At), journal.Hash(p.scope, "slot")
 	p.width = n.Slot.Concurrency
 	if policy := policyOf(n.Slot.Tries, p.path); !policy.Plain() {
+		p.replies = false
 		return w.retrying(ctx, policy, inner.Node, p, value)
 	}
 	return w.enter(ctx, inner.Node, p, value)
@@ -161,6 +164,7 @@ func (w *walker) slot(ctx context.Context, n *definition.Node, p place, value js
 func (w *walker) agentNode(ctx context.Context, n *definition.Node, p place, value json.RawMessage) (json.RawMessage, error) {
 	agent := declarative.AgentNode{
 		Manifest: cmp.Or(p.variant, w.Definition.Agents[n.Agent]), Address: declarative.Address{Agent: n.Agent}, Path: p.path, Scope: p.scope,
+		Replies: p.replies,
 	}
 	if p.verifier {
 		agent.Forgetful, agent.CheckOutput = true, checkVerdict
@@ -172,8 +176,11 @@ func (w *walker) agentNode(ctx context.Context, n *definition.Node, p place, val
 
 func (w *walker) chain(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (value json.RawMessage, err error) {
 	value, p.results = input, map[string]json.RawMessage{}
-	for _, step := range n.Children() {
-		if value, err = w.node(ctx, step.Node, p.child(step, input, 0), value); err != nil {
+	steps := n.Children()
+	for i, step := range steps {
+		at := p.child(step, input, 0)
+		at.replies = p.replies && i == len(steps)-1
+		if value, err = w.node(ctx, step.Node, at, value); err != nil {
 			return nil, err
 		}
 		defer w.keep(value)()
@@ -204,7 +211,9 @@ func (w *walker) choose(ctx context.Context, n *definition.Node, p place, input 
 	if err != nil {
 		return nil, err
 	}
-	return w.node(ctx, chosen.Node, p.child(chosen, input, 0), input)
+	at := p.child(chosen, input, 0)
+	at.replies = p.replies
+	return w.node(ctx, chosen.Node, at, input)
 }
 
 func (w *walker) parallel(ctx context.Context, n *definition.Node, p place, input json.RawMessage) (json.RawMessage, error) {

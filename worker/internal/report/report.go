@@ -26,6 +26,10 @@ const (
 	maxQueueBytes  = 4 * maxBatchBytes
 	// linger lets events gather, so that a short run needs only one report.
 	linger = 25 * time.Millisecond
+	// Someone may be reading prose as it is written, so that waits only until prosePeriod after
+	// the last report. It waits proseLinger at least, for a quick reply to go with its record.
+	prosePeriod = 16 * time.Millisecond
+	proseLinger = 3 * time.Millisecond
 )
 
 // Send makes one Report call.
@@ -44,7 +48,8 @@ type Reporter struct {
 	pressed int // how many of the queue are urgent, which ends the lingering
 	bytes   int
 	sent    int64
-	records int64 // how many have been queued in all
+	records int64     // how many have been queued in all
+	taken   time.Time // when the last report was taken from the queue
 	muted   bool
 	outcome *runnerv1.Outcome
 	err     error // why delivery stopped
@@ -209,13 +214,18 @@ func (r *Reporter) next() (*runnerv1.ReportRequest, []item, error) {
 		r.changed.Wait()
 	}
 	if r.open() && r.pressed == 0 && len(r.queue) < maxBatchEvents && r.bytes < maxBatchBytes {
+		delay := linger
+		if first := r.queue[0].event; first.GetTextStart() != nil || first.GetTextDelta() != nil {
+			delay = max(proseLinger, prosePeriod-time.Since(r.taken))
+		}
 		r.mu.Unlock()
 		select {
 		case <-r.urgent:
-		case <-time.After(linger):
+		case <-time.After(delay):
 		}
 		r.mu.Lock()
 	}
+	r.taken = time.Now()
 	request, count, size := &runnerv1.ReportRequest{EventsBefore: r.sent}, 0, 0
 	for ; count < min(len(r.queue), maxBatchEvents) && size < maxBatchBytes; count++ {
 		it := r.queue[count]

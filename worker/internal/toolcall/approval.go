@@ -3,6 +3,7 @@ package toolcall
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
@@ -30,7 +31,7 @@ func (e *Executor) admit(ctx context.Context, c *Call, traits Traits) error {
 	if err != nil || wanted == nil {
 		return err
 	}
-	if asked != nil && asked.Tool == c.Tool.Name && asked.Text == e.Mask.Text(wanted.Text) {
+	if asked != nil && asked.Tool == c.Tool.Name && asked.Text == e.Mask.Text(wanted.Text) && slices.Equal(asked.Assignees, wanted.Assignees) {
 		return nil
 	}
 	wanted.Purpose, wanted.Tool = facts.ForApproval, c.Tool.Name

@@ -102,7 +102,11 @@ func (e *Executor) awaitAnswer(ctx context.Context, c *Call, answer *facts.Answe
 	if c.ID == "" {
 		key = e.Caller // People know a node by its path.
 	}
-	resp, err := e.Pauses.awaitGate(ctx, gateRequest(c.paused, answer.InteractionID, key))
+	req := gateRequest(c.paused, answer.InteractionID, key)
+	if c.paused.Kind == facts.Approval {
+		req.AgentId, req.ToolCallId = e.AgentID, c.ID
+	}
+	resp, err := e.Pauses.awaitGate(ctx, req)
 	answer.TimedOut = resp.GetTimedOut()
 	if err != nil || answer.TimedOut {
 		return err

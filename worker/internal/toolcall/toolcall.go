@@ -43,7 +43,9 @@ type Errors struct {
 // Executor runs the calls of one caller. It is safe for concurrent use.
 type Executor struct {
 	// Caller is an agent's ID, or a node's path.
-	Caller   string
+	Caller string
+	// AgentID is as in the event log, and empty for a node.
+	AgentID  string
 	IfCutOff CutOffPolicy
 	Errors   Errors
 	Mask     mask.Mask

@@ -11,6 +11,7 @@ import (
 	v1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -36,6 +37,7 @@ type Principal struct {
 	//	*Principal_WorkerTokenId
 	//	*Principal_Attempt
 	//	*Principal_Program
+	//	*Principal_Client
 	Kind          isPrincipal_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -121,6 +123,15 @@ func (x *Principal) GetProgram() *ProgramHolder {
 	return nil
 }
 
+func (x *Principal) GetClient() *ClientHolder {
+	if x != nil {
+		if x, ok := x.Kind.(*Principal_Client); ok {
+			return x.Client
+		}
+	}
+	return nil
+}
+
 type isPrincipal_Kind interface {
 	isPrincipal_Kind()
 }
@@ -145,6 +156,11 @@ type Principal_Program struct {
 	Program *ProgramHolder `protobuf:"bytes,5,opt,name=program,proto3,oneof"`
 }
 
+type Principal_Client struct {
+	// A client token that has not expired.
+	Client *ClientHolder `protobuf:"bytes,6,opt,name=client,proto3,oneof"`
+}
+
 func (*Principal_Key) isPrincipal_Kind() {}
 
 func (*Principal_WorkerTokenId) isPrincipal_Kind() {}
@@ -152,6 +168,81 @@ func (*Principal_WorkerTokenId) isPrincipal_Kind() {}
 func (*Principal_Attempt) isPrincipal_Kind() {}
 
 func (*Principal_Program) isPrincipal_Kind() {}
+
+func (*Principal_Client) isPrincipal_Kind() {}
+
+// ClientHolder is a caller with a client token.
+type ClientHolder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The API key that made the token, as it is now.
+	Maker *KeyHolder `protobuf:"bytes,1,opt,name=maker,proto3" json:"maker,omitempty"`
+	// The one run or session that it reaches.
+	ScopeId string `protobuf:"bytes,2,opt,name=scope_id,json=scopeId,proto3" json:"scope_id,omitempty"`
+	// It reads tools' arguments and results.
+	ShowTools bool `protobuf:"varint,3,opt,name=show_tools,json=showTools,proto3" json:"show_tools,omitempty"`
+	// When it expires.
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClientHolder) Reset() {
+	*x = ClientHolder{}
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClientHolder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClientHolder) ProtoMessage() {}
+
+func (x *ClientHolder) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClientHolder.ProtoReflect.Descriptor instead.
+func (*ClientHolder) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ClientHolder) GetMaker() *KeyHolder {
+	if x != nil {
+		return x.Maker
+	}
+	return nil
+}
+
+func (x *ClientHolder) GetScopeId() string {
+	if x != nil {
+		return x.ScopeId
+	}
+	return ""
+}
+
+func (x *ClientHolder) GetShowTools() bool {
+	if x != nil {
+		return x.ShowTools
+	}
+	return false
+}
+
+func (x *ClientHolder) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
 
 // ProgramHolder is a caller with a program's token.
 type ProgramHolder struct {
@@ -168,7 +259,7 @@ type ProgramHolder struct {
 
 func (x *ProgramHolder) Reset() {
 	*x = ProgramHolder{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[1]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -180,7 +271,7 @@ func (x *ProgramHolder) String() string {
 func (*ProgramHolder) ProtoMessage() {}
 
 func (x *ProgramHolder) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[1]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -193,7 +284,7 @@ func (x *ProgramHolder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProgramHolder.ProtoReflect.Descriptor instead.
 func (*ProgramHolder) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{1}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ProgramHolder) GetAttempt() *AttemptRef {
@@ -238,7 +329,7 @@ type KeyHolder struct {
 
 func (x *KeyHolder) Reset() {
 	*x = KeyHolder{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[2]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -250,7 +341,7 @@ func (x *KeyHolder) String() string {
 func (*KeyHolder) ProtoMessage() {}
 
 func (x *KeyHolder) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[2]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -263,7 +354,7 @@ func (x *KeyHolder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyHolder.ProtoReflect.Descriptor instead.
 func (*KeyHolder) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{2}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *KeyHolder) GetId() string {
@@ -321,7 +412,7 @@ type FindPersonRequest struct {
 
 func (x *FindPersonRequest) Reset() {
 	*x = FindPersonRequest{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[3]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -333,7 +424,7 @@ func (x *FindPersonRequest) String() string {
 func (*FindPersonRequest) ProtoMessage() {}
 
 func (x *FindPersonRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[3]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -346,7 +437,7 @@ func (x *FindPersonRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindPersonRequest.ProtoReflect.Descriptor instead.
 func (*FindPersonRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{3}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *FindPersonRequest) GetOrgId() string {
@@ -374,7 +465,7 @@ type FindPersonResponse struct {
 
 func (x *FindPersonResponse) Reset() {
 	*x = FindPersonResponse{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[4]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +477,7 @@ func (x *FindPersonResponse) String() string {
 func (*FindPersonResponse) ProtoMessage() {}
 
 func (x *FindPersonResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[4]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +490,7 @@ func (x *FindPersonResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindPersonResponse.ProtoReflect.Descriptor instead.
 func (*FindPersonResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{4}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *FindPersonResponse) GetPerson() *KeyHolder {
@@ -422,7 +513,7 @@ type AttemptRef struct {
 
 func (x *AttemptRef) Reset() {
 	*x = AttemptRef{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[5]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +525,7 @@ func (x *AttemptRef) String() string {
 func (*AttemptRef) ProtoMessage() {}
 
 func (x *AttemptRef) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[5]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +538,7 @@ func (x *AttemptRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttemptRef.ProtoReflect.Descriptor instead.
 func (*AttemptRef) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{5}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AttemptRef) GetRunId() string {
@@ -475,7 +566,7 @@ type AuthenticateRequest struct {
 
 func (x *AuthenticateRequest) Reset() {
 	*x = AuthenticateRequest{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[6]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +578,7 @@ func (x *AuthenticateRequest) String() string {
 func (*AuthenticateRequest) ProtoMessage() {}
 
 func (x *AuthenticateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[6]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +591,7 @@ func (x *AuthenticateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthenticateRequest.ProtoReflect.Descriptor instead.
 func (*AuthenticateRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{6}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AuthenticateRequest) GetToken() string {
@@ -521,7 +612,7 @@ type AuthenticateResponse struct {
 
 func (x *AuthenticateResponse) Reset() {
 	*x = AuthenticateResponse{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[7]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -533,7 +624,7 @@ func (x *AuthenticateResponse) String() string {
 func (*AuthenticateResponse) ProtoMessage() {}
 
 func (x *AuthenticateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[7]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -546,7 +637,7 @@ func (x *AuthenticateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthenticateResponse.ProtoReflect.Descriptor instead.
 func (*AuthenticateResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{7}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AuthenticateResponse) GetPrincipal() *Principal {
@@ -569,7 +660,7 @@ type MintRunTokenRequest struct {
 
 func (x *MintRunTokenRequest) Reset() {
 	*x = MintRunTokenRequest{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[8]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -581,7 +672,7 @@ func (x *MintRunTokenRequest) String() string {
 func (*MintRunTokenRequest) ProtoMessage() {}
 
 func (x *MintRunTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[8]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -594,7 +685,7 @@ func (x *MintRunTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MintRunTokenRequest.ProtoReflect.Descriptor instead.
 func (*MintRunTokenRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{8}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MintRunTokenRequest) GetOrgId() string {
@@ -622,7 +713,7 @@ type MintRunTokenResponse struct {
 
 func (x *MintRunTokenResponse) Reset() {
 	*x = MintRunTokenResponse{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[9]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +725,7 @@ func (x *MintRunTokenResponse) String() string {
 func (*MintRunTokenResponse) ProtoMessage() {}
 
 func (x *MintRunTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[9]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,10 +738,102 @@ func (x *MintRunTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MintRunTokenResponse.ProtoReflect.Descriptor instead.
 func (*MintRunTokenResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{9}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MintRunTokenResponse) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+// MintClientTokenRequest describes the token.
+type MintClientTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Client        *ClientHolder `protobuf:"bytes,1,opt,name=client,proto3" json:"client,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MintClientTokenRequest) Reset() {
+	*x = MintClientTokenRequest{}
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MintClientTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MintClientTokenRequest) ProtoMessage() {}
+
+func (x *MintClientTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MintClientTokenRequest.ProtoReflect.Descriptor instead.
+func (*MintClientTokenRequest) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *MintClientTokenRequest) GetClient() *ClientHolder {
+	if x != nil {
+		return x.Client
+	}
+	return nil
+}
+
+// MintClientTokenResponse holds the token.
+type MintClientTokenResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A bearer token.
+	Token         string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MintClientTokenResponse) Reset() {
+	*x = MintClientTokenResponse{}
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MintClientTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MintClientTokenResponse) ProtoMessage() {}
+
+func (x *MintClientTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MintClientTokenResponse.ProtoReflect.Descriptor instead.
+func (*MintClientTokenResponse) Descriptor() ([]byte, []int) {
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *MintClientTokenResponse) GetToken() string {
 	if x != nil {
 		return x.Token
 	}
@@ -672,7 +855,7 @@ type RevokeWorkerTokenRequest struct {
 
 func (x *RevokeWorkerTokenRequest) Reset() {
 	*x = RevokeWorkerTokenRequest{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[10]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +867,7 @@ func (x *RevokeWorkerTokenRequest) String() string {
 func (*RevokeWorkerTokenRequest) ProtoMessage() {}
 
 func (x *RevokeWorkerTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[10]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +880,7 @@ func (x *RevokeWorkerTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeWorkerTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeWorkerTokenRequest) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{10}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RevokeWorkerTokenRequest) GetOrgId() string {
@@ -730,7 +913,7 @@ type RevokeWorkerTokenResponse struct {
 
 func (x *RevokeWorkerTokenResponse) Reset() {
 	*x = RevokeWorkerTokenResponse{}
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[11]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +925,7 @@ func (x *RevokeWorkerTokenResponse) String() string {
 func (*RevokeWorkerTokenResponse) ProtoMessage() {}
 
 func (x *RevokeWorkerTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_auth_v1_token_proto_msgTypes[11]
+	mi := &file_trestle_auth_v1_token_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,21 +938,29 @@ func (x *RevokeWorkerTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeWorkerTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeWorkerTokenResponse) Descriptor() ([]byte, []int) {
-	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{11}
+	return file_trestle_auth_v1_token_proto_rawDescGZIP(), []int{14}
 }
 
 var File_trestle_auth_v1_token_proto protoreflect.FileDescriptor
 
 const file_trestle_auth_v1_token_proto_rawDesc = "" +
 	"\n" +
-	"\x1btrestle/auth/v1/token.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1btrestle/api/v1/access.proto\"\xf9\x01\n" +
+	"\x1btrestle/auth/v1/token.proto\x12\x0ftrestle.auth.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\xb2\x02\n" +
 	"\tPrincipal\x12\x15\n" +
 	"\x06org_id\x18\x01 \x01(\tR\x05orgId\x12.\n" +
 	"\x03key\x18\x02 \x01(\v2\x1a.trestle.auth.v1.KeyHolderH\x00R\x03key\x12(\n" +
 	"\x0fworker_token_id\x18\x03 \x01(\tH\x00R\rworkerTokenId\x127\n" +
 	"\aattempt\x18\x04 \x01(\v2\x1b.trestle.auth.v1.AttemptRefH\x00R\aattempt\x12:\n" +
-	"\aprogram\x18\x05 \x01(\v2\x1e.trestle.auth.v1.ProgramHolderH\x00R\aprogramB\x06\n" +
-	"\x04kind\"\x84\x01\n" +
+	"\aprogram\x18\x05 \x01(\v2\x1e.trestle.auth.v1.ProgramHolderH\x00R\aprogram\x127\n" +
+	"\x06client\x18\x06 \x01(\v2\x1d.trestle.auth.v1.ClientHolderH\x00R\x06clientB\x06\n" +
+	"\x04kind\"\xde\x01\n" +
+	"\fClientHolder\x128\n" +
+	"\x05maker\x18\x01 \x01(\v2\x1a.trestle.auth.v1.KeyHolderB\x06\xbaH\x03\xc8\x01\x01R\x05maker\x120\n" +
+	"\bscope_id\x18\x02 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\ascopeId\x12\x1d\n" +
+	"\n" +
+	"show_tools\x18\x03 \x01(\bR\tshowTools\x12C\n" +
+	"\vexpire_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampB\x06\xbaH\x03\xc8\x01\x01R\n" +
+	"expireTime\"\x84\x01\n" +
 	"\rProgramHolder\x125\n" +
 	"\aattempt\x18\x01 \x01(\v2\x1b.trestle.auth.v1.AttemptRefR\aattempt\x12\x1a\n" +
 	"\bworkflow\x18\x02 \x01(\tR\bworkflow\x12 \n" +
@@ -798,17 +989,22 @@ const file_trestle_auth_v1_token_proto_rawDesc = "" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12=\n" +
 	"\aattempt\x18\x02 \x01(\v2\x1b.trestle.auth.v1.AttemptRefB\x06\xbaH\x03\xc8\x01\x01R\aattempt\"1\n" +
 	"\x14MintRunTokenResponse\x12\x19\n" +
+	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\"W\n" +
+	"\x16MintClientTokenRequest\x12=\n" +
+	"\x06client\x18\x01 \x01(\v2\x1d.trestle.auth.v1.ClientHolderB\x06\xbaH\x03\xc8\x01\x01R\x06client\"4\n" +
+	"\x17MintClientTokenResponse\x12\x19\n" +
 	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\"\x8e\x01\n" +
 	"\x18RevokeWorkerTokenRequest\x12,\n" +
 	"\x06org_id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05orgId\x12%\n" +
 	"\x02id\x18\x02 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x02id\x12\x1d\n" +
 	"\x05actor\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x05actor\"\x1b\n" +
-	"\x19RevokeWorkerTokenResponse2\xef\x03\n" +
+	"\x19RevokeWorkerTokenResponse2\xe6\x04\n" +
 	"\fTokenService\x12\x8b\x01\n" +
 	"\fAuthenticate\x12$.trestle.auth.v1.AuthenticateRequest\x1a%.trestle.auth.v1.AuthenticateResponse\".\x8a\xb2\x19'\"\x06runner\"\tagentloop\"\bartifact\"\bcomputer\x90\x02\x01\x12f\n" +
 	"\n" +
 	"FindPerson\x12\".trestle.auth.v1.FindPersonRequest\x1a#.trestle.auth.v1.FindPersonResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x01\x12l\n" +
-	"\fMintRunToken\x12$.trestle.auth.v1.MintRunTokenRequest\x1a%.trestle.auth.v1.MintRunTokenResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02\x12{\n" +
+	"\fMintRunToken\x12$.trestle.auth.v1.MintRunTokenRequest\x1a%.trestle.auth.v1.MintRunTokenResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02\x12u\n" +
+	"\x0fMintClientToken\x12'.trestle.auth.v1.MintClientTokenRequest\x1a(.trestle.auth.v1.MintClientTokenResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02\x12{\n" +
 	"\x11RevokeWorkerToken\x12).trestle.auth.v1.RevokeWorkerTokenRequest\x1a*.trestle.auth.v1.RevokeWorkerTokenResponse\"\x0f\x8a\xb2\x19\b\"\x06runner\x90\x02\x02B;Z9github.com/trestle-run/trestle/gen/trestle/auth/v1;authv1b\x06proto3"
 
 var (
@@ -823,44 +1019,54 @@ func file_trestle_auth_v1_token_proto_rawDescGZIP() []byte {
 	return file_trestle_auth_v1_token_proto_rawDescData
 }
 
-var file_trestle_auth_v1_token_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_trestle_auth_v1_token_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_trestle_auth_v1_token_proto_goTypes = []any{
 	(*Principal)(nil),                 // 0: trestle.auth.v1.Principal
-	(*ProgramHolder)(nil),             // 1: trestle.auth.v1.ProgramHolder
-	(*KeyHolder)(nil),                 // 2: trestle.auth.v1.KeyHolder
-	(*FindPersonRequest)(nil),         // 3: trestle.auth.v1.FindPersonRequest
-	(*FindPersonResponse)(nil),        // 4: trestle.auth.v1.FindPersonResponse
-	(*AttemptRef)(nil),                // 5: trestle.auth.v1.AttemptRef
-	(*AuthenticateRequest)(nil),       // 6: trestle.auth.v1.AuthenticateRequest
-	(*AuthenticateResponse)(nil),      // 7: trestle.auth.v1.AuthenticateResponse
-	(*MintRunTokenRequest)(nil),       // 8: trestle.auth.v1.MintRunTokenRequest
-	(*MintRunTokenResponse)(nil),      // 9: trestle.auth.v1.MintRunTokenResponse
-	(*RevokeWorkerTokenRequest)(nil),  // 10: trestle.auth.v1.RevokeWorkerTokenRequest
-	(*RevokeWorkerTokenResponse)(nil), // 11: trestle.auth.v1.RevokeWorkerTokenResponse
-	(v1.Role)(0),                      // 12: trestle.api.v1.Role
+	(*ClientHolder)(nil),              // 1: trestle.auth.v1.ClientHolder
+	(*ProgramHolder)(nil),             // 2: trestle.auth.v1.ProgramHolder
+	(*KeyHolder)(nil),                 // 3: trestle.auth.v1.KeyHolder
+	(*FindPersonRequest)(nil),         // 4: trestle.auth.v1.FindPersonRequest
+	(*FindPersonResponse)(nil),        // 5: trestle.auth.v1.FindPersonResponse
+	(*AttemptRef)(nil),                // 6: trestle.auth.v1.AttemptRef
+	(*AuthenticateRequest)(nil),       // 7: trestle.auth.v1.AuthenticateRequest
+	(*AuthenticateResponse)(nil),      // 8: trestle.auth.v1.AuthenticateResponse
+	(*MintRunTokenRequest)(nil),       // 9: trestle.auth.v1.MintRunTokenRequest
+	(*MintRunTokenResponse)(nil),      // 10: trestle.auth.v1.MintRunTokenResponse
+	(*MintClientTokenRequest)(nil),    // 11: trestle.auth.v1.MintClientTokenRequest
+	(*MintClientTokenResponse)(nil),   // 12: trestle.auth.v1.MintClientTokenResponse
+	(*RevokeWorkerTokenRequest)(nil),  // 13: trestle.auth.v1.RevokeWorkerTokenRequest
+	(*RevokeWorkerTokenResponse)(nil), // 14: trestle.auth.v1.RevokeWorkerTokenResponse
+	(*timestamppb.Timestamp)(nil),     // 15: google.protobuf.Timestamp
+	(v1.Role)(0),                      // 16: trestle.api.v1.Role
 }
 var file_trestle_auth_v1_token_proto_depIdxs = []int32{
-	2,  // 0: trestle.auth.v1.Principal.key:type_name -> trestle.auth.v1.KeyHolder
-	5,  // 1: trestle.auth.v1.Principal.attempt:type_name -> trestle.auth.v1.AttemptRef
-	1,  // 2: trestle.auth.v1.Principal.program:type_name -> trestle.auth.v1.ProgramHolder
-	5,  // 3: trestle.auth.v1.ProgramHolder.attempt:type_name -> trestle.auth.v1.AttemptRef
-	12, // 4: trestle.auth.v1.KeyHolder.role:type_name -> trestle.api.v1.Role
-	2,  // 5: trestle.auth.v1.FindPersonResponse.person:type_name -> trestle.auth.v1.KeyHolder
-	0,  // 6: trestle.auth.v1.AuthenticateResponse.principal:type_name -> trestle.auth.v1.Principal
-	5,  // 7: trestle.auth.v1.MintRunTokenRequest.attempt:type_name -> trestle.auth.v1.AttemptRef
-	6,  // 8: trestle.auth.v1.TokenService.Authenticate:input_type -> trestle.auth.v1.AuthenticateRequest
-	3,  // 9: trestle.auth.v1.TokenService.FindPerson:input_type -> trestle.auth.v1.FindPersonRequest
-	8,  // 10: trestle.auth.v1.TokenService.MintRunToken:input_type -> trestle.auth.v1.MintRunTokenRequest
-	10, // 11: trestle.auth.v1.TokenService.RevokeWorkerToken:input_type -> trestle.auth.v1.RevokeWorkerTokenRequest
-	7,  // 12: trestle.auth.v1.TokenService.Authenticate:output_type -> trestle.auth.v1.AuthenticateResponse
-	4,  // 13: trestle.auth.v1.TokenService.FindPerson:output_type -> trestle.auth.v1.FindPersonResponse
-	9,  // 14: trestle.auth.v1.TokenService.MintRunToken:output_type -> trestle.auth.v1.MintRunTokenResponse
-	11, // 15: trestle.auth.v1.TokenService.RevokeWorkerToken:output_type -> trestle.auth.v1.RevokeWorkerTokenResponse
-	12, // [12:16] is the sub-list for method output_type
-	8,  // [8:12] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	3,  // 0: trestle.auth.v1.Principal.key:type_name -> trestle.auth.v1.KeyHolder
+	6,  // 1: trestle.auth.v1.Principal.attempt:type_name -> trestle.auth.v1.AttemptRef
+	2,  // 2: trestle.auth.v1.Principal.program:type_name -> trestle.auth.v1.ProgramHolder
+	1,  // 3: trestle.auth.v1.Principal.client:type_name -> trestle.auth.v1.ClientHolder
+	3,  // 4: trestle.auth.v1.ClientHolder.maker:type_name -> trestle.auth.v1.KeyHolder
+	15, // 5: trestle.auth.v1.ClientHolder.expire_time:type_name -> google.protobuf.Timestamp
+	6,  // 6: trestle.auth.v1.ProgramHolder.attempt:type_name -> trestle.auth.v1.AttemptRef
+	16, // 7: trestle.auth.v1.KeyHolder.role:type_name -> trestle.api.v1.Role
+	3,  // 8: trestle.auth.v1.FindPersonResponse.person:type_name -> trestle.auth.v1.KeyHolder
+	0,  // 9: trestle.auth.v1.AuthenticateResponse.principal:type_name -> trestle.auth.v1.Principal
+	6,  // 10: trestle.auth.v1.MintRunTokenRequest.attempt:type_name -> trestle.auth.v1.AttemptRef
+	1,  // 11: trestle.auth.v1.MintClientTokenRequest.client:type_name -> trestle.auth.v1.ClientHolder
+	7,  // 12: trestle.auth.v1.TokenService.Authenticate:input_type -> trestle.auth.v1.AuthenticateRequest
+	4,  // 13: trestle.auth.v1.TokenService.FindPerson:input_type -> trestle.auth.v1.FindPersonRequest
+	9,  // 14: trestle.auth.v1.TokenService.MintRunToken:input_type -> trestle.auth.v1.MintRunTokenRequest
+	11, // 15: trestle.auth.v1.TokenService.MintClientToken:input_type -> trestle.auth.v1.MintClientTokenRequest
+	13, // 16: trestle.auth.v1.TokenService.RevokeWorkerToken:input_type -> trestle.auth.v1.RevokeWorkerTokenRequest
+	8,  // 17: trestle.auth.v1.TokenService.Authenticate:output_type -> trestle.auth.v1.AuthenticateResponse
+	5,  // 18: trestle.auth.v1.TokenService.FindPerson:output_type -> trestle.auth.v1.FindPersonResponse
+	10, // 19: trestle.auth.v1.TokenService.MintRunToken:output_type -> trestle.auth.v1.MintRunTokenResponse
+	12, // 20: trestle.auth.v1.TokenService.MintClientToken:output_type -> trestle.auth.v1.MintClientTokenResponse
+	14, // 21: trestle.auth.v1.TokenService.RevokeWorkerToken:output_type -> trestle.auth.v1.RevokeWorkerTokenResponse
+	17, // [17:22] is the sub-list for method output_type
+	12, // [12:17] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_trestle_auth_v1_token_proto_init() }
@@ -873,6 +1079,7 @@ func file_trestle_auth_v1_token_proto_init() {
 		(*Principal_WorkerTokenId)(nil),
 		(*Principal_Attempt)(nil),
 		(*Principal_Program)(nil),
+		(*Principal_Client)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -880,7 +1087,7 @@ func file_trestle_auth_v1_token_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_auth_v1_token_proto_rawDesc), len(file_trestle_auth_v1_token_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

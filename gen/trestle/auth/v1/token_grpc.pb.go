@@ -22,6 +22,7 @@ const (
 	TokenService_Authenticate_FullMethodName      = "/trestle.auth.v1.TokenService/Authenticate"
 	TokenService_FindPerson_FullMethodName        = "/trestle.auth.v1.TokenService/FindPerson"
 	TokenService_MintRunToken_FullMethodName      = "/trestle.auth.v1.TokenService/MintRunToken"
+	TokenService_MintClientToken_FullMethodName   = "/trestle.auth.v1.TokenService/MintClientToken"
 	TokenService_RevokeWorkerToken_FullMethodName = "/trestle.auth.v1.TokenService/RevokeWorkerToken"
 )
 
@@ -41,6 +42,8 @@ type TokenServiceClient interface {
 	FindPerson(ctx context.Context, in *FindPersonRequest, opts ...grpc.CallOption) (*FindPersonResponse, error)
 	// MintRunToken signs the token of an attempt that has just been claimed.
 	MintRunToken(ctx context.Context, in *MintRunTokenRequest, opts ...grpc.CallOption) (*MintRunTokenResponse, error)
+	// MintClientToken signs a client token, whose scope the runner has checked.
+	MintClientToken(ctx context.Context, in *MintClientTokenRequest, opts ...grpc.CallOption) (*MintClientTokenResponse, error)
 	// RevokeWorkerToken revokes the token of a worker that is being removed.
 	RevokeWorkerToken(ctx context.Context, in *RevokeWorkerTokenRequest, opts ...grpc.CallOption) (*RevokeWorkerTokenResponse, error)
 }
@@ -83,6 +86,16 @@ func (c *tokenServiceClient) MintRunToken(ctx context.Context, in *MintRunTokenR
 	return out, nil
 }
 
+func (c *tokenServiceClient) MintClientToken(ctx context.Context, in *MintClientTokenRequest, opts ...grpc.CallOption) (*MintClientTokenResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MintClientTokenResponse)
+	err := c.cc.Invoke(ctx, TokenService_MintClientToken_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *tokenServiceClient) RevokeWorkerToken(ctx context.Context, in *RevokeWorkerTokenRequest, opts ...grpc.CallOption) (*RevokeWorkerTokenResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RevokeWorkerTokenResponse)
@@ -109,6 +122,8 @@ type TokenServiceServer interface {
 	FindPerson(context.Context, *FindPersonRequest) (*FindPersonResponse, error)
 	// MintRunToken signs the token of an attempt that has just been claimed.
 	MintRunToken(context.Context, *MintRunTokenRequest) (*MintRunTokenResponse, error)
+	// MintClientToken signs a client token, whose scope the runner has checked.
+	MintClientToken(context.Context, *MintClientTokenRequest) (*MintClientTokenResponse, error)
 	// RevokeWorkerToken revokes the token of a worker that is being removed.
 	RevokeWorkerToken(context.Context, *RevokeWorkerTokenRequest) (*RevokeWorkerTokenResponse, error)
 	mustEmbedUnimplementedTokenServiceServer()
@@ -129,6 +144,9 @@ func (UnimplementedTokenServiceServer) FindPerson(context.Context, *FindPersonRe
 }
 func (UnimplementedTokenServiceServer) MintRunToken(context.Context, *MintRunTokenRequest) (*MintRunTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method MintRunToken not implemented")
+}
+func (UnimplementedTokenServiceServer) MintClientToken(context.Context, *MintClientTokenRequest) (*MintClientTokenResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method MintClientToken not implemented")
 }
 func (UnimplementedTokenServiceServer) RevokeWorkerToken(context.Context, *RevokeWorkerTokenRequest) (*RevokeWorkerTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeWorkerToken not implemented")
@@ -208,6 +226,24 @@ func _TokenService_MintRunToken_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _TokenService_MintClientToken_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MintClientTokenRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TokenServiceServer).MintClientToken(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TokenService_MintClientToken_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TokenServiceServer).MintClientToken(ctx, req.(*MintClientTokenRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _TokenService_RevokeWorkerToken_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RevokeWorkerTokenRequest)
 	if err := dec(in); err != nil {
@@ -244,6 +280,10 @@ var TokenService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "MintRunToken",
 			Handler:    _TokenService_MintRunToken_Handler,
+		},
+		{
+			MethodName: "MintClientToken",
+			Handler:    _TokenService_MintClientToken_Handler,
 		},
 		{
 			MethodName: "RevokeWorkerToken",

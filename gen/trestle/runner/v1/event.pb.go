@@ -107,6 +107,9 @@ type Event struct {
 	AgentId string `protobuf:"bytes,6,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
 	// On the agent channel: the name that the program gave, if any.
 	AgentName string `protobuf:"bytes,7,opt,name=agent_name,json=agentName,proto3" json:"agent_name,omitempty"`
+	// The event is about an agent or a question that a client token may see. Such a
+	// token still gets only some kinds, and only some of their fields.
+	ForClient bool `protobuf:"varint,8,opt,name=for_client,json=forClient,proto3" json:"for_client,omitempty"`
 	// The hundreds of a kind's field number are its channel's number.
 	//
 	// Types that are valid to be assigned to Kind:
@@ -237,6 +240,13 @@ func (x *Event) GetAgentName() string {
 		return x.AgentName
 	}
 	return ""
+}
+
+func (x *Event) GetForClient() bool {
+	if x != nil {
+		return x.ForClient
+	}
+	return false
 }
 
 func (x *Event) GetKind() isEvent_Kind {
@@ -1219,7 +1229,11 @@ type HumanInputRequested struct {
 	// The gate's key.
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// The question.
-	Prompt        string `protobuf:"bytes,3,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	Prompt string `protobuf:"bytes,3,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	// For a question that is assigned to "client": its form, as in Gate.
+	InputJson string `protobuf:"bytes,4,opt,name=input_json,json=inputJson,proto3" json:"input_json,omitempty"`
+	// If it asks whether a call of the event's agent may run: that call.
+	ToolCallId    string `protobuf:"bytes,5,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1275,6 +1289,20 @@ func (x *HumanInputRequested) GetPrompt() string {
 	return ""
 }
 
+func (x *HumanInputRequested) GetInputJson() string {
+	if x != nil {
+		return x.InputJson
+	}
+	return ""
+}
+
+func (x *HumanInputRequested) GetToolCallId() string {
+	if x != nil {
+		return x.ToolCallId
+	}
+	return ""
+}
+
 // HumanInputResolved is the end of a question.
 type HumanInputResolved struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1288,8 +1316,10 @@ type HumanInputResolved struct {
 	AnsweredByName string `protobuf:"bytes,4,opt,name=answered_by_name,json=answeredByName,proto3" json:"answered_by_name,omitempty"`
 	// That person's address. Empty for a key.
 	AnsweredByEmail string `protobuf:"bytes,5,opt,name=answered_by_email,json=answeredByEmail,proto3" json:"answered_by_email,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// For a question that is assigned to "client": what the program gets.
+	AnswerJson    string `protobuf:"bytes,6,opt,name=answer_json,json=answerJson,proto3" json:"answer_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HumanInputResolved) Reset() {
@@ -1353,6 +1383,13 @@ func (x *HumanInputResolved) GetAnsweredByName() string {
 func (x *HumanInputResolved) GetAnsweredByEmail() string {
 	if x != nil {
 		return x.AnsweredByEmail
+	}
+	return ""
+}
+
+func (x *HumanInputResolved) GetAnswerJson() string {
+	if x != nil {
+		return x.AnswerJson
 	}
 	return ""
 }
@@ -3383,7 +3420,7 @@ var File_trestle_runner_v1_event_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\x8f\x1b\n" +
+	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\xae\x1b\n" +
 	"\x05Event\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\x12.\n" +
@@ -3392,7 +3429,9 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\aattempt\x18\x05 \x01(\rR\aattempt\x12\x19\n" +
 	"\bagent_id\x18\x06 \x01(\tR\aagentId\x12\x1d\n" +
 	"\n" +
-	"agent_name\x18\a \x01(\tR\tagentName\x12A\n" +
+	"agent_name\x18\a \x01(\tR\tagentName\x12\x1d\n" +
+	"\n" +
+	"for_client\x18\b \x01(\bR\tforClient\x12A\n" +
 	"\n" +
 	"run_status\x18d \x01(\v2 .trestle.runner.v1.StatusChangedH\x00R\trunStatus\x123\n" +
 	"\x06notice\x18e \x01(\v2\x19.trestle.runner.v1.NoticeH\x00R\x06notice\x12h\n" +
@@ -3456,12 +3495,16 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\tSuspended\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x123\n" +
 	"\awake_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x06wakeAt\"\t\n" +
-	"\aResumed\"^\n" +
+	"\aResumed\"\x9f\x01\n" +
 	"\x13HumanInputRequested\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n" +
-	"\x06prompt\x18\x03 \x01(\tR\x06prompt\"\xbc\x01\n" +
+	"\x06prompt\x18\x03 \x01(\tR\x06prompt\x12\x1d\n" +
+	"\n" +
+	"input_json\x18\x04 \x01(\tR\tinputJson\x12 \n" +
+	"\ftool_call_id\x18\x05 \x01(\tR\n" +
+	"toolCallId\"\xdd\x01\n" +
 	"\x12HumanInputResolved\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x10\n" +
@@ -3469,7 +3512,9 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\vanswered_by\x18\x03 \x01(\tR\n" +
 	"answeredBy\x12(\n" +
 	"\x10answered_by_name\x18\x04 \x01(\tR\x0eansweredByName\x12*\n" +
-	"\x11answered_by_email\x18\x05 \x01(\tR\x0fansweredByEmail\"2\n" +
+	"\x11answered_by_email\x18\x05 \x01(\tR\x0fansweredByEmail\x12\x1f\n" +
+	"\vanswer_json\x18\x06 \x01(\tR\n" +
+	"answerJson\"2\n" +
 	"\x06Tagged\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"A\n" +

@@ -40,8 +40,8 @@ type Gate struct {
 	Prompt string `protobuf:"bytes,5,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	// The form, as the program gave it: text, choice or multiselect.
 	InputJson string `protobuf:"bytes,6,opt,name=input_json,json=inputJson,proto3" json:"input_json,omitempty"`
-	// "role:<least role>", "user:<email address or key ID>" or "group:<name>".
-	// Empty means any member.
+	// "role:<least role>", "user:<email address or key ID>", "group:<name>", or "client",
+	// for a client token and the members who could make one. Empty means any member.
 	Assignees []string `protobuf:"bytes,7,rep,name=assignees,proto3" json:"assignees,omitempty"`
 	// When it was opened.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
@@ -51,8 +51,12 @@ type Gate struct {
 	MatchJson string `protobuf:"bytes,10,opt,name=match_json,json=matchJson,proto3" json:"match_json,omitempty"`
 	// Whoever started the run, or a run that led to it, may not answer.
 	ExcludeStarter bool `protobuf:"varint,11,opt,name=exclude_starter,json=excludeStarter,proto3" json:"exclude_starter,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// If it asks whether a call of a declarative agent may run: that agent.
+	AgentId string `protobuf:"bytes,12,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
+	// That call.
+	ToolCallId    string `protobuf:"bytes,13,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Gate) Reset() {
@@ -160,6 +164,20 @@ func (x *Gate) GetExcludeStarter() bool {
 		return x.ExcludeStarter
 	}
 	return false
+}
+
+func (x *Gate) GetAgentId() string {
+	if x != nil {
+		return x.AgentId
+	}
+	return ""
+}
+
+func (x *Gate) GetToolCallId() string {
+	if x != nil {
+		return x.ToolCallId
+	}
+	return ""
 }
 
 // ListGatesRequest narrows the list.
@@ -603,8 +621,12 @@ type AskRequest struct {
 	// As in Gate. It fails with CONFLICT if a run that led to this one has been
 	// deleted, since its starter is then not known.
 	ExcludeStarter bool `protobuf:"varint,11,opt,name=exclude_starter,json=excludeStarter,proto3" json:"exclude_starter,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// As in Gate.
+	AgentId string `protobuf:"bytes,12,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
+	// As in Gate.
+	ToolCallId    string `protobuf:"bytes,13,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AskRequest) Reset() {
@@ -714,6 +736,20 @@ func (x *AskRequest) GetExcludeStarter() bool {
 	return false
 }
 
+func (x *AskRequest) GetAgentId() string {
+	if x != nil {
+		return x.AgentId
+	}
+	return ""
+}
+
+func (x *AskRequest) GetToolCallId() string {
+	if x != nil {
+		return x.ToolCallId
+	}
+	return ""
+}
+
 // AskResponse says how the gate ended. With no field set, ask again.
 type AskResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -782,7 +818,7 @@ var File_trestle_runner_v1_gate_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctrestle/runner/v1/gate.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\xf2\x02\n" +
+	"\x1ctrestle/runner/v1/gate.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btrestle/api/v1/access.proto\"\xaf\x03\n" +
 	"\x04Gate\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x1a\n" +
@@ -799,7 +835,10 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\n" +
 	"match_json\x18\n" +
 	" \x01(\tR\tmatchJson\x12'\n" +
-	"\x0fexclude_starter\x18\v \x01(\bR\x0eexcludeStarter\"\x7f\n" +
+	"\x0fexclude_starter\x18\v \x01(\bR\x0eexcludeStarter\x12\x19\n" +
+	"\bagent_id\x18\f \x01(\tR\aagentId\x12 \n" +
+	"\ftool_call_id\x18\r \x01(\tR\n" +
+	"toolCallId\"\x7f\n" +
 	"\x10ListGatesRequest\x122\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x1b\xbaH\x18r\x162\x14^([0-9A-Za-z]{26})?$R\x05runId\x127\n" +
 	"\n" +
@@ -834,7 +873,7 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\ttimed_out\x18\x04 \x01(\bR\btimedOut\x12(\n" +
 	"\x10answered_by_name\x18\x05 \x01(\tR\x0eansweredByName\x12*\n" +
 	"\x11answered_by_email\x18\x06 \x01(\tR\x0fansweredByEmail\x12+\n" +
-	"\x04gate\x18\a \x01(\v2\x17.trestle.runner.v1.GateR\x04gate\"\xc3\x03\n" +
+	"\x04gate\x18\a \x01(\v2\x17.trestle.runner.v1.GateR\x04gate\"\x94\x04\n" +
 	"\n" +
 	"AskRequest\x12 \n" +
 	"\x05entry\x18\x01 \x01(\tB\n" +
@@ -851,7 +890,10 @@ const file_trestle_runner_v1_gate_proto_rawDesc = "" +
 	"\ano_wait\x18\t \x01(\bR\x06noWait\x12\x1b\n" +
 	"\tby_prefix\x18\n" +
 	" \x01(\bR\bbyPrefix\x12'\n" +
-	"\x0fexclude_starter\x18\v \x01(\bR\x0eexcludeStarter\"\xdf\x01\n" +
+	"\x0fexclude_starter\x18\v \x01(\bR\x0eexcludeStarter\x12\"\n" +
+	"\bagent_id\x18\f \x01(\tB\a\xbaH\x04r\x02\x18dR\aagentId\x12+\n" +
+	"\ftool_call_id\x18\r \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\n" +
+	"toolCallId\"\xdf\x01\n" +
 	"\vAskResponse\x12\x1f\n" +
 	"\vanswer_json\x18\x01 \x01(\tR\n" +
 	"answerJson\x12\x1b\n" +

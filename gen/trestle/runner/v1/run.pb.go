@@ -1554,15 +1554,15 @@ const file_trestle_runner_v1_run_proto_rawDesc = "" +
 	"\bchannels\x18\x03 \x03(\x0e2\x1a.trestle.runner.v1.ChannelB\x11\xbaH\x0e\x92\x01\v\x10\x10\"\a\x82\x01\x04\x10\x01 \x00R\bchannels\x12\x16\n" +
 	"\x06follow\x18\x04 \x01(\bR\x06follow\"H\n" +
 	"\x14StreamEventsResponse\x120\n" +
-	"\x06events\x18\x01 \x03(\v2\x18.trestle.runner.v1.EventR\x06events2\x84\x06\n" +
+	"\x06events\x18\x01 \x03(\v2\x18.trestle.runner.v1.EventR\x06events2\x82\x06\n" +
 	"\n" +
 	"RunService\x12k\n" +
 	"\bStartRun\x12\".trestle.runner.v1.StartRunRequest\x1a#.trestle.runner.v1.StartRunResponse\"\x16\x8a\xb2\x19\x12\b\x02*\x0econtents:write\x12[\n" +
 	"\bRetryRun\x12\".trestle.runner.v1.RetryRunRequest\x1a#.trestle.runner.v1.RetryRunResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12^\n" +
 	"\tReplayRun\x12#.trestle.runner.v1.ReplayRunRequest\x1a$.trestle.runner.v1.ReplayRunResponse\"\x06\x8a\xb2\x19\x02\b\x02\x12i\n" +
 	"\x06GetRun\x12 .trestle.runner.v1.GetRunRequest\x1a!.trestle.runner.v1.GetRunResponse\"\x1a\x8a\xb2\x19\x13\b\x01*\rcontents:read0\x01\x90\x02\x01\x12m\n" +
-	"\bListRuns\x12\".trestle.runner.v1.ListRunsRequest\x1a#.trestle.runner.v1.ListRunsResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12s\n" +
-	"\tCancelRun\x12#.trestle.runner.v1.CancelRunRequest\x1a$.trestle.runner.v1.CancelRunResponse\"\x1b\x8a\xb2\x19\x14\b\x02*\x0econtents:write0\x01\x90\x02\x02\x12}\n" +
+	"\bListRuns\x12\".trestle.runner.v1.ListRunsRequest\x1a#.trestle.runner.v1.ListRunsResponse\"\x18\x8a\xb2\x19\x11\b\x01*\rcontents:read\x90\x02\x01\x12q\n" +
+	"\tCancelRun\x12#.trestle.runner.v1.CancelRunRequest\x1a$.trestle.runner.v1.CancelRunResponse\"\x19\x8a\xb2\x19\x12\b\x02*\x0econtents:write\x90\x02\x02\x12}\n" +
 	"\fStreamEvents\x12&.trestle.runner.v1.StreamEventsRequest\x1a'.trestle.runner.v1.StreamEventsResponse\"\x1a\x8a\xb2\x19\x13\b\x01*\rcontents:read0\x01\x90\x02\x010\x01B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (

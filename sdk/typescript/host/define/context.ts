@@ -24,7 +24,7 @@ export interface Pause {
   /** The question, or the event's name. */
   text?: string;
   options?: readonly string[];
-  assignees?: readonly string[];
+  assignees?: readonly string[] | undefined;
   excludeStarter?: boolean;
   match?: object;
   ms?: number;
@@ -156,10 +156,12 @@ export function contextOf(
       need(typeof (options.excludeStarter ?? false) === "boolean", "the option excludeStarter of ctx.ask() must be true or false");
       return pause({ kind: "question", text: prompt, ...options });
     },
-    async approve(prompt) {
-      needArity("ctx.approve()", arguments, 1);
+    async approve(prompt, options = {}) {
+      needArity("ctx.approve()", arguments, 2);
+      needOptions("ctx.approve()", options, "assignees");
       need(isText(prompt), "ctx.approve() takes a prompt");
-      await pause({ kind: "approval", text: prompt });
+      need(isTexts(options.assignees), "the assignees of ctx.approve() must be a list of strings");
+      await pause({ kind: "approval", text: prompt, ...options });
       return true as const;
     },
     async sleep(length) {

@@ -115,7 +115,7 @@ function operations(definition: Definition, trigger: TriggerInfo, ask: Ask): Rec
     async approval(request) {
       const tool = toolAt(definition, request);
       const asks = await tool.approval?.(await checked(tool.input, request.input, "tool.invalid-arguments"));
-      return asks ? { pause: { kind: "approval", text: typeof asks === "string" ? asks : `Approve ${tool.name}?` } } : {};
+      return asks ? { pause: { kind: "approval", text: typeof asks === "string" ? asks : `Approve ${tool.name}?`, assignees: tool.assignees } } : {};
     },
     async run(request, signal) {
       const { ctx, writes, paused } = contextOf(request.call, trigger, signal, ask);

@@ -8,12 +8,12 @@ import { isObject, isText, unknownKeys } from "./values.js";
 /** What a model can call a tool, and so a subagent. */
 export const TOOL_NAME = /^[\w-]{1,64}$/;
 
-const TOOL_KEYS = "name description input inputSchema output outputSchema run execute approval effects";
+const TOOL_KEYS = "name description input inputSchema output outputSchema run execute approval assignees effects";
 
 /** Defines a tool, for an agent or as a node of a workflow. */
 export function tool<Input = Untyped, Output = unknown>(options: ToolOptions<Input, Output>): ToolDefinition<Input, Output> {
   checkArity("tool()", arguments, 1);
-  const { name, description, approval, effects } = options;
+  const { name, description, approval, assignees, effects } = options;
   const [input, output, run] = [options.input ?? options.inputSchema, options.output ?? options.outputSchema, options.run ?? options.execute];
   const diagnostics: Diagnostic[] = [];
   const need = (ok: boolean, code: string, message: string): void => {
@@ -33,10 +33,14 @@ export function tool<Input = Untyped, Output = unknown>(options: ToolOptions<Inp
   need((options.execute ?? run) === run, "tool.invalid-option", "it has both run and execute; keep run");
   need([undefined, "read", "idempotent", "write"].includes(effects), "tool.invalid-option", 'its effects must be "read", "idempotent" or "write"');
   need(["undefined", "boolean", "function"].includes(typeof approval) || isText(approval), "tool.invalid-option", "its approval must be true, false, a prompt or a function");
+  if (assignees !== undefined) {
+    need(Array.isArray(assignees) && assignees.length > 0 && assignees.every(isText), "tool.invalid-option", "its assignees must be a list of strings");
+    need(approval !== undefined, "tool.invalid-option", "it has assignees, but no approval for them to give");
+  }
   for (const key of unknownKeys(options, TOOL_KEYS)) need(false, "tool.invalid-option", `it has the unknown option "${key}"`);
   if (diagnostics[0]) throw Object.assign(new AgentBuildError(diagnostics, `the tool "${name}"`), { code: diagnostics[0].code });
   const asks = typeof approval === "function" || approval === undefined ? approval : (): boolean | string => approval;
-  const defined = { name, description, input, output, inputSchema, outputSchema, effects, approval: approval ? asks : undefined, run, execute: run };
+  const defined = { name, description, input, output, inputSchema, outputSchema, effects, approval: approval ? asks : undefined, assignees, run, execute: run };
   // Left out of a spread, so that a copy can be given another run.
   return Object.freeze(Object.defineProperty(defined, "execute", { enumerable: false }));
 }

@@ -64,7 +64,7 @@ export interface ToolExecutionContext {
   /** Asks a person. An answer that is JSON is parsed. */
   ask(prompt: string, options?: { options?: readonly string[]; assignees?: readonly string[]; excludeStarter?: boolean }): Promise<Untyped>;
   /** Asks for consent. Without it, the call is denied and does not go on. */
-  approve(prompt: string): Promise<true>;
+  approve(prompt: string, options?: { assignees?: readonly string[] }): Promise<true>;
   /** Milliseconds, or a duration such as `"2h"`. */
   sleep(duration: number | string): Promise<void>;
   /** Resolves to the payload of an event that has the fields of `match`. */
@@ -83,6 +83,8 @@ export type ToolOptions<Input, Output> = {
   outputSchema?: StandardSchema<Output, unknown> | (JsonSchema & { "~standard"?: never });
   /** `true` or a prompt has a person approve the call first. */
   approval?: boolean | string | ((input: NoInfer<Input>) => Awaitable<boolean | string | undefined>);
+  /** Who gives that approval, as for any question. `["client"]` is the user of your front end. By default, any member. */
+  assignees?: readonly string[];
   /** After a crash, a `read` or `idempotent` call that was cut off runs again. No other does. */
   effects?: "read" | "idempotent" | "write";
 } & ({ input: Schema<Input>; inputSchema?: never } | { inputSchema: Schema<Input>; input?: never }) &
@@ -98,6 +100,7 @@ export interface ToolDefinition<Input = Untyped, Output = unknown> {
   readonly inputSchema: JsonSchema;
   readonly outputSchema?: JsonSchema | undefined;
   readonly approval?: ((input: Input) => Awaitable<boolean | string | undefined>) | undefined;
+  readonly assignees?: readonly string[] | undefined;
   readonly effects?: "read" | "idempotent" | "write" | undefined;
   readonly run: Run<Input, Output>;
   readonly execute: Run<Input, Output>;

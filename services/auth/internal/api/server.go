@@ -37,6 +37,7 @@ type Server struct {
 	authv1.UnsafeSecretServiceServer
 	authv1.UnsafeInferenceServiceServer
 	authv1.UnsafePolicyServiceServer
+	authv1.UnsafeOriginServiceServer
 	authv1.UnsafeWebhookServiceServer
 	authv1.UnsafeCredentialServiceServer
 	authv1.UnsafeNotificationServiceServer

@@ -40,6 +40,9 @@ func (s *Server) Holder(ctx context.Context, token string) (*authv1.Principal, e
 	if strings.HasPrefix(token, access.APITokenPrefix) {
 		return s.programHolder(ctx, token)
 	}
+	if strings.HasPrefix(token, access.ClientTokenPrefix) {
+		return s.clientHolder(ctx, token)
+	}
 	holder, err := findHolder(ctx, s.db.Querier, token)
 	if err != nil {
 		return nil, err

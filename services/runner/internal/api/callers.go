@@ -50,7 +50,7 @@ func checkCaller(caller access.Caller, d *descriptor.Descriptor) error {
 	if program := caller.GetProgram(); program != nil {
 		return checkWorkflowCaller(program.GetWorkflow(), d)
 	}
-	role := access.RoleName(caller.GetKey().GetRole())
+	role := access.RoleName(caller.Starter().GetRole())
 	switch by := d.CallableBy; {
 	case by.Mode == descriptor.WorkflowsOnly, by.Mode == descriptor.ListedWorkflows:
 		return fault.New(fault.Forbidden, "only other workflows may start %q", d.Slug).WithHint("see callable_by in its descriptor")

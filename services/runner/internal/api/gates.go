@@ -17,6 +17,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/workflow/question"
+	"github.com/trestle-run/trestle/services/runner/internal/clientview"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
 
@@ -47,10 +48,15 @@ func (s *Server) Ask(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.A
 	if err := question.CheckAssignees(req.GetAssignees()); err != nil {
 		return nil, err
 	}
+	if req.GetExcludeStarter() && slices.Contains(req.GetAssignees(), question.Client) {
+		return nil, fault.New(fault.Validation, `a question for "client" cannot have excludeStarter, as the run is started for that client`).
+			WithHint("leave out one of them")
+	}
 	now := s.Now()
 	question := &runnerv1.Gate{
 		Id: rpc.NewID(), RunId: r.ID, Key: req.GetKey(), Prompt: req.GetPrompt(), InputJson: req.GetInputJson(),
 		Assignees: req.GetAssignees(), CreateTime: timestamppb.New(now), MatchJson: req.GetMatchJson(), ExcludeStarter: req.GetExcludeStarter(),
+		AgentId: req.GetAgentId(), ToolCallId: req.GetToolCallId(),
 	}
 	if req.GetTimeout() != nil {
 		question.ExpireTime = timestamppb.New(now.Add(req.GetTimeout().AsDuration()))
@@ -84,25 +90,49 @@ func (s *Server) Ask(ctx context.Context, req *runnerv1.AskRequest) (*runnerv1.A
 // ListGates implements GateService.
 func (s *Server) ListGates(ctx context.Context, req *runnerv1.ListGatesRequest) (*runnerv1.ListGatesResponse, error) {
 	runID := strings.ToUpper(req.GetRunId())
+	if scope := clientOf(ctx).GetScopeId(); runID == "" && scope != "" { // A client's "every run" is its own, or its session's last turn.
+		runID = scope
+		n, err := s.Store.Session(ctx, org(ctx), scope)
+		switch {
+		case fault.Is(err, fault.NotFound):
+		case err != nil, n.LastRunID == "":
+			return &runnerv1.ListGatesResponse{}, err
+		default:
+			runID = n.LastRunID
+		}
+	}
 	if runID != "" {
-		if _, err := s.Store.Run(ctx, org(ctx), runID); err != nil {
+		if _, err := s.readRun(ctx, runID); err != nil {
 			return nil, err
 		}
 	}
 	gates, next, err := s.Store.OpenGates(ctx, org(ctx), runID, req.GetPageToken(), s.Now())
-	return &runnerv1.ListGatesResponse{Gates: gates, NextPageToken: next}, err
+	return &runnerv1.ListGatesResponse{Gates: clientview.Gates(clientOf(ctx), runID, gates), NextPageToken: next}, err
 }
 
 // AnswerGate implements GateService.
 func (s *Server) AnswerGate(ctx context.Context, req *runnerv1.AnswerGateRequest) (*runnerv1.AnswerGateResponse, error) {
-	answer, err := s.AnswerAs(ctx, org(ctx), access.From(ctx).GetKey(), req)
+	caller := access.From(ctx)
+	if caller.GetClient() != nil {
+		if _, err := s.readRun(ctx, strings.ToUpper(req.GetRunId())); err != nil {
+			return nil, err
+		}
+	}
+	answer, err := s.answer(ctx, caller, req)
+	if caller.GetClient() != nil && fault.Is(err, fault.Conflict) { // The store's words name who answered.
+		err = fault.New(fault.Conflict, "the question is no longer open")
+	}
 	return &runnerv1.AnswerGateResponse{AnswerJson: answer}, err
 }
 
 // AnswerAs is AnswerGate for a key or a person, however they have proved who they are.
-func (s *Server) AnswerAs(ctx context.Context, org string, by *authv1.KeyHolder, req *runnerv1.AnswerGateRequest) (answer string, err error) {
-	runID := strings.ToUpper(req.GetRunId())
-	err = s.Store.AnswerGate(ctx, org, runID, req.GetKey(), answerer(by), s.Now(), func(g *store.Gate) (string, error) {
+func (s *Server) AnswerAs(ctx context.Context, org string, by *authv1.KeyHolder, req *runnerv1.AnswerGateRequest) (string, error) {
+	return s.answer(ctx, access.Caller{Principal: &authv1.Principal{OrgId: org, Kind: &authv1.Principal_Key{Key: by}}}, req)
+}
+
+func (s *Server) answer(ctx context.Context, by access.Caller, req *runnerv1.AnswerGateRequest) (answer string, err error) {
+	org, runID := by.GetOrgId(), strings.ToUpper(req.GetRunId())
+	err = s.Store.AnswerGate(ctx, org, runID, req.GetKey(), answerer(by.Speaker()), s.Now(), func(g *store.Gate) (string, error) {
 		if err := mayAnswer(g, by); err != nil {
 			return "", err
 		}
@@ -113,9 +143,8 @@ func (s *Server) AnswerAs(ctx context.Context, org string, by *authv1.KeyHolder,
 		if action == "" {
 			return answer, nil
 		}
-		caller := access.Caller{Principal: &authv1.Principal{OrgId: org, Kind: &authv1.Principal_Key{Key: by}}}
 		_, err := authv1.NewAuditServiceClient(s.Auth).RecordAuditEntry(ctx, &authv1.RecordAuditEntryRequest{
-			OrgId: org, Actor: caller.Actor(), Action: action, Target: fmt.Sprintf("%s %s question %s", runID, g.GetKey(), g.GetId()),
+			OrgId: org, Actor: by.Actor(), Action: action, Target: fmt.Sprintf("%s %s question %s", runID, g.GetKey(), g.GetId()),
 		})
 		return answer, err
 	})
@@ -140,7 +169,14 @@ func answerer(by *authv1.KeyHolder) store.Answerer {
 }
 
 // mayAnswer is the one rule for who answers, whichever way the answer comes.
-func mayAnswer(g *store.Gate, by *authv1.KeyHolder) error {
+func mayAnswer(g *store.Gate, caller access.Caller) error {
+	if caller.GetClient() != nil {
+		if question.ForClient(g.Gate) {
+			return nil
+		}
+		return fault.New(fault.Forbidden, `a client token answers only the questions that are assigned to "client"`)
+	}
+	by := caller.GetKey()
 	who, assignees := cmp.Or(by.GetEmail(), "this key"), g.GetAssignees()
 	if len(assignees) == 0 {
 		assignees = []string{"role:member"}

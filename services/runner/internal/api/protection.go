@@ -53,7 +53,7 @@ func (s *Server) mayStart(ctx context.Context, env store.Environment) error {
 
 // controllable returns a run in whose environment the caller may start runs.
 func (s *Server) controllable(ctx context.Context, id string) (*run.Run, error) {
-	r, err := s.Store.Run(ctx, org(ctx), id)
+	r, err := s.readRun(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -64,6 +64,9 @@ func (s *Server) controllable(ctx context.Context, id string) (*run.Run, error) 
 func (s *Server) mayScript(ctx context.Context, req launch.Request) error {
 	if req.Script == "" {
 		return nil
+	}
+	if clientOf(ctx) != nil {
+		return fault.New(fault.Forbidden, "a client token may not send a model script")
 	}
 	return s.mayRelease(ctx, req.Environment, "running with a model script there")
 }
@@ -83,7 +86,7 @@ func (s *Server) everywhere(ctx context.Context, w *store.Workflow, check func(c
 }
 
 func checkRole(ctx context.Context, env store.Environment, least apiv1.Role, action string) error {
-	if access.From(ctx).GetKey().GetRole() >= least {
+	if access.From(ctx).Starter().GetRole() >= least {
 		return nil
 	}
 	return fault.New(fault.Forbidden, "%s is protected, and %s needs the role %s", env, action, access.RoleName(least)).

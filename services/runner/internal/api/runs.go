@@ -11,6 +11,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/services/runner/internal/clientview"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
@@ -25,8 +26,8 @@ func (s *Server) GetRun(ctx context.Context, req *runnerv1.GetRunRequest) (*runn
 func (s *Server) show(ctx context.Context, id string, wait bool) (*runnerv1.Run, error) {
 	var r *run.Run
 	err := s.await(ctx, store.StatusTopic(id), nil, func() (done bool, err error) {
-		r, err = s.Store.Run(ctx, org(ctx), id)
-		return !wait || r.Ended(), err
+		r, err = s.readRun(ctx, id)
+		return err == nil && (!wait || r.Ended()), err
 	})
 	if err != nil {
 		return nil, err
@@ -35,6 +36,11 @@ func (s *Server) show(ctx context.Context, id string, wait bool) (*runnerv1.Run,
 	if err != nil {
 		return nil, err
 	}
+	return s.whole(ctx, r, payloads)
+}
+
+// whole returns a run with its payloads, as the caller may see it.
+func (s *Server) whole(ctx context.Context, r *run.Run, payloads store.Payloads) (*runnerv1.Run, error) {
 	shown, err := s.summaries(ctx, r)
 	if err != nil {
 		return nil, err
@@ -46,7 +52,7 @@ func (s *Server) show(ctx context.Context, id string, wait bool) (*runnerv1.Run,
 	if r.Status == run.Completed {
 		shown[0].OutputJson = cmp.Or(payloads.Output, "null")
 	}
-	return shown[0], nil
+	return clientview.Run(clientOf(ctx), shown[0]), nil
 }
 
 // CancelRun implements RunService.
@@ -146,16 +152,18 @@ func (s *Server) StreamEvents(req *runnerv1.StreamEventsRequest, stream runnerv1
 	}
 	return s.await(ctx, store.EventsTopic(id), nil, func() (bool, error) {
 		// The run first: its events up to its cursor committed with it.
-		r, err := s.Store.Run(ctx, org(ctx), id)
+		r, err := s.readRun(ctx, id)
 		for err == nil && after < r.Cursor {
 			var events []*runnerv1.Event
 			if events, err = s.Store.Events(ctx, r, channels, after); len(events) == 0 {
 				after = r.Cursor
 			} else if err == nil {
 				after = events[len(events)-1].GetCursor()
-				err = stream.Send(&runnerv1.StreamEventsResponse{Events: events})
+				if events = clientview.Events(clientOf(ctx), events); len(events) > 0 {
+					err = stream.Send(&runnerv1.StreamEventsResponse{Events: events})
+				}
 			}
 		}
-		return !req.GetFollow() || r.Ended(), err
+		return err == nil && (!req.GetFollow() || r.Ended()), err
 	})
 }

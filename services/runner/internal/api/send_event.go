@@ -29,9 +29,9 @@ func (s *Server) SendEvent(ctx context.Context, req *runnerv1.SendEventRequest) 
 		return nil, err
 	}
 	answer, _ := json.Marshal(map[string]string{"value": payload}) // As a text form's.
-	by := access.From(ctx).GetKey()
+	by := access.From(ctx)
 	var refusal error
-	woken, err := s.Store.AnswerAll(ctx, org(ctx), runID, "event:"+req.GetEvent(), answerer(by), string(answer), s.Now(), func(g *store.Gate) bool {
+	woken, err := s.Store.AnswerAll(ctx, org(ctx), runID, "event:"+req.GetEvent(), answerer(by.GetKey()), string(answer), s.Now(), func(g *store.Gate) bool {
 		if g.GetMatchJson() == "" || !matches(g.Gate, payload) {
 			return false
 		}

@@ -40,6 +40,7 @@ type Server struct {
 	runnerv1.UnsafeHeadServiceServer
 	runnerv1.UnsafeWorkspaceServiceServer
 	runnerv1.UnsafeSessionServiceServer
+	runnerv1.UnsafeClientServiceServer
 	runnerv1.UnsafeTranscriptServiceServer
 	runnerv1.UnsafeSteerServiceServer
 	runnerv1.UnsafeStartableServiceServer
@@ -65,7 +66,9 @@ const longPoll = 20 * time.Second
 
 // await calls check now, and whenever the topic or the poll timer says that its
 // answer may have changed, until it is true or giveUp is ready.
-func (s *Server) await(ctx context.Context, topic string, giveUp <-chan time.Time, check func() (bool, error)) error {
+func (s *Server) await(ctx context.Context, topic string, giveUp <-chan time.Time, check func() (bool, error)) (err error) {
+	ctx, finish := untilExpiry(ctx)
+	defer func() { err = finish(err) }()
 	wake, cancel := s.Bus.Subscribe(topic)
 	defer cancel()
 	poll := time.NewTicker(s.Poll)

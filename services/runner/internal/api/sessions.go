@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"strings"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
+	"github.com/trestle-run/trestle/services/runner/internal/clientview"
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
@@ -50,7 +50,7 @@ func (s *Server) SendMessage(ctx context.Context, req *runnerv1.SendMessageReque
 	if err := cmp.Or(checkInput(payloads.Input), checkScript(payloads.Script)); err != nil {
 		return nil, err
 	}
-	n, err := s.Store.Session(ctx, org(ctx), strings.ToUpper(req.GetSessionId()))
+	n, err := s.readSession(ctx, req.GetSessionId())
 	if err != nil {
 		return nil, err
 	}
@@ -89,12 +89,34 @@ func (s *Server) beginTurn(ctx context.Context, n *store.Session, req launch.Req
 
 // GetSession implements SessionService.
 func (s *Server) GetSession(ctx context.Context, req *runnerv1.GetSessionRequest) (*runnerv1.GetSessionResponse, error) {
-	n, err := s.Store.Session(ctx, org(ctx), strings.ToUpper(req.GetId()))
+	n, err := s.readSession(ctx, req.GetId())
 	if err != nil {
 		return nil, err
 	}
 	pending, err := s.Store.DescribeSession(ctx, n, s.Now())
-	return &runnerv1.GetSessionResponse{Session: sessionProto(n), Pending: pending}, err
+	client := clientOf(ctx)
+	return &runnerv1.GetSessionResponse{Session: clientview.Session(client, sessionProto(n)), Pending: clientview.Gates(client, n.LastRunID, pending)}, err
+}
+
+// ListTurns implements SessionService.
+func (s *Server) ListTurns(ctx context.Context, req *runnerv1.ListTurnsRequest) (*runnerv1.ListTurnsResponse, error) {
+	n, err := s.readSession(ctx, req.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	turns, next, err := s.Store.Turns(ctx, n, req.GetPageToken(), req.GetPageSize())
+	if err != nil {
+		return nil, err
+	}
+	resp := &runnerv1.ListTurnsResponse{NextPageToken: next}
+	for _, turn := range turns {
+		shown, err := s.whole(ctx, turn.Run, turn.Payloads)
+		if err != nil {
+			return nil, err
+		}
+		resp.Turns = append(resp.Turns, shown)
+	}
+	return resp, nil
 }
 
 // ListSessions implements SessionService.
@@ -114,7 +136,7 @@ func (s *Server) ListSessions(ctx context.Context, req *runnerv1.ListSessionsReq
 
 // DeleteSession implements SessionService.
 func (s *Server) DeleteSession(ctx context.Context, req *runnerv1.DeleteSessionRequest) (*runnerv1.DeleteSessionResponse, error) {
-	n, err := s.Store.Session(ctx, org(ctx), strings.ToUpper(req.GetId()))
+	n, err := s.readSession(ctx, req.GetId())
 	if err == nil {
 		err = s.mayStart(ctx, store.Environment{ID: n.EnvironmentID, Name: n.Environment})
 	}

@@ -90,7 +90,7 @@ func (s *Server) create(ctx context.Context, req *runnerv1.StartRunRequest, w *s
 }
 
 func userActor(ctx context.Context) launch.Object {
-	holder := access.From(ctx).GetKey()
+	holder := access.From(ctx).Starter()
 	actor := launch.Object{"type": "user", "user_id": holder.GetId()}
 	if holder.GetEmail() != "" {
 		actor["email"], actor["name"] = holder.GetEmail(), holder.GetName()

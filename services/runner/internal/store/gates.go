@@ -14,6 +14,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/workflow/question"
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
@@ -49,6 +50,26 @@ func (g *Gate) Dropped(r *run.Run) bool { return g.Attempt != r.Attempt && r.Sta
 
 // Expired reports whether the time for an answer is up.
 func (g *Gate) Expired(now time.Time) bool { return g.ExpiresAt != 0 && g.ExpiresAt <= now.UnixMicro() }
+
+// requested is the event of g's opening. A chat page has only events to go by, so for a client it has the form too.
+func (g *Gate) requested() *runnerv1.Event {
+	asked := &runnerv1.HumanInputRequested{RequestId: g.GetId(), Key: g.GetKey(), Prompt: g.GetPrompt()}
+	e := &runnerv1.Event{ForClient: question.ForClient(g.Gate), Kind: &runnerv1.Event_HumanInputRequested{HumanInputRequested: asked}}
+	if e.GetForClient() {
+		e.AgentId, asked.ToolCallId, asked.InputJson = g.GetAgentId(), g.GetToolCallId(), g.GetInputJson()
+	}
+	return e
+}
+
+// resolved is the event of g's end.
+func (g *Gate) resolved(by Answerer) *runnerv1.Event {
+	ended := &runnerv1.HumanInputResolved{RequestId: g.GetId(), Key: g.GetKey(), AnsweredBy: by.ID, AnsweredByName: by.Name, AnsweredByEmail: by.Email}
+	e := &runnerv1.Event{ForClient: question.ForClient(g.Gate), Kind: &runnerv1.Event_HumanInputResolved{HumanInputResolved: ended}}
+	if e.GetForClient() {
+		ended.AnswerJson = g.Answer
+	}
+	return e
+}
 
 // GateTopic is published when one of a run's gates has closed.
 func GateTopic(runID string) string { return "gate:" + runID }
@@ -136,9 +157,7 @@ func (c *change) openGate(ctx context.Context, r *run.Run, entry string, g *Gate
 	if err != nil {
 		return err
 	}
-	r.Record(&runnerv1.Event{Kind: &runnerv1.Event_HumanInputRequested{HumanInputRequested: &runnerv1.HumanInputRequested{
-		RequestId: g.GetId(), Key: g.GetKey(), Prompt: g.GetPrompt(),
-	}}}, now)
+	r.Record(g.requested(), now)
 	err = c.Exec(ctx, `INSERT INTO runner_gates (id, org_id, run_id, entry, name, question, attempt, expires_at, starters, closed_at, answer, answered_by)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, '', '')`,
 		g.GetId(), r.OrgID, r.ID, entry, g.GetKey(), question, r.Attempt, g.ExpiresAt, strings.Join(g.Starters, " "))
@@ -150,9 +169,7 @@ func (c *change) openGate(ctx context.Context, r *run.Run, entry string, g *Gate
 
 func (c *change) closeGate(ctx context.Context, r *run.Run, g *Gate, by Answerer, now time.Time) error {
 	g.ClosedAt, c.topics = now.UnixMicro(), append(c.topics, GateTopic(r.ID))
-	r.Record(&runnerv1.Event{Kind: &runnerv1.Event_HumanInputResolved{HumanInputResolved: &runnerv1.HumanInputResolved{
-		RequestId: g.GetId(), Key: g.GetKey(), AnsweredBy: by.ID, AnsweredByName: by.Name, AnsweredByEmail: by.Email,
-	}}}, now)
+	r.Record(g.resolved(by), now)
 	if r.Status == run.AwaitingInput { // An answer does not cut a retry's backoff short.
 		r.Wake(now)
 	}

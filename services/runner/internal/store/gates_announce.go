@@ -37,6 +37,9 @@ func (c *change) announceGate(ctx context.Context, r *run.Run, entry string, g *
 	if g.GetMatchJson() != "" || r.Variant.GetQuiet() { // The first waits for an event, and not for a person.
 		return nil
 	}
+	if slices.Equal(g.GetAssignees(), []string{question.Client}) { // Nobody on the team is asked.
+		return nil
+	}
 	_, budget := question.BudgetOf(entry)
 	a := Announcement{WorkflowID: r.WorkflowID, Version: r.Version, GateID: g.GetId()}
 	for parent := r.ParentID; ; {

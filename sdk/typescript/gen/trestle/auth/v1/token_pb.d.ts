@@ -4,6 +4,7 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
+import type { Timestamp, TimestampJson } from "@bufbuild/protobuf/wkt";
 import type { Role, RoleJson } from "../../api/v1/access_pb.js";
 
 /**
@@ -61,6 +62,14 @@ export declare type Principal = Message<"trestle.auth.v1.Principal"> & {
      */
     value: ProgramHolder;
     case: "program";
+  } | {
+    /**
+     * A client token that has not expired.
+     *
+     * @generated from field: trestle.auth.v1.ClientHolder client = 6;
+     */
+    value: ClientHolder;
+    case: "client";
   } | { case: undefined; value?: undefined };
 };
 
@@ -104,6 +113,13 @@ export declare type PrincipalJson = {
    * @generated from field: trestle.auth.v1.ProgramHolder program = 5;
    */
   program?: ProgramHolderJson;
+
+  /**
+   * A client token that has not expired.
+   *
+   * @generated from field: trestle.auth.v1.ClientHolder client = 6;
+   */
+  client?: ClientHolderJson;
 };
 
 /**
@@ -111,6 +127,82 @@ export declare type PrincipalJson = {
  * Use `create(PrincipalSchema)` to create a new message.
  */
 export declare const PrincipalSchema: GenMessage<Principal, {jsonType: PrincipalJson}>;
+
+/**
+ * ClientHolder is a caller with a client token.
+ *
+ * @generated from message trestle.auth.v1.ClientHolder
+ */
+export declare type ClientHolder = Message<"trestle.auth.v1.ClientHolder"> & {
+  /**
+   * The API key that made the token, as it is now.
+   *
+   * @generated from field: trestle.auth.v1.KeyHolder maker = 1;
+   */
+  maker?: KeyHolder | undefined;
+
+  /**
+   * The one run or session that it reaches.
+   *
+   * @generated from field: string scope_id = 2;
+   */
+  scopeId: string;
+
+  /**
+   * It reads tools' arguments and results.
+   *
+   * @generated from field: bool show_tools = 3;
+   */
+  showTools: boolean;
+
+  /**
+   * When it expires.
+   *
+   * @generated from field: google.protobuf.Timestamp expire_time = 4;
+   */
+  expireTime?: Timestamp | undefined;
+};
+
+/**
+ * ClientHolder is a caller with a client token.
+ *
+ * @generated from message trestle.auth.v1.ClientHolder
+ */
+export declare type ClientHolderJson = {
+  /**
+   * The API key that made the token, as it is now.
+   *
+   * @generated from field: trestle.auth.v1.KeyHolder maker = 1;
+   */
+  maker?: KeyHolderJson;
+
+  /**
+   * The one run or session that it reaches.
+   *
+   * @generated from field: string scope_id = 2;
+   */
+  scopeId?: string;
+
+  /**
+   * It reads tools' arguments and results.
+   *
+   * @generated from field: bool show_tools = 3;
+   */
+  showTools?: boolean;
+
+  /**
+   * When it expires.
+   *
+   * @generated from field: google.protobuf.Timestamp expire_time = 4;
+   */
+  expireTime?: TimestampJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.ClientHolder.
+ * Use `create(ClientHolderSchema)` to create a new message.
+ */
+export declare const ClientHolderSchema: GenMessage<ClientHolder, {jsonType: ClientHolderJson}>;
 
 /**
  * ProgramHolder is a caller with a program's token.
@@ -559,6 +651,74 @@ export declare type MintRunTokenResponseJson = {
 export declare const MintRunTokenResponseSchema: GenMessage<MintRunTokenResponse, {jsonType: MintRunTokenResponseJson}>;
 
 /**
+ * MintClientTokenRequest describes the token.
+ *
+ * @generated from message trestle.auth.v1.MintClientTokenRequest
+ */
+export declare type MintClientTokenRequest = Message<"trestle.auth.v1.MintClientTokenRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: trestle.auth.v1.ClientHolder client = 1;
+   */
+  client?: ClientHolder | undefined;
+};
+
+/**
+ * MintClientTokenRequest describes the token.
+ *
+ * @generated from message trestle.auth.v1.MintClientTokenRequest
+ */
+export declare type MintClientTokenRequestJson = {
+  /**
+   * Required.
+   *
+   * @generated from field: trestle.auth.v1.ClientHolder client = 1;
+   */
+  client?: ClientHolderJson;
+};
+
+/**
+ * Describes the message trestle.auth.v1.MintClientTokenRequest.
+ * Use `create(MintClientTokenRequestSchema)` to create a new message.
+ */
+export declare const MintClientTokenRequestSchema: GenMessage<MintClientTokenRequest, {jsonType: MintClientTokenRequestJson}>;
+
+/**
+ * MintClientTokenResponse holds the token.
+ *
+ * @generated from message trestle.auth.v1.MintClientTokenResponse
+ */
+export declare type MintClientTokenResponse = Message<"trestle.auth.v1.MintClientTokenResponse"> & {
+  /**
+   * A bearer token.
+   *
+   * @generated from field: string token = 1;
+   */
+  token: string;
+};
+
+/**
+ * MintClientTokenResponse holds the token.
+ *
+ * @generated from message trestle.auth.v1.MintClientTokenResponse
+ */
+export declare type MintClientTokenResponseJson = {
+  /**
+   * A bearer token.
+   *
+   * @generated from field: string token = 1;
+   */
+  token?: string;
+};
+
+/**
+ * Describes the message trestle.auth.v1.MintClientTokenResponse.
+ * Use `create(MintClientTokenResponseSchema)` to create a new message.
+ */
+export declare const MintClientTokenResponseSchema: GenMessage<MintClientTokenResponse, {jsonType: MintClientTokenResponseJson}>;
+
+/**
  * RevokeWorkerTokenRequest names the token and who revokes it.
  *
  * @generated from message trestle.auth.v1.RevokeWorkerTokenRequest
@@ -681,6 +841,16 @@ export declare const TokenService: GenService<{
     methodKind: "unary";
     input: typeof MintRunTokenRequestSchema;
     output: typeof MintRunTokenResponseSchema;
+  },
+  /**
+   * MintClientToken signs a client token, whose scope the runner has checked.
+   *
+   * @generated from rpc trestle.auth.v1.TokenService.MintClientToken
+   */
+  mintClientToken: {
+    methodKind: "unary";
+    input: typeof MintClientTokenRequestSchema;
+    output: typeof MintClientTokenResponseSchema;
   },
   /**
    * RevokeWorkerToken revokes the token of a worker that is being removed.

@@ -71,6 +71,14 @@ export declare type Event = Message<"trestle.runner.v1.Event"> & {
   agentName: string;
 
   /**
+   * The event is about an agent or a question that a client token may see. Such a
+   * token still gets only some kinds, and only some of their fields.
+   *
+   * @generated from field: bool for_client = 8;
+   */
+  forClient: boolean;
+
+  /**
    * The hundreds of a kind's field number are its channel's number.
    *
    * @generated from oneof trestle.runner.v1.Event.kind
@@ -485,6 +493,14 @@ export declare type EventJson = {
    * @generated from field: string agent_name = 7;
    */
   agentName?: string;
+
+  /**
+   * The event is about an agent or a question that a client token may see. Such a
+   * token still gets only some kinds, and only some of their fields.
+   *
+   * @generated from field: bool for_client = 8;
+   */
+  forClient?: boolean;
 
   /**
    * The run's status changed.
@@ -1041,6 +1057,20 @@ export declare type HumanInputRequested = Message<"trestle.runner.v1.HumanInputR
    * @generated from field: string prompt = 3;
    */
   prompt: string;
+
+  /**
+   * For a question that is assigned to "client": its form, as in Gate.
+   *
+   * @generated from field: string input_json = 4;
+   */
+  inputJson: string;
+
+  /**
+   * If it asks whether a call of the event's agent may run: that call.
+   *
+   * @generated from field: string tool_call_id = 5;
+   */
+  toolCallId: string;
 };
 
 /**
@@ -1069,6 +1099,20 @@ export declare type HumanInputRequestedJson = {
    * @generated from field: string prompt = 3;
    */
   prompt?: string;
+
+  /**
+   * For a question that is assigned to "client": its form, as in Gate.
+   *
+   * @generated from field: string input_json = 4;
+   */
+  inputJson?: string;
+
+  /**
+   * If it asks whether a call of the event's agent may run: that call.
+   *
+   * @generated from field: string tool_call_id = 5;
+   */
+  toolCallId?: string;
 };
 
 /**
@@ -1117,6 +1161,13 @@ export declare type HumanInputResolved = Message<"trestle.runner.v1.HumanInputRe
    * @generated from field: string answered_by_email = 5;
    */
   answeredByEmail: string;
+
+  /**
+   * For a question that is assigned to "client": what the program gets.
+   *
+   * @generated from field: string answer_json = 6;
+   */
+  answerJson: string;
 };
 
 /**
@@ -1159,6 +1210,13 @@ export declare type HumanInputResolvedJson = {
    * @generated from field: string answered_by_email = 5;
    */
   answeredByEmail?: string;
+
+  /**
+   * For a question that is assigned to "client": what the program gets.
+   *
+   * @generated from field: string answer_json = 6;
+   */
+  answerJson?: string;
 };
 
 /**

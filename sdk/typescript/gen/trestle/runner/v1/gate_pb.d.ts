@@ -60,8 +60,8 @@ export declare type Gate = Message<"trestle.runner.v1.Gate"> & {
   inputJson: string;
 
   /**
-   * "role:<least role>", "user:<email address or key ID>" or "group:<name>".
-   * Empty means any member.
+   * "role:<least role>", "user:<email address or key ID>", "group:<name>", or "client",
+   * for a client token and the members who could make one. Empty means any member.
    *
    * @generated from field: repeated string assignees = 7;
    */
@@ -94,6 +94,20 @@ export declare type Gate = Message<"trestle.runner.v1.Gate"> & {
    * @generated from field: bool exclude_starter = 11;
    */
   excludeStarter: boolean;
+
+  /**
+   * If it asks whether a call of a declarative agent may run: that agent.
+   *
+   * @generated from field: string agent_id = 12;
+   */
+  agentId: string;
+
+  /**
+   * That call.
+   *
+   * @generated from field: string tool_call_id = 13;
+   */
+  toolCallId: string;
 };
 
 /**
@@ -145,8 +159,8 @@ export declare type GateJson = {
   inputJson?: string;
 
   /**
-   * "role:<least role>", "user:<email address or key ID>" or "group:<name>".
-   * Empty means any member.
+   * "role:<least role>", "user:<email address or key ID>", "group:<name>", or "client",
+   * for a client token and the members who could make one. Empty means any member.
    *
    * @generated from field: repeated string assignees = 7;
    */
@@ -179,6 +193,20 @@ export declare type GateJson = {
    * @generated from field: bool exclude_starter = 11;
    */
   excludeStarter?: boolean;
+
+  /**
+   * If it asks whether a call of a declarative agent may run: that agent.
+   *
+   * @generated from field: string agent_id = 12;
+   */
+  agentId?: string;
+
+  /**
+   * That call.
+   *
+   * @generated from field: string tool_call_id = 13;
+   */
+  toolCallId?: string;
 };
 
 /**
@@ -692,6 +720,20 @@ export declare type AskRequest = Message<"trestle.runner.v1.AskRequest"> & {
    * @generated from field: bool exclude_starter = 11;
    */
   excludeStarter: boolean;
+
+  /**
+   * As in Gate.
+   *
+   * @generated from field: string agent_id = 12;
+   */
+  agentId: string;
+
+  /**
+   * As in Gate.
+   *
+   * @generated from field: string tool_call_id = 13;
+   */
+  toolCallId: string;
 };
 
 /**
@@ -777,6 +819,20 @@ export declare type AskRequestJson = {
    * @generated from field: bool exclude_starter = 11;
    */
   excludeStarter?: boolean;
+
+  /**
+   * As in Gate.
+   *
+   * @generated from field: string agent_id = 12;
+   */
+  agentId?: string;
+
+  /**
+   * As in Gate.
+   *
+   * @generated from field: string tool_call_id = 13;
+   */
+  toolCallId?: string;
 };
 
 /**

@@ -640,7 +640,7 @@ export declare type ListTurnsRequest = Message<"trestle.runner.v1.ListTurnsReque
   sessionId: string;
 
   /**
-   * 0 means 50. A page ends early once it passes 4 MiB.
+   * 0 means 50. A page ends early once it passes 32 MiB.
    *
    * @generated from field: uint32 page_size = 2;
    */
@@ -668,7 +668,7 @@ export declare type ListTurnsRequestJson = {
   sessionId?: string;
 
   /**
-   * 0 means 50. A page ends early once it passes 4 MiB.
+   * 0 means 50. A page ends early once it passes 32 MiB.
    *
    * @generated from field: uint32 page_size = 2;
    */

@@ -38,12 +38,12 @@ class ClientService(Protocol):
         """
         CreateClientToken makes a token for one run, or for one session and its turns.
         The token calls the methods whose access has `client`. It reads statuses, the
-        output, what agents say and which tools they call, and it answers the questions
-        that are assigned to "client". It reads no prompt, reasoning, log, tag, cost,
+        output and the events that are for_client, and it answers the questions that
+        are assigned to "client". It reads no prompt, reasoning, log, tag, cost,
         session info or run's input, no error's text, and no other run.
 
-        The token acts with its maker's right to start runs, and ends with the key or
-        the sign-in that made it. It is not stored, so the call is safe to repeat.
+        Only an API key makes one. The token has that key's right to start runs, and
+        ends with it. It is not stored, so the call is safe to repeat.
         """
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
@@ -103,12 +103,12 @@ class ClientServiceClient(ConnectClient):
         """
         CreateClientToken makes a token for one run, or for one session and its turns.
         The token calls the methods whose access has `client`. It reads statuses, the
-        output, what agents say and which tools they call, and it answers the questions
-        that are assigned to "client". It reads no prompt, reasoning, log, tag, cost,
+        output and the events that are for_client, and it answers the questions that
+        are assigned to "client". It reads no prompt, reasoning, log, tag, cost,
         session info or run's input, no error's text, and no other run.
 
-        The token acts with its maker's right to start runs, and ends with the key or
-        the sign-in that made it. It is not stored, so the call is safe to repeat.
+        Only an API key makes one. The token has that key's right to start runs, and
+        ends with it. It is not stored, so the call is safe to repeat.
         """
         return await self.execute_unary(
             request=request,
@@ -132,12 +132,12 @@ class ClientServiceSync(Protocol):
         """
         CreateClientToken makes a token for one run, or for one session and its turns.
         The token calls the methods whose access has `client`. It reads statuses, the
-        output, what agents say and which tools they call, and it answers the questions
-        that are assigned to "client". It reads no prompt, reasoning, log, tag, cost,
+        output and the events that are for_client, and it answers the questions that
+        are assigned to "client". It reads no prompt, reasoning, log, tag, cost,
         session info or run's input, no error's text, and no other run.
 
-        The token acts with its maker's right to start runs, and ends with the key or
-        the sign-in that made it. It is not stored, so the call is safe to repeat.
+        Only an API key makes one. The token has that key's right to start runs, and
+        ends with it. It is not stored, so the call is safe to repeat.
         """
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
@@ -195,12 +195,12 @@ class ClientServiceClientSync(ConnectClientSync):
         """
         CreateClientToken makes a token for one run, or for one session and its turns.
         The token calls the methods whose access has `client`. It reads statuses, the
-        output, what agents say and which tools they call, and it answers the questions
-        that are assigned to "client". It reads no prompt, reasoning, log, tag, cost,
+        output and the events that are for_client, and it answers the questions that
+        are assigned to "client". It reads no prompt, reasoning, log, tag, cost,
         session info or run's input, no error's text, and no other run.
 
-        The token acts with its maker's right to start runs, and ends with the key or
-        the sign-in that made it. It is not stored, so the call is safe to repeat.
+        Only an API key makes one. The token has that key's right to start runs, and
+        ends with it. It is not stored, so the call is safe to repeat.
         """
         return self.execute_unary(
             request=request,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from protobuf.wkt.google.protobuf.timestamp_pb import Timestamp
 
 
-_GateFields: TypeAlias = Literal["id", "run_id", "workflow", "key", "prompt", "input_json", "assignees", "create_time", "expire_time", "match_json", "exclude_starter"]
+_GateFields: TypeAlias = Literal["id", "run_id", "workflow", "key", "prompt", "input_json", "assignees", "create_time", "expire_time", "match_json", "exclude_starter", "agent_id", "tool_call_id"]
 
 class Gate(Message[_GateFields]):
     """
@@ -68,8 +68,8 @@ class Gate(Message[_GateFields]):
             string input_json = 6;
             ```
         assignees:
-            "role:<least role>", "user:<email address or key ID>" or "group:<name>".
-            Empty means any member.
+            "role:<least role>", "user:<email address or key ID>", "group:<name>", or "client",
+            for a client token and the members who could make one. Empty means any member.
 
             ```proto
             repeated string assignees = 7;
@@ -98,9 +98,21 @@ class Gate(Message[_GateFields]):
             ```proto
             bool exclude_starter = 11;
             ```
+        agent_id:
+            If it asks whether a call of a declarative agent may run: that agent.
+
+            ```proto
+            string agent_id = 12;
+            ```
+        tool_call_id:
+            That call.
+
+            ```proto
+            string tool_call_id = 13;
+            ```
     """
 
-    __slots__ = ("id", "run_id", "workflow", "key", "prompt", "input_json", "assignees", "create_time", "expire_time", "match_json", "exclude_starter")
+    __slots__ = ("id", "run_id", "workflow", "key", "prompt", "input_json", "assignees", "create_time", "expire_time", "match_json", "exclude_starter", "agent_id", "tool_call_id")
 
     if TYPE_CHECKING:
 
@@ -118,6 +130,8 @@ class Gate(Message[_GateFields]):
             expire_time: Timestamp | None = None,
             match_json: str = "",
             exclude_starter: bool = False,
+            agent_id: str = "",
+            tool_call_id: str = "",
         ) -> None:
             pass
 
@@ -132,6 +146,8 @@ class Gate(Message[_GateFields]):
         expire_time: Timestamp | None
         match_json: str
         exclude_starter: bool
+        agent_id: str
+        tool_call_id: str
 
 _ListGatesRequestFields: TypeAlias = Literal["run_id", "page_token"]
 
@@ -451,7 +467,7 @@ class GetAnswerResponse(Message[_GetAnswerResponseFields]):
 
 
 _DESC = file_desc(
-    b'\n\x1ctrestle/runner/v1/gate.proto\x12\x11trestle.runner.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\xf2\x02\n\x04Gate\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x15\n\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x1a\n\x08workflow\x18\x03 \x01(\tR\x08workflow\x12\x10\n\x03key\x18\x04 \x01(\tR\x03key\x12\x16\n\x06prompt\x18\x05 \x01(\tR\x06prompt\x12\x1d\n\ninput_json\x18\x06 \x01(\tR\tinputJson\x12\x1c\n\tassignees\x18\x07 \x03(\tR\tassignees\x12;\n\x0bcreate_time\x18\x08 \x01(\x0b2\x1a.google.protobuf.TimestampR\ncreateTime\x12;\n\x0bexpire_time\x18\t \x01(\x0b2\x1a.google.protobuf.TimestampR\nexpireTime\x12\x1d\n\nmatch_json\x18\n \x01(\tR\tmatchJson\x12\'\n\x0fexclude_starter\x18\x0b \x01(\x08R\x0eexcludeStarter"H\n\x10ListGatesRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1d\n\npage_token\x18\x02 \x01(\tR\tpageToken"j\n\x11ListGatesResponse\x12-\n\x05gates\x18\x01 \x03(\x0b2\x17.trestle.runner.v1.GateR\x05gates\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken"\xbc\x01\n\x11AnswerGateRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n\x03key\x18\x02 \x01(\tR\x03key\x12\x19\n\x05value\x18\x03 \x01(\tH\x00R\x05value\x88\x01\x01\x12\x1e\n\x08is_other\x18\x04 \x01(\x08H\x01R\x07isOther\x88\x01\x01\x12\x16\n\x06values\x18\x05 \x03(\tR\x06values\x12\x14\n\x05other\x18\x06 \x01(\tR\x05otherB\x08\n\x06_valueB\x0b\n\t_is_other"5\n\x12AnswerGateResponse\x12\x1f\n\x0banswer_json\x18\x01 \x01(\tR\nanswerJson"_\n\x10GetAnswerRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x17\n\x07gate_id\x18\x02 \x01(\tR\x06gateId\x12\x1b\n\twith_gate\x18\x03 \x01(\x08R\x08withGate"\xb2\x02\n\x11GetAnswerResponse\x12\x1f\n\x0banswer_json\x18\x01 \x01(\tR\nanswerJson\x12\x1f\n\x0banswered_by\x18\x02 \x01(\tR\nansweredBy\x12;\n\x0banswer_time\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampR\nanswerTime\x12\x1b\n\ttimed_out\x18\x04 \x01(\x08R\x08timedOut\x12(\n\x10answered_by_name\x18\x05 \x01(\tR\x0eansweredByName\x12*\n\x11answered_by_email\x18\x06 \x01(\tR\x0fansweredByEmail\x12+\n\x04gate\x18\x07 \x01(\x0b2\x17.trestle.runner.v1.GateR\x04gate2\xa2\x02\n\x0bGateService\x12[\n\tListGates\x12#.trestle.runner.v1.ListGatesRequest\x1a$.trestle.runner.v1.ListGatesResponse"\x03\x90\x02\x01\x12Y\n\nAnswerGate\x12$.trestle.runner.v1.AnswerGateRequest\x1a%.trestle.runner.v1.AnswerGateResponse\x12[\n\tGetAnswer\x12#.trestle.runner.v1.GetAnswerRequest\x1a$.trestle.runner.v1.GetAnswerResponse"\x03\x90\x02\x01B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3',
+    b'\n\x1ctrestle/runner/v1/gate.proto\x12\x11trestle.runner.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\xaf\x03\n\x04Gate\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x15\n\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x1a\n\x08workflow\x18\x03 \x01(\tR\x08workflow\x12\x10\n\x03key\x18\x04 \x01(\tR\x03key\x12\x16\n\x06prompt\x18\x05 \x01(\tR\x06prompt\x12\x1d\n\ninput_json\x18\x06 \x01(\tR\tinputJson\x12\x1c\n\tassignees\x18\x07 \x03(\tR\tassignees\x12;\n\x0bcreate_time\x18\x08 \x01(\x0b2\x1a.google.protobuf.TimestampR\ncreateTime\x12;\n\x0bexpire_time\x18\t \x01(\x0b2\x1a.google.protobuf.TimestampR\nexpireTime\x12\x1d\n\nmatch_json\x18\n \x01(\tR\tmatchJson\x12\'\n\x0fexclude_starter\x18\x0b \x01(\x08R\x0eexcludeStarter\x12\x19\n\x08agent_id\x18\x0c \x01(\tR\x07agentId\x12 \n\x0ctool_call_id\x18\r \x01(\tR\ntoolCallId"H\n\x10ListGatesRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1d\n\npage_token\x18\x02 \x01(\tR\tpageToken"j\n\x11ListGatesResponse\x12-\n\x05gates\x18\x01 \x03(\x0b2\x17.trestle.runner.v1.GateR\x05gates\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken"\xbc\x01\n\x11AnswerGateRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n\x03key\x18\x02 \x01(\tR\x03key\x12\x19\n\x05value\x18\x03 \x01(\tH\x00R\x05value\x88\x01\x01\x12\x1e\n\x08is_other\x18\x04 \x01(\x08H\x01R\x07isOther\x88\x01\x01\x12\x16\n\x06values\x18\x05 \x03(\tR\x06values\x12\x14\n\x05other\x18\x06 \x01(\tR\x05otherB\x08\n\x06_valueB\x0b\n\t_is_other"5\n\x12AnswerGateResponse\x12\x1f\n\x0banswer_json\x18\x01 \x01(\tR\nanswerJson"_\n\x10GetAnswerRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x17\n\x07gate_id\x18\x02 \x01(\tR\x06gateId\x12\x1b\n\twith_gate\x18\x03 \x01(\x08R\x08withGate"\xb2\x02\n\x11GetAnswerResponse\x12\x1f\n\x0banswer_json\x18\x01 \x01(\tR\nanswerJson\x12\x1f\n\x0banswered_by\x18\x02 \x01(\tR\nansweredBy\x12;\n\x0banswer_time\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampR\nanswerTime\x12\x1b\n\ttimed_out\x18\x04 \x01(\x08R\x08timedOut\x12(\n\x10answered_by_name\x18\x05 \x01(\tR\x0eansweredByName\x12*\n\x11answered_by_email\x18\x06 \x01(\tR\x0fansweredByEmail\x12+\n\x04gate\x18\x07 \x01(\x0b2\x17.trestle.runner.v1.GateR\x04gate2\xa2\x02\n\x0bGateService\x12[\n\tListGates\x12#.trestle.runner.v1.ListGatesRequest\x1a$.trestle.runner.v1.ListGatesResponse"\x03\x90\x02\x01\x12Y\n\nAnswerGate\x12$.trestle.runner.v1.AnswerGateRequest\x1a%.trestle.runner.v1.AnswerGateResponse\x12[\n\tGetAnswer\x12#.trestle.runner.v1.GetAnswerRequest\x1a$.trestle.runner.v1.GetAnswerResponse"\x03\x90\x02\x01B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3',
     [
         timestamp_pb.desc(),
     ],

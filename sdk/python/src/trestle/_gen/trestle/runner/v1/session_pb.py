@@ -493,7 +493,7 @@ class ListTurnsRequest(Message[_ListTurnsRequestFields]):
             string session_id = 1;
             ```
         page_size:
-            0 means 50. A page ends early once it passes 4 MiB.
+            0 means 50. A page ends early once it passes 32 MiB.
 
             ```proto
             uint32 page_size = 2;

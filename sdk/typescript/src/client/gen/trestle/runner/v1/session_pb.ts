@@ -379,7 +379,7 @@ export type ListTurnsRequest = Message<"trestle.runner.v1.ListTurnsRequest"> & {
   sessionId: string;
 
   /**
-   * 0 means 50. A page ends early once it passes 4 MiB.
+   * 0 means 50. A page ends early once it passes 32 MiB.
    *
    * @generated from field: uint32 page_size = 2;
    */
