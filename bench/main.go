@@ -58,6 +58,8 @@ var benchmarks = []benchmark{
 	{"redaction", redaction},
 	{"browser-open", browserOpen},
 	{"browser-snapshot", browserSnapshot},
+	{"client-token", tokenLatency},
+	{"client-follow", followers},
 	{"mesh-costs", meshCosts},
 }
 

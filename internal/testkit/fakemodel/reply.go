@@ -30,6 +30,8 @@ type Reply struct {
 	Header http.Header
 	// Break ends the stream badly, after the content and before the finish.
 	Break Break
+	// Hold, if set, keeps the reply open after its content, until it is closed.
+	Hold <-chan struct{}
 	// Raw, if set, is sent as the whole event stream, or as a Status's body.
 	Raw string
 }
@@ -139,6 +141,12 @@ func (r Reply) write(w http.ResponseWriter, req Request, serial int) {
 		out.raw(r.Raw)
 	} else {
 		content(out, req, r)
+	}
+	if r.Hold != nil {
+		select {
+		case <-r.Hold:
+		case <-req.Context.Done():
+		}
 	}
 	switch {
 	case r.Break == BreakError:
