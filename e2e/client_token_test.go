@@ -137,6 +137,7 @@ func TestAClientTokenReachesOnlyItsConversation(t *testing.T) {
 			u.mayNot(fault.Forbidden, "RunService/GetRun", `{"id":%q}`, stranger)
 			u.mayNot(fault.Forbidden, "RunService/StreamEvents", `{"runId":%q}`, stranger)
 			u.mayNot(fault.Forbidden, "GateService/ListGates", `{"runId":%q}`, stranger)
+			u.mayNot(fault.Forbidden, "SteerService/SteerRun", `{"runId":%q,"text":"hi"}`, stranger)
 			u.mayNot(fault.Forbidden, "GateService/AnswerGate", approve, stranger, "cancel")
 		}
 		u.mayNot(fault.Forbidden, "SessionService/GetSession", `{"id":%q}`, other.id)
@@ -241,6 +242,8 @@ func TestAClientTokenSeesOnlyTheSurfaceOfAProgram(t *testing.T) {
 
 		budget := c.awaitGate(id, "budget")
 		u.mayNot(fault.Forbidden, "GateService/AnswerGate", answer, id, budget.ID, "+1000000")
+		u.mayNot(fault.NotFound, "SteerService/SteerRun", `{"runId":%q,"agent":"agent-2","text":"Say yes"}`, id)
+		matches(t, u.reads("SteerService/SteerRun", `{"runId":%q,"text":"Hurry"}`, id), "agent-1")
 		c.respond(id, "budget", "+1000000")
 
 		asked := c.awaitGate(id, "child")
@@ -258,6 +261,7 @@ func TestAClientTokenSeesOnlyTheSurfaceOfAProgram(t *testing.T) {
 		seen := u.everything(id)
 		matches(t, seen, "Checking", "Outer w", "Which size", "large", "PROGRAM_ERROR")
 		lacks(t, seen, "HIDDEN")
+		matches(t, m.Requests()[2].Last().Text, `(?s)from "a client of .*Hurry`)
 	})
 }
 

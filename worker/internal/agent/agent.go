@@ -52,7 +52,7 @@ type Agent struct {
 func (t *Team) NewAgent(made *hostv1.Call, inline Inline) (*Agent, error) {
 	var o Opening
 	if within, _, _ := strings.Cut(made.GetScope(), "/"); within == "" { // At the top, or in a branch of parallel() there.
-		o.Exposure = ProseShown
+		o.Exposure = Steerable
 	}
 	a, err := t.prepare(made.GetAgent(), inline, o)
 	if err != nil {

@@ -47,7 +47,7 @@ func (c *Conversation) stopListening() {
 
 func (c *Conversation) listener(closed bool) *runnerv1.Listener {
 	return &runnerv1.Listener{
-		Key: c.Key, AgentId: c.id, Subagent: c.Parent != nil, Closed: closed,
+		Key: c.Key, AgentId: c.id, Subagent: c.Parent != nil, Closed: closed, ForClient: c.exposure() == Steerable,
 		AgentName: fmt.Sprintf("%.1000s", c.Name), Path: fmt.Sprintf("%.1000s", c.team.Mask.Text(c.Path)),
 	}
 }
@@ -61,7 +61,9 @@ func (c *Conversation) recallSteering(message *agentloopv1.Message) {
 	}
 }
 
-func (c *Conversation) hasMessages() bool { return len(c.team.Inbox.after(c.Key, c.steering.taken)) > 0 }
+func (c *Conversation) hasMessages() bool {
+	return len(c.team.Inbox.after(c.Key, c.steering.taken)) > 0
+}
 
 // readMessages adds the agent's new messages to its transcript, and reports whether there were any.
 func (c *Conversation) readMessages(ctx context.Context, record Recorder) (added bool, err error) {

@@ -64,15 +64,19 @@ func (rt *Runtime) RunAgent(ctx context.Context, n AgentNode, message json.RawMe
 	return rt.newTurn(ctx, n).run(ctx, message, agent.Opening{Exposure: n.exposure()})
 }
 
-// exposure keeps a draft from a client if a hook has the last word on it, as a guardrail does.
+// exposure lets no client get round a guardrail: a hook may refuse a draft, or a message.
 func (n AgentNode) exposure() agent.Exposure {
-	reviewed := slices.ContainsFunc(n.Manifest.Capabilities, func(c definition.Capability) bool {
-		return slices.Contains(c.Hooks, definition.AfterStep) || slices.Contains(c.Hooks, definition.AfterTurn)
-	})
-	if reviewed || !n.Replies {
-		return agent.CallsShown
+	var hooks []definition.Hook
+	for _, c := range n.Manifest.Capabilities {
+		hooks = append(hooks, c.Hooks...)
 	}
-	return agent.ProseShown
+	switch {
+	case !n.Replies, slices.Contains(hooks, definition.AfterStep), slices.Contains(hooks, definition.AfterTurn):
+		return agent.CallsShown
+	case len(hooks) > 0:
+		return agent.ProseShown
+	}
+	return agent.Steerable
 }
 
 func (rt *Runtime) newTurn(ctx context.Context, n AgentNode) *turn {

@@ -21,18 +21,14 @@ func (s *Server) SteerRun(ctx context.Context, req *runnerv1.SteerRunRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	id, name := sender(access.From(ctx))
+	sender := access.From(ctx).Speaker()
 	m, err := s.Store.Steer(ctx, r.OrgID, r.ID, store.Steering{
-		Message: &runnerv1.InboxMessage{Id: rpc.NewID(), Text: req.GetText(), SenderId: id, SenderName: name},
-		Agent:   req.GetAgent(), RequestID: req.GetRequestId(), RequestHash: launch.Hash("steer", req.GetAgent(), req.GetText()),
+		Message:    &runnerv1.InboxMessage{Id: rpc.NewID(), Text: req.GetText(), SenderId: sender.GetId(), SenderName: sender.GetName()},
+		FromClient: clientOf(ctx) != nil,
+		Agent:      req.GetAgent(), RequestID: req.GetRequestId(), RequestHash: launch.Hash("steer", req.GetAgent(), req.GetText()),
 	}, s.Now())
 	if err != nil {
 		return nil, err
 	}
 	return &runnerv1.SteerRunResponse{MessageId: m.GetId(), AgentId: m.GetTo().GetAgentId(), AgentName: m.GetTo().GetAgentName()}, nil
-}
-
-// sender is whom the run's log and the model are told that a message is from.
-func sender(caller access.Caller) (id, name string) {
-	return caller.GetKey().GetId(), caller.GetKey().GetName()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -21,6 +22,8 @@ type Steering struct {
 	// Agent is as in SteerRunRequest.
 	Agent                  string
 	RequestID, RequestHash string
+	// FromClient limits the choice to the agents that take a client's messages.
+	FromClient bool
 }
 
 // Steer stores a message, or returns the one that has its request ID. An agent closes
@@ -39,6 +42,9 @@ func (s *Store) Steer(ctx context.Context, org, runID string, in Steering, now t
 		listeners, err := database.List(ctx, c.Querier, scanMessage[runnerv1.Listener], `SELECT body FROM runner_listeners WHERE run_id = $1`, r.ID)
 		if err != nil {
 			return err
+		}
+		if in.FromClient {
+			listeners = slices.DeleteFunc(listeners, func(l *runnerv1.Listener) bool { return !l.GetForClient() })
 		}
 		m = in.Message
 		if err := r.Steer(m, in.Agent, listeners, now); err != nil {
