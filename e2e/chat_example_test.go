@@ -77,7 +77,7 @@ func checkTheChatExample(t *testing.T, c *routed) {
 	v.sees("Waiting for our team")
 	load("cancel_order: done", "refund: under way", "Waiting for our team")
 	equal(t, "the customer's buttons", v.eval(`[...document.querySelectorAll("button")].map((b) => b.innerText).join()`), `"Send"`)
-	c.respond(c.nthRun("shop-chat", 2).ID, "refund", "approve")
+	c.respond(c.awaitGate("", "refund").RunID, "refund", "approve")
 	v.sees("$42 is on its way")
 	v.look("chat-app")
 }

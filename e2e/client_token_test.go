@@ -247,7 +247,7 @@ func TestAClientTokenSeesOnlyTheSurfaceOfAProgram(t *testing.T) {
 		c.respond(id, "budget", "+1000000")
 
 		asked := c.awaitGate(id, "child")
-		childID := c.nthRun(child.Slug, 1).ID
+		childID := asked.RunID
 		lacks(t, u.everything(id), "HIDDEN", childID)
 		u.mayNot(fault.Forbidden, "RunService/GetRun", `{"id":%q}`, childID)
 		u.mayNot(fault.Forbidden, "GateService/AnswerGate", answer, childID, asked.ID, "x")

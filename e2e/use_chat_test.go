@@ -56,28 +56,31 @@ func (m *chatModel) reply(req fakemodel.Request) fakemodel.Reply {
 	return fakemodel.Text("You said: " + last.Text)
 }
 
-// The scenarios are in testdata/use-chat.mjs. They drive the class that useChat wraps.
 func TestUseChat(t *testing.T) {
 	t.Parallel()
-	c, model := ownRouted(t, startDev, map[string]string{"TRESTLE_LEASE": "2s"}), new(chatModel)
-	t.Run("scenarios", func(t *testing.T) {
-		c.answer(model.reply)
-		slug := c.newSession(declared(t, chatAgent), "").get().GetSession().GetWorkflow()
-		control := http.NewServeMux()
-		control.HandleFunc("/release/{name}", func(_ http.ResponseWriter, r *http.Request) { close(model.hold(r.PathValue("name"))) })
-		control.HandleFunc("/restart", func(w http.ResponseWriter, _ *http.Request) {
-			c.Dev.Kill()
-			if err := c.Dev.Start(); err != nil {
-				http.Error(w, err.Error(), http.StatusInternalServerError)
-			}
-		})
-		server := httptest.NewServer(control)
-		defer server.Close()
-		script, err := os.ReadFile("testdata/use-chat.mjs")
-		must(t, err)
-		dir := writeFiles(t, "use-chat.mjs", string(script))
-		must(t, os.Symlink(sdkModules(t), filepath.Join(dir, "node_modules")))
-		tool(t, dir, []string{"TRESTLE_URL=" + c.URL, "TRESTLE_TOKEN=" + c.Token, "WORKFLOW=" + slug, "CONTROL=" + server.URL}, "node", "use-chat.mjs")
+	c := ownRouted(t, startDev, map[string]string{"TRESTLE_LEASE": "2s"})
+	checkChatScenarios(t, c)
+	checkTheChatExample(t, c)
+}
+
+// checkChatScenarios runs testdata/use-chat.mjs, which drives the class that useChat wraps.
+func checkChatScenarios(t *testing.T, c *routed) {
+	model := new(chatModel)
+	c.answer(model.reply)
+	slug := c.newSession(declared(t, chatAgent), "").get().GetSession().GetWorkflow()
+	control := http.NewServeMux()
+	control.HandleFunc("/release/{name}", func(_ http.ResponseWriter, r *http.Request) { close(model.hold(r.PathValue("name"))) })
+	control.HandleFunc("/restart", func(w http.ResponseWriter, _ *http.Request) {
+		c.Dev.Kill()
+		if err := c.Dev.Start(); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		}
 	})
-	t.Run("example", func(t *testing.T) { checkTheChatExample(t, c) })
+	server := httptest.NewServer(control)
+	defer server.Close()
+	script, err := os.ReadFile("testdata/use-chat.mjs")
+	must(t, err)
+	dir := writeFiles(t, "use-chat.mjs", string(script))
+	must(t, os.Symlink(sdkModules(t), filepath.Join(dir, "node_modules")))
+	tool(t, dir, []string{"TRESTLE_URL=" + c.URL, "TRESTLE_TOKEN=" + c.Token, "WORKFLOW=" + slug, "CONTROL=" + server.URL}, "node", "use-chat.mjs")
 }

@@ -5,7 +5,7 @@ export default defineConfig(
   { ignores: ["dist", "gen", "src/client/gen"] },
   { files: ["**/*.js"], extends: [tseslint.configs.strict], rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
   {
-    files: ["**/*.ts"],
+    files: ["**/*.ts", "**/*.tsx"],
     extends: [tseslint.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {

@@ -6,9 +6,9 @@ const ORDERS = [
 ];
 
 // The back end sets info, so no message can make the agent act for another customer.
-const ordersOf = (info: { customer: string }): typeof ORDERS => ORDERS.filter(({ customer }) => customer === info.customer);
+const ordersOf = (info: unknown): typeof ORDERS => ORDERS.filter(({ customer }) => customer === (info as { customer: string }).customer);
 
-function orderOf(info: { customer: string }, id: string): (typeof ORDERS)[number] {
+function orderOf(info: unknown, id: string): (typeof ORDERS)[number] {
   const order = ordersOf(info).find((order) => order.id === id);
   if (!order) throw new Error(`this customer has no order ${id}`);
   return order;

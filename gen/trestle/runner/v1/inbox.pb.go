@@ -37,7 +37,9 @@ type Listener struct {
 	// Another agent started it.
 	Subagent bool `protobuf:"varint,5,opt,name=subagent,proto3" json:"subagent,omitempty"`
 	// It takes no more. The report's response completes the messages that it was sent.
-	Closed        bool `protobuf:"varint,6,opt,name=closed,proto3" json:"closed,omitempty"`
+	Closed bool `protobuf:"varint,6,opt,name=closed,proto3" json:"closed,omitempty"`
+	// A client token may send to it.
+	ForClient     bool `protobuf:"varint,7,opt,name=for_client,json=forClient,proto3" json:"for_client,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -110,6 +112,13 @@ func (x *Listener) GetSubagent() bool {
 func (x *Listener) GetClosed() bool {
 	if x != nil {
 		return x.Closed
+	}
+	return false
+}
+
+func (x *Listener) GetForClient() bool {
+	if x != nil {
+		return x.ForClient
 	}
 	return false
 }
@@ -283,7 +292,7 @@ var File_trestle_runner_v1_inbox_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_inbox_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtrestle/runner/v1/inbox.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\"\xd6\x01\n" +
+	"\x1dtrestle/runner/v1/inbox.proto\x12\x11trestle.runner.v1\x1a\x1bbuf/validate/validate.proto\"\xf5\x01\n" +
 	"\bListener\x12+\n" +
 	"\x03key\x18\x01 \x01(\tB\x19\xbaH\x16r\x142\x12^[0-9a-z-]{1,100}$R\x03key\x12\"\n" +
 	"\bagent_id\x18\x02 \x01(\tB\a\xbaH\x04r\x02\x18\x14R\aagentId\x12'\n" +
@@ -291,7 +300,9 @@ const file_trestle_runner_v1_inbox_proto_rawDesc = "" +
 	"agent_name\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\tagentName\x12\x1c\n" +
 	"\x04path\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\xe8\aR\x04path\x12\x1a\n" +
 	"\bsubagent\x18\x05 \x01(\bR\bsubagent\x12\x16\n" +
-	"\x06closed\x18\x06 \x01(\bR\x06closed\"\xd2\x01\n" +
+	"\x06closed\x18\x06 \x01(\bR\x06closed\x12\x1d\n" +
+	"\n" +
+	"for_client\x18\a \x01(\bR\tforClient\"\xd2\x01\n" +
 	"\fInboxMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12+\n" +

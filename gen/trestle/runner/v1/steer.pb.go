@@ -178,9 +178,9 @@ const file_trestle_runner_v1_steer_proto_rawDesc = "" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x19\n" +
 	"\bagent_id\x18\x02 \x01(\tR\aagentId\x12\x1d\n" +
 	"\n" +
-	"agent_name\x18\x03 \x01(\tR\tagentName2k\n" +
-	"\fSteerService\x12[\n" +
-	"\bSteerRun\x12\".trestle.runner.v1.SteerRunRequest\x1a#.trestle.runner.v1.SteerRunResponse\"\x06\x8a\xb2\x19\x02\b\x02B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
+	"agent_name\x18\x03 \x01(\tR\tagentName2m\n" +
+	"\fSteerService\x12]\n" +
+	"\bSteerRun\x12\".trestle.runner.v1.SteerRunRequest\x1a#.trestle.runner.v1.SteerRunResponse\"\b\x8a\xb2\x19\x04\b\x020\x01B?Z=github.com/trestle-run/trestle/gen/trestle/runner/v1;runnerv1b\x06proto3"
 
 var (
 	file_trestle_runner_v1_steer_proto_rawDescOnce sync.Once

@@ -36,7 +36,8 @@ type SteerServiceClient interface {
 	// It fails with CONFLICT if no agent is at work, with NOT_FOUND if none of those
 	// at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
 	// the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
-	// may have 100 unread; past that it fails with LIMIT_EXCEEDED.
+	// may have 100 unread; past that it fails with LIMIT_EXCEEDED. To a client token, only
+	// the agents whose prose it reads and that have no hooks count as at work.
 	SteerRun(ctx context.Context, in *SteerRunRequest, opts ...grpc.CallOption) (*SteerRunResponse, error)
 }
 
@@ -72,7 +73,8 @@ type SteerServiceServer interface {
 	// It fails with CONFLICT if no agent is at work, with NOT_FOUND if none of those
 	// at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
 	// the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
-	// may have 100 unread; past that it fails with LIMIT_EXCEEDED.
+	// may have 100 unread; past that it fails with LIMIT_EXCEEDED. To a client token, only
+	// the agents whose prose it reads and that have no hooks count as at work.
 	SteerRun(context.Context, *SteerRunRequest) (*SteerRunResponse, error)
 	mustEmbedUnimplementedSteerServiceServer()
 }

@@ -58,6 +58,13 @@ export declare type Listener = Message<"trestle.runner.v1.Listener"> & {
    * @generated from field: bool closed = 6;
    */
   closed: boolean;
+
+  /**
+   * A client token may send to it.
+   *
+   * @generated from field: bool for_client = 7;
+   */
+  forClient: boolean;
 };
 
 /**
@@ -108,6 +115,13 @@ export declare type ListenerJson = {
    * @generated from field: bool closed = 6;
    */
   closed?: boolean;
+
+  /**
+   * A client token may send to it.
+   *
+   * @generated from field: bool for_client = 7;
+   */
+  forClient?: boolean;
 };
 
 /**

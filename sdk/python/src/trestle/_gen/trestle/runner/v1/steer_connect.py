@@ -44,7 +44,8 @@ class SteerService(Protocol):
         It fails with CONFLICT if no agent is at work, with NOT_FOUND if none of those
         at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
         the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
-        may have 100 unread; past that it fails with LIMIT_EXCEEDED.
+        may have 100 unread; past that it fails with LIMIT_EXCEEDED. To a client token, only
+        the agents whose prose it reads and that have no hooks count as at work.
         """
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
@@ -110,7 +111,8 @@ class SteerServiceClient(ConnectClient):
         It fails with CONFLICT if no agent is at work, with NOT_FOUND if none of those
         at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
         the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
-        may have 100 unread; past that it fails with LIMIT_EXCEEDED.
+        may have 100 unread; past that it fails with LIMIT_EXCEEDED. To a client token, only
+        the agents whose prose it reads and that have no hooks count as at work.
         """
         return await self.execute_unary(
             request=request,
@@ -140,7 +142,8 @@ class SteerServiceSync(Protocol):
         It fails with CONFLICT if no agent is at work, with NOT_FOUND if none of those
         at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
         the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
-        may have 100 unread; past that it fails with LIMIT_EXCEEDED.
+        may have 100 unread; past that it fails with LIMIT_EXCEEDED. To a client token, only
+        the agents whose prose it reads and that have no hooks count as at work.
         """
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
@@ -204,7 +207,8 @@ class SteerServiceClientSync(ConnectClientSync):
         It fails with CONFLICT if no agent is at work, with NOT_FOUND if none of those
         at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
         the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
-        may have 100 unread; past that it fails with LIMIT_EXCEEDED.
+        may have 100 unread; past that it fails with LIMIT_EXCEEDED. To a client token, only
+        the agents whose prose it reads and that have no hooks count as at work.
         """
         return self.execute_unary(
             request=request,
