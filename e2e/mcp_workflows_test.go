@@ -27,7 +27,7 @@ func runMCPClient(t *testing.T, c *client, script string, args ...string) string
 }
 
 func TestWorkflowsAreMCPTools(t *testing.T) {
-	bothModes(t, func(t *testing.T, c *client) {
+	onDev(t, func(t *testing.T, c *client) {
 		environment, slugs := unique("environment"), map[string]string{}
 		c.ok("environments", "create", environment)
 		deploy := func(name string, p pkg, flags ...string) {

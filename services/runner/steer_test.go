@@ -33,6 +33,10 @@ func (m *testOrg) listen(a *runnerv1.Assignment, listeners ...*runnerv1.Listener
 	return texts(must(runnerv1.NewAttemptServiceClient(m.conn).Report(m.as(a), &runnerv1.ReportRequest{Listeners: listeners, LastMessage: new(uint32)})).GetMessages())
 }
 
+func (m *testOrg) parkForAMinute(a *runnerv1.Assignment) {
+	m.finish(a, &runnerv1.Outcome{Kind: &runnerv1.Outcome_Parked{Parked: &runnerv1.Parked{WakeTime: timestamppb.New(time.Now().Add(time.Minute))}}})
+}
+
 func texts(messages []*runnerv1.InboxMessage) string {
 	var all []string
 	for _, message := range messages {
@@ -105,14 +109,18 @@ func TestAMessageIsSentOnceForItsRequestID(t *testing.T) {
 func TestAnAgentThatClosesHasEveryMessageThatWasAccepted(t *testing.T) {
 	inOrg(t, func(t *testing.T, m *testOrg) {
 		a := m.atWork(listener(1, ""))
-		heard := make(chan string, 1)
+		heard, attempts := make(chan string, 1), runnerv1.NewAttemptServiceClient(m.conn)
 		go func() {
-			heard <- texts(must(runnerv1.NewAttemptServiceClient(m.conn).AwaitCancel(m.as(a), &runnerv1.AwaitCancelRequest{LastMessage: new(uint32)})).GetMessages())
+			resp := must(attempts.AwaitCancel(m.as(a), &runnerv1.AwaitCancelRequest{LastMessage: new(uint32)}))
+			time.Sleep(300 * time.Millisecond) // The worker is far away.
+			heard <- texts(resp.GetMessages())
+			_, _ = attempts.AwaitCancel(m.as(a), &runnerv1.AwaitCancelRequest{LastMessage: new(uint32(1))})
 		}()
 		synctest.Wait()
 		began := time.Now()
 		m.steer(a, "", "in time", "")
-		m.want("the waiting worker hears", fmt.Sprint(<-heard, " after ", time.Since(began)), "key-1 in time unread=true after 0s")
+		m.want("the sender waits until the worker has it", time.Since(began), "300ms")
+		m.want("what the worker hears", <-heard, "key-1 in time unread=true")
 
 		closed := listener(1, "")
 		closed.Closed = true
@@ -124,7 +132,7 @@ func TestAnAgentThatClosesHasEveryMessageThatWasAccepted(t *testing.T) {
 func TestMessagesOutlastAttemptsAndTheUnreadAreToldOf(t *testing.T) {
 	inOrg(t, func(t *testing.T, m *testOrg) {
 		a := m.atWork(listener(1, "stays"), listener(2, "gone"))
-		m.finish(a, &runnerv1.Outcome{Kind: &runnerv1.Outcome_Parked{Parked: &runnerv1.Parked{WakeTime: timestamppb.New(time.Now().Add(time.Minute))}}})
+		m.parkForAMinute(a)
 		m.want("while it is parked", m.steer(a, "stays", "one", "")+m.steer(a, "stays", "two", ""), "agent-1agent-1")
 		m.want("it stays parked", m.get(a.GetRunId()).GetParked(), "true")
 		time.Sleep(2 * time.Minute)
@@ -170,6 +178,7 @@ func TestARunTakesOnlySoManyMessages(t *testing.T) {
 			refusal string
 		}{"hi": {100, "100 messages that no agent has read"}, strings.Repeat("x", 32<<10): {64, "2 MiB"}} {
 			a := m.atWork(listener(1, ""))
+			m.parkForAMinute(a)
 			for range limit.count {
 				m.want("a message within the limit", m.steer(a, "", text, ""), "agent-1")
 			}

@@ -20,6 +20,9 @@ func (s *Server) RenewLease(ctx context.Context, _ *runnerv1.RenewLeaseRequest) 
 // AwaitCancel implements AttemptService.
 func (s *Server) AwaitCancel(ctx context.Context, req *runnerv1.AwaitCancelRequest) (*runnerv1.AwaitCancelResponse, error) {
 	attempt, resp := access.From(ctx).GetAttempt(), &runnerv1.AwaitCancelResponse{}
+	if req.GetLastMessage() > 0 {
+		s.Bus.Publish(heardTopic(attempt.GetRunId()))
+	}
 	return resp, s.await(ctx, store.StatusTopic(attempt.GetRunId()), time.After(longPoll), func() (bool, error) {
 		r, err := s.living(ctx, org(ctx), attempt.GetRunId(), attempt.GetNumber())
 		if err != nil {

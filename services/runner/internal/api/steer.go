@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"strings"
+	"time"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/access"
@@ -11,6 +12,13 @@ import (
 	"github.com/trestle-run/trestle/services/runner/internal/launch"
 	"github.com/trestle-run/trestle/services/runner/internal/store"
 )
+
+// hearingTime is how long SteerRun waits for a run's worker to have the message,
+// so that no model call which starts after its answer goes without it.
+const hearingTime = time.Second
+
+// heardTopic is published when a run's worker, having messages, comes back for more.
+func heardTopic(runID string) string { return "heard:" + runID }
 
 // SteerRun implements SteerService.
 func (s *Server) SteerRun(ctx context.Context, req *runnerv1.SteerRunRequest) (*runnerv1.SteerRunResponse, error) {
@@ -22,6 +30,8 @@ func (s *Server) SteerRun(ctx context.Context, req *runnerv1.SteerRunRequest) (*
 		return nil, err
 	}
 	sender := access.From(ctx).Speaker()
+	heard, cancel := s.Bus.Subscribe(heardTopic(r.ID))
+	defer cancel()
 	m, err := s.Store.Steer(ctx, r.OrgID, r.ID, store.Steering{
 		Message:    &runnerv1.InboxMessage{Id: rpc.NewID(), Text: req.GetText(), SenderId: sender.GetId(), SenderName: sender.GetName()},
 		FromClient: clientOf(ctx) != nil,
@@ -29,6 +39,13 @@ func (s *Server) SteerRun(ctx context.Context, req *runnerv1.SteerRunRequest) (*
 	}, s.Now())
 	if err != nil {
 		return nil, err
+	}
+	if r.LeaseUntil != 0 && m.GetNumber() > r.Inbox.GetCount() { // A worker has the run, and the message is no repeat.
+		select {
+		case <-heard:
+		case <-time.After(hearingTime):
+		case <-ctx.Done():
+		}
 	}
 	return &runnerv1.SteerRunResponse{MessageId: m.GetId(), AgentId: m.GetTo().GetAgentId(), AgentName: m.GetTo().GetAgentName()}, nil
 }

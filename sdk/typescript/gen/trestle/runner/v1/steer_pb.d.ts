@@ -163,6 +163,7 @@ export declare const SteerService: GenService<{
    * stored. The agent reads it once, before its next model call, and one that was
    * about to answer reads it first. The event message_sent shows it, and
    * message_read follows. If the run ends without it, message_dropped does.
+   * The call waits up to a second for the run's worker to have the message.
    *
    * It fails with CONFLICT if no agent is at work, with NOT_FOUND if none of those
    * at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
