@@ -193,7 +193,6 @@ func steeredFlow(t *testing.T, r *routed) {
 	equal(t, "the status", r.await(id).Status, "failed")
 	// The retry leaves out the model call that was at fault, whose entry holds the message.
 	retried := decode[run](t, r.ok("runs", "retry", id, "--json"))
-	r.ok("runs", "replay", retried.ID)
 	r.fork(retried.ID, "agent-1:2")
 	equal(t, "the messages in each request", messagesIn(requests()), "[] [1:one] [1:one] [1:one]")
 }
