@@ -34,7 +34,9 @@ func serveMCP(asJSON bool, instructions string, equip func(*mcp.Server)) http.Ha
 func (d *door) guardMCP(next http.Handler) http.Handler {
 	return limitBody(smallRequest, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		token, refusal := rpc.ParseBearer(r.Header.Get("Authorization")), access.ErrNoToken
-		if rpc.IsToken(token) && !d.allow(token) {
+		if isClientToken(token) { // Here it could keep any number of calls open.
+			refusal = fault.New(fault.Forbidden, "a client token may not use MCP").WithHint("use an API key")
+		} else if rpc.IsToken(token) && !d.allow(token) {
 			refusal = fault.New(fault.RateLimit, "this token has made over %d calls in a second", d.perSecond)
 		} else if rpc.IsToken(token) {
 			refusal = d.vet(rpc.WithToken(r.Context(), token), token)

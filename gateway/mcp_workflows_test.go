@@ -13,6 +13,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
+	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
@@ -107,6 +108,16 @@ func TestAClientGetsEveryPageOfTools(t *testing.T) {
 		}
 		if result := must(session.CallTool(t.Context(), &mcp.CallToolParams{Name: "w"})); !strings.Contains(fmt.Sprint(result.StructuredContent), someRun) {
 			t.Errorf("the result is %v", result)
+		}
+	})
+}
+
+func TestAClientTokenMayNotUseMCP(t *testing.T) {
+	onRig(t, false, func(t *testing.T, r rig) {
+		for _, path := range []string{"/mcp/v1", "/mcp/v1/workflows"} {
+			if got := <-r.post(access.ClientTokenPrefix+"a", path, "json", 2, strings.NewReader("{}")); got.status != http.StatusForbidden {
+				t.Errorf("%s gives %d", path, got.status)
+			}
 		}
 	})
 }
