@@ -21,7 +21,9 @@ SDK := sdk/typescript
 DEMO := examples/fix-the-tests
 LIVE_MODEL := .tools/live/model.gguf
 PYTHON_SDK := sdk/python
-PYTHON_ENV := .tools/python
+PYTHON_CODE := $(PYTHON_SDK) e2e/testdata/clients
+PYTHON_BIN := $(CURDIR)/.tools/python/bin
+PYTHON_TEST := cd $(PYTHON_SDK) && PYTHONPATH=src $(PYTHON_BIN)/python -m unittest discover --start-directory tests
 VALIDATE := proto/buf/validate/validate.proto
 GENERATED := gen $(SDK)/gen $(SDK)/src/client/gen $(PYTHON_SDK)/src/trestle/_gen
 BASELINE := proto/baseline.binpb.gz
@@ -36,7 +38,7 @@ PROGRAMS ?= 120
 build:
 	go build -o bin/trestle ./cmd/trestle
 
-release:
+release: $(SDK)/node_modules/.package-lock.json
 	@tools/release.sh '$(DIST)' '$(VERSION)' $(PLATFORMS)
 
 # Needs only Go and Node, and touches no server or data of the user's.
@@ -49,7 +51,7 @@ demo: build
 
 tools: $(SDK)/node_modules/.package-lock.json
 	@tools/install-python.sh
-	@tools/install.sh buf golangci-lint grpcurl $(SERVERS)
+	@tools/install.sh buf golangci-lint grpcurl protoc $(SERVERS)
 	@tools/install-system.sh $(SCREENS) gcc
 
 generate: $(SDK)/node_modules/.package-lock.json
@@ -83,6 +85,9 @@ lint: $(SDK)/node_modules/.package-lock.json
 	golangci-lint run ./... ./tools/...
 	cd deploy/check && GOWORK=off golangci-lint run
 	cd $(SDK) && npm run lint && npm run typecheck
+	$(PYTHON_BIN)/ruff check --config $(PYTHON_SDK)/pyproject.toml $(PYTHON_CODE)
+	$(PYTHON_BIN)/ruff format --config $(PYTHON_SDK)/pyproject.toml --diff $(PYTHON_CODE)
+	cd $(PYTHON_SDK) && $(PYTHON_BIN)/mypy
 
 # A module outside the workspace, so that Kubernetes' dependencies move none of ours.
 manifests: build
@@ -93,11 +98,13 @@ check test: export GOGC := 400
 
 check: tools lint
 	cd $(SDK) && npm test
+	$(PYTHON_TEST)
 	@$(GO_TEST) $(UNIT)
 
 # The race detector needs cgo, and would have each test binary sleep for a second at its end.
 test: tools lint manifests
 	cd $(SDK) && npm test
+	$(PYTHON_TEST)
 	@CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race '$(RACE_FLAGS)' $(UNIT)
 	TRESTLE_TEST_RACE='$(RACE_FLAGS)' $(GO_TEST) $(END_TO_END)
 

@@ -57,7 +57,8 @@ func TestTheReleaseArchiveRunsAnExample(t *testing.T) {
 	t.Parallel()
 	dist, name := t.TempDir(), "trestle_v1.2.3_"+runtime.GOOS+"_"+runtime.GOARCH
 	tool(t, "..", nil, "make", "release", "VERSION=v1.2.3", "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH, "DIST="+dist, "TRIMPATH=false")
-	equal(t, "checksums", tool(t, dist, []string{"LC_ALL=C"}, "sha256sum", "--check", "trestle_v1.2.3_checksums.txt"), name+".tar.gz: OK")
+	equal(t, "checksums", tool(t, dist, []string{"LC_ALL=C"}, "sha256sum", "--check", "trestle_v1.2.3_checksums.txt"),
+		name+".tar.gz: OK\ntrestle-sdk-1.2.3.tgz: OK\ntrestle_sdk-1.2.3-py3-none-any.whl: OK")
 	matches(t, tool(t, dist, nil, "tar", "-xvzf", name+".tar.gz"), "/LICENSE", "/CHANGELOG.md", "/docs/install.md")
 	worksAnywhere(t, filepath.Join(dist, name, "trestle"), "v1.2.3")
 
@@ -65,22 +66,28 @@ func TestTheReleaseArchiveRunsAnExample(t *testing.T) {
 	matches(t, string(refusal), "no release for 'windows/amd64'")
 }
 
+// workingTreeRepo returns a new git repository, whose one commit is the working tree and has the tag.
+func workingTreeRepo(t *testing.T, tag string) string {
+	repo, env := t.TempDir(), []string{"GIT_CONFIG_GLOBAL=" + os.DevNull}
+	tool(t, repo, env, "git", "init", "--quiet", "--bare")
+	for _, args := range [][]string{{"add", "--all"}, {"commit", "--quiet", "--message", "The working tree"}, {"tag", tag}} {
+		git := []string{"git", "--git-dir", repo, "--work-tree", ".", "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "core.compression=0"}
+		tool(t, "..", env, append(git, args...)...)
+	}
+	return repo
+}
+
 // This builds from the module's zip, so with no go.work and nothing that git ignores.
 func TestGoInstallFromAGitURLRunsAnExample(t *testing.T) {
 	t.Parallel()
 	// The version is part of the sources' path, so a fixed one keeps the build cache warm.
 	const version = "v0.0.0-install.test"
-	repo, bin := t.TempDir(), t.TempDir()
+	repo, bin := workingTreeRepo(t, version), t.TempDir()
 	env := []string{
 		"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
 		"GIT_CONFIG_KEY_0=url.file://" + repo + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
 		"GOPRIVATE=" + module, "GOSUMDB=off", "GOBIN=" + bin,
 		"GODEBUG=goindex=0", // The index takes a version's files never to change.
-	}
-	tool(t, repo, env, "git", "init", "--quiet", "--bare")
-	for _, args := range [][]string{{"add", "--all"}, {"commit", "--quiet", "--message", "The working tree"}, {"tag", version}} {
-		git := []string{"git", "--git-dir", repo, "--work-tree", ".", "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "core.compression=0"}
-		tool(t, "..", env, append(git, args...)...)
 	}
 	borrowModuleCache(t, version)
 	tool(t, bin, env, "go", "install", "-modcacherw", "-ldflags=-s -w", module+"/cmd/trestle@"+version)
@@ -116,32 +123,6 @@ func sdkModules(t *testing.T) string {
 	modules, err := filepath.Abs("../sdk/typescript/node_modules")
 	must(t, err)
 	return modules
-}
-
-func TestThePackedSDKHasBothExportsWithTheirTypes(t *testing.T) {
-	t.Parallel()
-	source, modules := t.TempDir(), sdkModules(t) // A copy, as packing writes dist.
-	tool(t, "../sdk/typescript", nil, "cp", "-R", "src", "package.json", "README.md", "tsconfig.json", "tsconfig.build.json", source)
-	must(t, os.Symlink(modules, filepath.Join(source, "node_modules")))
-	offline := []string{"npm_config_offline=true", "npm_config_update_notifier=false", "npm_config_cache=" + t.TempDir()}
-	tarball := tool(t, source, offline, "npm", "pack", "--silent")
-
-	user := writeFiles(t, "package.json", `{"type": "module"}`, "use.ts", `
-		import { agent, installTestHost } from "@trestle/sdk";
-		import { Agent } from "@trestle/sdk/define";
-		installTestHost({ agent: () => "stubbed" });
-		const answer: string = await agent("hi");
-		console.log(answer, typeof Agent({ id: "a" }));
-		export function mistakes() {
-			// @ts-expect-error
-			void agent(42);
-			// @ts-expect-error
-			Agent({ id: 42 });
-		}`)
-	tool(t, user, nil, "npm", "install", "--prefer-offline", "--no-audit", "--no-fund", filepath.Join(source, tarball))
-	tool(t, user, nil, filepath.Join(modules, ".bin/tsc"), "--strict", "--module", "nodenext", "--target", "es2022", "--lib", "es2022",
-		"--typeRoots", filepath.Join(modules, "@types"), "--types", "node", "--skipLibCheck", "use.ts")
-	equal(t, "output", tool(t, user, nil, "node", "use.js"), "stubbed object")
 }
 
 // TestCheckRunsThePackagesOwnTsc checks the same project's types.

@@ -13,6 +13,7 @@ package() {
     grpcurl) echo grpcurl=1.9.3 ;;
     llama-server) echo llama.cpp=9222 ;;
     postgres) echo postgresql=18.6 ;;
+    protoc) echo libprotobuf=7.35.1 ;;
     redis-server) echo redis-server=8.8.0 ;;
     vault) echo vault=2.0.1 ;;
     weed) echo seaweedfs=4.09 ;; # 4.18 holds up writes for its first 15 s.

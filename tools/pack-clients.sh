@@ -26,5 +26,6 @@ npm pkg set "version=$version"
 npm pack --ignore-scripts --silent --pack-destination "$out"
 
 cd "$stage/python"
-wheel=$("$root/.tools/python/bin/python" -m hatchling build --target wheel --directory "$out")
-basename "$wheel"
+"$root/.tools/python/bin/python" -m hatchling build --target wheel >&2
+cp dist/*.whl "$out"
+basename dist/*.whl

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds an archive of trestle for each OS/ARCH, and their checksums.
+# Builds an archive of trestle for each OS/ARCH, the clients' packages, and their checksums.
 # Usage: release.sh DIR VERSION OS/ARCH...
 set -euo pipefail
 
@@ -36,5 +36,7 @@ for platform; do
   COPYFILE_DISABLE=1 tar -C "$stage" "${owner[@]}" --numeric-owner -czf "$out/$name.tar.gz" "$name"
   archives+=("$name.tar.gz")
 done
+clients=$(tools/pack-clients.sh "$out" "$version")
+while read -r name; do archives+=("$name"); done <<<"$clients"
 cd "$out"
 "${sum[@]}" "${archives[@]}" | tee "trestle_${version}_checksums.txt"
