@@ -51,7 +51,7 @@ var clientScenarios = []struct {
 		d.refused("VALIDATION", "start", d.echo, nil, options{"tags": object{"a": "b"}, "version": 1 << 40})
 		d.tokens = []string{"wrong"}
 		d.refused("UNAUTHORIZED", "listRuns")
-		d.tokens = []string{"wrong", "wrong too", d.Token}
+		d.tokens = []string{"wrong", "also-wrong", d.Token}
 		d.refused("UNAUTHORIZED", "listRuns")
 	}},
 	{"lists come in pages", func(d driver) {

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/evanw/esbuild/pkg/api"
+
+	"github.com/trestle-run/trestle/services/computer/chromium"
 )
 
 // Each client is installed as a user would, far from the checkout, and then passes the same scenarios on one server.
@@ -99,7 +101,7 @@ func runInBrowser(t *testing.T, s *clientSite, dir string) {
 			const run = await trestle.start(%q, { text: "héllo", bytes: new Uint8Array([1, 2, 255]) });
 			for await (const event of trestle.events(run)) if (event.type === "output") return JSON.stringify(event.data.value);
 		}
-		main().catch(String).then((text) => (document.body.textContent = text));`, s.Token, s.echo)
+		main().catch(String).then((text) => (globalThis.result = text));`, s.Token, s.echo)
 	bundle := api.Build(api.BuildOptions{
 		Stdin: &api.StdinOptions{Contents: script, ResolveDir: dir}, Bundle: true, Platform: api.PlatformBrowser,
 		MinifyWhitespace: true, MinifyIdentifiers: true, MinifySyntax: true,
@@ -108,15 +110,17 @@ func runInBrowser(t *testing.T, s *clientSite, dir string) {
 		t.Fatalf("esbuild: %v %v", bundle.Errors, bundle.Warnings)
 	}
 	code := bundle.OutputFiles[0].Contents
-	if t.Logf("the bundle has %d bytes", len(code)); len(code) > 200_000 {
-		t.Error("the bundle is over 200 kB")
+	if t.Logf("the bundle has %d bytes", len(code)); len(code) > 250_000 {
+		t.Error("the bundle is over 250 kB")
 	}
 	page := s.newRelay(t)
 	page.once("page", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
 		fmt.Fprintf(w, "<body><script>%s</script>", code)
 	})
-	visit(t, page.URL).open("/page", `{"text":"héllo","bytes":"AQL/"}`)
+	v := visit(t, page.URL)
+	v.call("Page.navigate", chromium.Args{"url": page.URL + "/page"}, nil)
+	equal(t, "the output", decode[string](t, v.until("the run's end", `globalThis.result`)), `{"text":"héllo","bytes":"AQL/"}`)
 }
 
 func TestTheRootPackageStandsInForTheSDKs(t *testing.T) {

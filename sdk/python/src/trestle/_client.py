@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import functools
 import json
 import os
 import re
@@ -12,29 +11,16 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Any, Literal, TypeVar, Unpack, cast
 
-import pyqwest
 from connectrpc.errors import ConnectError
 from protobuf import Oneof
 
 from ._arguments import address_of, id_of, json_of, lifetime_of, member_of, optional_id, seconds_of, slug_of, timestamp_of
 from ._errors import RunError, TrestleError, invalid, outcome_unknown, was_refused
-from ._gen.trestle.artifact.v1 import artifact_connect, artifact_pb
-from ._gen.trestle.runner.v1 import (
-    client_connect,
-    client_pb,
-    event_pb,
-    gate_connect,
-    gate_pb,
-    run_connect,
-    run_pb,
-    session_connect,
-    session_pb,
-    status_pb,
-    steer_connect,
-    steer_pb,
-)
+from ._gen.trestle.artifact.v1 import artifact_pb
+from ._gen.trestle.runner.v1 import client_pb, event_pb, gate_pb, run_pb, session_pb, status_pb, steer_pb
 from ._listing import AsyncListing, Page
 from ._plain import plain
+from ._services import Services, services
 from ._token import Tokens, TokenSource
 from ._tries import Connection, Tries
 from ._types import (
@@ -81,15 +67,11 @@ class AsyncTrestle:
         tokens = Tokens(os.environ.get("TRESTLE_TOKEN", "") if token is ... else token)
         self._connection = Connection(url, tokens, seconds_of(retry_for))
         ca_file = ca_file or os.environ.get("TRESTLE_CA_FILE")
-        http = _http_client(Path(ca_file).read_bytes() if ca_file else None)
-        # A compressed request takes more of the gateway's room, which cannot know its size.
-        shared: dict[str, Any] = {"http_client": http, "send_compression": None}
-        self._runs = run_connect.RunServiceClient(url, **shared)
-        self._gates = gate_connect.GateServiceClient(url, **shared)
-        self._sessions = session_connect.SessionServiceClient(url, **shared)
-        self._artifacts = artifact_connect.ArtifactServiceClient(url, **shared)
-        self._clients = client_connect.ClientServiceClient(url, **shared)
-        self._steering = steer_connect.SteerServiceClient(url, **shared)
+        self._ca_cert = Path(ca_file).read_bytes() if ca_file else None
+
+    @property
+    def _api(self) -> Services:
+        return services(self._connection.url, self._ca_cert)
 
     async def run(
         self,
@@ -126,7 +108,7 @@ class AsyncTrestle:
                 request_id=sent_id,
                 model_script=model_script,
             )
-            return plain(Run, (await self._call(self._runs.start_run, request)).run)
+            return plain(Run, (await self._call(self._api.runs.start_run, request)).run)
 
     async def wait(self, run: Run[Out] | str, *, timeout: float | timedelta | None = None) -> Out:
         """Waits for a run to end, and gives its output or raises as run() does. After a timeout the run goes on."""
@@ -182,7 +164,7 @@ class AsyncTrestle:
             session_id=optional_id("conversation_id", conversation_id),
             page_size=page_size,
         )
-        return self._list(self._runs.list_runs, request, Run, lambda page: page.runs)
+        return self._list(self._api.runs.list_runs, request, Run, lambda page: page.runs)
 
     async def cancel(self, run: Run[Any] | str) -> Run[Any]:
         """Tells a run to stop, and gives it as cancelling or cancelled."""
@@ -194,7 +176,7 @@ class AsyncTrestle:
                 now = await self._read_run(request.id, tries)
                 if now.status in ("cancelling", "cancelled"):
                     return now
-            return plain(Run, (await self._runs.cancel_run(request, **tries.options)).run)
+            return plain(Run, (await self._api.runs.cancel_run(request, **tries.options)).run)
 
         return await self._try(send)
 
@@ -229,7 +211,7 @@ class AsyncTrestle:
                 # After a break it first catches up, which shows that the server is back even if the run is silent.
                 for follows in (False, True) if follow and tries.has_failed else (follow,):
                     request.follow = follows
-                    stream = self._runs.stream_events(request, headers=tries.options["headers"])
+                    stream = self._api.runs.stream_events(request, headers=tries.options["headers"])
                     async with contextlib.aclosing(cast(AsyncGenerator[run_pb.StreamEventsResponse, None], stream)):
                         while True:
                             with tries.metadata:
@@ -247,12 +229,12 @@ class AsyncTrestle:
         """Gives a message to an agent that is at work. It reads it before its next model call."""
         with _request_id(request_id) as sent_id:
             request = steer_pb.SteerRunRequest(run_id=id_of(run), text=text, agent=agent, request_id=sent_id)
-            return plain(Receipt, await self._call(self._steering.steer_run, request))
+            return plain(Receipt, await self._call(self._api.steering.steer_run, request))
 
     def list_questions(self, *, run_id: str | None = None) -> AsyncListing[Question]:
         """Lists the open questions, oldest first: all of them, or those of one run and its children."""
         request = gate_pb.ListGatesRequest(run_id=optional_id("run_id", run_id))
-        return self._list(self._gates.list_gates, request, Question, lambda page: page.gates)
+        return self._list(self._api.gates.list_gates, request, Question, lambda page: page.gates)
 
     async def answer(self, question: Question | tuple[str, str], answer: str | Sequence[str]) -> Answer:
         """Answers with text or an option, or with a list for a multiselect. It gives what the program gets.
@@ -274,7 +256,7 @@ class AsyncTrestle:
 
         async def send(tries: Tries) -> str:
             try:
-                return (await self._gates.answer_gate(request, **tries.options)).answer_json
+                return (await self._api.gates.answer_gate(request, **tries.options)).answer_json
             except ConnectError as conflict:
                 if not (tries.is_in_doubt and was_refused(conflict, "CONFLICT")):
                     raise
@@ -293,14 +275,14 @@ class AsyncTrestle:
         request = artifact_pb.ListArtifactsRequest(
             run_id=optional_id("run_id", run_id), workflow=slug_of(workflow), name=name, page_size=page_size
         )
-        return self._list(self._artifacts.list_artifacts, request, Artifact, lambda page: page.artifacts)
+        return self._list(self._api.artifacts.list_artifacts, request, Artifact, lambda page: page.artifacts)
 
     async def download_artifact(self, artifact: Artifact | str) -> bytes:
         """Fetches all of an artifact's bytes."""
         request = artifact_pb.DownloadArtifactRequest(id=id_of(artifact))
 
         async def send(tries: Tries) -> bytes:
-            parts = self._artifacts.download_artifact(request, headers=tries.options["headers"])
+            parts = self._api.artifacts.download_artifact(request, headers=tries.options["headers"])
             return b"".join([part.chunk async for part in parts])
 
         return await self._try(send)
@@ -308,7 +290,7 @@ class AsyncTrestle:
     async def link_artifact(self, artifact: Artifact | str, *, expires_in: float | timedelta | None = None) -> Link:
         """Makes a link to an artifact that needs no token."""
         request = artifact_pb.GetArtifactRequest(id=id_of(artifact), link_lifetime=lifetime_of(expires_in))
-        link = (await self._call(self._artifacts.get_artifact, request)).link or artifact_pb.Link()
+        link = (await self._call(self._api.artifacts.get_artifact, request)).link or artifact_pb.Link()
         return dataclasses.replace(plain(Link, link), url=self._connection.url + link.path)
 
     async def create_conversation(
@@ -324,20 +306,20 @@ class AsyncTrestle:
             if tries.is_in_doubt:
                 hint = "create another; at worst an empty one is left over"
                 raise outcome_unknown("whether the conversation was created", hint)
-            return plain(Conversation, (await self._sessions.create_session(request, **tries.options)).session)
+            return plain(Conversation, (await self._api.sessions.create_session(request, **tries.options)).session)
 
         return await self._try(send)
 
     async def get_conversation(self, conversation: Conversation | str) -> Conversation:
         """Reads a conversation, with the questions that its open turn asks."""
-        response = await self._call(self._sessions.get_session, session_pb.GetSessionRequest(id=id_of(conversation)))
+        response = await self._call(self._api.sessions.get_session, session_pb.GetSessionRequest(id=id_of(conversation)))
         questions = [plain(Question, gate) for gate in response.pending]
         return dataclasses.replace(plain(Conversation, response.session), questions=questions)
 
     def list_conversations(self, *, workflow: Workflow[Any, Any] | str = "", page_size: int = 0) -> AsyncListing[Conversation]:
         """Lists conversations, newest first, without their info."""
         request = session_pb.ListSessionsRequest(workflow=slug_of(workflow), page_size=page_size)
-        return self._list(self._sessions.list_sessions, request, Conversation, lambda page: page.sessions)
+        return self._list(self._api.sessions.list_sessions, request, Conversation, lambda page: page.sessions)
 
     async def send(
         self,
@@ -362,12 +344,12 @@ class AsyncTrestle:
                 request.body = Oneof[Literal["text"], str]("text", message)
             else:
                 request.body = Oneof[Literal["value_json"], str]("value_json", json_of("the message", message))
-            return plain(Run, (await self._call(self._sessions.send_message, request)).run)
+            return plain(Run, (await self._call(self._api.sessions.send_message, request)).run)
 
     def history(self, conversation: Conversation | str, *, page_size: int = 0) -> AsyncListing[Run[Any]]:
         """Lists a conversation's turns, oldest first. A turn's input is the message, and its output the reply."""
         request = session_pb.ListTurnsRequest(session_id=id_of(conversation), page_size=page_size)
-        return self._list(self._sessions.list_turns, request, Run, lambda page: page.turns)
+        return self._list(self._api.sessions.list_turns, request, Run, lambda page: page.turns)
 
     async def delete_conversation(self, conversation: Conversation | str) -> None:
         """Deletes a conversation's history, state and files. Its runs stay."""
@@ -375,7 +357,7 @@ class AsyncTrestle:
 
         async def send(tries: Tries) -> None:
             try:
-                await self._sessions.delete_session(request, **tries.options)
+                await self._api.sessions.delete_session(request, **tries.options)
             except ConnectError as error:
                 if not (tries.is_in_doubt and was_refused(error, "NOT_FOUND")):
                     raise
@@ -398,15 +380,15 @@ class AsyncTrestle:
             request.scope = Oneof[Literal["session_id"], str]("session_id", conversation_id)
         else:
             raise invalid("a client token is for one run or one conversation", "give either run_id or conversation_id")
-        return plain(ClientToken, await self._call(self._clients.create_client_token, request))
+        return plain(ClientToken, await self._call(self._api.clients.create_client_token, request))
 
     async def _read_run(self, run_id: str, tries: Tries, wait: bool = False) -> Run[Any]:
-        return plain(Run, (await self._runs.get_run(run_pb.GetRunRequest(id=run_id, wait=wait), **tries.options)).run)
+        return plain(Run, (await self._api.runs.get_run(run_pb.GetRunRequest(id=run_id, wait=wait), **tries.options)).run)
 
     async def _read_answer(self, run_id: str, gate_id: str, tries: Tries) -> str:
         try:
             request = gate_pb.GetAnswerRequest(run_id=run_id, gate_id=gate_id)
-            return (await self._gates.get_answer(request, **tries.options)).answer_json
+            return (await self._api.gates.get_answer(request, **tries.options)).answer_json
         except ConnectError as error:
             if was_refused(error, "FORBIDDEN"):
                 hint = "follow the run to see how it goes on"
@@ -428,11 +410,6 @@ class AsyncTrestle:
             return Page([plain(cls, item) for item in items(page)], page.next_page_token)
 
         return AsyncListing(fetch)
-
-
-@functools.lru_cache(maxsize=16)
-def _http_client(ca_cert: bytes | None) -> pyqwest.Client:
-    return pyqwest.Client(pyqwest.HTTPTransport(tls_ca_cert=ca_cert, tls_include_system_certs=True, follow_redirects=False))
 
 
 @contextlib.contextmanager
