@@ -134,6 +134,26 @@ func TestManualTypeChecks(t *testing.T) {
 	}
 }
 
+// Each of the client's Python snippets is a whole program.
+func TestManualPythonTypeChecks(t *testing.T) {
+	t.Parallel()
+	dir, args := t.TempDir(), []string{"--strict", "--cache-dir", os.DevNull}
+	for _, p := range readPage(t, checkout+"/docs/clients.md") {
+		if p.language == "python" {
+			file := filepath.Join(dir, fmt.Sprintf("line_%d.py", p.line))
+			if err := os.WriteFile(file, []byte(p.text), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			args = append(args, file)
+		}
+	}
+	mypy := exec.CommandContext(t.Context(), checkout+"/.tools/python/bin/mypy", args...)
+	mypy.Env = append(os.Environ(), "MYPYPATH="+checkout+"/sdk/python/src")
+	if out, err := mypy.CombinedOutput(); err != nil {
+		t.Errorf("mypy, which tools/install-python.sh installs: %v\n%s", err, out)
+	}
+}
+
 // A Go snippet is the body of a function that has a connection and a token.
 func TestManualGoCompiles(t *testing.T) {
 	t.Parallel()
