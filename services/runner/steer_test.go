@@ -66,7 +66,7 @@ func (m *testOrg) messageEvents(id string) string {
 }
 
 func TestAMessageGoesToOneAgentOrIsRefused(t *testing.T) {
-	inOrg(t, func(t *testing.T, m *testOrg) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		a := m.atWork()
 		m.want("with no agent", m.steer(a, "", "hi", ""), "CONFLICT .*no agent at work.*")
 
@@ -91,7 +91,7 @@ func TestAMessageGoesToOneAgentOrIsRefused(t *testing.T) {
 }
 
 func TestAMessageIsSentOnceForItsRequestID(t *testing.T) {
-	inOrg(t, func(t *testing.T, m *testOrg) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		a := m.atWork(listener(1, ""))
 		m.want("the first", m.steer(a, "", "hi", "r"), "agent-1")
 		m.restart()
@@ -107,7 +107,7 @@ func TestAMessageIsSentOnceForItsRequestID(t *testing.T) {
 }
 
 func TestAnAgentThatClosesHasEveryMessageThatWasAccepted(t *testing.T) {
-	inOrg(t, func(t *testing.T, m *testOrg) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		a := m.atWork(listener(1, ""))
 		heard, attempts := make(chan string, 1), runnerv1.NewAttemptServiceClient(m.conn)
 		go func() {
@@ -130,7 +130,7 @@ func TestAnAgentThatClosesHasEveryMessageThatWasAccepted(t *testing.T) {
 }
 
 func TestMessagesOutlastAttemptsAndTheUnreadAreToldOf(t *testing.T) {
-	inOrg(t, func(t *testing.T, m *testOrg) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		a := m.atWork(listener(1, "stays"), listener(2, "gone"))
 		m.parkForAMinute(a)
 		m.want("while it is parked", m.steer(a, "stays", "one", "")+m.steer(a, "stays", "two", ""), "agent-1agent-1")
@@ -172,7 +172,7 @@ func TestAnOlderWorkerIsSentNoMessage(t *testing.T) {
 }
 
 func TestARunTakesOnlySoManyMessages(t *testing.T) {
-	inOrg(t, func(t *testing.T, m *testOrg) {
+	inOrg(t, func(_ *testing.T, m *testOrg) {
 		for text, limit := range map[string]struct {
 			count   int
 			refusal string
