@@ -55,7 +55,7 @@ func TestWorkflowsAreMCPTools(t *testing.T) {
 			"member": c.ok("keys", "create", "assistant"), "viewer": c.ok("keys", "create", "reader", "--role", "viewer"),
 		})
 		must(t, err)
-		runMCPClient(t, c, readFileText(t, "testdata/mcp-client/client.mjs"), string(settings))
+		runMCPClient(t, c, readFileText(t, "testdata/clients/mcp.mjs"), string(settings))
 		equal(t, "the refund's runs", c.ok("runs", "--workflow", slugs["refund"], "--count"), "1")
 	})
 }
