@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -10,16 +11,23 @@ import (
 	"net/url"
 	"os/exec"
 	"path"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"time"
+
+	"github.com/trestle-run/trestle/internal/platform/certs"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
 // clientSite is a server with the workflows that the clients' scenarios call, by slug.
 type clientSite struct {
 	*client
 	echo, asker, publisher, worker, chat, typed string
+	// certs holds a certificate for a relay, and its authority, which the clients trust.
+	certs string
 }
 
 func newClientSite(t *testing.T) *clientSite {
@@ -29,8 +37,11 @@ func newClientSite(t *testing.T) *clientSite {
 		c.ok("deploy", p.Dir)
 		return p.Slug
 	}
+	dir := t.TempDir()
+	must(t, certs.Write(dir, []string{"127.0.0.1"}, time.Hour))
 	return &clientSite{
 		client: c,
+		certs:  filepath.Join(dir, certs.Public),
 		echo: deploy(`export default (input) => {
 			if (input?.fail) throw Object.assign(new Error("none are left"), { code: "SOLD_OUT", hint: "order more" });
 			return input;
@@ -127,7 +138,8 @@ type driver struct {
 func (s *clientSite) drive(name, dir string, command ...string) *driver {
 	cmd := exec.CommandContext(s.t.Context(), command[0], command[1:]...)
 	stderr, replies := new(lockedBuffer), make(chan tree, 1000)
-	cmd.Dir, cmd.Env, cmd.Stderr = dir, baseEnv(dir, nil), stderr
+	authority := filepath.Join(s.certs, rpc.CAFile)
+	cmd.Dir, cmd.Env, cmd.Stderr = dir, baseEnv(dir, map[string]string{"TRESTLE_CA_FILE": authority, "NODE_EXTRA_CA_CERTS": authority}), stderr
 	stdin, err := cmd.StdinPipe()
 	must(s.t, err)
 	stdout, err := cmd.StdoutPipe()
@@ -275,6 +287,19 @@ func (d driver) relayed() (driver, *relay) {
 	r := d.newRelay(d.t)
 	d.url = r.URL
 	return d, r
+}
+
+// overTLS returns a copy of d that calls the relay over TLS, and HTTP/2 if the client speaks that.
+func (d driver) overTLS(r *relay) driver {
+	cert, err := tls.LoadX509KeyPair(filepath.Join(d.certs, rpc.CertFile), filepath.Join(d.certs, rpc.KeyFile))
+	must(d.t, err)
+	server := httptest.NewUnstartedServer(r)
+	server.EnableHTTP2, server.TLS = true, &tls.Config{Certificates: []tls.Certificate{cert}, NextProtos: []string{"h2", "http/1.1"}}
+	server.StartTLS()
+	d.t.Cleanup(server.Close)
+	d.t.Cleanup(server.CloseClientConnections)
+	d.url = server.URL
+	return d
 }
 
 func (r *relay) ServeHTTP(w http.ResponseWriter, req *http.Request) {

@@ -168,6 +168,14 @@ var clientScenarios = []struct {
 		relay.once("StreamEvents", relay.cutReply, loseRequest)
 		equal(d.t, "cursors over a cut", d.call("events", id).each("cursor"), whole)
 	}},
+	{"breaks are mended over TLS too", func(d driver) {
+		relay := d.newRelay(d.t)
+		d = d.overTLS(relay)
+		relay.once("StartRun", relay.loseReply)
+		relay.once("StreamEvents", loseRequest)
+		id := d.call("start", d.echo, "safe").at("id")
+		equal(d.t, "the output", d.call("events", id, options{"channels": []string{"output"}}).each("data.value"), "safe")
+	}},
 	{"retries wait as they are told, and end", func(d driver) {
 		d, relay := d.relayed()
 		relay.once("CreateSession", tooBusy("1"))

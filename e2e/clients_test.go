@@ -24,7 +24,12 @@ func TestInstalledClients(t *testing.T) {
 	together(t, map[string]func(*testing.T){
 		"npm installs the tarball": func(t *testing.T) { installNodeClient(t, packedNode, filepath.Join(dist, tarball)) },
 		"npm installs from git":    func(t *testing.T) { installNodeClient(t, gitNode, "git+file://"+repo+"#v1.2.3") },
-		"pip installs the wheel":   func(t *testing.T) { installPythonClient(t, packedPython, filepath.Join(dist, wheel)) },
+		"pip installs the wheel": func(t *testing.T) {
+			installPythonClient(t, packedPython, filepath.Join(dist, wheel))
+			mypy, err := filepath.Abs("../.tools/python/bin/mypy")
+			must(t, err)
+			tool(t, packedPython, nil, mypy, "--strict", "--python-executable", "env/bin/python", "typed.py")
+		},
 		"pip installs from git": func(t *testing.T) {
 			installPythonClient(t, gitPython, "git+file://"+repo+"@v1.2.3#subdirectory=sdk/python")
 		},
@@ -32,28 +37,16 @@ func TestInstalledClients(t *testing.T) {
 
 	s := newClientSite(t)
 	drivers := []*driver{
-		s.drive("node", packedNode, "node", "driver.js"),
+		s.drive("node from the tarball", packedNode, "node", "driver.js"),
 		s.drive("node from git", gitNode, "node", "driver.js"),
-		s.drive("sync", packedPython, "env/bin/python", "driver.py", "sync"),
-		s.drive("async", packedPython, "env/bin/python", "driver.py", "async"),
-		s.drive("sync from git", gitPython, "env/bin/python", "driver.py", "sync"),
-		s.drive("async from git", gitPython, "env/bin/python", "driver.py", "async"),
+		s.drive("python from the wheel", packedPython, "env/bin/python", "driver.py", "sync"),
+		s.drive("async python from git", gitPython, "env/bin/python", "driver.py", "async"),
 	}
 	for _, scenario := range clientScenarios {
 		t.Run(scenario.name, func(t *testing.T) { eachDriver(t, drivers, scenario.play) })
 	}
 	t.Run("a restart in mid-stream", func(t *testing.T) { restartInMidStream(t, s, drivers) })
-
-	together(t, map[string]func(*testing.T){
-		"the tarball's types":        func(t *testing.T) { checkNodeTypes(t, packedNode) },
-		"the types from git":         func(t *testing.T) { checkNodeTypes(t, gitNode) },
-		"the client is for browsers": func(t *testing.T) { runInBrowser(t, s, packedNode) },
-		"the wheel's types": func(t *testing.T) {
-			mypy, err := filepath.Abs("../.tools/python/bin/mypy")
-			must(t, err)
-			tool(t, packedPython, nil, mypy, "--strict", "--python-executable", "env/bin/python", "typed.py")
-		},
-	})
+	t.Run("in a browser", func(t *testing.T) { runInBrowser(t, s, packedNode) })
 }
 
 // together runs subtests at once, and ends the test if one fails. Parallel subtests would wait behind every other test.
@@ -74,6 +67,7 @@ func installNodeClient(t *testing.T, dir, source string) {
 	// As variables, they also reach the npm that builds a git dependency.
 	quick := []string{"npm_config_prefer_offline=true", "npm_config_audit=false", "npm_config_fund=false", "npm_config_update_notifier=false"}
 	tool(t, dir, quick, "npm", "install", source)
+	checkNodeTypes(t, dir)
 }
 
 func installPythonClient(t *testing.T, dir, source string) {

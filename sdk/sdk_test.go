@@ -17,4 +17,7 @@ func TestTheEmbeddedSourcesCompile(t *testing.T) {
 	if _, err := fs.Stat(sdk.Source(), "index.ts"); err != nil {
 		t.Error(err)
 	}
+	if _, err := fs.Stat(sdk.Source(), "client"); err == nil {
+		t.Error("the binary carries the client, which every new project would get a copy of")
+	}
 }
