@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -269,7 +270,7 @@ func (s *clientSite) newRelay(t *testing.T) *relay {
 	target, err := url.Parse(s.URL)
 	must(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.FlushInterval = -1
+	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0) // Clients are meant to hang up.
 	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
 	r := &relay{
 		Began: make(chan string, 1000), Ended: make(chan string, 1000),
