@@ -46,6 +46,31 @@ func TestAShortRunIsOneMaskedReport(t *testing.T) {
 	})
 }
 
+func TestProseIsReportedSoonButNotTokenByToken(t *testing.T) {
+	for gap, longest := range map[time.Duration]time.Duration{time.Millisecond: prosePeriod, 100 * time.Millisecond: proseLinger} {
+		synctest.Test(t, func(t *testing.T) {
+			var last time.Time
+			r := Start(t.Context(), mask.New(), func(_ context.Context, request *runnerv1.ReportRequest) error {
+				if request.GetOutcome() != nil {
+					return nil
+				}
+				if waited := time.Since(request.GetEvents()[0].GetTime().AsTime()); waited > longest || time.Since(last) < prosePeriod {
+					t.Errorf("with a token every %s, one waited %s, and its report came %s after the last", gap, waited, time.Since(last))
+				}
+				last = time.Now()
+				return nil
+			}, func(err error) { t.Error(err) })
+			for range 100 {
+				r.Emit(&runnerv1.Event{Kind: &runnerv1.Event_TextDelta{TextDelta: &runnerv1.TextBlock{Text: "word"}}})
+				time.Sleep(gap)
+			}
+			if err := r.Finish(output("1")); err != nil || last.IsZero() {
+				t.Errorf("nothing was reported before the outcome, which gave %v", err)
+			}
+		})
+	}
+}
+
 func TestEveryEventArrivesOnceWhateverIsLost(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		count := rapid.IntRange(0, 6000).Draw(rt, "count")
