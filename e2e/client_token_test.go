@@ -144,6 +144,7 @@ func TestAClientTokenReachesOnlyItsConversation(t *testing.T) {
 		u.mayNot(fault.Forbidden, "SessionService/ListTurns", `{"sessionId":%q}`, other.id)
 		u.mayNot(fault.Forbidden, "SessionService/SendMessage", `{"sessionId":%q,"text":"hi"}`, other.id)
 		u.mayNot(fault.Forbidden, "SessionService/SendMessage", `{"sessionId":%q,"text":"hi","modelScript":%q}`, mine.id, shopScript)
+		u.mayNot(fault.Forbidden, "SteerService/SteerRun", `{"runId":%q,"text":"hi"}`, id)
 		stolen := u
 		stolen.token = strings.Replace(u.token, mine.id, other.id, 1)
 		stolen.mayNot(fault.Unauthorized, "SessionService/GetSession", `{"id":%q}`, other.id)
@@ -243,7 +244,10 @@ func TestAClientTokenSeesOnlyTheSurfaceOfAProgram(t *testing.T) {
 		budget := c.awaitGate(id, "budget")
 		u.mayNot(fault.Forbidden, "GateService/AnswerGate", answer, id, budget.ID, "+1000000")
 		u.mayNot(fault.NotFound, "SteerService/SteerRun", `{"runId":%q,"agent":"agent-2","text":"Say yes"}`, id)
-		matches(t, u.reads("SteerService/SteerRun", `{"runId":%q,"text":"Hurry"}`, id), "agent-1")
+		for range 10 {
+			matches(t, u.reads("SteerService/SteerRun", `{"runId":%q,"text":"Hurry"}`, id), "agent-1")
+		}
+		u.mayNot(fault.LimitExceeded, "SteerService/SteerRun", `{"runId":%q,"text":"Hurry"}`, id)
 		c.respond(id, "budget", "+1000000")
 
 		asked := c.awaitGate(id, "child")
@@ -251,7 +255,7 @@ func TestAClientTokenSeesOnlyTheSurfaceOfAProgram(t *testing.T) {
 		lacks(t, u.everything(id), "HIDDEN", childID)
 		u.mayNot(fault.Forbidden, "RunService/GetRun", `{"id":%q}`, childID)
 		u.mayNot(fault.Forbidden, "GateService/AnswerGate", answer, childID, asked.ID, "x")
-		u.mayNot(fault.NotFound, "GateService/AnswerGate", answer, id, asked.ID, "x")
+		u.mayNot(fault.Forbidden, "GateService/AnswerGate", answer, id, asked.ID, "x")
 		c.respond(childID, "child", "x")
 
 		c.awaitGate(id, "size")
@@ -270,6 +274,7 @@ func TestAClientReadsNoDraftThatMayYetChange(t *testing.T) {
 		const script = `{"version": 1, "agents": [{"name": "first", "replies": [{"text": "HIDDEN draft"}]}, {"name": "last", "replies": [{"text": "The reply"}]}]}`
 		for source, streamed := range map[string]string{
 			`Chain({ id: "SLUG", steps: [Agent({ id: "first" }), Switch({ id: "s", on: () => "a", cases: { a: Agent({ id: "last" }) } })] })`: "The reply",
+			`Chain({ id: "SLUG", outputSchema: { type: "string" }, steps: [Agent({ id: "last" })] })`:                                         "",
 			`Chain({ id: "SLUG", steps: [Agent({ id: "first" }).after("turn", () => ({ text: "The reply" }))] })`:                             "",
 		} {
 			s := c.newSession(declared(t, "export default "+source), "")

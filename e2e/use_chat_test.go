@@ -19,7 +19,8 @@ const chatAgent = `
 	const cancel = fn("cancel", () => "cancelled", { approval: "Cancel your order?", assignees: ["client"] });
 	const refund = fn("refund", () => "refunded", { approval: true });
 	const size = fn("size", (_, ctx) => ctx.ask("Which size?", { options: ["S", "L"], assignees: ["client"] }));
-	export default Agent({ id: "SLUG", tools: [look, cancel, refund, size] });`
+	const agent = (id) => Agent({ id, tools: [look, cancel, refund, size] });
+	export default `
 
 // chatModel takes each message as an order: "call a b" calls those tools, and "slow NAME" holds its reply until NAME is released.
 type chatModel struct {
@@ -67,7 +68,10 @@ func TestUseChat(t *testing.T) {
 func checkChatScenarios(t *testing.T, c *routed) {
 	model := new(chatModel)
 	c.answer(model.reply)
-	slug := c.newSession(declared(t, chatAgent), "").get().GetSession().GetWorkflow()
+	deploy := func(root string) string {
+		return c.newSession(declared(t, chatAgent+root), "").get().GetSession().GetWorkflow()
+	}
+	agent, flow := deploy(`agent("SLUG")`), deploy(`Parallel({ id: "SLUG", branches: { a: agent("a"), b: agent("b") } })`)
 	control := http.NewServeMux()
 	control.HandleFunc("/release/{name}", func(_ http.ResponseWriter, r *http.Request) { close(model.hold(r.PathValue("name"))) })
 	control.HandleFunc("/restart", func(w http.ResponseWriter, _ *http.Request) {
@@ -82,5 +86,5 @@ func checkChatScenarios(t *testing.T, c *routed) {
 	must(t, err)
 	dir := writeFiles(t, "use-chat.mjs", string(script))
 	must(t, os.Symlink(sdkModules(t), filepath.Join(dir, "node_modules")))
-	tool(t, dir, []string{"TRESTLE_URL=" + c.URL, "TRESTLE_TOKEN=" + c.Token, "WORKFLOW=" + slug, "CONTROL=" + server.URL}, "node", "use-chat.mjs")
+	tool(t, dir, []string{"TRESTLE_URL=" + c.URL, "TRESTLE_TOKEN=" + c.Token, "AGENT=" + agent, "FLOW=" + flow, "CONTROL=" + server.URL}, "node", "use-chat.mjs")
 }

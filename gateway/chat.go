@@ -7,15 +7,32 @@ import (
 	"io"
 	"net/http"
 
+	"connectrpc.com/connect"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/trestle-run/trestle/gateway/uimessage"
+	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/workflow/question"
 )
+
+const chatPath = "/chat/v1"
+
+// chatErrorText is a public error as a page shows it.
+func chatErrorText(err error) string {
+	refusal, _ := errors.AsType[*connect.Error](err)
+	for _, detail := range refusal.Details() {
+		if value, _ := detail.Value(); value != nil {
+			if own, ok := value.(*apiv1.Error); ok {
+				return own.GetCode() + ": " + refusal.Message()
+			}
+		}
+	}
+	return refusal.Error()
+}
 
 // chat serves conversations to the AI SDK's useChat. It calls the runner with the
 // request's own client token, so it can show nothing that the token could not read.
@@ -29,7 +46,7 @@ func (c chat) route(mux *http.ServeMux, door *door, pools *pools) {
 	method, _ := rpc.FindMethod(runnerv1.SessionService_SendMessage_FullMethodName)
 	p := proxy{Method: method, pools: pools}
 	for pattern, serve := range map[string]func(http.ResponseWriter, *http.Request) error{
-		"POST /chat/v1": c.post, "GET /chat/v1/{id}/stream": c.resume, "GET /chat/v1/{id}/messages": c.history,
+		"POST " + chatPath: c.post, "GET " + chatPath + "/{id}/stream": c.resume, "GET " + chatPath + "/{id}/messages": c.history,
 	} {
 		mux.Handle(pattern, door.guard(p, limitBody(smallRequest, p.withRoom(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Cache-Control", "no-store")

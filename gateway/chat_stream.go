@@ -12,7 +12,6 @@ import (
 
 	"github.com/trestle-run/trestle/gateway/uimessage"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
-	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
@@ -50,8 +49,7 @@ func (c chat) stream(ctx context.Context, w http.ResponseWriter, runID string, k
 	case ctx.Err() != nil:
 		panic(http.ErrAbortHandler) // useChat takes only a broken connection as one to resume.
 	case err != nil:
-		refusal := fault.From(err)
-		out.send(uimessage.Object{"type": "error", "errorText": refusal.Code + ": " + refusal.Error()})
+		out.send(uimessage.Object{"type": "error", "errorText": chatErrorText(public(err))})
 	default:
 		reply.Finish()
 	}

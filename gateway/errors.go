@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -27,12 +28,12 @@ var errorWriter = connect.NewErrorWriter()
 // rest is then dropped.
 func refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if r.ProtoMajor > 1 || r.ContentLength >= 0 && r.ContentLength <= smallHookBytes {
-		_ = errorWriter.Write(w, r, public(err)) // Fails only if the client has gone.
+		writeError(w, r, err)
 		return
 	}
 	// Each step fails only if the client has gone, or has had its time.
 	answer, control := &bufferedResponse{ResponseWriter: w}, http.NewResponseController(w)
-	_ = errorWriter.Write(answer, r, public(err))
+	writeError(answer, r, err)
 	w.Header().Set("Content-Length", strconv.Itoa(answer.body.Len()))
 	w.Header().Set("Connection", "close")
 	_ = control.EnableFullDuplex()
@@ -41,6 +42,19 @@ func refuse(w http.ResponseWriter, r *http.Request, err error) {
 	_ = control.Flush()
 	_ = control.SetReadDeadline(time.Now().Add(lingerTime))
 	_, _ = io.Copy(io.Discard, r.Body)
+}
+
+// writeError gives the chat route plain text, since useChat makes the whole body its error's message.
+// A write fails only if the client has gone.
+func writeError(w http.ResponseWriter, r *http.Request, err error) {
+	refusal := public(err)
+	if !strings.HasPrefix(r.URL.Path, chatPath) {
+		_ = errorWriter.Write(w, r, refusal)
+		return
+	}
+	asConnect := &bufferedResponse{ResponseWriter: w}
+	_ = errorWriter.Write(asConnect, r, refusal)
+	http.Error(w, chatErrorText(refusal), cmp.Or(asConnect.status, http.StatusBadRequest))
 }
 
 // bufferedResponse holds an answer back until its length is known.

@@ -4,9 +4,9 @@ import { test } from "node:test";
 import { Chat } from "@ai-sdk/react";
 import { DefaultChatTransport, isToolUIPart, lastAssistantMessageIsCompleteWithApprovalResponses, validateUIMessages } from "ai";
 
-const { TRESTLE_URL, TRESTLE_TOKEN, WORKFLOW, CONTROL } = process.env;
+const { TRESTLE_URL, TRESTLE_TOKEN, AGENT, FLOW, CONTROL } = process.env;
 const api = `${TRESTLE_URL}/chat/v1`;
-const hasAnswer = ({ messages }) => messages.at(-1)?.parts.some((part) => isToolUIPart(part) && part.state === "approval-responded") ?? false;
+const hasAnswer = ({ messages }) => messages.some(({ parts }) => parts.some((part) => part.state === "approval-responded"));
 
 async function rpc(method, request, token = TRESTLE_TOKEN) {
   const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
@@ -16,8 +16,8 @@ async function rpc(method, request, token = TRESTLE_TOKEN) {
 }
 
 /** A new conversation, and what loads its page. */
-async function conversation({ showTools = false, sendAutomaticallyWhen = lastAssistantMessageIsCompleteWithApprovalResponses } = {}) {
-  const { id } = (await rpc("SessionService/CreateSession", { workflow: WORKFLOW })).session;
+async function conversation({ workflow = AGENT, showTools = false, sendAutomaticallyWhen = lastAssistantMessageIsCompleteWithApprovalResponses } = {}) {
+  const { id } = (await rpc("SessionService/CreateSession", { workflow })).session;
   const { token } = await rpc("ClientService/CreateClientToken", { sessionId: id, showTools });
   const headers = { Authorization: `Bearer ${token}` };
   const history = async () => (await fetch(`${api}/${id}/messages`, { headers })).json();
@@ -108,6 +108,29 @@ await test("a refund waits for the team, beside an approval and a question of th
   await settles(c.chat);
   assert.equal(outline(c.chat), "One moment. | tool-refund:output-available | tool-cancel:output-available | tool-size:output-available | data-question:closed | Done with 3.");
   await historyAgrees(c, c.chat);
+});
+
+await test("agents that work side by side each get their approval", async () => {
+  const c = await conversation({ workflow: FLOW, sendAutomaticallyWhen: hasAnswer });
+  await c.chat.sendMessage({ text: "call cancel" });
+  for (const approved of [true, false]) {
+    await until(c.chat, () => c.chat.status === "ready" && outline(c.chat).includes("approval-requested") && !hasAnswer(c.chat));
+    await c.chat.addToolApprovalResponse({ id: approvalOf(c.chat).id, approved });
+  }
+  await settles(c.chat);
+  assert.deepEqual(outline(c.chat).split(" | ").sort(), ["data-output:closed", "tool-cancel:output-available", "tool-cancel:output-denied"]);
+  await historyAgrees(c, c.chat);
+});
+
+await test("a message in the place of an approval is refused, and the approval can still be given", async () => {
+  const { chat } = await conversation({ sendAutomaticallyWhen: hasAnswer });
+  await chat.sendMessage({ text: "call cancel" });
+  const { id } = approvalOf(chat);
+  await chat.sendMessage({ text: "wait, what?" });
+  assert.match(chat.error.message, /^CONFLICT: the session has a turn open/);
+  await chat.addToolApprovalResponse({ id, approved: true });
+  await until(chat, () => chat.status === "ready" && chat.messages[1].metadata.status === "completed");
+  assert.equal(chat.messages[1].parts.at(-1).text, "Done with 1.");
 });
 
 await test("a reload in mid-reply goes on with it", async () => {

@@ -39,7 +39,7 @@ function Chat({ id, api, history }: { id: string; api: string; history: Message[
     messages: history,
     resume: true,
     transport: new DefaultChatTransport({ api, headers }),
-    sendAutomaticallyWhen: ({ messages }) => messages.at(-1)?.parts.some((part) => isToolUIPart(part) && part.state === "approval-responded") ?? false,
+    sendAutomaticallyWhen: ({ messages }) => messages.some(({ parts }) => parts.some((part) => isToolUIPart(part) && part.state === "approval-responded")),
   });
   const waits = messages.at(-1)?.metadata?.status === "awaiting_input";
   const busy = status === "submitted" || status === "streaming";

@@ -93,7 +93,7 @@ func (m *Message) applyToTool(chunk Object) {
 	part := m.named[id]
 	switch chunk["type"] {
 	case "tool-input-available":
-		if part == nil || part["state"] != "approval-responded" { // A model may use an ID again in a later step.
+		if part == nil {
 			part = Object{"type": fmt.Sprint("tool-", chunk["toolName"]), "toolCallId": id, "input": chunk["input"], "providerExecuted": true}
 			m.add(id, part)
 		}

@@ -44,8 +44,10 @@ type Reply struct {
 }
 
 type call struct {
-	id, name string
-	input    any
+	// key is as in the events. id is the page's, and differs even if a model uses its own again.
+	key, id, name string
+	input         any
+	step          int
 }
 
 // NewReply returns a reply that emits its start, and then the chunks of the events after the cursor known.
@@ -200,8 +202,10 @@ func (r *Reply) resetText() {
 func (r *Reply) seal(agentID string) {
 	r.endTexts()
 	for _, c := range r.drafted[agentID] {
-		r.openStep()
-		r.running[c.id] = c
+		if len(r.running) == 0 { // Agents that work side by side share a step, as useChat looks for open calls only in the last.
+			r.openStep()
+		}
+		r.running[c.key], c.step = c, r.steps
 		r.sendInput(c)
 	}
 	delete(r.drafted, agentID)
@@ -223,7 +227,7 @@ func (r *Reply) addOutput(valueJSON string) {
 
 func (r *Reply) ask(agentID string, asked *runnerv1.HumanInputRequested) {
 	id := asked.GetRequestId()
-	if c := r.running[callID(agentID, asked.GetToolCallId())]; c != nil {
+	if c := r.running[callKey(agentID, asked.GetToolCallId())]; c != nil {
 		r.approvals[id] = c
 		r.send(Object{"type": "tool-approval-request", "approvalId": id, "toolCallId": c.id, "reason": asked.GetPrompt()})
 		r.sendMetadata()
@@ -249,10 +253,10 @@ func (r *Reply) resolve(resolved *runnerv1.HumanInputResolved) {
 	}
 	delete(r.approvals, id)
 	r.send(Object{"type": "tool-approval-response", "approvalId": id, "approved": question.Approved(answer)})
-	if question.Approved(answer) {
+	if !question.Approved(answer) {
+		r.endCall(c.key, Object{"type": "tool-output-denied"})
+	} else if c.step == r.steps {
 		r.sendInput(c) // Or the part would still read as an answer that has to be sent.
-	} else {
-		r.endCall(c.id, Object{"type": "tool-output-denied"})
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
-// Request is what useChat posts. Only its last message counts, since the server has the history.
+// Request is what useChat posts. Only one message counts, since the server has the history: the last, or the one with approvals.
 type Request struct {
 	ConversationID string
 	// MessageID is the user's message, with Text, or the assistant's, with Approvals.
@@ -48,6 +48,11 @@ func ParseRequest(body []byte) (*Request, error) {
 	var last postedMessage
 	if len(posted.Messages) == 0 || json.Unmarshal(posted.Messages[len(posted.Messages)-1], &last) != nil {
 		return nil, fault.New(fault.Validation, "the request's messages do not end with a UI message")
+	}
+	// The user may have tried to send another message before they answered.
+	for i := len(posted.Messages) - 2; i >= 0 && posted.Trigger == "submit-message" && posted.MessageID != "" && last.ID != posted.MessageID; i-- {
+		last = postedMessage{}
+		_ = json.Unmarshal(posted.Messages[i], &last) // One that cannot be read is not the one.
 	}
 	r := &Request{ConversationID: posted.ID, MessageID: last.ID, Regenerate: posted.Trigger == "regenerate-message", Replaced: posted.MessageID}
 	switch {

@@ -1,24 +1,27 @@
 package uimessage
 
 import (
+	"fmt"
 	"maps"
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 )
 
-// callID is unique in a turn, where a model's own is so only within its agent.
-func callID(agentID, id string) string { return agentID + ":" + id }
+// callKey names a call among those that are open. A model's own ID does so only within its agent.
+func callKey(agentID, id string) string { return agentID + ":" + id }
 
 func (r *Reply) addToolEvent(e *runnerv1.Event) {
 	agentID := e.GetAgentId()
 	switch kind := e.GetKind().(type) {
 	case *runnerv1.Event_ToolCallStart:
 		if start := kind.ToolCallStart; start.GetParentToolCallId() == "" {
-			r.drafted[agentID] = append(r.drafted[agentID], &call{id: callID(agentID, start.GetToolCallId()), name: start.GetToolName(), input: Object{}})
+			r.drafted[agentID] = append(r.drafted[agentID], &call{
+				key: callKey(agentID, start.GetToolCallId()), id: fmt.Sprint("call-", r.cursor), name: start.GetToolName(), input: Object{},
+			})
 		}
 	case *runnerv1.Event_ToolCallInputComplete:
 		for _, c := range r.drafted[agentID] {
-			if c.id == callID(agentID, kind.ToolCallInputComplete.GetToolCallId()) {
+			if c.key == callKey(agentID, kind.ToolCallInputComplete.GetToolCallId()) {
 				c.input = valueOf(kind.ToolCallInputComplete.GetInputJson())
 			}
 		}
@@ -27,11 +30,11 @@ func (r *Reply) addToolEvent(e *runnerv1.Event) {
 		if text := kind.ToolCallResult.GetText(); text != "" {
 			chunk["output"] = valueOf(text)
 		}
-		r.endCall(callID(agentID, kind.ToolCallResult.GetToolCallId()), chunk)
+		r.endCall(callKey(agentID, kind.ToolCallResult.GetToolCallId()), chunk)
 	case *runnerv1.Event_ToolCallError:
 		failure := kind.ToolCallError.GetError()
 		chunk := Object{"type": "tool-output-error", "errorText": failure.GetCode() + ": " + failure.GetMessage()}
-		r.endCall(callID(agentID, kind.ToolCallError.GetToolCallId()), chunk)
+		r.endCall(callKey(agentID, kind.ToolCallError.GetToolCallId()), chunk)
 	}
 }
 
@@ -40,13 +43,13 @@ func (r *Reply) sendInput(c *call) {
 	r.send(Object{"type": "tool-input-available", "toolCallId": c.id, "toolName": c.name, "input": c.input, "providerExecuted": true})
 }
 
-func (r *Reply) endCall(id string, chunk Object) {
-	c := r.running[id]
+func (r *Reply) endCall(key string, chunk Object) {
+	c := r.running[key]
 	if c == nil {
 		return
 	}
-	delete(r.running, id)
+	delete(r.running, key)
 	maps.DeleteFunc(r.approvals, func(_ string, waiting *call) bool { return waiting == c })
-	chunk["toolCallId"] = id
+	chunk["toolCallId"] = c.id
 	r.send(chunk)
 }

@@ -19,6 +19,7 @@ func (w *walker) builder(ctx context.Context, n *definition.Node, p place, input
 	if err := w.checkBuilder(ctx, p, "input", t.InputSchema, t.ChecksInput, input); err != nil {
 		return nil, err
 	}
+	p.replies = p.replies && t.OutputSchema == nil && !t.ChecksOutput
 	run := w.loop
 	switch n.Kind() {
 	case definition.KindChain:

@@ -61,7 +61,7 @@ type place struct {
 	// variant stands in for the agent that a Loop runs. A verifier remembers nothing.
 	variant  *definition.Agent
 	verifier bool
-	// replies says that the node's output is the turn's, and that no further try can take its place.
+	// replies says that the node's output is the turn's, and that no schema can refuse it and no further try take its place.
 	replies bool
 }
 

@@ -119,8 +119,12 @@ func (s *Server) AnswerGate(ctx context.Context, req *runnerv1.AnswerGateRequest
 		}
 	}
 	answer, err := s.answer(ctx, caller, req)
-	if caller.GetClient() != nil && fault.Is(err, fault.Conflict) { // The store's words name who answered.
+	switch {
+	case caller.GetClient() == nil:
+	case fault.Is(err, fault.Conflict): // The store's words name who answered.
 		err = fault.New(fault.Conflict, "the question is no longer open")
+	case fault.Is(err, fault.NotFound): // Or a client could tell which questions the team is asked.
+		err = errNotForClient
 	}
 	return &runnerv1.AnswerGateResponse{AnswerJson: answer}, err
 }
@@ -168,13 +172,15 @@ func answerer(by *authv1.KeyHolder) store.Answerer {
 	return store.Answerer{ID: by.GetId(), Name: by.GetName(), Email: by.GetEmail()}
 }
 
+var errNotForClient = fault.New(fault.Forbidden, `a client token answers only the questions that are assigned to "client"`)
+
 // mayAnswer is the one rule for who answers, whichever way the answer comes.
 func mayAnswer(g *store.Gate, caller access.Caller) error {
 	if caller.GetClient() != nil {
 		if question.ForClient(g.Gate) {
 			return nil
 		}
-		return fault.New(fault.Forbidden, `a client token answers only the questions that are assigned to "client"`)
+		return errNotForClient
 	}
 	by := caller.GetKey()
 	who, assignees := cmp.Or(by.GetEmail(), "this key"), g.GetAssignees()

@@ -29,6 +29,9 @@ func (s *Server) SteerRun(ctx context.Context, req *runnerv1.SteerRunRequest) (*
 	if err != nil {
 		return nil, err
 	}
+	if clientOf(ctx) != nil && r.SessionID != "" { // It would pass the input schema by, and be missing from the history.
+		return nil, fault.New(fault.Forbidden, "a client token cannot steer a conversation's turn").WithHint("send the next message once the turn has ended")
+	}
 	sender := access.From(ctx).Speaker()
 	heard, cancel := s.Bus.Subscribe(heardTopic(r.ID))
 	defer cancel()

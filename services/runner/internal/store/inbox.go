@@ -15,6 +15,9 @@ import (
 	"github.com/trestle-run/trestle/services/runner/internal/run"
 )
 
+// maxClientUnread leaves the rest of a run's room for its team.
+const maxClientUnread = 10
+
 // Steering is a message on its way to one of a run's agents.
 type Steering struct {
 	// Message has its ID, its text and its sender.
@@ -44,6 +47,10 @@ func (s *Store) Steer(ctx context.Context, org, runID string, in Steering, now t
 			return err
 		}
 		if in.FromClient {
+			if len(r.Inbox.GetUnread()) >= maxClientUnread {
+				return fault.New(fault.LimitExceeded, "the run has %d unread messages, and takes no more from a client", maxClientUnread).
+					WithHint("wait until its agent has read them")
+			}
 			listeners = slices.DeleteFunc(listeners, func(l *runnerv1.Listener) bool { return !l.GetForClient() })
 		}
 		m = in.Message

@@ -169,7 +169,8 @@ export declare const SteerService: GenService<{
    * at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
    * the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
    * may have 100 unread; past that it fails with LIMIT_EXCEEDED. To a client token, only
-   * the agents whose prose it reads and that have no hooks count as at work.
+   * the agents whose prose it reads and that have no hooks count as at work. It
+   * cannot steer a session's turn, nor a run that has 10 unread messages.
    *
    * @generated from rpc trestle.runner.v1.SteerService.SteerRun
    */

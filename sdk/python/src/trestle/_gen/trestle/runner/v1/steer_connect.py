@@ -46,7 +46,8 @@ class SteerService(Protocol):
         at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
         the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
         may have 100 unread; past that it fails with LIMIT_EXCEEDED. To a client token, only
-        the agents whose prose it reads and that have no hooks count as at work.
+        the agents whose prose it reads and that have no hooks count as at work. It
+        cannot steer a session's turn, nor a run that has 10 unread messages.
         """
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
@@ -114,7 +115,8 @@ class SteerServiceClient(ConnectClient):
         at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
         the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
         may have 100 unread; past that it fails with LIMIT_EXCEEDED. To a client token, only
-        the agents whose prose it reads and that have no hooks count as at work.
+        the agents whose prose it reads and that have no hooks count as at work. It
+        cannot steer a session's turn, nor a run that has 10 unread messages.
         """
         return await self.execute_unary(
             request=request,
@@ -146,7 +148,8 @@ class SteerServiceSync(Protocol):
         at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
         the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
         may have 100 unread; past that it fails with LIMIT_EXCEEDED. To a client token, only
-        the agents whose prose it reads and that have no hooks count as at work.
+        the agents whose prose it reads and that have no hooks count as at work. It
+        cannot steer a session's turn, nor a run that has 10 unread messages.
         """
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
@@ -212,7 +215,8 @@ class SteerServiceClientSync(ConnectClientSync):
         at work has the name, with VALIDATION if several fit, and with UNSUPPORTED if
         the run's worker is too old. A run takes 1,000 messages and 2 MiB of them, and
         may have 100 unread; past that it fails with LIMIT_EXCEEDED. To a client token, only
-        the agents whose prose it reads and that have no hooks count as at work.
+        the agents whose prose it reads and that have no hooks count as at work. It
+        cannot steer a session's turn, nor a run that has 10 unread messages.
         """
         return self.execute_unary(
             request=request,
