@@ -7,12 +7,10 @@ import (
 	"io"
 	"net/http"
 
-	"connectrpc.com/connect"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/trestle-run/trestle/gateway/uimessage"
-	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
@@ -20,19 +18,6 @@ import (
 )
 
 const chatPath = "/chat/v1"
-
-// chatErrorText is a public error as a page shows it.
-func chatErrorText(err error) string {
-	refusal, _ := errors.AsType[*connect.Error](err)
-	for _, detail := range refusal.Details() {
-		if value, _ := detail.Value(); value != nil {
-			if own, ok := value.(*apiv1.Error); ok {
-				return own.GetCode() + ": " + refusal.Message()
-			}
-		}
-	}
-	return refusal.Error()
-}
 
 // chat serves conversations to the AI SDK's useChat. It calls the runner with the
 // request's own client token, so it can show nothing that the token could not read.

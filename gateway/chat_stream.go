@@ -49,7 +49,7 @@ func (c chat) stream(ctx context.Context, w http.ResponseWriter, runID string, k
 	case ctx.Err() != nil:
 		panic(http.ErrAbortHandler) // useChat takes only a broken connection as one to resume.
 	case err != nil:
-		out.send(uimessage.Object{"type": "error", "errorText": chatErrorText(public(err))})
+		out.send(uimessage.Object{"type": "error", "errorText": errorText(public(err))})
 	default:
 		reply.Finish()
 	}

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
@@ -54,7 +55,7 @@ func writeError(w http.ResponseWriter, r *http.Request, err error) {
 	}
 	asConnect := &bufferedResponse{ResponseWriter: w}
 	_ = errorWriter.Write(asConnect, r, refusal)
-	http.Error(w, chatErrorText(refusal), cmp.Or(asConnect.status, http.StatusBadRequest))
+	http.Error(w, errorText(refusal), cmp.Or(asConnect.status, http.StatusBadRequest))
 }
 
 // bufferedResponse holds an answer back until its length is known.
@@ -97,4 +98,17 @@ func public(err error) error {
 		}
 	}
 	return out
+}
+
+// errorText is a public error in one line, for a page or a model.
+func errorText(err error) string {
+	refusal, _ := errors.AsType[*connect.Error](err)
+	for _, detail := range refusal.Details() {
+		if value, _ := detail.Value(); value != nil {
+			if own, ok := value.(*apiv1.Error); ok {
+				return own.GetCode() + ": " + refusal.Message()
+			}
+		}
+	}
+	return refusal.Error()
 }

@@ -152,7 +152,7 @@ func wrongArguments(refusal *fault.Error, wrapped bool) error {
 }
 
 func refusalResult(err error) *mcp.CallToolResult {
-	return &mcp.CallToolResult{IsError: true, Content: []mcp.Content{&mcp.TextContent{Text: public(err).Error()}}}
+	return &mcp.CallToolResult{IsError: true, Content: []mcp.Content{&mcp.TextContent{Text: errorText(public(err))}}}
 }
 
 // await returns a run once it has ended, or as it stands at the deadline. A gateway that is stopping answers at once.

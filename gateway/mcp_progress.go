@@ -70,17 +70,20 @@ func (t workflowTools) reportProgress(ctx context.Context, request *mcp.CallTool
 	var working sync.WaitGroup
 	working.Go(func() { t.follow(following, id, news) })
 	working.Go(func() {
+		beat := time.NewTimer(progressBeat)
+		defer beat.Stop()
 		for chore.Pause(following, progressPause) {
 			overdue := false
 			select {
 			case now = <-news:
-			case <-time.After(progressBeat):
+			case <-beat.C:
 				overdue = true
 			case <-following.Done():
 			}
 			if message := t.describe(following, id, now); following.Err() == nil && (overdue || message != told) {
 				told = message
 				notify(message)
+				beat.Reset(progressBeat)
 			}
 		}
 	})

@@ -94,7 +94,7 @@ func dropUnreadable(root *hujson.Object) (portable bool) {
 		schema.Members = slices.DeleteFunc(schema.Members, func(m hujson.ObjectMember) bool {
 			keyword := textOf(&m.Name)
 			drop := unreadable(keyword, m.Value)
-			portable = portable && !drop && slices.Contains(portableKeywords, keyword)
+			portable = portable && !drop && slices.Contains(portableKeywords, keyword) && !namesInherited(keyword, m.Value)
 			return drop
 		})
 		return at
@@ -115,4 +115,13 @@ func unreadable(keyword string, value hujson.Value) bool {
 		return isList && len(values.Elements) == 0
 	}
 	return false
+}
+
+// inheritedNames are properties that every JavaScript object seems to have, so a client's validator checks them even where they are left out.
+var inheritedNames = []string{"constructor", "toString", "toLocaleString", "valueOf", "hasOwnProperty", "isPrototypeOf", "propertyIsEnumerable", "__proto__"}
+
+func namesInherited(keyword string, value hujson.Value) bool {
+	properties, isObject := value.Value.(*hujson.Object)
+	return keyword == "properties" && isObject &&
+		slices.ContainsFunc(properties.Members, func(m hujson.ObjectMember) bool { return slices.Contains(inheritedNames, textOf(&m.Name)) })
 }

@@ -85,6 +85,9 @@ func TestWithNoSchemaAnyValueFits(t *testing.T) {
 }
 
 func TestAnOutputThatValidatorsDisagreeOnIsOnlyDescribed(t *testing.T) {
+	if !fits(t, toolschema.Result(`{"type":"object","properties":{"constructor":{"type":"string"}}}`, true), result(`{"constructor":1}`)) {
+		t.Error("a property that JavaScript objects inherit is enforced")
+	}
 	schema := toolschema.Result(`{"type":"object","properties":{"pattern":{"type":"string","pattern":"^a\\-b$","format":"email"}}}`, true)
 	if want := `"output":{"anyOf":[{"type":"object","properties":{"pattern":{"type":"string","format":"email"}}},{}]}`; !strings.Contains(string(schema), want) {
 		t.Errorf("got %s", schema)

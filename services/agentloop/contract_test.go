@@ -70,6 +70,11 @@ func TestCeilingEndsWithOneCallWithoutTools(t *testing.T) {
 		contains(t, requests[22].Last().Text, "3 turns with tools left")
 		contains(t, requests[25].Last().Text, "final answer now")
 
+		steered := message.User("One more thing.")
+		steered.SteeringId, a.transcript = "1", append(a.transcript, steered)
+		a.answers(t, r, "done")
+		equal(t, "tool turns once a message has followed the answer", len(a.batches), 25)
+
 		// A server may ignore the ban.
 		r, a = serve(t, wire, always(fakemodel.Reply{Text: "so far", ToolCalls: []fakemodel.ToolCall{{Name: "echo", Input: "{}"}}})), newAgent()
 		a.spec.MaxIterations = 1

@@ -180,6 +180,9 @@ func (a *agent) run(r *replica) error {
 			a.replies, a.transcript = append(a.replies, kind.Reply), append(a.transcript, kind.Reply.GetMessage())
 		case *pb.RunAgentResponse_Feedback:
 			a.transcript = append(a.transcript, kind.Feedback)
+			if a.revision > 0 {
+				return a.run(r)
+			}
 		case *pb.RunAgentResponse_Compacted:
 			a.compactions, a.transcript = append(a.compactions, kind.Compacted), compaction.Apply(a.transcript, kind.Compacted.GetEdit())
 			return a.run(r)

@@ -2,6 +2,8 @@ package serve
 
 import (
 	"context"
+	"os"
+	"runtime/debug"
 
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
@@ -37,11 +39,19 @@ var Services = []Service{
 	{rpc.Auth, "Orgs, keys, environments and secrets, on PostgreSQL and Vault", serveAuth},
 }
 
+// gatewayGCPercent is low, as a gateway's memory is mostly its clients' connections, which Go's default would double.
+const gatewayGCPercent = 25
+
 func serveGateway(f *pflag.FlagSet) Part {
 	m := newMember(rpc.Gateway, ":7420", f, rpc.Runner, rpc.Agentloop, rpc.Artifact, rpc.Auth, rpc.Computer)
 	var config gateway.Config
 	config.Flags(f)
-	return m.serve(func(context.Context) (server, error) { return gateway.New(config, m.Conns, m.log) })
+	return m.serve(func(context.Context) (server, error) {
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(gatewayGCPercent)
+		}
+		return gateway.New(config, m.Conns, m.log)
+	})
 }
 
 func serveRunner(f *pflag.FlagSet) Part {

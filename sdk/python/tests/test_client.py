@@ -144,6 +144,8 @@ class ClientTest(unittest.TestCase):
     def test_a_timeout_names_the_run(self):
         client = Trestle(self.silent_url(), "key")
         self.assertEqual(self.refusal("WAIT_TIMEOUT", client.wait, ID, timeout=0.05).run_id, ID)
+        self.assertTrue(self.refusal("WAIT_TIMEOUT", client.run, "a", timeout=0.05).request_id)
+        self.assertTrue(self.refusal("WAIT_TIMEOUT", client.send, ID, "hi", timeout=0.05).request_id)
         self.assertEqual(self.refusal("WAIT_TIMEOUT", list, client.events(ID, timeout=0.05)).run_id, ID)
 
     def test_what_is_newer_than_the_client_does_no_harm(self):

@@ -76,6 +76,17 @@ test("a wait that gives up names its run", async () => {
   await assert.rejects(answering(() => new Response("", { status: 503 }), { retryFor: 0 }).wait(ID), { code: "UNAVAILABLE", runId: ID });
 });
 
+test("a timeout says how to go on", async () => {
+  const silent = ({ signal }) => new Promise((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
+  const soon = () => {
+    const controller = new AbortController();
+    setTimeout(() => controller.abort(new DOMException("late", "TimeoutError")), 10);
+    return controller.signal;
+  };
+  await assert.rejects(answering(silent).wait(ID, { signal: soon() }), { code: "WAIT_TIMEOUT", runId: ID });
+  await assert.rejects(answering(silent).run("a", null, { signal: soon() }), { code: "WAIT_TIMEOUT", requestId: /./ });
+});
+
 test("a signal ends the pause between tries, and keeps no listener", async () => {
   const controller = new AbortController();
   const busy = () => {

@@ -61,10 +61,6 @@ func (c *Conversation) recallSteering(message *agentloopv1.Message) {
 	}
 }
 
-func (c *Conversation) hasMessages() bool {
-	return len(c.team.Inbox.after(c.Key, c.steering.taken)) > 0
-}
-
 // readMessages adds the agent's new messages to its transcript, and reports whether there were any.
 func (c *Conversation) readMessages(ctx context.Context, record Recorder) (added bool, err error) {
 	for _, m := range c.team.Inbox.after(c.Key, c.steering.taken) {

@@ -217,13 +217,7 @@ func (c *Conversation) receive(ctx context.Context, record Recorder) (*agentloop
 			c.listen()
 			keep(kind.Feedback)
 			c.transcribeRequest()
-			if c.hasMessages() { // agentloop would call the model again without them.
-				c.endStream()
-				return nil, errReopen
-			}
-			if c.Spec.GetMetering() != nil {
-				return nil, errReopen
-			}
+			return nil, errReopen
 		case *agentloopv1.RunAgentResponse_UnpricedModel:
 			c.team.Budget.NeedPrice(kind.UnpricedModel)
 			return nil, errReopen

@@ -223,7 +223,8 @@ type Start struct {
 	// ends in a reply, the loop goes on from that reply: it requests its tools,
 	// or takes it as the answer.
 	Transcript []*Message `protobuf:"bytes,2,rep,name=transcript,proto3" json:"transcript,omitempty"`
-	// What the worker understands. From 1: Waiting, and all of Compaction's fields.
+	// What the worker understands. From 1: Waiting, all of Compaction's fields, and
+	// that the stream ends after feedback.
 	Revision uint32 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	// From the last Waiting, if no reply has come since, so that a new stream does not start the wait afresh.
 	TroubledFor *durationpb.Duration `protobuf:"bytes,4,opt,name=troubled_for,json=troubledFor,proto3" json:"troubled_for,omitempty"`
@@ -446,8 +447,7 @@ func (x *AgentSpec) GetWorkerValidates() bool {
 }
 
 // Metering lets the worker count every call against a budget. A call for which
-// the provider reports no usage is estimated, and the stream ends after each
-// feedback, so that no call follows another without the worker's leave.
+// the provider reports no usage is estimated.
 type Metering struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A model with no price is not called: the stream ends with unpriced_model.
@@ -977,7 +977,8 @@ type RunAgentResponse_Reply struct {
 }
 
 type RunAgentResponse_Feedback struct {
-	// A user message that the loop wrote, such as a correction. Append it.
+	// A user message that the loop wrote, such as a correction. Append it. The
+	// stream then ends, so that no call follows another without the worker's leave.
 	Feedback *Message `protobuf:"bytes,4,opt,name=feedback,proto3,oneof"`
 }
 

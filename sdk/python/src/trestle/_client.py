@@ -82,7 +82,12 @@ class AsyncTrestle:
         **options: Unpack[StartOptions],
     ) -> Out:
         """Runs a workflow and gives its output. It raises RunError if the run fails or is cancelled."""
-        return await self.wait(await self.start(workflow, input, **options), timeout=timeout)
+        deadline = _deadline(timeout)
+        with _request_id(options.get("request_id")) as options["request_id"]:
+            async with _waiting_for(None, deadline):
+                run = await self.start(workflow, input, **options)
+        async with _waiting_for(run.id, deadline):
+            return await self.wait(run)
 
     async def start(
         self,
@@ -172,7 +177,7 @@ class AsyncTrestle:
 
         async def send(tries: Tries) -> Run[Any]:
             # A second cancel would end a parked run without its clean-up.
-            if tries.is_in_doubt:
+            if tries.doubt:
                 now = await self._read_run(request.id, tries)
                 if now.status in ("cancelling", "cancelled"):
                     return now
@@ -234,7 +239,7 @@ class AsyncTrestle:
     def list_questions(self, *, run_id: str | None = None) -> AsyncListing[Question]:
         """Lists the open questions, oldest first: all of them, or those of one run and its children."""
         request = gate_pb.ListGatesRequest(run_id=optional_id("run_id", run_id))
-        return self._list(self._api.gates.list_gates, request, Question, lambda page: page.gates)
+        return self._list(self._api.gates.list_gates, request, Question, lambda page: _questions_in(page.gates))
 
     async def answer(self, question: Question | tuple[str, str], answer: str | Sequence[str]) -> Answer:
         """Answers with text or an option, or with a list for a multiselect. It gives what the program gets.
@@ -258,7 +263,7 @@ class AsyncTrestle:
             try:
                 return (await self._api.gates.answer_gate(request, **tries.options)).answer_json
             except ConnectError as conflict:
-                if not (tries.is_in_doubt and was_refused(conflict, "CONFLICT")):
+                if not (tries.doubt and was_refused(conflict, "CONFLICT")):
                     raise
                 # The answer that won may be this one, from the try whose reply was lost.
                 stored = await self._read_answer(run_id, gate_id, tries)
@@ -303,9 +308,9 @@ class AsyncTrestle:
         )
 
         async def send(tries: Tries) -> Conversation:
-            if tries.is_in_doubt:
+            if tries.doubt:
                 hint = "create another; at worst an empty one is left over"
-                raise outcome_unknown("whether the conversation was created", hint)
+                raise outcome_unknown("whether the conversation was created", hint, tries.doubt)
             return plain(Conversation, (await self._api.sessions.create_session(request, **tries.options)).session)
 
         return await self._try(send)
@@ -313,7 +318,7 @@ class AsyncTrestle:
     async def get_conversation(self, conversation: Conversation | str) -> Conversation:
         """Reads a conversation, with the questions that its open turn asks."""
         response = await self._call(self._api.sessions.get_session, session_pb.GetSessionRequest(id=id_of(conversation)))
-        questions = [plain(Question, gate) for gate in response.pending]
+        questions = [plain(Question, gate) for gate in _questions_in(response.pending)]
         return dataclasses.replace(plain(Conversation, response.session), questions=questions)
 
     def list_conversations(self, *, workflow: Workflow[Any, Any] | str = "", page_size: int = 0) -> AsyncListing[Conversation]:
@@ -331,8 +336,12 @@ class AsyncTrestle:
         timeout: float | timedelta | None = None,
     ) -> Any:
         """Sends text or any other value to a conversation, and gives the reply or raises as run() does."""
-        turn = await self.start_turn(conversation, message, request_id=request_id, model_script=model_script)
-        return await self.wait(turn, timeout=timeout)
+        deadline = _deadline(timeout)
+        with _request_id(request_id) as sent_id:
+            async with _waiting_for(None, deadline):
+                turn = await self.start_turn(conversation, message, request_id=sent_id, model_script=model_script)
+        async with _waiting_for(turn.id, deadline):
+            return await self.wait(turn)
 
     async def start_turn(
         self, conversation: Conversation | str, message: object, *, request_id: str | None = None, model_script: str = ""
@@ -359,7 +368,7 @@ class AsyncTrestle:
             try:
                 await self._api.sessions.delete_session(request, **tries.options)
             except ConnectError as error:
-                if not (tries.is_in_doubt and was_refused(error, "NOT_FOUND")):
+                if not (tries.doubt and was_refused(error, "NOT_FOUND")):
                     raise
 
         await self._try(send)
@@ -390,9 +399,9 @@ class AsyncTrestle:
             request = gate_pb.GetAnswerRequest(run_id=run_id, gate_id=gate_id)
             return (await self._api.gates.get_answer(request, **tries.options)).answer_json
         except ConnectError as error:
-            if was_refused(error, "FORBIDDEN"):
+            if was_refused(error, "FORBIDDEN") and tries.doubt:
                 hint = "follow the run to see how it goes on"
-                raise outcome_unknown("whether it was this answer that closed the question", hint) from None
+                raise outcome_unknown("whether it was this answer that closed the question", hint, tries.doubt) from None
             raise
 
     async def _try(self, send: Callable[[Tries], Awaitable[T]]) -> T:
@@ -423,13 +432,18 @@ def _request_id(given: str | None) -> Iterator[str]:
         raise
 
 
+def _questions_in(gates: Sequence[gate_pb.Gate]) -> list[gate_pb.Gate]:
+    """The API also lists the events that tools wait for, which no person is asked about."""
+    return [gate for gate in gates if not gate.match_json]
+
+
 def _deadline(timeout: float | timedelta | None) -> float | None:
     return None if timeout is None else asyncio.get_running_loop().time() + seconds_of(timeout)
 
 
 @contextlib.asynccontextmanager
-async def _waiting_for(run_id: str, deadline: float | None) -> AsyncIterator[None]:
-    """Ends a wait at its deadline. Any error names the run, since that goes on."""
+async def _waiting_for(run_id: str | None, deadline: float | None) -> AsyncIterator[None]:
+    """Ends a wait at its deadline. Any error names the run, if there is one yet, since that goes on."""
     limit = asyncio.timeout_at(deadline)
     try:
         async with limit:
@@ -437,6 +451,10 @@ async def _waiting_for(run_id: str, deadline: float | None) -> AsyncIterator[Non
     except TimeoutError:
         if not limit.expired():
             raise
+        if run_id is None:
+            raise TrestleError(
+                "WAIT_TIMEOUT", "the server has not answered in time", "try again with this error's request_id"
+            ) from None
         timed_out = TrestleError("WAIT_TIMEOUT", f"run {run_id} has not ended in time", "it goes on; wait again, or cancel it")
         timed_out.run_id = run_id
         raise timed_out from None

@@ -52,9 +52,9 @@ def invalid(message: str, hint: str) -> TrestleError:
     return TrestleError("VALIDATION", message, hint)
 
 
-def outcome_unknown(question: str, hint: str) -> TrestleError:
+def outcome_unknown(question: str, hint: str, cause: TrestleError) -> TrestleError:
     """The failure of a call that may have taken effect, and cannot be repeated to find out."""
-    return TrestleError("OUTCOME_UNKNOWN", f"the server's reply was lost, so it is not known {question}", hint)
+    return TrestleError("OUTCOME_UNKNOWN", f"{cause.message}, so it is not known {question}", hint)
 
 
 # Our codes for failures that come from a proxy or from Connect itself, and so have none. Any other is UNAVAILABLE.

@@ -9,7 +9,7 @@ from typing import TypedDict, TypeVar
 from connectrpc.client import ResponseMetadata
 from connectrpc.errors import ConnectError
 
-from ._errors import from_connect
+from ._errors import TrestleError, from_connect
 from ._token import Tokens
 
 T = TypeVar("T")
@@ -51,8 +51,8 @@ class Tries:
     """Collects that try's headers, while it is entered."""
     has_failed = False
     """Whether any try has failed."""
-    is_in_doubt = False
-    """Whether a try that failed may have taken effect all the same."""
+    doubt: TrestleError | None = None
+    """The failure of a try that may have taken effect all the same."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -83,7 +83,8 @@ class Tries:
         if failure.code not in ("UNAVAILABLE", "RATE_LIMIT"):
             raise failure from None
         # The transport raises ConnectionError only for a connection that was never made.
-        self.is_in_doubt |= failure.code == "UNAVAILABLE" and not isinstance(error.__cause__, ConnectionError)
+        if failure.code == "UNAVAILABLE" and not isinstance(error.__cause__, ConnectionError):
+            self.doubt = failure
 
         # The random part keeps the clients of a restarted server from all coming back at once.
         pause = _retry_after(self.metadata) + self._pause * random.uniform(0.5, 1)
@@ -95,7 +96,7 @@ class Tries:
         await asyncio.sleep(pause)
 
     async def run(self, send: Callable[["Tries"], Awaitable[T]]) -> T:
-        """Calls `send` until it succeeds. If a repeat could do harm, `send` must heed `is_in_doubt`."""
+        """Calls `send` until it succeeds. If a repeat could do harm, `send` must heed `doubt`."""
         while True:
             await self.begin()
             try:

@@ -51,8 +51,19 @@ export function invalid(message: string, hint: string): TrestleError {
 }
 
 /** The failure of a call that may have taken effect, and cannot be repeated to find out. */
-export function outcomeUnknown(question: string, hint: string): TrestleError {
-  return new TrestleError({ code: "OUTCOME_UNKNOWN", message: `the server's reply was lost, so it is not known ${question}`, hint });
+export function outcomeUnknown(question: string, hint: string, cause: TrestleError): TrestleError {
+  return new TrestleError({ code: "OUTCOME_UNKNOWN", message: `${cause.message}, so it is not known ${question}`, hint }, { cause });
+}
+
+/** Adds to an error what its caller needs to go on. A signal's timeout has no room for that, so it becomes one of ours. */
+export function withIds(error: unknown, signal: AbortSignal | undefined, ids: Pick<TrestleError, "runId" | "requestId">): unknown {
+  if (error instanceof Error && error === signal?.reason && error.name === "TimeoutError") {
+    const [message, hint] = ids.runId
+      ? [`run ${ids.runId} has not ended in time`, "it goes on; wait again, or cancel it"]
+      : ["the server has not answered in time", "try again with this error's requestId"];
+    return Object.assign(new TrestleError({ code: "WAIT_TIMEOUT", message, hint }, { cause: error }), ids);
+  }
+  return error instanceof TrestleError ? Object.assign(error, ids) : error;
 }
 
 /** Our codes for failures that come from a proxy or from Connect itself, and so have none. Any other is UNAVAILABLE. */

@@ -4,11 +4,11 @@ import { createConnectTransport } from "@connectrpc/connect-web";
 import type { WorkflowInput, WorkflowOutput } from "../workflows.js";
 import { isSameAnswer, type Answer } from "./answers.js";
 import { addressOf, allow, jsonOf, millisecondsOf, newRequestId, numberOf } from "./arguments.js";
-import { invalid, outcomeUnknown, RunError, TrestleError, wasRefused } from "./errors.js";
+import { invalid, outcomeUnknown, RunError, wasRefused, withIds } from "./errors.js";
 import { ArtifactSchema, ArtifactService, LinkSchema } from "./gen/trestle/artifact/v1/artifact_pb.js";
 import { ClientService, CreateClientTokenResponseSchema } from "./gen/trestle/runner/v1/client_pb.js";
 import { ChannelSchema, EventSchema } from "./gen/trestle/runner/v1/event_pb.js";
-import { GateSchema, GateService } from "./gen/trestle/runner/v1/gate_pb.js";
+import { GateSchema, GateService, type Gate } from "./gen/trestle/runner/v1/gate_pb.js";
 import { RunSchema, RunService } from "./gen/trestle/runner/v1/run_pb.js";
 import { SessionSchema, SessionService } from "./gen/trestle/runner/v1/session_pb.js";
 import { RunStatusSchema } from "./gen/trestle/runner/v1/status_pb.js";
@@ -85,8 +85,7 @@ export class Trestle {
         return plain(RunSchema, (await this.#runs.getRun({ id, wait: true }, call)).run);
       });
     } catch (error) {
-      if (error instanceof TrestleError) error.runId = id;
-      throw error;
+      throw withIds(error, options.signal, { runId: id });
     }
     if (ended.status !== "completed") throw new RunError(ended);
     return ended.output as Output;
@@ -123,7 +122,7 @@ export class Trestle {
     const id = idOf(run);
     return this.#call(options, async (call, tries) => {
       // A second cancel would end a parked run without its clean-up.
-      if (tries.isInDoubt) {
+      if (tries.doubt) {
         const now = plain(RunSchema, (await this.#runs.getRun({ id }, call)).run);
         if (now.status === "cancelling" || now.status === "cancelled") return now;
       }
@@ -185,7 +184,7 @@ export class Trestle {
     allow("listQuestions()", filter, "runId", "signal");
     return new Listing(async (pageToken) => {
       const { gates, nextPageToken } = await this.#call(filter, (call) => this.#gates.listGates({ runId: filter.runId, pageToken }, call));
-      return { items: gates.map((gate) => plain(GateSchema, gate) as Question), nextPageToken };
+      return { items: questionsIn(gates), nextPageToken };
     });
   }
 
@@ -203,10 +202,11 @@ export class Trestle {
       try {
         return parse((await this.#gates.answerGate(request, call)).answerJson) as Answer;
       } catch (conflict) {
-        if (!tries.isInDoubt || !wasRefused(conflict, "CONFLICT")) throw conflict;
+        const { doubt } = tries;
+        if (!doubt || !wasRefused(conflict, "CONFLICT")) throw conflict;
         // The answer that won may be this one, from the try whose reply was lost.
         const { answerJson } = await this.#gates.getAnswer({ runId, gateId: id }, call).catch((error: unknown) => {
-          throw wasRefused(error, "FORBIDDEN") ? outcomeUnknown("whether it was this answer that closed the question", "follow the run to see how it goes on") : error;
+          throw wasRefused(error, "FORBIDDEN") ? outcomeUnknown("whether it was this answer that closed the question", "follow the run to see how it goes on", doubt) : error;
         });
         if (answerJson === "" || !isSameAnswer(answer, parse(answerJson) as Answer)) throw conflict;
         return parse(answerJson) as Answer;
@@ -254,7 +254,7 @@ export class Trestle {
     allow("createConversation()", options, "environment", "version", "info", "signal");
     const request = { workflow, environment: options.environment, workflowVersion: options.version, infoJson: jsonOf("the info", options.info) };
     const { session } = await this.#call(options, (call, tries) => {
-      if (tries.isInDoubt) throw outcomeUnknown("whether the conversation was created", "create another; at worst an empty one is left over");
+      if (tries.doubt) throw outcomeUnknown("whether the conversation was created", "create another; at worst an empty one is left over", tries.doubt);
       return this.#sessions.createSession(request, call);
     });
     return plain(SessionSchema, session);
@@ -264,7 +264,7 @@ export class Trestle {
   async getConversation(conversation: string | Conversation, options: o.CallOptions = {}): Promise<Conversation & { questions: Question[] }> {
     allow("getConversation()", options, "signal");
     const { session, pending } = await this.#call(options, (call) => this.#sessions.getSession({ id: idOf(conversation) }, call));
-    return { ...plain(SessionSchema, session), questions: pending.map((gate) => plain(GateSchema, gate) as Question) };
+    return { ...plain(SessionSchema, session), questions: questionsIn(pending) };
   }
 
   /** Lists conversations, newest first, without their info. */
@@ -309,7 +309,7 @@ export class Trestle {
       try {
         await this.#sessions.deleteSession({ id: idOf(conversation) }, call);
       } catch (error) {
-        if (!tries.isInDoubt || !wasRefused(error, "NOT_FOUND")) throw error;
+        if (!tries.doubt || !wasRefused(error, "NOT_FOUND")) throw error;
       }
     });
   }
@@ -334,10 +334,14 @@ export class Trestle {
     try {
       return await this.#call(options, sender(requestId));
     } catch (error) {
-      if (error instanceof TrestleError) error.requestId = requestId;
-      throw error;
+      throw withIds(error, options.signal, { requestId });
     }
   }
+}
+
+/** The API also lists the events that tools wait for, which no person is asked about. */
+function questionsIn(gates: Gate[]): Question[] {
+  return gates.filter((gate) => gate.matchJson === "").map((gate) => plain(GateSchema, gate) as Question);
 }
 
 function idOf(thing: string | { id: string } | undefined): string {

@@ -1,5 +1,5 @@
 import { ConnectError, type CallOptions } from "@connectrpc/connect";
-import { causesOf, fromConnect } from "./errors.js";
+import { causesOf, fromConnect, type TrestleError } from "./errors.js";
 import type { Tokens } from "./token.js";
 
 const FIRST_PAUSE_MS = 100;
@@ -46,8 +46,8 @@ function retryAfterMs(error: ConnectError): number {
 export class Tries {
   /** Whether any try has failed. */
   hasFailed = false;
-  /** Whether a try that failed may have taken effect all the same. */
-  isInDoubt = false;
+  /** The failure of a try that may have taken effect all the same. */
+  doubt: TrestleError | undefined;
 
   readonly #connection: Connection;
   readonly #signal: AbortSignal | undefined;
@@ -85,7 +85,7 @@ export class Tries {
       return;
     }
     if (failure.code !== "UNAVAILABLE" && failure.code !== "RATE_LIMIT") throw failure;
-    this.isInDoubt ||= failure.code === "UNAVAILABLE" && !causesOf(error).some(({ code }) => NEVER_SENT.includes(code));
+    if (failure.code === "UNAVAILABLE" && !causesOf(error).some(({ code }) => NEVER_SENT.includes(code))) this.doubt = failure;
 
     // The random part keeps the clients of a restarted server from all coming back at once.
     const ms = Math.max(retryAfterMs(error), 0) + this.#pauseMs * (0.5 + Math.random() / 2);
@@ -95,7 +95,7 @@ export class Tries {
     await pause(ms, this.#signal);
   }
 
-  /** Calls `send` until it succeeds. If a repeat could do harm, `send` must heed `isInDoubt`. */
+  /** Calls `send` until it succeeds. If a repeat could do harm, `send` must heed `doubt`. */
   async run<T>(send: (options: CallOptions, tries: Tries) => Promise<T>): Promise<T> {
     for (;;) {
       const options = await this.next();

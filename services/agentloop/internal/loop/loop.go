@@ -90,7 +90,7 @@ func (a *agent) step(ctx context.Context) (*agentloopv1.Message, error) {
 	case next.feedback != "":
 		m := message.User(next.feedback)
 		err := a.worker.Send(&agentloopv1.RunAgentResponse{Kind: &agentloopv1.RunAgentResponse_Feedback{Feedback: m}})
-		if a.spec.GetMetering() != nil {
+		if a.current { // The worker first checks the budget, and adds any message that has come.
 			return nil, err
 		}
 		return m, err

@@ -59,6 +59,8 @@ func (s *state) observe(m *agentloopv1.Message) {
 		s.next = s.afterReply(m)
 	case s.next.answer.GetValueJson() != "" && structured.IsRejection(message.Text(m)): // by the program's own validator
 		s.correcting, s.next = true, action{}
+	case s.next.answer != nil && m.GetSteeringId() != "": // It gets no more turns, or a sender could keep it going.
+		s.correcting, s.next = false, action{}
 	case s.next.answer != nil: // a further prompt starts afresh
 		*s = state{rules: s.rules}
 	case s.next.calls != nil:

@@ -168,7 +168,8 @@ export declare type Start = Message<"trestle.agentloop.v1.Start"> & {
   transcript: Message$1[];
 
   /**
-   * What the worker understands. From 1: Waiting, and all of Compaction's fields.
+   * What the worker understands. From 1: Waiting, all of Compaction's fields, and
+   * that the stream ends after feedback.
    *
    * @generated from field: uint32 revision = 3;
    */
@@ -212,7 +213,8 @@ export declare type StartJson = {
   transcript?: MessageJson[];
 
   /**
-   * What the worker understands. From 1: Waiting, and all of Compaction's fields.
+   * What the worker understands. From 1: Waiting, all of Compaction's fields, and
+   * that the stream ends after feedback.
    *
    * @generated from field: uint32 revision = 3;
    */
@@ -433,8 +435,7 @@ export declare const AgentSpecSchema: GenMessage<AgentSpec, {jsonType: AgentSpec
 
 /**
  * Metering lets the worker count every call against a budget. A call for which
- * the provider reports no usage is estimated, and the stream ends after each
- * feedback, so that no call follows another without the worker's leave.
+ * the provider reports no usage is estimated.
  *
  * @generated from message trestle.agentloop.v1.Metering
  */
@@ -456,8 +457,7 @@ export declare type Metering = Message<"trestle.agentloop.v1.Metering"> & {
 
 /**
  * Metering lets the worker count every call against a budget. A call for which
- * the provider reports no usage is estimated, and the stream ends after each
- * feedback, so that no call follows another without the worker's leave.
+ * the provider reports no usage is estimated.
  *
  * @generated from message trestle.agentloop.v1.Metering
  */
@@ -778,7 +778,8 @@ export declare type RunAgentResponse = Message<"trestle.agentloop.v1.RunAgentRes
     case: "reply";
   } | {
     /**
-     * A user message that the loop wrote, such as a correction. Append it.
+     * A user message that the loop wrote, such as a correction. Append it. The
+     * stream then ends, so that no call follows another without the worker's leave.
      *
      * @generated from field: trestle.agentloop.v1.Message feedback = 4;
      */
@@ -879,7 +880,8 @@ export declare type RunAgentResponseJson = {
   reply?: ReplyJson;
 
   /**
-   * A user message that the loop wrote, such as a correction. Append it.
+   * A user message that the loop wrote, such as a correction. Append it. The
+   * stream then ends, so that no call follows another without the worker's leave.
    *
    * @generated from field: trestle.agentloop.v1.Message feedback = 4;
    */
