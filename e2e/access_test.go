@@ -309,6 +309,9 @@ func newTenant(t *testing.T, c *client) tenant {
 	c.ok("inference", "route", "set", n.names["ROUTE"], "openai/m")
 	n.tokens["client"] = c.clientToken(&runnerv1.CreateClientTokenRequest{Scope: forSession(n.names["SESSION"])})
 	n.tokens["run-client"] = c.clientToken(&runnerv1.CreateClientTokenRequest{Scope: forRun(n.names["RUN"])})
+	_, err = runnerv1.NewGateServiceClient(conn).Ask(rpc.WithToken(ctx, n.tokens["run"]),
+		&runnerv1.AskRequest{Entry: "k", Key: "k", Prompt: "?", InputJson: `{"kind":"text"}`, Assignees: []string{"client"}, NoWait: true})
+	must(t, err)
 	c.ok("cancel", n.names["RUN"]) // So that AwaitCancel answers at once.
 	n.names["QUEUED"] = c.start(flow.Slug)
 	return n
