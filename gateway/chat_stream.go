@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -58,34 +57,8 @@ func (c chat) stream(ctx context.Context, w http.ResponseWriter, runID string, k
 
 // readEvents gives a reply the events after its last, and asks goesOn after each batch.
 func (c chat) readEvents(ctx context.Context, runID string, reply *uimessage.Reply, follow bool, goesOn func() bool) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	events, err := runnerv1.NewRunServiceClient(c.runner).StreamEvents(ctx,
-		&runnerv1.StreamEventsRequest{RunId: runID, AfterCursor: reply.Cursor(), Channels: chatChannels, Follow: follow})
-	if err != nil {
-		return err
-	}
-	for room := roomOf(ctx); ; {
-		batch, err := events.Recv()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if len(batch.GetEvents()) == 0 { // The next batch is large.
-			if err := room.reserveAnswer(ctx, rpc.MaxMessageBytes); err != nil {
-				return err
-			}
-			continue
-		}
-		for _, e := range batch.GetEvents() {
-			reply.Add(e)
-		}
-		room.releaseAnswer()
-		if !goesOn() {
-			return nil
-		}
-	}
+	req := &runnerv1.StreamEventsRequest{RunId: runID, AfterCursor: reply.Cursor(), Channels: chatChannels, Follow: follow}
+	return readEvents(ctx, c.runner, roomOf(ctx), req, reply.Add, goesOn)
 }
 
 // eventStream writes server-sent events. A write fails only if the client has gone, which ends the request's context.

@@ -86,7 +86,7 @@ func (w methodNotAllowed) Unwrap() http.ResponseWriter { return w.ResponseWriter
 func acknowledge(w http.ResponseWriter, preset authv1.Preset, resp *runnerv1.DeliverResponse) {
 	runs := []map[string]string{}
 	for _, run := range resp.GetRuns() {
-		status := strings.ToLower(strings.TrimPrefix(run.GetStatus().String(), "RUN_STATUS_"))
+		status := statusWord(run.GetStatus())
 		runs = append(runs, map[string]string{"id": run.GetId(), "status": status, "workflow": run.GetWorkflow()})
 	}
 	status, answer := http.StatusOK, map[string]any{"runs": runs}

@@ -99,26 +99,14 @@ func (t workflowTools) follow(ctx context.Context, id string, news chan runProgr
 	room := roomOf(ctx).another()
 	// Without events, the caller still hears at each beat that the run goes on.
 	_ = rpc.Retry(ctx, func() error {
-		stream, err := runnerv1.NewRunServiceClient(t.runner).StreamEvents(ctx, &runnerv1.StreamEventsRequest{
+		req := &runnerv1.StreamEventsRequest{
 			RunId: id, AfterCursor: now.cursor, Follow: true,
 			Channels: []runnerv1.Channel{runnerv1.Channel_CHANNEL_LIFECYCLE, runnerv1.Channel_CHANNEL_PHASE},
-		})
-		for err == nil {
-			var batch *runnerv1.StreamEventsResponse
-			batch, err = stream.Recv()
-			room.answer.Release()
-			if err == nil && len(batch.GetEvents()) == 0 { // It announces a large batch.
-				err = room.reserveAnswer(ctx, rpc.MaxMessageBytes)
-				continue
-			}
-			for _, e := range batch.GetEvents() {
-				now.add(e)
-			}
-			if err == nil {
-				replace(news, now)
-			}
 		}
-		return err
+		return readEvents(ctx, t.runner, room, req, now.add, func() bool {
+			replace(news, now)
+			return true
+		})
 	})
 }
 

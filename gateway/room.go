@@ -132,6 +132,8 @@ func (c *callRoom) releaseAnswer() {
 	if c != nil && c.answer != nil {
 		c.answer.Release()
 		c.answer = nil
-		_ = c.control.SetWriteDeadline(time.Time{}) // A stream may now be quiet for long.
+		if c.control != nil {
+			_ = c.control.SetWriteDeadline(time.Time{}) // A stream may now be quiet for long.
+		}
 	}
 }
