@@ -13,7 +13,7 @@ SCREENS := chromium Xvfb openbox xterm
 END_TO_END := ./e2e ./internal/testkit/mesh
 UNIT = $(filter-out $(shell go list $(END_TO_END)),$(shell go list work))
 # The linter has run vet already. More tests run at once than a small machine has cores, since many wait for a timer.
-GO_TEST := go test -count=1 -vet=off -p 4 -parallel 4 -timeout 20m
+GO_TEST := go test -count=1 -vet=off -p 4 -parallel 4 -timeout 30m
 # SQLite is C that has been translated. The race detector cannot see its memory, yet would make it several times slower.
 # Its driver stays in: the linker might take the driver's copy of a generic function, such as sync.Map's, for everyone.
 RACE_FLAGS := -gcflags=modernc.org/...lib...=-race=false -d=checkptr=0
