@@ -60,7 +60,7 @@ func TestAgentTools(t *testing.T) {
 		for _, e := range p.events {
 			live += e.GetToolOutputDelta().GetText()
 		}
-		equal(t, "the live output", live, "made")
+		equal(t, "the live output of a quick command", live, "")
 		for _, e := range p.events {
 			if (e.GetChannel() == runnerv1.Channel_CHANNEL_AGENT) != (e.GetAgentId() == "agent-1" && e.GetAgentName() == "worker") {
 				t.Errorf("wrong agent on %v", e)

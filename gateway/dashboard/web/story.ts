@@ -68,6 +68,8 @@ export class Story {
   private readonly phases = new Map<string, number | undefined>();
   private phase: Span | undefined;
   private wait: Span | undefined;
+  /** The command that last printed, and how long the log was then. */
+  private printing = "";
 
   add(event: RunEvent): void {
     this.cursor = event.cursor ?? this.cursor;
@@ -94,6 +96,13 @@ export class Story {
     for (const line of text.split("\n")) this.log.push({ time: this.now, tone, text: line });
   }
 
+  /** Sets a command's lines under a heading, which is said again whenever another line has come between. */
+  private noteOutput({ number = 0, command = "", text = "" }: NonNullable<RunEvent["commandOutput"]>, attempt: number): void {
+    if (this.printing !== `${attempt} ${number} ${this.log.length}`) this.note(`$ ${command}`);
+    this.note(asDrawn(text).replace(/\n$/, "").replace(/^/gm, "  > "), "");
+    this.printing = `${attempt} ${number} ${this.log.length}`;
+  }
+
   private noteEffect(text: string, effect: { duration?: string; replayed?: boolean }, failed: boolean): void {
     const took = duration(parseFloat(effect.duration ?? "0s") * 1000);
     if (effect.replayed) this.effects.push({ time: this.now, tone: "note", text: `Replayed: ${text}` });
@@ -102,6 +111,7 @@ export class Story {
 
   private narrate(e: RunEvent): void {
     if (e.programOutput) this.note(e.programOutput.text ?? "", e.programOutput.stream === "stderr" ? "bad" : "");
+    else if (e.commandOutput) this.noteOutput(e.commandOutput, e.attempt ?? 0);
     else if (e.request) {
       const { method = "", host = "", path = "", status = 0, error } = e.request;
       const result = error ?? (status || "no response");
@@ -216,7 +226,7 @@ export class Story {
     const tool = (said.tool ??= { name: e.toolCallStart?.toolName ?? "tool", state: "running" });
     if (e.toolCallExecuting) agent.draft = agent.said.length; // What has run is no draft.
     if (e.toolCallInputComplete) tool.input = e.toolCallInputComplete.inputJson ?? "";
-    else if (e.toolOutputDelta) said.text += e.toolOutputDelta.text ?? "";
+    else if (e.toolOutputDelta) said.text += asDrawn(e.toolOutputDelta.text ?? "");
     else if (e.toolCallExecuting) tool.span = Object.assign(this.begin("tool", tool.name, agent.span), { agent, resumed: tool.span !== undefined });
     else if (e.toolCallError) Object.assign(tool, { error: e.toolCallError.error, state: "failed" });
     else if (e.toolCallResult) {
@@ -237,6 +247,15 @@ interface Edit {
 }
 
 const diffOf = (edit: Edit): string => (edit.files ?? [edit]).map(({ diff, truncated }) => (diff ? diff + (truncated ? "\n@@ The rest is not shown.\n" : "") : "")).join("");
+
+/** Output without its colours, and with only the last state of a line that was drawn over. */
+const asDrawn = (text: string): string =>
+  text
+    // eslint-disable-next-line no-control-regex -- That is how a terminal's codes begin.
+    .replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "")
+    .split("\n")
+    .map((line) => line.split("\r").filter(Boolean).pop() ?? "")
+    .join("\n");
 
 const stateOf = (error: Failure | undefined): State => (!error ? "done" : error.code === "CANCELLED" ? "stopped" : "failed");
 

@@ -138,6 +138,7 @@ async function shell(command: string, options?: ShellOptions): Promise<ShellResu
     env: Object.fromEntries(env.map(([name, value]) => [name.toWellFormed(), value])),
     timeoutMs: Math.ceil(options?.timeoutMs ?? 0),
     maxBuffer: Math.floor(options?.maxBuffer ?? 0),
+    quiet: options?.quiet,
   };
   const reply = await ask({ shell: call, unrecorded: !recording(), writes: options?.effects === "write" });
   const { exitCode = 0, stdout = "", stderr = "" } = reply.shell ?? {};

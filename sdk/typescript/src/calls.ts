@@ -8,6 +8,7 @@ const SHELL_RULES: Record<keyof t.ShellOptions, Rule> = {
   env: ["an object of strings", (v) => isObject(v) && Object.values(v).every((e) => e === undefined || typeof e === "string")],
   timeoutMs: ["a number from 0 to 4294967295", (v) => typeof v === "number" && v >= 0 && v <= 2 ** 32 - 1],
   maxBuffer: ["a number from 1 to 67108864 (64 MiB)", (v) => typeof v === "number" && v >= 1 && v <= 2 ** 26],
+  quiet: ["true or false", (v) => typeof v === "boolean"],
   effects,
 };
 

@@ -232,6 +232,8 @@ export interface ShellOptions {
   timeoutMs?: number;
   /** The most bytes of stdout or of stderr: 16 MiB by default, 64 MiB at most. */
   maxBuffer?: number;
+  /** Keeps what it prints out of the run's log, which otherwise shows the output of a command that takes a while. */
+  quiet?: boolean;
   /** With "write", a person decides whether the command runs again after a crash has cut it off. */
   effects?: "write";
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/agent"
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/worker/internal/declarative"
+	"github.com/trestle-run/trestle/worker/internal/live"
 	"github.com/trestle-run/trestle/worker/internal/program"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/publish"
@@ -40,6 +41,7 @@ func (a *attempt) newTeam(d *descriptor.Descriptor, env *environment, workspace,
 			Root: workspace, Locks: new(tools.Locks), Cell: process.Cell, Node: process.Node, TempDir: process.Dirs.Temp,
 			Environ: node.Environ(process.Env, env.public), Redactor: a.mask.Redactor, Artifacts: a.publisher(),
 			Web: &tools.Web{Network: a.network, Search: a.Search}, MayRunCode: a.mayRunCode, Account: a.account,
+			Live: &live.Log{Redactor: a.mask.Redactor, Emit: a.reporter.Emit},
 		},
 		MCP: mcp.Env{
 			Cell: process.Cell, HTTP: a.programTransport(), Timeout: a.MCPTimeout, CheckWrite: a.network.CheckMCPTool,

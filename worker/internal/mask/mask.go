@@ -24,6 +24,7 @@ import (
 var verbatim = map[protoreflect.FullName]bool{
 	"trestle.runner.v1.Event.agent_id":         true,
 	"trestle.runner.v1.ArtifactWritten.id":     true,
+	"trestle.runner.v1.CommandOutput.stream":   true,
 	"trestle.runner.v1.NodeStarted.kind":       true,
 	"trestle.runner.v1.Parked.gate_entries":    true,
 	"trestle.runner.v1.Notice.code":            true,

@@ -28,29 +28,39 @@ type command struct {
 }
 
 // runner runs a command with a mark, and says whether it timed out, and whether the program needs a process that it leaves or was.
-// If it runs only for the sake of the run's own servers, the program must not see its output.
-type runner func(ctx context.Context, mark string, forServers bool) (reply *hostv1.Reply, ended shell.Result, err error)
+type runner func(ctx context.Context, mark string, why purpose) (reply *hostv1.Reply, ended shell.Result, err error)
+
+// purpose is why a command runs. Only forResult shows its output, since the others repeat a finished command.
+type purpose int
+
+const (
+	forResult purpose = iota
+	// forProcess starts again a process that the program needs.
+	forProcess
+	// forServers lets the run's own servers hear from it, and the program must not see its output.
+	forServers
+)
 
 func (p *Program) shell(call *hostv1.Call) work {
 	given := call.GetShell()
 	if call.GetUnrecorded() {
 		return func(ctx context.Context) (*hostv1.Reply, error) {
-			reply, _, err := p.runShell(ctx, given, "")
+			reply, _, err := p.runShell(ctx, given, "", forResult)
 			return reply, err
 		}
 	}
 	identity := &hostv1.ProcessCall{Command: given.GetCommand(), Cwd: given.GetCwd(), Env: p.withoutSecrets(given.GetEnv())}
-	return p.command(call, identity, func(ctx context.Context, mark string, _ bool) (*hostv1.Reply, shell.Result, error) {
-		return p.runShell(ctx, given, mark)
+	return p.command(call, identity, func(ctx context.Context, mark string, why purpose) (*hostv1.Reply, shell.Result, error) {
+		return p.runShell(ctx, given, mark, why)
 	})
 }
 
 // process serves a child process, which the program starts itself once it is told to.
 func (p *Program) process(call *hostv1.Call) work {
-	return p.command(call, call.GetProcess(), func(ctx context.Context, mark string, forServers bool) (*hostv1.Reply, shell.Result, error) {
+	return p.command(call, call.GetProcess(), func(ctx context.Context, mark string, why purpose) (*hostv1.Reply, shell.Result, error) {
 		defer p.Taint.ProgramWorks()()
 		usesBefore, leftRunning := p.servers.uses.Load(), p.Process.Cell.FollowChild(mark)
-		result, err := p.callBack(ctx, &hostv1.ToolCall{CallId: call.GetId(), Mark: mark, Own: forServers})()
+		result, err := p.callBack(ctx, &hostv1.ToolCall{CallId: call.GetId(), Mark: mark, Own: why == forServers})()
 		ended := result.GetEffect()
 		wasServer := ended.GetKilled() && p.servers.uses.Load() > usesBefore
 		needed := shell.Outlasts(time.Now(), leftRunning) || wasServer
@@ -124,12 +134,12 @@ func (p *Program) sendOutputAhead(ctx context.Context, c command, end journal.Re
 }
 
 // execute runs a command among the servers that it should find, and notes in outcome what it did with them.
-func (p *Program) execute(ctx context.Context, c command, outcome *journalv1.Outcome, forServers bool) (reply *hostv1.Reply, err error) {
+func (p *Program) execute(ctx context.Context, c command, outcome *journalv1.Outcome, why purpose) (reply *hostv1.Reply, err error) {
 	p.stopServersBefore(c.entry)
 	p.noteStoppedServers(ctx, 0)
 	defer p.noteStoppedServersSoon(ctx)
 	defer p.connects.follow(c.entry.Key(), outcome)()
-	reply, ended, err := c.run(ctx, c.entry.Key(), forServers)
+	reply, ended, err := c.run(ctx, c.entry.Key(), why)
 	outcome.Again, outcome.TimedOut = ended.LeftRunning, ended.TimedOut
 	if outcome.GetAgain() {
 		p.servers.background.Store(true)
@@ -147,7 +157,7 @@ func (p *Program) runCommand(ctx context.Context, c command) (*hostv1.Reply, err
 	c.entry.Conclude(outcome)
 	reply, err := p.keepingFiles(ctx, c.effect, func(ctx context.Context) (reply *hostv1.Reply, err error) {
 		began := time.Now()
-		reply, err = p.execute(ctx, c, outcome, false)
+		reply, err = p.execute(ctx, c, outcome, forResult)
 		outcome.Microseconds, outcome.TooLarge = time.Since(began).Microseconds(), reply.GetEffect().GetTooLarge() || proto.Size(reply) > maxOutputBytes
 		return reply, err
 	}, func(files *checkpoint.Watch) bool {
@@ -176,7 +186,7 @@ func (p *Program) runCommand(ctx context.Context, c command) (*hostv1.Reply, err
 func (p *Program) restartCommand(ctx context.Context, c command) (*hostv1.Reply, error) {
 	reply, err := c.entry.Again(ctx, func(ctx context.Context) (*hostv1.Reply, error) {
 		p.notice("RUNS_ANEW", "This runs again, as the program needs a process that it started: %s.", c.start.GetLabel())
-		return p.execute(ctx, c, new(journalv1.Outcome), false)
+		return p.execute(ctx, c, new(journalv1.Outcome), forProcess)
 	})
 	return withoutEffect(reply), err
 }
@@ -194,7 +204,7 @@ func (p *Program) repeatForServers(ctx context.Context, c command, end journal.R
 	}
 	p.notice("RUNS_ANEW", "This runs again, as it connected only to a server of the run's own, which has started anew: %s.", label)
 	p.servers.awaitAll(ctx, recorded.GetPorts())
-	reply, err := p.execute(ctx, c, new(journalv1.Outcome), true)
+	reply, err := p.execute(ctx, c, new(journalv1.Outcome), forServers)
 	if code := exitCodeOf(reply); err == nil && code != recorded.GetStatus() {
 		p.notice("", "This exited with %d now, but the program gets its first result, with the code %d: %s.", code, recorded.GetStatus(), label)
 	}

@@ -3,6 +3,7 @@ package program
 import (
 	"cmp"
 	"context"
+	"io"
 	"path"
 	"time"
 
@@ -18,7 +19,7 @@ const (
 	defaultBuffer = 16 << 20
 )
 
-func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark string) (*hostv1.Reply, shell.Result, error) {
+func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark string, why purpose) (*hostv1.Reply, shell.Result, error) {
 	if err := p.Budget.Check(ctx); err != nil {
 		return nil, shell.Result{}, err
 	}
@@ -43,11 +44,17 @@ func (p *Program) runShell(ctx context.Context, call *hostv1.ShellCall, mark str
 		endWork()
 		return nil, shell.Result{}, err
 	}
-	result, err := shell.Run(ctx, p.Process.Cell, shell.Request{
+	request := shell.Request{
 		Role: sandbox.Shell, Mark: mark, Script: call.GetCommand(), Dir: path.Join(workspace, cwd),
 		Env:     env,
 		Timeout: time.Duration(call.GetTimeoutMs()) * time.Millisecond, Stdout: stdout, Stderr: stderr,
-	})
+	}
+	if why == forResult && !call.GetQuiet() {
+		watched := p.Team.Tools.Live.Command(outline(p.Mask.Text(call.GetCommand())))
+		defer watched.Close()
+		request.Stdout, request.Stderr = io.MultiWriter(stdout, watched.Stdout()), io.MultiWriter(stderr, watched.Stderr())
+	}
+	result, err := shell.Run(ctx, p.Process.Cell, request)
 	endWork()
 	ended := &hostv1.ShellResult{ExitCode: int32(result.ExitCode)}
 	if err == nil {

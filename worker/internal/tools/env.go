@@ -10,6 +10,7 @@ import (
 
 	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	"github.com/trestle-run/trestle/internal/platform/redact"
+	"github.com/trestle-run/trestle/worker/internal/live"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
 	"github.com/trestle-run/trestle/worker/internal/watchdog"
@@ -36,6 +37,8 @@ type Env struct {
 	// Node is the path of the program that run_code starts.
 	Node     string
 	Redactor *redact.Redactor
+	// Live shows commands' output while they run.
+	Live *live.Log
 	// Artifacts is where the artifacts tool works.
 	Artifacts Artifacts
 	Web       *Web

@@ -55,8 +55,8 @@ type Call struct {
 	Started func()
 	// Waiting, if set, is called around a wait for a person by a call that this one makes.
 	Waiting func() (end func())
-	// Output, if set, gets masked text of "stdout" and "stderr" as it comes, at
-	// most 32,000 characters of each. It is not called concurrently, or after Run returns.
+	// Output, if set, gets masked text of "stdout" and "stderr" while a long
+	// call runs, within the limits of package live. It is not called concurrently, or after Run returns.
 	Output func(stream, text string)
 }
 

@@ -3034,7 +3034,9 @@ type ShellCall struct {
 	// 0 means none.
 	TimeoutMs uint32 `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
 	// The most that either stream may hold. 0 means 16 MiB; at most 64 MiB.
-	MaxBuffer     uint32 `protobuf:"varint,5,opt,name=max_buffer,json=maxBuffer,proto3" json:"max_buffer,omitempty"`
+	MaxBuffer uint32 `protobuf:"varint,5,opt,name=max_buffer,json=maxBuffer,proto3" json:"max_buffer,omitempty"`
+	// Keeps its output out of the run's events.
+	Quiet         bool `protobuf:"varint,6,opt,name=quiet,proto3" json:"quiet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3102,6 +3104,13 @@ func (x *ShellCall) GetMaxBuffer() uint32 {
 		return x.MaxBuffer
 	}
 	return 0
+}
+
+func (x *ShellCall) GetQuiet() bool {
+	if x != nil {
+		return x.Quiet
+	}
+	return false
 }
 
 // SecretCall is secrets.get(name).
@@ -4416,7 +4425,7 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"\x11input_schema_json\x18\x03 \x01(\tB\v\xbaH\br\x06\x10\x01(\x80\x80@R\x0finputSchemaJson\x12#\n" +
 	"\ridentity_json\x18< \x01(\tR\fidentityJson\x12;\n" +
 	"\aeffects\x18( \x01(\tB!\xbaH\x1er\x1c2\x1a^(read|idempotent|write)?$R\aeffects\x12#\n" +
-	"\rhas_validator\x18) \x01(\bR\fhasValidator\"\x95\x02\n" +
+	"\rhas_validator\x18) \x01(\bR\fhasValidator\"\xab\x02\n" +
 	"\tShellCall\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x1a\n" +
 	"\x03cwd\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x03cwd\x12P\n" +
@@ -4425,7 +4434,8 @@ const file_trestle_host_v1_host_proto_rawDesc = "" +
 	"timeout_ms\x18\x04 \x01(\rR\ttimeoutMs\x12)\n" +
 	"\n" +
 	"max_buffer\x18\x05 \x01(\rB\n" +
-	"\xbaH\a*\x05\x18\x80\x80\x80 R\tmaxBuffer\x1a6\n" +
+	"\xbaH\a*\x05\x18\x80\x80\x80 R\tmaxBuffer\x12\x14\n" +
+	"\x05quiet\x18\x06 \x01(\bR\x05quiet\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"+\n" +

@@ -136,6 +136,7 @@ type Event struct {
 	//	*Event_EgressDenied
 	//	*Event_Request
 	//	*Event_Command
+	//	*Event_CommandOutput
 	//	*Event_TurnStarted
 	//	*Event_TurnEnded
 	//	*Event_TurnReset
@@ -454,6 +455,15 @@ func (x *Event) GetCommand() *Command {
 	return nil
 }
 
+func (x *Event) GetCommandOutput() *CommandOutput {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_CommandOutput); ok {
+			return x.CommandOutput
+		}
+	}
+	return nil
+}
+
 func (x *Event) GetTurnStarted() *TurnStarted {
 	if x != nil {
 		if x, ok := x.Kind.(*Event_TurnStarted); ok {
@@ -766,6 +776,11 @@ type Event_Command struct {
 	Command *Command `protobuf:"bytes,403,opt,name=command,proto3,oneof"`
 }
 
+type Event_CommandOutput struct {
+	// A command that takes a while has printed.
+	CommandOutput *CommandOutput `protobuf:"bytes,404,opt,name=command_output,json=commandOutput,proto3,oneof"`
+}
+
 type Event_TurnStarted struct {
 	// An agent got its prompt.
 	TurnStarted *TurnStarted `protobuf:"bytes,500,opt,name=turn_started,json=turnStarted,proto3,oneof"`
@@ -919,6 +934,8 @@ func (*Event_EgressDenied) isEvent_Kind() {}
 func (*Event_Request) isEvent_Kind() {}
 
 func (*Event_Command) isEvent_Kind() {}
+
+func (*Event_CommandOutput) isEvent_Kind() {}
 
 func (*Event_TurnStarted) isEvent_Kind() {}
 
@@ -2282,6 +2299,81 @@ func (x *Command) GetReplayed() bool {
 	return false
 }
 
+// CommandOutput is a piece of what a running command has printed. A stream is shown
+// only if the command outlasts its first output by a second, and a replay shows none.
+type CommandOutput struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 1, for each command of the attempt's that shows output.
+	Number uint32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// As the text of a Command.
+	Command string `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	// "stdout" or "stderr".
+	Stream string `protobuf:"bytes,3,opt,name=stream,proto3" json:"stream,omitempty"`
+	// Whole lines with their line breaks, unless a line is slow to end. It has "…" for
+	// words that look like tokens, and a line in brackets where something is left out.
+	Text          string `protobuf:"bytes,4,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CommandOutput) Reset() {
+	*x = CommandOutput{}
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CommandOutput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CommandOutput) ProtoMessage() {}
+
+func (x *CommandOutput) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CommandOutput.ProtoReflect.Descriptor instead.
+func (*CommandOutput) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *CommandOutput) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *CommandOutput) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *CommandOutput) GetStream() string {
+	if x != nil {
+		return x.Stream
+	}
+	return ""
+}
+
+func (x *CommandOutput) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 // TurnStarted opens an agent's work on one prompt.
 type TurnStarted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2301,7 +2393,7 @@ type TurnStarted struct {
 
 func (x *TurnStarted) Reset() {
 	*x = TurnStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2313,7 +2405,7 @@ func (x *TurnStarted) String() string {
 func (*TurnStarted) ProtoMessage() {}
 
 func (x *TurnStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[22]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2326,7 +2418,7 @@ func (x *TurnStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnStarted.ProtoReflect.Descriptor instead.
 func (*TurnStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{22}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TurnStarted) GetPrompt() string {
@@ -2379,7 +2471,7 @@ type TurnEnded struct {
 
 func (x *TurnEnded) Reset() {
 	*x = TurnEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2391,7 +2483,7 @@ func (x *TurnEnded) String() string {
 func (*TurnEnded) ProtoMessage() {}
 
 func (x *TurnEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[23]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2404,7 +2496,7 @@ func (x *TurnEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnEnded.ProtoReflect.Descriptor instead.
 func (*TurnEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{23}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TurnEnded) GetReason() string {
@@ -2439,7 +2531,7 @@ type TurnReset struct {
 
 func (x *TurnReset) Reset() {
 	*x = TurnReset{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2451,7 +2543,7 @@ func (x *TurnReset) String() string {
 func (*TurnReset) ProtoMessage() {}
 
 func (x *TurnReset) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[24]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2464,7 +2556,7 @@ func (x *TurnReset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnReset.ProtoReflect.Descriptor instead.
 func (*TurnReset) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{24}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TurnReset) GetReason() string {
@@ -2493,7 +2585,7 @@ type ModelCallEnded struct {
 
 func (x *ModelCallEnded) Reset() {
 	*x = ModelCallEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2505,7 +2597,7 @@ func (x *ModelCallEnded) String() string {
 func (*ModelCallEnded) ProtoMessage() {}
 
 func (x *ModelCallEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[25]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2518,7 +2610,7 @@ func (x *ModelCallEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCallEnded.ProtoReflect.Descriptor instead.
 func (*ModelCallEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{25}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ModelCallEnded) GetProvider() string {
@@ -2573,7 +2665,7 @@ type ModelWaitStarted struct {
 
 func (x *ModelWaitStarted) Reset() {
 	*x = ModelWaitStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2585,7 +2677,7 @@ func (x *ModelWaitStarted) String() string {
 func (*ModelWaitStarted) ProtoMessage() {}
 
 func (x *ModelWaitStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[26]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2598,7 +2690,7 @@ func (x *ModelWaitStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelWaitStarted.ProtoReflect.Descriptor instead.
 func (*ModelWaitStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{26}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ModelWaitStarted) GetProvider() string {
@@ -2638,7 +2730,7 @@ type ModelWaitEnded struct {
 
 func (x *ModelWaitEnded) Reset() {
 	*x = ModelWaitEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2650,7 +2742,7 @@ func (x *ModelWaitEnded) String() string {
 func (*ModelWaitEnded) ProtoMessage() {}
 
 func (x *ModelWaitEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[27]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2663,7 +2755,7 @@ func (x *ModelWaitEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelWaitEnded.ProtoReflect.Descriptor instead.
 func (*ModelWaitEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{27}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{28}
 }
 
 // CompactionStarted says why a conversation is shortened.
@@ -2681,7 +2773,7 @@ type CompactionStarted struct {
 
 func (x *CompactionStarted) Reset() {
 	*x = CompactionStarted{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2693,7 +2785,7 @@ func (x *CompactionStarted) String() string {
 func (*CompactionStarted) ProtoMessage() {}
 
 func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[28]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2706,7 +2798,7 @@ func (x *CompactionStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionStarted.ProtoReflect.Descriptor instead.
 func (*CompactionStarted) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{28}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CompactionStarted) GetTokens() uint32 {
@@ -2745,7 +2837,7 @@ type CompactionEnded struct {
 
 func (x *CompactionEnded) Reset() {
 	*x = CompactionEnded{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2757,7 +2849,7 @@ func (x *CompactionEnded) String() string {
 func (*CompactionEnded) ProtoMessage() {}
 
 func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[29]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2770,7 +2862,7 @@ func (x *CompactionEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactionEnded.ProtoReflect.Descriptor instead.
 func (*CompactionEnded) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{29}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CompactionEnded) GetTokens() uint32 {
@@ -2811,7 +2903,7 @@ type AgentMessage struct {
 
 func (x *AgentMessage) Reset() {
 	*x = AgentMessage{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2823,7 +2915,7 @@ func (x *AgentMessage) String() string {
 func (*AgentMessage) ProtoMessage() {}
 
 func (x *AgentMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[30]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2836,7 +2928,7 @@ func (x *AgentMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentMessage.ProtoReflect.Descriptor instead.
 func (*AgentMessage) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{30}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *AgentMessage) GetMessageId() string {
@@ -2880,7 +2972,7 @@ type TextBlock struct {
 
 func (x *TextBlock) Reset() {
 	*x = TextBlock{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2892,7 +2984,7 @@ func (x *TextBlock) String() string {
 func (*TextBlock) ProtoMessage() {}
 
 func (x *TextBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[31]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2905,7 +2997,7 @@ func (x *TextBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextBlock.ProtoReflect.Descriptor instead.
 func (*TextBlock) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{31}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *TextBlock) GetBlockId() string {
@@ -2937,7 +3029,7 @@ type ToolCallStart struct {
 
 func (x *ToolCallStart) Reset() {
 	*x = ToolCallStart{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2949,7 +3041,7 @@ func (x *ToolCallStart) String() string {
 func (*ToolCallStart) ProtoMessage() {}
 
 func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[32]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2962,7 +3054,7 @@ func (x *ToolCallStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallStart.ProtoReflect.Descriptor instead.
 func (*ToolCallStart) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{32}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ToolCallStart) GetToolCallId() string {
@@ -2999,7 +3091,7 @@ type ToolCallInputDelta struct {
 
 func (x *ToolCallInputDelta) Reset() {
 	*x = ToolCallInputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3011,7 +3103,7 @@ func (x *ToolCallInputDelta) String() string {
 func (*ToolCallInputDelta) ProtoMessage() {}
 
 func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[33]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3024,7 +3116,7 @@ func (x *ToolCallInputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallInputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{33}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ToolCallInputDelta) GetToolCallId() string {
@@ -3054,7 +3146,7 @@ type ToolCallInputComplete struct {
 
 func (x *ToolCallInputComplete) Reset() {
 	*x = ToolCallInputComplete{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3066,7 +3158,7 @@ func (x *ToolCallInputComplete) String() string {
 func (*ToolCallInputComplete) ProtoMessage() {}
 
 func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[34]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3079,7 +3171,7 @@ func (x *ToolCallInputComplete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallInputComplete.ProtoReflect.Descriptor instead.
 func (*ToolCallInputComplete) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{34}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ToolCallInputComplete) GetToolCallId() string {
@@ -3107,7 +3199,7 @@ type ToolCallExecuting struct {
 
 func (x *ToolCallExecuting) Reset() {
 	*x = ToolCallExecuting{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3119,7 +3211,7 @@ func (x *ToolCallExecuting) String() string {
 func (*ToolCallExecuting) ProtoMessage() {}
 
 func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[35]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3132,7 +3224,7 @@ func (x *ToolCallExecuting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallExecuting.ProtoReflect.Descriptor instead.
 func (*ToolCallExecuting) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{35}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ToolCallExecuting) GetToolCallId() string {
@@ -3142,14 +3234,14 @@ func (x *ToolCallExecuting) GetToolCallId() string {
 	return ""
 }
 
-// ToolOutputDelta is live output of a tool.
+// ToolOutputDelta is live output of a tool. One that ends within a second of its first output has only its result.
 type ToolOutputDelta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call.
 	ToolCallId string `protobuf:"bytes,1,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
 	// "stdout" or "stderr".
 	Stream string `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream,omitempty"`
-	// The added text.
+	// The added text, with a line in brackets where something is left out.
 	Text          string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3157,7 +3249,7 @@ type ToolOutputDelta struct {
 
 func (x *ToolOutputDelta) Reset() {
 	*x = ToolOutputDelta{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3169,7 +3261,7 @@ func (x *ToolOutputDelta) String() string {
 func (*ToolOutputDelta) ProtoMessage() {}
 
 func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[36]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3182,7 +3274,7 @@ func (x *ToolOutputDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolOutputDelta.ProtoReflect.Descriptor instead.
 func (*ToolOutputDelta) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{36}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ToolOutputDelta) GetToolCallId() string {
@@ -3225,7 +3317,7 @@ type ToolCallResult struct {
 
 func (x *ToolCallResult) Reset() {
 	*x = ToolCallResult{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3237,7 +3329,7 @@ func (x *ToolCallResult) String() string {
 func (*ToolCallResult) ProtoMessage() {}
 
 func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[37]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3250,7 +3342,7 @@ func (x *ToolCallResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallResult.ProtoReflect.Descriptor instead.
 func (*ToolCallResult) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{37}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ToolCallResult) GetToolCallId() string {
@@ -3301,7 +3393,7 @@ type ToolCallError struct {
 
 func (x *ToolCallError) Reset() {
 	*x = ToolCallError{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[38]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3313,7 +3405,7 @@ func (x *ToolCallError) String() string {
 func (*ToolCallError) ProtoMessage() {}
 
 func (x *ToolCallError) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[38]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3326,7 +3418,7 @@ func (x *ToolCallError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallError.ProtoReflect.Descriptor instead.
 func (*ToolCallError) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{38}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ToolCallError) GetToolCallId() string {
@@ -3360,7 +3452,7 @@ type ArtifactWritten struct {
 
 func (x *ArtifactWritten) Reset() {
 	*x = ArtifactWritten{}
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[39]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3372,7 +3464,7 @@ func (x *ArtifactWritten) String() string {
 func (*ArtifactWritten) ProtoMessage() {}
 
 func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
-	mi := &file_trestle_runner_v1_event_proto_msgTypes[39]
+	mi := &file_trestle_runner_v1_event_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3385,7 +3477,7 @@ func (x *ArtifactWritten) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArtifactWritten.ProtoReflect.Descriptor instead.
 func (*ArtifactWritten) Descriptor() ([]byte, []int) {
-	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{39}
+	return file_trestle_runner_v1_event_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ArtifactWritten) GetId() string {
@@ -3420,7 +3512,7 @@ var File_trestle_runner_v1_event_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\xae\x1b\n" +
+	"\x1dtrestle/runner/v1/event.proto\x12\x11trestle.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atrestle/api/v1/error.proto\x1a\x1atrestle/api/v1/usage.proto\x1a\x1etrestle/runner/v1/status.proto\"\xfa\x1b\n" +
 	"\x05Event\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\x12.\n" +
@@ -3455,7 +3547,8 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\x0eprogram_output\x18\x90\x03 \x01(\v2 .trestle.runner.v1.ProgramOutputH\x00R\rprogramOutput\x12G\n" +
 	"\regress_denied\x18\x91\x03 \x01(\v2\x1f.trestle.runner.v1.EgressDeniedH\x00R\fegressDenied\x127\n" +
 	"\arequest\x18\x92\x03 \x01(\v2\x1a.trestle.runner.v1.RequestH\x00R\arequest\x127\n" +
-	"\acommand\x18\x93\x03 \x01(\v2\x1a.trestle.runner.v1.CommandH\x00R\acommand\x12D\n" +
+	"\acommand\x18\x93\x03 \x01(\v2\x1a.trestle.runner.v1.CommandH\x00R\acommand\x12J\n" +
+	"\x0ecommand_output\x18\x94\x03 \x01(\v2 .trestle.runner.v1.CommandOutputH\x00R\rcommandOutput\x12D\n" +
 	"\fturn_started\x18\xf4\x03 \x01(\v2\x1e.trestle.runner.v1.TurnStartedH\x00R\vturnStarted\x12>\n" +
 	"\n" +
 	"turn_ended\x18\xf5\x03 \x01(\v2\x1c.trestle.runner.v1.TurnEndedH\x00R\tturnEnded\x12>\n" +
@@ -3571,7 +3664,12 @@ const file_trestle_runner_v1_event_proto_rawDesc = "" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1b\n" +
 	"\texit_code\x18\x02 \x01(\x05R\bexitCode\x125\n" +
 	"\bduration\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x1a\n" +
-	"\breplayed\x18\x04 \x01(\bR\breplayed\"\xbb\x01\n" +
+	"\breplayed\x18\x04 \x01(\bR\breplayed\"m\n" +
+	"\rCommandOutput\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x12\x18\n" +
+	"\acommand\x18\x02 \x01(\tR\acommand\x12\x16\n" +
+	"\x06stream\x18\x03 \x01(\tR\x06stream\x12\x12\n" +
+	"\x04text\x18\x04 \x01(\tR\x04text\"\xbb\x01\n" +
 	"\vTurnStarted\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12)\n" +
 	"\x10recorded_replies\x18( \x01(\rR\x0frecordedReplies\x12&\n" +
@@ -3673,7 +3771,7 @@ func file_trestle_runner_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_trestle_runner_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_trestle_runner_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(Channel)(0),                    // 0: trestle.runner.v1.Channel
 	(*Event)(nil),                   // 1: trestle.runner.v1.Event
@@ -3698,32 +3796,33 @@ var file_trestle_runner_v1_event_proto_goTypes = []any{
 	(*EgressDenied)(nil),            // 20: trestle.runner.v1.EgressDenied
 	(*Request)(nil),                 // 21: trestle.runner.v1.Request
 	(*Command)(nil),                 // 22: trestle.runner.v1.Command
-	(*TurnStarted)(nil),             // 23: trestle.runner.v1.TurnStarted
-	(*TurnEnded)(nil),               // 24: trestle.runner.v1.TurnEnded
-	(*TurnReset)(nil),               // 25: trestle.runner.v1.TurnReset
-	(*ModelCallEnded)(nil),          // 26: trestle.runner.v1.ModelCallEnded
-	(*ModelWaitStarted)(nil),        // 27: trestle.runner.v1.ModelWaitStarted
-	(*ModelWaitEnded)(nil),          // 28: trestle.runner.v1.ModelWaitEnded
-	(*CompactionStarted)(nil),       // 29: trestle.runner.v1.CompactionStarted
-	(*CompactionEnded)(nil),         // 30: trestle.runner.v1.CompactionEnded
-	(*AgentMessage)(nil),            // 31: trestle.runner.v1.AgentMessage
-	(*TextBlock)(nil),               // 32: trestle.runner.v1.TextBlock
-	(*ToolCallStart)(nil),           // 33: trestle.runner.v1.ToolCallStart
-	(*ToolCallInputDelta)(nil),      // 34: trestle.runner.v1.ToolCallInputDelta
-	(*ToolCallInputComplete)(nil),   // 35: trestle.runner.v1.ToolCallInputComplete
-	(*ToolCallExecuting)(nil),       // 36: trestle.runner.v1.ToolCallExecuting
-	(*ToolOutputDelta)(nil),         // 37: trestle.runner.v1.ToolOutputDelta
-	(*ToolCallResult)(nil),          // 38: trestle.runner.v1.ToolCallResult
-	(*ToolCallError)(nil),           // 39: trestle.runner.v1.ToolCallError
-	(*ArtifactWritten)(nil),         // 40: trestle.runner.v1.ArtifactWritten
-	(*timestamppb.Timestamp)(nil),   // 41: google.protobuf.Timestamp
-	(RunStatus)(0),                  // 42: trestle.runner.v1.RunStatus
-	(*v1.Error)(nil),                // 43: trestle.api.v1.Error
-	(*durationpb.Duration)(nil),     // 44: google.protobuf.Duration
-	(*v1.Usage)(nil),                // 45: trestle.api.v1.Usage
+	(*CommandOutput)(nil),           // 23: trestle.runner.v1.CommandOutput
+	(*TurnStarted)(nil),             // 24: trestle.runner.v1.TurnStarted
+	(*TurnEnded)(nil),               // 25: trestle.runner.v1.TurnEnded
+	(*TurnReset)(nil),               // 26: trestle.runner.v1.TurnReset
+	(*ModelCallEnded)(nil),          // 27: trestle.runner.v1.ModelCallEnded
+	(*ModelWaitStarted)(nil),        // 28: trestle.runner.v1.ModelWaitStarted
+	(*ModelWaitEnded)(nil),          // 29: trestle.runner.v1.ModelWaitEnded
+	(*CompactionStarted)(nil),       // 30: trestle.runner.v1.CompactionStarted
+	(*CompactionEnded)(nil),         // 31: trestle.runner.v1.CompactionEnded
+	(*AgentMessage)(nil),            // 32: trestle.runner.v1.AgentMessage
+	(*TextBlock)(nil),               // 33: trestle.runner.v1.TextBlock
+	(*ToolCallStart)(nil),           // 34: trestle.runner.v1.ToolCallStart
+	(*ToolCallInputDelta)(nil),      // 35: trestle.runner.v1.ToolCallInputDelta
+	(*ToolCallInputComplete)(nil),   // 36: trestle.runner.v1.ToolCallInputComplete
+	(*ToolCallExecuting)(nil),       // 37: trestle.runner.v1.ToolCallExecuting
+	(*ToolOutputDelta)(nil),         // 38: trestle.runner.v1.ToolOutputDelta
+	(*ToolCallResult)(nil),          // 39: trestle.runner.v1.ToolCallResult
+	(*ToolCallError)(nil),           // 40: trestle.runner.v1.ToolCallError
+	(*ArtifactWritten)(nil),         // 41: trestle.runner.v1.ArtifactWritten
+	(*timestamppb.Timestamp)(nil),   // 42: google.protobuf.Timestamp
+	(RunStatus)(0),                  // 43: trestle.runner.v1.RunStatus
+	(*v1.Error)(nil),                // 44: trestle.api.v1.Error
+	(*durationpb.Duration)(nil),     // 45: google.protobuf.Duration
+	(*v1.Usage)(nil),                // 46: trestle.api.v1.Usage
 }
 var file_trestle_runner_v1_event_proto_depIdxs = []int32{
-	41, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
+	42, // 0: trestle.runner.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 1: trestle.runner.v1.Event.channel:type_name -> trestle.runner.v1.Channel
 	2,  // 2: trestle.runner.v1.Event.run_status:type_name -> trestle.runner.v1.StatusChanged
 	3,  // 3: trestle.runner.v1.Event.notice:type_name -> trestle.runner.v1.Notice
@@ -3742,51 +3841,52 @@ var file_trestle_runner_v1_event_proto_depIdxs = []int32{
 	16, // 16: trestle.runner.v1.Event.loop_decided:type_name -> trestle.runner.v1.LoopDecided
 	17, // 17: trestle.runner.v1.Event.tool_progress:type_name -> trestle.runner.v1.ToolProgress
 	18, // 18: trestle.runner.v1.Event.output:type_name -> trestle.runner.v1.Output
-	40, // 19: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
+	41, // 19: trestle.runner.v1.Event.artifact_written:type_name -> trestle.runner.v1.ArtifactWritten
 	19, // 20: trestle.runner.v1.Event.program_output:type_name -> trestle.runner.v1.ProgramOutput
 	20, // 21: trestle.runner.v1.Event.egress_denied:type_name -> trestle.runner.v1.EgressDenied
 	21, // 22: trestle.runner.v1.Event.request:type_name -> trestle.runner.v1.Request
 	22, // 23: trestle.runner.v1.Event.command:type_name -> trestle.runner.v1.Command
-	23, // 24: trestle.runner.v1.Event.turn_started:type_name -> trestle.runner.v1.TurnStarted
-	24, // 25: trestle.runner.v1.Event.turn_ended:type_name -> trestle.runner.v1.TurnEnded
-	25, // 26: trestle.runner.v1.Event.turn_reset:type_name -> trestle.runner.v1.TurnReset
-	26, // 27: trestle.runner.v1.Event.model_call_ended:type_name -> trestle.runner.v1.ModelCallEnded
-	29, // 28: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
-	30, // 29: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
-	27, // 30: trestle.runner.v1.Event.model_wait_started:type_name -> trestle.runner.v1.ModelWaitStarted
-	28, // 31: trestle.runner.v1.Event.model_wait_ended:type_name -> trestle.runner.v1.ModelWaitEnded
-	32, // 32: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
-	32, // 33: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
-	32, // 34: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
-	32, // 35: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
-	33, // 36: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
-	34, // 37: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
-	35, // 38: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
-	36, // 39: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
-	37, // 40: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
-	38, // 41: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
-	39, // 42: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
-	31, // 43: trestle.runner.v1.Event.message_sent:type_name -> trestle.runner.v1.AgentMessage
-	31, // 44: trestle.runner.v1.Event.message_read:type_name -> trestle.runner.v1.AgentMessage
-	31, // 45: trestle.runner.v1.Event.message_dropped:type_name -> trestle.runner.v1.AgentMessage
-	42, // 46: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
-	43, // 47: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
-	43, // 48: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
-	41, // 49: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
-	43, // 50: trestle.runner.v1.BranchFailed.error:type_name -> trestle.api.v1.Error
-	43, // 51: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
-	44, // 52: trestle.runner.v1.Request.duration:type_name -> google.protobuf.Duration
-	44, // 53: trestle.runner.v1.Command.duration:type_name -> google.protobuf.Duration
-	45, // 54: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
-	43, // 55: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
-	45, // 56: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
-	41, // 57: trestle.runner.v1.ModelWaitStarted.until:type_name -> google.protobuf.Timestamp
-	43, // 58: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
-	59, // [59:59] is the sub-list for method output_type
-	59, // [59:59] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	23, // 24: trestle.runner.v1.Event.command_output:type_name -> trestle.runner.v1.CommandOutput
+	24, // 25: trestle.runner.v1.Event.turn_started:type_name -> trestle.runner.v1.TurnStarted
+	25, // 26: trestle.runner.v1.Event.turn_ended:type_name -> trestle.runner.v1.TurnEnded
+	26, // 27: trestle.runner.v1.Event.turn_reset:type_name -> trestle.runner.v1.TurnReset
+	27, // 28: trestle.runner.v1.Event.model_call_ended:type_name -> trestle.runner.v1.ModelCallEnded
+	30, // 29: trestle.runner.v1.Event.compaction_started:type_name -> trestle.runner.v1.CompactionStarted
+	31, // 30: trestle.runner.v1.Event.compaction_ended:type_name -> trestle.runner.v1.CompactionEnded
+	28, // 31: trestle.runner.v1.Event.model_wait_started:type_name -> trestle.runner.v1.ModelWaitStarted
+	29, // 32: trestle.runner.v1.Event.model_wait_ended:type_name -> trestle.runner.v1.ModelWaitEnded
+	33, // 33: trestle.runner.v1.Event.text_start:type_name -> trestle.runner.v1.TextBlock
+	33, // 34: trestle.runner.v1.Event.text_delta:type_name -> trestle.runner.v1.TextBlock
+	33, // 35: trestle.runner.v1.Event.text_end:type_name -> trestle.runner.v1.TextBlock
+	33, // 36: trestle.runner.v1.Event.reasoning_delta:type_name -> trestle.runner.v1.TextBlock
+	34, // 37: trestle.runner.v1.Event.tool_call_start:type_name -> trestle.runner.v1.ToolCallStart
+	35, // 38: trestle.runner.v1.Event.tool_call_input_delta:type_name -> trestle.runner.v1.ToolCallInputDelta
+	36, // 39: trestle.runner.v1.Event.tool_call_input_complete:type_name -> trestle.runner.v1.ToolCallInputComplete
+	37, // 40: trestle.runner.v1.Event.tool_call_executing:type_name -> trestle.runner.v1.ToolCallExecuting
+	38, // 41: trestle.runner.v1.Event.tool_output_delta:type_name -> trestle.runner.v1.ToolOutputDelta
+	39, // 42: trestle.runner.v1.Event.tool_call_result:type_name -> trestle.runner.v1.ToolCallResult
+	40, // 43: trestle.runner.v1.Event.tool_call_error:type_name -> trestle.runner.v1.ToolCallError
+	32, // 44: trestle.runner.v1.Event.message_sent:type_name -> trestle.runner.v1.AgentMessage
+	32, // 45: trestle.runner.v1.Event.message_read:type_name -> trestle.runner.v1.AgentMessage
+	32, // 46: trestle.runner.v1.Event.message_dropped:type_name -> trestle.runner.v1.AgentMessage
+	43, // 47: trestle.runner.v1.StatusChanged.status:type_name -> trestle.runner.v1.RunStatus
+	44, // 48: trestle.runner.v1.StatusChanged.error:type_name -> trestle.api.v1.Error
+	44, // 49: trestle.runner.v1.WorkspacePersistSkipped.error:type_name -> trestle.api.v1.Error
+	42, // 50: trestle.runner.v1.Suspended.wake_at:type_name -> google.protobuf.Timestamp
+	44, // 51: trestle.runner.v1.BranchFailed.error:type_name -> trestle.api.v1.Error
+	44, // 52: trestle.runner.v1.NodeEnded.error:type_name -> trestle.api.v1.Error
+	45, // 53: trestle.runner.v1.Request.duration:type_name -> google.protobuf.Duration
+	45, // 54: trestle.runner.v1.Command.duration:type_name -> google.protobuf.Duration
+	46, // 55: trestle.runner.v1.TurnEnded.usage:type_name -> trestle.api.v1.Usage
+	44, // 56: trestle.runner.v1.TurnEnded.error:type_name -> trestle.api.v1.Error
+	46, // 57: trestle.runner.v1.ModelCallEnded.usage:type_name -> trestle.api.v1.Usage
+	42, // 58: trestle.runner.v1.ModelWaitStarted.until:type_name -> google.protobuf.Timestamp
+	44, // 59: trestle.runner.v1.ToolCallError.error:type_name -> trestle.api.v1.Error
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_event_proto_init() }
@@ -3818,6 +3918,7 @@ func file_trestle_runner_v1_event_proto_init() {
 		(*Event_EgressDenied)(nil),
 		(*Event_Request)(nil),
 		(*Event_Command)(nil),
+		(*Event_CommandOutput)(nil),
 		(*Event_TurnStarted)(nil),
 		(*Event_TurnEnded)(nil),
 		(*Event_TurnReset)(nil),
@@ -3847,7 +3948,7 @@ func file_trestle_runner_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_event_proto_rawDesc), len(file_trestle_runner_v1_event_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   40,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

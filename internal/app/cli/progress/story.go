@@ -31,6 +31,8 @@ type story struct {
 	periods        map[string]period
 	failedBranches int
 	sleepsUntil    time.Time
+	// printing is the command whose output the last line was, if any.
+	printing outputSource
 }
 
 type agent struct {
@@ -47,6 +49,27 @@ func (c *call) String() string { return strings.TrimSpace(c.tool + " " + c.subje
 
 // tell returns what to print for e, which may be nothing or several lines.
 func (s *story) tell(e *runnerv1.Event) string {
+	if output := e.GetCommandOutput(); output != nil {
+		return s.commandOutput(e.GetAttempt(), output)
+	}
+	if output, a := e.GetToolOutputDelta(), s.agentOf(e); output != nil && a != nil {
+		return s.toolOutput(a, e.GetAttempt(), output)
+	}
+	text := s.describe(e)
+	if text != "" {
+		s.printing = outputSource{}
+	}
+	return text
+}
+
+func (s *story) agentOf(e *runnerv1.Event) *agent {
+	if i := slices.IndexFunc(s.agents, func(a *agent) bool { return a.id == e.GetAgentId() }); i >= 0 {
+		return s.agents[i]
+	}
+	return nil
+}
+
+func (s *story) describe(e *runnerv1.Event) string {
 	switch kind := e.GetKind().(type) {
 	case *runnerv1.Event_RunStatus:
 		return s.changed(kind.RunStatus, e.GetAttempt())
@@ -130,8 +153,7 @@ func (s *story) tell(e *runnerv1.Event) string {
 		}
 		return a.label + ": started: " + brief(kind.TurnStarted.GetPrompt())
 	}
-	if i := slices.IndexFunc(s.agents, func(a *agent) bool { return a.id == e.GetAgentId() }); i >= 0 {
-		a := s.agents[i]
+	if a := s.agentOf(e); a != nil {
 		if text := s.tellOf(a, e); text != "" {
 			return a.label + ": " + text
 		}

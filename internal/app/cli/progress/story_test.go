@@ -63,3 +63,28 @@ func TestManyRequestsHideNoFailure(t *testing.T) {
 		t.Errorf("--verbose showed %d of 100 requests", shown)
 	}
 }
+
+func TestOutputSaysWhoseItIs(t *testing.T) {
+	var s story
+	var got []string
+	for _, kind := range []string{
+		`"commandOutput": {"number": 1, "command": "make", "text": "one\r\n\n"}`,
+		`"commandOutput": {"number": 1, "command": "make", "text": "10%\r20%\r"}`,
+		`"agentId": "a", "turnStarted": {"prompt": "Go"}`,
+		`"agentId": "a", "toolCallStart": {"toolCallId": "c", "toolName": "bash"}`,
+		`"agentId": "a", "toolCallInputComplete": {"toolCallId": "c", "inputJson": "{\"command\": \"npm test\"}"}`,
+		`"agentId": "a", "toolOutputDelta": {"toolCallId": "c", "text": "ok\n"}`,
+		`"commandOutput": {"number": 1, "command": "make", "text": "two"}`,
+	} {
+		e := new(runnerv1.Event)
+		if err := protojson.Unmarshal([]byte(`{`+kind+`}`), e); err != nil {
+			t.Fatal(err)
+		}
+		if text := s.tell(e); text != "" {
+			got = append(got, text)
+		}
+	}
+	if want := "$ make\n  > one\n  > \n  > 20%\na: started: Go\na: bash npm test\n  > ok\n$ make\n  > two"; strings.Join(got, "\n") != want {
+		t.Errorf("got %q", got)
+	}
+}

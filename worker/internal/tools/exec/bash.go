@@ -42,7 +42,9 @@ func bash(ctx context.Context, env tools.Env, args bashArgs, call tools.Call) (t
 	if err != nil {
 		return tools.Result{}, err
 	}
-	stdout, stderr := newCapture(env, call, "stdout", maxShown), newCapture(env, call, "stderr", maxShown)
+	watched := watch(env, call)
+	defer watched.Close()
+	stdout, stderr := newCapture(env, watched.Stdout(), "stdout", maxShown), newCapture(env, watched.Stderr(), "stderr", maxShown)
 	defer stdout.close()
 	defer stderr.close()
 	timeout := time.Duration(cmp.Or(args.TimeoutMs, defaultTimeoutMs)) * time.Millisecond

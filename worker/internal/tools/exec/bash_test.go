@@ -49,10 +49,10 @@ func TestBashStreamsLive(t *testing.T) {
 	var live string
 	// The command goes on only once its first words have been seen.
 	_, err := b.Tool("bash").Run(t.Context(), tools.Call{
-		InputJSON: `{"command":"printf 'a zQ-tok'; until test -e seen; do sleep 0.01; done; printf en-value-jXjx; yes | head -c 99999"}`,
+		InputJSON: `{"command":"printf 'a zQ-tok'; until test -e seen; do sleep 0.01; done; printf en-value-jXjx; yes | head -c 99999; echo ast"}`,
 		Output:    func(_, text string) { live += text; b.Put("seen", "") },
 	})
-	if err != nil || !strings.HasPrefix(live, "a [redacted:TOKEN]y\n") || len(live) != 32_000 {
+	if err != nil || !regexp.MustCompile(`^a [^z]*\[\d+ bytes are left out\]\n[y\n]+yast\n$`).MatchString(live) {
 		t.Errorf("got %d bytes, %.40q, %v", len(live), live, err)
 	}
 

@@ -3,10 +3,12 @@ package exec
 import (
 	"crypto/rand"
 	"fmt"
+	"io"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/trestle-run/trestle/internal/platform/redact"
+	"github.com/trestle-run/trestle/worker/internal/live"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/tools/files"
 )
@@ -16,7 +18,7 @@ const (
 	maxSpill = 8 << 20
 )
 
-// capture masks one stream of a command, passes its beginning on live, and
+// capture masks one stream of a command, passes it on live, and
 // keeps what the result needs.
 type capture struct {
 	env    tools.Env
@@ -25,8 +27,7 @@ type capture struct {
 	// head and tail are how many bytes the model sees of a long stream.
 	head, tail int
 
-	live     func(stream, text string)
-	liveRoom int // in characters
+	live io.Writer
 
 	start []byte // the first maxSpill bytes
 	end   []byte // at least the last tail bytes
@@ -36,9 +37,18 @@ type capture struct {
 	chargedFor int
 }
 
-func newCapture(env tools.Env, call tools.Call, name string, shown int) *capture {
+// watch returns where a call's output goes while it runs.
+func watch(env tools.Env, call tools.Call) *live.Output {
+	return env.Live.Masked(func(stream, text string) {
+		if call.Output != nil {
+			call.Output(stream, text)
+		}
+	})
+}
+
+func newCapture(env tools.Env, watched io.Writer, name string, shown int) *capture {
 	head := shown * 3 / 10
-	return &capture{env: env, name: name, stream: env.Redactor.Stream(), head: head, tail: shown - head, live: call.Output, liveRoom: tools.MaxEventChars}
+	return &capture{env: env, name: name, stream: env.Redactor.Stream(), head: head, tail: shown - head, live: watched}
 }
 
 func (c *capture) Write(chunk []byte) (int, error) {
@@ -57,11 +67,7 @@ func (c *capture) add(text string) {
 	if c.end = append(c.end, text...); len(c.end) > 4*c.tail {
 		c.end = append(c.end[:0], c.end[len(c.end)-c.tail:]...)
 	}
-	if c.live != nil && c.liveRoom > 0 && text != "" {
-		text = tools.FirstChars(tools.Clean(text), c.liveRoom)
-		c.liveRoom -= utf8.RuneCountInString(text)
-		c.live(c.name, text)
-	}
+	_, _ = io.WriteString(c.live, text) // It never fails.
 }
 
 func (c *capture) close() {

@@ -57,7 +57,9 @@ func RunCode(env tools.Env, box Toolbox) tools.Tool {
 			"timeoutMs":{"type":"integer","minimum":1,"maximum":600000,"description":"Default 120000"}
 		},"required":["code"],"additionalProperties":false}`,
 	}, func(ctx context.Context, args codeArgs, call tools.Call) (tools.Result, error) {
-		out := newCapture(env, call, "stdout", maxCodeShown)
+		watched := watch(env, call)
+		defer watched.Close()
+		out := newCapture(env, watched.Stdout(), "stdout", maxCodeShown)
 		defer out.close()
 		timeout := time.Duration(cmp.Or(args.TimeoutMs, codeTimeoutMs)) * time.Millisecond
 		cell := &waitingCell{Cell: env.Cell}

@@ -17,6 +17,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/netguard"
 	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/worker/internal/live"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
 	"github.com/trestle-run/trestle/worker/internal/tools"
@@ -66,7 +67,7 @@ func New(t *testing.T, content Files) *Bench {
 	dirs := sandbox.Dirs{Workspace: t.TempDir(), Temp: t.TempDir(), Program: t.TempDir()}
 	b := &Bench{t, tools.Env{
 		Root: Must(os.OpenRoot(dirs.Workspace)), Locks: new(tools.Locks), Cwd: ".", TempDir: dirs.Temp, Environ: []string{"PATH=/usr/bin:/bin"},
-		Cell: Must(Must(sandbox.New(t.Context(), sandbox.Config{Kind: kind})).Open(dirs)), Redactor: redact.New(),
+		Cell: Must(Must(sandbox.New(t.Context(), sandbox.Config{Kind: kind})).Open(dirs)), Redactor: redact.New(), Live: new(live.Log),
 	}}
 	b.Env.Web = &tools.Web{Network: Must(egress.New(descriptor.Egress{Level: "none"}, new(netguard.Guard), func(*runnerv1.Event) {})).Network(b.Env.Cell)}
 	t.Cleanup(func() { b.Env.Cell.Close(); b.Env.Root.Close() })

@@ -3084,6 +3084,13 @@ export declare type ShellCall = Message<"trestle.host.v1.ShellCall"> & {
    * @generated from field: uint32 max_buffer = 5;
    */
   maxBuffer: number;
+
+  /**
+   * Keeps its output out of the run's events.
+   *
+   * @generated from field: bool quiet = 6;
+   */
+  quiet: boolean;
 };
 
 /**
@@ -3127,6 +3134,13 @@ export declare type ShellCallJson = {
    * @generated from field: uint32 max_buffer = 5;
    */
   maxBuffer?: number;
+
+  /**
+   * Keeps its output out of the run's events.
+   *
+   * @generated from field: bool quiet = 6;
+   */
+  quiet?: boolean;
 };
 
 /**

@@ -261,6 +261,14 @@ export declare type Event = Message<"trestle.runner.v1.Event"> & {
     case: "command";
   } | {
     /**
+     * A command that takes a while has printed.
+     *
+     * @generated from field: trestle.runner.v1.CommandOutput command_output = 404;
+     */
+    value: CommandOutput;
+    case: "commandOutput";
+  } | {
+    /**
      * An agent got its prompt.
      *
      * @generated from field: trestle.runner.v1.TurnStarted turn_started = 500;
@@ -655,6 +663,13 @@ export declare type EventJson = {
    * @generated from field: trestle.runner.v1.Command command = 403;
    */
   command?: CommandJson;
+
+  /**
+   * A command that takes a while has printed.
+   *
+   * @generated from field: trestle.runner.v1.CommandOutput command_output = 404;
+   */
+  commandOutput?: CommandOutputJson;
 
   /**
    * An agent got its prompt.
@@ -2082,6 +2097,86 @@ export declare type CommandJson = {
 export declare const CommandSchema: GenMessage<Command, {jsonType: CommandJson}>;
 
 /**
+ * CommandOutput is a piece of what a running command has printed. A stream is shown
+ * only if the command outlasts its first output by a second, and a replay shows none.
+ *
+ * @generated from message trestle.runner.v1.CommandOutput
+ */
+export declare type CommandOutput = Message<"trestle.runner.v1.CommandOutput"> & {
+  /**
+   * From 1, for each command of the attempt's that shows output.
+   *
+   * @generated from field: uint32 number = 1;
+   */
+  number: number;
+
+  /**
+   * As the text of a Command.
+   *
+   * @generated from field: string command = 2;
+   */
+  command: string;
+
+  /**
+   * "stdout" or "stderr".
+   *
+   * @generated from field: string stream = 3;
+   */
+  stream: string;
+
+  /**
+   * Whole lines with their line breaks, unless a line is slow to end. It has "…" for
+   * words that look like tokens, and a line in brackets where something is left out.
+   *
+   * @generated from field: string text = 4;
+   */
+  text: string;
+};
+
+/**
+ * CommandOutput is a piece of what a running command has printed. A stream is shown
+ * only if the command outlasts its first output by a second, and a replay shows none.
+ *
+ * @generated from message trestle.runner.v1.CommandOutput
+ */
+export declare type CommandOutputJson = {
+  /**
+   * From 1, for each command of the attempt's that shows output.
+   *
+   * @generated from field: uint32 number = 1;
+   */
+  number?: number;
+
+  /**
+   * As the text of a Command.
+   *
+   * @generated from field: string command = 2;
+   */
+  command?: string;
+
+  /**
+   * "stdout" or "stderr".
+   *
+   * @generated from field: string stream = 3;
+   */
+  stream?: string;
+
+  /**
+   * Whole lines with their line breaks, unless a line is slow to end. It has "…" for
+   * words that look like tokens, and a line in brackets where something is left out.
+   *
+   * @generated from field: string text = 4;
+   */
+  text?: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.CommandOutput.
+ * Use `create(CommandOutputSchema)` to create a new message.
+ */
+export declare const CommandOutputSchema: GenMessage<CommandOutput, {jsonType: CommandOutputJson}>;
+
+/**
  * TurnStarted opens an agent's work on one prompt.
  *
  * @generated from message trestle.runner.v1.TurnStarted
@@ -2896,7 +2991,7 @@ export declare type ToolCallExecutingJson = {
 export declare const ToolCallExecutingSchema: GenMessage<ToolCallExecuting, {jsonType: ToolCallExecutingJson}>;
 
 /**
- * ToolOutputDelta is live output of a tool.
+ * ToolOutputDelta is live output of a tool. One that ends within a second of its first output has only its result.
  *
  * @generated from message trestle.runner.v1.ToolOutputDelta
  */
@@ -2916,7 +3011,7 @@ export declare type ToolOutputDelta = Message<"trestle.runner.v1.ToolOutputDelta
   stream: string;
 
   /**
-   * The added text.
+   * The added text, with a line in brackets where something is left out.
    *
    * @generated from field: string text = 3;
    */
@@ -2924,7 +3019,7 @@ export declare type ToolOutputDelta = Message<"trestle.runner.v1.ToolOutputDelta
 };
 
 /**
- * ToolOutputDelta is live output of a tool.
+ * ToolOutputDelta is live output of a tool. One that ends within a second of its first output has only its result.
  *
  * @generated from message trestle.runner.v1.ToolOutputDelta
  */
@@ -2944,7 +3039,7 @@ export declare type ToolOutputDeltaJson = {
   stream?: string;
 
   /**
-   * The added text.
+   * The added text, with a line in brackets where something is left out.
    *
    * @generated from field: string text = 3;
    */

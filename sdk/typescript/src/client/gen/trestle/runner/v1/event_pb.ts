@@ -18,7 +18,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file trestle/runner/v1/event.proto.
  */
 export const file_trestle_runner_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("Ch10cmVzdGxlL3J1bm5lci92MS9ldmVudC5wcm90bxIRdHJlc3RsZS5ydW5uZXIudjEi/BUKBUV2ZW50Eg4KBnJ1bl9pZBgBIAEoCRIOCgZjdXJzb3IYAiABKAMSKAoEdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKwoHY2hhbm5lbBgEIAEoDjIaLnRyZXN0bGUucnVubmVyLnYxLkNoYW5uZWwSDwoHYXR0ZW1wdBgFIAEoDRIQCghhZ2VudF9pZBgGIAEoCRISCgphZ2VudF9uYW1lGAcgASgJEhIKCmZvcl9jbGllbnQYCCABKAgSNgoKcnVuX3N0YXR1cxhkIAEoCzIgLnRyZXN0bGUucnVubmVyLnYxLlN0YXR1c0NoYW5nZWRIABIrCgZub3RpY2UYZSABKAsyGS50cmVzdGxlLnJ1bm5lci52MS5Ob3RpY2VIABJPChl3b3Jrc3BhY2VfcGVyc2lzdF9za2lwcGVkGGYgASgLMioudHJlc3RsZS5ydW5uZXIudjEuV29ya3NwYWNlUGVyc2lzdFNraXBwZWRIABIxCglzdXNwZW5kZWQYeCABKAsyHC50cmVzdGxlLnJ1bm5lci52MS5TdXNwZW5kZWRIABItCgdyZXN1bWVkGHkgASgLMhoudHJlc3RsZS5ydW5uZXIudjEuUmVzdW1lZEgAEkcKFWh1bWFuX2lucHV0X3JlcXVlc3RlZBh6IAEoCzImLnRyZXN0bGUucnVubmVyLnYxLkh1bWFuSW5wdXRSZXF1ZXN0ZWRIABJFChRodW1hbl9pbnB1dF9yZXNvbHZlZBh7IAEoCzIlLnRyZXN0bGUucnVubmVyLnYxLkh1bWFuSW5wdXRSZXNvbHZlZEgAEjgKDWNoaWxkX3N0YXJ0ZWQYfCABKAsyHy50cmVzdGxlLnJ1bm5lci52MS5DaGlsZFN0YXJ0ZWRIABIrCgZ0YWdnZWQYfSABKAsyGS50cmVzdGxlLnJ1bm5lci52MS5UYWdnZWRIABIqCgVwaGFzZRjIASABKAsyGC50cmVzdGxlLnJ1bm5lci52MS5QaGFzZUgAEjkKDWJyYW5jaF9mYWlsZWQYyQEgASgLMh8udHJlc3RsZS5ydW5uZXIudjEuQnJhbmNoRmFpbGVkSAASNwoMbm9kZV9zdGFydGVkGNIBIAEoCzIeLnRyZXN0bGUucnVubmVyLnYxLk5vZGVTdGFydGVkSAASMwoKbm9kZV9lbmRlZBjTASABKAsyHC50cmVzdGxlLnJ1bm5lci52MS5Ob2RlRW5kZWRIABI5Cg1sb29wX3ZlcmlmaWVkGNQBIAEoCzIfLnRyZXN0bGUucnVubmVyLnYxLkxvb3BWZXJpZmllZEgAEjcKDGxvb3BfZGVjaWRlZBjVASABKAsyHi50cmVzdGxlLnJ1bm5lci52MS5Mb29wRGVjaWRlZEgAEjkKDXRvb2xfcHJvZ3Jlc3MY1gEgASgLMh8udHJlc3RsZS5ydW5uZXIudjEuVG9vbFByb2dyZXNzSAASLAoGb3V0cHV0GKwCIAEoCzIZLnRyZXN0bGUucnVubmVyLnYxLk91dHB1dEgAEj8KEGFydGlmYWN0X3dyaXR0ZW4YrQIgASgLMiIudHJlc3RsZS5ydW5uZXIudjEuQXJ0aWZhY3RXcml0dGVuSAASOwoOcHJvZ3JhbV9vdXRwdXQYkAMgASgLMiAudHJlc3RsZS5ydW5uZXIudjEuUHJvZ3JhbU91dHB1dEgAEjkKDWVncmVzc19kZW5pZWQYkQMgASgLMh8udHJlc3RsZS5ydW5uZXIudjEuRWdyZXNzRGVuaWVkSAASLgoHcmVxdWVzdBiSAyABKAsyGi50cmVzdGxlLnJ1bm5lci52MS5SZXF1ZXN0SAASLgoHY29tbWFuZBiTAyABKAsyGi50cmVzdGxlLnJ1bm5lci52MS5Db21tYW5kSAASNwoMdHVybl9zdGFydGVkGPQDIAEoCzIeLnRyZXN0bGUucnVubmVyLnYxLlR1cm5TdGFydGVkSAASMwoKdHVybl9lbmRlZBj1AyABKAsyHC50cmVzdGxlLnJ1bm5lci52MS5UdXJuRW5kZWRIABIzCgp0dXJuX3Jlc2V0GPYDIAEoCzIcLnRyZXN0bGUucnVubmVyLnYxLlR1cm5SZXNldEgAEj4KEG1vZGVsX2NhbGxfZW5kZWQY9wMgASgLMiEudHJlc3RsZS5ydW5uZXIudjEuTW9kZWxDYWxsRW5kZWRIABJDChJjb21wYWN0aW9uX3N0YXJ0ZWQY+AMgASgLMiQudHJlc3RsZS5ydW5uZXIudjEuQ29tcGFjdGlvblN0YXJ0ZWRIABI/ChBjb21wYWN0aW9uX2VuZGVkGPkDIAEoCzIiLnRyZXN0bGUucnVubmVyLnYxLkNvbXBhY3Rpb25FbmRlZEgAEkIKEm1vZGVsX3dhaXRfc3RhcnRlZBj6AyABKAsyIy50cmVzdGxlLnJ1bm5lci52MS5Nb2RlbFdhaXRTdGFydGVkSAASPgoQbW9kZWxfd2FpdF9lbmRlZBj7AyABKAsyIS50cmVzdGxlLnJ1bm5lci52MS5Nb2RlbFdhaXRFbmRlZEgAEjMKCnRleHRfc3RhcnQY/gMgASgLMhwudHJlc3RsZS5ydW5uZXIudjEuVGV4dEJsb2NrSAASMwoKdGV4dF9kZWx0YRj/AyABKAsyHC50cmVzdGxlLnJ1bm5lci52MS5UZXh0QmxvY2tIABIxCgh0ZXh0X2VuZBiABCABKAsyHC50cmVzdGxlLnJ1bm5lci52MS5UZXh0QmxvY2tIABI4Cg9yZWFzb25pbmdfZGVsdGEYgQQgASgLMhwudHJlc3RsZS5ydW5uZXIudjEuVGV4dEJsb2NrSAASPAoPdG9vbF9jYWxsX3N0YXJ0GIgEIAEoCzIgLnRyZXN0bGUucnVubmVyLnYxLlRvb2xDYWxsU3RhcnRIABJHChV0b29sX2NhbGxfaW5wdXRfZGVsdGEYiQQgASgLMiUudHJlc3RsZS5ydW5uZXIudjEuVG9vbENhbGxJbnB1dERlbHRhSAASTQoYdG9vbF9jYWxsX2lucHV0X2NvbXBsZXRlGIoEIAEoCzIoLnRyZXN0bGUucnVubmVyLnYxLlRvb2xDYWxsSW5wdXRDb21wbGV0ZUgAEkQKE3Rvb2xfY2FsbF9leGVjdXRpbmcYiwQgASgLMiQudHJlc3RsZS5ydW5uZXIudjEuVG9vbENhbGxFeGVjdXRpbmdIABJAChF0b29sX291dHB1dF9kZWx0YRiMBCABKAsyIi50cmVzdGxlLnJ1bm5lci52MS5Ub29sT3V0cHV0RGVsdGFIABI+ChB0b29sX2NhbGxfcmVzdWx0GI0EIAEoCzIhLnRyZXN0bGUucnVubmVyLnYxLlRvb2xDYWxsUmVzdWx0SAASPAoPdG9vbF9jYWxsX2Vycm9yGI4EIAEoCzIgLnRyZXN0bGUucnVubmVyLnYxLlRvb2xDYWxsRXJyb3JIABI4CgxtZXNzYWdlX3NlbnQYkgQgASgLMh8udHJlc3RsZS5ydW5uZXIudjEuQWdlbnRNZXNzYWdlSAASOAoMbWVzc2FnZV9yZWFkGJMEIAEoCzIfLnRyZXN0bGUucnVubmVyLnYxLkFnZW50TWVzc2FnZUgAEjsKD21lc3NhZ2VfZHJvcHBlZBiUBCABKAsyHy50cmVzdGxlLnJ1bm5lci52MS5BZ2VudE1lc3NhZ2VIAEIGCgRraW5kImMKDVN0YXR1c0NoYW5nZWQSLAoGc3RhdHVzGAEgASgOMhwudHJlc3RsZS5ydW5uZXIudjEuUnVuU3RhdHVzEiQKBWVycm9yGAIgASgLMhUudHJlc3RsZS5hcGkudjEuRXJyb3IiJAoGTm90aWNlEgwKBHRleHQYASABKAkSDAoEY29kZRgoIAEoCSJPChdXb3Jrc3BhY2VQZXJzaXN0U2tpcHBlZBIOCgZyZWFzb24YASABKAkSJAoFZXJyb3IYAiABKAsyFS50cmVzdGxlLmFwaS52MS5FcnJvciJICglTdXNwZW5kZWQSDgoGcmVhc29uGAEgASgJEisKB3dha2VfYXQYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIgkKB1Jlc3VtZWQicAoTSHVtYW5JbnB1dFJlcXVlc3RlZBISCgpyZXF1ZXN0X2lkGAEgASgJEgsKA2tleRgCIAEoCRIOCgZwcm9tcHQYAyABKAkSEgoKaW5wdXRfanNvbhgEIAEoCRIUCgx0b29sX2NhbGxfaWQYBSABKAkilAEKEkh1bWFuSW5wdXRSZXNvbHZlZBISCgpyZXF1ZXN0X2lkGAEgASgJEgsKA2tleRgCIAEoCRITCgthbnN3ZXJlZF9ieRgDIAEoCRIYChBhbnN3ZXJlZF9ieV9uYW1lGAQgASgJEhkKEWFuc3dlcmVkX2J5X2VtYWlsGAUgASgJEhMKC2Fuc3dlcl9qc29uGAYgASgJIiUKBlRhZ2dlZBIMCgRuYW1lGAEgASgJEg0KBXZhbHVlGAIgASgJIjAKDENoaWxkU3RhcnRlZBIOCgZydW5faWQYASABKAkSEAoId29ya2Zsb3cYAiABKAkiIQoFUGhhc2USCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCSJTCgxCcmFuY2hGYWlsZWQSDQoFaW5kZXgYASABKA0SJAoFZXJyb3IYAiABKAsyFS50cmVzdGxlLmFwaS52MS5FcnJvchIOCgZ3aXRoaW4YAyADKA0iKQoLTm9kZVN0YXJ0ZWQSDAoEcGF0aBgBIAEoCRIMCgRraW5kGAIgASgJIj8KCU5vZGVFbmRlZBIMCgRwYXRoGAEgASgJEiQKBWVycm9yGAIgASgLMhUudHJlc3RsZS5hcGkudjEuRXJyb3IiTwoMTG9vcFZlcmlmaWVkEgwKBHBhdGgYASABKAkSEQoJaXRlcmF0aW9uGAIgASgNEgwKBHBhc3MYAyABKAgSEAoIZmVlZGJhY2sYBCABKAkiPQoLTG9vcERlY2lkZWQSDAoEcGF0aBgBIAEoCRIRCglpdGVyYXRpb24YAiABKA0SDQoFYWdhaW4YAyABKAgiVgoMVG9vbFByb2dyZXNzEgwKBHBhdGgYASABKAkSFAoMdG9vbF9jYWxsX2lkGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSEQoJZGF0YV9qc29uGAQgASgJIhwKBk91dHB1dBISCgp2YWx1ZV9qc29uGAEgASgJIi0KDVByb2dyYW1PdXRwdXQSDgoGc3RyZWFtGAEgASgJEgwKBHRleHQYAiABKAkiPAoMRWdyZXNzRGVuaWVkEgwKBGhvc3QYASABKAkSDgoGbWV0aG9kGAIgASgJEg4KBnJlYXNvbhgDIAEoCSKTAQoHUmVxdWVzdBIOCgZtZXRob2QYASABKAkSDAoEaG9zdBgCIAEoCRIMCgRwYXRoGAMgASgJEg4KBnN0YXR1cxgEIAEoBRIrCghkdXJhdGlvbhgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIQCghyZXBsYXllZBgGIAEoCBINCgVlcnJvchgHIAEoCSJpCgdDb21tYW5kEgwKBHRleHQYASABKAkSEQoJZXhpdF9jb2RlGAIgASgFEisKCGR1cmF0aW9uGAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhAKCHJlcGxheWVkGAQgASgIInsKC1R1cm5TdGFydGVkEg4KBnByb21wdBgBIAEoCRIYChByZWNvcmRlZF9yZXBsaWVzGCggASgNEhcKD3BhcmVudF9hZ2VudF9pZBgpIAEoCRIbChNwYXJlbnRfdG9vbF9jYWxsX2lkGCogASgJEgwKBHBhdGgYMiABKAkiZwoJVHVybkVuZGVkEg4KBnJlYXNvbhgBIAEoCRIkCgV1c2FnZRgCIAEoCzIVLnRyZXN0bGUuYXBpLnYxLlVzYWdlEiQKBWVycm9yGAMgASgLMhUudHJlc3RsZS5hcGkudjEuRXJyb3IiGwoJVHVyblJlc2V0Eg4KBnJlYXNvbhgBIAEoCSJ3Cg5Nb2RlbENhbGxFbmRlZBIQCghwcm92aWRlchgBIAEoCRINCgVtb2RlbBgCIAEoCRIkCgV1c2FnZRgDIAEoCzIVLnRyZXN0bGUuYXBpLnYxLlVzYWdlEg8KB3N1bW1hcnkYBCABKAgSDQoFcm91dGUYBSABKAkibgoQTW9kZWxXYWl0U3RhcnRlZBIQCghwcm92aWRlchgBIAEoCRINCgVtb2RlbBgCIAEoCRIOCgZyZWFzb24YAyABKAkSKQoFdW50aWwYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIhAKDk1vZGVsV2FpdEVuZGVkIksKEUNvbXBhY3Rpb25TdGFydGVkEg4KBnRva2VucxgBIAEoDRIOCgZidWRnZXQYAiABKA0SFgoOY29udGV4dF90b2tlbnMYAyABKA0iRAoPQ29tcGFjdGlvbkVuZGVkEg4KBnRva2VucxgBIAEoDRIRCglyZWNsYWltZWQYAiABKA0SDgoGbWV0aG9kGAMgASgJIlgKDEFnZW50TWVzc2FnZRISCgptZXNzYWdlX2lkGAEgASgJEgwKBHRleHQYAiABKAkSEQoJc2VuZGVyX2lkGAMgASgJEhMKC3NlbmRlcl9uYW1lGAQgASgJIisKCVRleHRCbG9jaxIQCghibG9ja19pZBgBIAEoCRIMCgR0ZXh0GAIgASgJIlUKDVRvb2xDYWxsU3RhcnQSFAoMdG9vbF9jYWxsX2lkGAEgASgJEhEKCXRvb2xfbmFtZRgCIAEoCRIbChNwYXJlbnRfdG9vbF9jYWxsX2lkGAMgASgJIkAKElRvb2xDYWxsSW5wdXREZWx0YRIUCgx0b29sX2NhbGxfaWQYASABKAkSFAoMcGFydGlhbF9qc29uGAIgASgJIkEKFVRvb2xDYWxsSW5wdXRDb21wbGV0ZRIUCgx0b29sX2NhbGxfaWQYASABKAkSEgoKaW5wdXRfanNvbhgCIAEoCSIpChFUb29sQ2FsbEV4ZWN1dGluZxIUCgx0b29sX2NhbGxfaWQYASABKAkiRQoPVG9vbE91dHB1dERlbHRhEhQKDHRvb2xfY2FsbF9pZBgBIAEoCRIOCgZzdHJlYW0YAiABKAkSDAoEdGV4dBgDIAEoCSJsCg5Ub29sQ2FsbFJlc3VsdBIUCgx0b29sX2NhbGxfaWQYASABKAkSDAoEa2luZBgCIAEoCRIVCg1odW1hbl9zdW1tYXJ5GAMgASgJEhEKCWRhdGFfanNvbhgEIAEoCRIMCgR0ZXh0GAUgASgJIksKDVRvb2xDYWxsRXJyb3ISFAoMdG9vbF9jYWxsX2lkGAEgASgJEiQKBWVycm9yGAIgASgLMhUudHJlc3RsZS5hcGkudjEuRXJyb3IiTwoPQXJ0aWZhY3RXcml0dGVuEgoKAmlkGAEgASgJEgwKBG5hbWUYAiABKAkSFAoMY29udGVudF90eXBlGAMgASgJEgwKBHNpemUYBCABKAMqhAEKB0NoYW5uZWwSFwoTQ0hBTk5FTF9VTlNQRUNJRklFRBAAEhUKEUNIQU5ORUxfTElGRUNZQ0xFEAESEQoNQ0hBTk5FTF9QSEFTRRACEhIKDkNIQU5ORUxfT1VUUFVUEAMSDwoLQ0hBTk5FTF9MT0cQBBIRCg1DSEFOTkVMX0FHRU5UEAVCP1o9Z2l0aHViLmNvbS90cmVzdGxlLXJ1bi90cmVzdGxlL2dlbi90cmVzdGxlL3J1bm5lci92MTtydW5uZXJ2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_trestle_api_v1_error, file_trestle_api_v1_usage, file_trestle_runner_v1_status]);
+  fileDesc("Ch10cmVzdGxlL3J1bm5lci92MS9ldmVudC5wcm90bxIRdHJlc3RsZS5ydW5uZXIudjEiuRYKBUV2ZW50Eg4KBnJ1bl9pZBgBIAEoCRIOCgZjdXJzb3IYAiABKAMSKAoEdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKwoHY2hhbm5lbBgEIAEoDjIaLnRyZXN0bGUucnVubmVyLnYxLkNoYW5uZWwSDwoHYXR0ZW1wdBgFIAEoDRIQCghhZ2VudF9pZBgGIAEoCRISCgphZ2VudF9uYW1lGAcgASgJEhIKCmZvcl9jbGllbnQYCCABKAgSNgoKcnVuX3N0YXR1cxhkIAEoCzIgLnRyZXN0bGUucnVubmVyLnYxLlN0YXR1c0NoYW5nZWRIABIrCgZub3RpY2UYZSABKAsyGS50cmVzdGxlLnJ1bm5lci52MS5Ob3RpY2VIABJPChl3b3Jrc3BhY2VfcGVyc2lzdF9za2lwcGVkGGYgASgLMioudHJlc3RsZS5ydW5uZXIudjEuV29ya3NwYWNlUGVyc2lzdFNraXBwZWRIABIxCglzdXNwZW5kZWQYeCABKAsyHC50cmVzdGxlLnJ1bm5lci52MS5TdXNwZW5kZWRIABItCgdyZXN1bWVkGHkgASgLMhoudHJlc3RsZS5ydW5uZXIudjEuUmVzdW1lZEgAEkcKFWh1bWFuX2lucHV0X3JlcXVlc3RlZBh6IAEoCzImLnRyZXN0bGUucnVubmVyLnYxLkh1bWFuSW5wdXRSZXF1ZXN0ZWRIABJFChRodW1hbl9pbnB1dF9yZXNvbHZlZBh7IAEoCzIlLnRyZXN0bGUucnVubmVyLnYxLkh1bWFuSW5wdXRSZXNvbHZlZEgAEjgKDWNoaWxkX3N0YXJ0ZWQYfCABKAsyHy50cmVzdGxlLnJ1bm5lci52MS5DaGlsZFN0YXJ0ZWRIABIrCgZ0YWdnZWQYfSABKAsyGS50cmVzdGxlLnJ1bm5lci52MS5UYWdnZWRIABIqCgVwaGFzZRjIASABKAsyGC50cmVzdGxlLnJ1bm5lci52MS5QaGFzZUgAEjkKDWJyYW5jaF9mYWlsZWQYyQEgASgLMh8udHJlc3RsZS5ydW5uZXIudjEuQnJhbmNoRmFpbGVkSAASNwoMbm9kZV9zdGFydGVkGNIBIAEoCzIeLnRyZXN0bGUucnVubmVyLnYxLk5vZGVTdGFydGVkSAASMwoKbm9kZV9lbmRlZBjTASABKAsyHC50cmVzdGxlLnJ1bm5lci52MS5Ob2RlRW5kZWRIABI5Cg1sb29wX3ZlcmlmaWVkGNQBIAEoCzIfLnRyZXN0bGUucnVubmVyLnYxLkxvb3BWZXJpZmllZEgAEjcKDGxvb3BfZGVjaWRlZBjVASABKAsyHi50cmVzdGxlLnJ1bm5lci52MS5Mb29wRGVjaWRlZEgAEjkKDXRvb2xfcHJvZ3Jlc3MY1gEgASgLMh8udHJlc3RsZS5ydW5uZXIudjEuVG9vbFByb2dyZXNzSAASLAoGb3V0cHV0GKwCIAEoCzIZLnRyZXN0bGUucnVubmVyLnYxLk91dHB1dEgAEj8KEGFydGlmYWN0X3dyaXR0ZW4YrQIgASgLMiIudHJlc3RsZS5ydW5uZXIudjEuQXJ0aWZhY3RXcml0dGVuSAASOwoOcHJvZ3JhbV9vdXRwdXQYkAMgASgLMiAudHJlc3RsZS5ydW5uZXIudjEuUHJvZ3JhbU91dHB1dEgAEjkKDWVncmVzc19kZW5pZWQYkQMgASgLMh8udHJlc3RsZS5ydW5uZXIudjEuRWdyZXNzRGVuaWVkSAASLgoHcmVxdWVzdBiSAyABKAsyGi50cmVzdGxlLnJ1bm5lci52MS5SZXF1ZXN0SAASLgoHY29tbWFuZBiTAyABKAsyGi50cmVzdGxlLnJ1bm5lci52MS5Db21tYW5kSAASOwoOY29tbWFuZF9vdXRwdXQYlAMgASgLMiAudHJlc3RsZS5ydW5uZXIudjEuQ29tbWFuZE91dHB1dEgAEjcKDHR1cm5fc3RhcnRlZBj0AyABKAsyHi50cmVzdGxlLnJ1bm5lci52MS5UdXJuU3RhcnRlZEgAEjMKCnR1cm5fZW5kZWQY9QMgASgLMhwudHJlc3RsZS5ydW5uZXIudjEuVHVybkVuZGVkSAASMwoKdHVybl9yZXNldBj2AyABKAsyHC50cmVzdGxlLnJ1bm5lci52MS5UdXJuUmVzZXRIABI+ChBtb2RlbF9jYWxsX2VuZGVkGPcDIAEoCzIhLnRyZXN0bGUucnVubmVyLnYxLk1vZGVsQ2FsbEVuZGVkSAASQwoSY29tcGFjdGlvbl9zdGFydGVkGPgDIAEoCzIkLnRyZXN0bGUucnVubmVyLnYxLkNvbXBhY3Rpb25TdGFydGVkSAASPwoQY29tcGFjdGlvbl9lbmRlZBj5AyABKAsyIi50cmVzdGxlLnJ1bm5lci52MS5Db21wYWN0aW9uRW5kZWRIABJCChJtb2RlbF93YWl0X3N0YXJ0ZWQY+gMgASgLMiMudHJlc3RsZS5ydW5uZXIudjEuTW9kZWxXYWl0U3RhcnRlZEgAEj4KEG1vZGVsX3dhaXRfZW5kZWQY+wMgASgLMiEudHJlc3RsZS5ydW5uZXIudjEuTW9kZWxXYWl0RW5kZWRIABIzCgp0ZXh0X3N0YXJ0GP4DIAEoCzIcLnRyZXN0bGUucnVubmVyLnYxLlRleHRCbG9ja0gAEjMKCnRleHRfZGVsdGEY/wMgASgLMhwudHJlc3RsZS5ydW5uZXIudjEuVGV4dEJsb2NrSAASMQoIdGV4dF9lbmQYgAQgASgLMhwudHJlc3RsZS5ydW5uZXIudjEuVGV4dEJsb2NrSAASOAoPcmVhc29uaW5nX2RlbHRhGIEEIAEoCzIcLnRyZXN0bGUucnVubmVyLnYxLlRleHRCbG9ja0gAEjwKD3Rvb2xfY2FsbF9zdGFydBiIBCABKAsyIC50cmVzdGxlLnJ1bm5lci52MS5Ub29sQ2FsbFN0YXJ0SAASRwoVdG9vbF9jYWxsX2lucHV0X2RlbHRhGIkEIAEoCzIlLnRyZXN0bGUucnVubmVyLnYxLlRvb2xDYWxsSW5wdXREZWx0YUgAEk0KGHRvb2xfY2FsbF9pbnB1dF9jb21wbGV0ZRiKBCABKAsyKC50cmVzdGxlLnJ1bm5lci52MS5Ub29sQ2FsbElucHV0Q29tcGxldGVIABJEChN0b29sX2NhbGxfZXhlY3V0aW5nGIsEIAEoCzIkLnRyZXN0bGUucnVubmVyLnYxLlRvb2xDYWxsRXhlY3V0aW5nSAASQAoRdG9vbF9vdXRwdXRfZGVsdGEYjAQgASgLMiIudHJlc3RsZS5ydW5uZXIudjEuVG9vbE91dHB1dERlbHRhSAASPgoQdG9vbF9jYWxsX3Jlc3VsdBiNBCABKAsyIS50cmVzdGxlLnJ1bm5lci52MS5Ub29sQ2FsbFJlc3VsdEgAEjwKD3Rvb2xfY2FsbF9lcnJvchiOBCABKAsyIC50cmVzdGxlLnJ1bm5lci52MS5Ub29sQ2FsbEVycm9ySAASOAoMbWVzc2FnZV9zZW50GJIEIAEoCzIfLnRyZXN0bGUucnVubmVyLnYxLkFnZW50TWVzc2FnZUgAEjgKDG1lc3NhZ2VfcmVhZBiTBCABKAsyHy50cmVzdGxlLnJ1bm5lci52MS5BZ2VudE1lc3NhZ2VIABI7Cg9tZXNzYWdlX2Ryb3BwZWQYlAQgASgLMh8udHJlc3RsZS5ydW5uZXIudjEuQWdlbnRNZXNzYWdlSABCBgoEa2luZCJjCg1TdGF0dXNDaGFuZ2VkEiwKBnN0YXR1cxgBIAEoDjIcLnRyZXN0bGUucnVubmVyLnYxLlJ1blN0YXR1cxIkCgVlcnJvchgCIAEoCzIVLnRyZXN0bGUuYXBpLnYxLkVycm9yIiQKBk5vdGljZRIMCgR0ZXh0GAEgASgJEgwKBGNvZGUYKCABKAkiTwoXV29ya3NwYWNlUGVyc2lzdFNraXBwZWQSDgoGcmVhc29uGAEgASgJEiQKBWVycm9yGAIgASgLMhUudHJlc3RsZS5hcGkudjEuRXJyb3IiSAoJU3VzcGVuZGVkEg4KBnJlYXNvbhgBIAEoCRIrCgd3YWtlX2F0GAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCIJCgdSZXN1bWVkInAKE0h1bWFuSW5wdXRSZXF1ZXN0ZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRILCgNrZXkYAiABKAkSDgoGcHJvbXB0GAMgASgJEhIKCmlucHV0X2pzb24YBCABKAkSFAoMdG9vbF9jYWxsX2lkGAUgASgJIpQBChJIdW1hbklucHV0UmVzb2x2ZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRILCgNrZXkYAiABKAkSEwoLYW5zd2VyZWRfYnkYAyABKAkSGAoQYW5zd2VyZWRfYnlfbmFtZRgEIAEoCRIZChFhbnN3ZXJlZF9ieV9lbWFpbBgFIAEoCRITCgthbnN3ZXJfanNvbhgGIAEoCSIlCgZUYWdnZWQSDAoEbmFtZRgBIAEoCRINCgV2YWx1ZRgCIAEoCSIwCgxDaGlsZFN0YXJ0ZWQSDgoGcnVuX2lkGAEgASgJEhAKCHdvcmtmbG93GAIgASgJIiEKBVBoYXNlEgoKAmlkGAEgASgJEgwKBG5hbWUYAiABKAkiUwoMQnJhbmNoRmFpbGVkEg0KBWluZGV4GAEgASgNEiQKBWVycm9yGAIgASgLMhUudHJlc3RsZS5hcGkudjEuRXJyb3ISDgoGd2l0aGluGAMgAygNIikKC05vZGVTdGFydGVkEgwKBHBhdGgYASABKAkSDAoEa2luZBgCIAEoCSI/CglOb2RlRW5kZWQSDAoEcGF0aBgBIAEoCRIkCgVlcnJvchgCIAEoCzIVLnRyZXN0bGUuYXBpLnYxLkVycm9yIk8KDExvb3BWZXJpZmllZBIMCgRwYXRoGAEgASgJEhEKCWl0ZXJhdGlvbhgCIAEoDRIMCgRwYXNzGAMgASgIEhAKCGZlZWRiYWNrGAQgASgJIj0KC0xvb3BEZWNpZGVkEgwKBHBhdGgYASABKAkSEQoJaXRlcmF0aW9uGAIgASgNEg0KBWFnYWluGAMgASgIIlYKDFRvb2xQcm9ncmVzcxIMCgRwYXRoGAEgASgJEhQKDHRvb2xfY2FsbF9pZBgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEhEKCWRhdGFfanNvbhgEIAEoCSIcCgZPdXRwdXQSEgoKdmFsdWVfanNvbhgBIAEoCSItCg1Qcm9ncmFtT3V0cHV0Eg4KBnN0cmVhbRgBIAEoCRIMCgR0ZXh0GAIgASgJIjwKDEVncmVzc0RlbmllZBIMCgRob3N0GAEgASgJEg4KBm1ldGhvZBgCIAEoCRIOCgZyZWFzb24YAyABKAkikwEKB1JlcXVlc3QSDgoGbWV0aG9kGAEgASgJEgwKBGhvc3QYAiABKAkSDAoEcGF0aBgDIAEoCRIOCgZzdGF0dXMYBCABKAUSKwoIZHVyYXRpb24YBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEAoIcmVwbGF5ZWQYBiABKAgSDQoFZXJyb3IYByABKAkiaQoHQ29tbWFuZBIMCgR0ZXh0GAEgASgJEhEKCWV4aXRfY29kZRgCIAEoBRIrCghkdXJhdGlvbhgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIQCghyZXBsYXllZBgEIAEoCCJOCg1Db21tYW5kT3V0cHV0Eg4KBm51bWJlchgBIAEoDRIPCgdjb21tYW5kGAIgASgJEg4KBnN0cmVhbRgDIAEoCRIMCgR0ZXh0GAQgASgJInsKC1R1cm5TdGFydGVkEg4KBnByb21wdBgBIAEoCRIYChByZWNvcmRlZF9yZXBsaWVzGCggASgNEhcKD3BhcmVudF9hZ2VudF9pZBgpIAEoCRIbChNwYXJlbnRfdG9vbF9jYWxsX2lkGCogASgJEgwKBHBhdGgYMiABKAkiZwoJVHVybkVuZGVkEg4KBnJlYXNvbhgBIAEoCRIkCgV1c2FnZRgCIAEoCzIVLnRyZXN0bGUuYXBpLnYxLlVzYWdlEiQKBWVycm9yGAMgASgLMhUudHJlc3RsZS5hcGkudjEuRXJyb3IiGwoJVHVyblJlc2V0Eg4KBnJlYXNvbhgBIAEoCSJ3Cg5Nb2RlbENhbGxFbmRlZBIQCghwcm92aWRlchgBIAEoCRINCgVtb2RlbBgCIAEoCRIkCgV1c2FnZRgDIAEoCzIVLnRyZXN0bGUuYXBpLnYxLlVzYWdlEg8KB3N1bW1hcnkYBCABKAgSDQoFcm91dGUYBSABKAkibgoQTW9kZWxXYWl0U3RhcnRlZBIQCghwcm92aWRlchgBIAEoCRINCgVtb2RlbBgCIAEoCRIOCgZyZWFzb24YAyABKAkSKQoFdW50aWwYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIhAKDk1vZGVsV2FpdEVuZGVkIksKEUNvbXBhY3Rpb25TdGFydGVkEg4KBnRva2VucxgBIAEoDRIOCgZidWRnZXQYAiABKA0SFgoOY29udGV4dF90b2tlbnMYAyABKA0iRAoPQ29tcGFjdGlvbkVuZGVkEg4KBnRva2VucxgBIAEoDRIRCglyZWNsYWltZWQYAiABKA0SDgoGbWV0aG9kGAMgASgJIlgKDEFnZW50TWVzc2FnZRISCgptZXNzYWdlX2lkGAEgASgJEgwKBHRleHQYAiABKAkSEQoJc2VuZGVyX2lkGAMgASgJEhMKC3NlbmRlcl9uYW1lGAQgASgJIisKCVRleHRCbG9jaxIQCghibG9ja19pZBgBIAEoCRIMCgR0ZXh0GAIgASgJIlUKDVRvb2xDYWxsU3RhcnQSFAoMdG9vbF9jYWxsX2lkGAEgASgJEhEKCXRvb2xfbmFtZRgCIAEoCRIbChNwYXJlbnRfdG9vbF9jYWxsX2lkGAMgASgJIkAKElRvb2xDYWxsSW5wdXREZWx0YRIUCgx0b29sX2NhbGxfaWQYASABKAkSFAoMcGFydGlhbF9qc29uGAIgASgJIkEKFVRvb2xDYWxsSW5wdXRDb21wbGV0ZRIUCgx0b29sX2NhbGxfaWQYASABKAkSEgoKaW5wdXRfanNvbhgCIAEoCSIpChFUb29sQ2FsbEV4ZWN1dGluZxIUCgx0b29sX2NhbGxfaWQYASABKAkiRQoPVG9vbE91dHB1dERlbHRhEhQKDHRvb2xfY2FsbF9pZBgBIAEoCRIOCgZzdHJlYW0YAiABKAkSDAoEdGV4dBgDIAEoCSJsCg5Ub29sQ2FsbFJlc3VsdBIUCgx0b29sX2NhbGxfaWQYASABKAkSDAoEa2luZBgCIAEoCRIVCg1odW1hbl9zdW1tYXJ5GAMgASgJEhEKCWRhdGFfanNvbhgEIAEoCRIMCgR0ZXh0GAUgASgJIksKDVRvb2xDYWxsRXJyb3ISFAoMdG9vbF9jYWxsX2lkGAEgASgJEiQKBWVycm9yGAIgASgLMhUudHJlc3RsZS5hcGkudjEuRXJyb3IiTwoPQXJ0aWZhY3RXcml0dGVuEgoKAmlkGAEgASgJEgwKBG5hbWUYAiABKAkSFAoMY29udGVudF90eXBlGAMgASgJEgwKBHNpemUYBCABKAMqhAEKB0NoYW5uZWwSFwoTQ0hBTk5FTF9VTlNQRUNJRklFRBAAEhUKEUNIQU5ORUxfTElGRUNZQ0xFEAESEQoNQ0hBTk5FTF9QSEFTRRACEhIKDkNIQU5ORUxfT1VUUFVUEAMSDwoLQ0hBTk5FTF9MT0cQBBIRCg1DSEFOTkVMX0FHRU5UEAVCP1o9Z2l0aHViLmNvbS90cmVzdGxlLXJ1bi90cmVzdGxlL2dlbi90cmVzdGxlL3J1bm5lci92MTtydW5uZXJ2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_trestle_api_v1_error, file_trestle_api_v1_usage, file_trestle_runner_v1_status]);
 
 /**
  * Event is one entry of a run's log. Secrets have been removed from it.
@@ -265,6 +265,14 @@ export type Event = Message<"trestle.runner.v1.Event"> & {
      */
     value: Command;
     case: "command";
+  } | {
+    /**
+     * A command that takes a while has printed.
+     *
+     * @generated from field: trestle.runner.v1.CommandOutput command_output = 404;
+     */
+    value: CommandOutput;
+    case: "commandOutput";
   } | {
     /**
      * An agent got its prompt.
@@ -1168,6 +1176,50 @@ export const CommandSchema: GenMessage<Command> = /*@__PURE__*/
   messageDesc(file_trestle_runner_v1_event, 21);
 
 /**
+ * CommandOutput is a piece of what a running command has printed. A stream is shown
+ * only if the command outlasts its first output by a second, and a replay shows none.
+ *
+ * @generated from message trestle.runner.v1.CommandOutput
+ */
+export type CommandOutput = Message<"trestle.runner.v1.CommandOutput"> & {
+  /**
+   * From 1, for each command of the attempt's that shows output.
+   *
+   * @generated from field: uint32 number = 1;
+   */
+  number: number;
+
+  /**
+   * As the text of a Command.
+   *
+   * @generated from field: string command = 2;
+   */
+  command: string;
+
+  /**
+   * "stdout" or "stderr".
+   *
+   * @generated from field: string stream = 3;
+   */
+  stream: string;
+
+  /**
+   * Whole lines with their line breaks, unless a line is slow to end. It has "…" for
+   * words that look like tokens, and a line in brackets where something is left out.
+   *
+   * @generated from field: string text = 4;
+   */
+  text: string;
+};
+
+/**
+ * Describes the message trestle.runner.v1.CommandOutput.
+ * Use `create(CommandOutputSchema)` to create a new message.
+ */
+export const CommandOutputSchema: GenMessage<CommandOutput> = /*@__PURE__*/
+  messageDesc(file_trestle_runner_v1_event, 22);
+
+/**
  * TurnStarted opens an agent's work on one prompt.
  *
  * @generated from message trestle.runner.v1.TurnStarted
@@ -1214,7 +1266,7 @@ export type TurnStarted = Message<"trestle.runner.v1.TurnStarted"> & {
  * Use `create(TurnStartedSchema)` to create a new message.
  */
 export const TurnStartedSchema: GenMessage<TurnStarted> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 22);
+  messageDesc(file_trestle_runner_v1_event, 23);
 
 /**
  * TurnEnded closes an agent's work on one prompt.
@@ -1249,7 +1301,7 @@ export type TurnEnded = Message<"trestle.runner.v1.TurnEnded"> & {
  * Use `create(TurnEndedSchema)` to create a new message.
  */
 export const TurnEndedSchema: GenMessage<TurnEnded> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 23);
+  messageDesc(file_trestle_runner_v1_event, 24);
 
 /**
  * TurnReset voids a reply that was cut off.
@@ -1270,7 +1322,7 @@ export type TurnReset = Message<"trestle.runner.v1.TurnReset"> & {
  * Use `create(TurnResetSchema)` to create a new message.
  */
 export const TurnResetSchema: GenMessage<TurnReset> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 24);
+  messageDesc(file_trestle_runner_v1_event, 25);
 
 /**
  * ModelCallEnded accounts for one model reply.
@@ -1319,7 +1371,7 @@ export type ModelCallEnded = Message<"trestle.runner.v1.ModelCallEnded"> & {
  * Use `create(ModelCallEndedSchema)` to create a new message.
  */
 export const ModelCallEndedSchema: GenMessage<ModelCallEnded> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 25);
+  messageDesc(file_trestle_runner_v1_event, 26);
 
 /**
  * ModelWaitStarted says what an agent waits for.
@@ -1361,7 +1413,7 @@ export type ModelWaitStarted = Message<"trestle.runner.v1.ModelWaitStarted"> & {
  * Use `create(ModelWaitStartedSchema)` to create a new message.
  */
 export const ModelWaitStartedSchema: GenMessage<ModelWaitStarted> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 26);
+  messageDesc(file_trestle_runner_v1_event, 27);
 
 /**
  * ModelWaitEnded is empty.
@@ -1376,7 +1428,7 @@ export type ModelWaitEnded = Message<"trestle.runner.v1.ModelWaitEnded"> & {
  * Use `create(ModelWaitEndedSchema)` to create a new message.
  */
 export const ModelWaitEndedSchema: GenMessage<ModelWaitEnded> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 27);
+  messageDesc(file_trestle_runner_v1_event, 28);
 
 /**
  * CompactionStarted says why a conversation is shortened.
@@ -1411,7 +1463,7 @@ export type CompactionStarted = Message<"trestle.runner.v1.CompactionStarted"> &
  * Use `create(CompactionStartedSchema)` to create a new message.
  */
 export const CompactionStartedSchema: GenMessage<CompactionStarted> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 28);
+  messageDesc(file_trestle_runner_v1_event, 29);
 
 /**
  * CompactionEnded says how a conversation was shortened.
@@ -1446,7 +1498,7 @@ export type CompactionEnded = Message<"trestle.runner.v1.CompactionEnded"> & {
  * Use `create(CompactionEndedSchema)` to create a new message.
  */
 export const CompactionEndedSchema: GenMessage<CompactionEnded> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 29);
+  messageDesc(file_trestle_runner_v1_event, 30);
 
 /**
  * AgentMessage is a message from SteerRun.
@@ -1488,7 +1540,7 @@ export type AgentMessage = Message<"trestle.runner.v1.AgentMessage"> & {
  * Use `create(AgentMessageSchema)` to create a new message.
  */
 export const AgentMessageSchema: GenMessage<AgentMessage> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 30);
+  messageDesc(file_trestle_runner_v1_event, 31);
 
 /**
  * TextBlock is about one block of a reply.
@@ -1516,7 +1568,7 @@ export type TextBlock = Message<"trestle.runner.v1.TextBlock"> & {
  * Use `create(TextBlockSchema)` to create a new message.
  */
 export const TextBlockSchema: GenMessage<TextBlock> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 31);
+  messageDesc(file_trestle_runner_v1_event, 32);
 
 /**
  * ToolCallStart names a call's tool.
@@ -1551,7 +1603,7 @@ export type ToolCallStart = Message<"trestle.runner.v1.ToolCallStart"> & {
  * Use `create(ToolCallStartSchema)` to create a new message.
  */
 export const ToolCallStartSchema: GenMessage<ToolCallStart> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 32);
+  messageDesc(file_trestle_runner_v1_event, 33);
 
 /**
  * ToolCallInputDelta is a fragment of a call's arguments.
@@ -1579,7 +1631,7 @@ export type ToolCallInputDelta = Message<"trestle.runner.v1.ToolCallInputDelta">
  * Use `create(ToolCallInputDeltaSchema)` to create a new message.
  */
 export const ToolCallInputDeltaSchema: GenMessage<ToolCallInputDelta> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 33);
+  messageDesc(file_trestle_runner_v1_event, 34);
 
 /**
  * ToolCallInputComplete holds a call's arguments.
@@ -1607,7 +1659,7 @@ export type ToolCallInputComplete = Message<"trestle.runner.v1.ToolCallInputComp
  * Use `create(ToolCallInputCompleteSchema)` to create a new message.
  */
 export const ToolCallInputCompleteSchema: GenMessage<ToolCallInputComplete> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 34);
+  messageDesc(file_trestle_runner_v1_event, 35);
 
 /**
  * ToolCallExecuting marks the start of a tool's work.
@@ -1628,10 +1680,10 @@ export type ToolCallExecuting = Message<"trestle.runner.v1.ToolCallExecuting"> &
  * Use `create(ToolCallExecutingSchema)` to create a new message.
  */
 export const ToolCallExecutingSchema: GenMessage<ToolCallExecuting> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 35);
+  messageDesc(file_trestle_runner_v1_event, 36);
 
 /**
- * ToolOutputDelta is live output of a tool.
+ * ToolOutputDelta is live output of a tool. One that ends within a second of its first output has only its result.
  *
  * @generated from message trestle.runner.v1.ToolOutputDelta
  */
@@ -1651,7 +1703,7 @@ export type ToolOutputDelta = Message<"trestle.runner.v1.ToolOutputDelta"> & {
   stream: string;
 
   /**
-   * The added text.
+   * The added text, with a line in brackets where something is left out.
    *
    * @generated from field: string text = 3;
    */
@@ -1663,7 +1715,7 @@ export type ToolOutputDelta = Message<"trestle.runner.v1.ToolOutputDelta"> & {
  * Use `create(ToolOutputDeltaSchema)` to create a new message.
  */
 export const ToolOutputDeltaSchema: GenMessage<ToolOutputDelta> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 36);
+  messageDesc(file_trestle_runner_v1_event, 37);
 
 /**
  * ToolCallResult is what a tool gave.
@@ -1712,7 +1764,7 @@ export type ToolCallResult = Message<"trestle.runner.v1.ToolCallResult"> & {
  * Use `create(ToolCallResultSchema)` to create a new message.
  */
 export const ToolCallResultSchema: GenMessage<ToolCallResult> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 37);
+  messageDesc(file_trestle_runner_v1_event, 38);
 
 /**
  * ToolCallError is why a tool failed.
@@ -1740,7 +1792,7 @@ export type ToolCallError = Message<"trestle.runner.v1.ToolCallError"> & {
  * Use `create(ToolCallErrorSchema)` to create a new message.
  */
 export const ToolCallErrorSchema: GenMessage<ToolCallError> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 38);
+  messageDesc(file_trestle_runner_v1_event, 39);
 
 /**
  * ArtifactWritten names a published file. It holds no link, which would expire.
@@ -1782,7 +1834,7 @@ export type ArtifactWritten = Message<"trestle.runner.v1.ArtifactWritten"> & {
  * Use `create(ArtifactWrittenSchema)` to create a new message.
  */
 export const ArtifactWrittenSchema: GenMessage<ArtifactWritten> = /*@__PURE__*/
-  messageDesc(file_trestle_runner_v1_event, 39);
+  messageDesc(file_trestle_runner_v1_event, 40);
 
 /**
  * Channel is a group of event kinds. Each kind belongs to exactly one.
