@@ -53,6 +53,11 @@ var rules = map[string]rule{
 	"PackageService/DownloadPackage": {"viewer run", `{"digest":"$DIGEST"}`},
 	"PackageService/DescribePackage": {"runner", `{}`},
 
+	"SetupService/ClaimSetup":    {"run", `{"key":"` + strings.Repeat("a", 64) + `","hasCopy":true}`},
+	"SetupService/ReleaseSetup":  {"run", `{"id":"$RUN"}`},
+	"SetupService/UploadSetup":   {"run", `{"chunk":""}`},
+	"SetupService/DownloadSetup": {"run", `{"id":"$RUN"}`},
+
 	"SnapshotService/CheckRoom":        {"run", `{}`},
 	"SnapshotService/PutPack":          {"run", `{"digest":"$DIGEST"}`},
 	"SnapshotService/PutManifest":      {"run", `{"digest":"$DIGEST"}`},

@@ -55,6 +55,11 @@ type Config struct {
 	WorkDir, StateDir           string
 	WorkspaceCache, MinFreeDisk settings.Bytes
 
+	SetupEnv   []string
+	SetupCache settings.Bytes
+	// DataDir, if set, holds the cache of set-ups in the place of WorkDir.
+	DataDir string
+
 	ParkAfter                                           time.Duration
 	LongSleep, MCPTimeout, SessionWait, StoragePatience time.Duration
 	IdleTimeout, CancelGrace, DrainTimeout              time.Duration
@@ -113,6 +118,9 @@ func (c *Config) Flags(f *pflag.FlagSet) {
 	f.StringVar(&c.StateDir, "state-dir", defaultStateDir, "directory in which a self-hosted worker keeps workspaces")
 	c.WorkspaceCache = 2 << 30
 	f.Var(&c.WorkspaceCache, "workspace-cache", "most bytes of saved workspaces to keep ready for their next runs")
+	c.SetupCache = 20 << 30
+	f.Var(&c.SetupCache, "setup-cache", "most bytes of set-ups' results to keep on this machine, beside those in use")
+	f.StringSliceVar(&c.SetupEnv, "setup-env", nil, "`NAME=VALUE` pairs for set-up commands and npm installs, such as a registry's mirror; authors can read them")
 	c.MinFreeDisk = 64 << 20
 	f.Var(&c.MinFreeDisk, "min-free-disk", "with less room than this in --work-dir, empty the caches, and take no run until there is more")
 	f.DurationVar(&c.StoragePatience, "storage-patience", time.Minute, "how long a workspace's restore or save waits out an outage")

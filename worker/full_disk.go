@@ -29,6 +29,7 @@ func (w *Worker) makeDiskRoom() bool {
 	}
 	w.executor.Workspaces.Cache.Empty()
 	w.executor.Packages.Empty()
+	w.executor.Setups.Shrink(0)
 	return !w.diskIsFull()
 }
 

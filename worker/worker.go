@@ -1,6 +1,6 @@
 // Package worker claims runs and executes them. It dials out, holds no database
 // credentials and no provider key. Only a self-hosted worker keeps anything
-// that outlives it: its workspaces.
+// that outlives it, its workspaces, beside a cache of set-ups.
 package worker
 
 import (
@@ -79,6 +79,10 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
+	setupEnv, err := parseSetupEnv(config.SetupEnv)
+	if err != nil {
+		return nil, err
+	}
 	disk, err := openDisk(config)
 	if err != nil {
 		return nil, err
@@ -127,6 +131,8 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 			Resources:      config.resources(box.Kind()),
 			Packages:       packages.New(dir.Path, cacheBytes, box.Kind() == sandbox.Bubblewrap),
 			Workspaces:     newKeeper(config, conns, disk, dir.Path),
+			Setups:         newSetups(config, conns, box, installed, filepath.Dir(dir.Path)),
+			SetupEnv:       setupEnv,
 			CheckpointDisk: checkpointDisk,
 			CancelGrace:    config.CancelGrace, LongSleep: config.LongSleep, Flows: config.Flows, ParkAfter: config.ParkAfter, Trials: make(chan struct{}, config.Slots), Log: config.Log,
 		},

@@ -27,6 +27,7 @@ import (
 	"github.com/trestle-run/trestle/services/artifact/internal/objects"
 	"github.com/trestle-run/trestle/services/artifact/internal/packages"
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
+	"github.com/trestle-run/trestle/services/artifact/internal/setups"
 	"github.com/trestle-run/trestle/services/artifact/internal/snapshots"
 )
 
@@ -61,6 +62,7 @@ type Service struct {
 	packages packages.Store
 	objects  *objects.Store
 	files    *files.Server
+	setups   *setups.Store
 	stop     context.CancelFunc
 	chores   sync.WaitGroup
 }
@@ -98,8 +100,18 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 		},
 		Attempts: runnerv1.NewAttemptServiceClient(b.Runner), Audit: authv1.NewAuditServiceClient(b.Auth), LinkLifetime: c.LinkLifetime,
 	}
+	s.setups = &setups.Store{
+		DB: b.DB, Bucket: b.Bucket, Uploads: uploads, Quota: s.objects.Quota, WithRoom: s.objects.WithRoom, Now: time.Now,
+		Alive: func(ctx context.Context, a setups.Attempt) error {
+			_, err := s.files.Attempts.GetGrant(ctx, &runnerv1.GetGrantRequest{OrgId: a.Org, RunId: a.RunID, Attempt: a.Number})
+			return err
+		},
+	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.chores.Go(func() { chore.Repeat(ctx, b.Log, "sweeping snapshots", c.SweepInterval, s.objects.Sweep) })
+	s.chores.Go(func() {
+		chore.Repeat(ctx, b.Log, "sweeping set-ups", max(c.SweepInterval, time.Minute), s.setups.Sweep)
+	})
 	s.chores.Go(func() {
 		chore.Repeat(ctx, b.Log, "sweeping artifacts", min(c.SweepInterval, settings.SweepInterval(c.Retention)), s.files.Store.Sweep)
 	})
@@ -110,6 +122,7 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 func (s *Service) Register(r grpc.ServiceRegistrar) {
 	artifactv1.RegisterPackageServiceServer(r, packages.NewServer(s.packages))
 	artifactv1.RegisterArtifactServiceServer(r, s.files)
+	artifactv1.RegisterSetupServiceServer(r, &setups.Server{Store: s.setups})
 	artifactv1.RegisterSnapshotServiceServer(r, &snapshots.Server{Store: s.objects, Reading: rpc.NewMessagePool()})
 }
 

@@ -35,25 +35,39 @@ func (t *tree) collect(p program, paths []string) ([]archive.File, error) {
 			return nil, err
 		}
 	}
-	var unmatched []string
-	for i, pattern := range cmp.Or(p.descriptor, new(descriptor.Descriptor)).Files {
-		matched, err := t.shipMatches(t.root, strings.Split(pattern, "/"))
-		switch {
-		case err != nil:
-			return nil, err
-		case archive.Excluded(pattern):
-			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q is a dot path or in node_modules, and those never ship", i, pattern))
-		case !matched && inEvaluations(pattern):
-			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q is in evals/, from which only what the code imports ships", i, pattern))
-		case !matched:
-			unmatched = append(unmatched, fmt.Sprintf("files[%d]: %q matches no file", i, pattern))
-		}
+	d := cmp.Or(p.descriptor, new(descriptor.Descriptor))
+	unmatched, err := t.shipPatterns("files", d.Files)
+	if err != nil {
+		return nil, err
 	}
+	inputs, err := t.shipPatterns("setup.inputs", d.Setup.Inputs)
+	if err != nil {
+		return nil, err
+	}
+	unmatched = append(unmatched, inputs...)
 	if len(unmatched) > 0 {
 		file := cmp.Or(p.descriptorFile, p.entry)
 		return nil, fault.New(fault.Validation, "%s: %s", file, strings.Join(unmatched, "\n"+file+": ")).WithHint("correct it or remove it")
 	}
 	return slices.SortedFunc(maps.Values(t.shipped), func(a, b archive.File) int { return cmp.Compare(a.Path, b.Path) }), nil
+}
+
+// shipPatterns ships the matches of a descriptor's field, and describes the patterns that have none.
+func (t *tree) shipPatterns(field string, patterns []string) (unmatched []string, err error) {
+	for i, pattern := range patterns {
+		matched, err := t.shipMatches(t.root, strings.Split(pattern, "/"))
+		switch {
+		case err != nil:
+			return nil, err
+		case archive.Excluded(pattern):
+			unmatched = append(unmatched, fmt.Sprintf("%s[%d]: %q is a dot path or in node_modules, and those never ship", field, i, pattern))
+		case !matched && inEvaluations(pattern):
+			unmatched = append(unmatched, fmt.Sprintf("%s[%d]: %q is in evals/, from which only what the code imports ships", field, i, pattern))
+		case !matched:
+			unmatched = append(unmatched, fmt.Sprintf("%s[%d]: %q matches no file", field, i, pattern))
+		}
+	}
+	return unmatched, nil
 }
 
 // ship adds a file, or all under a directory, and reports whether there was any.

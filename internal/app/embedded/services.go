@@ -125,6 +125,7 @@ type Worker = worker.Worker
 // NewWorker returns a worker that has yet to be run.
 func (p *Platform) NewWorker(ctx context.Context) (*Worker, error) {
 	config := p.config.Worker
+	config.DataDir = p.config.DataDir
 	config.Hide, config.Local, config.Log = []string{p.config.DataDir}, true, p.log
 	return worker.New(ctx, config, worker.Conns{
 		Runner: p.conn(rpc.Worker, rpc.Runner), Agentloop: p.conn(rpc.Worker, rpc.Agentloop),

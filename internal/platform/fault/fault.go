@@ -25,6 +25,7 @@ const (
 	StorageLimit     = "STORAGE_LIMIT"
 	StorageDamaged   = "STORAGE_DAMAGED"
 	RestoreFailed    = "WORKSPACE_RESTORE_FAILED"
+	SetupFailed      = "SETUP_FAILED"
 	AttemptEnded     = "ATTEMPT_ENDED"
 	ModelUnresolved  = "MODEL_UNRESOLVED"
 	ProviderError    = "PROVIDER_ERROR"

@@ -34,6 +34,7 @@ type Descriptor struct {
 	Timeout     Duration          `json:"timeout,omitempty"`
 	Retry       Retry             `json:"retry,omitzero"`
 	Workspace   Workspace         `json:"workspace,omitzero"`
+	Setup       Setup             `json:"setup,omitzero"`
 	RunsOn      RunsOn            `json:"runs_on"`
 	Container   Container         `json:"container,omitzero"`
 	// Park is nil unless the author set it. Unset parks a program unless a replay would skip one of its functions.
@@ -176,6 +177,8 @@ func (d *Descriptor) fillDefaults() {
 	dropEmpty(&d.Permissions.Secrets)
 	dropEmpty(&d.RunsOn.Labels)
 	dropEmpty(&d.Notifications)
+	dropEmpty(&d.Setup.Inputs)
+	dropEmpty(&d.Setup.Secrets)
 }
 
 func dropEmpty[T any](list *[]T) {

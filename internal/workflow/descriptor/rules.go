@@ -50,7 +50,7 @@ func (r *report) check(n *node, rule func(string) error) {
 // the wrong type are skipped: the schema has reported those.
 func (r *report) checkRules(root *node) {
 	r.check(root.get("entry"), CheckPath)
-	for _, n := range slices.Concat(root.get("files").members('['), root.get("workspace", "persist").members('[')) {
+	for _, n := range slices.Concat(root.get("files").members('['), root.get("setup", "inputs").members('['), root.get("workspace", "persist").members('[')) {
 		r.check(n, CheckPath)
 	}
 	r.check(root.get("workspace", "key"), checkTemplate)
@@ -61,20 +61,30 @@ func (r *report) checkRules(root *node) {
 	for _, trigger := range root.get("triggers").members('[') {
 		r.checkTrigger(trigger)
 	}
-	for _, n := range slices.Concat(root.get("egress", "allow").members('['), root.get("repeatable").members('[')) {
+	for _, n := range slices.Concat(root.get("egress", "allow").members('['), root.get("setup", "egress", "allow").members('['), root.get("repeatable").members('[')) {
 		r.check(n, func(text string) error { _, err := ParseHost(text); return err })
 	}
 	r.check(root.get("resources", "memory"), sizeFrom(MinMemory))
 	r.check(root.get("resources", "disk"), sizeFrom(minDisk))
 	r.checkEnv(root)
+	r.checkSetup(root)
 }
 
-func (r *report) checkEnv(root *node) {
+func grantedSecrets(root *node) map[string]bool {
 	granted := map[string]bool{}
 	for _, secret := range root.get("permissions", "secrets").members('[') {
 		name, _ := secret.get("name").text()
 		granted[name] = true
 	}
+	return granted
+}
+
+func (r *report) notGranted(n *node, name string) {
+	r.atValue(n, `the secret %s is not granted; add {"name": %[1]s} to permissions.secrets`, quote(name))
+}
+
+func (r *report) checkEnv(root *node) {
+	granted := grantedSecrets(root)
 	for _, n := range root.get("env").members('{') {
 		if n.key == "" || utf8.RuneCountInString(n.key) > 120 || strings.ContainsAny(n.key, "=\x00") {
 			r.atKey(n, `a variable's name must have 1 to 120 characters, and no "=" or NUL`)
@@ -84,7 +94,7 @@ func (r *report) checkEnv(root *node) {
 		case strings.Contains(value, "\x00"):
 			r.atValue(n, "an environment variable cannot hold a NUL character")
 		case isSecret && !granted[name]:
-			r.atValue(n, `the secret %s is not granted; add {"name": %[1]s} to permissions.secrets`, quote(name))
+			r.notGranted(n, name)
 		case !isSecret && strings.Contains(value, "${{"):
 			r.atValue(n, `a value with "${{" must be wholly "${{ secrets.NAME }}"; join text to a secret in the program`)
 		}

@@ -42,7 +42,9 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/program"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/report"
+	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
+	"github.com/trestle-run/trestle/worker/internal/setup"
 	"github.com/trestle-run/trestle/worker/internal/taint"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 	"github.com/trestle-run/trestle/worker/internal/wait"
@@ -83,6 +85,9 @@ type Executor struct {
 	Resources    Resources
 	Packages     *packages.Cache
 	Workspaces   *workspace.Keeper
+	Setups       *setup.Cache
+	// SetupEnv has the operator's variables for set-up commands.
+	SetupEnv map[string]string
 	// DiskHasRoom is asked as an attempt begins, since its claim may have waited long.
 	DiskHasRoom func() bool
 	// Computer is nil if the worker knows of no such service.
@@ -123,6 +128,10 @@ type attempt struct {
 	// noting is held while the run's standing is recorded.
 	noting  sync.Mutex
 	process *node.Process
+	// setups are the results that the process has as its mounts, and mountsID is as in node.Needs.
+	setups   []*setup.Result
+	mounts   []sandbox.Mount
+	mountsID string
 	// network is the one way by which the worker connects for the run.
 	network *egress.Network
 	rules   *egress.Rules
@@ -230,6 +239,9 @@ func (a *attempt) wire(drain, wanted context.Context, kill, cancel context.Cance
 
 func (a *attempt) cleanUp(ctx context.Context) {
 	defer a.account.Close()
+	for _, result := range a.setups {
+		defer result.Close()
+	}
 	if a.process == nil {
 		return
 	}

@@ -58,6 +58,22 @@ func (a *attempt) loadEnvironment(ctx context.Context, d *descriptor.Descriptor)
 // clone returns an environment that layVariables may change.
 func (e *environment) clone() *environment { return new(*e) }
 
+// only returns an environment that has some of the secrets, as variables of the same names, and nothing else.
+func (e *environment) only(names []string) (_ *environment, err error) {
+	narrow := &environment{secrets: map[string]string{}, all: map[string]string{}}
+	for _, name := range names {
+		if narrow.all[name], err = e.secret(name); err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(e.brokered, func(s *authv1.BrokeredSecret) bool { return s.GetName() == name }); i >= 0 {
+			narrow.brokered = append(narrow.brokered, e.brokered[i])
+		} else {
+			narrow.secrets[name] = narrow.all[name]
+		}
+	}
+	return narrow, nil
+}
+
 // layVariables works out the variables of the run's processes. A program that is woken or replayed
 // gets the environment's as it had them, but for any that holds a secret, which is never recorded.
 func (a *attempt) layVariables(d *descriptor.Descriptor) (err error) {

@@ -68,9 +68,13 @@ func (a *attempt) spoolDir() string {
 
 func (a *attempt) watch(ctx context.Context, memory int64) *watchdog.Account {
 	limits := watchdog.Limits{Memory: cmp.Or(memory, a.Resources.Memory), Tasks: a.Resources.Tasks}
-	return a.Watchdog.Open(ctx, watchdog.Subject{
-		Limits: limits, Usage: a.cells.usage, Dirs: []string{a.process.Dirs.Workspace, a.process.Dirs.Temp, a.spoolDir()}, Fail: a.killAll,
-	})
+	dirs := []string{a.process.Dirs.Workspace, a.process.Dirs.Temp, a.spoolDir()}
+	for _, m := range a.mounts {
+		if m.Writable {
+			dirs = append(dirs, m.Path)
+		}
+	}
+	return a.Watchdog.Open(ctx, watchdog.Subject{Limits: limits, Usage: a.cells.usage, Dirs: dirs, Fail: a.killAll})
 }
 
 // killAll does not wait for a sandbox() to be closed in its turn, as its processes may be growing fast.

@@ -3,22 +3,18 @@ package attempt
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 
 	"google.golang.org/protobuf/proto"
 
-	artifactv1 "github.com/trestle-run/trestle/gen/trestle/artifact/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/llm/modelscript"
 	"github.com/trestle-run/trestle/internal/platform/panics"
-	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/casefiles"
 	"github.com/trestle-run/trestle/worker/internal/journal"
-	"github.com/trestle-run/trestle/worker/internal/packages"
 	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/watchdog"
 )
@@ -48,9 +44,13 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 	if err := a.layVariables(d); err != nil {
 		return nil, err
 	}
+	if err := a.getSetups(wanted, d); err != nil {
+		return nil, err
+	}
 	if err := a.takeProcess(wanted, d, env); err != nil {
 		return nil, err
 	}
+	a.showSetup(a.setupDir(ownSetup))
 	defer a.network.Close()
 	defer func() { _ = a.process.Kill() }() // Close reports a failure.
 	if err := a.keepPaths(); err != nil {
@@ -142,20 +142,6 @@ func (a *attempt) keepPaths() error {
 		return err
 	}
 	return a.process.MoveInto(dir)
-}
-
-func (a *attempt) placePackage(ctx context.Context) error {
-	key := packages.Key{Org: a.assignment.GetOrgId(), Digest: a.assignment.GetPackageDigest()}
-	download := func(ctx context.Context) (io.Reader, error) {
-		stream, err := a.Archives.DownloadPackage(ctx, &artifactv1.DownloadPackageRequest{Digest: key.Digest})
-		if err != nil {
-			return nil, err
-		}
-		return rpc.ChunkReader(stream.Recv), nil
-	}
-	return a.Observe(rpc.Retry(ctx, func() error {
-		return a.Packages.Place(ctx, key, download, a.process.Dirs.Package())
-	}))
 }
 
 func (a *attempt) loadJournal(ctx context.Context, d *descriptor.Descriptor, env *environment) (err error) {

@@ -93,16 +93,25 @@ var bundleVariables = []string{
 // systemBundles are where systems keep their authorities.
 var systemBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
 
+// SystemTrust returns the variables that have clients trust the system's authorities, in the place of lists of their own.
+func SystemTrust() map[string]string {
+	variables := map[string]string{}
+	for _, path := range systemBundles {
+		if info, err := os.Stat(path); err == nil && info.Size() > 0 {
+			for _, name := range append([]string{nodeVariable}, bundleVariables...) {
+				variables[name] = path
+			}
+			break
+		}
+	}
+	return variables
+}
+
 // Trust returns the contents of the files that have clients trust the broker, by the variable
 // that must name each. They also hold what the run's own variables name on the worker's machine.
 func (b *Broker) Trust(env map[string]string) map[string]string {
 	root := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: b.authority.root.Raw}))
-	var system string
-	for _, path := range systemBundles {
-		if system == "" {
-			system = certificatesIn(path)
-		}
-	}
+	system := certificatesIn(SystemTrust()[nodeVariable])
 	files := map[string]string{nodeVariable: root + certificatesIn(env[nodeVariable])}
 	for _, name := range bundleVariables {
 		files[name] = root + cmp.Or(certificatesIn(env[name]), system)

@@ -58,6 +58,19 @@ func New(dir string, maxBytes int64, link bool) *Cache {
 // Place puts a package's files in the directory to. A sandbox may have that
 // mounted already, so it is never replaced.
 func (c *Cache) Place(ctx context.Context, key Key, download Download, to string) error {
+	return c.Read(ctx, key, download, func(dir string, files []string) error {
+		err := c.copy(dir, files, to)
+		if err != nil {
+			for _, name := range files {
+				_ = os.Remove(filepath.Join(to, name)) // Not all were placed.
+			}
+		}
+		return err
+	})
+}
+
+// Read calls read with a package's directory and the names of its files, and again with a fresh copy if that fails.
+func (c *Cache) Read(ctx context.Context, key Key, download Download, read func(dir string, files []string) error) error {
 	e := c.acquire(key)
 	defer c.release(e)
 	select {
@@ -67,11 +80,8 @@ func (c *Cache) Place(ctx context.Context, key Key, download Download, to string
 		return context.Cause(ctx)
 	}
 	// A cleaner of temporary files may have taken part of a cached package.
-	if e.dir != "" && c.copy(e, to) == nil {
+	if e.dir != "" && read(e.dir, e.files) == nil {
 		return nil
-	}
-	for _, name := range e.files {
-		_ = os.Remove(filepath.Join(to, name)) // Not all were placed.
 	}
 	size, err := c.fill(ctx, e, download)
 	c.mu.Lock()
@@ -80,7 +90,7 @@ func (c *Cache) Place(ctx context.Context, key Key, download Download, to string
 	if err != nil {
 		return err
 	}
-	return c.copy(e, to)
+	return read(e.dir, e.files)
 }
 
 func (c *Cache) acquire(key Key) *entry {
@@ -174,9 +184,9 @@ func unpack(ctx context.Context, digest string, download Download, dir string) e
 	return nil
 }
 
-func (c *Cache) copy(e *entry, to string) error {
-	for _, name := range e.files {
-		source, target := filepath.Join(e.dir, name), filepath.Join(to, name)
+func (c *Cache) copy(dir string, files []string, to string) error {
+	for _, name := range files {
+		source, target := filepath.Join(dir, name), filepath.Join(to, name)
 		if err := os.MkdirAll(filepath.Dir(target), 0o755); err != nil {
 			return err
 		}

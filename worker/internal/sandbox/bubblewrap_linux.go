@@ -15,7 +15,6 @@ import (
 const (
 	insideWorkspace  = "/workspace"
 	insideTemp       = "/tmp"
-	insideProgram    = "/opt/trestle"
 	insideSupervisor = "/.trestle/supervisor"
 	nobody           = "65534"
 )
@@ -138,6 +137,13 @@ func (b *bubblewrap) prepare(dirs Dirs) (*cell, launcher, error) {
 		"--bind", dirs.Temp, insideTemp,
 		"--ro-bind", dirs.Program, insideProgram,
 	}, host)
+	for _, m := range dirs.Mounts {
+		bind := "--ro-bind"
+		if m.Writable {
+			bind = "--bind"
+		}
+		options = append(options, bind, m.Path, MountPath(Bubblewrap, m))
+	}
 	// A root with no capabilities misleads programs: tar fails to give files away, and xterm to set its groups.
 	if os.Geteuid() == 0 {
 		options = append(options, "--uid", nobody, "--gid", nobody)

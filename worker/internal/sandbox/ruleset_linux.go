@@ -46,6 +46,13 @@ func (l *landlock) ruleset(dirs Dirs) (_ *os.File, err error) {
 	}
 	err = errors.Join(r.allow(dirs.Workspace, attributes.Handled_access_fs), r.allow(dirs.Temp, attributes.Handled_access_fs),
 		r.allow(dirs.Program, mayRead), r.allow(l.self, mayRead))
+	for _, m := range dirs.Mounts {
+		access := uint64(mayRead)
+		if m.Writable {
+			access = attributes.Handled_access_fs
+		}
+		err = errors.Join(err, r.allow(m.Path, access))
+	}
 	for _, path := range realPaths(devices) {
 		err = errors.Join(err, r.allow(path, mayStream))
 	}

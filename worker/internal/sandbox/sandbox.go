@@ -26,6 +26,8 @@ const (
 	None       = "none"
 )
 
+const insideProgram = "/opt/trestle"
+
 // Config chooses a sandbox. The paths have no meaning for None, which confines nothing.
 type Config struct {
 	Kind   string
@@ -42,6 +44,22 @@ type Dirs struct {
 	Workspace string // writable
 	Temp      string // writable
 	Program   string // read-only
+	Mounts    []Mount
+}
+
+// Mount is a further directory, which runs may share. Its path inside is the same in every cell.
+type Mount struct {
+	// Name is that of an empty directory in Program, where bubblewrap shows it.
+	Name, Path string
+	Writable   bool
+}
+
+// MountPath returns where a kind of sandbox shows a mount.
+func MountPath(kind string, m Mount) string {
+	if kind == Bubblewrap {
+		return filepath.Join(insideProgram, m.Name)
+	}
+	return m.Path
 }
 
 // Package returns the place of the workflow's files. It lies in Program, so that they can import the SDK.

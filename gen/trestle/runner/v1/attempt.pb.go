@@ -779,6 +779,8 @@ type Grant struct {
 	NoTokens bool `protobuf:"varint,20,opt,name=no_tokens,json=noTokens,proto3" json:"no_tokens,omitempty"`
 	// If it has an environment, it gets that one's own secrets alone.
 	NoBaseSecrets bool `protobuf:"varint,21,opt,name=no_base_secrets,json=noBaseSecrets,proto3" json:"no_base_secrets,omitempty"`
+	// The self-hosted pool that it runs in, whose set-ups alone it shares; empty for the platform's workers.
+	Pool          string `protobuf:"bytes,22,opt,name=pool,proto3" json:"pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -876,6 +878,13 @@ func (x *Grant) GetNoBaseSecrets() bool {
 	return false
 }
 
+func (x *Grant) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
 var File_trestle_runner_v1_attempt_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
@@ -926,7 +935,7 @@ const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\x06run_id\x18\x02 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05runId\x12!\n" +
 	"\aattempt\x18\x03 \x01(\rB\a\xbaH\x04*\x02(\x01R\aattempt\"B\n" +
 	"\x10GetGrantResponse\x12.\n" +
-	"\x05grant\x18\x01 \x01(\v2\x18.trestle.runner.v1.GrantR\x05grant\"\xae\x02\n" +
+	"\x05grant\x18\x01 \x01(\v2\x18.trestle.runner.v1.GrantR\x05grant\"\xc2\x02\n" +
 	"\x05Grant\x12%\n" +
 	"\x0epackage_digest\x18\x01 \x01(\tR\rpackageDigest\x12%\n" +
 	"\x0eenvironment_id\x18\x02 \x01(\tR\renvironmentId\x12\x18\n" +
@@ -938,7 +947,8 @@ const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\bworkflow\x18\v \x01(\tR\bworkflow\x12\x19\n" +
 	"\bscope_id\x18\f \x01(\tR\ascopeId\x12\x1b\n" +
 	"\tno_tokens\x18\x14 \x01(\bR\bnoTokens\x12&\n" +
-	"\x0fno_base_secrets\x18\x15 \x01(\bR\rnoBaseSecrets2\xbd\x03\n" +
+	"\x0fno_base_secrets\x18\x15 \x01(\bR\rnoBaseSecrets\x12\x12\n" +
+	"\x04pool\x18\x16 \x01(\tR\x04pool2\xbd\x03\n" +
 	"\x0eAttemptService\x12d\n" +
 	"\n" +
 	"RenewLease\x12$.trestle.runner.v1.RenewLeaseRequest\x1a%.trestle.runner.v1.RenewLeaseResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12g\n" +

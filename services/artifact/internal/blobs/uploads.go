@@ -2,11 +2,14 @@ package blobs
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"os"
 
 	"gocloud.dev/blob"
 
+	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/filetree"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
@@ -31,8 +34,16 @@ func NewUploads(bucket *blob.Bucket) *Uploads {
 	return &Uploads{bucket: bucket, room: rpc.NewMessagePool(), directory: bucket.As(new(os.FileInfo))}
 }
 
-// Receive is Write for an org's upload of size bytes, which fill may be slow to write.
-func (u *Uploads) Receive(ctx context.Context, org, key string, size int64, fill func(io.Writer) error) error {
+// Receive stores an org's upload, which may be slow to arrive, if it has the size and the digest.
+func (u *Uploads) Receive(ctx context.Context, org, key string, size int64, digest string, body io.Reader) error {
+	fill := func(w io.Writer) error {
+		sum := sha256.New()
+		got, err := io.Copy(io.MultiWriter(w, sum), io.LimitReader(body, size+1))
+		if err == nil && (got != size || fmt.Sprintf("sha256:%x", sum.Sum(nil)) != digest) {
+			return fault.New(fault.Validation, "the bytes do not match the size and digest in the header").WithHint("send the file again")
+		}
+		return err
+	}
 	if !u.needsRoom(size) {
 		return Write(ctx, u.bucket, key, fill)
 	}

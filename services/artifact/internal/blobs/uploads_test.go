@@ -1,6 +1,9 @@
 package blobs
 
 import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"testing"
 	"testing/synctest"
@@ -10,6 +13,14 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
+// atEnd is an empty reader that calls a function when it is read.
+type atEnd func()
+
+func (f atEnd) Read([]byte) (int, error) {
+	f()
+	return 0, io.EOF
+}
+
 func TestLargeUploadsArriveWholeAndThenWaitForRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		bucket := memblob.OpenBucket(nil)
@@ -18,11 +29,9 @@ func TestLargeUploadsArriveWholeAndThenWaitForRoom(t *testing.T) {
 		arrived := make(chan string, 4)
 		receive := func(org, key string, size int64) {
 			go func() {
-				if err := u.Receive(t.Context(), org, key, size, func(w io.Writer) error {
-					_, err := w.Write(make([]byte, size))
-					arrived <- key
-					return err
-				}); err != nil {
+				data := make([]byte, size)
+				body := io.MultiReader(bytes.NewReader(data), atEnd(func() { arrived <- key }))
+				if err := u.Receive(t.Context(), org, key, size, fmt.Sprintf("sha256:%x", sha256.Sum256(data)), body); err != nil {
 					t.Error(err)
 				}
 			}()
@@ -38,10 +47,7 @@ func TestLargeUploadsArriveWholeAndThenWaitForRoom(t *testing.T) {
 
 		for range 4 {
 			go func() {
-				_ = u.Receive(t.Context(), "a", "stalled", bufferedBytes, func(io.Writer) error {
-					<-t.Context().Done()
-					return t.Context().Err()
-				})
+				_ = u.Receive(t.Context(), "a", "stalled", bufferedBytes, "", atEnd(func() { <-t.Context().Done() }))
 			}()
 		}
 		synctest.Wait()

@@ -3,10 +3,8 @@ package files
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"database/sql"
 	"errors"
-	"fmt"
 	"io"
 	"time"
 
@@ -47,7 +45,7 @@ func (s *Store) Put(ctx context.Context, f *File, body io.Reader, alive func(con
 			s.abandon(ctx, f)
 		}
 	}()
-	if err := s.write(ctx, f, body); err != nil {
+	if err := s.Uploads.Receive(ctx, f.Org, key(f.Org, f.GetId()), f.GetSize(), f.GetDigest(), body); err != nil {
 		return nil, err
 	}
 	// The row was there before this check, so a run that is deleted after it takes the row along.
@@ -103,17 +101,6 @@ func (s *Store) reserve(ctx context.Context, tx database.Querier, f *File) error
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, 'uploading', $15)`,
 		f.GetId(), f.Org, f.GetRunId(), f.GetAttempt(), f.WorkflowID, f.GetWorkflow(), f.GetName(), f.GetContentType(), f.GetSize(), f.GetDigest(),
 		f.GetMetadataJson(), f.RequestID, f.linkKey, createdAt, now.Add(uploadTime+uploadMargin).UnixMicro())
-}
-
-func (s *Store) write(ctx context.Context, f *File, body io.Reader) error {
-	return s.Uploads.Receive(ctx, f.Org, key(f.Org, f.GetId()), f.GetSize(), func(w io.Writer) error {
-		sum := sha256.New()
-		size, err := io.Copy(io.MultiWriter(w, sum), io.LimitReader(body, f.GetSize()+1))
-		if err == nil && (size != f.GetSize() || fmt.Sprintf("sha256:%x", sum.Sum(nil)) != f.GetDigest()) {
-			return fault.New(fault.Validation, "the bytes do not match the size and digest in the header").WithHint("send the file again")
-		}
-		return err
-	})
 }
 
 // abandon gives up a failed upload now, which the sweep would do later. It spares

@@ -81,10 +81,11 @@ func (s *Server) GetGrant(ctx context.Context, req *runnerv1.GetGrantRequest) (*
 		return nil, err
 	}
 	may := v.Descriptor.Permissions
+	pool, _, _ := v.Descriptor.Placement()
 	return &runnerv1.GetGrantResponse{Grant: narrowGrant(&runnerv1.Grant{
 		Permissions:   []string{"contents:" + may.Contents, "artifacts:" + may.Artifacts, "id_token:" + may.IDToken},
 		PackageDigest: v.PackageDigest, EnvironmentId: r.EnvironmentID, Secrets: v.Descriptor.SecretNames(),
-		WorkflowId: r.WorkflowID, Workflow: r.Slug, ScopeId: r.Scope().ID(),
+		WorkflowId: r.WorkflowID, Workflow: r.Slug, ScopeId: r.Scope().ID(), Pool: pool,
 	}, r.Variant.GetEvaluation())}, nil
 }
 

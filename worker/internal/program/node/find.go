@@ -22,7 +22,8 @@ const (
 // Installation is a Node.js that is new enough.
 type Installation struct {
 	// Path is the real executable.
-	Path string
+	Path  string
+	Major int
 	// Needs lists what a sandbox must expose for it, and for npm, to work.
 	Needs []string
 }
@@ -50,7 +51,7 @@ func Find(ctx context.Context, command string) (Installation, error) {
 	if path, err = filepath.Abs(path); err == nil {
 		path, err = filepath.EvalSymlinks(path)
 	}
-	return Installation{Path: path, Needs: needs(path)}, err
+	return Installation{Path: path, Major: major, Needs: needs(path)}, err
 }
 
 func ask(ctx context.Context, path string, args ...string) (string, error) {

@@ -15,11 +15,17 @@ import (
 )
 
 // layOut makes the process's directories, with its own copy of the host program and the SDK.
-func (p *Process) layOut() error {
+func (p *Process) layOut(mounts []sandbox.Mount) error {
 	p.Dirs = sandbox.Dirs{
 		Workspace: filepath.Join(p.dir, "workspace"),
 		Temp:      filepath.Join(p.dir, "tmp"),
 		Program:   filepath.Join(p.dir, "program"),
+		Mounts:    mounts,
+	}
+	for _, m := range mounts {
+		if err := os.MkdirAll(filepath.Join(p.Dirs.Program, m.Name), 0o755); err != nil {
+			return err
+		}
 	}
 	return errors.Join(
 		os.Mkdir(p.Dirs.Workspace, 0o755),
@@ -46,7 +52,7 @@ func (p *Process) addFiles(contents map[string]string) error {
 }
 
 // SeesHostPaths reports whether the cell's processes know its directories by the worker's paths.
-func (p *Process) SeesHostPaths() bool { return p.Cell.Inside() == p.Dirs }
+func (p *Process) SeesHostPaths() bool { return p.Cell.Inside().Workspace == p.Dirs.Workspace }
 
 // MoveInto puts the workspace and $TMPDIR of a waiting process that sees the host's paths into dir, which Close then removes.
 func (p *Process) MoveInto(dir *workdir.Dir) error {

@@ -37,9 +37,14 @@ type Pool struct {
 	mu      sync.Mutex
 	size    int
 	waiting []*spare // oldest first; the last may still be starting
+	// mounted has one spare for each set of mounts that was asked for lately, oldest first.
+	mounted []*spare
+	life    context.Context
 }
 
 type spare struct {
+	// mounts is the MountsID that it was started for.
+	mounts  string
 	started chan struct{}
 	process *Process // nil if it failed to start
 }
@@ -47,7 +52,7 @@ type spare struct {
 // NewPool keeps size processes waiting, with their files in dir.
 func NewPool(box sandbox.Sandbox, node Installation, dir string, size int) *Pool {
 	ctx, stop := context.WithCancel(context.Background())
-	p := &Pool{sandbox: box, node: node, dir: dir, size: size, taken: make(chan struct{}, 1), stop: stop}
+	p := &Pool{sandbox: box, node: node, dir: dir, size: size, taken: make(chan struct{}, 1), stop: stop, life: ctx}
 	first := p.reserve()
 	p.filling.Go(func() { p.fill(ctx, first) })
 	// The rules compile on first use, which should not be in a run.
@@ -101,7 +106,7 @@ func (p *Pool) rehearseSoon(s *spare) {
 	time.AfterFunc(rehearsalDelay, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if s.process != nil && slices.Contains(p.waiting, s) {
+		if s.process != nil && (slices.Contains(p.waiting, s) || slices.Contains(p.mounted, s)) {
 			_ = s.process.Send(&hostv1.WorkerMessage{Kind: &hostv1.WorkerMessage_Rehearse{Rehearse: true}}) // Take passes over the dead.
 		}
 	})
@@ -115,30 +120,81 @@ type Needs struct {
 	Files map[string]string
 	// Isolated gives the cell a network of its own.
 	Isolated bool
+	// Mounts are part of the cell. MountsID changes whenever one of their directories is replaced,
+	// and is empty if no other run will ask for them.
+	Mounts   []sandbox.Mount
+	MountsID string
 }
 
 // Take returns a process for a run: one that waits, if any will do. The caller closes it.
 func (p *Pool) Take(ctx context.Context, needs Needs) (*Process, error) {
 	needs.Env = maps.Clone(needs.Env)
 	maps.DeleteFunc(needs.Env, func(name, _ string) bool { return !slices.Contains(readAtStart, name) })
-	for len(needs.Env)+len(needs.Files) == 0 && !needs.Isolated {
-		s := p.pop()
-		if s == nil {
-			break
-		}
-		if <-s.started; s.process == nil {
-			continue
-		}
-		select {
-		case <-s.process.exited:
-		default:
-			if s.process.intact() {
-				return s.process, nil
+	switch {
+	case len(needs.Env)+len(needs.Files) > 0 || needs.Isolated:
+	case len(needs.Mounts) == 0:
+		for s := p.pop(); s != nil; s = p.pop() {
+			if process := s.usable(); process != nil {
+				return process, nil
 			}
 		}
-		_ = s.process.Close()
+	case needs.MountsID != "":
+		if process := p.swapMounted(needs).usable(); process != nil {
+			return process, nil
+		}
 	}
 	return p.start(ctx, needs)
+}
+
+// usable returns the process once it has started, unless it has died or lost files since. s may be nil.
+func (s *spare) usable() *Process {
+	if s == nil {
+		return nil
+	}
+	if <-s.started; s.process == nil {
+		return nil
+	}
+	select {
+	case <-s.process.exited:
+	default:
+		if s.process.intact() {
+			return s.process
+		}
+	}
+	s.close()
+	return nil
+}
+
+func (s *spare) close() {
+	if <-s.started; s.process != nil {
+		_ = s.process.Close()
+	}
+}
+
+// swapMounted takes any spare that has the mounts, and starts the next. A cell cannot be given a mount once it runs.
+func (p *Pool) swapMounted(needs Needs) (taken *spare) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.IndexFunc(p.mounted, func(s *spare) bool { return s.mounts == needs.MountsID }); i >= 0 {
+		taken = p.mounted[i]
+		p.mounted = slices.Delete(p.mounted, i, i+1)
+	}
+	if p.size == 0 {
+		return taken
+	}
+	if len(p.mounted) >= p.size {
+		p.filling.Go(p.mounted[0].close)
+		p.mounted = p.mounted[1:]
+	}
+	next := &spare{mounts: needs.MountsID, started: make(chan struct{})}
+	p.mounted = append(p.mounted, next)
+	p.filling.Go(func() {
+		time.Sleep(refillDelay)
+		next.process, _ = p.start(p.life, needs)
+		close(next.started)
+		p.rehearseSoon(next)
+	})
+	return taken
 }
 
 func (p *Pool) pop() *spare {
@@ -155,13 +211,16 @@ func (p *Pool) pop() *spare {
 
 // Close ends the processes that wait.
 func (p *Pool) Close() {
+	p.StopRefilling()
 	p.stop()
 	p.filling.Wait()
+	p.mu.Lock()
+	spares := slices.Concat(p.waiting, p.mounted)
+	p.waiting, p.mounted = nil, nil
+	p.mu.Unlock()
 	var closing sync.WaitGroup
-	for s := p.pop(); s != nil; s = p.pop() {
-		if s.process != nil {
-			closing.Go(func() { _ = s.process.Close() })
-		}
+	for _, s := range spares {
+		closing.Go(s.close)
 	}
 	closing.Wait()
 }

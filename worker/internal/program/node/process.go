@@ -64,7 +64,7 @@ func (p *Pool) start(ctx context.Context, needs Needs) (_ *Process, err error) {
 			_ = process.Close()
 		}
 	}()
-	if err := process.layOut(); err != nil {
+	if err := process.layOut(needs.Mounts); err != nil {
 		return nil, err
 	}
 	if needs.Isolated {

@@ -747,6 +747,13 @@ export declare type Grant = Message<"trestle.runner.v1.Grant"> & {
    * @generated from field: bool no_base_secrets = 21;
    */
   noBaseSecrets: boolean;
+
+  /**
+   * The self-hosted pool that it runs in, whose set-ups alone it shares; empty for the platform's workers.
+   *
+   * @generated from field: string pool = 22;
+   */
+  pool: string;
 };
 
 /**
@@ -817,6 +824,13 @@ export declare type GrantJson = {
    * @generated from field: bool no_base_secrets = 21;
    */
   noBaseSecrets?: boolean;
+
+  /**
+   * The self-hosted pool that it runs in, whose set-ups alone it shares; empty for the platform's workers.
+   *
+   * @generated from field: string pool = 22;
+   */
+  pool?: string;
 };
 
 /**

@@ -1,0 +1,115 @@
+package attempt
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"runtime"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/redact"
+	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/worker/internal/broker"
+	"github.com/trestle-run/trestle/worker/internal/program/console"
+	"github.com/trestle-run/trestle/worker/internal/program/node"
+	"github.com/trestle-run/trestle/worker/internal/sandbox"
+	"github.com/trestle-run/trestle/worker/internal/sandbox/shell"
+	"github.com/trestle-run/trestle/worker/internal/setup"
+)
+
+const (
+	setupTimeout = time.Hour
+	// setupLogBytes is how much of a failed command's output is in its error.
+	setupLogBytes = 3000
+)
+
+// makeSetup runs a recipe's command with dir as its $SETUP_DIR, in a cell that has nothing else of the run's.
+func (a *attempt) makeSetup(ctx context.Context, d *descriptor.Descriptor, recipe setup.Recipe, env *environment, dir string) (setup.Made, error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	// Its result serves every kind of run, so it is made in the same way for a replay or an evaluation.
+	assignment := proto.CloneOf(a.assignment)
+	assignment.Variant = nil
+	maker := &attempt{
+		Executor: a.Executor, assignment: assignment, mask: a.mask, reporter: a.reporter, env: env, kill: stop,
+		mounts: []sandbox.Mount{{Name: recipe.Name, Path: dir, Writable: true}},
+	}
+	maker.audit.Mask, maker.audit.Send = a.audit.Mask, a.audit.Send
+	defer maker.cleanUp(ctx)
+	made := setup.Made{Secrets: redact.New(), Inside: maker.setupDir(recipe.Name)}
+	for name, value := range env.secrets {
+		made.Secrets.Add(name, value)
+	}
+	variables := map[string]string{}
+	if runtime.GOOS == "linux" { // pip and npm have lists of their own, which lack a company's authority.
+		variables = broker.SystemTrust()
+	}
+	maps.Copy(variables, a.SetupEnv)
+	maps.Copy(variables, env.all)
+	env.all, env.safe, env.public = variables, map[string]string{}, map[string]string{}
+	if err := maker.takeProcess(ctx, &descriptor.Descriptor{Egress: recipe.Egress}, env); err != nil {
+		return made, err
+	}
+	defer maker.network.Close()
+	maker.showSetup(made.Inside)
+	inside := maker.process.Cell.Inside()
+	made.Gone = []string{inside.Workspace, inside.Temp}
+	err := a.readPackage(ctx, func(from string, _ []string) error { return recipe.CopyInputs(from, maker.process.Dirs.Workspace) })
+	if err != nil {
+		return made, err
+	}
+	memory, disk := d.Resources.Bytes()
+	maker.cells.add(maker.process.Cell)
+	maker.account = maker.watch(ctx, memory)
+	maker.account.LimitDisk(a.Resources.diskOf(disk, 0, dir), 0)
+	err = maker.runSetupCommand(ctx, recipe.Run)
+	// The result is read next, so nothing may be left that could change it.
+	return made, cmp.Or(context.Cause(ctx), err, maker.process.Kill(), maker.audit.Flush())
+}
+
+func (a *attempt) runSetupCommand(ctx context.Context, script string) error {
+	log := console.New(a.mask, a.reporter.Emit)
+	defer log.Flush()
+	end := &tail{masked: a.mask.Stream()}
+	output := io.MultiWriter(log.Writer("stderr"), end)
+	result, err := shell.Run(ctx, a.process.Cell, shell.Request{
+		// A failure on any line must not leave half a result cached for ever. One stream keeps the log in order.
+		Script: "set -eo pipefail; exec 2>&1; " + script,
+		Role:   sandbox.Shell, Env: node.Environ(a.process.Env, a.env.all), Timeout: setupTimeout, Stdout: output,
+	})
+	if err != nil || result.ExitCode == 0 {
+		return err
+	}
+	why := fmt.Sprint("its command exited with the code ", result.ExitCode)
+	if result.TimedOut {
+		why = "its command was stopped after an hour, which is the limit"
+	}
+	if text := end.String(); text != "" {
+		why += ". Its output ended with:\n" + text
+	}
+	return fault.New(fault.SetupFailed, "%s", why)
+}
+
+// tail keeps the end of a command's output. It masks first, since a cut could split a secret.
+type tail struct {
+	masked *redact.Stream
+	text   string
+}
+
+func (t *tail) Write(data []byte) (int, error) {
+	t.text += t.masked.Write(string(data))
+	if over := len(t.text) - setupLogBytes; over > 0 {
+		t.text = "..." + t.text[over:]
+	}
+	return len(data), nil
+}
+
+func (t *tail) String() string {
+	return strings.TrimSpace(strings.ReplaceAll(strings.ToValidUTF8(t.text+t.masked.Flush(), ""), "\x00", ""))
+}
