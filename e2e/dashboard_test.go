@@ -20,11 +20,12 @@ func TestTheDashboardFollowsARun(t *testing.T) {
 		m := newModel(t, fakemodel.Anthropic, fakemodel.Steps(
 			callAll("apply_patch", `{"patch":"*** Begin Patch\n*** Update File: notes.txt\n@@\n-draft\n+final\n*** End Patch"}`, "wait", "{}"), fakemodel.Text("All done "+markup)))
 		flow := newPkg(t, `"workspace": {"persist": true}, "triggers": [{"kind": "manual"}, {"kind": "cron", "expr": "0 9 1 1 *", "input": `+longID+`}]`, m.withModel(fmt.Sprintf(`
-			import fs from "node:fs"; import { agent, artifacts, humanInput, parallel, phase } from "@trestle/sdk";
+			import fs from "node:fs"; import { agent, artifacts, humanInput, parallel, phase, shell } from "@trestle/sdk";
 			export default async (input) => {
 				phase("Write"); fs.writeFileSync("notes.txt", "draft\n"); console.log(input.say);
+				const built = shell("printf 'half\\r\\e[1mcompiled\\n'; sleep 1.5");
 				await agent("Finish the notes.", { ...MODEL, name: "editor", tools: [{ name: "wait", description: "w", inputSchema: {}, execute: () => fetch(%q).then(() => "waited") }] });
-				phase("Publish"); await parallel([() => Promise.reject("Lost " + input.say)]);
+				await built; phase("Publish"); await parallel([() => Promise.reject("Lost " + input.say)]);
 				const { value } = await humanInput({ key: "publish", prompt: "Publish? " + input.say, input: { kind: "choice", options: ["yes", "no"] } });
 				await artifacts.write("notes.txt", "text/plain", fs.readFileSync("notes.txt"));
 				return { value, big: "12345678901234567890" };
@@ -57,7 +58,7 @@ func TestTheDashboardFollowsARun(t *testing.T) {
 		v.press("yes")
 		v.sees("completed", "Question: publish", "200 in")
 		v.press("Log")
-		v.sees(markup)
+		v.sees(markup, "$ printf", "> compiled")
 		harmless()
 		v.look("run-log")
 		v.press("Input and output")

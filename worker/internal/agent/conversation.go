@@ -13,6 +13,7 @@ import (
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/worker/internal/jobs"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/mask"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
@@ -104,7 +105,7 @@ func (t *Team) NewConversation(o Opening) (*Conversation, error) {
 		o.Spec.Script.Replies = append(o.Spec.Script.Replies, script.GetReplies()...)
 	}
 	c := &Conversation{Opening: o, Dirs: []string{"."}, team: t, usage: new(apiv1.Usage), transcript: slices.Clone(o.History)}
-	c.Calls = toolcall.Executor{IfCutOff: toolcall.TellModel, Mask: t.Mask, Waits: t.Waits, Notify: t.Emit, Emit: c.emit, Review: t.Review}
+	c.Calls = toolcall.Executor{IfCutOff: toolcall.TellModel, Mask: t.Mask, Waits: t.Waits, Notify: t.Emit, Emit: c.emit, Review: t.Review, Jobs: new(jobs.Set)}
 	c.Calls.Writing = func() func() { return t.Taint.AgentWorks(c.Dirs...) }
 	c.announce = sync.OnceFunc(func() {
 		started := &runnerv1.TurnStarted{Prompt: o.Prompt, RecordedReplies: c.recalledReplies, ParentToolCallId: o.ParentCall, Path: o.Path}
@@ -138,6 +139,8 @@ func (c *Conversation) Drive(ctx context.Context, kind Kind) error {
 	if c.Parent == nil {
 		defer c.team.Taint.AgentEnded(c.Dirs...)
 	}
+	defer c.Calls.Jobs.Close(ctx) // Before the taint looks at the files, which a job could still change.
+	c.noteJobs(c.transcript...)
 	release := func() {}
 	defer func() { release() }()
 	for step := 0; ; step++ {
@@ -168,7 +171,17 @@ func (c *Conversation) runCalls(ctx context.Context, kind Kind, calls []*toolcal
 	message := resultsMessage(results)
 	c.team.Mask.Pass(message)
 	c.transcript = append(c.transcript, message)
+	c.noteJobs(message)
 	return nil
+}
+
+// noteJobs learns from results which jobs the model takes to be running. A restart keeps the results, but not the jobs.
+func (c *Conversation) noteJobs(messages ...*agentloopv1.Message) {
+	for _, message := range messages {
+		for _, block := range message.GetBlocks() {
+			c.Calls.Jobs.Heard(block.GetToolResult().GetText())
+		}
+	}
 }
 
 // end tells the log and the trace how the agent ended, and returns why.

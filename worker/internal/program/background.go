@@ -10,6 +10,7 @@ import (
 	journalv1 "github.com/trestle-run/trestle/gen/trestle/journal/v1"
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/panics"
+	"github.com/trestle-run/trestle/worker/internal/jobs"
 	"github.com/trestle-run/trestle/worker/internal/journal"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
@@ -89,7 +90,7 @@ func (b *background) look(cell sandbox.Cell) (gone []string) {
 		}
 	}
 	for mark, listens := range alive {
-		if listens && !strings.HasPrefix(mark, spawnMark) {
+		if listens && !strings.HasPrefix(mark, spawnMark) && !strings.HasPrefix(mark, jobs.MarkPrefix) {
 			b.serving[mark] = true
 		}
 	}

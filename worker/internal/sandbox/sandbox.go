@@ -94,7 +94,7 @@ type Command struct {
 	Dir string
 	// Env is the whole environment: nothing of the worker's is inherited.
 	Env []string
-	// Mark, which may be empty, names the call that a Shell command and its descendants belong to.
+	// Mark, which may be empty, names the call that a Shell or Agent command and its descendants belong to.
 	Mark string
 	// A nil file is the null device.
 	Stdin, Stdout, Stderr *os.File

@@ -56,6 +56,9 @@ func (c *cell) watcherOf(call connectCall) (seen func(Connect), mark string, wan
 		return nil, "", false
 	}
 	line, party := c.ancestry(call.pid)
+	if party.Role == Agent {
+		return nil, "", false
+	}
 	mark, wanted = c.nearestMark(line)
 	return *w, mark, wanted || party.Role == Program && len(line) == 1 && !call.mainThread
 }

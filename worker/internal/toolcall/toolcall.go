@@ -15,6 +15,7 @@ import (
 
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/worker/internal/failure"
+	"github.com/trestle-run/trestle/worker/internal/jobs"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
 	"github.com/trestle-run/trestle/worker/internal/mask"
@@ -68,6 +69,8 @@ type Executor struct {
 	Writing func() (end func())
 	// Guard may be nil.
 	Guard Guard
+	// Jobs is nil for a node.
+	Jobs *jobs.Set
 }
 
 // Guard keeps a second record of calls, for those that a later attempt may not get back to.
@@ -211,7 +214,7 @@ func (e *Executor) invoke(ctx context.Context, c *Call, traits Traits) (*Reply, 
 		defer e.Writing()()
 	}
 	result, err := c.Tool.Run(ctx, tools.Call{
-		ID: c.ID, Scope: c.Record.Scope(), InputJSON: string(c.Input), Started: c.markStarted,
+		ID: c.ID, Scope: c.Record.Scope(), InputJSON: string(c.Input), Started: c.markStarted, Jobs: e.Jobs,
 		Output: func(stream, text string) { e.emitOutput(c, stream, text) },
 	})
 	if err != nil {

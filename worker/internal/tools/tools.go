@@ -9,6 +9,7 @@ import (
 	"context"
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
+	"github.com/trestle-run/trestle/worker/internal/jobs"
 )
 
 // Tool is something that a model can call.
@@ -58,6 +59,8 @@ type Call struct {
 	// Output, if set, gets masked text of "stdout" and "stderr" while a long
 	// call runs, within the limits of package live. It is not called concurrently, or after Run returns.
 	Output func(stream, text string)
+	// Jobs are those of the agent that makes the call, and nil if no agent does.
+	Jobs *jobs.Set
 }
 
 // Result is what a tool found or did.
@@ -79,7 +82,7 @@ const (
 	KindFileEdit = "file_edit" // path, created, diff (unified), added, removed, truncated
 	KindFileList = "file_list" // count, truncated
 	KindSearch   = "search"    // pattern, count, truncated
-	KindShell    = "shell"     // command, exitCode, timedOut, truncated
+	KindShell    = "shell"     // command, exitCode, timedOut, truncated; for a job also background, running
 	KindCode     = "code"      // calls, exitCode, timedOut, truncated
 	KindSkill    = "skill"     // name, file, truncated
 )

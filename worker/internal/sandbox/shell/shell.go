@@ -67,14 +67,6 @@ type Result struct {
 // Run runs req. A non-zero exit is not an error. If ctx ends or a writer
 // fails, Run kills the command's process group and returns that error.
 func Run(ctx context.Context, cell sandbox.Cell, req Request) (Result, error) {
-	if len(req.Script) > MaxScript {
-		return Result{}, fault.New(fault.LimitExceeded, "the command is %d bytes long, and the limit is %d", len(req.Script), MaxScript).
-			WithHint("put large data in a file")
-	}
-	if strings.Contains(req.Script, "\x00") {
-		return Result{}, fault.New(fault.Validation, "the command holds a NUL character").
-			WithHint(`write it as an escape, as in printf '\0'`)
-	}
 	out := newOutput(ctx)
 	process, err := start(ctx, cell, req, out)
 	if err != nil {
@@ -108,6 +100,14 @@ func Outlasts(ended time.Time, alive func() bool) bool {
 }
 
 func start(ctx context.Context, cell sandbox.Cell, req Request, out *output) (_ sandbox.Process, err error) {
+	if len(req.Script) > MaxScript {
+		return nil, fault.New(fault.LimitExceeded, "the command is %d bytes long, and the limit is %d", len(req.Script), MaxScript).
+			WithHint("put large data in a file")
+	}
+	if strings.Contains(req.Script, "\x00") {
+		return nil, fault.New(fault.Validation, "the command holds a NUL character").
+			WithHint(`write it as an escape, as in printf '\0'`)
+	}
 	// Without --norc, bash may take its caller for a remote shell and read ~/.bashrc.
 	cmd := sandbox.Command{Role: req.Role, Group: req.Group, Dir: req.Dir, Env: req.Env, Mark: req.Mark, ExtraFiles: req.ExtraFiles, Args: []string{"bash", "--norc", "-c", "--", req.Script}}
 	if cmd.Stdout, err = out.pipe(req.Stdout); err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/netguard"
 	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
+	"github.com/trestle-run/trestle/worker/internal/jobs"
 	"github.com/trestle-run/trestle/worker/internal/live"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
@@ -41,7 +42,8 @@ type (
 // Bench is a workspace with its tools.
 type Bench struct {
 	*testing.T
-	Env tools.Env
+	Env  tools.Env
+	Jobs *jobs.Set
 }
 
 // Must panics on an error.
@@ -65,7 +67,7 @@ func New(t *testing.T, content Files) *Bench {
 		kind = sandbox.Bubblewrap
 	}
 	dirs := sandbox.Dirs{Workspace: t.TempDir(), Temp: t.TempDir(), Program: t.TempDir()}
-	b := &Bench{t, tools.Env{
+	b := &Bench{T: t, Jobs: new(jobs.Set), Env: tools.Env{
 		Root: Must(os.OpenRoot(dirs.Workspace)), Locks: new(tools.Locks), Cwd: ".", TempDir: dirs.Temp, Environ: []string{"PATH=/usr/bin:/bin"},
 		Cell: Must(Must(sandbox.New(t.Context(), sandbox.Config{Kind: kind})).Open(dirs)), Redactor: redact.New(), Live: new(live.Log),
 	}}
@@ -101,7 +103,7 @@ func (b *Bench) Tool(name string) tools.Tool {
 // Call runs a tool, and checks what must be true of every result.
 func (b *Bench) Call(tool tools.Tool, input Args) (tools.Result, error) {
 	b.Helper()
-	result, err := tool.Run(b.Context(), tools.Call{InputJSON: string(Must(json.Marshal(input)))})
+	result, err := tool.Run(b.Context(), tools.Call{InputJSON: string(Must(json.Marshal(input))), Jobs: b.Jobs})
 	all := result.Text + result.Summary + result.DataJSON
 	if err != nil {
 		all = err.Error()
