@@ -93,6 +93,7 @@ func TestAnthropicKeyIsInBothHeaders(t *testing.T) {
 	t.Parallel()
 	r := serve(t, fakemodel.Anthropic, always(done))
 	newAgent().answers(t, r, "done")
+	equal(t, "Anthropic-Version", r.Requests()[0].Header.Get("Anthropic-Version"), "2026-10-21")
 	equal(t, "X-Api-Key", r.Requests()[0].Header.Get("X-Api-Key"), fakemodel.Key)
 	equal(t, "Authorization", r.Requests()[0].Header.Get("Authorization"), "Bearer "+fakemodel.Key)
 }

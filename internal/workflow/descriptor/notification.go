@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // Notification reports the end of a run, or a question of its.
@@ -29,10 +30,12 @@ const (
 	OnBudget   = "budget_exceeded"
 )
 
+const maxSlackChannelChars = 80
+
 var (
 	secretName       = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,119}$`)
 	slackChannelID   = regexp.MustCompile(`^[CDGUW][A-Z0-9]{8,20}$`)
-	slackChannelName = regexp.MustCompile(`^#?[\pL\pM\pN_.-]{1,80}$`)
+	slackChannelName = regexp.MustCompile(`^#?[\pL\pM\pN_.-]+$`) // A count here would take milliseconds to compile at every start.
 )
 
 // CheckTarget says why a channel cannot send to text, without quoting it.
@@ -42,7 +45,7 @@ func CheckTarget(channel, text string) error {
 		_, err := Recipients(text)
 		return err
 	case Slack:
-		if !slackChannelName.MatchString(strings.TrimSpace(text)) {
+		if name := strings.TrimSpace(text); !slackChannelName.MatchString(name) || utf8.RuneCountInString(strings.TrimPrefix(name, "#")) > maxSlackChannelChars {
 			return errors.New(`must be a Slack channel's name or ID, such as "#approvals" or "C0123456789"; a URL needs the channel "webhook"`)
 		}
 		return nil

@@ -18,11 +18,14 @@ const (
 	MaxValueChars = 256
 )
 
-var name = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.:/-]{0,63}$`)
+const maxNameChars = 64
+
+// name leaves the length out, since a count over all of Unicode's letters takes milliseconds to compile at every start.
+var name = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.:/-]*$`)
 
 // CheckName says why text cannot name a tag.
 func CheckName(text string) error {
-	if !name.MatchString(text) {
+	if !name.MatchString(text) || utf8.RuneCountInString(text) > maxNameChars {
 		return fault.New(fault.Validation, `%.80q cannot name a tag`, text).WithHint(`use 1 to 64 letters, digits, "_", ".", ":", "/" and "-"`)
 	}
 	return nil

@@ -1,14 +1,15 @@
 package mediafit
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
-	"github.com/pdfcpu/pdfcpu/pkg/api"
 	"github.com/pdfcpu/pdfcpu/pkg/pdfcpu"
+	"github.com/pdfcpu/pdfcpu/pkg/pdfcpu/fault"
 	"github.com/pdfcpu/pdfcpu/pkg/pdfcpu/model"
 
 	"github.com/trestle-run/trestle/internal/llm/media"
@@ -59,7 +60,7 @@ func pagesNote(first, last, total int) string {
 func openPDF(data []byte) (*model.Context, error) {
 	config := model.NewStatelessConfiguration() // The default one writes a directory of settings.
 	config.ValidationMode, config.WriteObjectStream, config.WriteXRefStream = model.ValidationRelaxed, false, false
-	document, err := api.ReadContext(context.Background(), bytes.NewReader(data), config)
+	document, err := readPDF(data, config)
 	if err == nil {
 		err = document.EnsurePageCount()
 	}
@@ -72,6 +73,12 @@ func openPDF(data []byte) (*model.Context, error) {
 	return document, nil
 }
 
+// readPDF does without pdfcpu's package api, which would bring in its validator and its forms.
+func readPDF(data []byte, config *model.Configuration) (_ *model.Context, err error) {
+	defer fault.Catch(&err)
+	return pdfcpu.Read(context.Background(), bytes.NewReader(data), config)
+}
+
 func extract(document *model.Context, first, count int) ([]byte, error) {
 	numbers := make([]int, count)
 	for i := range numbers {
@@ -82,6 +89,10 @@ func extract(document *model.Context, first, count int) ([]byte, error) {
 		return nil, err
 	}
 	var out bytes.Buffer
-	err = api.WriteContext(context.Background(), part, &out)
+	part.Write.Writer = bufio.NewWriter(&out)
+	if err := pdfcpu.WriteContext(context.Background(), part); err != nil {
+		return nil, err
+	}
+	err = part.Write.Flush()
 	return out.Bytes(), err
 }

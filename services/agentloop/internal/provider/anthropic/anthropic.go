@@ -8,16 +8,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"net/http"
 	"strings"
 
-	sdk "github.com/anthropics/anthropic-sdk-go/v2"
-	"github.com/anthropics/anthropic-sdk-go/v2/option"
-	"github.com/anthropics/anthropic-sdk-go/v2/packages/ssestream"
+	"github.com/openai/openai-go/v3/packages/ssestream"
 
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 )
+
+// apiVersion is that of the Messages API whose requests and events this package knows.
+const apiVersion = "2026-10-21"
 
 // The API requires a limit. The first fits a large file, and Claude 4 and later
 // all allow it. The second leaves room to think at the two highest efforts.
@@ -35,33 +35,23 @@ type Provider struct {
 
 // New returns a Provider that takes nothing from the environment.
 func New(e provider.Endpoint) provider.Provider {
-	// sdk.NewClient would look for credentials in variables and files.
-	options := []option.RequestOption{
-		option.WithEnvironmentProduction(), option.WithHTTPClient(e.Client), option.WithMaxRetries(0),
-		option.WithAPIKey(e.Key), option.WithStreamIdleTimeout(0),
-		// The SDK sends the key as a bearer token; many gateways read only this.
-		option.WithHeader("X-Api-Key", e.Key),
-	}
-	if e.BaseURL != "" {
-		options = append(options, option.WithBaseURL(e.BaseURL))
-	}
+	client := provider.NewClient(e, "https://api.anthropic.com/")
+	client.Header.Set("Anthropic-Version", apiVersion)
+	client.Header.Set("X-Api-Key", e.Key) // Many gateways read only this, and no bearer token.
 	if e.Workspace != "" {
-		options = append(options, option.WithHeader("Anthropic-Workspace-Id", e.Workspace))
+		client.Header.Set("Anthropic-Workspace-Id", e.Workspace)
 	}
-	client := &sdk.Client{Options: options}
 	return &Provider{post: func(ctx context.Context, _ string, body []byte, beta string) (ssestream.Decoder, error) {
-		var res *http.Response
-		var more []option.RequestOption
+		call := *client
 		if beta != "" {
-			more = append(more, option.WithHeader("Anthropic-Beta", beta))
+			call.Header = client.Header.Clone()
+			call.Header.Set("Anthropic-Beta", beta)
 		}
-		if err := client.Post(ctx, "v1/messages", body, &res, more...); err != nil {
-			if f, ok := errors.AsType[*provider.Failure](err); ok && strings.Contains(f.Message, "anthropic-workspace-id") {
-				f.Message += " (name the workspace in ANTHROPIC_WORKSPACE_ID, or with `trestle inference add --workspace-id`)"
-			}
-			return nil, err
+		events, err := call.Post(ctx, "v1/messages", body)
+		if f, ok := errors.AsType[*provider.Failure](err); ok && strings.Contains(f.Message, "anthropic-workspace-id") {
+			f.Message += " (name the workspace in ANTHROPIC_WORKSPACE_ID, or with `trestle inference add --workspace-id`)"
 		}
-		return ssestream.NewDecoder(res), nil
+		return events, err
 	}}
 }
 

@@ -15,19 +15,17 @@ import (
 	"sync"
 	"time"
 
-	"github.com/anthropics/anthropic-sdk-go/v2/packages/ssestream"
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/protocol/eventstream"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/openai/openai-go/v3/packages/ssestream"
 
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 )
 
-// bedrock is Claude on Amazon Bedrock. The SDK's own client for it prefers a key
-// in the environment to the one it is given, which would send the operator's
-// key to an org's address.
+// bedrock is Claude on Amazon Bedrock.
 type bedrock struct {
 	provider.Endpoint
 	// credentials is nil if Key is a Bedrock API key.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 
-	"github.com/anthropics/anthropic-sdk-go/v2/packages/ssestream"
+	"github.com/openai/openai-go/v3/packages/ssestream"
 
 	apiv1 "github.com/trestle-run/trestle/gen/trestle/api/v1"
 	"github.com/trestle-run/trestle/services/agentloop/internal/message"

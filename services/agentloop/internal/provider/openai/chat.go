@@ -17,9 +17,9 @@ import (
 
 // chat is a Chat Completions endpoint.
 type chat struct {
-	client *client
+	client *provider.Client
 	// responses is where the server's Responses API is, if not at the same base.
-	responses *client
+	responses *provider.Client
 	// imitation is a server other than OpenAI's.
 	imitation bool
 	google    bool
@@ -172,7 +172,7 @@ func (c *conversation) Call(ctx context.Context, draft *provider.Draft) (provide
 	if native {
 		body = append(body, c.format...)
 	}
-	events, err := c.client.post(ctx, "chat/completions", append(body, '}'))
+	events, err := c.client.Post(ctx, "chat/completions", append(body, '}'))
 	switch {
 	case err == nil:
 		defer events.Close()

@@ -59,7 +59,7 @@ func resultText(result *agentloopv1.ToolResult) string {
 }
 
 // azure is an Azure OpenAI resource at a dated version of its API.
-type azure struct{ client client }
+type azure struct{ client provider.Client }
 
 // NewAzure returns a provider for an Azure OpenAI resource, whose models are its
 // deployments. It speaks the v1 Responses API, or at a dated version, Chat Completions.
@@ -67,18 +67,22 @@ func NewAzure(e provider.Endpoint) provider.Provider {
 	// The portal shows the endpoint with and without these.
 	root := strings.TrimSuffix(strings.TrimSuffix(strings.TrimRight(e.BaseURL, "/"), "/openai/v1"), "/openai")
 	c := connect(provider.Endpoint{BaseURL: root + "/openai/", Client: e.Client})
-	if c.header.Set("Api-Key", e.Key); e.APIVersion == "" || e.APIVersion == "v1" {
-		c.base += "v1/"
+	if c.Header.Set("Api-Key", e.Key); e.APIVersion == "" || e.APIVersion == "v1" {
+		c.Base += "v1/"
 		return responses{c}
 	}
-	c.query = url.Values{"api-version": {e.APIVersion}}
+	c.Query = url.Values{"api-version": {e.APIVersion}}
 	return azure{*c}
 }
 
 func (a azure) Open(agent provider.Agent) provider.Conversation {
 	v1 := a.client
-	v1.base, v1.query = v1.base+"v1/", nil
+	v1.Base, v1.Query = v1.Base+"v1/", nil
 	// The model is an author's text: it must not lead the key to another path.
-	a.client.base += "deployments/" + url.PathEscape(provider.Segment(agent.Model)) + "/"
+	a.client.Base += "deployments/" + url.PathEscape(provider.Segment(agent.Model)) + "/"
 	return (&chat{client: &a.client, responses: &v1}).Open(agent)
+}
+
+func connect(e provider.Endpoint) *provider.Client {
+	return provider.NewClient(e, "https://api.openai.com/v1/")
 }

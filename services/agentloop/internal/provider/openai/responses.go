@@ -14,7 +14,7 @@ import (
 
 // responses is an endpoint of the Responses API. Nothing is stored there: each
 // request holds the whole conversation, with its reasoning encrypted.
-type responses struct{ client *client }
+type responses struct{ client *provider.Client }
 
 type object = map[string]any
 
@@ -84,7 +84,7 @@ func (p responses) open(agent provider.Agent) *itemList {
 
 // itemList is a conversation as input items.
 type itemList struct {
-	client   *client
+	client   *provider.Client
 	hasTools bool
 	format   string // asks for native structured output, until it is turned down
 	effort   string
@@ -176,7 +176,7 @@ func (c *itemList) Call(ctx context.Context, draft *provider.Draft) (provider.Re
 	} else if c.effort != "" {
 		body = fmt.Appendf(body, `,"reasoning":{"effort":%q}`, c.effort)
 	}
-	events, err := c.client.post(ctx, "responses", append(append(body, c.format...), '}'))
+	events, err := c.client.Post(ctx, "responses", append(append(body, c.format...), '}'))
 	// Only verified organizations get summaries.
 	if c.summary && provider.Refuses(err, "summar") {
 		c.summary = false
