@@ -10,7 +10,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 
@@ -19,6 +18,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/netguard"
+	"github.com/trestle-run/trestle/internal/platform/redis"
 	"github.com/trestle-run/trestle/internal/platform/settings"
 	"github.com/trestle-run/trestle/services/agentloop/internal/loop"
 	"github.com/trestle-run/trestle/services/agentloop/internal/model"

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
@@ -131,8 +130,7 @@ func TestFanOutQueuesOverReplicas(t *testing.T) {
 	for range 2 {
 		replicas = append(replicas, serve(t, fakemodel.OpenAI, nil, func(s *settings) {
 			s.env["OPENAI_BASE_URL"], s.Log = model.URL+"/v1", slog.New(slog.DiscardHandler)
-			s.Redis = redis.NewClient(&redis.Options{Addr: store.Addr, Password: store.Password})
-			t.Cleanup(func() { s.Redis.Close() })
+			s.Redis = store.Client(t)
 		}))
 	}
 	var agents sync.WaitGroup

@@ -51,7 +51,8 @@ func BackendChecks(f *pflag.FlagSet) []doctor.Check {
 				return err
 			}
 			defer client.Close()
-			return client.Ping(ctx).Err()
+			_, err = client.Do(ctx, "PING")
+			return err
 		}),
 		check("vault", "vault-addr", "stored, read and deleted a secret, and signed",
 			"check that Vault is up and unsealed, the login, and that its policy covers --vault-mount and --vault-transit-mount",

@@ -2,19 +2,18 @@ package serve
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"os"
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 
 	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/database"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/redis"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 )
 
@@ -150,31 +149,18 @@ func (m *member) redis(f *pflag.FlagSet) func() (*redis.Client, error) {
 	address := f.String("redis-url", "", "Redis, as redis://:password@host:6379 or rediss://")
 	passwordFile := f.String("redis-password-file", "", "`FILE` that holds Redis's password, in place of one in --redis-url")
 	return func() (*redis.Client, error) {
-		options, err := redis.ParseURL(*address)
-		if err != nil { // The error may quote the password.
-			return nil, fault.New(fault.Validation, "the Redis address is missing or malformed").WithHint("set --redis-url to redis://:password@host:6379")
-		}
+		var password []byte
 		if *passwordFile != "" {
-			if options.Password != "" {
-				return nil, fault.New(fault.Validation, "--redis-url has a password, and so has --redis-password-file").WithHint("remove one of them")
-			}
-			password, err := os.ReadFile(*passwordFile)
-			if err != nil {
+			var err error
+			if password, err = os.ReadFile(*passwordFile); err != nil {
 				return nil, fault.New(fault.Validation, "--redis-password-file: %v", err)
 			}
-			options.Password = strings.TrimSpace(string(password))
 		}
-		options.ContextTimeoutEnabled = true
-		redis.SetLogger(redisLog{m.process})
-		client := redis.NewClient(options)
+		client, err := redis.Open(*address, strings.TrimSpace(string(password)))
+		if err != nil {
+			return nil, err
+		}
 		m.onClose(func() { _ = client.Close() })
 		return client, nil
 	}
-}
-
-// redisLog keeps the client's chatter out of a structured log's upper levels.
-type redisLog struct{ *process }
-
-func (l redisLog) Printf(ctx context.Context, format string, args ...any) {
-	l.log.DebugContext(ctx, fmt.Sprintf(format, args...))
 }

@@ -3,9 +3,9 @@ package servers
 import (
 	"context"
 	"crypto/rand"
-	"net"
+	"testing"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/trestle-run/trestle/internal/platform/redis"
 )
 
 // RedisServer is a Redis server. As in a deployment it stores nothing on disk,
@@ -30,17 +30,9 @@ func StartRedis(dir string) (*RedisServer, error) {
 	s := &RedisServer{Addr: loopback(ports[0]), Password: rand.Text()}
 	s.URL = "redis://:" + s.Password + "@" + s.Addr
 	s.Process = Process{
-		Args: []string{program, "--bind", "127.0.0.1", "--port", ports[0], "--requirepass", s.Password, "--save", ""},
-		Dir:  dir,
-		Ready: func(ctx context.Context) error {
-			// The client would log every refused connection.
-			conn, err := net.Dial("tcp", s.Addr)
-			if err != nil {
-				return err
-			}
-			defer conn.Close()
-			return s.do(ctx, "PING")
-		},
+		Args:  []string{program, "--bind", "127.0.0.1", "--port", ports[0], "--requirepass", s.Password, "--save", ""},
+		Dir:   dir,
+		Ready: func(ctx context.Context) error { return s.do(ctx, "PING") },
 	}
 	return s, s.Start()
 }
@@ -49,7 +41,21 @@ func StartRedis(dir string) (*RedisServer, error) {
 func (s *RedisServer) Flush() error { return s.do(context.Background(), "FLUSHALL") }
 
 func (s *RedisServer) do(ctx context.Context, command string) error {
-	client := redis.NewClient(&redis.Options{Addr: s.Addr, Password: s.Password})
+	client, err := redis.Open(s.URL, "")
+	if err != nil {
+		return err
+	}
 	defer client.Close()
-	return client.Do(ctx, command).Err()
+	_, err = client.Do(ctx, command)
+	return err
+}
+
+// Client returns a client that is closed when the test ends.
+func (s *RedisServer) Client(t testing.TB) *redis.Client {
+	client, err := redis.Open(s.URL, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = client.Close() })
+	return client
 }

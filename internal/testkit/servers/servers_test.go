@@ -13,7 +13,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/redis/go-redis/v9"
+
+	"github.com/trestle-run/trestle/internal/platform/redis"
 )
 
 func must(t *testing.T, err error) {
@@ -47,9 +48,12 @@ func TestPostgresWantsAPassword(t *testing.T) {
 
 func TestRedisWantsAPassword(t *testing.T) {
 	t.Parallel()
-	client := redis.NewClient(&redis.Options{Addr: For(t, StartRedis).Addr})
+	client, err := redis.Open("redis://"+For(t, StartRedis).Addr, "")
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer client.Close()
-	if err := client.Ping(t.Context()).Err(); err == nil || !strings.Contains(err.Error(), "NOAUTH") {
+	if _, err := client.Do(t.Context(), "PING"); err == nil || !strings.Contains(err.Error(), "NOAUTH") {
 		t.Errorf("with no password: %v", err)
 	}
 }

@@ -13,9 +13,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redis/go-redis/v9"
+	redigo "github.com/gomodule/redigo/redis"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/redis"
 )
 
 // Store keeps leases.
@@ -118,13 +119,13 @@ const (
 
 // Hold implements Store.
 func (r Redis) Hold(ctx context.Context, key, holder string, life time.Duration) (bool, error) {
-	ok, err := r.Client.Eval(ctx, holdScript, []string{keyPrefix + key}, holder, max(life.Milliseconds(), 1)).Bool()
+	ok, err := redigo.Bool(r.Client.Do(ctx, "EVAL", holdScript, 1, keyPrefix+key, holder, max(life.Milliseconds(), 1)))
 	return ok, unavailable(err)
 }
 
 // Holder implements Store.
 func (r Redis) Holder(ctx context.Context, key string) (string, error) {
-	holder, err := r.Client.Get(ctx, keyPrefix+key).Result()
+	holder, err := redigo.String(r.Client.Do(ctx, "GET", keyPrefix+key))
 	return holder, unavailable(err)
 }
 
@@ -132,20 +133,24 @@ func (r Redis) Holder(ctx context.Context, key string) (string, error) {
 func (r Redis) Holders(ctx context.Context, prefix string) (holders []string, _ error) {
 	var keys []string
 	for cursor, more := uint64(0), true; more; more = cursor != 0 {
-		page, next, err := r.Client.Scan(ctx, cursor, keyPrefix+prefix+"*", 1000).Result()
+		var page []string
+		reply, err := redigo.Values(r.Client.Do(ctx, "SCAN", cursor, "MATCH", keyPrefix+prefix+"*", "COUNT", 1000))
+		if err == nil {
+			_, err = redigo.Scan(reply, &cursor, &page)
+		}
 		if err != nil {
 			return nil, unavailable(err)
 		}
-		keys, cursor = append(keys, page...), next
+		keys = append(keys, page...)
 	}
 	if len(keys) == 0 {
 		return nil, nil
 	}
 	slices.Sort(keys) // A scan may give a key twice.
-	values, err := r.Client.MGet(ctx, slices.Compact(keys)...).Result()
+	values, err := redigo.Values(r.Client.Do(ctx, "MGET", redigo.Args{}.AddFlat(slices.Compact(keys))...))
 	for _, value := range values {
-		if holder, held := value.(string); held {
-			holders = append(holders, holder)
+		if holder, held := value.([]byte); held {
+			holders = append(holders, string(holder))
 		}
 	}
 	return holders, unavailable(err)
@@ -153,11 +158,12 @@ func (r Redis) Holders(ctx context.Context, prefix string) (holders []string, _ 
 
 // Release implements Store.
 func (r Redis) Release(ctx context.Context, key, holder string) error {
-	return unavailable(r.Client.Eval(ctx, releaseScript, []string{keyPrefix + key}, holder).Err())
+	_, err := r.Client.Do(ctx, "EVAL", releaseScript, 1, keyPrefix+key, holder)
+	return unavailable(err)
 }
 
 func unavailable(err error) error {
-	if err == nil || errors.Is(err, redis.Nil) {
+	if err == nil || errors.Is(err, redigo.ErrNil) {
 		return nil
 	}
 	return fmt.Errorf("%w: %w", fault.New(fault.Unavailable, "Redis is unavailable").WithHint("try again"), err)

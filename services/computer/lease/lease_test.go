@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
@@ -20,8 +18,7 @@ func TestMemory(t *testing.T) { testStore(t, &lease.Memory{}) }
 
 func TestRedis(t *testing.T) {
 	server := servers.For(t, servers.StartRedis)
-	store := lease.Redis{Client: redis.NewClient(&redis.Options{Addr: server.Addr, Password: server.Password, MaxRetries: -1})}
-	defer store.Client.Close()
+	store := lease.Redis{Client: server.Client(t)}
 	testStore(t, store)
 
 	t.Run("renewing brings back a flushed lease", func(t *testing.T) {

@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 	"github.com/trestle-run/trestle/services/runner/bus"
 )
@@ -83,12 +81,8 @@ func testBus(t *testing.T, from, to bus.Bus) {
 }
 
 func replica(t *testing.T, server *servers.RedisServer) *bus.Redis {
-	client := redis.NewClient(&redis.Options{Addr: server.Addr, Password: server.Password})
-	b := bus.NewRedis(client, slog.New(slog.DiscardHandler))
-	t.Cleanup(func() {
-		b.Close()
-		must(t, client.Close())
-	})
+	b := bus.NewRedis(server.Client(t), slog.New(slog.DiscardHandler))
+	t.Cleanup(b.Close)
 	return b
 }
 

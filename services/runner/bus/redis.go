@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/trestle-run/trestle/internal/platform/redis"
 )
 
 const (
@@ -29,13 +29,11 @@ type Redis struct {
 func NewRedis(client *redis.Client, log *slog.Logger) *Redis {
 	ctx, cancel := context.WithCancel(context.Background())
 	b := &Redis{origin: rand.Text(), outbox: make(chan string, outboxSize)}
-	subscription := client.Subscribe(ctx)
 	var running sync.WaitGroup
-	running.Go(func() { b.receive(ctx, subscription) })
+	running.Go(func() { client.Listen(ctx, redisChannel, b.local.publishAll, b.receive) })
 	running.Go(func() { b.send(ctx, client, log) })
 	b.stop = func() {
 		cancel()
-		_ = subscription.Close()
 		running.Wait()
 	}
 	return b
@@ -70,7 +68,7 @@ func (b *Redis) send(ctx context.Context, client *redis.Client, log *slog.Logger
 		for range len(b.outbox) {
 			lines = append(lines, <-b.outbox)
 		}
-		err := client.Publish(ctx, redisChannel, strings.Join(lines, "\n")).Err()
+		_, err := client.Do(ctx, "PUBLISH", redisChannel, strings.Join(lines, "\n"))
 		if err != nil && !failing && ctx.Err() == nil {
 			log.Warn("Redis is unavailable; other replicas will notice changes by polling", "error", err)
 		}
@@ -78,19 +76,10 @@ func (b *Redis) send(ctx context.Context, client *redis.Client, log *slog.Logger
 	}
 }
 
-func (b *Redis) receive(ctx context.Context, subscription *redis.PubSub) {
-	// The client remembers the channel even if this fails, and keeps trying.
-	_ = subscription.Subscribe(ctx, redisChannel)
-	for received := range subscription.ChannelWithSubscriptions() {
-		message, ok := received.(*redis.Message)
-		if !ok { // Subscribed, perhaps after a gap.
-			b.local.publishAll()
-			continue
-		}
-		if origin, topics, _ := strings.Cut(message.Payload, "\n"); origin != b.origin {
-			for topic := range strings.SplitSeq(topics, "\n") {
-				b.local.Publish(topic)
-			}
+func (b *Redis) receive(message string) {
+	if origin, topics, _ := strings.Cut(message, "\n"); origin != b.origin {
+		for topic := range strings.SplitSeq(topics, "\n") {
+			b.local.Publish(topic)
 		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redis/go-redis/v9"
+	redigo "github.com/gomodule/redigo/redis"
 )
 
 const (
@@ -21,10 +21,10 @@ const (
 	freshFor = 50 * time.Millisecond
 )
 
-var swap = redis.NewScript(`
+const swapScript = `
 	if (redis.call("GET", KEYS[1]) or "") ~= ARGV[1] then return 0 end
 	redis.call("SET", KEYS[1], ARGV[2], "PX", ARGV[3])
-	return 1`)
+	return 1`
 
 // shared is a value that all replicas have. Each keeps a copy, which serves
 // while Redis is away, and goes back into a Redis that has lost it.
@@ -70,9 +70,9 @@ func (s *shared[T]) swap(change func(*T) bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), redisTimeout)
 	defer cancel()
 	for key := keyPrefix + s.key; ; {
-		stored, err := s.hub.redis.Get(ctx, key).Bytes()
+		stored, err := redigo.Bytes(s.hub.redis.Do(ctx, "GET", key))
 		before := stored
-		if errors.Is(err, redis.Nil) {
+		if errors.Is(err, redigo.ErrNil) {
 			before, err = json.Marshal(s.value)
 		}
 		var value T
@@ -86,7 +86,7 @@ func (s *shared[T]) swap(change func(*T) bool) error {
 		if !done {
 			after, _ := json.Marshal(value) // It holds only numbers, times and strings.
 			if done = bytes.Equal(after, stored); !done {
-				done, err = swap.Run(ctx, s.hub.redis, []string{key}, stored, after, keyLife.Milliseconds()).Bool()
+				done, err = redigo.Bool(s.hub.redis.Do(ctx, "EVAL", swapScript, 1, key, stored, after, keyLife.Milliseconds()))
 			}
 		}
 		if done {

@@ -13,9 +13,10 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"github.com/redis/go-redis/v9"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+
+	"github.com/trestle-run/trestle/internal/platform/redis"
 )
 
 const (

@@ -10,9 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	"github.com/trestle-run/trestle/internal/platform/redis"
 	"github.com/trestle-run/trestle/internal/testkit/servers"
 	"github.com/trestle-run/trestle/services/agentloop/internal/throttle"
 )
@@ -195,11 +194,7 @@ func TestRunsTakeTurns(t *testing.T) {
 func TestReplicasShareWhatTheyKnow(t *testing.T) {
 	server := servers.For(t, servers.StartRedis)
 	limit := &authv1.ProviderLimit{Provider: "p", ConcurrentCalls: 1}
-	replica := func() *throttle.Hub {
-		client := redis.NewClient(&redis.Options{Addr: server.Addr, Password: server.Password, MaxRetries: -1})
-		t.Cleanup(func() { client.Close() })
-		return newHub(client)
-	}
+	replica := func() *throttle.Hub { return newHub(server.Client(t)) }
 	one, two := replica(), replica()
 
 	first := one.Gate("org", "a", limit).Join("run", 1, false)
