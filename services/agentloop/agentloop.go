@@ -15,6 +15,7 @@ import (
 
 	agentloopv1 "github.com/trestle-run/trestle/gen/trestle/agentloop/v1"
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/access"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/netguard"
@@ -47,6 +48,8 @@ type Config struct {
 	// Getenv gives the providers' keys and base URLs, such as OPENAI_API_KEY.
 	// The default is os.Getenv.
 	Getenv func(string) string
+	// Dotenv gives the variables of the .env that a run was lent. It is nil except in embedded mode.
+	Dotenv func(*runnerv1.Grant) map[string]string
 	// Redis is where replicas share what they know of providers' limits. It is nil for a single one.
 	Redis *redis.Client
 	// Log is needed only with Redis.
@@ -75,6 +78,7 @@ type Service struct {
 	agentloopv1.UnimplementedAgentServiceServer
 	router *model.Router
 	room   *room.Pool
+	dotenv func(*runnerv1.Grant) map[string]string
 }
 
 // New checks the settings and reads the price file. A missing route or key is
@@ -112,7 +116,7 @@ func New(c Config, auth grpc.ClientConnInterface) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Service{router: router, room: room.NewPool(int64(c.TranscriptRoom))}, nil
+	return &Service{router: router, room: room.NewPool(int64(c.TranscriptRoom)), dotenv: c.Dotenv}, nil
 }
 
 // Register adds the service to a gRPC server.
@@ -124,10 +128,16 @@ func (s *Service) Register(server grpc.ServiceRegistrar) {
 func (s *Service) Close() { s.router.Close() }
 
 // RunAgent drives one agent to its answer.
-func (s *Service) RunAgent(stream agentloopv1.AgentService_RunAgentServer) error {
+func (s *Service) RunAgent(stream agentloopv1.AgentService_RunAgentServer) (err error) {
 	ctx := stream.Context()
 	caller := access.From(ctx)
+	router := s.router
+	if s.dotenv != nil {
+		if router, err = router.WithDotenv(s.dotenv(caller.Grant)); err != nil {
+			return err
+		}
+	}
 	share := s.room.Share(caller.GetOrgId(), caller.GetAttempt().GetRunId())
 	defer share.Release()
-	return loop.Run(ctx, stream, share, s.router)
+	return loop.Run(ctx, stream, share, router)
 }

@@ -56,6 +56,8 @@ type Config struct {
 	KeyLife   time.Duration
 	// SSOAllow lists the private ranges that an org's identity provider may be at.
 	SSOAllow []string
+	// Dotenv gives the variables of the .env that a run was lent. It is nil except in embedded mode.
+	Dotenv func(*runnerv1.Grant) map[string]string
 }
 
 // Flags binds c to its flags and sets their defaults.
@@ -94,7 +96,7 @@ func New(ctx context.Context, c Config, db *database.DB, secrets SecretStore, ru
 	server.Attempts = runnerv1.NewAttemptServiceClient(runner)
 	server.Workflows = runnerv1.NewWorkflowServiceClient(runner)
 	server.Issuer = &issuer.Issuer{URL: c.PublicURL, KeyLife: c.KeyLife, DB: db, Signer: secrets, Now: time.Now}
-	server.PublicURL, server.Identity = c.PublicURL, idp.New(guard)
+	server.PublicURL, server.Identity, server.Dotenv = c.PublicURL, idp.New(guard), c.Dotenv
 	go chore.Repeat(ctx, slog.Default(), "deleting unused secret values", sweepInterval, store.Sweep)
 	return &Service{api: server, runner: runner}, nil
 }

@@ -70,6 +70,9 @@ func (c *chat) open(s *session, args []string) (*runnerv1.Session, error) {
 		return nil, fault.New(fault.Validation, "name either a workflow, for a new session, or --session").WithHint("a session keeps the version that it began with")
 	case c.id != "":
 		resp, err := sessions.GetSession(s.ctx, &runnerv1.GetSessionRequest{Id: c.id})
+		if err == nil {
+			err = s.lendHere(resp.GetSession().GetWorkflow)
+		}
 		return resp.GetSession(), err
 	case c.info == "-":
 		return nil, fault.New(fault.Validation, "standard input is for the messages").WithHint("give --info JSON or @FILE")

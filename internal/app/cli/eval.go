@@ -40,6 +40,9 @@ func (o *evalOptions) evaluate(s *session, dir string) error {
 	if err != nil {
 		return err
 	}
+	if err := s.lendBuilt(dir, built); err != nil {
+		return err
+	}
 	plan.Slug = built.Descriptor.Slug
 	suite, err := o.loadSuite(s, dir)
 	if err != nil {

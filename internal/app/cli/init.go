@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/trestle-run/trestle/examples"
+	"github.com/trestle-run/trestle/internal/app/dotenv"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/filetree"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
@@ -70,12 +72,31 @@ func initCommand() *cobra.Command {
 				return fault.New(fault.Conflict, "%s exists already, and nothing was written", filepath.Join(dir, name)).WithHint("name a new directory")
 			}
 		}
-		return done(filetree.Write(dir, files), "Created a workflow in %s. See %s for what it does and how to run it.", dir, filepath.Join(dir, "README.md"))
+		if err := filetree.Write(dir, files); err != nil {
+			return err
+		}
+		return done(ignoreInGit(dir), "Created a workflow in %s. See %s for what it does and how to run it.", dir, filepath.Join(dir, "README.md"))
 	})
 	cmd.Flags().StringVar(&template, "template", "hello", "one of "+strings.Join(examples.Names(), ", "))
 	cmd.Flags().BoolVar(&refresh, "refresh", false, "only replace a package's copies of the SDK's types and the descriptor's schema, in .trestle")
 	cmd.MarkFlagsMutuallyExclusive("template", "refresh")
 	return cmd
+}
+
+// ignoreInGit keeps a .env out of git. A .gitignore that is there keeps all that it has.
+func ignoreInGit(dir string) error {
+	name := filepath.Join(dir, ".gitignore")
+	text, err := os.ReadFile(name)
+	added := dotenv.File + "\n"
+	switch lines := strings.Fields(strings.TrimPrefix(string(text), "\ufeff")); {
+	case errors.Is(err, fs.ErrNotExist):
+		added += "node_modules/\n"
+	case err != nil || slices.Contains(lines, dotenv.File):
+		return err
+	case len(text) > 0 && !bytes.HasSuffix(text, []byte("\n")):
+		added = "\n" + added
+	}
+	return os.WriteFile(name, append(text, added...), 0o644)
 }
 
 func exists(dir, name string) bool {

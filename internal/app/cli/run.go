@@ -137,6 +137,9 @@ func begin[Req any, Resp interface{ GetRun() *runnerv1.Run }](
 }
 
 func (s *session) reportAccepted(run *runnerv1.Run) error {
+	if s.lender != nil && s.lender.lending() {
+		note("warning: a .env is lent only while its command runs, so with --no-wait this run cannot count on it.")
+	}
 	if s.own != nil && run.GetStatus() == runnerv1.RunStatus_RUN_STATUS_QUEUED {
 		note("No server is running, so the run stays queued until `trestle dev` starts.")
 	} else if run.GetNeedsWorker() {

@@ -27,7 +27,7 @@ func (s *session) findRunnable(word, environment string) (runnable, error) {
 		return s.tryDir(word, environment)
 	}
 	if info, err := os.Stat(word); err != nil || !info.IsDir() {
-		return runnable{workflow: word}, nil //nolint:nilerr // What is no directory is a slug.
+		return runnable{workflow: word}, s.lendHere(func() string { return word }) // What is no directory is a slug.
 	}
 	found, err := runnerv1.NewWorkflowServiceClient(s.conn).GetWorkflow(s.ctx, &runnerv1.GetWorkflowRequest{Workflow: word})
 	if err != nil && !fault.Is(err, fault.NotFound) {
@@ -58,6 +58,13 @@ func (s *session) buildFor(dir, environment string) (*bundle.Result, error) {
 func (s *session) tryDir(dir, environment string) (runnable, error) {
 	built, err := s.buildFor(dir, environment)
 	if err != nil {
+		return runnable{}, err
+	}
+	return s.tryBuilt(dir, built, environment)
+}
+
+func (s *session) tryBuilt(dir string, built *bundle.Result, environment string) (runnable, error) {
+	if err := s.lendBuilt(dir, built); err != nil {
 		return runnable{}, err
 	}
 	req := &runnerv1.CreateVersionRequest{PackageDigest: built.Digest}

@@ -234,6 +234,9 @@ func retryCommand() *cobra.Command {
 		worker := s.startWorker(!o.noWait)
 		defer worker.close()
 		req.Id = args[0]
+		if err := s.lendHereFor(req.GetId()); err != nil {
+			return err
+		}
 		run, err := begin(s, worker, runnerv1.NewRunServiceClient(s.conn).RetryRun, req)
 		if err != nil {
 			return err

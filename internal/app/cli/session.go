@@ -85,8 +85,10 @@ type session struct {
 	conn *grpc.ClientConn
 	url  string
 	// own is set if the command started the services for itself.
-	own   *embedded.Platform
-	close func()
+	own *embedded.Platform
+	// lender is nil if the server is remote: neither the command's own, nor the `trestle dev` of its data directory.
+	lender *lender
+	close  func()
 }
 
 func (t *target) open(cmd *cobra.Command) (*session, error) {
@@ -98,13 +100,31 @@ func (t *target) open(cmd *cobra.Command) (*session, error) {
 		return nil, err
 	}
 	if server.URL != "" {
-		return dial(cmd, server, nil, func() {})
+		s, err := dial(cmd, server, nil, func() {})
+		if dev, _ := embedded.FindDev(t.dataDir); err == nil && dev.URL == server.URL {
+			s.markLocal(t.dataDir)
+		}
+		return s, err
 	}
 	own, stop, err := startOwn(cmd.Context(), t.dataDir)
 	if err != nil {
 		return nil, err
 	}
-	return dial(cmd, embedded.Server{URL: own.URL, Token: cmp.Or(server.Token, own.Token)}, own, stop)
+	s, err := dial(cmd, embedded.Server{URL: own.URL, Token: cmp.Or(server.Token, own.Token)}, own, stop)
+	if err == nil {
+		s.markLocal(t.dataDir)
+	}
+	return s, err
+}
+
+// markLocal says that the server runs on a data directory of this machine, where it finds the loans of .env files.
+func (s *session) markLocal(dataDir string) {
+	s.lender = newLender(dataDir)
+	hangUp := s.close
+	s.close = func() {
+		s.lender.close()
+		hangUp()
+	}
 }
 
 func dial(cmd *cobra.Command, server embedded.Server, own *embedded.Platform, stop func()) (*session, error) {

@@ -11,6 +11,7 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
@@ -65,6 +66,8 @@ type Platform struct {
 	log      *slog.Logger
 	pipes    map[[2]string]*rpc.Pipe // By caller and service.
 	closers  []func()
+	// modelPackage is set by DefaultToModelOf.
+	modelPackage atomic.Pointer[string]
 }
 
 // callers lists who calls each service.
@@ -79,6 +82,7 @@ var callers = map[string][]string{
 // Open starts the services. The gateway listens, but answers only after Serve.
 func Open(ctx context.Context, c Config, log *slog.Logger) (_ *Platform, err error) {
 	p := &Platform{config: c, log: log, pipes: map[[2]string]*rpc.Pipe{}}
+	p.config.Auth.Dotenv, p.config.Agentloop.Dotenv = p.dotenvSecrets, p.dotenvModel
 	defer func() {
 		if err != nil {
 			p.Close()

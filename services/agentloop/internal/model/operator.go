@@ -7,61 +7,65 @@ import (
 
 	"github.com/trestle-run/trestle/internal/llm/inference"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/services/agentloop/internal/provider"
 )
-
-// variables are where the operator sets up one provider for every org.
-type variables struct{ source, key, url string }
-
-var operatorVariables = []variables{
-	{inference.Anthropic, "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"},
-	{inference.OpenAI, "OPENAI_API_KEY", "OPENAI_BASE_URL"},
-	{inference.Google, "GEMINI_API_KEY", "GEMINI_BASE_URL"},
-	{inference.Azure, "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT"},
-	{inference.Bedrock, "AWS_BEARER_TOKEN_BEDROCK", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"},
-}
 
 const routeHint = "set TRESTLE_MODEL to anthropic/MODEL, openai/MODEL, google/MODEL, azure_openai/DEPLOYMENT or bedrock/MODEL; " +
 	"for any OpenAI-compatible server, use openai/MODEL with OPENAI_BASE_URL; `trestle inference` lists the org's own providers"
 
-func (r *Router) operatorEndpoint(v variables) endpoint {
-	get := func(name string) string { return strings.TrimSpace(r.settings.Getenv(name)) }
+// setUpOperators reads each provider's variables from its source. foreign says that its address is not the operator's choice.
+func (r *Router) setUpOperators(source func(inference.Variables) (get func(string) string, foreign bool)) {
+	r.operators, r.keys = map[string]endpoint{}, redact.New()
+	for _, v := range inference.OperatorVariables {
+		get, foreign := source(v)
+		r.operators[v.Source] = r.operatorEndpoint(v, get, foreign)
+	}
+}
+
+func (r *Router) operatorEndpoint(v inference.Variables, get func(string) string, foreign bool) endpoint {
 	defaultName, _, _ := r.defaultRoute()
 	e := provider.Endpoint{
-		Key: get(v.key), BaseURL: get(v.url), API: r.settings.OpenAIAPI, Client: r.client,
+		Key: get(v.Key), BaseURL: get(v.URL), API: r.settings.OpenAIAPI, Client: r.client,
 		APIVersion: get("OPENAI_API_VERSION"), Region: cmp.Or(get("AWS_REGION"), get("AWS_DEFAULT_REGION")),
 		Workspace: get("ANTHROPIC_WORKSPACE_ID"),
 	}
 	// A machine's AWS credentials may be there for other things, so they serve only if asked to.
-	e.Ambient = v.source == inference.Bedrock && defaultName == v.source && e.Key == ""
-	r.keys.Add(v.key, e.Key)
-	if err := v.check(e); err != nil {
+	e.Ambient = v.Source == inference.Bedrock && defaultName == v.Source && e.Key == "" && !foreign
+	if foreign {
+		e.Client = r.guarded
+	}
+	r.keys.Add(v.Key, e.Key)
+	if err := check(v, e); err != nil {
+		if foreign && e.Key == "" {
+			err = fault.From(err).WithHint("only the package's .env sets %s, so set %s there too: no other key is sent to that address", v.URL, v.Key)
+		}
 		return endpoint{err: err}
 	}
-	found := newEndpoint(v.source, v.source, e)
-	found.keyHint, found.urlHint, found.keys = v.key, v.url, r.keys
+	found := newEndpoint(v.Source, v.Source, e)
+	found.keyHint, found.urlHint, found.keys = v.Key, v.URL, r.keys
 	if e.Ambient {
 		found.keyHint = "the AWS credentials where Trestle's services run, and that they may call bedrock:InvokeModelWithResponseStream"
 	}
 	return found
 }
 
-func (v variables) check(e provider.Endpoint) error {
+func check(v inference.Variables, e provider.Endpoint) error {
 	lacks := func(what, name string) error {
-		return fault.New(fault.ProviderError, "the provider %s has no %s", v.source, what).
-			WithHint("set %s where Trestle's services run, or add the org's own with `trestle inference add %s`", name, v.source)
+		return fault.New(fault.ProviderError, "the provider %s has no %s", v.Source, what).
+			WithHint("set %s where Trestle's services run, or add the org's own with `trestle inference add %s`", name, v.Source)
 	}
 	switch {
-	case e.Key == "" && !e.Ambient && (e.BaseURL == "" || v.source != inference.OpenAI):
-		return lacks("API key", v.key)
-	case e.BaseURL == "" && v.source == inference.Azure:
-		return lacks("endpoint", v.url)
-	case e.Region == "" && v.source == inference.Bedrock:
+	case e.Key == "" && !e.Ambient && (e.BaseURL == "" || v.Source != inference.OpenAI):
+		return lacks("API key", v.Key)
+	case e.BaseURL == "" && v.Source == inference.Azure:
+		return lacks("endpoint", v.URL)
+	case e.Region == "" && v.Source == inference.Bedrock:
 		return lacks("region", "AWS_REGION")
 	case strings.ContainsFunc(e.Key, unicode.IsControl):
-		return fault.New(fault.ProviderError, "%s has a line break or another control character", v.key).WithHint("set it to the key alone")
+		return fault.New(fault.ProviderError, "%s has a line break or another control character", v.Key).WithHint("set it to the key alone")
 	case e.BaseURL != "" && !inference.UsableURL(e.BaseURL):
-		return fault.New(fault.ProviderError, "%s is not a usable base URL", v.url).WithHint(inference.URLHint)
+		return fault.New(fault.ProviderError, "%s is not a usable base URL", v.URL).WithHint(inference.URLHint)
 	}
 	return nil
 }

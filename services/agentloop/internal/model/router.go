@@ -95,12 +95,12 @@ func NewRouter(s Settings) (*Router, error) {
 		return nil, err
 	}
 	r := &Router{
-		settings: s, operators: map[string]endpoint{}, keys: redact.New(), meters: meters,
+		settings: s, meters: meters,
 		client: provider.NewHTTPClient(s.IdleTimeout, nil), guarded: provider.NewHTTPClient(s.IdleTimeout, s.Guard),
 	}
-	for _, v := range operatorVariables {
-		r.operators[v.source] = r.operatorEndpoint(v)
-	}
+	r.setUpOperators(func(inference.Variables) (func(string) string, bool) {
+		return func(name string) string { return strings.TrimSpace(s.Getenv(name)) }, false
+	})
 	return r, nil
 }
 

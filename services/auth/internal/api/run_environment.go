@@ -38,6 +38,9 @@ func (s *Server) GetRunEnvironment(ctx context.Context, _ *authv1.GetRunEnvironm
 	if resp.Secrets, bindings, err = s.readSecrets(ctx, caller.Actor(), caller.Grant.GetSecrets(), layers); err != nil {
 		return nil, err
 	}
+	if err := s.addDotenv(ctx, caller.Grant, layers, resp.GetSecrets()); err != nil {
+		return nil, err
+	}
 	for _, name := range slices.Sorted(maps.Keys(resp.GetSecrets())) {
 		bound, err := decodeBinding(bindings[name])
 		if err != nil {

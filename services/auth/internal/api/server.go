@@ -49,6 +49,8 @@ type Server struct {
 	Attempts  runnerv1.AttemptServiceClient
 	// Workflows closes an environment before it is deleted, and says who uses a secret.
 	Workflows runnerv1.WorkflowServiceClient
+	// Dotenv may be nil; see addDotenv.
+	Dotenv func(*runnerv1.Grant) map[string]string
 
 	db          *database.DB
 	secrets     *values.Store

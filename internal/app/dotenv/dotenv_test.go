@@ -1,0 +1,101 @@
+package dotenv
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+func packageWith(t *testing.T, text string) string {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, File), []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+func TestReadsAFileAsUsersSaveIt(t *testing.T) {
+	t.Setenv("FROM_SHELL", "the shell's")
+	const text = `PLAIN=one two
+# A comment, with a " in it.
+
+export EXPORTED = spaced  # one # two
+HASH=a#b
+SINGLE='a "b" \n # c'
+DOUBLE="a \"b\"\nc" # comment
+KEY="-----BEGIN-----
+abc
+-----END-----"
+DOLLARS=pa$word$$${FROM_SHELL}$(id)${
+QUOTED_DOLLARS="$FROM_SHELL ${PLAIN}"
+WINDOWS=C:\new\dir
+UNICODE=pässwörd✓
+EMPTY=
+COMMENTED= # fill this in
+FROM_SHELL
+TWICE=1
+TWICE=2`
+	want := map[string]string{
+		"PLAIN": "one two", "EXPORTED": "spaced", "HASH": "a#b", "SINGLE": `a "b" \n # c`, "DOUBLE": "a \"b\"\nc",
+		"KEY": "-----BEGIN-----\nabc\n-----END-----", "DOLLARS": "pa$word$$${FROM_SHELL}$(id)${", "QUOTED_DOLLARS": "$FROM_SHELL ${PLAIN}",
+		"WINDOWS": `C:\new\dir`, "UNICODE": "pässwörd✓", "TWICE": "2",
+	}
+	crlf := strings.ReplaceAll(text, "\n", "\r\n")
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
+	for name, saved := range map[string]string{"clean": text, "CRLF": crlf, "BOM": "\ufeff" + crlf + "\r\n", "UTF-16": utf16} {
+		if got, err := Read(packageWith(t, saved)); err != nil || !maps.Equal(got, want) {
+			t.Errorf("%s: got %q, %v", name, got, err)
+		}
+	}
+}
+
+func TestRefusesAFileWithoutQuotingIt(t *testing.T) {
+	outside, linked, piped := packageWith(t, "A=hunter2"), t.TempDir(), t.TempDir()
+	if err := os.Symlink(filepath.Join(outside, File), filepath.Join(linked, File)); err != nil {
+		t.Fatal(err)
+	}
+	if err := syscall.Mkfifo(filepath.Join(piped, File), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for dir, want := range map[string]string{
+		packageWith(t, "A=1\nhunter2!\n"):                  "line 2 is not",
+		packageWith(t, `A="hunter2`):                       "quote that is not closed",
+		packageWith(t, "A=hunter2\x00"):                    "not text",
+		packageWith(t, strings.Repeat("A=hunter2\n", 2e5)): "1 MiB",
+		linked: "leads out of the package",
+		piped:  "not a plain file",
+	} {
+		if got, err := Read(dir); got != nil || err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("got %q and %v, want an error with %q", got, err, want)
+		}
+	}
+}
+
+func TestALoanCoversItsRunsWhileItsLenderLives(t *testing.T) {
+	loans, dir := Loans{t.TempDir()}, packageWith(t, "A=hunter2")
+	end, err := loans.Lend(Loan{Dir: dir, Workflow: "flow", Digest: "one"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	covers := func(workflow, digest string) bool { return loans.Values(workflow, digest)["A"] == "hunter2" }
+	if !covers("flow", "one") || covers("flow", "two") || covers("other", "one") {
+		t.Error("the loan covers the wrong runs")
+	}
+	files, _ := filepath.Glob(filepath.Join(loans.dir(), "*"))
+	stored, _ := os.ReadFile(files[0])
+	if strings.Contains(string(stored), "hunter2") {
+		t.Errorf("the loan holds a value: %s", stored)
+	}
+	end()
+	if err := os.WriteFile(files[0], stored, 0o600); err != nil { // As a lender that is killed leaves it.
+		t.Fatal(err)
+	}
+	if covers("flow", "one") {
+		t.Error("the loan has outlived its lender")
+	}
+}
