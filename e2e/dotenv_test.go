@@ -35,8 +35,8 @@ func TestDotenvSuppliesSecretsAndTheModel(t *testing.T) {
 	c.ok("secrets", "set", "TOKEN", "--value", "stored")
 
 	got := c.try("run", flow.Dir, "--input", "{}")
-	equal(t, "the output", got.Stdout, fmt.Sprintln(len(dotenvSecret), "- local"))
-	matches(t, got.Stderr, `token is \[REDACTED`, `goes before the base's stored value of TOKEN`, `Left out .*: TRESTLE_SANDBOX, TRESTLE_URL, UNDECLARED`)
+	equal(t, "the output", got.Stdout, fmt.Sprintf("\"%d - local\"\n", len(dotenvSecret)))
+	matches(t, got.Stderr, `token is \[redacted:TOKEN`, `goes before the base's stored value of TOKEN`, `Left out .*: TRESTLE_SANDBOX, TRESTLE_URL, UNDECLARED`)
 	matches(t, c.ok("run", flow.Dir, "--input", `{"provider": "anthropic", "model": "claude"}`), " claude")
 	equal(t, "the model calls", len(theirs.Requests())+len(theirs.Rejected()), 2)
 	for _, request := range theirs.Requests() {
@@ -65,7 +65,7 @@ func TestDotenvReachesALocalServerAndNoOther(t *testing.T) {
 		flow, local := dotenvPkg(t), c.with("TRESTLE_DATA_DIR", c.Dev.DataDir)
 		equal(t, "the output", local.output(flow.Dir), fmt.Sprintf(`"%d - -"`, len(dotenvSecret)))
 		remote := c.try("run", flow.Dir)
-		equal(t, "the output on a remote server", remote.Stdout, fmt.Sprintln(len("SECRET_MISSING"), "- -"))
+		equal(t, "the output on a remote server", remote.Stdout, fmt.Sprintf("\"%d - -\"\n", len("SECRET_MISSING")))
 		matches(t, remote.Stderr, `\.env is not used, as .* is a remote server`)
 
 		environment := unique("env")

@@ -67,6 +67,11 @@ func Runtime() map[string][]byte {
 	}
 }
 
+// InspectedHost returns what Node is started with under a debugger. It must lie beside HostFile.
+func InspectedHost() []byte {
+	return compileAs(api.FormatCommonJS, "typescript/host/inspected.ts").code
+}
+
 // Describer returns the module that loads a bundle, and writes its definition and schemas to a file.
 func Describer() []byte { return compile("typescript/host/define/describe.ts").code }
 

@@ -37,9 +37,10 @@ func (w *Worker) Run(ctx context.Context) error { return w.run(ctx, "") }
 func (w *Worker) RunOnly(ctx context.Context, runID string) error { return w.run(ctx, runID) }
 
 func (w *Worker) run(ctx context.Context, runID string) error {
-	if w.config.Once || runID != "" {
+	if w.config.Once || runID != "" && !w.config.KeepWarm {
 		w.executor.Pool.StopRefilling()
 	}
+	w.executor.Debugger, w.executor.DebuggedRun = w.config.Debugger, runID
 	ctx, stop := context.WithCancel(rpc.WithToken(telemetry.Untraced(ctx), w.token))
 	defer stop()
 	release, giveBack := context.WithCancel(context.Background())
@@ -97,9 +98,7 @@ func (w *Worker) announce(ctx context.Context) error {
 			}
 			wait, failing = retryPause, true
 		default:
-			if !online {
-				close(w.online)
-			}
+			w.cameOnline.Do(func() { close(w.online) })
 			wait, online, failing = max(response.GetInterval().AsDuration(), minPoll), true, false
 		}
 	}

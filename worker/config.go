@@ -15,6 +15,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/settings"
+	"github.com/trestle-run/trestle/worker/internal/attempt"
 	"github.com/trestle-run/trestle/worker/internal/declarative"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 )
@@ -73,6 +74,10 @@ type Config struct {
 	// Attended says that a run's questions show there, so that it can be asked for when it is needed.
 	ConsentAtStart func(why string) bool
 	Attended       bool
+	// KeepWarm keeps processes waiting under RunOnly, for a worker that serves one run after another.
+	KeepWarm bool
+	// Debugger, if set, gets the program of the run that RunOnly names.
+	Debugger attempt.Debugger
 	// Log defaults to slog.Default.
 	Log *slog.Logger
 }

@@ -45,7 +45,7 @@ func Main() {
 	mediafit.Main()
 }
 
-// Worker claims runs and executes them. Call Run or RunOnly once, then Close.
+// Worker claims runs and executes them. Call Run once, or RunOnly for one run after another, and then Close.
 type Worker struct {
 	config     Config
 	token      string
@@ -56,6 +56,7 @@ type Worker struct {
 	dir        *workdir.Dir
 	gauges     metric.Registration
 	online     chan struct{}
+	cameOnline sync.Once
 	slots      *slots.Slots
 	sweeping   sync.WaitGroup
 }

@@ -38,6 +38,8 @@ type Config struct {
 	Recordings    retention.Recordings
 	// OnlyImage is set in embedded mode, to the image of its worker.
 	OnlyImage *string
+	// Debugged is set for a command that debugs its run. Its worker then holds that to its timeout, since it knows of the pauses.
+	Debugged bool
 }
 
 // Flags binds c to its flags and sets their defaults.
@@ -82,7 +84,7 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	rows.Log = b.Log
+	rows.Log, rows.Debugged = b.Log, c.Debugged
 	queues := &backlog{store: rows, limit: c.MaxQueuedRuns}
 	gauges, err := queues.observe()
 	if err != nil {

@@ -32,6 +32,8 @@ type Options struct {
 	Node string
 	// CheckLiterals has Node judge the durations and limits that the code spells out. Without it, a program with no schema builds with no Node.
 	CheckLiterals bool
+	// Cache may be nil.
+	Cache *Cache
 }
 
 // Result is a built package.
@@ -41,6 +43,7 @@ type Result struct {
 	Signature  *signature.Signature   // nil if it has no schema
 	Archive    []byte
 	Digest     string
+	SourceMap  []byte   // of the bundle
 	Files      []string // shipped beside the bundle, sorted
 	Skills     []skill.Skill
 	Warnings   []string // for the author; each names its file or dependency
@@ -130,6 +133,7 @@ func Build(dir string, opts Options) (*Result, error) {
 		return nil, err
 	}
 	result := &Result{Descriptor: p.descriptor, Definition: p.definition, Signature: signed, Archive: tgz, Digest: archive.Digest(tgz), Skills: skills}
+	result.SourceMap = code.sourceMap
 	for _, f := range files {
 		result.Files = append(result.Files, f.Path)
 	}

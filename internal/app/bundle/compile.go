@@ -47,7 +47,7 @@ type metafile struct {
 
 func compile(t *tree, entry string, opts Options) (*compiled, error) {
 	root := t.root.real
-	built := api.Build(api.BuildOptions{
+	built := opts.Cache.build(api.BuildOptions{
 		AbsWorkingDir:     root,
 		EntryPoints:       []string{"./" + entry},
 		Outfile:           archive.BundleFile,

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -37,7 +38,9 @@ func (s *session) attend(run *runnerv1.Run, own *ownWorker, view *progress.View,
 		select {
 		case <-ctx.Done():
 		case <-s.ctx.Done():
-			view.Say("Cancelling the run. Press Ctrl-C again to leave at once.")
+			if !errors.Is(context.Cause(s.ctx), errReplaced) {
+				view.Say("Cancelling the run. Press Ctrl-C again to leave at once.")
+			}
 			err := rpc.Retry(ctx, func() error {
 				_, err := runs.CancelRun(ctx, &runnerv1.CancelRunRequest{Id: id})
 				return err

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/trestle-run/trestle/internal/app/cli/show"
+	"github.com/trestle-run/trestle/internal/app/embedded"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
 
@@ -32,7 +33,12 @@ func command(use, short string, run func(cmd *cobra.Command, args []string) erro
 
 // remote is a command that talks to a server.
 func remote(use, short string, run func(s *session, args []string) error) *cobra.Command {
-	var target target
+	return remoteWith(use, short, nil, run)
+}
+
+// remoteWith is remote for a command that has more to say about the services which it may start for itself.
+func remoteWith(use, short string, configure func(*embedded.Config), run func(s *session, args []string) error) *cobra.Command {
+	target := target{configure: configure}
 	cmd := command(use, short, func(cmd *cobra.Command, args []string) error {
 		s, err := target.open(cmd)
 		if err != nil {

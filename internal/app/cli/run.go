@@ -58,10 +58,16 @@ func (o *runOptions) anySet() (name string) {
 
 func runCommand() *cobra.Command {
 	var options runOptions
-	cmd := withJSON(remote("run DIR|SLUG", "Run a workflow and print its output; running a directory releases nothing", func(s *session, args []string) error {
+	loop := runLoop{runOptions: &options}
+	const short = "Run a workflow and print its output; running a directory releases nothing"
+	cmd := withJSON(remoteWith("run DIR|SLUG", short, loop.configure, func(s *session, args []string) error {
+		if loop.watch || loop.inspects() {
+			return loop.run(s, args[0])
+		}
 		return options.run(s, func() (runnable, error) { return s.findRunnable(args[0], options.environment) })
 	}))
 	options.bind(cmd)
+	loop.bind(cmd)
 	return cmd
 }
 

@@ -46,12 +46,17 @@ func (s *session) findRunnable(word, environment string) (runnable, error) {
 // buildFor builds a directory for a run. It looks for the environment first, so
 // that a misspelt one stores nothing.
 func (s *session) buildFor(dir, environment string) (*bundle.Result, error) {
-	if !descriptor.IsBase(environment) {
-		if _, err := authv1.NewSecretServiceClient(s.conn).ListSecrets(s.ctx, &authv1.ListSecretsRequest{Environment: environment}); err != nil {
-			return nil, err
-		}
+	if err := s.checkEnvironment(environment); err != nil {
+		return nil, err
 	}
 	return build(dir)
+}
+
+func (s *session) checkEnvironment(name string) (err error) {
+	if !descriptor.IsBase(name) {
+		_, err = authv1.NewSecretServiceClient(s.conn).ListSecrets(s.ctx, &authv1.ListSecretsRequest{Environment: name})
+	}
+	return err
 }
 
 // tryDir makes a directory a version of its workflow, and releases nothing.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -54,7 +55,8 @@ func workerCommand() *cobra.Command {
 }
 
 func devCommand() *cobra.Command {
-	return server("dev", "Run every service and a worker in one process", func(f *pflag.FlagSet) func(*cobra.Command, []string) error {
+	var watch devWatch
+	cmd := server("dev [DIR]...", "Run every service and a worker in one process", func(f *pflag.FlagSet) func(*cobra.Command, []string) error {
 		var config embedded.Config
 		logs := telemetry.LogConfig{Level: "info", Format: "text"}
 		config.Flags(f)
@@ -64,7 +66,10 @@ func devCommand() *cobra.Command {
 		config.Worker.DrainTimeout = 3 * time.Second // Someone is waiting at the terminal.
 		f.Lookup("drain-timeout").DefValue = config.Worker.DrainTimeout.String()
 
-		return func(cmd *cobra.Command, _ []string) (err error) {
+		return func(cmd *cobra.Command, dirs []string) (err error) {
+			if err := watch.open(dirs, config); err != nil {
+				return err
+			}
 			if config.DataDir, err = filepath.Abs(config.DataDir); err != nil {
 				return err
 			}
@@ -80,10 +85,16 @@ func devCommand() *cobra.Command {
 					return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
 				}
 			}
-			return embedded.Dev(cmd.Context(), config, exporters.Metrics, log, func(url, signInURL string) {
+			ctx, stop := context.WithCancel(cmd.Context())
+			defer watch.running.Wait()
+			defer stop()
+			return embedded.Dev(cmd.Context(), config, exporters.Metrics, log, func(server embedded.Server, signInURL string) {
 				note("Trestle is ready at %s\nCommands find it by themselves. For other clients, the key is in %s.\nDashboard: %s",
-					url, filepath.Join(config.DataDir, "server.json"), signInURL)
+					server.URL, filepath.Join(config.DataDir, "server.json"), signInURL)
+				watch.start(ctx, cmd, server, config.DataDir)
 			})
 		}
 	})
+	cmd.Flags().BoolVar(&watch.wanted, "watch", false, "deploy each DIR, or the current one, now and after each save; this flag has no variable")
+	return cmd
 }

@@ -28,6 +28,8 @@ type target struct {
 	given   embedded.Server
 	dataDir string
 	flags   *pflag.FlagSet
+	// configure, if set, changes the defaults of the services that the command starts for itself.
+	configure func(*embedded.Config)
 }
 
 func (t *target) bind(cmd *cobra.Command) {
@@ -106,7 +108,7 @@ func (t *target) open(cmd *cobra.Command) (*session, error) {
 		}
 		return s, err
 	}
-	own, stop, err := startOwn(cmd.Context(), t.dataDir)
+	own, stop, err := t.startOwn(cmd.Context())
 	if err != nil {
 		return nil, err
 	}
@@ -144,8 +146,8 @@ func dial(cmd *cobra.Command, server embedded.Server, own *embedded.Platform, st
 
 // startOwn starts the services for one command, with the settings that
 // `trestle dev` would take from the environment.
-func startOwn(ctx context.Context, dataDir string) (*embedded.Platform, func(), error) {
-	config := embedded.Config{DataDir: dataDir, Listen: "127.0.0.1:0"}
+func (t *target) startOwn(ctx context.Context) (*embedded.Platform, func(), error) {
+	config := embedded.Config{DataDir: t.dataDir, Listen: "127.0.0.1:0"}
 	logs := telemetry.LogConfig{Level: "warn", Format: "text"}
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	config.Flags(flags)
@@ -154,6 +156,9 @@ func startOwn(ctx context.Context, dataDir string) (*embedded.Platform, func(), 
 	config.Runner.Poll, config.Worker.WarmProcesses, config.Worker.DrainTimeout = 200*time.Millisecond, 1, 0
 	config.Worker.Attended = atTerminal()
 	config.Runner.Triggers.Off, config.Computer.KeepBrowser = true, 0
+	if t.configure != nil {
+		t.configure(&config)
+	}
 	if err := settings.FromEnv(flags); err != nil {
 		return nil, nil, err
 	}

@@ -35,7 +35,7 @@ func FindDev(dataDir string) (Server, bool) {
 }
 
 // Dev serves with a worker until ctx ends, and calls ready once runs can start.
-func Dev(ctx context.Context, c Config, metrics http.Handler, log *slog.Logger, ready func(url, signInURL string)) error {
+func Dev(ctx context.Context, c Config, metrics http.Handler, log *slog.Logger, ready func(server Server, signInURL string)) error {
 	unlock, err := lockServer(ctx, c.DataDir)
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func Dev(ctx context.Context, c Config, metrics http.Handler, log *slog.Logger, 
 	case <-w.Online():
 	}
 	p.Serve()
-	ready(p.URL, p.URL+p.Gateway.SignInPath(p.Token))
+	ready(server, p.URL+p.Gateway.SignInPath(p.Token))
 	return <-stopped
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/worker/internal/doubt"
 	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/pauses"
 )
 
 // matchGrace is how long the program may take to call a kept agent after all, as it may beside another.
@@ -22,7 +23,8 @@ func (a *Agent) confirmReplacing(ctx context.Context) error {
 		return nil
 	}
 	defer a.team.Doubts.Open()()
-	for deadline := time.Now().Add(matchGrace); ask && time.Now().Before(deadline); {
+	clock := pauses.Of(ctx)
+	for deadline := clock.Now().Add(matchGrace); ask && clock.Now().Before(deadline); {
 		if !chore.Pause(ctx, matchGrace/100) {
 			return context.Cause(ctx)
 		}

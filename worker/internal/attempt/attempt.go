@@ -108,7 +108,10 @@ type Executor struct {
 	Trials chan struct{}
 	// Unconfined is nil unless runs have no sandbox, and nobody asked for that.
 	Unconfined *Unconfined
-	Log        *slog.Logger
+	// Debugger, if set, gets the program of DebuggedRun, and not those of its children.
+	Debugger    Debugger
+	DebuggedRun string
+	Log         *slog.Logger
 }
 
 type attempt struct {
@@ -150,6 +153,7 @@ type attempt struct {
 	doubts         doubt.Asker
 	budget         budget.Budget
 	compute        computeClock
+	debugging      debugging
 	cells          cells
 	inbox          agent.Inbox
 	// cancel ends the program's calls, and kill the program too.
@@ -163,7 +167,7 @@ func (e *Executor) Execute(drain, release context.Context, assignment *runnerv1.
 	a.mask.Add(runToken, assignment.GetRunToken())
 	a.inbox.Add(assignment.GetMessages())
 	ctx := rpc.WithToken(telemetry.WithTraceparent(context.Background(), assignment.GetTraceparent()), assignment.GetRunToken())
-	ctx, span := a.mask.Span(ctx, "attempt", "")
+	ctx, span := a.mask.Span(a.withDebugging(ctx), "attempt", "")
 
 	var drop context.CancelCauseFunc
 	ctx = panics.WithHandler(ctx, func(report string) {

@@ -60,7 +60,7 @@ func (a *attempt) setBudget(caps descriptor.Budget, team *agent.Team) {
 
 // computeTime is what counts against max_compute_seconds, over all attempts.
 func (a *attempt) computeTime() time.Duration {
-	outsideWaits := time.Since(a.began) - a.freeTime()
+	outsideWaits := time.Since(a.began) - a.freeTime() - a.debugging.work.PausedFor()
 	return a.assignment.GetComputeTime().AsDuration() + outsideWaits + time.Duration(a.compute.whileWaiting.Load())
 }
 

@@ -26,7 +26,7 @@ func (a *attempt) takeProcess(ctx context.Context, d *descriptor.Descriptor, env
 	if err != nil {
 		return err
 	}
-	needs := node.Needs{Env: env.all, Isolated: isolated || a.rules.Restricted(), Mounts: a.mounts, MountsID: a.mountsID}
+	needs := node.Needs{Env: env.all, Isolated: isolated || a.rules.Restricted(), Mounts: a.mounts, MountsID: a.mountsID, Inspected: a.debugged()}
 	if len(env.brokered) > 0 || a.refusesWrites() {
 		if err := a.startBroker(env); err != nil {
 			return err

@@ -103,10 +103,15 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 
 	defer context.AfterFunc(alive, func() { _ = a.process.Kill() })()
 	a.reporter.Emit(&runnerv1.Event{Kind: &runnerv1.Event_RunStatus{RunStatus: &runnerv1.StatusChanged{Status: runnerv1.RunStatus_RUN_STATUS_RUNNING}}})
+	endDebugging, err := a.awaitDebugger(wanted, d)
+	if err != nil {
+		return nil, err
+	}
+	defer endDebugging()
 	prog := a.newProgram(d, env, team)
 	a.slot.Follow(&use{attempt: a})
 	parker := &parker{attempt: a, program: prog, descriptor: d, told: map[string]bool{}}
-	if a.offline == nil && !a.assignment.GetDeclarative() {
+	if a.offline == nil && !a.assignment.GetDeclarative() && !a.debugged() {
 		defer parker.watch(wanted)()
 	}
 	if err := prog.Start(wanted); err != nil {

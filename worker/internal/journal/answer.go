@@ -139,7 +139,7 @@ func (j *Journal) Turn() uint32 { return j.turns.stir() }
 // done what follows from them, and holds back the next until it returns. So the
 // files that capture reads are as they will be at that position in any attempt.
 func (j *Journal) Still(ctx context.Context, capture func(awaitQuiet func())) (position int64) {
-	ctx, cancel := context.WithTimeout(ctx, stillTimeout)
+	ctx, cancel := j.turns.clock.WithTimeout(ctx, stillTimeout)
 	defer cancel()
 	j.mu.Lock()
 	position = j.length

@@ -11,6 +11,7 @@ import (
 	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/worker/internal/mask"
+	"github.com/trestle-run/trestle/worker/internal/pauses"
 )
 
 // Config is what an attempt's journal needs.
@@ -45,7 +46,7 @@ type keyed struct {
 func Load(ctx context.Context, c Config) (*Journal, error) {
 	j := &Journal{
 		mask: c.Mask, log: c.Log, sealer: newSealer(c), horizon: c.Length, length: c.Length,
-		turns: turnstile{resuming: c.Length > 0},
+		turns: turnstile{resuming: c.Length > 0, clock: pauses.Of(ctx)},
 		past:  map[string][]Recorded{}, unclaimed: map[group]int{},
 		writes: map[group]map[string]Recorded{}, cutOffIn: map[string][]string{}, nextResponse: map[string]string{},
 		redone: map[string]bool{}, counts: map[string]int{}, open: map[string]*Entry{}, blind: map[string][]*Entry{},

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/trestle-run/trestle/worker/internal/pauses"
 )
 
 // replayTimeout is how long a call that is being replayed may hold up the others.
@@ -89,6 +91,7 @@ func (q *queue) Pop() any {
 // as the call that it makes next may have finished before those that are open.
 type turnstile struct {
 	resuming bool
+	clock    *pauses.Clock
 
 	mu       sync.Mutex
 	ranked   queue
@@ -102,8 +105,8 @@ type turnstile struct {
 	programBusy chan struct{}
 	// blocked counts the calls in catchUp. The program does nothing until they end, and cannot say that it is quiet.
 	blocked int
-	// timeout runs while calls wait for one that is not ready.
-	timeout *time.Timer
+	// timeout stops the timer that runs while calls wait for one that is not ready.
+	timeout func() bool
 }
 
 // update makes a change under the lock, and then admits the next call if it can.
@@ -156,7 +159,7 @@ func (t *turnstile) startTimeout() {
 	if t.timeout != nil || !t.resuming {
 		return
 	}
-	t.timeout = time.AfterFunc(replayTimeout, func() {
+	t.timeout = t.clock.AfterFunc(replayTimeout, func() {
 		t.update(func() {
 			t.stopTimeout()
 			for _, late := range slices.Clone(t.ranked) {
@@ -170,7 +173,7 @@ func (t *turnstile) startTimeout() {
 
 func (t *turnstile) stopTimeout() {
 	if t.timeout != nil {
-		t.timeout.Stop()
+		t.timeout()
 		t.timeout = nil
 	}
 }
@@ -284,7 +287,7 @@ func (t *turnstile) take(ctx context.Context, call *ticket, rank int64) error {
 // catchUp lets the calls below a rank have their turns, before an exempt call executes.
 // In the attempt that was cut off they ended while this call blocked the program.
 func (t *turnstile) catchUp(ctx context.Context, call *ticket, rank int64) {
-	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
+	ctx, cancel := t.clock.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
 	t.update(func() { t.blocked++ })
 	last := &ticket{parent: call.parent}

@@ -12,6 +12,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/checkpoint"
 	"github.com/trestle-run/trestle/worker/internal/doubt"
 	"github.com/trestle-run/trestle/worker/internal/journal"
+	"github.com/trestle-run/trestle/worker/internal/pauses"
 )
 
 const (
@@ -94,7 +95,8 @@ func (p *Program) checkDiverged(ctx context.Context, e *effect) error {
 		return nil
 	}
 	defer p.Doubts.Open()()
-	for deadline := time.Now().Add(matchGrace); found && time.Now().Before(deadline); {
+	clock := pauses.Of(ctx)
+	for deadline := clock.Now().Add(matchGrace); found && clock.Now().Before(deadline); {
 		if !chore.Pause(ctx, matchGrace/100) {
 			return context.Cause(ctx)
 		}

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/platform/chore"
+	"github.com/trestle-run/trestle/worker/internal/pauses"
 )
 
 // pauseState is whether a cell is paused, and for how long it has been.
@@ -71,18 +71,7 @@ func (c *cell) PausedFor() time.Duration {
 
 // WithTimeout is context.WithTimeoutCause on a clock that stands still while the cell is paused.
 func WithTimeout(ctx context.Context, cell Cell, timeout time.Duration, cause error) (context.Context, context.CancelFunc) {
-	const soonestLook = 20 * time.Millisecond
-	ctx, cancel := context.WithCancelCause(ctx)
-	deadline, pausedBefore := time.Now().Add(timeout), cell.PausedFor()
-	go func() {
-		for left := timeout; left > 0; left = time.Until(deadline) + cell.PausedFor() - pausedBefore {
-			if !chore.Pause(ctx, max(left, soonestLook)) {
-				return
-			}
-		}
-		cancel(cause)
-	}()
-	return ctx, func() { cancel(nil) }
+	return pauses.WithTimeout(ctx, cell.PausedFor, timeout, cause)
 }
 
 // signalAll spares the supervisors, which must go on answering the worker.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/fault"
+	"github.com/trestle-run/trestle/worker/internal/pauses"
 	"github.com/trestle-run/trestle/worker/internal/wait"
 )
 
@@ -18,8 +19,10 @@ var ErrEnded = fault.New("TRY_ENDED", "the try that made this call has failed or
 
 // Try is one run of a step's function or a slot's child. A nil Try stands for code that is in none.
 type Try struct {
-	outer    *Try
+	outer *Try
+	// deadline is zero for none. It is by the clock, which stands still while a debugger has the program paused.
 	deadline time.Time
+	clock    *pauses.Clock
 	// failed ends when this try, or one around it, has.
 	failed            context.Context
 	succeeded, isLast atomic.Bool
@@ -51,7 +54,10 @@ func Run(ctx context.Context, deadline time.Time, fn func(context.Context) error
 	if !deadline.IsZero() && time.Until(deadline) <= 0 {
 		return Result{Err: ErrEnded, TimedOut: true}
 	}
-	t, around := &Try{outer: Of(ctx), deadline: deadline}, context.Background()
+	t, around := &Try{outer: Of(ctx), clock: pauses.Of(ctx)}, context.Background()
+	if !deadline.IsZero() {
+		t.deadline = deadline.Add(-t.clock.PausedFor())
+	}
 	if t.outer != nil {
 		around = t.outer.failed
 	}
@@ -60,7 +66,7 @@ func Run(ctx context.Context, deadline time.Time, fn func(context.Context) error
 	inner, leave := t.Join(ctx)
 	expired := make(chan bool, 1)
 	go func() {
-		due := !deadline.IsZero() && wait.Until(inner, deadline) == nil
+		due := !deadline.IsZero() && t.awaitDeadline(inner)
 		if due {
 			fail(ErrEnded)
 		}
@@ -77,13 +83,30 @@ func Run(ctx context.Context, deadline time.Time, fn func(context.Context) error
 	}
 	fail(ErrEnded)
 	result.IsLast = t.isLast.Load()
-	for giveUp := time.Now().Add(grace); t.open.Load() > 0 && time.Now().Before(giveUp); {
+	for giveUp := t.clock.Now().Add(grace); t.open.Load() > 0 && t.clock.Now().Before(giveUp); {
 		if !chore.Pause(ctx, grace/200) {
 			return result
 		}
 	}
 	result.StillRunning = t.open.Load() > 0
 	return result
+}
+
+// due is the deadline by the wall's clock, if there are no more pauses.
+func (t *Try) due() time.Time { return t.deadline.Add(t.clock.PausedFor()) }
+
+// awaitDeadline reports whether the deadline came before ctx ended.
+func (t *Try) awaitDeadline(ctx context.Context) bool {
+	const soonestLook = 5 * time.Millisecond
+	for wait.Until(ctx, t.due()) == nil {
+		if !t.clock.Now().Before(t.deadline) {
+			return true
+		}
+		if !chore.Pause(ctx, soonestLook) {
+			break
+		}
+	}
+	return false
 }
 
 // Join makes some work a part of the try, until leave is called. Its context ends if the try fails.
@@ -124,8 +147,8 @@ func (t *Try) Failed() bool { return t != nil && t.failed.Err() != nil }
 // Deadline is the first of the try's and of those around it, or zero for none.
 func (t *Try) Deadline() (first time.Time) {
 	for ; t != nil; t = t.outer {
-		if !t.deadline.IsZero() && !t.succeeded.Load() && (first.IsZero() || t.deadline.Before(first)) {
-			first = t.deadline
+		if !t.deadline.IsZero() && !t.succeeded.Load() && (first.IsZero() || t.due().Before(first)) {
+			first = t.due()
 		}
 	}
 	return first

@@ -23,6 +23,8 @@ import (
 type Store struct {
 	// Log hears of the rows that periodic jobs put off.
 	Log *slog.Logger
+	// Debugged gives no deadline to the runs that are first claimed here, unless they are children.
+	Debugged bool
 
 	db       *database.DB
 	bus      bus.Bus

@@ -55,7 +55,7 @@ func (s *Store) startClocks(ctx context.Context, tx database.Querier, r *run.Run
 	if err != nil {
 		return err
 	}
-	if timeout := v.Descriptor.Timeout.Value(); timeout > 0 {
+	if timeout := v.Descriptor.Timeout.Value(); timeout > 0 && (!s.Debugged || r.ParentID != "") {
 		r.Deadline = r.StartedAt + timeout.Microseconds()
 	}
 	return freePermit(ctx, tx, r, r.StartedAt+v.Descriptor.Rate.Per.Value().Microseconds())

@@ -124,6 +124,8 @@ type Needs struct {
 	// and is empty if no other run will ask for them.
 	Mounts   []sandbox.Mount
 	MountsID string
+	// Inspected gives the process an Inspector.
+	Inspected bool
 }
 
 // Take returns a process for a run: one that waits, if any will do. The caller closes it.
@@ -131,7 +133,7 @@ func (p *Pool) Take(ctx context.Context, needs Needs) (*Process, error) {
 	needs.Env = maps.Clone(needs.Env)
 	maps.DeleteFunc(needs.Env, func(name, _ string) bool { return !slices.Contains(readAtStart, name) })
 	switch {
-	case len(needs.Env)+len(needs.Files) > 0 || needs.Isolated:
+	case len(needs.Env)+len(needs.Files) > 0 || needs.Isolated || needs.Inspected:
 	case len(needs.Mounts) == 0:
 		for s := p.pop(); s != nil; s = p.pop() {
 			if process := s.usable(); process != nil {

@@ -88,7 +88,7 @@ func (p *Pool) start(ctx context.Context, needs Needs) (_ *Process, err error) {
 	if err := process.addFiles(needs.Files); err != nil {
 		return nil, err
 	}
-	if err := process.launch(ctx, p.node.Path, Environ(process.Env, needs.Env)); err != nil {
+	if err := process.launch(ctx, p.node.Path, Environ(process.Env, needs.Env), needs.Inspected); err != nil {
 		return nil, err
 	}
 	if err := process.awaitReady(ctx); err != nil {
@@ -97,14 +97,20 @@ func (p *Pool) start(ctx context.Context, needs Needs) (_ *Process, err error) {
 	return process, nil
 }
 
-func (p *Process) launch(ctx context.Context, node string, env []string) error {
-	var theirs [4]*os.File // descriptors 1 to 4
+func (p *Process) launch(ctx context.Context, node string, env []string, inspected bool) error {
+	entry, theirs := sdk.HostFile, make([]*os.File, 4) // descriptors 1 to 4
+	if inspected {
+		entry, theirs = "inspected.cjs", make([]*os.File, 6)
+		if err := os.WriteFile(filepath.Join(p.Dirs.Program, entry), sdk.InspectedHost(), 0o444); err != nil {
+			return err
+		}
+	}
 	for i := range theirs {
 		ours, other, err := os.Pipe()
 		if err != nil {
 			return err
 		}
-		if i == 2 {
+		if i == 2 || i == 4 { // The process reads these.
 			ours, other = other, ours
 		}
 		defer other.Close()
@@ -112,7 +118,7 @@ func (p *Process) launch(ctx context.Context, node string, env []string) error {
 	}
 	p.stdout, p.stderr, p.Channel = p.files[0], p.files[1], NewChannel(p.files[3], p.files[2])
 	started, err := p.Cell.Start(ctx, sandbox.Command{
-		Role: sandbox.Program, Args: []string{node, filepath.Join(p.Cell.Inside().Program, sdk.HostFile)}, Env: env,
+		Role: sandbox.Program, Args: []string{node, filepath.Join(p.Cell.Inside().Program, entry)}, Env: env,
 		Stdout: theirs[0], Stderr: theirs[1], ExtraFiles: theirs[2:],
 	})
 	if err != nil {
@@ -124,6 +130,9 @@ func (p *Process) launch(ctx context.Context, node string, env []string) error {
 	}()
 	return nil
 }
+
+// Inspector returns the two ends of the inspector of a process that was started with one.
+func (p *Process) Inspector() (messages io.Reader, commands io.Writer) { return p.files[5], p.files[4] }
 
 func (p *Process) awaitReady(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
