@@ -26,6 +26,7 @@ var benchmarks = []benchmark{
 	{"run-latency", runLatency},
 	{"run-rate", runRate},
 	{"run-held", runHeld},
+	{"watch-save", watchSave},
 	{"stored-runs", storedRuns},
 	{"search-sqlite", searchSQLite},
 	{"search-postgres", searchPostgres},

@@ -20,7 +20,7 @@ const ownID = math.MaxInt32
 
 const maxCommandBytes = 64 << 20
 
-var bundleURL = regexp.MustCompile(`/program/package/` + regexp.QuoteMeta(archive.BundleFile) + `$`)
+var bundleURL = regexp.MustCompile(`/package/` + regexp.QuoteMeta(archive.BundleFile) + `$`)
 
 // message is a command, its response or an event. The zero one tells the process that its debugger has gone.
 type message struct {
