@@ -69,6 +69,18 @@ func TestAnAgentRunsAServer(t *testing.T) {
 			matches(t, results(p), served+`is gone, [^\n]*\nexit code 0\n[^\n]*is running\].*served\n$`)
 			equal(t, "notes that it is gone", strings.Count(results(p), "is gone"), 1)
 		})
+		t.Run("what a job wrote between calls is kept", func(t *testing.T) {
+			const build = `"command": "until test -e $TMPDIR/go; do echo .; sleep 0.01; done; echo built > out"`
+			c.play(t, job{
+				body: resumable(`const think = tool("think", async () => { fs.writeFileSync(process.env.TMPDIR + "/go", ""); while (context.attempt === 1 && !cat("out")) await pause(5); }, "read");
+					await agent("work", { tools: [think, trip] });
+					return cat("out");`),
+				model: cast{"work": {
+					fakemodel.Call("bash", `{"background": "start", `+build+`}`), fakemodel.Call("think", "{}"),
+					fakemodel.Call("bash", `{"background": "read", "timeoutMs": 60000, `+build+`}`), callTrip, done,
+				}}.answer,
+			}).returned(`"built\n"`)
+		})
 		t.Run("in a sandbox()", func(t *testing.T) {
 			var replies []string
 			for _, reply := range []fakemodel.Reply{start, callBash(ask), read, stop, callBash(ask)} {
