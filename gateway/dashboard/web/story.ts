@@ -251,7 +251,6 @@ const diffOf = (edit: Edit): string => (edit.files ?? [edit]).map(({ diff, trunc
 /** Output without its colours, and with only the last state of a line that was drawn over. */
 const asDrawn = (text: string): string =>
   text
-    // eslint-disable-next-line no-control-regex -- That is how a terminal's codes begin.
     .replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "")
     .split("\n")
     .map((line) => line.split("\r").filter(Boolean).pop() ?? "")
