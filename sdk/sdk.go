@@ -84,11 +84,15 @@ func LiteralChecker() string { return string(compile("typescript/host/literals.t
 // Evaluator returns the module that lists the cases of an evaluation's bundle, and runs their checks.
 func Evaluator() []byte { return compile("typescript/host/evaluation/main.ts").code }
 
+// Installer returns the CommonJS script that makes the node_modules of a package's whole dependencies.
+func Installer() string { return string(installer().code) }
+
 // CodeHost returns the module that runs the code of an agent's run_code.
 func CodeHost() string { return string(codeHost().code) }
 
 var (
 	codeHost      = sync.OnceValue(func() module { return compile("typescript/host/code.ts") })
+	installer     = sync.OnceValue(func() module { return compileAs(api.FormatCommonJS, "typescript/host/install.ts") })
 	library       = sync.OnceValue(func() module { return compile("typescript/src/index.ts") })
 	defineLibrary = sync.OnceValue(func() module { return compile("typescript/src/define/index.ts") })
 	defineHost    = sync.OnceValue(func() module { return compile("typescript/host/define/interpreted.ts") })

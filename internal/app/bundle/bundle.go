@@ -1,7 +1,7 @@
 // Package bundle builds a package directory into an archive.
 //
-// The archive runs with no install, and the same files give the same bytes
-// wherever the directory lies. Nothing is written to the directory, and none of
+// The same files give the same bytes wherever the directory lies.
+// Nothing is written to the directory, and none of
 // its code is run unless it imports the declarative API or exports a schema.
 package bundle
 
@@ -61,10 +61,15 @@ func Build(dir string, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	code, err := compile(t, p.entry, opts)
+	code, err := compile(t, p, opts)
 	if err != nil {
 		return nil, err
 	}
+	modules, warnings, err := code.whole.Pack()
+	if err != nil {
+		return nil, err
+	}
+	code.warnings = append(code.warnings, warnings...)
 	node, spelt := cmp.Or(opts.Node, "node"), &literals{}
 	if opts.CheckLiterals {
 		spelt = findLiterals(code.bundle)
@@ -127,7 +132,7 @@ func Build(dir string, opts Options) (*Result, error) {
 	}
 	tgz, err := archive.Write(archive.Package{
 		Descriptor: p.descriptor, Entry: p.entry, Bundle: code.bundle, SourceMap: code.sourceMap, Files: files,
-		Definition: p.definitionJSON, Signature: signed,
+		Definition: p.definitionJSON, Signature: signed, Modules: modules,
 	})
 	if err != nil {
 		return nil, err

@@ -80,10 +80,15 @@ func unpack(t *testing.T, result *bundle.Result) string {
 	return dir
 }
 
-func run(t *testing.T, result *bundle.Result) string {
+// run gives what a package returns on a worker. env is for the install of its whole dependencies.
+func run(t *testing.T, result *bundle.Result, env ...string) string {
 	t.Helper()
+	dir := unpack(t, result)
+	if output, err := install(t, dir, env...); err != nil {
+		t.Fatalf("install: %v\n%s", err, output)
+	}
 	const script = `const m = await import(process.argv[1]); if (m.default) console.log(JSON.stringify(await m.default()))`
-	out, err := exec.CommandContext(t.Context(), "node", "--input-type=module", "-e", script, filepath.Join(unpack(t, result), archive.BundleFile)).CombinedOutput()
+	out, err := exec.CommandContext(t.Context(), "node", "--input-type=module", "-e", script, filepath.Join(dir, archive.BundleFile)).CombinedOutput()
 	if err != nil {
 		t.Fatalf("node: %v\n%s", err, out)
 	}
@@ -191,27 +196,10 @@ func TestWhatShips(t *testing.T) {
 	}
 }
 
-func TestWarnsOfDependenciesThatReadTheirOwnFiles(t *testing.T) {
-	result := build(t, files{
-		"src/index.ts":                   `import a from "@a/cjs"; import b from "esm"; import { c } from "fine"; export default () => [a, b, c]`,
-		"node_modules/@a/cjs/index.js":   `module.exports = () => require("fs").readFileSync(__dirname + "/words.txt")`,
-		"node_modules/esm/index.mjs":     `export default () => new URL("a.wasm", import.meta.url)`,
-		"node_modules/fine/index.mjs":    `import { createRequire } from "module"; export const c = createRequire(import.meta.url); export const unused = () => __dirname`,
-		"node_modules/fine/package.json": `{"main":"index.mjs"}`,
-	})
-	if w := result.Warnings; len(w) != 2 || !strings.Contains(w[0], "dependency @a/cjs ") || !strings.Contains(w[1], "dependency esm ") {
-		t.Errorf("warnings: %q", w)
-	}
-}
-
 func TestRefusals(t *testing.T) {
 	entry := func(source string) files { return files{"src/index.ts": source} }
 	shipping := func(pattern string, more files) files {
 		more["workflow.jsonc"] = descriptorWith(`"files":["` + pattern + `"]`)
-		return more
-	}
-	dependency := func(source string, more files) files {
-		more["src/index.ts"], more["node_modules/fast/index.js"] = `import f from "fast"; export default f`, source
 		return more
 	}
 	for _, c := range []struct {
@@ -231,9 +219,7 @@ func TestRefusals(t *testing.T) {
 		{entry(`import { agen } from "@trestle/sdk"; export default agen`), `src/index.ts:1:10: "@trestle/sdk" has no export "agen" in this version of Trestle; did you mean to import "agent"`},
 		{entry(`import "@trestle/sdk/nope"`), `supplies no "@trestle/sdk/nope"`},
 		{entry(`import "@trestle/sdk/client"`), `is for applications, and a workflow cannot import it; to start another workflow, use workflows.call`},
-		{dependency(`module.exports = require("./a")`, files{"node_modules/fast/a.node": "\x7fELF"}), "fast loads a native addon (a.node)"},
-		{dependency(`module.exports = require("bindings")("a")`, files{"node_modules/bindings/index.js": ""}), "UNSUPPORTED fast loads a native addon (through bindings)"},
-		{dependency(`module.exports = require(process.arch + ".node")`, files{"node_modules/fast/lib/x64.node": ""}), "UNSUPPORTED fast loads a native addon (lib/x64.node)"},
+		{files{"src/index.ts": `export default require("./a.node")`, "src/a.node": ""}, "a.node is compiled for one kind of machine; move its sources"},
 		{files{"skills/flat.md": "x"}, "move it to skills/flat/SKILL.md"},
 		{files{"skills/a/SKILL.md": "---\nname: a"}, "skills/a/SKILL.md: the front matter is not closed"},
 		{shipping("*.csv", files{}), `workflow.jsonc: files[0]: "*.csv" matches no file`},

@@ -2,8 +2,6 @@ package bundle
 
 import (
 	"bytes"
-	"encoding/json"
-	"fmt"
 	"maps"
 	"os"
 	"path"
@@ -13,6 +11,7 @@ import (
 
 	"github.com/evanw/esbuild/pkg/api"
 
+	"github.com/trestle-run/trestle/internal/app/bundle/npm"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/textfile"
 	"github.com/trestle-run/trestle/internal/workflow/archive"
@@ -30,24 +29,21 @@ const __trestle_dirname = __trestle_filename.slice(0, -"/` + archive.BundleFile 
 type compiled struct {
 	bundle, sourceMap []byte
 	hasDefault        bool
-	exportsSchema     bool     // it exports an inputSchema or an outputSchema
-	declares          bool     // it imports the declarative API
-	sources           []string // the bundled files that lie in the package
+	exportsSchema     bool      // it exports an inputSchema or an outputSchema
+	declares          bool      // it imports the declarative API
+	sources           []string  // the bundled files that lie in the package
+	whole             *npm.Tree // the dependencies that are not bundled; nil if there are none
 	warnings          []string
 }
 
-// metafile is the part of esbuild's account of a build that is used here. Its
-// paths are relative to the package.
-type metafile struct {
-	Inputs map[string]struct {
-		Imports []struct{ Path, Original string }
+func compile(t *tree, p program, opts Options) (*compiled, error) {
+	root, entry := t.root.real, p.entry
+	beside := map[string][]byte{}
+	listed, _ := t.collect(p, nil) // Build reports its error, after those in the code.
+	for _, f := range listed {
+		beside[f.Path] = f.Data
 	}
-	Outputs map[string]struct{ Exports []string }
-}
-
-func compile(t *tree, entry string, opts Options) (*compiled, error) {
-	root := t.root.real
-	built := opts.Cache.build(api.BuildOptions{
+	built, err := npm.Build(api.BuildOptions{
 		AbsWorkingDir:     root,
 		EntryPoints:       []string{"./" + entry},
 		Outfile:           archive.BundleFile,
@@ -60,19 +56,18 @@ func compile(t *tree, entry string, opts Options) (*compiled, error) {
 		SourcesContent:    api.SourcesContentExclude,
 		Banner:            map[string]string{"js": prelude},
 		Define:            map[string]string{"__dirname": "__trestle_dirname", "__filename": "__trestle_filename"},
-		Metafile:          true,
 		LogLevel:          api.LogLevelSilent,
 		Plugins:           []api.Plugin{sdkPlugin(opts.SDKExports), addonPlugin(), utf16Plugin()},
-	})
+	}, npm.Options{Beside: beside, Run: opts.Cache.build})
+	if err != nil {
+		return nil, err
+	}
 	if len(built.Errors) > 0 {
 		return nil, buildError(built.Errors)
 	}
-	var meta metafile
-	if err := json.Unmarshal([]byte(built.Metafile), &meta); err != nil {
-		return nil, fmt.Errorf("read esbuild's metafile: %w", err)
-	}
+	meta := built.Meta
 	exports := meta.Outputs[archive.BundleFile].Exports
-	out := &compiled{hasDefault: slices.Contains(exports, "default")}
+	out := &compiled{hasDefault: slices.Contains(exports, "default"), whole: built.Whole}
 	out.exportsSchema = slices.Contains(exports, "inputSchema") || slices.Contains(exports, "outputSchema")
 	_, out.declares = meta.Inputs[sdkNamespace+":"+sdk.DefineName]
 	for _, file := range built.OutputFiles {
@@ -88,7 +83,7 @@ func compile(t *tree, entry string, opts Options) (*compiled, error) {
 			return nil, fault.New(fault.Validation, "%s is imported, but Node cannot run a style sheet", input).
 				WithHint(`ship it through "files" and read it at run time`)
 		}
-		if filepath.IsLocal(input) && dependencyDir(input) == "" && t.exists(input) {
+		if filepath.IsLocal(input) && npm.DependencyDir(input) == "" && t.exists(input) {
 			out.sources = append(out.sources, input)
 		}
 	}
@@ -96,18 +91,27 @@ func compile(t *tree, entry string, opts Options) (*compiled, error) {
 		return nil, err
 	}
 	for _, warning := range built.Warnings {
-		if warning.Location == nil || dependencyDir(warning.Location.File) == "" {
+		if warning.Location == nil || npm.DependencyDir(warning.Location.File) == "" {
 			out.warnings = append(out.warnings, describe(warning))
 		}
 	}
-	warnings, err := checkDependencies(root, meta, out.bundle)
-	out.warnings = append(out.warnings, warnings...)
-	return out, err
+	out.warnings = append(out.warnings, built.Notes...)
+	return out, nil
+}
+
+// addonPlugin refuses to bundle a compiled addon. A dependency that imports one is then kept whole.
+func addonPlugin() api.Plugin {
+	return api.Plugin{Name: "addons", Setup: func(build api.PluginBuild) {
+		build.OnLoad(api.OnLoadOptions{Filter: `\.node$`}, func(args api.OnLoadArgs) (api.OnLoadResult, error) {
+			return api.OnLoadResult{}, fault.New(fault.Validation, "%s is compiled for one kind of machine", filepath.Base(args.Path)).
+				WithHint("move its sources and binding.gyp to a package of their own, and depend on that with `npm install ./DIR`")
+		})
+	}}
 }
 
 // checkLinkedImports refuses an import that names a file of the package but,
 // through a symbolic link, got one from outside. esbuild reports only the target.
-func checkLinkedImports(t *tree, meta metafile, sources []string) error {
+func checkLinkedImports(t *tree, meta npm.Metafile, sources []string) error {
 	for _, source := range sources {
 		for _, imported := range meta.Inputs[source].Imports {
 			named := path.Join(path.Dir(source), imported.Original)
@@ -130,7 +134,7 @@ func checkLinkedImports(t *tree, meta metafile, sources []string) error {
 func utf16Plugin() api.Plugin {
 	return api.Plugin{Name: "utf-16", Setup: func(build api.PluginBuild) {
 		build.OnLoad(api.OnLoadOptions{Filter: `\.([cm]?[jt]sx?|json)$`, Namespace: "file"}, func(args api.OnLoadArgs) (api.OnLoadResult, error) {
-			if dependencyDir(filepath.ToSlash(args.Path)) != "" || len(args.With) > 0 && args.With["type"] != "json" {
+			if npm.DependencyDir(filepath.ToSlash(args.Path)) != "" || len(args.With) > 0 && args.With["type"] != "json" {
 				return api.OnLoadResult{}, nil
 			}
 			raw, err := os.ReadFile(args.Path)

@@ -55,6 +55,9 @@ func load(t *tree, code *compiled, beside []archive.File, node string) (*descrip
 	if err := filetree.Write(dir, files); err != nil {
 		return nil, err
 	}
+	if err := code.whole.Link(filepath.Join(dir, home)); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), describeTimeout)
 	defer cancel()
 	answer := filepath.Join(dir, "description.json")

@@ -14,8 +14,11 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io"
 	"slices"
 	"time"
+
+	quickgzip "github.com/klauspost/compress/gzip"
 
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/internal/workflow/signature"
@@ -26,11 +29,14 @@ const (
 	ManifestFile  = ".trestle/manifest.json"
 	BundleFile    = ".bundle.mjs"
 	SourceMapFile = BundleFile + ".map"
+	// ModulesPlanFile and ModulesFile hold Modules.
+	ModulesPlanFile = ".trestle/npm.json"
+	ModulesFile     = ".trestle/npm.tgz"
 )
 
-// Format is the newest archive format. Format 2 added the definition, and 3 a signature that
-// runs depend on. A package is written in the oldest that will do, so that older workers can run it.
-const Format = 3
+// Format is the newest archive format. Format 2 added the definition, 3 a signature that runs depend on,
+// and 4 Modules. A package is written in the oldest that will do, so that older workers can run it.
+const Format = 4
 
 // Limits on a package.
 const (
@@ -63,6 +69,17 @@ type Package struct {
 	Definition json.RawMessage
 	// Signature is nil if there is no schema.
 	Signature *signature.Signature
+	// Modules is nil if every dependency is in the bundle.
+	Modules *Modules
+}
+
+// Modules is the npm packages that are kept whole. They are two files however many they hold,
+// which only a worker's set-up opens, in its sandbox.
+type Modules struct {
+	// Plan is JSON that says what to fetch, link and build.
+	Plan []byte
+	// Tarball is a gzipped tar of those that ship.
+	Tarball []byte
 }
 
 type manifest struct {
@@ -88,10 +105,16 @@ func Write(p Package) ([]byte, error) {
 	} else if p.Definition != nil {
 		m.Format = 2
 	}
+	if p.Modules != nil {
+		m.Format = 4
+	}
 	if err := enc.Encode(m); err != nil {
 		return nil, fmt.Errorf("encode the manifest: %w", err)
 	}
 	files := append([]File{{Path: BundleFile, Data: p.Bundle}, {Path: SourceMapFile, Data: p.SourceMap}}, p.Files...)
+	if p.Modules != nil {
+		files = append(files, File{Path: ModulesPlanFile, Data: p.Modules.Plan}, File{Path: ModulesFile, Data: p.Modules.Tarball})
+	}
 	slices.SortFunc(files, func(a, b File) int { return cmp.Compare(a.Path, b.Path) })
 	files = slices.Insert(files, 0, File{Path: ManifestFile, Data: head.Bytes()})
 
@@ -102,7 +125,10 @@ func Write(p Package) ([]byte, error) {
 		}
 	}
 	var archive bytes.Buffer
-	zw := gzip.NewWriter(&archive)
+	var zw io.WriteCloser = gzip.NewWriter(&archive)
+	if p.Modules != nil {
+		zw = quickgzip.NewWriter(&archive) // It passes over what is compressed already, where Go's own takes a second for 30 MB.
+	}
 	tw := tar.NewWriter(zw)
 	for _, f := range files {
 		err := tw.WriteHeader(&tar.Header{

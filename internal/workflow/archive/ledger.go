@@ -84,7 +84,7 @@ func (l *ledger) admit(name string, size int64) error {
 }
 
 func isOwn(name string) bool {
-	return name == ManifestFile || name == BundleFile || name == SourceMapFile
+	return name == ManifestFile || name == BundleFile || name == SourceMapFile || name == ModulesPlanFile || name == ModulesFile
 }
 
 func checkEntry(entry string) error {

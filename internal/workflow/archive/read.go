@@ -36,6 +36,8 @@ type Contents struct {
 	Definition json.RawMessage
 	// Signature is nil if there is no schema. Its schemas have not been compiled.
 	Signature *signature.Signature
+
+	format int
 }
 
 // Inspect checks an archive as it streams by. A bad archive gives a VALIDATION
@@ -149,6 +151,11 @@ func scan(r io.Reader, visit func(*tar.Header, io.Reader) error) (*Contents, err
 			return nil, invalid("it has no %s", name)
 		}
 	}
+	for _, name := range []string{ModulesPlanFile, ModulesFile} {
+		if _, ok := seen.isDir[name]; ok != (contents.format >= 4) {
+			return nil, invalid("%s belongs in format 4, and in no older one", name)
+		}
+	}
 	slices.Sort(contents.Files)
 	return contents, nil
 }
@@ -191,7 +198,7 @@ func readManifest(raw []byte) (*Contents, error) {
 	if m.Format < 3 && signed.ShapesRuns() { // An older Trestle would not enforce it.
 		return nil, invalid("a declared schema needs format 3")
 	}
-	return &Contents{Descriptor: d, Entry: m.Entry, Definition: m.Definition, Signature: signed}, nil
+	return &Contents{Descriptor: d, Entry: m.Entry, Definition: m.Definition, Signature: signed, format: m.Format}, nil
 }
 
 // A meter fails once more than MaxArchiveBytes have passed through it. It keeps

@@ -15,6 +15,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/evanw/esbuild/pkg/api"
 
+	"github.com/trestle-run/trestle/internal/app/bundle/npm"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/filetree"
 	"github.com/trestle-run/trestle/internal/workflow/archive"
@@ -54,27 +55,38 @@ func Bundle(root, out, what string, files []string) (bundles []string, err error
 	// As in a run, every file finds the package's others from the package's root.
 	self := filepath.Join(root, archive.BundleFile)
 	selfURL := quote((&url.URL{Scheme: "file", Path: self}).String())
-	built := api.Build(api.BuildOptions{
+	banner := fmt.Sprintf(`const __trestle_url = %s, __trestle_filename = %s, __trestle_dirname = %s;
+const require = (await import("node:module")).createRequire(__trestle_url);`, selfURL, quote(self), quote(root))
+	built, err := npm.Build(api.BuildOptions{
 		AbsWorkingDir:       root,
 		EntryPointsAdvanced: entries,
 		Outdir:              out,
 		OutExtension:        map[string]string{".js": ".mjs"},
-		Write:               true,
 		Bundle:              true,
 		Format:              api.FormatESModule,
 		Platform:            api.PlatformNode,
 		Engines:             []api.Engine{{Name: api.EngineNode, Version: "20"}},
 		Sourcemap:           api.SourceMapInline,
-		Banner:              map[string]string{"js": fmt.Sprintf(`const require = (await import("node:module")).createRequire(%s);`, selfURL)},
-		Define:              map[string]string{"import.meta.url": selfURL, "__filename": quote(self), "__dirname": quote(root)},
+		Banner:              map[string]string{"js": banner},
+		Define:              map[string]string{"import.meta.url": "__trestle_url", "__filename": "__trestle_filename", "__dirname": "__trestle_dirname"},
 		External:            []string{sdk.Name, sdk.DefineName},
 		Alias:               sdk.Aliases,
-	})
+	}, npm.Options{InPlace: true, Run: api.Build})
+	if err != nil {
+		return nil, err
+	}
 	if len(built.Errors) > 0 {
 		problems := api.FormatMessages(built.Errors, api.FormatMessagesOptions{Kind: api.ErrorMessage})
 		return nil, fault.New(fault.Validation, "%s do not build:\n%s", what, strings.TrimSpace(strings.Join(problems, "")))
 	}
-	return bundles, filetree.Write(out, sdk.Runtime())
+	written := sdk.Runtime()
+	for _, file := range built.OutputFiles {
+		written[strings.TrimPrefix(file.Path, out+"/")] = file.Contents
+	}
+	if err := filetree.Write(out, written); err != nil {
+		return nil, err
+	}
+	return bundles, built.Whole.Link(out)
 }
 
 func quote(text string) string {
