@@ -18,8 +18,9 @@ COPY . .
 RUN --mount=type=cache,target=/root/.cache/go-build go build -trimpath -o /trestle ./cmd/trestle
 
 FROM node:22-bookworm-slim
+# g++, make and python3 compile the npm packages that have no binary for the worker.
 RUN apt-get update \
-  && apt-get install --yes --no-install-recommends bubblewrap ca-certificates curl git \
+  && apt-get install --yes --no-install-recommends bubblewrap ca-certificates curl git g++ make python3 python3-venv \
     chromium fonts-dejavu-core openbox xvfb \
   && rm -rf /var/lib/apt/lists/*
 # A new volume takes its owner from the directory that it is first mounted on.

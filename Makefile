@@ -5,7 +5,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: build release demo tools generate baseline prices lint manifests check test test-live fuzz bench chaos mesh
+.PHONY: build release demo tools generate baseline prices lint manifests check test test-packages test-live fuzz bench chaos mesh
 
 SERVERS := postgres redis-server vault weed docker-compose bwrap
 SCREENS := chromium Xvfb openbox xterm
@@ -20,6 +20,7 @@ RACE_FLAGS := -gcflags=modernc.org/...lib...=-race=false -d=checkptr=0
 SDK := sdk/typescript
 DEMO := examples/fix-the-tests
 LIVE_MODEL := .tools/live/model.gguf
+PACKAGES := e2e/testdata/packages
 PYTHON_SDK := sdk/python
 PYTHON_CODE := $(PYTHON_SDK) e2e/testdata/clients
 PYTHON_BIN := $(CURDIR)/.tools/python/bin
@@ -102,11 +103,18 @@ check: tools lint
 	@$(GO_TEST) $(UNIT)
 
 # The race detector needs cgo, and would have each test binary sleep for a second at its end.
-test: tools lint manifests
+test: tools lint manifests $(PACKAGES)/quick/node_modules/.package-lock.json
 	cd $(SDK) && npm test
 	$(PYTHON_TEST)
 	@CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race '$(RACE_FLAGS)' $(UNIT)
 	TRESTLE_TEST_RACE='$(RACE_FLAGS)' $(GO_TEST) $(END_TO_END)
+
+# Not in CI: it installs some 500 packages, and compiles SQLite here and again on the worker. ONLY is a pattern of cases.
+test-packages: $(PACKAGES)/wide/node_modules/.package-lock.json $(PACKAGES)/compiled/node_modules/.package-lock.json
+	go test -count=1 -tags packages -timeout 1h -run 'TestManyPackages/$(ONLY)' -v ./e2e
+
+$(PACKAGES)/%/node_modules/.package-lock.json: $(PACKAGES)/%/package.json $(PACKAGES)/%/package-lock.json
+	cd $(<D) && npm_config_build_from_source=true CFLAGS=-O0 CXXFLAGS=-O0 npm ci --no-audit --no-fund
 
 # Not in CI: it needs Python and Hugging Face, and fetches about 500 MB.
 test-live: $(LIVE_MODEL)

@@ -102,8 +102,8 @@ func TestDependenciesRunAsInNode(t *testing.T) {
 		}, `"tides"`},
 		"ES modules in their turn": {files{
 			"src/index.ts": `import "./first"; import dep, { count, add } from "dep"; import * as all from "dep"; export default () => [dep, add(), count, all.count]`,
-			"src/first.ts": `globalThis.word = "set"`, "node_modules/dep/package.json": `{"type":"module"}`,
-			"node_modules/dep/index.js": `export default import.meta.url && globalThis.word; export let count = 0; export const add = () => ++count`,
+			"src/first.ts": `globalThis.word = "set"`, "node_modules/dep/package.json": `{"main":"a.mjs"}`,
+			"node_modules/dep/a.mjs": `export default import.meta.url && globalThis.word; export let count = 0; export const add = () => ++count`,
 		}, `["set",1,1,1]`},
 		"ES modules below a cycle that loads on demand": {files{
 			"src/index.ts": `export default async () => (await import("./a")).a()`,

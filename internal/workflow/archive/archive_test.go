@@ -140,7 +140,7 @@ func TestBadArchives(t *testing.T) {
 		{forge(""), "has no .trestle/manifest.json"},
 		{forge("", tar.Header{Name: "a"}), "must start with"},
 		{forge(goodManifest), "has no .bundle.mjs"},
-		{forge(`{"entry":["changed"],"format":4}`), "upgrade Trestle"},
+		{forge(`{"entry":["changed"],"format":5}`), "upgrade Trestle"},
 		{forge(`{"format":1,"descriptor":` + minimal + `,"entry":"a.ts","signature":{"input":{"schema":{}}}}`), "needs format 3"},
 		{forge(declaring(1, agentManifest)), "a definition needs format 2"},
 		{forge(declaring(2, "null")), "either an agent, or a workflow"},

@@ -36,8 +36,6 @@ type Contents struct {
 	Definition json.RawMessage
 	// Signature is nil if there is no schema. Its schemas have not been compiled.
 	Signature *signature.Signature
-
-	format int
 }
 
 // Inspect checks an archive as it streams by. A bad archive gives a VALIDATION
@@ -104,6 +102,7 @@ func scan(r io.Reader, visit func(*tar.Header, io.Reader) error) (*Contents, err
 	stream := &meter{r: zr}
 	tr := tar.NewReader(stream)
 	var contents *Contents
+	var head manifest
 	var seen ledger
 	for {
 		h, err := tr.Next()
@@ -128,7 +127,7 @@ func scan(r io.Reader, visit func(*tar.Header, io.Reader) error) (*Contents, err
 			if err != nil {
 				return nil, damaged(err)
 			}
-			if contents, err = readManifest(raw); err != nil {
+			if contents, err = readManifest(raw, &head); err != nil {
 				return nil, err
 			}
 			body.r = bytes.NewReader(raw)
@@ -151,19 +150,17 @@ func scan(r io.Reader, visit func(*tar.Header, io.Reader) error) (*Contents, err
 			return nil, invalid("it has no %s", name)
 		}
 	}
-	for _, name := range []string{ModulesPlanFile, ModulesFile} {
-		if _, ok := seen.isDir[name]; ok != (contents.format >= 4) {
-			return nil, invalid("%s belongs in format 4, and in no older one", name)
-		}
+	_, hasPlan := seen.isDir[ModulesPlanFile]
+	if _, hasModules := seen.isDir[ModulesFile]; hasPlan != hasModules || hasPlan && head.Format < 4 {
+		return nil, invalid("%s and %s need each other, and format 4", ModulesPlanFile, ModulesFile)
 	}
 	slices.Sort(contents.Files)
 	return contents, nil
 }
 
-func readManifest(raw []byte) (*Contents, error) {
+func readManifest(raw []byte, m *manifest) (*Contents, error) {
 	// A newer format may have changed the other fields, so its number goes first.
-	var m manifest
-	err := json.Unmarshal(raw, &m)
+	err := json.Unmarshal(raw, m)
 	switch {
 	case m.Format > Format:
 		return nil, fault.New(fault.Validation, "the package has format %d, and this Trestle reads up to format %d", m.Format, Format).
@@ -198,7 +195,7 @@ func readManifest(raw []byte) (*Contents, error) {
 	if m.Format < 3 && signed.ShapesRuns() { // An older Trestle would not enforce it.
 		return nil, invalid("a declared schema needs format 3")
 	}
-	return &Contents{Descriptor: d, Entry: m.Entry, Definition: m.Definition, Signature: signed, format: m.Format}, nil
+	return &Contents{Descriptor: d, Entry: m.Entry, Definition: m.Definition, Signature: signed}, nil
 }
 
 // A meter fails once more than MaxArchiveBytes have passed through it. It keeps

@@ -46,17 +46,20 @@ const env = {
   ...process.env,
 };
 
-/** Runs a program, and returns its output if that is wanted. All else that it prints goes to the set-up's log. */
-function run(program: string, args: string[], cwd: string, stdout: "pipe" | "inherit" = "inherit"): string {
-  const ended = spawnSync(program, args, { cwd, env, stdio: ["ignore", stdout, "inherit"], encoding: "utf8", maxBuffer: 1 << 28 });
+/** Runs a program, and returns its output. As with npm, that is shown only if it fails. */
+function run(program: string, args: string[], cwd: string): string {
+  const ended = spawnSync(program, args, { cwd, env, stdio: ["ignore", "pipe", "pipe"], encoding: "utf8", maxBuffer: 1 << 28 });
   if (ended.error) throw new Error(`the worker cannot run ${program} (${ended.error.message}); install it there`);
-  if (ended.status !== 0) throw new Error(`${program} ${args.join(" ")} ended with ${ended.signal ?? `code ${ended.status}`}`);
-  return ended.stdout;
+  if (ended.status === 0) return ended.stdout;
+  console.log((ended.stdout + ended.stderr).slice(-20_000));
+  throw new Error(`${program} ended with ${ended.signal ?? `the code ${ended.status}`}`);
 }
 
 function libc(): string | undefined {
   if (process.platform !== "linux") return undefined;
-  return readFileSync("/proc/self/maps", "utf8").includes("ld-musl-") ? "musl" : "glibc";
+  Object.assign(process.report, { excludeNetwork: true }); // It would look up names.
+  const { header } = process.report.getReport() as { header: { glibcVersionRuntime?: string } };
+  return header.glibcVersionRuntime ? "glibc" : "musl";
 }
 
 function allows(given: string[] | string = [], value = ""): boolean {
@@ -65,7 +68,7 @@ function allows(given: string[] | string = [], value = ""): boolean {
 }
 
 function fits(step: Step): boolean {
-  if (allows(step.os, process.platform) && allows(step.cpu, process.arch) && allows(step.libc, libc())) return true;
+  if (allows(step.os, process.platform) && allows(step.cpu, process.arch) && (!step.libc || allows(step.libc, libc()))) return true;
   if (!step.optional) throw new Error(`${step.place} is not made for this worker, which is ${process.platform} on ${process.arch}`);
   rmSync(join(modules, step.place), { recursive: true, force: true });
   return false;
@@ -90,7 +93,7 @@ function fetchAll(steps: Step[]): void {
     const dir = mkdtempSync(join(scratch, "fetch-"));
     let name: string;
     try {
-      name = run("npm", ["pack", "--loglevel=error", "--ignore-scripts", "--prefix", dir, "--", id], dir, "pipe").trim();
+      name = run("npm", ["pack", "--loglevel=error", "--ignore-scripts", "--prefix", dir, "--", id], dir).trim();
     } catch (cause) {
       throw new Error(`${id} could not be fetched: ${(cause as Error).message}. To name another registry, start the worker with --setup-env npm_config_registry=URL`, { cause });
     }
@@ -134,9 +137,11 @@ function build({ place, optional }: Step): void {
   const { scripts = {}, gypfile = true } = manifestOf(dir);
   const compiles = gypfile && !scripts.install && !scripts.preinstall && existsSync(join(dir, "binding.gyp"));
   const npmRun = (...args: string[]): string => run("npm", ["run", "--ignore-scripts", "--prefix", dir, ...args], dir);
+  const events = ["preinstall", "install", "postinstall"].filter((event) => scripts[event]);
+  if (compiles || events.length > 0) console.log(`running the install script of ${place}`);
   try {
     if (compiles) npmRun("env", "--", "node-gyp", "rebuild");
-    for (const script of ["preinstall", "install", "postinstall"]) if (scripts[script]) npmRun(script);
+    for (const event of events) npmRun(event);
   } catch (cause) {
     const failure = `the install script of ${place} failed: ${(cause as Error).message}`;
     if (!optional) throw new Error(`${failure}. To compile an addon, a worker needs python3, make and a C++ compiler`, { cause });

@@ -64,6 +64,9 @@ func (a *attempt) run(alive, wanted context.Context) (_ *runnerv1.Outcome, err e
 	if err := a.placePackage(wanted); err != nil {
 		return nil, err
 	}
+	if err := a.linkModules(); err != nil {
+		return nil, err
+	}
 	if a.assignment.GetTurn().GetOwnWorkspace() {
 		d.Workspace.Persist.All = true
 	}

@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/trestle-run/trestle/internal/workflow/archive"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/packages"
 	"github.com/trestle-run/trestle/worker/internal/report"
@@ -38,6 +40,10 @@ func recipesOf(d *descriptor.Descriptor, dir string, files []string) (recipes []
 			return nil, err
 		}
 		recipes = append(recipes, own)
+	}
+	if slices.Contains(files, archive.ModulesPlanFile) {
+		npm, err := npmRecipe(dir)
+		return append(recipes, npm), err
 	}
 	return recipes, nil
 }

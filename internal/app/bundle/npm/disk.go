@@ -1,6 +1,7 @@
 package npm
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -30,6 +31,10 @@ type installed struct {
 // isLinked reports whether it is a directory of the author's, such as a workspace, and not an installed copy.
 func (p *installed) isLinked() bool {
 	return DependencyDir(filepath.ToSlash(p.dir)) != filepath.ToSlash(p.dir)
+}
+
+func (p *installed) lists(name string) bool {
+	return cmp.Or(p.Dependencies[name], p.OptionalDependencies[name], p.DevDependencies[name]) != ""
 }
 
 func (p *installed) compiles() bool {

@@ -24,6 +24,9 @@ const (
 	esExports = "whole-exports"
 )
 
+// endMark follows a stand-in's path, so that esbuild does not take its kind from the file's extension.
+const endMark = "#"
+
 // lazyAsyncModule is how esbuild starts a module that loads on demand and awaits. A cycle of those would wait for itself.
 const lazyAsyncModule = "__esm({\n  async "
 
@@ -82,13 +85,13 @@ func (e *externals) resolve(build api.PluginBuild, args api.OnResolveArgs) api.O
 	case args.Kind == api.ResolveJSRequireCall:
 		return api.OnResolveResult{Path: path, External: true}
 	case !e.isModule(file):
-		return api.OnResolveResult{Path: path, Namespace: commonJS}
+		return api.OnResolveResult{Path: path + endMark, Namespace: commonJS}
 	}
 	path = (&url.URL{Path: path}).EscapedPath()
 	if args.Kind == api.ResolveJSDynamicImport || e.found.hoists {
 		return api.OnResolveResult{Path: path, External: true}
 	}
-	return api.OnResolveResult{Path: path, Namespace: esModule}
+	return api.OnResolveResult{Path: path + endMark, Namespace: esModule}
 }
 
 // isModule reports whether Node takes a file for an ES module.
@@ -105,7 +108,7 @@ func (e *externals) isModule(file string) bool {
 }
 
 func standIn(args api.OnLoadArgs) (api.OnLoadResult, error) {
-	path, _ := json.Marshal(args.Path) // A string always encodes.
+	path, _ := json.Marshal(strings.TrimSuffix(args.Path, endMark)) // A string always encodes.
 	var code string
 	switch args.Namespace {
 	case commonJS:

@@ -2,7 +2,6 @@ package npm
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"maps"
 	"path"
@@ -222,8 +221,7 @@ func (f *findings) readNames(d *disk, meta Metafile, code map[string][][]byte, b
 	}
 	var kept []string
 	for _, name := range slices.Sorted(maps.Keys(names)) {
-		listed := cmp.Or(project.Dependencies[name], project.OptionalDependencies[name], project.DevDependencies[name]) != ""
-		if !names[name] || !listed || isSDK(name) {
+		if !names[name] || !project.lists(name) || isSDK(name) {
 			continue
 		}
 		if p := d.find(d.root, name); p != nil && p.dir != d.root {

@@ -38,7 +38,8 @@ var (
 func after(pattern string) *regexp.Regexp { return regexp.MustCompile(`^(?:` + pattern + `)`) }
 
 var needs = []need{
-	{"__require", wordStart, after(computed + `|\.(?:resolve|cache|extensions|call|apply|bind|main\.require)\b|[;,]| :`), loadsByName},
+	{"__require", wordStart, after(computed + `|\.(?:resolve|cache|extensions|call|apply|bind|main\.require)\b`), loadsByName},
+	{"__require", regexp.MustCompile(`[=?:(,] ?$`), after(`[;,)\n]| :`), loadsByName},
 	{"import", wordStart, after(computed + `|\.meta\.resolve`), loadsByName},
 	{"createRequire", anything, after(`\w*\)?\(`), loadsByName},
 	{"eval(", wordStart, after(`["'\x60].{0,40}(?:req|quire)`), loadsByName},

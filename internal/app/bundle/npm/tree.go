@@ -50,6 +50,7 @@ func (f *findings) tree(d *disk) (*Tree, error) {
 		return nil, nil //nolint:nilnil // No tree is the usual case.
 	}
 	t := &Tree{disk: d, byDir: map[string]*node{}, top: map[string]*node{}, names: map[string]bool{}}
+	project := d.project()
 	var all []*node
 	add := func(p *installed, why string) *node {
 		if t.byDir[p.dir] == nil {
@@ -73,6 +74,9 @@ func (f *findings) tree(d *disk) (*Tree, error) {
 		for _, name := range names {
 			_, required := p.Dependencies[name]
 			_, optional := p.OptionalDependencies[name]
+			if _, optionalPeer := p.PeerDependenciesMeta[name]; optionalPeer && !required && !project.lists(name) {
+				optional = true
+			}
 			switch dependency := d.find(p.dir, name); {
 			case isSDK(name):
 			case dependency != nil && dependency.dir != d.root:
@@ -83,7 +87,6 @@ func (f *findings) tree(d *disk) (*Tree, error) {
 		}
 	}
 	// The workflow's own names come first, since a package may look one up from the bundle's place.
-	project := d.project()
 	for _, name := range slices.Concat(keys(project.Dependencies), keys(project.OptionalDependencies), keys(project.DevDependencies), keys(t.names)) {
 		if p := d.find(d.root, name); p != nil && t.byDir[p.dir] != nil {
 			t.top[name], t.names[name] = t.byDir[p.dir], true

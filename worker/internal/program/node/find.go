@@ -87,6 +87,11 @@ func needs(path string) []string {
 		return nil
 	}
 	if _, err := os.Stat(filepath.Join(lib, "node_modules")); err == nil && filepath.Base(bin) == "bin" {
+		// An addon is compiled against these.
+		headers := filepath.Join(filepath.Dir(bin), "include", "node")
+		if _, err := os.Stat(headers); err == nil {
+			return []string{bin, lib, headers}
+		}
 		return []string{bin, lib}
 	}
 	return []string{path}
