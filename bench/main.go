@@ -27,6 +27,7 @@ var benchmarks = []benchmark{
 	{"run-rate", runRate},
 	{"run-held", runHeld},
 	{"watch-save", watchSave},
+	{"setup-start", setupStart},
 	{"stored-runs", storedRuns},
 	{"search-sqlite", searchSQLite},
 	{"search-postgres", searchPostgres},

@@ -35,7 +35,7 @@ func TestASetUpRunsOnceForRunsThatStartTogetherOnSeveralWorkers(t *testing.T) {
 		fields := inPool(pool) + "," + setupField(installing.visit()+"\n"+installsGreet, `"inputs": ["in/*.txt"]`)
 		flow := newPkg(t, fields, runsGreet, "in/word.txt", "hello")
 		c.ok("deploy", flow.Dir)
-		leaving, _ := c.selfHosted("--pool", pool)
+		leaving, _ := c.selfHosted("--pool", pool, "--drain-timeout", "0s")
 		ids := []string{c.start(flow.Slug)}
 		receive(t, "the set-up begins", installing.Reached)
 		c.selfHosted("--pool", pool, "--slots", "1")
@@ -91,9 +91,9 @@ func TestASetUpGetsOnlyWhatItNamesAndKeepsNoSecret(t *testing.T) {
 			return c.run(newPkg(t, fields, `import { readFileSync } from "node:fs"; export default () => readFileSync(process.env.SETUP_DIR + "/seen", "utf8")`,
 				"in/a.txt", "", "README.md", "").Dir)
 		}
-		seen := withSetup(`echo $NAMED; echo "${#NAMED} [$KEY$PLAIN] $(env | grep -c production-key) $(find . /opt/trestle/package -type f)" > $SETUP_DIR/seen`)
+		seen := withSetup(`echo "${#NAMED} [$KEY$PLAIN] $(env | grep -c production-key) $(find . /opt/trestle/package -type f)" > $SETUP_DIR/seen`)
 		equal(t, "what it saw", string(seen.Output), `"20 [] 0 ./in/a.txt\n"`)
-		matches(t, seen.Stderr, "redacted")
+		matches(t, withSetup(`echo "refused $NAMED"; false`).Error.Message, `refused \[redacted:`+named)
 		matches(t, withSetup(`echo "auth=$(printf u:$NAMED | base64)" > $SETUP_DIR/rc`).Error.Message, `\$SETUP_DIR/rc holds the secret `+named)
 	})
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/broker"
-	"github.com/trestle-run/trestle/worker/internal/program/console"
+	"github.com/trestle-run/trestle/worker/internal/live"
 	"github.com/trestle-run/trestle/worker/internal/program/node"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/shell"
@@ -68,20 +68,19 @@ func (a *attempt) makeSetup(ctx context.Context, d *descriptor.Descriptor, recip
 	maker.cells.add(maker.process.Cell)
 	maker.account = maker.watch(ctx, memory)
 	maker.account.LimitDisk(a.Resources.diskOf(disk, 0, dir), 0)
-	err = maker.runSetupCommand(ctx, recipe.Run)
+	err = maker.runSetupCommand(ctx, recipe)
 	// The result is read next, so nothing may be left that could change it.
 	return made, cmp.Or(context.Cause(ctx), err, maker.process.Kill(), maker.audit.Flush())
 }
 
-func (a *attempt) runSetupCommand(ctx context.Context, script string) error {
-	log := console.New(a.mask, a.reporter.Emit)
-	defer log.Flush()
-	end := &tail{masked: a.mask.Stream()}
-	output := io.MultiWriter(log.Writer("stderr"), end)
+func (a *attempt) runSetupCommand(ctx context.Context, recipe setup.Recipe) error {
+	output := (&live.Log{Redactor: a.mask.Redactor, Emit: a.reporter.Emit}).Command(recipe.Name)
+	defer output.Close()
+	end := &outputEnd{masker: a.mask.Stream()}
 	result, err := shell.Run(ctx, a.process.Cell, shell.Request{
 		// A failure on any line must not leave half a result cached for ever. One stream keeps the log in order.
-		Script: "set -eo pipefail; exec 2>&1; " + script,
-		Role:   sandbox.Shell, Env: node.Environ(a.process.Env, a.env.all), Timeout: setupTimeout, Stdout: output,
+		Script: "set -eo pipefail; exec 2>&1; " + recipe.Run,
+		Role:   sandbox.Shell, Env: node.Environ(a.process.Env, a.env.all), Timeout: setupTimeout, Stdout: io.MultiWriter(output.Stdout(), end),
 	})
 	if err != nil || result.ExitCode == 0 {
 		return err
@@ -90,26 +89,25 @@ func (a *attempt) runSetupCommand(ctx context.Context, script string) error {
 	if result.TimedOut {
 		why = "its command was stopped after an hour, which is the limit"
 	}
-	if text := end.String(); text != "" {
+	if text := end.take(); text != "" {
 		why += ". Its output ended with:\n" + text
 	}
 	return fault.New(fault.SetupFailed, "%s", why)
 }
 
-// tail keeps the end of a command's output. It masks first, since a cut could split a secret.
-type tail struct {
-	masked *redact.Stream
-	text   string
+// outputEnd keeps the end of a command's output. It masks first, since a cut could split a secret.
+type outputEnd struct {
+	masker *redact.Stream
+	tail   live.Tail
 }
 
-func (t *tail) Write(data []byte) (int, error) {
-	t.text += t.masked.Write(string(data))
-	if over := len(t.text) - setupLogBytes; over > 0 {
-		t.text = "..." + t.text[over:]
-	}
+func (e *outputEnd) Write(data []byte) (int, error) {
+	e.tail.Add(e.masker.Write(string(data)), setupLogBytes)
 	return len(data), nil
 }
 
-func (t *tail) String() string {
-	return strings.TrimSpace(strings.ReplaceAll(strings.ToValidUTF8(t.text+t.masked.Flush(), ""), "\x00", ""))
+func (e *outputEnd) take() string {
+	e.tail.Add(e.masker.Flush(), setupLogBytes)
+	text, _ := e.tail.Take(setupLogBytes)
+	return strings.TrimSpace(text)
 }
