@@ -22,7 +22,7 @@ DEMO := examples/fix-the-tests
 LIVE_MODEL := .tools/live/model.gguf
 PACKAGES := e2e/testdata/packages
 PYTHON_SDK := sdk/python
-PYTHON_CODE := $(PYTHON_SDK) e2e/testdata/clients
+PYTHON_CODE := $(PYTHON_SDK) e2e/testdata/clients examples/chart-report
 PYTHON_BIN := $(CURDIR)/.tools/python/bin
 PYTHON_TEST := cd $(PYTHON_SDK) && PYTHONPATH=src $(PYTHON_BIN)/python -m unittest discover --start-directory tests
 VALIDATE := proto/buf/validate/validate.proto
@@ -53,7 +53,7 @@ demo: build
 tools: $(SDK)/node_modules/.package-lock.json
 	@tools/install-python.sh
 	@tools/install.sh buf golangci-lint grpcurl protoc $(SERVERS)
-	@tools/install-system.sh $(SCREENS) gcc
+	@tools/install-system.sh $(SCREENS) gcc python3-venv
 
 generate: $(SDK)/node_modules/.package-lock.json
 	@tools/install-python.sh

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -82,4 +83,24 @@ func TestCheckRunsThePackagesOwnTsc(t *testing.T) {
 			c.ok("check", dir, "--no-typecheck")
 		}
 	}
+}
+
+func TestTheChartExampleInstallsOnce(t *testing.T) {
+	t.Parallel()
+	c, dir := alone(t), filepath.Join(t.TempDir(), "report")
+	c.ok("init", dir, "--template", "chart-report")
+	install := exec.CommandContext(t.Context(), "npm", "ci", "--omit=dev", "--prefer-offline", "--no-audit", "--no-fund")
+	install.Dir = dir
+	if out, err := install.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	first := c.run(dir)
+	matches(t, first.Stderr, "Running the set-up", "Run completed")
+	second := c.run(dir, "--input", `{"sales": {"Tea": 40, "Coffee": 65}}`)
+	matches(t, string(second.Output), `"total":105`)
+	if strings.Contains(second.Stderr, "Note:") {
+		t.Errorf("the second run did more than run:\n%s", second.Stderr)
+	}
+	listed := decode[[]struct{ ID string }](t, c.ok("artifacts", "list", second.ID, "--json"))
+	matches(t, c.ok("artifacts", "get", listed[0].ID, "--out", "-"), `^%PDF-`, `/BaseFont /Helvetica-Bold`, `(?s)/Subtype /Image.{0,60}/Width 1050`)
 }

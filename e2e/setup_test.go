@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -140,8 +141,11 @@ func TestASetUpIsReadOnlyAndOutlivesTheProcessInEachSandbox(t *testing.T) {
 			check("Running the set-up")
 			check("")
 			words, _ := filepath.Glob(filepath.Join(data, "setups/*/word"))
-			must(t, os.Chmod(filepath.Dir(words[0]), 0o700))
-			must(t, os.Remove(words[0]))
+			if kind == "landlock" {
+				must(t, os.Chmod(words[0], 0))
+			} else {
+				must(t, errors.Join(os.Chmod(filepath.Dir(words[0]), 0o700), os.Remove(words[0])))
+			}
 			check("Fetching the stored result of the set-up")
 		})
 	}

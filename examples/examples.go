@@ -8,6 +8,10 @@ import (
 	"slices"
 )
 
+// chart-report's files are named, so that what an `npm install` leaves there stays out.
+//
+//go:embed chart-report/README.md chart-report/chart.py chart-report/package.json chart-report/package-lock.json
+//go:embed chart-report/requirements.txt chart-report/src chart-report/workflow.jsonc
 //go:embed export-report hello fix-the-tests refund-desk ship-feature support-agent triager
 var files embed.FS
 

@@ -12,9 +12,16 @@ packages() {
   esac
 }
 
+present() {
+  case $1 in
+    python3-venv) /usr/bin/python3 -c 'import ensurepip' 2>/dev/null ;; # A sandbox shows only the system's Python.
+    *) command -v "$1" >/dev/null ;;
+  esac
+}
+
 missing=()
 for program in "$@"; do
-  if ! command -v "$program" >/dev/null; then
+  if ! present "$program"; then
     read -ra more <<<"$(packages "$program")"
     missing+=("${more[@]}")
   fi

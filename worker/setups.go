@@ -45,7 +45,8 @@ func parseSetupEnv(pairs []string) (map[string]string, error) {
 	for _, pair := range pairs {
 		name, value, found := strings.Cut(pair, "=")
 		if !found || name == "" {
-			return nil, fault.New(fault.Validation, "--setup-env has %q, and each must be NAME=VALUE", name)
+			return nil, fault.New(fault.Validation, "--setup-env has %q, and each must be NAME=VALUE", name).
+				WithHint(`put a pair that holds a comma in double quotes, as in --setup-env '"NO_PROXY=a,b"'`)
 		}
 		variables[name] = value
 	}

@@ -118,6 +118,7 @@ func TestManualTypeChecks(t *testing.T) {
 				"@trestle/sdk/define":         {sdk + "/src/define/index.ts"},
 				"@trestle/sdk/client":         {sdk + "/src/client/index.ts"},
 				"@modelcontextprotocol/sdk/*": {sdk + "/node_modules/@modelcontextprotocol/sdk/dist/esm/*"},
+				"pdfkit":                      {sdk + "/node_modules/@types/pdfkit"},
 				"zod":                         {sdk + "/node_modules/zod"},
 			},
 		},

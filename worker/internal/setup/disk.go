@@ -32,6 +32,8 @@ type entry struct {
 // receipt is written once a result is whole. Its file's time is that of the last use.
 type receipt struct {
 	size
+	// Modes is the sum of the files' modes, which Landlock cannot keep a run from changing.
+	Modes int64
 	// ID differs each time that the directory is filled.
 	ID string
 }
@@ -46,8 +48,8 @@ func (e entry) receipt() (r receipt) {
 	return r
 }
 
-// measure calls any visit for all but links.
-func (e entry) measure(visit func(path string, mode fs.FileMode) error) (total size, err error) {
+// measure returns a receipt with no ID. With protect, it first takes away each right to write.
+func (e entry) measure(protect bool) (r receipt, err error) {
 	err = filepath.WalkDir(e.dir, func(path string, found fs.DirEntry, err error) error {
 		if err != nil {
 			return err
@@ -56,21 +58,27 @@ func (e entry) measure(visit func(path string, mode fs.FileMode) error) (total s
 		if err != nil {
 			return err
 		}
-		if total.Entries++; info.Mode().IsRegular() {
-			total.Bytes += info.Size()
+		mode := info.Mode()
+		if protect && mode&fs.ModeSymlink == 0 {
+			mode &^= 0o222
+			err = os.Chmod(path, mode)
 		}
-		if visit == nil || info.Mode()&fs.ModeSymlink != 0 {
-			return nil
+		r.Entries++
+		r.Modes += int64(mode.Perm())
+		if mode.IsRegular() {
+			r.Bytes += info.Size()
 		}
-		return visit(path, info.Mode())
+		return err
 	})
-	return total, err
+	return r, err
 }
 
 // intact reports whether a cleaner of temporary files, or a loss of power, has spared the result.
+// It may have more files, since modes do not keep an unconfined root from caching bytecode there.
 func (e entry) intact(r receipt) bool {
-	found, err := e.measure(nil)
-	return err == nil && found.Entries >= r.Entries && found.Bytes >= r.Bytes
+	found, err := e.measure(false)
+	found.ID = r.ID
+	return err == nil && (found == r || found.Entries > r.Entries && found.Bytes >= r.Bytes)
 }
 
 // remove needs the lock. The lock's file stays, since another may be about to lock it.
@@ -91,11 +99,7 @@ func (e entry) reset() error {
 
 // seal marks the result as whole. protect takes away the right to write, where no sandbox does.
 func (e entry) seal(protect bool) (r receipt, err error) {
-	var visit func(string, fs.FileMode) error
-	if protect {
-		visit = func(path string, mode fs.FileMode) error { return os.Chmod(path, mode&^0o222) }
-	}
-	if r.size, err = e.measure(visit); err != nil {
+	if r, err = e.measure(protect); err != nil {
 		return r, err
 	}
 	r.ID = rpc.NewID()

@@ -114,7 +114,7 @@ func TestWhatCannotBeKeptIsNamed(t *testing.T) {
 
 func TestAStoredResultCannotWriteOutsideItsDirectory(t *testing.T) {
 	outside := t.TempDir()
-	for _, headers := range [][]*tar.Header{
+	for i, headers := range [][]*tar.Header{
 		{{Name: "../escaped"}},
 		{{Name: "out", Typeflag: tar.TypeSymlink, Linkname: outside}, {Name: "out/escaped"}},
 		{{Name: "out", Typeflag: tar.TypeSymlink, Linkname: outside + "/escaped"}, {Name: "out"}},
@@ -127,9 +127,9 @@ func TestAStoredResultCannotWriteOutsideItsDirectory(t *testing.T) {
 		}
 		must(t, tw.Close())
 		must(t, zw.Close())
-		dir, err := os.MkdirTemp(outside, "")
-		must(t, err)
-		err = unpack(&packed, dir)
+		dir := filepath.Join(outside, fmt.Sprint(i))
+		must(t, os.Mkdir(dir, 0o755))
+		err := unpack(&packed, dir)
 		if _, statErr := os.Stat(filepath.Join(outside, "escaped")); err == nil || statErr == nil {
 			t.Errorf("%s: %v", headers[0].Name, err)
 		}
