@@ -15,7 +15,7 @@ ENV CGO_ENABLED=0 GOWORK=off
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN --mount=type=cache,target=/root/.cache/go-build go build -trimpath -o /trestle ./cmd/trestle
+RUN --mount=type=cache,target=/root/.cache/go-build go build -trimpath -tags grpcnotrace -ldflags=-s -o /trestle ./cmd/trestle
 
 FROM node:22-bookworm-slim
 # g++, make and python3 compile the npm packages that have no binary for the worker.

@@ -1,4 +1,6 @@
 export CGO_ENABLED := 0
+# gRPC's debug pages, which we never serve, run a template. That makes the linker keep every exported method: 15 MB.
+export GOFLAGS := $(shell go env GOFLAGS) -tags=grpcnotrace
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 SHELL := bash
@@ -37,7 +39,7 @@ RUNS ?= 1000
 PROGRAMS ?= 120
 
 build:
-	go build -o bin/trestle ./cmd/trestle
+	go build -ldflags=-s -o bin/trestle ./cmd/trestle
 
 release: $(SDK)/node_modules/.package-lock.json
 	@tools/release.sh '$(DIST)' '$(VERSION)' $(PLATFORMS)

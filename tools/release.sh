@@ -30,7 +30,7 @@ for platform; do
   name=trestle_${version}_${platform/\//_}
   mkdir -p "$stage/$name"
   # GOWORK=off gives the dependencies that `go install` would. TRIMPATH=false shares the cache of ordinary builds.
-  GOWORK=off CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} go build -trimpath="${TRIMPATH:-true}" \
+  GOWORK=off CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} go build -tags grpcnotrace -trimpath="${TRIMPATH:-true}" \
     -ldflags "-s -w -X github.com/trestle-run/trestle/internal/platform/version.stamped=$version" -o "$stage/$name/trestle" ./cmd/trestle
   cp -R LICENSE README.md CHANGELOG.md docs "$stage/$name"
   COPYFILE_DISABLE=1 tar -C "$stage" "${owner[@]}" --numeric-owner -czf "$out/$name.tar.gz" "$name"
