@@ -73,9 +73,9 @@ func InspectedHost() []byte {
 }
 
 // Describer returns the module that loads a bundle, and writes its definition and schemas to a file.
-func Describer() []byte { return compile("typescript/host/define/describe.ts").code }
+func Describer() []byte { return describer().code }
 
-// Deriver returns the module that writes the schemas of an entry's TypeScript types to a file.
+// Deriver returns the module that answers with the schemas of an entry's TypeScript types.
 func Deriver() []byte { return compile("typescript/host/signature/derive.ts").code }
 
 // LiteralChecker returns the module that judges the durations and limits that a bundle spells out.
@@ -91,6 +91,7 @@ func Installer() string { return string(installer().code) }
 func CodeHost() string { return string(codeHost().code) }
 
 var (
+	describer     = sync.OnceValue(func() module { return compile("typescript/host/define/describe.ts") })
 	codeHost      = sync.OnceValue(func() module { return compile("typescript/host/code.ts") })
 	installer     = sync.OnceValue(func() module { return compileAs(api.FormatCommonJS, "typescript/host/install.ts") })
 	library       = sync.OnceValue(func() module { return compile("typescript/src/index.ts") })

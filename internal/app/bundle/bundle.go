@@ -57,6 +57,13 @@ func Build(dir string, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	if opts.Cache != nil {
+		t.deriver = &opts.Cache.deriver
+		t.deriver.anticipate()
+	} else {
+		t.deriver = new(deriver)
+		defer t.deriver.close()
+	}
 	p, err := t.findProgram()
 	if err != nil {
 		return nil, err

@@ -1,28 +1,91 @@
 package bundle
 
-import "github.com/evanw/esbuild/pkg/api"
+import (
+	"fmt"
 
-// Cache serves the builds of one package that is being watched, one at a time. A nil Cache does nothing.
+	"github.com/evanw/esbuild/pkg/api"
+)
+
+// Cache makes the builds of one package quick after the first, and never changes their result.
+// It serves one build at a time. A nil Cache keeps nothing.
 type Cache struct {
 	// OnRead hears of each file just before the bundler reads it, on any goroutine, even if the build then fails.
 	OnRead func(file string)
+
+	deriver deriver
+	// bundler keeps the files that it has parsed. It was made for options, and calls the hooks of the build under way.
+	bundler api.BuildContext
+	options string
+	hooks   hooks
 }
 
-func (c *Cache) build(options api.BuildOptions) api.BuildResult {
-	if c != nil {
-		options.Plugins = append([]api.Plugin{c.readsPlugin()}, options.Plugins...)
+// Close drops all that is kept. Call it too when node_modules has changed; the Cache can then be used again.
+func (c *Cache) Close() {
+	c.deriver.close()
+	c.dropBundler()
+}
+
+func (c *Cache) dropBundler() {
+	if c.bundler != nil {
+		c.bundler.Dispose()
 	}
-	return api.Build(options)
+	c.bundler = nil
 }
 
-func (c *Cache) readsPlugin() api.Plugin {
-	return api.Plugin{Name: "reads", Setup: func(build api.PluginBuild) {
-		build.OnLoad(api.OnLoadOptions{Filter: ".", Namespace: "file"}, func(args api.OnLoadArgs) (api.OnLoadResult, error) {
-			c.OnRead(args.Path)
-			return api.OnLoadResult{}, nil
-		})
+// hooks are the callbacks that plugins register, in their order.
+type hooks struct {
+	resolves []func(api.OnResolveArgs) (api.OnResolveResult, error)
+	loads    []func(api.OnLoadArgs) (api.OnLoadResult, error)
+	// resolve is the bundler's own.
+	resolve func(string, api.ResolveOptions) api.ResolveResult
+}
+
+// build is api.Build. esbuild sets a context's plugins up only once, and each build brings
+// its own, so the context gets one plugin that passes each call on to those.
+func (c *Cache) build(options api.BuildOptions) api.BuildResult {
+	if c == nil {
+		return api.Build(options)
+	}
+	var resolves []api.OnResolveOptions
+	var loads []api.OnLoadOptions
+	c.hooks.resolves, c.hooks.loads = nil, nil
+	collector := api.PluginBuild{
+		Resolve: func(path string, options api.ResolveOptions) api.ResolveResult { return c.hooks.resolve(path, options) },
+		OnResolve: func(filter api.OnResolveOptions, hook func(api.OnResolveArgs) (api.OnResolveResult, error)) {
+			resolves, c.hooks.resolves = append(resolves, filter), append(c.hooks.resolves, hook)
+		},
+		OnLoad: func(filter api.OnLoadOptions, hook func(api.OnLoadArgs) (api.OnLoadResult, error)) {
+			loads, c.hooks.loads = append(loads, filter), append(c.hooks.loads, hook)
+		},
+	}
+	collector.OnLoad(api.OnLoadOptions{Filter: ".", Namespace: "file"}, func(args api.OnLoadArgs) (api.OnLoadResult, error) {
+		c.OnRead(args.Path)
+		return api.OnLoadResult{}, nil
+	})
+	for _, plugin := range options.Plugins {
+		plugin.Setup(collector)
+	}
+	options.Plugins = nil
+	if key := fmt.Sprint(options, resolves, loads); c.bundler == nil || key != c.options {
+		c.dropBundler()
+		options.Plugins = []api.Plugin{c.hooks.plugin(resolves, loads)}
+		bundler, err := api.Context(options)
+		if err != nil {
+			return api.BuildResult{Errors: err.Errors}
+		}
+		c.bundler, c.options = bundler, key
+	}
+	return c.bundler.Rebuild()
+}
+
+func (h *hooks) plugin(resolves []api.OnResolveOptions, loads []api.OnLoadOptions) api.Plugin {
+	return api.Plugin{Name: "trestle", Setup: func(build api.PluginBuild) {
+		h.resolve = build.Resolve
+		for i, filter := range resolves {
+			build.OnResolve(filter, func(args api.OnResolveArgs) (api.OnResolveResult, error) { return h.resolves[i](args) })
+		}
+		for i, filter := range loads {
+			build.OnLoad(filter, func(args api.OnLoadArgs) (api.OnLoadResult, error) { return h.loads[i](args) })
+		}
 	}}
 }
-
-// Close ends what the cache keeps running.
-func (c *Cache) Close() {}

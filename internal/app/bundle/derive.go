@@ -2,20 +2,16 @@ package bundle
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"time"
 
 	"github.com/trestle-run/trestle/internal/platform/textfile"
 	"github.com/trestle-run/trestle/internal/workflow/signature"
-	"github.com/trestle-run/trestle/sdk"
 )
 
 // derive fills in the sides of s that are not declared, from the types of run. What goes wrong
@@ -33,7 +29,9 @@ func derive(t *tree, entry string, s *signature.Signature, node string) (warning
 		}
 		return nil
 	}
-	found, err := runDeriver(t, node, compiler, entry, missing)
+	found, err := t.deriver.ask(question{
+		node: node, root: t.root.real, compiler: compiler, Entry: filepath.Join(t.root.real, entry), Input: s.Input == nil, Output: s.Output == nil,
+	})
 	if err != nil {
 		return []string{fmt.Sprintf("no schema is derived from the types of run, as the package's TypeScript failed: %v", err)}
 	}
@@ -79,34 +77,4 @@ func expectsRevival(t *tree, entry string) bool {
 	raw, _ := t.read(entry)                                             // It has been bundled.
 	source, _ := textfile.Decode(raw)
 	return bytes.Contains(about, []byte(`"typescript"`)) && revivedType.Match(source)
-}
-
-type derived struct {
-	Signature map[string]*signature.Side
-	Warnings  []string
-}
-
-func runDeriver(t *tree, node, compiler, entry string, sides []string) (*derived, error) {
-	dir, err := os.MkdirTemp("", "trestle-build-")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(dir)
-	script, answer := filepath.Join(dir, "derive.mjs"), filepath.Join(dir, "derived.json")
-	if err := os.WriteFile(script, sdk.Deriver(), 0o600); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), describeTimeout)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, node, append([]string{script, compiler, filepath.Join(t.root.real, entry), answer}, sides...)...)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = t.root.real, nodeEnv(), time.Second
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("%w: %.500s", err, bytes.TrimSpace(output))
-	}
-	text, err := os.ReadFile(answer)
-	if err != nil {
-		return nil, err
-	}
-	found := new(derived)
-	return found, json.Unmarshal(text, found)
 }

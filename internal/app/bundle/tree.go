@@ -19,6 +19,7 @@ const maxVisits = 1_000_000
 // A tree is a package directory. Symbolic links inside it count as what they
 // point to; one that leads anywhere else is an error once it is needed.
 type tree struct {
+	deriver *deriver
 	root    *item
 	visits  int
 	shipped map[string]archive.File

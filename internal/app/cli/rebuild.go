@@ -55,6 +55,9 @@ func (r *rebuilder) each(ctx context.Context, use func(built *bundle.Result, cha
 			_, found := r.asks.Load(file)
 			return found
 		})
+		if slices.ContainsFunc(changed, r.IsInstalled) {
+			r.cache.Close()
+		}
 		built, err := bundle.Build(r.dir, bundle.Options{SDKExports: sdk.Exports(), Node: os.Getenv("TRESTLE_NODE"), Cache: r.cache})
 		if ctx.Err() != nil { // Ctrl-C has also ended the build's processes.
 			return

@@ -91,7 +91,7 @@ func (w *Watcher) Close() { _ = w.files.Close() }
 // That is empty for a file in node_modules, of which only the top is watched.
 func (w *Watcher) Need(file string) string {
 	file, err := filepath.Abs(file)
-	if err != nil || inModules(w.relative(file)) {
+	if err != nil || w.IsInstalled(file) {
 		return ""
 	}
 	if dir, err := filepath.EvalSymlinks(filepath.Dir(file)); err == nil {
@@ -157,7 +157,7 @@ func (w *Watcher) listen() {
 		if open && w.matters(event) {
 			w.follow(event)
 			rest := afterSave
-			if inModules(w.relative(event.Name)) {
+			if w.IsInstalled(event.Name) {
 				rest = afterInstall
 			}
 			if at := time.Now().Add(rest); at.After(w.restsAt) {
@@ -174,6 +174,9 @@ func (w *Watcher) relative(file string) string {
 	name, _ := filepath.Rel(w.Root, file) // Both are absolute.
 	return name
 }
+
+// IsInstalled reports whether a file is a node_modules, or lies in one.
+func (w *Watcher) IsInstalled(file string) bool { return inModules(w.relative(file)) }
 
 func inModules(name string) bool { return slices.Contains(strings.Split(name, "/"), modules) }
 
