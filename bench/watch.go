@@ -13,18 +13,32 @@ import (
 	"github.com/trestle-run/trestle/internal/platform/filetree"
 )
 
-// watchedPackage has 20 dependencies, and the compiler that `trestle init` lists.
+// watchedPackage has the libraries that the entries choose from, and the compiler that `trestle init` lists.
 const watchedPackage = `{"private": true, "type": "module", "devDependencies": {"typescript": "6.0.3"}, "dependencies": {
 	"ajv": "8.21.0", "axios": "1.23.0", "csv-parse": "7.0.3", "date-fns": "4.4.0", "dayjs": "1.11.23", "handlebars": "4.7.10", "js-yaml": "5.6.2",
 	"lodash-es": "4.18.1", "marked": "15.0.12", "mime-types": "3.0.2", "ms": "2.1.3", "mustache": "4.2.0", "nanoid": "5.1.16", "p-limit": "7.3.3",
-	"qs": "6.17.2", "semver": "7.8.6", "slugify": "1.6.9", "uuid": "11.1.1", "yaml": "2.9.1", "zod": "4.6.7"}}`
+	"qs": "6.17.2", "semver": "7.8.6", "slugify": "1.6.9", "uuid": "11.1.1", "yaml": "2.9.1", "zod": "4.6.7",
+	"chalk":"5.6.2", "debug":"4.4.3", "deepmerge":"4.3.1", "eventemitter3":"5.0.4", "p-retry":"6.2.1", "picomatch":"4.0.7"}}`
 
-const watchedImports = `import Ajv from "ajv"; import axios from "axios"; import { parse as csv } from "csv-parse/sync";
-import { format } from "date-fns"; import dayjs from "dayjs"; import Handlebars from "handlebars"; import { load } from "js-yaml";
-import { groupBy } from "lodash-es"; import { marked } from "marked"; import mime from "mime-types"; import ms from "ms";
-import Mustache from "mustache"; import { nanoid } from "nanoid"; import pLimit from "p-limit"; import qs from "qs";
-import semver from "semver"; import slugify from "slugify"; import { v4 } from "uuid"; import YAML from "yaml"; import { z } from "zod";
-const used = [Ajv, axios, csv, format, dayjs, Handlebars, load, groupBy, marked, mime, ms, Mustache, nanoid, pLimit, qs, semver, slugify, v4, YAML, z.object];
+// Each entry imports these 13 libraries, and 7 more.
+const commonImports = `import { parse as csv } from "csv-parse/sync"; import dayjs from "dayjs"; import { load } from "js-yaml";
+import { marked } from "marked"; import ms from "ms"; import Mustache from "mustache"; import { nanoid } from "nanoid";
+import pLimit from "p-limit"; import qs from "qs"; import semver from "semver"; import slugify from "slugify";
+import { v4 } from "uuid"; import * as z from "zod";
+const common = [csv, dayjs, load, marked, ms, Mustache, nanoid, pLimit, qs, semver, slugify, v4, z.object];
+`
+
+const smallImports = `import chalk from "chalk"; import debug from "debug"; import merge from "deepmerge"; import Emitter from "eventemitter3";
+import groupBy from "lodash-es/groupBy.js"; import pRetry from "p-retry"; import picomatch from "picomatch";
+const used = [...common, chalk, debug, merge, Emitter, groupBy, pRetry, picomatch];
+`
+
+const largeImports = `import Ajv from "ajv"; import axios from "axios"; import { format } from "date-fns"; import Handlebars from "handlebars";
+import { groupBy } from "lodash-es"; import mime from "mime-types"; import YAML from "yaml";
+const used = [...common, Ajv, axios, format, Handlebars, groupBy, mime, YAML];
+`
+
+const declaredSchemas = `export const inputSchema = z.object({ name: z.string().optional() }), outputSchema = z.object({ count: z.number() });
 `
 
 // watchedRun prints the number of its save.
@@ -48,15 +62,16 @@ func watchSave(b *bench) error {
 	if output, err := install.CombinedOutput(); err != nil {
 		return fmt.Errorf("npm install: %w\n%s", err, output)
 	}
-	for _, variant := range []struct{ schemas, code string }{
-		{"derived from its types", ""},
-		{"declared with Zod", "export const inputSchema = z.object({ name: z.string().optional() }), outputSchema = z.object({ count: z.number() });\n"},
+	for _, variant := range []struct{ name, code string }{
+		{"schemas from types", smallImports},
+		{"schemas from Zod", smallImports + declaredSchemas},
+		{"7 of them large, schemas from types", largeImports},
 	} {
-		took, err := b.timeSaves(dir, watchedImports+variant.code+watchedRun)
+		took, err := b.timeSaves(dir, commonImports+variant.code+watchedRun)
 		if err != nil {
 			return err
 		}
-		measure{what: "From a save to the new run's first line, with 20 dependencies and schemas " + variant.schemas, figure: took, unit: "ms"}.under(500)
+		measure{what: "From a save to the new run's first line, with 20 dependencies, " + variant.name, figure: took, unit: "ms"}.under(500)
 	}
 	return nil
 }

@@ -139,7 +139,7 @@ func Build(dir string, opts Options) (*Result, error) {
 	}
 	tgz, err := archive.Write(archive.Package{
 		Descriptor: p.descriptor, Entry: p.entry, Bundle: code.bundle, SourceMap: code.sourceMap, Files: files,
-		Definition: p.definitionJSON, Signature: signed, Modules: modules,
+		Definition: p.definitionJSON, Signature: signed, Modules: modules, Hasty: opts.Cache != nil,
 	})
 	if err != nil {
 		return nil, err

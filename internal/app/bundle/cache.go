@@ -6,7 +6,7 @@ import (
 	"github.com/evanw/esbuild/pkg/api"
 )
 
-// Cache makes the builds of one package quick after the first, and never changes their result.
+// Cache makes the builds of one package quick. Their archives hold the same files, but are less compressed.
 // It serves one build at a time. A nil Cache keeps nothing.
 type Cache struct {
 	// OnRead hears of each file just before the bundler reads it, on any goroutine, even if the build then fails.

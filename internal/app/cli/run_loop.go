@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -22,6 +23,8 @@ import (
 const (
 	// watchCancelGrace is short, as the next run waits for the last.
 	watchCancelGrace = 250 * time.Millisecond
+	// watchGCPercent trades memory for time, as collecting garbage is otherwise a quarter of a build.
+	watchGCPercent = 300
 	// mostEchoes is how many runs in a row one file of data may restart while they are under way.
 	mostEchoes = 3
 	// echoWindow covers a write that a run made just before it ended.
@@ -128,6 +131,9 @@ func (l *runLoop) runOnSaves(s *session, dir string) error {
 	}
 	if err != nil {
 		return err
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(watchGCPercent)
 	}
 	worker := s.startWorker(true)
 	defer worker.close()

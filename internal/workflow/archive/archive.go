@@ -71,6 +71,8 @@ type Package struct {
 	Signature *signature.Signature
 	// Modules is nil if every dependency is in the bundle.
 	Modules *Modules
+	// Hasty compresses in a fifth of the time, to a larger archive with another digest.
+	Hasty bool
 }
 
 // Modules is the npm packages that are kept whole. They are two files however many they hold,
@@ -126,7 +128,9 @@ func Write(p Package) ([]byte, error) {
 	}
 	var archive bytes.Buffer
 	var zw io.WriteCloser = gzip.NewWriter(&archive)
-	if p.Modules != nil {
+	if p.Hasty {
+		zw, _ = quickgzip.NewWriterLevel(&archive, quickgzip.BestSpeed) // The level is valid.
+	} else if p.Modules != nil {
 		zw = quickgzip.NewWriter(&archive) // It passes over what is compressed already, where Go's own takes a second for 30 MB.
 	}
 	tw := tar.NewWriter(zw)
