@@ -50,8 +50,15 @@ func attach(t *testing.T, p *process) (d *debugger, host string) {
 	t.Cleanup(func() { _ = conn.Close() })
 	must(t, conn.SetReadDeadline(time.Now().Add(patience)))
 	d = &debugger{t: t, conn: conn}
-	for _, method := range []string{"Runtime.enable", "Debugger.enable", "Runtime.runIfWaitingForDebugger"} {
+	d.call("NodeWorker.enable", map[string]any{"waitForDebuggerOnStart": true})
+	d.call("NodeRuntime.notifyWhenWaitingForDisconnect", map[string]any{"enabled": true})
+	for _, method := range []string{"Runtime.enable", "Profiler.enable", "Debugger.enable", "Runtime.runIfWaitingForDebugger"} {
 		d.call(method, nil)
+	}
+	for _, event := range d.events {
+		if event.Method == "NodeWorker.attachedToWorker" {
+			t.Errorf("the debugger is shown a thread that is not the program's: %s", event.Params)
+		}
 	}
 	return d, host
 }

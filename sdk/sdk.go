@@ -25,6 +25,9 @@ var Aliases = map[string]string{"@boardwalk-labs/workflow": Name, "@nylorun/agen
 // HostFile is the file of Runtime that Node is started with.
 const HostFile = "host.cjs"
 
+// InspectedFile is the name of InspectedHost.
+const InspectedFile = "inspected.cjs"
+
 // rehearsal is what a waiting process practises on. It begins as every bundle does.
 const rehearsal = `import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";

@@ -19,7 +19,7 @@ type Cache struct {
 	hooks   hooks
 }
 
-// Close drops all that is kept. Call it too when node_modules has changed; the Cache can then be used again.
+// Close drops all that is kept. Call it too when node_modules or a package.json has changed; the Cache can then be used again.
 func (c *Cache) Close() {
 	c.deriver.close()
 	c.dropBundler()

@@ -55,7 +55,7 @@ func (r *rebuilder) each(ctx context.Context, use func(built *bundle.Result, cha
 			_, found := r.asks.Load(file)
 			return found
 		})
-		if slices.ContainsFunc(changed, r.IsInstalled) {
+		if slices.ContainsFunc(changed, func(file string) bool { return r.IsInstalled(file) || filepath.Base(file) == "package.json" }) {
 			r.cache.Close()
 		}
 		built, err := bundle.Build(r.dir, bundle.Options{SDKExports: sdk.Exports(), Node: os.Getenv("TRESTLE_NODE"), Cache: r.cache})

@@ -2,17 +2,20 @@ package inspect
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"io"
 	"math"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/gorilla/websocket"
 
 	"github.com/trestle-run/trestle/internal/workflow/archive"
+	"github.com/trestle-run/trestle/sdk"
 )
 
 // ownID is that of the one command which no debugger has sent.
@@ -121,7 +124,7 @@ func (t *target) forward(messages io.Reader) {
 		if err != nil {
 			close(t.ended)
 		} else if client != nil {
-			line = t.translate(line)
+			line = t.translate(bytes.TrimSpace(line)) // `node inspect` takes nothing after the JSON.
 		}
 		t.mu.Unlock()
 		switch {
@@ -155,6 +158,8 @@ func (t *target) translate(line []byte) []byte {
 		return m.with(map[string]any{"sourceMapURL": t.program.sourceMapURL})
 	case m.Method == "Debugger.breakpointResolved" && field[string](m.message, "breakpointId") == t.firstStop:
 		return nil
+	case m.Method == "NodeWorker.attachedToWorker" && strings.HasSuffix(field[struct{ URL string }](m.message, "workerInfo").URL, "/"+sdk.InspectedFile):
+		return nil // This thread carries the messages, so a debugger that paused it could not resume it.
 	case m.Method == "Debugger.resumed":
 		t.paused(false)
 	case m.Method == "Debugger.paused":

@@ -21,7 +21,7 @@ const ts = createRequire(import.meta.url)(compiler) as typeof TS;
 
 const isInstalled = (file: string): boolean => file.includes("/node_modules/") || file.startsWith(compiler);
 
-/** Returns a host that reads and resolves what is installed only once. An install ends this process. */
+/** Returns a host that reads and resolves what is installed only once. An install, or a change to a package.json, ends this process. */
 function newHost(options: TS.CompilerOptions): TS.CompilerHost {
   const host = ts.createCompilerHost(options);
   const files = new Map<string, TS.SourceFile | undefined>();
@@ -29,6 +29,7 @@ function newHost(options: TS.CompilerOptions): TS.CompilerHost {
   const packages = ts.createModuleResolutionCache(process.cwd(), (name) => host.getCanonicalFileName(name), options);
   return {
     ...host,
+    getModuleResolutionCache: () => packages,
     getSourceFile(name, ...rest) {
       if (!files.has(name) || !isInstalled(name)) files.set(name, host.getSourceFile(name, ...rest));
       return files.get(name);

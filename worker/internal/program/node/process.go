@@ -100,7 +100,7 @@ func (p *Pool) start(ctx context.Context, needs Needs) (_ *Process, err error) {
 func (p *Process) launch(ctx context.Context, node string, env []string, inspected bool) error {
 	entry, theirs := sdk.HostFile, make([]*os.File, 4) // descriptors 1 to 4
 	if inspected {
-		entry, theirs = "inspected.cjs", make([]*os.File, 6)
+		entry, theirs = sdk.InspectedFile, make([]*os.File, 6)
 		if err := os.WriteFile(filepath.Join(p.Dirs.Program, entry), sdk.InspectedHost(), 0o444); err != nil {
 			return err
 		}
