@@ -54,7 +54,9 @@ func TestDotenvSuppliesSecretsAndTheModel(t *testing.T) {
 		}
 		return err
 	}))
-	digest := func() string { return strings.Fields(c.ok("build", flow.Dir, "--out", filepath.Join(t.TempDir(), "x.tgz")))[0] }
+	digest := func() string {
+		return strings.Fields(c.ok("build", flow.Dir, "--out", filepath.Join(t.TempDir(), "x.tgz")))[0]
+	}
 	with := digest()
 	must(t, os.Remove(filepath.Join(flow.Dir, ".env")))
 	equal(t, "the digest without .env", digest(), with)
