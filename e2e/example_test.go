@@ -85,8 +85,8 @@ func TestCheckRunsThePackagesOwnTsc(t *testing.T) {
 	}
 }
 
+// It runs alone: beside other tests, matplotlib's install can outlast their patience.
 func TestTheChartExampleInstallsOnce(t *testing.T) {
-	t.Parallel()
 	c, dir := alone(t), filepath.Join(t.TempDir(), "report")
 	c.ok("init", dir, "--template", "chart-report")
 	install := exec.CommandContext(t.Context(), "npm", "ci", "--omit=dev", "--prefer-offline", "--no-audit", "--no-fund")
