@@ -94,7 +94,7 @@ func Build(dir string, opts Options) (*Result, error) {
 		if err != nil {
 			return nil, err
 		}
-		described, err := load(t, code, beside, node)
+		described, err := load(t, code, beside, node, opts.Cache)
 		if err != nil {
 			// A builder refuses a bad slot, but knows only its own line.
 			if lines := judge(spelt.ofSlots, code.sourceMap, node); lines != nil {

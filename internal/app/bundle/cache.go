@@ -12,7 +12,8 @@ type Cache struct {
 	// OnRead hears of each file just before the bundler reads it, on any goroutine, even if the build then fails.
 	OnRead func(file string)
 
-	deriver deriver
+	deriver   deriver
+	describer *describer
 	// bundler keeps the files that it has parsed. It was made for options, and calls the hooks of the build under way.
 	bundler api.BuildContext
 	options string
@@ -22,6 +23,8 @@ type Cache struct {
 // Close drops all that is kept. Call it too when node_modules or a package.json has changed; the Cache can then be used again.
 func (c *Cache) Close() {
 	c.deriver.close()
+	c.describer.close()
+	c.describer = nil
 	c.dropBundler()
 }
 

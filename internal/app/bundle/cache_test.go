@@ -36,6 +36,8 @@ func TestACacheChangesNothingThatShips(t *testing.T) {
 		{"src/index.ts": fmt.Sprintf(entry, "plain"), "src/types.ts": "export interface In { a: string }"},
 		{"src/types.ts": "export interface In { b: Date }"},
 		{"src/index.ts": "export default (;"},
+		{"src/index.ts": `export const inputSchema = { type: "string" }; export default () => 1;`},
+		{"src/index.ts": `export const inputSchema = { type: "number" }; export default () => 1;`},
 		{"src/index.ts": fmt.Sprintf(entry, "whole")},
 	} {
 		put(t, dir, change)

@@ -1,12 +1,9 @@
 package bundle
 
 import (
-	"bytes"
-	"context"
 	"encoding/json"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,7 +16,6 @@ import (
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/internal/workflow/signature"
 	"github.com/trestle-run/trestle/internal/workflow/skill"
-	"github.com/trestle-run/trestle/sdk"
 )
 
 const describeTimeout = time.Minute
@@ -39,41 +35,33 @@ func nodeEnv() []string { return []string{"PATH=" + os.Getenv("PATH"), "HOME=" +
 
 // load runs the bundle in Node, with the files that a run finds beside it. It gets
 // none of the author's variables, so that no secret of theirs ends up in the manifest.
-func load(t *tree, code *compiled, beside []archive.File, node string) (*description, error) {
-	dir, err := os.MkdirTemp("", "trestle-build-")
+func load(t *tree, code *compiled, beside []archive.File, node string, cache *Cache) (*description, error) {
+	process, done, err := cache.takeDescriber(t.root.real, node)
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(dir)
-	files := maps.Clone(sdk.Runtime())
-	files["describe.mjs"] = sdk.Describer()
-	const home = "package/"
-	files[home+archive.BundleFile], files[home+archive.SourceMapFile] = code.bundle, code.sourceMap
+	defer done()
+	files := map[string][]byte{archive.BundleFile: code.bundle, archive.SourceMapFile: code.sourceMap}
 	for _, f := range beside {
-		files[home+f.Path] = f.Data
+		files[f.Path] = f.Data
 	}
-	if err := filetree.Write(dir, files); err != nil {
+	if err := filetree.Write(process.home, files); err != nil {
 		return nil, err
 	}
-	if err := code.whole.Link(filepath.Join(dir, home)); err != nil {
+	if err := code.whole.Link(process.home); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), describeTimeout)
-	defer cancel()
-	answer := filepath.Join(dir, "description.json")
-	cmd := exec.CommandContext(ctx, node, filepath.Join(dir, "describe.mjs"), filepath.Join(dir, home, archive.BundleFile), answer)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = t.root.real, nodeEnv(), time.Second
-	output, failure := cmd.CombinedOutput()
-	text, err := os.ReadFile(answer)
+	output, failure := process.run()
+	text, err := os.ReadFile(process.answer)
 	if err != nil {
-		return nil, fault.New(fault.Validation, "the entry could not be loaded to find its definition or its schemas (%v): %.2000s", failure, bytes.TrimSpace(output)).
+		return nil, fault.New(fault.Validation, "the entry could not be loaded to find its definition or its schemas (%v): %.2000s", failure, output).
 			WithHint("building needs Node.js 20 or later, and an entry that loads within %s and does not exit", describeTimeout)
 	}
 	d := new(description)
 	if err := json.Unmarshal(text, d); err != nil || d.Error == nil {
 		return d, err
 	}
-	message := strings.ReplaceAll(d.Error.Message+d.Error.Stack, filepath.Join(dir, home)+string(filepath.Separator), "")
+	message := strings.ReplaceAll(d.Error.Message+d.Error.Stack, process.home+string(filepath.Separator), "")
 	if d.Error.Hint == "" && strings.HasPrefix(message, "ENOENT") {
 		d.Error.Hint = `a file that the entry reads must ship: list it under "files" in a workflow.jsonc`
 	}

@@ -55,7 +55,7 @@ func (r *rebuilder) each(ctx context.Context, use func(built *bundle.Result, cha
 			_, found := r.asks.Load(file)
 			return found
 		})
-		if slices.ContainsFunc(changed, func(file string) bool { return r.IsInstalled(file) || filepath.Base(file) == "package.json" }) {
+		if slices.ContainsFunc(changed, r.outdatesCache) {
 			r.cache.Close()
 		}
 		built, err := bundle.Build(r.dir, bundle.Options{SDKExports: sdk.Exports(), Node: os.Getenv("TRESTLE_NODE"), Cache: r.cache})
@@ -85,6 +85,10 @@ func (r *rebuilder) each(ctx context.Context, use func(built *bundle.Result, cha
 			note("Waiting for a change in %s.", r.dir)
 		}
 	}
+}
+
+func (r *rebuilder) outdatesCache(file string) bool {
+	return file == r.Root || r.IsInstalled(file) || filepath.Base(file) == "package.json"
 }
 
 // describe names some changed files, for a note.

@@ -3,12 +3,12 @@ package declarative
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 	"github.com/trestle-run/trestle/worker/internal/failure"
+	"github.com/trestle-run/trestle/worker/internal/pauses"
 	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
@@ -26,13 +26,13 @@ type box struct {
 	offered toolcall.Toolset
 
 	// serial is held by the call at work, and guards the rest.
-	serial  chan struct{}
-	cell    sandbox.Cell
-	unlimit func()
-	working []tools.Tool
-	idle    *time.Timer
-	calls   int
-	warned  bool
+	serial   chan struct{}
+	cell     sandbox.Cell
+	unlimit  func()
+	working  []tools.Tool
+	stopIdle func() bool
+	calls    int
+	warned   bool
 }
 
 func (rt *Runtime) newBox(ctx context.Context) (_ *box, err error) {
@@ -105,7 +105,7 @@ func (b *box) use(ctx context.Context, name string, call tools.Call) (tools.Resu
 			return tools.Result{}, err
 		}
 	}
-	defer b.watchIdle()
+	defer b.watchIdle(pauses.Of(ctx))
 	result, err := b.working[slices.IndexFunc(b.working, func(t tools.Tool) bool { return t.Name == name })].Run(ctx, call)
 	if err != nil && ctx.Err() == nil {
 		err = failure.New("tool.execution-failed", "%v", err)
@@ -113,20 +113,20 @@ func (b *box) use(ctx context.Context, name string, call tools.Call) (tools.Resu
 	return result, err
 }
 
-func (b *box) watchIdle() {
-	if b.idle != nil {
-		b.idle.Stop()
+func (b *box) watchIdle(clock *pauses.Clock) {
+	if b.stopIdle != nil {
+		b.stopIdle()
 	}
 	calls := b.calls
-	b.idle = time.AfterFunc(b.options.IdleAfter(), func() { b.stop(func() bool { return b.calls == calls }) })
+	b.stopIdle = clock.AfterFunc(b.options.IdleAfter(), func() { b.stop(func() bool { return b.calls == calls }) })
 }
 
 func (b *box) stop(due func() bool) {
 	b.serial <- struct{}{}
 	defer func() { <-b.serial }()
 	if b.cell != nil && due() {
-		if _ = b.cell.Close(); b.idle != nil { // The removal of the run's directories reports what would not die.
-			b.idle.Stop()
+		if _ = b.cell.Close(); b.stopIdle != nil { // The removal of the run's directories reports what would not die.
+			b.stopIdle()
 		}
 		b.unlimit()
 		b.cell = nil

@@ -1,6 +1,7 @@
-// What the build runs: `node describe.mjs BUNDLE FILE` writes the bundle's definition and schemas to the file.
+// What the build runs: `node describe.mjs BUNDLE FILE` writes the bundle's definition and schemas to the file,
+// once its standard input has ended.
 
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import type { Package } from "../../src/define/files.js";
 import { failureOf } from "../outcome.js";
@@ -12,6 +13,8 @@ const [bundle = "", file = ""] = process.argv.slice(2);
 const building = { files: [], skillDirs: [], warnings: [] };
 Reflect.set(globalThis, Symbol.for("trestle.package.v1"), { root: process.cwd(), building } satisfies Package);
 mapStacks(bundle, fileURLToPath(import.meta.url));
+
+readFileSync(0);
 
 let entry: Record<string, unknown> | undefined;
 try {
