@@ -72,7 +72,11 @@ func Build(dir string, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	modules, warnings, err := code.whole.Pack()
+	modules, warnings, err := code.whole.Pack(func(file string) {
+		if opts.Cache != nil {
+			opts.Cache.OnRead(file)
+		}
+	})
 	if err != nil {
 		return nil, err
 	}

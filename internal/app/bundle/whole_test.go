@@ -63,6 +63,15 @@ func TestDependenciesRunAsInNode(t *testing.T) {
 			"package.json": `{"dependencies":{"dep":"1","dep-driver":"1"}}`, "src/index.ts": `import dep from "dep"; export default () => dep("driver")`,
 			"node_modules/dep/index.js": `module.exports = (name) => require("dep-" + name)`, "node_modules/dep-driver/index.js": `module.exports = 6`,
 		}, `6`},
+		"a package that a bundled one names": {files{
+			"node_modules/dep/package.json": `{"dependencies":{"loader":"1","driver":"1"}}`, "node_modules/dep/index.js": `module.exports = require("loader")("driver")`,
+			"node_modules/loader/index.js": `module.exports = (name) => require(name)`, "node_modules/driver/index.js": `module.exports = 5`,
+		}, `5`},
+		"a style sheet for browsers": {files{"node_modules/dep/index.js": `if (globalThis.window) require("./a.css"); module.exports = 1`, "node_modules/dep/a.css": ""}, `1`},
+		"errors that are named after their classes": {files{
+			"node_modules/dep/package.json": `{"type":"module"}`,
+			"node_modules/dep/index.js":     `class Ebb extends Error { static of() { return new Ebb() } constructor() { super(); this.name = this.constructor.name } } export default Ebb.of().name`,
+		}, `"Ebb"`},
 		"createRequire in the workflow": {files{
 			"package.json": `{"dependencies":{"dep":"1"}}`, "node_modules/dep/index.js": `module.exports = 7`,
 			"src/index.ts": `import { createRequire } from "module"; const require = createRequire(import.meta.url); export default () => require("dep")`,

@@ -121,6 +121,9 @@ var validName = regexp.MustCompile(`^(@[\w.~-]+/)?\.?[\w~-][\w.~-]*$`)
 
 // nameOf returns the package that an import names, or "" if it names a path.
 func nameOf(specifier string) string {
+	if specifier == "" || strings.HasPrefix(specifier, "./") || strings.HasPrefix(specifier, "../") {
+		return ""
+	}
 	parts := strings.SplitN(specifier, "/", 3)
 	name := parts[0]
 	if strings.HasPrefix(name, "@") && len(parts) > 1 {

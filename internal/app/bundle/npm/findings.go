@@ -2,8 +2,8 @@ package npm
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
-	"maps"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -19,7 +19,7 @@ import (
 type findings struct {
 	// reasons says why each package must be whole. Those that they depend on are not listed.
 	reasons map[string]string
-	// imports holds the names that each package imports, which its package.json may not list.
+	// imports holds the names that each package imports, which its package.json may not list, and the workflow's under "".
 	imports map[string]map[string]bool
 	// linked holds the author's own packages that are imported by name.
 	linked map[string]bool
@@ -107,7 +107,7 @@ func (f *findings) findLinked(d *disk, file string) {
 func (f *findings) readImports(d *disk, meta Metafile) {
 	for input, about := range meta.Inputs {
 		for _, imported := range about.Imports {
-			if name := nameOf(imported.Original); name != "" && DependencyDir(imported.Path) == "" {
+			if name := nameOf(imported.Original); name != "" && !strings.Contains(imported.Path, "node_modules/") {
 				if p := d.find(filepath.Dir(d.abs(input)), name); p != nil && p.isLinked() && p.dir != d.root {
 					f.linked[p.dir] = true
 				}
@@ -116,6 +116,14 @@ func (f *findings) readImports(d *disk, meta Metafile) {
 	}
 	for input, about := range meta.Inputs {
 		dir := f.owner(d, input)
+		if f.imports[dir] == nil {
+			f.imports[dir] = map[string]bool{}
+		}
+		for _, imported := range about.Imports {
+			if name := nameOf(imported.Original); name != "" {
+				f.imports[dir][name] = true
+			}
+		}
 		if dir == "" {
 			continue
 		}
@@ -125,31 +133,35 @@ func (f *findings) readImports(d *disk, meta Metafile) {
 		if needsCompiler.MatchString(input) {
 			f.bundledOnly[dir] = "it is imported as TypeScript or JSX"
 		}
-		for _, imported := range about.Imports {
-			name := nameOf(imported.Original)
-			if isSDK(name) || isSDK(nameOf(imported.Path)) {
-				f.bundledOnly[dir] = "it imports " + sdk.Name
-			} else if name != "" {
-				if f.imports[dir] == nil {
-					f.imports[dir] = map[string]bool{}
-				}
-				f.imports[dir][name] = true
-			}
+		if slices.ContainsFunc(about.Imports, func(i importOf) bool { return isSDK(nameOf(cmp.Or(i.Original, i.Path))) }) {
+			f.bundledOnly[dir] = "it imports " + sdk.Name
+		}
+		if path.Ext(input) == ".css" && !f.linked[dir] && !importedBy(meta, input, func(importer string) bool { return f.owner(d, importer) == "" }) {
+			f.keep(dir, "cannot be bundled")
 		}
 	}
+}
+
+func importedBy(meta Metafile, input string, matches func(importer string) bool) bool {
+	for importer, about := range meta.Inputs {
+		if slices.ContainsFunc(about.Imports, func(i importOf) bool { return i.Path == input }) && matches(importer) {
+			return true
+		}
+	}
+	return false
 }
 
 func isSDK(name string) bool { return name == sdk.Name || sdk.Aliases[name] != "" }
 
 // readCode keeps whole each package whose bundled code needs that, and warns of those that cannot be.
-func (f *findings) readCode(d *disk, meta Metafile, code map[string][][]byte) (warnings []string) {
+func (f *findings) readCode(d *disk, code map[string][]byte) (warnings []string) {
 	found := map[string][]string{}
-	for _, input := range slices.Sorted(maps.Keys(code)) {
-		if dir := f.owner(d, input); dir != "" && path.Ext(input) != ".json" {
-			found[dir] = append(found[dir], needsOf(bytes.Join(code[input], []byte("\n")))...)
+	for dir, text := range code {
+		if dir != "" {
+			found[dir] = needsOf(text)
 		}
 	}
-	for _, dir := range slices.Sorted(maps.Keys(found)) {
+	for _, dir := range keys(found) {
 		p := d.at(dir)
 		if p.isLimited() || p.hasPlatformPackages() || p.compiles() || slices.ContainsFunc(addonLoaders, func(name string) bool { return f.imports[dir][name] }) {
 			found[dir] = append(found[dir], isNative)
@@ -164,10 +176,13 @@ func (f *findings) readCode(d *disk, meta Metafile, code map[string][][]byte) (w
 				"move that code to a JavaScript package of its own", p.folderName(), found[dir][0], why))
 		}
 	}
-	for input, about := range meta.Inputs {
-		for _, imported := range about.Imports {
-			if dir := f.owner(d, input); dir != "" && imported.Original != "" && slices.Contains(found[f.owner(d, imported.Path)], readsImporter) {
-				f.keep(dir, "imports a package that "+readsImporter)
+	for dir, reasons := range found {
+		if !slices.Contains(reasons, readsImporter) {
+			continue
+		}
+		for importer := range found {
+			if f.imports[importer][d.at(dir).folderName()] {
+				f.keep(importer, "imports a package that "+readsImporter)
 			}
 		}
 	}
@@ -185,51 +200,50 @@ var (
 	script       = regexp.MustCompile(`\.[cm]?js$`)
 )
 
-// readNames keeps whole, and returns, the dependencies that the workflow may load with no import that esbuild follows.
-func (f *findings) readNames(d *disk, meta Metafile, code map[string][][]byte, beside map[string][]byte) []string {
-	var own []byte
-	for input, parts := range code {
-		if dir := f.owner(d, input); dir == "" || f.linked[dir] {
-			own = append(own, bytes.Join(parts, []byte("\n"))...)
+// readNames keeps whole, and returns, the dependencies that may be loaded with no import that esbuild follows.
+func (f *findings) readNames(d *disk, meta Metafile, code, beside map[string][]byte) (kept []string) {
+	keep := func(lister *installed, from, name string) {
+		if !lister.lists(name) || isSDK(name) {
+			return
 		}
-	}
-	names := map[string]bool{}
-	collect := func(pattern *regexp.Regexp, text []byte) {
-		for _, match := range pattern.FindAllSubmatch(text, -1) {
-			names[string(match[1])] = true
-		}
-	}
-	collect(nameInPath, own)
-	for name, text := range beside {
-		if _, bundled := meta.Inputs[name]; !bundled && script.MatchString(name) {
-			collect(importedName, text)
+		if p := d.find(from, name); p != nil && p.dir != d.root {
+			f.keep(p.dir, "may be loaded by its name")
+			kept = append(kept, p.dir)
 		}
 	}
 	project := d.project()
-	if f.byName || loadsAny(needsOf(own)) {
-		collect(quotedName, own)
-		// The name may also come from a file or the input. Why else would a dependency be listed that nothing imports?
-		imported := map[string]bool{}
-		for _, about := range meta.Inputs {
-			for _, i := range about.Imports {
-				imported[nameOf(i.Original)] = true
+	keepMatches := func(pattern *regexp.Regexp, text []byte) {
+		for _, match := range pattern.FindAllSubmatch(text, -1) {
+			keep(project, d.root, string(match[1]))
+		}
+	}
+	keepMatches(nameInPath, code[""])
+	for name, text := range beside {
+		if _, bundled := meta.Inputs[name]; !bundled && script.MatchString(name) {
+			keepMatches(importedName, text)
+		}
+	}
+	if f.byName || loadsAny(needsOf(code[""])) {
+		keepMatches(quotedName, code[""])
+		for dir, text := range code {
+			if dir == "" {
+				continue
+			}
+			for name := range d.at(dir).Dependencies {
+				if !f.imports[dir][name] && bytes.Contains(text, []byte(`"`+name+`"`)) {
+					keep(d.at(dir), dir, name)
+				}
 			}
 		}
+		// The name may also come from a file or the input. Why else would a dependency be listed that nothing imports?
 		for name := range project.Dependencies {
-			names[name] = names[name] || !imported[name] && !strings.HasPrefix(name, "@types/") && project.dir == d.root
+			if project.dir == d.root && !f.imports[""][name] && !strings.HasPrefix(name, "@types/") {
+				keep(project, d.root, name)
+			}
 		}
 	}
-	var kept []string
-	for _, name := range slices.Sorted(maps.Keys(names)) {
-		if !names[name] || !project.lists(name) || isSDK(name) {
-			continue
-		}
-		if p := d.find(d.root, name); p != nil && p.dir != d.root {
-			f.keep(p.dir, "may be loaded by its name")
-			kept = append(kept, name)
-		}
-	}
-	return kept
+	slices.Sort(kept)
+	return slices.Compact(kept)
 }
 
 // project returns the nearest package.json, which lists the workflow's dependencies.

@@ -45,7 +45,8 @@ var needs = []need{
 	{"eval(", wordStart, after(`["'\x60].{0,40}(?:req|quire)`), loadsByName},
 	{"module", wordStart, after(`\d*\.require` + computed), loadsByName},
 	{"Worker", regexp.MustCompile(`new [\w.]*$`), after(`\d*\(`), startsThreads},
-	{"fork", regexp.MustCompile(`(?:child_?[pP]rocess\d*\.|\bcp\d*\.|[ (])$`), after(`\d*\)?\([^)]`), startsThreads},
+	{"fork", regexp.MustCompile(`(?:child_?[pP]rocess\w*(?:"\))?|\bcp\d*)\.$`), anything, startsThreads},
+	{"fork", wordStart, after(`[^}]*\} (?:from |= __require\()"(?:node:)?child_process"`), startsThreads},
 	{"module", wordStart, after(`\d*\.parent\b`), readsImporter},
 	{"module", wordStart, after(`\d*\.(?:filename|paths?|children)\b`), readsOwnFiles},
 	{"__require", wordStart, after(`\.main\.`), readsOwnFiles},
@@ -53,7 +54,20 @@ var needs = []need{
 	{"import.meta", wordStart, after(`\.(?:url|dirname|filename)|[^.]`), readsOwnFiles},
 	{"__glob(", wordStart, anything, readsOwnFiles},
 	{"process.dlopen", anything, anything, isNative},
+	{"arguments.callee", wordStart, anything, "does not run in strict mode"},
 }
+
+// esbuild renames a class that refers to itself, or whose name is taken. That matters where errors are named after their classes.
+var (
+	namesErrors = []need{
+		{word: "this.constructor.name", before: regexp.MustCompile(`this\.name = $`), after: anything},
+		{word: "new.target.name", before: anything, after: anything},
+	}
+	renamesErrors = []need{
+		{word: "= class _", before: anything, after: after(`\w+ extends `)},
+		{word: " = class extends ", before: regexp.MustCompile(`(?:Error|Exception)\d+$`), after: anything},
+	}
+)
 
 // addonLoaders find a compiled addon in the package that calls them.
 var addonLoaders = []string{"bindings", "node-gyp-build", "node-gyp-build-optional-packages", "node-pre-gyp", "@mapbox/node-pre-gyp"}
@@ -64,6 +78,10 @@ func needsOf(code []byte) (reasons []string) {
 		if !slices.Contains(reasons, n.reason) && n.isIn(code) {
 			reasons = append(reasons, n.reason)
 		}
+	}
+	has := func(n need) bool { return n.isIn(code) }
+	if slices.ContainsFunc(namesErrors, has) && slices.ContainsFunc(renamesErrors, has) {
+		reasons = append(reasons, "names its errors after their classes")
 	}
 	return reasons
 }

@@ -20,11 +20,13 @@ import (
 // Metafile is the part of esbuild's account of a build that is used. Its paths are relative to the workflow.
 type Metafile struct {
 	Inputs map[string]struct {
-		Imports []struct{ Path, Original string }
+		Imports []importOf
 		Format  string
 	}
 	Outputs map[string]struct{ Exports []string }
 }
+
+type importOf struct{ Path, Original string }
 
 // Options says how a bundle will run.
 type Options struct {
@@ -98,18 +100,22 @@ func (f *findings) compile(d *disk, options api.BuildOptions, opts Options) (bui
 	if err := json.Unmarshal([]byte(built.Metafile), &built.Meta); err != nil {
 		return nil, false, fmt.Errorf("read esbuild's metafile: %w", err)
 	}
-	code := map[string][][]byte{}
+	known := len(f.reasons)
+	f.readImports(d, built.Meta)
+	// This holds the bundled code of each package, by its directory, and the workflow's own under "".
+	code := map[string][]byte{}
 	for _, file := range built.OutputFiles {
 		if strings.HasSuffix(file.Path, ".mjs") {
-			split(file.Contents, built.Meta, code)
+			split(file.Contents, built.Meta, func(input string, part []byte) {
+				owner := f.owner(d, input)
+				code[owner] = append(code[owner], part...)
+			})
 			if tree != nil && !f.hoists && bytes.Contains(file.Contents, []byte(lazyAsyncModule)) {
 				f.hoists, again = true, true
 			}
 		}
 	}
-	f.readImports(d, built.Meta)
-	known := len(f.reasons)
-	built.Notes = f.readCode(d, built.Meta, code)
+	built.Notes = f.readCode(d, code)
 	named := f.readNames(d, built.Meta, code, opts.Beside)
 	// One that is whole already, as another's dependency, changes nothing.
 	if len(f.reasons) > known {
@@ -121,17 +127,17 @@ func (f *findings) compile(d *disk, options api.BuildOptions, opts Options) (bui
 	return built, again, nil
 }
 
-// split adds each input's part of a bundle to code. esbuild starts each part with a comment that names the input.
-func split(bundle []byte, meta Metafile, code map[string][][]byte) {
+// split visits each input's code in a bundle. esbuild starts each part with a comment that names the input.
+func split(bundle []byte, meta Metafile, visit func(input string, code []byte)) {
 	input := ""
 	for part := range bytes.SplitSeq(bundle, []byte("\n// ")) {
 		line, rest, _ := bytes.Cut(part, []byte("\n"))
 		if _, isInput := meta.Inputs[string(line)]; isInput {
 			input = string(line)
 		}
-		if input != "" && !isStandIn(input) {
+		if input != "" && !isStandIn(input) && !strings.HasSuffix(input, ".json") {
 			rest, _, _ = bytes.Cut(rest, []byte("\n//# sourceMappingURL="))
-			code[input] = append(code[input], rest)
+			visit(input, rest)
 		}
 	}
 }

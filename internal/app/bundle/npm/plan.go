@@ -46,7 +46,8 @@ type planner struct {
 
 // Pack returns the whole packages as an archive holds them, and warnings for the author.
 // It fails if a Linux worker could not get the native code that one needs.
-func (t *Tree) Pack() (*archive.Modules, []string, error) {
+// onRead hears of each file that ships from a package of the author's own.
+func (t *Tree) Pack(onRead func(file string)) (*archive.Modules, []string, error) {
 	if t == nil {
 		return nil, nil, nil
 	}
@@ -74,6 +75,13 @@ func (t *Tree) Pack() (*archive.Modules, []string, error) {
 	for name, n := range t.top {
 		if name != n.place {
 			p.Links[name] = n.place
+		}
+	}
+	for _, shipped := range p.shipped {
+		if shipped.installed.isLinked() {
+			for _, f := range shipped.files {
+				onRead(filepath.Join(shipped.installed.dir, f.name))
+			}
 		}
 	}
 	tarball, err := pack(t.disk.root, p.shipped)
