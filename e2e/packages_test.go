@@ -63,6 +63,21 @@ func TestRealPackagesRunAsInNode(t *testing.T) {
 	onDev(t, func(t *testing.T, c *client) { compareWithNode(t, c, "quick") })
 }
 
+func TestALoggersLastLinesAreKept(t *testing.T) {
+	onDev(t, func(t *testing.T, c *client) {
+		r := c.run(newPkg(t, "", `import { writeSync } from "node:fs";
+			process.on("exit", () => { throw new Error("a listener fails"); });
+			process.on("exit", () => {
+				Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 100); // As pino waits for its thread.
+				writeSync(1, "last words\n");
+				process.exit(3);
+			});
+			export default () => 1;`).Dir)
+		equal(t, "status", r.Status, "completed")
+		matches(t, r.Stderr, "a listener fails", "last words")
+	})
+}
+
 func TestAWholePackageIsRecordedAndTested(t *testing.T) {
 	onDev(t, func(t *testing.T, c *client) {
 		var requests atomic.Int64

@@ -228,3 +228,22 @@ func TestNoCredentialShips(t *testing.T) {
 		t.Errorf("the password is in %s", leaks)
 	}
 }
+
+func TestWhatGitIgnoresOfAWorkspaceStaysBehind(t *testing.T) {
+	t.Parallel()
+	dir := project(t, files{
+		"src/index.ts": `import dep from "dep"; export default () => dep`, "node_modules/dep": "-> ../../lib", "../.gitignore": "dist\nkeys/\n*.pem",
+		"../lib/package.json": `{"name":"dep","exports":"./dist/a.js"}`, "../lib/dist/a.js": `module.exports = require("fs").readdirSync(__dirname + "/..")`,
+		"../lib/words.txt": "", "../lib/keys/a": "", "../lib/b.pem": "",
+	})
+	if output, err := exec.CommandContext(t.Context(), "git", "init", filepath.Dir(dir)).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	result, err := bundle.Build(dir, options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := run(t, result); got != `["dist","package.json","words.txt"]` {
+		t.Errorf("shipped %s", got)
+	}
+}

@@ -28,15 +28,33 @@ type Run = (input: unknown, context: Context) => unknown;
 const cancellation = new AbortController();
 const { signal } = cancellation;
 const later = setImmediate;
+const ownExitListeners = process.listeners("exit");
 
 function finish(result: Finish): never {
+  // The worker kills the process once it has the result, so a logger must write its last lines before that.
+  const listeners = process.listeners("exit").filter((listener) => !ownExitListeners.includes(listener));
+  for (const listener of listeners) process.off("exit", listener);
+  const reportNow = (): void => report(result);
+  process.prependOnceListener("exit", reportNow); // A listener may exit by itself.
+  for (const listener of listeners) {
+    try {
+      listener.call(process, 0);
+    } catch (thrown) {
+      console.error(thrown);
+    }
+  }
+  process.off("exit", reportNow);
+  report(result);
+  return exit(0);
+}
+
+function report(result: Finish): void {
   flushTapes(); // The result may hold a reading, which a replay must get too.
   try {
     send({ finish: result });
   } catch (tooLarge) {
     send({ finish: { failure: { code: "PROGRAM_ERROR", message: `the program's error is too large: ${messageOf(tooLarge)}` } } });
   }
-  return exit(0);
 }
 
 function triggerOf({ triggerJson, requestBody, inputJson }: Start): Context["trigger"] {

@@ -25,6 +25,7 @@ type installed struct {
 	Gypfile                       *bool
 	Files                         []string
 	Main                          string
+	Exports                       json.RawMessage
 	platform
 }
 
@@ -117,7 +118,7 @@ func exists(path string) bool {
 	return err == nil
 }
 
-var validName = regexp.MustCompile(`^(@[\w.~-]+/)?\.?[\w~-][\w.~-]*$`)
+var validName = regexp.MustCompile(`^(@[^/:\\]+/)?\.?[^/:\\.#@][^/:\\]*$`)
 
 // nameOf returns the package that an import names, or "" if it names a path.
 func nameOf(specifier string) string {
@@ -143,7 +144,10 @@ func DependencyDir(file string) string {
 		return ""
 	}
 	start := i + len(marker) - 1
-	return file[:start] + nameOf(file[start:])
+	if name := nameOf(file[start:]); name != "" {
+		return file[:start] + name
+	}
+	return ""
 }
 
 // folderName is the name under which a package is installed, which an alias makes differ from its own.

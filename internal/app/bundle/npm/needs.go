@@ -54,7 +54,7 @@ var needs = []need{
 	{"import.meta", wordStart, after(`\.(?:url|dirname|filename)|[^.]`), readsOwnFiles},
 	{"__glob(", wordStart, anything, readsOwnFiles},
 	{"process.dlopen", anything, anything, isNative},
-	{"arguments.callee", wordStart, anything, "does not run in strict mode"},
+	{"arguments.callee", wordStart, after(`[^;]`), "does not run in strict mode"},
 }
 
 // esbuild renames a class that refers to itself, or whose name is taken. That matters where errors are named after their classes.

@@ -17,7 +17,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/bmatcuk/doublestar/v4"
 	"github.com/klauspost/compress/gzip"
 	"golang.org/x/sync/errgroup"
 
@@ -54,6 +53,7 @@ var private = []string{".npmrc", ".yarnrc", ".yarnrc.yml", ".git", ".env", ".net
 func list(n *node, rebuilt bool) (*parcel, error) {
 	p, about, stamp := &parcel{node: n, rebuilt: rebuilt}, n.installed, sha256.New()
 	linked, compiles := about.isLinked(), about.compiles()
+	publishes := about.publishes()
 	fmt.Fprintln(stamp, n.place, rebuilt)
 	err := fs.WalkDir(os.DirFS(about.dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || name == "." {
@@ -66,7 +66,7 @@ func list(n *node, rebuilt bool) (*parcel, error) {
 			}
 			return nil
 		}
-		if entry.IsDir() || linked && !about.publishes(name) {
+		if entry.IsDir() || !publishes(name) {
 			return nil
 		}
 		info, err := entry.Info()
@@ -79,19 +79,6 @@ func list(n *node, rebuilt bool) (*parcel, error) {
 	})
 	stamp.Sum(p.stamp[:0])
 	return p, err
-}
-
-// publishes reports whether npm would publish a file of the author's own package, by its "files".
-func (p *installed) publishes(name string) bool {
-	listed := p.Files == nil
-	for _, pattern := range p.Files {
-		pattern, excludes := strings.CutPrefix(pattern, "!")
-		pattern = strings.TrimPrefix(path.Clean(pattern), "/")
-		if doublestar.MatchUnvalidated(pattern, name) || doublestar.MatchUnvalidated(pattern+"/**", name) {
-			listed = !excludes
-		}
-	}
-	return listed || name == "package.json" || name == path.Clean(cmp.Or(p.Main, "index.js"))
 }
 
 func checkSize(files int, size int64, largest *node) error {

@@ -241,7 +241,9 @@ func (p *planner) add(n *node, optional bool) error {
 // shipOrFetch ships a package, unless what is installed here may be for this machine alone.
 func (p *planner) shipOrFetch(n *node, s *step) error {
 	about := n.installed
-	s.Build = about.hasInstallScript()
+	// One that no Linux worker installs, such as fsevents, serves a local worker as it is.
+	forLinux := about.runsOnSome("linux")
+	s.Build = forLinux && about.hasInstallScript()
 	var unlocked error
 	if (s.Build || about.isLimited()) && !about.isLinked() {
 		var file *lockfile
@@ -257,7 +259,7 @@ func (p *planner) shipOrFetch(n *node, s *step) error {
 	if err != nil {
 		return err
 	}
-	if unlocked != nil {
+	if unlocked != nil && forLinux {
 		if about.isLimited() || about.compiles() || files.hasMachineCode() {
 			return unlocked
 		}
