@@ -88,8 +88,8 @@ func (d *disk) find(from, name string) *installed {
 		return nil
 	}
 	for _, dir := range ancestors(from) {
-		if real, err := filepath.EvalSymlinks(filepath.Join(dir, "node_modules", name)); err == nil {
-			return d.at(real)
+		if target, err := filepath.EvalSymlinks(filepath.Join(dir, "node_modules", name)); err == nil {
+			return d.at(target)
 		}
 	}
 	return nil
