@@ -35,7 +35,7 @@ func setupStart(b *bench) error {
 		// With more set-ups in turn than the worker keeps processes for, each run starts its own.
 		const others = 6
 		for i := range others {
-			if err := s.deploy(fmt.Sprint("other-", i), fmt.Sprintf(`"setup": {"run": "true %d"}`, i), counts); err != nil {
+			if err := s.deploy(fmt.Sprint("other-", i), fmt.Sprintf(`"setup": {"run": "touch $SETUP_DIR/%d"}`, i), counts); err != nil {
 				return err
 			}
 		}

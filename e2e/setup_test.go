@@ -78,6 +78,9 @@ func TestAFailedSetUpFailsThoseWhoWaitedAndIsNotCached(t *testing.T) {
 		equal(t, "further set-ups", len(installing.Reached), 0)
 		matches(t, c.run(flow.Slug).Stderr, "no such wheel")
 		equal(t, "set-ups for a later run", len(installing.Reached), 1)
+
+		greedy := `"resources": {"disk": "16MiB"}, ` + setupField("echo filling; head -c 64M /dev/urandom > $SETUP_DIR/big; sleep 60", "")
+		matches(t, c.run(newPkg(t, greedy, `export default () => 1`).Dir).Error.Message, `(?s)the set-up failed: .*raise resources.disk.*filling$`)
 	})
 }
 
@@ -107,7 +110,7 @@ func TestASetUpFollowsItsOwnEgressOrTheRuns(t *testing.T) {
 		equal(t, "the code", c.run(newPkg(t, none+setupField(registry.visit(), ""), `export default () => 1`).Dir).Error.Code, "SETUP_FAILED")
 		equal(t, "visits", len(registry.Reached), 0)
 		source := fmt.Sprintf(`export default () => fetch(%q).then(() => "reached", () => "refused")`, registry.URL)
-		equal(t, "the run's own request", c.output(newPkg(t, none+setupField(registry.visit(), `"egress": {"level": "full"}`), source).Dir), `"refused"`)
+		equal(t, "the run's own request", c.output(newPkg(t, none+setupField(registry.visit()+"; touch $SETUP_DIR/done", `"egress": {"level": "full"}`), source).Dir), `"refused"`)
 		equal(t, "visits", len(registry.Reached), 1)
 	})
 }

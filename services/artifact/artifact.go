@@ -101,12 +101,13 @@ func New(ctx context.Context, c Config, b Backends) (*Service, error) {
 		Attempts: runnerv1.NewAttemptServiceClient(b.Runner), Audit: authv1.NewAuditServiceClient(b.Auth), LinkLifetime: c.LinkLifetime,
 	}
 	s.setups = &setups.Store{
-		DB: b.DB, Bucket: b.Bucket, Uploads: uploads, Quota: s.objects.Quota, WithRoom: s.objects.WithRoom, Now: time.Now,
+		DB: b.DB, Bucket: b.Bucket, Uploads: uploads, Quota: s.objects.Quota, Now: time.Now,
 		Alive: func(ctx context.Context, a setups.Attempt) error {
 			_, err := s.files.Attempts.GetGrant(ctx, &runnerv1.GetGrantRequest{OrgId: a.Org, RunId: a.RunID, Attempt: a.Number})
 			return err
 		},
 	}
+	s.objects.Evicting = s.setups.WithRoom
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.chores.Go(func() { chore.Repeat(ctx, b.Log, "sweeping snapshots", c.SweepInterval, s.objects.Sweep) })
 	s.chores.Go(func() {

@@ -1,8 +1,8 @@
 package attempt
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -68,9 +68,11 @@ func (a *attempt) makeSetup(ctx context.Context, d *descriptor.Descriptor, recip
 	maker.cells.add(maker.process.Cell)
 	maker.account = maker.watch(ctx, memory)
 	maker.account.LimitDisk(a.Resources.diskOf(disk, 0, dir), 0)
-	err = maker.runSetupCommand(ctx, recipe)
+	if err := maker.runSetupCommand(ctx, recipe); err != nil {
+		return made, err
+	}
 	// The result is read next, so nothing may be left that could change it.
-	return made, cmp.Or(context.Cause(ctx), err, maker.process.Kill(), maker.audit.Flush())
+	return made, errors.Join(maker.process.Kill(), maker.audit.Flush())
 }
 
 func (a *attempt) runSetupCommand(ctx context.Context, recipe setup.Recipe) error {
@@ -78,15 +80,23 @@ func (a *attempt) runSetupCommand(ctx context.Context, recipe setup.Recipe) erro
 	defer output.Close()
 	end := &outputEnd{masker: a.mask.Stream()}
 	result, err := shell.Run(ctx, a.process.Cell, shell.Request{
-		// A failure on any line must not leave half a result cached for ever. One stream keeps the log in order.
+		// As in a CI job, a command that fails ends the script. One stream keeps the log in order.
 		Script: "set -eo pipefail; exec 2>&1; " + recipe.Run,
 		Role:   sandbox.Shell, Env: node.Environ(a.process.Env, a.env.all), Timeout: setupTimeout, Stdout: io.MultiWriter(output.Stdout(), end),
 	})
-	if err != nil || result.ExitCode == 0 {
-		return err
-	}
 	why := fmt.Sprint("its command exited with the code ", result.ExitCode)
-	if result.TimedOut {
+	switch stopped := context.Cause(ctx); {
+	case fault.Is(stopped, fault.OutOfMemory):
+		why = fault.From(stopped).Message + "; raise resources.memory in the descriptor"
+	case fault.Is(stopped, fault.OutOfDisk):
+		why = fault.From(stopped).Message + "; raise resources.disk in the descriptor"
+	case fault.Is(stopped, fault.LimitExceeded):
+		why = fault.From(stopped).Message
+	case stopped != nil:
+		return stopped
+	case err != nil || result.ExitCode == 0:
+		return err
+	case result.TimedOut:
 		why = "its command was stopped after an hour, which is the limit"
 	}
 	if text := end.take(); text != "" {

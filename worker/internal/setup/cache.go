@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -17,6 +18,8 @@ import (
 const (
 	// trustTime is how long a result on disk is used with no new look at its files, and no word to the store.
 	trustTime = time.Hour
+	// repairTime is how long a run waits for others to let go of a damaged copy. They may be waiting for it.
+	repairTime = time.Minute
 	// These bound the pauses of a run that waits for a result.
 	firstPause, longestPause = 20 * time.Millisecond, time.Second
 )
@@ -80,6 +83,8 @@ type getter struct {
 	// awaited and damaged are as in ClaimSetupRequest, and broken is the ID of a receipt whose files are not all there.
 	awaited, damaged, broken string
 	yielded                  bool
+	// heldSince is when a damaged copy was first found to be in use.
+	heldSince time.Time
 }
 
 // Get returns the result of a recipe: from the disk, from the store, from the run that is making it, or by making it.
@@ -145,7 +150,7 @@ func (g *getter) trusts(ctx context.Context, r receipt) bool {
 	g.mu.Lock()
 	checked := g.checked[r.ID]
 	g.mu.Unlock()
-	if time.Since(checked) < trustTime {
+	if _, err := os.Stat(g.entry.dir); err == nil && time.Since(checked) < trustTime {
 		return true
 	}
 	if !g.entry.intact(r) {
@@ -219,7 +224,7 @@ func (g *getter) failure(where, why string) error {
 // write has fill put the result in an empty directory, unless it is there by now or another has the lock.
 func (g *getter) write(ctx context.Context, fill func() error) (filled bool, err error) {
 	if locked, err := g.entry.lock.TryLock(); !locked {
-		return false, err
+		return false, cmp.Or(err, g.awaitRepair())
 	}
 	defer g.entry.lock.Close()
 	if r := g.entry.receipt(); r.ID != "" && r.ID != g.broken {
@@ -245,4 +250,18 @@ func (g *getter) write(ctx context.Context, fill func() error) (filled bool, err
 	}
 	g.trust(r)
 	return true, nil
+}
+
+// awaitRepair bounds the wait for the lock, if what holds it are runs that use a damaged copy.
+func (g *getter) awaitRepair() error {
+	switch {
+	case g.broken == "" || g.entry.receipt().ID != g.broken:
+	case g.heldSince.IsZero():
+		g.heldSince = time.Now()
+		g.Say("This worker's copy of the result of %s is damaged. Waiting for the runs that use it, so that it can be replaced.", g.Title)
+	case time.Since(g.heldSince) > repairTime:
+		return fault.New(fault.Unavailable, "this worker's copy of the result of %s is damaged, and other runs still use it", g.Title).
+			WithHint("end those runs, and keep cleaners of temporary files out of %s", g.Dir)
+	}
+	return nil
 }

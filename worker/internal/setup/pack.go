@@ -72,6 +72,9 @@ func pack(ctx context.Context, dir string, made Made, to io.Writer) error {
 		}
 		return made.copyFile(tw, path, name)
 	})
+	if err == nil && total.Entries == 1 {
+		err = fault.New(fault.SetupFailed, "its command left $SETUP_DIR empty, and nothing else is kept; have it install there")
+	}
 	if err != nil {
 		return errors.Join(err, zw.Close())
 	}

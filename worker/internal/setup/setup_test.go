@@ -16,6 +16,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/klauspost/compress/zstd"
 	"google.golang.org/grpc"
@@ -101,6 +102,7 @@ func TestWhatCannotBeKeptIsNamed(t *testing.T) {
 		`ln -s registry-token link`:        "link holds the secret TOKEN",
 		`ln -s /workspace/.uv/python py`:   "py is a link to /workspace/.uv/python",
 		`ln -s ../../../workspace/lib lib`: "lib is a link to",
+		`true`:                             "left $SETUP_DIR empty",
 		`mkfifo pipe`:                      "pipe is a socket, a pipe",
 		`truncate -s 11G sparse`:           "over the limit of 10 GiB",
 	} {
@@ -171,7 +173,15 @@ func (*fullStore) DownloadSetup(context.Context, *artifactv1.DownloadSetupReques
 
 // get counts in made each time that the command runs, and in slots each slot that is not taken back.
 func get(t *testing.T, c *Cache, run string, made, slots *atomic.Int32) *Result {
-	result, err := c.Get(t.Context(), Request{
+	result, err := tryGet(t, c, run, made, slots)
+	if err != nil {
+		t.Error(err)
+	}
+	return result
+}
+
+func tryGet(t *testing.T, c *Cache, run string, made, slots *atomic.Int32) (*Result, error) {
+	return c.Get(t.Context(), Request{
 		Recipe: Recipe{Run: run}, Say: func(string, ...any) {}, Retry: func(_ context.Context, call func() error) error { return call() },
 		Yield: func() { slots.Add(1) }, Regain: func(context.Context) error { slots.Add(-1); return nil },
 		Make: func(_ context.Context, dir string) (Made, error) {
@@ -179,10 +189,24 @@ func get(t *testing.T, c *Cache, run string, made, slots *atomic.Int32) *Result 
 			return Made{Secrets: redact.New()}, os.WriteFile(filepath.Join(dir, "file"), make([]byte, 1<<20), 0o644)
 		},
 	})
-	if err != nil {
-		t.Error(err)
-	}
-	return result
+}
+
+func TestADamagedCopyIsReplacedOnceNoRunUsesIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := New(Config{Store: new(fullStore), Dir: t.TempDir(), MaxBytes: 1 << 30})
+		var made, slots atomic.Int32
+		held := get(t, c, "a", &made, &slots)
+		must(t, os.RemoveAll(held.Dir))
+		if _, err := tryGet(t, c, "a", &made, &slots); !fault.Is(err, fault.Unavailable) {
+			t.Errorf("while it is in use: %v", err)
+		}
+		held.Close()
+		again := get(t, c, "a", &made, &slots)
+		defer again.Close()
+		if _, err := os.Stat(filepath.Join(again.Dir, "file")); err != nil || again.ID == held.ID {
+			t.Errorf("it was not replaced: %v", err)
+		}
+	})
 }
 
 func TestWorkersThatShareADiskMakeAResultOnceThoughTheStoreIsFullOrDamaged(t *testing.T) {

@@ -32,7 +32,8 @@ const (
 // SetupService stores the results of set-up commands, and lets one attempt at a
 // time make each. A result is shared by the runs of one org in one pool, so that
 // a self-hosted worker cannot put code on another pool's. It counts toward the
-// org's quota, and is deleted once no worker has asked for it in 30 days.
+// org's quota, and is deleted once no worker has asked for it in 30 days, or
+// sooner if the quota needs its room.
 type SetupServiceClient interface {
 	// ClaimSetup finds a result, or the attempt that is making it. If there is
 	// neither, the caller gets the claim, which lasts as long as its attempt and
@@ -116,7 +117,8 @@ type SetupService_DownloadSetupClient = grpc.ServerStreamingClient[DownloadSetup
 // SetupService stores the results of set-up commands, and lets one attempt at a
 // time make each. A result is shared by the runs of one org in one pool, so that
 // a self-hosted worker cannot put code on another pool's. It counts toward the
-// org's quota, and is deleted once no worker has asked for it in 30 days.
+// org's quota, and is deleted once no worker has asked for it in 30 days, or
+// sooner if the quota needs its room.
 type SetupServiceServer interface {
 	// ClaimSetup finds a result, or the attempt that is making it. If there is
 	// neither, the caller gets the claim, which lasts as long as its attempt and

@@ -26,7 +26,7 @@ import (
 	"github.com/trestle-run/trestle/services/artifact/internal/quota"
 )
 
-// Store is the objects of every org. All fields are required but GiveUp and Lasting, which go together.
+// Store is the objects of every org. All fields are required but Evicting, and GiveUp and Lasting, which go together.
 type Store struct {
 	DB     *database.DB
 	Bucket *blob.Bucket
@@ -36,6 +36,8 @@ type Store struct {
 	// Grace is how long an upload is kept though nothing holds it.
 	Grace time.Duration
 	Now   func() time.Time
+	// Evicting, if set, calls charge, and drops what can be made again for as long as the quota refuses it.
+	Evicting func(ctx context.Context, org string, bytes int64, charge func() error) error
 	// GiveUp has up to limit of an org's recordings released, and returns how many.
 	GiveUp func(ctx context.Context, org string, limit uint32) (uint32, error)
 	// Lasting returns the digests of snapshots that the org would keep even without its recordings.

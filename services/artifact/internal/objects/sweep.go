@@ -96,15 +96,19 @@ func doom(ctx context.Context, tx database.Querier, org, id string, bytes int64)
 const mostGivenUp = 256
 
 // WithRoom calls charge, which needs some bytes of an org's quota. If that is refused, it makes room
-// and calls it again: by a sweep, as what a reset has freed must not count until the next one, and
-// then by giving up recordings, a few at first, so that little more goes than must. None goes for
+// and calls it again: by a sweep, as what a reset has freed must not count until the next one, by
+// evicting set-ups, and then by giving up recordings, a few at first, so that little more goes than must. None goes for
 // bytes that are known not to fit even then.
 func (s *Store) WithRoom(ctx context.Context, org string, bytes int64, charge func() error) error {
 	err := charge()
 	if !fault.Is(err, fault.StorageLimit) || s.Sweep(ctx) != nil {
 		return err
 	}
-	err = charge()
+	if s.Evicting == nil {
+		err = charge()
+	} else {
+		err = s.Evicting(ctx, org, bytes, charge)
+	}
 	if !fault.Is(err, fault.StorageLimit) || s.GiveUp == nil {
 		return err
 	}

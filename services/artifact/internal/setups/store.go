@@ -49,8 +49,6 @@ type Store struct {
 	Bucket  *blob.Bucket
 	Uploads *blobs.Uploads
 	Quota   quota.Quota
-	// WithRoom calls charge, and again if it could free what the quota lacked.
-	WithRoom func(ctx context.Context, org string, bytes int64, charge func() error) error
 	// Alive fails with ATTEMPT_ENDED for an attempt that is over.
 	Alive func(context.Context, Attempt) error
 	Now   func() time.Time
@@ -132,6 +130,24 @@ func (s *Store) drop(ctx context.Context, r row, failure string) error {
 		}
 		return quota.Refund(ctx, tx, r.holder.Org, bytes)
 	})
+}
+
+// WithRoom calls charge, and for as long as the quota refuses its bytes, drops the result that was used longest ago and calls it again.
+// A result can be made again, so it gives way to all else, and takes the room of nothing but another.
+func (s *Store) WithRoom(ctx context.Context, org string, bytes int64, charge func() error) error {
+	for {
+		refusal := charge()
+		if !fault.Is(refusal, fault.StorageLimit) || bytes > int64(s.Quota) {
+			return refusal
+		}
+		oldest, err := scanRow(s.DB.Row(ctx, selectRow+`org_id = $1 AND state = 'stored' ORDER BY due_at LIMIT 1`, org))
+		if err != nil {
+			return database.OrMissing(err, refusal)
+		}
+		if err := s.drop(ctx, oldest, ""); err != nil {
+			return err
+		}
+	}
 }
 
 // Release gives up a claim, if it is the caller's.

@@ -45,7 +45,6 @@ func newBench(t *testing.T) *bench {
 	t.Cleanup(func() { _, _ = db.Close(), bucket.Close() })
 	b.store = &setups.Store{
 		DB: db, Bucket: bucket, Uploads: blobs.NewUploads(bucket), Quota: 10, Now: func() time.Time { return b.now },
-		WithRoom: func(_ context.Context, _ string, _ int64, charge func() error) error { return charge() },
 		Alive: func(_ context.Context, a setups.Attempt) error {
 			if a.RunID == "dead" {
 				return fault.New(fault.AttemptEnded, "over")
@@ -146,12 +145,28 @@ func TestAResultGoesOnceItIsUnusedAndIsRefunded(t *testing.T) {
 	b.sweepAfter(29 * day)
 	b.claim(run("b"), &artifactv1.ClaimSetupRequest{HasCopy: true}, "UNSPECIFIED")
 	b.sweepAfter(29 * day)
-	other := &artifactv1.ClaimSetupRequest{Key: "other"}
-	b.refused(b.put(run("c"), b.claim(run("c"), other, "CLAIMED"), body), fault.StorageLimit)
+	b.refused(b.store.Quota.Check(t.Context(), b.store.DB.Querier, "org", 1), fault.StorageLimit)
 	b.sweepAfter(2 * day)
 	b.sweepAfter(time.Hour)
 	if left, _ := os.ReadDir(filepath.Join(b.dir, "orgs/org/setups")); len(left) > 0 {
 		t.Errorf("the bucket still has %v", left)
 	}
-	b.must(b.put(run("d"), b.claim(run("d"), other, "CLAIMED"), body))
+	b.must(b.store.Quota.Check(t.Context(), b.store.DB.Querier, "org", 10))
+}
+
+func TestTheResultThatWasUsedLongestAgoMakesRoom(t *testing.T) {
+	b := newBench(t)
+	b.store.Quota = 20
+	key := func(name string) *artifactv1.ClaimSetupRequest {
+		b.now = b.now.Add(time.Second)
+		return &artifactv1.ClaimSetupRequest{Key: name}
+	}
+	b.must(b.put(run("a"), b.claim(run("a"), key("used"), "CLAIMED"), body))
+	b.must(b.put(run("a"), b.claim(run("a"), key("unused"), "CLAIMED"), body))
+	b.claim(run("a"), key("used"), "STORED")
+	b.must(b.put(run("a"), b.claim(run("a"), key("new"), "CLAIMED"), body))
+	hopeless := func() error { return b.store.Quota.Check(t.Context(), b.store.DB.Querier, "org", 21) }
+	b.refused(b.store.WithRoom(t.Context(), "org", 21, hopeless), fault.StorageLimit)
+	b.claim(run("a"), key("used"), "STORED")
+	b.claim(run("a"), key("unused"), "CLAIMED")
 }

@@ -547,7 +547,8 @@ export declare const DownloadSetupResponseSchema: GenMessage<DownloadSetupRespon
  * SetupService stores the results of set-up commands, and lets one attempt at a
  * time make each. A result is shared by the runs of one org in one pool, so that
  * a self-hosted worker cannot put code on another pool's. It counts toward the
- * org's quota, and is deleted once no worker has asked for it in 30 days.
+ * org's quota, and is deleted once no worker has asked for it in 30 days, or
+ * sooner if the quota needs its room.
  *
  * @generated from service trestle.artifact.v1.SetupService
  */
