@@ -69,6 +69,7 @@ type Record interface {
 	// Past returns what earlier attempts recorded, with the outcome if there is one.
 	Past() ([]facts.Fact, *facts.Outcome)
 	// Hold records that the call has not started, where its reply alone would say that it may have.
+	// ID is the same in every attempt once that is stored.
 	Hold() journal.Stored
 	// Note records the call's progress.
 	Note(facts.Fact) journal.Stored

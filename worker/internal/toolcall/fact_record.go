@@ -76,5 +76,10 @@ func (r *FactRecord) Result(callID string) *agentloopv1.ToolResult {
 	return result
 }
 
-// Hold implements Record. A call of these has started only once a fact says so.
-func (*FactRecord) Hold() journal.Stored { return context.Context.Err }
+// Hold implements Record. A call of these has started only once a fact says so, but its ID needs a record.
+func (r *FactRecord) Hold() journal.Stored {
+	if len(r.Facts) > 0 {
+		return context.Context.Err
+	}
+	return r.Record(facts.Fact{Held: true})
+}

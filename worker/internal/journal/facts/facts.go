@@ -16,6 +16,8 @@ import (
 
 // Fact is one record of an entry. One field is set.
 type Fact struct {
+	// Held begins the entry of a call that has not started, so that its ID lasts while a person is asked about it.
+	Held bool `json:"held,omitempty"`
 	// Started says that a tool is about to run, or that a turn has begun.
 	Started bool `json:"started,omitempty"`
 	// Write goes with Started, and names a call that may change something outside the run.
