@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net/url"
 	"regexp"
+	"sync/atomic"
 	"time"
 
 	redigo "github.com/gomodule/redigo/redis"
@@ -20,6 +21,8 @@ const (
 	// timeout bounds a connection's start, and each read and write.
 	timeout        = 5 * time.Second
 	maxConnections = 64
+	// lifetime bounds the use of a former primary that never says so, as it still takes reads and PUBLISH.
+	lifetime = time.Minute
 	// A listener pings after pingAfter, so that it notices a server that has gone without a word.
 	pingAfter      = 3 * time.Second
 	reconnectPause = 100 * time.Millisecond
@@ -47,11 +50,18 @@ func Open(address, password string) (*Client, error) {
 	} else if own == "" {
 		u.User = url.UserPassword(u.User.Username(), password)
 	}
+	failovers := new(atomic.Int64)
 	return &Client{&redigo.Pool{
-		MaxIdle: maxConnections, MaxActive: maxConnections, Wait: true, IdleTimeout: 4 * time.Minute,
+		MaxIdle: maxConnections, MaxActive: maxConnections, Wait: true, MaxConnLifetime: lifetime,
+		TestOnBorrow: func(c redigo.Conn, _ time.Time) error { return c.Err() },
 		DialContext: func(ctx context.Context) (redigo.Conn, error) {
-			return redigo.DialURLContext(ctx, u.String(), redigo.DialConnectTimeout(timeout),
+			before := failovers.Load()
+			dialed, err := redigo.DialURLContext(ctx, u.String(), redigo.DialConnectTimeout(timeout),
 				redigo.DialTLSHandshakeTimeout(timeout), redigo.DialReadTimeout(timeout), redigo.DialWriteTimeout(timeout))
+			if err != nil {
+				return nil, err
+			}
+			return &connection{ConnWithContext: dialed.(redigo.ConnWithContext), failovers: failovers, before: before}, nil
 		},
 	}}, nil
 }
@@ -61,22 +71,31 @@ func (c *Client) Close() error { return c.pool.Close() }
 
 // Do runs a command, which must be safe to repeat. The functions of redigo read its reply.
 func (c *Client) Do(ctx context.Context, command string, args ...any) (any, error) {
-	pooled, err := c.pool.GetContext(ctx)
-	if err != nil {
-		return nil, err
+	try := func(connect func(context.Context) (redigo.Conn, error)) (any, error) {
+		conn, err := connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer conn.Close()
+		return redigo.DoContext(conn, ctx, command, args...)
 	}
-	defer pooled.Close()
-	reply, err := redigo.DoContext(pooled, ctx, command, args...)
-	if _, answered := errors.AsType[redigo.Error](err); err == nil || answered || ctx.Err() != nil {
-		return reply, err
+	connected := false
+	reply, err := try(func(ctx context.Context) (redigo.Conn, error) {
+		pooled, err := c.pool.GetContext(ctx)
+		connected = err == nil
+		return pooled, err
+	})
+	if _, answered := errors.AsType[redigo.Error](err); err != nil && connected && !answered && ctx.Err() == nil {
+		// The pool's connections may all be to a server that has restarted since.
+		reply, err = try(c.pool.DialContext)
 	}
-	// The pool's connections may all be to a server that has restarted since.
-	fresh, err := c.pool.DialContext(ctx)
-	if err != nil {
-		return nil, err
+	for _, pause := range retryPauses {
+		if !says(err, passing) || !chore.Pause(ctx, pause) {
+			break
+		}
+		reply, err = try(c.pool.GetContext)
 	}
-	defer fresh.Close()
-	return redigo.DoContext(fresh, ctx, command, args...)
+	return reply, err
 }
 
 // Listen passes on a channel's messages until ctx ends. It calls subscribed each
@@ -98,6 +117,9 @@ func listen(ctx context.Context, conn redigo.PubSubConn, channel string, subscri
 	}
 	go func() {
 		for chore.Pause(ctx, pingAfter) {
+			if conn.Conn.Err() != nil { // Another connection may have learnt of a failover.
+				cancel()
+			}
 			_ = conn.Ping("") // With no answer, the read times out.
 		}
 	}()
