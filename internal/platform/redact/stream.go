@@ -63,6 +63,9 @@ func (s *Stream) Write(chunk string) string {
 	return s.emit(text, hits, cut)
 }
 
+// Holds reports whether some of what was written has not been passed on.
+func (s *Stream) Holds() bool { return len(s.held) > s.covered }
+
 // Flush returns what was held back. Call it only when the text has ended.
 func (s *Stream) Flush() string {
 	return s.emit(s.held, s.redactor.hits(s.before, s.held), len(s.held))

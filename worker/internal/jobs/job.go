@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/trestle-run/trestle/internal/platform/chore"
 	"github.com/trestle-run/trestle/internal/platform/redact"
 	"github.com/trestle-run/trestle/worker/internal/live"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/shell"
@@ -37,6 +36,8 @@ type Job struct {
 
 	mu     sync.Mutex
 	unread live.Tail
+	// midLine is the pipe whose unfinished line ends unread, if there is one.
+	midLine *pipe
 }
 
 func newJob(r *redact.Redactor, command string) *Job {
@@ -44,21 +45,6 @@ func newJob(r *redact.Redactor, command string) *Job {
 	j.name = fmt.Sprintf("%.100q", r.String(j.command))
 	j.stdout, j.stderr = &pipe{job: j, masker: r.Stream()}, &pipe{job: j, masker: r.Stream()}
 	return j
-}
-
-// pipe masks one stream by itself, so that the other cannot come between the halves of a secret.
-type pipe struct {
-	job    *Job
-	masker *redact.Stream
-}
-
-func (p *pipe) Write(data []byte) (int, error) {
-	j := p.job
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.unread.Add(p.masker.Write(string(data)), maxUnread)
-	chore.Wake(j.news)
-	return len(data), nil
 }
 
 func (j *Job) running() bool {
@@ -115,7 +101,6 @@ func (j *Job) read() Report {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if !r.Running {
-		j.unread.Add(j.stdout.masker.Flush()+j.stderr.masker.Flush(), maxUnread)
 		r.ExitCode, r.State = j.process.ExitCode, fmt.Sprintf("has ended with exit code %d", j.process.ExitCode)
 		if j.stopped.Load() {
 			r.State = "is stopped"
@@ -126,6 +111,11 @@ func (j *Job) read() Report {
 	default:
 	}
 	r.Heading = fmt.Sprintf("[The background job %s %s]", j.name, r.State)
+	// What a signal has cut off may end with half of a secret.
+	whole := !r.Running && !j.stopped.Load() && r.ExitCode >= 0 && r.ExitCode <= 128
+	j.stdout.settle(r.Running, whole)
+	j.stderr.settle(r.Running, whole)
 	r.Output, r.Lost = j.unread.Take(maxUnread)
+	j.midLine = nil
 	return r
 }

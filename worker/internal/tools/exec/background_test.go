@@ -92,3 +92,24 @@ func TestAModelIsToldOnceOfTheJobsThatAreGone(t *testing.T) {
 	restart()
 	b.Gives("bash", args{"command": "true"}, "exit code 0")
 }
+
+func TestAJobsCutWordIsNeverShownAsWhole(t *testing.T) {
+	// The secret begins with zQ-tok.
+	b := toolstest.New(t, toolstest.Files{"serve": `after() { until test -e $1; do sleep 0.01; done; }
+		printf 'Listening on 300z'; after 1; printf '1 and 40'; after 2; printf '00\nkey zQ-token-'; sleep 300`})
+	const command, held = "bash serve", "\n[The end of its output is held back, as it may be the beginning of a secret.]"
+	for i, want := range []string{"]\nListening on " + held, "]\n300z1 and 40\n[The job has not finished this line.]", "]\n4000\nkey " + held} {
+		call := job("read", command)
+		if b.Put(fmt.Sprint(i), ""); i == 0 {
+			call = job("start", command)
+		}
+		got := b.Use("bash", call).Text
+		for strings.HasSuffix(got, "[No new output.]") {
+			got = b.Use("bash", job("read", command)).Text
+		}
+		if !strings.HasSuffix(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	b.Ends("bash", job("stop", command), "is stopped]"+held)
+}
