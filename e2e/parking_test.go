@@ -41,6 +41,7 @@ func TestAWaitingProgramIsParked(t *testing.T) {
 	site := own(t, startDev, map[string]string{"TRESTLE_PARK_AFTER": "0s", "TRESTLE_LONG_SLEEP": "1s", "TRESTLE_POLL_INTERVAL": "100ms"})
 	for name, test := range map[string]func(*testing.T, *client, *ledger){
 		"at questions": parkedAtQuestions, "until its time": parkedUntilItsTime, "for a child": parkedForAChild,
+		"at a policy's questions": parkedAtAPolicysQuestions, "unless a turn has a job": notParkedWithAJob,
 		"within an agent": parkedWithinAnAgent, "and cleans up when it is stopped": parkedAndStopped, "unless": notParked,
 	} {
 		t.Run(name, func(t *testing.T) {

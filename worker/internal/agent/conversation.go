@@ -105,7 +105,7 @@ func (t *Team) NewConversation(o Opening) (*Conversation, error) {
 		o.Spec.Script.Replies = append(o.Spec.Script.Replies, script.GetReplies()...)
 	}
 	c := &Conversation{Opening: o, Dirs: []string{"."}, team: t, usage: new(apiv1.Usage), transcript: slices.Clone(o.History)}
-	c.Calls = toolcall.Executor{IfCutOff: toolcall.TellModel, Mask: t.Mask, Waits: t.Waits, Notify: t.Emit, Emit: c.emit, Review: t.Review, Jobs: new(jobs.Set)}
+	c.Calls = toolcall.Executor{IfCutOff: toolcall.TellModel, Mask: t.Mask, Waits: t.Waits, Notify: t.Emit, Emit: c.emit, Review: t.Review, Jobs: &jobs.Set{Count: &t.jobs}}
 	c.Calls.Writing = func() func() { return t.Taint.AgentWorks(c.Dirs...) }
 	c.announce = sync.OnceFunc(func() {
 		started := &runnerv1.TurnStarted{Prompt: o.Prompt, RecordedReplies: c.recalledReplies, ParentToolCallId: o.ParentCall, Path: o.Path}

@@ -63,6 +63,7 @@ type Team struct {
 	running  atomic.Int32
 	// connected counts the agents that have MCP servers now, and unrecordedResults is as in toolcall.AgentLog.
 	connected, unrecordedResults atomic.Int32
+	jobs                         atomic.Int32
 
 	mu      sync.Mutex
 	usage   apiv1.Usage
@@ -85,6 +86,8 @@ func (t *Team) Holds() string {
 	switch {
 	case t.Sessions.Any():
 		return "an open browser or desktop"
+	case t.HasJobs():
+		return "an agent's process in the background, or its last output"
 	case t.connected.Load() > 0:
 		return "an agent's connection to an MCP server"
 	case t.unrecordedResults.Load() > 0:
@@ -92,6 +95,9 @@ func (t *Team) Holds() string {
 	}
 	return ""
 }
+
+// HasJobs reports whether an agent has a background job that is running, or whose end it has not read.
+func (t *Team) HasJobs() bool { return t.jobs.Load() > 0 }
 
 // Usage returns what the team's model calls have consumed.
 func (t *Team) Usage() *apiv1.Usage {

@@ -25,6 +25,7 @@ import (
 	"github.com/trestle-run/trestle/worker/internal/failure"
 	"github.com/trestle-run/trestle/worker/internal/journal/facts"
 	"github.com/trestle-run/trestle/worker/internal/jsonvalue"
+	"github.com/trestle-run/trestle/worker/internal/report"
 	"github.com/trestle-run/trestle/worker/internal/sandbox"
 	"github.com/trestle-run/trestle/worker/internal/sandbox/egress"
 	"github.com/trestle-run/trestle/worker/internal/toolcall"
@@ -86,8 +87,9 @@ type Runtime struct {
 	// traits holds what the program has said of its tools and agents, and schemas the compiled ones.
 	traits, schemas sync.Map
 	// running holds, by ID, the calls whose tools the program is running.
-	running   sync.Map
-	arguments *semaphore.Weighted
+	running    sync.Map
+	arguments  *semaphore.Weighted
+	toldOfJobs sync.Once
 }
 
 // New returns a Runtime, whose Run may be called once.
@@ -162,6 +164,12 @@ func (rt *Runtime) runRoot(ctx context.Context, walk Walk) (_ json.RawMessage, e
 
 // canPark reports whether another attempt, on any worker, would get as far as this one.
 func (rt *Runtime) canPark() bool {
+	if rt.Team.HasJobs() {
+		rt.toldOfJobs.Do(func() {
+			rt.Team.Emit(report.Notice("NOT_PARKED", "The turn keeps its process while it waits, as an agent's background job would be lost."))
+		})
+		return false
+	}
 	return rt.MayPark && rt.Team.Journal.Whole() && !rt.files.stranded.Load() && !rt.Team.Sessions.Any()
 }
 

@@ -3,6 +3,7 @@ package declarative
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/definition"
@@ -105,7 +106,7 @@ func (b *box) use(ctx context.Context, name string, call tools.Call) (tools.Resu
 			return tools.Result{}, err
 		}
 	}
-	defer b.watchIdle(pauses.Of(ctx))
+	defer b.watchIdle(pauses.Of(ctx), 0)
 	result, err := b.working[slices.IndexFunc(b.working, func(t tools.Tool) bool { return t.Name == name })].Run(ctx, call)
 	if err != nil && ctx.Err() == nil {
 		err = failure.New("tool.execution-failed", "%v", err)
@@ -113,12 +114,23 @@ func (b *box) use(ctx context.Context, name string, call tools.Call) (tools.Resu
 	return result, err
 }
 
-func (b *box) watchIdle(clock *pauses.Clock) {
+// jobsLook is how often, at most, a box that is idle but for a background job looks again.
+const jobsLook = time.Second
+
+func (b *box) watchIdle(clock *pauses.Clock, atLeast time.Duration) {
 	if b.stopIdle != nil {
 		b.stopIdle()
 	}
 	calls := b.calls
-	b.stopIdle = clock.AfterFunc(b.options.IdleAfter(), func() { b.stop(func() bool { return b.calls == calls }) })
+	b.stopIdle = clock.AfterFunc(max(b.options.IdleAfter(), atLeast), func() {
+		b.stop(func() bool {
+			if b.calls == calls && b.rt.Team.HasJobs() { // The agent may be waiting for a person.
+				b.watchIdle(clock, jobsLook)
+				return false
+			}
+			return b.calls == calls
+		})
+	})
 }
 
 func (b *box) stop(due func() bool) {

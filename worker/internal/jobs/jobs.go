@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/trestle-run/trestle/internal/platform/panics"
 	"github.com/trestle-run/trestle/internal/platform/redact"
@@ -30,6 +31,9 @@ const (
 
 // Set is one agent's jobs in one attempt. Its zero value is empty. It is safe for concurrent use.
 type Set struct {
+	// Count, if set, counts the jobs that are running or whose end has not been read. Sets may share it.
+	Count *atomic.Int32
+
 	mu   sync.Mutex
 	jobs []*Job
 	// believed has the names of the jobs that the model has last been told are running.
@@ -57,8 +61,15 @@ func (s *Set) Start(ctx context.Context, at Place, req shell.Request) (_ *Job, e
 		return nil, err
 	}
 	j.release = at.Account.Hold(2 * maxUnread)
-	s.jobs = append(s.jobs, j)
+	s.keep(append(s.jobs, j))
 	return j, nil
+}
+
+func (s *Set) keep(jobs []*Job) {
+	if s.Count != nil {
+		s.Count.Add(int32(len(jobs) - len(s.jobs)))
+	}
+	s.jobs = jobs
 }
 
 // makeRoom gives up an ended job whose last output was never read, if the new one needs its name or its place.
@@ -81,7 +92,7 @@ func (s *Set) makeRoom(next *Job) error {
 
 func (s *Set) drop(j *Job) {
 	if i := slices.Index(s.jobs, j); i >= 0 {
-		s.jobs = slices.Delete(s.jobs, i, i+1)
+		s.keep(slices.Delete(s.jobs, i, i+1))
 		j.release()
 		delete(s.believed, j.name)
 	}
@@ -172,5 +183,5 @@ func (s *Set) Close(ctx context.Context) {
 		j.release()
 	}
 	stopping.Wait()
-	s.jobs = nil
+	s.keep(nil)
 }
