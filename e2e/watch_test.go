@@ -98,5 +98,17 @@ func TestDevWatchDeploysEachPackageOnEachSave(t *testing.T) {
 	save(t, good.Dir, "src/index.ts", program+" + 100")
 	w.says(`Deployed ` + good.Slug + `, version 2`)
 	equal(t, "the output", c.output(good.Slug), "110")
+
+	// A copy with the same slug and code has its own .env or none, and lends that to nobody else.
+	twin := t.TempDir()
+	must(t, os.CopyFS(twin, os.DirFS(good.Dir)))
+	save(t, twin, ".env", "TOKEN=123456789012")
+	other := &watching{process: c.spawn("", "run", twin, "--watch")}
+	other.says(`Waiting for a change`)
+	equal(t, "the output of the slug", c.output(good.Slug), "110")
+	must(t, os.Remove(filepath.Join(twin, ".env")))
+	other.says(`(?s)TOKEN has no value.*\.env`)
+	matches(t, c.try("run", twin).Stderr, `TOKEN has no value`)
+	equal(t, "the copy's output", other.interrupt().Stdout, "112\n")
 	equal(t, "the exit code", w.interrupt().Code, 0)
 }

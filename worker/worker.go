@@ -116,7 +116,7 @@ func New(ctx context.Context, config Config, conns Conns) (*Worker, error) {
 		executor: &attempt.Executor{
 			Attempts: runnerv1.NewAttemptServiceClient(conns.Runner),
 			Journals: runnerv1.NewJournalServiceClient(conns.Runner),
-			Guard:    guard, Search: search, MCPTimeout: config.MCPTimeout, GatewayRoots: conns.GatewayRoots,
+			Guard:    guard, Search: search, MCPTimeout: config.MCPTimeout, GatewayRoots: conns.GatewayRoots, Local: config.Local,
 			Credentials:    authv1.NewCredentialServiceClient(conns.Auth),
 			Gates:          runnerv1.NewGateServiceClient(conns.Runner),
 			Children:       runnerv1.NewChildServiceClient(conns.Runner),

@@ -71,7 +71,7 @@ func (c *chat) open(s *session, args []string) (*runnerv1.Session, error) {
 	case c.id != "":
 		resp, err := sessions.GetSession(s.ctx, &runnerv1.GetSessionRequest{Id: c.id})
 		if err == nil {
-			err = s.lendHere(resp.GetSession().GetWorkflow)
+			s.offerHere(resp.GetSession().GetWorkflow)
 		}
 		return resp.GetSession(), err
 	case c.info == "-":
@@ -94,6 +94,7 @@ func (c *chat) open(s *session, args []string) (*runnerv1.Session, error) {
 func (c *chat) turn(s *session, req *runnerv1.SendMessageRequest) (*runnerv1.Run, error) {
 	worker := s.startWorker(true)
 	defer worker.close()
+	defer s.lender.takeBack() // The next turn may be another command's.
 	run, err := begin(s, worker, runnerv1.NewSessionServiceClient(s.conn).SendMessage, req)
 	if err != nil {
 		return nil, err

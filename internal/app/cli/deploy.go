@@ -150,9 +150,7 @@ func (s *session) deployDir(dir, environment string, catchUp runnerv1.CatchUp) (
 	if err != nil {
 		return runnable{}, err
 	}
-	if err := s.lendBuilt(dir, built); err != nil {
-		return runnable{}, err
-	}
+	s.offerBuilt(dir, built)
 	resp, err := s.deploy(built, environment, catchUp)
 	if resp.GetChanged() {
 		note("%s", deployed(resp))

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -74,8 +75,13 @@ func (w *devWatch) deploy(s *session, r *rebuilder, built *bundle.Result) error 
 	if err := w.claim(r, slug); err != nil {
 		return err
 	}
-	// For every version, since a run that began before a save may resume after it.
-	if err := s.lendDotenv(dotenv.Loan{Dir: r.dir, Workflow: slug}, built.Descriptor.SecretNames()); err != nil {
+	// For each version that it has deployed, since a run that began before a save may resume after it.
+	digests := s.lender.offer.Digests
+	if !slices.Contains(digests, built.Digest) {
+		digests = append(digests, built.Digest)
+	}
+	s.offerDotenv(dotenv.Loan{Dir: r.dir, Digests: digests}, built.Descriptor.SecretNames())
+	if err := s.lender.lend(dotenv.Start{}); err != nil {
 		return err
 	}
 	resp, err := s.deploy(built, "", runnerv1.CatchUp_CATCH_UP_UNSPECIFIED)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -10,93 +11,132 @@ import (
 	"sync"
 
 	authv1 "github.com/trestle-run/trestle/gen/trestle/auth/v1"
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 	"github.com/trestle-run/trestle/internal/app/bundle"
 	"github.com/trestle-run/trestle/internal/app/dotenv"
 	"github.com/trestle-run/trestle/internal/llm/inference"
+	"github.com/trestle-run/trestle/internal/platform/rpc"
 	"github.com/trestle-run/trestle/internal/workflow/descriptor"
 )
 
-// lender holds the loans of .env files that a command has made.
+// lender lends one package's .env to the runs that a command starts, or that a watch deploys.
 type lender struct {
 	dotenv.Loans
 
+	// offer is what the next run is lent, if it has a Dir. gives says that the file has something for it.
+	offer dotenv.Loan
+	gives bool
+	// said is the last note, which each save would otherwise repeat.
+	said string
+
+	// mu is for an evaluation, which starts many runs at once.
 	mu sync.Mutex
-	// ends and said are by directory. said is the last note, which each save would otherwise repeat.
-	ends map[string]func()
-	said map[string]string
+	// end ends the loan that is out, which is to lentTo.
+	end    func()
+	lentTo dotenv.Start
 }
 
-func newLender(dataDir string) *lender {
-	return &lender{Loans: dotenv.Loans{DataDir: dataDir}, ends: map[string]func(){}, said: map[string]string{}}
-}
+func newLender(dataDir string) *lender { return &lender{Loans: dotenv.Loans{DataDir: dataDir}} }
 
-// lend replaces the directory's earlier loan.
-func (l *lender) lend(loan dotenv.Loan) error {
+// lend makes the offer a loan, in the place of the last.
+func (l *lender) lend(to dotenv.Start) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.end != nil && to == l.lentTo && to.Evaluation != "" {
+		return nil
+	}
+	loan := l.offer
+	loan.Start = to
 	end, err := l.Lend(loan)
 	if err != nil {
 		return err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if earlier := l.ends[loan.Dir]; earlier != nil {
-		earlier()
+	if l.end != nil {
+		l.end()
 	}
-	l.ends[loan.Dir] = end
+	l.end, l.lentTo = end, to
 	return nil
 }
 
-func (l *lender) say(dir, text string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if text != "" && text != l.said[dir] {
+// lendTo lends the offer to the run that a request is about to start, and gives the request an ID if that takes one.
+func (l *lender) lendTo(request any) error {
+	if l == nil || l.offer.Dir == "" {
+		return nil
+	}
+	var id *string
+	switch req := request.(type) {
+	case *runnerv1.SendMessageRequest:
+		return l.lend(dotenv.Start{Session: req.GetSessionId()})
+	case *runnerv1.StartCaseRequest:
+		return l.lend(dotenv.Start{Evaluation: req.GetEvaluation().GetId()})
+	case *runnerv1.StartRunRequest:
+		id = &req.RequestId
+	case *runnerv1.RetryRunRequest:
+		id = &req.RequestId
+	case *runnerv1.ForkRunRequest:
+		id = &req.RequestId
+	case *runnerv1.ReplayRunRequest:
+		id = &req.RequestId
+	default:
+		return fmt.Errorf("a .env cannot be lent to a %T", request)
+	}
+	if *id == "" && len(l.offer.Digests) > 0 {
+		*id = dotenv.DirRequest + rpc.NewID()
+	}
+	*id = cmp.Or(*id, rpc.NewID())
+	return l.lend(dotenv.Start{Request: *id})
+}
+
+func (l *lender) say(text string) {
+	if text != "" && text != l.said {
 		note("%s", text)
 	}
-	l.said[dir] = text
+	l.said = text
 }
 
-func (l *lender) lending() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.ends) > 0
-}
-
-func (l *lender) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, end := range l.ends {
-		end()
+// takeBack ends the loan that is out, if any.
+func (l *lender) takeBack() {
+	if l == nil {
+		return
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.end != nil {
+		l.end()
+	}
+	l.end = nil
 }
 
-// lendBuilt lends the .env of dir to the runs of what was built from it.
-func (s *session) lendBuilt(dir string, built *bundle.Result) error {
-	return s.lendDotenv(dotenv.Loan{Dir: dir, Workflow: built.Descriptor.Slug, Digest: built.Digest}, built.Descriptor.SecretNames())
+// offerBuilt offers the .env of dir to the command's runs of what was built from it.
+func (s *session) offerBuilt(dir string, built *bundle.Result) {
+	s.offerDotenv(dotenv.Loan{Dir: dir, Digests: []string{built.Digest}}, built.Descriptor.SecretNames())
 }
 
-// lendHere is for a command that names no directory. It lends the current one's .env, if that is the workflow's package.
-func (s *session) lendHere(workflow func() string) error {
+// offerHere is for a command that names no directory. It offers the current one's .env, if that is the workflow's package.
+func (s *session) offerHere(workflow func() string) {
 	if s.lender == nil || !exists(".", dotenv.File) {
-		return nil
+		return
 	}
 	for _, name := range []string{"workflow.jsonc", "workflow.json"} {
 		text, _ := os.ReadFile(name) // What is missing or broken is not the workflow's descriptor.
 		if d, err := descriptor.Parse(name, text); err == nil && d.Slug == workflow() {
-			return s.lendDotenv(dotenv.Loan{Dir: ".", Workflow: d.Slug}, d.SecretNames())
+			s.offerDotenv(dotenv.Loan{Dir: ".", Workflow: d.Slug}, d.SecretNames())
+			return
 		}
 	}
-	return nil
 }
 
-// lendHereFor is lendHere for the workflow of a run.
-func (s *session) lendHereFor(runID string) error {
-	return s.lendHere(func() string {
+// offerHereFor is offerHere for the workflow of a run.
+func (s *session) offerHereFor(runID string) {
+	s.offerHere(func() string {
 		run, _ := s.getRun(s.ctx, runID) // The command's own call reports a run that is missing.
 		return run.GetWorkflow()
 	})
 }
 
-// lendDotenv says what the file gives. One that cannot be read only gets a warning, since it may be another tool's.
-func (s *session) lendDotenv(loan dotenv.Loan, declared []string) error {
+// offerDotenv says what the file gives. One that cannot be read only gets a warning, since it may be another tool's.
+// One that gives nothing is offered too, so that no other takes its place.
+func (s *session) offerDotenv(loan dotenv.Loan, declared []string) {
 	file := filepath.Join(loan.Dir, dotenv.File)
 	values, err := dotenv.Read(loan.Dir)
 	var used, refused []string
@@ -111,20 +151,14 @@ func (s *session) lendDotenv(loan dotenv.Loan, declared []string) error {
 		if len(used) > 0 {
 			note("%s is not used, as %s is a remote server. `trestle secrets set` stores a secret there.", file, s.url)
 		}
-		return nil
+		return
 	}
+	s.lender.offer, s.lender.gives = loan, len(used) > 0
 	if err != nil {
-		s.lender.say(loan.Dir, fmt.Sprintf("warning: %s is not used: %v.", file, err))
-		return nil
+		s.lender.say(fmt.Sprintf("warning: %s is not used: %v.", file, err))
+	} else {
+		s.lender.say(s.describeDotenv(file, declared, used, refused))
 	}
-	s.lender.say(loan.Dir, s.describeDotenv(file, declared, used, refused))
-	if len(used) == 0 {
-		return nil
-	}
-	if s.own != nil {
-		s.own.DefaultToModelOf(loan.Dir)
-	}
-	return s.lender.lend(loan)
 }
 
 func (s *session) describeDotenv(file string, declared, used, refused []string) string {

@@ -40,9 +40,7 @@ func (o *evalOptions) evaluate(s *session, dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := s.lendBuilt(dir, built); err != nil {
-		return err
-	}
+	s.offerBuilt(dir, built)
 	plan.Slug = built.Descriptor.Slug
 	suite, err := o.loadSuite(s, dir)
 	if err != nil {

@@ -41,9 +41,7 @@ func forkCommand() *cobra.Command {
 		if planned.GetPlan().GetWriteCount() > 0 && !req.GetConfirmWrites() {
 			return fault.New(fault.Validation, "nothing was started, as this fork may repeat writes to the outside").WithHint("add --yes to go ahead")
 		}
-		if err := s.lendHereFor(args[0]); err != nil {
-			return err
-		}
+		s.offerHereFor(args[0])
 		run, err := begin(s, worker, forks.ForkRun, req)
 		if err != nil {
 			return err

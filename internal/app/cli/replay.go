@@ -29,8 +29,8 @@ func replayCommand() *cobra.Command {
 				return err
 			}
 			req.WorkflowVersion, dir = version, args[1]
-		} else if err := s.lendHereFor(args[0]); err != nil {
-			return err
+		} else {
+			s.offerHereFor(args[0])
 		}
 		run, err := begin(s, worker, runnerv1.NewRunServiceClient(s.conn).ReplayRun, req)
 		if err != nil {
@@ -67,9 +67,7 @@ func (s *session) versionToReplay(id, dir string) (uint32, error) {
 		return 0, fault.New(fault.Validation, "%s holds the workflow %q, and run %s is one of %q", dir, built.Descriptor.Slug, recorded.GetId(), recorded.GetWorkflow()).
 			WithHint("name that workflow's directory")
 	}
-	if err := s.lendBuilt(dir, built); err != nil {
-		return 0, err
-	}
+	s.offerBuilt(dir, built)
 	req := &runnerv1.CreateVersionRequest{PackageDigest: built.Digest}
 	resp, err := withPackage(s, built, runnerv1.NewWorkflowServiceClient(s.conn).CreateVersion, req)
 	return resp.GetVersion().GetNumber(), err

@@ -128,6 +128,9 @@ func begin[Req any, Resp interface{ GetRun() *runnerv1.Run }](
 	if err := cmp.Or(worker.ready(), s.ctx.Err()); err != nil {
 		return nil, err
 	}
+	if err := s.lender.lendTo(req); err != nil {
+		return nil, err
+	}
 	for giveUp := time.Now().Add(5 * time.Minute); ; {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), rpc.DefaultDeadline)
 		resp, err := call(ctx, req)
@@ -143,7 +146,7 @@ func begin[Req any, Resp interface{ GetRun() *runnerv1.Run }](
 }
 
 func (s *session) reportAccepted(run *runnerv1.Run) error {
-	if s.lender != nil && s.lender.lending() {
+	if s.lender != nil && s.lender.gives {
 		note("warning: a .env is lent only while its command runs, so with --no-wait this run cannot count on it.")
 	}
 	if s.own != nil && run.GetStatus() == runnerv1.RunStatus_RUN_STATUS_QUEUED {

@@ -27,7 +27,8 @@ func (s *session) findRunnable(word, environment string) (runnable, error) {
 		return s.tryDir(word, environment)
 	}
 	if info, err := os.Stat(word); err != nil || !info.IsDir() {
-		return runnable{workflow: word}, s.lendHere(func() string { return word }) // What is no directory is a slug.
+		s.offerHere(func() string { return word })
+		return runnable{workflow: word}, nil // What is no directory is a slug.
 	}
 	found, err := runnerv1.NewWorkflowServiceClient(s.conn).GetWorkflow(s.ctx, &runnerv1.GetWorkflowRequest{Workflow: word})
 	if err != nil && !fault.Is(err, fault.NotFound) {
@@ -69,9 +70,7 @@ func (s *session) tryDir(dir, environment string) (runnable, error) {
 }
 
 func (s *session) tryBuilt(dir string, built *bundle.Result, environment string) (runnable, error) {
-	if err := s.lendBuilt(dir, built); err != nil {
-		return runnable{}, err
-	}
+	s.offerBuilt(dir, built)
 	req := &runnerv1.CreateVersionRequest{PackageDigest: built.Digest}
 	resp, err := withPackage(s, built, runnerv1.NewWorkflowServiceClient(s.conn).CreateVersion, req)
 	if err != nil {

@@ -234,9 +234,7 @@ func retryCommand() *cobra.Command {
 		worker := s.startWorker(!o.noWait)
 		defer worker.close()
 		req.Id = args[0]
-		if err := s.lendHereFor(req.GetId()); err != nil {
-			return err
-		}
+		s.offerHereFor(req.GetId())
 		run, err := begin(s, worker, runnerv1.NewRunServiceClient(s.conn).RetryRun, req)
 		if err != nil {
 			return err

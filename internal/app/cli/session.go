@@ -124,7 +124,7 @@ func (s *session) markLocal(dataDir string) {
 	s.lender = newLender(dataDir)
 	hangUp := s.close
 	s.close = func() {
-		s.lender.close()
+		s.lender.takeBack()
 		hangUp()
 	}
 }

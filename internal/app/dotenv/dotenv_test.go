@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	runnerv1 "github.com/trestle-run/trestle/gen/trestle/runner/v1"
 )
 
 func packageWith(t *testing.T, text string) string {
@@ -76,15 +78,63 @@ func TestRefusesAFileWithoutQuotingIt(t *testing.T) {
 	}
 }
 
-func TestALoanCoversItsRunsWhileItsLenderLives(t *testing.T) {
+func TestALoanReachesOnlyItsOwnRuns(t *testing.T) {
+	loans := Loans{t.TempDir()}
+	for _, loan := range []Loan{
+		{Dir: packageWith(t, "A=watch"), Digests: []string{"old", "same"}},
+		{Dir: packageWith(t, "A=run"), Digests: []string{"same"}, Start: Start{Request: "run"}},
+		{Dir: packageWith(t, "A=repeat"), Digests: []string{"same"}, Start: Start{Request: "run"}},
+		{Dir: t.TempDir(), Digests: []string{"same"}, Start: Start{Request: "no file"}},
+		{Dir: packageWith(t, "A=chat"), Workflow: "flow", Start: Start{Session: "chat"}},
+		{Dir: packageWith(t, "A=eval"), Digests: []string{"same"}, Start: Start{Evaluation: "eval"}},
+	} {
+		end, err := loans.Lend(loan)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer end()
+	}
+	for _, c := range []struct {
+		digest string
+		start  *runnerv1.RunStart
+		want   string
+	}{
+		{"same", nil, "watch"},
+		{"old", &runnerv1.RunStart{RequestId: "a trigger's"}, "watch"},
+		{"other", nil, ""},
+		{"same", &runnerv1.RunStart{RequestId: "run"}, "run"},
+		{"other", &runnerv1.RunStart{RequestId: "run"}, ""},
+		{"same", &runnerv1.RunStart{RequestId: "no file"}, ""},
+		{"same", &runnerv1.RunStart{RequestId: DirRequest + "killed"}, ""},
+		{"same", &runnerv1.RunStart{RequestId: "run", Child: true}, "run"},
+		{"old", &runnerv1.RunStart{RequestId: "run", Child: true}, "watch"},
+		{"other", &runnerv1.RunStart{RequestId: "run", Child: true}, "the model of run"},
+		{"other", &runnerv1.RunStart{RequestId: "a turn's", SessionId: "chat"}, "chat"},
+		{"judge", &runnerv1.RunStart{RequestId: "a case's", EvaluationId: "eval"}, "the model of eval"},
+	} {
+		values, modelOnly := loans.Values(&runnerv1.Grant{Workflow: "flow", PackageDigest: c.digest, Start: c.start})
+		got := values["A"]
+		if modelOnly && got != "" {
+			got = "the model of " + got
+		}
+		if got != c.want {
+			t.Errorf("a run of %s with %v gets %q, want %q", c.digest, c.start, got, c.want)
+		}
+	}
+}
+
+func TestALoanLastsWhileItsLenderLives(t *testing.T) {
 	loans, dir := Loans{t.TempDir()}, packageWith(t, "A=hunter2")
-	end, err := loans.Lend(Loan{Dir: dir, Workflow: "flow", Digest: "one"})
+	end, err := loans.Lend(Loan{Dir: dir, Digests: []string{"one"}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	covers := func(workflow, digest string) bool { return loans.Values(workflow, digest)["A"] == "hunter2" }
-	if !covers("flow", "one") || covers("flow", "two") || covers("other", "one") {
-		t.Error("the loan covers the wrong runs")
+	covers := func() bool {
+		values, _ := loans.Values(&runnerv1.Grant{PackageDigest: "one"})
+		return values["A"] == "hunter2"
+	}
+	if !covers() {
+		t.Error("the loan does not cover its run")
 	}
 	files, _ := filepath.Glob(filepath.Join(loans.dir(), "*"))
 	stored, _ := os.ReadFile(files[0])
@@ -95,7 +145,7 @@ func TestALoanCoversItsRunsWhileItsLenderLives(t *testing.T) {
 	if err := os.WriteFile(files[0], stored, 0o600); err != nil { // As a lender that is killed leaves it.
 		t.Fatal(err)
 	}
-	if covers("flow", "one") {
+	if covers() {
 		t.Error("the loan has outlived its lender")
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
@@ -66,8 +65,6 @@ type Platform struct {
 	log      *slog.Logger
 	pipes    map[[2]string]*rpc.Pipe // By caller and service.
 	closers  []func()
-	// modelPackage is set by DefaultToModelOf.
-	modelPackage atomic.Pointer[string]
 }
 
 // callers lists who calls each service.

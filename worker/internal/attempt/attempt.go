@@ -106,6 +106,8 @@ type Executor struct {
 	ParkAfter time.Duration
 	// Trials holds a token for each trial replay that is under way.
 	Trials chan struct{}
+	// Local marks a worker on its own user's machine.
+	Local bool
 	// Unconfined is nil unless runs have no sandbox, and nobody asked for that.
 	Unconfined *Unconfined
 	// Debugger, if set, gets the program of DebuggedRun, and not those of its children.

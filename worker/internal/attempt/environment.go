@@ -23,6 +23,8 @@ type environment struct {
 	// secrets has the values that the program gets, and brokered the rest.
 	secrets  map[string]string
 	brokered []*authv1.BrokeredSecret
+	// local says that the services are on this machine, where a .env can give secrets.
+	local bool
 	// variables are the environment's own.
 	variables map[string]string
 	// all is for the program. safe, which holds no secret, is for its commands once an agent has
@@ -43,7 +45,7 @@ func (a *attempt) loadEnvironment(ctx context.Context, d *descriptor.Descriptor)
 	if a.Observe(err) != nil {
 		return nil, err
 	}
-	e := &environment{name: a.assignment.GetEnvironment(), granted: d.SecretNames(), secrets: response.GetSecrets(), evaluation: a.evaluation()}
+	e := &environment{name: a.assignment.GetEnvironment(), granted: d.SecretNames(), secrets: response.GetSecrets(), evaluation: a.evaluation(), local: a.Local}
 	e.brokered, e.variables = response.GetBrokered(), response.GetVariables()
 	for _, s := range e.brokered {
 		a.mask.Add(s.GetName(), s.GetValue())
@@ -166,6 +168,11 @@ func (e *environment) secret(name string) (string, error) {
 	missing := fault.New(fault.SecretMissing, "the secret %s has no value", name)
 	if e.name != "" {
 		missing = fault.New(fault.SecretMissing, "the secret %s has no value in the environment %s, and gets none from the base", name, e.name)
+	}
+	if e.local && e.name == "" {
+		return "", missing.WithHint("put it in the package's .env, or set it with `trestle secrets set %s`", name)
+	} else if e.local {
+		return "", missing.WithHint("set it with `trestle secrets set %s%s`, or in the package's .env if the environment takes the base's secrets", name, e.flag())
 	}
 	return "", missing.WithHint("set it with `trestle secrets set %s%s`", name, e.flag())
 }

@@ -780,7 +780,9 @@ type Grant struct {
 	// If it has an environment, it gets that one's own secrets alone.
 	NoBaseSecrets bool `protobuf:"varint,21,opt,name=no_base_secrets,json=noBaseSecrets,proto3" json:"no_base_secrets,omitempty"`
 	// The self-hosted pool that it runs in, whose set-ups alone it shares; empty for the platform's workers.
-	Pool          string `protobuf:"bytes,22,opt,name=pool,proto3" json:"pool,omitempty"`
+	Pool string `protobuf:"bytes,22,opt,name=pool,proto3" json:"pool,omitempty"`
+	// How it was started, by which a local server finds the .env that it was lent.
+	Start         *RunStart `protobuf:"bytes,23,opt,name=start,proto3" json:"start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -885,6 +887,86 @@ func (x *Grant) GetPool() string {
 	return ""
 }
 
+func (x *Grant) GetStart() *RunStart {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+// RunStart names the call that started a run, or for a child run the first run of its family.
+type RunStart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call's request ID, if it had one.
+	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Set if the call sent a message to a session.
+	SessionId string `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Set if the call was an evaluation's.
+	EvaluationId string `protobuf:"bytes,3,opt,name=evaluation_id,json=evaluationId,proto3" json:"evaluation_id,omitempty"`
+	// The run is a child run.
+	Child         bool `protobuf:"varint,4,opt,name=child,proto3" json:"child,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunStart) Reset() {
+	*x = RunStart{}
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunStart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunStart) ProtoMessage() {}
+
+func (x *RunStart) ProtoReflect() protoreflect.Message {
+	mi := &file_trestle_runner_v1_attempt_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunStart.ProtoReflect.Descriptor instead.
+func (*RunStart) Descriptor() ([]byte, []int) {
+	return file_trestle_runner_v1_attempt_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *RunStart) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *RunStart) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *RunStart) GetEvaluationId() string {
+	if x != nil {
+		return x.EvaluationId
+	}
+	return ""
+}
+
+func (x *RunStart) GetChild() bool {
+	if x != nil {
+		return x.Child
+	}
+	return false
+}
+
 var File_trestle_runner_v1_attempt_proto protoreflect.FileDescriptor
 
 const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
@@ -935,7 +1017,7 @@ const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\x06run_id\x18\x02 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9A-Z]{26}$R\x05runId\x12!\n" +
 	"\aattempt\x18\x03 \x01(\rB\a\xbaH\x04*\x02(\x01R\aattempt\"B\n" +
 	"\x10GetGrantResponse\x12.\n" +
-	"\x05grant\x18\x01 \x01(\v2\x18.trestle.runner.v1.GrantR\x05grant\"\xc2\x02\n" +
+	"\x05grant\x18\x01 \x01(\v2\x18.trestle.runner.v1.GrantR\x05grant\"\xf5\x02\n" +
 	"\x05Grant\x12%\n" +
 	"\x0epackage_digest\x18\x01 \x01(\tR\rpackageDigest\x12%\n" +
 	"\x0eenvironment_id\x18\x02 \x01(\tR\renvironmentId\x12\x18\n" +
@@ -948,7 +1030,15 @@ const file_trestle_runner_v1_attempt_proto_rawDesc = "" +
 	"\bscope_id\x18\f \x01(\tR\ascopeId\x12\x1b\n" +
 	"\tno_tokens\x18\x14 \x01(\bR\bnoTokens\x12&\n" +
 	"\x0fno_base_secrets\x18\x15 \x01(\bR\rnoBaseSecrets\x12\x12\n" +
-	"\x04pool\x18\x16 \x01(\tR\x04pool2\xbd\x03\n" +
+	"\x04pool\x18\x16 \x01(\tR\x04pool\x121\n" +
+	"\x05start\x18\x17 \x01(\v2\x1b.trestle.runner.v1.RunStartR\x05start\"\x83\x01\n" +
+	"\bRunStart\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x02 \x01(\tR\tsessionId\x12#\n" +
+	"\revaluation_id\x18\x03 \x01(\tR\fevaluationId\x12\x14\n" +
+	"\x05child\x18\x04 \x01(\bR\x05child2\xbd\x03\n" +
 	"\x0eAttemptService\x12d\n" +
 	"\n" +
 	"RenewLease\x12$.trestle.runner.v1.RenewLeaseRequest\x1a%.trestle.runner.v1.RenewLeaseResponse\"\t\x8a\xb2\x19\x02\x18\x01\x90\x02\x02\x12g\n" +
@@ -968,7 +1058,7 @@ func file_trestle_runner_v1_attempt_proto_rawDescGZIP() []byte {
 	return file_trestle_runner_v1_attempt_proto_rawDescData
 }
 
-var file_trestle_runner_v1_attempt_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_trestle_runner_v1_attempt_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_trestle_runner_v1_attempt_proto_goTypes = []any{
 	(*RenewLeaseRequest)(nil),     // 0: trestle.runner.v1.RenewLeaseRequest
 	(*RenewLeaseResponse)(nil),    // 1: trestle.runner.v1.RenewLeaseResponse
@@ -982,49 +1072,51 @@ var file_trestle_runner_v1_attempt_proto_goTypes = []any{
 	(*GetGrantRequest)(nil),       // 9: trestle.runner.v1.GetGrantRequest
 	(*GetGrantResponse)(nil),      // 10: trestle.runner.v1.GetGrantResponse
 	(*Grant)(nil),                 // 11: trestle.runner.v1.Grant
-	(*InboxMessage)(nil),          // 12: trestle.runner.v1.InboxMessage
-	(*Event)(nil),                 // 13: trestle.runner.v1.Event
-	(*JournalRecord)(nil),         // 14: trestle.runner.v1.JournalRecord
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
-	(*TranscriptPart)(nil),        // 16: trestle.runner.v1.TranscriptPart
-	(*TranscriptStep)(nil),        // 17: trestle.runner.v1.TranscriptStep
-	(*Listener)(nil),              // 18: trestle.runner.v1.Listener
-	(*v1.Error)(nil),              // 19: trestle.api.v1.Error
-	(*SessionState)(nil),          // 20: trestle.runner.v1.SessionState
-	(*McpSnapshot)(nil),           // 21: trestle.runner.v1.McpSnapshot
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*RunStart)(nil),              // 12: trestle.runner.v1.RunStart
+	(*InboxMessage)(nil),          // 13: trestle.runner.v1.InboxMessage
+	(*Event)(nil),                 // 14: trestle.runner.v1.Event
+	(*JournalRecord)(nil),         // 15: trestle.runner.v1.JournalRecord
+	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
+	(*TranscriptPart)(nil),        // 17: trestle.runner.v1.TranscriptPart
+	(*TranscriptStep)(nil),        // 18: trestle.runner.v1.TranscriptStep
+	(*Listener)(nil),              // 19: trestle.runner.v1.Listener
+	(*v1.Error)(nil),              // 20: trestle.api.v1.Error
+	(*SessionState)(nil),          // 21: trestle.runner.v1.SessionState
+	(*McpSnapshot)(nil),           // 22: trestle.runner.v1.McpSnapshot
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
 }
 var file_trestle_runner_v1_attempt_proto_depIdxs = []int32{
-	12, // 0: trestle.runner.v1.AwaitCancelResponse.messages:type_name -> trestle.runner.v1.InboxMessage
-	13, // 1: trestle.runner.v1.ReportRequest.events:type_name -> trestle.runner.v1.Event
+	13, // 0: trestle.runner.v1.AwaitCancelResponse.messages:type_name -> trestle.runner.v1.InboxMessage
+	14, // 1: trestle.runner.v1.ReportRequest.events:type_name -> trestle.runner.v1.Event
 	5,  // 2: trestle.runner.v1.ReportRequest.outcome:type_name -> trestle.runner.v1.Outcome
-	14, // 3: trestle.runner.v1.ReportRequest.records:type_name -> trestle.runner.v1.JournalRecord
-	15, // 4: trestle.runner.v1.ReportRequest.compute_time:type_name -> google.protobuf.Duration
-	16, // 5: trestle.runner.v1.ReportRequest.transcript_parts:type_name -> trestle.runner.v1.TranscriptPart
-	17, // 6: trestle.runner.v1.ReportRequest.transcript_steps:type_name -> trestle.runner.v1.TranscriptStep
-	18, // 7: trestle.runner.v1.ReportRequest.listeners:type_name -> trestle.runner.v1.Listener
-	19, // 8: trestle.runner.v1.Outcome.failure:type_name -> trestle.api.v1.Error
-	19, // 9: trestle.runner.v1.Outcome.crash:type_name -> trestle.api.v1.Error
+	15, // 3: trestle.runner.v1.ReportRequest.records:type_name -> trestle.runner.v1.JournalRecord
+	16, // 4: trestle.runner.v1.ReportRequest.compute_time:type_name -> google.protobuf.Duration
+	17, // 5: trestle.runner.v1.ReportRequest.transcript_parts:type_name -> trestle.runner.v1.TranscriptPart
+	18, // 6: trestle.runner.v1.ReportRequest.transcript_steps:type_name -> trestle.runner.v1.TranscriptStep
+	19, // 7: trestle.runner.v1.ReportRequest.listeners:type_name -> trestle.runner.v1.Listener
+	20, // 8: trestle.runner.v1.Outcome.failure:type_name -> trestle.api.v1.Error
+	20, // 9: trestle.runner.v1.Outcome.crash:type_name -> trestle.api.v1.Error
 	7,  // 10: trestle.runner.v1.Outcome.released:type_name -> trestle.runner.v1.Released
 	6,  // 11: trestle.runner.v1.Outcome.parked:type_name -> trestle.runner.v1.Parked
-	20, // 12: trestle.runner.v1.Outcome.session_state:type_name -> trestle.runner.v1.SessionState
-	21, // 13: trestle.runner.v1.Outcome.mcp:type_name -> trestle.runner.v1.McpSnapshot
-	22, // 14: trestle.runner.v1.Parked.wake_time:type_name -> google.protobuf.Timestamp
-	12, // 15: trestle.runner.v1.ReportResponse.messages:type_name -> trestle.runner.v1.InboxMessage
+	21, // 12: trestle.runner.v1.Outcome.session_state:type_name -> trestle.runner.v1.SessionState
+	22, // 13: trestle.runner.v1.Outcome.mcp:type_name -> trestle.runner.v1.McpSnapshot
+	23, // 14: trestle.runner.v1.Parked.wake_time:type_name -> google.protobuf.Timestamp
+	13, // 15: trestle.runner.v1.ReportResponse.messages:type_name -> trestle.runner.v1.InboxMessage
 	11, // 16: trestle.runner.v1.GetGrantResponse.grant:type_name -> trestle.runner.v1.Grant
-	0,  // 17: trestle.runner.v1.AttemptService.RenewLease:input_type -> trestle.runner.v1.RenewLeaseRequest
-	2,  // 18: trestle.runner.v1.AttemptService.AwaitCancel:input_type -> trestle.runner.v1.AwaitCancelRequest
-	4,  // 19: trestle.runner.v1.AttemptService.Report:input_type -> trestle.runner.v1.ReportRequest
-	9,  // 20: trestle.runner.v1.AttemptService.GetGrant:input_type -> trestle.runner.v1.GetGrantRequest
-	1,  // 21: trestle.runner.v1.AttemptService.RenewLease:output_type -> trestle.runner.v1.RenewLeaseResponse
-	3,  // 22: trestle.runner.v1.AttemptService.AwaitCancel:output_type -> trestle.runner.v1.AwaitCancelResponse
-	8,  // 23: trestle.runner.v1.AttemptService.Report:output_type -> trestle.runner.v1.ReportResponse
-	10, // 24: trestle.runner.v1.AttemptService.GetGrant:output_type -> trestle.runner.v1.GetGrantResponse
-	21, // [21:25] is the sub-list for method output_type
-	17, // [17:21] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	12, // 17: trestle.runner.v1.Grant.start:type_name -> trestle.runner.v1.RunStart
+	0,  // 18: trestle.runner.v1.AttemptService.RenewLease:input_type -> trestle.runner.v1.RenewLeaseRequest
+	2,  // 19: trestle.runner.v1.AttemptService.AwaitCancel:input_type -> trestle.runner.v1.AwaitCancelRequest
+	4,  // 20: trestle.runner.v1.AttemptService.Report:input_type -> trestle.runner.v1.ReportRequest
+	9,  // 21: trestle.runner.v1.AttemptService.GetGrant:input_type -> trestle.runner.v1.GetGrantRequest
+	1,  // 22: trestle.runner.v1.AttemptService.RenewLease:output_type -> trestle.runner.v1.RenewLeaseResponse
+	3,  // 23: trestle.runner.v1.AttemptService.AwaitCancel:output_type -> trestle.runner.v1.AwaitCancelResponse
+	8,  // 24: trestle.runner.v1.AttemptService.Report:output_type -> trestle.runner.v1.ReportResponse
+	10, // 25: trestle.runner.v1.AttemptService.GetGrant:output_type -> trestle.runner.v1.GetGrantResponse
+	22, // [22:26] is the sub-list for method output_type
+	18, // [18:22] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_trestle_runner_v1_attempt_proto_init() }
@@ -1052,7 +1144,7 @@ func file_trestle_runner_v1_attempt_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_trestle_runner_v1_attempt_proto_rawDesc), len(file_trestle_runner_v1_attempt_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -80,13 +80,32 @@ func (s *Server) GetGrant(ctx context.Context, req *runnerv1.GetGrantRequest) (*
 	if err != nil {
 		return nil, err
 	}
+	start, err := s.startOf(ctx, r)
+	if err != nil {
+		return nil, err
+	}
 	may := v.Descriptor.Permissions
 	pool, _, _ := v.Descriptor.Placement()
 	return &runnerv1.GetGrantResponse{Grant: narrowGrant(&runnerv1.Grant{
 		Permissions:   []string{"contents:" + may.Contents, "artifacts:" + may.Artifacts, "id_token:" + may.IDToken},
 		PackageDigest: v.PackageDigest, EnvironmentId: r.EnvironmentID, Secrets: v.Descriptor.SecretNames(),
-		WorkflowId: r.WorkflowID, Workflow: r.Slug, ScopeId: r.Scope().ID(), Pool: pool,
+		WorkflowId: r.WorkflowID, Workflow: r.Slug, ScopeId: r.Scope().ID(), Pool: pool, Start: start,
 	}, r.Variant.GetEvaluation())}, nil
+}
+
+func (s *Server) startOf(ctx context.Context, r *run.Run) (*runnerv1.RunStart, error) {
+	start := &runnerv1.RunStart{EvaluationId: r.EvaluationID, Child: r.RootID != ""}
+	if start.GetChild() {
+		root, err := s.Store.Run(ctx, r.OrgID, r.RootID)
+		if fault.Is(err, fault.NotFound) { // A child may outlive it.
+			return start, nil
+		} else if err != nil {
+			return nil, err
+		}
+		r = root
+	}
+	start.RequestId, start.SessionId = r.RequestID, r.SessionID
+	return start, nil
 }
 
 func (s *Server) living(ctx context.Context, org, id string, attempt uint32) (*run.Run, error) {

@@ -754,6 +754,13 @@ export declare type Grant = Message<"trestle.runner.v1.Grant"> & {
    * @generated from field: string pool = 22;
    */
   pool: string;
+
+  /**
+   * How it was started, by which a local server finds the .env that it was lent.
+   *
+   * @generated from field: trestle.runner.v1.RunStart start = 23;
+   */
+  start?: RunStart | undefined;
 };
 
 /**
@@ -831,6 +838,13 @@ export declare type GrantJson = {
    * @generated from field: string pool = 22;
    */
   pool?: string;
+
+  /**
+   * How it was started, by which a local server finds the .env that it was lent.
+   *
+   * @generated from field: trestle.runner.v1.RunStart start = 23;
+   */
+  start?: RunStartJson;
 };
 
 /**
@@ -838,6 +852,82 @@ export declare type GrantJson = {
  * Use `create(GrantSchema)` to create a new message.
  */
 export declare const GrantSchema: GenMessage<Grant, {jsonType: GrantJson}>;
+
+/**
+ * RunStart names the call that started a run, or for a child run the first run of its family.
+ *
+ * @generated from message trestle.runner.v1.RunStart
+ */
+export declare type RunStart = Message<"trestle.runner.v1.RunStart"> & {
+  /**
+   * The call's request ID, if it had one.
+   *
+   * @generated from field: string request_id = 1;
+   */
+  requestId: string;
+
+  /**
+   * Set if the call sent a message to a session.
+   *
+   * @generated from field: string session_id = 2;
+   */
+  sessionId: string;
+
+  /**
+   * Set if the call was an evaluation's.
+   *
+   * @generated from field: string evaluation_id = 3;
+   */
+  evaluationId: string;
+
+  /**
+   * The run is a child run.
+   *
+   * @generated from field: bool child = 4;
+   */
+  child: boolean;
+};
+
+/**
+ * RunStart names the call that started a run, or for a child run the first run of its family.
+ *
+ * @generated from message trestle.runner.v1.RunStart
+ */
+export declare type RunStartJson = {
+  /**
+   * The call's request ID, if it had one.
+   *
+   * @generated from field: string request_id = 1;
+   */
+  requestId?: string;
+
+  /**
+   * Set if the call sent a message to a session.
+   *
+   * @generated from field: string session_id = 2;
+   */
+  sessionId?: string;
+
+  /**
+   * Set if the call was an evaluation's.
+   *
+   * @generated from field: string evaluation_id = 3;
+   */
+  evaluationId?: string;
+
+  /**
+   * The run is a child run.
+   *
+   * @generated from field: bool child = 4;
+   */
+  child?: boolean;
+};
+
+/**
+ * Describes the message trestle.runner.v1.RunStart.
+ * Use `create(RunStartSchema)` to create a new message.
+ */
+export declare const RunStartSchema: GenMessage<RunStart, {jsonType: RunStartJson}>;
 
 /**
  * AttemptService is how a worker reports on the attempt that its run token
