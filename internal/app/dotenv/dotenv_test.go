@@ -41,11 +41,12 @@ EMPTY=
 COMMENTED= # fill this in
 FROM_SHELL
 TWICE=1
-TWICE=2`
+TWICE=2
+` + "TAB=abc\t# c\nTICKS=`a 'b' \"c\" # d` # e"
 	want := map[string]string{
 		"PLAIN": "one two", "EXPORTED": "spaced", "HASH": "a#b", "SINGLE": `a "b" \n # c`, "DOUBLE": "a \"b\"\nc",
 		"KEY": "-----BEGIN-----\nabc\n-----END-----", "DOLLARS": "pa$word$$${FROM_SHELL}$(id)${", "QUOTED_DOLLARS": "$FROM_SHELL ${PLAIN}",
-		"WINDOWS": `C:\new\dir`, "UNICODE": "pässwörd✓", "TWICE": "2",
+		"WINDOWS": `C:\new\dir`, "UNICODE": "pässwörd✓", "TWICE": "2", "TAB": "abc", "TICKS": `a 'b' "c" # d`,
 	}
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
@@ -66,7 +67,10 @@ func TestRefusesAFileWithoutQuotingIt(t *testing.T) {
 	}
 	for dir, want := range map[string]string{
 		packageWith(t, "A=1\nhunter2!\n"):                  "line 2 is not",
-		packageWith(t, `A="hunter2`):                       "quote that is not closed",
+		packageWith(t, `A="hunter2`):                       "line 1 has a quote that is not closed",
+		packageWith(t, "A='1\n2'\nB=`hunter2\nC=3\n"):      "line 3 has a quote",
+		packageWith(t, "A=-----BEGIN KEY-----\nhunter2\n"): "line 1 has a part of a value",
+		packageWith(t, "A=abcd\nhunter2==\n"):              "line 2 has a part of a value",
 		packageWith(t, "A=hunter2\x00"):                    "not text",
 		packageWith(t, strings.Repeat("A=hunter2\n", 2e5)): "1 MiB",
 		linked: "leads out of the package",

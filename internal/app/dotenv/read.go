@@ -8,16 +8,11 @@ package dotenv
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"regexp"
-	"strings"
 	"syscall"
 	"unicode/utf8"
-
-	compose "github.com/compose-spec/compose-go/v2/dotenv"
 
 	"github.com/trestle-run/trestle/internal/platform/textfile"
 )
@@ -26,15 +21,6 @@ import (
 const File = ".env"
 
 const maxBytes = 1 << 20
-
-// dollar stands for "$" while the parser runs, which would take "pa$word" for a reference. Read refuses a file that has it.
-const dollar = "\x00"
-
-var (
-	// The parser takes the comment of `NAME= # comment` for its value.
-	onlyComment = regexp.MustCompile(`(?m)^([ \t]*(?:export[ \t]+)?\w+[ \t]*=)[ \t]+#.*$`)
-	lineOfError = regexp.MustCompile(`^line \d+`)
-)
 
 // Read returns the variables of the package in dir that have a value, or none if it has no file. No error holds a value.
 func Read(dir string) (map[string]string, error) {
@@ -45,25 +31,10 @@ func Read(dir string) (map[string]string, error) {
 		return nil, err
 	}
 	text, err := textfile.Decode(raw)
-	if err != nil || !utf8.Valid(text) || bytes.Contains(text, []byte(dollar)) {
+	if err != nil || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 		return nil, errors.New("it is not text; save it as UTF-8")
 	}
-	text = onlyComment.ReplaceAll(textfile.LF(text), []byte("$1"))
-	parsed, err := compose.UnmarshalWithLookup(strings.ReplaceAll(string(text), "$", dollar)+"\n", nil)
-	if err != nil {
-		where := lineOfError.FindString(err.Error()) // The rest quotes the file.
-		if where == "" {
-			where = "a line"
-		}
-		return nil, fmt.Errorf("%s is not NAME=value, or has a quote that is not closed", where)
-	}
-	values := map[string]string{}
-	for name, value := range parsed {
-		if value != "" {
-			values[name] = strings.ReplaceAll(value, dollar, "$")
-		}
-	}
-	return values, nil
+	return parse(string(textfile.LF(text)))
 }
 
 func readFile(dir string) ([]byte, error) {
