@@ -2,6 +2,8 @@ package bundle
 
 import (
 	"fmt"
+	"path/filepath"
+	"strings"
 
 	"github.com/evanw/esbuild/pkg/api"
 )
@@ -10,6 +12,7 @@ import (
 // It serves one build at a time. A nil Cache keeps nothing.
 type Cache struct {
 	// OnRead hears of each file just before the bundler reads it, on any goroutine, even if the build then fails.
+	// It also hears of those that an import names, and that are missing.
 	OnRead func(file string)
 
 	deriver   deriver
@@ -78,7 +81,27 @@ func (c *Cache) build(options api.BuildOptions) api.BuildResult {
 		}
 		c.bundler, c.options = bundler, key
 	}
-	return c.bundler.Rebuild()
+	result := c.bundler.Rebuild()
+	for _, failure := range result.Errors {
+		c.reportMissing(options.AbsWorkingDir, failure)
+	}
+	return result
+}
+
+// reportMissing tells OnRead where an import of a path was looked for in vain.
+func (c *Cache) reportMissing(root string, failure api.Message) {
+	var file string
+	if _, err := fmt.Sscanf(failure.Text, "Could not resolve %q", &file); err != nil || failure.Location == nil {
+		return
+	}
+	if strings.HasPrefix(file, ".") {
+		file = filepath.Join(root, filepath.Dir(failure.Location.File), file)
+	}
+	if filepath.IsAbs(file) {
+		for _, ending := range []string{"", ".json", "/index.js"} { // A watch sees any script beside these.
+			c.OnRead(file + ending)
+		}
+	}
 }
 
 func (h *hooks) plugin(resolves []api.OnResolveOptions, loads []api.OnLoadOptions) api.Plugin {

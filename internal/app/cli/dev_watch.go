@@ -85,7 +85,7 @@ func (w *devWatch) deploy(s *session, r *rebuilder, built *bundle.Result) error 
 		return err
 	}
 	resp, err := s.deploy(built, "", runnerv1.CatchUp_CATCH_UP_UNSPECIFIED)
-	return done(err, "%s. Watching %s.", deployed(resp), r.dir)
+	return done(err, "%s. Watching %s.", deployed(resp), nameDir(r.dir))
 }
 
 // claim keeps two packages from replacing each other.

@@ -82,9 +82,21 @@ func (r *rebuilder) each(ctx context.Context, use func(built *bundle.Result, cha
 		} else if digest = ""; ctx.Err() == nil && (asked || err.Error() != failure) {
 			failure = err.Error()
 			show.Error(os.Stderr, "error", fault.From(err).Proto())
-			note("Waiting for a change in %s.", r.dir)
+			noteWaiting(r.dir)
 		}
 	}
+}
+
+func noteWaiting(dir string) { note("Waiting for a change in %s.", nameDir(dir)) }
+
+// nameDir keeps a directory such as "." from running into the end of its sentence.
+func nameDir(dir string) string {
+	if dir = filepath.Clean(dir); dir == "." {
+		return "this directory"
+	} else if strings.HasSuffix(dir, ".") {
+		return dir + "/"
+	}
+	return dir
 }
 
 func (r *rebuilder) outdatesCache(file string) bool {

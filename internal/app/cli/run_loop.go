@@ -3,9 +3,11 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -52,6 +54,15 @@ func (l *runLoop) bind(cmd *cobra.Command) {
 		cmd.MarkFlagsMutuallyExclusive("watch", other)
 	}
 	cmd.MarkFlagsMutuallyExclusive("inspect", "no-wait")
+	check := cmd.Args
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		for _, arg := range args {
+			if _, err := strconv.ParseUint(arg, 10, 16); err == nil && len(args) > 1 && l.inspects() {
+				return fmt.Errorf("unexpected argument %q; to pick a port, write --inspect=%s", arg, arg)
+			}
+		}
+		return check(cmd, args)
+	}
 }
 
 func (l *runLoop) inspects() bool { return l.cmd.Flags().Changed("inspect") }
@@ -212,7 +223,7 @@ func (l *runLoop) follow(s *session, run *runnerv1.Run, worker *ownWorker, dir s
 			show.Error(os.Stderr, "error", fault.From(s.explain(err)).Proto())
 		}
 		if w.ended = time.Now(); ofRun.ctx.Err() == nil {
-			note("Waiting for a change in %s.", dir)
+			noteWaiting(dir)
 		}
 	}()
 	return w

@@ -54,8 +54,9 @@ type Watcher struct {
 	changed map[string]bool
 	// restsAt is when the changes will have rested for long enough.
 	changedAt, restsAt time.Time
-	// needed holds the files that have been read or shipped. With broken, any file may be the cure.
-	needed map[string]bool
+	// needed holds the files that have been read or shipped, by each path on the way to them, their own too.
+	needed map[string]map[string]bool
+	// With broken, any file may be the cure.
 	broken bool
 	// dirs holds what is watched.
 	dirs   map[string]bool
@@ -75,7 +76,7 @@ func New(dir string, warn func(format string, args ...any)) (*Watcher, error) {
 	if err != nil {
 		return nil, fault.New(fault.LimitExceeded, "cannot watch %s: %v", dir, err).WithHint("close other watchers, or raise fs.inotify.max_user_instances")
 	}
-	w := &Watcher{Root: root, files: files, warn: warn, wake: make(chan struct{}, 1), changed: map[string]bool{}, needed: map[string]bool{}, dirs: map[string]bool{}}
+	w := &Watcher{Root: root, files: files, warn: warn, wake: make(chan struct{}, 1), changed: map[string]bool{}, needed: map[string]map[string]bool{}, dirs: map[string]bool{}}
 	w.addTree(root)
 	for above := root; above != filepath.Dir(above); above = filepath.Dir(above) { // A workspace installs into its own root.
 		w.add(filepath.Join(filepath.Dir(above), modules))
@@ -86,23 +87,6 @@ func New(dir string, warn func(format string, args ...any)) (*Watcher, error) {
 
 // Close ends the watch.
 func (w *Watcher) Close() { _ = w.files.Close() }
-
-// Need watches a file wherever it lies and whatever its name, and returns the path by which Next reports it.
-// That is empty for a file in node_modules, of which only the top is watched.
-func (w *Watcher) Need(file string) string {
-	file, err := filepath.Abs(file)
-	if err != nil || w.IsInstalled(file) {
-		return ""
-	}
-	if dir, err := filepath.EvalSymlinks(filepath.Dir(file)); err == nil {
-		file = filepath.Join(dir, filepath.Base(file))
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.needed[file] = true
-	w.add(filepath.Dir(file))
-	return file
-}
 
 // ChangedAt returns the time of the last change.
 func (w *Watcher) ChangedAt() time.Time {
@@ -156,6 +140,7 @@ func (w *Watcher) listen() {
 		w.mu.Lock()
 		if open && w.matters(event) {
 			w.follow(event)
+			w.retrace(event.Name)
 			rest := afterSave
 			if w.IsInstalled(event.Name) {
 				rest = afterInstall
@@ -185,7 +170,7 @@ func (w *Watcher) matters(event fsnotify.Event) bool {
 	switch {
 	case event.Op == fsnotify.Chmod: // Indexers and backups cause these.
 		return false
-	case w.needed[event.Name] || name == dotenv.File || event.Name == w.Root || w.dirs[event.Name]:
+	case w.needed[event.Name] != nil || name == dotenv.File || event.Name == w.Root || w.dirs[event.Name]:
 		return true
 	case inModules(name): // npm ends by writing .package-lock.json, and other tools keep caches here.
 		return !strings.HasPrefix(base, ".") || base == ".package-lock.json" || base == ".modules.yaml"
@@ -241,7 +226,7 @@ func (w *Watcher) add(dir string) bool {
 	if w.dirs[dir] {
 		return true
 	}
-	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+	if !isDir(dir) {
 		return false
 	}
 	if err := w.files.Add(dir); err != nil {
