@@ -225,7 +225,7 @@ var (
 	codeSpan = regexp.MustCompile("`[^`]+`")
 	quoted   = regexp.MustCompile(`'[^']*'|"[^"]*"| #.*`)
 	// The word trestle where a shell would run it, and its arguments.
-	commandLine = regexp.MustCompile(`(?m)(?:^|[(;&|]|\w=\S*|compose exec \w+) *trestle +([^\n|;&<>)]+)`)
+	commandLine = regexp.MustCompile(`(?m)(?:^|[(;&|]|\w=\S* |compose exec \w+) *trestle +([^\n|;&<>)]+)`)
 	flagName    = regexp.MustCompile(`(?:^|[ \[])(--?[a-z][a-z0-9-]*)`)
 	commandName = regexp.MustCompile(`^[a-z][a-z-]*$`)
 )
