@@ -153,7 +153,7 @@ func Build(dir string, opts Options) (*Result, error) {
 	for _, f := range files {
 		result.Files = append(result.Files, f.Path)
 	}
-	if result.Warnings = code.warnings; p.definition == nil {
+	if result.Warnings = slices.Concat(code.warnings, t.unshipped(code.sources, result.Files)); p.definition == nil {
 		result.Warnings = append(result.Warnings, strayFolders(result.Files, skills)...)
 	} else {
 		result.Skills = declaredSkills(p.definition)

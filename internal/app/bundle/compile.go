@@ -11,6 +11,7 @@ import (
 
 	"github.com/evanw/esbuild/pkg/api"
 
+	"github.com/trestle-run/trestle/internal/app/bundle/names"
 	"github.com/trestle-run/trestle/internal/app/bundle/npm"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/textfile"
@@ -70,7 +71,7 @@ func compile(t *tree, p program, opts Options) (*compiled, error) {
 	out := &compiled{hasDefault: slices.Contains(exports, "default"), whole: built.Whole}
 	out.exportsSchema = slices.Contains(exports, "inputSchema") || slices.Contains(exports, "outputSchema")
 	_, out.declares = meta.Inputs[sdkNamespace+":"+sdk.DefineName]
-	for _, file := range built.OutputFiles {
+	for _, file := range names.Restore(built.OutputFiles) {
 		switch filepath.Base(file.Path) {
 		case archive.BundleFile:
 			out.bundle = file.Contents

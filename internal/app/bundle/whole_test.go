@@ -247,3 +247,71 @@ func TestWhatGitIgnoresOfAWorkspaceStaysBehind(t *testing.T) {
 		t.Errorf("shipped %s", got)
 	}
 }
+
+func TestPrivateFilesOfOwnPackagesStayBehind(t *testing.T) {
+	t.Parallel()
+	own := files{
+		"package.json": `{"name":"dep","main":"dist/a.js"}`, "words.txt": "", "dist/b.js": "",
+		"dist/a.js":  `module.exports = require("fs").readdirSync(__dirname + "/..", { recursive: true }).sort()`,
+		".env.local": "", ".config/token": "", "key.pem": "", "dist/key.pem": "", "notes/a": "", "dist/local.json": "",
+	}
+	const pnpm = ".pnpm/dep@file+..+lib_peer@1/node_modules/dep"
+	for name, c := range map[string]struct {
+		copy  string
+		files files
+	}{
+		"a link":      {"../lib", files{"node_modules/dep": "-> ../../lib"}},
+		"npm's copy":  {"node_modules/dep", files{"package.json": `{"dependencies":{"dep":"file:../lib"}}`}},
+		"pnpm's copy": {"node_modules/" + pnpm, files{"node_modules/dep": "-> " + pnpm}},
+	} {
+		for file, text := range own {
+			c.files["../lib/"+file], c.files[c.copy+"/"+file] = text, text
+		}
+		c.files["../lib/.gitignore"], c.files["../lib/.npmignore"], c.files["../lib/dist/.npmignore"] = "\ufeff*.pem\r\ndist/\r\n", "/notes", "local.json"
+		c.files["src/index.ts"] = `import dep from "dep"; export default () => dep`
+		if got := run(t, build(t, c.files)); got != `["dist","dist/a.js","dist/b.js","package.json","words.txt"]` {
+			t.Errorf("%s: shipped %s", name, got)
+		}
+	}
+}
+
+func TestEachVersionOfABinaryHasItsLibraryBesideIt(t *testing.T) {
+	t.Parallel()
+	all := files{"src/index.ts": `import a from "a"; import b from "b"; export default () => [a, b]`}
+	for name, at := range map[string]string{"a": "node_modules/", "b": "node_modules/b/node_modules/"} {
+		all["node_modules/"+name+"/package.json"] = `{"dependencies":{"@x/addon":"*"}}`
+		all["node_modules/"+name+"/index.js"] = `module.exports = __dirname && require("@x/addon")`
+		all[at+"@x/addon/package.json"] = `{"name":"@x/addon","version":"1.0.0","os":["linux","darwin"],"dependencies":{"@x/lib":"*"}}`
+		all[at+"@x/addon/index.js"] = `module.exports = require("fs").readFileSync(__dirname + "/../lib/word.txt", "utf8")`
+		all[at+"@x/lib/word.txt"] = name
+	}
+	all["package-lock.json"] = `{"packages":{"node_modules/@x/addon":{"version":"1.0.0","resolved":"file:addon.tgz"}}}`
+	if got := run(t, build(t, all)); got != `["a","b"]` {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestWarnsOfWhatARunWouldMiss(t *testing.T) {
+	t.Parallel()
+	result := build(t, files{
+		"workflow.jsonc": descriptorWith(`"files":["data"]`), "data/a.txt": "", "w.mjs": "", "src/near.txt": "", "more/b.txt": "",
+		"node_modules/dep/package.json": `{"peerDependencies":{"host":"1","extra":"1"},"peerDependenciesMeta":{"extra":{"optional":true}}}`,
+		"node_modules/dep/index.js":     `module.exports = require("host")`,
+		"src/index.ts": `import dep from "dep"; import { join } from "path"; export default () => [dep,
+			new URL("./w.mjs", import.meta.url), new URL("data/a.txt", import.meta.url), new URL("out.txt", import.meta.url), __dirname + "/data",
+			// new URL("./w.mjs", import.meta.url)
+			new URL("./near.txt", import.meta.url), join(__dirname, "more", "b.txt")]`,
+	})
+	want := []string{
+		"dep needs host as a peer, which is not installed", `src/index.ts:2: w.mjs does not ship; add it to "files"`,
+		`It also must be named "src/near.txt"`, "src/index.ts:4: more/b.txt does not ship",
+	}
+	if len(result.Warnings) != len(want) {
+		t.Fatalf("warnings: %q", result.Warnings)
+	}
+	for i, warning := range result.Warnings {
+		if !strings.Contains(warning, want[i]) {
+			t.Errorf(" got %s\nwant %s", warning, want[i])
+		}
+	}
+}

@@ -155,7 +155,8 @@ function install({ packages, links }: Plan): void {
   run("tar", ["-xzmf", resolve(".trestle/npm.tgz"), "--no-same-owner"], home);
   const steps = packages.filter(fits);
   fetchAll(steps);
-  const linked = Object.entries(links).filter(([place]) => !place.includes("/node_modules/") || steps.some((step) => place.startsWith(`${step.place}/node_modules/`)));
+  const absent = packages.filter((step) => !steps.includes(step));
+  const linked = Object.entries(links).filter(([place]) => !absent.some((step) => place.startsWith(`${step.place}/node_modules/`)));
   for (const [place, target] of linked) link(join(modules, place), join(modules, target));
   for (const place of [...steps.map((step) => step.place), ...linked.map(([place]) => place)]) linkCommands(place);
   for (const step of steps) if (step.build) build(step);

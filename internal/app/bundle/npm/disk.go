@@ -20,7 +20,7 @@ type installed struct {
 	Dependencies, DevDependencies map[string]string
 	OptionalDependencies          map[string]string
 	PeerDependencies              map[string]string
-	PeerDependenciesMeta          map[string]struct{}
+	PeerDependenciesMeta          map[string]struct{ Optional bool }
 	Scripts                       struct{ Preinstall, Install, Postinstall string }
 	Gypfile                       *bool
 	Files                         []string

@@ -57,18 +57,6 @@ var needs = []need{
 	{"arguments.callee", wordStart, after(`[^;]`), "does not run in strict mode"},
 }
 
-// esbuild renames a class that refers to itself, or whose name is taken. That matters where errors are named after their classes.
-var (
-	namesErrors = []need{
-		{word: "this.constructor.name", before: regexp.MustCompile(`this\.name = $`), after: anything},
-		{word: "new.target.name", before: anything, after: anything},
-	}
-	renamesErrors = []need{
-		{word: "= class _", before: anything, after: after(`\w+ extends `)},
-		{word: " = class extends ", before: regexp.MustCompile(`(?:Error|Exception)\d+$`), after: anything},
-	}
-)
-
 // addonLoaders find a compiled addon in the package that calls them.
 var addonLoaders = []string{"bindings", "node-gyp-build", "node-gyp-build-optional-packages", "node-pre-gyp", "@mapbox/node-pre-gyp"}
 
@@ -78,10 +66,6 @@ func needsOf(code []byte) (reasons []string) {
 		if !slices.Contains(reasons, n.reason) && n.isIn(code) {
 			reasons = append(reasons, n.reason)
 		}
-	}
-	has := func(n need) bool { return n.isIn(code) }
-	if slices.ContainsFunc(namesErrors, has) && slices.ContainsFunc(renamesErrors, has) {
-		reasons = append(reasons, "names its errors after their classes")
 	}
 	return reasons
 }

@@ -116,6 +116,9 @@ func (f *findings) compile(d *disk, options api.BuildOptions, opts Options) (bui
 		}
 	}
 	built.Notes = f.readCode(d, code)
+	if tree != nil {
+		built.Notes = append(built.Notes, tree.notes...)
+	}
 	named := f.readNames(d, built.Meta, code, opts.Beside)
 	// One that is whole already, as another's dependency, changes nothing.
 	if len(f.reasons) > known {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -46,27 +47,29 @@ type file struct {
 	executable bool
 }
 
-// private are the names that never ship, as they may hold credentials.
-var private = []string{".npmrc", ".yarnrc", ".yarnrc.yml", ".git", ".env", ".netrc"}
+// private matches the names that ship from no package, as they may hold credentials.
+var private = regexp.MustCompile(`^\.(npmrc|yarnrc|yarnrc\.yml|git|git-credentials|env|env\..*|envrc|netrc|aws|ssh)$`)
 
 // list finds a package's files, without the packages that are installed within it.
-func list(n *node, rebuilt bool) (*parcel, error) {
+func (d *disk) list(n *node, rebuilt bool) (*parcel, error) {
 	p, about, stamp := &parcel{node: n, rebuilt: rebuilt}, n.installed, sha256.New()
-	linked, compiles := about.isLinked(), about.compiles()
-	publishes := about.publishes()
+	compiles, publishes := about.compiles(), func(string, bool) bool { return true }
+	if source := d.sourceOf(about, map[*installed]bool{}); source != "" {
+		publishes = about.publishes(source)
+	}
 	fmt.Fprintln(stamp, n.place, rebuilt)
 	err := fs.WalkDir(os.DirFS(about.dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || name == "." {
 			return err
 		}
 		if name == "node_modules" || name == "build" && compiles && exists(filepath.Join(about.dir, "build", "config.gypi")) ||
-			slices.Contains(private, entry.Name()) || linked && archive.Excluded(name) {
+			private.MatchString(entry.Name()) || !publishes(name, entry.IsDir()) {
 			if entry.IsDir() {
 				return fs.SkipDir
 			}
 			return nil
 		}
-		if entry.IsDir() || !publishes(name) {
+		if entry.IsDir() {
 			return nil
 		}
 		info, err := entry.Info()

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/workflow/archive"
@@ -214,7 +215,9 @@ func (n *node) because() string { return " (it is kept whole because " + n.why +
 // add makes the step for n.
 func (p *planner) add(n *node, optional bool) error {
 	for name, dependency := range n.needs {
-		if p.top[name] != dependency {
+		if n.place != n.name && name != n.name {
+			p.Links[strings.TrimSuffix(n.place, n.name)+name] = dependency.place
+		} else if p.top[name] != dependency || name == n.name && dependency != n {
 			p.Links[n.place+"/node_modules/"+name] = dependency.place
 		}
 	}
@@ -255,7 +258,7 @@ func (p *planner) shipOrFetch(n *node, s *step) error {
 			}
 		}
 	}
-	files, err := list(n, s.Build)
+	files, err := p.disk.list(n, s.Build)
 	if err != nil {
 		return err
 	}

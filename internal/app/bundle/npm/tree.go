@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/trestle-run/trestle/internal/platform/fault"
 )
@@ -14,6 +15,7 @@ import (
 //
 // That is the same whichever package manager installed them. The first package of each name lies at the top, and
 // any other version in a hidden directory, with a link from each package that depends on it.
+// A hidden package has links to all its dependencies beside it.
 type Tree struct {
 	disk  *disk
 	roots []*node
@@ -23,6 +25,8 @@ type Tree struct {
 	// names holds every name by which one is imported.
 	names  map[string]bool
 	hidden int
+	// notes are warnings for the author.
+	notes []string
 }
 
 // A node is one copy of a package.
@@ -85,6 +89,13 @@ func (f *findings) tree(d *disk) (*Tree, error) {
 				return nil, fault.New(fault.Validation, "%s depends on %s, which is not installed", n.name, name).WithHint("run `npm install` in the package")
 			}
 		}
+		// Node loads a package without its peer, and some never import theirs, so this is no error.
+		for _, name := range keys(p.PeerDependencies) {
+			forTypes := name == "typescript" || strings.HasPrefix(name, "@types/")
+			if !p.PeerDependenciesMeta[name].Optional && !forTypes && !isSDK(name) && d.find(p.dir, name) == nil {
+				t.notes = append(t.notes, fmt.Sprintf("the dependency %s needs %s as a peer, which is not installed, so a run may fail to load it; run `npm install %[2]s`", n.name, name))
+			}
+		}
 	}
 	// The workflow's own names come first, since a package may look one up from the bundle's place.
 	for _, name := range slices.Concat(keys(project.Dependencies), keys(project.OptionalDependencies), keys(project.DevDependencies), keys(t.names)) {
@@ -101,12 +112,23 @@ func (f *findings) tree(d *disk) (*Tree, error) {
 func keys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
 func (t *Tree) place(n *node) {
-	if t.top[n.name] == nil || t.top[n.name] == n {
-		n.place, t.top[n.name] = n.name, n
+	if t.top[n.name] == nil {
+		t.top[n.name] = n
+	}
+	if t.top[n.name] == n && !n.needsSiblings() {
+		n.place = n.name
 		return
 	}
 	t.hidden++
 	n.place = fmt.Sprintf(".versions/%d/node_modules/%s", t.hidden, n.name)
+}
+
+// needsSiblings reports whether it may hold a binary that finds a library at ../DEPENDENCY, where the top may have another version.
+func (n *node) needsSiblings() bool {
+	if p := n.installed; p != nil {
+		return p.isLimited() && len(p.Dependencies)+len(p.OptionalDependencies) > 0
+	}
+	return n.locked.isLimited() && len(n.locked.needs)+len(n.locked.optional) > 0
 }
 
 // holder returns the whole package that a file lies in, or nil.

@@ -15,6 +15,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/evanw/esbuild/pkg/api"
 
+	"github.com/trestle-run/trestle/internal/app/bundle/names"
 	"github.com/trestle-run/trestle/internal/app/bundle/npm"
 	"github.com/trestle-run/trestle/internal/platform/fault"
 	"github.com/trestle-run/trestle/internal/platform/filetree"
@@ -66,7 +67,7 @@ const require = (await import("node:module")).createRequire(__trestle_url);`, se
 		Format:              api.FormatESModule,
 		Platform:            api.PlatformNode,
 		Engines:             []api.Engine{{Name: api.EngineNode, Version: "20"}},
-		Sourcemap:           api.SourceMapInline,
+		Sourcemap:           api.SourceMapLinked,
 		Banner:              map[string]string{"js": banner},
 		Define:              map[string]string{"import.meta.url": "__trestle_url", "__filename": "__trestle_filename", "__dirname": "__trestle_dirname"},
 		External:            []string{sdk.Name, sdk.DefineName},
@@ -80,7 +81,7 @@ const require = (await import("node:module")).createRequire(__trestle_url);`, se
 		return nil, fault.New(fault.Validation, "%s do not build:\n%s", what, strings.TrimSpace(strings.Join(problems, "")))
 	}
 	written := sdk.Runtime()
-	for _, file := range built.OutputFiles {
+	for _, file := range names.Restore(built.OutputFiles) {
 		written[strings.TrimPrefix(file.Path, out+"/")] = file.Contents
 	}
 	if err := filetree.Write(out, written); err != nil {

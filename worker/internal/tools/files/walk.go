@@ -13,6 +13,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
+	"github.com/trestle-run/trestle/internal/platform/gitignore"
 	"github.com/trestle-run/trestle/worker/internal/tools"
 )
 
@@ -69,8 +70,8 @@ func (f *filter) note() string {
 // read are passed over.
 func (f *folder) walk(ctx context.Context, resolved string, only *filter, visit func(name string, entry fs.DirEntry) error) error {
 	seen := 0
-	var descend func(dir string, rules ignoreRules) error
-	descend = func(dir string, rules ignoreRules) error {
+	var descend func(dir string, rules gitignore.Rules) error
+	descend = func(dir string, rules gitignore.Rules) error {
 		entries, err := f.entries(dir)
 		if err != nil && (dir == resolved || errors.Is(err, errTooMany)) {
 			return err
@@ -93,7 +94,7 @@ func (f *folder) walk(ctx context.Context, resolved string, only *filter, visit 
 			if len(name) > maxPath || entry.IsDir() && slices.Contains(skipped, entry.Name()) && !named {
 				continue
 			}
-			if !named && rules.ignores(path.Join(f.cwd, name), entry.IsDir()) {
+			if !named && rules.Ignores(path.Join(f.cwd, name), entry.IsDir()) {
 				only.ignored = true
 				continue
 			}
