@@ -26,9 +26,9 @@ func (s *session) findRunnable(word, environment string) (runnable, error) {
 	if !slugSyntax.MatchString(word) {
 		return s.tryDir(word, environment)
 	}
-	if info, err := os.Stat(word); err != nil || !info.IsDir() {
+	if info, _ := os.Stat(word); info == nil || !info.IsDir() { // What is no directory is a slug.
 		s.offerHere(func() string { return word })
-		return runnable{workflow: word}, nil // What is no directory is a slug.
+		return runnable{workflow: word}, nil
 	}
 	found, err := runnerv1.NewWorkflowServiceClient(s.conn).GetWorkflow(s.ctx, &runnerv1.GetWorkflowRequest{Workflow: word})
 	if err != nil && !fault.Is(err, fault.NotFound) {
