@@ -183,8 +183,10 @@ func (c *change) closeGate(ctx context.Context, r *run.Run, g *Gate, by Answerer
 
 // takesAnswer holds for a gate g of a run r at the time $3. While a run starts
 // again, its gates stay; once it waits, those that it did not ask again are void.
+// A worker's word that it awaits input (9) can overtake its question, so that counts only once it has asked one.
 const takesAnswer = `g.closed_at = 0 AND (g.expires_at = 0 OR g.expires_at > $3) AND r.ended_at = 0 AND r.status <> 4
-	AND (g.attempt = r.attempt OR r.status < 8)`
+	AND (g.attempt = r.attempt OR r.status < 8
+		OR r.status = 9 AND NOT EXISTS (SELECT 1 FROM runner_gates asked WHERE asked.run_id = r.id AND asked.attempt = r.attempt))`
 
 const gatesWithRuns = selectGate + `JOIN runner_runs r ON r.id = g.run_id WHERE g.org_id = $1 AND `
 
