@@ -2,7 +2,10 @@ package rpc
 
 import (
 	"bytes"
+	"errors"
 	"io"
+
+	"google.golang.org/grpc"
 )
 
 // chunkBytes keeps a message under 32 KiB, past which gRPC gives each a buffer of 1 MiB.
@@ -51,4 +54,16 @@ func SendChunks(r io.Reader, send func(chunk []byte) error) error {
 			return err
 		}
 	}
+}
+
+// Upload sends a header and then all of body, in the messages that wrap makes, and returns the server's answer.
+func Upload[Req, Resp any](stream grpc.ClientStreamingClient[Req, Resp], header *Req, body io.Reader, wrap func(chunk []byte) *Req) (*Resp, error) {
+	err := stream.Send(header)
+	if err == nil {
+		err = SendChunks(body, func(chunk []byte) error { return stream.Send(wrap(chunk)) })
+	}
+	if err != nil && !errors.Is(err, io.EOF) { // At EOF the server has answered early.
+		return nil, err
+	}
+	return stream.CloseAndRecv()
 }

@@ -5,7 +5,6 @@ package publish
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -108,15 +107,10 @@ func (p *Publisher) store(ctx context.Context, f File, body *Spool) (*artifactv1
 		if err != nil {
 			return err
 		}
-		err = upload.Send(&artifactv1.UploadArtifactRequest{Kind: &artifactv1.UploadArtifactRequest_Header{Header: header}})
-		if err == nil {
-			err = rpc.SendChunks(body.reader(), func(chunk []byte) error {
-				return upload.Send(&artifactv1.UploadArtifactRequest{Kind: &artifactv1.UploadArtifactRequest_Chunk{Chunk: chunk}})
-			})
-		}
-		if err == nil || errors.Is(err, io.EOF) { // EOF: the server has answered early.
-			stored, err = upload.CloseAndRecv()
-		}
+		first := &artifactv1.UploadArtifactRequest{Kind: &artifactv1.UploadArtifactRequest_Header{Header: header}}
+		stored, err = rpc.Upload(upload, first, body.reader(), func(chunk []byte) *artifactv1.UploadArtifactRequest {
+			return &artifactv1.UploadArtifactRequest{Kind: &artifactv1.UploadArtifactRequest_Chunk{Chunk: chunk}}
+		})
 		return err
 	})
 	if err != nil {

@@ -221,7 +221,7 @@ func (g *getter) failure(where, why string) error {
 	return fault.New(fault.SetupFailed, "%s failed%s: %s", g.Title, where, why).WithHint("nothing was cached, so the next run tries it again")
 }
 
-// write has fill put the result in an empty directory, unless it is there by now or another has the lock.
+// write has fill replace the directory's content with the result, unless it is there by now or another has the lock.
 func (g *getter) write(ctx context.Context, fill func() error) (filled bool, err error) {
 	if locked, err := g.entry.lock.TryLock(); !locked {
 		return false, cmp.Or(err, g.awaitRepair())
@@ -236,9 +236,6 @@ func (g *getter) write(ctx context.Context, fill func() error) (filled bool, err
 		}
 	}()
 	if err := g.regain(ctx); err != nil {
-		return false, err
-	}
-	if err := g.entry.reset(); err != nil {
 		return false, err
 	}
 	if err := fill(); err != nil {

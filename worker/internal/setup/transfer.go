@@ -3,7 +3,6 @@ package setup
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -21,6 +20,9 @@ var errDamaged = fault.New(fault.StorageDamaged, "the stored result of a set-up 
 
 // make runs the command, checks its result and stores it.
 func (g *getter) make(ctx context.Context, claim string) error {
+	if err := g.entry.reset(); err != nil {
+		return err
+	}
 	g.Say("Running %s. Later runs use its result.", g.Title)
 	began := time.Now()
 	made, err := g.Make(ctx, g.entry.dir)
@@ -58,15 +60,10 @@ func (g *getter) upload(ctx context.Context, header *artifactv1.SetupHeader, bod
 	if err != nil {
 		return err
 	}
-	if err = stream.Send(&artifactv1.UploadSetupRequest{Kind: &artifactv1.UploadSetupRequest_Header{Header: header}}); err == nil {
-		err = rpc.SendChunks(body, func(chunk []byte) error {
-			return stream.Send(&artifactv1.UploadSetupRequest{Kind: &artifactv1.UploadSetupRequest_Chunk{Chunk: chunk}})
-		})
-	}
-	if err != nil && !errors.Is(err, io.EOF) { // At EOF the store has answered early.
-		return err
-	}
-	_, err = stream.CloseAndRecv()
+	first := &artifactv1.UploadSetupRequest{Kind: &artifactv1.UploadSetupRequest_Header{Header: header}}
+	_, err = rpc.Upload(stream, first, body, func(chunk []byte) *artifactv1.UploadSetupRequest {
+		return &artifactv1.UploadSetupRequest{Kind: &artifactv1.UploadSetupRequest_Chunk{Chunk: chunk}}
+	})
 	return err
 }
 
